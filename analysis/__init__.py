@@ -1,0 +1,1 @@
+"""Calls into findings and reports."""

@@ -1,0 +1,1 @@
+"""Writers that render one result and compute nothing."""

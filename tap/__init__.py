@@ -1,0 +1,1 @@
+"""Traffic into tables: recorder, importers, redaction, protocol readers and the store."""

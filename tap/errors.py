@@ -1,0 +1,2 @@
+class TapdiffError(Exception):
+    """A problem that the user can mend. Its message is one line that names the cause."""

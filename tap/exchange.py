@@ -1,0 +1,65 @@
+"""The records of the raw log. They are the capture format: add only fields with defaults, and rename nothing."""
+
+from typing import Literal
+
+from msgspec import Struct
+
+type Headers = list[tuple[str, str]]
+
+# How the transport ended. Whether the answer is whole is for the protocol to say: a client that hangs up
+# right after the last event has "client-closed" and a complete answer.
+type Ending = Literal[
+    "complete",
+    "client-closed",
+    "upstream-closed",
+    "no-connection",  # refused, unresolvable, or TLS failed
+    "timeout",
+    "interrupted",  # the recorder was stopped
+    "unknown",  # an imported format that does not say
+]
+
+# What the recording failed to keep. A gap is never the server's fault.
+type Gap = Literal["request-body", "response-body"]
+
+
+class Exchange(Struct, tag="exchange", kw_only=True, omit_defaults=True):
+    """One HTTP request and whatever came back. Bodies have their content encoding undone."""
+
+    id: str
+    # Sorts the capture. Recorded: nanoseconds since the epoch. Imported: file number << 32 | entry number.
+    order: int
+    source: str | None = None  # the imported file's path as given
+    started_at: float | None = None  # seconds since the epoch
+    method: str
+    url: str  # empty for a pasted response that came without its request
+    http_version: str | None = None
+    request_headers: Headers = []
+    request_body: bytes = b""
+    status: int | None = None
+    response_headers: Headers = []
+    response_body: bytes = b""
+    # The response body as it arrived: each piece's length, and microseconds since the request. Empty if unknown.
+    piece_sizes: list[int] = []
+    piece_times_us: list[int] = []
+    headers_ms: float | None = None  # from the request to the response's headers
+    total_ms: float | None = None
+    ending: Ending = "unknown"
+    failure: str | None = None  # the transport's own words
+    gaps: list[Gap] = []
+    redacted: list[str] = []  # where secrets were replaced
+
+
+class Notice(Struct, tag="notice", frozen=True, omit_defaults=True):
+    """Something that a capture lacks, beyond any one exchange."""
+
+    kind: Literal["unreadable-entry", "calls-lost", "damaged-log", "unfinished-log"]
+    message: str
+    count: int = 1
+
+
+type Record = Exchange | Notice
+
+
+def header(headers: Headers, name: str) -> str | None:
+    """The first value of a header, given its name in lower case."""
+    return next((value for key, value in headers if key.lower() == name), None)

@@ -1,0 +1,1 @@
+"""Pure readers from each wire protocol into the neutral model."""

@@ -1,0 +1,59 @@
+"""The layout of a capture's folder, and its format version."""
+
+import os
+from pathlib import Path
+from typing import BinaryIO
+
+import msgspec
+
+from tap.errors import TapdiffError
+
+FORMAT_VERSION = 1
+MANIFEST = "capture.json"
+SEGMENT_SUFFIX = ".seg"
+
+
+class Manifest(msgspec.Struct):
+    format: int
+
+
+def is_capture(path: Path) -> bool:
+    return (path / MANIFEST).is_file() and (path / "log").is_dir()
+
+
+def create_capture(path: Path) -> None:
+    """Claim a new or empty folder. Of two processes that try at once, one fails."""
+    try:
+        if path.exists() and (not path.is_dir() or any(path.iterdir())):
+            raise FileExistsError
+        path.mkdir(mode=0o700, parents=True, exist_ok=True)
+        with create_private(path / MANIFEST) as manifest:
+            manifest.write(msgspec.json.encode(Manifest(FORMAT_VERSION)) + b"\n")
+        path.chmod(0o700)
+        with create_private(path / ".gitignore") as ignore:
+            ignore.write(b"*\n")
+        (path / "log").mkdir(mode=0o700)
+    except FileExistsError:
+        raise TapdiffError(f"{path} already exists, and a capture is never overwritten: choose a new folder") from None
+    except OSError as error:
+        raise TapdiffError(f"cannot create {path}: {error.strerror}") from None
+
+
+def require_known_format(path: Path) -> None:
+    try:
+        version = msgspec.json.decode((path / MANIFEST).read_bytes(), type=Manifest).format
+    except msgspec.DecodeError as error:
+        raise TapdiffError(f"{path / MANIFEST} is damaged: {error}") from None
+    if version > FORMAT_VERSION:
+        raise TapdiffError(
+            f"{path} has capture format {version}, and this tapdiff reads up to {FORMAT_VERSION}: upgrade tapdiff"
+        )
+
+
+def segments(path: Path) -> list[Path]:
+    return sorted((path / "log").glob(f"*{SEGMENT_SUFFIX}"))
+
+
+def create_private(path: Path, *, buffering: int = -1) -> BinaryIO:
+    """A new file that only its owner can read."""
+    return open(path, "xb", buffering=buffering, opener=lambda name, flags: os.open(name, flags, 0o600))

@@ -1,0 +1,1 @@
+"""One module for each command. Heavy libraries are imported inside the commands, so that --help is quick."""
