@@ -1,5 +1,6 @@
 """The records of the raw log. They are the capture format: add only fields with defaults, and rename nothing."""
 
+from collections.abc import Iterable
 from typing import Literal
 
 from msgspec import Struct
@@ -33,6 +34,9 @@ class Exchange(Struct, tag="exchange", kw_only=True, omit_defaults=True):
     method: str
     url: str  # empty for a pasted response that came without its request
     http_version: str | None = None
+    # Set for a call made over a WebSocket, and the same for all calls of one connection. The request body is then
+    # the client's message, and each piece of the response body is one message of the server.
+    socket: str | None = None
     request_headers: Headers = []
     request_body: bytes = b""
     status: int | None = None
@@ -60,6 +64,6 @@ class Notice(Struct, tag="notice", frozen=True, omit_defaults=True):
 type Record = Exchange | Notice
 
 
-def header(headers: Headers, name: str) -> str | None:
+def header(headers: Iterable[tuple[str, str]], name: str) -> str | None:
     """The first value of a header, given its name in lower case."""
     return next((value for key, value in headers if key.lower() == name), None)

@@ -1,0 +1,270 @@
+"""The neutral model: what a call asked and what came back, the same for both protocols.
+
+Each value keeps its wire path, so that findings can use the names that the user knows. Free-form JSON is held as
+text, which keeps the model hashable and lets equal values share memory. Fields that the model has no place for
+stay in `extra`, as a JSON object.
+"""
+
+from typing import Any, Literal
+
+import msgspec
+from msgspec import Struct
+
+from tap.exchange import Ending, Gap
+
+type Protocol = Literal["chat", "responses"]
+type Operation = Literal[
+    "create",
+    "retrieve",
+    "cancel",
+    "delete",
+    "list",
+    "compact",
+    "count",
+    "conversation",
+    "assistants",
+    "other",
+]
+type PartKind = Literal["text", "refusal", "summary", "image", "file", "audio", "other"]
+type ItemKind = Literal["message", "tool_call", "tool_result", "reasoning", "hosted", "reference", "other"]
+type Finish = Literal["stop", "tool_calls", "length", "content_filter", "incomplete", "failed", "cancelled", "pending"]
+type Shape = Literal["chat", "responses", "error", "json", "html", "text", "empty"]
+type Channel = Literal["text", "refusal", "reasoning", "summary", "arguments"]
+type AccountSource = Literal["deltas", "done", "part", "item", "final"]
+
+ATTACHMENTS = ("image", "file", "audio")
+
+
+class Value(Struct, frozen=True, omit_defaults=True, gc=False):
+    """The model holds no cycles, so the garbage collector need not visit it."""
+
+
+class Part(Value, frozen=True):
+    kind: PartKind
+    path: str
+    text: str = ""
+    wire_type: str | None = None  # None for content given as a plain string
+    reference: str | None = None  # a URL, a file id, or "sha256:..." for data sent inline, which stays in the log
+    name: str | None = None
+    media_type: str | None = None
+    size: int | None = None  # bytes of inline data
+    detail: str | None = None
+    nested: bool = False  # an attachment in Chat's shape, with its fields in an object of their own
+    citations: tuple[str, ...] = ()
+    extra: str | None = None
+
+
+class Item(Value, frozen=True):
+    """A Responses item. A Chat message makes several: its reasoning, its content, and each of its tool calls."""
+
+    kind: ItemKind
+    path: str
+    wire_type: str | None = None
+    role: str | None = None
+    id: str | None = None
+    call_id: str | None = None
+    name: str | None = None
+    arguments: str | None = None
+    parts: tuple[Part, ...] = ()
+    status: str | None = None
+    choice: int = 0
+    encrypted: bool = False
+    extra: str | None = None
+
+    @property
+    def text(self) -> str:
+        return "".join([part.text for part in self.parts if part.kind == "text"])
+
+    @property
+    def is_instruction(self) -> bool:
+        return self.role in ("system", "developer") and self.kind == "message"
+
+
+class Tool(Value, frozen=True):
+    kind: str  # "function", "custom", or a hosted type
+    path: str
+    name: str | None = None
+    description: str | None = None
+    parameters: str | None = None
+    strict: bool | None = None
+    nested: bool = False  # in Chat's shape
+    namespace: str | None = None
+    extra: str | None = None
+
+    @property
+    def label(self) -> str:
+        return self.name or self.kind
+
+
+class Setting(Value, frozen=True):
+    name: str | None  # from the field map; None for a field that this protocol does not have
+    path: str
+    json: str
+
+    @property
+    def value(self) -> Any:
+        return msgspec.json.decode(self.json)
+
+
+class Request(Value, frozen=True):
+    settings: tuple[Setting, ...] = ()
+    tools: tuple[Tool, ...] = ()
+    items: tuple[Item, ...] = ()
+
+    def setting(self, name: str) -> Setting | None:
+        for setting in self.settings:
+            if setting.name == name:
+                return setting
+        return None
+
+    def value(self, name: str) -> Any:
+        setting = self.setting(name)
+        return None if setting is None else setting.value
+
+
+class Usage(Value, frozen=True):
+    """Tokens as reported. None is not reported, which is not zero."""
+
+    names: Protocol  # whose field names the server used
+    input: int | None = None
+    output: int | None = None
+    total: int | None = None
+    cached: int | None = None
+    cache_write: int | None = None
+    reasoning: int | None = None
+
+
+class ApiError(Value, frozen=True):
+    path: str
+    message: str = ""
+    code: str | None = None
+    type: str | None = None
+    param: str | None = None
+    position: int | None = None  # the event that carried it
+
+
+class Answer(Value, frozen=True):
+    shape: Shape  # what the body is, whatever the route promised
+    id: str | None = None
+    model: str | None = None
+    finish: Finish | None = None
+    wire_finish: str | None = None  # `finish_reason` or `status`, as sent
+    items: tuple[Item, ...] = ()
+    rebuilt: bool = False  # the items come from the events, as no final output held any
+    output_text_field: str | None = None  # a top-level `output_text`, which OpenAI never sends
+    usage: Usage | None = None
+    error: ApiError | None = None
+    echo: Request | None = None  # the settings and tools that a Responses object says were applied
+    keys: str = ""  # the names of the body's fields, joined by spaces
+    excerpt: str = ""  # the start of a body that is no answer
+
+    @property
+    def output_text(self) -> str:
+        """What the SDKs give: every text part of every message, joined. For Chat, the first choice."""
+        return "".join([item.text for item in self.items if item.kind == "message" and not item.choice])
+
+
+class Step(Struct, omit_defaults=True, gc=False):
+    """One event, or a run of deltas that differ only in their text and count their sequence numbers up by one."""
+
+    type: str
+    position: int
+    count: int = 1
+    keys: str = ""  # the names of the event's fields that are not null, joined by spaces
+    event_name: str | None = None  # the `event:` line where it is not the type; "" where there is none
+    sequence: int | None = None
+    response_id: str | None = None
+    output_index: int | None = None  # on Chat, the choice
+    part_index: int | None = None  # on Chat, the tool call
+    slot: int | None = None  # the item that the reader took it to be about, even with no index given
+    item_id: str | None = None
+    item_type: str | None = None
+    call_id: str | None = None
+    name: str | None = None
+    status: str | None = None
+    first_ms: float | None = None
+    last_ms: float | None = None
+
+
+class Account(Value, frozen=True):
+    source: AccountSource
+    position: int
+    text: str | None = None  # None where it is the same as the account before it
+
+
+class Passage(Value, frozen=True):
+    """One streamed text, with each account that the stream gave of it."""
+
+    channel: Channel
+    path: str
+    accounts: tuple[Account, ...]
+    deltas: int = 0
+    repeats: int = 0  # deltas that equal the one before
+    extensions: int = 0  # deltas that begin with the whole of the one before
+    resent: bool = False  # the last delta is all the others again
+
+    def texts(self) -> list[tuple[Account, str]]:
+        text = ""
+        return [(account, text := text if account.text is None else account.text) for account in self.accounts]
+
+
+class Flaw(Value, frozen=True):
+    kind: Literal["not-json", "not-utf8", "unterminated", "stray-line"]
+    position: int
+    excerpt: str
+
+
+class Stream(Value, frozen=True):
+    events: int
+    steps: tuple[Step, ...] = ()
+    passages: tuple[Passage, ...] = ()
+    flaws: tuple[Flaw, ...] = ()
+
+
+class Call(Struct, kw_only=True, omit_defaults=True, gc=False, eq=False):
+    """One exchange in neutral form. `protocol` is None for traffic that belongs to neither API."""
+
+    id: str
+    order: int
+    number: int = 0  # its place in the capture, from 1; set when the capture is opened
+    segment: str = ""
+    source: str | None = None
+    started_at: float | None = None
+    method: str
+    url: str
+    socket: str | None = None  # the WebSocket connection that carried it
+    protocol: Protocol | None = None
+    operation: Operation = "other"
+    resource_id: str | None = None  # the response or conversation that the path names
+    request_headers: tuple[tuple[str, str], ...] = ()
+    request: Request | None = None  # None where the body is missing or is no JSON object
+    status: int | None = None
+    response_headers: tuple[tuple[str, str], ...] = ()
+    request_id: str | None = None
+    answer: Answer
+    stream: Stream | None = None
+    headers_ms: float | None = None
+    first_token_ms: float | None = None
+    total_ms: float | None = None
+    ending: Ending = "unknown"
+    failure: str | None = None
+    gaps: tuple[Gap, ...] = ()
+
+    def value(self, name: str) -> Any:
+        """A request setting's value, by its neutral name."""
+        return None if self.request is None else self.request.value(name)
+
+    @property
+    def model(self) -> str | None:
+        asked = self.value("model")
+        return asked if isinstance(asked, str) else self.answer.model
+
+    @property
+    def generates(self) -> bool:
+        """Whether it asks a model for an answer."""
+        return self.operation == "create"
+
+    @property
+    def answered(self) -> bool:
+        """Whether a model's answer came back, whole or not."""
+        return self.answer.shape in ("chat", "responses") and (self.status is None or self.status < 300)

@@ -1,0 +1,80 @@
+"""A response body, read as whatever it turns out to be."""
+
+import re
+from typing import Any, NamedTuple
+
+from tap.exchange import Exchange, header
+from tap.model import Answer, Protocol, Stream
+from tap.protocols import wire
+from tap.protocols.chat import read_completion
+from tap.protocols.chat_stream import TOKEN_STEPS, ChatStreamReader
+from tap.protocols.outcome import error_from, read_error
+from tap.protocols.responses import read_response
+from tap.protocols.responses_stream import ResponsesStreamReader
+from tap.protocols.sse import Event, is_stream, read_events
+
+_HTML = re.compile(rb"(?:\xef\xbb\xbf)?\s*<(?:!doctype|html|head|body|title|h1|script|meta|div|!--)", re.IGNORECASE)
+
+
+class Reply(NamedTuple):
+    answer: Answer
+    stream: Stream | None = None
+    events: tuple[Event, ...] = ()
+
+
+def read_reply(exchange: Exchange, expected: Protocol | None) -> Reply:
+    body = exchange.response_body
+    content_type = (header(exchange.response_headers, "content-type") or "").lower()
+    if not body or body.isspace():
+        return Reply(Answer("empty"))
+    if is_stream(body, content_type):
+        return _read_stream(exchange, expected)
+    parsed = wire.parse(body)
+    if parsed is wire.NOT_JSON:
+        shape_is_html = _HTML.match(body) or ("html" in content_type and b"<" in body)
+        return Reply(Answer("html" if shape_is_html else "text", excerpt=wire.excerpt(body)))
+    return Reply(_read_json(parsed, body, failed=(exchange.status or 0) >= 400))
+
+
+def _read_json(parsed: Any, body: bytes, failed: bool) -> Answer:
+    # Google's compatible endpoint wraps its errors in a list.
+    fields = wire.mapping(parsed[0] if failed and type(parsed) is list and parsed else parsed)
+    kind = fields.get("object")
+    if kind in ("response", "response.compaction") or (type(fields.get("output")) is list and not failed):
+        return read_response(fields)
+    if kind == "chat.completion" or (fields.get("choices") and kind != "text_completion"):
+        return read_completion(fields)
+    error = read_error(fields)
+    if error is None and (failed or "error" in (kind, fields.get("type"))):
+        error = error_from(fields or parsed, "")
+    return Answer(
+        "error" if error else "json",
+        id=wire.text(fields.get("id")),
+        error=error,
+        keys=wire.keys(fields),
+        excerpt=wire.excerpt(body),
+    )
+
+
+def _read_stream(exchange: Exchange, expected: Protocol | None) -> Reply:
+    events, flaws = read_events(exchange.response_body, exchange.piece_sizes, exchange.piece_times_us)
+    spoken = next(filter(None, map(_protocol_of, events)), None)
+    reader = ChatStreamReader() if (spoken or expected) == "chat" else ResponsesStreamReader()
+    for position, event in enumerate(events):
+        reader.read(position, event)
+    answer, passages = reader.finish()
+    if spoken is None:
+        error = answer.error
+        answer = Answer("error" if error else "text", error=error, excerpt=wire.excerpt(exchange.response_body))
+    return Reply(answer, Stream(len(events), tuple(reader.steps), tuple(passages), tuple(flaws)), tuple(events))
+
+
+def _protocol_of(event: Event) -> Protocol | None:
+    fields = wire.mapping(event.payload)
+    if (wire.text(fields.get("type")) or event.name or "").startswith("response."):
+        return "responses"
+    return "chat" if "choices" in fields and fields.get("object") != "text_completion" else None
+
+
+def carries_tokens(step_type: str) -> bool:
+    return step_type.endswith(".delta") or step_type in TOKEN_STEPS
