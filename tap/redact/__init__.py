@@ -1,0 +1,65 @@
+"""Credentials out of an exchange, before it reaches the disk. docs/secrets.md says what counts as one."""
+
+import re
+from collections.abc import Sequence
+
+from msgspec.structs import replace
+
+from tap.exchange import Exchange, header
+from tap.redact.bodies import credential_spans
+from tap.redact.echoes import Secrets, pattern_spans
+from tap.redact.headers import redact_headers, redact_urls
+from tap.redact.spans import MARK, Span, cut, resize
+
+__all__ = ["MARK", "redact"]
+
+
+def redact(exchange: Exchange, patterns: Sequence[re.Pattern[bytes]] = ()) -> Exchange:
+    """A copy with each credential, each echo of one and each match of `patterns` replaced by MARK."""
+    secrets = Secrets()
+    # Every place that holds credentials is read first, since any other place may echo them.
+    url = redact_urls(exchange.url, secrets)
+    failure = exchange.failure and redact_urls(exchange.failure, secrets)
+    sent = redact_headers(exchange.request_headers, secrets)
+    received = redact_headers(exchange.response_headers, secrets)
+    asked, answer = exchange.request_body, exchange.response_body
+    in_request = credential_spans(asked, header(exchange.request_headers, "content-type"), secrets)
+    in_response = credential_spans(answer, header(exchange.response_headers, "content-type"), secrets)
+
+    failed = (exchange.status or 0) >= 400
+    in_request += secrets.echoes(asked) + pattern_spans(asked, patterns)
+    in_response += secrets.echoes(answer, failed=failed) + pattern_spans(answer, patterns)
+    if in_request or in_response:  # a model can only spell out a secret that it was given
+        in_response += secrets.spelt_in_deltas(answer)
+
+    def scrub(text: str, *, failed: bool = False) -> str:
+        if not secrets and not patterns:
+            return text
+        raw = text.encode(errors="backslashreplace")
+        spans: list[Span] = secrets.echoes(raw, failed=failed) + pattern_spans(raw, patterns)
+        return cut(raw, spans).decode(errors="replace") if spans else text
+
+    clean = replace(
+        exchange,
+        url=scrub(url),
+        failure=failure and scrub(failure, failed=True),
+        request_headers=[(name, scrub(value)) for name, value in sent],
+        response_headers=[(name, scrub(value, failed=failed)) for name, value in received],
+        request_body=cut(asked, in_request),
+        response_body=cut(answer, in_response),
+        piece_sizes=resize(exchange.piece_sizes, in_response),
+    )
+    clean.redacted = list(dict.fromkeys([*exchange.redacted, *_changes(exchange, clean)]))
+    return clean
+
+
+def _changes(old: Exchange, new: Exchange) -> list[str]:
+    places = [
+        place
+        for place in ("url", "request_body", "response_body", "failure")
+        if getattr(old, place) != getattr(new, place)
+    ]
+    for side in ("request_headers", "response_headers"):
+        pairs = zip(getattr(old, side), getattr(new, side), strict=True)
+        places += [f"{side}.{name.lower()}" for (name, before), (_, after) in pairs if before != after]
+    return places

@@ -1,0 +1,126 @@
+"""Credentials that a body carries in fields of its own: MCP tools, gateway settings and OAuth."""
+
+import json
+import re
+from collections.abc import Iterator
+
+import msgspec
+
+from tap.redact.echoes import STRING_CONTENT, Secrets, is_distinctive
+from tap.redact.headers import names_credential, redact_credential, redact_urls
+from tap.redact.spans import MARK, Span
+
+_CREDENTIAL = re.compile(
+    r"(?:^|[_-])(?:authorization|password|credentials|connection_string|secret|"
+    r"(?:api|secret|access|private|subscription|master|encoded)[_-]?key|"
+    r"(?:access|refresh|id|session|auth|bearer|api|ad)[_-]?token)$|^(?:client|api)secret$",
+    re.IGNORECASE,
+)
+# Each name above ends in one of these. Most bodies hold none, and are never parsed.
+_HINTS = (b'ey"', b'oken"', b"ecret", b'assword"', b'uthorization"', b'eaders"', b'ntials"', b'_string"')
+_URL_HINTS = (b'server_url"', b'api_base"', b'base_url"')
+# Streams are long and many, and hold credentials only where they echo the request.
+_STREAM_HINTS = (b'"server_label"', b'"api_key"', b'"domain_secrets"')
+
+_URL_FIELDS = frozenset({"server_url", "api_base", "base_url"})
+_SCHEMAS = frozenset({"schema", "json_schema", "input_schema", "output_schema", "properties"})
+_USER_DATA = frozenset({"metadata", "variables", "messages", "input", "output", "choices"})
+_HEADER_MAPS = frozenset({"headers", "extra_headers", "default_headers"})
+_PLAIN_HEADERS = frozenset({"accept", "content-type", "user-agent", "mcp-protocol-version"})
+_WRAPPED = {"authentication": "key", "client_secret": "value", "domain_secrets": "value"}
+
+_MEMBER = re.compile(rb'"(' + STRING_CONTENT + rb')"(?:\s*:\s*"(' + STRING_CONTENT + rb"))?\"?")
+_JSON_START = re.compile(rb"(?:\xef\xbb\xbf)?\s*[{\[]")
+
+type _Replacements = dict[tuple[str, str], str]  # a member's name and value, and the value to store
+
+
+def credential_spans(body: bytes, content_type: str | None, secrets: Secrets) -> list[Span]:
+    if _JSON_START.match(body):
+        hinted = any(hint in body for hint in _HINTS + _URL_HINTS)
+        return _document_spans(body, 0, len(body), secrets) if hinted else []
+    if content_type and "x-www-form-urlencoded" in content_type.lower():
+        clean = redact_urls(body.decode("latin-1"), secrets).encode("latin-1")
+        return [Span(0, len(body), clean)] if clean != body else []
+    return [span for start, end in _hinted_events(body) for span in _document_spans(body, start, end, secrets)]
+
+
+def _hinted_events(stream: bytes) -> list[tuple[int, int]]:
+    lines = set()
+    for hint in _STREAM_HINTS:
+        end = 0
+        while (at := stream.find(hint, end)) >= 0:
+            start, end = stream.rfind(b"\n", 0, at) + 1, stream.find(b"\n", at)
+            end = len(stream) if end < 0 else end
+            lines.add((start + len(b"data:") if stream.startswith(b"data:", start) else start, end))
+    return sorted(lines)
+
+
+def _document_spans(body: bytes, start: int, end: int, secrets: Secrets) -> list[Span]:
+    try:
+        document = msgspec.json.decode(memoryview(body)[start:end])
+    except (msgspec.DecodeError, UnicodeDecodeError, RecursionError):
+        # Broken JSON has no structure to go by, so each member is judged by its name alone.
+        document = [{name: value} for name, value, _ in _members(body, start, end)]
+        document += [{"headers": member} for member in document if any(map(_is_credential_header, member))]
+    replacements = _replacements(document, secrets)
+    if not replacements:
+        return []
+    return [
+        Span(*place, json.dumps(replacements[name, value])[1:-1].encode())
+        for name, value, place in _members(body, start, end)
+        if (name, value) in replacements
+    ]
+
+
+def _is_credential_header(name: str) -> bool:
+    return "-" in name and names_credential(name)
+
+
+def _members(body: bytes, start: int, end: int) -> Iterator[tuple[str, str, tuple[int, int]]]:
+    """Each member whose value is a string, and where that value lies."""
+    for found in _MEMBER.finditer(body, start, end):
+        if found[2]:
+            yield _unescaped(found[1]), _unescaped(found[2]), found.span(2)
+
+
+def _unescaped(content: bytes) -> str:
+    text = content.decode(errors="replace")
+    try:
+        return str(json.loads(f'"{text}"')) if "\\" in text else text
+    except ValueError:
+        return text
+
+
+def _replacements(document: object, secrets: Secrets) -> _Replacements:
+    found: _Replacements = {}
+    pending: list[tuple[str, object, bool]] = [("", document, False)]
+    while pending:
+        parent, node, in_user_data = pending.pop()
+        if isinstance(node, list):
+            pending += [(parent, child, in_user_data) for child in node if isinstance(child, dict | list)]
+        elif isinstance(node, dict):
+            in_user_data = in_user_data and node.get("type") != "mcp"  # tools can arrive inside `input`
+            for name, value in node.items():
+                if isinstance(value, str):
+                    clean = _redact_member(parent, name, value, in_user_data, secrets)
+                    if clean != value:
+                        found[name, value] = clean
+                elif name not in _SCHEMAS and not (name == "parameters" and "name" in node):
+                    pending.append((name, value, in_user_data or name in _USER_DATA))
+    return found
+
+
+def _redact_member(parent: str, name: str, value: str, in_user_data: bool, secrets: Secrets) -> str:
+    if name in _URL_FIELDS:
+        return redact_urls(value, secrets)
+    if parent in _HEADER_MAPS:
+        if names_credential(name):
+            return redact_credential(value, secrets)
+        # A server may take its key in a header of any name, but a tenant's name is not to be cut out of prompts.
+        if in_user_data or name.lower() in _PLAIN_HEADERS or not value:
+            return value
+        return redact_credential(value, secrets) if len(value) >= 20 else MARK
+    if _WRAPPED.get(parent) == name or _CREDENTIAL.search(name):
+        return value if in_user_data and not is_distinctive(value) else redact_credential(value, secrets)
+    return value

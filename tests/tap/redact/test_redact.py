@@ -1,0 +1,178 @@
+import base64
+import json
+import re
+
+import msgspec
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from tap.exchange import Exchange
+from tap.redact import redact
+
+KEY = "made-up-9f3c1b7e55d04a"
+BEARER = [("Authorization", f"Bearer {KEY}")]
+MCP = {"type": "mcp", "server_label": "shop", "authorization": KEY, "headers": {"X-Shop": "pin", "Accept": "*/*"}}
+
+
+def redacted(patterns=(), **fields):
+    for side in ("request_body", "response_body"):
+        if isinstance(fields.get(side), dict):
+            fields[side] = json.dumps(fields[side]).encode()
+    clean = redact(Exchange(**{"id": "a", "order": 0, "method": "POST", "url": "http://h/v1"} | fields), patterns)
+    assert KEY.encode() not in msgspec.msgpack.encode(clean)
+    assert redact(clean, patterns) == clean
+    return clean
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        "api-key",
+        "X-Api-Key",
+        "x-goog-api-key",
+        "Proxy-Authorization",
+        "X-Amz-Security-Token",
+        "Helicone-Auth",
+        "cf-aig-authorization",
+        "Ocp-Apim-Subscription-Key",
+        "x-portkey-virtual-key",
+        "CF-Access-Client-Secret",
+        "x-litellm-api-key",
+        "apikey",
+    ],
+)
+def test_credential_headers_are_replaced_and_marked(name):
+    clean = redacted(request_headers=[(name, KEY)])
+    assert clean.request_headers == [(name, "REDACTED")]
+    assert clean.redacted == [f"request_headers.{name.lower()}"]
+
+
+def test_innocent_headers_stay():
+    headers = [
+        ("x-ratelimit-remaining-tokens", "1999"),
+        ("Idempotency-Key", "stainless-retry-1"),
+        ("WWW-Authenticate", 'Bearer realm="api"'),
+        ("Access-Control-Allow-Credentials", "true"),
+        ("x-litellm-key-spend", "0.25"),
+        ("Authorization", "Bearer "),
+    ]
+    clean = redacted(response_headers=headers)
+    assert (clean.response_headers, clean.redacted) == (headers, [])
+
+
+@pytest.mark.parametrize(
+    ("name", "value", "stored"),
+    [
+        ("Authorization", f"Bearer {KEY}", "Bearer REDACTED"),
+        ("Cookie", f"a=1; sid={KEY}", "a=REDACTED; sid=REDACTED"),
+        ("Set-Cookie", f"a=1; Path=/, sid={KEY}; Secure", "a=REDACTED"),
+        ("Location", f"/next?page=2&access_token={KEY}", "/next?page=2&access_token=REDACTED"),
+        ("Sec-WebSocket-Protocol", f"x, openai-insecure-api-key.{KEY}", "x, openai-insecure-api-key.REDACTED"),
+        ("x-portkey-config", f'{{"provider":"a","api_key":"{KEY}"}}', '{"provider":"a","api_key":"REDACTED"}'),
+    ],
+)
+def test_headers_keep_what_is_not_secret(name, value, stored):
+    assert redacted(request_headers=[(name, value)]).request_headers == [(name, stored)]
+
+
+@pytest.mark.parametrize(
+    ("url", "stored"),
+    [
+        (f"http://me:{KEY}@h/v1?api-version=1&key={KEY}", "http://me:REDACTED@h/v1?api-version=1&key=REDACTED"),
+        (f"http://{KEY}@h/v1", "http://REDACTED@h/v1"),
+        (f"http://{KEY}:@h/v1", "http://REDACTED:@h/v1"),
+        ("http://h/models/@cf/llama?max_tokens=5", "http://h/models/@cf/llama?max_tokens=5"),
+    ],
+)
+def test_urls(url, stored):
+    assert redacted(url=url).url == stored
+
+
+def test_mcp_credentials_go_from_the_request_and_from_an_echo_without_a_request():
+    stored = MCP | {"authorization": "REDACTED", "headers": {"X-Shop": "REDACTED", "Accept": "*/*"}}
+    assert json.loads(redacted(request_body={"tools": [MCP]}).request_body) == {"tools": [stored]}
+    event = f"event: response.created\ndata: {json.dumps({'response': {'tools': [MCP]}})}\n\n".encode()
+    assert json.loads(redacted(response_body=event).response_body.split(b"data:")[1])["response"]["tools"] == [stored]
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        {"model": "m", "api_key": KEY},
+        {"extra_headers": {"Authorization": f"Bearer {KEY}"}},
+        {"input": [{"type": "additional_tools", "tools": [MCP]}]},
+        {"tools": [{"type": "mcp", "server_url": f"https://h/mcp?token={KEY}"}]},
+        {"data_sources": [{"parameters": {"authentication": {"type": "api_key", "key": KEY}}}]},
+        {"network_policy": {"domain_secrets": [{"name": "A", "value": KEY}]}},
+        f'{{"model": "m", "api_key": "{KEY}'.encode(),
+        f"grant_type=client_credentials&client_secret={KEY}".encode(),
+    ],
+)
+def test_secrets_in_bodies(body):
+    clean = redacted(request_body=body, request_headers=[("content-type", "application/x-www-form-urlencoded")])
+    assert clean.redacted == ["request_body"]
+
+
+@pytest.mark.parametrize("dummy", ["test", "EMPTY", "ollama", "sk-no-key-required", "model"])
+def test_a_dummy_key_and_a_schema_damage_nothing(dummy):
+    schema = {"properties": {"authorization": {"type": "string"}}, "default": {"api_key": "abc"}}
+    body = {
+        "model": dummy,
+        "input": f'the key is {dummy}, as in {{"api_key": "x"}}',
+        "metadata": {"authorization": "approved"},
+        "tools": [{"name": "f", "parameters": schema}],
+        "logprobs": [{"token": "Hello"}],
+    }
+    clean = redacted(request_headers=[("Authorization", f"Bearer {dummy}")], request_body=body, response_body=body)
+    assert json.loads(clean.request_body) == json.loads(clean.response_body) == body
+
+
+def test_an_error_that_names_a_short_key_loses_only_that():
+    error = {"error": "Incorrect API key provided: ollama. Is ollama running?"}
+    clean = redacted(request_headers=[("api-key", "ollama")], status=401, response_body=error)
+    assert json.loads(clean.response_body) == {"error": "Incorrect API key provided: REDACTED. Is ollama running?"}
+
+
+def test_echoes_in_headers_failures_and_other_spellings():
+    basic = base64.b64encode(f"me:{KEY}/+".encode()).decode()
+    clean = redacted(
+        request_headers=[("Authorization", f"Basic {basic}")],
+        response_headers=[("x-debug", f"got {KEY}%2F%2B")],
+        response_body=f'{{"seen": "{KEY}\\/+"}}'.encode(),
+        failure=f"refused {KEY}/+",
+    )
+    assert (clean.response_body, clean.failure) == (b'{"seen": "REDACTED"}', "refused REDACTED")
+
+
+@settings(derandomize=True, max_examples=60)
+@given(st.sets(st.integers(1, 2 * len(KEY) + 5)))
+def test_pieces_still_add_up_wherever_they_split_an_echo(cuts):
+    body = f"<{KEY}|{KEY}> end".encode()
+    edges = [0, *sorted(cuts), len(body)]
+    sizes = [end - start for start, end in zip(edges, edges[1:], strict=False)]  # noqa: RUF007
+    clean = redacted(request_headers=BEARER, response_body=body, piece_sizes=sizes)
+    assert clean.response_body == b"<REDACTED|REDACTED> end"
+    assert (len(clean.piece_sizes), sum(clean.piece_sizes)) == (len(sizes), len(clean.response_body))
+    assert min(clean.piece_sizes) >= 0
+
+
+def test_a_key_spelt_out_in_deltas_goes_and_the_deltas_still_join():
+    events = [{"delta": part} for part in ("It is " + KEY[:5], KEY[5:9], KEY[9:] + ".")] + [{"text": f"It is {KEY}."}]
+    stream = "".join(f"data: {json.dumps(event)}\n\n" for event in events).encode()
+    stored = redacted(request_headers=BEARER, response_body=stream).response_body
+    *deltas, done = (json.loads(frame[5:]) for frame in stored.split(b"\n\n")[:-1])
+    assert "".join(event["delta"] for event in deltas) == done["text"] == "It is REDACTED."
+
+
+@settings(derandomize=True, max_examples=60)
+@given(st.text('ab"\\\né n0'), st.sampled_from([rb"a.*", rb"n.", rb"0+", rb"\\", rb"a."]))
+def test_no_pattern_breaks_json(text, pattern):
+    body = json.dumps({"name": text, "n": 100}).encode()
+    clean = redact(Exchange(id="a", order=0, method="POST", url="", request_body=body), [re.compile(pattern)])
+    assert json.loads(clean.request_body).keys() == {"name", "n"}
+
+
+def test_patterns_apply_to_prompts():
+    clean = redacted([re.compile(rb"ACME-\d+")], request_body={"input": "account ACME-1234, please"})
+    assert json.loads(clean.request_body) == {"input": "account REDACTED, please"}
