@@ -21,6 +21,7 @@ type Operation = Literal[
     "list",
     "compact",
     "count",
+    "prepare",
     "conversation",
     "assistants",
     "other",
@@ -54,7 +55,7 @@ class Part(Value, frozen=True):
     extra: str | None = None
 
 
-class Item(Value, frozen=True):
+class Item(Value, frozen=True, cache_hash=True):
     """A Responses item. A Chat message makes several: its reasoning, its content, and each of its tool calls."""
 
     kind: ItemKind
@@ -80,7 +81,7 @@ class Item(Value, frozen=True):
         return self.role in ("system", "developer") and self.kind == "message"
 
 
-class Tool(Value, frozen=True):
+class Tool(Value, frozen=True, cache_hash=True):
     kind: str  # "function", "custom", or a hosted type
     path: str
     name: str | None = None
@@ -267,4 +268,4 @@ class Call(Struct, kw_only=True, omit_defaults=True, gc=False, eq=False):
     @property
     def answered(self) -> bool:
         """Whether a model's answer came back, whole or not."""
-        return self.answer.shape in ("chat", "responses") and (self.status is None or self.status < 300)
+        return self.answer.shape in ("chat", "responses") and (self.status or 0) < 300

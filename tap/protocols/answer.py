@@ -11,7 +11,7 @@ from tap.protocols.chat_stream import TOKEN_STEPS, ChatStreamReader
 from tap.protocols.outcome import error_from, read_error
 from tap.protocols.responses import read_response
 from tap.protocols.responses_stream import ResponsesStreamReader
-from tap.protocols.sse import Event, is_stream, read_events
+from tap.protocols.sse import Event, is_stream, read_events, read_messages
 
 _HTML = re.compile(rb"(?:\xef\xbb\xbf)?\s*<(?:!doctype|html|head|body|title|h1|script|meta|div|!--)", re.IGNORECASE)
 
@@ -27,7 +27,7 @@ def read_reply(exchange: Exchange, expected: Protocol | None) -> Reply:
     content_type = (header(exchange.response_headers, "content-type") or "").lower()
     if not body or body.isspace():
         return Reply(Answer("empty"))
-    if is_stream(body, content_type):
+    if exchange.socket or is_stream(body, content_type):
         return _read_stream(exchange, expected)
     parsed = wire.parse(body)
     if parsed is wire.NOT_JSON:
@@ -57,11 +57,11 @@ def _read_json(parsed: Any, body: bytes, failed: bool) -> Answer:
 
 
 def _read_stream(exchange: Exchange, expected: Protocol | None) -> Reply:
-    events, flaws = read_events(exchange.response_body, exchange.piece_sizes, exchange.piece_times_us)
+    read = read_messages if exchange.socket else read_events
+    events, flaws = read(exchange.response_body, exchange.piece_sizes, exchange.piece_times_us)
     spoken = next(filter(None, map(_protocol_of, events)), None)
     reader = ChatStreamReader() if (spoken or expected) == "chat" else ResponsesStreamReader()
-    for position, event in enumerate(events):
-        reader.read(position, event)
+    reader.read(events)
     answer, passages = reader.finish()
     if spoken is None:
         error = answer.error

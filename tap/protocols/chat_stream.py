@@ -1,5 +1,6 @@
 """Chat chunks, gathered into the completion that they add up to."""
 
+from collections.abc import Sequence
 from typing import Any
 
 from msgspec.structs import replace
@@ -73,7 +74,11 @@ class ChatStreamReader:
         self._event = Event(None, b"", None)
         self._chunk_id: str | None = None
 
-    def read(self, position: int, event: Event) -> None:
+    def read(self, events: Sequence[Event]) -> None:
+        for position, event in enumerate(events):
+            self._read_chunk(position, event)
+
+    def _read_chunk(self, position: int, event: Event) -> None:
         self._position, self._event, self._chunk_id = position, event, None
         chunk = event.payload
         if type(chunk) is not dict:

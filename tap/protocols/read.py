@@ -10,6 +10,7 @@ from tap.protocols.sse import Event
 
 _REQUEST_ID_HEADERS = ("x-request-id", "apim-request-id", "request-id", "x-amzn-requestid", "x-litellm-call-id")
 _MODEL_CALL_FIELDS = {"model", "input", "messages", "prompt", "previous_response_id", "instructions"}
+_SOCKET_FIELDS = ("type", "stream_id", "generate")
 _WRONG_PATH_STATUSES = (301, 302, 307, 308, 404, 405)
 
 
@@ -18,9 +19,11 @@ def read_call(exchange: Exchange) -> Call:
 
 
 def read_call_and_events(exchange: Exchange) -> tuple[Call, tuple[Event, ...]]:
-    routed = route(exchange.method, exchange.url)
     parsed = wire.parse(exchange.request_body) if exchange.request_body else None
     body = parsed if type(parsed) is dict else None
+    routed = _socket_route(body) if exchange.socket else route(exchange.method, exchange.url)
+    if exchange.socket and body:
+        body = {key: value for key, value in body.items() if key not in _SOCKET_FIELDS}
     answer, stream, events = read_reply(exchange, routed.protocol)
     routed = _settle_route(routed, exchange, body, answer)
     request_ids = (header(exchange.response_headers, name) for name in _REQUEST_ID_HEADERS)
@@ -31,6 +34,7 @@ def read_call_and_events(exchange: Exchange) -> tuple[Call, tuple[Event, ...]]:
         started_at=exchange.started_at,
         method=exchange.method,
         url=exchange.url,
+        socket=exchange.socket,
         protocol=routed.protocol,
         operation=routed.operation,
         resource_id=routed.resource_id,
@@ -51,9 +55,18 @@ def read_call_and_events(exchange: Exchange) -> tuple[Call, tuple[Event, ...]]:
     return call, events
 
 
+def _socket_route(message: wire.Object | None) -> Route:
+    """A message with `generate: false` only prepares state. A steered response's successor has no message."""
+    if message and message.get("generate") is False:
+        return Route("responses", "prepare")
+    return Route("responses", "create" if message and message.get("type") == "response.create" else "other")
+
+
 def _settle_route(routed: Route, exchange: Exchange, body: wire.Object | None, answer: Answer) -> Route:
     """The bodies overrule the path: a model call may go to a wrong one, and other apps have `/responses` too."""
     answered_in = answer.shape if answer.shape in ("chat", "responses") else None
+    if exchange.socket:
+        return routed._replace(operation="create") if answered_in and routed.operation == "other" else routed
     if routed.operation == "create":
         unrelated = body and _MODEL_CALL_FIELDS.isdisjoint(body) and not answered_in and not answer.error
         return Route(None, "other") if unrelated else routed

@@ -1,5 +1,9 @@
 """Responses events, read into steps and into every account that they give of the answer."""
 
+from collections.abc import Sequence
+from contextlib import suppress
+from operator import itemgetter
+
 from msgspec.structs import replace
 
 from tap.model import AccountSource, Answer, ApiError, Channel, Item, Part, PartKind, Passage, Step
@@ -12,7 +16,7 @@ from tap.protocols.responses_events import EVENTS, EventKind
 from tap.protocols.sse import DONE, Event
 
 _PART_KINDS: dict[Channel, PartKind] = {"text": "text", "reasoning": "text", "refusal": "refusal", "summary": "summary"}
-_PLACE_FIELDS = ("output_index", "item_id", "content_index", "summary_index")
+_PLACE_FIELDS = ("type", "output_index", "item_id", "content_index", "summary_index")
 
 
 class _Slot:
@@ -73,13 +77,17 @@ class ResponsesStreamReader:
         self._response: wire.Object = {}
         self._ended_at: int | None = None
         self._error: ApiError | None = None
-        self._run: tuple[wire.Object, str | None, PassageBuilder] | None = None
+        self._run: PassageBuilder | None = None
 
-    def read(self, position: int, event: Event) -> None:
+    def read(self, events: Sequence[Event]) -> None:
+        position = 0
+        while position < len(events):
+            self._run = None
+            self._read_event(position, events[position])
+            position = self._read_run(self._run, events, position + 1) if self._run else position + 1
+
+    def _read_event(self, position: int, event: Event) -> None:
         fields = event.payload
-        if self._run and type(fields) is dict and self._continues_run(fields, event):
-            return
-        self._run = None
         if type(fields) is not dict:
             event.type = DONE if fields == DONE else "unreadable"
             self.steps.append(Step(event.type, position, first_ms=event.ms, last_ms=event.ms))
@@ -103,26 +111,33 @@ class ResponsesStreamReader:
         elif kind and kind.role in ("open", "end"):
             self._read_snapshot(step, kind, wire.mapping(fields.get("response")))
         elif kind:
-            self._read_item_event(step, kind, fields, event)
+            self._read_item_event(step, kind, fields)
 
-    def _continues_run(self, fields: wire.Object, event: Event) -> bool:
-        """Most events are one more delta like the last, so they take this short way."""
-        assert self._run
-        expected, name, passage = self._run
-        step = self.steps[-1]
-        delta = fields.get("delta")
-        if (
-            type(delta) is not str
-            or event.name != name
-            or list(map(fields.get, expected)) != list(expected.values())
-            or fields.get("sequence_number") != (None if step.sequence is None else step.sequence + step.count)
-        ):
-            return False
-        passage.deltas.append(delta)
-        step.count += 1
-        step.last_ms = event.ms
-        event.type = step.type
-        return True
+    def _read_run(self, passage: PassageBuilder, events: Sequence[Event], start: int) -> int:
+        """Most events are one more delta like the last, and take this short way. Gives the first that is not."""
+        step, first = self.steps[-1], events[start - 1]
+        place = itemgetter("delta", *(key for key in _PLACE_FIELDS if key in first.payload))
+        expected, name, size = place(first.payload)[1:], first.name, len(first.payload)
+        sequence, position = step.sequence, start
+        with suppress(KeyError, TypeError):  # an event of another shape ends the run too
+            for event in map(events.__getitem__, range(start, len(events))):
+                fields = event.payload
+                found = place(fields)
+                sequence = sequence if sequence is None else sequence + 1
+                if (
+                    found[1:] != expected
+                    or fields.get("sequence_number") != sequence
+                    or type(found[0]) is not str
+                    or event.name != name
+                    or len(fields) != size
+                ):
+                    break
+                passage.deltas.append(found[0])
+                event.type = step.type
+                position += 1
+        step.count += position - start
+        step.last_ms = events[position - 1].ms
+        return position
 
     def _read_snapshot(self, step: Step, kind: EventKind, response: wire.Object) -> None:
         step.response_id = wire.text(response.get("id"))
@@ -134,7 +149,7 @@ class ResponsesStreamReader:
                 if not (step.status and response):
                     self._response = self._response | {"status": step.type.removeprefix("response.")}
 
-    def _read_item_event(self, step: Step, kind: EventKind, fields: wire.Object, event: Event) -> None:
+    def _read_item_event(self, step: Step, kind: EventKind, fields: wire.Object) -> None:
         step.part_index = wire.integer(fields.get(kind.index_field or ""))
         item = wire.mapping(fields.get("item"))
         if item:
@@ -159,7 +174,7 @@ class ResponsesStreamReader:
                 passage.tell("done", step.position, text)
             else:
                 passage.add_delta(step.position, text)
-                self._run = ({key: fields.get(key) for key in ("type", *_PLACE_FIELDS)}, event.name, passage)
+                self._run = passage if "type" in fields else None
 
     def _slot_for(self, step: Step, opens: bool) -> _Slot:
         """A known id names the item best. Then the index, and with neither it is the item last spoken of."""

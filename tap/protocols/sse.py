@@ -3,9 +3,10 @@
 import re
 from bisect import bisect_left
 from collections.abc import Sequence
-from itertools import accumulate
-from typing import Any
+from itertools import accumulate, pairwise, repeat
+from typing import Any, Literal
 
+import msgspec
 from msgspec import Struct
 
 from tap.model import Flaw
@@ -15,7 +16,9 @@ DONE = "[DONE]"
 
 _BOM = b"\xef\xbb\xbf"
 _FIRST_LINE = re.compile(rb"(?:\xef\xbb\xbf)?\s*(?:data|event|id|retry)?:")
+_PLAIN_FRAME = re.compile(rb"(?:event: ([!-~]+)\n)?data: (.+)\n\n")
 _FLAW_LIMIT = 100
+_decode = msgspec.json.Decoder().decode
 
 
 class Event(Struct, gc=False):
@@ -26,6 +29,9 @@ class Event(Struct, gc=False):
     type: str = ""  # set by the protocol's reader
 
 
+type Framed = tuple[list[Event], list[Flaw]]
+
+
 def is_stream(body: bytes, content_type: str) -> bool:
     """Goes by the body first, since servers mislabel both streams and errors."""
     if _FIRST_LINE.match(body):
@@ -33,29 +39,79 @@ def is_stream(body: bytes, content_type: str) -> bool:
     return "text/event-stream" in content_type and b"\ndata:" in body
 
 
-def read_events(body: bytes, sizes: Sequence[int] = (), times_us: Sequence[int] = ()) -> tuple[list[Event], list[Flaw]]:
-    events: list[Event] = []
-    flaws: list[Flaw] = []
-    ends = list(accumulate(sizes[: len(times_us)]))
-    name: bytes | None = None
-    data: list[bytes] = []
+def read_events(body: bytes, sizes: Sequence[int] = (), times_us: Sequence[int] = ()) -> Framed:
+    clock = _Clock(sizes, times_us)
+    return _read_plain(body, clock) or _read_line_by_line(body, clock)
 
-    def flag(kind: Any, raw: bytes) -> None:
-        if len(flaws) < _FLAW_LIMIT or kind == "unterminated":
-            flaws.append(Flaw(kind, len(events), wire.excerpt(raw)))
 
-    def dispatch(end: int) -> None:
-        raw = b"\n".join(data)
+def read_messages(body: bytes, sizes: Sequence[int] = (), times_us: Sequence[int] = ()) -> Framed:
+    """A WebSocket's messages, which are the body's pieces."""
+    framer = _Framer(_Clock(sizes, times_us))
+    for start, end in pairwise(accumulate(sizes or [len(body)], initial=0)):
+        framer.dispatch(None, body[start:end], end)
+    return framer.events, framer.flaws
+
+
+class _Clock:
+    def __init__(self, sizes: Sequence[int], times_us: Sequence[int]) -> None:
+        self.ends = list(accumulate(sizes[: len(times_us)]))
+        self._times_us = times_us
+
+    def ms_at(self, end: int) -> float | None:
+        """When the byte before an offset arrived."""
+        return self._times_us[min(bisect_left(self.ends, end), len(self.ends) - 1)] / 1000 if self.ends else None
+
+
+class _Framer:
+    def __init__(self, clock: _Clock) -> None:
+        self.events: list[Event] = []
+        self.flaws: list[Flaw] = []
+        self._clock = clock
+
+    def flag(self, kind: Literal["not-json", "not-utf8", "unterminated", "stray-line"], raw: bytes) -> None:
+        if len(self.flaws) < _FLAW_LIMIT or kind == "unterminated":
+            self.flaws.append(Flaw(kind, len(self.events), wire.excerpt(raw)))
+
+    def dispatch(self, name: bytes | None, raw: bytes, end: int) -> None:
         payload = wire.parse(raw)
         if payload is wire.NOT_JSON:
             payload = DONE if raw.startswith(b"[DONE]") else None
             if payload is None and raw.strip():
-                flag("not-json", raw)
+                self.flag("not-json", raw)
         if not raw.isascii() and raw.decode(errors="ignore").encode() != raw:
-            flag("not-utf8", raw)
-        ms = times_us[min(bisect_left(ends, end), len(ends) - 1)] / 1000 if ends else None
-        events.append(Event(None if name is None else name.decode(errors="replace"), raw, ms, payload))
+            self.flag("not-utf8", raw)
+        label = None if name is None else name.decode(errors="replace")
+        self.events.append(Event(label, raw, self._clock.ms_at(end), payload))
 
+
+def _read_plain(body: bytes, clock: _Clock) -> Framed | None:
+    """Nearly every stream is sound JSON frames and nothing else, and is read several times faster in bulk."""
+    if b"\r" in body or not _PLAIN_FRAME.match(body):
+        return None
+    frames = body.split(b"\n\n")
+    if frames.pop():
+        return None
+    heads, marks, data = zip(*map(bytes.partition, frames, repeat(b"data: ")), strict=True)
+    names: dict[bytes, str | None] = {}
+    for head in set(heads):
+        if not (found := _PLAIN_FRAME.fullmatch(head + b"data: 0\n\n")) or found[2] != b"0":
+            return None
+        names[head] = found[1] and found[1].decode()
+    if not all(marks) or b"\n" in b"".join(data):
+        return None
+    closed = data[-1] == b"[DONE]"
+    try:
+        payloads = [*map(_decode, data[:-1]), DONE if closed else _decode(data[-1])]
+    except (ValueError, RecursionError):
+        return None
+    times = map(clock.ms_at, accumulate([len(frame) + 2 for frame in frames])) if clock.ends else repeat(None)
+    return list(map(Event, map(names.get, heads), data, times, payloads)), []
+
+
+def _read_line_by_line(body: bytes, clock: _Clock) -> Framed:
+    framer = _Framer(clock)
+    name: bytes | None = None
+    data: list[bytes] = []
     offset = len(_BOM) if body.startswith(_BOM) else 0
     for line in body[offset:].splitlines(keepends=True):
         offset += len(line)
@@ -66,11 +122,11 @@ def read_events(body: bytes, sizes: Sequence[int] = (), times_us: Sequence[int] 
             name = value.removeprefix(b" ")
         elif line[0] in b"\r\n":
             if data:
-                dispatch(offset)
+                framer.dispatch(name, b"\n".join(data), offset)
             name, data = None, []
         elif field.strip() and field not in (b"id", b"retry") and line[-1] in b"\r\n":
-            flag("stray-line", line.rstrip())
+            framer.flag("stray-line", line.rstrip())
     if data:
-        flag("unterminated", data[-1])
-        dispatch(offset)
-    return events, flaws
+        framer.flag("unterminated", data[-1])
+        framer.dispatch(name, b"\n".join(data), offset)
+    return framer.events, framer.flaws

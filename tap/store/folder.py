@@ -1,6 +1,8 @@
 """The layout of a capture's folder, and its format version."""
 
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import BinaryIO
 
@@ -57,3 +59,15 @@ def segments(path: Path) -> list[Path]:
 def create_private(path: Path, *, buffering: int = -1) -> BinaryIO:
     """A new file that only its owner can read."""
     return open(path, "xb", buffering=buffering, opener=lambda name, flags: os.open(name, flags, 0o600))
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[BinaryIO]:
+    """A private file that takes the place of `path` once it is whole. Parquet readers skip its name until then."""
+    partial = path.with_name(f".{path.name}.{os.getpid()}.partial")
+    try:
+        with create_private(partial) as file:
+            yield file
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)

@@ -1,0 +1,88 @@
+"""A capture, opened for reading."""
+
+import gc
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from itertools import groupby
+from operator import attrgetter
+from pathlib import Path
+from typing import Any
+
+from msgspec.structs import replace
+
+from tap.errors import TapdiffError
+from tap.exchange import Exchange, Notice
+from tap.model import Call, Request
+from tap.store.derive import Progress, can_refresh, read_model, refresh, stored_model
+from tap.store.folder import is_capture, require_known_format, segments
+from tap.store.log import read_segment
+
+
+@dataclass(frozen=True, eq=False)
+class Capture:
+    path: Path
+    name: str  # what the user called it, which for an imported file is not `path`
+    calls: list[Call]  # every exchange, in order
+    notices: list[Notice]
+
+    def exchanges(self, calls: Iterable[Call]) -> Iterator[Exchange]:
+        """The raw exchanges behind some calls, in the log's order. Ask for all at once: each segment is read once."""
+        for segment, wanted in groupby(sorted(calls, key=attrgetter("segment")), attrgetter("segment")):
+            ids = {call.id for call in wanted}
+            records = read_segment(self.path / "log" / segment)
+            yield from (record for record in records if isinstance(record, Exchange) and record.id in ids)
+
+
+def open_capture(
+    path: Path, *, name: str | None = None, tables: bool = True, on_progress: Progress | None = None
+) -> Capture:
+    """Rebuilds stale tables on the way, unless `tables` is off or the capture is read-only."""
+    if not is_capture(path):
+        raise TapdiffError(f"{path} is not a capture" if path.exists() else f"{path} does not exist")
+    require_known_format(path)
+    stored = tables and can_refresh(path)
+    if stored:
+        refresh(path, on_progress)
+    calls: list[Call] = []
+    notices: list[Notice] = []
+    pool = _Pool()
+    collecting = gc.isenabled()
+    gc.disable()  # millions of new tuples, none in a cycle, would trigger collections that find nothing
+    try:
+        for segment in segments(path):
+            model = stored_model(path, segment) if stored else read_model(segment)
+            calls += map(pool.share, model.calls)
+            notices += model.notices
+    finally:
+        if collecting:
+            gc.enable()
+    calls.sort(key=attrgetter("order", "id"))
+    for number, call in enumerate(calls, 1):
+        call.number = number
+    return Capture(path, name or str(path), calls, notices)
+
+
+class _Pool:
+    """Makes equal values one object, so that re-sent history, tools and headers are held once."""
+
+    def __init__(self) -> None:
+        self._one = dict[Any, Any]().setdefault
+
+    def _each[Value](self, values: tuple[Value, ...]) -> tuple[Value, ...]:
+        return tuple(map(self._one, values, values))
+
+    def _request(self, request: Request) -> Request:
+        tools = self._one(request.tools, request.tools)
+        return Request(self._each(request.settings), tools, self._each(request.items))
+
+    def share(self, call: Call) -> Call:
+        one = self._one
+        call.url, call.segment = one(call.url, call.url), one(call.segment, call.segment)
+        call.request_headers = self._each(call.request_headers)
+        call.response_headers = self._each(call.response_headers)
+        call.request = call.request and self._request(call.request)
+        if echo := call.answer.echo:
+            call.answer = replace(call.answer, echo=self._request(echo), keys=one(call.answer.keys, call.answer.keys))
+        for step in call.stream.steps if call.stream else ():
+            step.type, step.keys = one(step.type, step.type), one(step.keys, step.keys)
+        return call

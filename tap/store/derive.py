@@ -1,0 +1,135 @@
+"""What is derived from the log, a segment at a time: the calls in neutral form, and the tables."""
+
+import hashlib
+import os
+from collections.abc import Callable
+from functools import cache, partial
+from pathlib import Path
+
+import msgspec
+from filelock import FileLock
+
+from tap.exchange import Notice
+from tap.model import Call
+from tap.protocols.read import read_call_and_events
+from tap.protocols.sse import Event
+from tap.store.folder import replacing, segments
+from tap.store.log import COMPRESSION, read_segment
+from tap.store.parallel import in_parallel
+from tap.store.schema import TABLES
+from tap.zstd import zstd
+
+type Progress = Callable[[int, int], None]  # segments done, and in all
+
+_NO_SEGMENT = "empty"  # names the parts that give a capture with no log its columns
+
+
+class SegmentModel(msgspec.Struct):
+    calls: list[Call]
+    notices: list[Notice]
+
+
+class _Index(msgspec.Struct):
+    """What the derived files were made from."""
+
+    readers: str = ""
+    sizes: dict[str, int] = {}
+
+
+def refresh(capture: Path, on_progress: Progress | None = None) -> None:
+    """Bring the derived files up to date with the log and with this release's readers."""
+    for folder in (capture / "derived", capture / "tables", *(capture / "tables" / name for name in TABLES)):
+        folder.mkdir(mode=0o700, exist_ok=True)
+    with FileLock(capture / "derived" / "lock", mode=0o600):
+        # Sizes are taken first, so that a segment which grows meanwhile counts as stale next time.
+        wanted = _Index(_readers_digest(), {s.stem: s.stat().st_size for s in segments(capture)} or {_NO_SEGMENT: 0})
+        built = _read_index(capture)
+        stale = [
+            stem
+            for stem, size in wanted.sizes.items()
+            if (built.readers, built.sizes.get(stem)) != (wanted.readers, size)
+            or not all(path.exists() for path in (_model_path(capture, stem), *_parts(capture, stem).values()))
+        ]
+        joined = capture / "tables" / "exchanges" / "all.parquet"
+        if not stale and built == wanted and joined.exists():
+            return
+        from tap.store.tables import join_exchanges
+
+        for done, _ in enumerate(in_parallel(partial(_build, capture), stale), 1):
+            if on_progress:
+                on_progress(done, len(stale))
+        join_exchanges([_parts(capture, stem)["exchanges"] for stem in wanted.sizes], joined)
+        _remove_leftovers(capture, set(wanted.sizes))
+        with replacing(capture / "derived" / "index.json") as file:
+            file.write(msgspec.json.encode(wanted))
+
+
+def can_refresh(capture: Path) -> bool:
+    return all(os.access(path, os.W_OK) for path in (capture, capture / "derived") if path.exists())
+
+
+def stored_model(capture: Path, segment: Path) -> SegmentModel:
+    """A segment's calls as `refresh` left them, or from the log where that file is lost or damaged."""
+    try:
+        data = zstd.decompress(_model_path(capture, segment.stem).read_bytes())
+        return msgspec.msgpack.decode(data, type=SegmentModel)
+    except (FileNotFoundError, zstd.ZstdError, msgspec.DecodeError):
+        return read_model(segment)
+
+
+def read_model(segment: Path, on_call: Callable[[Call, tuple[Event, ...]], None] | None = None) -> SegmentModel:
+    model = SegmentModel([], [])
+    for record in read_segment(segment):
+        if isinstance(record, Notice):
+            model.notices.append(record)
+            continue
+        call, events = read_call_and_events(record)
+        call.segment = segment.name
+        model.calls.append(call)
+        if on_call:
+            on_call(call, events)
+    return model
+
+
+def _build(capture: Path, stem: str) -> None:
+    from tap.store.tables import Rows
+
+    rows = Rows()
+    segment = capture / "log" / f"{stem}.seg"
+    model = read_model(segment, rows.add) if segment.exists() else SegmentModel([], [])
+    for name, path in _parts(capture, stem).items():
+        rows.write(name, path)
+    with replacing(_model_path(capture, stem)) as file:
+        file.write(zstd.compress(msgspec.msgpack.encode(model), options=COMPRESSION))
+
+
+def _model_path(capture: Path, stem: str) -> Path:
+    return capture / "derived" / f"{stem}.calls"
+
+
+def _parts(capture: Path, stem: str) -> dict[str, Path]:
+    folders = {name: capture / "tables" / name for name in TABLES} | {"exchanges": capture / "derived"}
+    return {name: folder / f"{stem}.parquet" for name, folder in folders.items()}
+
+
+def _remove_leftovers(capture: Path, stems: set[str]) -> None:
+    """Parts of segments that are gone, and the temporary files of a build that was killed."""
+    for folder in {path.parent for path in _parts(capture, "").values()}:
+        for path in folder.iterdir():
+            if path.suffix in (".parquet", ".calls", ".partial") and path.stem not in stems:
+                path.unlink()
+
+
+def _read_index(capture: Path) -> _Index:
+    try:
+        return msgspec.json.decode((capture / "derived" / "index.json").read_bytes(), type=_Index)
+    except (FileNotFoundError, msgspec.DecodeError):
+        return _Index()
+
+
+@cache
+def _readers_digest() -> str:
+    """Changes whenever the code that derives does, so that a better reader improves old captures."""
+    root = Path(__file__).parent.parent
+    sources = sorted([root / "model.py", *root.glob("protocols/*.py"), *root.glob("store/*.py")])
+    return hashlib.sha256(b"".join(source.read_bytes() for source in sources)).hexdigest()

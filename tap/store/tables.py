@@ -1,0 +1,167 @@
+"""Calls into parquet."""
+
+from array import array
+from collections.abc import Iterable, Sequence
+from functools import lru_cache
+from itertools import accumulate, repeat
+from operator import attrgetter, is_not
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from tap.model import ApiError, Call, Item, Request, Tool, Usage
+from tap.protocols import wire
+from tap.protocols.sse import Event
+from tap.store.folder import replacing
+from tap.store.schema import TABLES
+
+_TYPES = {
+    "text": pa.large_string(),
+    "integer": pa.int64(),
+    "number": pa.float64(),
+    "boolean": pa.bool_(),
+    "timestamp": pa.timestamp("us", "UTC"),
+}
+_NO_USAGE = Usage("chat")
+_NO_ERROR = ApiError("")
+_LATEST_TIME = 2.5e11  # seconds; later ones are no timestamps, and would overflow
+
+
+class Rows:
+    """One segment's share of each table. In `exchanges`, `seq` holds the raw order until the parts are joined."""
+
+    def __init__(self) -> None:
+        self._rows: dict[str, list[tuple[Any, ...]]] = {"exchanges": [], "items": [], "fields": []}
+        self._event_ids: list[str] = []
+        self._event_positions: list[int] = []
+        self._event_types: list[str] = []
+        self._event_times: list[float | None] = []
+        self._event_data: list[bytes] = []
+
+    def add(self, call: Call, events: Sequence[Event]) -> None:
+        request = call.request or Request()
+        self._rows["exchanges"].append(_exchange_row(call))
+        for direction, items in (("input", request.items), ("output", call.answer.items)):
+            self._rows["items"] += [(call.id, direction, n, *_item_cells(item)) for n, item in enumerate(items)]
+        self._rows["fields"] += [(call.id, s.name, s.path, s.json) for s in request.settings]
+        self._rows["fields"] += [(call.id, "tool", tool.path, _tool_json(tool)) for tool in request.tools]
+        self._event_ids += [call.id] * len(events)
+        self._event_positions += range(len(events))
+        self._event_types += map(attrgetter("type"), events)
+        self._event_times += map(attrgetter("ms"), events)
+        data = map(attrgetter("data"), events)
+        flawed = call.stream and call.stream.flaws
+        self._event_data += [raw.decode(errors="replace").encode() for raw in data] if flawed else data
+
+    def write(self, name: str, path: Path) -> None:
+        columns: list[Sequence[Any]]
+        if name == "events":
+            columns = [self._event_ids, self._event_positions, self._event_types, self._event_times, self._event_data]
+        else:
+            columns = list(zip(*self._rows[name], strict=True)) or [()] * len(TABLES[name].columns)
+        described = TABLES[name].columns
+        arrays = [_array(cells, _TYPES[column.type]) for column, cells in zip(described, columns, strict=True)]
+        _write(pa.Table.from_arrays(arrays, [column.name for column in described]), path)
+
+
+def join_exchanges(parts: Sequence[Path], path: Path) -> None:
+    """One table in the capture's order, which numbers the calls."""
+    table = pa.concat_tables(pq.ParquetFile(part).read() for part in parts)
+    table = table.sort_by([("seq", "ascending"), ("id", "ascending")])
+    numbers = _array(range(1, len(table) + 1), pa.int64())
+    _write(table.set_column(table.schema.get_field_index("seq"), "seq", numbers), path)
+
+
+def _array(cells: Sequence[Any], kind: Any) -> Any:
+    """What `pa.array` gives. That imports pandas on its first call, which takes longer than most table builds."""
+    present = _bits(map(is_not, cells, repeat(None)), len(cells))
+    buffers: list[Any]
+    if pa.types.is_large_string(kind):
+        texts = [cell.encode() if type(cell) is str else cell or b"" for cell in cells]
+        buffers = [array("q", accumulate(map(len, texts), initial=0)), b"".join(texts)]
+    elif pa.types.is_boolean(kind):
+        buffers = [_bits(cells, len(cells))]
+    else:
+        buffers = [array("d" if pa.types.is_floating(kind) else "q", [cell or 0 for cell in cells])]
+    return pa.Array.from_buffers(kind, len(cells), [present, *map(pa.py_buffer, buffers)])
+
+
+def _bits(flags: Iterable[bool], count: int) -> Any:
+    return pa.Array.from_buffers(pa.uint8(), count, [None, pa.py_buffer(bytes(flags))]).cast(pa.bool_()).buffers()[1]
+
+
+def _write(table: Any, path: Path) -> None:
+    with replacing(path) as file:
+        pq.write_table(
+            table,
+            file,
+            compression="zstd",
+            # History that is sent again is then stored once. Events rarely repeat, and are left to zstd.
+            use_dictionary=[name for name in table.column_names if name not in ("data", "offset_ms")],
+            dictionary_pagesize_limit=1 << 26,
+            write_statistics=False,
+            store_schema=False,
+        )
+
+
+def _exchange_row(call: Call) -> tuple[Any, ...]:
+    answer = call.answer
+    usage, error = answer.usage or _NO_USAGE, answer.error or _NO_ERROR
+    return (
+        call.id,
+        call.order,
+        call.source,
+        round(call.started_at * 1e6) if call.started_at is not None and abs(call.started_at) < _LATEST_TIME else None,
+        call.protocol,
+        call.operation,
+        call.method,
+        call.url,
+        call.socket,
+        call.status,
+        call.stream is not None,
+        call.model,
+        answer.model,
+        call.request_id,
+        answer.id,
+        wire.text(call.value("previous_response_id")),
+        answer.finish,
+        error.code or error.type,
+        error.message or None,
+        usage.input,
+        usage.cached,
+        usage.cache_write,
+        usage.output,
+        usage.reasoning,
+        usage.total,
+        answer.output_text if call.answered else None,
+        call.headers_ms,
+        call.first_token_ms,
+        call.total_ms,
+        call.ending,
+    )
+
+
+def _item_cells(item: Item) -> tuple[Any, ...]:
+    plain = all(part.kind == "text" and not part.citations and not part.extra for part in item.parts)
+    return (
+        item.path,
+        item.kind,
+        item.wire_type,
+        item.role,
+        item.id,
+        item.call_id,
+        item.name,
+        item.arguments,
+        item.text,
+        None if plain else wire.to_json(item.parts),
+        item.extra,
+    )
+
+
+@lru_cache(maxsize=1024)
+def _tool_json(tool: Tool) -> str:
+    fields = {"type": tool.kind, "name": tool.name, "description": tool.description, "strict": tool.strict}
+    fields |= wire.mapping(wire.parse(tool.extra or "{}")) | {"parameters": wire.parse(tool.parameters or "null")}
+    return wire.to_json({key: value for key, value in fields.items() if value not in (None, wire.NOT_JSON)})
