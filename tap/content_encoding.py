@@ -17,6 +17,7 @@ MAX_DECODED_BYTES = 256 << 20
 class Decoded:
     pieces: list[bytes]  # one for each piece given: what became readable when it arrived
     problem: str | None = None  # why the rest is missing. A body that merely stops early has no problem
+    is_too_large: bool = False
 
 
 def decode_body(body: bytes, content_encoding: str) -> bytes:
@@ -30,8 +31,10 @@ def decode_pieces(pieces: Sequence[bytes], content_encoding: str, limit: int = M
     for coding in reversed(content_encoding.lower().replace(",", " ").split()):
         if coding != "identity":
             inner = _undo(coding, decoded.pieces, limit)
-            decoded = Decoded(inner.pieces, decoded.problem or inner.problem)
-    if decoded.problem and not any(decoded.pieces) and _is_text(b"".join(pieces)):
+            decoded = Decoded(
+                inner.pieces, decoded.problem or inner.problem, decoded.is_too_large or inner.is_too_large
+            )
+    if decoded.problem and not any(decoded.pieces) and is_text(b"".join(pieces)):
         return Decoded(list(pieces))
     return decoded
 
@@ -53,7 +56,7 @@ def _undo(coding: str, pieces: list[bytes], limit: int) -> Decoded:
         problem = f"the body inflates to more than {limit:,} bytes"
     except (zlib.error, brotli.error, zstd.ZstdError) as error:
         problem = f"the body is not valid {coding}: {error}"
-    return Decoded([b"".join(output) for output in outputs], problem)
+    return Decoded([b"".join(output) for output in outputs], problem, room < 0)
 
 
 type _Inflate = Callable[[bytes, int], Iterator[bytes]]  # a piece, and the most output that is wanted at once
@@ -110,7 +113,7 @@ def _brotli() -> _Inflate:
     return inflate
 
 
-def _is_text(body: bytes) -> bool:
+def is_text(body: bytes) -> bool:
     try:
         body.decode()
     except UnicodeDecodeError:

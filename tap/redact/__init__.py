@@ -1,17 +1,29 @@
 """Credentials out of an exchange, before it reaches the disk. docs/secrets.md says what counts as one."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from msgspec.structs import replace
 
+from tap.errors import TapdiffError
 from tap.exchange import Exchange, header
 from tap.redact.bodies import credential_spans
 from tap.redact.echoes import Secrets, pattern_spans
 from tap.redact.headers import redact_headers, redact_urls
 from tap.redact.spans import MARK, Span, cut, resize
 
-__all__ = ["MARK", "redact"]
+__all__ = ["MARK", "compile_patterns", "redact"]
+
+
+def compile_patterns(expressions: Iterable[str]) -> list[re.Pattern[bytes]]:
+    """The user's own regular expressions, as given to `--redact`."""
+    patterns = []
+    for number, expression in enumerate(expressions, 1):
+        try:
+            patterns.append(re.compile(expression.encode(errors="surrogateescape")))
+        except re.error as error:  # the expression may be the secret itself, so it is not shown
+            raise TapdiffError(f"--redact pattern {number} is not a regular expression: {error}") from None
+    return patterns
 
 
 def redact(exchange: Exchange, patterns: Sequence[re.Pattern[bytes]] = ()) -> Exchange:

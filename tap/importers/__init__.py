@@ -1,0 +1,99 @@
+"""Traffic that other tools recorded, into a capture. docs/importing.md lists the formats."""
+
+import re
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from functools import partial
+from pathlib import Path
+
+from tap.errors import TapdiffError
+from tap.exchange import Exchange, Notice, Record
+from tap.importers.inputs import Input, find_inputs
+from tap.importers.one_file import read_file
+from tap.store.log import SEGMENT_BYTES, LogWriter
+from tap.store.new_capture import new_capture
+from tap.store.parallel import in_parallel
+
+__all__ = ["Imported", "import_files"]
+
+_BLOCK_BYTES = 1 << 20
+_BATCH_BYTES = SEGMENT_BYTES // 8  # small files share a segment, yet a few megabytes already use every core
+
+
+@dataclass
+class Imported:
+    files: int = 0  # that gave at least one exchange
+    exchanges: int = 0
+    skipped_files: int = 0  # found in a folder, and holding no traffic
+    notices: list[Notice] = field(default_factory=list)
+
+
+def import_files(
+    paths: Sequence[str],
+    capture: Path,
+    *,
+    patterns: Sequence[re.Pattern[bytes]] = (),
+    on_progress: Callable[[int, int], None] | None = None,
+) -> Imported:
+    """Create the capture and write its log. `on_progress` is given the bytes read so far and the bytes in all."""
+    inputs = find_inputs(paths)
+    batches = _batches(inputs)
+    total, done, size = Imported(), 0, sum(file.size for file in inputs)
+    with new_capture(capture):
+        if on_progress:
+            on_progress(done, size)
+        parts = in_parallel(partial(_import_batch, capture, patterns), batches)
+        for part, batch in zip(parts, batches, strict=True):
+            total.files += part.files
+            total.exchanges += part.exchanges
+            total.skipped_files += part.skipped_files
+            total.notices += part.notices
+            done += sum(file.size for file in batch)
+            if on_progress:
+                on_progress(done, size)
+        if not total.exchanges:
+            raise TapdiffError(_why_nothing(paths, total.notices))
+    return total
+
+
+def _batches(inputs: list[Input]) -> list[list[Input]]:
+    batches: list[list[Input]] = []
+    room = 0
+    for file in inputs:
+        if room <= 0:
+            batches.append([])
+            room = _BATCH_BYTES
+        batches[-1].append(file)
+        room -= file.size
+    return batches
+
+
+def _import_batch(capture: Path, patterns: Sequence[re.Pattern[bytes]], files: list[Input]) -> Imported:
+    imported = Imported()
+    block: list[Record] = []
+    block_bytes = 0
+    with LogWriter(capture) as log:
+        for file in files:
+            exchanges, notices = imported.exchanges, len(imported.notices)
+            for record in read_file(file, patterns):
+                block.append(record)
+                if isinstance(record, Exchange):
+                    imported.exchanges += 1
+                    block_bytes += 1024 + len(record.request_body) + len(record.response_body)
+                else:
+                    imported.notices.append(record)
+                if block_bytes >= _BLOCK_BYTES:
+                    log.write(block)
+                    block, block_bytes = [], 0
+            imported.files += imported.exchanges > exchanges
+            imported.skipped_files += imported.exchanges == exchanges and len(imported.notices) == notices
+        if block:
+            log.write(block)
+    return imported
+
+
+def _why_nothing(paths: Sequence[str], notices: list[Notice]) -> str:
+    if not notices:
+        return f"found no HAR, flow file, cassette or other traffic in {', '.join(map(str, paths))}"
+    others = sum(notice.count for notice in notices) - 1
+    return f"cannot read {notices[0].message}" + (f" (nor {others} more)" if others else "")

@@ -1,0 +1,95 @@
+"""The VCR family, in YAML or JSON: VCR.py, Ruby's VCR, Betamax and go-vcr."""
+
+import base64
+import re
+from collections.abc import Iterable, Iterator
+from functools import partial
+from typing import Any
+
+import msgspec
+
+from tap.exchange import Exchange, Headers
+from tap.importers.entry import (
+    Entry,
+    Unreadable,
+    as_bytes,
+    as_text,
+    epoch_seconds,
+    missing_bodies,
+    plain_body,
+    status_code,
+)
+from tap.protocols import wire
+
+LISTS = ("interactions", "http_interactions")
+
+_GO_DURATION = re.compile(r"(\d{1,12}(?:\.\d+)?)(h|ms|m|s|[µμu]s|ns)")
+_MILLISECONDS = {"h": 3.6e6, "m": 6e4, "s": 1e3, "ms": 1.0, "ns": 1e-6}
+
+
+def read_cassette(interactions: Iterable[object]) -> Iterator[Entry]:
+    return (partial(_read_interaction, interaction) for interaction in interactions)
+
+
+def _read_interaction(raw: object, id: str) -> list[Exchange]:
+    interaction = wire.mapping(msgspec.json.decode(raw) if isinstance(raw, msgspec.Raw) else raw)
+    request, response = wire.mapping(interaction.get("request")), wire.mapping(interaction.get("response"))
+    url = request.get("uri") or request.get("url")
+    if not url or not request.get("method"):
+        raise Unreadable("the request has no method or no URL")
+    status = response.get("status")
+    code = status.get("code") if isinstance(status, dict) else response.get("status_code") or response.get("code")
+    sent, received = _headers(request.get("headers")), _headers(response.get("headers"))
+    exchange = Exchange(
+        id=id,
+        order=0,
+        started_at=epoch_seconds(interaction["recorded_at"]) if "recorded_at" in interaction else None,
+        method=as_text(request["method"]).lstrip(":").upper(),
+        url=as_text(url),
+        http_version=as_text(response.get("proto") or response.get("http_version")) or None,
+        request_headers=sent,
+        request_body=plain_body(_body(request), sent),
+        status=status_code(code or status),
+        response_headers=received,
+        response_body=plain_body(_body(response), received),
+        headers_ms=_go_duration(response.get("duration")),  # go-vcr stops its clock before it reads the body
+    )
+    exchange.gaps = missing_bodies(exchange)
+    return [exchange]
+
+
+def _headers(headers: object) -> Headers:
+    return [
+        (as_text(name), as_text(value))
+        for name, values in wire.mapping(headers).items()
+        for value in (values if isinstance(values, list) else [values])
+    ]
+
+
+def _body(message: wire.Object) -> bytes:
+    if message.get("parsed_body") is not None:
+        return _as_json(message["parsed_body"])
+    body = message.get("body", message.get("content"))
+    if isinstance(body, dict):
+        if body.get("base64_string"):
+            return base64.b64decode(as_text(body["base64_string"]))
+        if body.keys() <= {"string", "encoding", "base64_string"}:
+            body = body.get("string")
+        elif body.keys() == {"state"}:  # a pickled BytesIO
+            body = wire.sequence(body["state"])[:1]
+    chunks: list[Any] = body if isinstance(body, list) else [body]
+    if all(isinstance(chunk, str | bytes | None) for chunk in chunks):
+        return b"".join(as_bytes(chunk) if isinstance(chunk, str) else chunk or b"" for chunk in chunks)
+    return _as_json(body)
+
+
+def _as_json(value: object) -> bytes:
+    try:
+        return msgspec.json.encode(value)
+    except UnicodeEncodeError:
+        raise Unreadable("a parsed body holds half a character") from None
+
+
+def _go_duration(duration: object) -> float | None:
+    parts = _GO_DURATION.findall(duration) if isinstance(duration, str) else []
+    return sum(float(number) * _MILLISECONDS.get(unit, 1e-3) for number, unit in parts) or None

@@ -1,0 +1,109 @@
+"""What every format's reader produces, and the judgements that they share."""
+
+import re
+from collections.abc import Callable, Iterable, Sequence
+from datetime import UTC, datetime
+from email.utils import parsedate_to_datetime
+
+from tap.content_encoding import decode_pieces, is_text
+from tap.exchange import Ending, Exchange, Gap, Headers, Record, header
+from tap.protocols.websocket import SocketSplitter
+
+# One entry of a file, read only when called, so that its failure loses no other. It is given the id to use.
+type Entry = Callable[[str], Sequence[Record]]
+
+type SocketMessage = tuple[bool, bytes, float | None]  # from the client, content, seconds since the epoch
+
+
+class Unreadable(ValueError):
+    """A file or an entry cannot be read. The message never quotes it, since it may hold secrets."""
+
+
+class NotTraffic(Unreadable):
+    def __init__(self, reason: str = "not a HAR, flow file, cassette, claude-tap export or model response") -> None:
+        super().__init__(reason)
+
+
+_MAGIC = {b"\x1f\x8b": "gzip", b"\x28\xb5\x2f\xfd": "zstd"}
+# The words of Chrome, Firefox, mitmproxy and the operating system. "peer closed connection" alone names no side.
+_ENDINGS: list[tuple[Ending, str]] = [
+    ("client-closed", r"client disconnected|ERR_ABORTED|NS_BINDING_ABORTED|cancell?ed"),
+    ("interrupted", r"connection killed"),
+    ("no-connection", r"refused|connect call failed|cannot connect|unreachable|certificate|ERR_CERT|ERR_SSL|handshake"),
+    ("no-connection", r"NOT_RESOLVED|not known|name resolution|getaddrinfo|UNKNOWN_HOST|INTERNET_DISCONNECTED"),
+    ("timeout", r"timed.?out|timeout"),
+    ("upstream-closed", r"server closed|without sending complete|ERR_INCOMPLETE|ERR_EMPTY_RESPONSE|LENGTH_MISMATCH"),
+    ("upstream-closed", r"ERR_CONNECTION_(?:RESET|CLOSED)|ERR_HTTP2_PROTOCOL|NET_RESET|NET_PARTIAL"),
+]
+
+
+def ending_of(failure: str | None) -> Ending:
+    return next((ending for ending, words in _ENDINGS if failure and re.search(words, failure, re.I)), "unknown")
+
+
+def compression_of(data: bytes) -> str | None:
+    return next((coding for magic, coding in _MAGIC.items() if data.startswith(magic)), None)
+
+
+def plain_body(body: bytes, headers: Headers) -> bytes:
+    """The bytes decide: recorders leave `content-encoding` on a decoded body, and scrub it from an encoded one."""
+    declared = header(headers, "content-encoding")
+    coding = declared or compression_of(body[:4]) or (None if headers else "br")
+    if coding is None or is_text(body):
+        return body
+    decoded = decode_pieces([body], coding)
+    if decoded.is_too_large:
+        raise Unreadable(decoded.problem)
+    return decoded.pieces[0] if decoded.pieces[0] and (declared or not decoded.problem) else body
+
+
+def missing_bodies(exchange: Exchange) -> list[Gap]:
+    """For formats in which a lost body looks like an empty one: it is empty only if the message says so."""
+    gaps: list[Gap] = []
+    if not exchange.request_body and exchange.method in ("POST", "PUT", "PATCH"):
+        gaps += [] if header(exchange.request_headers, "content-length") == "0" else ["request-body"]
+    if not exchange.response_body and exchange.method != "HEAD" and exchange.status not in (101, 204, 205, 304):
+        is_explained = exchange.status is None and exchange.failure
+        gaps += [] if is_explained or header(exchange.response_headers, "content-length") == "0" else ["response-body"]
+    return gaps
+
+
+def split_socket(
+    handshake: Exchange, messages: Iterable[SocketMessage], ending: Ending, closed_at: float | None = None
+) -> list[Exchange]:
+    splitter = SocketSplitter(handshake)
+    calls = [call for message in messages for call in splitter.feed(*message)] + splitter.close(ending, closed_at)
+    return sorted(calls, key=lambda call: call.order) or [handshake]
+
+
+def status_code(value: object) -> int | None:
+    """Recorders write 0, -1 or nothing where no response came."""
+    text = str(value)[:4].strip()
+    return int(text) if re.fullmatch(r"[1-9]\d\d", text, re.ASCII) else None
+
+
+def epoch_seconds(date: object) -> float | None:
+    """From ISO 8601 or an HTTP date. A date that cannot be read is unknown, which is no reason to lose a call."""
+    for parse in (datetime.fromisoformat, parsedate_to_datetime):
+        try:
+            moment = parse(str(date))
+            return moment.replace(tzinfo=moment.tzinfo or UTC).timestamp()
+        except (ValueError, OverflowError):
+            continue
+    return None
+
+
+def as_bytes(text: str) -> bytes:
+    """Python's recorders write a byte that is not UTF-8 as a lone surrogate; JavaScript's leave half a pair."""
+    try:
+        return text.encode(errors="surrogateescape")
+    except UnicodeEncodeError:
+        return text.encode(errors="surrogatepass")
+
+
+def as_text(value: object) -> str:
+    """For a name, URL or header value, which the log stores as valid UTF-8."""
+    if type(value) is str and value.isascii():
+        return value
+    raw = value if isinstance(value, bytes) else as_bytes("" if value is None else str(value))
+    return raw.decode(errors="replace")

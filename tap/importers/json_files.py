@@ -1,0 +1,119 @@
+"""JSON files, told apart by their keys. A damaged one still gives up the entries before the damage."""
+
+import json
+import re
+from collections.abc import Iterator
+
+import msgspec
+
+from tap.har import LogExtension
+from tap.importers import claude_tap, pasted
+from tap.importers.cassettes import read_cassette
+from tap.importers.entry import Entry, NotTraffic, Unreadable
+from tap.importers.har import read_har
+from tap.protocols import wire
+
+
+class _Creator(msgspec.Struct):
+    name: str = ""
+
+
+class _Log(msgspec.Struct):
+    entries: list[msgspec.Raw]
+    creator: _Creator | None = None
+    extension: LogExtension | None = msgspec.field(default=None, name="_tapdiff")
+
+
+class _Har(msgspec.Struct):
+    log: _Log
+
+
+_decode_har = msgspec.json.Decoder(_Har).decode
+# The standard library's decoder is slower, but takes lone surrogates, NaN and raw control characters.
+_next_value = json.JSONDecoder(strict=False).raw_decode
+_SPACE = re.compile(r"[\s\ufeff]*")
+_COMMA = re.compile(r"[\s,]*")
+_ENTRIES = re.compile(r'"(entries|interactions|http_interactions)"\s*:\s*\[')
+_BY_MITMPROXY = re.compile(r'"creator"\s*:\s*\{[^{}]*"(mitmproxy)')
+
+
+def read_json(data: bytes) -> Iterator[Entry]:
+    try:
+        log = _decode_har(data).log
+    except ValueError:
+        return _read_any(data.decode(errors="surrogateescape"))
+    return read_har(log.entries, log.creator.name if log.creator else "", log.extension)
+
+
+def _read_any(text: str) -> Iterator[Entry]:
+    values: list[object] = []
+    at = _skip(_SPACE, text, 0)
+    while at < len(text):
+        try:
+            value, at = _next_value(text, at)
+        except json.JSONDecodeError as error:
+            if not values or not claude_tap.is_record(values[0]):
+                yield from _read_damaged(text, values, error)
+                return
+            value, at = None, text.find("\n", at) + 1 or len(text)  # one bad line of JSON Lines
+        values += value if isinstance(value, list) else [value]
+        at = _skip(_SPACE, text, at)
+    yield from _read_values(values)
+
+
+def _read_values(values: list[object]) -> Iterator[Entry]:
+    if any(map(claude_tap.is_record, values[:2])):
+        yield from claude_tap.read_records(values, {})
+        return
+    if not values or _read_recording(values[0]) is None:
+        yield from pasted.read_values(values)
+        return
+    for number, value in enumerate(values, 1):  # more than one, where files were joined
+        entries = _read_recording(value)
+        if entries is None:
+            raise Unreadable(f"JSON value {number} is not a recording")
+        yield from entries
+
+
+def _read_recording(value: object) -> Iterator[Entry] | None:
+    fields = wire.mapping(value)
+    log = wire.mapping(fields.get("log")) or fields
+    if claude_tap.BUNDLE in fields:
+        return claude_tap.read_bundle(fields)
+    if isinstance(log.get("entries"), list) and ("log" in fields or "creator" in log):
+        extension = msgspec.convert(log.get("_tapdiff"), LogExtension | None)
+        return read_har(log["entries"], str(wire.mapping(log.get("creator")).get("name")), extension)
+    if "url" in wire.mapping(fields.get("request")) and "content" in wire.mapping(fields.get("response")):
+        return read_har([fields], "", None)  # an entry copied out of a HAR
+    interactions = fields.get("interactions", fields.get("http_interactions"))
+    return read_cassette(interactions) if isinstance(interactions, list) else None
+
+
+def _read_damaged(text: str, whole: list[object], error: json.JSONDecodeError) -> Iterator[Entry]:
+    is_cut = error.pos >= len(text.rstrip()) or error.msg.startswith("Unterminated")
+    problem = "the JSON is cut short" if is_cut else f"invalid JSON at line {error.lineno}, column {error.colno}"
+    if whole:
+        yield from _read_values(whole)
+    elif start := _ENTRIES.search(text):
+        items = _whole_items(text, start.end())
+        creator = _BY_MITMPROXY.search(text, 0, start.start())
+        yield from (
+            read_har(items, creator[1] if creator else "", None) if start[1] == "entries" else read_cassette(items)
+        )
+    elif not re.search(r'"(?:log|object|choices|output|error|request|__claude_tap\w+)"', text[:4096]):
+        raise NotTraffic(problem)
+    raise Unreadable(problem)
+
+
+def _whole_items(text: str, at: int) -> Iterator[object]:
+    while True:
+        try:
+            value, at = _next_value(text, _skip(_COMMA, text, at))
+        except json.JSONDecodeError:
+            return
+        yield value
+
+
+def _skip(pattern: re.Pattern[str], text: str, at: int) -> int:
+    found = pattern.match(text, at)
+    return found.end() if found else at

@@ -1,0 +1,151 @@
+"""What people paste into a bug report: a body alone, or the output of `curl -i` or `curl -v`."""
+
+import re
+import textwrap
+from collections.abc import Iterator
+from functools import partial
+from itertools import pairwise
+
+from tap.exchange import Exchange, Headers, header
+from tap.importers.entry import Entry, NotTraffic, as_text, missing_bodies, plain_body, status_code
+from tap.importers.event_lists import frame_events, json_bytes
+from tap.protocols import wire
+
+# A body with no final newline leaves the next status line right after its last brace.
+_STATUS_LINE = re.compile(rb"(?:^|(?<=\}))(?:< )?(HTTP/\d(?:\.\d)?) (\d{3})\b[^\n\"]*\n", re.MULTILINE)
+_HEADER_LINE = re.compile(rb"(?:< )?(?!data:|event:)([\w!#$%&'*+.^`|~-]+):[ \t]*([^\r\n]*)(?:\r*\n|\Z)")
+_BLANK_LINE = re.compile(rb"(?:< ?)?[ \t]*\r*\n")
+_CURL_REMARK = re.compile(rb"(?:^|(?<=\}))(?:\* .*|[{}] \[\d+ bytes data\]|curl: \(\d+\) .*)(?:\n|\Z)", re.MULTILINE)
+_CURL_ERROR = re.compile(rb"(?:^|(?<=\}))curl: \((\d+)\) [^\r\n]*", re.MULTILINE)
+_CURL_REQUEST = re.compile(rb"^> ([A-Z]+) (\S+) HTTP/\S+\r*\n((?:> \S.*\n)*)", re.MULTILINE)
+_FENCE = re.compile(rb"^[ \t]*```.*(?:\n|\Z)", re.MULTILINE)
+_FIRST_EVENT = re.compile(rb"^(?:event:.*\n(?:id:.*\n)?data:|data: ?(?:\{|\[DONE\]))", re.MULTILINE)
+_EVENT_LINE = re.compile(rb"(?:data|event|id|retry)?:")
+_CUT = (b"18", b"56", b"92")  # curl's exit codes for a partial body, a reset, and an HTTP/2 stream error
+_RESPONSE_OBJECTS = ("response", "response.compaction", "chat.completion")
+
+
+def without_markup(text: bytes) -> bytes:
+    """The inside of the Markdown code blocks, if there are any, with no common indentation."""
+    blocks = _FENCE.split(text)
+    if len(blocks) > 1 and not _STATUS_LINE.match(text) and not _EVENT_LINE.match(text):
+        text = b"".join(blocks[1::2])
+    if text.lstrip(b"\r\n").startswith((b" ", b"\t")):
+        text = textwrap.dedent(text.decode("latin-1").replace("\r\n", "\n")).encode("latin-1")
+    return text
+
+
+def read_text(text: bytes) -> Iterator[Entry]:
+    statuses = list(_STATUS_LINE.finditer(text))
+    if statuses:
+        edges = [0, *(status.start() for status in statuses), len(text)]
+        parts = [text[start:end] for start, end in pairwise(edges)]
+        for number, (before, message) in enumerate(pairwise(parts), 1):
+            yield partial(_read_message, before, message, number == len(statuses))
+    elif first := _FIRST_EVENT.search(text):
+        start = 0 if _EVENT_LINE.match(text.lstrip()) else first.start()
+        yield lambda id: [_with_body(_unknown_request(id), text[start:].lstrip())]
+    else:
+        raise NotTraffic
+
+
+def read_values(values: list[object]) -> Iterator[Entry]:
+    """JSON values: a stream's events as an SDK printed them, or bodies, each answer perhaps after its request."""
+    if values and all(map(_is_event, values)):
+        stream = frame_events((wire.text(wire.mapping(event).get("type")), event) for event in values)
+        yield partial(_read_bodies, b"", stream)
+        return
+    if not values or not all(_is_answer(value) or _is_request(value) for value in values):
+        raise NotTraffic
+    asked = b""
+    for value in values:
+        if _is_answer(value):
+            yield partial(_read_bodies, asked, json_bytes(value))
+        elif asked:
+            yield partial(_read_bodies, asked, b"")
+        asked = b"" if _is_answer(value) else json_bytes(value)
+    if asked:
+        yield partial(_read_bodies, asked, b"")
+
+
+def _is_event(value: object) -> bool:
+    fields = wire.mapping(value)
+    kind = wire.text(fields.get("type")) or ""
+    is_chunk = fields.get("object") in ("chat.completion.chunk", "") and "choices" in fields
+    return is_chunk or kind.startswith("response.") or (kind in ("error", "keepalive") and "sequence_number" in fields)
+
+
+def _is_answer(value: object) -> bool:
+    fields = wire.mapping(value)
+    has_output = any(isinstance(fields.get(key), list) for key in ("choices", "output"))
+    is_error = bool(fields.get("error")) or fields.get("object") == "error" or fields.keys() == {"detail"}
+    return fields.get("object") in _RESPONSE_OBJECTS or has_output or is_error
+
+
+def _is_request(value: object) -> bool:
+    fields = wire.mapping(value)
+    return "model" in fields and ("messages" in fields or "input" in fields)
+
+
+def _unknown_request(id: str) -> Exchange:
+    return Exchange(id=id, order=0, method="POST", url="", gaps=["request-body"])
+
+
+def _read_bodies(asked: bytes, answer: bytes, id: str) -> list[Exchange]:
+    exchange = Exchange(id=id, order=0, method="POST", url="", request_body=asked, response_body=answer)
+    exchange.gaps = missing_bodies(exchange)
+    return [exchange]
+
+
+def _read_message(before: bytes, message: bytes, is_last: bool, id: str) -> list[Exchange]:
+    status = _STATUS_LINE.match(message)
+    assert status, "the text was cut at status lines"
+    exchange = _unknown_request(id)
+    exchange.http_version, exchange.status = status[1].decode(), status_code(status[2].decode())
+    exchange.response_headers, at = _read_headers(message, status.end())
+    blank = _BLANK_LINE.match(message, at)
+    body = message[blank.end() if blank else at :]
+    if message.startswith(b"< "):
+        _add_verbose_request(exchange, before)
+        body = re.sub(rb"(?m)^> .*\n|^>\r*\n", b"", body)
+    _with_body(exchange, body)
+    # A proxy's answer to CONNECT, `100 Continue`, or a redirect that curl followed.
+    is_interim = not is_last and not exchange.response_body.strip() and int(status[2]) < 400
+    exchange.gaps = missing_bodies(exchange)
+    return [] if is_interim else [exchange]
+
+
+def _read_headers(text: bytes, at: int) -> tuple[Headers, int]:
+    headers = []
+    while line := _HEADER_LINE.match(text, at):
+        headers.append((as_text(line[1]), as_text(line[2].strip())))
+        at = line.end()
+    return headers, at
+
+
+def _add_verbose_request(exchange: Exchange, before: bytes) -> None:
+    for request in _CURL_REQUEST.finditer(before):
+        exchange.request_headers, _ = _read_headers(re.sub(rb"(?m)^> ", b"", request[3]), 0)
+        scheme = "https" if re.search(rb"(?m)^\* (?:SSL|TLS|ALPN)", before) else "http"
+        origin = f"{scheme}://{header(exchange.request_headers, 'host') or ''}" if request[2][:1] == b"/" else ""
+        exchange.method, exchange.url = as_text(request[1]), origin + as_text(request[2])
+
+
+def _with_body(exchange: Exchange, body: bytes) -> Exchange:
+    body = plain_body(body, exchange.response_headers)
+    if error := _CURL_ERROR.search(body):
+        exchange.failure = as_text(error[0])
+        exchange.ending = "timeout" if error[1] == b"28" else "upstream-closed" if error[1] in _CUT else "unknown"
+    if not body.lstrip().startswith(b"<"):
+        body = _CURL_REMARK.sub(b"", body)
+    exchange.response_body = _mend_last_event(body) if _EVENT_LINE.match(body) else body
+    return exchange
+
+
+def _mend_last_event(stream: bytes) -> bytes:
+    """Copying drops the blank line that ends the last event, and may take the shell's next prompt along."""
+    stream = stream.rstrip()
+    head, _, last = stream.rpartition(b"\n")
+    if head and not _EVENT_LINE.match(last) and head.rstrip(b"\r").endswith(b"\n"):
+        stream = head.rstrip()
+    return stream + b"\n\n" if stream.endswith((b"}", b"[DONE]")) else stream
