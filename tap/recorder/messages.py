@@ -1,0 +1,107 @@
+"""What the proxy's process and the scribe's process tell each other."""
+
+import re
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Protocol
+
+from tap.exchange import Ending, Exchange
+
+_OVERHEAD_BYTES = 2048  # headers and objects, roughly
+_PIECE_OVERHEAD_BYTES = 80
+
+
+class Watcher(Protocol):
+    """Sees each exchange once it is stored. It is pickled into the scribe's process, and runs there."""
+
+    def start(self) -> None: ...
+
+    def show(self, exchange: Exchange) -> None:
+        """Must return at once."""
+
+    def close(self) -> None: ...
+
+
+@dataclass(frozen=True)
+class Assignment:
+    capture: Path
+    patterns: Sequence[re.Pattern[bytes]] = ()
+    max_bytes: int | None = None
+    watcher: Watcher | None = None
+
+
+@dataclass(slots=True)
+class Witnessed:
+    """An exchange as it passed: still encoded, secrets and all, and with its response body in `pieces`."""
+
+    exchange: Exchange
+    only_if_model_call: bool
+    pieces: list[bytes] = field(default_factory=list)
+    times_ns: list[int] = field(default_factory=list)  # since the request
+    response_bytes: int = 0
+
+    @property
+    def size(self) -> int:
+        bodies = len(self.exchange.request_body) + self.response_bytes
+        return bodies + _PIECE_OVERHEAD_BYTES * len(self.pieces) + _OVERHEAD_BYTES
+
+
+@dataclass(slots=True)
+class SocketOpened:
+    handshake: Exchange
+    size = _OVERHEAD_BYTES
+
+
+@dataclass(slots=True)
+class SocketMessage:
+    socket: str  # the handshake's id
+    from_client: bool
+    content: bytes
+    at: float
+
+    @property
+    def size(self) -> int:
+        return len(self.content) + 2 * _PIECE_OVERHEAD_BYTES
+
+
+@dataclass(slots=True)
+class SocketClosed:
+    socket: str
+    ending: Ending
+    at: float
+    missed_messages: bool = False
+    size = 0  # so that it is never refused: the scribe holds the socket's open calls until it comes
+
+
+type Message = Witnessed | SocketOpened | SocketMessage | SocketClosed
+
+
+@dataclass
+class Tally:
+    """What became of the messages. The scribe answers each batch with one."""
+
+    calls: Counter[str] = field(default_factory=Counter)  # stored model API calls, by protocol
+    failed: int = 0  # those of them with an error status or none
+    interrupted: int = 0
+    other: int = 0  # stored, but no model API call
+    passed: Counter[str] = field(default_factory=Counter)  # not stored as no model API call, by host
+    lost: Counter[str] = field(default_factory=Counter)  # by cause
+
+    def add(self, more: "Tally") -> None:
+        self.calls += more.calls
+        self.failed += more.failed
+        self.interrupted += more.interrupted
+        self.other += more.other
+        self.lost += more.lost
+        for host, count in more.passed.items():
+            count_host(self.passed, host, count)
+
+
+MAX_HOSTS = 100
+
+
+def count_host(counts: Counter[str], host: str, count: int = 1) -> None:
+    """An app may call any number of hosts, and memory must stay flat."""
+    counts[host if host in counts or len(counts) < MAX_HOSTS else "other hosts"] += count

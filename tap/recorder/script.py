@@ -1,0 +1,65 @@
+"""The recorder inside mitmdump or mitmweb, set up by mitmproxy's options."""
+
+import logging
+from collections.abc import Sequence
+from pathlib import Path
+
+from mitmproxy import addonmanager, ctx
+
+from tap.errors import TapdiffError
+from tap.recorder.addon import Recorder
+from tap.recorder.alarms import Alarms
+from tap.recorder.messages import Assignment
+from tap.recorder.outbox import Outbox
+from tap.recorder.upkeep import OPTIONS, Upkeep
+from tap.redact import compile_patterns
+from tap.store.derive import refresh
+from tap.store.folder import create_capture
+
+logger = logging.getLogger(__name__)
+
+# mitmproxy reloads a script whose file is touched. The new instance carries on with the old one's capture.
+_created: set[Path] = set()
+
+
+class Script:
+    name = "tapdiff"
+
+    def __init__(self) -> None:
+        self.addons: list[object] = [Upkeep()]
+        self._recording: tuple[Recorder, Path] | None = None
+
+    def load(self, loader: addonmanager.Loader) -> None:
+        loader.add_option("tapdiff_capture", str, "", "A new folder for tapdiff's capture.")
+        loader.add_option("tapdiff_redact", Sequence[str], [], "Regular expressions that also count as secrets.")
+
+    def running(self) -> None:
+        """An error logged here makes mitmproxy exit."""
+        try:
+            self._start()
+        except TapdiffError as error:
+            logger.error("tapdiff: %s", error)
+
+    def done(self) -> None:
+        if self._recording:
+            (recorder, capture), self._recording = self._recording, None
+            tally = recorder.close()
+            refresh(capture)
+            logger.info("tapdiff: recorded %d calls in %s", tally.calls.total(), capture)
+            for cause, count in tally.lost.items():
+                logger.error("tapdiff: the capture is incomplete, with %d calls lost: %s", count, cause)
+
+    def _start(self) -> None:
+        if not ctx.options.tapdiff_capture:
+            raise TapdiffError("name a new folder with --set tapdiff_capture=FOLDER")
+        capture = Path(ctx.options.tapdiff_capture).expanduser()
+        patterns = compile_patterns(ctx.options.tapdiff_redact)
+        if capture not in _created:
+            create_capture(capture)
+            _created.add(capture)
+        for name, value in OPTIONS.items():
+            if not ctx.options.has_changed(name):  # type: ignore[no-untyped-call]
+                setattr(ctx.options, name, value)
+        recorder = Recorder(Outbox(Assignment(capture, patterns), Alarms(logger.error)))
+        self.addons.append(recorder)
+        self._recording = recorder, capture

@@ -1,0 +1,71 @@
+"""Certificate bundles: the roots that the recorder trusts upstream, and those that the app is given."""
+
+import os
+import ssl
+from collections.abc import Sequence
+from pathlib import Path
+
+import certifi
+
+from tap.errors import TapdiffError
+
+# Each of these replaces a client's roots. The first three are always set for the app, the rest only if they were.
+_ALWAYS = ("SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE")
+_IF_SET = (
+    "CODEX_CA_CERTIFICATE",
+    "AWS_CA_BUNDLE",
+    "GIT_SSL_CAINFO",
+    "GRPC_DEFAULT_SSL_ROOTS_FILE_PATH",
+    "HTTPLIB2_CA_CERTS",
+    "NIX_SSL_CERT_FILE",
+    "PIP_CERT",
+)
+_NODE_EXTRA = "NODE_EXTRA_CA_CERTS"
+
+
+def upstream_roots(private_cas: Sequence[Path]) -> bytes:
+    """Whatever the app could have trusted without the recorder, and the CAs that the user names."""
+    for path in private_cas:
+        try:
+            ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT).load_verify_locations(cadata=_certificates(path.read_bytes()))
+        except (ssl.SSLError, ValueError):
+            raise TapdiffError(f"{path} holds no certificate in PEM form") from None
+    named = [_named_by(variable) for variable in (*_ALWAYS, *_IF_SET, _NODE_EXTRA)]
+    return _bundle(_usual_roots(), *named, *(path.read_bytes() for path in private_cas))
+
+
+def app_variables(ca: bytes, folder: Path) -> dict[str, str]:
+    """Variables that add `ca` to the roots which each kind of client trusts now. The bundles go in `folder`."""
+    usual = _usual_roots()
+    roots = {name: _named_by(name) or usual for name in _ALWAYS}
+    roots |= {name: named for name in _IF_SET if (named := _named_by(name))}
+    roots[_NODE_EXTRA] = _named_by(_NODE_EXTRA)
+    files: dict[bytes, Path] = {}
+    for trusted in dict.fromkeys(roots.values()):
+        files[trusted] = folder / f"roots-{len(files) + 1}.pem"
+        files[trusted].write_bytes(_bundle(trusted, ca))
+    return {name: str(files[trusted]) for name, trusted in roots.items()}
+
+
+def _usual_roots() -> bytes:
+    system = ssl.get_default_verify_paths().openssl_cafile
+    return _named_by("SSL_CERT_FILE") or _bundle(_read(system), _read(certifi.where()))
+
+
+def _named_by(variable: str) -> bytes:
+    return _read(os.environ.get(variable, ""))
+
+
+def _read(path: str) -> bytes:
+    return Path(path).read_bytes() if Path(path).is_file() and os.access(path, os.R_OK) else b""
+
+
+def _bundle(*files: bytes) -> bytes:
+    return _certificates(b"\n".join(files)).encode()
+
+
+def _certificates(pem: bytes) -> str:
+    """Each certificate once, and nothing else: a file may also hold comments, or a private key."""
+    blocks = pem.decode("ascii", errors="ignore").split(ssl.PEM_HEADER)[1:]
+    bodies = dict.fromkeys("\n".join(block.partition(ssl.PEM_FOOTER)[0].split()) for block in blocks)
+    return "".join(f"{ssl.PEM_HEADER}\n{body}\n{ssl.PEM_FOOTER}\n" for body in bodies)

@@ -1,0 +1,151 @@
+"""A recording from start to end."""
+
+import asyncio
+import contextlib
+import shutil
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from tap.errors import TapdiffError
+from tap.recorder.alarms import Alarms
+from tap.recorder.listener import Listener, Upstream
+from tap.recorder.messages import Assignment, Tally
+from tap.recorder.outbox import Outbox
+from tap.recorder.proxy import Proxy
+from tap.store.folder import create_capture
+from tapdiff.recording import summary
+from tapdiff.recording.app import App
+from tapdiff.recording.lines import CallLines
+from tapdiff.recording.plan import Plan, Side
+from tapdiff.recording.settings import settings_for
+from tapdiff.recording.terminal import counted, say, warn
+
+EMPTY_OR_INCOMPLETE = 2
+_POLL_SECONDS = 0.01
+_SETTLE_SECONDS = 0.5  # for the proxy to read what a command sent just before it ended
+
+
+def record_in_front_of(base_url: str, capture: Path, *, port: int = 0, command: Sequence[str] = ()) -> int:
+    """Records in reverse mode until the command ends or, without one, until a signal. Returns the exit status.
+
+    Call it from the main thread, with no event loop running there. Port 0 is any free port.
+    """
+    return record(Plan([Side(capture, Upstream.parse(base_url), port)], command))
+
+
+def record(plan: Plan) -> int:
+    if plan.command and not shutil.which(plan.command[0]):
+        raise TapdiffError(f"cannot run {plan.command[0]}: there is no such command, or it is not executable")
+    with contextlib.ExitStack() as stack:
+        sides: dict[Listener, Side] = {}
+        for side in plan.sides:
+            listener = Listener(side.upstream, plan.listen, side.port)
+            stack.enter_context(listener.socket)
+            sides[listener] = side
+        proxy = Proxy(list(sides), plan.hosts, plan.private_cas)
+        tallies: dict[Side, Tally] = {}
+        for side in plan.sides:
+            stack.enter_context(_claimed(side, tallies))
+        status = asyncio.run(_serve(plan, sides, proxy, tallies))
+
+        for listener, side in sides.items():
+            tally = tallies[side]
+            lines = list(summary.totals(side.capture, tally))
+            if not tally.calls and not tally.lost:
+                command = plan.command if side is plan.sides[0] else ()
+                lines += summary.why_empty(side, tally, proxy.taps[listener].sightings, command)
+            say(*lines)
+    built = [build_tables(side.capture) for side, tally in tallies.items() if tally.calls or tally.other]
+    whole = all(built) and all(tally.calls and not tally.lost for tally in tallies.values())
+    if whole:
+        say(summary.next_step(plan.sides))
+    return status or (0 if whole else EMPTY_OR_INCOMPLETE)
+
+
+def build_tables(capture: Path) -> bool:
+    from tap.store.derive import refresh  # pyarrow has no place in the memory of a running proxy
+
+    try:
+        refresh(capture)
+    except (OSError, TapdiffError) as error:
+        warn(f"The tables of {capture} were not built, and will be when it is next read: {error}")
+        return False
+    return True
+
+
+@contextlib.contextmanager
+def _claimed(side: Side, tallies: dict[Side, Tally]) -> Iterator[None]:
+    """A new capture. If nothing comes of it, it is removed, so that the same command can be tried again."""
+    existed = side.capture.exists()
+    create_capture(side.capture)
+    try:
+        yield
+    finally:
+        tally = tallies.get(side, Tally())
+        if not (tally.calls or tally.other or tally.lost) and _holds_no_call(side.capture):
+            for entry in side.capture.iterdir():
+                if entry.name in ("log", "tables"):
+                    shutil.rmtree(entry)
+                elif entry.name in ("capture.json", ".gitignore"):
+                    entry.unlink()
+            if not existed:
+                with contextlib.suppress(OSError):  # something else was put there
+                    side.capture.rmdir()
+
+
+def _holds_no_call(capture: Path) -> bool:
+    from tap.store.folder import segments
+    from tap.store.log import read_segment
+
+    return capture.is_dir() and not any(True for segment in segments(capture) for _ in read_segment(segment))
+
+
+async def _serve(plan: Plan, sides: dict[Listener, Side], proxy: Proxy, tallies: dict[Side, Tally]) -> int:
+    app = App()
+    alarms = Alarms(warn)
+    outboxes = {
+        listener: Outbox(
+            Assignment(side.capture, plan.patterns, plan.max_bytes, None if plan.quiet else CallLines(side.label)),
+            alarms,
+        )
+        for listener, side in sides.items()
+    }
+    try:
+        async with proxy.running(outboxes, alarms):
+            settings = [settings_for(listener, proxy.ca_variables) for listener in sides]
+            for (listener, side), its in zip(sides.items(), settings, strict=True):
+                say(*summary.opening(side, listener, None if plan.command and side is plan.sides[0] else its))
+            if not plan.command:
+                say("Stop with Ctrl-C.")
+                await app.stop_asked.wait()
+                return 0
+            app.on_signal = lambda: _expect_interruption(proxy)
+            status = await app.run(plan.command, settings[0])
+            await _wait_for_open_calls(proxy, app.stop_asked)
+            return status
+    finally:
+        # The signal handlers are still in place, so a second Ctrl-C cannot cut the log short.
+        for listener, tap in proxy.taps.items():
+            tallies[sides[listener]] = tap.recorder.close()
+        alarms.wait()
+
+
+def _expect_interruption(proxy: Proxy) -> None:
+    for tap in proxy.taps.values():
+        tap.recorder.expect_interruption()
+
+
+async def _wait_for_open_calls(proxy: Proxy, stop_asked: asyncio.Event) -> None:
+    """The command may have left a process behind that is still reading a stream."""
+
+    def open_calls() -> int:
+        return sum(tap.recorder.open_calls for tap in proxy.taps.values())
+
+    for _ in range(int(_SETTLE_SECONDS / _POLL_SECONDS)):
+        await asyncio.sleep(_POLL_SECONDS)
+        if not proxy.open_connections:
+            return
+    if open_calls() and not stop_asked.is_set():
+        say(f"The command has ended. Waiting for {counted(open_calls(), 'open call')}; Ctrl-C stops now.")
+    while open_calls() and not stop_asked.is_set():
+        await asyncio.sleep(_POLL_SECONDS)
