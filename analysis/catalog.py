@@ -1,0 +1,21 @@
+"""Every rule of every command."""
+
+import difflib
+
+from analysis import rules
+from analysis.findings import Rule
+from analysis.result import Command
+from tap.errors import TapdiffError
+
+RULES_BY_COMMAND: dict[Command, list[Rule]] = {
+    "check": rules.RULES,
+}
+RULES = {rule.name: rule for group in RULES_BY_COMMAND.values() for rule in group}
+
+
+def rule_named(name: str) -> Rule:
+    if name not in RULES:
+        nearest = difflib.get_close_matches(name, RULES, n=1)
+        advice = f"did you mean {nearest[0]}?" if nearest else "`tapdiff explain` lists them"
+        raise TapdiffError(f"there is no rule named {name}: {advice}")
+    return RULES[name]

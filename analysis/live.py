@@ -1,0 +1,21 @@
+"""Findings for calls as they finish."""
+
+from analysis.findings import Finding, gather, worst_first
+from analysis.rules import judge_call
+from analysis.traffic import Traffic
+from tap.model import Call
+
+REMEMBERED_CALLS = 200
+
+
+class LiveCheck:
+    """Judges each call by the recent ones alone, so that memory stays flat. `check` sees the whole capture."""
+
+    def __init__(self) -> None:
+        self._traffic = Traffic()
+
+    def findings_for(self, call: Call) -> list[Finding]:
+        if len(self._traffic.calls) >= 2 * REMEMBERED_CALLS:
+            self._traffic = Traffic(self._traffic.calls[-REMEMBERED_CALLS:])
+        self._traffic.add(call)
+        return worst_first(gather(judge_call(call, self._traffic)))

@@ -1,0 +1,49 @@
+"""What a team can set. The fields are the keys of tapdiff.toml, and docs/configuration.md describes them."""
+
+import re
+from typing import Annotated, Literal
+
+from msgspec import Meta, Struct
+
+type Share = Annotated[float, Meta(ge=0, le=1)]
+type Amount = Annotated[float, Meta(ge=0)]
+
+
+class _Section(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True, rename="kebab"):
+    pass
+
+
+class Price(_Section, frozen=True, kw_only=True):
+    """US dollars for a million tokens."""
+
+    input: Amount
+    output: Amount
+    cached: Amount | None = None
+
+
+class Thresholds(_Section, frozen=True, kw_only=True):
+    """A rise is a share of the value before: 0.2 is 20%. A limit that is set gives an error when it is passed."""
+
+    min_paired: Share = 0.5
+    input_tokens: Amount | None = None
+    output_tokens: Amount | None = None
+    cost: Amount | None = None
+    latency: Amount | None = None
+    first_token: Amount | None = None
+
+
+class Options(_Section, frozen=True, kw_only=True):
+    fail_on: Literal["error", "warning", "note", "never"] = "error"
+    ignore: tuple[str, ...] = ()
+    ignore_fields: tuple[str, ...] = ()
+    volatile: tuple[str, ...] = ()
+    pair_by: str | None = None
+    thresholds: Thresholds = Thresholds()
+    prices: dict[str, Price] = {}
+
+    def __post_init__(self) -> None:
+        for pattern in self.volatile:
+            try:
+                re.compile(pattern)
+            except re.error as error:
+                raise ValueError(f"the volatile pattern {pattern!r} is no regular expression: {error}") from None

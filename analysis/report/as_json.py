@@ -1,0 +1,66 @@
+"""The result for programs. docs/reports.md describes the keys."""
+
+import msgspec
+
+from analysis.findings import Evidence, Finding
+from analysis.measures import TIMES, TOKENS
+from analysis.prices import cost
+from analysis.result import Pair, Result, Table
+from tap.model import Call
+
+
+def render_json(result: Result, *, content: bool = True) -> str:
+    report = {
+        "command": result.command,
+        "passed": result.passed,
+        "scope": result.scope,
+        "sides": [{"label": side.label, "capture": side.capture.name} for side in result.sides],
+        "findings": [_finding(finding, result, content) for finding in result.findings],
+        "ignored": [_finding(finding, result, content) for finding in result.ignored],
+        "not_checked": result.not_checked,
+        "measures": {m.key: {"unit": m.unit, "values": m.values, "note": m.note} for m in result.measures},
+        "tables": {table.key: _rows(table) for table in result.tables},
+        "pairs": [pair_row(pair, result) for pair in result.pairs],
+        "unpaired": [_call(call, result) for call in result.unpaired],
+    }
+    return msgspec.json.format(msgspec.json.encode(report), indent=2).decode() + "\n"
+
+
+def pair_row(pair: Pair, result: Result) -> dict[str, object]:
+    row: dict[str, object] = {"before": pair.before.id, "after": pair.after.id, "matched_by": pair.matched_by}
+    for label, side, asked in zip(("before", "after"), result.sides, (pair.before, pair.after), strict=True):
+        call = turn.final if (turn := side.traffic.turn_of.get(asked)) and turn.call is asked else asked
+        row[f"{label}_seq"] = asked.number
+        row.update({f"{label}_{key}": read(call) for key, (_, read) in TOKENS.items()})
+        row.update({f"{label}_{key}_ms": read(call) for key, (_, read) in TIMES.items()})
+        row[f"{label}_cost"] = cost(call, result.options.prices)
+    return row
+
+
+def _finding(finding: Finding, result: Result, content: bool) -> dict[str, object]:
+    return {
+        "rule": finding.rule,
+        "severity": finding.severity,
+        "status": finding.status,
+        "at_fault": finding.party,
+        "message": finding.message,
+        "hint": finding.hint,
+        "evidence": [_evidence(evidence, result, content) for evidence in finding.evidence],
+        "exchanges": [call.id for call in finding.calls],
+    }
+
+
+def _evidence(evidence: Evidence, result: Result, content: bool) -> dict[str, object]:
+    place = {"place": evidence.place, "event": evidence.event, "path": evidence.path}
+    return _call(evidence.call, result) | place | {"value": evidence.shown(content=content)}
+
+
+def _call(call: Call, result: Result) -> dict[str, object]:
+    return {"side": result.side_of(call).label, "exchange": call.id, "seq": call.number}
+
+
+def _rows(table: Table) -> list[dict[str, object]]:
+    return [
+        {name: cell.text if cell.value is None else cell.value for name, cell in zip(table.columns, row, strict=True)}
+        for row in table.rows
+    ]

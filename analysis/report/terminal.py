@@ -1,0 +1,94 @@
+"""The result for a person at a terminal."""
+
+from rich import box
+from rich.console import Console, Group, RenderableType
+from rich.padding import Padding
+from rich.table import Table as Grid
+from rich.text import Text
+
+from analysis.findings import Finding, Severity
+from analysis.phrases import counted, listed
+from analysis.report.inert import one_line
+from analysis.result import Result, Table, Tone
+
+SEVERITY_STYLES: dict[Severity, str] = {"error": "bold red", "warning": "bold yellow", "note": "cyan"}
+TONE_STYLES: dict[Tone, str] = {"plain": "", "good": "green", "warning": "yellow", "bad": "bold red", "muted": "dim"}
+_STATUS_WORDS = {"existing": "already there", "fixed": "fixed"}
+
+
+def print_result(result: Result, console: Console, *, content: bool = True) -> None:
+    """The verdict comes last, where a terminal and a CI log leave the reader."""
+    for finding in result.findings:
+        console.print(_finding(finding, result, content), "")
+    for table in result.tables:
+        console.print(_plain(f"{table.title}: {table.brief}") if table.brief else _table(table), "")
+    if any(value is not None for measure in result.measures for value in measure.values):
+        console.print(_measures(result), "")
+    for sentence in result.not_checked:
+        console.print(_plain(f"Not checked: {sentence[:1].lower()}{sentence[1:]}", "dim"))
+    if result.ignored:
+        counts = (f"{finding.rule} ({counted(len(finding.calls), 'call')})" for finding in result.ignored)
+        console.print(_plain(f"Ignored: {listed(counts, most=20)}.", "dim"))
+    verdict = ("PASS", "bold green") if result.passed else ("FAIL", "bold red")
+    console.print(Text.assemble(verdict, "  ", _plain(f"{result.tally.capitalize()}. {result.scope}")))
+
+
+def _plain(text: str, style: str = "") -> Text:
+    return Text(one_line(text), style)
+
+
+def _finding(finding: Finding, result: Result, content: bool) -> RenderableType:
+    calls = finding.calls
+    first = result.side_of(calls[0]).label if calls else ""
+    numbers = (f"#{call.number}" if result.side_of(call).label == first else result.name_of(call) for call in calls)
+    where = f"{counted(len(calls), 'call')}: {first} {listed(numbers, most=4)}".replace("  ", " ") if calls else ""
+    status = _STATUS_WORDS.get(finding.status or "")
+    head = Text.assemble(
+        (status or finding.severity, "dim" if status else SEVERITY_STYLES[finding.severity]),
+        "  ",
+        (finding.rule, "bold"),
+        (f"   {where}", "dim"),
+    )
+    if status:
+        return Group(head, Padding(_plain(finding.message), (0, 0, 0, 2), expand=False))
+    evidence = Grid.grid(padding=(0, 2))
+    for style in ("dim", "", ""):
+        evidence.add_column(style=style, overflow="fold")
+    for shown in finding.evidence:
+        evidence.add_row(*map(_plain, (result.name_of(shown.call), shown.where, shown.shown(content=content))))
+    fix = Text.assemble((f"Fix ({finding.party}): ", "green"), _plain(finding.hint))
+    body: list[RenderableType] = [_plain(finding.message), *([evidence] if finding.evidence else []), fix]
+    return Group(head, Padding(Group(*body), (0, 0, 0, 2), expand=False))
+
+
+def _grid(*columns: str) -> Grid:
+    grid = Grid(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, header_style="bold")
+    for column in columns:
+        grid.add_column(_plain(column), overflow="fold")
+    return grid
+
+
+def _table(table: Table) -> RenderableType:
+    grid = _grid(*table.columns)
+    for row in table.rows:
+        grid.add_row(*(_plain(cell.text, TONE_STYLES[cell.tone]) for cell in row))
+    return Group(_plain(table.title, "bold"), grid, *([_plain(table.note, "dim")] if table.note else []))
+
+
+def _measures(result: Result) -> RenderableType:
+    measures = [
+        measure
+        for measure in result.measures
+        if any(value is not None for value in measure.values) or measure.key == "cost"
+    ]
+    sides = range(len(measures[0].values))
+    if len(sides) == 1:
+        shown = (m for m in measures if m.key != "calls" and (m.values[0] or m.key == "cost") and "p95" not in m.key)
+        return _plain(" · ".join(f"{m.title} {m.text(0)}{m.note and f' ({m.note})'}" for m in shown), "dim")
+    grid = _grid("", *(side.label for side in result.sides), "change", *[""] * any(m.note for m in measures))
+    for column in grid.columns[1 : len(sides) + 2]:
+        column.justify = "right"
+    for measure in measures:
+        cells = (measure.title, *map(measure.text, sides), measure.change)
+        grid.add_row(*map(_plain, cells), *([_plain(measure.note, "dim")] if measure.note else []))
+    return grid

@@ -1,0 +1,40 @@
+"""A set of rules that judge the same kind of subject."""
+
+import inspect
+from collections.abc import Callable, Iterable
+
+from analysis.findings import Hit, Party, Rule, Severity
+
+type Check[**Subject] = Callable[Subject, Iterable[Hit]]
+
+
+class RuleBook[**Subject]:
+    def __init__(self) -> None:
+        self._entries: list[tuple[Rule, Check[Subject]]] = []
+
+    def rule(
+        self, severity: Severity, party: Party, *, fix: str, explains: tuple[str, ...] = ()
+    ) -> Callable[[Check[Subject]], Check[Subject]]:
+        """The function gives the rule its name, its docstring the explanation, and its module the family."""
+
+        def register(check: Check[Subject]) -> Check[Subject]:
+            name, family = check.__name__.replace("_", "-"), check.__module__.rpartition(".")[2].replace("_", " ")
+            self._entries.append(
+                (Rule(name, family, severity, party, fix, inspect.getdoc(check) or "", explains), check)
+            )
+            return check
+
+        return register
+
+    @property
+    def rules(self) -> list[Rule]:
+        return [rule for rule, _ in self._entries]
+
+    def judge(self, *args: Subject.args, **kwargs: Subject.kwargs) -> list[tuple[Rule, Hit]]:
+        return [(rule, hit) for rule, check in self._entries for hit in check(*args, **kwargs)]
+
+
+def causes_only(hits: list[tuple[Rule, Hit]]) -> list[tuple[Rule, Hit]]:
+    """Of the hits on one subject, those that no other explains."""
+    explained = {name for rule, _ in hits for name in rule.explains}
+    return [(rule, hit) for rule, hit in hits if rule.name not in explained] if explained else hits

@@ -1,0 +1,65 @@
+"""One question to the model, with the context that the model really saw."""
+
+from dataclasses import dataclass, field
+from typing import Literal
+
+from tap.model import Answer, Call, Item
+
+type Link = Literal["previous_response_id", "conversation", "replay"]
+
+
+@dataclass(eq=False, slots=True)
+class Turn:
+    call: Call  # the last attempt
+    final: Call  # where the answer is: `call`, or the poll or resumed stream that finished it
+    sent: tuple[Item, ...]  # the request's items, with known item references resolved
+    attempts: tuple[Call, ...] = ()  # earlier tries at the same question, on either protocol
+    link: Link | None = None  # how it continues; set even where the earlier turn is not in the capture
+    parent: "Turn | None" = None
+    children: list["Turn"] = field(default_factory=list)
+    depth: int = 0
+    past_known: bool = True  # False where the server holds context that the capture does not show
+    added: tuple[Item, ...] = ()  # put into its stored conversation since the parent
+    news: tuple[Item, ...] = ()  # what `added` and `sent` hold beyond the parent's context and answer, less the system
+    kept_system: tuple[Item, ...] = ()  # system messages that the server kept from earlier inputs
+
+    @property
+    def answer(self) -> Answer:
+        return self.final.answer
+
+    @property
+    def output(self) -> tuple[Item, ...]:
+        """The answer's items. Of several choices, the first."""
+        return tuple([item for item in self.answer.items if not item.choice])
+
+    @property
+    def chained(self) -> bool:
+        """Whether the server supplies the history."""
+        return self.link in ("previous_response_id", "conversation")
+
+    @property
+    def succeeded(self) -> bool:
+        return self.final.answered and self.answer.finish not in ("failed", "cancelled")
+
+    @property
+    def system(self) -> tuple[Item, ...]:
+        """The system prompt in effect. `instructions` lasts one request, but system messages in `input` are kept."""
+        own = [item for item in self.sent if item.is_instruction]
+        lead = 1 if own and own[0].path == "instructions" else 0
+        return (*own[:lead], *self.kept_system, *own[lead:])
+
+    def inherited(self) -> list[Item]:
+        """What the server put before the request's own input, as far as the capture shows. It walks the chain."""
+        backwards: list[Item] = []
+        turn = self
+        while turn.chained:
+            backwards += reversed(turn.added)
+            if turn.parent is None:
+                break
+            turn = turn.parent
+            backwards += reversed([item for item in (*turn.sent, *turn.output) if item.path != "instructions"])
+        return backwards[::-1]
+
+    def context(self) -> list[Item]:
+        lead = 1 if self.sent and self.sent[0].path == "instructions" else 0
+        return [*self.sent[:lead], *self.inherited(), *self.sent[lead:]]

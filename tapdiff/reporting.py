@@ -1,0 +1,120 @@
+"""The options and the ending that `check`, `compare`, `gateway` and `probe` share."""
+
+import functools
+import inspect
+import sys
+from collections.abc import Callable
+from dataclasses import dataclass
+from enum import StrEnum
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from tap.errors import TapdiffError
+
+if TYPE_CHECKING:
+    from analysis.options import Options
+    from analysis.result import Result
+
+
+class FailOn(StrEnum):
+    error = "error"
+    warning = "warning"
+    note = "note"
+    never = "never"
+
+
+def _report(flag: str, purpose: str) -> Any:
+    return typer.Option(
+        flag, metavar="FILE", help=f"Write {purpose}. `-` is standard output.", rich_help_panel="Reports"
+    )
+
+
+def _verdict(*flags: str, **details: Any) -> Any:
+    return typer.Option(*flags, rich_help_panel="Verdict", **details)
+
+
+@dataclass
+class Reports:
+    html: Annotated[str | None, _report("--html", "a page that works offline")] = None
+    json: Annotated[str | None, _report("--json", "the whole result, for programs")] = None
+    junit: Annotated[str | None, _report("--junit", "JUnit XML, for CI")] = None
+    markdown: Annotated[str | None, _report("--markdown", "a pull request comment")] = None
+    content: Annotated[
+        bool | None,
+        typer.Option(
+            "--content/--no-content",
+            help="Put prompts and answers in every report, or in none. By default only Markdown and JUnit lack them.",
+            rich_help_panel="Reports",
+            show_default=False,
+        ),
+    ] = None
+    open_page: Annotated[
+        bool, typer.Option("--open", help="Open the page in a browser.", rich_help_panel="Reports")
+    ] = False
+    fail_on: Annotated[FailOn | None, _verdict(help="The least severity that gives status 1. Default: error.")] = None
+    ignore: Annotated[
+        list[str] | None, _verdict(metavar="RULE", help="Only count this rule's findings. Repeatable.")
+    ] = None
+    config: Annotated[
+        Path | None, _verdict(metavar="FILE", help="Default: the nearest tapdiff.toml or pyproject.toml.")
+    ] = None
+
+    def options(self) -> "Options":
+        from msgspec.structs import replace
+
+        from analysis.catalog import rule_named
+        from tapdiff.config import load_options
+
+        options = load_options(self.config)
+        ignore = (*options.ignore, *(rule_named(name).name for name in self.ignore or ()))
+        return replace(options, ignore=ignore, fail_on=self.fail_on.value if self.fail_on else options.fail_on)
+
+    def targets(self) -> dict[str, str]:
+        named = {"html": self.html, "json": self.json, "junit": self.junit, "markdown": self.markdown}
+        targets = {kind: target for kind, target in named.items() if target}
+        if len({target if target == "-" else Path(target).resolve() for target in targets.values()}) < len(targets):
+            raise TapdiffError("two reports cannot go to the same place")
+        return targets
+
+
+def reporting(judge: Callable[..., "Result"]) -> Callable[..., None]:
+    """Makes a command of a function that takes `options` and its own parameters, and returns a result."""
+    shared = inspect.signature(Reports).parameters
+
+    @functools.wraps(judge)
+    def command(**arguments: Any) -> None:
+        reports = Reports(**{name: arguments.pop(name) for name in shared})
+        targets = reports.targets()
+        result = judge(options=reports.options(), **arguments)
+        _deliver(result, reports, targets)
+        raise typer.Exit(0 if result.passed else 1)
+
+    own = [parameter for name, parameter in inspect.signature(judge).parameters.items() if name != "options"]
+    parameters = [parameter.replace(kind=parameter.KEYWORD_ONLY) for parameter in (*own, *shared.values())]
+    command.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+    command.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
+    return command
+
+
+def _deliver(result: "Result", reports: Reports, targets: dict[str, str]) -> None:
+    from analysis.report.formats import render
+    from analysis.report.terminal import print_result
+    from tapdiff.output import console, open_in_browser, save, temporary_page
+
+    if reports.open_page and targets.get("html", "-") == "-":
+        if "html" in targets:
+            raise TapdiffError("--open needs the page in a file, not on standard output")
+        targets["html"] = str(temporary_page())
+    screen = console(stderr="-" in targets.values())
+    print_result(result, screen, content=reports.content is not False)
+    for kind, target in targets.items():
+        text = render(kind, result, content=reports.content)
+        if target == "-":
+            sys.stdout.buffer.write(text.encode())
+        else:
+            save(Path(target), text)
+            screen.print(f"Wrote {target}", markup=False, soft_wrap=True)
+    if reports.open_page:
+        open_in_browser(Path(targets["html"]))

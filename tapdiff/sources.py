@@ -1,0 +1,40 @@
+"""Wherever a capture is read, an importable file works too."""
+
+import os
+import shutil
+import tempfile
+import weakref
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from tap.errors import TapdiffError
+from tap.importers import import_files
+from tap.store.capture import Capture, open_capture
+from tap.store.derive import Progress
+from tap.store.folder import is_capture
+
+type Source = str | os.PathLike[str]
+
+
+def open_source(
+    sources: Source | Sequence[Source], *, tables: bool = False, on_progress: Progress | None = None
+) -> Capture:
+    """Files go into a private temporary capture that lasts as long as the result. `tables` builds its tables too."""
+    names = [os.fspath(s) for s in ([sources] if isinstance(sources, str | os.PathLike) else sources)]
+    captures = [name for name in names if is_capture(Path(name))]
+    if captures and len(names) > 1:
+        raise TapdiffError(f"{captures[0]} is a capture, and is read alone: `tapdiff merge` joins captures")
+    if captures:
+        return open_capture(Path(captures[0]), on_progress=on_progress)
+    scratch = Path(tempfile.mkdtemp(prefix="tapdiff-"))
+    try:
+        import_files(names, scratch / "capture")
+        capture = open_capture(scratch / "capture", tables=tables, on_progress=on_progress)
+    except BaseException:
+        shutil.rmtree(scratch, ignore_errors=True)
+        raise
+    name = {"-": "standard input"}.get(names[0], names[0]) + (f" and {len(names) - 1} more" if names[1:] else "")
+    capture = replace(capture, name=name)
+    weakref.finalize(capture, shutil.rmtree, scratch, ignore_errors=True)
+    return capture
