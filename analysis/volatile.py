@@ -1,0 +1,42 @@
+"""Parts of a text that differ from run to run and mean nothing: timestamps, and ids."""
+
+import re
+from collections.abc import Sequence
+from functools import lru_cache
+
+MARK = "\u2026"
+
+_MONTH = r"(?:Jan|Feb|Mar|Apr|May|Jun|Jul|Aug|Sep|Oct|Nov|Dec)[a-z]{0,6}\.?"
+_WEEKDAY = r"(?:(?:Mon|Tue|Wed|Thu|Fri|Sat|Sun)[a-z]{0,6},? )?"
+_CLOCK = r"\d\d?:\d\d(?::\d\d(?:[.,]\d{1,9})?)?(?: ?[AaPp][Mm])?(?:Z| ?[+-]\d\d:?\d\d| ?UTC| ?GMT)?"
+_FORMS = [
+    rf"{_WEEKDAY}\d{{4}}[-/]\d\d?[-/]\d\d?(?:[T ]{_CLOCK})?",
+    rf"{_WEEKDAY}(?:{_MONTH} \d\d?(?:st|nd|rd|th)?,?|\d\d? {_MONTH},?) (?:{_CLOCK} )?\d{{4}}",
+    r"\d\d?[./]\d\d?[./]\d{4}",
+    r"\d{4}年\d\d?月\d\d?日(?: ?星期.)?",
+    r"\d{8}T\d{6}Z?",
+    _CLOCK,
+    r"1[5-9]\d{8}(?:\d{3}){0,3}(?:\.\d{1,9})?",  # seconds to nanoseconds since the epoch
+    r"[0-9A-Fa-f]{8}(?:-[0-9A-Fa-f]{4}){3}-[0-9A-Fa-f]{12}",
+    r"(?=[0-9]{0,127}[a-f])(?=[a-f]{0,127}[0-9])[0-9a-f]{8,128}",
+    r"0x[0-9a-f]{8,16}",
+    r"(?=[0-9]{0,127}[A-Za-z])(?=[A-Za-z]{0,127}[0-9])[0-9A-Za-z]{20,128}",
+]
+_USUAL = re.compile(rf"(?<![0-9A-Za-z])(?=[0-9A-Za-z])(?:{'|'.join(_FORMS)})(?![0-9A-Za-z])")
+_DIGIT = re.compile("[0-9]")
+
+
+class Mask:
+    """Replaces the usual forms, and the team's own patterns, by one mark."""
+
+    def __init__(self, patterns: Sequence[str] = ()) -> None:
+        self._patterns = [re.compile(pattern) for pattern in patterns]
+        self._masked = lru_cache(maxsize=1 << 16)(self._mask)
+
+    def __call__(self, text: str) -> str:
+        return self._masked(text)
+
+    def _mask(self, text: str) -> str:
+        for pattern in self._patterns:
+            text = pattern.sub(MARK, text)
+        return _USUAL.sub(MARK, text) if _DIGIT.search(text) else text
