@@ -24,6 +24,9 @@ COMPRESSION: dict[int, int] = {
     zstd.CompressionParameter.compression_level: 3,
     zstd.CompressionParameter.window_log: WINDOW_LOG,
     zstd.CompressionParameter.enable_long_distance_matching: 1,
+    # Only long repeats are sought that far back. Seeking the short ones triples the time and saves nothing.
+    zstd.CompressionParameter.ldm_min_match: 1024,
+    zstd.CompressionParameter.ldm_hash_rate_log: 10,
 }
 
 _decode_block = msgspec.msgpack.Decoder(list[Exchange | Notice]).decode
