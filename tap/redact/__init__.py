@@ -6,9 +6,9 @@ from collections.abc import Iterable, Sequence
 from msgspec.structs import replace
 
 from tap.errors import TapdiffError
-from tap.exchange import Exchange, header
-from tap.redact.bodies import credential_spans
-from tap.redact.echoes import Secrets, pattern_spans
+from tap.exchange import Exchange, Headers, header
+from tap.redact.bodies import credential_spans, message_spans
+from tap.redact.echoes import Secrets, pattern_spans, reports_error
 from tap.redact.headers import redact_headers, redact_urls
 from tap.redact.spans import MARK, Span, cut, resize
 
@@ -36,9 +36,16 @@ def redact(exchange: Exchange, patterns: Sequence[re.Pattern[bytes]] = ()) -> Ex
     received = redact_headers(exchange.response_headers, secrets)
     asked, answer = exchange.request_body, exchange.response_body
     in_request = credential_spans(asked, header(exchange.request_headers, "content-type"), secrets)
-    in_response = credential_spans(answer, header(exchange.response_headers, "content-type"), secrets)
+    if exchange.socket:
+        in_response = message_spans(answer, exchange.piece_sizes, secrets)
+    else:
+        in_response = credential_spans(answer, header(exchange.response_headers, "content-type"), secrets)
 
-    failed = (exchange.status or 0) >= 400
+    for data in (asked, answer, _texts(url, failure, sent, received)):
+        secrets.add_provider_keys(data)
+
+    # An error can also come inside a stream, over a socket, or pasted without its status.
+    failed = (exchange.status or 0) >= 400 or reports_error(answer)
     in_request += secrets.echoes(asked) + pattern_spans(asked, patterns)
     in_response += secrets.echoes(answer, failed=failed) + pattern_spans(answer, patterns)
     if in_request or in_response:  # a model can only spell out a secret that it was given
@@ -63,6 +70,11 @@ def redact(exchange: Exchange, patterns: Sequence[re.Pattern[bytes]] = ()) -> Ex
     )
     clean.redacted = list(dict.fromkeys([*exchange.redacted, *_changes(exchange, clean)]))
     return clean
+
+
+def _texts(url: str, failure: str | None, *sides: Headers) -> bytes:
+    values = [url, failure or "", *(value for headers in sides for _, value in headers)]
+    return "\n".join(values).encode(errors="replace")
 
 
 def _changes(old: Exchange, new: Exchange) -> list[str]:

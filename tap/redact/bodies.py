@@ -3,6 +3,8 @@
 import json
 import re
 from collections.abc import Iterator
+from functools import lru_cache
+from itertools import accumulate, pairwise
 
 import msgspec
 
@@ -16,9 +18,8 @@ _CREDENTIAL = re.compile(
     r"(?:access|refresh|id|session|auth|bearer|api|ad)[_-]?token)$|^(?:client|api)secret$",
     re.IGNORECASE,
 )
-# Each name above ends in one of these. Most bodies hold none, and are never parsed.
-_HINTS = (b'ey"', b'oken"', b"ecret", b'assword"', b'uthorization"', b'eaders"', b'ntials"', b'_string"')
-_URL_HINTS = (b'server_url"', b'api_base"', b'base_url"')
+# The closing quote of a name that may matter, by its last letters. Most bodies hold none, and are never parsed.
+_NAME_END = re.compile(rb'"(?<=[yntdsgleYNTDSGLE]")(?<=(?i:key|ken|ret|ets|ord|ion|ers|als|ing|url|ase)")\s*:')
 # Streams are long and many, and hold credentials only where they echo the request.
 _STREAM_HINTS = (b'"server_label"', b'"api_key"', b'"domain_secrets"')
 
@@ -37,12 +38,37 @@ type _Replacements = dict[tuple[str, str], str]  # a member's name and value, an
 
 def credential_spans(body: bytes, content_type: str | None, secrets: Secrets) -> list[Span]:
     if _JSON_START.match(body):
-        hinted = any(hint in body for hint in _HINTS + _URL_HINTS)
-        return _document_spans(body, 0, len(body), secrets) if hinted else []
+        return _document_spans(body, 0, len(body), secrets) if _is_hinted(body) else []
     if content_type and "x-www-form-urlencoded" in content_type.lower():
         clean = redact_urls(body.decode("latin-1"), secrets).encode("latin-1")
         return [Span(0, len(body), clean)] if clean != body else []
     return [span for start, end in _hinted_events(body) for span in _document_spans(body, start, end, secrets)]
+
+
+def message_spans(messages: bytes, sizes: list[int], secrets: Secrets) -> list[Span]:
+    """For a WebSocket's messages, which lie end to end."""
+    if not _is_hinted(messages):
+        return []
+    edges = pairwise([0, *accumulate(sizes)])
+    hinted = [(start, end) for start, end in edges if _is_hinted(messages[start:end])]
+    return [span for start, end in hinted for span in _document_spans(messages, start, end, secrets)]
+
+
+def _is_hinted(document: bytes) -> bool:
+    ends = (found.start() for found in _NAME_END.finditer(document))
+    return any(_may_hold_credential(document[document.rfind(b'"', 0, end) + 1 : end][-100:]) for end in ends)
+
+
+@lru_cache(maxsize=1024)
+def _may_hold_credential(raw_name: bytes) -> bool:
+    name = raw_name.decode(errors="replace")
+    is_container = name in _URL_FIELDS or name in _HEADER_MAPS or name in _WRAPPED
+    return is_container or _is_credential_field(name) or _is_credential_header(name)
+
+
+@lru_cache(maxsize=1024)
+def _is_credential_field(name: str) -> bool:
+    return bool(_CREDENTIAL.search(name))
 
 
 def _hinted_events(stream: bytes) -> list[tuple[int, int]]:
@@ -121,6 +147,6 @@ def _redact_member(parent: str, name: str, value: str, in_user_data: bool, secre
         if in_user_data or name.lower() in _PLAIN_HEADERS or not value:
             return value
         return redact_credential(value, secrets) if len(value) >= 20 else MARK
-    if _WRAPPED.get(parent) == name or _CREDENTIAL.search(name):
+    if _WRAPPED.get(parent) == name or _is_credential_field(name):
         return value if in_user_data and not is_distinctive(value) else redact_credential(value, secrets)
     return value
