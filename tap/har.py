@@ -9,6 +9,8 @@ from msgspec import Meta, Struct, field
 
 from tap.exchange import Ending, Gap, Notice
 
+SET_ASIDE = "x-tapdiff-"  # before the name of a header that other readers would choke on
+
 type Moment = Annotated[float, Meta(ge=-1e14, le=1e14)]
 type Count = Annotated[int, Meta(ge=0, le=1 << 62)]
 
@@ -16,6 +18,9 @@ type Count = Annotated[int, Meta(ge=0, le=1 << 62)]
 class Pair(Struct, gc=False):
     name: str
     value: str | int | float | bool | list[str] | None = ""
+
+
+type Header = Pair | tuple[str, str]
 
 
 class PostData(Struct, rename="camel"):
@@ -29,7 +34,7 @@ class Request(Struct, rename="camel"):
     method: str
     url: str
     http_version: str | None = ""
-    headers: list[Pair] | None = None
+    headers: list[Header] | None = None
     post_data: PostData | None = None
     body_size: int | None = -1
 
@@ -44,7 +49,7 @@ class Content(Struct, rename="camel"):
 class Response(Struct, rename="camel"):
     status: int | None = 0
     http_version: str | None = ""
-    headers: list[Pair] | None = None
+    headers: list[Header] | None = None
     content: Content | None = None
     error: str | None = field(default=None, name="_error")  # Chrome, mitmproxy
     failure_text: str | None = field(default=None, name="_failureText")  # Playwright
@@ -86,7 +91,7 @@ class Extension(Struct, kw_only=True, omit_defaults=True):
     failure: str | None = None
     gaps: list[Gap] = []
     redacted: list[str] = []
-    url_unknown: bool = False
+    url: str | None = None  # where it is not the valid absolute URL that HAR demands
 
 
 class Entry(Struct, rename="camel"):

@@ -79,8 +79,9 @@ def _restored(exchange: Exchange, extension: har.Extension, messages: list[har.S
     """An entry of `tapdiff export`, which says for itself what others leave to be inferred."""
     facts = msgspec.structs.asdict(extension)
     del facts["id"], facts["source"]
-    if facts.pop("url_unknown"):
-        exchange.url = ""
+    facts["url"] = exchange.url if extension.url is None else extension.url
+    for side in ("request_headers", "response_headers"):
+        facts[side] = [(name.removeprefix(har.SET_ASIDE), value) for name, value in getattr(exchange, side)]
     if extension.socket:
         exchange.request_body = b"".join(_message_bytes(sent) for sent in messages if sent.type == "send")
         exchange.response_body = b"".join(_message_bytes(sent) for sent in messages if sent.type != "send")
@@ -90,11 +91,12 @@ def _restored(exchange: Exchange, extension: har.Extension, messages: list[har.S
     return msgspec.structs.replace(exchange, **facts)
 
 
-def _headers(pairs: list[har.Pair] | None) -> Headers:
+def _headers(pairs: Iterable[har.Header] | None) -> Headers:
+    named = (pair if isinstance(pair, tuple) else (pair.name, pair.value) for pair in pairs or ())
     return [
-        (as_text(pair.name), as_text(value))
-        for pair in pairs or ()
-        for value in (pair.value if isinstance(pair.value, list) else [pair.value])
+        (as_text(name), as_text(value))
+        for name, values in named
+        for value in (values if isinstance(values, list) else [values])
     ]
 
 

@@ -1,0 +1,37 @@
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+
+def command(
+    captures: Annotated[list[Path], typer.Argument(metavar="CAPTURE...", help="The captures to join.")],
+    output: Annotated[Path, typer.Option("--output", "-o", metavar="NEW", help="The new capture's folder.")],
+) -> None:
+    """Join captures, such as those of several hosts, into a new one.
+
+    A call that more than one of them holds is kept once. The captures are left as they are. Example:
+
+    \b
+      tapdiff merge captures/web-1 captures/web-2 -o captures/all
+    """
+    from analysis.report.inert import one_line
+    from tap.errors import TapdiffError
+    from tap.store.derive import refresh
+    from tap.store.folder import is_capture, require_known_format
+    from tap.store.merge import merge_captures
+    from tapdiff.progress import counted, progress_bar
+
+    for capture in captures:
+        if not capture.exists():
+            raise TapdiffError(f"{capture} does not exist")
+        if not is_capture(capture):
+            raise TapdiffError(f"{capture} is not a capture: `tapdiff import` joins files into one")
+        require_known_format(capture)
+    with progress_bar("Copying") as on_progress:
+        merged = merge_captures(captures, output, on_progress)
+    with progress_bar("Building tables") as on_progress:
+        refresh(output, on_progress)
+    repeats = f" Left out {counted(merged.repeated, 'repeat')}." if merged.repeated else ""
+    requests = counted(merged.exchanges, "request")
+    typer.echo(one_line(f"Merged {requests} from {counted(len(captures), 'capture')} into {output}.{repeats}"))
