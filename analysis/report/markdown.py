@@ -1,0 +1,121 @@
+"""The result as a pull request comment."""
+
+from collections.abc import Iterable, Sequence
+
+from analysis.findings import Finding
+from analysis.phrases import counted, listed
+from analysis.report.inert import clipped, markdown_block, markdown_cell, markdown_code, markdown_prose
+from analysis.report.wording import evidence_lines, extent, standing, verdict
+from analysis.result import Result, Table
+
+# GitHub refuses a comment of more than 65,536 characters. The rest is room for what a workflow adds.
+MAX_BYTES = 60_000
+_APPENDIX_BYTES = 20_000  # tables never crowd out findings, nor findings the totals
+_FRAME_BYTES = 1_000  # folds, and the lines that say what was left out
+_SENTENCE_LENGTH = 1_000
+_CELL_LENGTH = 200
+_MOST_ROWS = 60
+_MARKS = {"error": "❌", "warning": "⚠️", "note": "🔹", "already there": "▫️", "fixed": "✅"}
+
+
+def render_markdown(result: Result, *, content: bool = False) -> str:
+    mark = "✅" if result.passed else "❌"
+    head = [f"## {mark} tapdiff {result.command}: {verdict(result)}", _prose(result.scope)]
+    sections = [*_measures(result), *_caveats(result), *map(_table, result.tables)]
+    appendix = _fitting(sections, _APPENDIX_BYTES)
+
+    def prominent(finding: Finding) -> bool:
+        return result.fails(finding) or standing(finding) in ("error", "warning")
+
+    findings = sorted(result.findings, key=lambda finding: not prominent(finding))
+    room = MAX_BYTES - _FRAME_BYTES - sum(map(_size, head + appendix))
+    blocks = _fitting((_finding(finding, result, content) for finding in findings), room)
+    unfolded = sum(map(prominent, findings))
+    body = blocks[:unfolded]
+    if rest := blocks[unfolded:]:
+        body.append(_fold(counted(len(rest), "more finding" if body else "finding"), *rest))
+    lacking = {"finding": len(findings) - len(blocks), "section": len(sections) - len(appendix)}
+    if left_out := listed(counted(count, noun) for noun, count in lacking.items() if count):
+        appendix.append(f"**{left_out} did not fit in a comment.** `--html` and `--json` have them all.")
+    return "\n\n".join(head + body + appendix) + "\n"
+
+
+def _size(block: str) -> int:
+    return len(block.encode()) + len("\n\n")
+
+
+def _fitting(blocks: Iterable[str], room: int) -> list[str]:
+    kept = []
+    for block in blocks:
+        if (room := room - _size(block)) < 0:
+            break
+        kept.append(block)
+    return kept
+
+
+def _prose(text: str) -> str:
+    return markdown_prose(clipped(text, _SENTENCE_LENGTH))
+
+
+def _fold(summary: str, *blocks: str) -> str:
+    """The summary is HTML, so it must be our own words."""
+    return "\n\n".join([f"<details><summary>{summary}</summary>", *blocks, "</details>"])
+
+
+def _finding(finding: Finding, result: Result, content: bool) -> str:
+    word = standing(finding)
+    where = f" in {_prose(extent(finding, result))}" if finding.calls else ""
+    blocks = [f"{_MARKS[word]} **{word}** {markdown_code(finding.rule)}{where}", _prose(finding.message)]
+    if word == finding.severity:
+        evidence = "\n".join(evidence_lines(finding, result, content=content))
+        blocks += [evidence and markdown_block(evidence), f"**Fix ({finding.party}):** {_prose(finding.hint)}"]
+    return "\n\n".join(filter(None, blocks))
+
+
+def _rows(rows: Iterable[Sequence[str]]) -> str:
+    return "\n".join(f"| {' | '.join(row)} |" for row in rows)
+
+
+def _cells(texts: Iterable[str]) -> list[str]:
+    return [markdown_cell(clipped(text, _CELL_LENGTH)) for text in texts]
+
+
+def _measures(result: Result) -> list[str]:
+    measures = [m for m in result.measures if m.key == "cost" or any(value is not None for value in m.values)]
+    if not measures:
+        return []
+    sides = range(len(measures[0].values))
+    compared = len(sides) > 1
+    titles = [*(side.label for side in result.sides), "change"] if compared else ["total"]
+    rows = [
+        [
+            *_cells([f"{measure.title} ({measure.note})" if measure.note else measure.title]),
+            *map(measure.text, sides),
+            *[measure.change] * compared,
+        ]
+        for measure in measures
+    ]
+    table = _rows([["", *_cells(titles)], [":--", *["--:"] * len(titles)], *rows])
+    return [f"### Tokens, cost and time\n\n{table}" if compared else _fold("Tokens, cost and time", table)]
+
+
+def _caveats(result: Result) -> list[str]:
+    blocks = []
+    if result.not_checked:
+        blocks.append("### Not checked\n\n" + "\n".join(f"- {_prose(sentence)}" for sentence in result.not_checked))
+    if result.ignored:
+        rules = dict.fromkeys(markdown_code(finding.rule) for finding in result.ignored)
+        blocks.append(f"**Ignored:** {listed(rules, most=20)}")
+    return blocks
+
+
+def _table(table: Table) -> str:
+    rows = [_cells(cell.text for cell in row) for row in table.rows[:_MOST_ROWS]]
+    blocks = [_rows([_cells(table.columns), ["---"] * len(table.columns), *rows])]
+    if more := len(table.rows) - len(rows):
+        blocks.append(f"`--html` and `--json` have {counted(more, 'more row')}.")
+    if table.note:
+        blocks.append(_prose(table.note))
+    if table.brief:
+        blocks = [_prose(table.brief), _fold(counted(len(table.rows), "row"), *blocks)]
+    return "\n\n".join([f"### {_prose(table.title)}", *blocks])
