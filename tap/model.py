@@ -2,7 +2,8 @@
 
 Each value keeps its wire path, so that findings can use the names that the user knows. Free-form JSON is held as
 text, which keeps the model hashable and lets equal values share memory. Fields that the model has no place for
-stay in `extra`, as a JSON object.
+stay in `extra`, as a JSON object. What only a writer needs, such as inline data, stays in the log until
+tap.writers.restore puts it into `verbatim`.
 """
 
 from typing import Any, Literal
@@ -53,6 +54,7 @@ class Part(Value, frozen=True):
     nested: bool = False  # an attachment in Chat's shape, with its fields in an object of their own
     citations: tuple[str, ...] = ()
     extra: str | None = None
+    verbatim: str | None = None  # a JSON object with its `data`, `annotations` and `logprobs`
 
 
 class Item(Value, frozen=True, cache_hash=True):
@@ -71,6 +73,7 @@ class Item(Value, frozen=True, cache_hash=True):
     choice: int = 0
     encrypted: bool = False
     extra: str | None = None
+    verbatim: str | None = None  # the item as sent, where only Responses has its like
 
     @property
     def text(self) -> str:
@@ -91,6 +94,7 @@ class Tool(Value, frozen=True, cache_hash=True):
     nested: bool = False  # in Chat's shape
     namespace: str | None = None
     extra: str | None = None
+    verbatim: str | None = None  # a hosted tool as sent, or the fields of the namespace that holds this one
 
     @property
     def label(self) -> str:
@@ -150,6 +154,7 @@ class Answer(Value, frozen=True):
     model: str | None = None
     finish: Finish | None = None
     wire_finish: str | None = None  # `finish_reason` or `status`, as sent
+    finishes: tuple[Finish | None, ...] = ()  # of each choice, where there are several
     items: tuple[Item, ...] = ()
     rebuilt: bool = False  # the items come from the events, as no final output held any
     output_text_field: str | None = None  # a top-level `output_text`, which OpenAI never sends

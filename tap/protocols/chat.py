@@ -111,11 +111,17 @@ def read_completion(body: wire.Object) -> Answer:
         model=wire.text(body.get("model")),
         finish="failed" if error else _finish(reason, items),
         wire_finish=reason,
+        finishes=_finishes(reasons, items) if len(reasons) > 1 else (),
         items=tuple(items),
         usage=read_usage(body.get("usage"), "chat"),
         error=error,
         keys=wire.keys(body),
     )
+
+
+def _finishes(reasons: list[str | None], items: list[Item]) -> tuple[Finish | None, ...]:
+    calls = {item.choice: [item] for item in items if item.kind == "tool_call"}
+    return tuple([_finish(reason, calls.get(choice, [])) for choice, reason in enumerate(reasons)])
 
 
 def _finish(reason: str | None, items: list[Item]) -> Finish | None:
