@@ -56,6 +56,7 @@ class Hit:
     party: Party | None = None
     fix: str | None = None
     calls: tuple[Call, ...] = ()  # the calls at fault, where that is not just the last evidence's
+    size: float = 0  # of a difference, to hold it against the same one between two runs of a baseline
 
     @property
     def subjects(self) -> tuple[Call, ...]:

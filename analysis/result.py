@@ -93,9 +93,12 @@ class Result:
         others = {"already there": counts["existing"], "fixed": counts["fixed"], "ignored": len(self.ignored)}
         return ", ".join(parts + [f"{count} {name}" for name, count in others.items() if count]) or "no findings"
 
+    @cached_property
+    def _sides(self) -> dict[Call, Side]:
+        return {call: side for side in self.sides for call in side.traffic.calls}
+
     def side_of(self, call: Call) -> Side:
-        """Calls are numbered from 1 within their capture."""
-        return next(side for side in self.sides if call in side.capture.calls[call.number - 1 : call.number])
+        return self._sides[call]
 
     def name_of(self, call: Call) -> str:
         """Such as "after #4"."""

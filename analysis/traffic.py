@@ -134,6 +134,7 @@ class Traffic:
             turn.link, turn.parent, turn.added = "conversation", stored.last, tuple(stored.added)
             turn.past_known = stored.whole and (stored.last is None or stored.last.past_known)
         parent = turn.parent
+        turn.extends_parent = parent is not None
         kept = (*parent.system, *turn.added) if parent else turn.added
         turn.kept_system = tuple([item for item in kept if item.is_instruction and item.path != "instructions"])
         return stored
@@ -155,6 +156,7 @@ class Traffic:
                     while len(waiting) > 1 and waiting[0].children:
                         waiting.popleft()
                     turn.link, turn.parent = "replay", waiting[0]
+                    turn.extends_parent = self._digests[turn.parent] == digests[end]
                     return end
         return 0
 

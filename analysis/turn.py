@@ -18,6 +18,7 @@ class Turn:
     parent: "Turn | None" = None
     children: list["Turn"] = field(default_factory=list)
     depth: int = 0
+    extends_parent: bool = False  # its context is just the parent's, the parent's answer and `news`
     past_known: bool = True  # False where the server holds context that the capture does not show
     added: tuple[Item, ...] = ()  # put into its stored conversation since the parent
     news: tuple[Item, ...] = ()  # what `added` and `sent` hold beyond the parent's context and answer, less the system

@@ -9,7 +9,7 @@ MARK = "\u2026"
 _MONTH = r"(?:Jan|Feb|Mar|Apr|May|Jun|Jul|Aug|Sep|Oct|Nov|Dec)[a-z]{0,6}\.?"
 _WEEKDAY = r"(?:(?:Mon|Tue|Wed|Thu|Fri|Sat|Sun)[a-z]{0,6},? )?"
 _CLOCK = r"\d\d?:\d\d(?::\d\d(?:[.,]\d{1,9})?)?(?: ?[AaPp][Mm])?(?:Z| ?[+-]\d\d:?\d\d| ?UTC| ?GMT)?"
-_FORMS = [
+_TIMES = [
     rf"{_WEEKDAY}\d{{4}}[-/]\d\d?[-/]\d\d?(?:[T ]{_CLOCK})?",
     rf"{_WEEKDAY}(?:{_MONTH} \d\d?(?:st|nd|rd|th)?,?|\d\d? {_MONTH},?) (?:{_CLOCK} )?\d{{4}}",
     r"\d\d?[./]\d\d?[./]\d{4}",
@@ -17,12 +17,15 @@ _FORMS = [
     r"\d{8}T\d{6}Z?",
     _CLOCK,
     r"1[5-9]\d{8}(?:\d{3}){0,3}(?:\.\d{1,9})?",  # seconds to nanoseconds since the epoch
+]
+_IDS = [
     r"[0-9A-Fa-f]{8}(?:-[0-9A-Fa-f]{4}){3}-[0-9A-Fa-f]{12}",
     r"(?=[0-9]{0,127}[a-f])(?=[a-f]{0,127}[0-9])[0-9a-f]{8,128}",
     r"0x[0-9a-f]{8,16}",
     r"(?=[0-9]{0,127}[A-Za-z])(?=[A-Za-z]{0,127}[0-9])[0-9A-Za-z]{20,128}",
 ]
-_USUAL = re.compile(rf"(?<![0-9A-Za-z])(?=[0-9A-Za-z])(?:{'|'.join(_FORMS)})(?![0-9A-Za-z])")
+_USUAL = re.compile(rf"(?<![0-9A-Za-z])(?=[0-9A-Za-z])(?:{'|'.join(_TIMES + _IDS)})(?![0-9A-Za-z])")
+_ID = re.compile("|".join(_IDS))
 _DIGIT = re.compile("[0-9]")
 
 
@@ -36,7 +39,17 @@ class Mask:
     def __call__(self, text: str) -> str:
         return self._masked(text)
 
+    def found(self, text: str) -> list[str]:
+        """What it would replace."""
+        if self(text) == text:
+            return []
+        return [match[0] for pattern in (*self._patterns, _USUAL) for match in pattern.finditer(text)]
+
     def _mask(self, text: str) -> str:
         for pattern in self._patterns:
             text = pattern.sub(MARK, text)
         return _USUAL.sub(MARK, text) if _DIGIT.search(text) else text
+
+
+def is_id(found: str) -> bool:
+    return bool(_ID.fullmatch(found))
