@@ -86,28 +86,60 @@ class _Segment:
 
 def read_segment(path: Path) -> Iterator[Record]:
     """Every whole record, then a notice if the segment does not end as a closed one does."""
-    data = memoryview(path.read_bytes())
-    if not MAGIC.startswith(data[: len(MAGIC)]):
-        yield Notice("damaged-log", f"{path.name} is not a log segment")
-        return
-    decompressor = zstd.ZstdDecompressor()
-    at = min(len(MAGIC), len(data))
-    while at + BLOCK_HEAD.size <= len(data):
-        length, checksum = BLOCK_HEAD.unpack_from(data, at)
-        end = at + BLOCK_HEAD.size + length
-        if length == 0 and end == len(data):
-            return
-        if end > len(data):
-            break
-        block = data[end - length : end]
-        try:
-            if zlib.crc32(block) != checksum:
-                raise msgspec.DecodeError("wrong checksum")
-            records = _decode_block(decompressor.decompress(block))
-        except (zstd.ZstdError, msgspec.DecodeError, EOFError):
-            yield Notice("damaged-log", f"{path.name} is damaged: its last {len(data) - at} bytes cannot be read")
-            return
-        yield from records
-        at = end
-    torn = f", and a torn tail of {len(data) - at} bytes was skipped" if at < len(data) else ""
-    yield Notice("unfinished-log", f"{path.name} was not closed: its recorder is still running or was killed{torn}")
+    reader = SegmentReader(path)
+    yield from reader.read_new()
+    if not reader.finished:
+        torn = f", and a torn tail of {reader.pending} bytes was skipped" if reader.pending else ""
+        yield Notice("unfinished-log", f"{path.name} was not closed: its recorder is still running or was killed{torn}")
+
+
+def is_closed(path: Path) -> bool:
+    """Whether a segment ends with the empty block that its writer leaves last."""
+    with path.open("rb") as file:
+        file.seek(max(path.stat().st_size - BLOCK_HEAD.size, 0))
+        return file.read() == BLOCK_HEAD.pack(0, 0)
+
+
+class SegmentReader:
+    """Reads a segment that may still be growing, and each of its blocks once."""
+
+    def __init__(self, path: Path) -> None:
+        self.finished = False  # it is closed or damaged, so nothing more will come
+        self.pending = 0  # bytes of a block that is not whole yet
+        self._path = path
+        self._offset = 0
+        self._decompressor = zstd.ZstdDecompressor()
+
+    def read_new(self) -> Iterator[Record]:
+        with self._path.open("rb") as file:
+            file.seek(self._offset)
+            data = memoryview(file.read())
+        start, at = self._offset, 0
+        if start == 0:
+            if not MAGIC.startswith(data[: len(MAGIC)]):
+                yield self._damaged("is not a log segment")
+                return
+            at = min(len(MAGIC), len(data))
+        while at + BLOCK_HEAD.size <= len(data):
+            length, checksum = BLOCK_HEAD.unpack_from(data, at)
+            end = at + BLOCK_HEAD.size + length
+            if length == 0 and end == len(data):
+                self.finished = True
+                return
+            if end > len(data):
+                break
+            block = data[end - length : end]
+            try:
+                if zlib.crc32(block) != checksum:
+                    raise msgspec.DecodeError("wrong checksum")
+                records = _decode_block(self._decompressor.decompress(block))
+            except (zstd.ZstdError, msgspec.DecodeError, EOFError):
+                yield self._damaged(f"is damaged: its last {len(data) - at} bytes cannot be read")
+                return
+            at, self._offset = end, start + end
+            yield from records
+        self.pending = len(data) - at
+
+    def _damaged(self, how: str) -> Notice:
+        self.finished = True
+        return Notice("damaged-log", f"{self._path.name} {how}")
