@@ -1,0 +1,1 @@
+"""The views of `tapdiff show`. Each yields lines, and prints nothing."""

@@ -1,0 +1,53 @@
+"""Aligned columns, written a row at a time. Rich's tables hold every row, and take seconds over a few thousand."""
+
+from collections.abc import Container, Sequence
+from dataclasses import dataclass
+
+from rich.cells import cell_len, set_cell_size
+from rich.text import Text
+
+type Cell = tuple[str, str]  # its text, already inert, and its style
+
+GAP = "  "
+_WIDEST_PADDING = 80
+
+
+@dataclass
+class Columns:
+    titles: Sequence[str]
+    widths: list[int]
+    right: Container[int] = ()
+    crop: bool = False  # whether a cell that is too wide is cut, or pushes the rest of its row along
+
+    @classmethod
+    def around(cls, titles: Sequence[str], rows: Sequence[Sequence[Cell]], right: Container[int] = ()) -> "Columns":
+        texts = zip(titles, *([text for text, _ in row] for row in rows), strict=True)
+        return cls(titles, [max(map(cell_len, column)) for column in texts], right)
+
+    def shrink(self, room: int, narrowest: int) -> None:
+        """Takes from the widest columns of text until a row fits, and cuts their cells to match."""
+        self.crop = True
+        self.widths = [min(width, room) for width in self.widths]
+        texts = [index for index in range(len(self.widths)) if index not in self.right]
+        while texts and sum(self.widths) + len(GAP) * (len(self.widths) - 1) > room:
+            widest = max(texts, key=self.widths.__getitem__)
+            if self.widths[widest] <= narrowest:
+                break
+            self.widths[widest] -= 1
+
+    def head(self) -> Text:
+        return self.row([(title, "bold") for title in self.titles])
+
+    def row(self, cells: Sequence[Cell]) -> Text:
+        line = Text()
+        for index, ((text, style), width) in enumerate(zip(cells, self.widths, strict=True)):
+            spare = (width if self.crop else min(width, _WIDEST_PADDING)) - cell_len(text)
+            if index in self.right:
+                text = " " * spare + text
+            elif spare < 0 and self.crop:
+                text = set_cell_size(text, width - 1) + "…"
+            else:
+                text += " " * spare
+            line.append(text + GAP, style or None)
+        line.right_crop(len(line) - len(line.plain.rstrip(" ")))
+        return line

@@ -1,0 +1,1 @@
+"""Running the views of `tapdiff show`."""
