@@ -1,0 +1,36 @@
+"""`--help` as plain text. Typer's Rich pages are slow to import, and draw boxes in a pipe."""
+
+import re
+from collections import defaultdict
+from typing import Any
+
+from typer.core import TyperArgument, TyperCommand
+
+_RANGE = re.compile(r"; [\d.<=]*x[<>=\d.]+(?=])|  \[[\d.<=]*x[<>=\d.]+]")  # such as 0<=x<=65535
+
+
+class SectionedCommand(TyperCommand):
+    """Lists each option under its `rich_help_panel`, and spells arguments in capitals."""
+
+    def collect_usage_pieces(self, ctx: Any) -> list[str]:
+        return ["[OPTIONS]", *(_spelt(one) for one in self.params if isinstance(one, TyperArgument))]
+
+    def format_options(self, ctx: Any, formatter: Any) -> None:
+        sections: dict[str, list[tuple[str, str]]] = defaultdict(list, Arguments=[], Options=[])
+        for parameter in self.params:
+            if isinstance(parameter, TyperArgument):
+                sections["Arguments"].append((_spelt(parameter), parameter.help or ""))
+            elif record := parameter.get_help_record(ctx):
+                title = getattr(parameter, "rich_help_panel", None) or "Options"
+                sections[title].append((record[0], _RANGE.sub("", record[1])))
+        for title, rows in sections.items():
+            if rows:
+                with formatter.section(title):
+                    formatter.write_dl(rows)
+
+
+def _spelt(argument: TyperArgument) -> str:
+    name = argument.metavar or (argument.name or "").upper()
+    if argument.nargs != 1 and "..." not in name:
+        name += "..."
+    return name if argument.required or name.startswith("[") else f"[{name}]"
