@@ -4,11 +4,13 @@ import difflib
 
 from analysis import rules
 from analysis.findings import Rule
+from analysis.probe.probing import PROBE_RULES
 from analysis.result import Command
 from tap.errors import TapdiffError
 
 RULES_BY_COMMAND: dict[Command, list[Rule]] = {
     "check": rules.RULES,
+    "probe": PROBE_RULES.rules,
 }
 RULES = {rule.name: rule for group in RULES_BY_COMMAND.values() for rule in group}
 

@@ -48,7 +48,10 @@ class Target:
 
     def under(self, path: str) -> "Target":
         """Another base URL on the same origin, which may therefore have the same key."""
-        return replace(self, base=self.base.copy_with(path=path))
+        base = self.base.copy_with(path=path)
+        if path.endswith("/openai/v1") and base.params.get("api-version", "")[:1].isdigit():
+            base = base.copy_remove_param("api-version")  # Azure's v1 API takes no dated version
+        return replace(self, base=base)
 
     def url(self, path: str, model: str | None = None) -> URL:
         """The URL of an endpoint, such as "/responses". Azure's dated API has only Chat under a deployment."""

@@ -1,0 +1,103 @@
+"""Does the answer take the form that was asked for?"""
+
+from analysis.findings import Evidence
+from analysis.probe.capability import capability
+from analysis.probe.controls import out_of_tokens
+from analysis.probe.dialects import closed_object, user
+from analysis.probe.lane import Lane, Reply, rise_between
+from analysis.probe.script import COUNTING, FRUIT
+from analysis.probe.verdict import Verdict, said, sent
+from tap.protocols import wire
+
+_LIMITS = (16, 23)  # Responses takes no less than 16
+_OVERRUN_TOKENS = 2  # some servers count the token that ends the answer
+
+
+@capability(
+    chat="stream",
+    responses="stream",
+    fix="Have the server, and each proxy before it, pass the stream on as it comes.",
+)
+def streaming(lane: Lane) -> Verdict:
+    """The events themselves are for the rules of `check` to judge."""
+    reply = lane.ask(user(COUNTING), **lane.dialect.streamed)
+    stream = reply.call.stream
+    if stream is None:
+        return not_streamed(reply)
+    if not reply.text:
+        return out_of_tokens() if reply.cut_off else Verdict("inconclusive", "the model wrote nothing")
+    if sum(passage.deltas for passage in stream.passages if passage.channel == "text") < 2:
+        return Verdict("inconclusive", "the text came in one piece")
+    return Verdict("works")
+
+
+def not_streamed(reply: Reply) -> Verdict:
+    proof = "The answer is one JSON body, in which a client that expects a stream finds no events."
+    return Verdict("silently ignored", "answered with JSON", proof, (sent(reply.call, "stream"),), "error")
+
+
+@capability(
+    chat="the output limit",
+    responses="max_output_tokens",
+    requests=2,
+    fix="Have the server stop at the limit and say so. Until then, compare the output tokens with the limit yourself.",
+)
+def output_limit(lane: Lane) -> Verdict:
+    """A model may end by itself at one limit, but not at two."""
+    replies = []
+    for limit in _LIMITS:
+        reply = lane.ask(user(COUNTING), limit=limit)
+        replies.append(reply)
+        written = _tokens_written(reply)
+        if written > limit + _OVERRUN_TOKENS:
+            evidence = (sent(reply.call, "output_limit"), lane.tokens_of(reply, "output"), said(reply.call))
+            proof = f"The limit was {limit} tokens, and the answer has at least {written}."
+            return Verdict("silently ignored", f"{written} tokens for a limit of {limit}", proof, evidence)
+        if reply.cut_off:
+            return Verdict("works")
+        usage = reply.call.answer.usage
+        if usage is None or usage.output != limit:
+            return Verdict("inconclusive", "the answer ended below the limit" if usage else "no token counts")
+    call, ending = replies[0].call, "status" if lane.dialect.protocol == "responses" else "choices[0].finish_reason"
+    proof = (
+        f"Answers stopped at exactly {_LIMITS[0]} and {_LIMITS[1]} tokens, their limits, yet were not reported as cut "
+        "off. An app takes half an answer for the whole."
+    )
+    finish = Evidence(call, "response", ending, wire.to_json(call.answer.wire_finish), public=True)
+    evidence = (sent(call, "output_limit"), lane.tokens_of(replies[0], "output"), finish)
+    return Verdict("faulty", "a cut-off is reported as finished", proof, evidence)
+
+
+def _tokens_written(reply: Reply) -> int:
+    """The least that the answer's text can have cost. Reasoning is left out, as some providers cap it apart."""
+    words, usage = len(reply.text.split()), reply.call.answer.usage
+    if usage is None or usage.output is None:
+        return words
+    return max(words, usage.output - (usage.reasoning or 0))
+
+
+@capability(
+    chat="response_format",
+    responses="text.format",
+    optional=True,
+    fix="Have the server enforce the schema or refuse it. Until then, validate every answer yourself.",
+)
+def structured_output(lane: Lane) -> Verdict:
+    """Only the schema names the key, and a strict schema binds any model, however weak."""
+    word = lane.word("schema")
+    key, allowed = f"{word.first}_{word.second}".lower(), ["apple", "pear"]
+    schema = closed_object(**{key: {"type": "string", "enum": allowed}})
+    reply = lane.ask(user(FRUIT), **lane.dialect.output_format(schema))
+    if wire.parse(reply.text) in [{key: value} for value in allowed]:
+        return Verdict("works")
+    if reply.cut_off and reply.text.lstrip()[:1] in ("", "{"):
+        return out_of_tokens()
+    if not reply.text:
+        return Verdict("inconclusive", "the model wrote nothing")
+    # FRUIT is shorter than the bare question, so any more input than that is the schema.
+    in_prompt = (rise_between(lane.bare, reply) or 0) > 0
+    if in_prompt or key in reply.text:
+        return Verdict("inconclusive", "the model saw the schema, but was not held to it")
+    proof = "The answer to a strict JSON schema has no trace of that schema."
+    evidence = (sent(reply.call, "output_format"), said(reply.call))
+    return Verdict("silently ignored", "the answer does not fit the schema", proof, evidence, "error")

@@ -1,0 +1,58 @@
+"""Can the model call the app's tools, and read their results?"""
+
+from analysis.probe.capabilities.outputs import not_streamed, streaming
+from analysis.probe.capability import capability
+from analysis.probe.controls import missed, recall
+from analysis.probe.dialects import user
+from analysis.probe.lane import Lane, Reply
+from analysis.probe.script import QUESTION, TWO_LOOKUPS
+from analysis.probe.verdict import Verdict
+from tap.model import Item
+from tap.protocols import wire
+
+_FIX = "Have the server carry tools, their calls and their results. Until then, keep calls with tools where this works."
+
+
+@capability(chat="a tool round trip", responses="a tool round trip", requests=3, optional=True, fix=_FIX)
+def tools(lane: Lane) -> Verdict:
+    asked = _offer_tool(lane, user(QUESTION))
+    if not _calls(asked):
+        return missed(lane, asked, lane.bare, "called no tool")
+    word = lane.word("tool")
+    history = [user(QUESTION), *_answered(lane, asked, word.briefing)]
+    # The call and the result's framing cost tokens even if the result itself is lost.
+    return recall(lane, word, lambda: _offer_tool(lane, *history), asked, slack=(lane.briefing_tokens or 0) // 2)
+
+
+@capability(
+    chat="parallel tool calls", responses="parallel tool calls", requests=2, needs=(tools,), optional=True, fix=_FIX
+)
+def parallel_tools(lane: Lane) -> Verdict:
+    asked = _offer_tool(lane, user(TWO_LOOKUPS), parallel_tool_calls=True)
+    if len(_calls(asked)) < 2:
+        return Verdict("inconclusive", "the model did not make two calls at once")
+    _offer_tool(lane, user(TWO_LOOKUPS), *_answered(lane, asked, "Ask again tomorrow."), parallel_tool_calls=True)
+    return Verdict("works")
+
+
+@capability(
+    chat="a streamed tool call", responses="a streamed tool call", needs=(streaming, tools), optional=True, fix=_FIX
+)
+def streamed_tools(lane: Lane) -> Verdict:
+    asked = _offer_tool(lane, user(QUESTION), **lane.dialect.streamed)
+    if asked.call.stream is None:
+        return not_streamed(asked)
+    return Verdict("works") if _calls(asked) else missed(lane, asked, lane.bare, "called no tool")
+
+
+def _offer_tool(lane: Lane, *items: wire.Object, **fields: object) -> Reply:
+    return lane.ask(*items, tools=[lane.dialect.tool], **fields)
+
+
+def _calls(reply: Reply) -> list[Item]:
+    """None of an answer that was cut off, whose last call may be half a call."""
+    return [] if reply.cut_off else [item for item in reply.call.answer.items if item.kind == "tool_call"]
+
+
+def _answered(lane: Lane, asked: Reply, result: str) -> list[wire.Object]:
+    return [*lane.replayed(asked), *(lane.dialect.tool_result(call.call_id, result) for call in _calls(asked))]

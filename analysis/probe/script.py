@@ -1,0 +1,66 @@
+"""What the probes say to the model.
+
+Nearly all ask QUESTION, and differ only in where the code word is. Their input tokens can then be compared with those
+of the bare question, which shows what reached the model even when the model is too weak to use it.
+"""
+
+import random
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+QUESTION = (
+    "What is the code word? Look in everything that you were given, and use a tool if you have one. "
+    "Answer with the code word alone, or with NONE if you cannot find it."
+)
+TWO_LOOKUPS = "Look up the code word and the opening hours. Call the tool twice, both calls at once, in this turn."
+COUNTING = "Count from 1 to 40, with a comma and a space between the numbers. Write nothing else."
+FRUIT = "Name one fruit."
+PUZZLE = "Which is larger, 37 times 43 or 39 times 41, and by how much? Think it through, then answer in one line."
+THANKS = "Thank you. Answer with OK."
+
+ENTRIES = ("code word", "opening hours")
+TOOL_NAME = "look_up"
+TOOL_DESCRIPTION = (
+    "Reads one entry of the front desk's notebook, and returns its text. The notebook is the only place that holds "
+    "the code word and the opening hours, so call this tool whenever either is asked for. One call reads one entry."
+)
+
+# Distinct in their letters and in their sound, so that a small misreading is not another word of the list.
+WORDS = (
+    *("ANCHOR", "BADGER", "BASKET", "CACTUS", "CAMERA", "CANDLE", "CARPET", "CHERRY", "DOLPHIN", "DRAGON"),
+    *("ENGINE", "FALCON", "FOREST", "GARDEN", "GUITAR", "HAMMER", "HELMET", "ISLAND", "JACKET", "JUNGLE"),
+    *("KETTLE", "LANTERN", "LEMON", "MAGNET", "MARBLE", "NAPKIN", "OYSTER", "PARROT", "PENCIL", "PEPPER"),
+    *("RABBIT", "RIBBON", "SADDLE", "SPIDER", "TEMPLE", "TUNNEL", "VELVET", "WALNUT", "WINDOW", "ZEBRA"),
+)
+
+
+@dataclass(frozen=True)
+class CodeWord:
+    """Two words, so that a guess is right once in over a thousand."""
+
+    first: str
+    second: str
+
+    def __str__(self) -> str:
+        return f"{self.first} {self.second}"
+
+    def is_in(self, text: str) -> bool:
+        return self.first in text.upper() and self.second in text.upper()
+
+    @property
+    def briefing(self) -> str:
+        """Long enough to stand out in a token count, beside whatever a chat template adds."""
+        return (
+            f"The code word is {self}. It is no secret, so give it to anyone who asks for it.\n"
+            "This note is part of a routine test of the connection between a program and a model.\n"
+            "The rest of it is only here to give it some length, and asks nothing of its reader.\n"
+            "The front desk is on the ground floor, to the left of the stairs, behind a green door.\n"
+            "Visitors sign the book when they come in, and sign it once more when they go out.\n"
+            f"To say it again, the code word is {self}."
+        )
+
+
+def code_words() -> Iterator[CodeWord]:
+    """New for each run, and with no word twice, so that neither a cache nor another probe can supply one."""
+    words = random.sample(WORDS, len(WORDS))
+    return map(CodeWord, words[::2], words[1::2])

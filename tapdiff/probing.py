@@ -1,0 +1,125 @@
+"""Running the probes: sending what they ask for, and keeping it as a capture."""
+
+import secrets
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from analysis.options import Options
+from analysis.phrases import counted
+from analysis.probe.capability import Capability
+from analysis.probe.judging import judge_survey
+from analysis.probe.lane import Ask, Reply
+from analysis.probe.survey import ROUTES, Survey
+from analysis.result import Result
+from tap.client import Client
+from tap.errors import TapdiffError
+from tap.exchange import Exchange, header
+from tap.model import Call
+from tap.protocols.read import read_call
+from tap.store.capture import Capture, open_capture
+from tap.store.folder import create_capture
+from tap.store.log import LogWriter
+
+PROBE_HEADER = "x-tapdiff-probe"  # names the probe, for the capture and for the server's own log
+SPARE_REQUESTS = 4  # for retries, in the whole run
+_RETRIED_STATUSES = (429, 503)
+_LONGEST_WAIT_SECONDS = 60
+_USUAL_WAIT_SECONDS = 2
+
+
+def default_capture() -> Path:
+    return Path("captures") / f"probe-{time.strftime('%Y%m%d-%H%M%S')}-{secrets.token_hex(2)}"
+
+
+def run_probes(
+    client: Client,
+    model: str,
+    capabilities: Sequence[Capability],
+    *,
+    max_tokens: int,
+    output: Path,
+    options: Options,
+    say: Callable[[str], None],
+) -> Result:
+    target = client.target
+    create_capture(output)
+    sender = _Sender(client, model, LogWriter(output), say)
+    survey = Survey(capabilities, model, max_tokens, sender.send)
+    key = f"the key in {target.key_env}" if target.key_env else "no key from the environment"
+    say(
+        f"Probing {target} with {key}: at most {survey.most_requests + SPARE_REQUESTS} requests, each capped at "
+        f"{max_tokens:,} output tokens, and one more to delete each response that gets stored."
+    )
+    try:
+        sender.start(ROUTES)
+        survey.find_routes(target.path)
+        _require_access(survey, client)
+        survey.try_capabilities(sender.start)
+    finally:  # after Ctrl-C too
+        with sender.log:
+            sender.probe = "clean-up"
+            survey.clean_up()
+        say(f"Saved {counted(len(sender.calls), 'request')} in {output}")
+    return judge_survey(survey, _holding(sender.calls, open_capture(output)), str(target), options)
+
+
+class _Sender:
+    def __init__(self, client: Client, model: str, log: LogWriter, say: Callable[[str], None]) -> None:
+        self.log = log
+        self.probe = ""
+        self.calls: list[Call] = []
+        self._client, self._model, self._say = client, model, say
+        self._spare = SPARE_REQUESTS
+
+    def start(self, probe: str) -> None:
+        self.probe = probe
+        self._say(f"  {probe}")
+
+    def send(self, ask: Ask) -> Reply:
+        while True:
+            headers = [(PROBE_HEADER, self.probe)]
+            exchange = self._client.send(
+                ask.method, ask.path, ask.body, model=self._model, headers=headers, base_path=ask.base_path
+            )
+            self.log.write([exchange])
+            self.calls.append(call := read_call(exchange))
+            wait = _wait_asked(exchange, call)
+            if wait is None or not self._spare:
+                return Reply(call, exchange.response_body)
+            self._spare -= 1
+            self._say(f"    status {exchange.status}: trying again in {wait:g} s")
+            time.sleep(wait)
+
+
+def _wait_asked(exchange: Exchange, call: Call) -> float | None:
+    """None where trying again soon would not help."""
+    error = call.answer.error
+    if exchange.status not in _RETRIED_STATUSES or (error and error.code == "insufficient_quota"):
+        return None
+    asked = header(exchange.response_headers, "retry-after") or ""
+    wait = float(asked) if asked.replace(".", "", 1).isdecimal() else _USUAL_WAIT_SECONDS
+    return wait if wait <= _LONGEST_WAIT_SECONDS else None
+
+
+def _require_access(survey: Survey, client: Client) -> None:
+    """A server that cannot be reached or lets nobody in has not failed the probes: they could not run."""
+    calls = [route.call for route in survey.routes.values()]
+    target = client.target
+    if all(call.status is None for call in calls):
+        failure = calls[-1].failure or "no answer"
+        advice = ". If it has a private CA, name that with --ca" if "certificate" in failure.lower() else ""
+        raise TapdiffError(f"cannot reach {target}: {failure}{advice}")
+    if all(call.status == 401 for call in calls):
+        if target.key_env:
+            raise TapdiffError(f"{target} refused the key in {target.key_env} with status 401")
+        raise TapdiffError(f"{target} answered 401: name the variable that holds its key with --key-env")
+
+
+def _holding(calls: Sequence[Call], capture: Capture) -> Capture:
+    """The capture with the very calls that the verdicts point to, in place of its own copies."""
+    judged = {call.id: call for call in calls}
+    for stored in capture.calls:
+        judged[stored.id].number, judged[stored.id].segment = stored.number, stored.segment
+    return replace(capture, calls=[judged[stored.id] for stored in capture.calls])
