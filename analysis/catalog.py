@@ -2,14 +2,17 @@
 
 import difflib
 
-from analysis import rules
+from analysis import compare, rules
 from analysis.findings import Rule
+from analysis.gateway import rules as gateway_rules
 from analysis.probe.probing import PROBE_RULES
 from analysis.result import Command
 from tap.errors import TapdiffError
 
 RULES_BY_COMMAND: dict[Command, list[Rule]] = {
     "check": rules.RULES,
+    "compare": compare.RULES,
+    "gateway": gateway_rules.RULES,
     "probe": PROBE_RULES.rules,
 }
 RULES = {rule.name: rule for group in RULES_BY_COMMAND.values() for rule in group}

@@ -1,0 +1,63 @@
+"""One client call's way through the gateway."""
+
+from dataclasses import dataclass, field
+
+from analysis.measures import failed
+from analysis.traffic import Traffic
+from tap.model import Call
+from tap.protocols.sse import DONE
+
+
+@dataclass(eq=False, slots=True)
+class Crossing:
+    client: Call
+    upstream: Call  # the call whose outcome the client got
+    matched_by: str
+    attempts: list[Call] = field(default_factory=list)  # other tries at the same question: retries and fall-backs
+    rounds: list[Call] = field(default_factory=list)  # earlier rounds of a tool loop that the gateway ran itself
+
+    @property
+    def forwarded(self) -> Call:
+        """The call that carried the client's request."""
+        return self.rounds[0] if self.rounds else self.upstream
+
+    @property
+    def upstream_calls(self) -> list[Call]:
+        return [*self.attempts, *self.rounds, self.upstream]
+
+
+def broke(call: Call) -> bool:
+    """Whether a call ended in an error or without its end, by no choice of the caller or the recorder."""
+    if hung_up(call) or call.ending == "interrupted":
+        return False
+    if call.operation not in ("create", "retrieve", "compact"):
+        return call.status is None or call.status >= 400
+    return failed(call) or cut_off(call)
+
+
+def cut_off(call: Call) -> bool:
+    """Some providers end a whole Chat stream with `[DONE]` and no `finish_reason`."""
+    if call.stream is None or not call.answered or "response-body" in call.gaps:
+        return False
+    if call.answer.shape == "chat":
+        return call.answer.finish is None and not says_done(call)
+    return call.answer.finish in (None, "pending") and not call.value("background")
+
+
+def says_done(call: Call) -> bool:
+    return call.stream is not None and any(step.type == DONE for step in call.stream.steps)
+
+
+def hung_up(call: Call) -> bool:
+    """Whether the caller left before the answer was over. Leaving right after the last event is normal."""
+    return call.ending == "client-closed" and (call.status or 0) < 400 and call.answer.finish in (None, "pending")
+
+
+def unrecorded(call: Call) -> bool:
+    return "response-body" in call.gaps or call.ending == "interrupted"
+
+
+def finished_by(call: Call, traffic: Traffic) -> Call:
+    """The call itself, or the poll that fetched its answer from the background."""
+    turn = traffic.turn_of.get(call)
+    return turn.final if turn and turn.call is call else call

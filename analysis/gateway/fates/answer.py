@@ -1,0 +1,125 @@
+"""The fate of the model's answer on its way back."""
+
+import re
+from collections import Counter
+from collections.abc import Iterator, Mapping
+
+from analysis.gateway.crossing import broke, hung_up
+from analysis.gateway.fates.content import describe, trace_content
+from analysis.gateway.fates.models import same_model
+from analysis.gateway.fates.pieces import Link, Piece, cut, line_up
+from analysis.gateway.fates.trace import Route, Spot, Trace, intact
+from tap.model import Call, Protocol
+from tap.protocols.fieldmap import BY_PATH, GROUPS
+
+_THINKING = re.compile(r"<think>(.*?)</think>(.*)", re.DOTALL)
+_FINISH_PATHS: dict[Protocol, str] = {"chat": "choices[0].finish_reason", "responses": "status"}
+_INCOMPLETE_REASONS = {"length": "max_output_tokens", "content_filter": "content_filter"}
+_NORMAL = ("stop", "tool_calls")
+# What the model's answer is read from, or what only repeats the request.
+_JUDGED_KEYS = {
+    *("id", "object", "created", "created_at", "completed_at", "model", "choices", "output", "output_text", "usage"),
+    *("status", "error", "incomplete_details", "instructions", "tools", "frequency_penalty", "presence_penalty"),
+    *BY_PATH["responses"],
+    *GROUPS,
+}
+_SOURCES = ("citations", "search_results")
+
+
+def trace_answer(route: Route, names: Mapping[str, str], *, ran_tools: bool) -> Iterator[Trace]:
+    said, told = route.source.answer, route.target.answer
+    sources, targets = cut(said.items), cut(told.items)
+    if any(piece.kind == "reasoning" for piece in targets):
+        sources = [part for piece in sources for part in _without_think_tags(piece)]
+    links = list(line_up(sources, targets, names, back=True))
+    if ran_tools:  # the earlier rounds' calls and results may be shown too
+        links = [link for link in links if link.relation != "new"]
+    yield from trace_content("answer", route, links, names)
+    yield from _call_ids(links)
+    if not broke(route.source) and not hung_up(route.source):
+        yield from _finish(route)
+    yield from _model(route)
+    kept = told.keys.split()
+    for key in said.keys.split():
+        if key in kept and key not in _JUDGED_KEYS:
+            yield intact("answer", key, key)
+        elif key not in _JUDGED_KEYS:
+            lost = Trace("answer", key, "dropped", Spot(key, "(present)"), Spot(key), public=True)
+            yield lost._replace(severity="warning") if key in _SOURCES else lost
+
+
+def _without_think_tags(piece: Piece) -> list[Piece]:
+    """Open models write their reasoning into the text, and a gateway may move it to its proper place."""
+    if piece.kind != "text" or not (found := _THINKING.match(piece.content)):
+        return [piece]
+    parts = piece._replace(kind="reasoning", content=found[1].strip()), piece._replace(content=found[2].strip())
+    return [part for part in parts if part.content]
+
+
+def _call_ids(links: list[Link]) -> Iterator[Trace]:
+    """A new id does no harm by itself. If the gateway fails to turn it back, the next request shows that."""
+    calls = [(link.source, link.target) for link in links if link.source and link.target and link.source.kind == "call"]
+    mine, theirs = (Counter(pair[side].item.call_id for pair in calls) for side in (0, 1))
+    for source, target in calls:
+        before, after = source.item.call_id, target.item.call_id
+        if not before or before == after:
+            continue
+        spots = Spot(_id_path(source), before), Spot(_id_path(target), after) if after else Spot(_id_path(target))
+        subject = f"the call id of {describe(source)}"
+        trace = Trace("answer", "tool call id", "changed" if after else "dropped", *spots, "note", subject, public=True)
+        if not after or theirs[after] > mine[before]:
+            yield trace._replace(severity="error", remark="the client cannot say which call a result answers")
+        elif after == source.item.id:
+            yield trace._replace(severity="warning", remark="that is the item's id, not its call_id")
+        else:
+            yield trace
+
+
+def _id_path(piece: Piece) -> str:
+    return f"{piece.item.path}.{'id' if piece.item.wire_type in ('function', 'custom') else 'call_id'}"
+
+
+def _finish(route: Route) -> Iterator[Trace]:
+    said, told = route.source.answer, route.target.answer
+    if said.finish in (None, "pending"):
+        return
+    source, target = finish_spot(route.source), finish_spot(route.target)
+    trace = Trace("finish", _FINISH_PATHS[route.source_protocol], "changed", source, target, "error", public=True)
+    makes_calls = any(item.kind == "tool_call" for item in told.items)
+    if told.finish is None:
+        yield trace._replace(fate="dropped", severity="warning" if said.finish in _NORMAL else "error")
+    elif said.finish in _NORMAL and told.finish in _NORMAL:
+        mislabelled = route.target_protocol == "chat" and makes_calls != (told.wire_finish != "stop")
+        forced = isinstance(route.target.value("tool_choice"), dict)  # OpenAI itself then says `stop`
+        if mislabelled and told.finish == said.finish and told.wire_finish != said.wire_finish and not forced:
+            yield trace._replace(remark="a client runs the tool calls if, and only if, finish_reason is tool_calls")
+        else:
+            yield intact("finish", trace.field, _FINISH_PATHS[route.target_protocol])
+    elif said.finish == told.finish or (said.finish == "incomplete" and told.finish == "length" and route.translates):
+        yield intact("finish", trace.field, _FINISH_PATHS[route.target_protocol])
+    elif told.finish in _NORMAL:
+        yield trace._replace(remark="the client takes an unfinished answer for a whole one")
+    else:
+        yield trace._replace(severity="warning") if told.finish == "incomplete" else trace
+
+
+def finish_spot(call: Call) -> Spot:
+    answer = call.answer
+    path = _FINISH_PATHS["chat" if answer.shape == "chat" else "responses"]
+    reason = _INCOMPLETE_REASONS.get(answer.finish or "") if answer.shape == "responses" else None
+    if answer.wire_finish is None:
+        return Spot(path)
+    return Spot(path, f"{answer.wire_finish} ({reason})" if reason else answer.wire_finish)
+
+
+def _model(route: Route) -> Iterator[Trace]:
+    """Giving the client its own alias back is usual. Whether that hides another model shows in the request."""
+    said, told = route.source.answer.model, route.target.answer.model
+    if said and told:
+        trace = Trace("answer", "model", "changed", Spot("model", said), Spot("model", told), name="model", public=True)
+        if said == told:
+            yield intact("answer", "model", "model")
+        elif same_model(said, told) or told in (route.target.value("model"), route.source.value("model")):
+            yield trace._replace(fate="translated")
+        else:
+            yield trace._replace(severity="note")

@@ -1,0 +1,111 @@
+"""The fate of what the model was given to read. A chain on one side may be replayed history on the other."""
+
+from collections.abc import Iterator, Mapping
+
+from analysis.gateway.fates.content import describe, trace_content
+from analysis.gateway.fates.pieces import Link, Piece, cut, line_up
+from analysis.gateway.fates.trace import Route, Spot, Trace, general, intact
+from analysis.traffic import Traffic
+from analysis.turn import Turn
+from tap.model import Call, Request, Setting
+
+
+def trace_history(
+    route: Route, client: Traffic, upstream: Traffic, upstream_of: Mapping[Call, Call], names: Mapping[str, str]
+) -> Iterator[Trace]:
+    mine, theirs = _turn(route.source, client), _turn(route.target, upstream)
+    sent, forwarded = _chain(route.source), _chain(route.target)
+    sources = _pieces(mine, with_past=bool(sent and not forwarded))
+    targets = _pieces(theirs, with_past=bool(forwarded and not sent))
+    links = list(line_up(sources, targets, names, back=False))
+    if sent and forwarded:
+        yield _chain_kept(mine, theirs, sent, forwarded, upstream_of)
+    elif sent:
+        links, trace = _chain_replayed(route, mine, sent, links)
+        yield trace
+    elif forwarded:
+        yield Trace("history", forwarded.path, "added", None, Spot(forwarded.path), remark="in place of the history")
+    # What one side only refers to, and the capture does not show, the other side may spell out.
+    if _refers(mine, sent) and not (sent and forwarded):
+        spelled_out = any(link.relation == "new" for link in links)
+        links = [link for link in links if link.relation != "new" and not (spelled_out and _is_reference(link.source))]
+    if _refers(theirs, forwarded) and not sent:
+        links = [link for link in links if link.relation != "lost" or not _may_be_past(link.source, sources)]
+    yield from trace_content("input", route, links, names)
+    yield from _call_ids(links, theirs)
+
+
+def _turn(call: Call, traffic: Traffic) -> Turn:
+    return traffic.turn_of.get(call) or Turn(call, call, call.request.items if call.request else ())
+
+
+def _chain(call: Call) -> Setting | None:
+    request = call.request or Request()
+    return request.setting("previous_response_id") or request.setting("conversation")
+
+
+def _pieces(turn: Turn, *, with_past: bool) -> list[Piece]:
+    lead = 1 if turn.sent and turn.sent[0].path == "instructions" else 0
+    past = cut(turn.inherited(), inherited=True) if with_past else []
+    return [*cut(turn.sent[:lead]), *past, *cut(turn.sent[lead:])]
+
+
+def _refers(turn: Turn, chain: Setting | None) -> bool:
+    return (chain is not None and not turn.past_known) or any(item.kind == "reference" for item in turn.sent)
+
+
+def _is_reference(piece: Piece | None) -> bool:
+    return piece is not None and piece.item.kind == "reference"
+
+
+def _may_be_past(piece: Piece | None, pieces: list[Piece]) -> bool:
+    return piece is not None and piece.item is not pieces[-1].item and piece.path != "instructions"
+
+
+def _chain_kept(mine: Turn, theirs: Turn, sent: Setting, forwarded: Setting, upstream_of: Mapping[Call, Call]) -> Trace:
+    """A gateway may give out ids of its own, but must turn them back into the upstream's."""
+    spots = Spot(sent.path, sent.json), Spot(forwarded.path, forwarded.json)
+    earlier = mine.parent and upstream_of.get(mine.parent.call)
+    expected = earlier.answer.id if earlier and sent.name == forwarded.name == "previous_response_id" else None
+    if expected and forwarded.value != expected:
+        remark = f"the response that it continues is {expected} upstream"
+        return Trace("history", sent.path, "changed", *spots, "error", "", remark, sent.name, public=True)
+    return intact("history", sent.path, sent.path) if sent == forwarded else Trace("history", sent.path, "translated")
+
+
+def _chain_replayed(route: Route, turn: Turn, chain: Setting, links: list[Link]) -> tuple[list[Link], Trace]:
+    """The chain's fate, and the links that it does not account for."""
+    past = [link for link in links if link.source and link.source.inherited]
+    unknown = [link for link in links if link.relation == "new" and link.target and link.target.speaker != "system"]
+    nothing_to_replay = turn.past_known and not past
+    if nothing_to_replay or unknown or any(link.target for link in past):
+        return links, Trace("history", chain.path, "translated", remark="replayed as history")
+    echo = route.source.answer.echo
+    remark = "no history took its place, so the model saw this turn alone"
+    trace = Trace("history", chain.path, "dropped", Spot(chain.path, chain.json), None, "error", "", remark, chain.name)
+    own = [link for link in links if not (link.source and link.source.inherited)]
+    return own, trace._replace(fate="echoed") if echo and echo.setting(chain.name or "") else trace
+
+
+def _call_ids(links: list[Link], forwarded: Turn) -> Iterator[Trace]:
+    """A gateway may rename a tool call, if the call's result follows suit."""
+    joined = [(link.source, link.target) for link in links if link.source and link.target]
+    renamed = {source.item.call_id: target.item.call_id for source, target in joined if source.kind == "call"}
+    upstream_ids = {item.call_id for item in forwarded.parent.output} if forwarded.parent else None
+    for source, target in joined:
+        mine, theirs = source.item.call_id, target.item.call_id
+        if source.kind != "result" or target.kind != "result" or mine is None:
+            continue
+        if mine in renamed:
+            right = theirs == renamed[mine]
+        else:
+            right = theirs in upstream_ids if forwarded.chained and upstream_ids and mine != theirs else True
+        if not right:
+            spots = _id_spot(source), _id_spot(target)
+            subject, remark = f"the call id of {describe(source)}", "it no longer answers its own tool call"
+            yield Trace("input", general(spots[0].path), "changed", *spots, "error", subject, remark, public=True)
+
+
+def _id_spot(piece: Piece) -> Spot:
+    path = f"{piece.item.path}.{'tool_call_id' if piece.item.role else 'call_id'}"
+    return Spot(path, piece.item.call_id) if piece.item.call_id else Spot(path)

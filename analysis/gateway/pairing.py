@@ -1,0 +1,211 @@
+"""Which upstream calls each client call caused. The two sides need share no id, nor even a clock.
+
+Calls are put in buckets by what they have in common, the surest clue first. Within a bucket a call looks only at its
+nearest neighbours in time, so the work grows with the number of calls even where they are all the same.
+"""
+
+from bisect import bisect_left
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Iterable
+from dataclasses import dataclass
+from functools import partial
+from operator import attrgetter
+from statistics import median
+
+from rapidfuzz.fuzz import partial_ratio
+
+from analysis.check import api_calls
+from analysis.gateway.clues import BY_CONTENT, agreement, forwarded_ids, last_text, read_clues
+from analysis.gateway.crossing import Crossing, broke
+from analysis.traffic import Traffic
+from tap.model import Call
+
+_NEIGHBOURS = 16
+_SLACK = 0.002  # seconds; HAR rounds its times to the millisecond
+_ALIKE = 85  # of 100
+_COMPARED_CHARACTERS = 300
+
+type Key = Callable[[Call], Hashable]
+
+
+@dataclass(frozen=True)
+class Pairing:
+    crossings: list[Crossing]
+    client_only: list[Call]
+    upstream_only: list[Call]
+
+
+def pair(client: Traffic, upstream: Traffic) -> Pairing:
+    pairer = _Pairer(api_calls(client), api_calls(upstream))
+    pairer.by_id()
+    pairer.set_clocks()
+    for way in BY_CONTENT:
+        pairer.by_content(way, timed=True)
+    pairer.attach_rounds(upstream)
+    pairer.attach_attempts(timed=True)
+    for way in BY_CONTENT:
+        pairer.by_content(way, timed=False)
+    pairer.match("time", attrgetter("operation"), timed=True)
+    pairer.match("similar question", attrgetter("operation"), timed=False, fits=_alike)
+    pairer.attach_attempts(timed=True)
+    pairer.attach_attempts(timed=False)
+    crossings = sorted(pairer.crossings, key=lambda crossing: crossing.client.number)
+    return Pairing(crossings, list(pairer.clients), list(pairer.upstreams))
+
+
+class _Pairer:
+    def __init__(self, clients: list[Call], upstreams: list[Call]) -> None:
+        self.clients = dict.fromkeys(clients)  # those still free, in order
+        self.upstreams = dict.fromkeys(upstreams)
+        self.crossings: list[Crossing] = []
+        self._clues = {call: read_clues(call) for call in (*clients, *upstreams)}
+        self._skew = 0.0  # what to add to the upstream side's clock
+
+    def by_id(self) -> None:
+        """An id that several calls of one side carry, such as a session's, says nothing."""
+        clients, upstreams = _by_id(self.clients), _by_id(self.upstreams)
+        for found, (client, *others) in clients.items():
+            upstream, *more = upstreams.get(found) or [client]
+            free = client in self.clients and upstream in self.upstreams
+            if free and not others and not more and client.operation == upstream.operation:
+                self._join(client, upstream, "id")
+
+    def set_clocks(self) -> None:
+        """Two hosts' clocks differ by as much as the pairs that are certain do."""
+        key = partial(self._key, BY_CONTENT[0])
+        upstreams = _buckets(self.upstreams, key)
+        certain = [(crossing.client, crossing.upstream) for crossing in self.crossings]
+        certain += [
+            (calls[0], upstreams[found][0])
+            for found, calls in _buckets(self.clients, key).items()
+            if len(calls) == len(upstreams.get(found, ())) == 1
+        ]
+        timed = [pair for pair in certain if all(call.started_at for call in pair)]
+        if sum(self._during(*pair) for pair in timed) * 2 < len(timed):
+            self._skew = median(_middle(client) - _middle(upstream) for client, upstream in timed)
+
+    def by_content(self, way: str, *, timed: bool) -> None:
+        self.match(f"{way} and time" if timed else way, partial(self._key, way), timed=timed)
+
+    def match(self, how: str, key: Key, *, timed: bool, fits: Callable[[Call, Call], bool] | None = None) -> None:
+        upstreams = _buckets(self.upstreams, key)
+        for found, clients in _buckets(self.clients, key).items():
+            waiting = upstreams.get(found, [])
+            if timed:
+                waiting.sort(key=_start)
+            # A call that the gateway refused must not take the place of a like one that it forwarded.
+            for client in sorted(clients, key=broke):
+                first = bisect_left(waiting, _start(client) - self._skew - _SLACK, key=_start) if timed else 0
+                near = [
+                    place
+                    for place, upstream in enumerate(waiting[first : first + _NEIGHBOURS], first)
+                    if (not timed or self._during(client, upstream)) and (fits is None or fits(client, upstream))
+                ]
+                if near:
+                    scores = {at: self._fit(client, waiting[at], timed) for at in near} if near[1:] else {near[0]: ()}
+                    self._join(client, waiting.pop(max(scores, key=scores.__getitem__)), how)
+
+    def attach_rounds(self, traffic: Traffic) -> None:
+        """A gateway that runs tools itself goes upstream several times, each time with the answer before."""
+        for crossing in self.crossings:
+            first = last = traffic.turn_of.get(crossing.upstream)
+            if first is None or last is None:
+                continue
+            loop = [crossing.upstream]
+            while first.parent and self._take(crossing, first.parent.call):
+                first = first.parent
+                loop.insert(0, first.call)
+            while last.children and self._take(crossing, last.children[0].call):
+                last = last.children[0]
+                loop.append(last.call)
+            *crossing.rounds, crossing.upstream = loop
+
+    def attach_attempts(self, *, timed: bool) -> None:
+        """A free upstream call that asks what a paired one asks is another try. Without times, only a failed one is."""
+        asked: dict[Hashable, list[Crossing]] = defaultdict(list)
+        for crossing in self.crossings:
+            asked[self._clues[crossing.forwarded].last_words].append(crossing)
+        place: Callable[[Call], float] = _start if timed else attrgetter("number")
+        for crossings in asked.values():
+            crossings.sort(key=lambda crossing: place(crossing.upstream))
+        for call in list(self.upstreams):
+            crossings = asked.get(self._clues[call].last_words or "nothing", [])
+            at = bisect_left(crossings, place(call), key=lambda crossing: place(crossing.upstream))
+            near = crossings[at : at + _NEIGHBOURS] + crossings[max(at - _NEIGHBOURS, 0) : at][::-1]
+            owners = (one for one in near if (self._during(one.client, call) if timed else _follows(call, one)))
+            if owner := next(owners, None):
+                del self.upstreams[call]
+                if broke(owner.upstream) and (call.number > owner.upstream.number or not broke(call)):
+                    call, owner.upstream = owner.upstream, call
+                owner.attempts.append(call)
+
+    def _take(self, crossing: Crossing, call: Call) -> bool:
+        if call not in self.upstreams or not self._during(crossing.client, call):
+            return False
+        del self.upstreams[call]
+        return True
+
+    def _join(self, client: Call, upstream: Call, how: str) -> None:
+        del self.clients[client], self.upstreams[upstream]
+        self.crossings.append(Crossing(client, upstream, how))
+
+    def _key(self, way: str, call: Call) -> Hashable:
+        return self._clues[call].key(way)
+
+    def _during(self, client: Call, upstream: Call) -> bool:
+        if not client.started_at or not upstream.started_at:
+            return False
+        return client.started_at - _SLACK <= upstream.started_at + self._skew <= _end(client) + _SLACK
+
+    def _fit(self, client: Call, upstream: Call, timed: bool) -> tuple[float, ...]:
+        mine, theirs = self._clues[client], self._clues[upstream]
+        same_end = broke(client) == broke(upstream)
+        same_usage = _tokens(client) == _tokens(upstream)
+        # An answer is passed on as soon as it is whole, so the ends are closer than the starts.
+        lag = _end(client) - _end(upstream) - self._skew if timed else 0
+        content = (same_end, mine.system == theirs.system, agreement(client, upstream), same_usage)
+        return (*content, lag >= -_SLACK, -abs(lag))
+
+
+def _follows(attempt: Call, crossing: Crossing) -> bool:
+    """Whether the order of the calls makes it a retry, where the times cannot."""
+    if not broke(attempt) or (attempt.started_at and crossing.client.started_at):
+        return False
+    return attempt.number < crossing.upstream.number or broke(crossing.upstream)
+
+
+def _alike(client: Call, upstream: Call) -> bool:
+    mine, theirs = (last_text(call)[:_COMPARED_CHARACTERS] for call in (client, upstream))
+    return min(len(mine), len(theirs)) >= 12 and partial_ratio(mine, theirs) >= _ALIKE
+
+
+def _buckets(calls: Iterable[Call], key: Key) -> dict[Hashable, list[Call]]:
+    buckets = defaultdict(list)
+    for call in calls:
+        if (found := key(call)) is not None:
+            buckets[found].append(call)
+    return buckets
+
+
+def _by_id(calls: Iterable[Call]) -> dict[str, list[Call]]:
+    carriers = defaultdict(list)
+    for call in calls:
+        for found in sorted(forwarded_ids(call)):
+            carriers[found].append(call)
+    return carriers
+
+
+def _tokens(call: Call) -> tuple[int | None, int | None] | None:
+    return (usage.input, usage.output) if (usage := call.answer.usage) else None
+
+
+def _start(call: Call) -> float:
+    return call.started_at or 0.0
+
+
+def _end(call: Call) -> float:
+    return _start(call) + (call.total_ms or call.headers_ms or 0) / 1000
+
+
+def _middle(call: Call) -> float:
+    return (_start(call) + _end(call)) / 2

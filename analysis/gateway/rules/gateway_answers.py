@@ -1,0 +1,57 @@
+"""What the gateway did to the answer."""
+
+from collections.abc import Iterator
+
+from analysis.findings import Hit
+from analysis.gateway.fates.trace import Fate, Topic, Trace
+from analysis.gateway.rules.books import CROSSING_RULES, Case
+from analysis.gateway.wording import hits
+
+rule = CROSSING_RULES.rule
+
+
+def _having(case: Case, topic: Topic, *fates: Fate) -> list[Trace]:
+    return [trace for trace in case.traces if trace.topic == topic and trace.fate in fates]
+
+
+@rule("error", "gateway", fix="The provider sent it: report this to the gateway's maintainers, or bypass the gateway.")
+def gateway_dropped_output(case: Case) -> Iterator[Hit]:
+    """Text, a tool call, a refusal, reasoning or a citation in the upstream's answer did not reach the client."""
+    return hits(case, _having(case, "answer", "dropped"))
+
+
+@rule("error", "gateway", fix="Look for a guardrail in the gateway. Without one, its translation is at fault.")
+def gateway_changed_output(case: Case) -> Iterator[Hit]:
+    """The client got text or a tool call that the upstream did not send in that form.
+
+    That covers rewritten text and arguments, a refusal or reasoning passed off as text, items given twice, and tool
+    call ids that can no longer be told apart.
+    """
+    return hits(case, _having(case, "answer", "changed", "added"))
+
+
+@rule("error", "gateway", fix="Until the gateway maps the ending correctly, the app cannot rely on it.")
+def gateway_changed_finish(case: Case) -> Iterator[Hit]:
+    """The client was told that the answer ended in another way than it did.
+
+    Most often an answer that the output limit or a content filter cut short is reported as complete.
+    """
+    return hits(case, _having(case, "finish", "changed", "dropped"))
+
+
+@rule("error", "gateway", fix="Take token counts from the upstream side or the provider's bill.")
+def gateway_lost_usage(case: Case) -> Iterator[Hit]:
+    """The upstream reported token counts that the client did not get. A Chat stream must ask for them to get them."""
+    return hits(case, _having(case, "usage", "dropped"), lambda _: "")
+
+
+@rule("error", "gateway", fix="Take token counts from the upstream side or the provider's bill.")
+def gateway_changed_usage(case: Case) -> Iterator[Hit]:
+    """The client's token counts are not the upstream's."""
+    return hits(case, _having(case, "usage", "changed"), lambda _: "")
+
+
+@rule("warning", "gateway", fix="Treat these counts as estimates: they are not what the provider bills.")
+def gateway_invented_usage(case: Case) -> Iterator[Hit]:
+    """The client got token counts that the upstream never sent."""
+    return hits(case, _having(case, "usage", "added"), lambda _: "")
