@@ -1,1 +1,18 @@
 """Record Chat Completions and Responses traffic, and find the fault that came with a 200."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+from tap.errors import TapdiffError
+
+if TYPE_CHECKING:
+    from tapdiff.api import Capture, Finding, Report, check, compare, load
+
+__all__ = ["Capture", "Finding", "Report", "TapdiffError", "check", "compare", "load"]
+
+
+def __getattr__(name: str) -> object:
+    """The API brings in pandas, which the command line must not wait for."""
+    if name in __all__:
+        return getattr(import_module("tapdiff.api"), name)
+    raise AttributeError(f"module 'tapdiff' has no attribute {name!r}")

@@ -1,0 +1,49 @@
+"""What the rules of `compare` find in a run, less what a baseline shows to be noise."""
+
+from collections import Counter
+
+from analysis.compare.regressions import Hits
+from analysis.compare.rules import PAIR_RULES, RUN_RULES
+from analysis.compare.run import Run
+from analysis.findings import SEVERITIES, Hit, Rule
+from analysis.rulebook import causes_only
+from analysis.turn import Turn
+
+type Differences = dict[Turn | None, Hits]  # by the pair's turn before; None for the run as a whole
+
+_SLACK = 1.5  # two runs are a small sample of the noise
+
+
+def differences(run: Run) -> Differences:
+    found: Differences = {None: causes_only(RUN_RULES.judge(run))}
+    for pair in run.pairs:
+        hits = PAIR_RULES.judge(pair, run)
+        # A note is too slight to be the cause of anything.
+        explained = {name for rule, hit in hits if hit.severity != "note" for name in rule.explains}
+        if hits:
+            found[pair.before] = [(rule, hit) for rule, hit in hits if rule.name not in explained]
+    return found
+
+
+def beyond_noise(found: Differences, noise: Differences) -> Differences:
+    """What the app sends must vary at the same turn to be noise. A model may vary anywhere, as often as it did."""
+    everywhere = [entry for hits in noise.values() for entry in hits]
+    largest = {(rule.name, hit.cause): hit for rule, hit in sorted(everywhere, key=lambda entry: entry[1].size)}
+    usual = Counter((rule.name, hit.cause) for rule, hit in everywhere)
+    now = Counter((rule.name, hit.cause) for hits in found.values() for rule, hit in hits)
+
+    def is_noise(turn: Turn | None, rule: Rule, hit: Hit) -> bool:
+        key = (rule.name, hit.cause)
+        if key not in usual:
+            return False
+        if (turn is None or rule.party != "app") and now[key] <= usual[key]:
+            return _within(rule, hit, largest[key])
+        here = noise.get(turn, ()) if turn else ()
+        return any((other.name, seen.cause) == key and _within(rule, hit, seen) for other, seen in here)
+
+    return {turn: [entry for entry in hits if not is_noise(turn, *entry)] for turn, hits in found.items()}
+
+
+def _within(rule: Rule, hit: Hit, seen: Hit) -> bool:
+    ranks = [SEVERITIES.index(one.severity or rule.severity) for one in (hit, seen)]
+    return ranks[0] >= ranks[1] and hit.size <= _SLACK * seen.size

@@ -1,0 +1,175 @@
+"""Two populations of calls that share no prompts, compared by their statistics."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from analysis.check import blind_spots, side_from
+from analysis.compare import intervals
+from analysis.compare.intervals import Estimate
+from analysis.compare.regressions import marked, sort_out
+from analysis.compare.totals import by_model, limited
+from analysis.findings import Hit
+from analysis.measures import Unit, failed, measure, readings, spell
+from analysis.options import Options
+from analysis.phrases import counted
+from analysis.result import Cell, Result, Side, Table
+from analysis.rulebook import RuleBook
+from analysis.rules import judge_traffic
+from analysis.traffic import Traffic
+from tap.errors import TapdiffError
+from tap.model import Call
+from tap.protocols.fieldmap import PROTOCOLS, TITLES
+from tap.store.capture import Capture
+
+ENOUGH_CALLS = 30
+_WORTH_A_WARNING = 0.1
+_LABELS = ("before", "after")
+
+
+@dataclass(frozen=True)
+class Contrast:
+    key: str
+    title: str
+    unit: Unit
+    sizes: tuple[int, ...]
+    estimates: tuple[Estimate, ...]  # empty where a side has too few calls
+    limit: float | None = None
+    calls: tuple[Call, ...] = ()
+
+    @property
+    def change(self) -> Estimate:
+        return intervals.difference(*self.estimates)
+
+    def spelt(self, estimate: Estimate) -> str:
+        value, low, high = (("-" if figure < 0 else "") + spell(abs(figure), self.unit) for figure in estimate)
+        return f"{value} ({low} to {high})"
+
+    def sentence(self) -> str:
+        before, after = map(self.spelt, self.estimates)
+        return f"{self.title} rose from {before} in {self.sizes[0]:,} calls to {after} in {self.sizes[1]:,}."
+
+
+CANARY_RULES = RuleBook[[Contrast]]()
+
+
+@CANARY_RULES.rule("error", "recording", fix="Record for longer, or send a larger share to the new side.")
+def too_few_calls(contrast: Contrast) -> Iterator[Hit]:
+    """A canary needs 30 calls on each side to say anything, and saying nothing is no pass.
+
+    The same holds for a figure with a threshold, counting the calls that report it.
+    """
+    if not contrast.estimates and (contrast.key == "error_rate" or contrast.limit is not None):
+        sizes = f"{contrast.sizes[0]:,} before and {contrast.sizes[1]:,} after"
+        yield Hit(
+            f"Too few calls to judge {contrast.title.lower()}: {sizes}, where each side needs {ENOUGH_CALLS}.", ()
+        )
+
+
+@CANARY_RULES.rule("error", "server", fix="See the other findings for the failures' causes.")
+def error_rate_rose(contrast: Contrast) -> Iterator[Hit]:
+    """A larger share of the canary's calls fails, with 95% confidence. Every attempt counts, retried or not."""
+    if contrast.key == "error_rate" and contrast.estimates and contrast.change.low > 0:
+        yield Hit(contrast.sentence(), (), calls=contrast.calls)
+
+
+@CANARY_RULES.rule(
+    "warning", "app", fix="Check that both sides get the same kind of traffic, then compare paired runs for the cause."
+)
+def canary_figure_rose(contrast: Contrast) -> Iterator[Hit]:
+    """Tokens, cost or time for a call rose by more than 10%, with 95% confidence.
+
+    Where a threshold is set, that takes the place of the 10%, and passing it is an error.
+    """
+    if contrast.key != "error_rate" and contrast.estimates:
+        allowed = _WORTH_A_WARNING if contrast.limit is None else contrast.limit
+        if contrast.change.low > allowed * contrast.estimates[0].value:
+            yield Hit(contrast.sentence(), (), contrast.key, None if contrast.limit is None else "error")
+
+
+def canary(before: Capture, after: Capture | None, options: Options) -> Result:
+    """With one capture, its Chat calls are the side before and its Responses calls the side after."""
+    sides = _by_protocol(before) if after is None else (side_from(before, "before"), side_from(after, "after"))
+    calls = [[call for turn in side.traffic.turns for call in (*turn.attempts, turn.final)] for side in sides]
+    contrasts = list(_contrasts(calls, options))
+
+    def grew(was: int, now: int) -> bool:
+        shares = (
+            intervals.of_share(min(n, len(side)), len(side) or 1) for n, side in zip((was, now), calls, strict=True)
+        )
+        return intervals.difference(*shares).low > 0
+
+    if after is None:  # judged whole, since a retry or a fall-back may cross from one protocol to the other
+        hits = list(judge_traffic(Traffic(before.calls), before.notices))
+        on_chat = [bool(hit.subjects) and hit.subjects[-1].protocol == "chat" for _, hit in hits]
+        found = [
+            [entry for entry, chat in zip(hits, on_chat, strict=True) if chat == wanted] for wanted in (True, False)
+        ]
+    else:
+        found = [list(judge_traffic(side.traffic, side.capture.notices)) for side in sides]
+    findings = sort_out(found[0], found[1], lambda _: (), grew)
+    findings += marked([entry for contrast in contrasts for entry in CANARY_RULES.judge(contrast)], "new")
+    names = ("on Chat", "on Responses") if after is None else _LABELS
+    billed = [list(side.traffic.billed()) for side in sides]
+    return Result(
+        "compare",
+        sides,
+        options,
+        f"Compared {counted(len(calls[0]), 'call')} {names[0]} with {len(calls[1]):,} {names[1]}, as populations.",
+        findings,
+        # Totals of two populations of different sizes say nothing about the change.
+        [
+            figure
+            for figure in measure(billed, options.prices)
+            if figure.unit in ("share", "ms") or figure.key == "calls"
+        ],
+        tables=[_table(contrasts), by_model(billed, _LABELS, options.prices)],
+        not_checked=["What the app sent: no calls were paired.", *(s for side in sides for s in blind_spots(side))],
+    )
+
+
+def _by_protocol(capture: Capture) -> tuple[Side, ...]:
+    for protocol in PROTOCOLS:
+        if not any(call.generates and call.protocol == protocol for call in capture.calls):
+            raise TapdiffError(
+                f"{capture.name} has no calls on {TITLES[protocol]}: one capture is compared by protocol, "
+                "so give a second capture"
+            )
+    halves = ([call for call in capture.calls if (call.protocol == "chat") == chat] for chat in (True, False))
+    return tuple(Side(label, capture, Traffic(calls)) for label, calls in zip(_LABELS, halves, strict=True))
+
+
+def _contrasts(calls: Sequence[Sequence[Call]], options: Options) -> Iterator[Contrast]:
+    sizes = tuple(map(len, calls))
+    failures = [list(filter(failed, side)) for side in calls]
+    rates = map(intervals.of_share, map(len, failures), sizes) if min(sizes) >= ENOUGH_CALLS else ()
+    yield Contrast("error_rate", "The error rate", "share", sizes, tuple(rates), calls=tuple(failures[1]))
+    for key, (title, unit, read) in limited(options).items():
+        samples = [readings(side, read) for side in calls]
+        sizes = tuple(map(len, samples))
+        estimate = intervals.of_median if unit == "ms" else intervals.of_mean
+        estimates = tuple(map(estimate, samples)) if min(sizes) >= ENOUGH_CALLS else ()
+        title = f"{title}, median" if unit == "ms" else f"{title} a call"
+        yield Contrast(key, title, unit, sizes, estimates, getattr(options.thresholds, key))
+
+
+def _table(contrasts: Sequence[Contrast]) -> Table:
+    rows: list[tuple[Cell, ...]] = []
+    for contrast in contrasts:
+        head = (
+            Cell(contrast.title.removeprefix("The ").capitalize()),
+            Cell(" and ".join(f"{n:,}" for n in contrast.sizes)),
+        )
+        if not contrast.estimates:
+            rows.append((*head, Cell("-"), Cell("-"), Cell("-"), Cell("too few calls", "muted")))
+            continue
+        change = contrast.change
+        outcome = (
+            Cell("higher", "warning")
+            if change.low > 0
+            else Cell("lower", "good")
+            if change.high < 0
+            else Cell("no clear change")
+        )
+        rows.append((*head, *(Cell(contrast.spelt(estimate)) for estimate in (*contrast.estimates, change)), outcome))
+    columns = ("Figure", "Calls", "Before", "After", "Difference", "Outcome")
+    return Table("canary", "Canary", columns, rows, "In brackets: 95% confidence intervals.")

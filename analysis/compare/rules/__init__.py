@@ -1,0 +1,16 @@
+"""The rules of `compare`. Importing a family's module registers its rules."""
+
+from analysis.compare.rules import answers, coverage, history, parameters, system_prompt, tokens, tools
+from analysis.compare.rules.books import PAIR_RULES, RUN_RULES
+
+__all__ = [
+    "PAIR_RULES",
+    "RUN_RULES",
+    "answers",
+    "coverage",
+    "history",
+    "parameters",
+    "system_prompt",
+    "tokens",
+    "tools",
+]

@@ -1,0 +1,33 @@
+"""The rules of `compare`, by what they are asked about."""
+
+from analysis.compare.run import Run, TurnPair
+from analysis.findings import ABSENT, Evidence
+from analysis.rulebook import RuleBook
+from analysis.turn import Turn
+from tap.model import Item, Protocol
+
+PAIR_RULES = RuleBook[[TurnPair, Run]]()
+RUN_RULES = RuleBook[[Run]]()
+
+
+def protocol(turn: Turn) -> Protocol:
+    return turn.call.protocol or "responses"
+
+
+def sent(turn: Turn, path: str, value: str = ABSENT, *, public: bool = False) -> Evidence:
+    return Evidence(turn.call, "request", path, value, public=public)
+
+
+def got(turn: Turn, path: str, value: str = ABSENT, *, public: bool = False) -> Evidence:
+    return Evidence(turn.final, "response", path, value, public=public)
+
+
+def history_path(turn: Turn, item: Item | None = None) -> str:
+    """Where the request holds an item, or the field through which the server supplied it."""
+    if item is None:
+        return "messages" if protocol(turn) == "chat" else "input"
+    return item.path if item in turn.sent or not turn.chained else str(turn.link)
+
+
+def output_path(turn: Turn) -> str:
+    return "choices[0].message" if protocol(turn) == "chat" else "output"

@@ -1,0 +1,60 @@
+"""How much of the two runs could be compared."""
+
+from collections.abc import Iterator
+
+from analysis.compare.rules.books import RUN_RULES, history_path, sent
+from analysis.compare.run import Run
+from analysis.compare.wording import text_of
+from analysis.findings import Evidence, Hit
+from analysis.gist import dialogue
+from analysis.phrases import counted, quoted
+from analysis.turn import Turn
+
+
+def _question(turn: Turn) -> Evidence:
+    last = dialogue(turn.news)[-1:]
+    return sent(turn, history_path(turn, *last), quoted(text_of(last))) if last else sent(turn, history_path(turn))
+
+
+@RUN_RULES.rule(
+    "error",
+    "app",
+    fix="Run the same scenarios on both sides, or label the calls with an x-tapdiff-pair header. "
+    "For live traffic with no common prompts, use --canary.",
+    explains=("calls-unpaired",),
+)
+def too_few_pairs(run: Run) -> Iterator[Hit]:
+    """Too little was compared for a pass to mean anything.
+
+    On each side, at least half of the calls need a partner; `thresholds.min-paired` sets the share. Tool rounds that
+    only one side's model asked for do not count against it.
+    """
+    sides = (run.before, run.after)
+    alone = [[turn for turn in run.unpaired(side) if not run.is_detour(turn)] for side in sides]
+    paired = len(run.pairs)
+    if not paired or paired / (paired + max(map(len, alone))) < run.options.thresholds.min_paired:
+        message = (
+            f"{'Only ' + counted(paired, 'pair') if paired else 'No pair'} could be made of "
+            f"{counted(len(run.before.turns), 'call')} before and {len(run.after.turns):,} after."
+        )
+        evidence = tuple(_question(turns[0]) for turns in alone if turns)
+        yield Hit(message, evidence, calls=tuple(turn.call for turns in alone for turn in turns))
+    elif not any(pair.requests for pair in run.pairs):
+        yield Hit("No pair has both of its requests recorded.", ())
+
+
+@RUN_RULES.rule("warning", "app", fix="Check whether the app is meant to make them. They were not compared.")
+def calls_unpaired(run: Run) -> Iterator[Hit]:
+    """Calls were made on one side only, or could not be told apart well enough to pair them.
+
+    It is only a note for tool rounds that one side's model asked for and the other's did not.
+    """
+    for side, label, other in ((run.before, "before", "after"), (run.after, "after", "before")):
+        for turn in run.unpaired(side):
+            if run.is_detour(turn):
+                message = f"This tool round {label} answers calls that the model did not make {other}."
+                yield Hit(
+                    message, (_question(turn),), f"detour {label}", "note", "model", "Nothing, if both ways are right."
+                )
+            else:
+                yield Hit(f"This call {label} has no partner {other}.", (_question(turn),), label)

@@ -1,0 +1,95 @@
+"""The system prompt that the model saw, on every turn."""
+
+from collections.abc import Iterator
+
+from analysis.compare.rules.books import PAIR_RULES, history_path, protocol, sent
+from analysis.compare.run import Run, TurnPair
+from analysis.compare.wording import distance, squeezed, text_of
+from analysis.findings import Hit
+from analysis.phrases import quoted, quoted_difference
+from analysis.turn import Turn
+
+_FOLLOWS = ("answer-changed-kind", "input-tokens-jumped")
+
+
+def _comparable(pair: TurnPair, run: Run) -> bool:
+    """A stored past that is not in the capture may hold system messages."""
+    known = all(turn.past_known or turn.system for turn in pair.turns)
+    return known and pair.requests is not None and not run.ignores("instructions", "system") and run.same_role(pair)
+
+
+def _usual_path(turn: Turn) -> str:
+    return "instructions" if protocol(turn) == "responses" else "messages[0]"
+
+
+def _folded(text: str, turn: Turn) -> bool:
+    """Whether a system prompt stands inside another message."""
+    return squeezed(text) in squeezed(text_of(item for item in turn.context() if item.role == "user"))
+
+
+@PAIR_RULES.rule("error", "app", fix="Send the system prompt on every call.", explains=_FOLLOWS)
+def system_prompt_lost(pair: TurnPair, run: Run) -> Iterator[Hit]:
+    """The model saw a system prompt before, and sees none after.
+
+    The usual cause is a chain: `previous_response_id` carries the history over, but `instructions` lasts for one
+    request. System messages inside `input` are carried over, and count.
+    """
+    before, after = pair.turns
+    if not before.system or text_of(after.system) or not (text := text_of(before.system)) or not _comparable(pair, run):
+        return
+    if _folded(text, after):
+        return
+    evidence = (sent(before, history_path(before, before.system[0]), quoted(text)), sent(after, _usual_path(after)))
+    if after.chained:
+        yield Hit(
+            f"Before, the system prompt was sent on this turn. This call continues with {after.link} and sends no "
+            "instructions, which Responses does not carry over.",
+            evidence,
+            "chained",
+            fix="Pass instructions on every call.",
+        )
+    else:
+        place = "instructions or system message" if protocol(after) == "responses" else "system message"
+        yield Hit(f"Before, the call had a system prompt. After, it has no {place}.", evidence)
+
+
+@PAIR_RULES.rule(
+    "warning", "app", fix="Send the same text. If a part changes on every run, add its pattern to `volatile`."
+)
+def system_prompt_changed(pair: TurnPair, run: Run) -> Iterator[Hit]:
+    """The system prompt is another text, is new, is there twice, or has moved into a user's message.
+
+    A move between `instructions`, a system message and a developer message is no change, and neither are timestamps
+    and ids. It is an error when one of several system messages is gone.
+    """
+    before, after = pair.turns
+    one, another = text_of(before.system), text_of(after.system)
+    if run.wording.same(before, one, after, another) or not _comparable(pair, run):
+        return
+    if not another and not _folded(one, after):
+        return
+    paths = [history_path(turn, turn.system[0]) if turn.system else _usual_path(turn) for turn in pair.turns]
+    shown = quoted_difference(one, another)
+    evidence = tuple(
+        sent(turn, path, text) if turn.system else sent(turn, path)
+        for turn, path, text in zip(pair.turns, paths, shown, strict=True)
+    )
+    masked = [squeezed(run.wording.mask(text)) for text in (one, another)]
+    size = distance(one, another)
+    gone = [item for item in before.system if squeezed(run.wording.mask(text_of([item]))) not in masked[1]]
+    if not another:
+        yield Hit("The system prompt has moved into a user's message, where it has less weight.", evidence, "folded")
+    elif not one:
+        yield Hit(f"There is a system prompt in {paths[1]}, where there was none.", evidence, "added", size=size)
+    elif masked[1].count(masked[0]) > 1:
+        message = f"The model sees the system prompt {masked[1].count(masked[0])} times, where it saw it once."
+        fix = (
+            "Send it as instructions, or in input on the first turn alone: a chain keeps the system messages in input."
+        )
+        yield Hit(message, evidence, "repeated", fix=fix)
+    elif gone and len(after.system) < len(before.system) and masked[1] in masked[0]:
+        lost = sent(before, history_path(before, gone[0]), quoted(text_of(gone[:1])))
+        message = f"Of {len(before.system)} system and developer messages, {len(gone)} did not reach {paths[1]}."
+        yield Hit(message, (lost, evidence[1]), "partly lost", "error", fix="Send every one of them.")
+    else:
+        yield Hit(f"The system prompt in {paths[1]} is not the text that {paths[0]} had.", evidence, size=size)

@@ -1,0 +1,194 @@
+"""Why a pair's tokens differ, where the wire can say."""
+
+from collections.abc import Iterator
+
+from analysis.compare.rules.books import PAIR_RULES, got, history_path, sent
+from analysis.compare.rules.history import attachment_name, attachments
+from analysis.compare.run import Run, TurnPair
+from analysis.compare.wording import text_of
+from analysis.findings import Evidence, Hit
+from analysis.gist import dialogue, gist
+from analysis.phrases import first_difference, quoted_difference
+from analysis.turn import Turn
+from tap.model import Usage
+from tap.protocols.fieldmap import USAGE_PATHS
+
+# The protocols frame the same prompt a little differently, and tools most of all.
+_NORMAL_SHIFT = 100
+_NORMAL_SHARE = 0.3
+_LEAST_CACHED = 1024  # OpenAI caches no shorter prefix
+_LEAST_ATTACHMENT = 50
+_MUCH_REASONING = 256
+
+
+def _usages(pair: TurnPair) -> tuple[Usage, Usage] | None:
+    before, after = (turn.answer.usage for turn in pair.turns)
+    return (before, after) if before and after and before.input and after.input else None
+
+
+def _name(usage: Usage, count: str) -> str:
+    return USAGE_PATHS[usage.names][count].rpartition(".")[2]
+
+
+def _counts(pair: TurnPair, usages: tuple[Usage, Usage], count: str) -> tuple[Evidence, ...]:
+    return tuple(
+        got(turn, f"usage.{USAGE_PATHS[usage.names][count]}", str(getattr(usage, count)), public=True)
+        for turn, usage in zip(pair.turns, usages, strict=True)
+    )
+
+
+def _uses_hosted_tools(turn: Turn) -> bool:
+    """They add instructions and results of their own to the input."""
+    tools = turn.call.request.tools if turn.call.request else ()
+    return any(tool.kind not in ("function", "custom") for tool in tools)
+
+
+def _tokens_without_attachments(turn: Turn) -> float:
+    """A generous guess: three bytes a token, and a few for each item's frame."""
+    items, tools = turn.context(), turn.call.request.tools if turn.call.request else ()
+    text = text_of(items) + "".join(f"{tool.name}{tool.description}{tool.parameters}" for tool in tools)
+    return len(text.encode()) / 3 + 4 * len(items) + 8
+
+
+@PAIR_RULES.rule(
+    "warning",
+    "server",
+    fix="Confirm it with `tapdiff probe`, and keep such calls on Chat until the server reads attachments.",
+    explains=("input-tokens-jumped",),
+)
+def attachment_not_counted(pair: TurnPair, run: Run) -> Iterator[Hit]:
+    """An attachment was accepted, but the input tokens fell to what the text alone would take.
+
+    The server has probably dropped it, and the model answered without it.
+    """
+    usages = _usages(pair)
+    was, now = (usage.input or 0 for usage in usages) if usages else (0, 0)
+    if not usages or was - now < _LEAST_ATTACHMENT or not (parts := attachments(pair.after.news)):
+        return
+    if attachments(pair.before.news) and now <= _tokens_without_attachments(pair.after) < was:
+        message = (
+            f"The {attachment_name(parts[0])} was accepted, but {_name(usages[1], 'input')} is {now:,}, about the size "
+            f"of the text alone. Before, {_name(usages[0], 'input')} was {was:,}."
+        )
+        shown = sent(pair.after, parts[0].path, attachment_name(parts[0]), public=True)
+        yield Hit(message, (shown, *_counts(pair, usages, "input")), parts[0].kind)
+
+
+@PAIR_RULES.rule(
+    "warning", "server", fix="Record behind the gateway too, and run `tapdiff gateway` to see what it adds or drops."
+)
+def input_tokens_jumped(pair: TurnPair, run: Run) -> Iterator[Hit]:
+    """The same context is billed as many more or fewer input tokens, and nothing that the app sent explains it.
+
+    Shifts of up to 30% and 100 tokens are normal, beyond the length of earlier answers. So is any shift with hosted
+    tools or attachments, and a lower count for tool definitions on Responses.
+    """
+    if not (usages := _usages(pair)) or pair.drifted:
+        return
+    was, now = (usage.input or 0 for usage in usages)
+    with_tools = bool(pair.requests and pair.requests[0].tools)
+    allowance = _NORMAL_SHIFT * (3 if with_tools else 1) + _NORMAL_SHARE * min(was, now) + pair.answered_tokens
+    if abs(now - was) <= allowance or not all(turn.past_known for turn in pair.turns):
+        return
+    if any(_uses_hosted_tools(turn) or attachments(turn.context()) for turn in pair.turns):
+        return
+    meaning = "added to it" if now > was else "dropped part of it"
+    chain = f", or not followed {pair.after.link}" if now < was and pair.after.chained else ""
+    message = (
+        f"For the same context, {_name(usages[0], 'input')} was {was:,} and {_name(usages[1], 'input')} is {now:,}. "
+        f"The server may have {meaning}{chain}."
+    )
+    yield Hit(message, _counts(pair, usages, "input"), "rose" if now > was else "fell", size=abs(now - was))
+
+
+def _prefix_change(earlier: Turn, turn: Turn) -> tuple[str, tuple[Evidence, ...]] | None:
+    """The first place where a request stops repeating an earlier one, in the order that a prompt is built."""
+    turns = (earlier, turn)
+    tools = [one.call.request.tools if one.call.request else () for one in turns]
+    if tools[0] != tools[1]:
+        index = next((n for n, (a, b) in enumerate(zip(*tools, strict=False)) if a != b), min(map(len, tools)))
+        names = (", ".join(tool.label for tool in offered[index:]) for offered in tools)
+        return f"tools[{index}]", tuple(
+            sent(t, f"tools[{index}]", n, public=True) for t, n in zip(turns, names, strict=True)
+        )
+    contexts = [[*one.system, *(dialogue(one.context()) if earlier is turn.parent else ())] for one in turns]
+    for one, another in zip(*contexts, strict=False):
+        if gist(one) != gist(another):
+            texts = text_of([one]), text_of([another])
+            paths = history_path(earlier, one), history_path(turn, another)
+            place = f"character {first_difference(*texts):,} of {paths[1]}"
+            return place, tuple(map(sent, turns, paths, quoted_difference(*texts)))
+    return None
+
+
+@PAIR_RULES.rule(
+    "warning", "app", fix="Keep the start of the prompt the same on every call, and put what changes last."
+)
+def cache_lost(pair: TurnPair, run: Run) -> Iterator[Hit]:
+    """Input that was read from the prompt cache before is paid in full after.
+
+    It names the first place where the prompt stops repeating the call before it, or a lost `prompt_cache_key`. With
+    no such cause it is only a note, since a cache can simply be cold.
+    """
+    usages = _usages(pair)
+    if (
+        not usages
+        or (was := usages[0].cached or 0) < _LEAST_CACHED
+        or (now := usages[1].cached) is None
+        or now > was / 4
+    ):
+        return
+    after, counts = pair.after, _counts(pair, usages, "cached")
+    message = f"cached_tokens fell from {was:,} to {now:,}."
+    earlier = after.parent or run.previous_after.get(after)
+    if earlier and (change := _prefix_change(earlier, after)):
+        message += f" The prompt first differs from that of #{earlier.call.number} at {change[0]}."
+        yield Hit(message, (*counts, *change[1]), "prefix", size=was - now)
+    elif pair.before.call.value("prompt_cache_key") and not after.call.value("prompt_cache_key"):
+        yield Hit(f"{message} prompt_cache_key is no longer sent.", counts, "key", fix="Pass prompt_cache_key.")
+    else:
+        fix = "Run it again with a warm cache. If it stays, check whether a gateway spreads calls over accounts."
+        yield Hit(
+            f"{message} Nothing in the request explains it.", counts, "cold", "note", "server", fix, size=was - now
+        )
+
+
+@PAIR_RULES.rule("warning", "model", fix="Set the reasoning effort outright: its default depends on the model.")
+def reasoning_tokens_new(pair: TurnPair, run: Run) -> Iterator[Hit]:
+    """The model now spends reasoning tokens, which are billed as output, where it spent none.
+
+    It is only a note unless they are at least 256, and more than twice the whole answer before.
+    """
+    usages = _usages(pair)
+    if usages and usages[0].reasoning == 0 and (now := usages[1].reasoning or 0) > 0:
+        was = usages[0].output or 0
+        message = (
+            f"reasoning_tokens went from 0 to {now:,}, and the output from {was:,} to {usages[1].output or 0:,} tokens."
+        )
+        much = now >= max(_MUCH_REASONING, 2 * was)
+        yield Hit(message, _counts(pair, usages, "reasoning"), severity=None if much else "note", size=now)
+
+
+@PAIR_RULES.rule(
+    "warning", "server", fix="On a Chat stream, pass stream_options.include_usage. Otherwise ask the gateway's owner."
+)
+def usage_lost(pair: TurnPair, run: Run) -> Iterator[Hit]:
+    """Usage was reported before and is not after, so the app can no longer count its tokens.
+
+    Losing only the count of cached or reasoning tokens is a warning too, where that was not zero.
+    """
+    before, after = (turn.answer.usage for turn in pair.turns)
+    if before is None or not pair.both_answered or pair.after.final.ending not in ("complete", "unknown"):
+        return
+    if after is None:
+        evidence = (
+            got(pair.before, "usage", f"{before.input} in, {before.output} out", public=True),
+            got(pair.after, "usage"),
+        )
+        yield Hit("Before, the answer reported its usage. After, it does not.", evidence)
+        return
+    for count in ("cached", "reasoning"):
+        if getattr(before, count) and getattr(after, count) is None:
+            path = f"usage.{USAGE_PATHS[after.names][count]}"
+            evidence = (_counts(pair, (before, after), count)[0], got(pair.after, path))
+            yield Hit(f"Before, usage had {_name(before, count)}. After, it has no {path}.", evidence, count)

@@ -1,0 +1,130 @@
+"""Tokens, cost and time over the paired conversations, held against the team's thresholds."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+
+from analysis.compare.run import Run
+from analysis.findings import Hit
+from analysis.measures import TIMES, TOKENS, Measure, Reading, Unit, measure, percentile, readings
+from analysis.options import Options, Price
+from analysis.phrases import counted
+from analysis.prices import cost
+from analysis.result import Cell, Table
+from analysis.rulebook import RuleBook
+from tap.model import Call
+
+type Sides = tuple[list[Call], list[Call]]
+
+_WORTH_A_NOTE = 0.25
+_ENOUGH_FOR_A_NOTE = 5  # conversations; fewer say more about chance than about the change
+
+
+@dataclass(frozen=True)
+class Shift:
+    measure: Measure
+    conversations: int  # that it is known for on both sides
+    limit: float | None
+    noise: float  # the rise or fall between two runs of the baseline
+
+
+TOTAL_RULES = RuleBook[[Shift]]()
+
+
+def limited(options: Options) -> dict[str, tuple[str, Unit, Reading]]:
+    """The figures that a threshold can be set on, by the threshold's name."""
+    return {
+        **{key: (TOKENS[key][0], "tokens", TOKENS[key][1]) for key in ("input_tokens", "output_tokens")},
+        "cost": ("Cost", "usd", lambda call: cost(call, options.prices)),
+        **{key: (title, "ms", read) for key, (title, read) in TIMES.items()},
+    }
+
+
+def shifts(run: Run, baseline: Run | None) -> list[Shift]:
+    noise = {measured.key: abs(measured.rise or 0) for measured, _ in _like_for_like(baseline)} if baseline else {}
+    return [
+        Shift(measured, count, getattr(run.options.thresholds, measured.key), noise.get(measured.key, 0))
+        for measured, count in _like_for_like(run)
+    ]
+
+
+def _like_for_like(run: Run) -> Iterator[tuple[Measure, int]]:
+    """Whole conversations count, so that extra turns do, and only where both sides report the figure for every call."""
+    groups = _paired_conversations(run)
+    for key, (title, unit, read) in limited(run.options).items():
+        totals: tuple[list[float], list[float]] = ([], [])
+        count = 0
+        for before, after in groups:
+            values = readings(before, read), readings(after, read)
+            if (len(values[0]), len(values[1])) == (len(before), len(after)) and before and after:
+                totals[0].extend(values[0])
+                totals[1].extend(values[1])
+                count += 1
+        figures = tuple(percentile(side, 0.5) if unit == "ms" else sum(side) if side else None for side in totals)
+        yield Measure(key, f"{title}, p50" if unit == "ms" else title, unit, figures), count
+
+
+def _paired_conversations(run: Run) -> list[Sides]:
+    """The answered calls of each conversation before, and those of all the conversations after that it pairs with."""
+    groups: dict[int, Sides] = {}
+    taken: set[int] = set()
+    for pair in run.pairs:
+        group = groups.setdefault(id(run.pairing.tree_of[pair.before]), ([], []))
+        for calls, turn in zip(group, pair.turns, strict=True):
+            if id(tree := run.pairing.tree_of[turn]) not in taken:
+                taken.add(id(tree))
+                calls += [member.final for member in tree if member.final.answered]
+            calls += [
+                copy.final for copy in run.pairing.copies.get(turn, ()) if copy.final.answered and not copy.parent
+            ]
+    return list(groups.values())
+
+
+def _describe(shift: Shift) -> str:
+    figure = shift.measure
+    scope = counted(shift.conversations, "paired conversation")
+    return f"{figure.title} went from {figure.text(0)} to {figure.text(1)} ({figure.change}) over {scope}"
+
+
+@TOTAL_RULES.rule("error", "app", fix="See the findings on tokens for a cause, or raise the threshold.")
+def threshold_exceeded(shift: Shift) -> Iterator[Hit]:
+    """Tokens, cost or time rose by more than the team's threshold, and by more than a baseline's own noise.
+
+    With no threshold set, a rise of a quarter over five or more conversations is a note.
+    """
+    rise, key = shift.measure.rise, shift.measure.key.replace("_", "-")
+    if rise is None or rise <= shift.noise:
+        return
+    if shift.limit is not None and rise > shift.limit:
+        yield Hit(f"{_describe(shift)}. thresholds.{key} allows {shift.limit:+.0%}.", (), key)
+    elif shift.limit is None and rise >= _WORTH_A_NOTE and shift.conversations >= _ENOUGH_FOR_A_NOTE:
+        yield Hit(f"{_describe(shift)}.", (), key, "note", fix=f"To fail the run on such a rise, set thresholds.{key}.")
+
+
+@TOTAL_RULES.rule(
+    "error",
+    "recording",
+    fix="Ask for usage on Chat streams, give a private model its price, or remove the threshold.",
+)
+def threshold_not_checked(shift: Shift) -> Iterator[Hit]:
+    """A threshold is set on a figure that the two sides do not both have. Unknown is not zero, so this is no pass."""
+    if shift.limit is not None and shift.measure.rise is None and shift.measure.values[1] != 0:
+        key = shift.measure.key.replace("_", "-")
+        yield Hit(f"thresholds.{key} is set, but no paired conversation has that figure on both sides.", (), key)
+
+
+def by_model(sides: Sequence[Sequence[Call]], labels: Sequence[str], prices: Mapping[str, Price]) -> Table:
+    keys = ("calls", *TOKENS, "cache_hit_rate", "cost", "first_token_p50", "latency_p50", "latency_p95")
+    titles = ("Calls", "Input", "Cached", "Output", "Reasoning", "Cache hits", "Cost", "First token", "p50", "p95")
+    groups: dict[tuple[str, int], list[Call]] = defaultdict(list)
+    for side, calls in enumerate(sides):
+        for call in calls:
+            groups[call.model or "unknown", side].append(call)
+    rows = []
+    for model, side in sorted(groups):
+        figures = {figure.key: figure for figure in measure([groups[model, side]], prices)}
+        cells = [
+            Cell("-" if f.values[0] is None else f.text(0), value=f.values[0]) for f in map(figures.__getitem__, keys)
+        ]
+        rows.append((Cell(model), Cell(labels[side]), *cells))
+    return Table("models", "By model", ("Model", "Side", *titles), rows, "A dash is unknown, which is not zero.")

@@ -1,0 +1,98 @@
+"""Did the change change anything?"""
+
+from collections.abc import Iterator, Sequence
+
+from analysis.check import blind_spots, side_from
+from analysis.compare.checklist import checklist
+from analysis.compare.differences import Differences, beyond_noise, differences
+from analysis.compare.regressions import Hits, marked, sort_out
+from analysis.compare.run import Run
+from analysis.compare.totals import TOTAL_RULES, by_model, shifts
+from analysis.measures import measure
+from analysis.options import Options
+from analysis.phrases import counted
+from analysis.result import Pair, Result, Side
+from analysis.rules import judge_traffic
+from tap.errors import TapdiffError
+from tap.model import Call
+from tap.store.capture import Capture
+
+
+def compare(before: Capture, after: Capture, options: Options, baseline: Capture | None = None) -> Result:
+    """`baseline` is a second run of the side before."""
+    sides = side_from(before, "before"), side_from(after, "after")
+    run = Run(sides[0].traffic, sides[1].traffic, options)
+    found = differences(run)
+    scope = _scope(run)
+    second = side_from(baseline) if baseline else None
+    noise_run = None
+    if second:
+        noise_run = Run(sides[0].traffic, second.traffic, options)
+        noise = differences(noise_run)
+        if any(rule.name == "too-few-pairs" for rule, _ in noise[None]):
+            raise TapdiffError(f"{second.capture.name} is no second run of {before.name}: too few of their calls pair")
+        count = sum(map(len, found.values()))
+        found = beyond_noise(found, noise)
+        scope += f" The baseline explains {counted(count - sum(map(len, found.values())), 'difference')} as noise."
+
+    def partners(call: Call) -> Sequence[Call]:
+        turn = run.after.turn_of.get(call)
+        pair = run.pair_of.get(turn) if turn else None
+        return (*pair.before.attempts, pair.before.call, pair.before.final) if pair else ()
+
+    faults = _faults(sides[0]), _unexplained(_faults(sides[1]), found, run)
+    findings = sort_out(*faults, partners, lambda was, now: now > was, _faults(second) if second else None)
+    totals = [entry for shift in shifts(run, noise_run) for entry in TOTAL_RULES.judge(shift)]
+    findings += marked([*(entry for hits in found.values() for entry in hits), *totals], "new")
+    billed = [list(side.traffic.billed()) for side in sides]
+    result = Result(
+        "compare",
+        sides,
+        options,
+        scope,
+        findings,
+        measure(billed, options.prices),
+        list(_call_pairs(run)),
+        [turn.call for side in sides for turn in run.unpaired(side.traffic)],
+        not_checked=[sentence for side in sides for sentence in blind_spots(side)],
+    )
+    result.tables.append(checklist(run.before, run.after, result.findings, result.fails))
+    if len({call.model for calls in billed for call in calls}) > 1:
+        result.tables.append(by_model(billed, [side.label for side in sides], options.prices))
+    return result
+
+
+def _faults(side: Side) -> Hits:
+    return list(judge_traffic(side.traffic, side.capture.notices))
+
+
+def _unexplained(faults: Hits, found: Differences, run: Run) -> Hits:
+    """Where a pair's rule says the same as one of `check`, and shows both sides, it speaks for both."""
+    explained = {
+        (call, name)
+        for turn, hits in found.items()
+        if turn
+        for rule, _ in hits
+        for name in rule.explains
+        for call in (run.pair_of[turn].after.call, run.pair_of[turn].after.final)
+    }
+    return [(rule, hit) for rule, hit in faults if not any((call, rule.name) in explained for call in hit.subjects)]
+
+
+def _call_pairs(run: Run) -> Iterator[Pair]:
+    for pair in run.pairs:
+        before, after = pair.turns
+        for attempts in zip(before.attempts, after.attempts, strict=False):
+            yield Pair(*attempts, "same failed attempt")
+        yield Pair(before.call, after.call, run.pairing.how[before])
+        for copy in run.pairing.copies.get(after, ()):
+            yield Pair(before.call, copy.call, "one of n identical calls")
+        for copy in run.pairing.copies.get(before, ()):
+            yield Pair(copy.call, after.call, "one of n identical calls")
+
+
+def _scope(run: Run) -> str:
+    conversations = len({id(run.pairing.tree_of[pair.before]) for pair in run.pairs})
+    alone = [len(run.unpaired(side)) for side in (run.before, run.after)]
+    rest = f", leaving {alone[0]:,} before and {alone[1]:,} after unpaired" if any(alone) else ""
+    return f"Compared {counted(len(run.pairs), 'pair')} of calls in {counted(conversations, 'conversation')}{rest}."

@@ -1,0 +1,152 @@
+"""The Python API. docs/python-api.md describes it."""
+
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Literal
+
+import pandas as pd
+from msgspec.structs import replace
+
+import analysis.check
+import analysis.compare
+from analysis.catalog import rule_named
+from analysis.findings import Party, Severity, Status
+from analysis.options import Options
+from analysis.report.as_json import pair_row
+from analysis.report.formats import render
+from analysis.result import Result
+from tap.store.capture import Capture as StoredCapture
+from tapdiff.config import load_options
+from tapdiff.output import save
+from tapdiff.sources import Source, open_source
+
+
+class Capture:
+    """A capture's four tables. docs/tables.md describes their columns."""
+
+    def __init__(self, stored: StoredCapture) -> None:
+        self._stored = stored
+
+    def __repr__(self) -> str:
+        return f"<tapdiff.Capture {self._stored.name}: {len(self._stored.calls)} exchanges>"
+
+    def _table(self, name: str) -> pd.DataFrame:
+        return pd.read_parquet(self._stored.path / "tables" / name, dtype_backend="numpy_nullable")
+
+    @cached_property
+    def exchanges(self) -> pd.DataFrame:
+        return self._table("exchanges")
+
+    @cached_property
+    def events(self) -> pd.DataFrame:
+        return self._table("events")
+
+    @cached_property
+    def items(self) -> pd.DataFrame:
+        return self._table("items")
+
+    @cached_property
+    def fields(self) -> pd.DataFrame:
+        return self._table("fields")
+
+
+@dataclass(frozen=True)
+class Finding:
+    rule: str
+    severity: Severity
+    status: Status | None
+    at_fault: Party
+    message: str
+    hint: str
+    evidence: tuple[str, ...]
+    exchanges: tuple[str, ...]
+
+
+class Report:
+    def __init__(self, result: Result) -> None:
+        self._result = result
+
+    def __repr__(self) -> str:
+        return f"<tapdiff.Report {'PASS' if self.passed else 'FAIL'}: {self._result.tally}. {self._result.scope}>"
+
+    @property
+    def passed(self) -> bool:
+        return self._result.passed
+
+    @cached_property
+    def findings(self) -> list[Finding]:
+        """The worst first."""
+        name_of = self._result.name_of
+        return [
+            Finding(
+                found.rule,
+                found.severity,
+                found.status,
+                found.party,
+                found.message,
+                found.hint,
+                tuple(f"{name_of(shown.call)} {shown.where}: {shown.shown(content=True)}" for shown in found.evidence),
+                tuple(call.id for call in found.calls),
+            )
+            for found in self._result.findings
+        ]
+
+    @cached_property
+    def pairs(self) -> pd.DataFrame:
+        """A row for each pair, with both sides' tokens, cost and times."""
+        rows = [pair_row(pair, self._result) for pair in self._result.pairs]
+        return pd.DataFrame(rows, columns=None if rows else ["before", "after", "matched_by"])
+
+    @cached_property
+    def totals(self) -> pd.DataFrame:
+        """A row for each figure, and a column for each side."""
+        figures = {measure.key: measure.values for measure in self._result.measures}
+        columns = [side.label or "value" for side in self._result.sides]
+        return pd.DataFrame(list(figures.values()), index=list(figures), columns=columns, dtype="Float64")
+
+    def write(
+        self,
+        path: str | os.PathLike[str],
+        kind: Literal["html", "json", "junit", "markdown"] = "html",
+        *,
+        content: bool | None = None,
+    ) -> None:
+        save(Path(path), render(kind, self._result, content=content))
+
+
+def load(source: Source | Sequence[Source]) -> Capture:
+    """Open a capture, or files that `tapdiff import` reads."""
+    return Capture(open_source(source, tables=True))
+
+
+def check(capture: Capture | Source, *, ignore: Sequence[str] = (), config: Source | None = None) -> Report:
+    """What `tapdiff check` does."""
+    return Report(analysis.check.check(_stored(capture), _options(config, ignore)))
+
+
+def compare(
+    before: Capture | Source,
+    after: Capture | Source | None = None,
+    *,
+    baseline: Capture | Source | None = None,
+    canary: bool = False,
+    ignore: Sequence[str] = (),
+    config: Source | None = None,
+) -> Report:
+    """What `tapdiff compare` does."""
+    options, first = _options(config, ignore), _stored(before)
+    second, again = (None if source is None else _stored(source) for source in (after, baseline))
+    return Report(analysis.compare.judge(first, second, options, baseline=again, as_canary=canary))
+
+
+def _stored(capture: Capture | Source) -> StoredCapture:
+    return capture._stored if isinstance(capture, Capture) else open_source(capture)
+
+
+def _options(config: Source | None, ignore: Sequence[str]) -> Options:
+    options = load_options(None if config is None else Path(config))
+    names = [ignore] if isinstance(ignore, str) else ignore
+    return replace(options, ignore=(*options.ignore, *(rule_named(name).name for name in names)))
