@@ -1,0 +1,1 @@
+"""Which recorded calls are sent again, and as what. No I/O happens here."""

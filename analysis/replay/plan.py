@@ -1,0 +1,114 @@
+"""Which turns are sent."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from analysis.options import Price
+from analysis.prices import estimate
+from analysis.replay.stored import stored_things
+from analysis.traffic import Traffic
+from analysis.turn import Turn
+from tap.model import Protocol, Request
+from tap.protocols.routes import address
+
+# Any other tool counts as one that acts, so that a new kind is safe until it is known.
+_HARMLESS_TOOLS = (
+    "function",
+    "custom",
+    "web_search",
+    "file_search",
+    "code_interpreter",
+    "image_generation",
+    "tool_search",
+    "programmatic_tool_calling",
+    "apply_patch",
+    "clock",
+    "video_read",
+)
+
+
+@dataclass(frozen=True)
+class Wishes:
+    origin: str  # of the target
+    protocol: Protocol | None = None  # None sends each call on its own
+    model: str | None = None
+    limit: int | None = None
+    allow_actions: bool = False
+    same_account: bool = False
+
+    def knows_ids_of(self, turn: Turn) -> bool:
+        return self.same_account or _plain(address(turn.call.url).origin) == _plain(self.origin)
+
+
+class Estimate(NamedTuple):
+    dollars: float
+    priced: int  # the calls that it covers
+
+
+@dataclass
+class Plan:
+    wishes: Wishes
+    turns: list[Turn] = field(default_factory=list)
+    skipped: dict[str, list[Turn]] = field(default_factory=dict)  # by reason
+    beyond_limit: int = 0
+
+    def estimate(self, own_prices: Mapping[str, Price]) -> Estimate:
+        """From the recorded tokens, with nothing cached, as on a server that sees the prompts for the first time."""
+        costs = list(self._costs(own_prices))
+        return Estimate(sum(costs), len(costs))
+
+    def _costs(self, own_prices: Mapping[str, Price]) -> Iterator[float]:
+        for turn in self.turns:
+            usage, wishes = turn.answer.usage, self.wishes
+            if usage and usage.input is not None and usage.output is not None:
+                models = (wishes.model,) if wishes.model else (turn.call.model, turn.answer.model)
+                uncached = replace(usage, cached=0)
+                if (cost := estimate(uncached, tuple(filter(None, models)), wishes.origin, own_prices)) is not None:
+                    yield cost
+
+
+def plan_replay(traffic: Traffic, wishes: Wishes) -> Plan:
+    """A turn is sent once, however many attempts it took."""
+    plan = Plan(wishes)
+    for turn in traffic.turns:
+        if reason := _reason_to_skip(turn, wishes):
+            plan.skipped.setdefault(reason, []).append(turn)
+        elif wishes.limit is not None and len(plan.turns) >= wishes.limit:
+            plan.beyond_limit += 1
+        else:
+            plan.turns.append(turn)
+    return plan
+
+
+def _reason_to_skip(turn: Turn, wishes: Wishes) -> str | None:
+    request = turn.call.request
+    if request is None:
+        return "the request was not recorded"
+    acting = next((tool.kind for tool in request.tools if not tool.kind.startswith(_HARMLESS_TOOLS)), None)
+    if acting and not wishes.allow_actions:
+        return f"a tool of type {acting} can act on the world (--allow-actions sends it)"
+    context = turn.context()
+    if not _history_is_recorded(turn) or any(item.kind == "reference" for item in context):
+        return "part of the history is stored on the server, and is not in the capture"
+    crosses = wishes.protocol not in (None, turn.call.protocol)
+    if crosses and (request.setting("prompt") or any(item.wire_type == "compaction" for item in context)):
+        return "Chat has no stored prompts or compacted history"
+    sent = Request(request.settings, () if crosses else request.tools)
+    if not wishes.knows_ids_of(turn) and (thing := next(stored_things(sent, context), None)):
+        return f"only the recorded server knows {thing} (--same-account sends it)"
+    return None
+
+
+def _history_is_recorded(turn: Turn) -> bool:
+    while turn.chained and turn.parent:
+        turn = turn.parent
+        if turn.call.request is None or not turn.final.answered or turn.answer.finish == "pending":
+            return False
+    return turn.past_known or not turn.chained
+
+
+def _plain(origin: str) -> str:
+    return origin.lower().removesuffix(":443" if origin.startswith("https") else ":80")

@@ -1,0 +1,177 @@
+"""Whether a request is still the question that was recorded, and how it differs."""
+
+import re
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from datetime import date, timedelta
+from functools import lru_cache
+
+from rapidfuzz.distance import Indel, LCSseq
+
+from analysis.serve.question import Line, Question
+from analysis.volatile import MARK, Mask
+
+# The least share of words that two texts must have in common. A tool's result is no question, and may differ more.
+SIMILAR_PROMPT = 0.75
+SIMILAR_RESULT = 0.5
+
+EDITED_SYSTEM = "its system prompt was edited"
+
+_WORD = re.compile(r"[0-9A-Za-z]+|\w")
+_MACHINE_MADE = re.compile(r"\d:\d\d:\d\d|(?=[A-Za-z]{0,127}\d)[0-9A-Za-z]{8}")
+_NUMBER = re.compile(r"(?<!\d)\d{1,4}(?!\d)")
+_VALUE = re.compile(r"[0-9A-Za-z][0-9A-Za-z:/.-]{2,}[0-9A-Za-z]")
+_NEARBY_WORDS = 3
+
+
+@dataclass
+class Nearness:
+    differences: list[str] = field(default_factory=list)
+    distance: float = 0
+    obstacle: str | None = None  # why the recorded answer is no answer to this request
+
+    def differs(self, how: str, distance: float = 1) -> None:
+        if how not in self.differences:
+            self.differences.append(how)
+            self.distance += distance
+
+
+class Judge:
+    def __init__(self, volatile: Sequence[str] = ()) -> None:
+        self._mask = Mask(volatile)
+        self._own_patterns = [re.compile(pattern) for pattern in volatile]
+        self.blurred = lru_cache(maxsize=1 << 16)(self._blurred)
+
+    def _blurred(self, text: str) -> str:
+        return " ".join(self._mask(text).split())
+
+    def nearness(self, live: Question, recorded: Question, answer: str) -> Nearness:
+        """A request may have lost something, or hold it twice. It may not hold anything that the model never saw."""
+        found = Nearness()
+        if live.lines != recorded.lines:
+            found.obstacle = self._compare_lines(live, recorded, answer, found)
+        if live.system != recorded.system and not found.obstacle:
+            found.obstacle = self._compare_system(live.system, recorded.system, found)
+        return found
+
+    def _compare_system(self, live: str, recorded: str, found: Nearness) -> str | None:
+        ours, theirs = _words(self.blurred(live)), _words(self.blurred(recorded))
+        if self.blurred(live) == self.blurred(recorded):
+            found.differs("its system prompt differs in spacing, times or ids", 0.1)
+        elif LCSseq.similarity(ours, theirs) == len(ours) < len(theirs):
+            found.differs("it lacks part of the system prompt" if ours else "it has no system prompt")
+        elif self.blurred(recorded) and not self.blurred(live).replace(self.blurred(recorded), "").strip():
+            found.differs("it repeats the system prompt")
+        elif not theirs or Indel.normalized_similarity(ours, theirs) >= SIMILAR_PROMPT:
+            found.differs(EDITED_SYSTEM if theirs else "it has a system prompt, and the recording had none", 1.5)
+        else:
+            return "its system prompt is another one"
+        return None
+
+    def _compare_lines(self, live: Question, recorded: Question, answer: str, found: Nearness) -> str | None:
+        if self.blurred(live.asked) != self.blurred(recorded.asked):
+            return "the user's last message differs"
+        if live.step != recorded.step:
+            return "it is at another step of the tool calls"
+        if obstacle := self._compare_line(_last_words(live), _last_words(recorded), answer, found):
+            return obstacle
+        unchanged = set(live.lines) & set(recorded.lines)
+        counterparts: dict[tuple[str, str], list[Line]] = defaultdict(list)
+        for line in recorded.lines:
+            counterparts[self._place(line)].append(line)
+        for line in dict.fromkeys(live.lines):
+            if line in unchanged:
+                continue
+            if line.speaker == "user" and self.blurred(line.text) == self.blurred(recorded.system):
+                found.differs("it sends the system prompt as a user's message")
+                continue
+            candidates = counterparts[self._place(line)]
+            changed = [other for other in candidates if other not in unchanged] or candidates
+            if not changed:
+                return "its history holds something that the recording does not"
+            closest = max(changed[-20:], key=lambda other: self._similarity(line, other))
+            if obstacle := self._compare_line(line, closest, answer, found):
+                return obstacle
+        if obstacle := self._compare_latest_results(live, recorded, answer, found):
+            return obstacle
+        if len(live.lines) != len(recorded.lines):
+            found.differs(f"it {'lacks' if len(live.lines) < len(recorded.lines) else 'repeats'} part of the history")
+        elif not found.differences:
+            found.differs("its history is in another order", 0.1)
+        return None
+
+    def _compare_latest_results(self, live: Question, recorded: Question, answer: str, found: Nearness) -> str | None:
+        """What the model is about to answer must be the same, even if an earlier poll once gave that result."""
+        expected = _latest_results(recorded)
+        for call, line in _latest_results(live).items():
+            if call in expected and (obstacle := self._compare_line(line, expected[call], answer, found)):
+                return obstacle
+        return None
+
+    def _place(self, line: Line) -> tuple[str, str]:
+        """Lines can stand for each other only where this is equal."""
+        if line.speaker in ("assistant", "result"):
+            return line.speaker, line.answers
+        return line.speaker, self.blurred(line.text) if line.speaker == "user" else line.text
+
+    def _similarity(self, one: Line, another: Line) -> float:
+        return Indel.normalized_similarity(_words(self.blurred(one.text)), _words(self.blurred(another.text)))
+
+    def _compare_line(self, live: Line, recorded: Line, answer: str, found: Nearness) -> str | None:
+        if live.attachments != recorded.attachments:
+            if not set(live.attachments) <= set(recorded.attachments):
+                return "an attachment differs"
+            found.differs("it lacks an attachment")
+        if live.text == recorded.text:
+            return None
+        if live.speaker == "user":
+            found.differs("a message differs in spacing, times or ids", 0.1)
+            return self._meaningful_change(live.text, recorded.text, answer)
+        what = "a tool's result" if live.speaker == "result" else "an earlier answer"
+        similarity = self._similarity(live, recorded)
+        if similarity < (SIMILAR_RESULT if live.speaker == "result" else SIMILAR_PROMPT):
+            return f"{what} differs too much"
+        found.differs(f"{what} differs a little", 0.1)
+        found.distance += 1 - similarity
+        return None
+
+    def _meaningful_change(self, live: str, recorded: str, answer: str) -> str | None:
+        """A date or an id in a user's words can be the very thing that is asked about."""
+        for pattern in self._own_patterns:
+            live, recorded = pattern.sub(MARK, live), pattern.sub(MARK, recorded)
+        ours, theirs = live.split(), recorded.split()
+        for change in Indel.opcodes(ours, theirs):
+            if change.tag == "equal":
+                continue
+            gone = _VALUE.findall(" ".join(theirs[change.dest_start : change.dest_end]))
+            if any(value in answer and value not in live for value in gone):
+                return "a time or id differs that the recorded answer quotes"
+            around = " ".join(ours[max(change.src_start - _NEARBY_WORDS, 0) : change.src_end + _NEARBY_WORDS])
+            if not _MACHINE_MADE.search(around) and not _names_today(around):
+                return "a date or time differs that is no timestamp"
+        return None
+
+
+def _last_words(question: Question) -> Line:
+    return next(line for line in reversed(question.lines) if line.speaker == "user")
+
+
+def _latest_results(question: Question) -> dict[str, Line]:
+    results: dict[str, Line] = {}
+    for line in reversed(question.lines):
+        if line.speaker != "result":
+            break
+        results[line.answers] = max(line, results.get(line.answers, line))  # of twin calls, one in any order
+    return results
+
+
+def _words(text: str) -> list[str]:
+    """Letters beyond ASCII count one by one, since some scripts put no spaces between words."""
+    return _WORD.findall(text.lower())
+
+
+def _names_today(text: str) -> bool:
+    """In any order of day and year, and in any time zone."""
+    numbers = set(map(int, _NUMBER.findall(text)))
+    return any({day.year, day.day} <= numbers for day in (date.today() + timedelta(days) for days in (-1, 0, 1)))

@@ -1,0 +1,45 @@
+"""What goes back to the app."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from typing import Literal
+
+from tap.model import ApiError
+from tap.protocols import wire
+from tap.writers.answer import StreamEvent, frame
+from tap.writers.outcome import write_error
+
+type Verdict = Literal["exact", "near", "unmatched", "refused", "other"]
+
+
+@dataclass
+class Reply:
+    status: int
+    pieces: list[bytes]
+    headers: dict[str, str] = field(default_factory=dict)
+    streamed: bool = False
+    dropped: bool = False  # the connection breaks after the pieces
+    verdict: Verdict = "other"
+    remark: str = ""  # for the terminal
+
+
+class RefusedError(Exception):
+    """Ends a request with an API error."""
+
+    def __init__(self, status: int, message: str, code: str | None = None, param: str | None = None) -> None:
+        super().__init__(message)
+        self.reply = error_reply(status, ApiError("", message, code, param=param), {"x-should-retry": "false"})
+        self.reply.verdict, self.reply.remark = "refused", message
+
+
+def json_reply(body: wire.Object, status: int = 200, headers: dict[str, str] | None = None) -> Reply:
+    return Reply(status, [wire.to_json(body).encode()], {"content-type": "application/json"} | (headers or {}))
+
+
+def error_reply(status: int, error: ApiError, headers: dict[str, str] | None = None) -> Reply:
+    return json_reply(write_error(error, status), status, headers)
+
+
+def stream_reply(events: Iterable[StreamEvent]) -> Reply:
+    headers = {"content-type": "text/event-stream; charset=utf-8", "cache-control": "no-cache"}
+    return Reply(200, list(map(frame, events)), headers, streamed=True)

@@ -1,0 +1,108 @@
+"""A playback from start to end."""
+
+import asyncio
+import os
+import shlex
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from rich.text import Text
+
+from analysis.options import Options
+from analysis.phrases import counted, listed
+from analysis.report.inert import one_line
+from analysis.serve.endpoints import BASE_PATH, Verbatim, is_played_as_is
+from analysis.serve.faults import Fault
+from analysis.serve.library import Library, holds_outcome
+from analysis.serve.player import Player
+from analysis.serve.replies import Reply, Verdict
+from tap.errors import TapdiffError
+from tap.recorder.listener import LOOPBACK, Listener, Upstream
+from tap.store.capture import Capture
+from tap.writers.restore import answer_needs_log
+from tapdiff.recording.app import App
+from tapdiff.recording.plan import Plan, Side
+from tapdiff.recording.settings import settings_for
+from tapdiff.recording.terminal import say
+from tapdiff.restoring import restored_traffic
+from tapdiff.serving.server import serving
+
+NOTHING_ASKED = 2
+_VERDICTS: dict[Verdict, tuple[str, str]] = {
+    "exact": ("matched", ""),
+    "near": ("matched nearly", "yellow"),
+    "unmatched": ("matched nothing", "red"),
+    "refused": ("refused", "red"),
+}
+
+
+def load_player(capture: Capture, options: Options, faults: Sequence[Fault] = (), *, exact: bool = False) -> Player:
+    library = Library(restored_traffic(capture, answer_needs_log), options.volatile, exact=exact)
+    if not any(holds_outcome(turn.final) for turn in library.recordings):
+        raise TapdiffError(f"{capture.name} holds no Chat Completions or Responses call with its request and answer")
+    return Player(library, faults, Verbatim(capture.exchanges(filter(is_played_as_is, capture.calls))))
+
+
+def serve(player: Player, name: str, *, port: int, output: Path | None, command: Sequence[str], quiet: bool) -> int:
+    """Until the command ends or, without one, until a signal. Returns the exit status."""
+    # This server is its own upstream, so that the app gets the settings that `record` would give it.
+    listener = Listener(Upstream("http", LOOPBACK, 0, BASE_PATH), port=0 if output else port)
+    if command:
+        _stand_in_for_key()
+
+    def tell(reply: Reply) -> None:
+        if reply.remark and not quiet:
+            label, style = _VERDICTS.get(reply.verdict, ("", ""))
+            lead = f"{label}: " if reply.verdict in ("unmatched", "refused") else ""
+            say(Text(one_line(f"call {player.calls}: {lead}{reply.remark}"), style))
+
+    with listener.socket, serving(player, listener.socket, tell):
+        if output:
+            from tapdiff.recording.run import record
+
+            say(*_opening(player, name, ""))
+            status = record(Plan([Side(output, Upstream.parse(listener.url), port)], command, quiet=quiet))
+        else:
+            status = asyncio.run(_run(command, settings_for(listener, {}), [*_opening(player, name, listener.url)]))
+    say(*_closing(player))
+    if output and player.calls:
+        say(Text(one_line(f"To see what the app changed: tapdiff compare {shlex.join([name, str(output)])}"), "dim"))
+    return status or (NOTHING_ASKED if command and not player.calls else 0)
+
+
+async def _run(command: Sequence[str], settings: dict[str, str], opening: list[str | Text]) -> int:
+    app = App()
+    say(*opening)
+    if command:
+        return await app.run(command, settings)
+    exports = [f"  export {name}={shlex.quote(value)}" for name, value in settings.items()]
+    say("Start the app with any key, and with:", *exports, "Stop with Ctrl-C.")
+    await app.stop_asked.wait()
+    return 0
+
+
+def _stand_in_for_key() -> None:
+    """The SDKs refuse to start without a key. Given one, the Agents SDK would upload its traces to OpenAI."""
+    if not os.environ.get("OPENAI_API_KEY"):
+        os.environ["OPENAI_API_KEY"] = "tapdiff-serve-needs-no-key"
+        os.environ.setdefault("OPENAI_AGENTS_DISABLE_TRACING", "1")
+
+
+def _opening(player: Player, name: str, url: str) -> Iterator[str | Text]:
+    turns = player.library.recordings
+    yield Text(one_line(f"Serving {counted(len(turns), 'recorded call')} from {name}{url and f' on {url}'}"), "bold")
+    if uncounted := sum(turn.succeeded and turn.answer.usage is None for turn in turns):
+        yield f"Recorded without usage, and served without it: {counted(uncounted, 'answer')}."
+
+
+def _closing(player: Player) -> Iterator[str | Text]:
+    if not player.calls:
+        yield Text("No call came for Chat Completions or Responses.", "bold red")
+        return
+    counts = [f"{count:,} {label}" for kind, (label, _) in _VERDICTS.items() if (count := player.verdicts[kind])]
+    yield Text(f"Served {counted(player.calls, 'call')}{': ' if counts else ''}{', '.join(counts)}.", "bold")
+    if unplayed := [f"#{turn.call.number}" for turn, one in player.library.recordings.items() if not one.plays]:
+        yield f"Never played whole: {counted(len(unplayed), 'recorded call')} ({listed(unplayed)})."
+    for fault in player.faults:
+        if not fault.struck:
+            yield Text(f"--inject {fault} met no call that it applies to.", "yellow")
