@@ -1,0 +1,148 @@
+"""A turn's context and answer, lined up across the sides, with what an earlier turn showed folded away."""
+
+from collections.abc import Hashable, Iterator, Sequence
+from itertools import groupby, zip_longest
+from typing import Literal, NamedTuple
+
+from rapidfuzz.distance import Indel
+
+from analysis.gist import gist
+from analysis.report.page.blocks import block, kind_of, legible, text_of
+from analysis.report.page.cases import Case
+from analysis.report.page.pools import Texts, ranges
+from analysis.report.page.rows import Rows, row
+from analysis.report.page.view import Block, Row, Section
+from analysis.turn import Turn
+from tap.model import Call, Item
+
+
+class Said(NamedTuple):
+    item: Item
+    new: bool = True
+    rebuilt: bool = False
+    call: Item | None = None  # that a tool result answers
+
+
+type Line = tuple[Said | None, ...]  # one for each side
+type Stage = Literal["system", "input", "answer"]
+
+
+def dialogue(case: Case, rows: Rows, texts: Texts) -> list[Section]:
+    def numbers(lines: Sequence[Line]) -> list[int]:
+        return [_number(line, alone, rows, texts) for line in lines]
+
+    alone = not all(case.calls)
+    stages = _stages(case)
+    earlier = _stages(case.parent) if case.parent else {}
+    seen = {_meanings(line) for lines in earlier.values() for line in lines}
+    same_system = list(map(_meanings, stages["system"])) == list(map(_meanings, earlier.get("system", ())))
+    sections = [Section("system", ranges(numbers(stages["system"])), folded=same_system)]
+    for old, lines in groupby(stages["input"], lambda line: _is_history(line, seen, alone)):
+        sections.append(Section("history" if old else "input", ranges(numbers(list(lines))), folded=old))
+    sections.append(Section("answer", ranges([*numbers(stages["answer"]), *_failures(case, rows, texts)])))
+    return [section for section in sections if section.rows]
+
+
+def _meaning(item: Item) -> Hashable:
+    return gist(item) or (item.kind, item.wire_type if item.kind != "reasoning" else None, item.arguments, item.text)
+
+
+def _meanings(line: Line) -> tuple[Hashable, ...]:
+    return tuple([said and _meaning(said.item) for said in line])
+
+
+def _is_history(line: Line, seen: set[tuple[Hashable, ...]], alone: bool) -> bool:
+    """Old, and either the same on every side or different in a way that the turn before has shown."""
+    present = [said for said in line if said]
+    if any(said.new for said in present):
+        return False
+    meanings = _meanings(line)
+    return alone or len(set(meanings)) == 1 or meanings in seen or present[0].item.kind == "reasoning"
+
+
+def _stages(case: Case) -> dict[Stage, list[Line]]:
+    sides = [_of_turn(turn) if turn else _of_call(call) for turn, call in zip(case.turns, case.shown, strict=True)]
+    return {stage: list(_line_up([side[stage] for side in sides])) for stage in sides[0]}
+
+
+def _of_turn(turn: Turn) -> dict[Stage, list[Said]]:
+    news, kept = set(map(id, turn.news)), set(map(id, turn.kept_system))
+    context = [Said(item, id(item) in news, rebuilt=True) for item in turn.inherited() if not item.is_instruction]
+    context += [Said(item, id(item) in news) for item in turn.sent if not item.is_instruction]
+    return {
+        "system": [Said(item, rebuilt=id(item) in kept) for item in turn.system],
+        "input": _results_by_calls(context),
+        "answer": _results_by_calls(list(map(Said, turn.answer.items))),
+    }
+
+
+def _of_call(call: Call | None) -> dict[Stage, list[Said]]:
+    sent = call.request.items if call and call.request else ()
+    return {"system": [], "input": list(map(Said, sent)), "answer": list(map(Said, call.answer.items if call else ()))}
+
+
+def _results_by_calls(items: list[Said]) -> list[Said]:
+    """Each result learns its call. Where both are new, or both old, it also moves up to stand right under it."""
+    groups: list[list[Said]] = []
+    calls: dict[str | None, list[Said]] = {}
+    for said in items:
+        group = calls.get(said.item.call_id) if said.item.kind == "tool_result" else None
+        if group:
+            said = said._replace(call=group[0].item)
+        if group and group[0].new == said.new:
+            group.append(said)
+        else:
+            groups.append([said])
+        if said.item.kind == "tool_call" and said.item.call_id:
+            calls[said.item.call_id] = groups[-1]
+    return [said for group in groups for said in group]
+
+
+def _line_up(sides: list[list[Said]]) -> Iterator[Line]:
+    """Items that say the same are matched first. Between those, items of the same kind."""
+    if len(sides) == 1:
+        yield from zip(sides[0], strict=True)
+        return
+    for same, before, after in _stretches(*sides, [[_meaning(said.item) for said in side] for side in sides]):
+        if same:
+            yield from zip(before, after, strict=True)
+            continue
+        kinds: list[list[Hashable]] = [[kind_of(said.item) for said in side] for side in (before, after)]
+        for alike, one, another in _stretches(before, after, kinds):
+            yield from zip(one, another, strict=True) if alike else zip_longest(one, another)
+
+
+def _stretches(
+    before: list[Said], after: list[Said], keys: list[list[Hashable]]
+) -> Iterator[tuple[bool, list[Said], list[Said]]]:
+    for same, run in groupby(Indel.opcodes(*keys), lambda step: step.tag == "equal"):
+        steps = list(run)
+        yield same, before[steps[0].src_start : steps[-1].src_end], after[steps[0].dest_start : steps[-1].dest_end]
+
+
+def _number(line: Line, alone: bool, rows: Rows, texts: Texts) -> int:
+    key = (alone, *[said and (said.item, said.call, said.rebuilt) for said in line])
+    if (known := rows.numbers.get(key)) is not None:
+        return known
+    blocks = [block(said.item, said.call, said.rebuilt, texts) if said else None for said in line]
+    differs = not alone and len(set(_meanings(line))) > 1
+    return rows.add(key, row(blocks, [text_of(said.item) for said in line if said and differs], differs, texts))
+
+
+def _failures(case: Case, rows: Rows, texts: Texts) -> list[int]:
+    finals = iter(case.finals)
+    blocks = [_failure(next(finals), texts) if calls else None for calls in case.calls]
+    return [rows.add(case, Row(blocks, differs=len(blocks) > 1 and all(case.calls)))] if any(blocks) else []
+
+
+def _failure(call: Call, texts: Texts) -> Block | None:
+    """What came back in place of an answer, or broke it off."""
+    answer = call.answer
+    if error := answer.error:
+        tags = [tag for tag in (error.type, error.param and f"param {error.param}") if tag]
+        return Block("error", "Error", error.path, error.code or "", texts.add(error.message), tags=tags)
+    if answer.excerpt and not answer.items:
+        return Block("other", "Body", name=answer.shape, text=texts.add(legible(answer.excerpt)), code=True)
+    if call.failure and not answer.finish:
+        return Block("error", "Connection", name=call.ending, text=texts.add(call.failure))
+    return None

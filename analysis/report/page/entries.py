@@ -1,0 +1,51 @@
+"""A case's line in the list of calls."""
+
+from collections.abc import Container
+
+from analysis.gist import gist
+from analysis.measures import failed
+from analysis.report.page.calls import outcome
+from analysis.report.page.cases import Case
+from analysis.report.page.pools import Texts
+from analysis.report.page.view import Entry
+from analysis.turn import Turn
+from tap.model import Call
+from tap.protocols.routes import address
+
+_TITLE_LENGTH = 90
+
+
+def entry(case: Case, unpaired: Container[Call], texts: Texts) -> Entry:
+    finals = case.finals
+    last, usage = finals[-1], finals[-1].answer.usage
+    turn = next(filter(None, case.turns), None)
+    answers = {tuple(filter(None, map(gist, call.answer.items))) for call in finals}
+    return Entry(
+        case.thread,
+        [[call.number for call in calls] for calls in case.calls],
+        (_title(turn, texts) if turn else f"{last.method} {address(last.url).path}")[:_TITLE_LENGTH],
+        " → ".join(dict.fromkeys(map(outcome, finals))),
+        model=" → ".join(dict.fromkeys(call.model[:_TITLE_LENGTH] for call in finals if call.model)),
+        findings=list(dict.fromkeys(place for place, _ in case.hits)),
+        failed=any((call.generates and failed(call)) or (call.status or 0) >= 400 for call in case.all_calls),
+        differs=len(answers) > 1,
+        unpaired=any(call in unpaired for call in case.shown if call),
+        streamed=any(call.stream for call in case.all_calls),
+        ms=round(last.total_ms) if last.total_ms else None,
+        tokens=usage and usage.total,
+        matched_by=case.matched_by,
+    )
+
+
+def _title(turn: Turn, texts: Texts) -> str:
+    """What is new in the turn."""
+    last = next((item for item in reversed(turn.news) if item.kind == "tool_result" or item.role == "user"), None)
+    if last is None:
+        return f"{turn.call.method} {address(turn.call.url).path}"
+    if last.kind == "tool_result":
+        answered = {item.call_id for item in turn.news if item.kind == "tool_result"}
+        asked = (*(turn.parent.output if turn.parent else ()), *turn.news)
+        names = [item.name for item in asked if item.kind == "tool_call" and item.call_id in answered and item.name]
+        return f"Result of {', '.join(dict.fromkeys(names)) or 'a tool'}"
+    words = " ".join(last.text[: _TITLE_LENGTH * 3].split()) if texts.content else ""
+    return words or "User message"

@@ -1,0 +1,61 @@
+"""A request's settings and tools, lined up across the sides by what they mean."""
+
+from collections.abc import Hashable
+
+from analysis.gist import canonical_json
+from analysis.report.page.blocks import legible
+from analysis.report.page.cases import Case
+from analysis.report.page.pools import Texts, ranges
+from analysis.report.page.rows import Rows, row
+from analysis.report.page.view import Block, Section
+from tap.model import Request, Setting, Tool
+from tap.protocols import wire
+from tap.protocols.fieldmap import meaning
+
+# Settings that hold a name from a fixed list, or an id. Any other string may be a user's words.
+_PUBLIC = ("model", "reasoning_effort", "verbosity", "service_tier", "truncation", "previous_response_id")
+
+
+def settings(case: Case, rows: Rows, texts: Texts) -> list[Section]:
+    requests = [(call and call.request) or Request() for call in case.shown]
+    compared = all(call and call.request for call in case.shown)
+    by_name = [{setting.name or setting.path: setting for setting in request.settings} for request in requests]
+    by_label = [{(tool.namespace, tool.label): tool for tool in request.tools} for request in requests]
+    sections = [
+        Section("settings", ranges(_number(line, compared, rows, texts) for line in _line_up(by_name))),
+        Section("tools", ranges(_number(line, compared, rows, texts) for line in _line_up(by_label))),
+    ]
+    return [section for section in sections if section.rows]
+
+
+def _line_up[Key, Value](sides: list[dict[Key, Value]]) -> list[tuple[Value | None, ...]]:
+    return [tuple([side.get(key) for side in sides]) for key in dict.fromkeys(key for side in sides for key in side)]
+
+
+def _number(line: tuple[Setting | Tool | None, ...], compared: bool, rows: Rows, texts: Texts) -> int:
+    if (known := rows.numbers.get((compared, line))) is not None:
+        return known
+    differs = compared and len({sent and _meaning(sent) for sent in line}) > 1
+    blocks = [sent and _block(sent, texts) for sent in line]
+    return rows.add((compared, line), row(blocks, [_text(sent) for sent in line if sent], differs, texts))
+
+
+def _meaning(sent: Setting | Tool) -> Hashable:
+    if isinstance(sent, Setting):
+        return canonical_json(wire.to_json(meaning(sent)))
+    return sent.kind, sent.description or "", canonical_json(sent.parameters or ""), sent.strict, sent.extra
+
+
+def _text(sent: Setting | Tool) -> str:
+    if isinstance(sent, Setting):
+        return legible(sent.json)
+    strict = None if sent.strict is None else f"strict: {wire.to_json(sent.strict)}"
+    return "\n".join(map(legible, filter(None, [sent.description, strict, sent.parameters, sent.extra])))
+
+
+def _block(sent: Setting | Tool, texts: Texts) -> Block:
+    if isinstance(sent, Tool):
+        return Block("tool", sent.kind, sent.path, sent.label, texts.add(_text(sent)), code=True)
+    public = isinstance(sent.value, int | float | None) or (sent.name in _PUBLIC and isinstance(sent.value, str))
+    text = sent.json if public else texts.add(_text(sent))
+    return Block("setting", sent.name or sent.path, sent.path, text=text, code=True)
