@@ -49,7 +49,7 @@ def redact(exchange: Exchange, patterns: Sequence[re.Pattern[bytes]] = ()) -> Ex
     in_request += secrets.echoes(asked) + pattern_spans(asked, patterns)
     in_response += secrets.echoes(answer, failed=failed) + pattern_spans(answer, patterns)
     if in_request or in_response:  # a model can only spell out a secret that it was given
-        in_response += secrets.spelt_in_deltas(answer)
+        in_response += secrets.spelt_in_deltas(answer, patterns)
 
     def scrub(text: str, *, failed: bool = False) -> str:
         if not secrets and not patterns:

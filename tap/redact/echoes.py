@@ -72,15 +72,16 @@ class Secrets:
                     spans += [Span(*found.span(1)) for found in named]
         return spans
 
-    def spelt_in_deltas(self, stream: bytes) -> list[Span]:
+    def spelt_in_deltas(self, stream: bytes, patterns: Sequence[re.Pattern[bytes]] = ()) -> list[Span]:
         """Secrets that a model repeats a token at a time. The deltas still join to what the final text says."""
-        if not self or b'"delta"' not in stream:
+        if not (self or patterns) or b'"delta"' not in stream:
             return []
         deltas = [found.span(1) for found in _DELTA.finditer(stream)]
         joined = b"".join(stream[start:end] for start, end in deltas)
         offsets = [0, *accumulate(end - start for start, end in deltas)]
         spans = []
-        for first, last in self._places(joined):
+        matches = [found for pattern in patterns for found in pattern.finditer(joined) if found[0] not in MARK_BYTES]
+        for first, last in (*self._places(joined), *(found.span() for found in matches)):
             for number in range(bisect_right(offsets, first) - 1, bisect_left(offsets, last)):
                 (start, end), at = deltas[number], offsets[number]
                 low, high = max(first - at, 0), min(last - at, end - start)
