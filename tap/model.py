@@ -155,7 +155,9 @@ class Answer(Value, frozen=True):
     finish: Finish | None = None
     wire_finish: str | None = None  # `finish_reason` or `status`, as sent
     finishes: tuple[Finish | None, ...] = ()  # of each choice, where there are several
+    incomplete_reason: str | None = None  # whatever the status says
     items: tuple[Item, ...] = ()
+    misshapen: tuple[tuple[str, str], ...] = ()  # paths that typed clients read, each with the type that it lacks
     rebuilt: bool = False  # the items come from the events, as no final output held any
     output_text_field: str | None = None  # a top-level `output_text`, which OpenAI never sends
     usage: Usage | None = None
@@ -177,6 +179,7 @@ class Step(Struct, omit_defaults=True, gc=False):
     position: int
     count: int = 1
     keys: str = ""  # the names of the event's fields that are not null, joined by spaces
+    lacks: tuple[str, ...] = ()  # fields that clients need, and that are absent or of another type
     event_name: str | None = None  # the `event:` line where it is not the type; "" where there is none
     sequence: int | None = None
     response_id: str | None = None
@@ -225,6 +228,7 @@ class Stream(Value, frozen=True):
     steps: tuple[Step, ...] = ()
     passages: tuple[Passage, ...] = ()
     flaws: tuple[Flaw, ...] = ()
+    bursts: int | None = None  # groups of events that arrived together; None without times
 
 
 class Call(Struct, kw_only=True, omit_defaults=True, gc=False, eq=False):

@@ -1,6 +1,7 @@
 """A response body, read as whatever it turns out to be."""
 
 import re
+from operator import sub
 from typing import Any, NamedTuple
 
 from tap.exchange import Exchange, header
@@ -14,6 +15,7 @@ from tap.protocols.responses_stream import ResponsesStreamReader
 from tap.protocols.sse import Event, is_stream, read_events, read_messages
 
 _HTML = re.compile(rb"(?:\xef\xbb\xbf)?\s*<(?:!doctype|html|head|body|title|h1|script|meta|div|!--)", re.IGNORECASE)
+_SAME_MOMENT_MS = 2.0
 
 
 class Reply(NamedTuple):
@@ -66,7 +68,13 @@ def _read_stream(exchange: Exchange, expected: Protocol | None) -> Reply:
     if spoken is None:
         error = answer.error
         answer = Answer("error" if error else "text", error=error, excerpt=wire.excerpt(exchange.response_body))
-    return Reply(answer, Stream(len(events), tuple(reader.steps), tuple(passages), tuple(flaws)), tuple(events))
+    stream = Stream(len(events), tuple(reader.steps), tuple(passages), tuple(flaws), _bursts(events))
+    return Reply(answer, stream, tuple(events))
+
+
+def _bursts(events: list[Event]) -> int | None:
+    times = [event.ms for event in events if event.ms is not None]
+    return 1 + sum(map(_SAME_MOMENT_MS.__lt__, map(sub, times[1:], times))) if times else None
 
 
 def _protocol_of(event: Event) -> Protocol | None:

@@ -8,6 +8,7 @@ from tap.model import Answer, Finish, Item, Part
 from tap.protocols import wire
 from tap.protocols.content import read_citations, read_content
 from tap.protocols.outcome import read_error, read_usage
+from tap.protocols.shapes import misshapen_completion
 
 # Not OpenAI's, but what DeepSeek, vLLM, Ollama and others put beside `content`.
 REASONING_FIELDS = ("reasoning_content", "reasoning")
@@ -113,6 +114,7 @@ def read_completion(body: wire.Object) -> Answer:
         wire_finish=reason,
         finishes=_finishes(reasons, items) if len(reasons) > 1 else (),
         items=tuple(items),
+        misshapen=misshapen_completion(body),
         usage=read_usage(body.get("usage"), "chat"),
         error=error,
         keys=wire.keys(body),

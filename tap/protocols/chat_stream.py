@@ -73,18 +73,23 @@ class ChatStreamReader:
         self._position = 0
         self._event = Event(None, b"", None)
         self._chunk_id: str | None = None
+        self._lacks: tuple[str, ...] = ()
 
     def read(self, events: Sequence[Event]) -> None:
         for position, event in enumerate(events):
             self._read_chunk(position, event)
 
     def _read_chunk(self, position: int, event: Event) -> None:
-        self._position, self._event, self._chunk_id = position, event, None
+        self._position, self._event, self._chunk_id, self._lacks = position, event, None, ()
         chunk = event.payload
         if type(chunk) is not dict:
             self._step(DONE if chunk == DONE else "unreadable")
             return
         self._chunk_id = wire.text(chunk.get("id"))
+        if chunk.get("object") != "chat.completion.chunk":
+            self._lacks = ("object",)
+        elif type(chunk.get("choices")) is not list:
+            self._lacks = ("choices",)
         for key in ("id", "model"):
             self._completion[key] = self._completion.get(key) or chunk.get(key)
         for choice in wire.sequence(chunk.get("choices")):
@@ -101,7 +106,8 @@ class ChatStreamReader:
     def _read_choice(self, fields: wire.Object) -> None:
         index = wire.integer(fields.get("index"))
         choice = self._choices.get(index or 0) or self._choices.setdefault(index or 0, _Choice(index or 0))
-        delta = wire.mapping(fields.get("delta"))
+        if type(delta := fields.get("delta")) is not dict:
+            delta, self._lacks = {}, self._lacks or ("choices[].delta",)
         if choice.role is None and (role := wire.text(delta.get("role"))):
             choice.role = role
             self._step("delta.role", index)
@@ -135,6 +141,8 @@ class ChatStreamReader:
         call.custom = call.custom or bool(custom)
         if piece := wire.text_or_json(inner.get("input" if custom else "arguments")):
             call.arguments.add_delta(self._position, piece)
+        if type(inner.get("arguments")) in (dict, list):
+            self._lacks = self._lacks or ("choices[].delta.tool_calls[].function.arguments",)
         self._step(step_type, index, part_index=part_index, call_id=call_id, name=name)
 
     def _fail(self, error: ApiError) -> None:
@@ -150,7 +158,7 @@ class ChatStreamReader:
             last
             and last.type == step_type
             and (step_type in TOKEN_STEPS or step_type == "chunk")
-            and (last.output_index, last.response_id) == (choice, self._chunk_id)
+            and (last.output_index, last.response_id, last.lacks) == (choice, self._chunk_id, self._lacks)
             and last.position + last.count == self._position
             and all(getattr(last, key) == value for key, value in details.items())
         ):
@@ -158,11 +166,12 @@ class ChatStreamReader:
             last.last_ms = event.ms
             return
         details |= {"response_id": self._chunk_id, "output_index": choice, "first_ms": event.ms, "last_ms": event.ms}
-        self.steps.append(Step(step_type, self._position, **details))
+        self.steps.append(Step(step_type, self._position, lacks=self._lacks, **details))
 
     def finish(self) -> tuple[Answer, list[Passage]]:
         choices = [self._choices[index] for index in sorted(self._choices)]
         answer = read_completion(self._completion | {"choices": [choice.as_wire() for choice in choices]})
+        answer = replace(answer, misshapen=())  # the completion is of our own making
         if self._error:
             answer = replace(answer, error=self._error, finish="failed")
         builders = [text for c in choices for text in (*c.texts.values(), *(call.arguments for call in c.calls))]

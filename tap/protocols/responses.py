@@ -7,6 +7,7 @@ from tap.protocols import wire
 from tap.protocols.content import read_content
 from tap.protocols.outcome import read_error, read_usage
 from tap.protocols.settings import read_echo
+from tap.protocols.shapes import misshapen_response
 from tap.protocols.tools import read_tools
 
 # Calls that are answered by an item of their own, joined by `call_id`.
@@ -107,7 +108,9 @@ def read_response(body: wire.Object, streamed_items: tuple[Item, ...] = ()) -> A
         model=wire.text(body.get("model")),
         finish="failed" if error else _finish(body, items),
         wire_finish=wire.text(body.get("status")),
+        incomplete_reason=wire.text(wire.mapping(body.get("incomplete_details")).get("reason")),
         items=items,
+        misshapen=misshapen_response(body),
         rebuilt=bool(items) and not final,
         output_text_field=wire.text(body.get("output_text")),
         usage=read_usage(body.get("usage"), "responses"),

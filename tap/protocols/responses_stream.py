@@ -13,6 +13,7 @@ from tap.protocols.outcome import error_from, read_error
 from tap.protocols.passages import PassageBuilder
 from tap.protocols.responses import read_item, read_response
 from tap.protocols.responses_events import EVENTS, EventKind
+from tap.protocols.shapes import lacking_in_event
 from tap.protocols.sse import DONE, Event
 
 _PART_KINDS: dict[Channel, PartKind] = {"text": "text", "reasoning": "text", "refusal": "refusal", "summary": "summary"}
@@ -97,6 +98,7 @@ class ResponsesStreamReader:
             event.type,
             position,
             keys=wire.keys(fields),
+            lacks=lacking_in_event(event.type, fields),
             event_name=None if event.name == event.type else event.name or "",
             sequence=wire.integer(fields.get("sequence_number")),
             output_index=wire.integer(fields.get("output_index")),
@@ -157,17 +159,16 @@ class ResponsesStreamReader:
             step.call_id, step.name = wire.text(item.get("call_id")), wire.text(item.get("name"))
         slot = self._slot_for(step, opens=kind.role == "item_added")
         step.slot = slot.index
+        if kind.role in ("part_added", "part_done"):
+            step.item_type = wire.text(wire.mapping(fields.get("part")).get("type"))
         if self._ended_at is not None:
             return  # the answer was final; what follows is left to the steps
         if item and not slot.done:
             slot.item, slot.done = read_item(item, slot.path), kind.role == "item_done"
             if slot.done:
                 slot.tell_item("item", step.position, slot.item)
-        elif kind.role in ("part_added", "part_done"):
-            part = read_part(fields.get("part"), slot.path)
-            step.item_type = part.wire_type
-            if kind.role == "part_done":
-                slot.tell_part("part", step.position, part, step.part_index)
+        elif kind.role == "part_done":
+            slot.tell_part("part", step.position, read_part(fields.get("part"), slot.path), step.part_index)
         elif kind.channel and (text := wire.text(fields.get(kind.text_field or ""))) is not None:
             passage = slot.passage(kind.channel, step.part_index)
             if kind.role == "done":

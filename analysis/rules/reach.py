@@ -1,0 +1,46 @@
+"""What worked in a capture, as evidence on what did not."""
+
+import re
+from dataclasses import dataclass, field
+
+from analysis.traffic import Traffic
+from tap.exchange import header
+from tap.model import Call, Protocol
+from tap.protocols.routes import address
+
+ENDPOINTS: dict[Protocol, str] = {"chat": "/chat/completions", "responses": "/responses"}
+
+_ENDPOINT = re.compile(r"/(?:chat/completions|responses|conversations)(?:/.*)?$|/[^/]*$")
+_PROXIES = re.compile(
+    r"nginx|openresty|cloudflare|cloudfront|apache|envoy|caddy|haproxy|traefik|varnish", re.IGNORECASE
+)
+
+
+@dataclass
+class Reach:
+    routes: dict[str, dict[tuple[str, str], Call]] = field(default_factory=dict)  # by origin, then base and protocol
+    models: dict[str, set[str]] = field(default_factory=dict)  # by origin
+    deleted: dict[str, Call] = field(default_factory=dict)  # by id
+
+
+def reached(traffic: Traffic) -> Reach:
+    reach = Reach()
+    for call in traffic.calls:
+        if call.generates and call.answered and call.protocol:
+            origin = address(call.url).origin
+            reach.routes.setdefault(origin, {}).setdefault((base_path(call), call.protocol), call)
+            reach.models.setdefault(origin, set()).add(call.model or "")
+        elif call.method == "DELETE" and call.resource_id and (call.status or 400) < 300:
+            reach.deleted[call.resource_id] = call
+    return reach
+
+
+def base_path(call: Call) -> str:
+    return _ENDPOINT.sub("", address(call.url).path, count=1)
+
+
+def page_author(call: Call) -> str:
+    """Such as " from nginx", where the page or its headers say."""
+    server = header(call.response_headers, "server") or ""
+    found = _PROXIES.search(f"{call.answer.excerpt} {server}")
+    return f" from {found[0] if found else server[:40]}" if found or server else ""

@@ -1,0 +1,253 @@
+"""Every account of an answer's text must say the same, once, in whole characters."""
+
+import re
+from collections.abc import Iterator
+from itertools import pairwise
+
+from analysis.findings import Evidence, Hit, Severity
+from analysis.gist import canonical_json
+from analysis.phrases import counted, first_difference, quoted, quoted_difference
+from analysis.rules.books import ANSWER_RULES, STREAM_RULES
+from analysis.rules.outline import starts_midway
+from analysis.rules.places import in_answer
+from analysis.rules.subject import Subject
+from tap.model import Account, Call, Passage, Stream
+
+_REPLACEMENT = "\ufffd"
+# The bytes of a character of two, three or four, each read as Latin-1 or Windows-1252.
+_FOLLOWER = "[\x80-\xbf€‚ƒ„…†‡ˆ‰Š‹ŒŽ‘’“”•–—˜™š›œžŸ]"  # noqa: RUF001
+_MOJIBAKE = re.compile(f"[ÃÐÑ]{_FOLLOWER}|[â-í]{_FOLLOWER}{{2}}|ð{_FOLLOWER}{{3}}")
+_CONTROL_TOKEN = re.compile(
+    r"\A\s*<think>|</think>|<\|(?:im_end|im_start|endoftext|eot_id|end|start|channel|message|return|call)\|>"
+    r"|<end_of_turn>"
+)
+_LONG_ENOUGH = 40  # characters that do not repeat by chance
+
+
+def _event_at(stream: Stream, account: Account) -> str:
+    return next(step.type for step in reversed(stream.steps) if step.position <= account.position)
+
+
+def _told(call: Call, passage: Passage, account: Account, shown: str) -> Evidence:
+    label = f"{passage.path} (joined deltas)" if account.source == "deltas" else passage.path
+    return Evidence(call, "event", label, shown, account.position)
+
+
+def _doubling(passage: Passage) -> str | None:
+    """How the deltas say their text more than once, if they plainly do."""
+    if passage.resent:
+        return "the last delta repeats the whole text"
+    if passage.extensions >= 3 and passage.extensions + passage.repeats >= passage.deltas - 1:
+        return "each delta is cumulative, and repeats all the text before it"
+    if passage.deltas >= 6 and passage.deltas // 2 <= passage.repeats < passage.deltas * 0.75:
+        return "every delta is sent twice"
+    return None
+
+
+@STREAM_RULES.rule(
+    "error",
+    "server",
+    fix="Make the deltas, the .done events and the final output from one and the same text.",
+    explains=("sequence-broken",),
+)
+def stream_text_differs(call: Call, stream: Stream) -> Iterator[Hit]:
+    """The joined deltas, the `.done` events and the final output do not agree.
+
+    What the user watched is not what the app keeps, or a tool runs with other arguments than were streamed. A
+    difference in white space alone, or in reasoning, is a warning.
+    """
+    for passage in stream.passages:
+        if all(account.text is None for account in passage.accounts[1:]):
+            continue
+        for (earlier, one), (later, another) in pairwise(passage.texts()):
+            if one == another or (passage.channel == "arguments" and _same_arguments(one, another)):
+                continue
+            if earlier.source == "deltas" and starts_midway(call, stream) and another.endswith(one):
+                continue
+            slight = passage.channel in ("reasoning", "summary") or one.split() == another.split()
+            severity: Severity = "warning" if slight else "error"
+            source = f"the joined {_event_at(stream, earlier)} events" if earlier.source == "deltas" else None
+            shown = quoted_difference(one, another)
+            yield Hit(
+                f"The {passage.channel} in {_event_at(stream, later)} differs from that in "
+                f"{source or _event_at(stream, earlier)}: {_difference(one, another)}.{_lost_events(stream)}",
+                (_told(call, passage, earlier, shown[0]), _told(call, passage, later, shown[1])),
+                cause=passage.channel,
+                severity=severity,
+            )
+            return
+
+
+def _same_arguments(one: str, another: str) -> bool:
+    return canonical_json(one or "{}") == canonical_json(another or "{}")
+
+
+def _difference(one: str, another: str) -> str:
+    if not another:
+        return f"it is empty, against {counted(len(one), 'character')}"
+    doubled = ", as it is doubled" if another == one * 2 else ""
+    return f"{len(another):,} characters against {len(one):,}{doubled}, parting at {first_difference(one, another):,}"
+
+
+def _lost_events(stream: Stream) -> str:
+    for step, following in pairwise(stream.steps):
+        if step.sequence is None or following.sequence is None or following.sequence == step.sequence + step.count:
+            continue
+        last = step.sequence + step.count - 1
+        fault = "a gap, so events were lost" if following.sequence > last else "so events were repeated or reordered"
+        return f" sequence_number goes from {last} to {following.sequence}, {fault}."
+    return ""
+
+
+@STREAM_RULES.rule(
+    "error",
+    "server",
+    fix="Send each piece of text in exactly one delta. The whole text belongs in the .done event only.",
+    explains=("stream-text-differs", "sequence-broken", "tool-arguments-not-json", "output-format-ignored"),
+)
+def text_doubled(call: Call, stream: Stream) -> Iterator[Hit]:
+    """The deltas hold their text more than once.
+
+    Each is sent twice, each repeats all that came before, or the last one is the whole text again. An app that joins
+    them shows doubled text, or gets arguments that are not JSON.
+    """
+    for passage in stream.passages:
+        if not (how := _doubling(passage)):
+            continue
+        (deltas, joined), *others = passage.texts()
+        confirmed = any(text != joined for _, text in others)
+        if confirmed or (len(set(joined)) > 4 and (len(joined) >= _LONG_ENOUGH or passage.channel == "arguments")):
+            against = f", and they differ from {_event_at(stream, others[0][0])}" if confirmed else ""
+            yield Hit(
+                f"The {passage.channel} is doubled in {_event_at(stream, deltas)}: {how}{against}."
+                + _lost_events(stream),
+                (_told(call, passage, deltas, quoted(joined)),),
+                cause=passage.channel,
+            )
+            return
+
+
+@STREAM_RULES.rule("warning", "server", fix="Send the text as response.output_text.delta events while it is written.")
+def text_never_streamed(call: Call, stream: Stream) -> Iterator[Hit]:
+    """A streamed message has text, but no delta carried it.
+
+    An app that shows the deltas shows nothing.
+    """
+    for passage in stream.passages:
+        if passage.channel == "text" and not passage.deltas and not starts_midway(call, stream):
+            account, text = passage.texts()[-1]
+            if text:
+                message = f"{_event_at(stream, account)} holds text that no response.output_text.delta carried."
+                yield Hit(message, (_told(call, passage, account, quoted(text)),))
+                return
+
+
+@ANSWER_RULES.rule(
+    "error", "server", fix="Leave output_text out of the body, or make it the output items' text, joined."
+)
+def output_text_differs(subject: Subject) -> Iterator[Hit]:
+    """A top-level `output_text` is not the text of the output items.
+
+    OpenAI sends no such field: the SDKs work it out from `output`. Apps on an SDK and apps that read the field get
+    different answers.
+    """
+    answer = subject.answer
+    field = answer.output_text_field
+    if field is not None and field != (joined := answer.output_text):
+        shown = quoted_difference(field, joined)
+        yield Hit(
+            f"The body's own output_text differs from the text in output: {_difference(joined, field)}.",
+            (
+                in_answer(subject.call, "output_text", shown[0], public=False),
+                in_answer(subject.call, "output", shown[1], public=False),
+            ),
+            severity="warning" if "".join(field.split()) == "".join(joined.split()) else None,
+        )
+
+
+@ANSWER_RULES.rule(
+    "error",
+    "server",
+    fix="Read the last message item in place of output_text, and report the request id to the provider.",
+    explains=("output-format-ignored",),
+)
+def message_repeated(subject: Subject) -> Iterator[Hit]:
+    """The output holds the same message twice.
+
+    `output_text` joins all messages, so the user reads it twice, and structured output is two JSON values in a row,
+    which fails to parse. Plain text is a warning.
+    """
+    seen: dict[str, str] = {}
+    items = subject.answer.items
+    for item in items if len(items) > 1 and subject.answer.shape == "responses" else ():
+        text = item.text if item.kind == "message" else ""
+        if text.strip() and (first := seen.setdefault(text, item.path)) != item.path:
+            is_json = text.lstrip()[:1] in "{["
+            yield Hit(
+                f"{item.path} is a duplicate of the message in {first}, so output_text holds it twice"
+                + (" and is not valid JSON." if is_json else "."),
+                tuple(in_answer(subject.call, path, quoted(text), public=False) for path in (first, item.path)),
+                severity=None if is_json else "warning",
+            )
+            return
+
+
+@ANSWER_RULES.rule(
+    "error",
+    "gateway",
+    fix="Decode the stream as UTF-8 with an incremental decoder, never a chunk at a time, or pass its bytes on as is.",
+    explains=("stream-text-differs",),
+)
+def text_garbled(subject: Subject) -> Iterator[Hit]:
+    """The answer holds U+FFFD, or UTF-8 that was read as Latin-1.
+
+    Something decoded half a character, or used the wrong charset. It is an error where another account of the same
+    text is whole. Otherwise the model may have written it, and it is a warning.
+    """
+    call = subject.call
+    for passage in call.stream.passages if call.stream else ():
+        for account in passage.accounts:
+            if account.text and (damage := _damage(account.text)) and not _was_sent(subject, damage[1]):
+                whole = any(text and not _damage(text) for _, text in passage.texts())
+                evidence = _told(call, passage, account, damage[2])
+                where = "deltas" if account.source == "deltas" else "final " + passage.channel
+                yield Hit(f"There is {damage[0]} in the {where}.", (evidence,), severity=None if whole else "warning")
+                return
+    for item in () if call.stream else subject.answer.items:
+        if (damage := _damage(item.arguments or item.text)) and not _was_sent(subject, damage[1]):
+            evidence = in_answer(call, item.path, damage[2], public=False)
+            yield Hit(f"There is {damage[0]} in {item.path}.", (evidence,), severity="warning")
+            return
+
+
+def _damage(text: str) -> tuple[str, str, str] | None:
+    """What is wrong, the characters that show it, and their surroundings."""
+    if text.isascii():
+        return None
+    if (at := text.find(_REPLACEMENT)) >= 0:
+        return "U+FFFD, the mark of a broken UTF-8 character,", _REPLACEMENT, quoted(text[max(at - 20, 0) : at + 20])
+    if found := _MOJIBAKE.search(text):
+        return "UTF-8 that was decoded as Latin-1", found[0], quoted(text[max(found.start() - 20, 0) :][:40])
+    return None
+
+
+def _was_sent(subject: Subject, text: str) -> bool:
+    """A model may well quote its prompt."""
+    return any(text in part.text for item in subject.request.items if item.role != "assistant" for part in item.parts)
+
+
+@ANSWER_RULES.rule("warning", "server", fix="Start the server with this model's chat template and reasoning parser.")
+def control_tokens_in_text(subject: Subject) -> Iterator[Hit]:
+    """The answer's text holds the model's own markup, such as `<think>` or `<|im_end|>`.
+
+    The server should have parsed it out, so the user reads the model's reasoning or its end-of-turn token.
+    """
+    text = subject.answer.output_text
+    if "<" in text and (found := _CONTROL_TOKEN.search(text)) and not _was_sent(subject, token := found[0].strip()):
+        item = next(item for item in subject.answer.items if item.kind == "message")
+        what = "reasoning" if "think" in token else "chat template"
+        yield Hit(
+            f"The model's {what} leaks into the answer's text, as {token}.",
+            (in_answer(subject.call, item.path, quoted(text[found.start() :]), public=False),),
+            cause=what,
+        )

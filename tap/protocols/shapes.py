@@ -1,0 +1,77 @@
+"""The fields that typed clients rely on, and where an answer lacks them. The readers themselves need none."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from tap.protocols import wire
+from tap.protocols.responses_events import EVENTS
+
+type Shape = dict[str, type]
+
+_NAMES: dict[type, str] = {str: "a string", int: "a number", list: "a list", dict: "an object"}
+_RESPONSE: Shape = {"id": str, "created_at": int, "output": list}
+_COMPLETION: Shape = {"id": str, "choices": list}
+_BY_TYPE: dict[str | None, Shape] = {
+    "message": {"id": str, "role": str, "content": list},
+    "function_call": {"arguments": str},
+    "output_text": {"text": str, "annotations": list},
+    None: {"type": str},
+}
+# What a client starts from when it builds an item out of the deltas that follow.
+_WHEN_ANNOUNCED: dict[str | None, Shape] = {
+    "message": {"id": str, "content": list},
+    "function_call": {"call_id": str, "name": str, "arguments": str},
+    "output_text": {"text": str},
+    None: {"type": str},
+}
+_EVENT_FIELDS: Shape = {"response": dict, "item": dict, "part": dict}
+_EVENTS: dict[str, Shape] = {
+    name: {"type": str} | {f: int if f.endswith("_index") else _EVENT_FIELDS.get(f, str) for f in kind.required}
+    for name, kind in EVENTS.items()
+}
+
+
+def _misfits(fields: wire.Object, shape: Shape) -> list[str]:
+    return [
+        key
+        for key, kind in shape.items()
+        if type(value := fields.get(key)) is not kind and not (kind is int and type(value) is float)
+    ]
+
+
+def _described(value: Any, shape: Shape, path: str) -> list[tuple[str, str]]:
+    return [(path + key, _NAMES[shape[key]]) for key in _misfits(wire.mapping(value), shape)]
+
+
+def _members(holder: wire.Object, key: str, path: str) -> Iterator[tuple[wire.Object, str]]:
+    for index, member in enumerate(wire.sequence(holder.get(key))):
+        yield wire.mapping(member), f"{path}{key}[{index}]."
+
+
+def misshapen_response(body: wire.Object) -> tuple[tuple[str, str], ...]:
+    found = _described(body, _RESPONSE, "")
+    for item, item_path in _members(body, "output", ""):
+        for member, path in ((item, item_path), *_members(item, "content", item_path)):
+            found += _described(member, _BY_TYPE.get(wire.text(member.get("type")), {}), path)
+    return tuple(found)
+
+
+def misshapen_completion(body: wire.Object) -> tuple[tuple[str, str], ...]:
+    found = _described(body, _COMPLETION, "")
+    for choice, choice_path in _members(body, "choices", ""):
+        found += _described(choice, {"message": dict}, choice_path)
+        for call, path in _members(wire.mapping(choice.get("message")), "tool_calls", f"{choice_path}message."):
+            if "function" in call:
+                found += _described(call["function"], {"arguments": str}, f"{path}function.")
+    return tuple(found)
+
+
+def lacking_in_event(event_type: str, fields: wire.Object) -> tuple[str, ...]:
+    if event_type not in _EVENTS:
+        return ("type",) if event_type == "untyped" else ()
+    lacks = _misfits(fields, _EVENTS[event_type])
+    for key in ("item", "part") if event_type.endswith(".added") else ():
+        if type(announced := fields.get(key)) is dict:
+            shape = _WHEN_ANNOUNCED.get(wire.text(announced.get("type")), {})
+            lacks += [f"{key}.{inner}" for inner in _misfits(announced, shape)]
+    return tuple(lacks)
