@@ -66,7 +66,7 @@ def _settle_route(routed: Route, exchange: Exchange, body: wire.Object | None, a
     """The bodies overrule the path: a model call may go to a wrong one, and other apps have `/responses` too."""
     answered_in = answer.shape if answer.shape in ("chat", "responses") else None
     if exchange.socket:
-        return routed._replace(operation="create") if answered_in and routed.operation == "other" else routed
+        return routed._replace(operation="create") if answer.id and routed.operation == "other" else routed
     if routed.operation == "create":
         unrelated = body and _MODEL_CALL_FIELDS.isdisjoint(body) and not answered_in and not answer.error
         return Route(None, "other") if unrelated else routed
