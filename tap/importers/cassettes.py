@@ -15,6 +15,7 @@ from tap.importers.entry import (
     as_bytes,
     as_text,
     epoch_seconds,
+    http_method,
     missing_bodies,
     plain_body,
     status_code,
@@ -32,7 +33,7 @@ def read_cassette(interactions: Iterable[object]) -> Iterator[Entry]:
 
 
 def _read_interaction(raw: object, id: str) -> list[Exchange]:
-    interaction = wire.mapping(msgspec.json.decode(raw) if isinstance(raw, msgspec.Raw) else raw)
+    interaction = wire.mapping(raw)
     request, response = wire.mapping(interaction.get("request")), wire.mapping(interaction.get("response"))
     url = request.get("uri") or request.get("url")
     if not url or not request.get("method"):
@@ -44,8 +45,8 @@ def _read_interaction(raw: object, id: str) -> list[Exchange]:
         id=id,
         order=0,
         started_at=epoch_seconds(interaction["recorded_at"]) if "recorded_at" in interaction else None,
-        method=as_text(request["method"]).lstrip(":").upper(),
-        url=as_text(url),
+        method=http_method(request["method"]),
+        url=as_text(url).strip(),
         http_version=as_text(response.get("proto") or response.get("http_version")) or None,
         request_headers=sent,
         request_body=plain_body(_body(request), sent),

@@ -1,7 +1,10 @@
 """claude-tap's exports: the compact bundle, and JSON Lines with a record on each line."""
 
+import json
+import re
 from collections.abc import Iterable, Iterator
 from functools import partial
+from itertools import islice
 from typing import Any
 
 from tap.exchange import Exchange, Headers, header
@@ -12,6 +15,7 @@ from tap.importers.entry import (
     as_text,
     ending_of,
     epoch_seconds,
+    http_method,
     missing_bodies,
     split_socket,
     status_code,
@@ -24,6 +28,7 @@ from tap.protocols.routes import address
 BUNDLE = "__claude_tap_compact_trace__"
 _COMPACT_RECORD = "__claude_tap_compact_record__"
 _BLOB = "__claude_tap_blob_ref__"
+_LINE = re.compile(rb"\S.*")
 
 
 def is_record(value: object) -> bool:
@@ -33,8 +38,25 @@ def is_record(value: object) -> bool:
 
 def read_bundle(bundle: wire.Object) -> Iterator[Entry]:
     if wire.mapping(bundle[BUNDLE]).get("version") != 1:
-        raise Unreadable("this claude-tap export has a newer format than tapdiff reads: upgrade tapdiff")
+        raise Unreadable("this claude-tap export is not in its format 1, the one that tapdiff reads")
     return read_records(wire.sequence(bundle.get("records")), wire.mapping(bundle.get("blobs")))
+
+
+def is_json_lines(data: bytes) -> bool:
+    """Goes by the first two lines, since either may be damaged."""
+    return any(is_record(wire.parse(line[0])) for line in islice(_LINE.finditer(data), 2))
+
+
+def read_json_lines(data: bytes) -> Iterator[Entry]:
+    return (partial(_read_line, line[0]) for line in _LINE.finditer(data))
+
+
+def _read_line(line: bytes, id: str) -> list[Exchange]:
+    try:
+        record = json.loads(line)
+    except json.JSONDecodeError as error:
+        raise Unreadable(f"invalid JSON at column {error.colno}") from None
+    return _read_record(record, {}, {}, id)
 
 
 def read_records(records: Iterable[object], blobs: wire.Object) -> Iterator[Entry]:
@@ -53,7 +75,7 @@ def _read_record(raw: object, blobs: wire.Object, blob_sizes: dict[str, int], id
     exchange = Exchange(
         id=id,
         order=0,
-        method=as_text(request.get("method") or "POST"),
+        method=http_method(request.get("method")),
         url=_url(record),
         request_headers=_headers(request),
         request_body=_body(request.get("body")),

@@ -78,8 +78,15 @@ def split_socket(
 
 def status_code(value: object) -> int | None:
     """Recorders write 0, -1 or nothing where no response came."""
-    text = str(value)[:4].strip()
-    return int(text) if re.fullmatch(r"[1-9]\d\d", text, re.ASCII) else None
+    found = re.match(r"\s*([1-9]\d\d)\b", str(value), re.ASCII)
+    return int(found[1]) if found else None
+
+
+def http_method(value: object) -> str:
+    method = as_text(value).strip().lstrip(":").upper()  # Ruby writes a symbol
+    if not re.fullmatch(r"[A-Z_-]+", method):
+        raise Unreadable("the request's method is not an HTTP method")
+    return method
 
 
 def epoch_seconds(date: object) -> float | None:

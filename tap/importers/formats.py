@@ -1,17 +1,21 @@
 """Which format a file has, going by its content alone."""
 
+import gzip
+import io
 import json
 import re
+import zlib
 from collections.abc import Iterator
 
-from tap.content_encoding import decode_pieces
 from tap.importers import cassettes, pasted
 from tap.importers.entry import Entry, NotTraffic, Unreadable, compression_of
 from tap.importers.json_files import read_json
 from tap.importers.limits import MAX_UNPACKED_BYTES
+from tap.zstd import zstd
 
 _FLOWS = re.compile(rb"\d{2,12}:\d{1,3}:[a-z_]+[;,]")
 _JSON = re.compile(rb'\s*(?:\{\s*["}]|\[\s*[{\]])')
+_JSON_LINE = re.compile(rb"^[{\[]\s*[\"{]", re.MULTILINE)
 _CASSETTE = re.compile(rb"""^["']?(?:http_)?interactions["']?:""", re.MULTILINE)
 _OTHER_FILES = {
     b"PK\x03\x04": "a zip archive: unpack it first",
@@ -21,14 +25,28 @@ _OTHER_FILES = {
 }
 
 
-def read_entries(data: bytes) -> Iterator[Entry]:
-    """Raises Unreadable, at once or after the entries that are whole."""
+def read_entries(data: bytes, may_be_prose: bool) -> Iterator[Entry]:
+    """Raises Unreadable, at once or after the entries that are whole.
+
+    With `may_be_prose`, traffic is also sought inside other text, such as a bug report.
+    """
+    damage = None
     if coding := compression_of(data[:4]):
-        data = _unpacked(data, coding)
+        data, damage = _unpacked(data, coding)
+    try:
+        yield from _read_unpacked(data, may_be_prose)
+    except Unreadable:
+        if not damage:
+            raise
+    if damage:
+        raise Unreadable(damage)
+
+
+def _read_unpacked(data: bytes, may_be_prose: bool) -> Iterator[Entry]:
     for magic, what in _OTHER_FILES.items():
         if data.startswith(magic):
             raise NotTraffic(what)
-    if data[257:262] == b"ustar":
+    if data[257:263] in (b"ustar\0", b"ustar ") and b"\0" in data[:257]:
         raise NotTraffic("a tar archive: unpack it first")
     if (encoding := json.detect_encoding(data)) != "utf-8":
         data = data[3:] if encoding == "utf-8-sig" else data.decode(encoding, errors="replace").encode()
@@ -38,20 +56,38 @@ def read_entries(data: bytes) -> Iterator[Entry]:
         from tap.importers.flows import read_flows
 
         return read_flows(data)
-    if _JSON.match(data):
-        return read_json(data)
-    if _CASSETTE.search(data):
+    if b"\n" not in data:
+        data = data.replace(b"\r", b"\n")
+    if may_be_prose and not _JSON.match(data) and not pasted.begins_as_output(data):
+        data = pasted.without_markup(data)
+    return _read_text(data, may_be_prose)
+
+
+def _read_text(text: bytes, may_be_prose: bool) -> Iterator[Entry]:
+    if _JSON.match(text):
+        return read_json(text)
+    if _CASSETTE.search(text):
         from tap.importers.plain_yaml import listed_under
 
-        return cassettes.read_cassette(listed_under(data, cassettes.LISTS))
-    text = pasted.without_markup(data)
-    return read_json(text) if _JSON.match(text) else pasted.read_text(text)
+        return cassettes.read_cassette(listed_under(text, cassettes.LISTS))
+    if (may_be_prose or pasted.begins_as_output(text)) and pasted.holds_output(text):
+        return pasted.read_text(text)
+    if may_be_prose and (line := _JSON_LINE.search(text)):  # after a comment, or the command that printed it
+        return read_json(b"\n" * text.count(b"\n", 0, line.start()) + text[line.start() :])
+    raise NotTraffic
 
 
-def _unpacked(data: bytes, coding: str) -> bytes:
-    decoded = decode_pieces([data], coding, MAX_UNPACKED_BYTES)
-    if decoded.is_too_large:
-        raise Unreadable(f"it unpacks to more than {MAX_UNPACKED_BYTES >> 20} MiB: unpack it first")
-    if decoded.problem:
-        raise Unreadable(f"its {coding} compression is damaged")
-    return decoded.pieces[0]
+def _unpacked(data: bytes, coding: str) -> tuple[bytes, str | None]:
+    """As much as can be unpacked, and what is wrong with the rest."""
+    packed, unpacked = io.BytesIO(data), io.BytesIO()
+    try:
+        with gzip.GzipFile(fileobj=packed) if coding == "gzip" else zstd.ZstdFile(packed) as file:
+            while part := file.read1(1 << 20):
+                if unpacked.tell() + len(part) > MAX_UNPACKED_BYTES:
+                    raise Unreadable(f"it unpacks to more than {MAX_UNPACKED_BYTES >> 20} MiB: unpack it first")
+                unpacked.write(part)
+    except EOFError:
+        return unpacked.getvalue(), f"the {coding} file is cut short"
+    except (gzip.BadGzipFile, zlib.error, zstd.ZstdError):
+        raise Unreadable(f"the {coding} file is damaged") from None
+    return unpacked.getvalue(), None

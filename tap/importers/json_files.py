@@ -1,5 +1,6 @@
 """JSON files, told apart by their keys. A damaged one still gives up the entries before the damage."""
 
+import codecs
 import json
 import re
 from collections.abc import Iterator
@@ -41,7 +42,10 @@ def read_json(data: bytes) -> Iterator[Entry]:
     try:
         log = _decode_har(data).log
     except ValueError:
-        return _read_any(data.decode(errors="surrogateescape"))
+        if claude_tap.is_json_lines(data):
+            return claude_tap.read_json_lines(data)
+        text, _ = codecs.utf_8_decode(data, "strict", False)  # the file may be cut inside a character
+        return _read_any(text)
     return read_har(log.entries, log.creator.name if log.creator else "", log.extension)
 
 
@@ -52,10 +56,8 @@ def _read_any(text: str) -> Iterator[Entry]:
         try:
             value, at = _next_value(text, at)
         except json.JSONDecodeError as error:
-            if not values or not claude_tap.is_record(values[0]):
-                yield from _read_damaged(text, values, error)
-                return
-            value, at = None, text.find("\n", at) + 1 or len(text)  # one bad line of JSON Lines
+            yield from _read_damaged(text, values, error)
+            return
         values += value if isinstance(value, list) else [value]
         at = _skip(_SPACE, text, at)
     yield from _read_values(values)

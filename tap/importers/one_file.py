@@ -21,7 +21,7 @@ def read_file(file: Input, patterns: Sequence[re.Pattern[bytes]]) -> Iterator[Re
         data = file.read()
         # The checksum keeps ids apart when captures that were imported separately are merged.
         prefix = f"{zlib.crc32(data):08x}-{file.number}"
-        for number, entry in enumerate(read_entries(data), 1):
+        for number, entry in enumerate(read_entries(data, file.was_named), 1):
             try:
                 records = entry(f"{prefix}-{number}")
             except (ValueError, RecursionError) as error:
@@ -50,5 +50,7 @@ def _notice(message: str, count: int = 1) -> Notice:
 def _reason(error: Exception) -> str:
     if isinstance(error, RecursionError):
         return "it nests too deeply"
+    if isinstance(error, UnicodeDecodeError) or str(error).startswith("Invalid UTF-8"):  # the latter is msgspec's
+        return "it is not UTF-8: save the file as UTF-8"
     # Other errors may quote the content, which has not been redacted.
     return str(error) if isinstance(error, Unreadable | msgspec.DecodeError) else "it is malformed"

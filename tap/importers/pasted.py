@@ -6,36 +6,50 @@ from collections.abc import Iterator
 from functools import partial
 from itertools import pairwise
 
+from tap.content_encoding import is_text
 from tap.exchange import Exchange, Headers, header
 from tap.importers.entry import Entry, NotTraffic, as_text, missing_bodies, plain_body, status_code
 from tap.importers.event_lists import frame_events, json_bytes
 from tap.protocols import wire
 
-# A body with no final newline leaves the next status line right after its last brace.
-_STATUS_LINE = re.compile(rb"(?:^|(?<=\}))(?:< )?(HTTP/\d(?:\.\d)?) (\d{3})\b[^\n\"]*\n", re.MULTILINE)
+# A body with no final newline leaves the next status line right after its last brace,
+# and curl's progress meter leaves the first one after a figure.
+_STATUS_LINE = re.compile(rb"(?:^|(?<=[}\d]))(?:< )?(HTTP/\d(?:\.\d)?) (\d{3})\b[^\n\"]*\n", re.MULTILINE)
 _HEADER_LINE = re.compile(rb"(?:< )?(?!data:|event:)([\w!#$%&'*+.^`|~-]+):[ \t]*([^\r\n]*)(?:\r*\n|\Z)")
 _BLANK_LINE = re.compile(rb"(?:< ?)?[ \t]*\r*\n")
 _CURL_REMARK = re.compile(rb"(?:^|(?<=\}))(?:\* .*|[{}] \[\d+ bytes data\]|curl: \(\d+\) .*)(?:\n|\Z)", re.MULTILINE)
 _CURL_ERROR = re.compile(rb"(?:^|(?<=\}))curl: \((\d+)\) [^\r\n]*", re.MULTILINE)
 _CURL_REQUEST = re.compile(rb"^> ([A-Z]+) (\S+) HTTP/\S+\r*\n((?:> \S.*\n)*)", re.MULTILINE)
-_FENCE = re.compile(rb"^[ \t]*```.*(?:\n|\Z)", re.MULTILINE)
+_FENCE = re.compile(rb"^```.*(?:\n|\Z)", re.MULTILINE)
 _FIRST_EVENT = re.compile(rb"^(?:event:.*\n(?:id:.*\n)?data:|data: ?(?:\{|\[DONE\]))", re.MULTILINE)
 _EVENT_LINE = re.compile(rb"(?:data|event|id|retry)?:")
+_OUTPUT_START = re.compile(rb"[\r\n]*(?:HTTP/\d|event:|data: ?[{\[]|id: ?\S*\s+(?:data|event):|:|\* +(?:Host|Trying) )")
+_COLOUR = re.compile(rb"\x1b\[[\d;]*m")
 _CUT = (b"18", b"56", b"92")  # curl's exit codes for a partial body, a reset, and an HTTP/2 stream error
 _RESPONSE_OBJECTS = ("response", "response.compaction", "chat.completion")
+
+
+def begins_as_output(text: bytes) -> bool:
+    """Whether the text is a response from its first line on, rather than prose or code that holds one."""
+    return bool(_OUTPUT_START.match(text))
 
 
 def without_markup(text: bytes) -> bytes:
     """The inside of the Markdown code blocks, if there are any, with no common indentation."""
     blocks = _FENCE.split(text)
-    if len(blocks) > 1 and not _STATUS_LINE.match(text) and not _EVENT_LINE.match(text):
+    if len(blocks) > 1:
         text = b"".join(blocks[1::2])
     if text.lstrip(b"\r\n").startswith((b" ", b"\t")):
         text = textwrap.dedent(text.decode("latin-1").replace("\r\n", "\n")).encode("latin-1")
     return text
 
 
+def holds_output(text: bytes) -> bool:
+    return bool(_STATUS_LINE.search(text) or _FIRST_EVENT.search(text))
+
+
 def read_text(text: bytes) -> Iterator[Entry]:
+    text = _COLOUR.sub(b"", text) if is_text(text) else text
     statuses = list(_STATUS_LINE.finditer(text))
     if statuses:
         edges = [0, *(status.start() for status in statuses), len(text)]
@@ -45,8 +59,6 @@ def read_text(text: bytes) -> Iterator[Entry]:
     elif first := _FIRST_EVENT.search(text):
         start = 0 if _EVENT_LINE.match(text.lstrip()) else first.start()
         yield lambda id: [_with_body(_unknown_request(id), text[start:].lstrip())]
-    else:
-        raise NotTraffic
 
 
 def read_values(values: list[object]) -> Iterator[Entry]:

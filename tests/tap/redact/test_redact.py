@@ -176,3 +176,28 @@ def test_no_pattern_breaks_json(text, pattern):
 def test_patterns_apply_to_prompts():
     clean = redacted([re.compile(rb"ACME-\d+")], request_body={"input": "account ACME-1234, please"})
     assert json.loads(clean.request_body) == {"input": "account REDACTED, please"}
+
+
+SHAPED = "sk-proj-" + "aB3" * 12
+
+
+def test_a_key_that_is_known_only_by_its_shape_goes_from_prompts_and_deltas():
+    stream = "".join(f"data: {json.dumps({'delta': part})}\n\n" for part in (SHAPED[:9], SHAPED[9:], " ok")).encode()
+    slug = "sk-learn-for-people-who-are-in-a-real-hurry"
+    clean = redacted(request_body={"input": f".env:\n{SHAPED}\n{slug}"}, response_body=stream)
+    assert json.loads(clean.request_body) == {"input": f".env:\nREDACTED\n{slug}"}
+    assert re.findall(rb'"delta": "(.*)"', clean.response_body) == [b"REDACTED", b"", b" ok"]
+
+
+def test_an_error_inside_a_200_loses_a_short_key_too():
+    stream = b'data: {"type": "error", "message": "Invalid key: hunter"}\n\n'
+    clean = redacted(request_headers=[("api-key", "hunter")], status=200, response_body=stream)
+    assert clean.response_body == stream.replace(b"hunter", b"REDACTED")
+
+
+def test_each_message_of_a_socket_is_judged_by_its_own_structure():
+    echo = {"response": {"metadata": {"authorization": "approved"}, "tools": [MCP]}}
+    pieces = [b'{"type": "keepalive"}', json.dumps(echo).encode()]
+    clean = redacted(socket="s", response_body=b"".join(pieces), piece_sizes=[len(piece) for piece in pieces])
+    stored = json.loads(clean.response_body[clean.piece_sizes[0] :])["response"]
+    assert (stored["metadata"], stored["tools"][0]["headers"]["X-Shop"]) == ({"authorization": "approved"}, "REDACTED")

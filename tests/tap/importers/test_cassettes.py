@@ -1,0 +1,93 @@
+import base64
+import gzip
+import json
+
+import pytest
+import yaml
+
+from tap.errors import TapdiffError
+from tests.support.importing import ANSWER, ASKED, STREAM, URL, imported, interaction, only
+
+HEAD = f"interactions:\n- request:\n    method: POST\n    uri: {URL}\n"
+
+
+@pytest.mark.parametrize(
+    "recorded",
+    [
+        interaction(),
+        interaction(body={"string": gzip.compress(STREAM)}, headers={"Content-Encoding": ["gzip"]}),
+        interaction(headers={"Content-Encoding": ["gzip"]}),
+        interaction(body={"encoding": "UTF-8", "base64_string": base64.b64encode(STREAM).decode(), "string": ""}),
+        interaction() | {"response": {"content": STREAM.decode(), "status_code": 200}},
+    ],
+    ids=["text", "binary", "header left on", "base64", "older form"],
+)
+def test_vcr_py(recorded):
+    call = only(yaml.dump({"interactions": [recorded], "version": 1}))
+    assert (call.url, call.status, call.request_body, call.response_body) == (URL, 200, ASKED.encode(), STREAM)
+    assert (call.headers_ms, call.total_ms, call.ending, call.gaps) == (None, None, "unknown", [])
+
+
+@pytest.mark.parametrize("dump", [yaml.dump, json.dumps])
+def test_a_parsed_body_keeps_its_types(dump):
+    body = ANSWER | {"temperature": 0.5, "store": False, "user": None, "metadata": {"a": "12", "b": "2026-01-01"}}
+    assert json.loads(only(dump({"interactions": [interaction(parsed_body=body)]})).response_body) == body
+
+
+def test_ruby_vcr():
+    call = only(f"""---
+http_interactions:
+- request: {{method: post, uri: "{URL}", body: {{encoding: UTF-8, string: '{ASKED}'}}}}
+  response:
+    status: {{code: 200, message: OK}}
+    headers: {{Vary: [a, b]}}
+    body:
+      encoding: ASCII-8BIT
+      string: !binary |-
+        {base64.b64encode(STREAM).decode()}
+  recorded_at: Thu, 01 Jan 2026 00:00:00 GMT
+""")
+    assert (call.method, call.response_body, call.started_at) == ("POST", STREAM, 1767225600)
+    assert call.response_headers == [("Vary", "a"), ("Vary", "b")]
+
+
+def test_go_vcr_times_only_the_headers():
+    answered = {"body": STREAM.decode(), "code": 429, "status": "429 Too Many Requests", "duration": "1m2.5s"}
+    call = only(yaml.dump({"interactions": [{"request": {"method": "POST", "url": URL}, "response": answered}]}))
+    assert (call.status, call.response_body, call.headers_ms, call.total_ms) == (429, STREAM, 62_500, None)
+
+
+def test_tags_are_read_as_data_and_construct_nothing(tmp_path):
+    call = only(f"""{HEAD}    body: !!python/object/apply:os.mkdir ["{tmp_path}/made"]
+    headers:
+      ? !!python/object/apply:multidict._multidict.istr [Accept]
+      : &json [application/json]
+      Content-Type: *json
+""")
+    assert call.request_headers == [("Accept", "application/json"), ("Content-Type", "application/json")]
+    assert list(tmp_path.iterdir()) == []
+
+
+def test_damage_keeps_the_interactions_before_it():
+    calls, notices = imported(yaml.dump({"interactions": [interaction(), {}, interaction()]}) + "- request: 'cut")
+    assert len(calls) == 2
+    assert notices[0] == "FILE, entry 2: the request has no method or no URL"
+    assert notices[1].startswith("FILE, after entry 3: invalid YAML at line")
+
+
+DOUBLINGS = "".join(f"    a{n + 1}: &a{n + 1} [*a{n}, *a{n}]\n" for n in range(60))
+
+
+@pytest.mark.parametrize(
+    ("rest", "message"),
+    [
+        ("    body: " + "[" * 201 + "]" * 201, "nests deeper than 200"),
+        ("    body: " + "[" * 100_000, "nest"),
+        (f"    a0: &a0 text\n{DOUBLINGS}    parsed_body: *a60\n", "aliases repeat more than"),
+        ("    body: &a [*a]\n", "refers to itself"),
+    ],
+    ids=["nesting", "endless nesting", "aliases", "cycle"],
+)
+def test_limits(rest, message):
+    with pytest.raises(TapdiffError, match=message):
+        imported(HEAD + rest)

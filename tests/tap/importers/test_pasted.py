@@ -1,0 +1,91 @@
+import json
+import textwrap
+
+import pytest
+
+from tap.protocols.read import read_call
+from tests.support.importing import ANSWER, ASKED, EVENTS, STREAM, imported, only
+from tests.support.traffic import api_error, chat_chunks, completion, frame
+
+TEXT = STREAM.decode()
+HEAD = "HTTP/2 200 \r\ncontent-type: text/event-stream\r\nx-request-id: req_1\r\n\r\n"
+
+
+@pytest.mark.parametrize(
+    "pasted",
+    [
+        TEXT,
+        TEXT.strip(),
+        "\n\n" + TEXT + "me@laptop:~$ ",
+        f"It hangs after this:\n\n```text\n{TEXT}```\nAny idea?",
+        textwrap.indent(TEXT, "    "),
+        f"$ curl -N $URL -d @request.json\n{TEXT}",
+        TEXT.replace("\n", "\r"),
+        "\n".join(json.dumps(event) for event in EVENTS),
+        json.dumps(EVENTS, indent=2),
+    ],
+    ids=["whole", "trimmed", "prompt", "fenced", "indented", "command", "cr", "json lines", "json array"],
+)
+def test_a_stream_alone(pasted):
+    exchange = only(pasted)
+    assert (exchange.url, exchange.status, exchange.gaps) == ("", None, ["request-body"])
+    call = read_call(exchange)
+    assert (call.protocol, call.operation, call.stream.flaws) == ("responses", "create", ())
+    assert [json.loads(event.split(b"data: ")[1]) for event in exchange.response_body.split(b"\n\n")[:-1]] == EVENTS
+
+
+def test_faults_in_a_stream_are_not_mended():
+    broken = STREAM[:300] + b"\xe9" + STREAM[300:-20]
+    assert only(broken).response_body == broken.rstrip()
+    without_done = b"".join(map(frame, chat_chunks(completion("Hi"))[:-1]))
+    assert only(without_done).response_body == without_done
+
+
+@pytest.mark.parametrize("body", [ANSWER, completion("Hi"), api_error()])
+@pytest.mark.parametrize("around", ["{}", "```json\n{}\n```", "// from staging\n{}\n"])
+def test_a_json_body(body, around):
+    exchange = only(around.format(json.dumps(body, indent=2)))
+    assert (json.loads(exchange.response_body), exchange.gaps) == (body, ["request-body"])
+
+
+def test_a_request_and_its_answer_make_one_call():
+    exchange = only(f"Sent:\n```\n{ASKED}\n```\nGot:\n```\n{json.dumps(ANSWER)}\n```\n")
+    assert (exchange.request_body, json.loads(exchange.response_body), exchange.gaps) == (ASKED.encode(), ANSWER, [])
+
+
+@pytest.mark.parametrize(
+    "before",
+    [
+        "",
+        "$ curl -i -H 'api-key: private' $URL\n",
+        "HTTP/1.1 200 Connection established\r\n\r\nHTTP/1.1 100 Go\r\n\r\n",
+    ],
+)
+def test_curl_i(before):
+    exchange = only(before + HEAD + TEXT)
+    assert (exchange.status, exchange.response_body, exchange.gaps) == (200, STREAM, ["request-body"])
+    assert exchange.response_headers == [("content-type", "text/event-stream"), ("x-request-id", "req_1")]
+
+
+def test_several_curl_runs_in_one_file():
+    calls, _ = imported(
+        'HTTP/1.1 429 Slow\n\n{"error": "x"}HTTP/1.1 404 Not Found\ncontent-length: 0\n\n' + HEAD + TEXT
+    )
+    assert [(call.status, call.response_body) for call in calls] == [
+        (429, b'{"error": "x"}'),
+        (404, b""),
+        (200, STREAM),
+    ]
+
+
+def test_curl_says_that_the_stream_was_cut():
+    cut = b"".join(map(frame, EVENTS[:3]))
+    exchange = only(HEAD.encode() + cut + b"curl: (18) transfer closed with outstanding read data remaining\n")
+    assert (exchange.response_body, exchange.ending) == (cut, "upstream-closed")
+
+
+def test_curl_v_has_the_request_line():
+    sent = "* ALPN: curl offers h2\n> POST /v1/responses HTTP/2\n> Host: h\n> Authorization: Bearer private\n> \n"
+    exchange = only(f"{sent}< HTTP/2 200 \n< a: b\n< \n{{ [5 bytes data]\n{TEXT}* Connection #0 left intact\n")
+    assert (exchange.url, exchange.response_body) == ("https://h/v1/responses", STREAM)
+    assert exchange.request_headers == [("Host", "h"), ("Authorization", "Bearer REDACTED")]
