@@ -10,6 +10,7 @@ from typing import Literal
 from urllib.parse import unquote_to_bytes, urlsplit
 
 from mitmproxy import http
+from mitmproxy.net.http.url import hostport
 from mitmproxy.proxy import layer, layers
 from mitmproxy.proxy.layers.http._upstream_proxy import HttpUpstreamProxy
 
@@ -46,7 +47,7 @@ class CorporateProxy:
             if hop and hop.scheme == request.scheme == "http" and "upgrade" not in request.headers:
                 # mitmproxy would ask for a tunnel, which most proxies grant only to port 443.
                 flow.server_conn.via = None
-                request.authority = f"{bracketed(request.host)}:{request.port}"
+                request.authority = hostport("http", bracketed(request.host), request.port)
                 request.data.host, request.data.port = hop.address
                 _log_in(request, hop)
 

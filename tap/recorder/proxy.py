@@ -8,6 +8,7 @@ import ssl
 import tempfile
 from collections.abc import AsyncIterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 from mitmproxy import master, options
@@ -63,12 +64,28 @@ class Proxy:
             logging.getLogger().addHandler(crashes)
             stack.callback(logging.getLogger().removeHandler, crashes)
             stack.push_async_callback((await self._start(folder)).done)
+            stack.push_async_callback(self._hang_up)
             for mode, listener in self._modes.items():
                 # mitmproxy's own listeners would bind later, open a UDP port too, and queue only 100 connections.
-                accept = ServerInstance.make(mode, self._server).handle_stream
+                accept = partial(self._accept, ServerInstance.make(mode, self._server))
                 stack.callback((await asyncio.start_server(accept, sock=listener.socket, backlog=BACKLOG)).close)
                 stack.callback(self.taps[listener].recorder.stop)
             yield
+
+    async def _accept(
+        self, server: ServerInstance[ProxyMode], reader: asyncio.StreamReader, writer: asyncio.StreamWriter
+    ) -> None:
+        with contextlib.suppress(asyncio.CancelledError):  # early 3.12 releases would print it at exit
+            await server.handle_stream(reader, writer)
+
+    async def _hang_up(self) -> None:
+        """Clients learn at once that the proxy has gone, and get what was already written to them."""
+        for handler in list(self._server.connections.values()):
+            await handler.on_timeout()
+        for _ in range(100):
+            await asyncio.sleep(0.01)
+            if not self._server.connections:
+                return
 
     async def _start(self, folder: Path) -> master.Master:
         asyncio.get_running_loop().set_task_factory(asyncio.eager_task_factory)  # as Master.run does

@@ -1,23 +1,22 @@
-"""One line for each finished call. This runs in the scribe's process, and sheds its work before the log would wait."""
+"""A finished call as one line, with what the rules find in it underneath."""
 
-import queue
-import threading
 import time
+from collections.abc import Iterator
 
 from rich.text import Text
 
+from analysis.live import LiveCheck
+from analysis.phrases import counted
 from analysis.report.inert import one_line
+from analysis.report.terminal import SEVERITY_STYLES
 from tap.exchange import Exchange
 from tap.model import Call
 from tap.protocols.read import read_call
 from tap.protocols.routes import address
-from tapdiff.recording.terminal import counted, say, warn
 
-MAX_WAITING_CALLS = 200
-MAX_WAITING_BYTES = 64 << 20
-# While calls queue up, each one shown is followed by a rest, which leaves the processor to the app and the proxy.
-REST_PER_WORK = 9
+MAX_REMEMBERED_BYTES = 64 << 20
 
+_INDENT = " " * 10
 _ENDINGS = {
     "client-closed": "the client hung up",
     "upstream-closed": "the upstream hung up",
@@ -28,49 +27,29 @@ _ENDINGS = {
 
 
 class CallLines:
-    """A `Watcher`."""
-
     def __init__(self, label: str = "") -> None:
         self._label = label
-        # Each of these is changed by one thread only.
-        self._bytes_put = self._bytes_taken = self._skipped = self._skips_told = 0
+        self._explained: set[str] = set()
+        self.forget()
 
-    def start(self) -> None:
-        self._waiting: queue.SimpleQueue[Exchange | None] = queue.SimpleQueue()
-        self._closing = threading.Event()
-        self._thread = threading.Thread(target=self._run, daemon=True)
-        self._thread.start()
+    def forget(self) -> None:
+        """For when calls were skipped: the rules would take the hole in a conversation for the app's doing."""
+        self._check = LiveCheck()
+        self._remembered_bytes = 0
 
-    def show(self, exchange: Exchange) -> None:
-        if self._waiting.qsize() >= MAX_WAITING_CALLS or self._bytes_put - self._bytes_taken > MAX_WAITING_BYTES:
-            self._skipped += 1
-        else:
-            self._bytes_put += _size(exchange)
-            self._waiting.put(exchange)
-
-    def close(self) -> None:
-        self._closing.set()
-        self._waiting.put(None)
-        self._thread.join()
-
-    def _run(self) -> None:
-        while exchange := self._waiting.get():
-            self._bytes_taken += _size(exchange)
-            began = time.thread_time()
-            try:
-                say(describe(read_call(exchange), self._label))
-            except Exception as error:  # the call is stored, and the next one may well be shown
-                warn(f"call {exchange.id} is stored, but showing it failed with {type(error).__name__}")
-            if self._waiting.empty():
-                self._tell_skips()
-            elif self._waiting.qsize() > MAX_WAITING_CALLS // 10:
-                self._closing.wait((time.thread_time() - began) * REST_PER_WORK)
-        self._tell_skips()
-
-    def _tell_skips(self) -> None:
-        if count := self._skipped - self._skips_told:
-            self._skips_told += count
-            say(Text(f"{counted(count, 'more call')} stored, too fast to show", "dim"))
+    def of(self, exchange: Exchange) -> Iterator[Text]:
+        call = read_call(exchange)
+        yield describe(call, self._label)
+        if self._remembered_bytes > MAX_REMEMBERED_BYTES:
+            self.forget()
+        self._remembered_bytes += len(exchange.request_body)
+        for finding in self._check.findings_for(call):
+            if finding.at_least("warning"):
+                severity = (finding.severity, SEVERITY_STYLES[finding.severity])
+                yield Text.assemble(_INDENT, severity, "  ", (finding.rule, "bold"), "  ", one_line(finding.message))
+                if finding.rule not in self._explained:
+                    self._explained.add(finding.rule)
+                    yield Text.assemble(_INDENT, (f"Fix ({finding.party}): ", "green"), one_line(finding.hint))
 
 
 def describe(call: Call, label: str = "") -> Text:
@@ -113,7 +92,3 @@ def _trouble(call: Call) -> str:
     if call.ending not in _ENDINGS or call.answer.finish not in (None, "pending"):
         return ""  # hanging up after the last event is a success
     return _ENDINGS[call.ending] + (f": {call.failure}" if call.ending == "no-connection" else "")
-
-
-def _size(exchange: Exchange) -> int:
-    return len(exchange.request_body) + len(exchange.response_body)

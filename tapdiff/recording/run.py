@@ -3,22 +3,26 @@
 import asyncio
 import contextlib
 import shutil
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
+from analysis.phrases import counted
 from tap.errors import TapdiffError
 from tap.recorder.alarms import Alarms
 from tap.recorder.listener import Listener, Upstream
 from tap.recorder.messages import Assignment, Tally
 from tap.recorder.outbox import Outbox
 from tap.recorder.proxy import Proxy
-from tap.store.folder import create_capture
+from tap.store.derive import refresh
+from tap.store.folder import MANIFEST, create_capture, segments
+from tap.store.log import read_segment
+from tapdiff.progress import progress_bar
 from tapdiff.recording import summary
 from tapdiff.recording.app import App
-from tapdiff.recording.lines import CallLines
+from tapdiff.recording.display import Display
 from tapdiff.recording.plan import Plan, Side
 from tapdiff.recording.settings import settings_for
-from tapdiff.recording.terminal import counted, say, warn
+from tapdiff.recording.terminal import say, warn
 
 EMPTY_OR_INCOMPLETE = 2
 _POLL_SECONDS = 0.01
@@ -44,29 +48,33 @@ def record(plan: Plan) -> int:
             sides[listener] = side
         proxy = Proxy(list(sides), plan.hosts, plan.private_cas)
         tallies: dict[Side, Tally] = {}
+
+        def came_to_nothing() -> bool:
+            return not any(tally.calls or tally.other or tally.lost for tally in tallies.values())
+
         for side in plan.sides:
-            stack.enter_context(_claimed(side, tallies))
+            stack.enter_context(_claimed(side.capture, came_to_nothing))
         status = asyncio.run(_serve(plan, sides, proxy, tallies))
 
         for listener, side in sides.items():
             tally = tallies[side]
-            lines = list(summary.totals(side.capture, tally))
+            say(*summary.totals(side.capture, tally))
             if not tally.calls and not tally.lost:
                 command = plan.command if side is plan.sides[0] else ()
-                lines += summary.why_empty(side, tally, proxy.taps[listener].sightings, command)
-            say(*lines)
-    built = [build_tables(side.capture) for side, tally in tallies.items() if tally.calls or tally.other]
-    whole = all(built) and all(tally.calls and not tally.lost for tally in tallies.values())
-    if whole:
+                say(*summary.why_empty(side, tally, proxy.taps[listener].sightings, command))
+    if came_to_nothing():
+        return status or EMPTY_OR_INCOMPLETE
+    built = [_build_tables(side.capture) for side in plan.sides]
+    if any(tally.calls for tally in tallies.values()):
         say(summary.next_step(plan.sides))
+    whole = all(built) and all(tally.calls and not tally.lost for tally in tallies.values())
     return status or (0 if whole else EMPTY_OR_INCOMPLETE)
 
 
-def build_tables(capture: Path) -> bool:
-    from tap.store.derive import refresh  # pyarrow has no place in the memory of a running proxy
-
+def _build_tables(capture: Path) -> bool:
     try:
-        refresh(capture)
+        with progress_bar("Building tables") as on_progress:
+            refresh(capture, on_progress)
     except (OSError, TapdiffError) as error:
         warn(f"The tables of {capture} were not built, and will be when it is next read: {error}")
         return False
@@ -74,30 +82,21 @@ def build_tables(capture: Path) -> bool:
 
 
 @contextlib.contextmanager
-def _claimed(side: Side, tallies: dict[Side, Tally]) -> Iterator[None]:
-    """A new capture. If nothing comes of it, it is removed, so that the same command can be tried again."""
-    existed = side.capture.exists()
-    create_capture(side.capture)
+def _claimed(capture: Path, came_to_nothing: Callable[[], bool]) -> Iterator[None]:
+    """A new capture. If nothing comes of it, it is taken away, so that the same command can be tried again."""
+    new_folders = [folder for folder in (capture, *capture.parents) if not folder.exists()]
+    create_capture(capture)
     try:
         yield
     finally:
-        tally = tallies.get(side, Tally())
-        if not (tally.calls or tally.other or tally.lost) and _holds_no_call(side.capture):
-            for entry in side.capture.iterdir():
-                if entry.name in ("log", "tables"):
-                    shutil.rmtree(entry)
-                elif entry.name in ("capture.json", ".gitignore"):
-                    entry.unlink()
-            if not existed:
+        if came_to_nothing() and not any(True for segment in segments(capture) for _ in read_segment(segment)):
+            for name in ("log", "derived", "tables"):
+                shutil.rmtree(capture / name, ignore_errors=True)
+            for name in (MANIFEST, ".gitignore"):
+                (capture / name).unlink(missing_ok=True)
+            for folder in new_folders:
                 with contextlib.suppress(OSError):  # something else was put there
-                    side.capture.rmdir()
-
-
-def _holds_no_call(capture: Path) -> bool:
-    from tap.store.folder import segments
-    from tap.store.log import read_segment
-
-    return capture.is_dir() and not any(True for segment in segments(capture) for _ in read_segment(segment))
+                    folder.rmdir()
 
 
 async def _serve(plan: Plan, sides: dict[Listener, Side], proxy: Proxy, tallies: dict[Side, Tally]) -> int:
@@ -105,7 +104,7 @@ async def _serve(plan: Plan, sides: dict[Listener, Side], proxy: Proxy, tallies:
     alarms = Alarms(warn)
     outboxes = {
         listener: Outbox(
-            Assignment(side.capture, plan.patterns, plan.max_bytes, None if plan.quiet else CallLines(side.label)),
+            Assignment(side.capture, plan.patterns, plan.max_bytes, None if plan.quiet else Display(side.label)),
             alarms,
         )
         for listener, side in sides.items()
@@ -126,7 +125,7 @@ async def _serve(plan: Plan, sides: dict[Listener, Side], proxy: Proxy, tallies:
     finally:
         # The signal handlers are still in place, so a second Ctrl-C cannot cut the log short.
         for listener, tap in proxy.taps.items():
-            tallies[sides[listener]] = tap.recorder.close()
+            tallies[sides[listener]] = await asyncio.to_thread(tap.recorder.close)
         alarms.wait()
 
 

@@ -7,12 +7,12 @@ from pathlib import Path
 
 from rich.text import Text
 
+from analysis.phrases import counted
 from analysis.report.inert import one_line
 from tap.recorder.listener import Listener, bracketed
 from tap.recorder.messages import Tally
 from tap.recorder.sightings import Sightings
 from tapdiff.recording.plan import Side
-from tapdiff.recording.terminal import counted
 
 _API_NAMES = {"chat": "Chat Completions", "responses": "Responses", "assistants": "Assistants"}
 

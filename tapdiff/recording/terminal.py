@@ -21,13 +21,11 @@ def _terminal() -> Console:
 
 
 def say(*lines: str | Text) -> None:
+    if not lines:
+        return
     with contextlib.suppress(OSError):  # the terminal has gone, or the output is a file on the disk that is full
         _terminal().print(Text("\n").join(Text(one_line(line)) if isinstance(line, str) else line for line in lines))
 
 
 def warn(message: str) -> None:
     say(Text(f"tapdiff: {one_line(message)}", "bold red"))
-
-
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
