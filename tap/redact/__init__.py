@@ -8,7 +8,8 @@ from msgspec.structs import replace
 from tap.errors import TapdiffError
 from tap.exchange import Exchange, Headers, header
 from tap.redact.bodies import credential_spans, message_spans
-from tap.redact.echoes import Secrets, pattern_spans, reports_error
+from tap.redact.deltas import find_passages, outside, spans_across
+from tap.redact.echoes import Secrets, pattern_places, pattern_spans, reports_error
 from tap.redact.headers import redact_headers, redact_urls
 from tap.redact.spans import MARK, Span, cut, resize
 
@@ -47,9 +48,15 @@ def redact(exchange: Exchange, patterns: Sequence[re.Pattern[bytes]] = ()) -> Ex
     # An error can also come inside a stream, over a socket, or pasted without its status.
     failed = (exchange.status or 0) >= 400 or reports_error(answer)
     in_request += secrets.echoes(asked) + pattern_spans(asked, patterns)
-    in_response += secrets.echoes(answer, failed=failed) + pattern_spans(answer, patterns)
-    if in_request or in_response:  # a model can only spell out a secret that it was given
-        in_response += secrets.spelt_in_deltas(answer, patterns)
+    repeated = secrets.echoes(answer, failed=failed) + pattern_spans(answer, patterns)
+    if patterns or in_request or in_response or repeated:  # a model can only spell out a credential that it was given
+        passages = find_passages(answer, exchange.piece_sizes if exchange.socket else None)
+        repeated = outside(passages, repeated)
+        for deltas in passages:
+            repeated += spans_across(
+                answer, deltas, lambda text: [*secrets.places(text), *pattern_places(text, patterns)]
+            )
+    in_response += repeated
 
     def scrub(text: str, *, failed: bool = False) -> str:
         if not secrets and not patterns:

@@ -8,9 +8,9 @@ from itertools import accumulate, pairwise
 
 import msgspec
 
-from tap.redact.echoes import STRING_CONTENT, Secrets, is_distinctive
+from tap.redact.echoes import Secrets, is_distinctive
 from tap.redact.headers import names_credential, redact_credential, redact_urls
-from tap.redact.spans import MARK, Span
+from tap.redact.spans import MARK, STRING_CONTENT, Span
 
 _CREDENTIAL = re.compile(
     r"(?:^|[_-])(?:authorization|password|credentials|connection_string|secret|"

@@ -2,20 +2,14 @@
 
 import json
 import re
-from bisect import bisect_left, bisect_right
 from collections.abc import Iterator, Sequence
 from functools import lru_cache
-from itertools import accumulate
 from urllib.parse import quote
 
-from tap.redact.spans import MARK, MARK_BYTES, Span
-
-STRING_CONTENT = rb'[^"\\\n]*+(?:\\.[^"\\\n]*+)*+'
+from tap.redact.spans import MARK, MARK_BYTES, STRING_CONTENT, Place, Span, whole_escapes
 
 _STRING_OR_KEY = re.compile(rb'"(' + STRING_CONTENT + rb')"(\s*:)?')
-_DELTA = re.compile(rb'"(?:delta|content|arguments)": ?"(' + STRING_CONTENT + rb')"')
 _JSON_OR_EVENTS = re.compile(rb"\s*(?:[{\[:]|data:|event:|id:)")
-_ESCAPE = re.compile(rb"\\(?:u[0-9a-fA-F]{4}|.)")
 # A key as OpenAI and its imitators issue them, at the start of a word or after an escape such as \n.
 _PROVIDER_KEY = re.compile(rb"sk-(?:(?<![\w-]sk-)|(?<=\\[nrt]sk-))[\w-]{32,}")
 _RANDOM_RUN = re.compile(rb"[A-Za-z0-9]{20}")  # which a slug such as sk-learn-in-ten-easy-steps lacks
@@ -64,7 +58,7 @@ class Secrets:
 
     def echoes(self, data: bytes, *, failed: bool = False) -> list[Span]:
         """In an error, a secret that looks like a word counts too, but only where it is called a key."""
-        spans = [_whole_escapes(data, *found) for found in self._places(data)]
+        spans = [whole_escapes(data, *found) for found in self.places(data)]
         if failed:
             for secret in self._plain:
                 if secret in data:
@@ -72,31 +66,14 @@ class Secrets:
                     spans += [Span(*found.span(1)) for found in named]
         return spans
 
-    def spelt_in_deltas(self, stream: bytes, patterns: Sequence[re.Pattern[bytes]] = ()) -> list[Span]:
-        """Secrets that a model repeats a token at a time. The deltas still join to what the final text says."""
-        if not (self or patterns) or b'"delta"' not in stream:
-            return []
-        deltas = [found.span(1) for found in _DELTA.finditer(stream)]
-        joined = b"".join(stream[start:end] for start, end in deltas)
-        offsets = [0, *accumulate(end - start for start, end in deltas)]
-        spans = []
-        matches = [found for pattern in patterns for found in pattern.finditer(joined) if found[0] not in MARK_BYTES]
-        for first, last in (*self._places(joined), *(found.span() for found in matches)):
-            for number in range(bisect_right(offsets, first) - 1, bisect_left(offsets, last)):
-                (start, end), at = deltas[number], offsets[number]
-                low, high = max(first - at, 0), min(last - at, end - start)
-                if low < high:
-                    spans.append(_whole_escapes(stream, start + low, start + high, MARK_BYTES if first >= at else b""))
-        return spans
-
-    def _places(self, data: bytes) -> Iterator[tuple[int, int]]:
+    def places(self, data: bytes) -> Iterator[Place]:
         for secret in self._distinctive:
             yield from _find_all(data, secret)
         if self._has_provider_keys:
             yield from _provider_keys(data)
 
 
-def _provider_keys(data: bytes) -> Iterator[tuple[int, int]]:
+def _provider_keys(data: bytes) -> Iterator[Place]:
     found = _PROVIDER_KEY.finditer(data) if b"sk-" in data else ()
     return (key.span() for key in found if _RANDOM_RUN.search(key[0]))
 
@@ -109,12 +86,24 @@ def pattern_spans(data: bytes, patterns: Sequence[re.Pattern[bytes]]) -> list[Sp
     if _JSON_OR_EVENTS.match(data):
         regions = [found.span(1) for found in _STRING_OR_KEY.finditer(data) if not found[2]]
     return [
-        _whole_escapes(data, start + found.start(), start + found.end())
-        for pattern in patterns
+        whole_escapes(data, start + first, start + last)
         for start, end in regions
-        for found in pattern.finditer(data[start:end])
-        if found[0] not in MARK_BYTES
+        for first, last in pattern_places(data[start:end], patterns)
     ]
+
+
+def pattern_places(text: bytes, patterns: Sequence[re.Pattern[bytes]]) -> list[Place]:
+    return [
+        found.span()
+        for pattern in patterns
+        for found in pattern.finditer(text)
+        if found[0] and not _is_in_mark(text, found)
+    ]
+
+
+def _is_in_mark(text: bytes, found: re.Match[bytes]) -> bool:
+    """So that redacting twice changes nothing."""
+    return text.find(MARK_BYTES, max(found.end() - len(MARK_BYTES), 0), found.start() + len(MARK_BYTES)) >= 0
 
 
 @lru_cache(maxsize=64)
@@ -126,19 +115,8 @@ def _spellings(value: str) -> frozenset[bytes]:
     return frozenset(form.encode(errors="replace") for form in forms)
 
 
-def _find_all(data: bytes, secret: bytes) -> Iterator[tuple[int, int]]:
+def _find_all(data: bytes, secret: bytes) -> Iterator[Place]:
     at = data.find(secret)
     while at >= 0:
         yield at, at + len(secret)
         at = data.find(secret, at + len(secret))
-
-
-def _whole_escapes(data: bytes, start: int, end: int, replacement: bytes = MARK_BYTES) -> Span:
-    """The span widened so that it splits no JSON escape."""
-    before = max(start - 5, 0)
-    while before and data[before - 1] == ord("\\"):
-        before -= 1
-    for escape in _ESCAPE.finditer(data, before, end + 5):
-        if escape.start() < end and escape.end() > start:
-            start, end = min(start, escape.start()), max(end, escape.end())
-    return Span(start, end, replacement)

@@ -8,7 +8,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tap.exchange import Exchange
+from tap.protocols.read import read_call_and_events
 from tap.redact import redact
+from tests.support import traffic
 
 KEY = "made-up-9f3c1b7e55d04a"
 BEARER = [("Authorization", f"Bearer {KEY}")]
@@ -201,3 +203,27 @@ def test_each_message_of_a_socket_is_judged_by_its_own_structure():
     clean = redacted(socket="s", response_body=b"".join(pieces), piece_sizes=[len(piece) for piece in pieces])
     stored = json.loads(clean.response_body[clean.piece_sizes[0] :])["response"]
     assert (stored["metadata"], stored["tools"][0]["headers"]["X-Shop"]) == ({"authorization": "approved"}, "REDACTED")
+
+
+@pytest.mark.parametrize("pattern", [rb"ACME-\d+", rb"\d+", rb"ACME[^.]*"])
+@pytest.mark.parametrize("transport", ["chat", "responses", "socket"])
+def test_a_pattern_is_matched_across_deltas_and_every_account_still_agrees(pattern, transport):
+    def streamed(first, second):
+        if transport == "chat":
+            call = traffic.chat_call("f", second, "call_a")
+            return traffic.on_chat("Hi", traffic.chat_chunks(traffic.completion(first, call)))
+        events = traffic.response_events(traffic.response(first, second))
+        if transport == "responses":
+            return traffic.on_responses("Hi", events)
+        pieces = [json.dumps(event).encode() for event in events]
+        wire = {"socket": "s", "piece_sizes": [len(piece) for piece in pieces], "piece_times_us": []}
+        return traffic.on_responses("Hi", b"".join(pieces), wire=wire)
+
+    texts = "It is ACME-12345678", "90 more"
+    _, events = read_call_and_events(redact(streamed(*texts), [re.compile(pattern)]))
+    wanted = [re.sub(pattern.decode(), "REDACTED", text) for text in texts]
+    deltas = re.findall(rb'"(?:delta|content|arguments)": "([^"]*)"', b"".join(event.data for event in events))
+    assert b"".join(deltas).decode() == "".join(wanted)
+    if transport != "chat":
+        final = json.loads(events[-1].data)["response"]
+        assert [item["content"][0]["text"] for item in final["output"]] == wanted
