@@ -3,8 +3,9 @@ PYTHON ?=
 BIN := .venv/bin
 INSTALLED := .venv/.installed
 DEMO := build/demo
+GATEWAYS ?= litellm nginx llama-server
 
-.PHONY: help demo test lint install-proof samples
+.PHONY: help demo test test-gateways lint install-proof samples
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "make %-14s %s\n", $$1, $$2 }' Makefile
@@ -15,6 +16,10 @@ demo: $(INSTALLED) ## Record an example app before and after its migration, and 
 
 test: $(INSTALLED) ## Run the tests
 	$(BIN)/python -m pytest -n auto
+
+test-gateways: $(INSTALLED) ## Install real gateways and test against them. For some only: GATEWAYS="litellm nginx"
+	scripts/install-gateways.sh $(GATEWAYS)
+	GATEWAYS="$(GATEWAYS)" $(BIN)/python -m pytest tests/gateways
 
 lint: $(INSTALLED) ## Check style, types and the import layers
 	$(BIN)/ruff check .
