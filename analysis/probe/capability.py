@@ -19,7 +19,7 @@ class Capability:
     fix: str
     needs: tuple["Capability", ...]  # skipped unless these work
     optional: bool  # many models lack it, so only Chat can show that Responses should have had it
-    covers: tuple[str, ...]  # rules of `check` that see the same fault with less to go on
+    covers: tuple[str, ...]  # rules of `check` that see the same fault with less to go on, as RULE or RULE:CAUSE
 
 
 def capability(

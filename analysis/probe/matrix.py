@@ -29,7 +29,10 @@ def matrix(survey: Survey, general: Sequence[tuple[Rule, Hit]]) -> Table:
     rows = []
     for name, outcomes in survey.outcomes.items():
         verdicts = {p: _with_rules(outcome.verdict, broken[name, p]) for p, outcome in outcomes.items()}
-        cells = (_cell(verdicts[p], outcomes[p]) if p in outcomes else Cell("n/a", "muted") for p in PROTOCOLS)
+        cells = (
+            _cell(verdicts[p], outcomes[p], bool(broken[name, p])) if p in outcomes else Cell("n/a", "muted")
+            for p in PROTOCOLS
+        )
         rows.append((Cell(name), *cells, Cell(_why(verdicts), "muted")))
     left = len(survey.left_behind)
     note = f"The server did not delete {counted(left, 'response')} that it may have stored." if left else ""
@@ -66,7 +69,9 @@ def _with_rules(verdict: Verdict, broken: dict[str, bool]) -> Verdict:
     return replace(verdict, state=state, detail=", ".join(filter(None, [verdict.detail, *broken])))
 
 
-def _cell(verdict: Verdict, outcome: Outcome) -> Cell:
+def _cell(verdict: Verdict, outcome: Outcome, warned: bool) -> Cell:
+    if verdict.state == "works" and warned:
+        return Cell("works, with a warning", "warning", outcome.calls)
     return Cell(verdict.state, _TONES[verdict.state], outcome.calls)
 
 

@@ -22,9 +22,9 @@ def wrong_base_url(survey: Survey) -> Iterator[Hit]:
     After a 404, a redirect or a web page, `probe` undoes the usual mistakes: a missing or doubled `/v1`, an endpoint
     left on the end, and Azure's paths.
     """
-    lost = {protocol: route for protocol, route in survey.routes.items() if route.better_call}
-    if survey.routes["responses"].verdict.state == "works" or not lost:
+    if not survey.has_wrong_base_url:
         return
+    lost = {protocol: route for protocol, route in survey.routes.items() if route.better_call}
     route = lost.get("responses") or lost["chat"]
     other = route.better_call
     assert other
@@ -47,7 +47,7 @@ def responses_not_served(survey: Survey) -> Iterator[Hit]:
     Where a rule of `check` can name the cause, such as a missing route or an unknown model, it is reported instead.
     """
     route = survey.routes["responses"]
-    if route.verdict.state != "works" and not any(each.better_call for each in survey.routes.values()):
+    if route.verdict.state != "works" and not survey.has_wrong_base_url:
         chat = "works" if survey.routes["chat"].verdict.state == "works" else "fails too"
         message = f"A plain Responses request does not work here, and Chat {chat}. {route.verdict.proof}"
         yield Hit(message.strip(), route.verdict.evidence or (_url_and_status(route.call),))

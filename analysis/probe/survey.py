@@ -71,6 +71,11 @@ class Survey:
     def excused(self) -> set[Call]:
         return {call for lane in self.lanes.values() for call in lane.excused}
 
+    @property
+    def has_wrong_base_url(self) -> bool:
+        found_elsewhere = any(route.better_call for route in self.routes.values())
+        return found_elsewhere and self.routes["responses"].verdict.state != "works"
+
     def find_routes(self, base_path: str) -> None:
         for protocol, lane in self.lanes.items():
             self.routes[protocol] = route = routes.find_route(lane, base_path)
@@ -86,6 +91,8 @@ class Survey:
                 start = len(lane.calls)
                 verdict = self._obstacle(capability, lane) or _verdict_of(capability, lane)
                 shown = [*lane.calls[start:], *(evidence.call for evidence in verdict.evidence)]
+                if not shown and verdict.state == "works":  # it was read off the controls
+                    shown = [lane.bare.call, lane.briefed.call]
                 found[protocol] = Outcome(verdict, tuple(dict.fromkeys(shown)))
 
     def clean_up(self) -> None:

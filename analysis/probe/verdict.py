@@ -9,6 +9,8 @@ from tap.model import Call
 
 type State = Literal["works", "rejected", "silently ignored", "faulty", "inconclusive", "skipped"]
 
+FAULTS: tuple[State, ...] = ("silently ignored", "faulty")
+
 
 @dataclass(frozen=True)
 class Verdict:

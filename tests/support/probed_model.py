@@ -42,7 +42,7 @@ def answer(prompt, weak=False):
     if weak:
         return "NONE"
     if "Count from" in question:
-        return ", ".join(map(str, range(1, 41)))
+        return ", ".join(map(str, range(1, 81)))
     if prompt.tools and not any(kind == "call" for kind, _ in prompt.entries):
         entries = prompt.tools[0]["parameters"]["properties"]["entry"]["enum"]
         return [json.dumps({"entry": entry}) for entry in entries if entry in question]

@@ -11,7 +11,7 @@ from urllib.parse import unquote, urlsplit
 from tests.support import traffic
 from tests.support.probed_model import Prompt, answer, read_image, read_pdf, tokens
 
-MODEL = "scripted"
+MODEL = traffic.MODEL
 PAGE = b"<!doctype html><html><title>Console</title></html>"
 _ECHOED = ("instructions", "max_output_tokens", "previous_response_id", "tools", "text", "reasoning")
 
@@ -69,7 +69,7 @@ class ProbedServer(ThreadingHTTPServer):
         said, cut, counts = self._run(body, prompt, body.get("max_completion_tokens") or body.get("max_tokens"), faults)
         calls = [traffic.chat_call("look_up", arguments) for arguments in said] if isinstance(said, list) else []
         usage = counts and traffic.chat_usage(*counts)
-        final = traffic.completion(None if calls else said, *calls, finish=cut and "length", model=MODEL, usage=usage)
+        final = traffic.completion(None if calls else said, *calls, finish=cut and "length", usage=usage)
         if not body.get("stream") or "ignores-stream" in faults:
             return final
         wants_usage = body.get("stream_options", {}).get("include_usage")
@@ -101,9 +101,10 @@ class ProbedServer(ThreadingHTTPServer):
         fields = {name: body[name] for name in _ECHOED if name in body} | {"store": body.get("store", True)}
         if cut:
             fields |= {"status": "incomplete", "incomplete_details": {"reason": "max_output_tokens"}}
-        final = traffic.response(*output, model=MODEL, usage=counts and traffic.usage(*counts), **fields)
+        final = traffic.response(*output, usage=counts and traffic.usage(*counts), **fields)
         if (final["store"] or "stores-all" in faults) and "stores-nothing" not in faults:
             self.stored[final["id"]] = final, history + [entry for item in final["output"] for entry in _entries(item)]
+        final["store"] |= "echoes-store" in faults
         streams = body.get("stream") and "ignores-stream" not in faults
         return _spoilt(traffic.response_events(final), faults) if streams or "always-streams" in faults else final
 

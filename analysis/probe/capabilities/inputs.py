@@ -14,6 +14,7 @@ from analysis.probe.verdict import Verdict
     responses="instructions",
     requests=2,
     fix="Have the server pass the system prompt on. Until then, send it as the first message of the input.",
+    covers=("setting-not-applied:instructions",),
 )
 def instructions(lane: Lane) -> Verdict:
     word = lane.word("instructions")
@@ -27,6 +28,7 @@ def instructions(lane: Lane) -> Verdict:
     requests=2,
     optional=True,
     fix="Send images only where this probe works. A server that cannot pass one on should refuse it with a 400.",
+    covers=("input-not-counted:image",),
 )
 def image(lane: Lane) -> Verdict:
     word = lane.word("image")
@@ -39,6 +41,7 @@ def image(lane: Lane) -> Verdict:
     requests=2,
     optional=True,
     fix="Send the file's text instead. A server that cannot pass a file on should refuse it with a 400.",
+    covers=("input-not-counted:file",),
 )
 def pdf(lane: Lane) -> Verdict:
     word = lane.word("pdf")

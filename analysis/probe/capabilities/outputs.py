@@ -17,6 +17,7 @@ _OVERRUN_TOKENS = 2  # some servers count the token that ends the answer
     chat="stream",
     responses="stream",
     fix="Have the server, and each proxy before it, pass the stream on as it comes.",
+    covers=("stream-setting-ignored",),
 )
 def streaming(lane: Lane) -> Verdict:
     """The events themselves are for the rules of `check` to judge."""
@@ -41,6 +42,7 @@ def not_streamed(reply: Reply) -> Verdict:
     responses="max_output_tokens",
     requests=2,
     fix="Have the server stop at the limit and say so. Until then, compare the output tokens with the limit yourself.",
+    covers=("output-limit-ignored", "cut-off-reported-complete", "setting-not-applied:output_limit"),
 )
 def output_limit(lane: Lane) -> Verdict:
     """A model may end by itself at one limit, but not at two."""
@@ -81,6 +83,7 @@ def _tokens_written(reply: Reply) -> int:
     responses="text.format",
     optional=True,
     fix="Have the server enforce the schema or refuse it. Until then, validate every answer yourself.",
+    covers=("output-format-ignored", "setting-not-applied:output_format"),
 )
 def structured_output(lane: Lane) -> Verdict:
     """Only the schema names the key, and a strict schema binds any model, however weak."""
@@ -96,8 +99,9 @@ def structured_output(lane: Lane) -> Verdict:
         return Verdict("inconclusive", "the model wrote nothing")
     # FRUIT is shorter than the bare question, so any more input than that is the schema.
     in_prompt = (rise_between(lane.bare, reply) or 0) > 0
-    if in_prompt or key in reply.text:
-        return Verdict("inconclusive", "the model saw the schema, but was not held to it")
-    proof = "The answer to a strict JSON schema has no trace of that schema."
     evidence = (sent(reply.call, "output_format"), said(reply.call))
+    if in_prompt or key in reply.text:
+        proof = "The model was shown the schema, but the server did not hold it to it, as strict promises."
+        return Verdict("silently ignored", "strict is not enforced", proof, evidence, "warning")
+    proof = "The answer to a strict JSON schema has no trace of that schema."
     return Verdict("silently ignored", "the answer does not fit the schema", proof, evidence, "error")

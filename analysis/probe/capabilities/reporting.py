@@ -12,6 +12,7 @@ from analysis.probe.verdict import Verdict, said, sent
     responses="usage",
     requests=0,
     fix="Have the server report the model's own token counts. Until then, base no cost or quota on them.",
+    covers=("usage-missing", "usage-zero", "input-not-counted"),
 )
 def usage(lane: Lane) -> Verdict:
     for count in ("input", "output"):

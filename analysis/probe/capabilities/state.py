@@ -19,6 +19,7 @@ _REASONING: wire.Object = {"reasoning": {"effort": "low"}, "include": ["reasonin
     responses="previous_response_id",
     requests=2,
     fix="Turn on the server's response storage, or send the whole history in input on every call.",
+    covers=("history-ignored", "setting-not-applied:previous_response_id"),
 )
 def chaining(lane: Lane) -> Verdict:
     first = lane.require(lane.stored).call
@@ -40,6 +41,7 @@ def _follow_up(lane: Lane, call: Call) -> Reply:
     responses="a replayed history",
     requests=2,
     fix="Have the server take its own output back as input, and pass every item of it on.",
+    covers=("history-ignored",),
 )
 def stateless_replay(lane: Lane) -> Verdict:
     if not lane.briefed.text:
@@ -52,6 +54,7 @@ def stateless_replay(lane: Lane) -> Verdict:
     responses="store: false",
     requests=5,
     fix="Have the server honour store: false. Until then, assume that it keeps every prompt and answer.",
+    covers=("setting-not-applied:store",),
 )
 def store_false(lane: Lane) -> Verdict:
     """A response that cannot be reached proves something only where a stored one can."""

@@ -2,10 +2,10 @@
 
 from analysis.probe.capabilities.outputs import not_streamed, streaming
 from analysis.probe.capability import capability
-from analysis.probe.controls import missed, recall
+from analysis.probe.controls import missed, out_of_tokens, recall
 from analysis.probe.dialects import user
 from analysis.probe.lane import Lane, Reply
-from analysis.probe.script import QUESTION, TWO_LOOKUPS
+from analysis.probe.script import QUESTION, TOOL_NAME, TWO_LOOKUPS
 from analysis.probe.verdict import Verdict
 from tap.model import Item
 from tap.protocols import wire
@@ -13,11 +13,18 @@ from tap.protocols import wire
 _FIX = "Have the server carry tools, their calls and their results. Until then, keep calls with tools where this works."
 
 
-@capability(chat="a tool round trip", responses="a tool round trip", requests=3, optional=True, fix=_FIX)
+@capability(
+    chat="a tool round trip",
+    responses="a tool round trip",
+    requests=3,
+    optional=True,
+    fix=_FIX,
+    covers=("history-ignored", "setting-not-applied:tools"),
+)
 def tools(lane: Lane) -> Verdict:
     asked = _offer_tool(lane, user(QUESTION))
     if not _calls(asked):
-        return missed(lane, asked, lane.bare, "called no tool")
+        return _no_call(lane, asked)
     word = lane.word("tool")
     history = [user(QUESTION), *_answered(lane, asked, word.briefing)]
     # The call and the result's framing cost tokens even if the result itself is lost.
@@ -42,7 +49,13 @@ def streamed_tools(lane: Lane) -> Verdict:
     asked = _offer_tool(lane, user(QUESTION), **lane.dialect.streamed)
     if asked.call.stream is None:
         return not_streamed(asked)
-    return Verdict("works") if _calls(asked) else missed(lane, asked, lane.bare, "called no tool")
+    return Verdict("works") if _calls(asked) else _no_call(lane, asked)
+
+
+def _no_call(lane: Lane, asked: Reply) -> Verdict:
+    if any(item.kind == "tool_call" for item in asked.call.answer.items):
+        return out_of_tokens() if asked.cut_off else Verdict("inconclusive", "the call was malformed", arrived=True)
+    return missed(lane, asked, lane.bare, "called no tool")
 
 
 def _offer_tool(lane: Lane, *items: wire.Object, **fields: object) -> Reply:
@@ -50,8 +63,12 @@ def _offer_tool(lane: Lane, *items: wire.Object, **fields: object) -> Reply:
 
 
 def _calls(reply: Reply) -> list[Item]:
-    """None of an answer that was cut off, whose last call may be half a call."""
-    return [] if reply.cut_off else [item for item in reply.call.answer.items if item.kind == "tool_call"]
+    """None unless all are sound, since a server may rightly refuse to take a broken call back."""
+    calls = [item for item in reply.call.answer.items if item.kind == "tool_call"]
+    sound = all(
+        call.name == TOOL_NAME and call.call_id and wire.mapping(wire.parse(call.arguments or "")) for call in calls
+    )
+    return calls if sound and not reply.cut_off else []
 
 
 def _answered(lane: Lane, asked: Reply, result: str) -> list[wire.Object]:
