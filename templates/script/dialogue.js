@@ -66,7 +66,7 @@ function blockView(row, side, section, view, extraTags) {
   const call = view.shown[side];
   const place = section.kind === "answer" ? "response" : "request";
   const proofs = call && block.path ? proofsIn(view.detail, side, call.number) : [];
-  const proof = proofs.find((one) => one.place === place && isWithin(one.path, block.path));
+  const proof = proofs.find((one) => one.place === place && !one.absent && isWithin(one.path, block.path));
   const rawLink = () => link({ call: callKey(side, call.number), place, path: block.path });
   return h(
     `div.block.${block.kind}`,
@@ -75,8 +75,8 @@ function blockView(row, side, section, view, extraTags) {
       h("span.role", icon(block.kind), block.label),
       block.name && h("code.name", block.name),
       block.asked && !isLeftOut(block.asked) && h("code.asked", textOf(block.asked)),
-      (extraTags ?? block.tags ?? []).map((text) => tag(text, text === "rebuilt" ? "rebuilt" : "")),
-      proof && findingTag(proof),
+      (extraTags ?? block.tags ?? []).map((text) => tag(text, text.endsWith("rebuilt") ? "rebuilt" : "")),
+      proof && findingTag(proof.finding, proofLink(proof, proof.finding)),
       call && block.path && h("a.path", { href: rawLink(), title: block.call_id }, block.path),
     ),
     blockText(block, row.diff, side),
@@ -85,23 +85,24 @@ function blockView(row, side, section, view, extraTags) {
   );
 }
 
-function findingTag(proof) {
-  const finding = FINDINGS[proof.finding];
-  const tone = toneOf(finding);
-  return h(`a.tag.${tone}`, { href: proofLink(proof, proof.finding) }, icon(tone), finding.rule);
+// The last side's block stands for both, so a tag or a role that is not on both names its side.
+function sharedTags(blocks) {
+  const own = (side, text) => `${SIDES[side].label}: ${text}`;
+  const tags = blocks.flatMap((block, side) =>
+    (block.tags ?? []).map((text) => (blocks.every((one) => one.tags?.includes(text)) ? text : own(side, text))),
+  );
+  const role = blocks[0].label === blocks.at(-1).label ? [] : [own(0, `as ${blocks[0].label.toLowerCase()}`)];
+  return ["same on both sides", ...role, ...new Set(tags)];
 }
 
 // What both sides say alike is drawn once, across both columns.
 function rowView(row, section, view) {
   const sides = view.sides;
   if (sides.length > 1 && !row.differs && row.blocks.every(Boolean)) {
-    const tags = row.blocks.flatMap((block, side) =>
-      (block.tags ?? []).map((text) => (row.blocks.every((b) => b.tags?.includes(text)) ? text : `${SIDES[side].label}: ${text}`)),
-    );
-    return h("div.row.same", blockView(row, sides.at(-1), section, view, ["same on both sides", ...new Set(tags)]));
+    return h("div.row.same", blockView(row, sides.at(-1), section, view, sharedTags(row.blocks)));
   }
-  const absent = (side) => h("div.block.absent", row.blocks.find(Boolean).kind === "error" ? "No error" : `Not in ${SIDES[side].label}`);
-  const cell = (side) => column(side, row.blocks[side] ? blockView(row, side, section, view) : absent(side));
+  const absent = () => h("div.block.absent", row.blocks.find(Boolean).kind === "error" ? "No error" : "Not on this side");
+  const cell = (side) => column(side, row.blocks[side] ? blockView(row, side, section, view) : absent());
   return h(`div.row.${row.differs ? "differs" : ""}`, columns(sides.map(cell)));
 }
 
@@ -111,19 +112,22 @@ function foldLabel(section, rows, view) {
   const rebuilt = view.sides.filter((side) => rows.some((row) => row.blocks[side]?.tags?.includes("rebuilt")));
   return [
     `History, ${counted(rows.length, "item")}`,
-    differing > 0 && tag(`${spell(differing)} shown to differ earlier`),
-    rebuilt.map((side) => tag([COMPARED && `${SIDES[side].label}: `, "rebuilt from the chain"], "rebuilt")),
+    differing > 0 && tag(`${spell(differing)} of them different, as shown earlier`),
+    rebuilt.map((side) => tag([COMPARED && `${SIDES[side].label}: `, `rebuilt from ${view.shown[side].chained_by}`], "rebuilt")),
   ];
 }
 
 function dialogueTab(view) {
   const sections = view.detail.sections.filter((section) => !["settings", "tools"].includes(section.kind));
-  const notes = view.sides.map((side) => view.shown[side]?.context && aside(COMPARED && `${SIDES[side].label}: `, view.shown[side].context));
+  const unknown = view.sides.filter((side) => view.shown[side].past_unknown);
+  const notes = unknown.map((side) =>
+    h("div.block.absent", `For ${callName(side, view.shown[side].number)}, the server holds context that the capture does not show.`),
+  );
   const drawn = sections.map((section) => {
     const rows = rowsOf(section);
     const draw = () => rows.map((row) => rowView(row, section, view));
     return section.folded ? fold(foldLabel(section, rows, view), draw) : h(`div.stage.${section.kind}`, draw());
   });
   const answered = sections.some((section) => section.kind === "answer");
-  return [drawn, !answered && aside("No answer is in the capture."), notes];
+  return [notes, drawn, !answered && aside("No answer is in the capture.")];
 }

@@ -50,7 +50,7 @@ function nearest(spans, path) {
 const isWithin = (path, ancestor) => path === ancestor || [".", "["].some((mark) => path.startsWith(ancestor + mark));
 
 function jsonValue(value, whole) {
-  const node = h(`span.${value[0] === '"' ? "string" : /^[{}[\]]/.test(value) ? "mark" : "literal"}`);
+  const node = h(`span.${value[0] === '"' ? "string" : /^[{}[\]]/.test(value) ? "bracket" : "literal"}`);
   if (whole || value.length <= LONGEST_TOKEN) return fill(node, value);
   const more = counted(value.length - LONGEST_TOKEN, "more character");
   return fill(node, value.slice(0, LONGEST_TOKEN), h("button.more", { click: () => fill(node, value) }, more));
@@ -68,28 +68,31 @@ function jsonLine(line, cited) {
   return node;
 }
 
-// Each wanted path is highlighted. One that is absent is written in where it would have been.
+const gapLine = (name, words) => h("div.line.cited.absent", icon("warning"), h("b", name), ` ${words}`);
+
+// The path of each piece of evidence is highlighted, or its nearest ancestor. What is absent is written in.
 function jsonView(text, wanted = []) {
   const { lines, spans } = layOut(text);
   if (!lines.length) return h(`pre.json.${wanted.length ? "cited" : ""}`, text);
   const cited = new Set();
   const gaps = new Map();
-  for (const path of wanted) {
+  for (const { path, absent } of wanted) {
     const found = nearest(spans, path);
     const [first, last] = spans.get(found);
-    if (found || !path) for (let n = first; n <= last; n++) cited.add(n);
-    if (found !== path) gaps.set(first, [...(gaps.get(first) ?? []), path]);
+    const isGap = absent && found !== path;
+    if (found || !isGap) for (let n = first; n <= last; n++) cited.add(n);
+    if (isGap) gaps.set(first, new Set(gaps.get(first)).add(path));
   }
-  const gap = (path) => h("div.line.cited.absent", icon("warning"), h("b", path), " is absent");
+  const gap = (path) => gapLine(path, "is absent");
   const draw = (start, end) =>
-    lines.slice(start, end).map((line, n) => [jsonLine(line, cited.has(start + n)), gaps.get(start + n)?.map(gap)]);
+    lines.slice(start, end).map((line, n) => [jsonLine(line, cited.has(start + n)), [...(gaps.get(start + n) ?? [])].map(gap)]);
   function more(start, end) {
     const next = Math.min(start + LINES_AT_ONCE, end);
     const click = () => button.replaceWith(h("div", draw(start, next), more(next, end)));
     const button = h("button.more", { click }, counted(end - start, "more line"));
     return start < end && button;
   }
-  const target = wanted.length ? spans.get(nearest(spans, wanted[0]))[0] : 0;
+  const target = wanted.length ? spans.get(nearest(spans, wanted[0].path))[0] : 0;
   const start = target < LINES_AT_ONCE / 2 ? 0 : target - 100;
   const end = start + LINES_AT_ONCE;
   return h("div.json", more(0, start), draw(start, end), more(end, lines.length));

@@ -3,18 +3,21 @@
 const LIST_STRETCH = 150;
 const list = { key: null, entries: [], links: new Map() };
 
-function fillFilters() {
+// A table's cell is offered as a filter only while it is the one in use.
+function fillFilters(current = "") {
   const option = ([value, [label, passes]]) => {
     const count = ENTRIES.filter(passes).length;
-    return count > 0 && h("option", { value }, `${label} (${spell(count)})`);
+    return (count > 0 || value === current) && h("option", { value }, `${label} (${spell(count)})`);
   };
-  const [general, rules] = [false, true].map((wanted) => [...FILTERS].filter(([value]) => value.startsWith("finding-") === wanted));
-  fill(byId("show"), general.map(option), rules.length > 0 && h("optgroup", { label: "By finding" }, rules.map(option)));
+  const offered = [...FILTERS].filter(([value]) => value === current || !(value in DATA.groups));
+  const isRule = ([value]) => value.startsWith("finding-");
+  const rules = offered.filter(isRule).map(option);
+  fill(byId("show"), offered.filter((filter) => !isRule(filter)).map(option), rules.some(Boolean) && h("optgroup", { label: "By finding" }, rules));
 }
 
 function entryLink(entry) {
   const worst = worstOf(entry);
-  const numbers = entry.calls.map((calls) => (calls.length ? `#${calls.at(-1)}` : "–")).join(" → ");
+  const numbers = entry.calls.map((calls) => (calls.length ? `#${calls[0]}` : "–")).join(" → ");
   const facts = [numbers, entry.outcome, entry.ms != null && spellMs(entry.ms), entry.tokens != null && `${spell(entry.tokens)} tok`];
   const sign = worst ? [toneOf(worst), standingOf(worst)] : entry.failed ? ["error", "failed"] : null;
   const node = h(
@@ -31,7 +34,8 @@ function entryLink(entry) {
 function drawList(start, end, grouped) {
   list.links.clear();
   const entries = list.entries.slice(start, end);
-  const heading = (entry) => h("h4", `Conversation ${spell(entry.thread + 1)}`, h("span", entry.model));
+  const heading = (entry) =>
+    THREADS.get(entry.thread).length > 1 ? h("h4", `Conversation ${spell(entry.thread + 1)}`, h("span", entry.model)) : h("hr");
   const more = (count, from, to) => count > 0 && h("button.more", { click: () => drawList(Math.max(from, 0), to, grouped) }, `${spell(count)} more`);
   fill(
     byId("list"),

@@ -12,6 +12,7 @@ function showSummary(wasInCalls) {
 function showCalls(route, stay) {
   setSearch(route.q);
   byId("to-calls").hash = location.hash;
+  if (![...byId("show").options].some((option) => option.value === (route.show ?? ""))) fillFilters(route.show);
   for (const name of ["show", "sort"]) byId(name).value = route[name] ?? "";
   const chosen = showList(route);
   if (chosen) showTurn(chosen, route, stay);
@@ -69,5 +70,4 @@ for (const name of ["show", "sort"]) byId(name).addEventListener("change", (even
 addEventListener("hashchange", () => show());
 history.scrollRestoration = "manual";
 if (DATA.start && !location.hash) history.replaceState(null, "", address({ call: DATA.start }));
-fillFilters();
 show();

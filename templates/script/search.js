@@ -10,6 +10,10 @@ const FILTERS = new Map([
   ["unpaired", ["Unpaired", (entry) => entry.unpaired]],
   ["streamed", ["Streamed", (entry) => entry.streamed]],
   ...FINDINGS.map((finding, n) => [`finding-${n}`, [finding.rule, (entry) => entry.findings.includes(n)]]),
+  ...Object.entries(DATA.groups).map(([key, group]) => {
+    const entries = new Set(group.calls.map((call) => CALLS.get(call)?.entry));
+    return [key, [group.label, (entry) => entries.has(entry)]];
+  }),
 ]);
 const ORDERS = new Map([
   ["worst", (entry) => (entry.findings.length ? gravity(worstOf(entry)) : TONES.length)],

@@ -5,6 +5,7 @@ const MOST_CHIPS = 400;
 const isDelta = (run) => /(^|\.)delta($|\.)/.test(run.type) && run.type !== "delta.role";
 const arrivalsOf = (call) => (call.runs ?? []).flatMap((run) => run.times).filter((ms) => ms != null);
 const endOf = (call) => Math.max(call.total_ms ?? 0, arrivalsOf(call).at(-1) ?? 0);
+const shortName = (type) => type.replace(/^response\./, "");
 const holds = (run, event) => event >= run.position && event < run.position + run.times.length;
 
 // The area under the count of events, in a box of 1000 by 100.
@@ -24,6 +25,13 @@ function curve(call, span, side, height) {
   );
 }
 
+// Without a time for each event, all that is known is that they came between the headers and the end.
+function band(call, span, height) {
+  const start = call.headers_ms ?? 0;
+  const width = Math.max((endOf(call) - start) / span, 0.004);
+  return svg("rect.band", { x: percent(start / span), width: percent(width), height }, svg("title", "The events came within this time"));
+}
+
 function ticksUpTo(span) {
   const power = 10 ** Math.floor(Math.log10(span / 5));
   const step = [1, 2, 5, 10].map((factor) => factor * power).find((size) => size * 7 > span);
@@ -31,7 +39,7 @@ function ticksUpTo(span) {
 }
 
 function plot(call, side, span, proofs) {
-  const height = 64;
+  const height = arrivalsOf(call).length ? 64 : 28;
   const at = (ms) => percent(ms / span);
   const upright = (selector, ms, y1, y2) => svg(`line.${selector}`, { x1: at(ms), x2: at(ms), y1, y2 });
   const marks = (call.runs ?? []).slice(0, MOST_CHIPS).filter((run) => run.times[0] != null).map((run) => {
@@ -54,7 +62,7 @@ function plot(call, side, span, proofs) {
       upright("grid", ms, 0, height),
       svg("text", { x: at(ms), y: height + 26, "text-anchor": ms ? "middle" : "start" }, label(ms)),
     ]),
-    curve(call, span, side, height),
+    call.runs && !arrivalsOf(call).length ? band(call, span, height) : curve(call, span, side, height),
     call.headers_ms != null && upright("headers", call.headers_ms, 0, height),
     marks,
     flags,
@@ -67,8 +75,8 @@ function arrivalFacts(call) {
   const pieces = new Set(arrivals).size;
   const spread = pieces > 1 ? ` in ${counted(pieces, "piece")} over ${spellMs(arrivals.at(-1) - arrivals[0])}` : " all at once";
   return [
-    call.runs ? counted(events, "event") + (pieces ? spread : ", with no times recorded") : "not streamed",
-    call.headers_ms != null && `headers (dotted) at ${spellMs(call.headers_ms)}`,
+    call.runs ? counted(events, "event") + (pieces ? spread : (call.total_ms ? " within the band (their own times were not recorded)" : ", not timed")) : "not streamed",
+    call.headers_ms > 0 && `headers (dotted) at ${spellMs(call.headers_ms)}`,
     call.first_token_ms != null && `first token at ${spellMs(call.first_token_ms)}`,
   ].filter(Boolean).join(" · ");
 }
@@ -83,25 +91,23 @@ function runChip(run, call, side, proofs) {
     `a.chip.${isDelta(run) ? "deltas" : ""}.${tone ?? ""}`,
     { href, title: `event ${run.position}: ${run.type}` },
     cited && icon(tone),
-    run.type.replace(/^response\./, ""),
+    shortName(run.type),
     run.about && h("i", run.about),
     run.times.length > 1 && h("b", `×${spell(run.times.length)}`),
     cited && h("b", FINDINGS[cited.finding].rule),
   );
 }
 
-// Evidence that no such event came: it stands before the event that it names, or at the end.
-const isMissing = (proof, call) => proof.absent && !call.runs?.some((run) => proof.path && holds(run, proof.event));
-
+// It stands before the event that came in its place, or at the end.
 function missingChip(proof) {
   const finding = FINDINGS[proof.finding];
-  const words = [`missing${proof.path ? `: ${proof.path}` : ""}`, h("b", finding.rule)];
+  const words = [h("b", "missing"), shortName(proof.path), h("b", finding.rule)];
   return h(`a.chip.missing.${toneOf(finding)}`, { href: proofLink(proof, proof.finding) }, icon(toneOf(finding)), words);
 }
 
 function sequence(call, side, proofs) {
-  const missing = proofs.filter((proof) => isMissing(proof, call));
-  const present = proofs.filter((proof) => !isMissing(proof, call));
+  const missing = proofs.filter((proof) => proof.missing_event);
+  const present = proofs.filter((proof) => !proof.missing_event);
   const runs = call.runs.filter(
     (run, n) => n < MOST_CHIPS || n === call.runs.length - 1 || proofs.some((proof) => holds(run, proof.event)),
   );
@@ -118,11 +124,10 @@ function streamTab(view) {
   return view.sides.map((side) => {
     const call = view.picked[side];
     const proofs = proofsIn(view.detail, side, call.number).filter((proof) => proof.place === "event");
-    const timed = call.runs ? arrivalsOf(call).length : call.total_ms;
     return h(
       "section.lane",
       h("p", h("b", callName(side, call.number)), " ", h("span.aside", arrivalFacts(call))),
-      timed && span && plot(call, side, span, proofs.filter((proof) => proof.event != null || proof.absent)),
+      endOf(call) > 0 && plot(call, side, span, proofs.filter((proof) => proof.event != null)),
       call.runs && sequence(call, side, proofs),
     );
   });

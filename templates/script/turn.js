@@ -42,34 +42,9 @@ function callStrip(view, side, span, tab) {
   );
 }
 
-function proofView(proof, finding, focus) {
-  const current = focus && ["side", "number", "place", "path", "event"].every((key) => focus[key] === proof[key]);
-  return h(
-    "a.proof",
-    { href: proofLink(proof, finding), "aria-current": current },
-    h("span.who", callName(proof.side, proof.number)),
-    h("code.where", proof.where),
-    h("code.value", proof.value),
-    icon("arrow"),
-  );
-}
-
-function markView(mark, focus) {
-  const finding = FINDINGS[mark.finding];
-  const tone = toneOf(finding);
-  const summary = [h("span.standing", icon(tone), standingOf(finding)), h("span.message", prose(mark.message)), h("code.aside", finding.rule)];
-  const draw = () => [
-    h("div.proofs", mark.proofs.map((proof) => proofView(proof, mark.finding, focus))),
-    h("a", { href: `#finding-${mark.finding}` }, "How to fix it"),
-  ];
-  const node = fold(summary, draw, focus?.finding === mark.finding);
-  node.classList.add("mark", tone);
-  return node;
-}
-
 function tabBar(entry, view, current) {
   const buttons = Object.entries(TABS).map(([name, tab]) => {
-    const click = () => go({ call: view.focus ? callKey(view.focus.side, view.focus.number) : entry.key, tab: name }, { stay: true });
+    const click = () => go({ call: view.focus ? callKey(view.focus.side, view.focus.number) : entry.key, tab: name, finding: view.focus?.finding }, { stay: true });
     const attributes = { click, "data-tab": name, "aria-pressed": String(name === current), disabled: !(tab.offered?.(view) ?? true) };
     return h("button", attributes, tab.label, tab.differs?.(view) && h("span.unequal", { title: "differs" }, "≠"));
   });
@@ -77,9 +52,8 @@ function tabBar(entry, view, current) {
 }
 
 function withoutDetail(entry) {
-  const commands = entry.calls.flatMap((numbers, side) => numbers.slice(-1).map((number) => showCommand(side, number)));
+  const commands = entry.calls.flatMap((numbers, side) => numbers.slice(0, 1).map((number) => showCommand(side, number)));
   return [
-    entry.findings.map((finding) => markView({ finding, message: FINDINGS[finding].message, proofs: [] })),
     h(
       "div.panel.left-out-detail",
       aside("To keep this page small, the details of this turn are left out. To see them:"),
@@ -88,19 +62,22 @@ function withoutDetail(entry) {
   ];
 }
 
+// Evidence about a stream as a whole, such as its timing, is on the timeline.
+const tabFor = (proof, call) => (proof.place === "event" && proof.event == null && !proof.path ? "stream" : halfOf(proof, call));
+
 function drawTurn(card, entry, route = {}) {
   const title = h("a", { href: link({ call: entry.key }) }, h("b", `Turn ${entry.turn}`), h("span", entry.title));
-  const pairing = entry.unpaired ? tag("unpaired", "warning") : entry.matched_by && h("span.aside", `paired by ${entry.matched_by}`);
+  const pairing = entry.unpaired ? tag("unpaired", "warning") : entry.matched_by && h("span.aside", `paired: ${entry.matched_by}`);
   const head = h("h3", title, pairing);
-  if (!entry.detail) return fill(card, head, withoutDetail(entry));
+  if (!entry.detail) return fill(card, head, marksView(entry, focusOf(route)), withoutDetail(entry));
   const view = viewOf(entry, focusOf(route));
-  const wanted = route.place ? halfOf(view.focus, view.picked[view.focus.side]) : route.tab;
+  const wanted = route.place ? tabFor(view.focus, view.picked[view.focus.side]) : route.tab;
   const tab = Object.hasOwn(TABS, wanted) && (TABS[wanted].offered?.(view) ?? true) ? wanted : "conversation";
   const span = Math.max(...view.sides.map((side) => endOf(view.picked[side])));
   return fill(
     card,
     head,
-    view.detail.marks.map((mark) => markView(mark, view.focus)),
+    marksView(entry, view.focus),
     h("div.strips", columns(view.sides.map((side) => callStrip(view, side, span, tab)))),
     tabBar(entry, view, tab),
     h("div.panel", { "data-tab": tab }, TABS[tab].draw(view)),

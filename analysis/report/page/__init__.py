@@ -10,7 +10,9 @@ from analysis.catalog import RULES
 from analysis.phrases import counted
 from analysis.report.page.assets import environment
 from analysis.report.page.charts import distributions, token_bars
-from analysis.report.page.links import call_link, evidence_link
+from analysis.report.page.groups import MOST_TABLE_ROWS
+from analysis.report.page.links import call_link, cell_link, evidence_link
+from analysis.report.page.marks import MOST_EVIDENCE
 from analysis.report.page.pools import encode
 from analysis.report.page.traffic import show_command, traffic
 from analysis.result import Result
@@ -18,7 +20,6 @@ from tap.model import Call
 
 MOST_BYTES = 12_000_000
 MOST_FINDINGS = 300
-MOST_TABLE_ROWS = 300
 
 
 def render_html(result: Result, *, content: bool = True, first: Sequence[Call] = ()) -> str:
@@ -30,12 +31,14 @@ def render_html(result: Result, *, content: bool = True, first: Sequence[Call] =
         rules=RULES,
         counted=counted,
         call_link=partial(call_link, result),
+        cell_link=partial(cell_link, result),
         evidence_link=partial(evidence_link, result),
         show_command=show_command,
     )
     findings = result.findings[:MOST_FINDINGS]
     summary = templates.get_template("summary.html").render(
         findings=findings,
+        most_evidence=MOST_EVIDENCE,
         most_rows=MOST_TABLE_ROWS,
         token_bars=token_bars(result),
         distributions=list(distributions(result)),

@@ -3,11 +3,11 @@
 from analysis.phrases import first_difference
 from analysis.report.page.pools import Texts
 from analysis.report.page.view import Account, Passage
-from tap.model import Call
+from tap.model import AccountSource, Call
 
 type _Told = dict[str, tuple[int | None, str] | None]  # by source: the event, and the text
 
-_SOURCES = {
+_SOURCES: dict[AccountSource, str] = {
     "deltas": "deltas",
     "done": ".done event",
     "part": "part .done",
@@ -25,12 +25,14 @@ def passages(call: Call, texts: Texts) -> list[Passage]:
     for passage in call.stream.passages if call.stream else ():
         given = {account.source: (account.position, text) for account, text in passage.texts()}
         listed = [s for s in _SOURCES if s in given or (on_responses and s in _ALWAYS_LISTED)]
-        found.append((passage.channel, passage.path, {_SOURCES[s]: given.get(s) for s in listed}))  # type: ignore[call-overload]
+        found.append((passage.channel, passage.path, {_SOURCES[s]: given.get(s) for s in listed}))
     field = None if answer.output_text_field is None else (None, answer.output_text_field)
     spoken = [told for channel, _, told in found if channel == "text"]
     if on_responses and len(spoken) == 1:
         spoken[0][_FIELD] = field
-    elif on_responses and (field or (answer.output_text and not spoken)):  # the field is all the texts joined
+    elif on_responses and (
+        field or (call.stream and answer.output_text and not spoken)
+    ):  # the field is all the texts joined
         found.append(("text", "output", {_SOURCES["final"]: (None, answer.output_text), _FIELD: field}))
     return [Passage(channel, path, _accounts(told, texts)) for channel, path, told in found]
 

@@ -10,7 +10,7 @@ from analysis.report.inert import printable
 
 _STYLES = ("theme", "frame", "summary", "charts", "list", "turn", "dialogue", "stream", "raw")
 _SCRIPTS = (
-    *("dom", "data", "route", "json", "dialogue", "settings", "timeline", "accounts", "raw", "turn"),
+    *("dom", "data", "route", "json", "dialogue", "settings", "timeline", "accounts", "events", "raw", "marks", "turn"),
     *("search", "list", "thread", "keys", "main"),
 )
 

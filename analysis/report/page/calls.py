@@ -67,7 +67,8 @@ def call_view(
         request=request,
         response=response,
         model=call.model,
-        context=_context(turn) if turn else "",
+        chained_by=turn.link if turn and turn.chained else None,
+        past_unknown=bool(turn and call.request and not turn.past_known),
         headers_ms=_rounded(call.headers_ms),
         first_token_ms=_rounded(call.first_token_ms),
         total_ms=_rounded(call.total_ms or None),
@@ -82,12 +83,6 @@ def call_view(
 
 def _rounded(ms: float | None) -> float | None:
     return None if ms is None else round(ms, 1)
-
-
-def _context(turn: Turn) -> str:
-    rebuilt = f"History rebuilt from {turn.link}: this request did not carry it." if turn.chained else ""
-    unknown = "The server holds context that the capture does not show." if turn.call.request else ""
-    return rebuilt if turn.past_known else " ".join(filter(None, [turn.parent and rebuilt, unknown]))
 
 
 def _facts(call: Call, prices: Mapping[str, Price]) -> Iterator[tuple[str, str]]:

@@ -19,6 +19,7 @@ class Case:
     parent: "Case | None" = None
     matched_by: str = ""
     hits: list[tuple[int, Hit]] = field(default_factory=list)  # each with its finding's place in the list
+    cited: list[tuple[int, Hit]] = field(default_factory=list)  # other cases' hits, with evidence in this one
 
     @property
     def all_calls(self) -> list[Call]:
@@ -48,8 +49,9 @@ class Cases:
         self.in_order = sorted(cases, key=lambda case: case.thread)
         for place, finding in enumerate(findings):
             for hit in finding.hits:
-                for case in dict.fromkeys(self.case_of[call] for call in hit.subjects):
-                    case.hits.append((place, hit))
+                at_fault = {self.case_of[call] for call in hit.subjects}
+                for case in at_fault | {self.case_of[evidence.call] for evidence in hit.evidence}:
+                    (case.hits if case in at_fault else case.cited).append((place, hit))
 
     def worst_first(self, first: Sequence[Call]) -> list[Case]:
         """What the summary links to, then faults by severity, then the rest of their conversations, then all else."""
@@ -101,8 +103,10 @@ class Cases:
 
     def _last_turn(self, calls: list[Call]) -> Turn | None:
         call = next((call for call in reversed(calls) if call.generates), None)
-        if call is None or (turn := self._turn_of[call]).call is call:
-            return call and turn
+        if call is None:
+            return None
+        if (turn := self._turn_of[call]).call is call:
+            return turn
         # A gateway's retry was paired with another call of the client, so this attempt stands alone.
         return Turn(call, call, turn.sent, link=turn.link, parent=turn.parent, news=turn.news)
 

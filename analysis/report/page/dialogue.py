@@ -1,6 +1,6 @@
 """A turn's context and answer, lined up across the sides, with what an earlier turn showed folded away."""
 
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from itertools import groupby, zip_longest
 from typing import Literal, NamedTuple
 
@@ -103,19 +103,19 @@ def _line_up(sides: list[list[Said]]) -> Iterator[Line]:
     if len(sides) == 1:
         yield from zip(sides[0], strict=True)
         return
-    for same, before, after in _stretches(*sides, [[_meaning(said.item) for said in side] for side in sides]):
+    for same, before, after in _stretches(sides[0], sides[1], _meaning):
         if same:
             yield from zip(before, after, strict=True)
             continue
-        kinds: list[list[Hashable]] = [[kind_of(said.item) for said in side] for side in (before, after)]
-        for alike, one, another in _stretches(before, after, kinds):
+        for alike, one, another in _stretches(before, after, kind_of):
             yield from zip(one, another, strict=True) if alike else zip_longest(one, another)
 
 
 def _stretches(
-    before: list[Said], after: list[Said], keys: list[list[Hashable]]
+    before: list[Said], after: list[Said], key: Callable[[Item], Hashable]
 ) -> Iterator[tuple[bool, list[Said], list[Said]]]:
-    for same, run in groupby(Indel.opcodes(*keys), lambda step: step.tag == "equal"):
+    one, another = ([key(said.item) for said in side] for side in (before, after))
+    for same, run in groupby(Indel.opcodes(one, another), lambda step: step.tag == "equal"):
         steps = list(run)
         yield same, before[steps[0].src_start : steps[-1].src_end], after[steps[0].dest_start : steps[-1].dest_end]
 
@@ -132,7 +132,7 @@ def _number(line: Line, alone: bool, rows: Rows, texts: Texts) -> int:
 def _failures(case: Case, rows: Rows, texts: Texts) -> list[int]:
     finals = iter(case.finals)
     blocks = [_failure(next(finals), texts) if calls else None for calls in case.calls]
-    return [rows.add(case, Row(blocks, differs=len(blocks) > 1 and all(case.calls)))] if any(blocks) else []
+    return [rows.add(case, Row(blocks, differs=len(case.finals) > 1))] if any(blocks) else []
 
 
 def _failure(call: Call, texts: Texts) -> Block | None:

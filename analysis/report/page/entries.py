@@ -22,7 +22,7 @@ def entry(case: Case, unpaired: Container[Call], texts: Texts) -> Entry:
     answers = {tuple(filter(None, map(gist, call.answer.items))) for call in finals}
     return Entry(
         case.thread,
-        [[call.number for call in calls] for calls in case.calls],
+        [_numbers(calls, shown) for calls, shown in zip(case.calls, case.shown, strict=True)],
         (_title(turn, texts) if turn else f"{last.method} {address(last.url).path}")[:_TITLE_LENGTH],
         " → ".join(dict.fromkeys(map(outcome, finals))),
         model=" → ".join(dict.fromkeys(call.model[:_TITLE_LENGTH] for call in finals if call.model)),
@@ -32,9 +32,13 @@ def entry(case: Case, unpaired: Container[Call], texts: Texts) -> Entry:
         unpaired=any(call in unpaired for call in case.shown if call),
         streamed=any(call.stream for call in case.all_calls),
         ms=round(last.total_ms) if last.total_ms else None,
-        tokens=usage and usage.total,
+        tokens=usage.total if usage else None,
         matched_by=case.matched_by,
     )
+
+
+def _numbers(calls: list[Call], shown: Call | None) -> list[int]:
+    return [call.number for call in sorted(calls, key=lambda call: call is not shown)]
 
 
 def _title(turn: Turn, texts: Texts) -> str:

@@ -3,7 +3,7 @@
 from urllib.parse import urlencode
 
 from analysis.findings import Evidence
-from analysis.result import Result, Side
+from analysis.result import Result, Side, Table
 from tap.model import Call
 
 
@@ -18,6 +18,16 @@ def call_key(result: Result, call: Call) -> str:
 
 def call_link(result: Result, call: Call) -> str:
     return "#" + urlencode({"call": call_key(result, call)})
+
+
+def cell_key(table: Table, row: int, column: int) -> str:
+    return f"{table.key}-{row}-{column}"
+
+
+def cell_link(result: Result, table: Table, row: int, column: int) -> str:
+    """To the cell's first call, with the list narrowed to its calls."""
+    first, *others = table.rows[row][column].calls
+    return call_link(result, first) + ("&" + urlencode({"show": cell_key(table, row, column)}) if others else "")
 
 
 def evidence_link(result: Result, evidence: Evidence, finding: int) -> str:

@@ -36,7 +36,7 @@ def _number(line: tuple[Setting | Tool | None, ...], compared: bool, rows: Rows,
     if (known := rows.numbers.get((compared, line))) is not None:
         return known
     differs = compared and len({sent and _meaning(sent) for sent in line}) > 1
-    blocks = [sent and _block(sent, texts) for sent in line]
+    blocks = [_block(sent, texts) if sent else None for sent in line]
     return rows.add((compared, line), row(blocks, [_text(sent) for sent in line if sent], differs, texts))
 
 

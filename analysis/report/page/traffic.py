@@ -3,16 +3,18 @@
 import shlex
 from collections.abc import Iterator, Sequence
 
-from analysis.findings import ABSENT, Evidence, Finding
+from analysis.findings import Finding
 from analysis.report.inert import one_line
 from analysis.report.page.calls import call_view
 from analysis.report.page.cases import Case, Cases
 from analysis.report.page.dialogue import dialogue
 from analysis.report.page.entries import entry
+from analysis.report.page.groups import groups
 from analysis.report.page.links import call_key, side_key
+from analysis.report.page.marks import marks
 from analysis.report.page.pools import Pool, Texts, encode
 from analysis.report.page.settings import settings
-from analysis.report.page.view import Detail, Entry, FindingView, Mark, Proof, Row, SideView, Traffic
+from analysis.report.page.view import Detail, Entry, FindingView, Row, SideView, Traffic
 from analysis.result import Result
 from tap.exchange import Exchange
 from tap.model import Call
@@ -21,7 +23,6 @@ MOST_ENTRIES = 20_000
 MOST_DETAILS = 1000
 _MOST_BYTES_READ = 200_000_000  # of raw exchanges, which are all in memory at once
 _MOST_MISFITS = 20
-_MOST_MARKS = 30  # in one case
 _EVENT_BYTES = 250
 _SHORTEST_RUN = 6
 
@@ -31,6 +32,9 @@ def traffic(result: Result, findings: Sequence[Finding], first: Sequence[Call], 
     cases = Cases(result, findings)
     texts, rows, unpaired = Texts(content=content), Pool[Row](), set(result.unpaired)
     entries: dict[Case, Entry] = {}
+    listed_findings = [FindingView(one.rule, one.severity, one.message, one.status) for one in findings]
+    cell_groups = groups(result)
+    room -= len(encode([listed_findings, cell_groups]))
     room_for_list = room // 2
     for case in cases.worst_first(first)[:MOST_ENTRIES]:
         entries[case] = entry(case, unpaired, texts)
@@ -54,7 +58,8 @@ def traffic(result: Result, findings: Sequence[Finding], first: Sequence[Call], 
             break
     return Traffic(
         [SideView(side_key(side), side.label, show_command(side.capture.name)) for side in result.sides],
-        [FindingView(finding.rule, finding.severity, finding.message, finding.status) for finding in findings],
+        listed_findings,
+        cell_groups,
         [entries[case] for case in cases.in_order if case in entries],
         rows.values,
         texts.pieces.values,
@@ -117,18 +122,6 @@ class _Details:
         return Detail(
             [*dialogue(case, self._rows, texts), *settings(case, self._rows, texts)],
             calls,
-            [call and call.number for call in case.shown],
-            [Mark(n, hit.message, list(map(self._proof, hit.evidence))) for n, hit in case.hits[:_MOST_MARKS]],
-        )
-
-    def _proof(self, evidence: Evidence) -> Proof:
-        return Proof(
-            self._result.sides.index(self._result.side_of(evidence.call)),
-            evidence.call.number,
-            evidence.place,
-            evidence.path,
-            evidence.where,
-            evidence.shown(content=self._texts.content),
-            absent=evidence.value == ABSENT,
-            event=evidence.event,
+            [call.number if call else None for call in case.shown],
+            marks(case, result, content=texts.content),
         )

@@ -98,7 +98,8 @@ class CallView(_View):
     request: Raw
     response: Raw
     model: str | None = None
-    context: str = ""  # where its history comes from, if not from the request
+    chained_by: str | None = None  # the field by which the server finds its history
+    past_unknown: bool = False
     headers_ms: float | None = None
     first_token_ms: float | None = None
     total_ms: float | None = None
@@ -118,6 +119,7 @@ class Proof(_View):
     where: str
     value: str
     absent: bool = False
+    missing_event: bool = False  # `path` then names an event, and `event` is where it should have been
     event: int | None = None
 
 
@@ -127,6 +129,7 @@ class Mark(_View):
     finding: int
     message: str
     proofs: list[Proof]
+    elsewhere: bool = False  # the fault is in another case
 
 
 class Detail(_View):
@@ -140,8 +143,8 @@ class Entry(_View):
     """A line in the list of calls."""
 
     thread: int
-    calls: list[list[int]]
-    title: Text
+    calls: list[list[int]]  # their numbers on each side, the one that is shown first
+    title: str
     outcome: str
     model: str = ""
     findings: list[int] = []
@@ -168,9 +171,17 @@ class SideView(_View):
     show: str  # the command that shows one of its calls, less the number
 
 
+class Group(_View):
+    """The calls behind a cell of a table."""
+
+    label: str
+    calls: list[str]
+
+
 class Traffic(_View):
     sides: list[SideView]
     findings: list[FindingView]
+    groups: dict[str, Group]
     entries: list[Entry]
     rows: list[Row]
     pieces: list[str]
