@@ -22,7 +22,7 @@ def pytest_collection_modifyitems(config, items):
 
 @pytest.fixture(scope="module")
 def start_litellm(tmp_path_factory):
-    """`start_litellm(upstream_base_url, model)` gives LiteLLM's base URL. See `servers.litellm` for its models."""
+    """`start_litellm(upstream_base_url, model)` gives LiteLLM's base URL. `servers` has its models and its key."""
     with ExitStack() as stack:
         yield lambda *route: stack.enter_context(servers.litellm(tmp_path_factory.mktemp("litellm"), *route))
 

@@ -2,6 +2,7 @@
 
 import json
 import os
+import secrets
 import signal
 import socket
 import subprocess
@@ -15,6 +16,7 @@ import httpx2
 
 INSTALLED = Path(__file__).parents[2] / "build" / "gateways"
 STARTUP_SECONDS = 300
+LITELLM_KEY = f"sk-{secrets.token_hex(32)}"  # what its clients must send; it does not start without one
 
 # LiteLLM fetches each of these from the internet unless it is told to use its own copy.
 _LITELLM_LOCAL = ("MODEL_COST_MAP", "ANTHROPIC_BETA_HEADERS", "AUTOROUTER_PRESETS", "BLOG_POSTS", "POLICY_TEMPLATES")
@@ -91,9 +93,10 @@ def litellm(folder, upstream, model):
     }
     (folder / "config.yaml").write_text(json.dumps(config))
     (port,) = free_ports(1)
-    offline = {f"LITELLM_LOCAL_{name}": "True" for name in _LITELLM_LOCAL} | {"LITELLM_MODE": "PRODUCTION"}
+    offline = {f"LITELLM_LOCAL_{name}": "True" for name in _LITELLM_LOCAL}
+    variables = offline | {"LITELLM_MASTER_KEY": LITELLM_KEY, "LITELLM_MODE": "PRODUCTION"}  # which reads no .env
     arguments = ["--config", "config.yaml", "--host", "127.0.0.1", "--port", port]
-    with _running("litellm", arguments, folder, f"http://127.0.0.1:{port}/health/liveliness", offline):
+    with _running("litellm", arguments, folder, f"http://127.0.0.1:{port}/health/liveliness", variables):
         yield base_url(port)
 
 
