@@ -9,12 +9,20 @@ from analysis.rules import (  # noqa: F401
     books,
     chat_streams,
     failures,
+    habits,
     recording,
+    replayed_items,
+    results,
     routing,
+    settings_applied,
+    state,
     stream_delivery,
     stream_fields,
     stream_order,
     text,
+    tool_calls,
+    tool_results,
+    usage,
 )
 from analysis.rules.outline import Outline
 from analysis.rules.subject import Subject
@@ -26,7 +34,7 @@ from tap.protocols.fieldmap import TITLES
 
 type Hits = list[tuple[Rule, Hit]]
 
-RULES = [rule for book in books.BOOKS for rule in book.rules]
+RULES = sorted((rule for book in books.BOOKS for rule in book.rules), key=lambda rule: rule.family)
 
 
 def judge_call(call: Call, traffic: Traffic) -> Hits:
@@ -37,7 +45,7 @@ def judge_call(call: Call, traffic: Traffic) -> Hits:
     if len(hits) > 1:
         hits = _causes(hits)
     turn = subject.turn
-    if hits and turn and turn.succeeded and call is not turn.final and not _came_to_its_end(call):
+    if hits and turn and turn.succeeded and call.order < turn.final.order and _fell_short(call):
         return [(rule, _recovered(rule, hit, call, turn)) for rule, hit in hits]
     return hits
 
@@ -51,7 +59,7 @@ def judge_traffic(traffic: Traffic, notices: Sequence[Notice]) -> Iterator[tuple
 def _all_hits(subject: Subject) -> Hits:
     call, turn = subject.call, subject.turn
     hits = books.CALL_RULES.judge(subject)
-    if not call.answered or call.answer.finish == "failed":
+    if not call.answered or call.answer.error or call.answer.finish == "failed":
         hits += books.FAILURE_RULES.judge(subject)
     if call.generates and call.request:
         hits += books.REQUEST_RULES.judge(subject, call.request)
@@ -73,6 +81,10 @@ def _came_to_its_end(call: Call) -> bool:
     if not call.answered or finish in ("failed", "cancelled", "pending"):
         return False
     return finish is not None or stream is None or (call.answer.shape == "chat" and stream.steps[-1].type == "[DONE]")
+
+
+def _fell_short(call: Call) -> bool:
+    return call.answer.finish != "pending" and not _came_to_its_end(call)
 
 
 def _is_error(rule: Rule, hit: Hit) -> bool:

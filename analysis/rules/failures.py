@@ -132,8 +132,13 @@ def timed_out(subject: Subject) -> Iterator[Hit]:
     "error", "network", fix="Check the host and port, that the server is up, and that its certificate is trusted."
 )
 def connection_failed(subject: Subject) -> Iterator[Hit]:
-    """The server could not be reached, or it closed the connection before its answer was whole."""
+    """The server could not be reached, or it closed the connection before its answer was whole.
+
+    Where an imported file has no response for a call and does not say why, it is a warning.
+    """
     call = subject.call
+    if call.status is None and call.ending == "unknown" and call.answer.shape == "empty" and not call.gaps:
+        yield Hit("The call has no response, and the file does not say why.", _transport_evidence(call), "", "warning")
     if call.ending == "no-connection":
         yield Hit("No connection could be made to the server.", _transport_evidence(call), cause="connect")
     elif call.ending == "upstream-closed" and call.answer.shape in ("empty", "text") and not failed(call):

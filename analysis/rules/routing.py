@@ -10,7 +10,7 @@ from analysis.phrases import listed
 from analysis.rules.books import CALL_RULES, FAILURE_RULES
 from analysis.rules.places import at_url, in_answer, in_header, in_request
 from analysis.rules.reach import ENDPOINTS, base_path, page_author, reached
-from analysis.rules.refusals import REJECTION, code_of, error_of, names, outcome, refusal_evidence, says
+from analysis.rules.refusals import REJECTION, code_of, error_of, error_text, names, outcome, refusal_evidence, says
 from analysis.rules.subject import Subject
 from tap.exchange import header
 from tap.model import Call
@@ -100,16 +100,17 @@ def base_path_wrong(subject: Subject) -> Iterator[Hit]:
     call = subject.call
     if not (_missed(call) and call.generates and call.protocol and call.url):
         return
-    origin, path, _ = address(call.url)
+    path = address(call.url).path
     base, endpoint = base_path(call), ENDPOINTS[call.protocol]
-    worked = subject.traffic.derived(reached).routes.get(origin, {})
+    # A deployment's prefix on Azure is no guide to any other path.
+    worked = {route: witness for route, witness in _routes(subject).items() if "/deployments/" not in route[0]}
     if any(known == base for known, _ in worked):
         return
     if worked:
         (right, _), witness = max(worked.items(), key=lambda route: route[0][1] == call.protocol)
-        fault = f"Calls to this host work under {right or '/'}, so the path should be {right}{endpoint}"
+        fault = f"Calls to this host work under {right or '/'}, so the path is most likely {right}{endpoint}"
         yield Hit(f"{_got(call)}. {fault}.", (at_url(witness), *refusal_evidence(call)))
-    elif not _VERSION.search(path):
+    elif not _VERSION.search(path) and "/openai/" not in path:
         fault = f"The path has no version prefix, and is most likely {base}/v1{endpoint}"
         yield Hit(f"{_got(call)}. {fault}.", refusal_evidence(call))
 
@@ -118,7 +119,7 @@ def base_path_wrong(subject: Subject) -> Iterator[Hit]:
     "error",
     "server",
     fix="Add the route to the proxy, upgrade the server to a version that has it, or put a translating gateway first.",
-    explains=("request-rejected", "server-error", "not-an-answer"),
+    explains=("request-rejected", "server-error", "proxy-page"),
 )
 def route_missing(subject: Subject) -> Iterator[Hit]:
     """The host has no such route, most often none for Responses although Chat works.
@@ -129,8 +130,7 @@ def route_missing(subject: Subject) -> Iterator[Hit]:
     call = subject.call
     if not (_missed(call) and call.protocol) or (call.status or 0) < 300:
         return
-    worked = subject.traffic.derived(reached).routes.get(address(call.url).origin, {})
-    base, title = base_path(call), TITLES[call.protocol]
+    worked, base, title = _routes(subject), base_path(call), TITLES[call.protocol]
     same, sibling = worked.get((base, call.protocol)), worked.get((base, other(call.protocol)))
     if not call.generates:
         fault = "The host does not have this part of the API"
@@ -160,7 +160,8 @@ def model_not_found(subject: Subject) -> Iterator[Hit]:
     call = subject.call
     deployment = re.search("/deployments/([^/]+)", address(call.url).path)
     model = deployment[1] if deployment else call.model
-    about_model = error_of(call).param == "model" or names(call, model) or says(call, r"\bmodel\b[^.]{0,60}not.found")
+    named = names(call, model) and not (deployment and deployment[0] in error_text(call))
+    about_model = named or error_of(call).param == "model" or says(call, r"\bmodel\b[^.]{0,60}not.found")
     if code_of(call) not in ("model_not_found", "DeploymentNotFound", "unknown_model") and not (
         call.generates and about_model and (says(call, _UNKNOWN) or call.status == 404) and not _about_a_field(call)
     ):
@@ -251,9 +252,9 @@ def _missing_object(subject: Subject) -> tuple[str, str, tuple[Evidence, ...]] |
             what = f"stored item in {item.path} ({item.wire_type or 'item_reference'})"
             return what, item.id or "", (in_request(call, f"{item.path}.id", item.id),)
     for field, kind in (("previous_response_id", "response"), ("conversation", "conversation")):
-        if (name := subject.value(field)) and not names(call, call.model):
+        if name := subject.value(field):
             name = str(name.get("id") if isinstance(name, dict) else name)
-            route_works = (base_path(call), call.protocol) in _routes(subject)
+            route_works = (base_path(call), call.protocol) in _routes(subject) and not names(call, call.model)
             if names(call, field, name) or says(call, f"previous.{kind}") or (call.status == 404 and route_works):
                 return f"stored {kind} in {field}", name, (in_request(call, field, name),)
     return None
@@ -298,8 +299,6 @@ def proxy_page(subject: Subject) -> Iterator[Hit]:
     call = subject.call
     if call.answer.shape != "html" or (call.status or 0) < 400:
         return
-    if call.status in _NO_ROUTE and any(base == base_path(call) for base, _ in _routes(subject)):
-        return  # the other routes say more
     meanings = {
         **dict.fromkeys(_NO_ROUTE, "has no route for this path"),
         **dict.fromkeys((401, 403, 407), "blocked the call"),

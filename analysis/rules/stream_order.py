@@ -10,6 +10,7 @@ from analysis.rules.places import in_event, missing_event
 from analysis.rules.sdk_claims import crashes_helpers
 from tap.model import Call, Step
 from tap.protocols.responses_events import EVENTS
+from tap.protocols.sse import DONE
 
 _SEQUENCE = ("sequence-broken",)
 # Each text event that belongs inside a part, with the name of that part's own events.
@@ -59,10 +60,14 @@ def stream_start_missing(call: Call, outline: Outline) -> Iterator[Hit]:
     explains=("final-output-differs", "closing-event-missing", "sequence-broken"),
 )
 def events_after_end(call: Call, outline: Outline) -> Iterator[Hit]:
-    """Events follow the one that ended the response.
+    """Events follow the one that ended the response, or `[DONE]`.
 
     A client that stops at the terminal event loses them. One that reads on shows the text twice, or runs a tool twice.
     """
+    marker = next((step for step in outline.steps[:-1] if step.type == DONE), None)
+    if marker and outline.end:
+        message = f"{DONE} comes before {outline.end.type}, and the SDKs stop reading at it."
+        yield Hit(message + crashes_helpers(call), (in_event(call, marker), in_event(call, outline.end)), cause=DONE)
     late = [step for step in outline.after_end if step.type in EVENTS]
     if late and outline.end:
         again = late[0].type == CREATED

@@ -48,7 +48,7 @@ def _doubling(passage: Passage) -> str | None:
     "error",
     "server",
     fix="Make the deltas, the .done events and the final output from one and the same text.",
-    explains=("sequence-broken",),
+    explains=("sequence-broken", "message-repeated"),
 )
 def stream_text_differs(call: Call, stream: Stream) -> Iterator[Hit]:
     """The joined deltas, the `.done` events and the final output do not agree.
@@ -103,7 +103,13 @@ def _lost_events(stream: Stream) -> str:
     "error",
     "server",
     fix="Send each piece of text in exactly one delta. The whole text belongs in the .done event only.",
-    explains=("stream-text-differs", "sequence-broken", "tool-arguments-not-json", "output-format-ignored"),
+    explains=(
+        "stream-text-differs",
+        "sequence-broken",
+        "tool-arguments-not-json",
+        "output-format-ignored",
+        "message-repeated",
+    ),
 )
 def text_doubled(call: Call, stream: Stream) -> Iterator[Hit]:
     """The deltas hold their text more than once.
@@ -168,28 +174,32 @@ def output_text_differs(subject: Subject) -> Iterator[Hit]:
 @ANSWER_RULES.rule(
     "error",
     "server",
-    fix="Read the last message item in place of output_text, and report the request id to the provider.",
+    fix="Have the app read only the last message, and report the request id to the provider.",
     explains=("output-format-ignored",),
 )
 def message_repeated(subject: Subject) -> Iterator[Hit]:
-    """The output holds the same message twice.
+    """The output holds the same message twice, as two items or within one.
 
     `output_text` joins all messages, so the user reads it twice, and structured output is two JSON values in a row,
     which fails to parse. Plain text is a warning.
     """
     seen: dict[str, str] = {}
-    items = subject.answer.items
-    for item in items if len(items) > 1 and subject.answer.shape == "responses" else ():
-        text = item.text if item.kind == "message" else ""
-        if text.strip() and (first := seen.setdefault(text, item.path)) != item.path:
-            is_json = text.lstrip()[:1] in "{["
-            yield Hit(
-                f"{item.path} is a duplicate of the message in {first}, so output_text holds it twice"
-                + (" and is not valid JSON." if is_json else "."),
-                tuple(in_answer(subject.call, path, quoted(text), public=False) for path in (first, item.path)),
-                severity=None if is_json else "warning",
-            )
-            return
+    for item in subject.answer.items:
+        text = item.text.strip() if item.kind == "message" and not item.choice else ""
+        first, half = seen.setdefault(text, item.path), len(text) // 2
+        is_json = text[:1] in ("{", "[")
+        if text and first != item.path:
+            what = f"{item.path} is a duplicate of the message in {first}"
+        elif (half >= _LONG_ENOUGH or is_json) and text[:half].strip() == text[half:].strip() and len(set(text)) > 6:
+            what = f"The text in {item.path} is doubled"
+        else:
+            continue
+        yield Hit(
+            f"{what}, so output_text holds the answer twice{' and is not valid JSON' if is_json else ''}.",
+            tuple(in_answer(subject.call, path, quoted(text), public=False) for path in sorted({first, item.path})),
+            severity=None if is_json else "warning",
+        )
+        return
 
 
 @ANSWER_RULES.rule(

@@ -72,7 +72,7 @@ def read_tool_calls(message: wire.Object, path: str, choice: int = 0) -> list[It
     calls = {
         f"{path}.tool_calls[{n}]": wire.mapping(call) for n, call in enumerate(wire.sequence(message.get("tool_calls")))
     }
-    if legacy := wire.mapping(message.get("function_call")):
+    if any((legacy := wire.mapping(message.get("function_call"))).values()):  # some servers send a blank one
         calls[f"{path}.function_call"] = {"function": legacy}
     items = []
     for at, call in calls.items():

@@ -59,9 +59,10 @@ def misshapen_response(body: wire.Object) -> tuple[tuple[str, str], ...]:
 def misshapen_completion(body: wire.Object) -> tuple[tuple[str, str], ...]:
     found = _described(body, _COMPLETION, "")
     for choice, choice_path in _members(body, "choices", ""):
-        found += _described(choice, {"message": dict}, choice_path)
+        if choice.get("finish_reason") != "content_filter":
+            found += _described(choice, {"message": dict}, choice_path)
         for call, path in _members(wire.mapping(choice.get("message")), "tool_calls", f"{choice_path}message."):
-            if "function" in call:
+            if wire.mapping(call.get("function")).get("arguments") is not None:
                 found += _described(call["function"], {"arguments": str}, f"{path}function.")
     return tuple(found)
 

@@ -1,0 +1,182 @@
+"""Whether an answer is whole, and says so truthfully."""
+
+from collections.abc import Iterator
+
+from analysis.findings import ABSENT, Hit
+from analysis.phrases import listed, quoted
+from analysis.rules.books import ANSWER_RULES, CALL_RULES
+from analysis.rules.places import how_it_finished, in_answer, of_setting
+from analysis.rules.refusals import identifier
+from analysis.rules.subject import Subject
+from tap.model import Answer
+from tap.protocols import wire
+from tap.protocols.fieldmap import USAGE_PATHS
+
+_WHOLE = ("stop", "tool_calls")
+_SENTENCE_ENDS = tuple(".!?。！？`")  # noqa: RUF001
+_CHAT_REASONS = ("stop", "length", "tool_calls", "content_filter", "function_call")
+
+
+def _has_substance(answer: Answer) -> bool:
+    for item in answer.items:
+        if item.kind == "message":
+            if any(part.text.strip() or part.kind != "text" for part in item.parts) or '"images"' in (item.extra or ""):
+                return True
+        elif item.kind != "reasoning" and item.wire_type not in ("mcp_list_tools", "web_search_call"):
+            return True
+    return False
+
+
+def _ending(answer: Answer) -> str:
+    return f"{'finish_reason' if answer.shape == 'chat' else 'status'} is {identifier(answer.wire_finish)}"
+
+
+@ANSWER_RULES.rule(
+    "error",
+    "server",
+    fix="Report status incomplete with the reason max_output_tokens, or finish_reason length. Until then, have the app "
+    "compare the output tokens with its limit.",
+    explains=("output-format-ignored", "tool-arguments-not-json", "answer-empty", "tool-choice-ignored"),
+)
+def cut_off_reported_complete(subject: Subject) -> Iterator[Hit]:
+    """An answer was cut off, but its status says that it is complete.
+
+    Its tokens equal the limit, or it has `incomplete_details` or an incomplete item. An answer that reaches the limit
+    and still reads as finished is a warning.
+    """
+    call, answer, limit = subject.call, subject.answer, subject.settings.get("output_limit")
+    if answer.finish not in _WHOLE:
+        return
+    usage = answer.usage
+    if limit and usage and usage.output and usage.output == limit.value and not any(i.choice for i in answer.items):
+        name = USAGE_PATHS[usage.names]["output"]
+        last = (answer.items[-1].arguments or answer.items[-1].text).rstrip() if answer.items else ""
+        reads_whole = last.endswith(_SENTENCE_ENDS) or wire.parse(last) is not wire.NOT_JSON or usage.output == 1
+        yield Hit(
+            f"The answer {'may have been' if reads_whole else 'was'} cut off: {name} equals {limit.path}, "
+            f"{usage.output:,}. Yet {_ending(answer)}, not {'length' if answer.shape == 'chat' else 'incomplete'}.",
+            (of_setting(subject.asker, limit), in_answer(call, f"usage.{name}", usage.output), how_it_finished(call)),
+            severity="warning" if reads_whole else None,
+        )
+    elif reason := identifier(answer.incomplete_reason):
+        evidence = (in_answer(call, "incomplete_details.reason", reason), how_it_finished(call))
+        yield Hit(f"incomplete_details gives the reason {reason}, yet {_ending(answer)}.", evidence)
+    elif answer.items and (item := answer.items[-1]).status == "incomplete" and item.kind in ("message", "tool_call"):
+        evidence = (in_answer(call, f"{item.path}.status", item.status), how_it_finished(call))
+        yield Hit(f"{item.path} is incomplete, yet the response's {_ending(answer)}.", evidence)
+
+
+@ANSWER_RULES.rule(
+    "warning",
+    "app",
+    fix="Raise the limit, which reasoning counts towards, or lower the effort. Have the app check status or "
+    "finish_reason.",
+)
+def answer_cut_off(subject: Subject) -> Iterator[Hit]:
+    """The answer stopped early, most often at the token limit, and says so.
+
+    The status is 200, so the app only notices if it looks. A reasoning model can spend the whole limit before it
+    writes a word.
+    """
+    call, answer, limit = subject.call, subject.answer, subject.settings.get("output_limit")
+    if answer.finish not in ("length", "incomplete") or answer.incomplete_reason == "steered":
+        return
+    reason = identifier(answer.incomplete_reason)
+    at = f" at {limit.path} {limit.json[:20]}" if limit and answer.finish == "length" else ""
+    empty, thought = not _has_substance(answer), answer.usage and answer.usage.reasoning
+    spent = f" reasoning_tokens took {thought:,}, and" if thought else ""
+    yield Hit(
+        f"The answer was cut off{at}: {_ending(answer)}{f', with the reason {reason}' if reason else ''}."
+        + (f"{spent or ' So'} the output text is empty." if empty else ""),
+        (*([of_setting(subject.asker, limit)] if limit else []), how_it_finished(call)),
+        cause="empty" if empty else answer.finish,
+    )
+
+
+@CALL_RULES.rule("warning", "server", fix="Give every answer a status, or a finish_reason that OpenAI defines.")
+def answer_unfinished(subject: Subject) -> Iterator[Hit]:
+    """An answer does not say how it ended, or is still `in_progress` without having been sent to the background.
+
+    The app cannot tell a whole answer from one that was cut off. A `finish_reason` that OpenAI does not have only
+    troubles typed clients, and is a note.
+    """
+    call, answer = subject.call, subject.answer
+    if not (call.generates and call.answered):
+        return
+    chat = answer.shape == "chat"
+    if call.stream and not (chat and call.stream.steps[-1].type == "[DONE]"):
+        return
+    if answer.finish is None and (answer.items or call.stream):
+        name = "finish_reason" if chat else "status"
+        yield Hit(f"The answer has no valid {name}, so it may have been cut off.", (how_it_finished(call),), "absent")
+    elif answer.finish == "pending" and call.request and not subject.value("background"):
+        message = f"The request is not a background one, yet the response's {_ending(answer)}."
+        yield Hit(message, (how_it_finished(call),), cause="pending", severity="error" if not answer.items else None)
+    elif chat and answer.wire_finish and answer.wire_finish not in _CHAT_REASONS and answer.finish != "failed":
+        yield Hit(f"{_ending(answer)}, which Chat does not have.", (how_it_finished(call),), "unknown", "note")
+
+
+@ANSWER_RULES.rule(
+    "warning",
+    "model",
+    fix="Have the app handle an empty answer. If tokens were counted, look for a gateway or parser that lost the text.",
+)
+def answer_empty(subject: Subject) -> Iterator[Hit]:
+    """The answer is reported as complete, but has no text, refusal or tool call.
+
+    Models now and then have nothing to add after a tool result. It is an error where there is no output at all
+    although tokens were written.
+    """
+    call, answer = subject.call, subject.answer
+    if answer.finish not in ("stop", None) or answer.wire_finish == "tool_calls" or _has_substance(answer):
+        return
+    usage, chat = answer.usage, answer.shape == "chat"
+    written = (usage.output or 0) - (usage.reasoning or 0) if usage else 0
+    only_reasoning = any(item.kind == "reasoning" for item in answer.items)
+    place = ("choices[0].message.content" if answer.items else "choices") if chat else "output"
+    yield Hit(
+        f"The answer is empty: {place} has {'only reasoning, and ' if only_reasoning else ''}no text or tool call"
+        + (f", although {_ending(answer)}" if answer.wire_finish else "")
+        + (f" and {USAGE_PATHS[usage.names]['output']} is {usage.output:,}." if usage and usage.output else "."),
+        (in_answer(call, place, "(empty)"),),
+        severity="error" if not answer.items and (written > 0 or chat) else None,
+        party=None if answer.items else "server",
+    )
+
+
+@ANSWER_RULES.rule("warning", "model", fix="Have the app read refusals, which are not in output_text or content.")
+def answer_refused(subject: Subject) -> Iterator[Hit]:
+    """The model refused, or a content filter stopped the answer.
+
+    A refusal is a part of its own with status `completed`, so an app that reads only the text gets an empty string.
+    """
+    call, answer = subject.call, subject.answer
+    if answer.finish == "content_filter":
+        message = f"A content_filter stopped the answer: {_ending(answer)}."
+        fix = "Have the app check status or finish_reason, and review the filter's settings."
+        yield Hit(message, (how_it_finished(call),), cause="filter", party="server", fix=fix)
+    elif part := next((part for item in answer.items for part in item.parts if part.kind == "refusal"), None):
+        evidence = in_answer(call, part.path, quoted(part.text), public=False)
+        yield Hit(f"The model answered with a refusal, in {part.path}.", (evidence,))
+
+
+@ANSWER_RULES.rule("warning", "server", fix="Send these fields, with the types that OpenAI's schema gives them.")
+def answer_field_missing(subject: Subject) -> Iterator[Hit]:
+    """The answer lacks a field that clients rely on, or has it with another type.
+
+    Clients that validate, such as those in Go, Rust and Java, refuse the whole answer. It is an error for the fields
+    that hold the text or a call's `arguments`, on which any client fails.
+    """
+    answer = subject.answer
+    faults = [fault for fault in answer.misshapen if not (fault[0] == "output" and answer.rebuilt)]
+    if faults:
+        vital = [fault for fault in faults if fault[0].endswith(("arguments", "content", "text", "output", "message"))]
+        path, kind = (vital or faults)[0]
+        others = listed(dict.fromkeys(other for other, _ in faults if other != path), most=4)
+        yield Hit(
+            f"{path} is missing from the answer, or is not {kind}."
+            + (f" The same goes for {others}." if others else ""),
+            (in_answer(subject.call, path, ABSENT),),
+            cause=path.rpartition(".")[2],
+            severity="error" if vital else None,
+        )

@@ -1,0 +1,222 @@
+"""Whether the server did what the request's settings ask."""
+
+import math
+import re
+from collections.abc import Iterator
+from typing import Any
+
+from analysis.findings import ABSENT, Hit
+from analysis.phrases import counted, listed, quoted
+from analysis.rules.books import ANSWER_RULES
+from analysis.rules.places import in_answer, in_request, is_harmless, of_setting
+from analysis.rules.subject import Subject
+from analysis.schemas import NOT_JSON, violation
+from tap.model import Answer, Request, Setting
+from tap.protocols import wire
+from tap.protocols.fieldmap import FIELDS, USAGE_PATHS, meaning
+
+# Fields that OpenAI echoes just as they were sent.
+_ECHOED = frozenset(
+    {
+        *("output_limit", "temperature", "top_p", "store", "tool_choice", "previous_response_id", "reasoning_effort"),
+        *(
+            "output_format",
+            "parallel_tool_calls",
+            "verbosity",
+            "truncation",
+            "max_tool_calls",
+            "metadata",
+            "background",
+        ),
+    }
+)
+_LIMIT_SLACK = 2  # some servers count the tokens that end a message
+_SMALLEST_LIMIT = 16  # on Responses; gateways raise a smaller one to it
+_SNAPSHOT = re.compile(r"-(?:\d{4}-\d\d-\d\d|\d{4}|preview|latest|turbo)\b")
+_OPENAI_MODEL = re.compile(r"(?:gpt-\d[\d.]*o?|o\d)(?:-(?:mini|nano|pro|codex))*")
+
+
+@ANSWER_RULES.rule(
+    "error",
+    "server",
+    fix="Find which field this server or gateway reads the limit from, and cap the answer in the app until it does.",
+    explains=("setting-not-applied",),
+)
+def output_limit_ignored(subject: Subject) -> Iterator[Hit]:
+    """The answer has more tokens than the request allows.
+
+    Some providers leave reasoning out of the limit. Where only the reasoning passes it, that is a warning on
+    Responses, and nothing on Chat.
+    """
+    setting, answer = subject.settings.get("output_limit"), subject.answer
+    limit, usage = setting and wire.integer(setting.value), answer.usage
+    if not (setting and limit and limit > 0 and usage and usage.output):
+        return
+    allowed = (limit + _LIMIT_SLACK) * max(wire.integer(subject.value("n")) or 1, 1)
+    if usage.output <= allowed or any(item.kind == "hosted" for item in answer.items):
+        return
+    thought = usage.reasoning or (usage.output if any(item.kind == "reasoning" for item in answer.items) else 0)
+    only_reasoning = usage.output - thought <= allowed
+    if not (only_reasoning and answer.shape == "chat"):
+        name = USAGE_PATHS[usage.names]["output"]
+        yield Hit(
+            f"{setting.path} is {limit:,}, but the server ignored it: {name} is {usage.output:,}.",
+            (of_setting(subject.asker, setting), in_answer(subject.call, f"usage.{name}", usage.output)),
+            severity="warning" if only_reasoning or usage.output <= _SMALLEST_LIMIT else None,
+        )
+
+
+@ANSWER_RULES.rule(
+    "error",
+    "server",
+    fix="Use a server and route that enforce the format, or validate the answer in the app and ask again.",
+    explains=("setting-not-applied",),
+)
+def output_format_ignored(subject: Subject) -> Iterator[Hit]:
+    """The request asks for JSON, and the answer is not JSON or does not fit the schema.
+
+    A schema that is not `strict` is only a hint, so JSON that breaks one is a warning. Refusals, tool calls and
+    answers that say they were cut off are not held to the format.
+    """
+    setting, answer = subject.settings.get("output_format"), subject.answer
+    if not setting or answer.finish != "stop":
+        return
+    wanted, text = wire.mapping(meaning(setting)), _final_text(answer)
+    kind = wanted.get("type")
+    if kind not in ("json_schema", "json_object") or not text.strip():
+        return
+    fault = NOT_JSON if wire.parse(text) is wire.NOT_JSON else violation(wire.to_json(wanted.get("schema")), text)
+    if fault:
+        strict = wanted.get("strict") is True
+        yield Hit(
+            f"{setting.path} asks for {'a strict ' if strict else ''}{kind}, but the answer's text "
+            + ("is not JSON." if fault == NOT_JSON else f"does not fit the schema: {fault}."),
+            (
+                in_request(subject.asker, f"{setting.path}.type", kind),
+                in_answer(subject.call, answer.items[-1].path, quoted(text), public=False),
+            ),
+            severity=None if strict or fault == NOT_JSON else "warning",
+        )
+
+
+def _final_text(answer: Answer) -> str:
+    messages = (item for item in answer.items if item.kind == "message" and not item.choice)
+    return "".join(item.text for item in messages if '"phase":"commentary"' not in (item.extra or ""))
+
+
+@ANSWER_RULES.rule("error", "server", fix="Use a server that has this setting, or do its work in the app.")
+def chat_setting_ignored(subject: Subject) -> Iterator[Hit]:
+    """A Chat answer has fewer choices than `n`, or runs on past a `stop` sequence."""
+    answer, call, settings = subject.answer, subject.call, subject.settings
+    if "n" in settings and answer.items:
+        got = len({item.choice for item in answer.items})
+        if got < (wanted := wire.integer(settings["n"].value) or 1) and answer.finish != "length":
+            message = f"n is {wanted}, but choices has {counted(got, 'answer')}."
+            yield Hit(message, (of_setting(call, settings["n"]), in_answer(call, "choices", got)), cause="n")
+    if "stop" in settings:
+        text = answer.output_text
+        if stop := next((s for s in wire.sequence(meaning(settings["stop"])) if wire.text(s) and s in text[:-1]), None):
+            after = text.partition(stop)[2]
+            if after.strip():
+                shown = in_answer(call, "choices[0].message.content", quoted(stop + after), public=False)
+                yield Hit("The text runs on past a stop sequence.", (of_setting(call, settings["stop"]), shown), "stop")
+
+
+@ANSWER_RULES.rule(
+    "warning", "server", fix="Check whether this server or gateway supports the field, or overrides it by policy."
+)
+def setting_not_applied(subject: Subject) -> Iterator[Hit]:
+    """The response echoes a setting, the instructions or the tools with another value than was sent.
+
+    OpenAI echoes them as sent, so the server used something else, or reports it wrongly. Storing a response that was
+    sent with `store: false` is an error. A field that the response does not have at all proves nothing.
+    """
+    echo, request = subject.answer.echo, subject.request
+    if echo is None or subject.asker.protocol != "responses":
+        return
+    present = subject.answer.keys.split()
+    echoed = {setting.name: setting for setting in echo.settings}
+    for setting in request.settings:
+        if setting.name in _ECHOED and setting.path.partition(".")[0] in present:
+            back = echoed.get(setting.name)
+            if not (back and back.json == setting.json) and not _agrees(setting, back):
+                yield _changed(subject, setting, back)
+    if request.items and request.items[0].path == "instructions" and "instructions" in present:
+        yield from _instructions_changed(subject, echo)
+    if request.tools and "tools" in present and request.tools != echo.tools:
+        yield from _tools_dropped(subject, echo)
+
+
+def _agrees(sent: Setting, back: Setting | None) -> bool:
+    asked: Any = meaning(sent)
+    if back is None:
+        return bool(asked == FIELDS[sent.name or ""].default_on("responses")) or asked == "none"
+    got: Any = meaning(back)
+    if type(asked) in (int, float) and type(got) in (int, float):
+        return abs(asked) > 1e300 or abs(got) > 1e300 or math.isclose(asked, got, rel_tol=1e-5)
+    if type(asked) is dict and type(got) is dict:
+        keys = asked if sent.name == "metadata" else ("type", "name") if asked.get("type") == "function" else ()
+        same_kind = sent.name != "output_format" or asked.get("type") == got.get("type")
+        return same_kind and all(asked.get(key) == got.get(key) for key in keys)
+    return bool(asked == got)
+
+
+def _changed(subject: Subject, sent: Setting, back: Setting | None) -> Hit:
+    plain = all(is_harmless(setting) and setting.json[:1] != "{" for setting in (sent, back) if setting)
+    values = f"as {sent.json}, but the response echoes {back.json if back else 'null'}"
+    return Hit(
+        f"{sent.path} was sent {values if plain else 'with one value, and the response echoes another'}.",
+        (
+            of_setting(subject.asker, sent),
+            in_answer(subject.call, sent.path, back.json if back else "null", public=not back or is_harmless(back)),
+        ),
+        cause=sent.name or "",
+        severity="error" if back and (sent.name, sent.json, back.json) == ("store", "false", "true") else None,
+    )
+
+
+def _instructions_changed(subject: Subject, echo: Request) -> Iterator[Hit]:
+    sent, back = subject.request.items[0].text, echo.items[0].text if echo.items else ""
+    if sent.strip() != back.strip() and "prompt" not in subject.settings:
+        yield Hit(
+            f"The request has instructions, but the response echoes {'other ones' if back else 'none'}.",
+            (
+                in_request(subject.asker, "instructions", quoted(sent), public=False),
+                in_answer(subject.call, "instructions", quoted(back) if back else ABSENT, public=False),
+            ),
+            cause="instructions",
+        )
+
+
+def _tools_dropped(subject: Subject, echo: Request) -> Iterator[Hit]:
+    kept = {tool.label.partition("_20")[0].removesuffix("_preview") for tool in echo.tools}
+    called = {item.name for item in subject.answer.items}
+    sent = [tool.label for tool in subject.request.tools if tool.path.startswith("tools")]
+    lost = [label for label in sent if label.partition("_20")[0].removesuffix("_preview") not in kept]
+    if lost and called.isdisjoint(lost):
+        yield Hit(
+            f"The request's tools include {listed(lost)}, but the tools that the response echoes do not.",
+            (in_answer(subject.call, "tools", listed(tool.label for tool in echo.tools) or "[]"),),
+            cause="tools",
+        )
+
+
+@ANSWER_RULES.rule("warning", "server", fix="Check the gateway's model aliases and fall-backs, or the deployment.")
+def other_model_answered(subject: Subject) -> Iterator[Hit]:
+    """The answer names another model than the request.
+
+    A dated snapshot or a provider's prefix is the same model. Aliases and Azure deployments can have any name, so
+    it is a warning only where both names are OpenAI's own, and a note otherwise.
+    """
+    asked, got = subject.value("model"), subject.answer.model
+    if not (isinstance(asked, str) and got) or asked == got:
+        return
+    one, another = (_SNAPSHOT.sub("", name.lower().rpartition("/")[2]) for name in (asked, got))
+    certain = all(map(_OPENAI_MODEL.fullmatch, (one, another))) and "/deployments/" not in subject.asker.url
+    if one.replace(".", "") != another.replace(".", "") and (certain or not (one in another or another in one)):
+        yield Hit(
+            f"The request asks for the model {asked[:80]}, but {got[:80]} answered.",
+            (in_request(subject.asker, "model", asked), in_answer(subject.call, "model", got)),
+            cause=asked,
+            severity=None if certain else "note",
+        )
