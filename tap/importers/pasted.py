@@ -12,13 +12,16 @@ from tap.importers.entry import Entry, NotTraffic, as_text, missing_bodies, plai
 from tap.importers.event_lists import frame_events, json_bytes
 from tap.protocols import wire
 
-# A body with no final newline leaves the next status line right after its last brace,
-# and curl's progress meter leaves the first one after a figure.
-_STATUS_LINE = re.compile(rb"(?:^|(?<=[}\d]))(?:< )?(HTTP/\d(?:\.\d)?) (\d{3})\b[^\n\"]*\n", re.MULTILINE)
+# A body with no final newline leaves the next status line right after its last brace.
+_STATUS_LINE = re.compile(rb"(?:^|(?<=\}))(?:< )?(HTTP/\d(?:\.\d)?) (\d{3})\b[^\n\"]{0,200}\n", re.MULTILINE)
 _HEADER_LINE = re.compile(rb"(?:< )?(?!data:|event:)([\w!#$%&'*+.^`|~-]+):[ \t]*([^\r\n]*)(?:\r*\n|\Z)")
 _BLANK_LINE = re.compile(rb"(?:< ?)?[ \t]*\r*\n")
-_CURL_REMARK = re.compile(rb"(?:^|(?<=\}))(?:\* .*|[{}] \[\d+ bytes data\]|curl: \(\d+\) .*)(?:\n|\Z)", re.MULTILINE)
-_CURL_ERROR = re.compile(rb"(?:^|(?<=\}))curl: \((\d+)\) [^\r\n]*", re.MULTILINE)
+# curl's standard error lands anywhere in its buffered output, even in the middle of an event. No line of JSON ends so.
+_CURL_METER = re.compile(rb"\r(?=[^\n]{46}[ \d-]{2}:[\d-]{2}:)(?:100[ \d.:kMG-]{75}\n|[ \d.:kMG-]{78})")
+_CURL_REMARK = re.compile(
+    rb'(?:^\* .*|\* [A-Z(][^"*{}\n]*|[{}] \[\d+ bytes data\]|^>(?: .*)?\r*)(?:\n|\Z)', re.MULTILINE
+)
+_CURL_ERROR = re.compile(rb'(curl: \((\d+)\) [^"\r\n]{0,300})\r?(?:\n|\Z)')
 _CURL_REQUEST = re.compile(rb"^> ([A-Z]+) (\S+) HTTP/\S+\r*\n((?:> \S.*\n)*)", re.MULTILINE)
 _FENCE = re.compile(rb"^```.*(?:\n|\Z)", re.MULTILINE)
 _FIRST_EVENT = re.compile(rb"^(?:event:.*\n(?:id:.*\n)?data:|data: ?(?:\{|\[DONE\]))", re.MULTILINE)
@@ -45,17 +48,20 @@ def without_markup(text: bytes) -> bytes:
 
 
 def holds_output(text: bytes) -> bool:
-    return bool(_STATUS_LINE.search(text) or _FIRST_EVENT.search(text))
+    return bool(_STATUS_LINE.search(_CURL_METER.sub(b"", text)) or _FIRST_EVENT.search(text))
 
 
 def read_text(text: bytes) -> Iterator[Entry]:
+    text = _CURL_METER.sub(b"", text)
     text = _COLOUR.sub(b"", text) if is_text(text) else text
     statuses = list(_STATUS_LINE.finditer(text))
     if statuses:
         edges = [0, *(status.start() for status in statuses), len(text)]
         parts = [text[start:end] for start, end in pairwise(edges)]
+        verbose = b""  # the latest part in which `curl -v` shows a request
         for number, (before, message) in enumerate(pairwise(parts), 1):
-            yield partial(_read_message, before, message, number == len(statuses))
+            verbose = before if _CURL_REQUEST.search(before) else verbose
+            yield partial(_read_message, verbose, message, number == len(statuses))
     elif first := _FIRST_EVENT.search(text):
         start = 0 if _EVENT_LINE.match(text.lstrip()) else first.start()
         yield lambda id: [_with_body(_unknown_request(id), text[start:].lstrip())]
@@ -109,7 +115,7 @@ def _read_bodies(asked: bytes, answer: bytes, id: str) -> list[Exchange]:
     return [exchange]
 
 
-def _read_message(before: bytes, message: bytes, is_last: bool, id: str) -> list[Exchange]:
+def _read_message(verbose: bytes, message: bytes, is_last: bool, id: str) -> list[Exchange]:
     status = _STATUS_LINE.match(message)
     assert status, "the text was cut at status lines"
     exchange = _unknown_request(id)
@@ -117,9 +123,9 @@ def _read_message(before: bytes, message: bytes, is_last: bool, id: str) -> list
     exchange.response_headers, at = _read_headers(message, status.end())
     blank = _BLANK_LINE.match(message, at)
     body = message[blank.end() if blank else at :]
-    if message.startswith(b"< "):
-        _add_verbose_request(exchange, before)
-        body = re.sub(rb"(?m)^> .*\n|^>\r*\n", b"", body)
+    if verbose or message.startswith(b"< "):
+        _add_verbose_request(exchange, verbose)
+        body = _CURL_REMARK.sub(b"", body)
     _with_body(exchange, body)
     # A proxy's answer to CONNECT, `100 Continue`, or a redirect that curl followed.
     is_interim = not is_last and not exchange.response_body.strip() and int(status[2]) < 400
@@ -146,10 +152,9 @@ def _add_verbose_request(exchange: Exchange, before: bytes) -> None:
 def _with_body(exchange: Exchange, body: bytes) -> Exchange:
     body = plain_body(body, exchange.response_headers)
     if error := _CURL_ERROR.search(body):
-        exchange.failure = as_text(error[0])
-        exchange.ending = "timeout" if error[1] == b"28" else "upstream-closed" if error[1] in _CUT else "unknown"
-    if not body.lstrip().startswith(b"<"):
-        body = _CURL_REMARK.sub(b"", body)
+        exchange.failure = as_text(error[1])
+        exchange.ending = "timeout" if error[2] == b"28" else "upstream-closed" if error[2] in _CUT else "unknown"
+        body = body[: error.start()] + body[error.end() :]
     exchange.response_body = _mend_last_event(body) if _EVENT_LINE.match(body) else body
     return exchange
 

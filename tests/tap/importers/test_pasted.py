@@ -89,3 +89,16 @@ def test_curl_v_has_the_request_line():
     exchange = only(f"{sent}< HTTP/2 200 \n< a: b\n< \n{{ [5 bytes data]\n{TEXT}* Connection #0 left intact\n")
     assert (exchange.url, exchange.response_body) == ("https://h/v1/responses", STREAM)
     assert exchange.request_headers == [("Host", "h"), ("Authorization", "Bearer REDACTED")]
+
+
+METER = "\r100  6474  100  6472  100     2  3764k   1191 --:--:--  0:00:01 --:--:-- 6322k"
+
+
+@pytest.mark.parametrize(
+    "noise", [METER, METER + "\n", "* Connection #0 to host h left intact\n", "{ [9 bytes data]\n"]
+)
+def test_curl_s_standard_error_in_the_middle_of_an_event(noise):
+    text, sent = TEXT.replace("Déjà", "a * b"), "> POST /v1/responses HTTP/2\n> Host: h\n>\n< HTTP/2 200\n<\n"
+    at = text.index("a * b") + len("a * b")
+    exchange = only(sent + METER + HEAD + text[:at] + noise + text[at:])
+    assert (exchange.url, exchange.response_body.decode()) == ("http://h/v1/responses", text)
