@@ -33,7 +33,7 @@ type Event = tuple[str, Json]
 
 
 def create(request: Json, stored: Store) -> Answer:
-    check_parameters(request, required={"model", "input"}, optional={*ECHOED, "tools", "stream"})
+    check_parameters(request, required={"model", "input"}, optional={*ECHOED, "tools", "stream", "include"})
     echo = ECHOED | {name: request[name] for name in ECHOED if request.get(name) is not None}
     limit = echo["max_output_tokens"]
     if limit is not None and limit < MIN_OUTPUT_TOKENS:
