@@ -10,7 +10,7 @@ _FORMULA = re.compile(r"[\t\r\n]|\s*[=+\-@\uff1d\uff0b\uff0d\uff20]")  # OWASP's
 _WORD = re.compile(r"(?:`[^`]+`|[^ ])+")
 _QUOTED = re.compile(r"`([^`]+)`")
 _LETTER = r"[^\x00-\x40\x5b-\x60\x7b-\x7f]"  # anything but ASCII's digits and signs
-_PLAIN = re.compile(rf"{_LETTER}+(?:[-']{_LETTER}+)*[0-9]*|[-+]?[0-9]+(?:[.,][0-9]+)*(?:%|{_LETTER}*)")
+_PLAIN = re.compile(rf"=|{_LETTER}+(?:[-']{_LETTER}+)*[0-9]*|[-+]?[0-9]+(?:[.,][0-9]+)*(?:%|{_LETTER}*)")
 _COMMIT = re.compile(r"[0-9a-fA-F]{7}")
 _LIST_MARK = re.compile(r"^([0-9]+)(?=[.)](?: |$))")
 

@@ -1,0 +1,51 @@
+import io
+
+from rich.console import Console
+
+from analysis.report.terminal import print_result
+from analysis.result import Cell, Table
+from tests.support.results import PROMPT, finding, result_of
+from tests.support.screen import squeezed, unstyled
+
+
+def shown(result, **options):
+    console = Console(file=io.StringIO(), width=200, force_terminal=True)
+    print_result(result, console, **options)
+    return unstyled(console.file.getvalue())
+
+
+def test_findings_come_worst_first_and_the_verdict_last():
+    lines = squeezed(shown(result_of(finding("minor", "note"), finding())))
+    assert lines[:5] == [
+        "error lost-field 1 call: after #1",
+        "It is lost.",
+        f"after #1 input {PROMPT}",
+        "Fix (app): Send it.",
+        "note minor 1 call: after #1",
+    ]
+    assert "Input tokens 20 50 +150%" in lines
+    assert "Cost unknown unknown" in lines
+    assert lines[-1] == "FAIL 1 error, 1 note. Compared 1 pair."
+
+
+def test_what_does_not_count_is_still_named():
+    findings = finding(status="existing"), finding("noise")
+    lines = squeezed(shown(result_of(*findings, ignore=("noise",), not_checked=["The end of 1 call."])))
+    assert lines[0] == "already there lost-field 1 call: after #1"
+    assert lines[-3:] == [
+        "Not checked: the end of 1 call.",
+        "Ignored: noise (1 call).",
+        "PASS 1 already there, 1 ignored. Compared 1 pair.",
+    ]
+
+
+def test_content_can_be_left_out():
+    assert "after #1 input (left out)" in squeezed(shown(result_of(finding()), content=False))
+
+
+def test_escape_codes_and_markup_stay_text():
+    text = "\x1b[2J[red]:tada:[/x]\nPASS"
+    table = Table("t", text, (text,), [(Cell(text),)], note=text)
+    screen = shown(result_of(finding(message=text, hint=text, path=text, value=text), scope=text, tables=[table]))
+    assert "\x1b" not in screen
+    assert screen.count("\\x1b[2J[red]:tada:[/x]\\nPASS") == 9
