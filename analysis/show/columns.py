@@ -24,11 +24,11 @@ class Columns:
         texts = zip(titles, *([text for text, _ in row] for row in rows), strict=True)
         return cls(titles, [max(map(cell_len, column)) for column in texts], right)
 
-    def shrink(self, room: int, narrowest: int) -> None:
-        """Takes from the widest columns of text until a row fits, and cuts their cells to match."""
+    def shrink(self, room: int, narrowest: int, whole: Container[str] = ()) -> None:
+        """Takes from the widest columns of text until a row fits, and cuts their cells. Those titled `whole` stay."""
         self.crop = True
         self.widths = [min(width, room) for width in self.widths]
-        texts = [index for index in range(len(self.widths)) if index not in self.right]
+        texts = [index for index, title in enumerate(self.titles) if index not in self.right and title not in whole]
         while texts and sum(self.widths) + len(GAP) * (len(self.widths) - 1) > room:
             widest = max(texts, key=self.widths.__getitem__)
             if self.widths[widest] <= narrowest:

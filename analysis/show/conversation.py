@@ -11,7 +11,7 @@ from analysis.phrases import counted, listed
 from analysis.prices import cost
 from analysis.report.inert import clipped
 from analysis.show import facts
-from analysis.show.items import item_lines, readable_json, tool_name
+from analysis.show.items import item_lines, readable_json, tool_label, tool_name
 from analysis.show.lines import BLANK, Limit, Line, labelled, plain, quotation, spaced
 from analysis.show.selection import went_wrong
 from analysis.show.verdicts import finding_lines
@@ -64,7 +64,7 @@ def _particulars(call: Call, turn: Turn | None, prices: Mapping[str, Price], ful
         yield "turn", ", ".join(_links(call, turn))
     settings = [f"{one.path}={one.json}" for one in request.settings if one.name != "model"]
     yield "settings", "  ".join(settings if full else (clipped(setting, _SETTING_LENGTH) for setting in settings))
-    yield "tools", listed([tool.label for tool in request.tools], most=len(request.tools) if full else 20)
+    yield "tools", listed(map(tool_label, request.tools), most=len(request.tools) if full else 20)
     if call.answered:
         price = cost(call, prices)
         yield "tokens", f"{facts.tokens(call)}, {'cost unknown' if price is None else spell(price, 'usd')}"
@@ -110,7 +110,8 @@ def _context(call: Call, turn: Turn | None, full: bool) -> Iterator[Line]:
             continue
         limit = None if full else _OLD if place < old and own and own.parent else _NEW
         yield BLANK
-        yield from item_lines(item, called, limit, "rebuilt: held by the server" if place in rebuilt else item.path)
+        origin = "rebuilt: held by the server" if place in rebuilt else item.path
+        yield from item_lines(item, called, limit, origin, full=full)
 
 
 def _answer(call: Call, exchange: Exchange | None, full: bool, heading: str = "answer") -> Iterator[Line]:
@@ -120,7 +121,7 @@ def _answer(call: Call, exchange: Exchange | None, full: bool, heading: str = "a
     yield Line(spaced((f"── {heading} ──", "bold"), finish, ("rebuilt from the events" * answer.rebuilt, "yellow")))
     for item in answer.items:
         yield BLANK
-        yield from item_lines(item, {}, None if full or item.kind == "message" else _NEW, item.path)
+        yield from item_lines(item, {}, None if full or item.kind == "message" else _NEW, item.path, full=full)
     if trouble:
         yield BLANK
         yield from quotation(trouble, None if full else _NEW, "red")

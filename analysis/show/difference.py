@@ -12,7 +12,7 @@ from analysis.phrases import counted
 from analysis.report.inert import printable
 from analysis.show import facts
 from analysis.show.conversation import context_of
-from analysis.show.items import part_text, speaker, tool_name
+from analysis.show.items import part_text, speaker, tool_label, tool_name
 from analysis.show.lines import BLANK, GUTTER, Line, hanging, plain, spaced
 from analysis.textdiff import word_diff
 from analysis.traffic import Traffic
@@ -40,10 +40,11 @@ class _Entry(NamedTuple):
 
 
 def difference(before: Subject, after: Subject, *, full: bool) -> Iterator[Line]:
-    for sign, style, subject in (("-", "red", before), ("+", "green", after)):
-        yield Line(spaced((f"{sign} {subject.name}", f"bold {style}"), (facts.request_line(subject.call), "")))
-    for heading, read in (("settings", _settings), ("tools", _tools)):
-        yield from _section(heading, _by_kind(read(before), read(after)), full, inline=True)
+    for sign, style, subject in (("- ", "red", before), ("+ ", "green", after)):
+        name = spaced((subject.name, f"bold {style}"), (facts.request_line(subject.call), ""))
+        yield hanging(Text(sign, style), name)
+    yield from _section("settings", _by_kind(_settings(before), _settings(after)), full, inline=True)
+    yield from _section("tools", _by_kind(_tools(before, after), _tools(after, before)), full, inline=True)
     for heading, read in (("context", _context), ("answer", _answer)):
         yield from _section(heading, _in_order(read(before), read(after)), full, inline=False)
     yield from _section("outcome", _by_kind(_outcome(before), _outcome(after)), full, inline=True, by_word=False)
@@ -54,10 +55,15 @@ def _settings(subject: Subject) -> list[_Entry]:
     return [_Entry(one.name or one.path, canonical_json(wire.to_json(meaning(one))), one.path) for one in settings]
 
 
-def _tools(subject: Subject) -> list[_Entry]:
+def _tools(subject: Subject, other: Subject) -> list[_Entry]:
+    """Field by field, but for a tool that the other call lacks."""
+    in_other = set(map(tool_label, (other.call.request or Request()).tools))
     entries = []
     for tool in (subject.call.request or Request()).tools:
-        name = ".".join(filter(None, [tool.namespace, tool.label]))
+        name = tool_label(tool)
+        if name not in in_other:
+            entries.append(_Entry(name, tool.description or tool.kind))
+            continue
         strict = None if tool.strict is None else wire.to_json(tool.strict)
         fields = {"type": tool.kind, "description": tool.description, "parameters": tool.parameters, "strict": strict}
         for field, text in (fields | {"options": tool.extra}).items():
@@ -105,7 +111,9 @@ def _item(item: Item, path: str) -> list[_Entry]:
     call = f"{name}({canonical_json(item.arguments or '')})" if (name := tool_name(item)) else ""
     said = [canonical_json(part_text(part)) for part in item.parts]
     texts = said if item.kind in ("message", "tool_result") else [call, *said]
-    return [_Entry(speaker(item)[0], "\n".join(filter(None, texts)), path)]
+    texts += [f"[cites {citation}]" for part in item.parts for citation in dict.fromkeys(part.citations)]
+    bare = item.id if item.kind == "reference" else canonical_json(item.extra or "")
+    return [_Entry(speaker(item)[0], "\n".join(filter(None, texts)) or bare or "", path)]
 
 
 type _Match = tuple[_Entry | None, _Entry | None]

@@ -19,6 +19,7 @@ from tap.protocols.sse import Event
 
 _TITLES = ("event", "at", "timeline", "type", "carries")
 _TIMELINE_CELLS = 20
+_NARROW = 100
 _EXCERPT_LENGTH = 200
 
 
@@ -36,8 +37,9 @@ def timeline(
     bounds = {0, len(events), *steps, *after_runs, *alone, *(at + 1 for at in alone)}
     runs = [range(*ends) for ends in pairwise(sorted(bound for bound in bounds if bound <= len(events)))]
     end_ms = max((event.ms or 0 for event in events), default=0)
+    prefix = "response." if width and width < _NARROW else ""  # left off every type
     kept = [n for n, name in enumerate(_TITLES) if end_ms or name not in ("at", "timeline")]
-    whole_rows = (_cells(run, events[run.start : run.stop], steps.get(run.start), end_ms) for run in runs)
+    whole_rows = (_cells(run, events[run.start : run.stop], steps.get(run.start), end_ms, prefix) for run in runs)
     rows = [[cells[n] for n in kept] for cells in whole_rows]
     columns = Columns.around([_TITLES[n] for n in kept], rows, right=(0, 1) if end_ms else (0,))
     if width:
@@ -60,7 +62,7 @@ def _mark(pointer: str, finding: Finding) -> Line:
     return hanging(Text(pointer), Text("  ").join([finding_title(finding), plain(finding.message)]))
 
 
-def _cells(run: range, events: Sequence[Event], step: Step | None, end_ms: float) -> list[Cell]:
+def _cells(run: range, events: Sequence[Event], step: Step | None, end_ms: float, prefix: str) -> list[Cell]:
     first = events[0]
     text = "".join(_delta(event) for event in events)
     carried = wire.to_json(text[:_EXCERPT_LENGTH]) if text else _particulars(first, step)
@@ -68,7 +70,11 @@ def _cells(run: range, events: Sequence[Event], step: Step | None, end_ms: float
         (f"{run[0]}-{run[-1]}" if len(run) > 1 else str(run[0]), "dim"),
         (facts.duration(first.ms), ""),
         (_bar(events, end_ms), "cyan"),
-        (one_line(clipped(first.type or "(no type)", 60)) + (f" x{len(run)}" if len(run) > 1 else ""), ""),
+        (
+            one_line(clipped(first.type.removeprefix(prefix) or "(no type)", 60))
+            + (f" x{len(run)}" if len(run) > 1 else ""),
+            "",
+        ),
         (one_line(clipped(carried, _EXCERPT_LENGTH)), "green" if text else "dim"),
     ]
 

@@ -12,6 +12,7 @@ _ENDINGS = {
     "timeout": "timed out",
     "interrupted": "the recorder was stopped",
 }
+_SHAPES = {"html": "HTML", "json": "other JSON"}
 
 
 def api(call: Call) -> str:
@@ -57,5 +58,5 @@ def trouble(call: Call) -> str:
     if "response-body" in call.gaps:
         return "the response's body was not recorded"
     if call.generates and not call.answered:
-        return "an empty body" if answer.shape == "empty" else f"a body of {answer.shape} that is no answer"
+        return f"no answer: the body is {_SHAPES.get(answer.shape, answer.shape)}"
     return "the stream never finished" if call.generates and call.stream else ""

@@ -6,7 +6,7 @@ import msgspec
 from rich.text import Text
 
 from analysis.show.lines import Limit, Line, quotation, spaced
-from tap.model import ATTACHMENTS, Item, Part
+from tap.model import ATTACHMENTS, Item, Part, Tool
 from tap.protocols import wire
 
 _SPEAKER_STYLES = {"system": "magenta", "developer": "magenta", "user": "cyan", "assistant": "green"}
@@ -31,7 +31,13 @@ def tool_name(item: Item) -> str | None:
     return item.name or (item.wire_type if item.kind in ("tool_call", "hosted") else None)
 
 
-def item_lines(item: Item, called: Mapping[str, str | None], limit: Limit | None, origin: str) -> Iterator[Line]:
+def tool_label(tool: Tool) -> str:
+    return f"{tool.namespace}.{tool.label}" if tool.namespace else tool.label
+
+
+def item_lines(
+    item: Item, called: Mapping[str, str | None], limit: Limit | None, origin: str, *, full: bool
+) -> Iterator[Line]:
     """`called` gives the tool behind each call id, and `origin` says where the item comes from."""
     details = (
         item.call_id or (item.id if item.kind == "reference" else None),
@@ -50,8 +56,8 @@ def item_lines(item: Item, called: Mapping[str, str | None], limit: Limit | None
             yield from quotation(readable_json(text) if item.kind == "tool_result" else text, limit, style)
         for citation in dict.fromkeys(part.citations):
             yield from quotation(f"[cites {citation}]", limit, "dim")
-    if item.extra and (limit is None or not (item.parts or item.arguments)):
-        yield from quotation(readable_json(item.extra), limit, "dim")
+    if item.extra and (full or not (item.parts or item.arguments)):
+        yield from quotation(f"[fields] {readable_json(item.extra)}", limit, "dim")
 
 
 def part_text(part: Part) -> str:

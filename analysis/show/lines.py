@@ -50,7 +50,7 @@ def labelled(label: str, body: Text) -> Line:
 
 def quotation(text: str, limit: Limit | None, style: str = "") -> Iterator[Line]:
     shown = "\n".join(text[: limit.characters].split("\n")[: limit.lines]) if limit else text
-    for line in printable(shown.replace("\r\n", "\n")).split("\n"):
+    for line in printable(shown.replace("\r\n", "\n").removesuffix("\n")).split("\n"):
         yield Line(Text(line, style), GUTTER)
     if rest := len(text[len(shown) :].rstrip()):
         yield Line(Text(f"… {counted(rest, 'more character')} with --full", "dim"), GUTTER)

@@ -77,7 +77,7 @@ def _columns(titles: list[str], rows: list[dict[str, Cell]], width: int | None) 
             wanted.pop(title, None)
     columns = Columns(list(wanted), list(wanted.values()), [n for n, title in enumerate(wanted) if title in _NUMBERS])
     if width:
-        columns.shrink(width, narrowest=8)
+        columns.shrink(width, narrowest=8, whole=("finding",))
     return columns
 
 
@@ -105,7 +105,7 @@ def _worst(findings: Sequence[Finding]) -> Cell:
 
 def _said(item: Item) -> str:
     """Words come before attachments, as they tell calls apart."""
-    return item.text or " ".join(map(part_text, item.parts))
+    return item.text or " ".join(map(part_text, item.parts)) or f"[{item.wire_type or 'empty'}]"
 
 
 def _asked(call: Call) -> str:
@@ -120,10 +120,10 @@ def _asked(call: Call) -> str:
 
 def _answered(call: Call) -> Cell:
     if trouble := facts.trouble(call):
-        return _excerpt(trouble), "red"
+        return _excerpt((call.answer.error and call.answer.error.message) or trouble), "red"
     items, finish = call.answer.items, call.answer.finish
     calls = [f"{tool_name(item)}({item.arguments or ''})" for item in items if item.kind == "tool_call"]
-    said = " ".join(calls or [_said(item) for item in items if item.kind == "message"])
+    said = " ".join(calls or [_said(item) for item in items if item.kind == "message" and item.parts])
     if finish not in (None, "stop", "tool_calls"):
         return _excerpt(f"[{finish}] {said}"), "yellow"
     return _excerpt(said), "yellow" if calls else ""

@@ -8,7 +8,7 @@ import msgspec
 
 from analysis.phrases import listed
 from analysis.report.inert import markdown_block, markdown_code, markdown_prose
-from analysis.show.items import part_text
+from analysis.show.items import part_text, tool_label
 from analysis.traffic import Traffic
 from tap.model import Call, Item, Setting, Tool
 
@@ -50,7 +50,7 @@ def _blocks(surface: _Surface, calls: list[Call]) -> Iterator[str]:
 
 
 def _tool(tool: Tool) -> Iterator[str]:
-    yield f"### {markdown_code('.'.join(filter(None, [tool.namespace, tool.label])))}"
+    yield f"### {markdown_code(tool_label(tool))}"
     strict = {True: "strict", False: "not strict", None: "`strict` not set" * (tool.kind == "function")}[tool.strict]
     yield ", ".join(filter(None, [f"Type {markdown_code(tool.kind)}", strict])) + "."
     if tool.description:

@@ -6,11 +6,13 @@ from collections.abc import Container, Iterable, Iterator
 from rich.text import Text
 
 from analysis.findings import Finding, Hit, Rule, gather, worst_first
+from analysis.report.inert import clipped
 from analysis.report.terminal import SEVERITY_STYLES
-from analysis.show.lines import Line, plain, spaced
+from analysis.show.lines import Line, hanging, plain, spaced
 from tap.model import Call
 
 _INDENT = Text("  ")
+_PLACE_LENGTH = 60
 
 
 def findings_by_call(hits: Iterable[tuple[Rule, Hit]], ignore: Container[str]) -> dict[Call, list[Finding]]:
@@ -29,6 +31,11 @@ def finding_title(finding: Finding) -> Text:
 def finding_lines(finding: Finding) -> Iterator[Line]:
     yield Line(finding_title(finding))
     yield Line(plain(finding.message), _INDENT)
-    for one in finding.evidence:
-        yield Line(spaced((f"#{one.call.number}", "dim"), (one.where, ""), (one.shown(content=True), "")), _INDENT)
+    places = [
+        spaced((f"#{one.call.number}", "dim"), (clipped(one.where, _PLACE_LENGTH), "")) for one in finding.evidence
+    ]
+    width = max((place.cell_len for place in places), default=0)
+    for place, one in zip(places, finding.evidence, strict=True):
+        place.pad_right(width - place.cell_len + 2)
+        yield hanging(_INDENT + place, plain(one.shown(content=True)))
     yield Line(Text.assemble((f"Fix ({finding.party}): ", "green"), plain(finding.hint)), _INDENT)

@@ -1,5 +1,6 @@
 """One capture, and the views of it."""
 
+import os
 from functools import cached_property
 from pathlib import Path
 
@@ -72,9 +73,9 @@ class Viewer:
         print_lines(lines, self._screen)
 
     def difference(self, call: Call, other: str) -> None:
-        """`other` names a call of this capture, or is CAPTURE:N."""
+        """`other` names a call of this capture, or is CAPTURE:N, or a capture in which to take the same number."""
         source, _, name = other.rpartition(":")
-        if not source and Path(other).exists() and not other.isdigit():
+        if not other.isdigit() and os.path.lexists(other):
             source, name = other, str(call.number)
         viewer = Viewer(source) if source else self
         subjects = self._subject(call, named=bool(source)), viewer._subject(viewer.find(name), named=bool(source))

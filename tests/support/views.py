@@ -1,0 +1,19 @@
+"""The views of `show` on some exchanges, as a pipe gets them."""
+
+import io
+
+from rich.console import Console
+
+from analysis.show.lines import print_lines
+from analysis.traffic import Traffic
+from tests.support.traffic import capture_of
+
+
+def traffic_of(*exchanges):
+    return Traffic(capture_of(*exchanges).calls)
+
+
+def text_of(lines):
+    console = Console(file=io.StringIO(), force_terminal=False)
+    print_lines(lines, console)
+    return console.file.getvalue()
