@@ -3,6 +3,7 @@
 import re
 import tempfile
 from collections.abc import Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from itertools import chain
 from pathlib import Path
@@ -15,6 +16,7 @@ from tap.store.schema import TABLES
 
 CAPTURE_COLUMN = "capture"
 _ROWS_AT_ONCE = 2048
+_WRITING = (duckdb.StatementType.COPY, duckdb.StatementType.EXPORT, duckdb.StatementType.ATTACH)
 
 
 class Answer(NamedTuple):
@@ -25,21 +27,24 @@ class Answer(NamedTuple):
 @contextmanager
 def answering(query: str, tables: Mapping[str, Path]) -> Iterator[Answer]:
     """`tables` has each capture's name and its folder of tables. The query can reach no other file, and no network."""
-    config = {"autoinstall_known_extensions": False, "autoload_known_extensions": False}
-    with tempfile.TemporaryDirectory(prefix="tapdiff-") as scratch, duckdb.connect(config={**config}) as database:
+    with (
+        tempfile.TemporaryDirectory(prefix="tapdiff-") as scratch,
+        duckdb.connect(config={"autoinstall_known_extensions": False, "autoload_known_extensions": False}) as database,
+        ThreadPoolExecutor(1) as worker,  # DuckDB can be deaf to Ctrl-C for as long as it holds the main thread
+    ):
         try:
             _prepare(database, tables, Path(scratch))
-            if not database.extract_statements(query):
+            if not (statements := database.extract_statements(query)):
                 raise TapdiffError("the query is empty")
-            database.execute(query)
-            columns = [column[0] for column in database.description]
-            yield Answer(columns, chain.from_iterable(iter(lambda: database.fetchmany(_ROWS_AT_ONCE), [])))
+            if any(statement.type in _WRITING for statement in statements):
+                raise TapdiffError("a query only reads: to save its rows, redirect --format csv or --format json")
+            worker.submit(database.execute, query).result()
+            batches = iter(lambda: worker.submit(database.fetchmany, _ROWS_AT_ONCE).result(), [])
+            yield Answer([column[0] for column in database.description], chain.from_iterable(batches))
         except duckdb.Error as error:
             raise TapdiffError(_complaint(error)) from None
-        except RuntimeError as error:
-            if isinstance(error.__cause__, KeyboardInterrupt):
-                raise KeyboardInterrupt from None
-            raise
+        finally:
+            database.interrupt()  # closing would wait for a query that is still running
 
 
 def _prepare(database: duckdb.DuckDBPyConnection, tables: Mapping[str, Path], scratch: Path) -> None:
