@@ -11,7 +11,7 @@ import typer
 from analysis.report.inert import one_line, printable
 from tap.errors import TapdiffError
 from tapdiff import commands
-from tapdiff.help_page import SectionedCommand
+from tapdiff.help_page import QuickHelpGroup, SectionedCommand
 
 # Status 1 means findings and nothing else, though Python, Typer and Rich all use it for their own troubles.
 COULD_NOT_RUN = 2
@@ -19,6 +19,7 @@ INTERRUPTED = 130  # as a shell reports SIGINT
 PIPE_CLOSED = 141  # and SIGPIPE
 
 app = typer.Typer(
+    cls=QuickHelpGroup,
     no_args_is_help=True,
     pretty_exceptions_enable=False,
     rich_markup_mode=None,

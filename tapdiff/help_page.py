@@ -4,9 +4,21 @@ import re
 from collections import defaultdict
 from typing import Any
 
-from typer.core import TyperArgument, TyperCommand
+from typer.core import TyperArgument, TyperCommand, TyperGroup
 
 _RANGE = re.compile(r"; [\d.<=]*x[<>=\d.]+(?=])|  \[[\d.<=]*x[<>=\d.]+]")  # such as 0<=x<=65535
+
+
+class QuickHelpGroup(TyperGroup):
+    """Gives a command's help before it reads its own options, for which Typer would import Pydantic."""
+
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        match args:
+            case [name, flag] if name in self.commands and flag in ctx.help_option_names and not ctx.resilient_parsing:
+                command = self.commands[name]
+                print(command.context_class(command, info_name=name, parent=ctx).get_help())
+                ctx.exit()
+        return super().parse_args(ctx, args)
 
 
 class SectionedCommand(TyperCommand):
