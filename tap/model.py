@@ -210,6 +210,7 @@ class Passage(Value, frozen=True):
     deltas: int = 0
     repeats: int = 0  # deltas that equal the one before
     extensions: int = 0  # deltas that begin with the whole of the one before
+    paired: bool = False  # every delta comes twice in a row
     resent: bool = False  # the last delta is all the others again
 
     def texts(self) -> list[tuple[Account, str]]:

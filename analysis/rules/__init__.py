@@ -10,6 +10,7 @@ from analysis.rules import (  # noqa: F401
     chat_streams,
     failures,
     habits,
+    not_found,
     recording,
     replayed_items,
     results,

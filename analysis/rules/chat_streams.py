@@ -3,11 +3,12 @@
 from collections.abc import Iterator
 
 from analysis.findings import ABSENT, Hit
-from analysis.phrases import listed
+from analysis.phrases import counted, listed
 from analysis.rules.books import CHUNK_RULES
 from analysis.rules.places import in_event, missing_event
 from analysis.rules.sdk_claims import crashes_helpers
 from tap.model import Call, Step, Stream
+from tap.protocols import wire
 from tap.protocols.chat_stream import TOKEN_STEPS
 from tap.protocols.sse import DONE
 
@@ -121,6 +122,26 @@ def chunk_field_missing(call: Call, stream: Stream) -> Iterator[Hit]:
 
 def _position(step: Step) -> int:
     return step.position
+
+
+@CHUNK_RULES.rule(
+    "error",
+    "server",
+    fix="Give every chunk of one answer the same choices[].index, counted from 0.",
+    explains=("answer-empty", "answer-unfinished", "finish-reason-wrong", "tool-call-incomplete"),
+)
+def choice_index_wrong(call: Call, stream: Stream) -> Iterator[Hit]:
+    """A chunk's `choices[].index` names a choice that was not asked for.
+
+    Some servers count the chunks there, or the upstream's content blocks. Clients take each index for another answer.
+    """
+    highest = max((step.output_index or 0 for step in stream.steps), default=0)
+    if highest and call.request and highest >= (wanted := wire.integer(call.value("n")) or 1):
+        step = next(step for step in stream.steps if (step.output_index or 0) >= wanted)
+        yield Hit(
+            f"A chunk has choices[].index {step.output_index}, but the request asks for {counted(wanted, 'choice')}.",
+            (in_event(call, step, "choices[].index", step.output_index),),
+        )
 
 
 @CHUNK_RULES.rule(

@@ -36,7 +36,7 @@ def _transport_evidence(call: Call) -> tuple[Evidence, ...]:
     "error",
     "app",
     fix="Check the key, the header that this host expects it in, and its permission for this route and model.",
-    explains=REJECTION,
+    explains=("request-rejected",),
 )
 def authentication_failed(subject: Subject) -> Iterator[Hit]:
     """The server does not accept the key, or the key may not make this call.
@@ -72,7 +72,7 @@ def quota_exhausted(subject: Subject) -> Iterator[Hit]:
     "error",
     "server",
     fix="Wait as retry-after says and try again, send fewer requests or tokens a minute, or have the limit raised.",
-    explains=REJECTION,
+    explains=("request-rejected",),
 )
 def rate_limited(subject: Subject) -> Iterator[Hit]:
     """The call was refused with 429.
@@ -101,7 +101,7 @@ def server_error(subject: Subject) -> Iterator[Hit]:
     "error",
     "server",
     fix="Raise the timeout of the app and of each proxy, or ask for a stream or a background response.",
-    explains=REJECTION,
+    explains=("request-rejected", "server-error"),
 )
 def timed_out(subject: Subject) -> Iterator[Hit]:
     """No answer came in time, for the server, a proxy or the app.

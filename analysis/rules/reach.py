@@ -3,12 +3,19 @@
 import re
 from dataclasses import dataclass, field
 
+from analysis.rules.refusals import REJECTION, outcome
+from analysis.rules.subject import Subject
 from analysis.traffic import Traffic
 from tap.exchange import header
 from tap.model import Call, Protocol
 from tap.protocols.routes import address
 
 ENDPOINTS: dict[Protocol, str] = {"chat": "/chat/completions", "responses": "/responses"}
+
+NO_ROUTE = (404, 405, 501)
+# What a rule explains that has found more than the status says, and more than the path's prefix says.
+BY_STATUS = (*REJECTION, "proxy-page", "not-an-answer")
+BY_PATH = (*BY_STATUS, "base-path-wrong")
 
 _ENDPOINT = re.compile(r"/(?:chat/completions|responses|conversations)(?:/.*)?$|/[^/]*$")
 _PROXIES = re.compile(
@@ -20,6 +27,7 @@ _PROXIES = re.compile(
 class Reach:
     routes: dict[str, dict[tuple[str, str], Call]] = field(default_factory=dict)  # by origin, then base and protocol
     models: dict[str, set[str]] = field(default_factory=dict)  # by origin
+    reports_cuts: set[tuple[str, str | None]] = field(default_factory=set)  # origins and protocols that have done so
     deleted: dict[str, Call] = field(default_factory=dict)  # by id
 
 
@@ -30,6 +38,8 @@ def reached(traffic: Traffic) -> Reach:
             origin = address(call.url).origin
             reach.routes.setdefault(origin, {}).setdefault((base_path(call), call.protocol), call)
             reach.models.setdefault(origin, set()).add(call.model or "")
+            if call.answer.finish == "length":
+                reach.reports_cuts.add((origin, call.protocol))
         elif call.method == "DELETE" and call.resource_id and (call.status or 400) < 300:
             reach.deleted[call.resource_id] = call
     return reach
@@ -39,7 +49,16 @@ def base_path(call: Call) -> str:
     return _ENDPOINT.sub("", address(call.url).path, count=1)
 
 
-def page_author(call: Call) -> str:
+def working_routes(subject: Subject) -> dict[tuple[str, str], Call]:
+    return subject.traffic.derived(reached).routes.get(address(subject.call.url).origin, {})
+
+
+def what_it_got(call: Call) -> str:
+    page = f" with an HTML page{_page_author(call)}" if call.answer.shape == "html" else ""
+    return f"{f'{call.method} {address(call.url).path}' if call.url else 'The call'} got {outcome(call)}{page}"
+
+
+def _page_author(call: Call) -> str:
     """Such as " from nginx", where the page or its headers say."""
     server = header(call.response_headers, "server") or ""
     found = _PROXIES.search(f"{call.answer.excerpt} {server}")

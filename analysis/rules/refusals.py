@@ -61,7 +61,11 @@ def refused_over(call: Call, *words: str | None) -> bool:
 def outcome(call: Call) -> str:
     """Such as "429 rate_limit_exceeded (request id req_1)"."""
     request_id = f"(request id {call.request_id})" if call.request_id else None
-    return " ".join(str(part) for part in (call.status or "an error", code_of(call), request_id) if part)
+    return " ".join(
+        str(part)
+        for part in (call.status or ("an answer" if call.answered else "an error"), code_of(call), request_id)
+        if part
+    )
 
 
 def refusal_evidence(call: Call) -> tuple[Evidence, ...]:

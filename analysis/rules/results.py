@@ -6,11 +6,13 @@ from analysis.findings import ABSENT, Hit
 from analysis.phrases import listed, quoted
 from analysis.rules.books import ANSWER_RULES, CALL_RULES
 from analysis.rules.places import how_it_finished, in_answer, of_setting
+from analysis.rules.reach import reached
 from analysis.rules.refusals import identifier
 from analysis.rules.subject import Subject
 from tap.model import Answer
 from tap.protocols import wire
 from tap.protocols.fieldmap import USAGE_PATHS
+from tap.protocols.routes import address
 
 _WHOLE = ("stop", "tool_calls")
 _SENTENCE_ENDS = tuple(".!?。！？`")  # noqa: RUF001
@@ -41,8 +43,8 @@ def _ending(answer: Answer) -> str:
 def cut_off_reported_complete(subject: Subject) -> Iterator[Hit]:
     """An answer was cut off, but its status says that it is complete.
 
-    Its tokens equal the limit, or it has `incomplete_details` or an incomplete item. An answer that reaches the limit
-    and still reads as finished is a warning.
+    Its tokens equal the limit, or it has `incomplete_details` or an incomplete item. Whole JSON at the limit is a
+    warning. An answer that reads as finished passes where the same server reports other cuts truthfully.
     """
     call, answer, limit = subject.call, subject.answer, subject.settings.get("output_limit")
     if answer.finish not in _WHOLE:
@@ -51,12 +53,15 @@ def cut_off_reported_complete(subject: Subject) -> Iterator[Hit]:
     if limit and usage and usage.output and usage.output == limit.value and not any(i.choice for i in answer.items):
         name = USAGE_PATHS[usage.names]["output"]
         last = (answer.items[-1].arguments or answer.items[-1].text).rstrip() if answer.items else ""
-        reads_whole = last.endswith(_SENTENCE_ENDS) or wire.parse(last) is not wire.NOT_JSON or usage.output == 1
+        closed = wire.parse(last) is not wire.NOT_JSON or usage.output == 1
+        truthful = (address(call.url).origin, call.protocol) in subject.traffic.derived(reached).reports_cuts
+        if truthful and (closed or last.endswith(_SENTENCE_ENDS)):
+            return
         yield Hit(
-            f"The answer {'may have been' if reads_whole else 'was'} cut off: {name} equals {limit.path}, "
+            f"The answer {'may have been' if closed else 'was'} cut off: {name} equals {limit.path}, "
             f"{usage.output:,}. Yet {_ending(answer)}, not {'length' if answer.shape == 'chat' else 'incomplete'}.",
             (of_setting(subject.asker, limit), in_answer(call, f"usage.{name}", usage.output), how_it_finished(call)),
-            severity="warning" if reads_whole else None,
+            severity="warning" if closed else None,
         )
     elif reason := identifier(answer.incomplete_reason):
         evidence = (in_answer(call, "incomplete_details.reason", reason), how_it_finished(call))

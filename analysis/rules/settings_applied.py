@@ -151,6 +151,8 @@ def _agrees(sent: Setting, back: Setting | None) -> bool:
     asked: Any = meaning(sent)
     if back is None:
         return bool(asked == FIELDS[sent.name or ""].default_on("responses")) or asked == "none"
+    if sent.name == "previous_response_id":
+        return True  # gateways echo the upstream's own id
     got: Any = meaning(back)
     if type(asked) in (int, float) and type(got) in (int, float):
         return abs(asked) > 1e300 or abs(got) > 1e300 or math.isclose(asked, got, rel_tol=1e-5)

@@ -253,6 +253,24 @@ def _earlier_reasoning(turn: Turn) -> int:
     return tokens
 
 
+@ANSWER_RULES.rule("error", "server", fix="Give every response an id of its own.")
+def response_id_reused(subject: Subject) -> Iterator[Hit]:
+    """A follow-up's response has the very id that it named in `previous_response_id`.
+
+    The next turn cannot say which of the two it continues.
+    """
+    call, response_id = subject.call, subject.answer.id
+    if (
+        response_id
+        and "previous_response_id" in subject.settings
+        and subject.value("previous_response_id") == response_id
+    ):
+        yield Hit(
+            "The response's id is a duplicate of its previous_response_id.",
+            (in_request(subject.asker, "previous_response_id", response_id), in_answer(call, "id", response_id)),
+        )
+
+
 @ANSWER_RULES.rule("note", "app", fix="Set store to false unless the app continues from stored responses.")
 def stored_by_default(subject: Subject) -> Iterator[Hit]:
     """A Responses request does not set `store`, so the provider keeps the prompt and the answer.

@@ -9,7 +9,7 @@ from analysis.rules.places import in_event, in_header, in_request, missing_event
 from analysis.rules.sdk_claims import crashes_helpers
 from analysis.rules.subject import Subject
 from tap.exchange import header
-from tap.model import Call, Stream
+from tap.model import Call, Flaw, Stream
 from tap.protocols.responses_events import TERMINAL
 from tap.protocols.sse import DONE
 
@@ -20,7 +20,7 @@ _FEW_DELTAS, _MANY_DELTAS = 5, 40
 _DELTAS_IN_A_BUFFER = 12
 _HOW_IT_ENDED = {"upstream-closed": " The server's side broke the connection.", "timeout": " The connection timed out."}
 _FLAWS = {
-    "not-json": "A data: frame is not JSON, as when frames are split, joined or cut on the way.",
+    "not-json": "A data: frame is not JSON, or no JSON object, as when frames are split, joined or cut on the way.",
     "not-utf8": "A frame is not valid UTF-8, which clients refuse or show as U+FFFD.",
     "stray-line": "The stream holds a line that is no SSE field, so clients skip it and lose what it says.",
 }
@@ -41,18 +41,22 @@ def _recording_stopped(call: Call) -> bool:
     return call.ending == "interrupted" or "response-body" in call.gaps
 
 
-@STREAM_RULES.rule(
+@CALL_RULES.rule(
     "error",
     "server",
     fix="Look for a timeout or a crash between the app and the model. The app should treat such a stream as failed.",
 )
-def stream_never_finished(call: Call, stream: Stream) -> Iterator[Hit]:
+def stream_never_finished(subject: Subject) -> Iterator[Hit]:
     """A stream stops without the event that ends it.
 
     The status was 200, so nothing is retried, and an app that only reads deltas takes half an answer for the whole.
-    A stream that the app closed, or that the recorder did not see to its end, is not counted.
+    A stream that the app closed or cancelled, or that the recorder did not see to its end, is not counted.
     """
-    if _is_unfinished(call, stream) and call.ending != "client-closed" and not _recording_stopped(call):
+    call, stream = subject.call, subject.call.stream
+    if not (stream and call.answered and _is_unfinished(call, stream)):
+        return
+    cancelled = subject.turn is not None and subject.turn.answer.finish == "cancelled"
+    if not (cancelled or call.ending == "client-closed" or _recording_stopped(call)):
         chat, last = call.answer.shape == "chat", stream.steps[-1]
         ending = f"no finish_reason and no {DONE}" if chat else "no response.completed or other terminal event"
         yield Hit(
@@ -103,8 +107,8 @@ def frame_malformed(call: Call, stream: Stream) -> Iterator[Hit]:
     was cut off is reported as that.
     """
     torn = next((flaw.position for flaw in stream.flaws if flaw.kind == "unterminated"), None)
-    flaw = next((flaw for flaw in stream.flaws if flaw.kind in _FLAWS and (flaw.position != torn or torn == 0)), None)
-    if flaw:
+    hollow = [Flaw("not-json", step.position, "(no JSON object)") for step in stream.steps if step.type == "unreadable"]
+    if flaw := next((f for f in (*stream.flaws, *hollow) if f.kind in _FLAWS and f.position != torn), None):
         ignored = any(step.type == DONE and step.position <= flaw.position for step in stream.steps)
         harmless = ignored or (flaw.kind == "stray-line" and "{" not in flaw.excerpt)
         yield Hit(

@@ -35,7 +35,7 @@ _NEEDED_FOR_DELTAS = {
     "error",
     "server",
     fix="Send every field that the event's type requires. Until then, read the raw events without a stream helper.",
-    explains=("stream-text-differs", "closing-event-missing", "sequence-number-missing"),
+    explains=("stream-text-differs", "closing-event-missing", "sequence-number-missing", "answer-field-missing"),
 )
 def event_field_missing(call: Call, outline: Outline) -> Iterator[Hit]:
     """Events lack fields that their type requires, such as `output_index` or `content_index`.
@@ -64,7 +64,7 @@ def _python_needs(lacking: list[Step], outline: Outline) -> bool:
     if any(_NEEDED_BY_PYTHON.get(step.type, set()).intersection(step.lacks) for step in lacking):
         return True
     for track in outline.tracks:
-        lacks = {name for step in track.steps for name in step.lacks}
+        lacks = {name for step in track.steps if step is not track.done for name in step.lacks}
         for step in track.steps:
             if step.type in _NEEDED_FOR_DELTAS and track.added:
                 unplaced = (step.output_index is None) != (track.added.output_index is None)
@@ -100,8 +100,8 @@ def sequence_number_missing(call: Call, outline: Outline) -> Iterator[Hit]:
 def stream_id_changed(call: Call, outline: Outline) -> Iterator[Hit]:
     """The response's id, an item's id or a `call_id` changes within one stream.
 
-    Clients join events by these ids, and send them back as `previous_response_id` and `call_id`. An item id that
-    differs only in the final output is a warning.
+    Clients join events by these ids, and send them back as `previous_response_id` and `call_id`. The id of a
+    message that differs only in the final output is a warning.
     """
     snapshots = [step for step in outline.steps if step.response_id]
     if changed := next((step for step in snapshots if step.response_id != snapshots[0].response_id), None):
@@ -122,8 +122,8 @@ def _item_id_change(call: Call, track: Track) -> Hit | None:
     for step in track.steps:
         if step.call_id and head.call_id and step.call_id != head.call_id:
             paths, values = ("item.call_id",) * 2, (head.call_id, step.call_id)
-        elif step.item_id and head.item_id and step.item_id != head.item_id:
-            paths, values = (_id_path(head), _id_path(step)), (head.item_id, step.item_id)
+        elif head.item_id and step.item_id != head.item_id and (step.item_id or (step is done and not step.lacks)):
+            paths, values = (_id_path(head), _id_path(step)), (head.item_id, step.item_id or ABSENT)
         else:
             continue
         crashes = bool(track.added and done and (done.item_id, done.call_id) != (head.item_id, head.call_id))
@@ -150,12 +150,15 @@ def _final_id_change(call: Call, outline: Outline, end: Step) -> Iterator[Hit]:
     for track, item in zip(outline.tracks, items, strict=True):
         head = track.done or track.head
         for name, streamed, final in (("call_id", head.call_id, item.call_id), ("id", head.item_id, item.id)):
-            if streamed and final and streamed not in known and head.item_type == item.wire_type:
+            if streamed and streamed not in known and head.item_type == item.wire_type:
                 yield Hit(
                     f"The {item.wire_type} item has another {name} in {end.type} than in {head.type}.",
-                    (in_event(call, head, f"item.{name}", streamed), in_answer(call, f"{item.path}.{name}", final)),
+                    (
+                        in_event(call, head, f"item.{name}", streamed),
+                        in_answer(call, f"{item.path}.{name}", final or ABSENT),
+                    ),
                     cause="final",
-                    severity=None if name == "call_id" else "warning",
+                    severity=None if item.kind == "tool_call" else "warning",
                 )
                 return
 
@@ -244,7 +247,7 @@ def final_output_empty(call: Call, outline: Outline) -> Iterator[Hit]:
     "error",
     "server",
     fix="Stream every item that the final output holds, and keep every streamed item in it.",
-    explains=("output-index-wrong", "sequence-broken"),
+    explains=("sequence-broken",),
 )
 def final_output_differs(call: Call, outline: Outline) -> Iterator[Hit]:
     """The terminal event's `output` holds other items than were streamed.

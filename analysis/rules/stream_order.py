@@ -145,7 +145,13 @@ def item_never_announced(call: Call, outline: Outline) -> Iterator[Hit]:
     "error",
     "server",
     fix="Announce each part before its text, and give the text events that part's index.",
-    explains=("sequence-broken", "event-out-of-order", "stream-text-differs", "closing-event-missing"),
+    explains=(
+        "sequence-broken",
+        "event-out-of-order",
+        "stream-text-differs",
+        "closing-event-missing",
+        "text-never-streamed",
+    ),
 )
 def part_never_announced(call: Call, outline: Outline) -> Iterator[Hit]:
     """Text arrives for a part that `response.content_part.added` has not announced.

@@ -16,11 +16,13 @@ from tap.model import Account, Call, Passage, Stream
 _REPLACEMENT = "\ufffd"
 # The bytes of a character of two, three or four, each read as Latin-1 or Windows-1252.
 _FOLLOWER = "[\x80-\xbf€‚ƒ„…†‡ˆ‰Š‹ŒŽ‘’“”•–—˜™š›œžŸ]"  # noqa: RUF001
-_MOJIBAKE = re.compile(f"[ÃÐÑ]{_FOLLOWER}|[â-í]{_FOLLOWER}{{2}}|ð{_FOLLOWER}{{3}}")
+_PUNCTUATION = "[\xa0»…\u2019\u201c\u201d\u2013\u2014]"  # which French and Spanish do put after an accent
+_MOJIBAKE = re.compile(f"[ÃÐÑ]{_FOLLOWER}|[â-í](?!{_PUNCTUATION}{{2}}){_FOLLOWER}{{2}}|ð{_FOLLOWER}{{3}}")
 _CONTROL_TOKEN = re.compile(
     r"\A\s*<think>|</think>|<\|(?:im_end|im_start|endoftext|eot_id|end|start|channel|message|return|call)\|>"
     r"|<end_of_turn>"
 )
+_FEW_CHARACTERS = 6  # different ones, as in "hahaha", which repeats on purpose
 _LONG_ENOUGH = 40  # characters that do not repeat by chance
 
 
@@ -39,7 +41,7 @@ def _doubling(passage: Passage) -> str | None:
         return "the last delta repeats the whole text"
     if passage.extensions >= 3 and passage.extensions + passage.repeats >= passage.deltas - 1:
         return "each delta is cumulative, and repeats all the text before it"
-    if passage.deltas >= 6 and passage.deltas // 2 <= passage.repeats < passage.deltas * 0.75:
+    if passage.paired and passage.deltas >= 6:
         return "every delta is sent twice"
     return None
 
@@ -109,6 +111,7 @@ def _lost_events(stream: Stream) -> str:
         "tool-arguments-not-json",
         "output-format-ignored",
         "message-repeated",
+        "output-not-counted",
     ),
 )
 def text_doubled(call: Call, stream: Stream) -> Iterator[Hit]:
@@ -122,7 +125,7 @@ def text_doubled(call: Call, stream: Stream) -> Iterator[Hit]:
             continue
         (deltas, joined), *others = passage.texts()
         confirmed = any(text != joined for _, text in others)
-        if confirmed or (len(set(joined)) > 4 and (len(joined) >= _LONG_ENOUGH or passage.channel == "arguments")):
+        if confirmed or len(set(joined)) > _FEW_CHARACTERS:
             against = f", and they differ from {_event_at(stream, others[0][0])}" if confirmed else ""
             yield Hit(
                 f"The {passage.channel} is doubled in {_event_at(stream, deltas)}: {how}{against}."
@@ -190,7 +193,11 @@ def message_repeated(subject: Subject) -> Iterator[Hit]:
         is_json = text[:1] in ("{", "[")
         if text and first != item.path:
             what = f"{item.path} is a duplicate of the message in {first}"
-        elif (half >= _LONG_ENOUGH or is_json) and text[:half].strip() == text[half:].strip() and len(set(text)) > 6:
+        elif (
+            (half >= _LONG_ENOUGH or is_json)
+            and text[:half].strip() == text[half:].strip()
+            and len(set(text)) > _FEW_CHARACTERS
+        ):
             what = f"The text in {item.path} is doubled"
         else:
             continue
@@ -261,3 +268,17 @@ def control_tokens_in_text(subject: Subject) -> Iterator[Hit]:
             (in_answer(subject.call, item.path, quoted(text[found.start() :]), public=False),),
             cause=what,
         )
+
+
+@ANSWER_RULES.rule("warning", "server", fix="Start the server with this model's reasoning parser.")
+def reasoning_in_text(subject: Subject) -> Iterator[Hit]:
+    """The model's reasoning comes as reasoning, and again at the start of the answer's text.
+
+    The user reads it, and structured output fails to parse.
+    """
+    for item in subject.answer.items:
+        thought = "".join([part.text for part in item.parts]).strip() if item.kind == "reasoning" else ""
+        if len(thought) >= _LONG_ENOUGH and subject.answer.output_text.lstrip().startswith(thought):
+            evidence = in_answer(subject.call, item.path, quoted(thought), public=False)
+            yield Hit(f"The reasoning in {item.path} leaks into output_text, which begins with it.", (evidence,))
+            return

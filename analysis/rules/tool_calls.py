@@ -34,7 +34,7 @@ def _declared(tools: tuple[Tool, ...], name: str | None) -> Tool | None:
     "error",
     "server",
     fix="Give every tool call a name and an id of its own.",
-    explains=("undeclared-tool-called",),
+    explains=("undeclared-tool-called", "tool-call-repeated"),
 )
 def tool_call_incomplete(subject: Subject) -> Iterator[Hit]:
     """A tool call has no name, no id, or the same id as another in the answer.
@@ -54,6 +54,26 @@ def tool_call_incomplete(subject: Subject) -> Iterator[Hit]:
                 f"{item.path} has a duplicate {key}: the calls to {first.name} and {item.name} share one.",
                 tuple(in_answer(subject.call, f"{one.path}.{key}", one.call_id) for one in (first, item)),
                 cause="shared",
+            )
+            return
+
+
+@ANSWER_RULES.rule(
+    "warning", "server", fix="Look for a gateway that adds a call both from its deltas and from the finished item."
+)
+def tool_call_repeated(subject: Subject) -> Iterator[Hit]:
+    """One answer calls a tool twice with the same arguments.
+
+    The app runs it twice. A model may mean that, as when it throws two dice, so calls without arguments pass.
+    """
+    seen: dict[tuple[int, str | None, str | None], Item] = {}
+    for item in _function_calls(subject):
+        first = seen.setdefault((item.choice, item.name, item.arguments), item)
+        if first is not item and item.arguments not in (None, "", "{}"):
+            yield Hit(
+                f"{item.path} is a duplicate of {first.path}: {item.name} is called twice with the same arguments.",
+                tuple(in_answer(subject.call, one.path, one.call_id) for one in (first, item)),
+                cause=item.name or "",
             )
             return
 

@@ -117,7 +117,7 @@ def tool_call_unanswered(subject: Subject, request: Request) -> Iterator[Hit]:
     call, recent = subject.call, _recent(subject)
     calls = [item for item in recent if item.kind == "tool_call" and item.wire_type in _APP_CALLS and item.call_id]
     answered = {item.call_id for item in recent if item.kind == "tool_result"} if calls else ()
-    waiting = [item for item in calls if item.call_id not in answered and '"async":true' not in (item.extra or "")]
+    waiting = [item for item in calls if item.call_id not in answered and _awaits_result(subject, item)]
     words = _words(call)
     if waiting and not any(item.kind == "reference" for item in recent):
         first, parent = waiting[0], subject.parent
@@ -134,6 +134,12 @@ def tool_call_unanswered(subject: Subject, request: Request) -> Iterator[Hit]:
     elif failed(call) and says(call, "no tool output found"):
         message = f"The stored history has a {words.call} that no {words.result} answers."
         yield Hit(message + consequence(call, True), shown_if(call, True))
+
+
+def _awaits_result(subject: Subject, item: Item) -> bool:
+    """An async call may be answered later, and one in an answer that never finished may not have been stored."""
+    unfinished = item.path.startswith("output") and subject.parent and subject.parent.answer.finish != "tool_calls"
+    return '"async":true' not in (item.extra or "") and not (unfinished and subject.call.answered)
 
 
 @REQUEST_RULES.rule(

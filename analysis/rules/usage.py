@@ -6,7 +6,7 @@ from analysis.findings import Evidence, Hit
 from analysis.rules.books import ANSWER_RULES
 from analysis.rules.places import in_answer, in_request
 from analysis.rules.subject import Subject
-from tap.model import Item, Usage
+from tap.model import Item, Part, Usage
 from tap.protocols.fieldmap import TITLES, USAGE_PATHS
 
 # On Chat these leave reasoning out of the completion tokens, and may not say how much there was.
@@ -14,6 +14,7 @@ _COUNT_REASONING_APART = ("gemini", "grok")
 _MOST_CHARACTERS_A_TOKEN = 20  # prose has about four
 _FEW_CHARACTERS_A_TOKEN = 3
 _TOKENS_AROUND_A_MESSAGE = 8
+_SHORT_PROMPT = 400  # characters; in a longer one, an attachment hides in the error of the estimate
 _SIZEABLE_IMAGE = 5000  # bytes
 
 
@@ -32,7 +33,7 @@ def _counts(subject: Subject, usage: Usage, *counts: str) -> tuple[Evidence, ...
     fix="Report usage with every answer. A gateway that streams from Chat must ask for stream_options.include_usage.",
 )
 def usage_missing(subject: Subject) -> Iterator[Hit]:
-    """A finished answer has no `usage`, or lacks its input or output count.
+    """A finished answer has no `usage`, or lacks one of its counts.
 
     Cost tracking sees nothing, and agents cannot tell how full their context is. A Chat stream has usage only with
     `stream_options.include_usage`, so without that it is a note.
@@ -44,9 +45,7 @@ def usage_missing(subject: Subject) -> Iterator[Hit]:
             yield Hit(f"{path} is missing.", (in_answer(call, path),), cause="count")
         elif usage.names == "responses" and None in (usage.cached, usage.reasoning):
             path = f"usage.{USAGE_PATHS['responses']['cached' if usage.cached is None else 'reasoning']}"
-            yield Hit(
-                f"{path} is missing, which strictly typed clients refuse.", (in_answer(call, path),), "details", "note"
-            )
+            yield Hit(f"{path} is missing, which strictly typed clients refuse.", (in_answer(call, path),), "details")
     elif not call.stream:
         yield Hit("The answer has no usage.", (in_answer(call, "usage"),))
     elif subject.answer.shape == "responses":
@@ -149,6 +148,12 @@ def _characters(items: Iterable[Item]) -> int:
     )
 
 
+def _costs_tokens(part: Part) -> bool:
+    if part.kind == "image":
+        return part.size is None or part.size > _SIZEABLE_IMAGE
+    return part.media_type == "application/pdf" or (part.name or part.reference or "").endswith(".pdf")
+
+
 def _words(items: Iterable[Item]) -> int:
     return sum([len(item.text.split()) for item in items if item.kind != "reasoning"])
 
@@ -176,8 +181,7 @@ def input_not_counted(subject: Subject) -> Iterator[Hit]:
         yield Hit(message, _counts(subject, usage, "input"), cause="text")
     elif tokens <= characters / _FEW_CHARACTERS_A_TOKEN + _TOKENS_AROUND_A_MESSAGE * len(items):
         for part in (part for item in items for part in item.parts if part.kind in ("image", "file")):
-            pdf = part.media_type == "application/pdf" or (part.name or "").endswith(".pdf")
-            if (pdf or (part.kind == "image" and (part.size or 0) > _SIZEABLE_IMAGE)) and characters < 400:
+            if _costs_tokens(part) and characters < _SHORT_PROMPT:
                 yield Hit(
                     f"{name} is {usage.input:,}, about what the text alone takes, so the server seems to have ignored "
                     f"the {part.wire_type}{f' {part.name}' if part.name else ''}.",

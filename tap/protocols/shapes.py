@@ -21,6 +21,7 @@ _BY_TYPE: dict[str | None, Shape] = {
 _WHEN_ANNOUNCED: dict[str | None, Shape] = {
     "message": {"id": str, "content": list},
     "function_call": {"call_id": str, "name": str, "arguments": str},
+    "reasoning": {"id": str},
     "output_text": {"text": str},
     None: {"type": str},
 }
@@ -71,7 +72,9 @@ def lacking_in_event(event_type: str, fields: wire.Object) -> tuple[str, ...]:
     if event_type not in _EVENTS:
         return ("type",) if event_type == "untyped" else ()
     lacks = _misfits(fields, _EVENTS[event_type])
-    for key in ("item", "part") if event_type.endswith(".added") else ():
+    if type(response := fields.get("response")) is dict and type(response.get("id")) is not str:
+        lacks.append("response.id")
+    for key in ("item", "part") if event_type.endswith((".added", "item.done")) else ():
         if type(announced := fields.get(key)) is dict:
             shape = _WHEN_ANNOUNCED.get(wire.text(announced.get("type")), {})
             lacks += [f"{key}.{inner}" for inner in _misfits(announced, shape)]

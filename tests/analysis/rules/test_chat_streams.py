@@ -1,0 +1,59 @@
+import json
+
+from tests.support.judging import Case, chunk_with, each, stripped, verdicts
+from tests.support.traffic import chat_call, chat_chunks, chat_tool, chat_usage, completion, on_chat
+
+CHUNKS = chat_chunks(completion("The order has shipped."))
+CALLS = chat_chunks(completion(None, chat_call("look_up"), chat_call("cancel")))
+TOOLS = [chat_tool("look_up"), chat_tool("cancel")]
+
+
+def broken(verdict, words, chunks):
+    return Case(verdict, words, on_chat("Hi", chunks, tools=TOOLS), on_chat("Hi", CALLS, tools=TOOLS))
+
+
+def fragments(change):
+    chunks = json.loads(json.dumps(CALLS))
+    for chunk in chunks[:-2]:
+        for fragment in chunk["choices"][0]["delta"].get("tool_calls", ()):
+            change(fragment)
+    return chunks
+
+
+@each(
+    broken("error chunks-after-end", "finish_reason", [*CHUNKS[:-1], CHUNKS[1], "[DONE]"]),
+    broken("error chunks-after-end", "[DONE]", [*CHUNKS[:-2], "[DONE]", CHUNKS[-2]]),
+    broken("warning chunks-after-end", "finish_reason", [*CALLS[:5], CALLS[-3], *CALLS[5:]]),
+    broken("warning done-marker-missing", "[DONE]", CHUNKS[:-1]),
+    broken("note finish-reason-repeated", "stop", [*CHUNKS[:-2], *CHUNKS[-3:]]),
+    broken(
+        "warning finish-reason-repeated",
+        "length, then stop",
+        [*CHUNKS[:-3], chunk_with(CHUNKS, "length"), *CHUNKS[-3:]],
+    ),
+    broken("warning chunk-id-changed", "id", [CHUNKS[0] | {"id": "other"}, *CHUNKS[1:]]),
+    broken("error chunk-field-missing", "choices", [*CHUNKS[:-2], CHUNKS[-2] | {"choices": None}, "[DONE]"]),
+    broken("warning chunk-field-missing", "object", [*stripped(CHUNKS[:-1], "object"), "[DONE]"]),
+    broken("warning chunk-field-missing", "role", CHUNKS[1:]),
+    broken(
+        "error choice-index-wrong",
+        "index 1",
+        [*CHUNKS[:2], CHUNKS[2] | {"choices": [{"index": 1, "delta": {"content": "o"}}]}, *CHUNKS[3:]],
+    ),
+    broken("error tool-fragment-index-wrong", "no index", fragments(lambda f: f.pop("index"))),
+    broken("error tool-fragment-index-wrong", "look_up and cancel|share", fragments(lambda f: f.update(index=0))),
+    broken("error tool-fragment-index-wrong", "index 1", fragments(lambda f: f.update(index=f["index"] + 1))),
+    broken(
+        "warning tool-fragment-repeats-name",
+        "function.name",
+        fragments(lambda f: f["function"].setdefault("name", "look_up")),
+    ),
+)
+def test_trips_and_its_twin_does_not(case):
+    case.check()
+
+
+def test_azures_opening_chunk_and_running_usage_are_normal():
+    opening = {"id": "", "object": "", "model": "", "choices": [], "prompt_filter_results": []}
+    running = [chunk | {"usage": chat_usage(20, 5)} for chunk in CHUNKS[:-1]]
+    assert verdicts(on_chat("Hi", [opening, *running, "[DONE]"])) == []

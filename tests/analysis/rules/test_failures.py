@@ -1,0 +1,86 @@
+from tests.support.judging import Case, each, findings, refused
+from tests.support.traffic import (
+    api_error,
+    chat_chunks,
+    chat_tool,
+    completion,
+    numbered,
+    on_chat,
+    on_responses,
+    response,
+    response_events,
+)
+
+EVENTS = response_events(response("The order has shipped."))
+FAILED = response(status="failed", error={"code": "server_error", "message": "It broke."})
+CHUNKS = chat_chunks(completion("The order has shipped."))
+
+
+def fails(verdict, words, *exchanges):
+    return Case(verdict, words, list(exchanges), on_responses("Hi", response("Hello.")))
+
+
+def unanswered(ending, **wire):
+    return on_responses("Hi", b"", {"status": None, "ending": ending} | wire)
+
+
+@each(
+    fails(
+        "error authentication-failed",
+        "401|req_7",
+        refused(status=401, wire={"response_headers": [("x-request-id", "req_7")]}),
+    ),
+    fails("error authentication-failed", "permission", refused(status=403)),
+    fails("error quota-exhausted", "insufficient_quota", refused(status=429, error={"code": "insufficient_quota"})),
+    fails("error rate-limited", "429", refused(status=429)),
+    fails("warning rate-limited", "A retry succeeded", refused(status=429), on_responses("Hi", response("Hello."))),
+    fails("error server-error", "503", refused(status=503), refused(status=503)),
+    fails("error timed-out", "504", refused(status=504)),
+    fails("error timed-out", "timeout", unanswered("timeout")),
+    fails("error timed-out", "30.0 s", unanswered("client-closed", total_ms=30_000.0)),
+    Case("note timed-out", "hung up", unanswered("client-closed"), unanswered("interrupted")),
+    fails("error connection-failed", "No connection", unanswered("no-connection")),
+    fails(
+        "error connection-failed",
+        "middle of the body",
+        on_responses("Hi", b'{"id": "re', {"ending": "upstream-closed"}),
+    ),
+    fails("warning connection-failed", "no response", unanswered("unknown")),
+    fails("error failure-inside-200", "200|error", refused(status=200)),
+    fails("error failure-inside-200", "server_error", on_responses("Hi", FAILED)),
+    fails("error failure-inside-200", "response.failed", on_responses("Hi", response_events(FAILED))),
+    fails(
+        "error failure-inside-200",
+        "error event|overloaded",
+        on_responses("Hi", [*EVENTS[:6], {"type": "error", "code": "overloaded"}]),
+    ),
+    fails(
+        "error failure-inside-200",
+        "error event",
+        on_responses("Hi", numbered([*EVENTS[:6], {"type": "error"}, *EVENTS[6:]])),
+    ),
+    fails("error failure-inside-200", "error event", on_chat("Hi", [*CHUNKS[:3], api_error()])),
+    fails("error context-window-exceeded", "context window", refused(error={"code": "context_length_exceeded"})),
+    fails(
+        "error tools-with-reasoning-refused",
+        "reasoning_effort|/v1/responses",
+        refused(chat=True, tools=[chat_tool("look_up")], error={"param": "reasoning_effort"}),
+    ),
+    fails("error request-rejected", "temperature", refused(temperature=0.2, error={"param": "temperature"})),
+    fails("error request-rejected", "top_p", refused(status=422, text="top_p is not allowed", top_p=0.2)),
+)
+def test_trips_and_its_twin_does_not(case):
+    case.check()
+
+
+def test_a_servers_sentence_stays_out_of_what_is_posted():
+    [finding] = findings(refused(text="Secret words.", error={"code": "More secret words"}))
+    assert "ecret" not in " ".join([finding.message, *(shown.shown(content=False) for shown in finding.evidence)])
+    assert "Secret words." in [shown.value for shown in finding.evidence]
+
+
+def test_one_fault_has_one_cause_on_both_protocols():
+    on_chat_side = refused(chat=True, max_tokens=1, error={"param": "max_tokens"})
+    on_responses_side = refused("Other", max_output_tokens=1, error={"param": "max_output_tokens"})
+    [finding] = findings(on_chat_side, on_responses_side)
+    assert len(finding.calls) == 2

@@ -1,0 +1,77 @@
+import json
+
+from tests.support.judging import Case, changed, each, stripped, verdicts
+from tests.support.traffic import function_call, numbered, on_responses, response, response_events, tool
+
+TOOLS = [tool("look_up")]
+FINAL = response("The order has shipped.", tools=TOOLS)
+EVENTS = response_events(FINAL)
+CALL = function_call("look_up")
+BOTH = response("One moment.", CALL, tools=TOOLS)
+TWO_ITEMS = response_events(BOTH)
+
+
+def stream(events, **wire):
+    return on_responses("Hi", events, wire, tools=TOOLS)
+
+
+def ending_with(events, **fields):
+    return changed(events, "completed", response=events[-1]["response"] | fields)
+
+
+def broken(verdict, words, events):
+    return Case(verdict, words, stream(events), stream(TWO_ITEMS))
+
+
+def framed(name_of):
+    body = "".join(f"{name_of(event)}data: {json.dumps(event)}\n\n" for event in EVENTS).encode()
+    return stream(EVENTS, response_body=body, piece_sizes=[], piece_times_us=[])
+
+
+@each(
+    broken(
+        "error event-field-missing", "output_index|content_index", stripped(EVENTS, "output_index", "content_index")
+    ),
+    broken("warning event-field-missing", "item_id", stripped(EVENTS, "item_id")),
+    broken(
+        "error event-field-missing",
+        "item.content",
+        changed(EVENTS, "output_item.added", item=FINAL["output"][0] | {"content": None}),
+    ),
+    broken("note sequence-number-missing", "every event", stripped(EVENTS, "sequence_number")),
+    broken("warning sequence-number-missing", "response.completed", changed(EVENTS, "completed", sequence_number=None)),
+    broken("error stream-id-changed", "response id", ending_with(EVENTS, id="resp_other")),
+    broken("error stream-id-changed", "item_id", changed(EVENTS, "output_text.delta", item_id="msg_other")),
+    broken(
+        "error stream-id-changed",
+        "call_id",
+        ending_with(TWO_ITEMS, output=[BOTH["output"][0], CALL | {"call_id": "x"}]),
+    ),
+    broken("warning stream-id-changed", "another id", ending_with(EVENTS, output=[FINAL["output"][0] | {"id": "x"}])),
+    broken(
+        "error output-index-wrong",
+        "share output_index 0",
+        [e | {"output_index": 0} if "output_index" in e else e for e in TWO_ITEMS],
+    ),
+    broken("error output-index-wrong", "but 3", changed(EVENTS, "output_text.delta", output_index=3)),
+    broken(
+        "warning output-index-wrong",
+        "no item has 0",
+        [e | {"output_index": 1} if "output_index" in e else e for e in EVENTS],
+    ),
+    broken("error ending-contradicts-status", "incomplete", ending_with(EVENTS, status="incomplete")),
+    broken("error final-output-empty", "response.completed|output", ending_with(EVENTS, output=[])),
+    broken("warning final-output-empty", "no output", ending_with(EVENTS, output=None)),
+    broken("error final-output-differs", "function_call|missing", ending_with(TWO_ITEMS, output=BOTH["output"][:1])),
+    broken("error final-output-differs", "never streamed", ending_with(EVENTS, output=[*FINAL["output"], CALL])),
+    broken("warning event-unknown", "response.ping", numbered([*EVENTS[:2], {"type": "response.ping"}, *EVENTS[2:]])),
+    Case("warning event-name-wrong", "message", framed(lambda _: "event: message\n"), stream(EVENTS)),
+    Case("note event-name-wrong", "no event: line", framed(lambda _: ""), stream(EVENTS)),
+)
+def test_trips_and_its_twin_does_not(case):
+    case.check()
+
+
+def test_the_codex_backend_leaves_the_final_output_to_its_client():
+    codex = stream(ending_with(EVENTS, output=[]), url="https://host.test/backend-api/codex/responses")
+    assert verdicts(codex) == ["warning final-output-empty"]

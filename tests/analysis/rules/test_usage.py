@@ -1,0 +1,92 @@
+from tests.support.judging import Case, all_findings, each
+from tests.support.traffic import (
+    MODEL,
+    chat_chunks,
+    chat_usage,
+    completion,
+    on_chat,
+    on_responses,
+    response,
+    response_events,
+    usage,
+    user,
+)
+
+PDF = {"type": "input_file", "filename": "rota.pdf", "file_data": "data:application/pdf;base64,JVBERi0="}
+ESSAY = " ".join(f"word{n}" for n in range(3000))
+APART = chat_usage(20, 5, reasoning=90) | {"total_tokens": 115}
+
+
+def counts(reported, asked="Hi", text="Hello."):
+    return on_responses(asked, response(text, usage=reported))
+
+
+def chat_counts(reported, **request):
+    return on_chat("Hi", completion("Hello.", usage=reported, model=request.get("model", MODEL)), **request)
+
+
+def chat_stream(reported, **request):
+    return on_chat("Hi", chat_chunks(completion("Hello.", usage=reported)), **request)
+
+
+def fails(verdict, words, call):
+    return Case(verdict, words, call, counts(usage()))
+
+
+UNEXPLAINED = {"prompt_tokens": 20, "completion_tokens": 5, "total_tokens": 115}
+WITH_USAGE = {"stream_options": {"include_usage": True}}
+
+
+@each(
+    fails("warning usage-missing", "usage", counts(None)),
+    fails(
+        "warning usage-missing",
+        "response.completed",
+        on_responses("Hi", response_events(response("Hello.", usage=None))),
+    ),
+    fails("warning usage-missing", "total_tokens", counts(usage() | {"total_tokens": None})),
+    Case(
+        "warning usage-missing",
+        "include_usage",
+        chat_stream(None, **WITH_USAGE),
+        chat_stream(chat_usage(), **WITH_USAGE),
+    ),
+    fails("warning usage-zero", "input_tokens and output_tokens", counts(usage(0, 0))),
+    fails("error usage-sums-wrong", "total_tokens|25", counts(usage() | {"total_tokens": 30})),
+    fails("error usage-sums-wrong", "cached_tokens", counts(usage(cached=21))),
+    fails("error usage-sums-wrong", "reasoning_tokens", counts(usage(reasoning=6))),
+    fails("error usage-sums-wrong", "negative", counts(usage(cached=-1))),
+    Case(
+        "error usage-sums-wrong",
+        "reasoning_tokens",
+        counts(usage(20, 5, reasoning=90) | {"total_tokens": 115}),
+        chat_counts(APART),
+    ),
+    Case(
+        "warning usage-sums-wrong",
+        "prompt_tokens",
+        chat_counts(UNEXPLAINED),
+        chat_counts(UNEXPLAINED, model="gemini-3-pro"),
+    ),
+    fails("error usage-in-other-names", "prompt_tokens|input_tokens", counts(chat_usage())),
+    Case(
+        "warning input-not-counted",
+        "input_file|rota.pdf",
+        counts(usage(6), [user([PDF])]),
+        counts(usage(300), [user([PDF])]),
+    ),
+    Case("warning input-not-counted", "truncated", counts(usage(1024), ESSAY), counts(usage(6000), ESSAY)),
+    Case(
+        "warning output-not-counted",
+        "output_tokens",
+        counts(usage(20, 1), text=ESSAY),
+        counts(usage(20, 6000), text=ESSAY),
+    ),
+    fails("warning usage-missing", "input_tokens_details", counts(usage() | {"input_tokens_details": None})),
+)
+def test_trips_and_its_twin_does_not(case):
+    case.check()
+
+
+def test_a_chat_stream_that_asked_for_no_usage_is_a_note():
+    assert [(f.rule, f.severity) for f in all_findings(chat_stream(None))] == [("usage-missing", "note")]
