@@ -1,0 +1,46 @@
+import re
+
+import pytest
+
+from tap.errors import TapdiffError
+from tap.recorder.listener import Listener, Upstream, host_pattern
+from tests.support.origin import unused_port
+
+
+@pytest.mark.parametrize(
+    ("given", "base_url"),
+    [
+        ("https://API.example.test:443/v1/", "https://api.example.test/v1"),
+        ("http://[::1]:4000/openai/v1", "http://[::1]:4000/openai/v1"),
+        ("http://my_gateway", "http://my_gateway"),
+    ],
+)
+def test_a_base_url_keeps_its_path(given, base_url):
+    assert Upstream.parse(given).base_url == base_url
+
+
+@pytest.mark.parametrize("given", ["", "localhost:4000", "ftp://a/v1", "http://a:99999", "http://a b/", "http://a?k=1"])
+def test_what_is_no_base_url_is_refused(given):
+    with pytest.raises(TapdiffError):
+        Upstream.parse(given)
+
+
+@pytest.mark.parametrize(
+    ("host", "matches", "misses"),
+    [
+        ("api.example.test", "api.example.test:443", "api.example.test.other.test:443"),
+        ("api.example.test", "api.example.test:8443", "myapi.example.test:443"),
+        ("*.example.test", "a.b.example.test:443", "badexample.test:443"),
+        ("https://localhost:4000/v1", "localhost:4000", "localhost:40001"),
+    ],
+)
+def test_a_host_matches_itself_alone(host, matches, misses):
+    assert re.search(host_pattern(host), matches)
+    assert not re.search(host_pattern(host), misses)
+
+
+def test_a_listener_cannot_be_its_own_upstream():
+    with unused_port() as free:
+        port = free.getsockname()[1]
+    with pytest.raises(TapdiffError, match="the recorder itself"):
+        Listener(Upstream.parse(f"http://localhost:{port}/v1"), port=port)
