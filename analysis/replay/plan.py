@@ -1,6 +1,6 @@
 """Which turns are sent."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -11,8 +11,10 @@ from analysis.prices import estimate
 from analysis.replay.stored import stored_things
 from analysis.traffic import Traffic
 from analysis.turn import Turn
-from tap.model import Protocol, Request
+from tap.model import Item, Protocol, Request, Tool
 from tap.protocols.routes import address
+from tap.protocols.tools import read_tools
+from tap.writers.translation import fields_of
 
 # Any other tool counts as one that acts, so that a new kind is safe until it is known.
 _HARMLESS_TOOLS = (
@@ -87,10 +89,13 @@ def _reason_to_skip(turn: Turn, wishes: Wishes) -> str | None:
     request = turn.call.request
     if request is None:
         return "the request was not recorded"
-    acting = next((tool.kind for tool in request.tools if not tool.kind.startswith(_HARMLESS_TOOLS)), None)
+    context = turn.context()
+    acting = next(
+        (tool.kind for tool in (*request.tools, *_tools_within(context)) if not tool.kind.startswith(_HARMLESS_TOOLS)),
+        None,
+    )
     if acting and not wishes.allow_actions:
         return f"a tool of type {acting} can act on the world (--allow-actions sends it)"
-    context = turn.context()
     if not _history_is_recorded(turn) or any(item.kind == "reference" for item in context):
         return "part of the history is stored on the server, and is not in the capture"
     crosses = wishes.protocol not in (None, turn.call.protocol)
@@ -102,7 +107,16 @@ def _reason_to_skip(turn: Turn, wishes: Wishes) -> str | None:
     return None
 
 
+def _tools_within(items: Iterable[Item]) -> Iterator[Tool]:
+    """An item can bring tools, and an inherited one is sent too."""
+    for item in items:
+        if item.kind != "hosted":
+            yield from read_tools(fields_of(item.extra).get("tools"), item.path)
+
+
 def _history_is_recorded(turn: Turn) -> bool:
+    if turn.link == "conversation" and not turn.past_known:
+        return False
     while turn.chained and turn.parent:
         turn = turn.parent
         if turn.call.request is None or not turn.final.answered or turn.answer.finish == "pending":

@@ -18,9 +18,9 @@ from tap.writers.request import write_request
 from tap.writers.responses_input import write_input
 from tap.writers.translation import Loss, Translation
 
-REPLAY_OF_HEADER = "x-tapdiff-replay-of"
 PATHS: dict[Protocol, str] = {"chat": "/chat/completions", "responses": "/responses"}
 
+_SECRET = re.compile(rf"\b{MARK}\b".encode())
 _DEPLOYMENT = re.compile(r"/deployments/([^/]+)/")
 # The history is written out, and the answer must come with the call.
 _LEFT_OUT = (*(field.name for field in FIELDS.values() if field.effect == "state"), "background", "background_options")
@@ -54,7 +54,7 @@ def request_for(turn: Turn, recorded_body: bytes, wishes: Wishes) -> Outgoing:
         sent = wire.to_json(body).encode()
     if call.value("background"):
         losses.append(Loss("background", "the call is made in the foreground, to get its answer"))
-    if MARK.encode() in sent:
+    if MARK.encode() in sent and _SECRET.search(sent):
         losses.append(Loss("body", f"a secret was not recorded, and goes as {MARK}"))
     return Outgoing(turn, target, model, sent, tuple(losses))
 

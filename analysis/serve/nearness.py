@@ -10,7 +10,7 @@ from functools import lru_cache
 from rapidfuzz.distance import Indel, LCSseq
 
 from analysis.serve.question import Line, Question
-from analysis.volatile import MARK, Mask
+from analysis.volatile import MARK, Mask, is_id
 
 # The least share of words that two texts must have in common. A tool's result is no question, and may differ more.
 SIMILAR_PROMPT = 0.75
@@ -19,10 +19,9 @@ SIMILAR_RESULT = 0.5
 EDITED_SYSTEM = "its system prompt was edited"
 
 _WORD = re.compile(r"[0-9A-Za-z]+|\w")
-_MACHINE_MADE = re.compile(r"\d:\d\d:\d\d|(?=[A-Za-z]{0,127}\d)[0-9A-Za-z]{8}")
+_TO_THE_SECOND = re.compile(r"\d:\d\d:\d\d|T\d{6}|\d{10}")
+_YEAR = re.compile(r"\d{4}")
 _NUMBER = re.compile(r"(?<!\d)\d{1,4}(?!\d)")
-_VALUE = re.compile(r"[0-9A-Za-z][0-9A-Za-z:/.-]{2,}[0-9A-Za-z]")
-_NEARBY_WORDS = 3
 
 
 @dataclass
@@ -61,10 +60,12 @@ class Judge:
             found.differs("its system prompt differs in spacing, times or ids", 0.1)
         elif LCSseq.similarity(ours, theirs) == len(ours) < len(theirs):
             found.differs("it lacks part of the system prompt" if ours else "it has no system prompt")
-        elif self.blurred(recorded) and not self.blurred(live).replace(self.blurred(recorded), "").strip():
+        elif not theirs:
+            return "it has a system prompt, and the recording has none"
+        elif not self.blurred(live).replace(self.blurred(recorded), "").strip():
             found.differs("it repeats the system prompt")
-        elif not theirs or Indel.normalized_similarity(ours, theirs) >= SIMILAR_PROMPT:
-            found.differs(EDITED_SYSTEM if theirs else "it has a system prompt, and the recording had none", 1.5)
+        elif Indel.normalized_similarity(ours, theirs) >= SIMILAR_PROMPT:
+            found.differs(EDITED_SYSTEM, 1.5)
         else:
             return "its system prompt is another one"
         return None
@@ -83,7 +84,7 @@ class Judge:
         for line in dict.fromkeys(live.lines):
             if line in unchanged:
                 continue
-            if line.speaker == "user" and self.blurred(line.text) == self.blurred(recorded.system):
+            if recorded.system and line == Line("user", recorded.system):
                 found.differs("it sends the system prompt as a user's message")
                 continue
             candidates = counterparts[self._place(line)]
@@ -140,16 +141,17 @@ class Judge:
         """A date or an id in a user's words can be the very thing that is asked about."""
         for pattern in self._own_patterns:
             live, recorded = pattern.sub(MARK, live), pattern.sub(MARK, recorded)
-        ours, theirs = live.split(), recorded.split()
-        for change in Indel.opcodes(ours, theirs):
-            if change.tag == "equal":
+        values = self._mask.found(live)
+        is_dated_today = any(map(_names_today, values))
+        for new, old in zip(values, self._mask.found(recorded), strict=False):
+            if new == old:
                 continue
-            gone = _VALUE.findall(" ".join(theirs[change.dest_start : change.dest_end]))
-            if any(value in answer and value not in live for value in gone):
+            if old in answer:
                 return "a time or id differs that the recorded answer quotes"
-            around = " ".join(ours[max(change.src_start - _NEARBY_WORDS, 0) : change.src_end + _NEARBY_WORDS])
-            if not _MACHINE_MADE.search(around) and not _names_today(around):
-                return "a date or time differs that is no timestamp"
+            if is_id(new) or _names_today(new) or (is_dated_today and not _YEAR.search(new)):
+                continue
+            if not _TO_THE_SECOND.search(new) or not all(map(is_id, self._mask.found(answer))):
+                return "a date or time differs, and is not the present one"
         return None
 
 
@@ -172,6 +174,7 @@ def _words(text: str) -> list[str]:
 
 
 def _names_today(text: str) -> bool:
-    """In any order of day and year, and in any time zone."""
+    """In any order of its parts, and in any time zone."""
     numbers = set(map(int, _NUMBER.findall(text)))
-    return any({day.year, day.day} <= numbers for day in (date.today() + timedelta(days) for days in (-1, 0, 1)))
+    days = [date.today() + timedelta(offset) for offset in (-1, 0, 1)]
+    return any({day.year, day.day} <= numbers and (day.month in numbers or f"{day:%b}" in text) for day in days)

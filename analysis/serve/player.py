@@ -5,6 +5,7 @@ import time
 from collections import Counter
 from collections.abc import Hashable, Sequence
 
+from analysis.losses import Losses
 from analysis.phrases import quoted_difference
 from analysis.serve import faults
 from analysis.serve.endpoints import Verbatim, answer_from_state
@@ -19,7 +20,7 @@ from tap.protocols import wire
 from tap.protocols.request import read_request
 from tap.protocols.routes import address, route
 from tap.protocols.sse import DONE
-from tap.writers.answer import write_answer, write_stream
+from tap.writers.answer import fits, write_answer, write_stream
 from tap.writers.restore import restore_request
 
 RECORDED_CALL_HEADER = "x-tapdiff-recorded-call"
@@ -33,6 +34,7 @@ class Player:
         self.library = library
         self.faults = injected
         self.verdicts = Counter[Verdict]()
+        self.losses = Losses()
         self.calls = 0  # requests for an answer, retries among them
         self._state = State(library)
         self._verbatim = verbatim or Verbatim()
@@ -112,8 +114,13 @@ class Player:
         return _injected(fault, reply) if fault else reply
 
     def _answer(self, call: Call, protocol: Protocol, request: Request, sent: wire.Object, fault: str | None) -> Reply:
+        if not fits(call.answer, protocol):
+            message = f"The recorded answer of call #{call.number} holds only items that Chat does not have."
+            return RefusedError(_BAD_GATEWAY, message, "no_recorded_answer").reply
         answer = faults.incomplete(call.answer) if fault == "incomplete" else call.answer
-        body = write_answer(answer, request, protocol, serial=secrets.token_hex(16), created=int(time.time())).body
+        body, losses = write_answer(answer, request, protocol, serial=secrets.token_hex(16), created=int(time.time()))
+        # No app misses a count of 0, or the ending of a stream that is cut again below.
+        self.losses.add(call.number, [loss for loss in losses if answer.finish and not loss.path.startswith("usage.")])
         streams, was_cut = bool(request.value("stream")), _was_cut(call)
         if was_cut and not streams:
             return RefusedError(_BAD_GATEWAY, f"The recorded answer of call #{call.number} was cut short.").reply

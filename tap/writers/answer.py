@@ -1,22 +1,39 @@
 """Answers, for either protocol: as one JSON object, or as the stream that adds up to it."""
 
-from tap.model import Answer, Protocol, Request
+from tap.model import Answer, Item, Protocol, Request
 from tap.protocols import wire
 from tap.protocols.sse import DONE
 from tap.writers.chat_answer import write_completion
 from tap.writers.chat_stream import write_chunks
+from tap.writers.content import is_portable
 from tap.writers.responses_answer import write_response
 from tap.writers.responses_stream import write_events
 from tap.writers.translation import Translation, Written
 
 type StreamEvent = wire.Object | str  # the only string is "[DONE]"
 
+ENDING_PATHS: dict[Protocol, str] = {"chat": "finish_reason", "responses": "status"}
+
 
 def write_answer(answer: Answer, asked: Request, target: Protocol, *, serial: str, created: int) -> Written:
     """`asked` is the request that it answers, read from `target`. Every new id is made from `serial`."""
     job = Translation("chat" if answer.shape == "chat" else "responses", target)
+    if answer.finish is None:
+        job.lose(ENDING_PATHS[job.source], "it was not recorded, and is written as a normal ending")
+    elif answer.finish == "tool_calls" and target == "chat" and not any(map(_is_portable_call, answer.items)):
+        job.lose(ENDING_PATHS[job.source], "the answer waits for a tool that Chat does not have")
     write = write_completion if target == "chat" else write_response
     return job.written(write(answer, asked, job, serial, created))
+
+
+def _is_portable_call(item: Item) -> bool:
+    return item.kind == "tool_call" and is_portable(item)
+
+
+def fits(answer: Answer, target: Protocol) -> bool:
+    """False where all that it gives is something that Chat lacks, such as a generated image."""
+    given = [item for item in answer.items if item.kind != "reasoning" and (item.kind != "message" or item.text)]
+    return target == "responses" or not given or any(map(is_portable, given))
 
 
 def write_stream(body: wire.Object, asked: Request, target: Protocol) -> list[StreamEvent]:

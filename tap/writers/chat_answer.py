@@ -20,8 +20,8 @@ def write_completion(answer: Answer, asked: Request, job: Translation, serial: s
         by_choice[item.choice].append(item)
     finishes = answer.finishes or (answer.finish,)
     wanted = max(wire.integer(asked.value("n")) or 1, 1)
-    if len(finishes) > wanted:
-        job.lose(f"choices[{wanted}]", "the request asks for fewer choices")
+    for index in range(wanted, len(finishes)):
+        job.lose(f"choices[{index}]", "the request asks for fewer choices")
     choices = []
     for index, finish in enumerate(finishes[:wanted]):
         message, logprobs = _message(by_choice[index], job, f"{serial}{index}")
@@ -41,6 +41,7 @@ def write_completion(answer: Answer, asked: Request, job: Translation, serial: s
 def _message(items: Sequence[Item], job: Translation, serial: str) -> tuple[wire.Object, list[wire.Object]]:
     message: wire.Object = {"role": "assistant", "content": None, "refusal": None}
     logprobs: list[wire.Object] = []
+    several = sum(item.kind == "message" for item in items) > 1
     for item in items:
         if item.kind == "reasoning":
             _add_reasoning(message, item, job)
@@ -50,8 +51,10 @@ def _message(items: Sequence[Item], job: Translation, serial: str) -> tuple[wire
             calls = message.setdefault("tool_calls", [])
             calls.append(write_tool_call(item, job) | {"id": item.call_id or f"call_{serial}{len(calls)}"})
         else:
-            if message["content"] or "tool_calls" in message:
-                job.lose(item.path, "Chat has one message in an answer, so its text joins the first")
+            if several:
+                job.lose(item.path, "Chat has one message in an answer, so their texts are joined")
+            elif "tool_calls" in message:
+                job.lose(item.path, "Chat puts an answer's text before its tool calls")
             logprobs += _add_parts(message, item, job)
             message |= job.carry(item.extra, item.path)
     if message["content"] is None and not (message["refusal"] or message.keys() & {"tool_calls", "audio"}):
@@ -98,7 +101,7 @@ def _shifted(note: wire.Object, offset: int) -> wire.Object:
 
 def _finish_reason(finish: Finish | None, calls: bool, job: Translation) -> str | None:
     if finish == "incomplete":
-        job.lose("incomplete_details.reason", "Chat has no such ending, and says length")
+        job.lose("status", "Chat has no such reason for an incomplete answer, and says length")
         return "length"
     if finish in ("length", "content_filter"):
         return finish

@@ -25,10 +25,8 @@ _NOT_ECHOED = ("model", "stream", "include[", "moderation", "context_management"
 def write_response(answer: Answer, asked: Request, job: Translation, serial: str, created: int) -> wire.Object:
     finish = answer.finishes[0] if answer.finishes and not answer.error else answer.finish
     status = "incomplete" if finish in _INCOMPLETE else _UNFINISHED.get(finish, "completed")
-    if answer.finishes:
-        job.lacks("choices[1]", "choices beyond the first")
-    if finish == "incomplete":
-        job.lose("incomplete_details.reason", "it is none that both protocols know")
+    for index in range(1, len(answer.finishes)):
+        job.lacks(f"choices[{index}]", "choices beyond the first")
     output = list(_output([item for item in answer.items if not item.choice], job, serial))
     if output and status != "completed" and job.crosses and "status" in output[-1]:
         output[-1]["status"] = "incomplete"
@@ -42,7 +40,9 @@ def write_response(answer: Answer, asked: Request, job: Translation, serial: str
         "created_at": created,
         "status": status,
         "error": _error(answer.error, job) if status == "failed" else None,
-        "incomplete_details": {"reason": _INCOMPLETE[finish]} if status == "incomplete" else None,
+        "incomplete_details": {"reason": _INCOMPLETE[finish] or answer.incomplete_reason}
+        if status == "incomplete"
+        else None,
         "model": answer.model or wire.text(asked.value("model")) or "",
         "output": output,
         "usage": write_usage(answer.usage, job),

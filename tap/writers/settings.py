@@ -56,7 +56,7 @@ def _value(setting: Setting, request: Request, job: Translation, has_tools: bool
             value = value | {"strict": value.get("strict", False)}
             return nested(value) if to_chat else value
         case "tool_choice" | "parallel_tool_calls", _ if to_chat and not has_tools:
-            if request.tools and value != FIELDS[setting.name or ""].default:
+            if value != FIELDS[setting.name or ""].default:
                 job.lose(setting.path, "Chat takes it only together with function tools")
             return None
         case "tool_choice", dict() if to_chat:

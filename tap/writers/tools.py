@@ -28,7 +28,7 @@ def write_chat_tools(tools: Iterable[Tool], job: Translation) -> wire.Object:
         elif tool.kind not in CLIENT_TOOLS:
             body.setdefault("tools", []).append(fields_of(tool.verbatim))
         elif job.crosses and tool.name in names:
-            job.lose(tool.path, "Chat has no namespaces, and another tool has this name")
+            job.lose(tool.path, "an earlier tool has this name, and Chat takes each name once")
         else:
             names.add(tool.name)
             if tool.namespace:

@@ -2,11 +2,12 @@
 
 import json
 import re
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
 
 from rich.text import Text
 
+from analysis.losses import Losses, numbered
 from analysis.options import Price
 from analysis.phrases import counted, listed
 from analysis.replay.plan import Plan
@@ -16,34 +17,29 @@ from tap.client import Target
 from tap.protocols import wire
 from tap.protocols.fieldmap import TITLES
 
-_INDEX = re.compile(r"\[\d+\]")
 _CONTROLS = re.compile("[\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069]")
 
 
 def describe(
     plan: Plan, requests: Iterable[Outgoing], target: Target, own_prices: Mapping[str, Price]
 ) -> Iterator[str | Text]:
-    losses: dict[tuple[str, str], set[int]] = defaultdict(set)
+    losses = Losses()
     protocols = Counter[str]()
     for outgoing in requests:
         protocols[TITLES[outgoing.protocol]] += 1
-        for path, reason in outgoing.losses:
-            losses[_INDEX.sub("[]", path), reason].add(outgoing.turn.call.number)
+        losses.add(outgoing.turn.call.number, outgoing.losses)
     key = f"with the key in {target.key_env}" if target.key_env else "with no key from the environment"
     yield Text(one_line(f"{counted(len(plan.turns), 'call')} to {target} on {listed(protocols)}, {key}"), "bold")
     yield _cost(plan, own_prices)
     if plan.beyond_limit:
         yield f"Beyond --limit: {counted(plan.beyond_limit, 'call')}."
     yield from (Text(one_line(line), "yellow") for line in skipped(plan))
-    if losses:
-        yield Text("Not carried over:", "yellow")
-    for (path, reason), numbers in losses.items():
-        yield f"  {path}: {reason} ({_calls(sorted(numbers))})"
+    yield from losses.lines()
 
 
 def skipped(plan: Plan) -> Iterator[str]:
     for reason, turns in plan.skipped.items():
-        yield f"Skipped {_calls([turn.call.number for turn in turns])}: {reason}"
+        yield f"Skipped {numbered(turn.call.number for turn in turns)}: {reason}"
 
 
 def as_json(outgoing: Outgoing) -> str:
@@ -58,14 +54,10 @@ def as_json(outgoing: Outgoing) -> str:
     return _CONTROLS.sub(lambda control: f"\\u{ord(control[0]):04x}", text)
 
 
-def _calls(numbers: list[int]) -> str:
-    return listed([f"#{number}" for number in numbers], 4)
-
-
 def _cost(plan: Plan, own_prices: Mapping[str, Price]) -> str:
     dollars, priced = plan.estimate(own_prices)
     if not priced:
-        return "Estimated cost: unknown, as the model's price or the recorded usage is."
+        return "Estimated cost: unknown. No price is known for the model, or no usage was recorded."
     amount = f"${dollars:,.2f}" if dollars >= 0.01 or not dollars else "under $0.01"
     unknown = len(plan.turns) - priced
     rest = f", and unknown for {counted(unknown, 'more call')}" if unknown else ""

@@ -5,7 +5,7 @@ import signal
 import sys
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
-from itertools import batched
+from itertools import batched, islice
 from pathlib import Path
 
 import typer
@@ -22,6 +22,7 @@ from tap.store.capture import Capture
 from tap.store.derive import refresh
 from tap.store.folder import create_capture
 from tap.store.log import LogWriter
+from tap.store.new_capture import new_capture
 from tap.writers.restore import answer_needs_log, request_needs_log
 from tapdiff.output import progress
 from tapdiff.recording.terminal import say
@@ -77,12 +78,18 @@ def replay(
     say(*preview.describe(plan, requests_of(capture, plan), client.target, options.prices))
     if len(plan.turns) > CALLS_WITHOUT_ASKING and not yes:
         _ask(len(plan.turns))
-    create_capture(output)
-    with LogWriter(output) as log:
-        sender = Sender(client, log, concurrency=concurrency, retries=retries)
-        with _on_signals(sender.interrupt), progress("Replaying") as advance:
-            advance(0, len(plan.turns))
-            sender.send_all(requests_of(capture, plan), lambda done: advance(done, len(plan.turns)))
+    requests = requests_of(capture, plan)
+    log = LogWriter(output)
+    sender = Sender(client, log, concurrency=concurrency, retries=retries)
+    with _on_signals(sender.interrupt), progress("Replaying") as advance:
+        advance(0, len(plan.turns))
+        # If the server cannot be reached or refuses the key, the rest is not sent and no capture is in the way.
+        with new_capture(output), log:
+            sender.send_all(islice(requests, 1), lambda done: advance(done, len(plan.turns)))
+            if sender.gave_up:
+                raise TapdiffError(sender.gave_up)
+        with log:
+            sender.send_all(requests, lambda done: advance(done, len(plan.turns)))
     client.close()  # its thread must be gone before workers are forked
     refresh(output)
     say(*_summary(sender, len(plan.turns), capture.name, output))

@@ -7,7 +7,8 @@ from collections.abc import Callable, Iterable
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from itertools import count
 
-from analysis.replay.requests import PATHS, REPLAY_OF_HEADER, Outgoing
+from analysis.compare.pairing import REPLAY_HEADER
+from analysis.replay.requests import PATHS, Outgoing
 from analysis.replay.retries import LONGEST_WAIT, asked_wait, wait_before_retry
 from tap.client import Client
 from tap.exchange import Exchange
@@ -36,7 +37,6 @@ class Sender:
         self._client.interrupt()
 
     def send_all(self, requests: Iterable[Outgoing], on_sent: Callable[[int], None]) -> None:
-        """The first goes alone: if the server cannot be reached or refuses the key, so would all the others."""
         flying: set[Future[Exchange | None]] = set()
 
         def land(room: int) -> None:
@@ -50,7 +50,7 @@ class Sender:
         with ThreadPoolExecutor(self._concurrency) as pool:
             try:
                 for outgoing in requests:
-                    land(self._concurrency - 1 if self.outcomes else 0)
+                    land(self._concurrency - 1)
                     if self._stop.is_set():
                         break
                     flying.add(pool.submit(self._send, outgoing))
@@ -66,7 +66,7 @@ class Sender:
                 self._stop.wait(pause)
             if self._stop.is_set():
                 break
-            headers = [(REPLAY_OF_HEADER, outgoing.turn.call.id), (_RETRY_COUNT_HEADER, str(retries))]
+            headers = [(REPLAY_HEADER, outgoing.turn.call.id), (_RETRY_COUNT_HEADER, str(retries))]
             path = PATHS[outgoing.protocol]
             exchange = self._client.send("POST", path, outgoing.body, model=outgoing.model, headers=headers)
             delay = wait_before_retry(exchange, retries, time.time())

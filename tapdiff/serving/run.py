@@ -8,8 +8,9 @@ from pathlib import Path
 
 from rich.text import Text
 
+from analysis.losses import numbered
 from analysis.options import Options
-from analysis.phrases import counted, listed
+from analysis.phrases import counted
 from analysis.report.inert import one_line
 from analysis.serve.endpoints import BASE_PATH, Verbatim, is_played_as_is
 from analysis.serve.faults import Fault
@@ -101,8 +102,9 @@ def _closing(player: Player) -> Iterator[str | Text]:
         return
     counts = [f"{count:,} {label}" for kind, (label, _) in _VERDICTS.items() if (count := player.verdicts[kind])]
     yield Text(f"Served {counted(player.calls, 'call')}{': ' if counts else ''}{', '.join(counts)}.", "bold")
-    if unplayed := [f"#{turn.call.number}" for turn, one in player.library.recordings.items() if not one.plays]:
-        yield f"Never played whole: {counted(len(unplayed), 'recorded call')} ({listed(unplayed)})."
+    if unplayed := [turn.call.number for turn, one in player.library.recordings.items() if not one.plays]:
+        yield f"Never played whole: {counted(len(unplayed), 'recorded call')} ({numbered(unplayed)})."
+    yield from player.losses.lines()
     for fault in player.faults:
         if not fault.struck:
             yield Text(f"--inject {fault} met no call that it applies to.", "yellow")

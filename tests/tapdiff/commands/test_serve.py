@@ -1,0 +1,118 @@
+"""Real apps and the real SDKs against `tapdiff serve`. The recorded answers come from the scripted server."""
+
+import re
+import signal
+import subprocess
+import sys
+from pathlib import Path
+
+import httpx2
+import pytest
+
+from examples.scripted_server import ScriptedServer
+from tests.support import traffic as t
+from tests.support.cli import TAPDIFF, reported, tapdiff
+from tests.support.recording import PATIENCE, environment
+
+ROOT = Path(__file__).parents[3]
+AGENT = [sys.executable, ROOT / "tests/support/agents_app.py"]
+
+
+def assistant(version):
+    return [sys.executable, ROOT / f"examples/order_assistant/on_{version}.py"]
+
+
+def recorded(capture, *command):
+    with ScriptedServer() as model:
+        done = tapdiff("record", capture, "--upstream", model.base_url, "--", *command, env=environment())
+    assert done.returncode == 0, done.stderr
+    return done.stdout
+
+
+def served(capture, *arguments):
+    without_key = {name: value for name, value in environment().items() if name != "OPENAI_API_KEY"}
+    return tapdiff("serve", capture, *arguments, env=without_key)
+
+
+def serious(*arguments):
+    return {finding["rule"] for finding in reported(*arguments)["findings"] if finding["severity"] != "note"}
+
+
+@pytest.fixture(scope="module")
+def on_chat(tmp_path_factory):
+    capture = tmp_path_factory.mktemp("serve") / "before"
+    return capture, recorded(capture, *assistant("chat"))
+
+
+@pytest.fixture
+def greeting(tmp_path):
+    return t.write_capture(tmp_path / "greeting", t.on_chat("Hi", t.completion("Hello")))
+
+
+def test_a_faithful_migration_says_the_same_and_compares_clean_both_ways(on_chat, tmp_path):
+    before, said = on_chat
+    there = served(before, "-o", tmp_path / "after", "--", *assistant("responses"))
+    back = served(tmp_path / "after", "--", *assistant("chat"))
+    assert [(done.returncode, done.stdout) for done in (there, back)] == [(0, said)] * 2
+    assert "6 calls: 6 matched." in there.stderr
+    assert serious("compare", before, tmp_path / "after") == set()
+    assert serious("check", tmp_path / "after") == set()
+
+
+def test_a_hasty_migration_is_answered_so_that_compare_shows_its_faults(on_chat, tmp_path):
+    before, said = on_chat
+    done = served(before, "-o", tmp_path / "after", "--", *assistant("responses_hasty"))
+    assert (done.returncode, done.stdout) == (0, said)
+    assert "it has no system prompt" in done.stderr
+    assert {"system-prompt-lost", "storage-changed"} <= serious("compare", before, tmp_path / "after")
+
+
+@pytest.mark.parametrize(
+    ("old", "new"), [("chat plain", "responses streamed chained"), ("responses plain chained", "chat streamed")]
+)
+def test_an_agents_sdk_app_runs_on_the_other_protocol(tmp_path, old, new):
+    said = recorded(tmp_path / "before", *AGENT, *old.split())
+    done = served(tmp_path / "before", "--exact", "--", *AGENT, *new.split())
+    assert (done.returncode, done.stdout) == (0, said), done.stderr
+    assert "Moby-Dick" in said
+
+
+@pytest.mark.parametrize(("code", "status"), [("raise SystemExit(7)", 7), ("pass", 2)])
+def test_the_status_is_the_commands_or_says_that_nothing_was_asked(greeting, code, status):
+    assert served(greeting, "--", sys.executable, "-c", code).returncode == status
+
+
+def test_a_stand_in_key_does_not_switch_on_the_upload_of_traces(greeting):
+    code = "import os; print(os.environ['OPENAI_AGENTS_DISABLE_TRACING'])"
+    assert served(greeting, "--", sys.executable, "-c", code).stdout == "1\n"
+
+
+def test_without_a_command_it_serves_until_a_signal(tmp_path):
+    asked, vectors = {"model": "e", "input": "Hi"}, {"object": "list", "data": [{"embedding": [0.5]}]}
+    capture = t.write_capture(
+        tmp_path / "c", t.on_chat("Hi", t.completion("Hello")), t.exchange("/embeddings", asked, vectors)
+    )
+    command = [TAPDIFF, "serve", capture, "--inject", "cut-stream"]
+    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True, env=environment()) as server:
+        try:
+            base_url = re.search(r"http://127\.0\.0\.1:\d+/v1", server.stderr.readline())[0]
+            with httpx2.Client(base_url=base_url, trust_env=False, timeout=PATIENCE) as client:
+                assert client.post("/embeddings", json=asked).json() == vectors
+                assert client.post("/embeddings", json=asked | {"input": "Ho"}).status_code == 404
+                assert client.post("/responses", json={"input": "\x1b[2J"}).status_code == 400
+        finally:
+            server.send_signal(signal.SIGTERM)
+        closing = server.stderr.read()
+    assert server.returncode == 0
+    assert "1 matched nothing" in closing
+    assert "cut-stream met no call" in closing
+    assert "\x1b" not in closing
+
+
+def test_bad_input_gets_one_line(greeting, tmp_path):
+    empty = t.write_capture(tmp_path / "empty", t.exchange("/embeddings", {"input": "Hi"}, {}))
+    for arguments in ([empty], [tmp_path / "none"], [greeting, "--inject", "x"], [greeting, "-o", empty]):
+        done = served(*arguments)
+        assert done.returncode == 2
+        assert done.stderr.splitlines()[-1].startswith("tapdiff: ")
+        assert "Traceback" not in done.stderr
