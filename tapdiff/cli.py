@@ -1,8 +1,6 @@
 """The `tapdiff` command."""
 
-import importlib
 import os
-import pkgutil
 import sys
 from typing import Annotated, NoReturn
 
@@ -10,7 +8,21 @@ import typer
 
 from analysis.report.inert import one_line, printable
 from tap.errors import TapdiffError
-from tapdiff import commands
+from tapdiff.commands import (
+    check,
+    compare,
+    explain,
+    export,
+    gateway,
+    import_,
+    merge,
+    probe,
+    record,
+    replay,
+    serve,
+    show,
+    sql,
+)
 from tapdiff.help_page import QuickHelpGroup, SectionedCommand
 
 # Status 1 means findings and nothing else, though Python, Typer and Rich all use it for their own troubles.
@@ -53,10 +65,10 @@ def tapdiff(
     """
 
 
-for _module in pkgutil.iter_modules(commands.__path__):
-    _command = importlib.import_module(f"tapdiff.commands.{_module.name}").command
+for _module in (record, import_, check, compare, gateway, probe, replay, serve, show, sql, explain, export, merge):
+    _command = _module.command
     _summary = _command.__doc__.partition("\n\n")[0]  # or the list of commands would cut it short
-    app.command(_module.name.rstrip("_"), cls=SectionedCommand, short_help=_summary)(_command)
+    app.command(_module.__name__.rpartition(".")[2].rstrip("_"), cls=SectionedCommand, short_help=_summary)(_command)
 
 
 def main() -> None:

@@ -2,7 +2,6 @@
 
 import functools
 import inspect
-import sys
 from collections.abc import Callable
 from dataclasses import dataclass
 from enum import StrEnum
@@ -11,7 +10,9 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from analysis.report.inert import one_line
 from tap.errors import TapdiffError
+from tapdiff.pipes import write_data
 
 if TYPE_CHECKING:
     from analysis.options import Options
@@ -107,14 +108,21 @@ def _deliver(result: "Result", reports: Reports, targets: dict[str, str]) -> Non
         if "html" in targets:
             raise TapdiffError("--open needs the page in a file, not on standard output")
         targets["html"] = str(temporary_page())
-    screen = console(stderr="-" in targets.values())
+    files = {kind: Path(target) for kind, target in targets.items() if target != "-"}
+    read = {
+        Path(source).resolve()
+        for source in {call.source for side in result.sides for call in side.capture.calls}
+        if source
+    }
+    if clash := next((path for path in files.values() if path.resolve() in read), None):
+        raise TapdiffError(f"{clash} is the traffic itself, and is not overwritten with a report")
+    for kind, path in files.items():  # first, so that a closed pipe loses none
+        save(path, render(kind, result, content=reports.content))
+    screen = console(stderr=len(files) < len(targets))
     print_result(result, screen, content=reports.content is not False)
-    for kind, target in targets.items():
-        text = render(kind, result, content=reports.content)
-        if target == "-":
-            sys.stdout.buffer.write(text.encode())
-        else:
-            save(Path(target), text)
-            screen.print(f"Wrote {target}", markup=False, soft_wrap=True)
+    for path in files.values():
+        screen.print(f"Wrote {one_line(str(path))}", markup=False, soft_wrap=True)
+    for kind in targets.keys() - files.keys():
+        write_data(render(kind, result, content=reports.content).encode())
     if reports.open_page:
-        open_in_browser(Path(targets["html"]))
+        open_in_browser(files["html"])

@@ -11,8 +11,8 @@ from pathlib import Path
 from tap.errors import TapdiffError
 from tap.importers import import_files
 from tap.store.capture import Capture, open_capture
-from tap.store.derive import Progress
-from tap.store.folder import is_capture
+from tap.store.derive import Progress, can_refresh
+from tap.store.folder import is_capture, link_log
 
 type Source = str | os.PathLike[str]
 
@@ -25,11 +25,14 @@ def open_source(
     captures = [name for name in names if is_capture(Path(name))]
     if captures and len(names) > 1:
         raise TapdiffError(f"{captures[0]} is a capture, and is read alone: `tapdiff merge` joins captures")
-    if captures:
+    if captures and (not tables or can_refresh(Path(captures[0]))):
         return open_capture(Path(captures[0]), on_progress=on_progress)
     scratch = Path(tempfile.mkdtemp(prefix="tapdiff-"))
     try:
-        import_files(names, scratch / "capture")
+        if captures:  # a read-only one, whose tables must be built elsewhere
+            link_log(Path(captures[0]), scratch / "capture")
+        else:
+            import_files(names, scratch / "capture")
         capture = open_capture(scratch / "capture", tables=tables, on_progress=on_progress)
     except BaseException:
         shutil.rmtree(scratch, ignore_errors=True)

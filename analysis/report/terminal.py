@@ -9,21 +9,21 @@ from rich.text import Text
 from analysis.findings import Finding, Severity
 from analysis.phrases import counted, listed
 from analysis.report.inert import one_line
+from analysis.report.wording import extent, standing
 from analysis.result import Result, Table, Tone
 
 SEVERITY_STYLES: dict[Severity, str] = {"error": "bold red", "warning": "bold yellow", "note": "cyan"}
 TONE_STYLES: dict[Tone, str] = {"plain": "", "good": "green", "warning": "yellow", "bad": "bold red", "muted": "dim"}
-_STATUS_WORDS = {"existing": "already there", "fixed": "fixed"}
 
 
 def print_result(result: Result, console: Console, *, content: bool = True) -> None:
     """The verdict comes last, where a terminal and a CI log leave the reader."""
     for finding in result.findings:
-        console.print(_finding(finding, result, content), "")
+        _print_block(console, _finding(finding, result, content))
     for table in result.tables:
-        console.print(_plain(f"{table.title}: {table.brief}") if table.brief else _table(table), "")
+        _print_block(console, _plain(f"{table.title}: {table.brief}") if table.brief else _table(table))
     if any(value is not None for measure in result.measures for value in measure.values):
-        console.print(_measures(result), "")
+        _print_block(console, _measures(result))
     for sentence in result.not_checked:
         console.print(_plain(f"Not checked: {sentence[:1].lower()}{sentence[1:]}", "dim"))
     if result.ignored:
@@ -33,23 +33,28 @@ def print_result(result: Result, console: Console, *, content: bool = True) -> N
     console.print(Text.assemble(verdict, "  ", _plain(f"{result.tally.capitalize()}. {result.scope}")))
 
 
+def _print_block(console: Console, block: RenderableType) -> None:
+    """Less the spaces that Rich pads lines with, which wrap again in a narrower log viewer."""
+    for segments in console.render_lines(block, pad=False):
+        line = Text.assemble(*((segment.text, segment.style or "") for segment in segments))
+        line.rstrip()
+        console.print(line, soft_wrap=True)
+    console.print()
+
+
 def _plain(text: str, style: str = "") -> Text:
     return Text(one_line(text), style)
 
 
 def _finding(finding: Finding, result: Result, content: bool) -> RenderableType:
-    calls = finding.calls
-    first = result.side_of(calls[0]).label if calls else ""
-    numbers = (f"#{call.number}" if result.side_of(call).label == first else result.name_of(call) for call in calls)
-    where = f"{counted(len(calls), 'call')}: {first} {listed(numbers, most=4)}".replace("  ", " ") if calls else ""
-    status = _STATUS_WORDS.get(finding.status or "")
+    settled = finding.status in ("existing", "fixed")
     head = Text.assemble(
-        (status or finding.severity, "dim" if status else SEVERITY_STYLES[finding.severity]),
+        (standing(finding), "dim" if settled else SEVERITY_STYLES[finding.severity]),
         "  ",
         (finding.rule, "bold"),
-        (f"   {where}", "dim"),
+        (f"   {extent(finding, result)}", "dim"),
     )
-    if status:
+    if settled:
         return Group(head, Padding(_plain(finding.message), (0, 0, 0, 2), expand=False))
     evidence = Grid.grid(padding=(0, 2))
     for style in ("dim", "", ""):

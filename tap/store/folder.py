@@ -56,6 +56,14 @@ def segments(path: Path) -> list[Path]:
     return sorted((path / "log").glob(f"*{SEGMENT_SUFFIX}"))
 
 
+def link_log(capture: Path, new: Path) -> None:
+    """Make a capture that reads another's log."""
+    require_known_format(capture)
+    create_capture(new)
+    for segment in segments(capture):
+        (new / "log" / segment.name).symlink_to(segment.resolve())
+
+
 def create_private(path: Path, *, buffering: int = -1) -> BinaryIO:
     """A new file that only its owner can read."""
     return open(path, "xb", buffering=buffering, opener=lambda name, flags: os.open(name, flags, 0o600))

@@ -68,7 +68,7 @@ class Rows:
 
 def join_exchanges(parts: Sequence[Path], path: Path) -> None:
     """One table in the capture's order, which numbers the calls."""
-    table = pa.concat_tables(pq.ParquetFile(part).read() for part in parts)
+    table = pa.concat_tables(pq.ParquetFile(pa.BufferReader(part.read_bytes())).read() for part in parts)
     table = table.sort_by([("seq", "ascending"), ("id", "ascending")])
     numbers = _array(range(1, len(table) + 1), pa.int64())
     _write(table.set_column(table.schema.get_field_index("seq"), "seq", numbers), path)

@@ -22,12 +22,13 @@ def command(
     import sys
     import tempfile
 
+    from analysis.phrases import counted
     from analysis.report.inert import one_line
     from tap.errors import TapdiffError
     from tap.export import export_har
     from tap.importers import import_files
     from tap.store.folder import is_capture, replacing, require_known_format
-    from tapdiff.progress import counted, progress_bar
+    from tapdiff.progress import progress_bar
 
     to_stdout = str(output) == "-"
     if not to_stdout and output.exists() and not (force and output.is_file()):

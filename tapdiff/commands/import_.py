@@ -21,11 +21,12 @@ def command(
       tapdiff import tests/cassettes -o captures/suite
       curl -siN "$URL" -d @request.json | tapdiff import - -o captures/one
     """
+    from analysis.phrases import counted
     from analysis.report.inert import one_line
     from tap.importers import import_files
     from tap.redact import compile_patterns
     from tap.store.derive import refresh
-    from tapdiff.progress import counted, progress_bar
+    from tapdiff.progress import progress_bar
 
     patterns = compile_patterns(redact or ())
     with progress_bar("Reading") as on_progress:

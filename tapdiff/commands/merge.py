@@ -15,12 +15,13 @@ def command(
     \b
       tapdiff merge captures/web-1 captures/web-2 -o captures/all
     """
+    from analysis.phrases import counted
     from analysis.report.inert import one_line
     from tap.errors import TapdiffError
     from tap.store.derive import refresh
     from tap.store.folder import is_capture, require_known_format
     from tap.store.merge import merge_captures
-    from tapdiff.progress import counted, progress_bar
+    from tapdiff.progress import progress_bar
 
     for capture in captures:
         if not capture.exists():

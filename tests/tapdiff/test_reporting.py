@@ -91,3 +91,10 @@ def test_open_hands_the_page_to_the_browser(capture, tmp_path, command):
     (page,) = tmp_path.glob("*/report.html")
     assert f"opened {page.resolve().as_uri()}\n" in done.stdout
     assert RULE in page.read_text()
+
+
+def test_a_report_never_overwrites_the_file_that_was_read(capture, tmp_path):
+    assert tapdiff("export", capture, "-o", tmp_path / "a.har").returncode == 0
+    traffic = (tmp_path / "a.har").read_bytes()
+    done = tapdiff("check", "a.har", "--json", "./a.har", cwd=tmp_path)
+    assert (done.returncode, (tmp_path / "a.har").read_bytes()) == (2, traffic)
