@@ -67,7 +67,7 @@ def checklist(before: Traffic, after: Traffic, findings: Sequence[Finding], fail
     outcomes = [row[1].text for row in rows]
     brief = ", ".join(f"{outcomes.count(name)} {name}" for name in ("passed", "failed", "not covered"))
     columns = ("Scenario", "Outcome", "Calls before", "Calls after", "Failed by")
-    return Table("checklist", "Checklist", columns, rows, brief=f"{brief}.")
+    return Table("checklist", "Checklist", columns, rows, brief=f"{brief}. The page and the JSON list each scenario.")
 
 
 def _exercised(traffic: Traffic) -> dict[str, list[Call]]:

@@ -28,7 +28,7 @@ def line_up(pair: TurnPair, run: Run) -> Lineup:
     """Where both turns only extend a pair, just what is new: what differs further back was found there."""
     if pair.requests is None:
         return Lineup()
-    if pair.parent and pair.before.extends_parent and pair.after.extends_parent:
+    if pair.rejoined or (pair.parent and pair.before.extends_parent and pair.after.extends_parent):
         before, after = (dialogue(turn.news) for turn in pair.turns)
     else:
         before, after = (dialogue(turn.context()) for turn in pair.turns)

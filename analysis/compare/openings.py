@@ -3,6 +3,7 @@
 from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Sequence
 from functools import cached_property
+from typing import Literal, get_args
 
 from analysis.compare.matches import Matches
 from analysis.compare.wording import Wording, squeezed, text_of
@@ -12,6 +13,7 @@ from analysis.volatile import is_id
 from tap.model import Request
 from tap.protocols.fieldmap import FIELDS
 
+type Scope = Literal["same steps", "same prompts", "same opening"]
 type Conversations = dict[Turn, list[Turn]]
 
 _TELLING_SETTINGS = {name for name, field in FIELDS.items() if field.effect in ("contract", "behaviour")} | {"stream"}
@@ -20,6 +22,12 @@ _TELLING_SETTINGS = {name for name, field in FIELDS.items() if field.effect in (
 def asks(turn: Turn) -> bool:
     """Whether the app speaks in it, and does not only return what the model called for."""
     return turn.parent is None or not any(item.kind == "tool_result" for item in turn.news)
+
+
+def answered_tools(turn: Turn) -> tuple[str, ...]:
+    return (
+        tuple(sorted(item.name or "" for item in turn.parent.output if item.kind == "tool_call")) if turn.parent else ()
+    )
 
 
 class Openings:
@@ -38,14 +46,15 @@ class Openings:
             (self._with_shared_ids, ", timestamps and ids aside"),
             (self._without_quotes, ", earlier answers aside"),
         ]
-        for whole, scope in ((True, "same prompts"), (False, "same opening")):
+        for scope in get_args(Scope.__value__):
             for with_system in (True, False):
                 for spell, aside in ways:
-                    self._pair_by(spell, whole, with_system, scope + aside)
+                    self._pair_by(spell, scope, with_system, scope + aside)
 
     def pair_similar(self) -> None:
         def opening(turn: Turn) -> str:
-            return self._wording.steady(turn, text_of(turn.news))
+            text = text_of(turn.news)
+            return text if self._wording.mask(text) in self._keyed_by_id else self._wording.steady(turn, text)
 
         def with_system(turn: Turn) -> str:
             return self._wording.steady(turn, text_of((*turn.system, *turn.news)))
@@ -58,28 +67,30 @@ class Openings:
             first, second = sides if has is before else sides[::-1]
             self._matches.by_likeness(first, second, with_system, "similar opening")
 
-    def _pair_by(self, spell: Callable[[Turn, str], Hashable], whole: bool, with_system: bool, how: str) -> None:
+    def _pair_by(self, spell: Callable[[Turn, str], Hashable], scope: Scope, with_system: bool, how: str) -> None:
         def key(root: Turn) -> Hashable:
-            turns = [turn for turn in self._turns[root] if asks(turn)] if whole else [root]
+            turns = [root] if scope == "same opening" else list(filter(asks, self._turns[root]))
             texts = [(turn, text_of(turn.news)) for turn in turns]
             texts += [(root, text_of(root.system))] if with_system or not root.news else []
             spelt = tuple([spell(turn, text) for turn, text in texts])
-            return None if None in spelt or not (root.news or root.system) else spelt
+            way = tuple(map(answered_tools, self._turns[root])) if scope == "same steps" else ()
+            return None if None in spelt or not (root.news or root.system) else (spelt, way)
 
         self._matches.by_key(*self._sides, key, how, self._description)
 
     def _everything(self, root: Turn) -> Hashable:
         request = root.call.request or Request()
         settings = frozenset([(s.name, s.json) for s in request.settings if s.name in _TELLING_SETTINGS])
-        said = tuple([said for turn in self._turns[root] for item in turn.news if (said := gist(item))])
+        said = tuple([tuple(filter(None, map(gist, turn.news))) for turn in self._turns[root]])
         system = tuple(map(gist, root.system))
-        return (settings, tuple([tool.label for tool in request.tools]), system, said) if said or system else None
+        return (settings, tuple([tool.label for tool in request.tools]), system, said) if any(said) or system else None
 
     def _description(self, root: Turn) -> str:
         request = root.call.request or Request()
         items = [*root.system, *(item for turn in self._turns[root] for item in turn.news)]
         settings = sorted(f"{s.name} {s.json}" for s in request.settings if s.name in _TELLING_SETTINGS)
         attached = [name for item in items if (said := gist(item)) for name in said.attachments]
+        attached += [name for turn in self._turns[root] for name in answered_tools(turn)]
         return "\n".join([self._wording.mask(text_of(items)), *attached, *settings, *(t.label for t in request.tools)])
 
     def _with_shared_values(self, _: Turn, text: str) -> Hashable:

@@ -4,7 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Hashable, Sequence
 
 from analysis.compare.matches import Matches, groups
-from analysis.compare.openings import Conversations, Openings, asks
+from analysis.compare.openings import Conversations, Openings, answered_tools, asks
 from analysis.compare.wording import Wording, squeezed, text_of
 from analysis.gist import dialogue, gist
 from analysis.traffic import Traffic
@@ -67,25 +67,29 @@ class Pairing(Matches):
     def _align(self, before: list[Turn], after: list[Turn], within: str) -> None:
         """What the app says anchors the turns. The tool rounds between vary with the model."""
         questions = [[turn for turn in turns if asks(turn)] for turns in (before, after)]
-        for spell in (self._exact, self._masked, self._steady):
+        for spell in (self._exact, self._masked, self._steady, self._masked_last):
             self.by_key(questions[0], questions[1], spell, within + "same message")
         self.by_likeness(questions[0], questions[1], self._steady_text, within + "similar message")
         rounds = _tool_rounds(before) | _tool_rounds(after)
         for turn in questions[0]:
             if turn in self.partner:
                 self._align_rounds(rounds.get(turn, []), rounds.get(self.partner[turn], []), within)
-        self.by_likeness(before, after, self._steady_text, within + "similar message")
+        # An app may return a tool's result as a user's message.
+        results = [[turn for turn in turns if not asks(turn)] for turns in (before, after)]
+        self.by_likeness(results[0], questions[1], self._steady_text, within + "similar message")
+        self.by_likeness(questions[0], results[1], self._steady_text, within + "similar message")
 
     def _align_rounds(self, before: list[Turn], after: list[Turn], within: str) -> None:
-        if len(before) == len(after) and list(map(_answered_tools, before)) == list(map(_answered_tools, after)):
+        if len(before) == len(after) and list(map(answered_tools, before)) == list(map(answered_tools, after)):
             self.by_key(before, after, lambda _: True, within + "results of the same tools")
         self.by_key(
-            before, after, lambda turn: (_answered_tools(turn), self._masked(turn)), within + "same tool results"
+            before, after, lambda turn: (answered_tools(turn), self._masked(turn)), within + "same tool results"
         )
-        self.by_key(before, after, _answered_tools, within + "results of the same tools")
+        self.by_key(before, after, answered_tools, within + "results of the same tools")
         if len(before) == len(after):
             for one, another in zip(before, after, strict=True):
-                self.by_key([one], [another], lambda _: True, within + "same step")
+                if _offered_tools(another).isdisjoint(answered_tools(one)):
+                    self.by_key([one], [another], lambda _: True, within + "results of a renamed tool")
 
     def _pair_cut_off(self) -> None:
         """A turn that lost its history, or whose history is not in the capture, looks like a new conversation."""
@@ -145,10 +149,8 @@ def _label(turn: Turn, names: Sequence[str]) -> str | None:
     return wire.text_or_json(next(filter(None, found), None))
 
 
-def _answered_tools(turn: Turn) -> tuple[str, ...]:
-    return (
-        tuple(sorted(item.name or "" for item in turn.parent.output if item.kind == "tool_call")) if turn.parent else ()
-    )
+def _offered_tools(turn: Turn) -> set[str]:
+    return {tool.label for tool in turn.call.request.tools} if turn.call.request else set()
 
 
 def _tool_rounds(turns: list[Turn]) -> dict[Turn, list[Turn]]:

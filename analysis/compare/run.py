@@ -22,6 +22,7 @@ class TurnPair:
     before: Turn
     after: Turn
     parent: "TurnPair | None"  # where the two turns' parents are a pair too
+    rejoined: bool  # it follows a turn that only one run has, so the histories must differ
     drifted: bool  # the model called other tools at some earlier turn
     detoured: bool  # and that was since the app last spoke
     answered_tokens: int  # the most by which the wording of earlier answers can move the input
@@ -102,6 +103,11 @@ class Run:
         )
         return before != after or pair.before.succeeded != pair.after.succeeded
 
+    def _asked_alone(self, turn: Turn) -> bool:
+        while not asks(turn) and turn.parent:
+            turn = turn.parent
+        return turn not in self.pairing.partner
+
     def _pair(self, before: Turn) -> TurnPair:
         after = self.pairing.partner[before]
         parents = [turn.parent for turn in (before, after) if turn.parent]
@@ -110,12 +116,14 @@ class Run:
         strayed = any(map(self._acts_differ, earlier[:1] if parent else earlier)) or any(
             turn not in self.pairing.partner and not asks(turn) for turn in parents
         )
+        rejoined = parent is None and len(parents) == 2 and any(self._asked_alone(turn) for turn in parents)
         outputs = [turn.answer.usage.output or 0 if turn.answer.usage else 0 for turn in parents]
         pair = TurnPair(
             before,
             after,
             parent,
-            drifted=strayed or any(pair.drifted for pair in earlier),
+            rejoined=rejoined,
+            drifted=rejoined or strayed or any(pair.drifted for pair in earlier),
             detoured=not asks(before) and (strayed or any(pair.detoured for pair in earlier)),
             answered_tokens=sum(pair.answered_tokens for pair in earlier[:1]) + max(outputs, default=0),
         )

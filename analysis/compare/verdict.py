@@ -22,7 +22,8 @@ def compare(before: Capture, after: Capture, options: Options, baseline: Capture
     """`baseline` is a second run of the side before."""
     sides = side_from(before, "before"), side_from(after, "after")
     run = Run(sides[0].traffic, sides[1].traffic, options)
-    found = differences(run)
+    faults_after = _faults(sides[1])
+    found = _not_following_from(faults_after, differences(run), run)
     scope = _scope(run)
     second = side_from(baseline) if baseline else None
     noise_run = None
@@ -40,7 +41,7 @@ def compare(before: Capture, after: Capture, options: Options, baseline: Capture
         pair = run.pair_of.get(turn) if turn else None
         return (*pair.before.attempts, pair.before.call, pair.before.final) if pair else ()
 
-    faults = _faults(sides[0]), _unexplained(_faults(sides[1]), found, run)
+    faults = _faults(sides[0]), _unexplained(faults_after, found, run)
     findings = sort_out(*faults, partners, lambda was, now: now > was, _faults(second) if second else None)
     totals = [entry for shift in shifts(run, noise_run) for entry in TOTAL_RULES.judge(shift)]
     findings += marked([*(entry for hits in found.values() for entry in hits), *totals], "new")
@@ -64,6 +65,19 @@ def compare(before: Capture, after: Capture, options: Options, baseline: Capture
 
 def _faults(side: Side) -> Hits:
     return list(judge_traffic(side.traffic, side.capture.notices))
+
+
+def _not_following_from(faults: Hits, found: Differences, run: Run) -> Differences:
+    """A rule of `check` may know the cause of a difference."""
+    explained = {
+        (pair.before, name)
+        for rule, hit in faults
+        if rule.explains and hit.severity != "note"
+        for call in hit.subjects
+        if (turn := run.after.turn_of.get(call)) and (pair := run.pair_of.get(turn)) and call is turn.final
+        for name in rule.explains
+    }
+    return {turn: [entry for entry in hits if (turn, entry[0].name) not in explained] for turn, hits in found.items()}
 
 
 def _unexplained(faults: Hits, found: Differences, run: Run) -> Hits:

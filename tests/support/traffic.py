@@ -12,6 +12,7 @@ from tap.store.log import LogWriter
 
 BASE = "https://api.example.test/v1"
 MODEL = "test-model"
+_AS_ASKED = []  # `on_responses` then echoes the tools of the request
 _numbers = itertools.count(1)
 
 
@@ -91,7 +92,7 @@ def response(*output, **fields):
         "output": [message(item) if isinstance(item, str) else item for item in output],
         "parallel_tool_calls": True,
         "tool_choice": "auto",
-        "tools": [],
+        "tools": _AS_ASKED,
         "usage": usage(),
     } | fields
 
@@ -187,6 +188,8 @@ def exchange(path, request, reply, **fields):
 def on_responses(asked, reply, wire=None, **request):
     """`wire` overrides the exchange's fields."""
     body = {"model": MODEL, "input": asked} | ({"stream": True} if isinstance(reply, list) else {}) | request
+    if isinstance(reply, dict) and reply.get("tools") is _AS_ASKED:
+        reply = reply | {key: body[key] for key in ("tools", "tool_choice", "parallel_tool_calls") if key in body}
     return exchange("/responses", body, reply, **wire or {})
 
 

@@ -58,7 +58,7 @@ def _says_something(turn: Turn) -> bool:
     "error",
     "model",
     fix="Look first for a lost system prompt, then at the model and its filters.",
-    explains=(*_FOLLOWS, "answer-turned-empty"),
+    explains=(*_FOLLOWS, "answer-refused", "answer-turned-empty"),
 )
 def answer_turned_refusal(pair: TurnPair, run: Run) -> Iterator[Hit]:
     """A question that was answered before is refused or filtered after."""
@@ -68,7 +68,10 @@ def answer_turned_refusal(pair: TurnPair, run: Run) -> Iterator[Hit]:
 
 
 @PAIR_RULES.rule(
-    "error", "app", fix="Raise the limit, or lower the reasoning effort.", explains=(*_FOLLOWS, "answer-turned-empty")
+    "error",
+    "app",
+    fix="Raise the limit, or lower the reasoning effort.",
+    explains=(*_FOLLOWS, "answer-turned-empty", "answer-cut-off"),
 )
 def answer_turned_truncated(pair: TurnPair, run: Run) -> Iterator[Hit]:
     """An answer that was whole before is cut off after.
@@ -100,7 +103,9 @@ def answer_turned_truncated(pair: TurnPair, run: Run) -> Iterator[Hit]:
     yield Hit(message, tuple(map(_finish, pair.turns)), severity="warning" if near else None)
 
 
-@PAIR_RULES.rule("error", "server", fix="Compare the two raw answers with `tapdiff show`.", explains=_FOLLOWS)
+@PAIR_RULES.rule(
+    "error", "server", fix="Compare the two raw answers with `tapdiff show`.", explains=(*_FOLLOWS, "answer-empty")
+)
 def answer_turned_empty(pair: TurnPair, run: Run) -> Iterator[Hit]:
     """An answer that had text or a tool call before has neither after."""
     if not _says_something(pair.after) and pair.both_answered and _says_something(pair.before):
@@ -203,7 +208,10 @@ def _misfit(turn: Turn, wanted: wire.Object) -> str | None:
 
 
 @PAIR_RULES.rule(
-    "error", "server", fix="Set strict: true, and check that the format reaches the model: `tapdiff probe`."
+    "error",
+    "server",
+    fix="Set strict: true, and check that the format reaches the model: `tapdiff probe`.",
+    explains=("output-format-ignored",),
 )
 def structured_output_broken(pair: TurnPair, run: Run) -> Iterator[Hit]:
     """The answer fitted the requested JSON format before, and does not after."""

@@ -38,7 +38,7 @@ def _only_carries_attachments(item: Item, pair: TurnPair) -> bool:
     "error",
     "app",
     fix="Replay the whole history in input, or pass the latest response's id as previous_response_id.",
-    explains=(*_FOLLOWS, "attachment-lost"),
+    explains=(*_FOLLOWS, "attachment-lost", "previous-response-id-stale"),
 )
 def history_lost(pair: TurnPair, run: Run) -> Iterator[Hit]:
     """Messages, tool calls or tool results that the model saw before do not reach it after.
@@ -62,7 +62,12 @@ def history_lost(pair: TurnPair, run: Run) -> Iterator[Hit]:
     yield Hit(message, (_shown(before, lost[0]), held), size=len(lost))
 
 
-@PAIR_RULES.rule("warning", "app", fix="Send each item once: chain or replay, not both.", explains=_FOLLOWS)
+@PAIR_RULES.rule(
+    "warning",
+    "app",
+    fix="Send each item once: chain or replay, not both.",
+    explains=(*_FOLLOWS, "history-replayed-and-chained"),
+)
 def history_added(pair: TurnPair, run: Run) -> Iterator[Hit]:
     """The model sees messages after that it did not see before, or sees its history twice.
 

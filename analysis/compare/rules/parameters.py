@@ -191,7 +191,12 @@ def choices_changed(pair: TurnPair, run: Run) -> Iterator[Hit]:
             yield Hit(message, _evidence(pair, found))
 
 
-@PAIR_RULES.rule("warning", "app", fix="Pass store: false, unless the app chains with previous_response_id.")
+@PAIR_RULES.rule(
+    "warning",
+    "app",
+    fix="Pass store: false, unless the app chains with previous_response_id.",
+    explains=("stored-by-default",),
+)
 def storage_changed(pair: TurnPair, run: Run) -> Iterator[Hit]:
     """Calls that the app never asked to have stored are now stored, or those that it did are not.
 

@@ -27,7 +27,9 @@ def _folded(text: str, turn: Turn) -> bool:
     return squeezed(text) in squeezed(text_of(item for item in turn.context() if item.role == "user"))
 
 
-@PAIR_RULES.rule("error", "app", fix="Send the system prompt on every call.", explains=_FOLLOWS)
+@PAIR_RULES.rule(
+    "error", "app", fix="Send the system prompt on every call.", explains=(*_FOLLOWS, "instructions-stopped")
+)
 def system_prompt_lost(pair: TurnPair, run: Run) -> Iterator[Hit]:
     """The model saw a system prompt before, and sees none after.
 
@@ -54,7 +56,10 @@ def system_prompt_lost(pair: TurnPair, run: Run) -> Iterator[Hit]:
 
 
 @PAIR_RULES.rule(
-    "warning", "app", fix="Send the same text. If a part changes on every run, add its pattern to `volatile`."
+    "warning",
+    "app",
+    fix="Send the same text. If a part changes on every run, add its pattern to `volatile`.",
+    explains=("system-prompt-repeated",),
 )
 def system_prompt_changed(pair: TurnPair, run: Run) -> Iterator[Hit]:
     """The system prompt is another text, is new, is there twice, or has moved into a user's message.

@@ -44,10 +44,10 @@ def _uses_hosted_tools(turn: Turn) -> bool:
 
 
 def _tokens_without_attachments(turn: Turn) -> float:
-    """A generous guess: three bytes a token, and a few for each item's frame."""
+    """A guess: three bytes a token, a few for each item's frame, and less for schemas, which servers condense."""
     items, tools = turn.context(), turn.call.request.tools if turn.call.request else ()
-    text = text_of(items) + "".join(f"{tool.name}{tool.description}{tool.parameters}" for tool in tools)
-    return len(text.encode()) / 3 + 4 * len(items) + 8
+    definitions = "".join(f"{tool.name}{tool.description}{tool.parameters}" for tool in tools)
+    return len(text_of(items).encode()) / 3 + len(definitions) / 8 + 4 * len(items) + 8
 
 
 @PAIR_RULES.rule(
@@ -170,7 +170,10 @@ def reasoning_tokens_new(pair: TurnPair, run: Run) -> Iterator[Hit]:
 
 
 @PAIR_RULES.rule(
-    "warning", "server", fix="On a Chat stream, pass stream_options.include_usage. Otherwise ask the gateway's owner."
+    "warning",
+    "server",
+    fix="On a Chat stream, pass stream_options.include_usage. Otherwise ask the gateway's owner.",
+    explains=("usage-missing",),
 )
 def usage_lost(pair: TurnPair, run: Run) -> Iterator[Hit]:
     """Usage was reported before and is not after, so the app can no longer count its tokens.

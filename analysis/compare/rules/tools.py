@@ -49,7 +49,10 @@ def _field_path(tool: Tool, field: str) -> str:
 
 
 @PAIR_RULES.rule(
-    "error", "app", fix="Send it in tools on every call: a chain does not carry tools over.", explains=_FOLLOWS
+    "error",
+    "app",
+    fix="Send it in tools on every call: a chain does not carry tools over.",
+    explains=(*_FOLLOWS, "tools-stopped"),
 )
 def tool_lost(pair: TurnPair, run: Run) -> Iterator[Hit]:
     """A tool that the model was offered before is not offered after.
