@@ -1,0 +1,46 @@
+"""One Agents SDK app. Its argument says which protocol it speaks, and which mistake it makes."""
+
+import asyncio
+import json
+import sys
+
+from agents import Agent, ModelSettings, Runner, function_tool, set_default_openai_api, set_tracing_disabled
+
+variant = sys.argv[1]
+set_tracing_disabled(True)
+set_default_openai_api("chat_completions" if variant == "chat" else "responses")
+
+
+@function_tool
+def get_order(order_id: str) -> str:
+    """Look up an order."""
+    return json.dumps({"order_id": order_id, "item": "a lamp", "status": "shipped", "tracking_number": "PX-1"})
+
+
+@function_tool
+def track_parcel(tracking_number: str) -> str:
+    """Find a parcel."""
+    return json.dumps({"location": "the depot"})
+
+
+async def main():
+    history, previous = [], None
+    for turn, question in enumerate(["Where is order A-1001?", "And A-1002?", "Thanks!"]):
+        agent = Agent(
+            name="Clerk",
+            model="scripted-model",
+            instructions=None if variant == "no-instructions" and turn else "Be brief. Never promise a date.",
+            tools=[get_order] if variant == "no-tool" else [get_order, track_parcel],
+            model_settings=ModelSettings(max_tokens=None if variant == "no-limit" else 300, store=True),
+        )
+        news = [{"role": "user", "content": question}]
+        result = Runner.run_streamed(agent, history + news, previous_response_id=previous)
+        async for _ in result.stream_events():
+            pass
+        if variant in ("chained", "doubled", "no-instructions"):
+            previous = result.last_response_id
+        if variant not in ("chained", "no-history", "no-instructions"):
+            history = result.to_input_list()
+
+
+asyncio.run(main())

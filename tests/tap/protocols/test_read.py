@@ -1,0 +1,152 @@
+"""Both protocols read into the same neutral call."""
+
+import json
+
+import pytest
+
+from tap.model import Usage
+from tap.protocols.read import read_call
+from tests.support import traffic as t
+
+PNG = "data:image/png;base64,AAAA"
+
+
+def neutral(items):
+    return [(i.kind, i.role if i.kind == "message" else None, i.call_id, i.name, i.arguments, i.text) for i in items]
+
+
+def test_one_request_reads_the_same_from_both_protocols():
+    call = t.chat_call("find", call_id="c1")
+    history = [t.system("Be brief."), t.user("Hi"), t.assistant(None) | {"tool_calls": [call]}, t.chat_output(call)]
+    chat = read_call(
+        t.on_chat(history, t.completion("A"), max_tokens=9, reasoning_effort="low", tools=[t.chat_tool("find")])
+    )
+    call = t.function_call("find", call_id="c1")
+    fields = {
+        "instructions": "Be brief.",
+        "max_output_tokens": 9,
+        "reasoning": {"effort": "low"},
+        "tools": [t.tool("find")],
+    }
+    responses = read_call(t.on_responses([t.user("Hi"), call, t.function_output(call)], t.response("A"), **fields))
+
+    assert (
+        neutral(chat.request.items)
+        == neutral(responses.request.items)
+        == [
+            ("message", "system", None, None, None, "Be brief."),
+            ("message", "user", None, None, None, "Hi"),
+            ("tool_call", None, "c1", "find", '{"id":"7"}', ""),
+            ("tool_result", None, "c1", None, None, "done"),
+        ]
+    )
+    for read in (chat, responses):
+        assert (read.value("output_limit"), read.value("reasoning_effort")) == (9, "low")
+        assert [(tool.name, json.loads(tool.parameters)) for tool in read.request.tools] == [("find", t.schema("id"))]
+    assert [item.path for item in chat.request.items][1:3] == ["messages[1]", "messages[2].tool_calls[0]"]
+    assert [item.path for item in responses.request.items][:2] == ["instructions", "input[0]"]
+
+
+@pytest.mark.parametrize("streamed", [False, True])
+def test_one_answer_reads_the_same_from_both_protocols_streamed_or_not(streamed):
+    counts = {"sent": 30, "made": 12, "cached": 8, "reasoning": 4}
+    completion = t.completion(
+        "Voilà 你好", t.chat_call("a", call_id="c1"), t.chat_call("b", call_id="c2"), usage=t.chat_usage(**counts)
+    )
+    response = t.response(
+        "Voilà 你好", t.function_call("a", call_id="c1"), t.function_call("b", call_id="c2"), usage=t.usage(**counts)
+    )
+    wire = {"response_headers": [("X-Request-Id", "req_9")]}
+    chat = read_call(t.on_chat("Hi", t.chat_chunks(completion) if streamed else completion, wire))
+    responses = read_call(t.on_responses("Hi", t.response_events(response) if streamed else response, wire))
+
+    assert neutral(chat.answer.items) == neutral(responses.answer.items)
+    for read in (chat, responses):
+        assert (read.answer.output_text, read.answer.finish, read.request_id) == ("Voilà 你好", "tool_calls", "req_9")
+        assert read.answer.usage == Usage(read.protocol, 30, 12, 42, cached=8, reasoning=4)
+    assert (chat.first_token_ms, responses.first_token_ms) == ((120, 180) if streamed else (None, None))
+
+
+def test_attachments_are_known_by_their_data_on_both_protocols():
+    chat = [
+        {"type": "image_url", "image_url": {"url": PNG, "detail": "low"}},
+        {"type": "file", "file": {"file_id": "f1"}},
+    ]
+    responses = [{"type": "input_image", "image_url": PNG, "detail": "low"}, {"type": "input_file", "file_id": "f1"}]
+    calls = read_call(t.on_chat([t.user(chat)], b"")), read_call(t.on_responses([t.user(responses)], b""))
+    one, another = ([(p.kind, p.reference, p.size, p.detail) for p in call.request.items[0].parts] for call in calls)
+    assert one == another
+    assert [(kind, size, detail) for kind, _, size, detail in one] == [("image", 3, "low"), ("file", None, None)]
+
+
+def test_refusals_and_reasoning_are_no_output_text():
+    refusal = t.message("") | {"content": [{"type": "refusal", "refusal": "No."}]}
+    thought = {"type": "reasoning", "summary": [{"type": "summary_text", "text": "Hm."}], "encrypted_content": "x"}
+    search = {"type": "web_search_call", "id": "ws_1", "status": "completed", "action": {"query": "q"}}
+    answer = read_call(t.on_responses("Hi", t.response(thought, search, refusal, "A", "B"))).answer
+    assert answer.output_text == "AB"
+    assert [item.kind for item in answer.items] == ["reasoning", "hosted", "message", "message", "message"]
+    assert (answer.items[0].encrypted, answer.items[2].parts[0].kind) == (True, "refusal")
+
+
+def test_unknown_fields_items_and_events_are_kept():
+    events = t.response_events(t.response({"type": "vendor:thing", "id": "v1", "colour": "red"}))
+    call = read_call(t.on_responses("Hi", [*events[:2], {"type": "vendor.ping"}, *events[2:]], top_k=4))
+    assert [(s.path, s.value) for s in call.request.settings if s.name is None] == [("top_k", 4)]
+    assert (call.answer.items[0].wire_type, call.answer.items[0].extra) == ("vendor:thing", '{"colour":"red"}')
+    assert call.stream.steps[2].type == "vendor.ping"
+
+
+def test_usage_that_is_not_reported_is_not_zero():
+    assert read_call(t.on_chat("Hi", t.completion("A", usage=None))).answer.usage is None
+    assert read_call(t.on_chat("Hi", t.completion("A", usage={"prompt_tokens": 3}))).answer.usage == Usage("chat", 3)
+
+
+@pytest.mark.parametrize(
+    ("body", "status", "shape"),
+    [
+        (b"<!DOCTYPE html><p>", 200, "html"),
+        (b"Bad gateway", 502, "text"),
+        (b"", 200, "empty"),
+        (t.api_error(), 200, "error"),
+    ],
+)
+def test_a_body_is_read_as_what_it_is(body, status, shape):
+    call = read_call(t.on_responses("Hi", body, {"status": status}))
+    assert (call.answer.shape, call.answered) == (shape, False)
+
+
+@pytest.mark.parametrize(
+    ("method", "path", "status", "expected"),
+    [
+        ("POST", "/openai/deployments/d/chat/completions?api-version=1", 200, ("chat", "create")),
+        ("POST", "/responses?beta=true", 200, ("responses", "create")),
+        ("GET", "/responses/resp_1", 200, ("responses", "retrieve")),
+        ("POST", "/responses/compact", 200, ("responses", "compact")),
+        ("POST", "/response", 404, ("responses", "create")),
+        ("POST", "/embeddings", 404, (None, "other")),
+        ("GET", "/models", 200, (None, "other")),
+    ],
+)
+def test_routes(method, path, status, expected):
+    call = read_call(t.exchange(path, {"model": "m", "input": "Hi"}, {}, method=method, status=status))
+    assert (call.protocol, call.operation) == expected
+
+
+def test_a_websocket_call_reads_as_its_stream_would():
+    events = t.response_events(t.response("Hello there"))
+    messages = [json.dumps(event).encode() for event in events]
+    wire = {
+        "method": "GET",
+        "status": 101,
+        "socket": "s1",
+        "response_body": b"".join(messages),
+        "piece_sizes": list(map(len, messages)),
+    }
+    call = read_call(t.on_responses("Hi", events, wire, type="response.create"))
+    assert (call.generates, call.answer, call.stream.events) == (
+        True,
+        read_call(t.on_responses("Hi", events)).answer,
+        len(events),
+    )
+    assert [setting.path for setting in call.request.settings if setting.name is None] == []

@@ -1,0 +1,64 @@
+import pytest
+
+from analysis.options import Options, Price, Thresholds
+from tap.errors import TapdiffError
+from tapdiff.config import load_options
+
+SETTINGS = """fail-on = "warning"
+ignore = ["storage-changed"]
+thresholds.cost = 0.2
+prices."llama-*" = { input = 1, output = 2.5 }
+"""
+EXPECTED = Options(
+    fail_on="warning",
+    ignore=("storage-changed",),
+    thresholds=Thresholds(cost=0.2),
+    prices={"llama-*": Price(input=1, output=2.5)},
+)
+
+
+@pytest.fixture
+def project(tmp_path, monkeypatch):
+    for folder in (".git", "tests"):
+        (tmp_path / "project" / folder).mkdir(parents=True)
+    monkeypatch.chdir(tmp_path / "project" / "tests")
+    return tmp_path / "project"
+
+
+@pytest.mark.parametrize(
+    ("name", "data"),
+    [
+        ("tapdiff.toml", SETTINGS.encode()),
+        ("tapdiff.toml", SETTINGS.replace("\n", "\r\n").encode("utf-8-sig")),
+        ("tapdiff.toml", f"[tool.tapdiff]\n{SETTINGS}".encode()),
+        ("pyproject.toml", f"[project]\nname = 'x'\n[tool.tapdiff]\n{SETTINGS}".encode()),
+    ],
+)
+def test_the_nearest_file_is_read(project, name, data):
+    (project / name).write_bytes(data)
+    (project / "tests" / "pyproject.toml").write_text("[tool.other]\n")
+    assert load_options() == EXPECTED
+
+
+def test_a_file_above_the_repository_is_not(project):
+    (project.parent / "tapdiff.toml").write_text(SETTINGS)
+    assert load_options() == Options()
+
+
+@pytest.mark.parametrize(
+    ("data", "cause"),
+    [
+        (b"ignor = []", "unknown field `ignor`"),
+        (b"[thresholds]\nlatancy = 1", "unknown field `latancy`"),
+        (b"ignore = ['storage-chnged']", "did you mean storage-changed"),
+        (b"thresholds.cost = '20%'", "thresholds.cost"),
+        (b"thresholds.cost = nan", "thresholds.cost"),
+        (b"volatile = ['(']", "no regular expression"),
+        (b"ignore = [", "Invalid value"),
+        (SETTINGS.encode("utf-16"), "not UTF-8"),
+    ],
+)
+def test_a_mistake_is_an_error_that_names_it(project, data, cause):
+    (project / "tapdiff.toml").write_bytes(data)
+    with pytest.raises(TapdiffError, match=f"tapdiff.toml.*{cause}"):
+        load_options()
