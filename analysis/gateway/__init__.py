@@ -51,7 +51,7 @@ def gateway(client: Capture, upstream: Capture, options: Options) -> Result:
 def _judge(
     near: Side, far: Side, crossings: list[Crossing], coverage: Coverage, tally: FateTally, options: Options
 ) -> Judged:
-    tracer = Tracer(near.traffic, far.traffic, crossings, options.ignore_fields)
+    tracer = Tracer(near, far, crossings, options.ignore_fields)
     on_client, on_upstream = check_by_call(near), check_by_call(far)
     hits = COVERAGE_RULES.judge(coverage)
     for crossing in crossings:
@@ -62,6 +62,7 @@ def _judge(
             finished_by(crossing.client, near.traffic),
             finished_by(crossing.upstream, far.traffic),
             [trace for trace in traces if trace.severity],
+            [trace for trace in traces if trace.ignored],
             on_client.pop(crossing.client, []),
             on_upstream.pop(crossing.upstream, []),
         )

@@ -6,6 +6,7 @@ from typing import NamedTuple
 from analysis.gateway.crossing import broke
 from analysis.gist import gist
 from tap.model import Call
+from tap.protocols.fieldmap import FIELDS
 
 _SHORTEST_ID = 6
 _ID_HEADERS = ("request-id", "requestid", "correlation-id", "trace-id", "call-id", "idempotency-key")
@@ -16,16 +17,22 @@ class Clues(NamedTuple):
 
     question: int | None  # the dialogue, less the system prompt
     last_words: int | None  # its last item: all that survives where a chain becomes replayed history
+    first_words: int | None
     answer: int | None
     outcome: int
     system: int
+    settings: int  # those that steer the answer
 
     def key(self, way: str) -> Hashable:
         match way:
+            case "request and answer":
+                return self.question and (self.question, self.outcome, self.system, self.settings)
             case "question and answer":
                 return self.question and (self.question, self.outcome)
             case "last message and answer":
                 return self.last_words and (self.last_words, self.outcome)
+            case "first message and outcome":
+                return self.first_words and (self.first_words, self.outcome)
             case "question":
                 return self.question
             case "last message":
@@ -33,7 +40,14 @@ class Clues(NamedTuple):
         return self.answer
 
 
-BY_CONTENT = ("question and answer", "last message and answer", "question", "last message", "answer")
+BY_CONTENT = (
+    "request and answer",
+    "question and answer",
+    "last message and answer",
+    "question",
+    "last message",
+    "answer",
+)
 
 
 def read_clues(call: Call) -> Clues:
@@ -43,10 +57,17 @@ def read_clues(call: Call) -> Clues:
     answer = hash(spoken) if spoken else None
     question = hash((call.operation, *dialogue)) if dialogue else None
     last_words = hash((call.operation, dialogue[-1].text)) if dialogue else None
-    if call.request is None and not call.generates:
+    if not dialogue and not call.generates:
         question, last_words = hash((call.method, call.operation, call.resource_id)), hash(call.operation)
     system = hash(tuple([one.text for one in said if one.speaker == "system"]))
-    return Clues(question, last_words, answer, hash((answer, broke(call))), system)
+    first_words = hash((call.operation, dialogue[0].text)) if dialogue else None
+    return Clues(question, last_words, first_words, answer, hash((answer, broke(call))), system, _steering(call))
+
+
+def _steering(call: Call) -> int:
+    settings = call.request.settings if call.request else ()
+    named = [one for one in settings if one.name and one.name != "model" and FIELDS[one.name].effect == "behaviour"]
+    return hash(frozenset([(one.name, one.json) for one in named]))
 
 
 def forwarded_ids(call: Call) -> set[str]:

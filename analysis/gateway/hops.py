@@ -4,9 +4,9 @@ from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import replace
 
-from analysis.findings import Hit, Party, Rule, Severity
+from analysis.findings import SEVERITIES, Hit, Party, Rule, Severity
 from analysis.gateway.crossing import broke, hung_up
-from analysis.gateway.fates.trace import WAY_BACK
+from analysis.gateway.fates.trace import WAY_BACK, overlap
 from analysis.gateway.rules.books import Case, Judged
 from analysis.result import Side
 from analysis.rules import judge_traffic
@@ -14,6 +14,8 @@ from tap.model import Call
 
 # A fault that the gateway only passed on must not fail the gateway.
 _LESSER: dict[Severity, Severity] = {"error": "warning", "warning": "note", "note": "note"}
+# These hold the answer's wrapping against the request, and the wrapping is the gateway's own work.
+_OF_THE_ENVELOPE = ("stream-setting-ignored", "answer-in-other-protocol", "setting-not-applied", "usage-missing")
 
 
 def check_by_call(side: Side) -> dict[Call | None, Judged]:
@@ -34,43 +36,67 @@ def lay_at_hops(case: Case, own: Judged) -> Iterator[tuple[Rule, Hit]]:
     """`own` is what the gateway's rules found in this crossing. They say all there is to say about a failure."""
     if broke(case.told) or broke(case.said) or hung_up(case.said):
         return
-    explained = {name for rule, _ in own for name in rule.explains}
-    serious = [trace for trace in case.traces if trace.severity == "error"]
-    request_differs = any(trace.topic not in WAY_BACK for trace in serious)
-    on_client, on_upstream = ({rule.name for rule, _ in judged} for judged in (case.on_client, case.on_upstream))
+    # A note explains nothing away.
+    explained = {name for rule, hit in own if _severity(rule, hit) != "note" for name in rule.explains}
+    yield from _from_upstream(case, explained)
+    yield from _from_client(case, explained | _bound_to_follow(case.said))
+
+
+def _from_upstream(case: Case, explained: set[str]) -> Iterator[tuple[Rule, Hit]]:
+    request_differs = any(trace.severity == "error" and trace.topic not in WAY_BACK for trace in case.traces)
     for rule, hit in case.on_upstream:
         party = hit.party or rule.party
         if party != "app":
             source: Party = "model" if party == "model" else "provider"
             yield rule, _laid(rule, hit, "Upstream of the gateway", source, lesser=True)
-        elif rule.name not in on_client and rule.name not in explained and not request_differs:
+        elif not (
+            request_differs or rule.name in explained or _also_in(case.on_client, rule, hit) or _traced(hit, case)
+        ):
             yield rule, _laid(rule, hit, "In the gateway's request, not the app's", "gateway", lesser=False)
+
+
+def _from_client(case: Case, explained: set[str]) -> Iterator[tuple[Rule, Hit]]:
+    answer_differs = any(trace.topic in WAY_BACK for trace in case.traces)
     for rule, hit in case.on_client:
         party = hit.party or rule.party
         if party == "app":
             yield rule, _laid(rule, hit, "In the app's own request", "app", lesser=True)
-        elif rule.name in on_upstream or rule.name in explained or _follows_from_request(hit, case):
+        elif rule.name in explained or _also_in(case.on_upstream, rule, hit) or _traced(hit, case):
             continue
-        elif party == "model" or _needs_the_echo(hit, case):
+        elif party == "model" or (_request_paths(hit) and not answer_differs and rule.name not in _OF_THE_ENVELOPE):
+            # The request arrived whole and the answer came back whole, even if only this side shows the fault.
             yield rule, _laid(rule, hit, "Seen on the client side", party, lesser=True)
         else:
             yield rule, _laid(rule, hit, "From the gateway, not the upstream", "gateway", lesser=False)
 
 
-def _follows_from_request(hit: Hit, case: Case) -> bool:
-    """Whether it is about a part of the request that is known not to have arrived."""
-    paths = [one.path for one in hit.evidence if one.place == "request" and one.path]
-    lost = [trace.source.path for trace in case.traces if trace.source and trace.topic not in WAY_BACK]
-    return any(path.startswith(other) or other.startswith(path) for path in paths for other in lost)
+def _bound_to_follow(said: Call) -> set[str]:
+    """What the client's side must show when the upstream's answer is of this kind."""
+    lacking = {"usage-missing": said.answer.usage is None, "stream-buffered": said.stream is None}
+    return {name for name, holds in lacking.items() if holds}
 
 
-def _needs_the_echo(hit: Hit, case: Case) -> bool:
-    """A request that arrived whole and was not obeyed is not the gateway's doing, even if only this side shows it."""
-    answer_differs = any(trace.topic in WAY_BACK for trace in case.traces)
-    return not answer_differs and any(one.place == "request" for one in hit.evidence)
+def _severity(rule: Rule, hit: Hit) -> Severity:
+    return hit.severity or rule.severity
+
+
+def _also_in(judged: Judged, rule: Rule, hit: Hit) -> bool:
+    """Whether the other side has the same fault, and no milder."""
+    rank = SEVERITIES.index(_severity(rule, hit))
+    return any(other is rule and SEVERITIES.index(_severity(other, found)) <= rank for other, found in judged)
+
+
+def _request_paths(hit: Hit) -> list[str]:
+    return [one.path for one in hit.evidence if one.place == "request" and one.path]
+
+
+def _traced(hit: Hit, case: Case) -> bool:
+    """Whether it is about a part of the request whose fate is reported, or ignored on purpose."""
+    there = [trace for trace in (*case.traces, *case.excused) if trace.topic not in WAY_BACK]
+    paths = [spot.path for trace in there for spot in (trace.source, trace.target) if spot]
+    return any(overlap(path, other) for path in _request_paths(hit) for other in paths)
 
 
 def _laid(rule: Rule, hit: Hit, hop: str, party: Party, *, lesser: bool) -> Hit:
-    severity = hit.severity or rule.severity
-    message, cause = f"{hop}: {hit.message}", f"{hop} {hit.cause}"
-    return replace(hit, message=message, cause=cause, party=party, severity=_LESSER[severity] if lesser else severity)
+    severity = _LESSER[_severity(rule, hit)] if lesser else _severity(rule, hit)
+    return replace(hit, message=f"{hop}: {hit.message}", cause=f"{hop} {hit.cause}", party=party, severity=severity)

@@ -16,7 +16,7 @@ from rapidfuzz.fuzz import partial_ratio
 
 from analysis.check import api_calls
 from analysis.gateway.clues import BY_CONTENT, agreement, forwarded_ids, last_text, read_clues
-from analysis.gateway.crossing import Crossing, broke
+from analysis.gateway.crossing import Crossing, broke, hung_up
 from analysis.traffic import Traffic
 from tap.model import Call
 
@@ -24,6 +24,7 @@ _NEIGHBOURS = 16
 _SLACK = 0.002  # seconds; HAR rounds its times to the millisecond
 _ALIKE = 85  # of 100
 _COMPARED_CHARACTERS = 300
+_LEAST_CHARACTERS = 12
 
 type Key = Callable[[Call], Hashable]
 
@@ -42,13 +43,14 @@ def pair(client: Traffic, upstream: Traffic) -> Pairing:
     for way in BY_CONTENT:
         pairer.by_content(way, timed=True)
     pairer.attach_rounds(upstream)
-    pairer.attach_attempts(timed=True)
+    pairer.attach_attempts(timed=True, answered=False)
     for way in BY_CONTENT:
         pairer.by_content(way, timed=False)
     pairer.match("time", attrgetter("operation"), timed=True)
-    pairer.match("similar question", attrgetter("operation"), timed=False, fits=_alike)
-    pairer.attach_attempts(timed=True)
-    pairer.attach_attempts(timed=False)
+    pairer.match("similar question", attrgetter("operation"), timed=False, fits=pairer.alike)
+    pairer.attach_attempts(timed=True, answered=True)  # only now, when no client call can claim them
+    pairer.attach_attempts(timed=False, answered=False)
+    pairer.by_content("first message and outcome", timed=False)
     crossings = sorted(pairer.crossings, key=lambda crossing: crossing.client.number)
     return Pairing(crossings, list(pairer.clients), list(pairer.upstreams))
 
@@ -60,6 +62,7 @@ class _Pairer:
         self.crossings: list[Crossing] = []
         self._clues = {call: read_clues(call) for call in (*clients, *upstreams)}
         self._skew = 0.0  # what to add to the upstream side's clock
+        self._clocks_set = False
 
     def by_id(self) -> None:
         """An id that several calls of one side carry, such as a session's, says nothing."""
@@ -72,7 +75,7 @@ class _Pairer:
 
     def set_clocks(self) -> None:
         """Two hosts' clocks differ by as much as the pairs that are certain do."""
-        key = partial(self._key, BY_CONTENT[0])
+        key = partial(self._key, "question and answer")
         upstreams = _buckets(self.upstreams, key)
         certain = [(crossing.client, crossing.upstream) for crossing in self.crossings]
         certain += [
@@ -81,11 +84,21 @@ class _Pairer:
             if len(calls) == len(upstreams.get(found, ())) == 1
         ]
         timed = [pair for pair in certain if all(call.started_at for call in pair)]
+        self._clocks_set = bool(timed)
         if sum(self._during(*pair) for pair in timed) * 2 < len(timed):
             self._skew = median(_middle(client) - _middle(upstream) for client, upstream in timed)
 
     def by_content(self, way: str, *, timed: bool) -> None:
-        self.match(f"{way} and time" if timed else way, partial(self._key, way), timed=timed)
+        self.match(
+            f"{way} and time" if timed else way,
+            partial(self._key, way),
+            timed=timed,
+            fits=None if timed else self._may_be_late,
+        )
+
+    def _may_be_late(self, client: Call, upstream: Call) -> bool:
+        """A failed call is not paired with an answer that the clocks put outside it: the gateway refused it."""
+        return not (self._clocks_set and broke(client) and client.started_at and upstream.started_at) or broke(upstream)
 
     def match(self, how: str, key: Key, *, timed: bool, fits: Callable[[Call, Call], bool] | None = None) -> None:
         upstreams = _buckets(self.upstreams, key)
@@ -105,6 +118,11 @@ class _Pairer:
                     scores = {at: self._fit(client, waiting[at], timed) for at in near} if near[1:] else {near[0]: ()}
                     self._join(client, waiting.pop(max(scores, key=scores.__getitem__)), how)
 
+    def alike(self, client: Call, upstream: Call) -> bool:
+        mine, theirs = (last_text(call)[:_COMPARED_CHARACTERS] for call in (client, upstream))
+        long_enough = min(len(mine), len(theirs)) >= _LEAST_CHARACTERS
+        return long_enough and self._may_be_late(client, upstream) and partial_ratio(mine, theirs) >= _ALIKE
+
     def attach_rounds(self, traffic: Traffic) -> None:
         """A gateway that runs tools itself goes upstream several times, each time with the answer before."""
         for crossing in self.crossings:
@@ -120,15 +138,15 @@ class _Pairer:
                 loop.append(last.call)
             *crossing.rounds, crossing.upstream = loop
 
-    def attach_attempts(self, *, timed: bool) -> None:
-        """A free upstream call that asks what a paired one asks is another try. Without times, only a failed one is."""
+    def attach_attempts(self, *, timed: bool, answered: bool) -> None:
+        """A free upstream call that asks what a paired one asks is another try: a failed one, or any if `answered`."""
         asked: dict[Hashable, list[Crossing]] = defaultdict(list)
         for crossing in self.crossings:
             asked[self._clues[crossing.forwarded].last_words].append(crossing)
         place: Callable[[Call], float] = _start if timed else attrgetter("number")
         for crossings in asked.values():
             crossings.sort(key=lambda crossing: place(crossing.upstream))
-        for call in list(self.upstreams):
+        for call in [call for call in self.upstreams if answered or broke(call) or hung_up(call)]:
             crossings = asked.get(self._clues[call].last_words or "nothing", [])
             at = bisect_left(crossings, place(call), key=lambda crossing: place(crossing.upstream))
             near = crossings[at : at + _NEIGHBOURS] + crossings[max(at - _NEIGHBOURS, 0) : at][::-1]
@@ -169,14 +187,9 @@ class _Pairer:
 
 def _follows(attempt: Call, crossing: Crossing) -> bool:
     """Whether the order of the calls makes it a retry, where the times cannot."""
-    if not broke(attempt) or (attempt.started_at and crossing.client.started_at):
+    if attempt.started_at and crossing.client.started_at:
         return False
     return attempt.number < crossing.upstream.number or broke(crossing.upstream)
-
-
-def _alike(client: Call, upstream: Call) -> bool:
-    mine, theirs = (last_text(call)[:_COMPARED_CHARACTERS] for call in (client, upstream))
-    return min(len(mine), len(theirs)) >= 12 and partial_ratio(mine, theirs) >= _ALIKE
 
 
 def _buckets(calls: Iterable[Call], key: Key) -> dict[Hashable, list[Call]]:

@@ -79,7 +79,19 @@ def sentence(trace: Trace) -> str:
 
 def _opens(remark: str) -> bool:
     """A remark that starts with a field's or model's name must keep its case."""
-    return remark.partition(" ")[0] in ("it", "its", "the", "a", "an", "no", "one", "that", "Chat", "Responses")
+    return remark.partition(" ")[0] in (
+        "it",
+        "its",
+        "the",
+        "a",
+        "an",
+        "no",
+        "one",
+        "that",
+        "parallel",
+        "Chat",
+        "Responses",
+    )
 
 
 def _joined(text: str, trace: Trace) -> str:

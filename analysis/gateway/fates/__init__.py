@@ -6,20 +6,27 @@ from functools import lru_cache
 
 from analysis.gateway.crossing import Crossing, broke, finished_by, hung_up, unrecorded
 from analysis.gateway.fates.answer import trace_answer
+from analysis.gateway.fates.headers import trace_headers
 from analysis.gateway.fates.history import trace_history
+from analysis.gateway.fates.logprobs import trace_logprobs, wants_logprobs, with_logprobs
 from analysis.gateway.fates.settings import trace_settings
 from analysis.gateway.fates.tools import match_tools, trace_tools
 from analysis.gateway.fates.trace import Route, Trace
 from analysis.gateway.fates.usage import trace_usage
-from analysis.traffic import Traffic
+from analysis.result import Side
 from tap.model import Call, Protocol
 
 
 class Tracer:
-    def __init__(self, client: Traffic, upstream: Traffic, crossings: Sequence[Crossing], ignore: Sequence[str]):
-        self._client, self._upstream = client, upstream
+    def __init__(self, client: Side, upstream: Side, crossings: Sequence[Crossing], ignore: Sequence[str]) -> None:
+        self._client, self._upstream = client.traffic, upstream.traffic
         self._upstream_of = {crossing.client: crossing.upstream for crossing in crossings}
         self._patterns = tuple(pattern.replace("[", "[[]") for pattern in ignore)
+        asking = [one for one in crossings if wants_logprobs(one.client) and wants_logprobs(one.upstream)]
+        self._logprobs = (
+            with_logprobs(upstream.capture, [crossing.upstream for crossing in asking]),
+            with_logprobs(client.capture, [crossing.client for crossing in asking]),
+        )
 
     def traces(self, crossing: Crossing) -> list[Trace]:
         return [self._excused(trace) for trace in self._trace(crossing)]
@@ -32,12 +39,14 @@ class Tracer:
             tools = match_tools(client.request.tools, forwarded.request.tools)
             names = {theirs.name: mine.name for mine, theirs in tools if mine and theirs and mine.name and theirs.name}
             yield from trace_settings(route, client.request, forwarded.request)
+            yield from trace_headers(route)
             yield from trace_tools(route, tools)
             yield from trace_history(route, self._client, self._upstream, self._upstream_of, names)
         told, said = finished_by(client, self._client), finished_by(crossing.upstream, self._upstream)
-        if client.operation in ("create", "compact") and answers_compare(told, said):
+        if client.operation in ("create", "compact") and _answers_compare(told, said):
             route = Route(said, told, _spoken(said), _spoken(told))
             yield from trace_answer(route, names, ran_tools=bool(crossing.rounds))
+            yield from trace_logprobs(route, *self._logprobs)
             yield from trace_usage(route, crossing.rounds)
 
     def _excused(self, trace: Trace) -> Trace:
@@ -46,7 +55,7 @@ class Tracer:
         return trace
 
 
-def answers_compare(told: Call, said: Call) -> bool:
+def _answers_compare(told: Call, said: Call) -> bool:
     """A client's call that broke has no answer to compare, and how it broke is a finding of its own."""
     if not (told.answered and said.answered) or unrecorded(told) or unrecorded(said):
         return False

@@ -98,7 +98,8 @@ def _finish(route: Route) -> Iterator[Trace]:
     elif said.finish == told.finish or (said.finish == "incomplete" and told.finish == "length" and route.translates):
         yield intact("finish", trace.field, _FINISH_PATHS[route.target_protocol])
     elif told.finish in _NORMAL:
-        yield trace._replace(remark="the client takes an unfinished answer for a whole one")
+        due = said.finish if route.target_protocol == "chat" else "incomplete"
+        yield trace._replace(remark=f"it should be {due}: the client takes an unfinished answer for a whole one")
     else:
         yield trace._replace(severity="warning") if told.finish == "incomplete" else trace
 

@@ -12,7 +12,7 @@ from tap.model import ATTACHMENTS, Protocol
 from tap.protocols import wire
 
 # Bookkeeping that gateways and SDKs put on items.
-_UNREAD_FIELDS = ("provider_specific_fields", "parsed", "parsed_arguments", "index", "namespace")
+_UNREAD_FIELDS = ("provider_specific_fields", "parsed", "parsed_arguments", "index")
 _RESPONSES_ONLY = ("phase", "encrypted_content")
 _ASSISTANTS_TURN = ("call", "result", "reasoning")
 
@@ -140,7 +140,7 @@ def _details(topic: Topic, source: Piece, target: Piece, protocol: Protocol) -> 
             key = difference.keys[0]
             severity: Severity | None = "warning"
             no_form = difference.fate == "dropped" and not _has_form(key, source, protocol)
-            if difference.fate == "added" or not difference.source:
+            if difference.fate == "added" or not difference.source or (key, protocol) == ("namespace", "chat"):
                 severity = None
             elif no_form and key in _RESPONSES_ONLY:
                 severity = "note"
@@ -179,7 +179,8 @@ def _fields(piece: Piece, of_part: bool) -> wire.Object:
 def _altered_call(topic: Topic, source: Piece, target: Piece, names: Mapping[str, str]) -> Iterator[Trace]:
     mine, theirs = source.item, target.item
     trace = Trace(topic, source.row, "changed", severity="error")
-    if len({names.get(name or "", name) for name in (mine.name, theirs.name)}) > 1:
+    client, upstream = (theirs, mine) if topic == "answer" else (mine, theirs)
+    if client.name != names.get(upstream.name or "", upstream.name):
         spots = Spot(f"{mine.path}.name", mine.name or '""'), Spot(f"{theirs.path}.name", theirs.name or '""')
         yield trace._replace(source=spots[0], target=spots[1], subject=f"the name of {describe(source)}", public=True)
     if _wraps(source, target) or _wraps(target, source):

@@ -1,6 +1,7 @@
 """The fate of what the model was given to read. A chain on one side may be replayed history on the other."""
 
 from collections.abc import Iterator, Mapping
+from itertools import pairwise
 
 from analysis.gateway.fates.content import describe, trace_content
 from analysis.gateway.fates.pieces import Link, Piece, cut, line_up
@@ -33,6 +34,10 @@ def trace_history(
         links = [link for link in links if link.relation != "lost" or not _may_be_past(link.source, sources)]
     yield from trace_content("input", route, links, names)
     yield from _call_ids(links, theirs)
+    if route.target_protocol == "chat" and (split := _split_turn(targets)) and not _split_turn(sources):
+        remark = "parallel tool_calls went upstream in separate assistant messages, but Chat needs them in one"
+        target = Spot(split.path, split.item.name or "")
+        yield Trace("input", split.row, "changed", None, target, "error", describe(split), remark, public=True)
 
 
 def _turn(call: Call, traffic: Traffic) -> Turn:
@@ -85,6 +90,16 @@ def _chain_replayed(route: Route, turn: Turn, chain: Setting, links: list[Link])
     trace = Trace("history", chain.path, "dropped", Spot(chain.path, chain.json), None, "error", "", remark, chain.name)
     own = [link for link in links if not (link.source and link.source.inherited)]
     return own, trace._replace(fate="echoed") if echo and echo.setting(chain.name or "") else trace
+
+
+def _split_turn(pieces: list[Piece]) -> Piece | None:
+    """A Chat tool call that follows one in another message, whose result is then not where Chat requires it."""
+    for before, piece in pairwise(pieces):
+        if before.kind == piece.kind == "call":
+            (first, nested, _), (second, _, _) = (one.path.partition(".tool_calls") for one in (before, piece))
+            if nested and first != second:
+                return piece
+    return None
 
 
 def _call_ids(links: list[Link], forwarded: Turn) -> Iterator[Trace]:

@@ -3,7 +3,7 @@
 from analysis.findings import Severity
 from analysis.gateway.fates.trace import Difference
 
-_MEANINGLESS = ("$schema", "$id", "$comment", "title")
+_MEANINGLESS = ("$schema", "$id", "$comment", "title", "strict")
 _ADVISORY = ("description", "examples", "default")
 _SETS = ("required", "enum", "type")
 _NAME_HOLDERS = ("properties", "$defs", "definitions")

@@ -79,6 +79,8 @@ def _dropped(route: Route, setting: Setting, sent: Request) -> Trace:
     trace = Trace("field", setting.path, "dropped", Spot(setting.path, setting.json), home, name=setting.name)
     if value in ({}, [], "") or (field and value == field.default_on(route.target_protocol)):
         return trace._replace(fate="translated", target=None, remark="the default")
+    if setting.name == "store" and value is True and route.translates:
+        return trace._replace(fate="translated", target=None, remark="left to the gateway")
     if setting.name == _INCLUDE_USAGE and route.target_protocol == "responses":
         return trace._replace(fate="translated", remark="Responses always reports usage")
     if (setting.name in _ABOUT_TOOLS and not sent.tools) or (

@@ -75,6 +75,12 @@ def general(path: str) -> str:
     return _INDEX.sub("[]", path)
 
 
+def overlap(one: str, another: str) -> bool:
+    """Whether two paths are the same, or one lies under the other."""
+    mine, theirs = (f"{path}.".replace("[", ".[") for path in (one, another))
+    return mine.startswith(theirs) or theirs.startswith(mine)
+
+
 @lru_cache(maxsize=1 << 12)
 def intact(topic: Topic, field: str, target: str) -> Trace:
     """A thing that arrived, at the same path or another."""

@@ -20,6 +20,7 @@ class Case:
     told: Call  # where each side's answer is: the crossing's call, or the poll that finished it
     said: Call
     traces: list[Trace]  # only those with a severity
+    excused: list[Trace]  # those that `ignore_fields` covers
     on_client: Judged  # by the rules of `check`
     on_upstream: Judged
 

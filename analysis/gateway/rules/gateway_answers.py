@@ -8,19 +8,39 @@ from analysis.gateway.rules.books import CROSSING_RULES, Case
 from analysis.gateway.wording import hits
 
 rule = CROSSING_RULES.rule
+_FROM_UPSTREAM = "Take token counts from the upstream side or the provider's bill."
+# What `check` sees on the client's side when an answer or its usage was not passed on as it came.
+_SPOILT_OUTPUT = (
+    *("answer-empty", "output-format-ignored", "chat-setting-ignored", "encrypted-reasoning-missing"),
+    *("message-repeated", "text-doubled", "text-garbled", "control-tokens-in-text", "finish-reason-wrong"),
+    *("tool-call-incomplete", "undeclared-tool-called", "tool-arguments-not-json", "tool-arguments-break-schema"),
+    *("tool-choice-ignored", "tool-call-left-in-text"),
+)
+_SPOILT_FINISH = ("answer-cut-off", "answer-unfinished", "cut-off-reported-complete", "finish-reason-wrong")
+_SPOILT_USAGE = ("usage-missing", "usage-zero", "usage-sums-wrong", "input-not-counted", "output-not-counted")
 
 
 def _having(case: Case, topic: Topic, *fates: Fate) -> list[Trace]:
     return [trace for trace in case.traces if trace.topic == topic and trace.fate in fates]
 
 
-@rule("error", "gateway", fix="The provider sent it: report this to the gateway's maintainers, or bypass the gateway.")
+@rule(
+    "error",
+    "gateway",
+    fix="The provider sent it: report this to the gateway's maintainers, or bypass the gateway.",
+    explains=_SPOILT_OUTPUT,
+)
 def gateway_dropped_output(case: Case) -> Iterator[Hit]:
     """Text, a tool call, a refusal, reasoning or a citation in the upstream's answer did not reach the client."""
     return hits(case, _having(case, "answer", "dropped"))
 
 
-@rule("error", "gateway", fix="Look for a guardrail in the gateway. Without one, its translation is at fault.")
+@rule(
+    "error",
+    "gateway",
+    fix="Look for a guardrail in the gateway. Without one, its translation is at fault.",
+    explains=_SPOILT_OUTPUT,
+)
 def gateway_changed_output(case: Case) -> Iterator[Hit]:
     """The client got text or a tool call that the upstream did not send in that form.
 
@@ -30,7 +50,12 @@ def gateway_changed_output(case: Case) -> Iterator[Hit]:
     return hits(case, _having(case, "answer", "changed", "added"))
 
 
-@rule("error", "gateway", fix="Until the gateway maps the ending correctly, the app cannot rely on it.")
+@rule(
+    "error",
+    "gateway",
+    fix="Until the gateway maps the ending correctly, the app cannot rely on it.",
+    explains=_SPOILT_FINISH,
+)
 def gateway_changed_finish(case: Case) -> Iterator[Hit]:
     """The client was told that the answer ended in another way than it did.
 
@@ -39,19 +64,24 @@ def gateway_changed_finish(case: Case) -> Iterator[Hit]:
     return hits(case, _having(case, "finish", "changed", "dropped"))
 
 
-@rule("error", "gateway", fix="Take token counts from the upstream side or the provider's bill.")
+@rule("error", "gateway", fix=_FROM_UPSTREAM, explains=_SPOILT_USAGE)
 def gateway_lost_usage(case: Case) -> Iterator[Hit]:
     """The upstream reported token counts that the client did not get. A Chat stream must ask for them to get them."""
     return hits(case, _having(case, "usage", "dropped"), lambda _: "")
 
 
-@rule("error", "gateway", fix="Take token counts from the upstream side or the provider's bill.")
+@rule("error", "gateway", fix=_FROM_UPSTREAM, explains=_SPOILT_USAGE)
 def gateway_changed_usage(case: Case) -> Iterator[Hit]:
     """The client's token counts are not the upstream's."""
     return hits(case, _having(case, "usage", "changed"), lambda _: "")
 
 
-@rule("warning", "gateway", fix="Treat these counts as estimates: they are not what the provider bills.")
+@rule(
+    "warning",
+    "gateway",
+    fix="Treat these counts as estimates: they are not what the provider bills.",
+    explains=_SPOILT_USAGE,
+)
 def gateway_invented_usage(case: Case) -> Iterator[Hit]:
     """The client got token counts that the upstream never sent."""
     return hits(case, _having(case, "usage", "added"), lambda _: "")

@@ -18,6 +18,7 @@ _LEAST_DELAY_MS = 1000
     "warning",
     "gateway",
     fix="Turn off buffering and compression for text/event-stream. In nginx: proxy_buffering off, and no gzip for it.",
+    explains=("stream-buffered",),
 )
 def gateway_buffered_stream(case: Case) -> Iterator[Hit]:
     """The upstream sent its tokens as they came, and the gateway held them back.

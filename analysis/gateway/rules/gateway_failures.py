@@ -3,14 +3,15 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
-from analysis.findings import ABSENT, SEVERITIES, Evidence, Hit, Place, Severity
+from analysis.findings import ABSENT, SEVERITIES, Evidence, Hit, Place, Rule, Severity
 from analysis.gateway.crossing import broke, cut_off, hung_up, says_done, unrecorded
 from analysis.gateway.fates.answer import finish_spot
 from analysis.gateway.fates.models import same_model
-from analysis.gateway.fates.trace import WAY_BACK, Trace, general
+from analysis.gateway.fates.trace import WAY_BACK, Trace, overlap
 from analysis.gateway.rules.books import CROSSING_RULES, REFUSAL_RULES, Case, Judged
 from analysis.gateway.wording import evidence, sentence
 from analysis.phrases import counted, listed
+from analysis.rules.books import FAILURE_RULES
 from tap.exchange import header
 from tap.model import Call
 from tap.protocols.routes import address
@@ -101,21 +102,30 @@ def gateway_request_rejected(case: Case) -> Iterator[Hit]:
 
 
 def _blame(case: Case) -> tuple[str, tuple[Evidence, ...], Judged] | None:
-    said, error = case.said, case.said.answer.error
+    said = case.said
     if not (400 <= (said.status or 0) < 500 or said.answer.shape == "html") or (said.status or 0) >= 500:
         return None
     if trace := next((trace for trace in case.traces if _is_named(trace, said)), None):
         return sentence(trace), tuple(evidence(case, trace)), []
+    if _missed_the_api(said) and (asked := _route(case.crossing.client)) != _route(said):
+        shown = Evidence(said, "url", value=address(said.url).path, public=True)
+        return f"The client had called {asked}.", (shown,), case.on_upstream
+    # What `check` finds wrong with the upstream request itself, and did not find in the client's.
+    known = {rule.name for rule in FAILURE_RULES.rules} | {rule.name for rule, _ in case.on_client}
+    new = [(rule, hit) for rule, hit in case.on_upstream if rule.name not in known and _is_apps_error(rule, hit)]
+    return ("", (), new) if new and said.status not in _GATEWAYS_OWN_KEY else None
+
+
+def _is_apps_error(rule: Rule, hit: Hit) -> bool:
+    return (hit.party or rule.party, hit.severity or rule.severity) == ("app", "error")
+
+
+def _missed_the_api(call: Call) -> bool:
+    """Whether the path is at fault, and not something that the request names."""
+    error = call.answer.error
     about_a_thing = error and (error.param or "model" in f"{error.code} {error.message}".lower())
-    if (said.status in _WRONG_ROUTE and said.generates and not about_a_thing) or said.status == 200:
-        asked = _route(case.crossing.client)
-        reason = "" if asked == _route(said) else f"The client had called {asked}."
-        return reason, (Evidence(said, "url", value=address(said.url).path, public=True),), case.on_upstream
-    in_client = {rule.name for rule, _ in case.on_client}
-    own = [(rule, hit) for rule, hit in case.on_upstream if (hit.party or rule.party) == "app"]
-    if said.status not in _GATEWAYS_OWN_KEY and (new := [pair for pair in own if pair[0].name not in in_client]):
-        return ("", (), new) if case.traces or said.protocol != case.crossing.client.protocol else None
-    return None
+    no_route = call.status in _WRONG_ROUTE and not about_a_thing
+    return call.generates and (no_route or (call.status == 200 and call.answer.shape == "html"))
 
 
 def _is_named(trace: Trace, said: Call) -> bool:
@@ -127,20 +137,25 @@ def _is_named(trace: Trace, said: Call) -> bool:
         return error.param == "model" or (said.status in (400, 404) and trace.target.value in error.message)
     if error.param is None:
         return any(f"{quote}{trace.target.path}{quote}" in error.message for quote in "'\"`")
-    mine, named = (f"{general(path)}.".replace("[", ".[") for path in (trace.target.path, error.param))
-    return mine.startswith(named) or named.startswith(mine)
+    return overlap(trace.target.path, error.param)
 
 
 @rule("warning", "provider", fix="The gateway is not the cause: look at the provider, or at what the app asked.")
 def upstream_failed(case: Case) -> Iterator[Hit]:
-    """The upstream failed, and the gateway passed the failure on."""
+    """The upstream failed, and the gateway passed the failure on.
+
+    It is an error if the upstream has no such route, since no call can then succeed through this gateway.
+    """
     told, said = case.told, case.said
     if not broke(said) or not broke(told) or _blame(case):
+        return
+    if not _missed_the_api(said) and (any(gateway_masked_error(case)) or any(gateway_changed_error(case))):
         return
     source = "The upstream gave" if said.status else "The gateway's call upstream got"
     message = f"{source} {outcome(said)} for {_route(said)}, and the gateway passed the failure on."
     fix = "Check the key that the gateway holds for the provider." if said.status in _GATEWAYS_OWN_KEY else None
-    hit = Hit(message, (_shown(said),), outcome(said), fix=fix, calls=(case.crossing.client,))
+    severity: Severity = "error" if _missed_the_api(said) else "warning"
+    hit = Hit(message, (_shown(said),), outcome(said), severity, fix=fix, calls=(case.crossing.client,))
     yield _diagnosed(hit, case.on_upstream)
 
 
@@ -157,7 +172,8 @@ def gateway_masked_error(case: Case) -> Iterator[Hit]:
     told, said = case.told, case.said
     if not (broke(said) or hung_up(said)) or unrecorded(told) or hung_up(told) or (told.status or 500) >= 300:
         return
-    swallowed = cut_off(told) and said.answer.error is not None
+    closed_cleanly = said.ending in ("upstream-closed", "timeout") and told.ending == "complete"
+    swallowed = cut_off(told) and (said.answer.error is not None or closed_cleanly)
     if swallowed or not broke(told):
         got = "[DONE]" if told.answer.finish is None and says_done(told) else outcome(told)
         cause = "The gateway hung up on the upstream, leaving" if hung_up(said) else "The upstream gave"

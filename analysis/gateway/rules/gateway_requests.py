@@ -9,6 +9,7 @@ from analysis.gateway.wording import by_field, hits
 
 rule = CROSSING_RULES.rule
 _OR_IGNORE = "If that is meant, list the field under ignore-fields."
+_UNREAD = ("input-not-counted", "history-ignored")  # how `check` sees the same from the client's side
 
 
 def _having(case: Case, topic: Topic, *fates: Fate) -> list[Trace]:
@@ -86,7 +87,12 @@ def _tool_cause(trace: Trace) -> str:
     return trace.field.partition(".parameters")[0]
 
 
-@rule("error", "gateway", fix="Use a route of the gateway that forwards it, or have the gateway refuse the request.")
+@rule(
+    "error",
+    "gateway",
+    fix="Use a route of the gateway that forwards it, or have the gateway refuse the request.",
+    explains=_UNREAD,
+)
 def gateway_dropped_input(case: Case) -> Iterator[Hit]:
     """The model did not get something that the client gave it to read.
 
@@ -108,7 +114,12 @@ def gateway_added_input(case: Case) -> Iterator[Hit]:
     return hits(case, _having(case, "input", "added"))
 
 
-@rule("error", "gateway", fix="Give the gateway a store for its responses, or have the app replay the history itself.")
+@rule(
+    "error",
+    "gateway",
+    fix="Give the gateway a store for its responses, or have the app replay the history itself.",
+    explains=_UNREAD,
+)
 def gateway_lost_history(case: Case) -> Iterator[Hit]:
     """The client continued a stored conversation, and the upstream call does not.
 

@@ -1,0 +1,129 @@
+import pytest
+
+from analysis.gateway import gateway
+from analysis.options import Options
+from tap.store.capture import open_capture
+from tests.analysis.gateway.sides import HELLO, chat, only, responses, serious, through
+from tests.support.traffic import (
+    chat_call,
+    chat_chunks,
+    chat_tool,
+    chat_usage,
+    completion,
+    function_call,
+    message,
+    response,
+    response_events,
+    tool,
+    usage,
+    write_capture,
+)
+
+CUT = {"status": "incomplete", "incomplete_details": {"reason": "max_output_tokens"}}
+WITH_USAGE = {"stream_options": {"include_usage": True}}
+TWO_CALLS = completion(None, chat_call("get", call_id="call_1"), chat_call("put", call_id="call_2"))
+
+
+def answered(told, said):
+    """A Responses client and a Chat upstream."""
+    tools = [make(name, strict=True) for make in (tool, chat_tool) for name in ("get", "put")]
+    return through(responses(reply=told, tools=tools[:2]), chat(reply=said, tools=tools[2:]))
+
+
+def saying(**fields):
+    said = completion(HELLO)
+    said["choices"][0]["message"] |= fields
+    return said
+
+
+def test_faithful_streams_are_quiet_both_ways():
+    on_responses = responses(reply=response_events(response(HELLO)))
+    on_chat = chat(reply=chat_chunks(completion(HELLO)), **WITH_USAGE)
+    assert through(on_responses, on_chat).findings == through(on_chat, on_responses).findings == []
+
+
+def test_several_messages_may_become_one_text():
+    assert through(chat(reply=completion("One.\n\nTwo.")), responses(reply=response("One.", "Two."))).findings == []
+
+
+@pytest.mark.parametrize("told", ["Hellothere.", "there.", HELLO + HELLO])
+def test_changed_text(told):
+    assert "there" not in only(answered(response(told), completion(HELLO)), "gateway-changed-output")
+
+
+def test_a_lost_tool_call_is_named():
+    result = answered(response(function_call("get", call_id="call_1")), TWO_CALLS)
+    assert "the tool call put (call_2" in only(result, "gateway-dropped-output")
+
+
+@pytest.mark.parametrize(
+    ("second", "words"),
+    [(function_call("put", "{", "call_2"), "arguments"), (function_call("put", call_id="call_1"), "call id")],
+)
+def test_a_spoilt_tool_call_is_reported_once(second, words):
+    result = answered(response(function_call("get", call_id="call_1"), second), TWO_CALLS)
+    assert words in only(result, "gateway-changed-output")
+
+
+def test_a_refusal_passed_off_as_text():
+    result = answered(response("I cannot."), saying(content=None, refusal="I cannot."))
+    assert "refusal" in only(result, "gateway-changed-output")
+
+
+def test_reasoning():
+    thought = {"type": "reasoning", "id": "rs_1", "summary": [{"type": "summary_text", "text": "Think first."}]}
+    said = saying(reasoning_content="Think first.")
+    assert serious(answered(response(thought, HELLO), said)) == []
+    assert serious(answered(response(thought, HELLO), completion(f"<think>Think first.</think>{HELLO}"))) == []
+    assert "reasoning_content" in only(answered(response(HELLO), said), "gateway-dropped-output", "warning")
+    assert "reasoning" in only(answered(response(f"Think first.{HELLO}"), said), "gateway-changed-output")
+
+
+def test_citations():
+    cited = {"url": "https://news.example.test/a"}
+    said = saying(annotations=[{"type": "url_citation", "url_citation": cited}])
+    assert serious(answered(response(message(HELLO, annotations=[{"type": "url_citation", **cited}])), said)) == []
+    assert "annotations" in only(answered(response(HELLO), said), "gateway-dropped-output")
+
+
+def test_log_probabilities(tmp_path):
+    said = completion(HELLO)
+    said["choices"][0]["logprobs"] = {"content": [{"token": "Hello", "logprob": -0.1}]}
+    bare, full = (
+        open_capture(write_capture(tmp_path / name, chat(reply=reply, logprobs=True)), tables=False)
+        for name, reply in (("bare", completion(HELLO)), ("full", said))
+    )
+    assert "logprobs" in only(gateway(bare, full, Options()), "gateway-dropped-output")
+    assert serious(gateway(bare, bare, Options())) == []
+
+
+def test_a_cut_off_answer_must_say_so():
+    said = completion(HELLO, finish="length")
+    assert serious(answered(response(HELLO, **CUT), said)) == []
+    assert "from length to completed" in only(answered(response(HELLO), said), "gateway-changed-finish")
+    assert "to stop" in only(through(chat(), responses(reply=response(HELLO, **CUT))), "gateway-changed-finish")
+
+
+def test_tool_calls_that_end_in_stop():
+    client = chat(reply=completion(None, chat_call("get", call_id="call_1"), finish="stop"), tools=[chat_tool("get")])
+    upstream = responses(reply=response(function_call("get", call_id="call_1")), tools=[tool("get", strict=False)])
+    assert "tool_calls" in only(through(client, upstream), "gateway-changed-finish")
+
+
+@pytest.mark.parametrize(
+    ("told", "said", "rule", "severity", "words"),
+    [
+        (None, chat_usage(), "gateway-lost-usage", "error", "prompt_tokens 20"),
+        (usage(0, 0), chat_usage(), "gateway-changed-usage", "error", "usage.prompt_tokens from 20 to 0"),
+        (usage(), chat_usage(cached=8), "gateway-changed-usage", "error", "input_tokens_details.cached_tokens"),
+        (usage(), None, "gateway-invented-usage", "warning", "the gateway's own"),
+    ],
+)
+def test_usage(told, said, rule, severity, words):
+    assert words in only(answered(response(HELLO, usage=told), completion(HELLO, usage=said)), rule, severity)
+
+
+def test_a_chat_stream_gets_usage_only_if_it_asks():
+    events, upstream = chat_chunks(completion(HELLO, usage=None)), responses(reply=response_events(response(HELLO)))
+    assert serious(through(chat(reply=events), upstream)) == []
+    only(through(chat(reply=events, **WITH_USAGE), upstream), "gateway-lost-usage")

@@ -1,0 +1,145 @@
+import pytest
+
+from analysis.gateway import gateway
+from analysis.options import Options
+from tap.errors import TapdiffError
+from tests.analysis.gateway.sides import HELLO, chat, during, only, responses, serious, through
+from tests.support.traffic import (
+    api_error,
+    assistant,
+    capture_of,
+    chat_call,
+    chat_chunks,
+    chat_output,
+    completion,
+    function_call,
+    function_output,
+    numbered,
+    response,
+    response_events,
+    user,
+)
+
+EVENTS = response_events(response(HELLO))
+CHUNKS = chat_chunks(completion(HELLO))
+WITH_USAGE = {"stream_options": {"include_usage": True}}
+
+
+def failing(side, status, headers=(), text="It failed.", **error):
+    return side(reply=api_error(text, **error), wire={"status": status, "response_headers": list(headers)})
+
+
+def test_a_failure_that_is_passed_on_is_the_providers():
+    result = through(
+        failing(responses, 429, code="rate_limit_exceeded"), failing(chat, 429, code="rate_limit_exceeded")
+    )
+    assert "HTTP 429" in only(result, "upstream-failed", "warning")
+    assert result.findings[0].party == "provider"
+
+
+def test_a_gateway_that_refuses_everything_leaves_nothing_upstream():
+    assert "POST /v1/responses with HTTP 404" in only(through(failing(responses, 404), []), "gateway-refused-call")
+
+
+def test_answers_with_nothing_upstream_cannot_be_judged():
+    with pytest.raises(TapdiffError, match="no calls"):
+        gateway(capture_of(responses()), capture_of(), Options())
+
+
+def test_a_404_for_the_path_that_the_gateway_chose():
+    upstream = responses(reply=api_error(), wire={"status": 404, "url": "https://api.example.test/v1/v1/responses"})
+    assert "/v1/v1/responses" in only(through(failing(responses, 404), upstream), "gateway-request-rejected")
+
+
+def test_a_route_that_the_upstream_lacks():
+    assert "POST /v1/responses" in only(through(failing(responses, 404), failing(responses, 404)), "upstream-failed")
+
+
+def test_a_rejection_of_a_field_that_the_gateway_added():
+    reply, wire = api_error(param="route_hint", code="unknown_parameter"), {"status": 400}
+    result = through(chat(reply=reply, wire=wire), chat(reply=reply, wire=wire, route_hint="a"))
+    assert "added route_hint" in only(result, "gateway-request-rejected")
+
+
+def test_a_rejection_of_a_history_that_the_gateway_built():
+    reply, wire = api_error(), {"status": 400}
+    call, chat_twin = function_call("get", call_id="call_1"), chat_call("get", call_id="call_1")
+    client = responses([user("Go."), call, function_output(call)], reply, wire=wire)
+    upstream = chat(
+        [user("Go."), chat_output(chat_twin), assistant(None) | {"tool_calls": [chat_twin]}], reply, wire=wire
+    )
+    assert "out of order" in only(through(client, upstream), "gateway-request-rejected")
+
+
+def test_an_error_masked_as_an_answer():
+    client = responses(reply=response(usage=None), wire=during(0))
+    upstream = chat(reply=api_error(), wire=during(0.01, 300, status=500))
+    assert "HTTP 500" in only(through(client, upstream), "gateway-masked-error")
+
+
+def test_a_cut_stream_masked_as_completed():
+    client = responses(reply=response_events(response("Hello th", usage=None)))
+    assert "response.completed" in only(through(client, chat(reply=CHUNKS[:3], **WITH_USAGE)), "gateway-masked-error")
+
+
+def test_a_cut_stream_reported_as_failed_is_honest():
+    failed = response(status="failed", error={"code": "server_error", "message": "The upstream broke off."})
+    only(
+        through(responses(reply=response_events(failed)), chat(reply=CHUNKS[:3], **WITH_USAGE)),
+        "upstream-failed",
+        "warning",
+    )
+
+
+@pytest.mark.parametrize("ending", [[], ["[DONE]"]])
+def test_an_error_event_that_is_swallowed(ending):
+    error = {"type": "error", "code": "server_error", "message": "It failed."}
+    result = through(chat(reply=CHUNKS[:3] + ending), responses(reply=numbered([*EVENTS[:6], error])))
+    assert "server_error" in only(result, "gateway-masked-error")
+
+
+def test_a_stream_that_the_gateway_cut():
+    assert "no response.completed" in only(
+        through(responses(reply=EVENTS[:6]), responses(reply=EVENTS)), "gateway-broke-answer"
+    )
+
+
+def test_a_gateway_timeout():
+    upstream = responses(reply=b"", wire={"status": None, "ending": "client-closed", "total_ms": 60_000})
+    assert "after 60.0 s" in only(through(failing(responses, 504), upstream), "gateway-broke-answer")
+
+
+def test_a_client_that_leaves_is_nobodys_fault():
+    left = responses(reply=EVENTS[:6], wire={"ending": "client-closed"})
+    assert serious(through(left, responses(reply=EVENTS))) == []
+
+
+def test_a_status_that_changes_whether_clients_retry():
+    result = through(failing(chat, 500), failing(chat, 400, code="context_length_exceeded"))
+    assert "the status 400 and error.code context_length_exceeded" in only(result, "gateway-changed-error")
+
+
+def test_a_lost_retry_header():
+    result = through(failing(chat, 429), failing(chat, 429, [("retry-after", "20")]))
+    assert "retry-after" in only(result, "gateway-changed-error", "warning")
+
+
+def test_502_for_the_providers_own_failure_is_fair():
+    only(through(failing(chat, 502, text="Bad gateway."), failing(chat, 503)), "upstream-failed", "warning")
+
+
+class TestHops:
+    broken = numbered([event for event in EVENTS if event["type"] != "response.output_item.added"])
+
+    def test_a_fault_on_the_client_side_alone_is_the_gateways(self):
+        result = through(responses(reply=self.broken), responses(reply=EVENTS))
+        assert only(result, "item-never-announced").startswith("From the gateway")
+        assert result.findings[0].party == "gateway"
+
+    def test_a_fault_on_both_sides_is_the_providers_and_does_not_fail_the_gateway(self):
+        result = through(responses(reply=self.broken), responses(reply=self.broken))
+        assert only(result, "item-never-announced", "warning").startswith("Upstream of the gateway")
+        assert result.findings[0].party == "provider"
+
+    def test_a_format_that_was_dropped_is_not_also_ignored(self):
+        only(through(responses(text={"format": {"type": "json_object"}}), chat()), "gateway-dropped-field")

@@ -1,0 +1,111 @@
+"""`gateway` on the real LiteLLM. The model is scripted."""
+
+import openai
+import pytest
+
+from tests.gateways.hop import Hop, fields, finding, judged, scripted_provider, serious
+from tests.support import traffic
+
+ORDER_TOOL = traffic.tool("get_order", description="Look up an order.", strict=True)
+PDF = {"type": "input_file", "filename": "invoice.pdf", "file_data": "data:application/pdf;base64,JVBERi0xLjQK"}
+
+
+@pytest.fixture(scope="module")
+def through(start_litellm):
+    with scripted_provider() as provider:
+        hop = Hop(provider.base_url)
+        url = start_litellm(hop.behind, traffic.MODEL)
+        yield lambda capture: hop.recorded(capture, url)
+
+
+def test_translating_drops_fields_and_echoes_most_of_them(through, tmp_path):
+    answer_format = {"type": "json_schema", "name": "answer", "description": "A reply.", "schema": traffic.schema("a")}
+    with through(tmp_path) as client:
+        client.responses.create(
+            model="to-chat",
+            instructions="You are an order assistant.",
+            input=[traffic.user([{"type": "input_text", "text": "Sum this up."}, PDF])],
+            include=["reasoning.encrypted_content"],
+            max_output_tokens=200,
+            max_tool_calls=3,
+            metadata={"tenant": "north"},
+            reasoning={"effort": "low", "summary": "auto"},
+            store=False,
+            temperature=0.2,
+            text={"format": answer_format, "verbosity": "low"},
+            truncation="auto",
+            user="user-1",
+        )
+    report = judged(tmp_path)
+    echoed = {"metadata", "store", "truncation", "user", "text.verbosity", "text.format.description"}
+    assert fields(report, "Echoed") == echoed | {"reasoning.summary"}
+    assert fields(report, "Dropped") == {"include[reasoning.encrypted_content]", "max_tool_calls"}
+    assert {"instructions", "max_output_tokens", "input[].content[] (input_file)"} <= fields(report, "Translated")
+    assert not report["passed"]
+
+
+def test_translating_rewrites_developer_and_strict(through, tmp_path):
+    asked = [{"role": "developer", "content": "Be brief."}, traffic.user("Hello.")]
+    with through(tmp_path) as client:
+        client.responses.create(model="to-chat", input=asked, tools=[traffic.tool("get_order")])
+    report = judged(tmp_path)
+    assert serious(report) == {"gateway-changed-input", "gateway-changed-tool"}
+    assert "developer became system" in finding(report, "gateway-changed-input")["message"]
+    assert "strict of the tool get_order from omitted to false" in finding(report, "gateway-changed-tool")["message"]
+
+
+def test_a_stream_that_broke_off_is_reported_as_completed(through, tmp_path):
+    with through(tmp_path) as client:
+        *_, last = client.responses.create(model="to-chat", input="Start, then break off.", stream=True)
+    assert last.type == "response.completed"
+    assert serious(judged(tmp_path)) == {"gateway-masked-error", "gateway-invented-usage"}
+
+
+def test_a_chain_is_refused_by_the_gateway_itself(through, tmp_path):
+    with through(tmp_path) as client:
+        first = client.responses.create(model="to-chat", input="My name is Ada.")
+        with pytest.raises(openai.BadRequestError):
+            client.responses.create(model="to-chat", input="What is my name?", previous_response_id=first.id)
+    report = judged(tmp_path)
+    assert serious(report) == {"gateway-refused-call"}
+    assert "previous_response_id" in finding(report, "gateway-refused-call")["message"]
+    assert len(report["pairs"]) == 1
+
+
+@pytest.mark.parametrize("model", ["passed", "to-chat"])
+def test_a_tool_round_trip_loses_nothing_but_the_event_lines(through, tmp_path, model):
+    history = [traffic.user("Where is order 7?")]
+    with through(tmp_path) as client:
+        (call,) = client.responses.create(model=model, input=history, tools=[ORDER_TOOL]).output
+        history += [call.model_dump(exclude_none=True), traffic.function_output(call.model_dump(), "in transit")]
+        list(client.responses.create(model=model, input=history, tools=[ORDER_TOOL], stream=True))
+    report = judged(tmp_path)
+    assert serious(report) == set()
+    assert finding(report, "event-name-wrong")["at_fault"] == "gateway"
+    assert [(pair["before_seq"], pair["after_seq"]) for pair in report["pairs"]] == [(1, 1), (2, 2)]
+
+
+def test_a_chain_with_the_gateways_own_ids_is_faithful(through, tmp_path):
+    with through(tmp_path) as client:
+        first = client.responses.create(model="passed", input="My name is Ada.")
+        client.responses.create(model="passed", input="What is my name?", previous_response_id=first.id)
+    report = judged(tmp_path)
+    assert serious(report) == set()
+    assert "previous_response_id" in fields(report, "Translated")
+
+
+def test_chat_translated_to_responses_is_stored_unasked(through, tmp_path):
+    with through(tmp_path) as client:
+        client.chat.completions.create(model="to-responses", messages=[traffic.system("Be brief."), traffic.user("Hi")])
+    report = judged(tmp_path)
+    assert serious(report) == {"gateway-changed-field"}
+    assert fields(report, "Changed") == {"store", "model"}
+
+
+def test_a_fall_back_is_one_pair(through, tmp_path):
+    with through(tmp_path) as client:
+        client.chat.completions.create(model="falls-back", messages=[traffic.user("Hello.")])
+    report = judged(tmp_path)
+    assert f"from retired to {traffic.MODEL} after HTTP 404" in finding(report, "gateway-retried")["message"]
+    assert [(pair["before_seq"], pair["after_seq"]) for pair in report["pairs"]] == [(1, 2)]
+    assert report["passed"]
