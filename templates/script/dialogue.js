@@ -47,12 +47,16 @@ function blockText(block, diff, side) {
   return [node, button];
 }
 
-// Only an image that the request itself carries is drawn. Nothing is ever fetched.
-function inlineImage(attachment, call) {
-  if (attachment.kind !== "image" || !call) return null;
+function sentImage(path, call) {
   const { lines, spans } = layOut(textOf(call.request.body));
-  const [first, last] = spans.get(attachment.path) ?? [0, -1];
-  const src = lines.slice(first, last + 1).map((line) => parsed(line.value)).find((value) => INLINE_IMAGE.test(value));
+  const [first, last] = spans.get(path) ?? [0, -1];
+  return lines.slice(first, last + 1).map((line) => parsed(line.value));
+}
+
+// Only an image that the capture itself holds is drawn. Nothing is ever fetched.
+function inlineImage(attachment, call) {
+  const sources = attachment.kind === "image" && attachment.path && call ? sentImage(attachment.path, call) : [textOf(attachment.data)];
+  const src = sources.find((value) => INLINE_IMAGE.test(value));
   return src && h("img", { src, alt: "" });
 }
 

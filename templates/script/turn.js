@@ -35,7 +35,7 @@ function callStrip(view, side, span, tab) {
     h(
       "div",
       h("p", h("b", callName(side, call.number)), h("code", call.path), outcome(call)),
-      aside([call.model, tokens, call.total_ms && spellMs(call.total_ms)].filter(Boolean).join(" · ")),
+      aside([call.model, tokens, facts.get("Cost"), call.total_ms && spellMs(call.total_ms)].filter(Boolean).join(" · ")),
       others.length > 1 && h("p.refs", h("span.aside", counted(others.length, "call")), others.map(choice)),
     ),
     arrivalsOf(call).length > 0 && span > 0 && h("a.spark", { href: link({ call: callKey(side, call.number), tab: "stream" }), "aria-label": "Stream timeline", title: arrivalFacts(call) }, curve(call, span, side, 26)),
@@ -68,7 +68,9 @@ const tabFor = (proof, call) => (proof.place === "event" && proof.event == null 
 function drawTurn(card, entry, route = {}) {
   const title = h("a", { href: link({ call: entry.key }) }, h("b", `Turn ${entry.turn}`), h("span", entry.title));
   const pairing = entry.unpaired ? tag("unpaired", "warning") : entry.matched_by && h("span.aside", `paired: ${entry.matched_by}`);
-  const head = h("h3", title, pairing);
+  const parent = entry.follows && CALLS.get(callKey(...entry.follows))?.entry;
+  const branch = parent && parent.turn !== entry.turn - 1 && h("a.ref", { href: link({ call: parent.key }) }, `follows turn ${parent.turn}`);
+  const head = h("h3", title, branch, pairing);
   if (!entry.detail) return fill(card, head, marksView(entry, focusOf(route)), withoutDetail(entry));
   const view = viewOf(entry, focusOf(route));
   const wanted = route.place ? tabFor(view.focus, view.picked[view.focus.side]) : route.tab;

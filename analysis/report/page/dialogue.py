@@ -68,7 +68,11 @@ def _stages(case: Case) -> dict[Stage, list[Line]]:
 def _of_turn(turn: Turn) -> dict[Stage, list[Said]]:
     news, kept = set(map(id, turn.news)), set(map(id, turn.kept_system))
     context = [Said(item, id(item) in news, rebuilt=True) for item in turn.inherited() if not item.is_instruction]
-    context += [Said(item, id(item) in news) for item in turn.sent if not item.is_instruction]
+    own = [item for item in turn.sent if not item.is_instruction]
+    if turn.parent and not turn.chained:  # an app may rewrite the history that it replays
+        known = set(map(_meaning, (*turn.parent.context(), *turn.parent.answer.items)))
+        news.update(id(item) for item in own if gist(item) and _meaning(item) not in known)
+    context += [Said(item, id(item) in news) for item in own]
     return {
         "system": [Said(item, rebuilt=id(item) in kept) for item in turn.system],
         "input": _results_by_calls(context),

@@ -4,6 +4,7 @@ from collections.abc import Container
 
 from analysis.gist import gist
 from analysis.measures import failed
+from analysis.report.inert import clipped
 from analysis.report.page.calls import outcome
 from analysis.report.page.cases import Case
 from analysis.report.page.pools import Texts
@@ -18,12 +19,12 @@ _TITLE_LENGTH = 90
 def entry(case: Case, unpaired: Container[Call], texts: Texts) -> Entry:
     finals = case.finals
     last, usage = finals[-1], finals[-1].answer.usage
-    turn = next(filter(None, case.turns), None)
+    title = next((_title(turn, texts) for turn in case.turns if turn), "")
     answers = {tuple(filter(None, map(gist, call.answer.items))) for call in finals}
     return Entry(
         case.thread,
         [_numbers(calls, shown) for calls, shown in zip(case.calls, case.shown, strict=True)],
-        (_title(turn, texts) if turn else f"{last.method} {address(last.url).path}")[:_TITLE_LENGTH],
+        clipped(title or f"{last.method} {address(last.url).path}", _TITLE_LENGTH),
         " → ".join(dict.fromkeys(map(outcome, finals))),
         model=" → ".join(dict.fromkeys(call.model[:_TITLE_LENGTH] for call in finals if call.model)),
         findings=list(dict.fromkeys(place for place, _ in case.hits)),
@@ -34,7 +35,12 @@ def entry(case: Case, unpaired: Container[Call], texts: Texts) -> Entry:
         ms=round(last.total_ms) if last.total_ms else None,
         tokens=usage.total if usage else None,
         matched_by=case.matched_by,
+        follows=_first_call(case.parent) if case.parent else None,
     )
+
+
+def _first_call(case: Case) -> tuple[int, int]:
+    return next((side, calls[0].number) for side, calls in enumerate(case.calls) if calls)
 
 
 def _numbers(calls: list[Call], shown: Call | None) -> list[int]:
@@ -45,7 +51,7 @@ def _title(turn: Turn, texts: Texts) -> str:
     """What is new in the turn."""
     last = next((item for item in reversed(turn.news) if item.kind == "tool_result" or item.role == "user"), None)
     if last is None:
-        return f"{turn.call.method} {address(turn.call.url).path}"
+        return "Continued" if turn.parent else ""
     if last.kind == "tool_result":
         answered = {item.call_id for item in turn.news if item.kind == "tool_result"}
         asked = (*(turn.parent.output if turn.parent else ()), *turn.news)

@@ -24,6 +24,7 @@ class Attachment(_View):
     path: str
     facts: str
     name: Text
+    data: Text = ""  # an image as a data URL, where `path` does not lead to it in the request
 
 
 class Block(_View):
@@ -155,6 +156,7 @@ class Entry(_View):
     ms: int | None = None
     tokens: int | None = None
     matched_by: str = ""
+    follows: tuple[int, int] | None = None  # the side and number of a call in the turn that it continues
     detail: Detail | None = None
 
 
