@@ -12,15 +12,16 @@ from analysis.probe.capability import Capability
 from analysis.probe.judging import judge_survey
 from analysis.probe.lane import Ask, Reply
 from analysis.probe.survey import ROUTES, Survey
+from analysis.probe.verdict import said
 from analysis.result import Result
-from tap.client import Client
+from tap.client import Client, Target
 from tap.errors import TapdiffError
 from tap.exchange import Exchange, header
 from tap.model import Call
 from tap.protocols.read import read_call
 from tap.store.capture import Capture, open_capture
-from tap.store.folder import create_capture
 from tap.store.log import LogWriter
+from tap.store.new_capture import new_capture
 
 PROBE_HEADER = "x-tapdiff-probe"  # names the probe, for the capture and for the server's own log
 SPARE_REQUESTS = 4  # for retries, in the whole run
@@ -44,25 +45,29 @@ def run_probes(
     say: Callable[[str], None],
 ) -> Result:
     target = client.target
-    create_capture(output)
     sender = _Sender(client, model, LogWriter(output), say)
     survey = Survey(capabilities, model, max_tokens, sender.send)
+    with sender.log:
+        with new_capture(output):  # a run that cannot begin leaves no capture
+            say(_announcement(survey, target, max_tokens))
+            sender.start(ROUTES)
+            survey.find_routes(target.path)
+            _require_access(survey, target)
+        try:
+            survey.try_capabilities(sender.start)
+        finally:  # after Ctrl-C too
+            sender.probe = "clean-up"
+            survey.clean_up()
+            say(f"Saved {counted(len(sender.calls), 'request')} in {output}")
+    return judge_survey(survey, _holding(sender.calls, open_capture(output)), str(target), options)
+
+
+def _announcement(survey: Survey, target: Target, max_tokens: int) -> str:
     key = f"the key in {target.key_env}" if target.key_env else "no key from the environment"
-    say(
+    return (
         f"Probing {target} with {key}: at most {survey.most_requests + SPARE_REQUESTS} requests, each capped at "
         f"{max_tokens:,} output tokens, and one more to delete each response that gets stored."
     )
-    try:
-        sender.start(ROUTES)
-        survey.find_routes(target.path)
-        _require_access(survey, client)
-        survey.try_capabilities(sender.start)
-    finally:  # after Ctrl-C too
-        with sender.log:
-            sender.probe = "clean-up"
-            survey.clean_up()
-        say(f"Saved {counted(len(sender.calls), 'request')} in {output}")
-    return judge_survey(survey, _holding(sender.calls, open_capture(output)), str(target), options)
 
 
 class _Sender:
@@ -103,18 +108,17 @@ def _wait_asked(exchange: Exchange, call: Call) -> float | None:
     return wait if wait <= _LONGEST_WAIT_SECONDS else None
 
 
-def _require_access(survey: Survey, client: Client) -> None:
+def _require_access(survey: Survey, target: Target) -> None:
     """A server that cannot be reached or lets nobody in has not failed the probes: they could not run."""
     calls = [route.call for route in survey.routes.values()]
-    target = client.target
     if all(call.status is None for call in calls):
         failure = calls[-1].failure or "no answer"
         advice = ". If it has a private CA, name that with --ca" if "certificate" in failure.lower() else ""
         raise TapdiffError(f"cannot reach {target}: {failure}{advice}")
     if all(call.status == 401 for call in calls):
-        if target.key_env:
-            raise TapdiffError(f"{target} refused the key in {target.key_env} with status 401")
-        raise TapdiffError(f"{target} answered 401: name the variable that holds its key with --key-env")
+        refusal = f"{target} answered 401 {said(calls[-1]).shown(content=True)}"
+        advice = f"check the key in {target.key_env}" if target.key_env else "name its key's variable with --key-env"
+        raise TapdiffError(f"{refusal}: {advice}")
 
 
 def _holding(calls: Sequence[Call], capture: Capture) -> Capture:

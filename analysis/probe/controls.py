@@ -46,6 +46,8 @@ def recall(
     reply = ask()
     if word.is_in(reply.text):
         return Verdict("works", arrived=arrived(lane, reply, without, slack))
+    if word.is_partly_in(reply.text):
+        return Verdict("inconclusive", "the model gave half of the code word", arrived=True)
     verdict = missed(lane, reply, without, "did not give the code word", slack)
     if verdict.arrived is not None or not (_is_able(lane) and _denies(reply)):
         return verdict

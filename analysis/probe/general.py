@@ -5,6 +5,7 @@ from dataclasses import replace
 
 from analysis.findings import Hit, Rule
 from analysis.measures import failed
+from analysis.probe.lane import was_still_writing
 from analysis.probe.survey import ROUTES, Survey
 from analysis.probe.verdict import FAULTS
 from analysis.rules import judge_call
@@ -31,11 +32,12 @@ def general_hits(survey: Survey) -> Iterator[tuple[Rule, Hit]]:
 
 def _covered(survey: Survey, call: Call) -> set[str]:
     """A probe stands in for its rules on its own calls, and on all calls of a protocol where it found their cause."""
+    is_control = any(call in outcome.calls for outcome in survey.outcomes[ROUTES].values())
     return {
         name
         for capability in survey.capabilities
         for protocol, outcome in survey.outcomes[capability.name].items()
-        if call in outcome.calls or (protocol == call.protocol and outcome.verdict.state in FAULTS)
+        if (call in outcome.calls and not is_control) or (protocol == call.protocol and outcome.verdict.state in FAULTS)
         for name in capability.covers
     }
 
@@ -47,6 +49,8 @@ def _graded(survey: Survey, call: Call, rule: Rule, hit: Hit) -> Hit | None:
         return replace(hit, severity="note")  # some models are offered on Responses alone
     if call in (chat.call, responses.call) and not call.answered and severity == "warning":
         return replace(hit, severity="error")
+    if rule.name == "stream-never-finished" and was_still_writing(call):
+        return None
     if party == "app" and call.answered:
         return None  # the app is the probe itself, which cuts answers off on purpose
     if (party == "model" or rule.name in _ALSO_FROM_WEAK_MODELS) and severity != "note":

@@ -12,11 +12,13 @@ from analysis.probe.script import QUESTION, CodeWord
 from analysis.probe.verdict import Verdict, said
 from tap.model import Call
 from tap.protocols import wire
+from tap.protocols.answer import carries_tokens
 from tap.protocols.fieldmap import USAGE_PATHS
 
 # The server or the way to it was unwell, which says nothing about the request. Many refuse with a 500.
 PASSING_STATUSES = (401, 402, 408, 409, 429, 502, 503, 504, 529)
 _LEAST_BRIEFING_TOKENS = 40  # it has about 100 words
+_STILL_WRITING_SHARE = 0.75
 
 
 class Ask(NamedTuple):
@@ -36,7 +38,11 @@ class Reply(NamedTuple):
 
     @property
     def input_tokens(self) -> int | None:
-        return self.call.answer.usage.input if self.call.answer.usage else None
+        """With the cached ones, where a server has plainly left those out."""
+        usage = self.call.answer.usage
+        if usage is None or usage.input is None:
+            return None
+        return usage.input + usage.cached if usage.cached and usage.cached > usage.input else usage.input
 
     @property
     def cut_off(self) -> bool:
@@ -144,8 +150,16 @@ def is_cut(call: Call) -> bool:
     return call.answer.finish is None and call.ending != "complete"
 
 
+def was_still_writing(call: Call) -> bool:
+    """Whether it was the probe's own timeout that ended a stream, with a slow model's tokens still coming."""
+    times = [step.last_ms or 0 for step in call.stream.steps if carries_tokens(step.type)] if call.stream else []
+    return call.ending == "timeout" and max(times, default=0) > (call.total_ms or 0) * _STILL_WRITING_SHARE
+
+
 def trouble(call: Call) -> str:
     """In a few words, why a call has no usable answer."""
+    if was_still_writing(call):
+        return "the answer needs a higher --timeout"
     if call.status is None or (call.status < 300 and is_cut(call)):
         return {"no-connection": "no connection", "timeout": "timed out"}.get(call.ending, "the connection broke")
     return f"status {call.status}" if call.status >= 300 else f"a {call.status} with no usable answer"

@@ -47,6 +47,9 @@ class CodeWord:
     def is_in(self, text: str) -> bool:
         return self.first in text.upper() and self.second in text.upper()
 
+    def is_partly_in(self, text: str) -> bool:
+        return self.first in text.upper() or self.second in text.upper()
+
     @property
     def briefing(self) -> str:
         """Long enough to stand out in a token count, beside whatever a chat template adds."""

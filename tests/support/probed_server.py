@@ -158,6 +158,10 @@ class _Handler(BaseHTTPRequestHandler):
     def log_message(self, *_):
         pass
 
+    def handle(self):
+        with suppress(ConnectionError):  # a client may hang up
+            super().handle()
+
     def do_POST(self):
         body = json.loads(self.rfile.read(int(self.headers.get("content-length", 0))) or "{}")
         seen = Seen(self.command, self.path, {name.lower(): value for name, value in self.headers.items()}, body)
@@ -166,13 +170,15 @@ class _Handler(BaseHTTPRequestHandler):
             status, reply, *headers = self.server.intercept(seen) or (200, self.server.respond(seen))
         except RefusedError as refusal:
             status, reply, headers = refusal.status, refusal.body, []
-        with suppress(ConnectionError):
-            self._send(status, reply, dict(headers))
+        self._send(status, reply, dict(headers))
 
     do_GET = do_DELETE = do_POST
 
     def _send(self, status, reply, headers):
-        if isinstance(reply, list):
+        if isinstance(reply, list) and self.request_version == "HTTP/1.0":  # which has no chunks
+            headers |= {"content-type": "text/event-stream; charset=utf-8", "connection": "close"}
+            pieces = list(map(traffic.frame, reply))
+        elif isinstance(reply, list):
             headers |= {"content-type": "text/event-stream; charset=utf-8", "transfer-encoding": "chunked"}
             pieces = [b"%x\r\n%b\r\n" % (len(frame), frame) for frame in (*map(traffic.frame, reply), b"")]
         else:

@@ -61,6 +61,17 @@ def test_a_timeout_is_reported_and_proves_nothing_about_the_capability(tmp_path)
     assert (result.passed, states(result)["instructions"]) == (False, "inconclusive")
 
 
+def test_a_model_that_is_still_writing_at_the_timeout_is_no_fault(tmp_path):
+    def ramble(seen):
+        server.pace = 0.02 if seen.body.get("stream") else 0
+        return (200, traffic.response_events(traffic.response("word " * 2000))) if server.pace else None
+
+    with ProbedServer(chat=["no-route"], intercept=ramble) as server:
+        result = probe(server.base_url, tmp_path, "streaming", timeout=5)
+    assert (result.passed, states(result)["streaming"]) == (True, "inconclusive")
+    assert "--timeout" in result.tables[0].rows[-1][-1].text
+
+
 def test_a_missing_key_is_named(tmp_path):
     with (
         ProbedServer(intercept=lambda seen: (401, traffic.api_error("No key."))) as server,

@@ -48,8 +48,11 @@ def output_limit(lane: Lane) -> Verdict:
     """A model may end by itself at one limit, but not at two."""
     replies = []
     for limit in _LIMITS:
-        reply = lane.ask(user(COUNTING), limit=limit)
-        replies.append(reply)
+        reply = lane.attempt(user(COUNTING), limit=limit)
+        if reply.call.status in (400, 422):  # the field is known to be taken, so only this value was not
+            lane.excuse(reply)
+            return Verdict("inconclusive", f"a limit as low as {limit} was refused")
+        replies.append(lane.require(reply))
         written = _tokens_written(reply)
         if written > limit + _OVERRUN_TOKENS:
             evidence = (sent(reply.call, "output_limit"), lane.tokens_of(reply, "output"), said(reply.call))
@@ -73,7 +76,8 @@ def output_limit(lane: Lane) -> Verdict:
 def _tokens_written(reply: Reply) -> int:
     """The least that the answer's text can have cost. Reasoning is left out, as some providers cap it apart."""
     words, usage = len(reply.text.split()), reply.call.answer.usage
-    if usage is None or usage.output is None:
+    reasoned = any(item.kind == "reasoning" for item in reply.call.answer.items)
+    if usage is None or usage.output is None or (reasoned and not usage.reasoning):
         return words
     return max(words, usage.output - (usage.reasoning or 0))
 

@@ -100,6 +100,7 @@ def echoed_store(call: Call) -> bool | None:
     requests=2,
     optional=True,
     fix="With a reasoning model, have the server return encrypted_content and take it back, or chain stored responses.",
+    covers=("encrypted-reasoning-missing",),
 )
 def encrypted_reasoning(lane: Lane) -> Verdict:
     first = lane.attempt(user(PUZZLE), **_REASONING)

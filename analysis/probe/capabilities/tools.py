@@ -1,5 +1,7 @@
 """Can the model call the app's tools, and read their results?"""
 
+from dataclasses import replace
+
 from analysis.probe.capabilities.outputs import not_streamed, streaming
 from analysis.probe.capability import capability
 from analysis.probe.controls import missed, out_of_tokens, recall
@@ -10,12 +12,12 @@ from analysis.probe.verdict import Verdict
 from tap.model import Item
 from tap.protocols import wire
 
-_FIX = "Have the server carry tools, their calls and their results. Until then, keep calls with tools where this works."
+_FIX = "Have the server carry tools, their calls and their results. A local model needs a chat template with tools."
 
 
 @capability(
-    chat="a tool round trip",
-    responses="a tool round trip",
+    chat="tools",
+    responses="tools",
     requests=3,
     optional=True,
     fix=_FIX,
@@ -28,7 +30,8 @@ def tools(lane: Lane) -> Verdict:
     word = lane.word("tool")
     history = [user(QUESTION), *_answered(lane, asked, word.briefing)]
     # The call and the result's framing cost tokens even if the result itself is lost.
-    return recall(lane, word, lambda: _offer_tool(lane, *history), asked, slack=(lane.briefing_tokens or 0) // 2)
+    verdict = recall(lane, word, lambda: _offer_tool(lane, *history), asked, slack=(lane.briefing_tokens or 0) // 2)
+    return replace(verdict, proof=f"The tool was called, but its result was lost. {verdict.proof}")
 
 
 @capability(

@@ -4,7 +4,9 @@ import pytest
 
 from analysis.catalog import RULES
 from analysis.probe.capabilities import CAPABILITIES
+from analysis.probe.script import QUESTION
 from tests.support import traffic
+from tests.support.probed_model import Prompt, read_image
 from tests.support.probed_server import ProbedServer
 from tests.support.probing import findings, probe, states, unusual
 
@@ -174,3 +176,22 @@ def test_an_answer_that_ends_at_the_limit_by_chance_is_no_fault(run):
 def test_store_echoed_as_true_is_one_finding(run):
     result = run("echoes-store", only=["store-false,instructions"])
     assert (findings(result), unusual(result)) == ([("error", "capability-ignored")], {"store-false": IGNORED})
+
+
+def test_a_limit_too_low_for_the_model_is_no_fault(run):
+    def too_low(seen):
+        return (400, traffic.api_error("Too low.")) if seen.body.get("max_output_tokens", 1000) < 100 else None
+
+    result = run(intercept=too_low, only=["output-limit"])
+    assert (findings(result), unusual(result)) == ([], {"output-limit": "inconclusive"})
+
+
+def test_an_image_that_is_half_read_and_not_counted_is_no_fault(run):
+    def misread(seen):
+        if "input_image" not in str(seen.body):
+            return None
+        *_, first, _ = read_image(seen.body["input"][0]["content"][0]["image_url"]).split()
+        return 200, traffic.response(f"{first} BLUR", usage=traffic.usage(Prompt([("user", QUESTION)]).tokens, 2))
+
+    result = run(intercept=misread, only=["image"])
+    assert (findings(result), unusual(result)) == ([], {"image": "inconclusive"})

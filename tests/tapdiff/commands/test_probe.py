@@ -71,12 +71,13 @@ def test_azures_dated_api(run):
     }
 
 
-def test_a_server_that_is_not_there_is_status_2(run):
+def test_a_server_that_is_not_there_is_status_2(run, tmp_path):
     with socket.socket() as reserved:
         reserved.bind(("127.0.0.1", 0))
         done = run(f"http://127.0.0.1:{reserved.getsockname()[1]}/v1")
     assert (done.returncode, done.stdout) == (2, "")
     assert done.stderr.endswith(": Connection refused\n")
+    assert not list(tmp_path.glob("captures/*"))
 
 
 @pytest.mark.parametrize(
