@@ -11,8 +11,9 @@ _SHORT_VALUE = 80
 
 
 def at_url(call: Call) -> Evidence:
-    outcome = call.status or "no answer"
-    return Evidence(call, "url", value=f"{call.method} {address(call.url).path} → {outcome}", public=True)
+    asked = f"{call.method} {address(call.url).path}" if call.url else "(not recorded)"
+    outcome = call.status or ("no answer" if call.answer.shape == "empty" else "unknown status")
+    return Evidence(call, "url", value=f"{asked} → {outcome}", public=True)
 
 
 def in_request(call: Call, path: str, value: object = ABSENT, *, public: bool = True) -> Evidence:

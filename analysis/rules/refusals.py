@@ -70,7 +70,7 @@ def outcome(call: Call) -> str:
 
 def refusal_evidence(call: Call) -> tuple[Evidence, ...]:
     answer, error = call.answer, call.answer.error
-    found = [at_url(call)] if call.url else []
+    found = [at_url(call)]
     if error and (call.stream or error.position is not None):
         last = call.stream.events - 1 if call.stream else None
         found.append(

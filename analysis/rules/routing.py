@@ -118,10 +118,12 @@ def route_missing(subject: Subject) -> Iterator[Hit]:
     the host have it.
     """
     call = subject.call
-    if not (_missed(call) and call.protocol) or (call.status or 0) < 300:
+    if call.status not in NO_ROUTE or not (call.protocol or call.generates):
         return
-    worked, base, title = working_routes(subject), base_path(call), TITLES[call.protocol]
-    same, sibling = worked.get((base, call.protocol)), worked.get((base, other(call.protocol)))
+    worked, base = working_routes(subject), base_path(call)
+    title = TITLES[call.protocol] if call.protocol else "this call"
+    same = call.protocol and worked.get((base, call.protocol))
+    sibling = call.protocol and worked.get((base, other(call.protocol)))
     if not call.generates:
         fault = "The host does not have this part of the API"
     elif same:

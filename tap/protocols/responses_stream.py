@@ -28,6 +28,7 @@ class _Slot:
         self.path = f"output[{index}]"
         self.item: Item | None = None
         self.done = False
+        self.late = False  # first spoken of after the terminal event, so no part of the answer
         self.passages: dict[tuple[Channel, int], PassageBuilder] = {}
 
     def passage(self, channel: Channel, part_index: int | None) -> PassageBuilder:
@@ -194,13 +195,14 @@ class ResponsesStreamReader:
             while index in self._slots:
                 index += 1
             slot = self._slots[index] = _Slot(index)
+            slot.late = self._ended_at is not None
         if step.item_id:
             self._slots_by_id.setdefault(step.item_id, slot)
         self._latest = slot
         return slot
 
     def finish(self) -> tuple[Answer, list[Passage]]:
-        slots = [self._slots[index] for index in sorted(self._slots)]
+        slots = [self._slots[index] for index in sorted(self._slots) if not self._slots[index].late]
         ended_at = self._ended_at
         response = self._response if ended_at is not None else self._response | {"output": None, "status": None}
         streamed = () if response.get("output") else tuple(slot.as_item() for slot in slots)

@@ -69,6 +69,7 @@ def exchanges(draw):
         path,
         draw(damaged(request)),
         draw(torn(body)) if draw(st.integers(0, 3)) == 3 else body,
+        url=draw(st.sampled_from([build.BASE + path] * 9 + [""])),
         method="POST" if request else "GET",
         status=draw(st.sampled_from([200] * 8 + [None, 301, 400, 400, 404, 429, 500])),
         ending=draw(st.sampled_from(ENDINGS)),

@@ -74,3 +74,8 @@ def test_a_fall_back_to_chat_is_no_error():
     [finding] = findings(missing, fall_back)
     assert (finding.rule, finding.severity) == ("route-missing", "warning")
     assert "fell back to Chat" in finding.message
+
+
+def test_a_pasted_404_has_no_path_to_go_by():
+    [finding] = findings(exchange("", None, {"error": "Not Found"}, url="", status=404))
+    assert (finding.rule, len(finding.calls)) == ("route-missing", 1)

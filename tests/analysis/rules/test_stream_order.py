@@ -73,3 +73,8 @@ def test_a_websocket_has_no_framing_and_events_of_its_own():
     request = {"type": "response.create", "model": MODEL, "input": "Hi"}
     wire = {"socket": "s1", "status": 101, "piece_sizes": list(map(len, messages)), "piece_times_us": []}
     assert verdicts(exchange("/responses", request, b"".join(messages), **wire)) == []
+
+
+def test_an_item_that_first_comes_after_the_end_is_no_part_of_the_answer():
+    empty = response_events(FINAL | {"output": []})
+    assert verdicts(stream(numbered([*empty, *EVENTS[2:-1]]))) == ["error answer-empty", "error events-after-end"]
