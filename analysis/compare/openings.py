@@ -3,11 +3,12 @@
 from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Sequence
 from functools import cached_property
+from itertools import takewhile
 from typing import Literal, get_args
 
 from analysis.compare.matches import Matches
 from analysis.compare.wording import Wording, squeezed, text_of
-from analysis.gist import gist
+from analysis.gist import by_model, gist
 from analysis.turn import Turn
 from analysis.volatile import is_id
 from tap.model import Request
@@ -21,7 +22,8 @@ _TELLING_SETTINGS = {name for name, field in FIELDS.items() if field.effect in (
 
 def asks(turn: Turn) -> bool:
     """Whether the app speaks in it, and does not only return what the model called for."""
-    return turn.parent is None or not any(item.kind == "tool_result" for item in turn.news)
+    since_the_model = takewhile(lambda item: not by_model(item), reversed(turn.news))
+    return turn.parent is None or not any(item.kind == "tool_result" for item in since_the_model)
 
 
 def answered_tools(turn: Turn) -> tuple[str, ...]:
