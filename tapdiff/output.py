@@ -4,15 +4,13 @@ import os
 import sys
 import tempfile
 import webbrowser
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from pathlib import Path
 
 from rich.console import Console
-from rich.progress import Progress as ProgressBar
 
 from tap.store.capture import Capture
-from tap.store.derive import Progress
+from tapdiff.progress import progress_bar
 from tapdiff.sources import open_source
 
 _PIPE_WIDTH = 120
@@ -23,27 +21,8 @@ def console(*, stderr: bool = False) -> Console:
     return Console(stderr=stderr, highlight=False, emoji=False, width=_PIPE_WIDTH if piped else None)
 
 
-@contextmanager
-def progress(title: str) -> Iterator[Progress]:
-    """A bar on a terminal, from the first step of work that has several. It runs no thread, so workers can fork."""
-    screen = console(stderr=True)
-    bar = ProgressBar(console=screen, transient=True, auto_refresh=False, disable=not screen.is_terminal)
-    task = bar.add_task(title)
-
-    def advance(done: int, total: int) -> None:
-        if total > 1:
-            bar.start()
-            bar.update(task, completed=done, total=total, refresh=True)
-
-    try:
-        yield advance
-    finally:
-        if bar.live.is_started:
-            bar.stop()
-
-
 def read_source(sources: str | Sequence[str], *, tables: bool = False) -> Capture:
-    with progress("Reading") as advance:
+    with progress_bar("Reading") as advance:
         return open_source(sources, tables=tables, on_progress=advance)
 
 

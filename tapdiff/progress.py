@@ -9,10 +9,10 @@ _QUIET_SECONDS = 0.3  # a job that is over by then shows no bar
 
 
 @contextmanager
-def progress_bar(label: str) -> Iterator[Callable[[int, int], None] | None]:
-    """A callback that takes the work done and the work in all, or None if standard error is no terminal."""
+def progress_bar(label: str) -> Iterator[Callable[[int, int], None]]:
+    """A callback that takes the work done and the work in all. It shows nothing unless on a terminal."""
     if not sys.stderr.isatty():
-        yield None
+        yield lambda done, total: None
         return
     from rich.console import Console
     from rich.progress import Progress

@@ -24,7 +24,7 @@ from tap.store.folder import create_capture
 from tap.store.log import LogWriter
 from tap.store.new_capture import new_capture
 from tap.writers.restore import answer_needs_log, request_needs_log
-from tapdiff.output import progress
+from tapdiff.progress import progress_bar
 from tapdiff.recording.terminal import say
 from tapdiff.replaying import preview
 from tapdiff.replaying.sending import ANSWERED, Sender
@@ -81,7 +81,7 @@ def replay(
     requests = requests_of(capture, plan)
     log = LogWriter(output)
     sender = Sender(client, log, concurrency=concurrency, retries=retries)
-    with _on_signals(sender.interrupt), progress("Replaying") as advance:
+    with _on_signals(sender.interrupt), progress_bar("Replaying") as advance:
         advance(0, len(plan.turns))
         # If the server cannot be reached or refuses the key, the rest is not sent and no capture is in the way.
         with new_capture(output), log:
