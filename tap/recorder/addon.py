@@ -4,33 +4,31 @@ import re
 import time
 from collections.abc import Sequence
 
-from mitmproxy import connection, ctx, http
-from mitmproxy.proxy import layer
-from mitmproxy.proxy.context import Context
-from mitmproxy.proxy.layers.http import HttpLayer
+from mitmproxy import ctx, http
 from mitmproxy.proxy.mode_specs import ProxyMode, ReverseMode
 
 from tap.exchange import Ending
-from tap.protocols.routes import route
+from tap.protocols.routes import Route, belongs_to_another_api, route
+from tap.recorder.layers import KnowsLayers
 from tap.recorder.messages import SocketClosed, SocketMessage, SocketOpened, Tally, count_host
 from tap.recorder.outbox import Outbox
 from tap.recorder.passing import Passing, url_of
 
 # A model call to a wrong path is known by its body. curl sends JSON as a form, and fetch() as text, unless told.
-_MAY_HOLD_JSON = re.compile(r"^$|json|^text/plain|x-www-form-urlencoded", re.IGNORECASE)
+_MAY_HOLD_JSON = re.compile(r"$|text/plain|application/(?:json|x-www-form-urlencoded)\b", re.IGNORECASE)
 
 
-class Recorder:
+class Recorder(KnowsLayers):
     """Records one listener, or all of them if `mode` is None. A forward listener keeps only model API calls."""
 
     def __init__(self, outbox: Outbox, mode: ProxyMode | None = None, hosts: Sequence[str] = ()) -> None:
+        super().__init__()
         self.name = f"tapdiff-{id(self)}"  # mitmproxy wants each addon's name to be unique
         self._outbox = outbox
         self._mode = mode
         self._hosts = re.compile("|".join(hosts), re.IGNORECASE)
         self._open: dict[str, Passing] = {}
         self._sockets: dict[str, Passing] = {}
-        self._contexts: dict[str, Context] = {}
         self._passed = Tally()
         self._last_order = 0
         self._stopped = False
@@ -57,12 +55,6 @@ class Recorder:
         tally = self._outbox.close()
         tally.add(self._passed)
         return tally
-
-    def next_layer(self, data: layer.NextLayer) -> None:
-        self._contexts[data.context.client.id] = data.context
-
-    def client_disconnected(self, client: connection.Client) -> None:
-        self._contexts.pop(client.id, None)
 
     def requestheaders(self, flow: http.HTTPFlow) -> None:
         mode = flow.client_conn.proxy_mode
@@ -119,11 +111,10 @@ class Recorder:
         if not self._hosts.search(f"{request.host}:{request.port}"):
             return False
         url = url_of(request)
-        return (
-            route(request.method, url).operation != "other"
-            or _opens_responses_socket(request, url)
-            or (request.method == "POST" and bool(_MAY_HOLD_JSON.search(request.headers.get("content-type", ""))))
-        )
+        if route(request.method, url).operation != "other" or _opens_responses_socket(request, url):
+            return True
+        posts_json = request.method == "POST" and _MAY_HOLD_JSON.match(request.headers.get("content-type", ""))
+        return bool(posts_json) and not belongs_to_another_api(url)
 
     def _ending(self, passing: Passing) -> Ending:
         """mitmproxy's message cannot be trusted to name the side: it blames the client for timeouts and resets."""
@@ -138,13 +129,10 @@ class Recorder:
         if not flow.client_conn.connected:
             return True
         # An HTTP/2 client cancels one stream and stays connected. Only that stream's layer knows who reset it.
-        context = self._contexts.get(flow.client_conn.id)
         return flow.request.raw_content is None or any(
-            stream.client_state == stream.state_errored
-            for http_layer in (context.layers if context else ())
-            if isinstance(http_layer, HttpLayer)
+            getattr(stream, "flow", None) is flow and stream.client_state == stream.state_errored
+            for http_layer in self._http_layers(flow.client_conn)
             for stream in http_layer.streams.values()
-            if getattr(stream, "flow", None) is flow
         )
 
 
@@ -153,7 +141,5 @@ def _hang_up(passing: Passing) -> Ending:
 
 
 def _opens_responses_socket(request: http.Request, url: str) -> bool:
-    return request.headers.get("upgrade", "").lower() == "websocket" and route("POST", url)[:2] == (
-        "responses",
-        "create",
-    )
+    upgrades = request.headers.get("upgrade", "").lower() == "websocket"
+    return upgrades and route("POST", url) == Route("responses", "create")

@@ -6,6 +6,8 @@ from collections import defaultdict
 from mitmproxy import connection, ctx, http, tls
 from mitmproxy.proxy import layer, layers, server_hooks
 
+from tap.recorder.layers import KnowsLayers
+
 # mitmproxy hangs up after ten silent minutes, and a model may think for longer. Zero would not turn that off.
 IDLE_SECONDS = 24 * 60 * 60
 # Connecting only once a request is read gives every failure a flow, and lets a corporate proxy be chosen.
@@ -15,10 +17,11 @@ _MAX_UPSTREAM_CONNECTIONS = 10_000
 _HTTP2_PREFACE = b"PRI * HTTP/2.0"
 
 
-class Upkeep:
+class Upkeep(KnowsLayers):
     """An addon, for `record` and for mitmdump alike."""
 
     def __init__(self) -> None:
+        super().__init__()
         self._failed: dict[str, list[connection.Connection]] = defaultdict(list)
 
     def client_connected(self, client: connection.Client) -> None:
@@ -33,11 +36,18 @@ class Upkeep:
         self._remember_failure(data.context.client, data.conn)
 
     def request(self, flow: http.HTTPFlow) -> None:
-        """One failed attempt to connect would fail every later call of an HTTP/2 client, untried."""
+        # One failed attempt to connect would fail every later call of an HTTP/2 client, untried.
         for server in self._failed.pop(flow.client_conn.id, ()):
             server.error = None
+        # Every upstream connection that a client has used would be kept, and searched, until the client leaves.
+        for http_layer in self._http_layers(flow.client_conn):
+            ended = [one for one in http_layer.connections if one.timestamp_end and one is not flow.client_conn]
+            in_use = {stream.context.server for stream in http_layer.streams.values()} if ended else set()
+            for server in set(ended) - in_use:
+                del http_layer.connections[server]
 
     def client_disconnected(self, client: connection.Client) -> None:
+        super().client_disconnected(client)
         self._failed.pop(client.id, None)
 
     def _remember_failure(self, client: connection.Client, server: connection.Connection) -> None:

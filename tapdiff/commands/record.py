@@ -1,3 +1,4 @@
+import os
 from pathlib import Path
 from typing import Annotated
 
@@ -84,6 +85,8 @@ def command(
     from tap.redact import compile_patterns
     from tapdiff.recording.plan import Plan, Side, around_gateway, parse_size
 
+    if os.name != "posix":
+        raise TapdiffError("recording needs Linux or macOS: on Windows, run it under WSL")
     provider = None if upstream is None else Upstream.parse(upstream)
     if host and provider:
         raise TapdiffError("--host is for a forward proxy: with --upstream, only that one host is reached")

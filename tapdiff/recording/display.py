@@ -11,11 +11,11 @@ from analysis.phrases import counted
 from tap.exchange import Exchange
 from tapdiff.recording.terminal import say, warn
 
-MAX_WAITING_CALLS = 100
+MAX_WAITING_CALLS = 500
 MAX_WAITING_BYTES = 64 << 20
-# While calls queue up, the display rests between them, which leaves the processor to the app and the proxy.
-BUSY_CALLS = 10
-REST_PER_WORK = 19
+# Beyond a burst, the display takes only this much of one core. The rest is the app's and the proxy's.
+SHARE_OF_A_CORE = 0.15
+BURST_SECONDS = 1.0
 
 
 class _Waiting(NamedTuple):
@@ -56,7 +56,7 @@ class Display:
         from tapdiff.recording.lines import CallLines  # the proxy's process has no use for the rules
 
         lines = CallLines(self._label)
-        rested = time.thread_time()
+        budget = _Budget()
         while True:
             exchange, skipped = self._waiting.get()
             if skipped:
@@ -72,9 +72,24 @@ class Display:
             except Exception as error:  # the call is stored, and the next one may well be shown
                 say(*shown)
                 warn(f"call {exchange.id} is stored, but checking it failed with {type(error).__name__}")
-            worked, rested = time.thread_time() - rested, time.thread_time()
-            if self._waiting.qsize() > BUSY_CALLS or self._skipped:
-                self._closing.wait(min(worked * REST_PER_WORK, 1))
+            self._closing.wait(budget.seconds_to_rest())
+
+
+class _Budget:
+    """A token bucket of one thread's processor time."""
+
+    def __init__(self) -> None:
+        self._left = BURST_SECONDS
+        self._balance = self._earned_less_spent()
+
+    def seconds_to_rest(self) -> float:
+        before, self._balance = self._balance, self._earned_less_spent()
+        self._left = min(self._left + self._balance - before, BURST_SECONDS)
+        return max(-self._left / SHARE_OF_A_CORE, 0)
+
+    @staticmethod
+    def _earned_less_spent() -> float:
+        return time.monotonic() * SHARE_OF_A_CORE - time.thread_time()
 
 
 def _size(exchange: Exchange) -> int:

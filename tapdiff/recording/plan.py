@@ -35,6 +35,8 @@ class Plan:
 
 
 def around_gateway(folder: Path, gateway: Upstream, upstream: Upstream | None, ports: tuple[int, int]) -> list[Side]:
+    if folder.is_dir() and any(folder.iterdir()):
+        raise TapdiffError(f"{folder} already exists, and a capture is never overwritten: choose a new folder")
     return [
         Side(folder / "client", gateway, ports[0], "app", "client"),
         Side(folder / "upstream", upstream, ports[1], "gateway", "upstream"),

@@ -26,6 +26,7 @@ from tapdiff.recording.terminal import say, warn
 
 EMPTY_OR_INCOMPLETE = 2
 _POLL_SECONDS = 0.01
+_SLOW_CLOSE_SECONDS = 20
 _SETTLE_SECONDS = 0.5  # for the proxy to read what a command sent just before it ended
 
 
@@ -125,7 +126,10 @@ async def _serve(plan: Plan, sides: dict[Listener, Side], proxy: Proxy, tallies:
     finally:
         # The signal handlers are still in place, so a second Ctrl-C cannot cut the log short.
         for listener, tap in proxy.taps.items():
-            tallies[sides[listener]] = await asyncio.to_thread(tap.recorder.close)
+            closing = asyncio.ensure_future(asyncio.to_thread(tap.recorder.close))
+            if not (await asyncio.wait([closing], timeout=_SLOW_CLOSE_SECONDS))[0]:
+                alarms.sound(f"Still waiting for the disk to take the last calls of {sides[listener].capture}.")
+            tallies[sides[listener]] = await closing
         alarms.wait()
 
 

@@ -1,6 +1,7 @@
 """`record` as a user runs it: with a command, around a gateway, inside mitmdump, and with bad input."""
 
 import json
+import os
 import signal
 import socket
 import stat
@@ -30,7 +31,7 @@ def python(code):
 
 def record(capture, *arguments, **variables):
     done = tapdiff("record", capture, *arguments, env=environment(**variables))
-    assert 'Traceback (most recent call last):\n  File "/' not in done.stderr
+    assert "Traceback" not in done.stderr
     return done
 
 
@@ -96,6 +97,37 @@ def test_a_command_that_shuts_down_gracefully_can_finish_its_call(tmp_path):
         origin.release.set()
         assert run.wait() == 0
     assert [kept.ending for kept in stored(run.capture)] == ["complete"]
+
+
+def test_ctrl_c_at_a_terminal_reaches_the_command_once_and_it_may_carry_on(tmp_path):
+    code = f"""
+import signal
+signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])
+print("ready", flush=True)
+signal.sigwait([signal.SIGINT]){CALL}
+reply.read()
+exit(len(signal.sigpending()))
+"""
+    with Origin() as origin:
+        keyboard, terminal = os.openpty()
+        on_terminal = f"import os, sys; os.login_tty({terminal}); os.execv(sys.argv[1], sys.argv[1:])"
+        command = [TAPDIFF, "record", tmp_path / "c", "--upstream", origin.base_url, *python(code)]
+        process = subprocess.Popen(
+            [sys.executable, "-c", on_terminal, *command], pass_fds=[terminal], env=environment()
+        )
+        os.close(terminal)
+        try:
+            shown = b""
+            while b"ready" not in shown:
+                shown += os.read(keyboard, 1000)
+            os.write(keyboard, b"\x03")
+            while b"Next: tapdiff check" not in shown:
+                shown += os.read(keyboard, 1000)
+            assert process.wait(PATIENCE) == 0
+        finally:
+            process.kill()
+            os.close(keyboard)
+    assert [kept.ending for kept in stored(tmp_path / "c")] == ["complete"]
 
 
 def test_a_command_that_passes_the_recorder_by_is_named_and_can_be_tried_again(tmp_path):
@@ -225,7 +257,7 @@ def test_a_busy_port_gets_one_line_and_leaves_nothing(tmp_path):
 
 def test_a_second_recorder_cannot_take_a_capture(tmp_path):
     with Origin() as origin, recording(tmp_path / "c", "--upstream", origin.base_url) as run:
-        second = record(run.capture, "--upstream", origin.base_url)
+        others = [record(run.capture, option, origin.base_url) for option in ("--upstream", "--gateway")]
         run.client().post("/responses", json=ASK)
-    assert (second.returncode, "never overwritten" in second.stderr) == (2, True)
+    assert [(done.returncode, "never overwritten" in done.stderr) for done in others] == [(2, True)] * 2
     assert len(stored(run.capture)) == 1

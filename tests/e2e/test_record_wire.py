@@ -3,12 +3,14 @@
 import json
 import os
 import resource
+import signal
 import socket
 import ssl
 import sys
 import threading
 import time
 from contextlib import ExitStack
+from itertools import accumulate, pairwise
 
 import h2.connection
 import h2.events
@@ -87,6 +89,35 @@ def test_the_client_gets_the_same_bytes_and_chunks_as_without_the_recorder(bench
     assert seen[0] == seen[1]
     direct, proxied = ([line, *headers.items()[1:]] for line, headers in bench.origin.requests[-2:])
     assert direct == proxied
+
+
+def test_chunks_that_are_split_across_reads_at_any_point_pass_whole(bench):
+    wire = b"".join(b"%x\r\n%b\r\n" % (len(frame), frame) for frame in FRAMES)
+    ends = list(accumulate(len(b"%x" % len(frame)) + len(frame) + 4 for frame in FRAMES))
+    # After whole chunks; within a size line, its line end and the content; within and before a chunk's last line end.
+    cuts = [
+        0,
+        ends[0],
+        ends[2],
+        ends[3] + 1,
+        ends[4],
+        ends[5] + 3,
+        ends[6] + 20,
+        ends[8] - 1,
+        ends[9] - 2,
+        ends[10],
+        None,
+    ]
+
+    def answer(peer):
+        peer.begin()
+        for start, end in pairwise(cuts):
+            peer.wfile.write(wire[start:end])
+            time.sleep(0.03)
+        peer.chunks(b"")
+
+    assert bench.prepare(answer).post("/responses", json=ASK).content == BODY
+    assert bench.exchange().response_body == BODY
 
 
 @pytest.mark.parametrize("encoding", ["gzip", "br", "zstd"])
@@ -338,3 +369,28 @@ def test_an_http2_client_gets_through_again_once_the_server_is_back(forward, aut
         with Origin(tls=authority.server(), port=port) as origin:
             assert client.post(f"{origin.base_url}/responses", json=ASK).content == BODY
     assert [kept.ending for kept in calls_to(forward, origin, 2)] == ["no-connection", "complete"]
+
+
+_COUNTS_CONNECTIONS = """
+import gc, signal
+from mitmproxy.connection import Server
+def count(*_):
+    gc.collect()
+    print("holds", sum(type(one) is Server for one in gc.get_objects()), "connections", flush=True)
+signal.signal(signal.SIGUSR1, count)
+from tapdiff.cli import main; main()
+"""
+
+
+def test_an_http2_client_that_stays_does_not_pile_up_its_upstream_connections(tmp_path, authority):
+    launcher = [sys.executable, "-c", _COUNTS_CONNECTIONS]
+    with (
+        Origin(tls=authority.server()) as origin,
+        recording(tmp_path / "c", "--upstream-ca", authority.pem, launcher=launcher) as run,
+        run.client(http2=True) as client,
+    ):
+        for _ in range(40):
+            assert client.post(f"{origin.base_url}/responses", json=ASK).content == BODY
+        run.process.send_signal(signal.SIGUSR1)
+        run.wait_for("connections")
+    assert int(run.output.split("holds ")[1].split()[0]) < 15

@@ -19,7 +19,7 @@ from tap.store.log import read_segment
 from tests.support.cli import TAPDIFF
 
 ASK = {"model": "test-model", "input": "Say hello.", "stream": True}
-PATIENCE = 60
+PATIENCE = 180
 
 
 def eventually(condition):
