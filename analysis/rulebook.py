@@ -3,7 +3,7 @@
 import inspect
 from collections.abc import Callable, Iterable
 
-from analysis.findings import Hit, Party, Rule, Severity
+from analysis.findings import SEVERITIES, Hit, Party, Rule, Severity
 
 type Check[**Subject] = Callable[Subject, Iterable[Hit]]
 
@@ -38,3 +38,18 @@ def causes_only(hits: list[tuple[Rule, Hit]]) -> list[tuple[Rule, Hit]]:
     """Of the hits on one subject, those that no other explains."""
     explained = {name for rule, _ in hits for name in rule.explains}
     return [(rule, hit) for rule, hit in hits if rule.name not in explained] if explained else hits
+
+
+def unexplained(hits: list[tuple[Rule, Hit]], causes: list[tuple[Rule, Hit]]) -> list[tuple[Rule, Hit]]:
+    """The hits that no cause of at least their own severity explains."""
+    explained = [(name, rank(rule, hit)) for rule, hit in causes for name in rule.explains]
+    return [
+        (rule, hit)
+        for rule, hit in hits
+        if not any(name == rule.name and weight <= rank(rule, hit) for name, weight in explained)
+    ]
+
+
+def rank(rule: Rule, hit: Hit) -> int:
+    """0 for an error, 1 for a warning and 2 for a note."""
+    return SEVERITIES.index(hit.severity or rule.severity)

@@ -5,8 +5,8 @@ from collections import Counter
 from analysis.compare.regressions import Hits
 from analysis.compare.rules import PAIR_RULES, RUN_RULES
 from analysis.compare.run import Run
-from analysis.findings import SEVERITIES, Hit, Rule
-from analysis.rulebook import causes_only
+from analysis.findings import Hit, Rule
+from analysis.rulebook import causes_only, rank, unexplained
 from analysis.turn import Turn
 
 type Differences = dict[Turn | None, Hits]  # by the pair's turn before; None for the run as a whole
@@ -17,11 +17,8 @@ _SLACK = 1.5  # two runs are a small sample of the noise
 def differences(run: Run) -> Differences:
     found: Differences = {None: causes_only(RUN_RULES.judge(run))}
     for pair in run.pairs:
-        hits = PAIR_RULES.judge(pair, run)
-        # A note is too slight to be the cause of anything.
-        explained = {name for rule, hit in hits if hit.severity != "note" for name in rule.explains}
-        if hits:
-            found[pair.before] = [(rule, hit) for rule, hit in hits if rule.name not in explained]
+        if hits := PAIR_RULES.judge(pair, run):
+            found[pair.before] = unexplained(hits, hits)
     return found
 
 
@@ -45,5 +42,4 @@ def beyond_noise(found: Differences, noise: Differences) -> Differences:
 
 
 def _within(rule: Rule, hit: Hit, seen: Hit) -> bool:
-    ranks = [SEVERITIES.index(one.severity or rule.severity) for one in (hit, seen)]
-    return ranks[0] >= ranks[1] and hit.size <= _SLACK * seen.size
+    return rank(rule, hit) >= rank(rule, seen) and hit.size <= _SLACK * seen.size

@@ -10,9 +10,9 @@ from analysis.gist import dialogue, gist
 from analysis.traffic import Traffic
 from analysis.turn import Turn
 from tap.exchange import header
+from tap.own_headers import REPLAY_HEADER
 from tap.protocols import wire
 
-REPLAY_HEADER = "x-tapdiff-replay-of"
 PAIR_KEYS = ("x-tapdiff-pair", "tapdiff_pair")
 
 

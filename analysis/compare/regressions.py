@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from analysis.findings import SEVERITIES, Finding, Hit, Rule, Status, gather
+from analysis.rulebook import rank
 from tap.model import Call
 
 type Hits = list[tuple[Rule, Hit]]
@@ -18,12 +19,12 @@ def sort_out(before: Hits, after: Hits, partners: Partners, grew: Grew, baseline
     worst: dict[tuple[str, str | Call], int] = {}
     for rule, hit in known:
         for key in (hit.cause, *hit.subjects):
-            worst[rule.name, key] = min(worst.get((rule.name, key), len(SEVERITIES)), _rank(rule, hit))
+            worst[rule.name, key] = min(worst.get((rule.name, key), len(SEVERITIES)), rank(rule, hit))
     counts = [Counter((rule.name, hit.cause) for rule, hit in hits) for hits in (before, baseline or (), after)]
 
     def was_there(rule: Rule, hit: Hit) -> bool:
         def had(key: str | Call) -> bool:
-            return worst.get((rule.name, key), len(SEVERITIES)) <= _rank(rule, hit)
+            return worst.get((rule.name, key), len(SEVERITIES)) <= rank(rule, hit)
 
         if any(had(partner) for call in hit.subjects for partner in partners(call)):
             return True
@@ -39,7 +40,7 @@ def sort_out(before: Hits, after: Hits, partners: Partners, grew: Grew, baseline
     fixed = [
         (rule, hit)
         for rule, hit in before
-        if rule.name not in still and rule.party != "recording" and _rank(rule, hit) < 2
+        if rule.name not in still and rule.party != "recording" and rank(rule, hit) < 2
     ]
     # A capture that lacks calls weakens the verdict, whichever side it is.
     findings = gather((rule, hit) for rule, hit in (*before, *after) if rule.party == "recording")
@@ -48,7 +49,3 @@ def sort_out(before: Hits, after: Hits, partners: Partners, grew: Grew, baseline
 
 def marked(hits: Hits, status: Status) -> list[Finding]:
     return [replace(finding, status=status) for finding in gather(hits)]
-
-
-def _rank(rule: Rule, hit: Hit) -> int:
-    return SEVERITIES.index(hit.severity or rule.severity)

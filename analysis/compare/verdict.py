@@ -1,5 +1,6 @@
 """Did the change change anything?"""
 
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
 from analysis.check import blind_spots, side_from
@@ -12,7 +13,9 @@ from analysis.measures import measure
 from analysis.options import Options
 from analysis.phrases import counted
 from analysis.result import Pair, Result, Side
+from analysis.rulebook import unexplained
 from analysis.rules import judge_traffic
+from analysis.turn import Turn
 from tap.errors import TapdiffError
 from tap.model import Call
 from tap.store.capture import Capture
@@ -22,8 +25,7 @@ def compare(before: Capture, after: Capture, options: Options, baseline: Capture
     """`baseline` is a second run of the side before."""
     sides = side_from(before, "before"), side_from(after, "after")
     run = Run(sides[0].traffic, sides[1].traffic, options)
-    faults_after = _faults(sides[1])
-    found = _not_following_from(faults_after, differences(run), run)
+    found = differences(run)
     scope = _scope(run)
     second = side_from(baseline) if baseline else None
     noise_run = None
@@ -41,8 +43,10 @@ def compare(before: Capture, after: Capture, options: Options, baseline: Capture
         pair = run.pair_of.get(turn) if turn else None
         return (*pair.before.attempts, pair.before.call, pair.before.final) if pair else ()
 
-    faults = _faults(sides[0]), _unexplained(faults_after, found, run)
-    findings = sort_out(*faults, partners, lambda was, now: now > was, _faults(second) if second else None)
+    faults_after, found = _once_each(_faults(sides[1]), found, run)
+    findings = sort_out(
+        _faults(sides[0]), faults_after, partners, lambda was, now: now > was, _faults(second) if second else None
+    )
     totals = [entry for shift in shifts(run, noise_run) for entry in TOTAL_RULES.judge(shift)]
     findings += marked([*(entry for hits in found.values() for entry in hits), *totals], "new")
     billed = [list(side.traffic.billed()) for side in sides]
@@ -67,30 +71,16 @@ def _faults(side: Side) -> Hits:
     return list(judge_traffic(side.traffic, side.capture.notices))
 
 
-def _not_following_from(faults: Hits, found: Differences, run: Run) -> Differences:
-    """A rule of `check` may know the cause of a difference."""
-    explained = {
-        (pair.before, name)
-        for rule, hit in faults
-        if rule.explains and hit.severity != "note"
-        for call in hit.subjects
-        if (turn := run.after.turn_of.get(call)) and (pair := run.pair_of.get(turn)) and call is turn.final
-        for name in rule.explains
-    }
-    return {turn: [entry for entry in hits if (turn, entry[0].name) not in explained] for turn, hits in found.items()}
-
-
-def _unexplained(faults: Hits, found: Differences, run: Run) -> Hits:
-    """Where a pair's rule says the same as one of `check`, and shows both sides, it speaks for both."""
-    explained = {
-        (call, name)
-        for turn, hits in found.items()
-        if turn
-        for rule, _ in hits
-        for name in rule.explains
-        for call in (run.pair_of[turn].after.call, run.pair_of[turn].after.final)
-    }
-    return [(rule, hit) for rule, hit in faults if not any((call, rule.name) in explained for call in hit.subjects)]
+def _once_each(faults: Hits, found: Differences, run: Run) -> tuple[Hits, Differences]:
+    """A rule of `check` may know the cause of a difference. Where both say the same, the pair's shows both sides."""
+    by_pair: dict[Turn | None, Hits] = defaultdict(list)
+    for rule, hit in faults:
+        turn = run.after.turn_of.get(hit.subjects[-1]) if hit.subjects else None
+        pair = run.pair_of.get(turn) if turn and hit.subjects[-1] not in turn.attempts else None
+        by_pair[pair.before if pair else None].append((rule, hit))
+    found = {turn: unexplained(hits, by_pair.get(turn, [])) if turn else hits for turn, hits in found.items()}
+    left = (unexplained(hits, found.get(turn, [])) if turn else hits for turn, hits in by_pair.items())
+    return [entry for hits in left for entry in hits], found
 
 
 def _call_pairs(run: Run) -> Iterator[Pair]:

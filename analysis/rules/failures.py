@@ -36,7 +36,7 @@ def _transport_evidence(call: Call) -> tuple[Evidence, ...]:
     "error",
     "app",
     fix="Check the key, the header that this host expects it in, and its permission for this route and model.",
-    explains=("request-rejected",),
+    explains=("request-rejected", "failure-inside-200"),
 )
 def authentication_failed(subject: Subject) -> Iterator[Hit]:
     """The server does not accept the key, or the key may not make this call.
@@ -45,7 +45,7 @@ def authentication_failed(subject: Subject) -> Iterator[Hit]:
     """
     call = subject.call
     if call.status in (401, 403, 407) or (
-        call.status == 400 and says(call, "(incorrect|invalid).api.key|key not valid")
+        call.status in (400, None) and says(call, "(incorrect|invalid).api.key|key not valid")
     ):
         what = "The key lacks permission" if call.status == 403 else "Authentication failed"
         yield Hit(f"{what}: the server answered {outcome(call)}.", refusal_evidence(call), cause=what)
@@ -170,9 +170,9 @@ def failure_inside_200(subject: Subject) -> Iterator[Hit]:
     else:
         where = "the response failed with an error" if call.answered else "the body is an error"
     code = code_of(call)
+    lead = f"The HTTP status is {call.status}, but {where}" if call.status else where[0].upper() + where[1:]
     yield Hit(
-        f"The HTTP status is {call.status or 200}, but {where}{f': {code}' if code else ''}."
-        + (f" The request id is {call.request_id}." if call.request_id else ""),
+        f"{lead}{f': {code}' if code else ''}." + (f" The request id is {call.request_id}." if call.request_id else ""),
         (*([how_it_finished(call)] if call.answer.wire_finish else []), *refusal_evidence(call)),
         cause=code or "",
     )

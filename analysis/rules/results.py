@@ -38,7 +38,14 @@ def _ending(answer: Answer) -> str:
     "server",
     fix="Report status incomplete with the reason max_output_tokens, or finish_reason length. Until then, have the app "
     "compare the output tokens with its limit.",
-    explains=("output-format-ignored", "tool-arguments-not-json", "answer-empty", "tool-choice-ignored"),
+    explains=(
+        "structured-output-broken",
+        "answer-turned-empty",
+        "output-format-ignored",
+        "tool-arguments-not-json",
+        "answer-empty",
+        "tool-choice-ignored",
+    ),
 )
 def cut_off_reported_complete(subject: Subject) -> Iterator[Hit]:
     """An answer was cut off, but its status says that it is complete.

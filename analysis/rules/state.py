@@ -191,7 +191,7 @@ def two_history_links(subject: Subject, request: Request) -> Iterator[Hit]:
     "error",
     "server",
     fix="Send the history in input, as this server does not keep it. If it is sent, raise the server's context size.",
-    explains=("setting-not-applied", "input-not-counted"),
+    explains=("input-tokens-jumped", "setting-not-applied", "input-not-counted"),
 )
 def history_ignored(subject: Subject) -> Iterator[Hit]:
     """The server answers a follow-up, but its input tokens show that the model did not see the history.

@@ -136,7 +136,12 @@ def text_doubled(call: Call, stream: Stream) -> Iterator[Hit]:
             return
 
 
-@STREAM_RULES.rule("warning", "server", fix="Send the text as response.output_text.delta events while it is written.")
+@STREAM_RULES.rule(
+    "warning",
+    "server",
+    fix="Send the text as response.output_text.delta events while it is written.",
+    explains=("stream-steps-changed",),
+)
 def text_never_streamed(call: Call, stream: Stream) -> Iterator[Hit]:
     """A streamed message has text, but no delta carried it.
 
@@ -178,7 +183,10 @@ def output_text_differs(subject: Subject) -> Iterator[Hit]:
     "error",
     "server",
     fix="Have the app read only the last message, and report the request id to the provider.",
-    explains=("output-format-ignored",),
+    explains=(
+        "structured-output-broken",
+        "output-format-ignored",
+    ),
 )
 def message_repeated(subject: Subject) -> Iterator[Hit]:
     """The output holds the same message twice, as two items or within one.

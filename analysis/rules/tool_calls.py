@@ -190,7 +190,15 @@ def tool_arguments_break_schema(subject: Subject) -> Iterator[Hit]:
             )
 
 
-@ANSWER_RULES.rule("error", "server", fix="Use a server that enforces this setting, or check the answer in the app.")
+@ANSWER_RULES.rule(
+    "error",
+    "server",
+    fix="Use a server that enforces this setting, or check the answer in the app.",
+    explains=(
+        "answer-changed-kind",
+        "tool-calls-changed",
+    ),
+)
 def tool_choice_ignored(subject: Subject) -> Iterator[Hit]:
     """The answer does not obey `tool_choice` or `parallel_tool_calls: false`.
 
@@ -239,7 +247,7 @@ def _unmet_choice(choice: object, calls: list[Item], items: tuple[Item, ...]) ->
     "error",
     "server",
     fix="Start the server with the tool parser and chat template for this model.",
-    explains=("tool-choice-ignored", "control-tokens-in-text", "finish-reason-wrong"),
+    explains=("answer-changed-kind", "tool-choice-ignored", "control-tokens-in-text", "finish-reason-wrong"),
 )
 def tool_call_left_in_text(subject: Subject) -> Iterator[Hit]:
     """The model wrote a call to a declared tool, and the server passed it on as text.

@@ -6,7 +6,9 @@ from analysis.findings import Evidence, Hit
 from analysis.rules.books import ANSWER_RULES
 from analysis.rules.places import in_answer, in_request
 from analysis.rules.subject import Subject
+from tap.exchange import header
 from tap.model import Item, Part, Usage
+from tap.own_headers import SERVED_HEADER
 from tap.protocols.fieldmap import TITLES, USAGE_PATHS
 
 # On Chat these leave reasoning out of the completion tokens, and may not say how much there was.
@@ -46,6 +48,8 @@ def usage_missing(subject: Subject) -> Iterator[Hit]:
         elif usage.names == "responses" and None in (usage.cached, usage.reasoning):
             path = f"usage.{USAGE_PATHS['responses']['cached' if usage.cached is None else 'reasoning']}"
             yield Hit(f"{path} is missing, which strictly typed clients refuse.", (in_answer(call, path),), "details")
+    elif header(call.response_headers, SERVED_HEADER):
+        return  # `serve` invents no counts for an answer that was recorded without them
     elif not call.stream:
         yield Hit("The answer has no usage.", (in_answer(call, "usage"),))
     elif subject.answer.shape == "responses":
@@ -64,7 +68,7 @@ def usage_missing(subject: Subject) -> Iterator[Hit]:
     "warning",
     "server",
     fix="Pass on the upstream's real counts, or leave usage out.",
-    explains=("usage-sums-wrong", "output-not-counted", "input-not-counted"),
+    explains=("usage-lost", "usage-sums-wrong", "output-not-counted", "input-not-counted"),
 )
 def usage_zero(subject: Subject) -> Iterator[Hit]:
     """`usage` counts no tokens, although there was a prompt or an answer.

@@ -16,6 +16,7 @@ from analysis.serve.replies import RefusedError, Reply, Verdict, error_reply, js
 from analysis.serve.state import State
 from tap.exchange import header
 from tap.model import ApiError, Call, Protocol, Request
+from tap.own_headers import SERVED_HEADER
 from tap.protocols import wire
 from tap.protocols.request import read_request
 from tap.protocols.routes import address, route
@@ -23,7 +24,6 @@ from tap.protocols.sse import DONE
 from tap.writers.answer import fits, write_answer, write_stream
 from tap.writers.restore import restore_request
 
-RECORDED_CALL_HEADER = "x-tapdiff-recorded-call"
 MATCH_HEADER = "x-tapdiff-match"
 _QUICK_RETRY = {"retry-after-ms": "10"}  # the SDKs prefer it to Retry-After, and a test need not wait
 _BAD_GATEWAY = 502
@@ -80,7 +80,7 @@ class Player:
         if reply.verdict != "refused":
             reply.verdict = "near" if differences else "exact"
         reply.remark = "; ".join(filter(None, [*remarks, reply.remark]))
-        reply.headers |= {RECORDED_CALL_HEADER: str(number), MATCH_HEADER: "near" if differences else "exact"}
+        reply.headers |= {SERVED_HEADER: str(number), MATCH_HEADER: "near" if differences else "exact"}
         return reply
 
     def _unmatched(self, live: Question, nearest: Match) -> Reply:

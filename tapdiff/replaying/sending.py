@@ -7,11 +7,11 @@ from collections.abc import Callable, Iterable
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from itertools import count
 
-from analysis.compare.pairing import REPLAY_HEADER
 from analysis.replay.requests import PATHS, Outgoing
 from analysis.replay.retries import LONGEST_WAIT, asked_wait, wait_before_retry
 from tap.client import Client
 from tap.exchange import Exchange
+from tap.own_headers import REPLAY_HEADER
 from tap.protocols.read import read_call
 from tap.store.log import LogWriter
 

@@ -54,7 +54,7 @@ def _tokens_without_attachments(turn: Turn) -> float:
     "warning",
     "server",
     fix="Confirm it with `tapdiff probe`, and keep such calls on Chat until the server reads attachments.",
-    explains=("input-tokens-jumped",),
+    explains=("input-tokens-jumped", "input-not-counted"),
 )
 def attachment_not_counted(pair: TurnPair, run: Run) -> Iterator[Hit]:
     """An attachment was accepted, but the input tokens fell to what the text alone would take.

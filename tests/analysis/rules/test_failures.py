@@ -84,3 +84,12 @@ def test_one_fault_has_one_cause_on_both_protocols():
     on_responses_side = refused("Other", max_output_tokens=1, error={"param": "max_output_tokens"})
     [finding] = findings(on_chat_side, on_responses_side)
     assert len(finding.calls) == 2
+
+
+def test_a_pasted_error_is_given_no_status_that_it_never_had():
+    def pasted(code):
+        (found,) = findings(on_chat("Hi", api_error(code=code), {"status": None, "url": "", "ending": "unknown"}))
+        return found
+
+    assert pasted("invalid_api_key").rule == "authentication-failed"
+    assert "200" not in pasted("oops").message

@@ -24,8 +24,8 @@ def test_no_two_rules_of_any_command_share_a_name():
 
 def test_rules_explain_only_rules_that_exist_and_never_each_other():
     """In a circle, every one of them would be dropped."""
-    order = TopologicalSorter({rule.name: rule.explains for rule in RULES}).static_order()
-    assert set(order) == {rule.name for rule in RULES}
+    order = TopologicalSorter({rule.name: rule.explains for rule in catalog.RULES.values()}).static_order()
+    assert set(order) == set(catalog.RULES)
 
 
 def test_the_rules_page_is_up_to_date():

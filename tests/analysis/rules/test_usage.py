@@ -90,3 +90,8 @@ def test_trips_and_its_twin_does_not(case):
 
 def test_a_chat_stream_that_asked_for_no_usage_is_a_note():
     assert [(f.rule, f.severity) for f in all_findings(chat_stream(None))] == [("usage-missing", "note")]
+
+
+def test_an_answer_that_serve_had_no_usage_for_is_no_fault():
+    served = {"response_headers": [("x-tapdiff-recorded-call", "1")]}
+    assert all_findings(on_responses("Hi", response("Hello.", usage=None), served, store=False)) == []
