@@ -13,12 +13,14 @@ from analysis.gateway.rules import COVERAGE_RULES, CROSSING_RULES, REFUSAL_RULES
 from analysis.gateway.rules.books import Case, Judged
 from analysis.gateway.strays import Coverage, account_for
 from analysis.gateway.tables import FateTally, delay_table
+from analysis.gateway.timing import look_swapped
 from analysis.gateway.wording import name_everything
 from analysis.measures import measure
 from analysis.options import Options
 from analysis.phrases import counted, listed
 from analysis.result import Pair, Result, Side
 from analysis.traffic import Traffic
+from tap.errors import TapdiffError
 from tap.protocols.fieldmap import TITLES
 from tap.store.capture import Capture
 
@@ -30,6 +32,8 @@ def gateway(client: Capture, upstream: Capture, options: Options) -> Result:
     far = Side("upstream", upstream, Traffic(upstream.calls)) if all_refused else side_from(upstream, "upstream")
     pairing = pair(near.traffic, far.traffic)
     crossings = pairing.crossings
+    if look_swapped(crossings):
+        raise TapdiffError(f"the calls in {upstream.name} enclose those in {client.name}: give the client side first")
     coverage = account_for(pairing, options.thresholds.min_paired)
     tally = FateTally()
     findings = gather(_judge(near, far, crossings, coverage, tally, options))

@@ -1,5 +1,6 @@
 """The time that a gateway adds."""
 
+from collections.abc import Iterable
 from typing import NamedTuple
 
 from analysis.gateway.crossing import Crossing, broke, hung_up
@@ -45,6 +46,17 @@ def _body_flow(call: Call) -> Flow | None:
     """Some recorders put all the time before the headers, so a span of zero is unknown."""
     known = call.headers_ms is not None and call.total_ms is not None and call.total_ms > call.headers_ms
     return Flow(call.headers_ms or 0, call.total_ms or 0) if known else None
+
+
+def look_swapped(crossings: Iterable[Crossing]) -> bool:
+    """Whether every upstream call began before its client's and ended after it, which no gateway can bring about."""
+    inside_out = []
+    for crossing in crossings:
+        client, upstream = crossing.client, crossing.upstream
+        if client.started_at and upstream.started_at and (added := added_ms(crossing)) is not None:
+            lead_ms = (client.started_at - upstream.started_at) * 1000
+            inside_out.append(0 < lead_ms < -added)
+    return bool(inside_out) and all(inside_out)
 
 
 def added_ms(crossing: Crossing) -> float | None:

@@ -9,6 +9,7 @@ from analysis.gateway.fates.content import describe, trace_content
 from analysis.gateway.fates.models import same_model
 from analysis.gateway.fates.pieces import Link, Piece, cut, line_up
 from analysis.gateway.fates.trace import Route, Spot, Trace, intact
+from analysis.phrases import counted
 from tap.model import Call, Protocol
 from tap.protocols.fieldmap import BY_PATH, GROUPS
 
@@ -23,6 +24,7 @@ _JUDGED_KEYS = {
     *BY_PATH["responses"],
     *GROUPS,
 }
+_STREAMED = {"reasoning": ("reasoning", "summary"), "call": ("arguments",)}
 _SOURCES = ("citations", "search_results")
 
 
@@ -39,6 +41,7 @@ def trace_answer(route: Route, names: Mapping[str, str], *, ran_tools: bool) -> 
     if not broke(route.source) and not hung_up(route.source):
         yield from _finish(route)
     yield from _model(route)
+    yield from _deltas(route)
     kept = told.keys.split()
     for key in said.keys.split():
         if key in kept and key not in _JUDGED_KEYS:
@@ -57,7 +60,7 @@ def _without_think_tags(piece: Piece) -> list[Piece]:
 
 
 def _call_ids(links: list[Link]) -> Iterator[Trace]:
-    """A new id does no harm by itself. If the gateway fails to turn it back, the next request shows that."""
+    """A new id is survivable if the gateway turns it back, which the next request shows."""
     calls = [(link.source, link.target) for link in links if link.source and link.target and link.source.kind == "call"]
     mine, theirs = (Counter(pair[side].item.call_id for pair in calls) for side in (0, 1))
     for source, target in calls:
@@ -66,13 +69,31 @@ def _call_ids(links: list[Link]) -> Iterator[Trace]:
             continue
         spots = Spot(_id_path(source), before), Spot(_id_path(target), after) if after else Spot(_id_path(target))
         subject = f"the call id of {describe(source)}"
-        trace = Trace("answer", "tool call id", "changed" if after else "dropped", *spots, "note", subject, public=True)
+        trace = Trace(
+            "answer", "tool call id", "changed" if after else "dropped", *spots, "warning", subject, public=True
+        )
         if not after or theirs[after] > mine[before]:
             yield trace._replace(severity="error", remark="the client cannot say which call a result answers")
         elif after == source.item.id:
-            yield trace._replace(severity="warning", remark="that is the item's id, not its call_id")
+            yield trace._replace(remark="that is the item's id, not its call_id")
         else:
             yield trace
+
+
+def _deltas(route: Route) -> Iterator[Trace]:
+    """What the upstream streamed and the client got only at the end. For text, `check` sees that from one side."""
+    if not (route.source.stream and route.target.stream):
+        return
+    for kind, channels in _STREAMED.items():
+        said, told = (
+            [passage for passage in stream.passages if passage.deltas and passage.channel in channels]
+            for stream in (route.source.stream, route.target.stream)
+        )
+        arrived = any(piece.kind == kind and piece.content for piece in cut(route.target.answer.items))
+        if said and arrived and not told:
+            name, source = f"{channels[0]} deltas", Spot(said[0].path, counted(said[0].deltas, "delta"))
+            remark = "the client gets them only in the finished item"
+            yield Trace("answer", name, "dropped", source, None, "warning", f"the {name}", remark, public=True)
 
 
 def _id_path(piece: Piece) -> str:

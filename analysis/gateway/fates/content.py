@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator, Mapping
 from functools import lru_cache
-from urllib.parse import urlsplit
 
 from analysis.findings import Severity
 from analysis.gateway.fates.pieces import Link, Piece
@@ -49,7 +48,7 @@ def describe(piece: Piece) -> str:
 def _file_name(piece: Piece) -> str | None:
     """A file id, or the end of a URL, whose query may hold a signature."""
     reference = (piece.part and piece.part.reference) or ""
-    return None if reference.startswith("sha256:") else urlsplit("/" + reference[-300:].lstrip("/")).path.split("/")[-1]
+    return None if reference.startswith("sha256:") else reference.partition("?")[0].rpartition("/")[2][-100:]
 
 
 def _spot(piece: Piece) -> Spot:

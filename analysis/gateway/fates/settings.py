@@ -90,6 +90,8 @@ def _dropped(route: Route, setting: Setting, sent: Request) -> Trace:
     severity, remark = _loss_severity(field), route.no_form if field and not homes else ""
     if setting.name == "store" and route.target_protocol == "responses":
         severity, remark = "error", "Responses stores by default"
+    elif not homes and field and field.name.startswith("include["):
+        severity = "note"  # it asks for more of something that a Chat answer never holds
     elif setting.name == "stream":
         remark = "the client waits for the whole answer"
     fate: Fate = "echoed" if _echo(route, setting) == value else "dropped"

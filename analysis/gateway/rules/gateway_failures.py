@@ -149,12 +149,13 @@ def upstream_failed(case: Case) -> Iterator[Hit]:
     told, said = case.told, case.said
     if not broke(said) or not broke(told) or _blame(case):
         return
-    if not _missed_the_api(said) and (any(gateway_masked_error(case)) or any(gateway_changed_error(case))):
+    no_route = any(rule.name == "route-missing" for rule, _ in case.on_upstream)
+    if not no_route and (any(gateway_masked_error(case)) or any(gateway_changed_error(case))):
         return
     source = "The upstream gave" if said.status else "The gateway's call upstream got"
     message = f"{source} {outcome(said)} for {_route(said)}, and the gateway passed the failure on."
     fix = "Check the key that the gateway holds for the provider." if said.status in _GATEWAYS_OWN_KEY else None
-    severity: Severity = "error" if _missed_the_api(said) else "warning"
+    severity: Severity = "error" if no_route else "warning"
     hit = Hit(message, (_shown(said),), outcome(said), severity, fix=fix, calls=(case.crossing.client,))
     yield _diagnosed(hit, case.on_upstream)
 

@@ -23,6 +23,7 @@ def gateway_dropped_field(case: Case) -> Iterator[Hit]:
     It is an error if the field decides what the model answers, and a warning if it is for billing, tracing or
     delivery, or is unknown. A field that only restates the upstream's default may be left out. A field that has no
     form in the upstream's protocol is lost all the same, and the message says so.
+    That is only a note for an `include` of something that Chat never returns.
     """
     return hits(case, _having(case, "field", "dropped"), by_field)
 

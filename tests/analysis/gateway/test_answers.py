@@ -12,6 +12,7 @@ from tests.support.traffic import (
     completion,
     function_call,
     message,
+    numbered,
     response,
     response_events,
     tool,
@@ -63,6 +64,13 @@ def test_a_lost_tool_call_is_named():
 def test_a_spoilt_tool_call_is_reported_once(second, words):
     result = answered(response(function_call("get", call_id="call_1"), second), TWO_CALLS)
     assert words in only(result, "gateway-changed-output")
+
+
+def test_arguments_that_arrive_only_at_the_end():
+    events = response_events(response(function_call("get")))
+    late = numbered([event for event in events if not event["type"].endswith(".delta")])
+    result = through(*(responses(reply=reply, tools=[tool("get")]) for reply in (late, events)))
+    assert "arguments deltas" in only(result, "gateway-dropped-output", "warning")
 
 
 def test_a_refusal_passed_off_as_text():

@@ -1,4 +1,7 @@
-from tests.analysis.gateway.sides import HELLO, only, responses, serious, through
+import pytest
+
+from tap.errors import TapdiffError
+from tests.analysis.gateway.sides import HELLO, during, only, responses, serious, through
 from tests.support.traffic import response, response_events
 
 EVENTS = response_events(response(HELLO * 6))
@@ -36,6 +39,11 @@ def test_buffering_from_a_har_files_wait_and_receive():
 def test_a_slow_gateway():
     result = through(responses(wire={"total_ms": 3400}), responses(wire={"total_ms": 400}))
     assert "3.00 s" in only(result, "gateway-slow", "warning")
+
+
+def test_swapped_sides_are_refused():
+    with pytest.raises(TapdiffError, match="client side first"):
+        through(responses(wire=during(0.01, 380)), responses(wire=during(0, 400)))
 
 
 def test_no_times_is_no_pass():
