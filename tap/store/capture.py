@@ -1,6 +1,5 @@
 """A capture, opened for reading."""
 
-import gc
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from itertools import groupby
@@ -13,6 +12,7 @@ from msgspec.structs import replace
 from tap.errors import TapdiffError
 from tap.exchange import Exchange, Notice
 from tap.model import Call, Request
+from tap.store.collector import no_collections
 from tap.store.derive import Progress, can_refresh, read_model, refresh, stored_model
 from tap.store.folder import is_capture, require_known_format, segments
 from tap.store.log import read_segment
@@ -46,16 +46,11 @@ def open_capture(
     calls: list[Call] = []
     notices: list[Notice] = []
     pool = _Pool()
-    collecting = gc.isenabled()
-    gc.disable()  # millions of new tuples, none in a cycle, would trigger collections that find nothing
-    try:
+    with no_collections():
         for segment in segments(path):
             model = stored_model(path, segment) if stored else read_model(segment)
             calls += map(pool.share, model.calls)
             notices += model.notices
-    finally:
-        if collecting:
-            gc.enable()
     calls.sort(key=attrgetter("order", "id"))
     for number, call in enumerate(calls, 1):
         call.number = number

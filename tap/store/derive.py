@@ -13,6 +13,7 @@ from tap.exchange import Notice
 from tap.model import Call
 from tap.protocols.read import read_call_and_events
 from tap.protocols.sse import Event
+from tap.store.collector import no_collections
 from tap.store.folder import replacing, segments
 from tap.store.log import COMPRESSION, read_segment
 from tap.store.parallel import in_parallel
@@ -91,6 +92,7 @@ def read_model(segment: Path, on_call: Callable[[Call, tuple[Event, ...]], None]
     return model
 
 
+@no_collections()
 def _build(capture: Path, stem: str) -> None:
     from tap.store.tables import Rows
 

@@ -4,7 +4,7 @@ from array import array
 from collections.abc import Iterable, Sequence
 from functools import lru_cache
 from itertools import accumulate, repeat
-from operator import attrgetter, is_not
+from operator import attrgetter, is_, is_not
 from pathlib import Path
 from typing import Any
 
@@ -34,7 +34,7 @@ class Rows:
 
     def __init__(self) -> None:
         self._rows: dict[str, list[tuple[Any, ...]]] = {"exchanges": [], "items": [], "fields": []}
-        self._event_ids: list[str] = []
+        self._event_ids: list[bytes] = []
         self._event_positions: list[int] = []
         self._event_types: list[str] = []
         self._event_times: list[float | None] = []
@@ -47,7 +47,7 @@ class Rows:
             self._rows["items"] += [(call.id, direction, n, *_item_cells(item)) for n, item in enumerate(items)]
         self._rows["fields"] += [(call.id, s.name, s.path, s.json) for s in request.settings]
         self._rows["fields"] += [(call.id, "tool", tool.path, _tool_json(tool)) for tool in request.tools]
-        self._event_ids += [call.id] * len(events)
+        self._event_ids += [call.id.encode()] * len(events)
         self._event_positions += range(len(events))
         self._event_types += map(attrgetter("type"), events)
         self._event_times += map(attrgetter("ms"), events)
@@ -76,15 +76,19 @@ def join_exchanges(parts: Sequence[Path], path: Path) -> None:
 
 def _array(cells: Sequence[Any], kind: Any) -> Any:
     """What `pa.array` gives. That imports pandas on its first call, which takes longer than most table builds."""
-    present = _bits(map(is_not, cells, repeat(None)), len(cells))
+    present = None
+    textual = pa.types.is_large_string(kind)
+    if any(map(is_, cells, repeat(None))):
+        present = _bits(map(is_not, cells, repeat(None)), len(cells))
+        cells = [cell or "" for cell in cells] if textual else [cell or 0 for cell in cells]
     buffers: list[Any]
-    if pa.types.is_large_string(kind):
-        texts = [cell.encode() if type(cell) is str else cell or b"" for cell in cells]
+    if textual:
+        texts = cells if cells and type(cells[0]) is bytes else list(map(str.encode, cells))
         buffers = [array("q", accumulate(map(len, texts), initial=0)), b"".join(texts)]
     elif pa.types.is_boolean(kind):
         buffers = [_bits(cells, len(cells))]
     else:
-        buffers = [array("d" if pa.types.is_floating(kind) else "q", [cell or 0 for cell in cells])]
+        buffers = [array("d" if pa.types.is_floating(kind) else "q", cells)]
     return pa.Array.from_buffers(kind, len(cells), [present, *map(pa.py_buffer, buffers)])
 
 
