@@ -9,8 +9,13 @@ function accountText(account, at) {
   const characters = Array.from(textOf(account.text));
   const start = Math.max((at ?? 0) - LEAD_CHARACTERS, 0);
   const end = (at ?? 0) + TAIL_CHARACTERS;
-  const piece = (from, to) => characters.slice(from, to).map((character) => UNSEEN[character] ?? character).join("");
-  const marked = () => (at < characters.length ? h("mark", piece(at, at + 1)) : h("mark.end", at ? "ends here" : "empty"));
+  const piece = (from, to) =>
+    characters
+      .slice(from, to)
+      .map((character) => UNSEEN[character] ?? character)
+      .join("");
+  const marked = () =>
+    at < characters.length ? h("mark", piece(at, at + 1)) : h("mark.end", at ? "ends here" : "empty");
   const words = at == null ? piece(0, end) : [piece(start, at), marked(), piece(at + 1, end)];
   return [start > 0 && "…", words, end < characters.length && "…"];
 }
@@ -20,8 +25,14 @@ function accountRow(account, at, call, side) {
   const href = link({ call: callKey(side, call.number), place: "event", event });
   const name = h("th", { scope: "row" }, event == null ? source : h("a", { href }, source));
   if (length == null) return h("tr", name, h("td.aside", { colspan: 2 }, "not sent"));
-  const standing = parts == null ? counted(length, "character") : [icon("warning"), `differs at character ${spell(parts + 1)}`];
-  return h(`tr.${parts == null ? "" : "differs"}`, name, h("td.code", accountText(account, parts ?? at)), h("td.standing", standing));
+  const standing =
+    parts == null ? counted(length, "character") : [icon("warning"), `differs at character ${spell(parts + 1)}`];
+  return h(
+    `tr.${parts == null ? "" : "differs"}`,
+    name,
+    h("td.code", accountText(account, parts ?? at)),
+    h("td.standing", standing),
+  );
 }
 
 function passageView(passage, call, side) {
@@ -32,12 +43,20 @@ function passageView(passage, call, side) {
   return h(
     "section.passage",
     h("p", h("b", callName(side, call.number)), ` ${passage.channel} `, h("code.aside", passage.path), " ", agreement),
-    h("table.accounts", h("tbody", passage.accounts.map((account) => accountRow(account, at, call, side)))),
+    h(
+      "table.accounts",
+      h(
+        "tbody",
+        passage.accounts.map((account) => accountRow(account, at, call, side)),
+      ),
+    ),
   );
 }
 
 const passagesOf = (view) => view.sides.flatMap((side) => view.picked[side].passages ?? []);
 
 function accountsTab(view) {
-  return view.sides.map((side) => view.picked[side].passages?.map((passage) => passageView(passage, view.picked[side], side)));
+  return view.sides.map((side) =>
+    view.picked[side].passages?.map((passage) => passageView(passage, view.picked[side], side)),
+  );
 }

@@ -11,7 +11,8 @@ function fromPool(pool, ranges) {
 }
 
 const isLeftOut = (text) => typeof text === "number";
-const textOf = (text) => (Array.isArray(text) ? fromPool(DATA.pieces, text).join("") : isLeftOut(text) ? "" : text ?? "");
+const textOf = (text) =>
+  Array.isArray(text) ? fromPool(DATA.pieces, text).join("") : isLeftOut(text) ? "" : (text ?? "");
 const leftOut = (length) => h("span.left-out", `${counted(length, "character")} left out`);
 const shown = (text) => (isLeftOut(text) ? leftOut(text) : textOf(text));
 const rowsOf = (section) => fromPool(DATA.rows, section.rows);

@@ -15,9 +15,11 @@ function column(side, ...children) {
 
 function unchanged(characters) {
   if (characters.length < 4 * CONTEXT_CHARACTERS) return characters.join("");
-  const [head, hidden, tail] = [[0, CONTEXT_CHARACTERS], [CONTEXT_CHARACTERS, -CONTEXT_CHARACTERS], [-CONTEXT_CHARACTERS]].map(
-    (range) => characters.slice(...range),
-  );
+  const [head, hidden, tail] = [
+    [0, CONTEXT_CHARACTERS],
+    [CONTEXT_CHARACTERS, -CONTEXT_CHARACTERS],
+    [-CONTEXT_CHARACTERS],
+  ].map((range) => characters.slice(...range));
   const click = () => button.replaceWith(h("span", hidden.join("")));
   const button = h("button.more", { click }, counted(hidden.length, "unchanged character"));
   return [head.join(""), button, tail.join("")];
@@ -55,7 +57,10 @@ function sentImage(path, call) {
 
 // Only an image that the capture itself holds is drawn. Nothing is ever fetched.
 function inlineImage(attachment, call) {
-  const sources = attachment.kind === "image" && attachment.path && call ? sentImage(attachment.path, call) : [textOf(attachment.data)];
+  const sources =
+    attachment.kind === "image" && attachment.path && call
+      ? sentImage(attachment.path, call)
+      : [textOf(attachment.data)];
   const src = sources.find((value) => INLINE_IMAGE.test(value));
   return src && h("img", { src, alt: "" });
 }
@@ -65,7 +70,7 @@ function attachmentView(attachment, call) {
   return h("div.attachment", inlineImage(attachment, call) || icon("file"), words);
 }
 
-function blockView(row, side, section, view, extraTags) {
+function blockView(row, side, section, view, tags) {
   const block = row.blocks[side];
   const call = view.shown[side];
   const place = section.kind === "answer" ? "response" : "request";
@@ -79,13 +84,17 @@ function blockView(row, side, section, view, extraTags) {
       h("span.role", icon(block.kind), block.label),
       block.name && h("code.name", block.name),
       block.asked && !isLeftOut(block.asked) && h("code.asked", textOf(block.asked)),
-      (extraTags ?? block.tags ?? []).map((text) => tag(text, text.endsWith("rebuilt") ? "rebuilt" : "")),
+      tags.map((text) => tag(text, text.endsWith("rebuilt") ? "rebuilt" : "")),
       proof && findingTag(proof.finding, proofLink(proof, proof.finding)),
       call && block.path && h("a.path", { href: rawLink(), title: block.call_id }, block.path),
     ),
     blockText(block, row.diff, side),
     block.attachments?.map((attachment) => attachmentView(attachment, block.path && call)),
-    block.citations && h("ol.citations", block.citations.map((cited) => h("li", shown(cited)))),
+    block.citations &&
+      h(
+        "ol.citations",
+        block.citations.map((cited) => h("li", shown(cited))),
+      ),
   );
 }
 
@@ -105,19 +114,26 @@ function rowView(row, section, view) {
   if (sides.length > 1 && !row.differs && row.blocks.every(Boolean)) {
     return h("div.row.same", blockView(row, sides.at(-1), section, view, sharedTags(row.blocks)));
   }
-  const absent = () => h("div.block.absent", row.blocks.find(Boolean).kind === "error" ? "No error" : "Not on this side");
-  const cell = (side) => column(side, row.blocks[side] ? blockView(row, side, section, view) : absent());
+  const absent = () =>
+    h("div.block.absent", row.blocks.find(Boolean).kind === "error" ? "No error" : "Not on this side");
+  // Texts that are left out, or have too little in common, have no words marked to show that they differ.
+  const unmarked = row.differs && !row.diff && row.blocks.every(Boolean);
+  const tags = (side) => [...(row.blocks[side].tags ?? []), ...(unmarked && side ? ["differs"] : [])];
+  const cell = (side) => column(side, row.blocks[side] ? blockView(row, side, section, view, tags(side)) : absent());
   return h(`div.row.${row.differs ? "differs" : ""}`, columns(sides.map(cell)));
 }
 
 function foldLabel(section, rows, view) {
   const differing = rows.filter((row) => row.differs).length;
-  if (section.kind === "system") return ["System prompt, as in the turn before", differing > 0 && tag("differs between the sides")];
+  if (section.kind === "system")
+    return ["System prompt, as in the turn before", differing > 0 && tag("differs between the sides")];
   const rebuilt = view.sides.filter((side) => rows.some((row) => row.blocks[side]?.tags?.includes("rebuilt")));
   return [
     `History, ${counted(rows.length, "item")}`,
     differing > 0 && tag(`${spell(differing)} of them different, as shown earlier`),
-    rebuilt.map((side) => tag([COMPARED && `${SIDES[side].label}: `, `rebuilt from ${view.shown[side].chained_by}`], "rebuilt")),
+    rebuilt.map((side) =>
+      tag([COMPARED && `${SIDES[side].label}: `, `rebuilt from ${view.shown[side].chained_by}`], "rebuilt"),
+    ),
   ];
 }
 
@@ -125,7 +141,10 @@ function dialogueTab(view) {
   const sections = view.detail.sections.filter((section) => !["settings", "tools"].includes(section.kind));
   const unknown = view.sides.filter((side) => view.shown[side].past_unknown);
   const notes = unknown.map((side) =>
-    h("div.block.absent", `For ${callName(side, view.shown[side].number)}, the server holds context that the capture does not show.`),
+    h(
+      "div.block.absent",
+      `For ${callName(side, view.shown[side].number)}, the server holds context that the capture does not show.`,
+    ),
   );
   const drawn = sections.map((section) => {
     const rows = rowsOf(section);

@@ -33,7 +33,11 @@ function eventView(run, n, cited) {
   const data = run.data[n];
   const here = cited.filter((proof) => proof.at === run.position + n);
   const text = textOf(data);
-  const delta = isDelta(run) && (parsed(text)?.delta ?? parsed(text)?.choices?.[0]?.delta?.content ?? parsed(text)?.choices?.[0]?.delta?.tool_calls?.[0]?.function?.arguments);
+  const delta =
+    isDelta(run) &&
+    (parsed(text)?.delta ??
+      parsed(text)?.choices?.[0]?.delta?.content ??
+      parsed(text)?.choices?.[0]?.delta?.tool_calls?.[0]?.function?.arguments);
   const summary = [
     h("span.position", String(run.position + n)),
     h("code", run.type),
@@ -42,7 +46,8 @@ function eventView(run, n, cited) {
   ];
   const proofs = here.filter((proof) => proof.path).map((proof) => ({ ...proof, ...pathIn(text, proof.path) }));
   const name = run.event_name != null && run.event_name !== run.type && aside(`event: ${run.event_name}`);
-  const draw = () => (data == null || isLeftOut(data) ? aside("Its data is left out of this page.") : [name, jsonView(text, proofs)]);
+  const draw = () =>
+    data == null || isLeftOut(data) ? aside("Its data is left out of this page.") : [name, jsonView(text, proofs)];
   const node = fold(summary, draw, here.length > 0);
   node.classList.add("event");
   if (here.length) node.firstChild.classList.add(proofs.length && text ? "holds" : "cited");
@@ -53,17 +58,22 @@ function runView(run, cited) {
   if (run.times.length === 1) return eventView(run, 0, cited);
   const kept = run.data.map((data, n) => (data == null ? null : n)).filter((n) => n != null);
   const skipped = (n, place) => n - (kept[place - 1] ?? -1) - 1;
-  const draw = () => kept.map((n, place) => [
-    skipped(n, place) > 0 && aside(`${counted(skipped(n, place), "delta")} left out of this page`),
-    eventView(run, n, cited),
-  ]);
+  const draw = () =>
+    kept.map((n, place) => [
+      skipped(n, place) > 0 && aside(`${counted(skipped(n, place), "delta")} left out of this page`),
+      eventView(run, n, cited),
+    ]);
   const summary = [
     h("span.position", String(run.position)),
     h("code", run.type),
     h("b.gist", `×${spell(run.times.length)}`),
     h("span.time", run.times[0] != null && spellMs(run.times[0])),
   ];
-  const node = fold(summary, draw, cited.some((proof) => holds(run, proof.at)));
+  const node = fold(
+    summary,
+    draw,
+    cited.some((proof) => holds(run, proof.at)),
+  );
   node.classList.add("event", "run");
   return node;
 }
@@ -71,7 +81,7 @@ function runView(run, cited) {
 function eventsView(call, proofs) {
   const missing = proofs.filter((proof) => proof.missing_event);
   const cited = proofs.filter((proof) => !proof.missing_event).map((proof) => ({ ...proof, at: locate(proof, call) }));
-  const gap = (proof) => gapLine(proof.path, "is missing here");
+  const gap = (proof) => gapLine(proof, "is missing here");
   const whole = cited.some((proof) => !call.runs.some((run) => holds(run, proof.at)));
   return h(
     `div.pane.events.${whole ? "cited" : ""}`,

@@ -58,7 +58,7 @@ function jsonValue(value, whole) {
 
 function jsonLine(line, cited) {
   const node = h(
-    `div.line.${cited ? "cited" : ""}`,
+    `div.line.${cited ? "cited" : ""}.${cited?.aimed ? "aimed" : ""}`,
     { title: line.path },
     line.key && [h("span.key", line.key), ": "],
     jsonValue(line.value, cited && line.value.length < 20 * LONGEST_TOKEN),
@@ -68,24 +68,25 @@ function jsonLine(line, cited) {
   return node;
 }
 
-const gapLine = (name, words) => h("div.line.cited.absent", icon("warning"), h("b", name), ` ${words}`);
+const gapLine = (proof, words) =>
+  h(`div.line.cited.absent.${proof.aimed ? "aimed" : ""}`, icon("warning"), h("b", proof.path), ` ${words}`);
 
 // The path of each piece of evidence is highlighted, or its nearest ancestor. What is absent is written in.
 function jsonView(text, wanted = []) {
   const { lines, spans } = layOut(text);
   if (!lines.length) return h(`pre.json.${wanted.length ? "cited" : ""}`, text);
-  const cited = new Set();
+  const cited = new Map();
   const gaps = new Map();
-  for (const { path, absent } of wanted) {
-    const found = nearest(spans, path);
+  for (const proof of wanted.toReversed()) {
+    const found = nearest(spans, proof.path);
     const [first, last] = spans.get(found);
-    const isGap = absent && found !== path;
-    if (found || !isGap) for (let n = first; n <= last; n++) cited.add(n);
-    if (isGap) gaps.set(first, new Set(gaps.get(first)).add(path));
+    const isGap = proof.absent && found !== proof.path;
+    if (found || !isGap) for (let n = first; n <= last; n++) cited.set(n, proof);
+    if (isGap) gaps.set(first, new Map(gaps.get(first)).set(proof.path, proof));
   }
-  const gap = (path) => gapLine(path, "is absent");
+  const gapsAt = (n) => [...(gaps.get(n)?.values() ?? [])].map((proof) => gapLine(proof, "is absent"));
   const draw = (start, end) =>
-    lines.slice(start, end).map((line, n) => [jsonLine(line, cited.has(start + n)), [...(gaps.get(start + n) ?? [])].map(gap)]);
+    lines.slice(start, end).map((line, n) => [jsonLine(line, cited.get(start + n)), gapsAt(start + n)]);
   function more(start, end) {
     const next = Math.min(start + LINES_AT_ONCE, end);
     const click = () => button.replaceWith(h("div", draw(start, next), more(next, end)));

@@ -37,7 +37,10 @@ const KEYS = new Map([
   ["t", () => byId("theme").click()],
   ["?", () => byId("keys").togglePopover()],
   ["/", () => byId("search").select()],
-  ...Object.keys(TABS).map((name, n) => [String(n + 1), () => inCalls() && document.querySelector(`.chosen button[data-tab=${name}]`)?.click()]),
+  ...Object.keys(TABS).map((name, n) => [
+    String(n + 1),
+    () => inCalls() && document.querySelector(`.chosen button[data-tab=${name}]`)?.click(),
+  ]),
 ]);
 
 addEventListener("keydown", (event) => {

@@ -12,13 +12,22 @@ function fillFilters(current = "") {
   const offered = [...FILTERS].filter(([value]) => value === current || !(value in DATA.groups));
   const isRule = ([value]) => value.startsWith("finding-");
   const rules = offered.filter(isRule).map(option);
-  fill(byId("show"), offered.filter((filter) => !isRule(filter)).map(option), rules.some(Boolean) && h("optgroup", { label: "By finding" }, rules));
+  fill(
+    byId("show"),
+    offered.filter((filter) => !isRule(filter)).map(option),
+    rules.some(Boolean) && h("optgroup", { label: "By finding" }, rules),
+  );
 }
 
 function entryLink(entry) {
   const worst = worstOf(entry);
   const numbers = entry.calls.map((calls) => (calls.length ? `#${calls[0]}` : "–")).join(" → ");
-  const facts = [numbers, entry.outcome, entry.ms != null && spellMs(entry.ms), entry.tokens != null && `${spell(entry.tokens)} tok`];
+  const facts = [
+    numbers,
+    entry.outcome,
+    entry.ms != null && spellMs(entry.ms),
+    entry.tokens != null && `${spell(entry.tokens)} tok`,
+  ];
   const sign = worst ? [toneOf(worst), standingOf(worst)] : entry.failed ? ["error", "failed"] : null;
   const node = h(
     `a.entry.${entry.detail ? "" : "bare"}`,
@@ -35,8 +44,11 @@ function drawList(start, end, grouped) {
   list.links.clear();
   const entries = list.entries.slice(start, end);
   const heading = (entry) =>
-    THREADS.get(entry.thread).length > 1 ? h("h4", `Conversation ${spell(entry.thread + 1)}`, h("span", entry.model)) : h("hr");
-  const more = (count, from, to) => count > 0 && h("button.more", { click: () => drawList(Math.max(from, 0), to, grouped) }, `${spell(count)} more`);
+    THREADS.get(entry.thread).length > 1
+      ? h("h4", `Conversation ${spell(entry.thread + 1)}`, h("span", entry.model))
+      : h("hr");
+  const more = (count, from, to) =>
+    count > 0 && h("button.more", { click: () => drawList(Math.max(from, 0), to, grouped) }, `${spell(count)} more`);
   fill(
     byId("list"),
     more(start, start - LIST_STRETCH, end),

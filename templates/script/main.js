@@ -11,13 +11,14 @@ function showSummary(wasInCalls) {
 
 function showCalls(route, stay) {
   setSearch(route.q);
-  byId("to-calls").hash = location.hash;
+  byId("to-calls").setAttribute("href", location.hash);
   if (![...byId("show").options].some((option) => option.value === (route.show ?? ""))) fillFilters(route.show);
   for (const name of ["show", "sort"]) byId(name).value = route[name] ?? "";
   const chosen = showList(route);
-  if (chosen) showTurn(chosen, route, stay);
+  if (chosen) showTurn(chosen, route);
   else showNothing(route);
-  highlightSearch();
+  const matches = highlightSearch();
+  if (chosen && !stay) scrollToTurn(chosen, route, matches);
 }
 
 function show({ stay = false } = {}) {
@@ -42,7 +43,11 @@ function go(route, options = {}) {
 
 function narrowDown(changes) {
   const { q, show: filter, sort } = readRoute();
-  history[inCalls() ? "replaceState" : "pushState"](null, "", address({ view: "calls", q, show: filter, sort, ...changes }));
+  history[inCalls() ? "replaceState" : "pushState"](
+    null,
+    "",
+    address({ view: "calls", q, show: filter, sort, ...changes }),
+  );
   show();
 }
 
@@ -66,7 +71,8 @@ document.documentElement.dataset.theme = stored((storage) => storage.getItem("ta
 document.documentElement.classList.add("has-script");
 byId("theme").addEventListener("click", switchTheme);
 byId("search").addEventListener("input", (event) => narrowDown({ q: event.target.value }));
-for (const name of ["show", "sort"]) byId(name).addEventListener("change", (event) => narrowDown({ [name]: event.target.value }));
+for (const name of ["show", "sort"])
+  byId(name).addEventListener("change", (event) => narrowDown({ [name]: event.target.value }));
 addEventListener("hashchange", () => show());
 history.scrollRestoration = "manual";
 if (DATA.start && !location.hash) history.replaceState(null, "", address({ call: DATA.start }));

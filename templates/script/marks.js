@@ -1,10 +1,9 @@
 // A turn's findings. Each has a tag, and one is spelt out: that in focus, or the worst that is new to the conversation.
 
 function proofView(proof, finding, focus) {
-  const current = focus && ["side", "number", "place", "path", "event"].every((key) => focus[key] === proof[key]);
   return h(
     "a.proof",
-    { href: proofLink(proof, finding), "aria-current": current },
+    { href: proofLink(proof, finding), "aria-current": samePlace(proof, focus) },
     h("span.who", callName(proof.side, proof.number)),
     h("code.where", proof.where),
     h("code.value", proof.value),
@@ -19,7 +18,11 @@ function markView(mark, focus) {
     `div.mark.${tone}`,
     h("span.standing", icon(tone), standingOf(finding)),
     h("p", prose(mark.message), " ", h("a", { href: `#finding-${mark.finding}` }, "See the fix")),
-    focus?.finding === mark.finding && h("div.proofs", mark.proofs.map((proof) => proofView(proof, mark.finding, focus))),
+    focus?.finding === mark.finding &&
+      h(
+        "div.proofs",
+        mark.proofs.map((proof) => proofView(proof, mark.finding, focus)),
+      ),
   );
 }
 
@@ -30,13 +33,19 @@ function findingTag(place, href) {
 }
 
 function marksView(entry, focus) {
-  const marks = entry.detail?.marks ?? entry.findings.map((finding) => ({ finding, message: FINDINGS[finding].message, proofs: [] }));
+  const marks =
+    entry.detail?.marks ??
+    entry.findings.map((finding) => ({ finding, message: FINDINGS[finding].message, proofs: [] }));
   const earlier = THREADS.get(entry.thread).slice(0, entry.turn - 1);
-  const isNews = (place) => gravity(FINDINGS[place]) < TONES.indexOf("note") && !earlier.some((one) => one.findings.includes(place));
+  const isNews = (place) =>
+    gravity(FINDINGS[place]) < TONES.indexOf("note") && !earlier.some((one) => one.findings.includes(place));
   const spelt = focus?.finding ?? entry.findings.find(isNews);
   const tags = entry.findings.map((place) => {
     const proof = marks.find((mark) => mark.finding === place)?.proofs.at(-1);
     return findingTag(place, proof ? proofLink(proof, place) : link({ call: entry.key, finding: place }));
   });
-  return [tags.length > 0 && h("div.tags", tags), marks.filter((mark) => mark.finding === spelt).map((mark) => markView(mark, focus))];
+  return [
+    tags.length > 0 && h("div.tags", tags),
+    marks.filter((mark) => mark.finding === spelt).map((mark) => markView(mark, focus)),
+  ];
 }

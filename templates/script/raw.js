@@ -10,16 +10,18 @@ function halfOf(proof, call) {
   return has(call.request) && !has(call.response) ? "request" : "response";
 }
 
-// What to highlight in one half of a call: the evidence in focus first, then the rest of its finding's.
+// What to highlight in one half of a call: the evidence in focus, which is `aimed` at, and the rest of its finding's.
+// With nothing in focus, it is all the evidence.
 function citedIn(view, side, half) {
   const { focus, detail } = view;
   const call = view.picked[side];
-  const own = focus?.place && focus.side === side && focus.number === call.number ? [focus] : [];
-  const related = proofsIn(detail, side, call.number).filter((proof) => (focus?.finding == null ? !focus?.place : proof.finding === focus.finding));
-  const same = (proof) => own.some((one) => ["place", "path", "event"].every((key) => one[key] === proof[key]));
-  return [...related.filter(same), ...(related.some(same) ? [] : own), ...related.filter((proof) => !same(proof))].filter(
-    (proof) => halfOf(proof, call) === half,
+  const related = proofsIn(detail, side, call.number).filter((proof) =>
+    focus?.finding == null ? !focus?.place : proof.finding === focus.finding,
   );
+  const inThisCall = focus?.place && focus.side === side && focus.number === call.number;
+  const aimed = inThisCall ? [{ ...focus, ...related.find((proof) => samePlace(proof, focus)), aimed: true }] : [];
+  const others = related.filter((proof) => !samePlace(proof, focus));
+  return [...aimed, ...others].filter((proof) => halfOf(proof, call) === half);
 }
 
 function headersView(raw, cited) {
@@ -31,7 +33,12 @@ function headersView(raw, cited) {
     const [, name, value] = text.match(/^(:?[^:]*)(.*)/s);
     return h(`div.line.${names.some((wanted) => isHeader(text, wanted)) ? "cited" : ""}`, h("span.key", name), value);
   };
-  const draw = () => h("div.json", absent.map((name) => gapLine(name, "is absent")), lines.map(line));
+  const draw = () =>
+    h(
+      "div.json",
+      absent.map((name) => gapLine({ path: name }, "is absent")),
+      lines.map(line),
+    );
   return lines.length + absent.length > 0 && fold(counted(lines.length, "header"), draw, names.length > 0);
 }
 
@@ -47,39 +54,57 @@ const placedAt = (cited, place) => cited.filter((proof) => proof.place === place
 const copyBody = (raw) => DATA.content && raw.body && !raw.clipped && copyButton("Copy body", () => textOf(raw.body));
 
 function requestTab(view) {
-  return columns(view.sides.map((side) => {
-    const call = view.picked[side];
-    const cited = citedIn(view, side, "request");
-    const target = h(`code.target.${placedAt(cited, "url").length ? "cited" : ""}`, `${call.method} ${textOf(call.url) || call.path}`);
-    return column(
-      side,
-      h("div.toolbar", target),
-      h("div.actions", call.curl && copyButton("Copy as cURL", () => textOf(call.curl)), copyBody(call.request)),
-      headersView(call.request, cited),
-      bodyView(call.request, placedAt(cited, "request"), call, side, "request-body"),
-    );
-  }));
+  return columns(
+    view.sides.map((side) => {
+      const call = view.picked[side];
+      const cited = citedIn(view, side, "request");
+      const target = h(
+        `code.target.${placedAt(cited, "url").length ? "cited" : ""}`,
+        `${call.method} ${textOf(call.url) || call.path}`,
+      );
+      return column(
+        side,
+        h("div.toolbar", target),
+        h("div.actions", call.curl && copyButton("Copy as cURL", () => textOf(call.curl)), copyBody(call.request)),
+        headersView(call.request, cited),
+        bodyView(call.request, placedAt(cited, "request"), call, side, "request-body"),
+      );
+    }),
+  );
 }
 
 function responseTab(view) {
-  return columns(view.sides.map((side) => {
-    const call = view.picked[side];
-    const cited = citedIn(view, side, "response");
-    const about = cited.filter((proof) => proof.place !== "header");
-    const body = (proofs) => bodyView(call.response, proofs, call, side, "response-body");
-    const status = call.status == null ? call.outcome : `HTTP ${call.status}`;
-    const whole = about.some((proof) => proof.place === "response" && !proof.path) || (about.length && !call.response.size);
-    const facts = () => h("dl.facts", call.facts.map(([title, value]) => [h("dt", title), h("dd", value)]));
-    return column(
-      side,
-      h("div.toolbar", h(`code.target.${whole ? "cited" : ""}`, `${status} · ${spellBytes(call.response.size)}`), copyBody(call.response)),
-      call.failure && aside("The connection: ", shown(call.failure)),
-      call.facts.length > 0 && fold("Usage, cost and ids", facts),
-      headersView(call.response, cited),
-      call.flaws?.map(([position, kind, excerpt]) => aside(tag(kind, "warning"), ` at event ${position}: `, h("code", shown(excerpt)))),
-      call.runs
-        ? [eventsView(call, about), call.response.body && fold("The stream as it came", () => body([]))]
-        : body(about.filter((proof) => proof.path)),
-    );
-  }));
+  return columns(
+    view.sides.map((side) => {
+      const call = view.picked[side];
+      const cited = citedIn(view, side, "response");
+      const about = cited.filter((proof) => proof.place !== "header");
+      const body = (proofs) => bodyView(call.response, proofs, call, side, "response-body");
+      const status = call.status == null ? call.outcome : `HTTP ${call.status}`;
+      const whole =
+        about.some((proof) => proof.place === "response" && !proof.path) || (about.length && !call.response.size);
+      const facts = () =>
+        h(
+          "dl.facts",
+          call.facts.map(([title, value]) => [h("dt", title), h("dd", value)]),
+        );
+      return column(
+        side,
+        h(
+          "div.toolbar",
+          h(`code.target.${whole ? "cited" : ""}`, `${status} · ${spellBytes(call.response.size)}`),
+          copyBody(call.response),
+        ),
+        call.failure && aside("The connection: ", shown(call.failure)),
+        call.facts.length > 0 && fold("Usage, cost and ids", facts),
+        headersView(call.response, cited),
+        call.flaws?.map(([position, kind, excerpt]) =>
+          aside(tag(kind, "warning"), ` at event ${position}: `, h("code", shown(excerpt))),
+        ),
+        call.runs
+          ? [eventsView(call, about), call.response.body && fold("The stream as it came", () => body([]))]
+          : body(about.filter((proof) => proof.path)),
+      );
+    }),
+  );
 }

@@ -25,3 +25,6 @@ function focusOf(route) {
   const finding = route.finding ? Number(route.finding) : undefined;
   return { side: call.side, number: call.number, place: route.place, path: route.path ?? "", event, finding };
 }
+
+const samePlace = (proof, focus) =>
+  ["side", "number", "place", "path", "event"].every((key) => proof[key] === focus?.[key]);

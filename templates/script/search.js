@@ -1,6 +1,9 @@
 // Which turns a search and a filter leave, and in what order.
 
-const hasTone = (...tones) => (entry) => entry.findings.some((n) => tones.includes(toneOf(FINDINGS[n])));
+const hasTone =
+  (...tones) =>
+  (entry) =>
+    entry.findings.some((n) => tones.includes(toneOf(FINDINGS[n])));
 const FILTERS = new Map([
   ["", ["All turns", () => true]],
   ["findings", ["With a finding", (entry) => entry.findings.length > 0]],
@@ -30,7 +33,12 @@ function setSearch(query = "") {
 const matchesSearch = (text) => searched !== null && text.search(searched) >= 0;
 
 function rowWords(row) {
-  const words = (block) => [block.label, block.name, block.call_id, ...[block.text, ...(block.citations ?? []), ...(block.attachments ?? []).map((one) => one.name)].map(textOf)];
+  const words = (block) => [
+    block.label,
+    block.name,
+    block.call_id,
+    ...[block.text, ...(block.citations ?? []), ...(block.attachments ?? []).map((one) => one.name)].map(textOf),
+  ];
   return (row.words ??= row.blocks.filter(Boolean).flatMap(words).join("\n"));
 }
 
@@ -47,7 +55,10 @@ function entryWords(entry) {
 // Folded history is not searched, so a phrase leads to the turn in which it was said.
 function found(entry) {
   const sections = entry.detail?.sections.filter((section) => !section.folded) ?? [];
-  return matchesSearch((entry.words ??= entryWords(entry))) || sections.some((section) => rowsOf(section).some((row) => matchesSearch(rowWords(row))));
+  return (
+    matchesSearch((entry.words ??= entryWords(entry))) ||
+    sections.some((section) => rowsOf(section).some((row) => matchesSearch(rowWords(row))))
+  );
 }
 
 function selectEntries(route) {
@@ -57,14 +68,23 @@ function selectEntries(route) {
   return rank ? entries.sort((one, another) => rank(one) - rank(another)) : entries;
 }
 
+// Gives the elements that hold a match.
 function highlightSearch() {
   const highlight = new Highlight();
   const walker = document.createTreeWalker(byId("calls"), NodeFilter.SHOW_TEXT);
   while (searched && walker.nextNode() && highlight.size < 2000) {
     const node = walker.currentNode;
     for (const { index, 0: text } of node.data.matchAll(searched)) {
-      highlight.add(new StaticRange({ startContainer: node, startOffset: index, endContainer: node, endOffset: index + text.length }));
+      highlight.add(
+        new StaticRange({
+          startContainer: node,
+          startOffset: index,
+          endContainer: node,
+          endOffset: index + text.length,
+        }),
+      );
     }
   }
   CSS.highlights.set("found", highlight);
+  return [...highlight].map((range) => range.startContainer.parentNode);
 }

@@ -13,9 +13,14 @@ function settingRow(row, view) {
   const isTool = block.kind === "tool";
   const sides = isTool && !row.differs && row.blocks.every(Boolean) ? view.sides.slice(-1) : view.sides;
   const cells = sides.map((side) => settingCell(row, side, view));
-  if (cells.length < view.sides.length) cells[0].colSpan = view.sides.length;
+  const shared = cells.length < view.sides.length;
+  if (shared) cells[0].colSpan = view.sides.length;
   const name = h("code", isTool ? block.name : block.label);
-  return h(`tr.${row.differs ? "differs" : ""}`, h("th", { scope: "row" }, name, " ", row.differs && tag("differs")), cells);
+  return h(
+    `tr.${row.differs ? "differs" : ""}`,
+    h("th", { scope: "row" }, name, " ", row.differs && tag("differs"), shared && tag("same on both sides")),
+    cells,
+  );
 }
 
 function settingsTab(view) {
@@ -24,8 +29,21 @@ function settingsTab(view) {
     .filter((section) => section.kind in titles)
     .map((section) => {
       const heads = [titles[section.kind], ...view.sides.map((side) => SIDES[side].label || "As sent")];
-      const head = h("thead", h("tr", heads.map((text) => h("th", { scope: "col" }, text))));
-      return h("table.settings", head, h("tbody", rowsOf(section).map((row) => settingRow(row, view))));
+      const head = h(
+        "thead",
+        h(
+          "tr",
+          heads.map((text) => h("th", { scope: "col" }, text)),
+        ),
+      );
+      return h(
+        "table.settings",
+        head,
+        h(
+          "tbody",
+          rowsOf(section).map((row) => settingRow(row, view)),
+        ),
+      );
     });
   return tables.length ? tables : aside("The request has no settings or tools, or was not recorded.");
 }

@@ -29,7 +29,11 @@ function curve(call, span, side, height) {
 function band(call, span, height) {
   const start = call.headers_ms ?? 0;
   const width = Math.max((endOf(call) - start) / span, 0.004);
-  return svg("rect.band", { x: percent(start / span), width: percent(width), height }, svg("title", "The events came within this time"));
+  return svg(
+    "rect.band",
+    { x: percent(start / span), width: percent(width), height },
+    svg("title", "The events came within this time"),
+  );
 }
 
 function ticksUpTo(span) {
@@ -42,17 +46,34 @@ function plot(call, side, span, proofs) {
   const height = arrivalsOf(call).length ? 64 : 28;
   const at = (ms) => percent(ms / span);
   const upright = (selector, ms, y1, y2) => svg(`line.${selector}`, { x1: at(ms), x2: at(ms), y1, y2 });
-  const marks = (call.runs ?? []).slice(0, MOST_CHIPS).filter((run) => run.times[0] != null).map((run) => {
-    const width = percent(Math.max((run.times.at(-1) - run.times[0]) / span, 0.002));
-    const title = svg("title", `${run.type} at ${spellMs(run.times[0])}`);
-    return svg(`rect.${isDelta(run) ? "deltas" : "event"}`, { x: at(run.times[0]), width, y: height + 4, height: 8 }, title);
-  });
+  const marks = (call.runs ?? [])
+    .slice(0, MOST_CHIPS)
+    .filter((run) => run.times[0] != null)
+    .map((run) => {
+      const width = percent(Math.max((run.times.at(-1) - run.times[0]) / span, 0.002));
+      const title = svg("title", `${run.type} at ${spellMs(run.times[0])}`);
+      return svg(
+        `rect.${isDelta(run) ? "deltas" : "event"}`,
+        { x: at(run.times[0]), width, y: height + 4, height: 8 },
+        title,
+      );
+    });
+  const flagged = []; // the worst come first, and keep their place
   const flags = proofs.map((proof) => {
     const run = call.runs?.find((one) => holds(one, proof.event));
     const ms = run ? run.times[proof.event - run.position] : endOf(call);
+    if (ms == null || flagged.some((other) => Math.abs(other - ms) < span / 60)) return null;
+    flagged.push(ms);
     const tone = toneOf(FINDINGS[proof.finding]);
-    const sign = svg("use", { href: `#icon-${tone}`, x: at(ms), y: -16, width: 14, height: 14, transform: "translate(-7)" });
-    return ms != null && svg(`g.flag.${tone}`, upright("stem", ms, 0, height + 12), sign);
+    const sign = svg("use", {
+      href: `#icon-${tone}`,
+      x: at(ms),
+      y: -16,
+      width: 14,
+      height: 14,
+      transform: "translate(-7)",
+    });
+    return svg(`g.flag.${tone}`, upright("stem", ms, 0, height + 12), sign);
   });
   const label = (ms) => (ms >= 1000 ? `${ms / 1000} s` : ms ? `${ms} ms` : "0");
   return svg(
@@ -73,12 +94,18 @@ function arrivalFacts(call) {
   const arrivals = arrivalsOf(call);
   const events = (call.runs ?? []).reduce((count, run) => count + run.times.length, 0);
   const pieces = new Set(arrivals).size;
-  const spread = pieces > 1 ? ` in ${counted(pieces, "piece")} over ${spellMs(arrivals.at(-1) - arrivals[0])}` : " all at once";
+  const spread =
+    pieces > 1 ? ` in ${counted(pieces, "piece")} over ${spellMs(arrivals.at(-1) - arrivals[0])}` : " all at once";
   return [
-    call.runs ? counted(events, "event") + (pieces ? spread : (call.total_ms ? " within the band (their own times were not recorded)" : ", not timed")) : "not streamed",
+    call.runs
+      ? counted(events, "event") +
+        (pieces ? spread : call.total_ms ? " within the band (their own times were not recorded)" : ", not timed")
+      : "not streamed",
     call.headers_ms > 0 && `headers (dotted) at ${spellMs(call.headers_ms)}`,
     call.first_token_ms != null && `first token at ${spellMs(call.first_token_ms)}`,
-  ].filter(Boolean).join(" · ");
+  ]
+    .filter(Boolean)
+    .join(" · ");
 }
 
 function runChip(run, call, side, proofs) {
@@ -102,7 +129,12 @@ function runChip(run, call, side, proofs) {
 function missingChip(proof) {
   const finding = FINDINGS[proof.finding];
   const words = [h("b", "missing"), shortName(proof.path), h("b", finding.rule)];
-  return h(`a.chip.missing.${toneOf(finding)}`, { href: proofLink(proof, proof.finding) }, icon(toneOf(finding)), words);
+  return h(
+    `a.chip.missing.${toneOf(finding)}`,
+    { href: proofLink(proof, proof.finding) },
+    icon(toneOf(finding)),
+    words,
+  );
 }
 
 function sequence(call, side, proofs) {
@@ -113,9 +145,13 @@ function sequence(call, side, proofs) {
   );
   return h(
     "div.sequence",
-    runs.map((run) => [missing.filter((proof) => holds(run, proof.event)).map(missingChip), runChip(run, call, side, present)]),
+    runs.map((run) => [
+      missing.filter((proof) => holds(run, proof.event)).map(missingChip),
+      runChip(run, call, side, present),
+    ]),
     missing.filter((proof) => !runs.some((run) => holds(run, proof.event))).map(missingChip),
-    runs.length < call.runs.length && h("span.aside", `${spell(call.runs.length - runs.length)} more are under Response`),
+    runs.length < call.runs.length &&
+      h("span.aside", `${spell(call.runs.length - runs.length)} more are under Response`),
   );
 }
 
@@ -127,7 +163,13 @@ function streamTab(view) {
     return h(
       "section.lane",
       h("p", h("b", callName(side, call.number)), " ", h("span.aside", arrivalFacts(call))),
-      endOf(call) > 0 && plot(call, side, span, proofs.filter((proof) => proof.event != null)),
+      endOf(call) > 0 &&
+        plot(
+          call,
+          side,
+          span,
+          proofs.filter((proof) => proof.event != null),
+        ),
       call.runs && sequence(call, side, proofs),
     );
   });

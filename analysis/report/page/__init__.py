@@ -18,12 +18,12 @@ from analysis.report.page.traffic import show_command, traffic
 from analysis.result import Result
 from tap.model import Call
 
-MOST_BYTES = 12_000_000
+MOST_BYTES = 10_000_000
 MOST_FINDINGS = 300
 
 
 def render_html(result: Result, *, content: bool = True, first: Sequence[Call] = ()) -> str:
-    """The calls in `first` are sure to have their details, and the page opens on the first of them."""
+    """The calls in `first` get their details before any others, and the page opens on the first of them."""
     templates = environment()
     templates.globals.update(
         result=result,

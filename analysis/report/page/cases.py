@@ -90,7 +90,7 @@ class Cases:
         partners = {self._lead(call): pair for call, pair in partners.items()} | partners
         by_lead: dict[Call, Case] = {}
         for index, side in enumerate(sides):
-            for call in side.capture.calls:
+            for call in side.traffic.calls:
                 pair = partners.get(call) or partners.get(self._lead(call))
                 lead = self._lead(pair.before if pair else call)
                 case = by_lead.get(lead) or by_lead.setdefault(lead, Case([[] for _ in sides]))

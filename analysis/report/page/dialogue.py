@@ -69,7 +69,7 @@ def _of_turn(turn: Turn) -> dict[Stage, list[Said]]:
     news, kept = set(map(id, turn.news)), set(map(id, turn.kept_system))
     context = [Said(item, id(item) in news, rebuilt=True) for item in turn.inherited() if not item.is_instruction]
     own = [item for item in turn.sent if not item.is_instruction]
-    if turn.parent and not turn.chained:  # an app may rewrite the history that it replays
+    if turn.parent and not (turn.chained or turn.extends_parent):  # an app may rewrite the history that it replays
         known = set(map(_meaning, (*turn.parent.context(), *turn.parent.answer.items)))
         news.update(id(item) for item in own if gist(item) and _meaning(item) not in known)
     context += [Said(item, id(item) in news) for item in own]

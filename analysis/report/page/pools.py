@@ -11,7 +11,7 @@ from analysis.report.page.view import Ranges, Text
 LONGEST_TEXT = 200_000
 _SHORTEST_POOLED = 200
 # Only the text nearby decides on a cut, so the same passage gives the same pieces wherever it stands.
-_CUT = re.compile(r",(?<=[^,]{40},)")
+_CUT = re.compile(r'[,"](?:(?<=[^,]{40},)|(?<=[^"]{40}"))')
 
 
 def encode(value: object) -> bytes:

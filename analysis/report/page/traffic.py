@@ -21,6 +21,7 @@ from tap.model import Call
 
 MOST_ENTRIES = 20_000
 MOST_DETAILS = 1000
+MOST_DEMANDED = 100
 _MOST_BYTES_READ = 200_000_000  # of raw exchanges, which are all in memory at once
 _MOST_MISFITS = 20
 _EVENT_BYTES = 250
@@ -28,9 +29,10 @@ _SHORTEST_RUN = 6
 
 
 def traffic(result: Result, findings: Sequence[Finding], first: Sequence[Call], room: int, content: bool) -> Traffic:
-    """`room` is in bytes. The calls in `first` get their details whatever those take."""
+    """`room` is in bytes. The start of `first` gets its details whatever those take, and the rest comes next."""
     cases = Cases(result, findings)
     texts, rows, unpaired = Texts(content=content), Pool[Row](), set(result.unpaired)
+    demanded = {cases.case_of[call] for call in first[:MOST_DEMANDED]}
     entries: dict[Case, Entry] = {}
     listed_findings = [FindingView(one.rule, one.severity, one.message, one.status) for one in findings]
     cell_groups = groups(result)
@@ -40,9 +42,8 @@ def traffic(result: Result, findings: Sequence[Finding], first: Sequence[Call], 
         entries[case] = entry(case, unpaired, texts)
         size = len(encode(entries[case])) + 1
         room, room_for_list = room - size, room_for_list - size
-        if room_for_list < 0 and len(entries) >= len(first):
+        if room_for_list < 0 and len(entries) >= len(demanded):
             break
-    demanded = {cases.case_of[call] for call in first}
     candidates = list(_affordable(list(entries), len(demanded)))
     details = _Details(result, findings, candidates, room, rows, texts)
     misfits = 0
@@ -76,7 +77,7 @@ def show_command(capture: str) -> str:
 def _affordable(cases: list[Case], demanded: int) -> Iterator[Case]:
     """The first of the cases, as many as can be read back from the log."""
     left = _MOST_BYTES_READ
-    for count, case in enumerate(cases[: max(MOST_DETAILS, demanded)]):
+    for count, case in enumerate(cases[:MOST_DETAILS]):
         for call in case.all_calls:
             sent = call.request.items if call.request else ()
             left -= sum([len(part.text) + (part.size or 0) for item in sent for part in item.parts])

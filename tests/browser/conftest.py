@@ -1,0 +1,59 @@
+"""Pages in a real Chromium. Every test also fails on a console error, a dialog or a request to the network."""
+
+import os
+import shutil
+
+import pytest
+from playwright.sync_api import expect, sync_playwright
+
+from analysis.report.page import render_html
+from tests.support.pages import migration
+
+PATIENCE_MS = 60_000
+
+
+@pytest.fixture(scope="package")
+def browser():
+    chromium = shutil.which("chromium")
+    if not chromium:
+        reason = "chromium is not on the PATH (on Debian: apt-get install chromium)"
+        (pytest.fail if os.environ.get("TAPDIFF_REQUIRE_BROWSER") else pytest.skip)(reason)
+    expect.set_options(timeout=PATIENCE_MS)
+    with sync_playwright() as playwright, playwright.chromium.launch(executable_path=chromium) as browser:
+        yield browser
+
+
+@pytest.fixture
+def visit(browser, tmp_path):
+    """Opens a page's HTML from a file. Keywords go to Playwright's context."""
+    file, contexts, trouble = tmp_path / "report.html", [], []
+
+    def note_request(request):
+        if not request.url.startswith((file.as_uri(), "data:")):
+            trouble.append(request.url)
+
+    def open_page(html, fragment="", **options):
+        file.write_text(html, encoding="utf-8")
+        contexts.append(browser.new_context(**options))
+        page = contexts[-1].new_page()
+        page.set_default_timeout(PATIENCE_MS)
+        page.on("request", note_request)
+        for event in ("console", "pageerror", "dialog"):
+            page.on(event, lambda what: trouble.append(what))
+        page.goto(file.as_uri() + fragment)
+        return page
+
+    yield open_page
+    for context in contexts:
+        context.close()
+    assert trouble == []
+
+
+@pytest.fixture(scope="package")
+def migrated(tmp_path_factory):
+    return migration(tmp_path_factory.mktemp("migration"))
+
+
+@pytest.fixture(scope="package")
+def report(migrated):
+    return render_html(migrated)

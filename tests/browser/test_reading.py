@@ -1,0 +1,67 @@
+"""Conversations, streams and the accounts of a text."""
+
+from playwright.sync_api import expect
+
+from analysis.report.page import render_html
+from tests.support import traffic as t
+from tests.support.pages import PIXEL, checked, compared
+
+
+def test_the_sides_stand_beside_each_other_with_the_changed_words_marked(visit, report):
+    turn = visit(report, "#call=after-2").locator(".chosen")
+    expect(turn.locator("del")).to_have_text("Monday")
+    expect(turn.locator("ins")).to_have_text("Friday")
+    old, new = (turn.locator(name).bounding_box() for name in ("del", "ins"))
+    assert old["y"] == new["y"]
+    assert old["x"] < new["x"]
+    expect(turn.locator(".block.result")).to_contain_text('get_order{"id": "7"}')
+
+
+def test_history_is_folded_and_marked_as_rebuilt(visit, report):
+    turn = visit(report, "#call=after-2").locator(".chosen")
+    expect(turn.locator(".block.user")).to_have_count(0)
+    turn.get_by_text("after: rebuilt from previous_response_id").click()
+    expect(turn.locator(".block.user")).to_contain_text("Where is order 7?")
+
+
+def test_differences_are_placed_rightly_after_emoji_and_in_chinese(visit, tmp_path):
+    before, after = ([t.on_chat("Status?", t.completion(f"📦📦 订单{state}发货"))] for state in ("已经", "尚未"))
+    page = visit(render_html(compared(tmp_path, before, after)), "#view=calls")
+    expect(page.locator("del, ins")).to_have_text(["已经", "尚未"])
+
+
+def test_the_first_differing_character_is_marked(visit, report):
+    page = visit(report, "#call=after-3&tab=text")
+    differing = page.locator(".accounts tr.differs")
+    expect(differing.locator("th")).to_have_text(".done event")
+    expect(differing.locator("mark")).to_have_text("3")
+    expect(differing).to_contain_text("differs at character 10")
+    expect(page.locator(".accounts").last.locator("tr").first.locator("mark")).to_have_text("2")
+    expect(page.locator(".accounts tr", has_text="output_text")).to_contain_text("not sent")
+
+
+def test_the_timeline_merges_deltas_and_marks_a_missing_event_in_place(visit, report):
+    page = visit(report, "#call=after-3&tab=stream")
+    before, after = page.locator("section.lane").all()
+    assert before.bounding_box()["y"] < after.bounding_box()["y"]
+    expect(before.locator(".chip.deltas")).to_have_text("delta.content\N{MULTIPLICATION SIGN}9")
+    expect(after.locator(".chip.missing")).to_contain_text("content_part.added")
+    expect(after.locator(".chip.missing + .chip")).to_contain_text("output_text.delta")
+    after.locator(".chip", has_text="output_text.done").click()
+    expect(page.locator(".event[open]", has_text="13 copies")).to_be_in_viewport()
+
+
+def test_a_buffered_stream_is_a_cliff_at_the_end_of_the_shared_axis(visit, report):
+    page = visit(report, "#call=after-3&tab=stream")
+    expect(page.locator("section.lane").last).to_contain_text("all at once")
+    rise = "path => [...Array(1000).keys()].filter(x => path.isPointInFill(new DOMPoint(x, 99)))"
+    live, held = (area.evaluate(rise) for area in page.locator(".plot .area").all())
+    assert live[-1] < 150 < 950 < held[0]
+
+
+def test_an_inline_image_is_drawn_and_a_remote_one_only_named(visit, tmp_path):
+    urls = (f"data:image/png;base64,{PIXEL}", "https://images.example.test/a.png")
+    sent = t.on_chat([t.user([{"type": "image_url", "image_url": {"url": url}} for url in urls])], t.completion("Two."))
+    page = visit(render_html(checked(tmp_path, sent)), "#view=calls")
+    expect(page.locator("img")).to_have_js_property("naturalWidth", 1)
+    expect(page.locator(".attachment").last).to_contain_text(urls[1])
