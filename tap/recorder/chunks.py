@@ -2,6 +2,8 @@
 
 mitmproxy passes each chunk through a dozen generators and writes it with a system call of its own. Here the chunks of
 one read cross those layers together, and once some have come out at the far end, the later ones skip the layers.
+
+The same classes drop trailers and interim responses, on which mitmproxy would hang or cut the call.
 """
 
 import re
@@ -20,6 +22,7 @@ from mitmproxy.proxy.layers.http._events import ResponseData
 
 # Only the plainest chunk. The last one, extensions, padding and every error are left to h11.
 _CHUNK_HEAD = re.compile(rb"([1-9a-fA-F][0-9a-fA-F]{0,7})\r\n")
+_INTERIM_STATUS = re.compile(rb"HTTP/1\.1 1(?!01)\d\d")
 
 
 def _whole_chunks(data: bytes, at: int = 0) -> tuple[list[bytes], int]:
@@ -55,6 +58,10 @@ class RunReader(ChunkedReader):
         return not (self._bytes_in_chunk or self._bytes_to_discard or self._reading_trailer)
 
     def __call__(self, buf: ReceiveBuffer) -> h11.Data | h11.EndOfMessage | None:
+        event = self._read(buf)
+        return h11.EndOfMessage() if isinstance(event, h11.EndOfMessage) else event
+
+    def _read(self, buf: ReceiveBuffer) -> h11.Data | h11.EndOfMessage | None:
         if self._bytes_in_chunk or self._reading_trailer:
             return super().__call__(buf)
         data, start = bytes(buf), len(self._bytes_to_discard)
@@ -96,6 +103,11 @@ class RunClient(_http1.Http1Client):
                 yield commands.SendData(self.context.client, event.data)
                 return
         yield from super().handle_event(event)
+
+    def read_headers(self, event: events.ConnectionEvent) -> layer.CommandGenerator[None]:
+        while _INTERIM_STATUS.match(bytes(self.buf)) and self.buf.maybe_extract_lines():
+            pass
+        yield from super().read_headers(event)
 
 
 @contextmanager

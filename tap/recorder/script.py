@@ -45,7 +45,7 @@ class Script:
             (recorder, capture), self._recording = self._recording, None
             tally = recorder.close()
             refresh(capture)
-            logger.info("tapdiff: recorded %d calls in %s", tally.calls.total(), capture)
+            logger.info("tapdiff: calls recorded in %s: %d", capture, tally.calls.total())
             for cause, count in tally.lost.items():
                 logger.error("tapdiff: the capture is incomplete, with %d calls lost: %s", count, cause)
 
@@ -61,5 +61,5 @@ class Script:
             if not ctx.options.has_changed(name):  # type: ignore[no-untyped-call]
                 setattr(ctx.options, name, value)
         recorder = Recorder(Outbox(Assignment(capture, patterns), Alarms(logger.error)))
-        self.addons.append(recorder)
+        self.addons.append(ctx.master.addons.register(recorder))  # type: ignore[no-untyped-call]
         self._recording = recorder, capture

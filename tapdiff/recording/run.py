@@ -3,13 +3,13 @@
 import asyncio
 import contextlib
 import shutil
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from analysis.phrases import counted
 from tap.errors import TapdiffError
 from tap.recorder.alarms import Alarms
-from tap.recorder.listener import Listener, Upstream
+from tap.recorder.listener import Listener
 from tap.recorder.messages import Assignment, Tally
 from tap.recorder.outbox import Outbox
 from tap.recorder.proxy import Proxy
@@ -30,15 +30,11 @@ _SLOW_CLOSE_SECONDS = 20
 _SETTLE_SECONDS = 0.5  # for the proxy to read what a command sent just before it ended
 
 
-def record_in_front_of(base_url: str, capture: Path, *, port: int = 0, command: Sequence[str] = ()) -> int:
-    """Records in reverse mode until the command ends or, without one, until a signal. Returns the exit status.
-
-    Call it from the main thread, with no event loop running there. Port 0 is any free port.
-    """
-    return record(Plan([Side(capture, Upstream.parse(base_url), port)], command))
-
-
 def record(plan: Plan) -> int:
+    """Records until the command ends or, without one, until a signal, and returns the exit status.
+
+    Call it from the main thread, with no event loop running there.
+    """
     if plan.command and not shutil.which(plan.command[0]):
         raise TapdiffError(f"cannot run {plan.command[0]}: there is no such command, or it is not executable")
     with contextlib.ExitStack() as stack:
@@ -150,5 +146,5 @@ async def _wait_for_open_calls(proxy: Proxy, stop_asked: asyncio.Event) -> None:
             return
     if open_calls() and not stop_asked.is_set():
         say(f"The command has ended. Waiting for {counted(open_calls(), 'open call')}; Ctrl-C stops now.")
-    while open_calls() and not stop_asked.is_set():
+    while open_calls() and proxy.open_connections and not stop_asked.is_set():
         await asyncio.sleep(_POLL_SECONDS)

@@ -136,6 +136,20 @@ def test_a_compressed_stream_passes_as_it_is_and_is_stored_decoded(bench, encodi
     assert json.loads(kept.request_body) == ASK
 
 
+def test_interim_responses_and_trailers_do_not_cost_the_answer(bench):
+    def answer(peer):
+        peer.head(102, {})
+        time.sleep(0.03)
+        peer.head(103, {"link": "</a>; rel=preload"})
+        peer.begin()
+        peer.chunks(*FRAMES)
+        peer.wfile.write(b"0\r\nserver-timing: total;dur=1\r\n\r\n")
+
+    assert bench.prepare(answer).post("/responses", json=ASK, timeout=30).content == BODY
+    kept = bench.exchange()
+    assert (kept.status, kept.ending, kept.response_body) == (200, "complete", BODY)
+
+
 def test_a_body_that_cannot_be_decoded_is_a_gap(bench):
     bench.prepare(lambda peer: peer.reply(200, b"\xff\x00\xfe", **{"content-encoding": "rot13"})).post("/responses")
     assert bench.exchange().gaps == ["response-body"]
