@@ -5,7 +5,7 @@ INSTALLED := .venv/.installed
 DEMO := build/demo
 GATEWAYS ?= litellm nginx llama-server
 
-.PHONY: help demo test test-gateways lint install-proof samples
+.PHONY: help demo test test-gateways lint docs install-proof samples
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "make %-14s %s\n", $$1, $$2 }' Makefile
@@ -24,8 +24,11 @@ test-gateways: $(INSTALLED) ## Install real gateways and test against them. For 
 lint: $(INSTALLED) ## Check style, types and the import layers
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
-	$(BIN)/mypy tap analysis tapdiff examples
+	$(BIN)/mypy tap analysis tapdiff examples scripts benchmarks
 	$(BIN)/lint-imports
+
+docs: $(INSTALLED) ## Generate the pages on rules, tables and the command line again
+	for script in scripts/write_*.py; do $(BIN)/python $$script || exit; done
 
 install-proof: $(INSTALLED) ## Run the demo on a wheel, and on the last commit installed from a git URL
 	scripts/prove-install.sh
