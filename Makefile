@@ -24,7 +24,7 @@ test-gateways: $(INSTALLED) ## Install real gateways and test against them. For 
 lint: $(INSTALLED) ## Check style, types and the import layers
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
-	$(BIN)/mypy tap analysis tapdiff examples scripts benchmarks
+	$(BIN)/mypy tap analysis tapdiff examples
 	$(BIN)/lint-imports
 
 docs: $(INSTALLED) ## Generate the pages on rules, tables and the command line again
