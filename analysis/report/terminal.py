@@ -1,6 +1,7 @@
 """The result for a person at a terminal."""
 
 from rich import box
+from rich.cells import cell_len
 from rich.console import Console, Group, RenderableType
 from rich.padding import Padding
 from rich.table import Table as Grid
@@ -21,7 +22,7 @@ def print_result(result: Result, console: Console, *, content: bool = True) -> N
     for finding in result.findings:
         _print_block(console, _finding(finding, result, content))
     for table in result.tables:
-        _print_block(console, _plain(f"{table.title}: {table.brief}") if table.brief else _table(table))
+        _print_block(console, _plain(f"{table.title}: {table.brief}") if table.brief else _table(table, console.width))
     if any(value is not None for measure in result.measures for value in measure.values):
         _print_block(console, _measures(result))
     for sentence in result.not_checked:
@@ -73,8 +74,11 @@ def _grid(*columns: str) -> Grid:
     return grid
 
 
-def _table(table: Table) -> RenderableType:
+def _table(table: Table, width: int) -> RenderableType:
     grid = _grid(*table.columns)
+    # A name that is folded cannot be searched for, so the other columns give way first.
+    names = (table.columns[0], *(row[0].text for row in table.rows))
+    grid.columns[0].width = min(max(map(cell_len, names)), width * 2 // 5)
     for row in table.rows:
         grid.add_row(*(_plain(cell.text, TONE_STYLES[cell.tone]) for cell in row))
     return Group(_plain(table.title, "bold"), grid, *([_plain(table.note, "dim")] if table.note else []))
