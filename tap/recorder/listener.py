@@ -64,6 +64,8 @@ class Listener:
         except OSError as error:
             reason = os.strerror(error.errno) if error.errno and error.errno > 0 else "it is no address of this machine"
             raise TapdiffError(f"cannot listen on {bracketed(address)}:{port}: {reason}") from None
+        # Accepted sockets inherit this, and asyncio does not set it on them. Without it, an event can wait 40 ms.
+        self.socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         self.host: str = self.socket.getsockname()[0]
         self.port: int = self.socket.getsockname()[1]
         if upstream and self.is_at(upstream.host, upstream.port):

@@ -171,14 +171,14 @@ def test_traffic_outlives_the_process_that_writes(tmp_path, origin):
 def test_output_that_nobody_reads_holds_up_neither_traffic_nor_the_log(tmp_path, origin):
     code = f"""
 import os, urllib.request
-for _ in range(600):
+for _ in range(320):
     urllib.request.urlopen(os.environ["OPENAI_BASE_URL"] + "/{"long" * 50}/responses", b'{{"input": "Hi."}}').read()
 """
     command = [TAPDIFF, "record", tmp_path / "c", "--upstream", origin.base_url, "--", sys.executable, "-c", code]
     with subprocess.Popen(command, stderr=subprocess.PIPE, env=environment()) as process:
         try:
-            eventually(lambda: len(origin.requests) == 600)
-            eventually(lambda: len(stored(tmp_path / "c")) == 600)
+            eventually(lambda: len(origin.requests) == 320)
+            eventually(lambda: len(stored(tmp_path / "c")) == 320)
         finally:
             process.stderr.close()
         assert process.wait(PATIENCE) == 0

@@ -1,4 +1,5 @@
 import re
+import socket
 
 import pytest
 
@@ -44,3 +45,9 @@ def test_a_listener_cannot_be_its_own_upstream():
         port = free.getsockname()[1]
     with pytest.raises(TapdiffError, match="the recorder itself"):
         Listener(Upstream.parse(f"http://localhost:{port}/v1"), port=port)
+
+
+def test_a_small_write_to_a_client_is_not_held_back():
+    listener = Listener(None)
+    with listener.socket, socket.create_connection((listener.host, listener.port)), listener.socket.accept()[0] as link:
+        assert link.getsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY)
