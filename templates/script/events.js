@@ -11,6 +11,7 @@ function pathIn(text, wanted) {
     path,
     spans.has("response") && `response.${path}`,
     path.replace(/^(choices\[\d+\])\.message/, "$1.delta"),
+    spans.has("choices") && `choices[0].${path}`,
     path.replace(/^output\[\d+\]/, "item"),
     ...TEXT_FIELDS.filter((field) => path.startsWith("output[") && spans.has(field)),
   ];

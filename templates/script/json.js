@@ -56,9 +56,12 @@ function jsonValue(value, whole) {
   return fill(node, value.slice(0, LONGEST_TOKEN), h("button.more", { click: () => fill(node, value) }, more));
 }
 
+const citedLine = (proof, ...children) =>
+  h(`div.line.${proof ? "cited" : ""}.${proof?.aimed ? "aimed" : ""}`, ...children);
+
 function jsonLine(line, cited) {
-  const node = h(
-    `div.line.${cited ? "cited" : ""}.${cited?.aimed ? "aimed" : ""}`,
+  const node = citedLine(
+    cited,
     { title: line.path },
     line.key && [h("span.key", line.key), ": "],
     jsonValue(line.value, cited && line.value.length < 20 * LONGEST_TOKEN),

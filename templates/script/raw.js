@@ -1,12 +1,16 @@
 // The request and response tabs: the bytes, with the evidence highlighted.
 
 const headerLines = (raw) => textOf(raw.headers).split("\n").filter(Boolean);
-const isHeader = (line, name) => line.toLowerCase().startsWith(`${name.toLowerCase()}:`);
+
+// Evidence names a header, or gives only its value, as for a request id.
+const isHeader = (line, proof) =>
+  line.toLowerCase().startsWith(`${proof.path.toLowerCase()}:`) ||
+  (proof.path.includes(" ") && line.endsWith(`: ${proof.value}`));
 
 // A header's evidence does not say which way it went, so it is sought in the response first.
 function halfOf(proof, call) {
   if (proof.place !== "header") return ["url", "request"].includes(proof.place) ? "request" : "response";
-  const has = (raw) => headerLines(raw).some((line) => isHeader(line, proof.path));
+  const has = (raw) => headerLines(raw).some((line) => isHeader(line, proof));
   return has(call.request) && !has(call.response) ? "request" : "response";
 }
 
@@ -26,20 +30,24 @@ function citedIn(view, side, half) {
 
 function headersView(raw, cited) {
   if (isLeftOut(raw.headers)) return null;
-  const names = cited.filter((proof) => proof.place === "header").map((proof) => proof.path);
+  const proofs = placedAt(cited, "header");
   const lines = headerLines(raw);
-  const absent = names.filter((name) => name && !lines.some((line) => isHeader(line, name)));
+  const absent = proofs.filter((proof) => proof.absent && !lines.some((line) => isHeader(line, proof)));
   const line = (text) => {
     const [, name, value] = text.match(/^(:?[^:]*)(.*)/s);
-    return h(`div.line.${names.some((wanted) => isHeader(text, wanted)) ? "cited" : ""}`, h("span.key", name), value);
+    return citedLine(
+      proofs.find((proof) => isHeader(text, proof)),
+      h("span.key", name),
+      value,
+    );
   };
   const draw = () =>
     h(
       "div.json",
-      absent.map((name) => gapLine({ path: name }, "is absent")),
+      absent.map((proof) => gapLine(proof, "is absent")),
       lines.map(line),
     );
-  return lines.length + absent.length > 0 && fold(counted(lines.length, "header"), draw, names.length > 0);
+  return lines.length + absent.length > 0 && fold(counted(lines.length, "header"), draw, proofs.length > 0);
 }
 
 function bodyView(raw, proofs, call, side, gap) {

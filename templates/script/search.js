@@ -4,6 +4,10 @@ const hasTone =
   (...tones) =>
   (entry) =>
     entry.findings.some((n) => tones.includes(toneOf(FINDINGS[n])));
+const findingLabel = (finding) =>
+  FINDINGS.some((other) => other !== finding && other.rule === finding.rule)
+    ? `${finding.rule}: ${finding.message.slice(0, 70)}`
+    : finding.rule;
 const FILTERS = new Map([
   ["", ["All turns", () => true]],
   ["findings", ["With a finding", (entry) => entry.findings.length > 0]],
@@ -12,7 +16,7 @@ const FILTERS = new Map([
   ["differs", ["Answers differ", (entry) => entry.differs]],
   ["unpaired", ["Unpaired", (entry) => entry.unpaired]],
   ["streamed", ["Streamed", (entry) => entry.streamed]],
-  ...FINDINGS.map((finding, n) => [`finding-${n}`, [finding.rule, (entry) => entry.findings.includes(n)]]),
+  ...FINDINGS.map((finding, n) => [`finding-${n}`, [findingLabel(finding), (entry) => entry.findings.includes(n)]]),
   ...Object.entries(DATA.groups).map(([key, group]) => {
     const entries = new Set(group.calls.map((call) => CALLS.get(call)?.entry));
     return [key, [group.label, (entry) => entries.has(entry)]];
@@ -70,6 +74,7 @@ function selectEntries(route) {
 
 // Gives the elements that hold a match.
 function highlightSearch() {
+  if (!CSS.highlights) return [];
   const highlight = new Highlight();
   const walker = document.createTreeWalker(byId("calls"), NodeFilter.SHOW_TEXT);
   while (searched && walker.nextNode() && highlight.size < 2000) {

@@ -12,8 +12,9 @@ from tests.support.pages import migration
 PATIENCE_MS = 60_000
 
 
-@pytest.fixture(scope="package")
+@pytest.fixture(scope="module")
 def browser():
+    """Closed after each module: while Playwright is open, no other test in the process can run an event loop."""
     chromium = shutil.which("chromium")
     if not chromium:
         reason = "chromium is not on the PATH (on Debian: apt-get install chromium)"
@@ -49,11 +50,11 @@ def visit(browser, tmp_path):
     assert trouble == []
 
 
-@pytest.fixture(scope="package")
+@pytest.fixture(scope="session")
 def migrated(tmp_path_factory):
     return migration(tmp_path_factory.mktemp("migration"))
 
 
-@pytest.fixture(scope="package")
+@pytest.fixture(scope="session")
 def report(migrated):
     return render_html(migrated)

@@ -95,3 +95,11 @@ def test_a_turn_that_was_left_out_names_the_command(visit, tmp_path, monkeypatch
     expect(page.locator(".chosen .block.user")).to_contain_text("Question 69?")
     page.keyboard.press("j")
     expect(page.locator(".chosen")).to_contain_text("tapdiff show run 71")
+
+
+def test_a_request_id_is_highlighted_in_the_header_that_carried_it(visit, tmp_path):
+    wire = {"status": 401, "response_headers": [("date", "today"), ("apim-request-id", "req-77")]}
+    page = visit(render_html(checked(tmp_path, t.on_chat("Hello?", t.api_error(), wire))))
+    page.locator(".proof", has_text="req-77").click()
+    expect(page.locator(".aimed")).to_have_text("apim-request-id: req-77")
+    expect(page.locator(".line.absent")).to_have_count(0)

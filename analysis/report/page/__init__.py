@@ -38,6 +38,7 @@ def render_html(result: Result, *, content: bool = True, first: Sequence[Call] =
     findings = result.findings[:MOST_FINDINGS]
     summary = templates.get_template("summary.html").render(
         findings=findings,
+        failing=list(filter(result.fails, findings)),
         most_evidence=MOST_EVIDENCE,
         most_rows=MOST_TABLE_ROWS,
         token_bars=token_bars(result),

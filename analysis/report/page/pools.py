@@ -11,7 +11,7 @@ from analysis.report.page.view import Ranges, Text
 LONGEST_TEXT = 200_000
 _SHORTEST_POOLED = 200
 # Only the text nearby decides on a cut, so the same passage gives the same pieces wherever it stands.
-_CUT = re.compile(r'[,"](?:(?<=[^,]{40},)|(?<=[^"]{40}"))')
+_CUTS = [re.compile(f"{mark}(?<=[^{mark}]{{40}}{mark})") for mark in ',"']
 
 
 def encode(value: object) -> bytes:
@@ -67,7 +67,8 @@ class Texts:
             return len(text)
         if len(text) < _SHORTEST_POOLED:
             return text
-        cuts = pairwise([0, *(found.end() for found in _CUT.finditer(text)), len(text)])
+        ends = sorted([found.end() for cut in _CUTS for found in cut.finditer(text)])
+        cuts = pairwise([0, *ends, len(text)])
         return ranges([self.pieces.add(piece, piece) for piece in [text[start:end] for start, end in cuts]])
 
     def add(self, text: str, longest: int = LONGEST_TEXT) -> Text:

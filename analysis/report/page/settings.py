@@ -10,7 +10,7 @@ from analysis.report.page.rows import Rows, row
 from analysis.report.page.view import Block, Section
 from tap.model import Request, Setting, Tool
 from tap.protocols import wire
-from tap.protocols.fieldmap import meaning
+from tap.protocols.fieldmap import FIELDS, meaning
 
 # Settings that hold a name from a fixed list, or an id. Any other string may be a user's words.
 _PUBLIC = ("model", "reasoning_effort", "verbosity", "service_tier", "truncation", "previous_response_id")
@@ -35,9 +35,18 @@ def _line_up[Key, Value](sides: list[dict[Key, Value]]) -> list[tuple[Value | No
 def _number(line: tuple[Setting | Tool | None, ...], compared: bool, rows: Rows, texts: Texts) -> int:
     if (known := rows.numbers.get((compared, line))) is not None:
         return known
-    differs = compared and len({sent and _meaning(sent) for sent in line}) > 1
+    differs = compared and len({sent and _meaning(sent) for sent in line}) > 1 and not _is_mechanism(line)
     blocks = [_block(sent, texts) if sent else None for sent in line]
     return rows.add((compared, line), row(blocks, [_text(sent) for sent in line if sent], differs, texts))
+
+
+def _is_mechanism(line: tuple[Setting | Tool | None, ...]) -> bool:
+    """Such as previous_response_id: one protocol's way to do what the other does without a field."""
+    sent = next(filter(None, line))
+    field = FIELDS.get(sent.name or "") if isinstance(sent, Setting) else None
+    if field is None or (field.chat and field.responses):
+        return False
+    return field.effect == "state" or field.name == "stream_options.include_usage"
 
 
 def _meaning(sent: Setting | Tool) -> Hashable:
@@ -48,7 +57,7 @@ def _meaning(sent: Setting | Tool) -> Hashable:
 
 def _text(sent: Setting | Tool) -> str:
     if isinstance(sent, Setting):
-        return legible(sent.json)
+        return legible(wire.to_json(meaning(sent)))
     strict = None if sent.strict is None else f"strict: {wire.to_json(sent.strict)}"
     return "\n".join(map(legible, filter(None, [sent.description, strict, sent.parameters, sent.extra])))
 

@@ -57,9 +57,10 @@ def test_an_image_that_a_hosted_tool_made_is_an_attachment(tmp_path):
 
 
 def test_a_renamed_setting_is_no_difference(tmp_path):
-    rows = data_of(migration(tmp_path)).rows(0, "settings", "tools")
+    data = data_of(migration(tmp_path))
+    rows = data.rows(0, "settings", "tools")
     assert ["max_tokens", "max_output_tokens"] in [[block["path"] for block in row["blocks"]] for row in rows]
-    assert not any(row.get("differs") for row in rows)
+    assert not any(row.get("differs") for row in (*rows, *data.rows(1, "settings")))
 
 
 def test_the_output_text_field_is_held_against_the_items(tmp_path):
