@@ -1,4 +1,4 @@
-"""The VCR family, in YAML or JSON: VCR.py, Ruby's VCR, Betamax and go-vcr."""
+"""The VCR family, in YAML or JSON: VCR.py, Ruby's VCR, Betamax, go-vcr, Cassetter and Datadog's test agent."""
 
 import base64
 import re
@@ -78,10 +78,19 @@ def _body(message: wire.Object) -> bytes:
             body = body.get("string")
         elif body.keys() == {"state"}:  # a pickled BytesIO
             body = wire.sequence(body["state"])[:1]
+        elif body.keys() <= {"type", "content"} and body.get("type") in ("json", "text", "binary", "none"):
+            return _typed_body(body["type"], body.get("content"))
     chunks: list[Any] = body if isinstance(body, list) else [body]
     if all(isinstance(chunk, str | bytes | None) for chunk in chunks):
         return b"".join(as_bytes(chunk) if isinstance(chunk, str) else chunk or b"" for chunk in chunks)
     return _as_json(body)
+
+
+def _typed_body(kind: str, content: object) -> bytes:
+    """Cassetter's form."""
+    if kind == "json":
+        return _as_json(content)
+    return bytes.fromhex(as_text(content)) if kind == "binary" else as_bytes(as_text(content))
 
 
 def _as_json(value: object) -> bytes:

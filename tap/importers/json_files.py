@@ -87,6 +87,11 @@ def _read_recording(value: object) -> Iterator[Entry] | None:
         return read_har(log["entries"], str(wire.mapping(log.get("creator")).get("name")), extension)
     if "url" in wire.mapping(fields.get("request")) and "content" in wire.mapping(fields.get("response")):
         return read_har([fields], "", None)  # an entry copied out of a HAR
+    if (
+        "method" in wire.mapping(fields.get("request"))
+        and {"status", "body"} <= wire.mapping(fields.get("response")).keys()
+    ):
+        return read_cassette([fields])  # Datadog's test agent writes a file for each interaction
     interactions = fields.get("interactions", fields.get("http_interactions"))
     return read_cassette(interactions) if isinstance(interactions, list) else None
 

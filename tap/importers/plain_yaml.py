@@ -78,7 +78,8 @@ def _scalar(event: yaml.ScalarEvent) -> object:
     try:
         if event.tag in ("!binary", "tag:yaml.org,2002:binary", "tag:yaml.org,2002:python/bytes"):
             return base64.b64decode(event.value)
-        if event.implicit[0] and len(event.value) < 100:  # unquoted, and short enough for a number
+        # Unquoted, and short enough for a number. Only YAML 1.1 takes 12:30 for one, and no recorder means that.
+        if event.implicit[0] and len(event.value) < 100 and ":" not in event.value:
             tag = _resolver.resolve(yaml.ScalarNode, event.value, event.implicit)  # type: ignore[no-untyped-call]
             if tag in _TYPED_SCALARS:
                 return _constructor.yaml_constructors[tag](_constructor, yaml.ScalarNode(tag, event.value))

@@ -91,3 +91,23 @@ DOUBLINGS = "".join(f"    a{n + 1}: &a{n + 1} [*a{n}, *a{n}]\n" for n in range(6
 def test_limits(rest, message):
     with pytest.raises(TapdiffError, match=message):
         imported(HEAD + rest)
+
+
+@pytest.mark.parametrize(
+    ("body", "expected"),
+    [
+        ("{type: json, content: {at: 12:30, n: 1}}", b'{"at":"12:30","n":1}'),
+        ("{type: text, content: 'data: [DONE]'}", b"data: [DONE]"),
+        ("{type: binary, content: ff0061}", b"\xff\x00a"),
+        ("{type: none}", b""),
+    ],
+)
+def test_cassetter(body, expected):
+    call = only(f"version: 1\n{HEAD}    body: {body}\n  response:\n    status: 200\n    body: {body}\n")
+    assert (call.status, call.request_body, call.response_body) == (200, expected, expected)
+
+
+def test_an_interaction_in_a_file_of_its_own():
+    request = {"method": "POST", "url": URL, "headers": {"Accept": "application/json"}, "body": ASKED}
+    call = only(json.dumps({"request": request, "response": {"status": {"code": 200}, "body": STREAM.decode()}}))
+    assert (call.url, call.status, call.request_body, call.response_body) == (URL, 200, ASKED.encode(), STREAM)
