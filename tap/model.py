@@ -160,6 +160,7 @@ class Answer(Value, frozen=True):
     misshapen: tuple[tuple[str, str], ...] = ()  # paths that typed clients read, each with the type that it lacks
     rebuilt: bool = False  # the items come from the events, as no final output held any
     output_text_field: str | None = None  # a top-level `output_text`, which OpenAI never sends
+    has_logprobs: bool = False  # the values themselves stay in the log
     usage: Usage | None = None
     error: ApiError | None = None
     echo: Request | None = None  # the settings and tools that a Responses object says were applied
@@ -212,6 +213,7 @@ class Passage(Value, frozen=True):
     extensions: int = 0  # deltas that begin with the whole of the one before
     paired: bool = False  # every delta comes twice in a row
     resent: bool = False  # the last delta is all the others again
+    prefilled: bool = False  # the event that announced it already held text, and deltas followed
 
     def texts(self) -> list[tuple[Account, str]]:
         text = ""

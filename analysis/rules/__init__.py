@@ -10,6 +10,7 @@ from analysis.rules import (  # noqa: F401
     chat_streams,
     failures,
     habits,
+    ids,
     not_found,
     recording,
     replayed_items,
@@ -43,6 +44,8 @@ def judge_call(call: Call, traffic: Traffic) -> Hits:
         return []
     subject = Subject(call, traffic)
     hits = _all_hits(subject)
+    if hits and call.answered:
+        hits = [(rule, hit) for rule, hit in hits if not any(map(ids.is_scrubbed_id, hit.evidence))]
     if len(hits) > 1:
         hits = _causes(hits)
     turn = subject.turn

@@ -13,6 +13,7 @@ from tap.protocols.chat_stream import TOKEN_STEPS
 from tap.protocols.sse import DONE
 
 _FRAGMENT = "delta.tool_calls"
+_SURVIVABLE = ("object", "type", "finish_reason")
 _INDEX = "choices[].delta.tool_calls[].index"
 
 
@@ -61,7 +62,8 @@ def done_marker_missing(call: Call, stream: Stream) -> Iterator[Hit]:
 def finish_reason_repeated(call: Call, stream: Stream) -> Iterator[Hit]:
     """A choice gets `finish_reason` more than once.
 
-    Clients keep the last, so a `stop` after `tool_calls` or `length` hides the first. The same reason twice is a note.
+    Clients keep the last, so a `stop` after `tool_calls` or `length` hides the first. Those that act on each
+    run a tool twice.
     """
     firsts: dict[int | None, Step] = {}
     for step in stream.steps:
@@ -69,7 +71,6 @@ def finish_reason_repeated(call: Call, stream: Stream) -> Iterator[Hit]:
             yield Hit(
                 f"One choice has finish_reason twice: {first.status}, then {step.status}.",
                 tuple(in_event(call, one, "finish_reason", one.status) for one in (first, step)),
-                severity="note" if first.status == step.status else None,
             )
             return
 
@@ -94,7 +95,8 @@ def chunk_field_missing(call: Call, stream: Stream) -> Iterator[Hit]:
 
     The Python SDK's stream helper skips chunks whose `object` is not `chat.completion.chunk`, and raises on those
     without `choices`, `index` or `delta`. It is a warning where those chunks carry nothing, as with Azure's content
-    filter, where only `object` is wrong, and where a stream never gives a `role`.
+    filter, where only `object` is wrong, and for what only stricter clients need: a `role`, a tool call's `type`, and
+    a `finish_reason` that is null and not empty until the end.
     """
     chunks = [step for step in stream.steps if step.type not in (DONE, "unreadable", "error")]
     first_without: dict[str, Step] = {}
@@ -106,14 +108,15 @@ def chunk_field_missing(call: Call, stream: Stream) -> Iterator[Hit]:
             first_without.setdefault("choices[].index", step)
     if first_without:
         skipped = first_without.keys() == {"object"}
-        crashes = any(name.startswith("choices") and "arguments" not in name for name in first_without)
+        slight = all(name.endswith(_SURVIVABLE) for name in first_without)
+        crashes = any(not name.endswith((*_SURVIVABLE, "arguments")) for name in first_without)
         yield Hit(
             f"Chunks lack {listed(first_without)}, or have another kind of value there."
             + (" The Python SDK's stream helper skips such chunks." if skipped else "")
             + crashes_helpers(call, crashes and min(first_without.values(), key=_position).position > 0),
             tuple(in_event(call, step, name, ABSENT) for name, step in first_without.items()),
             cause=min(first_without),
-            severity="warning" if skipped or all(step.type == "chunk" for step in first_without.values()) else None,
+            severity="warning" if slight or all(step.type == "chunk" for step in first_without.values()) else None,
         )
     elif call.url and call.answer.finish and all(step.type != "delta.role" for step in chunks) and call.answer.items:
         message = "No chunk has delta.role, so the message that a client builds from them has no role."
@@ -128,7 +131,13 @@ def _position(step: Step) -> int:
     "error",
     "server",
     fix="Give every chunk of one answer the same choices[].index, counted from 0.",
-    explains=("answer-empty", "answer-unfinished", "finish-reason-wrong", "tool-call-incomplete"),
+    explains=(
+        "chat-setting-ignored",
+        "answer-empty",
+        "answer-unfinished",
+        "finish-reason-wrong",
+        "tool-call-incomplete",
+    ),
 )
 def choice_index_wrong(call: Call, stream: Stream) -> Iterator[Hit]:
     """A chunk's `choices[].index` names a choice that was not asked for.
@@ -171,7 +180,7 @@ def tool_fragment_index_wrong(call: Call, stream: Stream) -> Iterator[Hit]:
             return
         opener = opened.setdefault(index, step)
         if step.name and step.call_id and opener.call_id not in (None, step.call_id):
-            message = f"Two tool_calls, {opener.name} and {step.name}, share index {index}, so clients merge them."
+            message = f"A second call in tool_calls, to {step.name}, has index {index} too, so clients merge the two."
             yield Hit(message, (in_event(call, opener, _INDEX, index), in_event(call, step, _INDEX, index)), "shared")
             return
 

@@ -22,6 +22,7 @@ from tap.model import Call
 
 _TIMEOUTS = (408, 504, 522, 524)
 _PATIENCE_MS = 5000
+_EVERYDAY_WORDS = ("message", "function", "user", "assistant", "system", "tool")
 
 
 def _refused(call: Call) -> bool:
@@ -226,7 +227,7 @@ def tools_with_reasoning_refused(subject: Subject) -> Iterator[Hit]:
 def request_rejected(subject: Subject) -> Iterator[Hit]:
     """The server refused the request with a 4xx, for a reason that no other rule explains.
 
-    The finding names the field at fault, where the error gives it or mentions one that the request has.
+    The finding names the field, tool or item at fault, where the error gives it or mentions one that the request has.
     """
     call = subject.call
     if not 400 <= (call.status or 0) < 500:
@@ -234,13 +235,28 @@ def request_rejected(subject: Subject) -> Iterator[Hit]:
     param = identifier(error_of(call).param)
     suspects = [setting for setting in subject.request.settings if setting.name not in ("model", "stream")]
     setting = next((s for s in suspects if (s.path == param if param else _is_mentioned(call, s.path))), None)
-    field = param or (setting and setting.path)
+    path, what = _named_member(subject, param) if not setting else ("", "")
+    field = (param or (setting.path if setting else path)) + (f" ({what})" if what else "")
     kind = (setting and setting.name) or (param or "").partition("[")[0].replace("messages", "input")
     yield Hit(
         f"The server refused {f'{field} in ' if field else ''}the request with {outcome(call)}.",
         (*([of_setting(call, setting)] if setting else []), *refusal_evidence(call)),
         cause=kind or code_of(call) or str(call.status),
     )
+
+
+def _named_member(subject: Subject, param: str | None) -> tuple[str, str]:
+    """The path and kind of the tool or item that the error points into, or whose type, role or id it gives."""
+    request = subject.request
+    members = [(tool.path, tool.kind, [tool.name, tool.kind]) for tool in request.tools]
+    members += [(i.path, i.wire_type or i.role or "", [i.id, i.wire_type, i.role]) for i in request.items]
+    for path, kind, words in members:
+        if param and path.endswith("]") and param.startswith(path):
+            return path, identifier(kind) or ""
+        if not param and names(subject.call, *(word for word in words if word not in _EVERYDAY_WORDS)):
+            return path, identifier(kind) or ""
+    newer = next((item for item in request.items if item.role == "developer"), None)
+    return (newer.path, "role developer") if newer and not param and names(subject.call, "role") else ("", "")
 
 
 def _is_mentioned(call: Call, path: str) -> bool:

@@ -1,8 +1,10 @@
 """One protocol's fields and shapes, sent to the other."""
 
+import re
 from collections.abc import Iterator
 
 from analysis.findings import Hit, Severity
+from analysis.phrases import quoted
 from analysis.rules.books import REQUEST_RULES
 from analysis.rules.places import in_request, of_setting
 from analysis.rules.refusals import REJECTION, consequence, grave_if, names, refused_over, shown_if
@@ -18,6 +20,8 @@ _NO_EQUIVALENT = {
     "previous_response_id": "Send the whole history in messages.",
     "conversation": "Send the whole history in messages.",
 }
+_JAVASCRIPT_OBJECT = "[object Object]"
+_DATA_URL = re.compile(r"data:(image/\w{1,8}|application/pdf);base64,[\w+/]{64}")
 _PART_NAMES = {"text": "input_text", "image_url": "input_image", "file": "input_file"}
 _CHAT_PART_NAMES = {"output_text": "text"} | {theirs: ours for ours, theirs in _PART_NAMES.items()}
 
@@ -207,3 +211,26 @@ def _foreign_tool_turn(item: Item, protocol: Protocol | None) -> str | None:
     elif item.extra and '"tool_calls":[' in item.extra:
         return f"has Chat's tool_calls, which a message with role tool answers. Responses needs {wanted}"
     return None
+
+
+@REQUEST_RULES.rule(
+    "warning",
+    "app",
+    fix="Send an image or file as a content part. On Responses, a function_call_output's output may be a list of "
+    "input_image and input_file parts. On Chat, put them in a user message after the result.",
+)
+def content_sent_as_string(subject: Subject, request: Request) -> Iterator[Hit]:
+    """A message or tool result holds a base64 image or PDF as text, or is just `[object Object]`.
+
+    Chat takes only text from a tool, so apps and gateways turn other content into a string. The model sees no image,
+    and the app pays for every character.
+    """
+    for part in (part for item in subject.first_sent if item.role != "assistant" for part in item.parts):
+        if part.text.startswith(_JAVASCRIPT_OBJECT):
+            fault = f"is the string {_JAVASCRIPT_OBJECT}, so the model does not get the object"
+        elif ";base64," in part.text and (found := _DATA_URL.search(part.text)):
+            fault = f"holds a base64 {found[1]} as text, in place of an input_image or input_file part"
+        else:
+            continue
+        yield Hit(f"{part.path} {fault}.", (in_request(subject.call, part.path, quoted(part.text), public=False),))
+        return

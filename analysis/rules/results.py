@@ -8,7 +8,7 @@ from analysis.rules.books import ANSWER_RULES, CALL_RULES
 from analysis.rules.places import how_it_finished, in_answer, of_setting
 from analysis.rules.reach import reached
 from analysis.rules.refusals import identifier
-from analysis.rules.subject import Subject
+from analysis.rules.subject import Subject, by_a_program
 from tap.model import Answer
 from tap.protocols import wire
 from tap.protocols.fieldmap import USAGE_PATHS
@@ -50,8 +50,8 @@ def _ending(answer: Answer) -> str:
 def cut_off_reported_complete(subject: Subject) -> Iterator[Hit]:
     """An answer was cut off, but its status says that it is complete.
 
-    Its tokens equal the limit, or it has `incomplete_details` or an incomplete item. Whole JSON at the limit is a
-    warning. An answer that reads as finished passes where the same server reports other cuts truthfully.
+    Its tokens equal the limit, or it has `incomplete_details` or an incomplete item. Whole JSON or a whole sentence
+    may just fit the limit. That is a warning, and passes where the same server reports other cuts truthfully.
     """
     call, answer, limit = subject.call, subject.answer, subject.settings.get("output_limit")
     if answer.finish not in _WHOLE:
@@ -60,9 +60,9 @@ def cut_off_reported_complete(subject: Subject) -> Iterator[Hit]:
     if limit and usage and usage.output and usage.output == limit.value and not any(i.choice for i in answer.items):
         name = USAGE_PATHS[usage.names]["output"]
         last = (answer.items[-1].arguments or answer.items[-1].text).rstrip() if answer.items else ""
-        closed = wire.parse(last) is not wire.NOT_JSON or usage.output == 1
+        closed = wire.parse(last) is not wire.NOT_JSON or usage.output == 1 or last.endswith(_SENTENCE_ENDS)
         truthful = (address(call.url).origin, call.protocol) in subject.traffic.derived(reached).reports_cuts
-        if truthful and (closed or last.endswith(_SENTENCE_ENDS)):
+        if truthful and closed:
             return
         yield Hit(
             f"The answer {'may have been' if closed else 'was'} cut off: {name} equals {limit.path}, "
@@ -94,11 +94,12 @@ def answer_cut_off(subject: Subject) -> Iterator[Hit]:
     if answer.finish not in ("length", "incomplete") or answer.incomplete_reason == "steered":
         return
     reason = identifier(answer.incomplete_reason)
+    why = f", with the reason {reason}" if reason else ", and incomplete_details gives no reason"
     at = f" at {limit.path} {limit.json[:20]}" if limit and answer.finish == "length" else ""
     empty, thought = not _has_substance(answer), answer.usage and answer.usage.reasoning
     spent = f" reasoning_tokens took {thought:,}, and" if thought else ""
     yield Hit(
-        f"The answer was cut off{at}: {_ending(answer)}{f', with the reason {reason}' if reason else ''}."
+        f"The answer was cut off{at}: {_ending(answer)}{'' if answer.shape == 'chat' else why}."
         + (f"{spent or ' So'} the output text is empty." if empty else ""),
         (*([of_setting(subject.asker, limit)] if limit else []), how_it_finished(call)),
         cause="empty" if empty else answer.finish,
@@ -109,8 +110,8 @@ def answer_cut_off(subject: Subject) -> Iterator[Hit]:
 def answer_unfinished(subject: Subject) -> Iterator[Hit]:
     """An answer does not say how it ended, or is still `in_progress` without having been sent to the background.
 
-    The app cannot tell a whole answer from one that was cut off. A `finish_reason` that OpenAI does not have only
-    troubles typed clients, and is a note.
+    The app cannot tell a whole answer from one that was cut off. A `finish_reason` that OpenAI does not have, such
+    as `end_turn`, is refused by typed clients and missed by agents that wait for `tool_calls`.
     """
     call, answer = subject.call, subject.answer
     if not (call.generates and call.answered):
@@ -120,12 +121,49 @@ def answer_unfinished(subject: Subject) -> Iterator[Hit]:
         return
     if answer.finish is None and (answer.items or call.stream):
         name = "finish_reason" if chat else "status"
-        yield Hit(f"The answer has no valid {name}, so it may have been cut off.", (how_it_finished(call),), "absent")
+        odd = f": the API has no {name} {answer.wire_finish}" if identifier(answer.wire_finish) else ""
+        yield Hit(
+            f"The answer has no valid {name}, so it may have been cut off{odd}.", (how_it_finished(call),), "absent"
+        )
     elif answer.finish == "pending" and call.request and not subject.value("background"):
         message = f"The request is not a background one, yet the response's {_ending(answer)}."
         yield Hit(message, (how_it_finished(call),), cause="pending", severity="error" if not answer.items else None)
     elif chat and answer.wire_finish and answer.wire_finish not in _CHAT_REASONS and answer.finish != "failed":
-        yield Hit(f"{_ending(answer)}, which Chat does not have.", (how_it_finished(call),), "unknown", "note")
+        yield Hit(f"{_ending(answer)}, which Chat does not have.", (how_it_finished(call),), "unknown")
+
+
+@ANSWER_RULES.rule("warning", "server", fix="Give each finished item the status completed.")
+def item_unfinished(subject: Subject) -> Iterator[Hit]:
+    """A completed response holds a message or function call whose own `status` is still `in_progress`.
+
+    Clients that go by the item's status wait for it, or never run the tool.
+    """
+    answer = subject.answer
+    for item in answer.items if answer.finish in _WHOLE and not answer.rebuilt else ():
+        if item.status == "in_progress" and item.wire_type in ("message", "function_call") and not by_a_program(item):
+            evidence = (in_answer(subject.call, f"{item.path}.status", item.status), how_it_finished(subject.call))
+            yield Hit(f"The {item.wire_type} in {item.path} is in_progress, yet the response is completed.", evidence)
+            return
+
+
+@ANSWER_RULES.rule(
+    "warning", "server", fix="Have the app check each item's status and error. For MCP, read that server's log."
+)
+def hosted_tool_failed(subject: Subject) -> Iterator[Hit]:
+    """A tool that the server runs, such as an MCP call or a web search, failed inside a completed response.
+
+    The model answers without its result, and only that item says so.
+    """
+    for item in subject.answer.items:
+        error = wire.mapping(wire.parse(item.extra)).get("error") if item.kind == "hosted" and item.extra else None
+        if error or (item.kind == "hosted" and item.status == "failed"):
+            field, value = ("error", wire.text_or_json(error)) if error else ("status", item.status)
+            yield Hit(
+                f"The {item.wire_type} in {item.path} failed, as its {field} says, and the answer went on without it.",
+                (in_answer(subject.call, f"{item.path}.{field}", value, public=not error),),
+                cause=item.wire_type or "",
+            )
+            return
 
 
 @ANSWER_RULES.rule(
@@ -177,12 +215,13 @@ def answer_field_missing(subject: Subject) -> Iterator[Hit]:
     """The answer lacks a field that clients rely on, or has it with another type.
 
     Clients that validate, such as those in Go, Rust and Java, refuse the whole answer. It is an error for the fields
-    that hold the text or a call's `arguments`, on which any client fails.
+    that hold the text or a call's `arguments`, on which any client fails. The SDKs leave a part out of `output_text`
+    unless that is its type.
     """
     answer = subject.answer
     faults = [fault for fault in answer.misshapen if not (fault[0] == "output" and answer.rebuilt)]
     if faults:
-        vital = [fault for fault in faults if fault[0].endswith(("arguments", "content", "text", "output", "message"))]
+        vital = [fault for fault in faults if _is_vital(*fault)]
         path, kind = (vital or faults)[0]
         others = listed(dict.fromkeys(other for other, _ in faults if other != path), most=4)
         yield Hit(
@@ -192,3 +231,9 @@ def answer_field_missing(subject: Subject) -> Iterator[Hit]:
             cause=path.rpartition(".")[2],
             severity="error" if vital else None,
         )
+
+
+def _is_vital(path: str, wanted: str) -> bool:
+    if path.endswith("message.content"):  # some providers give Chat a list of parts, which their own clients read
+        return False
+    return path.endswith(("arguments", "content", "text", "output", "message")) or "output_text" in wanted

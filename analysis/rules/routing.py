@@ -222,8 +222,20 @@ def not_an_answer(subject: Subject) -> Iterator[Hit]:
         return
     fields = listed(key[:40] for key in answer.keys.split()) or "no fields"
     bodies = {"html": "a web page", "empty": "empty", "json": f"JSON with {fields}, and neither output nor choices"}
-    body = bodies.get(answer.shape) or ("a stream of neither protocol" if call.stream else "not JSON")
+    body = bodies.get(answer.shape) or _unreadable_body(subject)
     yield Hit(f"{what_it_got(call)}, but the body is {body}.", refusal_evidence(call), cause=answer.shape)
+
+
+def _unreadable_body(subject: Subject) -> str:
+    stream, start = subject.call.stream, subject.answer.excerpt.lstrip()
+    if stream is None:
+        lines = subject.value("stream") and start.startswith("{")
+        return "JSON lines without the data: prefix and blank line of SSE frames" if lines else "not JSON"
+    if start.startswith("data: data:"):
+        return "a stream whose frames have the data: prefix twice"
+    if any(flaw.kind == "not-json" for flaw in stream.flaws):
+        return "a stream whose data: frames are not JSON, as when no blank line parts them"
+    return "a stream of neither protocol"
 
 
 @CALL_RULES.rule(

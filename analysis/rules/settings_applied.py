@@ -11,9 +11,9 @@ from analysis.rules.books import ANSWER_RULES
 from analysis.rules.places import in_answer, in_request, is_harmless, of_setting
 from analysis.rules.subject import Subject
 from analysis.schemas import NOT_JSON, violation
-from tap.model import Answer, Request, Setting
+from tap.model import Answer, Item, Request, Setting
 from tap.protocols import wire
-from tap.protocols.fieldmap import FIELDS, USAGE_PATHS, meaning
+from tap.protocols.fieldmap import FIELDS, LOGPROBS_INCLUDE, USAGE_PATHS, meaning
 
 # Fields that OpenAI echoes just as they were sent.
 _ECHOED = frozenset(
@@ -27,6 +27,8 @@ _ECHOED = frozenset(
             "max_tool_calls",
             "metadata",
             "background",
+            "prompt_cache_key",
+            "service_tier",
         ),
     }
 )
@@ -46,14 +48,14 @@ def output_limit_ignored(subject: Subject) -> Iterator[Hit]:
     """The answer has more tokens than the request allows.
 
     Some providers leave reasoning out of the limit. Where only the reasoning passes it, that is a warning on
-    Responses, and nothing on Chat.
+    Responses, and nothing on Chat. The tokens of hosted tools and of a rejected `prediction` do not count either.
     """
     setting, answer = subject.settings.get("output_limit"), subject.answer
     limit, usage = setting and wire.integer(setting.value), answer.usage
     if not (setting and limit and limit > 0 and usage and usage.output):
         return
     allowed = (limit + _LIMIT_SLACK) * max(wire.integer(subject.value("n")) or 1, 1)
-    if usage.output <= allowed or any(item.kind == "hosted" for item in answer.items):
+    if usage.output <= allowed or "prediction" in subject.settings or any(map(_is_server_work, answer.items)):
         return
     thought = usage.reasoning or (usage.output if any(item.kind == "reasoning" for item in answer.items) else 0)
     only_reasoning = usage.output - thought <= allowed
@@ -66,6 +68,10 @@ def output_limit_ignored(subject: Subject) -> Iterator[Hit]:
         )
 
 
+def _is_server_work(item: Item) -> bool:
+    return item.kind in ("hosted", "tool_result", "other")
+
+
 @ANSWER_RULES.rule(
     "error",
     "server",
@@ -76,43 +82,51 @@ def output_format_ignored(subject: Subject) -> Iterator[Hit]:
     """The request asks for JSON, and the answer is not JSON or does not fit the schema.
 
     A schema that is not `strict` is only a hint, so JSON that breaks one is a warning. Refusals, tool calls and
-    answers that say they were cut off are not held to the format.
+    answers that say they were cut off are not held to the format. Where the model says more before a last message
+    that fits, as it may between hosted tools, it is a warning.
     """
     setting, answer = subject.settings.get("output_format"), subject.answer
     if not setting or answer.finish != "stop":
         return
-    wanted, text = wire.mapping(meaning(setting)), _final_text(answer)
-    kind = wanted.get("type")
+    wanted, texts = wire.mapping(meaning(setting)), _final_texts(answer)
+    kind, text = wanted.get("type"), "".join(texts)
     if kind not in ("json_schema", "json_object") or not text.strip():
         return
-    fault = NOT_JSON if wire.parse(text) is wire.NOT_JSON else violation(wire.to_json(wanted.get("schema")), text)
-    if fault:
-        strict = wanted.get("strict") is True
+    if fault := _misfit(wanted, text):
+        strict, last_fits = wanted.get("strict") is True, not _misfit(wanted, texts[-1])
         yield Hit(
             f"{setting.path} asks for {'a strict ' if strict else ''}{kind}, but the answer's text "
-            + ("is not JSON." if fault == NOT_JSON else f"does not fit the schema: {fault}."),
+            + ("is not JSON." if fault == NOT_JSON else f"does not fit the schema: {fault}.")
+            + (f" output_text joins {len(texts)} messages, of which the last alone would fit." if last_fits else ""),
             (
                 in_request(subject.asker, f"{setting.path}.type", kind),
                 in_answer(subject.call, answer.items[-1].path, quoted(text), public=False),
             ),
-            severity=None if strict or fault == NOT_JSON else "warning",
+            severity=None if (strict or fault == NOT_JSON) and not last_fits else "warning",
         )
 
 
-def _final_text(answer: Answer) -> str:
+def _misfit(wanted: wire.Object, text: str) -> str | None:
+    return NOT_JSON if wire.parse(text) is wire.NOT_JSON else violation(wire.to_json(wanted.get("schema")), text)
+
+
+def _final_texts(answer: Answer) -> list[str]:
     messages = (item for item in answer.items if item.kind == "message" and not item.choice)
-    return "".join(item.text for item in messages if '"phase":"commentary"' not in (item.extra or ""))
+    return [item.text for item in messages if item.text and '"phase":"commentary"' not in (item.extra or "")]
 
 
 @ANSWER_RULES.rule("error", "server", fix="Use a server that has this setting, or do its work in the app.")
 def chat_setting_ignored(subject: Subject) -> Iterator[Hit]:
-    """A Chat answer has fewer choices than `n`, or runs on past a `stop` sequence."""
+    """A Chat answer has more or fewer choices than `n`, or runs on past a `stop` sequence."""
     answer, call, settings = subject.answer, subject.call, subject.settings
-    if "n" in settings and answer.items:
-        got = len({item.choice for item in answer.items})
-        if got < (wanted := wire.integer(settings["n"].value) or 1) and answer.finish != "length":
-            message = f"n is {wanted}, but choices has {counted(got, 'answer')}."
-            yield Hit(message, (of_setting(call, settings["n"]), in_answer(call, "choices", got)), cause="n")
+    got, wanted = len({item.choice for item in answer.items}), wire.integer(subject.value("n")) or 1
+    if call.request and got and (got > wanted or (got < wanted and answer.finish != "length")):
+        yield Hit(
+            f"n is {wanted}, but choices has {counted(got, 'answer')}."
+            + (" An app that reads choices[0] loses the text or tool_calls in the others." if got > wanted else ""),
+            (in_request(call, "n", subject.value("n") or ABSENT), in_answer(call, "choices", got)),
+            cause="n",
+        )
     if "stop" in settings:
         text = answer.output_text
         if stop := next((s for s in wire.sequence(meaning(settings["stop"])) if wire.text(s) and s in text[:-1]), None):
@@ -120,6 +134,32 @@ def chat_setting_ignored(subject: Subject) -> Iterator[Hit]:
             if after.strip():
                 shown = in_answer(call, "choices[0].message.content", quoted(stop + after), public=False)
                 yield Hit("The text runs on past a stop sequence.", (of_setting(call, settings["stop"]), shown), "stop")
+
+
+@ANSWER_RULES.rule(
+    "warning", "server", fix="Use a model and server that give logprobs, and have gateways pass them on."
+)
+def logprobs_missing(subject: Subject) -> Iterator[Hit]:
+    """The request asks for log probabilities, and the answer's text comes without any.
+
+    Chat asks with `logprobs: true`, and Responses with `include`. On Responses, `top_logprobs` alone does not ask.
+    """
+    answer, asker = subject.answer, subject.asker
+    asked = subject.settings.get("logprobs")
+    if answer.has_logprobs or not answer.output_text:
+        return
+    place = "choices[0].logprobs" if answer.shape == "chat" else "output[].content[].logprobs"
+    if asked and asked.value is True:
+        message = f"The request has {asked.path}, but the answer's {place} is empty or missing."
+        yield Hit(message, (of_setting(asker, asked), in_answer(subject.call, place)))
+    elif asker.protocol == "responses" and subject.value("top_logprobs"):
+        yield Hit(
+            f"top_logprobs is set, but include does not list {LOGPROBS_INCLUDE}, and the answer has no logprobs.",
+            (of_setting(asker, subject.settings["top_logprobs"]), in_answer(subject.call, place)),
+            cause="include",
+            party="app",
+            fix=f'Add "{LOGPROBS_INCLUDE}" to include. It stands for Chat\'s logprobs: true.',
+        )
 
 
 @ANSWER_RULES.rule(
@@ -141,7 +181,7 @@ def setting_not_applied(subject: Subject) -> Iterator[Hit]:
             back = echoed.get(setting.name)
             if not (back and back.json == setting.json) and not _agrees(setting, back):
                 yield _changed(subject, setting, back)
-    if request.items and request.items[0].path == "instructions" and "instructions" in present:
+    if request.items and "instructions" in present:
         yield from _instructions_changed(subject, echo)
     if request.tools and "tools" in present and request.tools != echo.tools:
         yield from _tools_dropped(subject, echo)
@@ -151,8 +191,10 @@ def _agrees(sent: Setting, back: Setting | None) -> bool:
     asked: Any = meaning(sent)
     if back is None:
         return bool(asked == FIELDS[sent.name or ""].default_on("responses")) or asked == "none"
-    if sent.name == "previous_response_id":
+    if sent.name in ("previous_response_id", "prompt_cache_key"):
         return True  # gateways echo the upstream's own id
+    if sent.name == "service_tier":  # the echo is the tier that served it, which has other names
+        return asked in ("auto", "default") or back.value != "default"
     got: Any = meaning(back)
     if type(asked) in (int, float) and type(got) in (int, float):
         return abs(asked) > 1e300 or abs(got) > 1e300 or math.isclose(asked, got, rel_tol=1e-5)
@@ -178,12 +220,17 @@ def _changed(subject: Subject, sent: Setting, back: Setting | None) -> Hit:
 
 
 def _instructions_changed(subject: Subject, echo: Request) -> Iterator[Hit]:
-    sent, back = subject.request.items[0].text, echo.items[0].text if echo.items else ""
-    if sent.strip() != back.strip() and "prompt" not in subject.settings:
+    first, back = subject.request.items[0], echo.items[0].text if echo.items else ""
+    sent = first.text if first.path == "instructions" else ""
+    # A server may make them from system messages, from a saved prompt, or from an earlier turn's.
+    derived = not sent and (any(item.is_instruction for item in subject.request.items) or subject.parent)
+    if sent.strip() != back.strip() and "prompt" not in subject.settings and not derived:
         yield Hit(
-            f"The request has instructions, but the response echoes {'other ones' if back else 'none'}.",
+            f"The request has instructions, but the response echoes {'other ones' if back else 'none'}."
+            if sent
+            else "The request has no instructions, but the response echoes some: the server added a system prompt.",
             (
-                in_request(subject.asker, "instructions", quoted(sent), public=False),
+                in_request(subject.asker, "instructions", quoted(sent) if sent else ABSENT, public=False),
                 in_answer(subject.call, "instructions", quoted(back) if back else ABSENT, public=False),
             ),
             cause="instructions",
@@ -208,14 +255,15 @@ def other_model_answered(subject: Subject) -> Iterator[Hit]:
     """The answer names another model than the request.
 
     A dated snapshot or a provider's prefix is the same model. Aliases and Azure deployments can have any name, so
-    it is a warning only where both names are OpenAI's own, and a note otherwise.
+    it is a warning only where the request names one of OpenAI's models, and a note otherwise.
     """
     asked, got = subject.value("model"), subject.answer.model
     if not (isinstance(asked, str) and got) or asked == got:
         return
     one, another = (_SNAPSHOT.sub("", name.lower().rpartition("/")[2]) for name in (asked, got))
-    certain = all(map(_OPENAI_MODEL.fullmatch, (one, another))) and "/deployments/" not in subject.asker.url
-    if one.replace(".", "") != another.replace(".", "") and (certain or not (one in another or another in one)):
+    certain = _OPENAI_MODEL.fullmatch(one) and "/deployments/" not in subject.asker.url
+    akin = (one in another or another in one) and not (certain and _OPENAI_MODEL.fullmatch(another))
+    if one.replace(".", "") != another.replace(".", "") and not akin:
         yield Hit(
             f"The request asks for the model {asked[:80]}, but {got[:80]} answered.",
             (in_request(subject.asker, "model", asked), in_answer(subject.call, "model", got)),

@@ -64,14 +64,15 @@ def previous_response_not_stored(subject: Subject, request: Request) -> Iterator
 def previous_response_id_stale(subject: Subject, request: Request) -> Iterator[Hit]:
     """A follow-up names an older response, although that one has been continued since.
 
-    The turns in between are lost to the model. Forking on purpose is legal, so asking the same again, and calls that
-    overlap in time, are not counted.
+    The turns in between are lost to the model. Forking on purpose is legal, so asking the same again, calls that
+    overlap in time, and calls in separate files are not counted.
     """
     call, turn, parent = subject.call, subject.turn, _chained_to(subject)
     if not (turn and parent and turn.link == "previous_response_id") or parent.children[0] is turn:
         return
     asked = list(map(gist, turn.news))
-    earlier = [t for t in parent.children[:_SIBLINGS_SEARCHED] if t.call.order < turn.call.order and t.succeeded]
+    siblings = [t for t in parent.children[:_SIBLINGS_SEARCHED] if t.call.source == call.source]
+    earlier = [t for t in siblings if t.call.order < turn.call.order and t.succeeded]
     if not earlier or any(list(map(gist, sibling.news)) == asked for sibling in earlier):
         return
     skipped = earlier[-1].final
@@ -159,7 +160,7 @@ def system_prompt_repeated(subject: Subject, request: Request) -> Iterator[Hit]:
             return
 
 
-@REQUEST_RULES.rule("note", "app", fix="Pass tools on every call on which the model may use them.")
+@REQUEST_RULES.rule("warning", "app", fix="Pass tools on every call on which the model may use them.")
 def tools_stopped(subject: Subject, request: Request) -> Iterator[Hit]:
     """A chained follow-up has no `tools`, although the turn before had.
 
@@ -232,6 +233,8 @@ def _should_grow(subject: Subject, turn: Turn, parent: Turn) -> bool:
         return False
     if not all(map(_is_plain, (*turn.sent, *parent.output))) or turn.call.url != parent.call.url or not turn.past_known:
         return False
+    if parent.parent is None and any(item.kind == "reasoning" for item in parent.sent):
+        return False  # reasoning of unknown size, which counts until the user's next message
     if turn.chained:
         return [item for item in turn.system if item.path == "instructions"] == [
             item for item in parent.system if item.path == "instructions"
@@ -251,24 +254,6 @@ def _earlier_reasoning(turn: Turn) -> int:
         if any(item.kind == "reasoning" for item in turn.output) and turn.answer.usage:
             tokens += 2 * (turn.answer.usage.output or 0)  # it takes more tokens when it is read back
     return tokens
-
-
-@ANSWER_RULES.rule("error", "server", fix="Give every response an id of its own.")
-def response_id_reused(subject: Subject) -> Iterator[Hit]:
-    """A follow-up's response has the very id that it named in `previous_response_id`.
-
-    The next turn cannot say which of the two it continues.
-    """
-    call, response_id = subject.call, subject.answer.id
-    if (
-        response_id
-        and "previous_response_id" in subject.settings
-        and subject.value("previous_response_id") == response_id
-    ):
-        yield Hit(
-            "The response's id is a duplicate of its previous_response_id.",
-            (in_request(subject.asker, "previous_response_id", response_id), in_answer(call, "id", response_id)),
-        )
 
 
 @ANSWER_RULES.rule("note", "app", fix="Set store to false unless the app continues from stored responses.")

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from analysis.findings import Evidence, Hit
 from analysis.phrases import counted
-from analysis.rules.books import CALL_RULES, STREAM_RULES
+from analysis.rules.books import ANSWER_RULES, CALL_RULES, STREAM_RULES
 from analysis.rules.places import in_event, in_header, in_request, missing_event
 from analysis.rules.sdk_claims import crashes_helpers
 from analysis.rules.subject import Subject
@@ -20,7 +20,7 @@ _FEW_DELTAS, _MANY_DELTAS = 5, 40
 _DELTAS_IN_A_BUFFER = 12
 _HOW_IT_ENDED = {"upstream-closed": " The server's side broke the connection.", "timeout": " The connection timed out."}
 _FLAWS = {
-    "not-json": "A data: frame is not JSON, or no JSON object, as when frames are split, joined or cut on the way.",
+    "not-json": "A data: frame is not JSON, or no JSON object, as when it is split or no blank line ends it.",
     "not-utf8": "A frame is not valid UTF-8, which clients refuse or show as U+FFFD.",
     "stray-line": "The stream holds a line that is no SSE field, so clients skip it and lose what it says.",
 }
@@ -35,6 +35,12 @@ def _is_unfinished(call: Call, stream: Stream) -> bool:
 
 def _awaited(call: Call) -> str:
     return "finish_reason" if call.answer.shape == "chat" else "response.completed"
+
+
+def _frames_run_together(stream: Stream) -> bool:
+    """Whether the last frame is several `data:` lines with no blank line between, and not one that was torn."""
+    last = [flaw for flaw in stream.flaws if flaw.position == stream.events - 1]
+    return len(last) > 1 and last[0].kind == "unterminated" and last[1].excerpt != last[0].excerpt
 
 
 def _recording_stopped(call: Call) -> bool:
@@ -56,11 +62,13 @@ def stream_never_finished(subject: Subject) -> Iterator[Hit]:
     if not (stream and call.answered and _is_unfinished(call, stream)):
         return
     cancelled = subject.turn is not None and subject.turn.answer.finish == "cancelled"
-    if not (cancelled or call.ending == "client-closed" or _recording_stopped(call)):
+    if not (cancelled or call.ending == "client-closed" or _recording_stopped(call) or _frames_run_together(stream)):
         chat, last = call.answer.shape == "chat", stream.steps[-1]
         ending = f"no finish_reason and no {DONE}" if chat else "no response.completed or other terminal event"
+        closed = any(step.type == "response.output_item.done" for step in stream.steps[-2:])
+        verdict = "may be truncated" if closed else "is truncated"
         yield Hit(
-            f"The stream stops after {last.type}, with {ending}: the answer is truncated."
+            f"The stream stops after {last.type}, with {ending}: the answer {verdict}."
             + _HOW_IT_ENDED.get(call.ending, "")
             + crashes_helpers(call, not chat),
             (in_event(call, last), missing_event(call, stream.events, _awaited(call))),
@@ -107,6 +115,7 @@ def frame_malformed(call: Call, stream: Stream) -> Iterator[Hit]:
     was cut off is reported as that.
     """
     torn = next((flaw.position for flaw in stream.flaws if flaw.kind == "unterminated"), None)
+    torn = None if _frames_run_together(stream) else torn
     hollow = [Flaw("not-json", step.position, "(no JSON object)") for step in stream.steps if step.type == "unreadable"]
     if flaw := next((f for f in (*stream.flaws, *hollow) if f.kind in _FLAWS and f.position != torn), None):
         ignored = any(step.type == DONE and step.position <= flaw.position for step in stream.steps)
@@ -206,6 +215,21 @@ def stream_setting_ignored(subject: Subject) -> Iterator[Hit]:
         (in_request(call, "stream", str(wanted).lower()), in_header(call, "content-type", content_type)),
         cause=str(wanted),
     )
+
+
+@ANSWER_RULES.rule("warning", "server", fix="Send Content-Type: application/json.")
+def json_mislabelled(subject: Subject) -> Iterator[Hit]:
+    """A JSON answer has a `Content-Type` that is not JSON.
+
+    Clients that go by the header, as the Node SDK does, give the app a string in place of an object.
+    """
+    call = subject.call
+    content_type = header(call.response_headers, "content-type") or ""
+    if call.stream is None and not call.gaps and content_type.startswith("text/") and not subject.value("stream"):
+        yield Hit(
+            f"The answer is JSON, but its content-type is {content_type[:60]}, not application/json.",
+            (in_header(call, "content-type", content_type),),
+        )
 
 
 @STREAM_RULES.rule("warning", "server", fix="Send Content-Type: text/event-stream.")

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterator
+from datetime import UTC, datetime
 
 from analysis.findings import ABSENT, Evidence, Hit
 from analysis.phrases import counted, listed
@@ -15,6 +16,7 @@ from tap.protocols.responses_events import EVENTS, UNPLACED
 from tap.protocols.routes import address
 
 _KNOWN = {*EVENTS, *UNPLACED, "[DONE]", "unreadable", "untyped", "response.error"}
+_NUMBERED_SINCE = datetime(2025, 7, 1, tzinfo=UTC).timestamp()
 _SURVIVABLE = {"item_id", "summary_index", "item.id", "item.arguments"}
 # The fields without which the Python helper raises, by the event that it then raises on.
 _NEEDED_BY_PYTHON = {
@@ -49,11 +51,11 @@ def event_field_missing(call: Call, outline: Outline) -> Iterator[Hit]:
     first_without = {name: step for step in reversed(lacking) for name in step.lacks}
     fields = sorted(first_without, key=lambda name: (first_without[name].position, name))
     crashes = _python_needs(lacking, outline)
+    types = ("a frame with no type" if step.type == "untyped" else step.type for step in lacking)
     unnumbered = " They have no sequence_number either." if all(s.sequence is None for s in outline.steps) else ""
     yield Hit(
-        f"Required fields are missing from {counted(sum(step.count for step in lacking), 'event')}: {listed(fields)}, "
-        f"in {listed(dict.fromkeys(step.type for step in lacking), most=4)}.{unnumbered}"
-        + crashes_helpers(call, crashes),
+        f"Required fields are missing or empty in {counted(sum(step.count for step in lacking), 'event')}: "
+        f"{listed(fields)}, in {listed(dict.fromkeys(types), most=4)}.{unnumbered}" + crashes_helpers(call, crashes),
         tuple(in_event(call, first_without[name], name, ABSENT) for name in fields[:4]),
         cause=min(fields),
         severity=None if crashes or not _SURVIVABLE.issuperset(fields) else "warning",
@@ -73,12 +75,12 @@ def _python_needs(lacking: list[Step], outline: Outline) -> bool:
     return False
 
 
-@EVENT_RULES.rule("note", "server", fix="Number every event, from 0.")
+@EVENT_RULES.rule("warning", "server", fix="Number every event, from 0.")
 def sequence_number_missing(call: Call, outline: Outline) -> Iterator[Hit]:
     """Events have no `sequence_number`.
 
     OpenAI's had none before June 2025, and the official SDKs accept that. Strictly typed clients do not, and a lost
-    event cannot be noticed. It is a warning where only some events lack it.
+    event cannot be noticed. Where no event has one, it is a note unless the call is known to be more recent.
     """
     bare = [step for step in outline.steps if step.sequence is None and step.type in EVENTS]
     if bare:
@@ -87,7 +89,7 @@ def sequence_number_missing(call: Call, outline: Outline) -> Iterator[Hit]:
         yield Hit(
             f"sequence_number is missing from {which}.",
             (in_event(call, bare[0], "sequence_number", ABSENT),),
-            severity="warning" if some else None,
+            severity=None if some or (call.started_at or 0) > _NUMBERED_SINCE else "note",
         )
 
 
@@ -250,10 +252,10 @@ def final_output_empty(call: Call, outline: Outline) -> Iterator[Hit]:
     explains=("sequence-broken",),
 )
 def final_output_differs(call: Call, outline: Outline) -> Iterator[Hit]:
-    """The terminal event's `output` holds other items than were streamed.
+    """The terminal event's `output` holds other items than were streamed, or has them in another order.
 
     An app that reads the events and one that reads the final response get different answers. It is an error for
-    messages and tool calls, and a warning for other items.
+    messages and tool calls, and a warning for other items and for the order.
     """
     if not outline.end or outline.end.type != COMPLETED or call.answer.rebuilt or outline.resumed:
         return
@@ -261,6 +263,14 @@ def final_output_differs(call: Call, outline: Outline) -> Iterator[Hit]:
     final = [item.wire_type for item in call.answer.items]
     if streamed == final or None in streamed:
         return
+    indexes = [track.head.output_index for track in outline.tracks]
+    if Counter(streamed) == Counter(final) and indexes == list(range(len(final))):
+        yield Hit(
+            f"The output of {COMPLETED} has its items in another order than their output_index gave them.",
+            (in_answer(call, "output", listed(map(str, final))),),
+            cause="order",
+            severity="warning",
+        )
     vital = ("message", "function_call", "custom_tool_call")
     for kind in Counter(streamed) - Counter(final):
         step = outline.tracks[streamed.index(kind)].head
@@ -286,7 +296,7 @@ def event_name_wrong(call: Call, outline: Outline) -> Iterator[Hit]:
     """A frame's `event:` line is not the `type` in its data.
 
     The official Python and Node SDKs go by `type`. Clients that listen by event name miss the event. Several gateways
-    send no `event:` lines at all, which is a note.
+    send no `event:` lines at all. In a pasted stream, which may have lost them, that is a note.
     """
     odd = [step for step in outline.steps if step.event_name is not None and step.type in EVENTS]
     if odd and not call.socket:
@@ -296,7 +306,7 @@ def event_name_wrong(call: Call, outline: Outline) -> Iterator[Hit]:
             yield Hit(message, (in_event(call, step, "event:", step.event_name),), cause="differs")
         else:
             message = "Frames have no event: line, so clients that listen by event name see nothing."
-            yield Hit(message, (in_event(call, step, "event:", ABSENT),), severity="note")
+            yield Hit(message, (in_event(call, step, "event:", ABSENT),), severity=None if call.url else "note")
 
 
 @EVENT_RULES.rule("warning", "server", fix="Use OpenAI's name for the event, or send it as an SSE comment.")

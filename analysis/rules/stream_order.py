@@ -23,6 +23,14 @@ _PART_OF = {
     ]
     for stage in ("delta", "done")
 }
+# The type of item that each delta belongs to.
+_ITEM_OF = {
+    "response.output_text.delta": "message",
+    "response.function_call_arguments.delta": "function_call",
+    "response.custom_tool_call_input.delta": "custom_tool_call",
+    "response.reasoning_text.delta": "reasoning",
+    "response.reasoning_summary_text.delta": "reasoning",
+}
 _CLOSED_BY = {
     name: f"{name.rpartition('.')[0]}.done" for name, kind in EVENTS.items() if kind.role in ("delta", "part_added")
 }
@@ -144,6 +152,30 @@ def item_never_announced(call: Call, outline: Outline) -> Iterator[Hit]:
 @EVENT_RULES.rule(
     "error",
     "server",
+    fix="Stream each item with the events of its own type, under its own output_index and item_id.",
+    explains=("part-never-announced", "closing-event-missing", "stream-text-differs", "text-never-streamed"),
+)
+def delta_for_wrong_item(call: Call, outline: Outline) -> Iterator[Hit]:
+    """A delta belongs to another type of item, as when a function call's arguments come as text.
+
+    Clients drop it, or show it to the user. Reasoning that is streamed into another item is a warning.
+    """
+    for track in outline.tracks:
+        kind = track.added and track.added.item_type
+        if kind and (step := next((s for s in track.steps if _ITEM_OF.get(s.type, kind) != kind), None)):
+            right = next((name for name, item in _ITEM_OF.items() if item == kind), None)
+            yield Hit(
+                f"{step.type} arrives for a {kind[:40]} item{f', which takes {right}' if right else ''}.",
+                (in_event(call, track.head, "item.type", kind), in_event(call, step)),
+                cause=step.type,
+                severity="warning" if "reasoning" in step.type else None,
+            )
+            return
+
+
+@EVENT_RULES.rule(
+    "error",
+    "server",
     fix="Announce each part before its text, and give the text events that part's index.",
     explains=(
         "sequence-broken",
@@ -176,6 +208,15 @@ def part_never_announced(call: Call, outline: Outline) -> Iterator[Hit]:
                     (missing_event(call, step.position, f"{part}.added"), in_event(call, step)),
                     cause=part,
                     severity="warning" if "summary" in part else None,
+                )
+                return
+            elif "output_text" in step.type and part and (step.part_index or 0) >= len(announced):
+                yield Hit(
+                    f"{step.type} has content_index {step.part_index}, but the item has only "
+                    f"{counted(len(announced), 'part')}: the index counts from 0 in each item."
+                    + crashes_helpers(call, bool(track.added) and track.head.item_type == "message"),
+                    (in_event(call, step, "content_index", step.part_index),),
+                    cause="content_index",
                 )
                 return
 
@@ -257,7 +298,7 @@ def _unclosed(track: Track) -> list[str]:
     "warning", "server", fix="Number the events from 0 in steps of 1, after any that a gateway adds or removes."
 )
 def sequence_broken(call: Call, outline: Outline) -> Iterator[Hit]:
-    """`sequence_number` skips, repeats or runs backwards.
+    """`sequence_number` does not start at 0, or skips, repeats or runs backwards.
 
     Events were dropped, repeated or reordered on the way, or a gateway numbers them wrongly. Resuming a stream with
     `starting_after` relies on these numbers. Where text was lost too, that is reported instead.
@@ -276,3 +317,6 @@ def sequence_broken(call: Call, outline: Outline) -> Iterator[Hit]:
                 )
                 return
         last = step
+    if (first := outline.steps[0]).type == CREATED and first.sequence and call.generates:
+        message = f"sequence_number starts at {first.sequence} in {CREATED}, not at 0."
+        yield Hit(message, (in_event(call, first, "sequence_number", first.sequence),), cause="start")

@@ -9,6 +9,11 @@ from tap.model import Call, Item, Request, Setting
 _UNASKED = Request()
 
 
+def by_a_program(item: Item) -> bool:
+    """Whether the model's own program made this call. No model runs for it, and it stays `in_progress`."""
+    return '"caller_id"' in (item.extra or "")
+
+
 class Subject:
     __slots__ = ("answer", "asker", "call", "first_sent", "request", "settings", "traffic", "turn")
 

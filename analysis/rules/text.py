@@ -35,8 +35,14 @@ def _told(call: Call, passage: Passage, account: Account, shown: str) -> Evidenc
     return Evidence(call, "event", label, shown, account.position)
 
 
+def _subject(passage: Passage) -> str:
+    return "The arguments string" if passage.channel == "arguments" else f"The {passage.channel}"
+
+
 def _doubling(passage: Passage) -> str | None:
     """How the deltas say their text more than once, if they plainly do."""
+    if passage.prefilled:
+        return "the .added event that announces it is not empty, and clients append the deltas to what it holds"
     if passage.resent:
         return "the last delta repeats the whole text"
     if passage.extensions >= 3 and passage.extensions + passage.repeats >= passage.deltas - 1:
@@ -71,7 +77,7 @@ def stream_text_differs(call: Call, stream: Stream) -> Iterator[Hit]:
             source = f"the joined {_event_at(stream, earlier)} events" if earlier.source == "deltas" else None
             shown = quoted_difference(one, another)
             yield Hit(
-                f"The {passage.channel} in {_event_at(stream, later)} differs from that in "
+                f"{_subject(passage)} in {_event_at(stream, later)} differs from that in "
                 f"{source or _event_at(stream, earlier)}: {_difference(one, another)}.{_lost_events(stream)}",
                 (_told(call, passage, earlier, shown[0]), _told(call, passage, later, shown[1])),
                 cause=passage.channel,
@@ -117,18 +123,18 @@ def _lost_events(stream: Stream) -> str:
 def text_doubled(call: Call, stream: Stream) -> Iterator[Hit]:
     """The deltas hold their text more than once.
 
-    Each is sent twice, each repeats all that came before, or the last one is the whole text again. An app that joins
-    them shows doubled text, or gets arguments that are not JSON.
+    Each is sent twice, each repeats all that came before, the last one is the whole text again, or the `.added` event
+    already held it. An app that joins them shows doubled text, or gets arguments that are not JSON.
     """
     for passage in stream.passages:
         if not (how := _doubling(passage)):
             continue
         (deltas, joined), *others = passage.texts()
         confirmed = any(text != joined for _, text in others)
-        if confirmed or len(set(joined)) > _FEW_CHARACTERS:
+        if confirmed or passage.prefilled or len(set(joined)) > _FEW_CHARACTERS:
             against = f", and they differ from {_event_at(stream, others[0][0])}" if confirmed else ""
             yield Hit(
-                f"The {passage.channel} is doubled in {_event_at(stream, deltas)}: {how}{against}."
+                f"{_subject(passage)} is doubled in {_event_at(stream, deltas)}: {how}{against}."
                 + _lost_events(stream),
                 (_told(call, passage, deltas, quoted(joined)),),
                 cause=passage.channel,
@@ -186,6 +192,7 @@ def output_text_differs(subject: Subject) -> Iterator[Hit]:
     explains=(
         "structured-output-broken",
         "output-format-ignored",
+        "item-id-reused",
     ),
 )
 def message_repeated(subject: Subject) -> Iterator[Hit]:
@@ -195,6 +202,7 @@ def message_repeated(subject: Subject) -> Iterator[Hit]:
     which fails to parse. Plain text is a warning.
     """
     seen: dict[str, str] = {}
+    whole = "content" if subject.answer.shape == "chat" else "output_text"
     for item in subject.answer.items:
         text = item.text.strip() if item.kind == "message" and not item.choice else ""
         first, half = seen.setdefault(text, item.path), len(text) // 2
@@ -210,7 +218,7 @@ def message_repeated(subject: Subject) -> Iterator[Hit]:
         else:
             continue
         yield Hit(
-            f"{what}, so output_text holds the answer twice{' and is not valid JSON' if is_json else ''}.",
+            f"{what}, so {whole} holds the answer twice{' and is not valid JSON' if is_json else ''}.",
             tuple(in_answer(subject.call, path, quoted(text), public=False) for path in sorted({first, item.path})),
             severity=None if is_json else "warning",
         )

@@ -7,7 +7,7 @@ from analysis.findings import ABSENT, Hit
 from analysis.phrases import counted, listed, quoted
 from analysis.rules.books import ANSWER_RULES
 from analysis.rules.places import how_it_finished, in_answer, in_request, of_setting
-from analysis.rules.subject import Subject
+from analysis.rules.subject import Subject, by_a_program
 from analysis.schemas import violation
 from tap.model import Item, Tool
 from tap.protocols import wire
@@ -34,7 +34,7 @@ def _declared(tools: tuple[Tool, ...], name: str | None) -> Tool | None:
     "error",
     "server",
     fix="Give every tool call a name and an id of its own.",
-    explains=("undeclared-tool-called", "tool-call-repeated"),
+    explains=("undeclared-tool-called", "tool-call-repeated", "item-id-reused"),
 )
 def tool_call_incomplete(subject: Subject) -> Iterator[Hit]:
     """A tool call has no name, no id, or the same id as another in the answer.
@@ -46,12 +46,12 @@ def tool_call_incomplete(subject: Subject) -> Iterator[Hit]:
     for item in _function_calls(subject):
         lacking = "name" if not item.name else key if not item.call_id and "function_call" not in item.path else None
         if lacking:
-            message = f"The {item.wire_type} in {item.path} has no {lacking}."
+            message = f"The call in {item.path} has no {lacking}."
             yield Hit(message, (in_answer(subject.call, f"{item.path}.{lacking}"),), cause="absent")
             return
         if item.call_id and (first := seen.setdefault((item.choice, item.call_id), item)) is not item:
             yield Hit(
-                f"{item.path} has a duplicate {key}: the calls to {first.name} and {item.name} share one.",
+                f"The call to {item.name} in {item.path} has a duplicate {key}: {first.path} has the same.",
                 tuple(in_answer(subject.call, f"{one.path}.{key}", one.call_id) for one in (first, item)),
                 cause="shared",
             )
@@ -125,6 +125,37 @@ def undeclared_tool_called(subject: Subject) -> Iterator[Hit]:
         )
 
 
+@ANSWER_RULES.rule(
+    "error",
+    "server",
+    fix="Give a call back in the form in which its tool was declared. A gateway that turns tools into plain functions "
+    "must undo that in the answer.",
+    explains=("tool-arguments-not-json",),
+)
+def tool_call_in_wrong_form(subject: Subject) -> Iterator[Hit]:
+    """A `custom` tool is called as a function, or a tool in a `namespace` is called without it.
+
+    Apps look a tool up by both, and find none. A lost namespace is a warning, as the name alone may be enough.
+    """
+    tools = subject.request.tools
+    for item in _function_calls(subject):
+        candidates = [tool for tool in tools if item.name and tool.name == item.name]
+        if candidates and all(tool.kind == "custom" for tool in candidates):
+            wanted = "custom_tool_call with input" if subject.answer.shape == "responses" else "custom call with input"
+            yield Hit(
+                f"{item.name} is a custom tool, but its call is a {item.wire_type} with arguments, not a {wanted}.",
+                (in_answer(subject.call, f"{item.path}.type", item.wire_type),),
+                cause="custom",
+            )
+        elif candidates and all(tool.namespace for tool in candidates) and '"namespace"' not in (item.extra or ""):
+            yield Hit(
+                f"{item.name} is declared in the namespace {candidates[0].namespace}, but its call has no namespace.",
+                (in_answer(subject.call, f"{item.path}.namespace"),),
+                cause="namespace",
+                severity="warning",
+            )
+
+
 def _brings_tools(item: Item) -> bool:
     return '"tools":' in (item.extra or "")
 
@@ -178,7 +209,7 @@ def tool_arguments_break_schema(subject: Subject) -> Iterator[Hit]:
         if not (tool and tool.parameters and item.arguments) or type(wire.parse(item.arguments)) is not dict:
             continue
         applied = _declared(echo.tools, item.name) if echo and tool.strict is None else None
-        if applied and applied.strict and applied.parameters:
+        if applied and applied.strict and applied.parameters and violation(tool.parameters, item.arguments):
             tool = applied
         if fault := violation(tool.parameters or "", item.arguments):
             yield Hit(
@@ -200,14 +231,16 @@ def tool_arguments_break_schema(subject: Subject) -> Iterator[Hit]:
     ),
 )
 def tool_choice_ignored(subject: Subject) -> Iterator[Hit]:
-    """The answer does not obey `tool_choice` or `parallel_tool_calls: false`.
+    """The answer does not obey `tool_choice` or `parallel_tool_calls: false`, or goes past `max_tool_calls`.
 
-    Several servers accept both and enforce neither.
+    Several servers accept these and enforce none. The first two are about the calls that the model leaves to the app,
+    and not a tool search, a hosted shell or what a program calls. The last is about hosted tools, and is a warning.
+    One call too many is a note, as OpenAI does that too.
     """
     answer, settings = subject.answer, subject.settings
     if not subject.request.tools or answer.finish not in ("stop", "tool_calls"):
         return
-    calls = [item for item in answer.items if item.kind == "tool_call" and not item.choice]
+    calls = _left_to_the_app(answer.items)
     made = listed(item.name or item.wire_type or "" for item in calls) or "no tool"
     if (choice := settings.get("tool_choice")) and (demand := _unmet_choice(meaning(choice), calls, answer.items)):
         yield Hit(
@@ -221,6 +254,27 @@ def tool_choice_ignored(subject: Subject) -> Iterator[Hit]:
             (of_setting(subject.asker, settings["parallel_tool_calls"]), in_answer(subject.call, calls[1].path, made)),
             cause="parallel_tool_calls",
         )
+    ran = sum(i.kind == "hosted" and i.status == "completed" and i.wire_type != "mcp_list_tools" for i in answer.items)
+    if ran > (most := wire.integer(subject.value("max_tool_calls")) or ran):
+        yield Hit(
+            f"max_tool_calls is {most}, but the server ran {counted(ran, 'call')} to hosted tools.",
+            (of_setting(subject.asker, settings["max_tool_calls"]), in_answer(subject.call, "output", ran)),
+            cause="max_tool_calls",
+            severity="warning" if ran > most + 1 else "note",
+        )
+
+
+def _left_to_the_app(items: tuple[Item, ...]) -> list[Item]:
+    answered = {item.call_id for item in items if item.kind == "tool_result" and item.call_id}
+    return [
+        item
+        for item in items
+        if item.kind == "tool_call"
+        and not item.choice
+        and item.call_id not in answered
+        and item.wire_type not in ("tool_search_call", "program", "mcp_approval_request")
+        and not by_a_program(item)
+    ]
 
 
 def _output_path(subject: Subject) -> str:
@@ -234,7 +288,7 @@ def _unmet_choice(choice: object, calls: list[Item], items: tuple[Item, ...]) ->
         case "none" if calls:
             return "is none"
         case "required" | {"type": "allowed_tools", "mode": "required"} if not calls:
-            return None if any(item.kind == "hosted" for item in items) else "is required"
+            return None if any(item.kind in ("hosted", "tool_call") for item in items) else "is required"
         case {"type": "function" | "custom", "name": str(name)} if {item.name for item in calls} != {name}:
             return f"names {name}"
         case {"type": "allowed_tools", "tools": list(allowed)}:

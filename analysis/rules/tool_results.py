@@ -61,7 +61,7 @@ def tool_result_without_call(subject: Subject, request: Request) -> Iterator[Hit
 
     The usual causes are the item's `id` used in place of its `call_id`, a call that was not replayed or was trimmed
     away, and a stale `previous_response_id`. Where the server holds history that the capture lacks, only its refusal
-    counts.
+    counts. A result with no `call_id` at all is a warning where the server takes it.
     """
     results = [item for item in subject.first_sent if _is_result(item)]
     if not results:
@@ -75,15 +75,24 @@ def tool_result_without_call(subject: Subject, request: Request) -> Iterator[Hit
     for result in results:
         if result.call_id in known:
             continue
-        if not (turn and turn.past_known) and not (names(call, result.call_id) and says(call, "no tool call")):
+        if not _saw_every_call(subject) and not (names(call, result.call_id) and says(call, "no tool call")):
             continue
         words, refused = _words(call), _refused(call, result)
         yield Hit(
             f"{result.path} is a {result.wire_type or words.result} {_why_unmatched(subject, result, context)}."
             + consequence(call, refused),
             (in_request(call, f"{result.path}.{words.key}", result.call_id or ABSENT), *shown_if(call, refused)),
+            severity=grave_if(refused or bool(result.call_id)),
         )
         return
+
+
+def _saw_every_call(subject: Subject) -> bool:
+    """The server keeps all of an answer that the capture has only the start of, as when nobody polled for it."""
+    turn = subject.turn
+    if not (turn and turn.past_known):
+        return False
+    return not (turn.chained and turn.parent and turn.parent.answer.finish in (None, "pending"))
 
 
 def _why_unmatched(subject: Subject, result: Item, context: Sequence[Item]) -> str:

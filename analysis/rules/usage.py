@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 from analysis.findings import Evidence, Hit
 from analysis.rules.books import ANSWER_RULES
 from analysis.rules.places import in_answer, in_request
-from analysis.rules.subject import Subject
+from analysis.rules.subject import Subject, by_a_program
 from tap.exchange import header
 from tap.model import Item, Part, Usage
 from tap.own_headers import SERVED_HEADER
@@ -73,12 +73,13 @@ def usage_missing(subject: Subject) -> Iterator[Hit]:
 def usage_zero(subject: Subject) -> Iterator[Hit]:
     """`usage` counts no tokens, although there was a prompt or an answer.
 
-    A gateway that has no counts often fills in zeros, which then pass for a free call.
+    A gateway that has no counts often fills in zeros, which then pass for a free call. A program that only goes on to
+    its next tool call runs no model, and costs nothing.
     """
     answer, usage = subject.answer, subject.answer.usage
     if not usage or (usage.input != 0 and usage.output != 0):
         return
-    wrote = any(item.text or item.arguments for item in answer.items)
+    wrote = any((item.text or item.arguments) and not by_a_program(item) for item in answer.items)
     zeros = ["input"] * (usage.input == 0 and not usage.cached) + ["output"] * (usage.output == 0 and wrote)
     if zeros and (wrote or answer.finish == "stop"):
         names = " and ".join(_name(usage, count) for count in zeros)
@@ -200,11 +201,15 @@ def input_not_counted(subject: Subject) -> Iterator[Hit]:
 
 @ANSWER_RULES.rule("warning", "server", fix="Count the whole answer. From a running count, take the last value.")
 def output_not_counted(subject: Subject) -> Iterator[Hit]:
-    """The output tokens are far too few for the answer's text.
+    """The output tokens are far too few for the answer's text, or none are counted for its reasoning.
 
-    A gateway took the count from the start of the upstream's stream, or from one chunk.
+    A gateway took the count from the start of the upstream's stream or from one chunk, or fills in
+    `reasoning_tokens: 0`. A summary does not count, as OpenAI may round short reasoning down to 0.
     """
     usage, items = subject.answer.usage, subject.answer.items
+    if usage and usage.reasoning == 0 and any(item.kind == "reasoning" and item.text.strip() for item in items):
+        message = "The answer holds the model's reasoning, but reasoning_tokens is 0."
+        yield Hit(message, _counts(subject, usage, "reasoning"), cause="reasoning")
     if not (usage and usage.output) or _characters(items) <= usage.output * _MOST_CHARACTERS_A_TOKEN:
         return
     if (words := _words(items)) > max(usage.output * 4, 20):

@@ -4,6 +4,8 @@ import re
 from operator import sub
 from typing import Any, NamedTuple
 
+from msgspec.structs import replace
+
 from tap.exchange import Exchange, header
 from tap.model import Answer, Protocol, Stream
 from tap.protocols import wire
@@ -16,6 +18,7 @@ from tap.protocols.sse import Event, is_stream, read_events, read_messages
 
 _HTML = re.compile(rb"(?:\xef\xbb\xbf)?\s*<(?:!doctype|html|head|body|title|h1|script|meta|div|!--)", re.IGNORECASE)
 _SAME_MOMENT_MS = 2.0
+_LOGPROB = b'"logprob"'  # inside a string, the quotes would be escaped
 
 
 class Reply(NamedTuple):
@@ -25,6 +28,13 @@ class Reply(NamedTuple):
 
 
 def read_reply(exchange: Exchange, expected: Protocol | None) -> Reply:
+    reply = _read_body(exchange, expected)
+    if _LOGPROB in exchange.response_body:
+        return reply._replace(answer=replace(reply.answer, has_logprobs=True))
+    return reply
+
+
+def _read_body(exchange: Exchange, expected: Protocol | None) -> Reply:
     body = exchange.response_body
     content_type = (header(exchange.response_headers, "content-type") or "").lower()
     if not body or body.isspace():

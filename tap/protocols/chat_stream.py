@@ -25,6 +25,7 @@ class _ToolCall:
         self.id: str | None = None
         self.name: str | None = None
         self.custom = False
+        self.typed = False
         self.arguments = PassageBuilder("arguments", path)
 
     def as_wire(self) -> wire.Object:
@@ -42,6 +43,7 @@ class _Choice:
         self.legacy = False
         self.annotations: list[Any] = []
         self.transcript: list[str] = []
+        self.audio_ended = False  # OpenAI ends spoken answers with `expires_at`, and often no finish_reason
         self.finish_reason: str | None = None
 
     def call_for(self, index: int | None, call_id: str | None, name: str | None) -> _ToolCall:
@@ -61,7 +63,7 @@ class _Choice:
         if self.transcript:
             message["audio"] = {"transcript": "".join(self.transcript)}
         message |= {"role": self.role, "annotations": self.annotations}
-        return {"message": message, "finish_reason": self.finish_reason}
+        return {"message": message, "finish_reason": self.finish_reason or ("stop" if self.audio_ended else None)}
 
 
 class ChatStreamReader:
@@ -108,6 +110,8 @@ class ChatStreamReader:
         choice = self._choices.get(index or 0) or self._choices.setdefault(index or 0, _Choice(index or 0))
         if type(delta := fields.get("delta")) is not dict:
             delta, self._lacks = {}, self._lacks or ("choices[].delta",)
+        if fields.get("finish_reason") == "":
+            self._lacks = self._lacks or ("choices[].finish_reason",)
         if choice.role is None and (role := wire.text(delta.get("role"))):
             choice.role = role
             self._step("delta.role", index)
@@ -124,7 +128,9 @@ class ChatStreamReader:
             self._read_fragment(choice, index, {"function": legacy}, "delta.function_call")
         if audio := wire.mapping(delta.get("audio")):
             choice.transcript.append(wire.text(audio.get("transcript")) or "")
-            self._step("delta.audio", index)
+            choice.audio_ended = "expires_at" in audio
+            if audio.get("transcript") or audio.get("data"):
+                self._step("delta.audio", index)
         choice.annotations += wire.sequence(delta.get("annotations"))
         if reason := wire.text(fields.get("finish_reason")):
             choice.finish_reason = reason
@@ -139,6 +145,9 @@ class ChatStreamReader:
         call_id, name = wire.text(fragment.get("id")) or None, wire.text(inner.get("name")) or None
         call = choice.call_for(part_index, call_id, name)
         call.custom = call.custom or bool(custom)
+        call.typed = call.typed or choice.legacy or bool(fragment.get("type"))
+        if name and not call.typed:
+            self._lacks = self._lacks or ("choices[].delta.tool_calls[].type",)
         if piece := wire.text_or_json(inner.get("input" if custom else "arguments")):
             call.arguments.add_delta(self._position, piece)
         if type(inner.get("arguments")) in (dict, list):

@@ -11,6 +11,7 @@ class PassageBuilder:
         self.path = path
         self.deltas: list[str] = []
         self.first_position = 0
+        self.prefilled = False
         self._told: dict[AccountSource, tuple[int, str]] = {}
 
     def add_delta(self, position: int, delta: str) -> None:
@@ -44,4 +45,5 @@ class PassageBuilder:
             extensions=sum(map(str.startswith, deltas[1:], deltas)) - repeats,
             paired=0 < len(deltas) <= 2 * repeats and deltas[::2] == deltas[1::2],
             resent=len(deltas) > 2 and joined == deltas[-1] * 2,
+            prefilled=self.prefilled and bool(deltas),
         )

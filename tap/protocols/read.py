@@ -75,6 +75,8 @@ def _settle_route(routed: Route, exchange: Exchange, body: wire.Object | None, a
     asked_in = protocol_of(body) if body else None
     if not exchange.url:
         return Route(asked_in or answered_in, "create") if asked_in or answered_in or answer.error else routed
+    if answered_in and body is None:  # a test suite scrubbed both the URL and the request
+        return Route(answered_in, "create")
     if asked_in and body and (answered_in or ("model" in body and _missed(exchange, answer))):
         return Route(asked_in, "create")
     return routed

@@ -25,6 +25,7 @@ _PROGRESS = {
     "mcp_list_tools": "in_progress completed failed",
     "compaction": "compacting",
     "shell_call_output_content": "delta done",
+    "apply_patch_call_operation_diff": "delta done",  # OpenAI sends these, though its SDKs have no type for them
 }
 
 

@@ -168,6 +168,10 @@ class ResponsesStreamReader:
             slot.item, slot.done = read_item(item, slot.path), kind.role == "item_done"
             if slot.done:
                 slot.tell_item("item", step.position, slot.item)
+            elif slot.item.wire_type == "function_call" and slot.item.arguments:
+                slot.passage("arguments", 0).prefilled = True
+        elif step.item_type == "output_text" and kind.role == "part_added" and fields["part"].get("text"):
+            slot.passage("text", step.part_index).prefilled = True
         elif kind.role == "part_done":
             slot.tell_part("part", step.position, read_part(fields.get("part"), slot.path), step.part_index)
         elif kind.channel and (text := wire.text(fields.get(kind.text_field or ""))) is not None:
@@ -182,6 +186,8 @@ class ResponsesStreamReader:
         """A known id names the item best. Then the index, and with neither it is the item last spoken of."""
         slot = self._slots_by_id.get(step.item_id or "")
         index = step.output_index
+        if index in self._slots and step.item_id and (held := self._slots[index].item) and held.id == step.item_id:
+            slot = self._slots[index]  # several items may have that id
         if slot is not None and opens and index is not None and index != slot.index:
             slot = None
         if slot is None and index is not None:
@@ -212,7 +218,8 @@ class ResponsesStreamReader:
                 slot.tell_item("final", ended_at, item)
         if self._error and not answer.error:
             answer = replace(answer, error=self._error, finish=answer.finish or "failed")
-        return answer, [passage.build() for slot in slots for passage in slot.passages.values()]
+        passages = [passage.build() for slot in slots for passage in slot.passages.values()]
+        return answer, [passage for passage in passages if passage.accounts]
 
     def _match_final(self, slots: list[_Slot], final: tuple[Item, ...]) -> list[tuple[_Slot, Item]]:
         """By id where ids hold, and otherwise the items of each kind in their order."""

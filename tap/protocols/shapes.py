@@ -10,10 +10,12 @@ type Shape = dict[str, type]
 
 _NAMES: dict[type, str] = {str: "a string", int: "a number", list: "a list", dict: "an object"}
 _RESPONSE: Shape = {"id": str, "created_at": int, "output": list}
-_COMPLETION: Shape = {"id": str, "choices": list}
+_LAST_SECOND = 10**11  # a later time is in milliseconds
+_COMPLETION: Shape = {"id": str, "created": int, "choices": list}
 _BY_TYPE: dict[str | None, Shape] = {
     "message": {"id": str, "role": str, "content": list},
     "function_call": {"arguments": str},
+    "reasoning": {"summary": list},
     "output_text": {"text": str, "annotations": list},
     None: {"type": str},
 }
@@ -49,20 +51,39 @@ def _members(holder: wire.Object, key: str, path: str) -> Iterator[tuple[wire.Ob
         yield wire.mapping(member), f"{path}{key}[{index}]."
 
 
+def _envelope(body: wire.Object, shape: Shape, time_field: str, *objects: str) -> list[tuple[str, str]]:
+    found = _described(body, shape, "")
+    if body.get("id") == "":
+        found.append(("id", "an id"))
+    if body.get("object") not in objects:
+        found.append(("object", f'"{objects[0]}"'))
+    time = body.get(time_field, "")
+    if type(time) in (int, float) and (time % 1 or time > _LAST_SECOND):
+        found.append((time_field, "an integer count of seconds"))
+    return found
+
+
 def misshapen_response(body: wire.Object) -> tuple[tuple[str, str], ...]:
-    found = _described(body, _RESPONSE, "")
+    found = _envelope(body, _RESPONSE, "created_at", "response", "response.compaction")
     for item, item_path in _members(body, "output", ""):
         for member, path in ((item, item_path), *_members(item, "content", item_path)):
             found += _described(member, _BY_TYPE.get(wire.text(member.get("type")), {}), path)
+            if item.get("role") == "assistant" and member.get("type") in ("text", "input_text"):
+                found.append((f"{path}type", '"output_text"'))
     return tuple(found)
 
 
 def misshapen_completion(body: wire.Object) -> tuple[tuple[str, str], ...]:
-    found = _described(body, _COMPLETION, "")
+    found = _envelope(body, _COMPLETION, "created", "chat.completion")
     for choice, choice_path in _members(body, "choices", ""):
         if choice.get("finish_reason") != "content_filter":
             found += _described(choice, {"message": dict}, choice_path)
-        for call, path in _members(wire.mapping(choice.get("message")), "tool_calls", f"{choice_path}message."):
+        message = wire.mapping(choice.get("message"))
+        found += _described(message, {"role": str}, f"{choice_path}message.") if message else ()
+        if message.get("content") is not None:
+            found += _described(message, {"content": str}, f"{choice_path}message.")
+        for call, path in _members(message, "tool_calls", f"{choice_path}message."):
+            found += _described(call, {"type": str}, path)
             if wire.mapping(call.get("function")).get("arguments") is not None:
                 found += _described(call["function"], {"arguments": str}, f"{path}function.")
     return tuple(found)
@@ -77,5 +98,6 @@ def lacking_in_event(event_type: str, fields: wire.Object) -> tuple[str, ...]:
     for key in ("item", "part") if event_type.endswith((".added", "item.done")) else ():
         if type(announced := fields.get(key)) is dict:
             shape = _WHEN_ANNOUNCED.get(wire.text(announced.get("type")), {})
-            lacks += [f"{key}.{inner}" for inner in _misfits(announced, shape)]
+            blank = [inner for inner in ("call_id", "name") if inner in shape and announced.get(inner) == ""]
+            lacks += [f"{key}.{inner}" for inner in (*_misfits(announced, shape), *blank)]
     return tuple(lacks)

@@ -14,7 +14,7 @@ _SPOILT_OUTPUT = (
     *("answer-empty", "output-format-ignored", "chat-setting-ignored", "encrypted-reasoning-missing"),
     *("message-repeated", "text-doubled", "text-garbled", "control-tokens-in-text", "finish-reason-wrong"),
     *("tool-call-incomplete", "undeclared-tool-called", "tool-arguments-not-json", "tool-arguments-break-schema"),
-    *("tool-choice-ignored", "tool-call-left-in-text"),
+    *("tool-choice-ignored", "tool-call-left-in-text", "tool-call-in-wrong-form", "logprobs-missing"),
 )
 _SPOILT_FINISH = ("answer-cut-off", "answer-unfinished", "cut-off-reported-complete", "finish-reason-wrong")
 _SPOILT_USAGE = ("usage-missing", "usage-zero", "usage-sums-wrong", "input-not-counted", "output-not-counted")

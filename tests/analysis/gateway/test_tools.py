@@ -75,7 +75,8 @@ def test_a_tool_left_in_the_other_protocols_shape():
 def test_a_flattened_namespace_must_be_undone_in_the_answer():
     def called(name):
         namespace = {"type": "namespace", "name": "shop", "tools": [tool("get", strict=True)]}
-        client = responses(reply=response(function_call(name, call_id="call_1")), tools=[namespace])
+        call = function_call(name, call_id="call_1") | {"namespace": "shop"}
+        client = responses(reply=response(call), tools=[namespace])
         reply = completion(None, chat_call("shop__get", call_id="call_1"))
         return through(client, chat(reply=reply, tools=[chat_tool("shop__get", strict=True)]))
 

@@ -25,7 +25,7 @@ def fragments(change):
     broken("error chunks-after-end", "[DONE]", [*CHUNKS[:-2], "[DONE]", CHUNKS[-2]]),
     broken("warning chunks-after-end", "finish_reason", [*CALLS[:5], CALLS[-3], *CALLS[5:]]),
     broken("warning done-marker-missing", "[DONE]", CHUNKS[:-1]),
-    broken("note finish-reason-repeated", "stop", [*CHUNKS[:-2], *CHUNKS[-3:]]),
+    broken("warning finish-reason-repeated", "stop", [*CHUNKS[:-2], *CHUNKS[-3:]]),
     broken(
         "warning finish-reason-repeated",
         "length, then stop",
@@ -41,12 +41,16 @@ def fragments(change):
         [*CHUNKS[:2], CHUNKS[2] | {"choices": [{"index": 1, "delta": {"content": "o"}}]}, *CHUNKS[3:]],
     ),
     broken("error tool-fragment-index-wrong", "no index", fragments(lambda f: f.pop("index"))),
-    broken("error tool-fragment-index-wrong", "look_up and cancel|share", fragments(lambda f: f.update(index=0))),
+    broken("error tool-fragment-index-wrong", "cancel|index 0 too", fragments(lambda f: f.update(index=0))),
     broken("error tool-fragment-index-wrong", "index 1", fragments(lambda f: f.update(index=f["index"] + 1))),
     broken(
         "warning tool-fragment-repeats-name",
         "function.name",
         fragments(lambda f: f["function"].setdefault("name", "look_up")),
+    ),
+    broken("warning chunk-field-missing", "tool_calls[].type", fragments(lambda f: f.pop("type", None))),
+    broken(
+        "warning chunk-field-missing", "finish_reason", [CHUNKS[0], chunk_with(CHUNKS, "", content="A"), *CHUNKS[1:]]
     ),
 )
 def test_trips_and_its_twin_does_not(case):
@@ -57,3 +61,11 @@ def test_azures_opening_chunk_and_running_usage_are_normal():
     opening = {"id": "", "object": "", "model": "", "choices": [], "prompt_filter_results": []}
     running = [chunk | {"usage": chat_usage(20, 5)} for chunk in CHUNKS[:-1]]
     assert verdicts(on_chat("Hi", [opening, *running, "[DONE]"])) == []
+
+
+def test_a_spoken_answer_ends_with_its_expiry_with_or_without_a_finish_reason():
+    speech = [CHUNKS[0], chunk_with(CHUNKS, audio={"id": "audio_1", "transcript": "Hello.", "data": "AAAA"})]
+    expiry = chunk_with(CHUNKS, audio={"expires_at": 1_790_003_600})
+    assert verdicts(on_chat("Hi", [*speech, expiry, *CHUNKS[-2:]])) == []
+    assert verdicts(on_chat("Hi", [*speech, CHUNKS[-3], expiry, *CHUNKS[-2:]])) == []
+    assert verdicts(on_chat("Hi", [*speech, *CHUNKS[-2:]])) == ["warning answer-unfinished"]

@@ -68,6 +68,21 @@ def unanswered(ending, **wire):
     ),
     fails("error request-rejected", "temperature", refused(temperature=0.2, error={"param": "temperature"})),
     fails("error request-rejected", "top_p", refused(status=422, text="top_p is not allowed", top_p=0.2)),
+    fails(
+        "error request-rejected",
+        "tools[0] (web_search)",
+        refused(text="Tool type 'web_search' is unsupported.", tools=[{"type": "web_search"}]),
+    ),
+    fails(
+        "error request-rejected",
+        "input[0].id (item_reference)",
+        refused([{"type": "item_reference", "id": "a"}], error={"param": "input[0].id"}),
+    ),
+    fails(
+        "error request-rejected",
+        "input[0] (role developer)",
+        refused([{"role": "developer", "content": "Hi"}], text="Unexpected message role."),
+    ),
 )
 def test_trips_and_its_twin_does_not(case):
     case.check()

@@ -17,6 +17,7 @@ from tests.support.traffic import (
 
 SCHEMA = {"name": "order", "schema": schema("id"), "strict": True}
 IMAGE = "https://images.test/cat.png"
+INLINE = "data:image/png;base64," + "QUJD" * 50
 CALL = chat_call("look_up")
 
 
@@ -26,6 +27,11 @@ def asks(asked="Hi", **request):
 
 def chats(asked="Hi", **request):
     return on_chat(asked, completion('{"id": "7"}'), **request)
+
+
+def returns(output):
+    call = function_call("draw")
+    return asks([user("Hi"), call, function_output(call, output)])
 
 
 @each(
@@ -97,6 +103,13 @@ def chats(asked="Hi", **request):
         chats([user("Hi"), function_output(function_call("a"))]),
         chats(),
     ),
+    Case(
+        "warning content-sent-as-string",
+        "input[2].output|base64 image/png|input_image",
+        returns(INLINE),
+        returns([{"type": "input_image", "image_url": INLINE}]),
+    ),
+    Case("warning content-sent-as-string", "[object Object]", returns("[object Object]"), returns("{}")),
 )
 def test_trips_and_its_twin_does_not(case):
     case.check()

@@ -4,15 +4,18 @@ from tests.support.traffic import (
     chat_tool,
     completion,
     exchange,
+    function_call,
     message,
     on_chat,
     on_responses,
     response,
+    tool,
     usage,
 )
 
 CUT = {"status": "incomplete", "incomplete_details": {"reason": "max_output_tokens"}}
 REASONING = {"type": "reasoning", "id": "rs_1", "summary": []}
+MCP_CALL = {"type": "mcp_call", "id": "mcp_1", "name": "look_up", "arguments": "{}", "error": None}
 REFUSAL = message("") | {"content": [{"type": "refusal", "refusal": "No."}]}
 
 
@@ -41,7 +44,7 @@ def ending(reason):
     ),
     fails("warning answer-cut-off", "length", ending("length")),
     fails("warning answer-unfinished", "finish_reason", ending(None)),
-    fails("note answer-unfinished", "eos", ending("eos")),
+    fails("warning answer-unfinished", "eos", ending("eos")),
     Case(
         "error answer-unfinished",
         "in_progress",
@@ -59,6 +62,30 @@ def ending(reason):
         "arguments|string",
         on_chat("Hi", completion(None, chat_call("a", {"id": "7"})), tools=[chat_tool("a")]),
     ),
+    fails("warning answer-cut-off", "incomplete_details", gets("The order", status="incomplete")),
+    fails("warning answer-unfinished", "requires_action", gets("Hello.", status="requires_action")),
+    fails("warning item-unfinished", "output[0]|in_progress", gets(message("Hello.") | {"status": "in_progress"})),
+    Case(
+        "warning hosted-tool-failed",
+        "mcp_call|error",
+        gets(MCP_CALL | {"error": "No."}, "Sorry."),
+        gets(MCP_CALL, "Yes."),
+    ),
+    fails("error answer-field-missing", "content[0].type|output_text", gets(message("Hello.", type="text"))),
+    fails("warning answer-field-missing", "summary", gets(REASONING | {"summary": None}, "Hello.")),
+    fails("warning answer-field-missing", "object", gets("Hello.", object="chat.completion")),
+    fails("warning answer-field-missing", "created_at|seconds", gets("Hello.", created_at=1_790_000_000_000)),
+    Case(
+        "warning answer-field-missing",
+        "created_at|integer",
+        gets("Hello.", created_at=1_790_000_000.5),
+        gets("Hello.", created_at=1_790_000_000.0),
+    ),
+    fails(
+        "warning answer-field-missing",
+        "message.content|string",
+        on_chat("Hi", completion([{"type": "text", "text": "Hello."}])),
+    ),
 )
 def test_trips_and_its_twin_does_not(case):
     case.check()
@@ -74,5 +101,10 @@ def test_a_background_answer_is_judged_once_however_often_it_is_polled():
 
 def test_an_answer_may_end_at_the_limit_on_a_server_that_reports_its_cuts():
     at_the_limit = gets("It has shipped.", usage=usage(20, 64))
-    assert verdicts(at_the_limit) == ["error cut-off-reported-complete"]
+    assert verdicts(at_the_limit) == ["warning cut-off-reported-complete"]
     assert verdicts(at_the_limit, gets("The order", **CUT)) == ["warning answer-cut-off"]
+
+
+def test_a_program_that_goes_on_to_its_next_call_is_healthy():
+    called = function_call("look_up") | {"status": "in_progress", "caller": {"type": "program", "caller_id": "call_p"}}
+    assert verdicts(on_responses("Hi", response(called, usage=usage(0, 0)), tools=[tool("look_up")])) == []

@@ -62,6 +62,9 @@ def fails(verdict, words, *exchanges):
         "error answer-in-other-protocol", "chat.completion.chunk", on_responses("Hi", chat_chunks(completion("Hello.")))
     ),
     fails("error answer-in-other-protocol", "output", on_chat("Hi", response("Hello."))),
+    fails("error not-an-answer", "data: prefix twice", on_chat("Hi", b"data: data: {}\n\n", stream=True)),
+    fails("error not-an-answer", "without the data: prefix", on_chat("Hi", b"{}\n{}\n", stream=True)),
+    fails("error not-an-answer", "blank line", on_chat("Hi", b"data: {}\ndata: {}\n", stream=True)),
 )
 def test_trips_and_its_twin_does_not(case):
     case.check()

@@ -1,10 +1,14 @@
 from tests.support.judging import Case, each, findings
-from tests.support.traffic import completion, on_chat, on_responses, response, schema, usage
+from tests.support.traffic import completion, message, on_chat, on_responses, response, schema, usage
+
+SCORES = [{"token": "Yes", "logprob": -0.1}]
+WITH_SCORES = {"include": ["message.output_text.logprobs"]}
+CHOICE = completion("Yes")["choices"][0]
 
 
-def formatted(text, strict=True):
+def formatted(*texts, strict=True):
     wanted = {"type": "json_schema", "name": "order", "schema": schema("id"), "strict": strict}
-    return on_responses("Hi", response(text), text={"format": wanted})
+    return on_responses("Hi", response(*texts), text={"format": wanted})
 
 
 def echoed(sent, back):
@@ -17,6 +21,10 @@ def limited(made, reasoning=0):
 
 def answered_by(asked, got):
     return echoed({"model": asked}, {"model": got})
+
+
+def scored(logprobs, **request):
+    return on_responses("Hi", response(message("Yes", logprobs=logprobs)), **request)
 
 
 def echo_case(verdict, words, sent, wrong, right=None):
@@ -75,6 +83,46 @@ def echo_case(verdict, words, sent, wrong, right=None):
         answered_by("openai/gpt-4.1", "gpt-4.1-2025-04-14"),
     ),
     Case("note other-model-answered", "fast", answered_by("fast", "qwen3"), answered_by("qwen3", "qwen3:8b")),
+    Case("warning output-format-ignored", "2 messages", formatted('{"id":"?"}', '{"id":"7"}'), formatted('{"id":"7"}')),
+    Case(
+        "error chat-setting-ignored",
+        "n is 1|2 answers",
+        on_chat("Hi", completion(choices=[CHOICE, CHOICE])),
+        on_chat("Hi", completion(choices=[CHOICE, CHOICE]), n=2),
+    ),
+    Case(
+        "warning logprobs-missing",
+        "message.output_text.logprobs",
+        scored([], **WITH_SCORES),
+        scored(SCORES, **WITH_SCORES),
+    ),
+    Case("warning logprobs-missing", "top_logprobs|include", scored([], top_logprobs=2), scored([], top_logprobs=0)),
+    Case(
+        "warning logprobs-missing",
+        "choices[0].logprobs",
+        on_chat("Hi", completion('The "logprob": 1'), logprobs=True),
+        on_chat("Hi", completion(choices=[CHOICE | {"logprobs": {"content": SCORES}}]), logprobs=True),
+    ),
+    echo_case(
+        "warning setting-not-applied",
+        "service_tier",
+        {"service_tier": "fast"},
+        {"service_tier": "default"},
+        {"service_tier": "priority"},
+    ),
+    echo_case(
+        "warning setting-not-applied",
+        "added a system prompt",
+        {},
+        {"instructions": "You write code."},
+        {"instructions": None},
+    ),
+    Case(
+        "warning other-model-answered",
+        "gpt-4.1|llama-3",
+        answered_by("gpt-4.1", "llama-3"),
+        answered_by("gpt-4.1", "eu-gpt-4.1"),
+    ),
 )
 def test_trips_and_its_twin_does_not(case):
     case.check()

@@ -66,7 +66,7 @@ def counting(tokens):
         [first(instructions="Be brief."), follow_up(instructions="Be brief.")],
     ),
     Case(
-        "note tools-stopped",
+        "warning tools-stopped",
         "tools",
         [on_responses("Hi", FIRST | {"tools": [tool("a")]}, tools=[tool("a")]), follow_up()],
         [first(), follow_up()],
@@ -79,7 +79,6 @@ def counting(tokens):
     ),
     Case("error history-ignored", "previous_response_id|input_tokens", counting(9), counting(125)),
     Case("warning history-ignored", "ignored", counting(103), counting(125)),
-    Case("error response-id-reused", "previous_response_id", follow_up(reply=FIRST), follow_up()),
 )
 def test_trips_and_its_twin_does_not(case):
     case.check()
@@ -121,3 +120,13 @@ def test_reasoning_that_is_dropped_at_the_users_next_message_is_no_lost_history(
         follow_up(after=answer),
     ]
     assert "history-ignored" not in [finding.rule for finding in findings(*turns)]
+
+
+def test_reasoning_from_before_the_capture_may_be_dropped_too():
+    call = function_call("a")
+    history = [user("Hi"), {"type": "reasoning", "id": "rs_1", "summary": []}, call, function_output(call)]
+    assert verdicts(first(history), follow_up(reply=response("On Monday.", usage=usage(60)))) == []
+
+
+def test_separate_files_may_each_continue_one_response():
+    assert verdicts(first(), follow_up(wire={"source": "a"}), follow_up("How?", THIRD, wire={"source": "b"})) == []

@@ -72,6 +72,17 @@ def unpaced(headers_ms):
     Case(
         "warning stream-mislabelled", "text/plain", stream(response_headers=[("Content-Type", "text/plain")]), stream()
     ),
+    Case("error frame-malformed", "blank line", raw(BODY.replace(b"\n\n", b"\n")), raw(BODY)),
+    Case(
+        "error stream-never-finished", "may be truncated", stream([*EVENTS[:-1], "[DONE]"]), stream([*EVENTS, "[DONE]"])
+    ),
+    Case("error stream-never-finished", "is truncated", raw(BODY[: BODY.index(b"order")]), raw(BODY)),
+    Case(
+        "warning json-mislabelled",
+        "text/event-stream|application/json",
+        on_responses("Hi", response("Hello."), {"response_headers": [("content-type", "text/event-stream")]}),
+        on_responses("Hi", response("Hello."), {"response_headers": []}),
+    ),
 )
 def test_trips_and_its_twin_does_not(case):
     case.check()

@@ -66,7 +66,19 @@ def framed(name_of):
     broken("error final-output-differs", "never streamed", ending_with(EVENTS, output=[*FINAL["output"], CALL])),
     broken("warning event-unknown", "response.ping", numbered([*EVENTS[:2], {"type": "response.ping"}, *EVENTS[2:]])),
     Case("warning event-name-wrong", "message", framed(lambda _: "event: message\n"), stream(EVENTS)),
-    Case("note event-name-wrong", "no event: line", framed(lambda _: ""), stream(EVENTS)),
+    Case("warning event-name-wrong", "no event: line", framed(lambda _: ""), stream(EVENTS)),
+    broken(
+        "error event-field-missing",
+        "item.name|response.output_item.done",
+        [e | {"item": CALL | {"name": ""}} if e.get("item") == CALL else e for e in TWO_ITEMS],
+    ),
+    broken("warning final-output-differs", "order", ending_with(TWO_ITEMS, output=BOTH["output"][::-1])),
+    Case(
+        "warning sequence-number-missing",
+        "every event",
+        stream(stripped(EVENTS, "sequence_number"), started_at=1_790_000_000.0),
+        stream(EVENTS, started_at=1_790_000_000.0),
+    ),
 )
 def test_trips_and_its_twin_does_not(case):
     case.check()
@@ -75,3 +87,11 @@ def test_trips_and_its_twin_does_not(case):
 def test_the_codex_backend_leaves_the_final_output_to_its_client():
     codex = stream(ending_with(EVENTS, output=[]), url="https://host.test/backend-api/codex/responses")
     assert verdicts(codex) == ["warning final-output-empty"]
+
+
+def test_a_patch_streams_its_diff():
+    patch = {"type": "apply_patch_call", "id": "apc_1", "call_id": "call_p", "operation": {"diff": "+a"}}
+    events = response_events(response(patch, tools=TOOLS))
+    name, at = "response.apply_patch_call_operation_diff", {"item_id": "apc_1", "output_index": 0}
+    diff = [{"type": f"{name}.delta", "delta": "+a", **at}, {"type": f"{name}.done", "diff": "+a", **at}]
+    assert verdicts(stream(numbered([*events[:3], *diff, *events[3:]]))) == []

@@ -44,6 +44,19 @@ def broken(verdict, words, events):
     broken("warning closing-event-missing", "response.output_text.done", without(EVENTS, "output_text.done")),
     broken("warning sequence-broken", "from 0 to 2|gap", [EVENTS[0], *EVENTS[2:]]),
     broken("warning sequence-broken", "repeat", [event | {"sequence_number": 0} for event in EVENTS]),
+    broken(
+        "error delta-for-wrong-item",
+        "message|takes response.output_text.delta",
+        changed(EVENTS, "output_text.delta", type="response.function_call_arguments.delta"),
+    ),
+    broken(
+        "error part-never-announced",
+        "content_index 1|1 part",
+        [e | {"content_index": 1} if "content_index" in e else e for e in EVENTS],
+    ),
+    broken(
+        "warning sequence-broken", "starts at 1", [e | {"sequence_number": e["sequence_number"] + 1} for e in EVENTS]
+    ),
 )
 def test_trips_and_its_twin_does_not(case):
     case.check()

@@ -1,4 +1,4 @@
-from tests.support.judging import Case, changed, chunk_with, each, with_deltas
+from tests.support.judging import Case, changed, chunk_with, each, with_deltas, without
 from tests.support.traffic import (
     chat_chunks,
     completion,
@@ -8,6 +8,7 @@ from tests.support.traffic import (
     response,
     response_events,
     tool,
+    usage,
 )
 
 TEXT = "The order has shipped, and it will arrive on Monday."
@@ -34,6 +35,10 @@ def on_chat_as(pieces):
 
 def says(*texts, asked="Hi", **request):
     return on_responses(asked, response(*texts), **request)
+
+
+def thinks(text):
+    return on_responses("Hi", response(THOUGHT, text, usage=usage(20, 30, reasoning=12)))
 
 
 @each(
@@ -77,7 +82,21 @@ def says(*texts, asked="Hi", **request):
     ),
     Case("warning text-garbled", "U+FFFD", says("It is \ufffd."), says("It is \ufffd.", asked="What is \ufffd?")),
     Case("warning control-tokens-in-text", "<think>", says("<think>Hm.</think>Yes."), says("Use <b> for bold.")),
-    Case("warning reasoning-in-text", "output[0]", says(THOUGHT, f"{TEXT} Yes."), says(THOUGHT, "Yes.")),
+    Case("warning reasoning-in-text", "output[0]", thinks(f"{TEXT} Yes."), thinks("Yes.")),
+    Case(
+        "error text-doubled",
+        "arguments|.added",
+        stream(changed(CALLING, "output_item.added", item=CALLING[-2]["item"])),
+        stream(
+            without(changed(CALLING, "output_item.added", item=CALLING[-2]["item"]), "function_call_arguments.delta")
+        ),
+    ),
+    Case(
+        "error text-doubled",
+        ".added",
+        stream(changed(EVENTS, "content_part.added", part={"type": "output_text", "text": "The "})),
+        stream(EVENTS),
+    ),
 )
 def test_trips_and_its_twin_does_not(case):
     case.check()

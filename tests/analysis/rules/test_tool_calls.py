@@ -19,6 +19,15 @@ CALL = function_call("look_up", call_id="call_0")
 OTHER = function_call("look_up", '{"id":"8"}')
 
 
+CUSTOM = {"type": "custom", "name": "look_up"}
+NAMESPACE = {"type": "namespace", "name": "orders", "tools": [tool("look_up")]}
+
+
+def searches(times):
+    ran = [{"type": "web_search_call", "id": f"ws_{n}", "status": "completed"} for n in range(times)]
+    return makes(*ran, "Found.", declared={"type": "web_search"}, max_tool_calls=1)
+
+
 def makes(*output, declared=None, echoed=None, **request):
     declared = declared or tool("look_up")
     echo = {"tools": [echoed or declared]} | request
@@ -101,6 +110,20 @@ def fails(verdict, words, call):
         chat_makes(chat_call("look_up"), finish="tool_calls"),
     ),
     Case("warning tool-call-repeated", "look_up", makes(CALL, function_call("look_up")), makes(CALL, OTHER)),
+    Case(
+        "error tool-call-in-wrong-form",
+        "custom_tool_call|function_call",
+        makes(CALL, declared=CUSTOM),
+        makes({"type": "custom_tool_call", "call_id": "call_0", "name": "look_up", "input": "7"}, declared=CUSTOM),
+    ),
+    Case(
+        "warning tool-call-in-wrong-form",
+        "namespace orders",
+        makes(CALL, declared=NAMESPACE),
+        makes(CALL | {"namespace": "orders"}, declared=NAMESPACE),
+    ),
+    Case("warning tool-choice-ignored", "max_tool_calls is 1|3 calls", searches(3), searches(1)),
+    Case("note tool-choice-ignored", "max_tool_calls", searches(2), searches(1)),
 )
 def test_trips_and_its_twin_does_not(case):
     case.check()
@@ -110,3 +133,15 @@ def test_a_blank_legacy_function_call_is_no_call():
     reply = completion("Four.")
     reply["choices"][0]["message"]["function_call"] = {"name": "", "arguments": ""}
     assert verdicts(on_chat("Hi", reply)) == []
+
+
+def test_calls_that_the_server_answers_itself_do_not_count_against_the_apps_settings():
+    search = [{"type": "tool_search_call", "arguments": {}}, {"type": "tool_search_output", "tools": []}]
+    shell = [{"type": "shell_call", "call_id": "call_s"}, {"type": "shell_call_output", "call_id": "call_s"}]
+    forced = {"type": "function", "name": "look_up"}
+    assert verdicts(makes(*search, *shell, CALL, parallel_tool_calls=False, tool_choice=forced)) == []
+
+
+def test_arguments_that_fit_the_apps_own_schema_need_not_fit_the_echoed_one():
+    own, rewritten = tool("look_up", schema("id", note="string")), tool("look_up", schema("id", "note"), strict=True)
+    assert verdicts(makes(CALL, declared=own, echoed=rewritten)) == []

@@ -1,4 +1,4 @@
-from tests.support.judging import Case, each, findings, refused
+from tests.support.judging import Case, each, findings, refused, verdicts
 from tests.support.traffic import (
     assistant,
     chat_call,
@@ -77,7 +77,13 @@ BOTH = (function_output(ONE), function_output(TWO))
         "warning tool-result-repeated",
         "duplicate",
         replay(ONE, BOTH[0], BOTH[0]),
-        replay(ONE, BOTH[0], user("Again."), ONE, BOTH[0]),
+        replay(ONE, BOTH[0], user("Again."), ONE | {"id": "fc_again"}, BOTH[0]),
+    ),
+    Case(
+        "warning tool-result-without-call",
+        "no call_id",
+        replay({"type": "function_call_output", "output": "done"}),
+        replay(ONE, BOTH[0]),
     ),
 )
 def test_trips_and_its_twin_does_not(case):
@@ -92,3 +98,8 @@ def test_a_fault_in_the_history_is_reported_on_the_turn_that_brought_it():
     ]
     [finding] = findings(*turns)
     assert [call.number for call in finding.calls] == [1]
+
+
+def test_a_background_answer_that_nobody_fetched_may_hold_the_call():
+    queued = on_responses("Hi", CALLING | {"status": "queued", "output": []}, tools=TOOLS, background=True)
+    assert verdicts(queued, chained(*BOTH)[1]) == []

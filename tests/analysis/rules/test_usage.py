@@ -29,6 +29,11 @@ def chat_stream(reported, **request):
     return on_chat("Hi", chat_chunks(completion("Hello.", usage=reported)), **request)
 
 
+def thinks(tokens):
+    thought = {"type": "reasoning", "id": "rs_1", "summary": [], "content": [{"type": "reasoning_text", "text": "Hm."}]}
+    return on_responses("Hi", response(thought, "Hello.", usage=usage(reasoning=tokens)))
+
+
 def fails(verdict, words, call):
     return Case(verdict, words, call, counts(usage()))
 
@@ -83,6 +88,7 @@ WITH_USAGE = {"stream_options": {"include_usage": True}}
         counts(usage(20, 6000), text=ESSAY),
     ),
     fails("warning usage-missing", "input_tokens_details", counts(usage() | {"input_tokens_details": None})),
+    Case("warning output-not-counted", "reasoning_tokens is 0", thinks(0), thinks(2)),
 )
 def test_trips_and_its_twin_does_not(case):
     case.check()

@@ -150,3 +150,8 @@ def test_a_websocket_call_reads_as_its_stream_would():
         len(events),
     )
     assert [setting.path for setting in call.request.settings if setting.name is None] == []
+
+
+def test_an_answer_shows_a_call_whose_url_and_request_were_scrubbed():
+    call = read_call(t.on_responses("Hi", t.response("Hello."), {"url": "REDACTED", "request_body": b"REDACTED"}))
+    assert (call.protocol, call.operation, call.request) == ("responses", "create", None)
