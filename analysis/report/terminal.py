@@ -78,7 +78,7 @@ def _table(table: Table, width: int) -> RenderableType:
     grid = _grid(*table.columns)
     # A name that is folded cannot be searched for, so the other columns give way first.
     names = (table.columns[0], *(row[0].text for row in table.rows))
-    grid.columns[0].width = min(max(map(cell_len, names)), width * 2 // 5)
+    grid.columns[0].width = min(max(cell_len(one_line(name)) for name in names), width * 2 // 5)
     for row in table.rows:
         grid.add_row(*(_plain(cell.text, TONE_STYLES[cell.tone]) for cell in row))
     return Group(_plain(table.title, "bold"), grid, *([_plain(table.note, "dim")] if table.note else []))
