@@ -35,8 +35,8 @@ def gist(item: Item) -> Gist | None:
 
 
 def canonical_json(text: str) -> str:
-    """One spelling for a JSON object or array. Other text stays as it is."""
-    if text.lstrip()[:1] not in ("{", "[") or (value := wire.parse(text)) is wire.NOT_JSON:
+    """One spelling for a JSON object, array or string. Other text stays as it is."""
+    if text.lstrip()[:1] not in ("{", "[", '"') or (value := wire.parse(text)) is wire.NOT_JSON:
         return text
     return _sorted_json(value).decode()
 

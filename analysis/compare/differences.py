@@ -6,7 +6,7 @@ from analysis.compare.regressions import Hits
 from analysis.compare.rules import PAIR_RULES, RUN_RULES
 from analysis.compare.run import Run
 from analysis.findings import Hit, Rule
-from analysis.rulebook import causes_only, rank, unexplained
+from analysis.rulebook import causes_only, rank
 from analysis.turn import Turn
 
 type Differences = dict[Turn | None, Hits]  # by the pair's turn before; None for the run as a whole
@@ -18,7 +18,7 @@ def differences(run: Run) -> Differences:
     found: Differences = {None: causes_only(RUN_RULES.judge(run))}
     for pair in run.pairs:
         if hits := PAIR_RULES.judge(pair, run):
-            found[pair.before] = unexplained(hits, hits)
+            found[pair.before] = hits
     return found
 
 

@@ -6,8 +6,9 @@ from typing import NamedTuple
 
 from rapidfuzz.distance import Indel
 
+from analysis.compare.openings import asks
 from analysis.compare.run import Run, TurnPair
-from analysis.compare.wording import likeness, squeezed, text_of
+from analysis.compare.wording import SHORTEST_QUOTE, likeness, squeezed, text_of
 from analysis.gist import dialogue, gist
 from analysis.turn import Turn
 from tap.model import Item
@@ -23,25 +24,30 @@ class Lineup(NamedTuple):
     changed: Sequence[tuple[Item, Item]] = ()
 
 
+class Rewrite(NamedTuple):
+    """The tool calls and results of an earlier turn that a follow-up drops, and the results that it alters."""
+
+    earlier: Turn
+    lost: list[Item]
+    changed: list[tuple[Item, Item]]
+
+
 @lru_cache(maxsize=1)  # several rules ask about one pair in a row
 def line_up(pair: TurnPair, run: Run) -> Lineup:
     """Where both turns only extend a pair, just what is new: what differs further back was found there."""
     if pair.requests is None:
         return Lineup()
-    if pair.rejoined or (pair.parent and pair.before.extends_parent and pair.after.extends_parent):
+    if _only_news_compare(pair):
         before, after = (dialogue(turn.news) for turn in pair.turns)
     else:
-        before, after = (dialogue(turn.context()) for turn in pair.turns)
+        before, after = (dialogue(_since_the_unseen(turn.context())) for turn in pair.turns)
         if known := [
             len(items) for turn, items in zip(pair.turns, (before, after), strict=True) if not turn.past_known
         ]:
-            before, after = (
-                before[len(before) - min(*known, len(before)) :],
-                after[len(after) - min(*known, len(after)) :],
-            )
+            before, after = (items[len(items) - min(*known, len(items)) :] for items in (before, after))
     if list(map(gist, before)) == list(map(gist, after)):
         return Lineup(before, after)
-    ones, others = _marked(pair, pair.before, before, run), _marked(pair, pair.after, after, run)
+    ones, others = _marked(pair, before, run), _marked(pair, after, run)
     gaps = _gaps(ones, others)
     lost, added, changed = list[Item](), list[Item](), list[tuple[Item, Item]]()
     for gone, new in gaps:
@@ -54,13 +60,56 @@ def line_up(pair: TurnPair, run: Run) -> Lineup:
     return Lineup(before, after, lost, added, changed)
 
 
-def _marked(pair: TurnPair, turn: Turn, items: Sequence[Item], run: Run) -> list[tuple[Hashable, Item]]:
+def _only_news_compare(pair: TurnPair) -> bool:
+    before, after = pair.turns
+    if pair.rejoined or (pair.parent and before.extends_parent and after.extends_parent):
+        return True
+    # An app that trims its history cuts at another place once the runs hold other tool turns.
+    return pair.rerouted and bool(before.parent and after.parent) and not before.extends_parent
+
+
+def _since_the_unseen(items: list[Item]) -> list[Item]:
+    """Nothing can be lined up across an item whose content only the server knows."""
+    hidden = [n for n, item in enumerate(items) if item.kind == "reference" or item.wire_type == "compaction"]
+    return items[hidden[-1] + 1 :] if hidden else items
+
+
+@lru_cache(maxsize=1)
+def rewritten(pair: TurnPair, run: Run) -> Rewrite | None:
+    """Held against the run's own earlier turn, so drift cannot hide it. None unless the app kept all of them before."""
+    before, after = pair.turns
+    earlier = _predecessor(after)
+    if not earlier or _keeps_all(after) or not (before.parent and after.past_known and run.same_role(pair)):
+        return None
+    kept_all = all(map(_keeps_all, run.pairing.tree_of[before][1:]))
+    if not kept_all or not any(item.kind == "tool_result" for item in before.context()):
+        return None
+    held, holds = (
+        [item for item in items if item.kind in ("tool_call", "tool_result")]
+        for items in ((*earlier.context(), *earlier.output), after.context())
+    )
+    said, by_id = set(map(gist, holds)), {(item.kind, item.call_id): item for item in holds}
+    missing = [(item, by_id.get((item.kind, item.call_id))) for item in held if gist(item) not in said]
+    lost = [item for item, now in missing if now is None]
+    return Rewrite(earlier, lost, [(item, now) for item, now in missing if now and now.kind == "tool_result"])
+
+
+def _predecessor(turn: Turn) -> Turn | None:
+    """A history with altered tool rounds links to the turn that began them, not to the one that ended them."""
+    earlier = turn.parent
+    while earlier and asks(turn) and (rounds := [child for child in earlier.children if not asks(child)]):
+        earlier = rounds[0]
+    return earlier
+
+
+def _keeps_all(turn: Turn) -> bool:
+    return turn.chained or (turn.extends_parent and _predecessor(turn) is turn.parent)
+
+
+def _marked(pair: TurnPair, items: Sequence[Item], run: Run) -> list[tuple[Hashable, Item]]:
     """Each item with what must be equal about it. Of the model's own words, only that they are there."""
-    names = {
-        item.call_id: item.name
-        for item in (*(turn.parent.output if turn.parent else ()), *items)
-        if item.kind == "tool_call"
-    }
+    names = {item.call_id: item.name for item in items if item.kind == "tool_call"}
+    follows = bool(pair.before.parent or pair.after.parent)  # else "yes" is an example, whoever else has said it
     scripted = {item.call_id for item in items if item.kind == "tool_call" and gist(item) not in run.answers}
     marked: list[tuple[Hashable, Item]] = []
     for item in items:
@@ -68,9 +117,12 @@ def _marked(pair: TurnPair, turn: Turn, items: Sequence[Item], run: Run) -> list
         assert said, "a dialogue holds only items with a gist"
         if said.speaker in ("call", "result") and item.call_id not in scripted:
             if not pair.drifted:
-                marked.append(((said.speaker, item.name or names.get(item.call_id)), item))
-        elif said.speaker == "assistant" and said in run.answers:
-            if not run.answers[said] and not (marked and marked[-1][0] == "answer"):
+                marked.append(
+                    ((said.speaker, item.name or names.get(item.call_id) or run.tool_of.get(item.call_id)), item)
+                )
+        elif said.speaker == "assistant" and said in run.answers and (follows or len(said.text) >= SHORTEST_QUOTE):
+            goes_on = marked and marked[-1][0] == "answer" and gist(marked[-1][1]) != said
+            if not run.answers[said] and not goes_on:
                 marked.append(("answer", item))
         else:
             marked.append(((said.speaker, squeezed(run.wording.mask(said.text))), item))

@@ -54,6 +54,20 @@ def plain_schema(schema: Any, depth: int = 0) -> Any:
     return plain
 
 
+def strict_schema(schema: Any, depth: int = 0) -> Any:
+    """A plain schema as strict mode takes it: objects are closed, and what was optional is required but may be null."""
+    if depth > _DEEPEST or type(schema) is not dict:
+        return schema
+    strict = schema | ({"items": strict_schema(schema["items"], depth + 1)} if "items" in schema else {})
+    if properties := wire.mapping(schema.get("properties")):
+        strict |= {"required": sorted(properties, key=wire.to_json), "properties": {}}
+    for name, member in properties.items():
+        kind = None if name in wire.sequence(schema.get("required")) else wire.text(wire.mapping(member).get("type"))
+        nullable = member | {"type": sorted([kind, "null"])} if kind else member
+        strict["properties"][name] = strict_schema(nullable, depth + 1)
+    return strict | ({"additionalProperties": False} if properties or schema.get("type") == "object" else {})
+
+
 def optional_properties(schema: Any, depth: int = 0) -> Iterator[str]:
     fields = wire.mapping(schema) if depth < _DEEPEST else {}
     properties = wire.mapping(fields.get("properties"))

@@ -11,7 +11,7 @@ from analysis.turn import Turn
 type Key = Callable[[Turn], Hashable | None]
 type Describe = Callable[[Turn], str]
 
-_MOST_RIVALS = 900  # combinations weighed within one group; a larger one is paired in order
+MOST_RIVALS = 900  # combinations weighed within one group; a larger one is paired in order
 
 
 class Matches:
@@ -55,7 +55,7 @@ def groups(before: Sequence[Turn], after: Sequence[Turn], key: Key) -> Iterator[
 
 
 def _closest(before: list[Turn], after: list[Turn], describe: Describe | None) -> Iterator[tuple[Turn, Turn]]:
-    if describe is None or not 1 < len(before) * len(after) <= _MOST_RIVALS:
+    if describe is None or not 1 < len(before) * len(after) <= MOST_RIVALS:
         yield from zip(before, after, strict=False)
         return
     texts = {turn: describe(turn) for turn in (*before, *after)}

@@ -2,10 +2,11 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Hashable, Sequence
+from itertools import product
 
-from analysis.compare.matches import Matches, groups
+from analysis.compare.matches import MOST_RIVALS, Matches, groups
 from analysis.compare.openings import Conversations, Openings, answered_tools, asks
-from analysis.compare.wording import Wording, squeezed, text_of
+from analysis.compare.wording import Wording, squeezed, text_of, words, written_out
 from analysis.gist import dialogue, gist
 from analysis.traffic import Traffic
 from analysis.turn import Turn
@@ -29,7 +30,8 @@ class Pairing(Matches):
         self._pair_replays(before, after)
         self._pair_labelled((pair_by,) if pair_by else PAIR_KEYS)
         openings = Openings(trees[0], trees[1], wording, self)
-        for pair_some in (openings.pair_equal, self._find_copies, self._pair_cut_off, openings.pair_similar):
+        ways = openings.pair_equal, self._find_copies, self._pair_cut_off, self._pair_flattened, openings.pair_similar
+        for pair_some in ways:
             pair_some()
             self._align_conversations()
         self._find_copies()
@@ -107,6 +109,15 @@ class Pairing(Matches):
                 roots = [turn for turn in self.open(fresh) if turn.parent is None]
                 self.by_key(*((cut, roots) if follow_ups is before else (roots, cut)), last.get, "same last message")
 
+    def _pair_flattened(self) -> None:
+        """So does one whose history has become the text of a single message. That ends as its last message does."""
+        follow_ups = [turn for turn in self.open(self._sides[0]) if turn.parent and asks(turn)]
+        fresh = [turn for turn in self.open(self._sides[1]) if turn.parent is None and len(turn.news) == 1]
+        for before, after in groups(follow_ups, fresh, _last_word):
+            for one, another in product(before, after) if len(before) * len(after) <= MOST_RIVALS else ():
+                if len(self.open((one, another))) == 2 and written_out(one.context(), text_of(another.news)):
+                    self.join(one, another, "same history, written out")
+
     def _find_copies(self) -> None:
         spare: dict[Hashable, list[Turn]] = defaultdict(list)
         wanting = {
@@ -141,6 +152,11 @@ class Pairing(Matches):
 def _choices(turn: Turn) -> int:
     """`n`, where the protocol has it."""
     return max(wire.integer(turn.call.value("n")) or 1, 1)
+
+
+def _last_word(turn: Turn) -> str | None:
+    """A transcript may go on to prompt the assistant."""
+    return next((word for word in reversed(words(text_of(turn.news[-1:]))) if word != "assistant"), None)
 
 
 def _label(turn: Turn, names: Sequence[str]) -> str | None:

@@ -22,12 +22,17 @@ def sort_out(before: Hits, after: Hits, partners: Partners, grew: Grew, baseline
             worst[rule.name, key] = min(worst.get((rule.name, key), len(SEVERITIES)), rank(rule, hit))
     counts = [Counter((rule.name, hit.cause) for rule, hit in hits) for hits in (before, baseline or (), after)]
 
+    causes = _causes_by_call(known) | _causes_by_call(after)
+
     def was_there(rule: Rule, hit: Hit) -> bool:
         def had(key: str | Call) -> bool:
             return worst.get((rule.name, key), len(SEVERITIES)) <= rank(rule, hit)
 
-        if any(had(partner) for call in hit.subjects for partner in partners(call)):
-            return True
+        for call in hit.subjects:
+            # A cause may go by another name on the other protocol, but more causes than before are news.
+            old = {cause for partner in partners(call) if had(partner) for cause in causes[rule.name, partner]}
+            if hit.cause in old or len(old) >= len(causes[rule.name, call]):
+                return True
         seen = [count[rule.name, hit.cause] for count in counts]
         return had(hit.cause) and not grew(max(seen[:2]), seen[2])
 
@@ -45,6 +50,14 @@ def sort_out(before: Hits, after: Hits, partners: Partners, grew: Grew, baseline
     # A capture that lacks calls weakens the verdict, whichever side it is.
     findings = gather((rule, hit) for rule, hit in (*before, *after) if rule.party == "recording")
     return findings + marked(new, "new") + marked(existing, "existing") + marked(fixed, "fixed")
+
+
+def _causes_by_call(hits: Hits) -> dict[tuple[str, Call], set[str]]:
+    causes: dict[tuple[str, Call], set[str]] = {}
+    for rule, hit in hits:
+        for call in hit.subjects:
+            causes.setdefault((rule.name, call), set()).add(hit.cause)
+    return causes
 
 
 def marked(hits: Hits, status: Status) -> list[Finding]:

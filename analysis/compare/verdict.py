@@ -59,7 +59,7 @@ def compare(before: Capture, after: Capture, options: Options, baseline: Capture
         measure(billed, options.prices),
         list(_call_pairs(run)),
         [turn.call for side in sides for turn in run.unpaired(side.traffic)],
-        not_checked=[sentence for side in sides for sentence in blind_spots(side)],
+        not_checked=[*(sentence for side in sides for sentence in blind_spots(side)), *_not_compared(run)],
     )
     result.tables.append(checklist(run.before, run.after, result.findings, result.fails))
     if len({call.model for calls in billed for call in calls}) > 1:
@@ -78,6 +78,7 @@ def _once_each(faults: Hits, found: Differences, run: Run) -> tuple[Hits, Differ
         turn = run.after.turn_of.get(hit.subjects[-1]) if hit.subjects else None
         pair = run.pair_of.get(turn) if turn and hit.subjects[-1] not in turn.attempts else None
         by_pair[pair.before if pair else None].append((rule, hit))
+    found = {turn: unexplained(hits, hits) for turn, hits in found.items()}
     found = {turn: unexplained(hits, by_pair.get(turn, [])) if turn else hits for turn, hits in found.items()}
     left = (unexplained(hits, found.get(turn, [])) if turn else hits for turn, hits in by_pair.items())
     return [entry for hits in left for entry in hits], found
@@ -93,6 +94,15 @@ def _call_pairs(run: Run) -> Iterator[Pair]:
             yield Pair(before.call, copy.call, "one of n identical calls")
         for copy in run.pairing.copies.get(before, ()):
             yield Pair(copy.call, after.call, "one of n identical calls")
+
+
+def _not_compared(run: Run) -> Iterator[str]:
+    """A pass must not seem to speak for calls that never worked on the new side."""
+    if failed := sum(not any(turn.succeeded for turn in pair.turns) for pair in run.pairs):
+        yield f"The answers of {counted(failed, 'pair')}: the call failed on both sides."
+    fell_back = [p for p in run.pairs if any(call.protocol != p.after.call.protocol for call in p.after.attempts)]
+    if fell_back:
+        yield f"The first protocol of {counted(len(fell_back), 'call')} after: the fall-back was compared in its place."
 
 
 def _scope(run: Run) -> str:

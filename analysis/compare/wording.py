@@ -1,45 +1,80 @@
 """Whether two runs say the same, once what must differ between runs is set aside."""
 
 import re
-from collections.abc import Iterable, Sequence
-from functools import lru_cache
+from collections.abc import Iterable, Iterator, Sequence
+from functools import cache, lru_cache
+from itertools import chain
 
-from rapidfuzz.distance import Indel
+from rapidfuzz.distance import Indel, Postfix, Prefix
 
 from analysis.gist import gist
 from analysis.traffic import Traffic
 from analysis.turn import Turn
 from analysis.volatile import MARK, Mask
 from tap.model import Item
+from tap.protocols import wire
 
 # Chinese and Japanese have no spaces, so each of their characters counts as a word.
 _WORD = re.compile(r"[\u3040-\u30ff\u3400-\u9fff]|[^\W\u3040-\u30ff\u3400-\u9fff]+")
 _MOST_WORDS = 4000  # keeps a distance quick; a longer text is judged by its two ends
 _RECENT_ANSWERS = 32
-_SHORTEST_QUOTE = 12
+_MOST_QUOTES = 8  # from one answer
+SHORTEST_QUOTE = 12
 
 
 class Wording:
     def __init__(self, mask: Mask, *sides: Traffic) -> None:
         self.mask = mask
         self._places = {turn: (side.turns, place) for side in sides for place, turn in enumerate(side.turns)}
+        self._quotable = cache(_quotable)
 
     def steady(self, turn: Turn, text: str) -> str:
         """The text less timestamps, ids, and the recent answers that it quotes, as a pipeline's prompts do."""
-        turns, place = self._places[turn]
-        for earlier in reversed(turns[max(place - _RECENT_ANSWERS, 0) : place]):
-            if len(answer := earlier.answer.output_text.strip()) >= _SHORTEST_QUOTE:
-                text = text.replace(answer, MARK)
+        for quote in self._recent(turn):
+            if len(quote) >= SHORTEST_QUOTE:
+                text = text.replace(quote, MARK)
         return self.mask(text)
 
     def same(self, before: Turn, one: str, after: Turn, another: str) -> bool:
         if one == another or squeezed(self.mask(one)) == squeezed(self.mask(another)):
             return True
-        return squeezed(self.steady(before, one)) == squeezed(self.steady(after, another))
+        if squeezed(self.steady(before, one)) == squeezed(self.steady(after, another)):
+            return True
+        # A short answer, such as a label, counts as quoted only where it is all that differs.
+        parts = zip((before, after), _differing(words(one), words(another)), strict=True)
+        return all(part and part in map(words, self._recent(turn)) for turn, part in parts)
+
+    def _recent(self, turn: Turn) -> Iterator[str]:
+        turns, place = self._places[turn]
+        return chain.from_iterable(map(self._quotable, reversed(turns[max(place - _RECENT_ANSWERS, 0) : place])))
+
+
+def _quotable(turn: Turn) -> list[str]:
+    """What an app may pass on: the answer, and the strings in its JSON or in its tool calls, the longest first."""
+    text = turn.answer.output_text.strip()
+    values = [wire.parse(source) for source in (text, *(item.arguments for item in turn.output)) if source]
+    for value in values:  # it grows by the members of each
+        values += wire.mapping(value).values() or wire.sequence(value)
+    strings = [text, *(value.strip() for value in values if type(value) is str)]
+    return sorted(filter(None, strings), key=len, reverse=True)[:_MOST_QUOTES]
+
+
+def _differing(one: Sequence[str], another: Sequence[str]) -> tuple[Sequence[str], Sequence[str]]:
+    """Each less the words that both begin and end with."""
+    start = Prefix.similarity(one, another)
+    end = Postfix.similarity(one[start:], another[start:])
+    return one[start : len(one) - end], another[start : len(another) - end]
 
 
 def text_of(items: Iterable[Item]) -> str:
     return "\n".join([said.text for item in items if (said := gist(item))])
+
+
+def written_out(items: Iterable[Item], text: str) -> bool:
+    """Whether one text holds several messages of the user in turn, as a transcript or a dump of them does."""
+    rest = iter(words(text))
+    said = [words(item.text) for item in items if item.role == "user"]
+    return len(said) > 1 and all(word in rest for message in said for word in message)
 
 
 def squeezed(text: str) -> str:

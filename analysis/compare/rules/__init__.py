@@ -1,16 +1,28 @@
 """The rules of `compare`. Importing a family's module registers its rules."""
 
-from analysis.compare.rules import answers, coverage, history, parameters, system_prompt, tokens, tools
+from analysis.compare.rules import (
+    answers,
+    attachments,
+    coverage,
+    history,
+    parameters,
+    system_prompt,
+    tokens,
+    tool_results,
+    tools,
+)
 from analysis.compare.rules.books import PAIR_RULES, RUN_RULES
 
 __all__ = [
     "PAIR_RULES",
     "RUN_RULES",
     "answers",
+    "attachments",
     "coverage",
     "history",
     "parameters",
     "system_prompt",
     "tokens",
+    "tool_results",
     "tools",
 ]

@@ -4,31 +4,30 @@ import re
 from collections import Counter
 from collections.abc import Iterator
 
+from rapidfuzz.fuzz import partial_ratio
+
 from analysis.compare.json_changes import MISSING, Change, changes
 from analysis.compare.rules.books import PAIR_RULES, got, output_path, protocol
-from analysis.compare.run import Run, TurnPair
+from analysis.compare.run import Run, TurnPair, tool_calls
 from analysis.compare.steps import neutral_steps, outline
 from analysis.compare.wording import text_of
 from analysis.findings import Evidence, Hit
 from analysis.phrases import counted, listed, quoted
 from analysis.schemas import violation
 from analysis.turn import Turn
-from tap.model import Item
 from tap.protocols import wire
 from tap.protocols.fieldmap import FIELDS, meaning
 
 _FOLLOWS = ("answer-changed-kind", "structured-output-broken", "citations-lost", "stream-steps-changed")
 _NUMBER = re.compile(r"\d+")
+_NAME = re.compile(r"[A-Z][a-z]+(?: [A-Z][a-z]+){0,2}")
+_SAME_NAME = 65  # percent of the shorter one
 _MANY_DELTAS = 8
 _LONG_TEXT = 60
 
 
-def _calls(turn: Turn) -> list[Item]:
-    return [item for item in turn.output if item.kind == "tool_call"]
-
-
 def _answer(turn: Turn) -> Evidence:
-    if calls := _calls(turn):
+    if calls := tool_calls(turn):
         return got(
             turn, calls[0].path, f"calls {listed(item.name or str(item.wire_type) for item in calls)}", public=True
         )
@@ -95,7 +94,7 @@ def answer_turned_truncated(pair: TurnPair, run: Run) -> Iterator[Hit]:
     )
     reasoning = after.usage.reasoning if after.usage else None
     message = f"Before, the answer was whole. After, it is {after.wire_finish}"
-    message += f": cut off at {name}" if after.finish == "length" else ""
+    message += f": cut off at {name}" if after.finish == "length" else f": {after.incomplete_reason or 'no reason'}"
     message += f", of which reasoning_tokens took {reasoning:,}." if reasoning else "."
     near = (
         limit and before.usage and limit <= 2 * (before.usage.output or 0) <= 2 * limit and _says_something(pair.after)
@@ -107,8 +106,15 @@ def answer_turned_truncated(pair: TurnPair, run: Run) -> Iterator[Hit]:
     "error", "server", fix="Compare the two raw answers with `tapdiff show`.", explains=(*_FOLLOWS, "answer-empty")
 )
 def answer_turned_empty(pair: TurnPair, run: Run) -> Iterator[Hit]:
-    """An answer that had text or a tool call before has neither after."""
-    if not _says_something(pair.after) and pair.both_answered and _says_something(pair.before):
+    """An answer that had text or a tool call before has neither after.
+
+    It is a warning for a background response that the app is not seen to fetch.
+    """
+    if pair.after.answer.finish == "pending" and pair.after.call.value("background") and _says_something(pair.before):
+        message = "Before, the model answered. After, background is true, and no call fetches the finished response."
+        fix = "Poll GET /responses/{id} until its status is final: output_text is empty until then."
+        yield Hit(message, tuple(map(_finish, pair.turns)), "background", "warning", "app", fix)
+    elif not _says_something(pair.after) and pair.both_answered and _says_something(pair.before):
         where = output_path(pair.after)
         message = f"Before, the model answered. After, {where} holds no text and no tool call, so output_text is empty."
         yield Hit(message, tuple(map(_answer, pair.turns)))
@@ -129,7 +135,7 @@ def answer_changed_kind(pair: TurnPair, run: Run) -> Iterator[Hit]:
 
     It is only a note once the runs have drifted apart, as the model then has another history.
     """
-    before, after = map(_calls, pair.turns)
+    before, after = map(tool_calls, pair.turns)
     if bool(before) != bool(after) and _comparable(pair):
         names = listed(dict.fromkeys(item.name or str(item.wire_type) for item in before or after))
         acts = (
@@ -138,6 +144,8 @@ def answer_changed_kind(pair: TurnPair, run: Run) -> Iterator[Hit]:
             else ("answered in text", f"calls {names}")
         )
         message = f"Before, the model {acts[0]}. After, it {acts[1]}."
+        if after and pair.after.parent and text_of(after) == text_of(tool_calls(pair.after.parent)):
+            message += " That is the call just answered: its function_call_output may not reach the model."
         yield Hit(
             message, tuple(map(_answer, pair.turns)), "prose" if before else "call", "note" if pair.drifted else None
         )
@@ -146,7 +154,7 @@ def answer_changed_kind(pair: TurnPair, run: Run) -> Iterator[Hit]:
 @PAIR_RULES.rule("warning", "model", fix="Run both sides again, or use --baseline, to see whether it is only chance.")
 def tool_calls_changed(pair: TurnPair, run: Run) -> Iterator[Hit]:
     """The model calls other tools, or another number of them. Their order is no change."""
-    before, after = (Counter(item.name or str(item.wire_type) for item in _calls(turn)) for turn in pair.turns)
+    before, after = (Counter(item.name or str(item.wire_type) for item in tool_calls(turn)) for turn in pair.turns)
     if before and after and before != after and _comparable(pair):
         was, now = (
             listed(name if n == 1 else f"{name} {n} times" for name, n in sorted(c.items())) for c in (before, after)
@@ -168,16 +176,26 @@ def _enumerated(turn: Turn, name: str | None, change: Change) -> bool:
     return '"enum"' in schema and change.shown(0) in schema and change.shown(1) in schema
 
 
+def _strays_from_prompt(turn: Turn, change: Change) -> bool:
+    """Whether a name that the model copied from the prompt gave way to one that is nothing like it."""
+    values = [value.lower() for value in (change.before, change.after) if _NAME.fullmatch(wire.text(value) or "")]
+    if len(values) < 2:
+        return False
+    prompt = text_of(turn.news).lower()
+    return values[0] in prompt and values[1] not in prompt and partial_ratio(*values) < _SAME_NAME
+
+
 @PAIR_RULES.rule("warning", "model", fix="Run both sides again, or use --baseline, to see whether it is only chance.")
 def tool_arguments_changed(pair: TurnPair, run: Run) -> Iterator[Hit]:
     """The model calls the same tool with other arguments, compared as JSON.
 
-    Other keys, numbers, switches or fixed choices are a warning. Free text in other words is only a note.
+    Other keys, numbers, switches or fixed choices are a warning, and so is a name from the prompt that gave way to
+    another. Free text in other words is only a note.
     """
-    if not (calls := _calls(pair.before)) or not _comparable(pair):
+    if not (calls := tool_calls(pair.before)) or not _comparable(pair):
         return
     before, after = (
-        sorted(items, key=lambda item: (item.name or "", text_of([item]))) for items in (calls, _calls(pair.after))
+        sorted(items, key=lambda item: (item.name or "", text_of([item]))) for items in (calls, tool_calls(pair.after))
     )
     if [item.name for item in before] != [item.name for item in after]:
         return
@@ -189,7 +207,13 @@ def tool_arguments_changed(pair: TurnPair, run: Run) -> Iterator[Hit]:
             for change in changes(*(texts if any(value is wire.NOT_JSON for value in parsed) else parsed))
             if run.wording.mask(change.shown(0)) != run.wording.mask(change.shown(1))
         ]
-        telling = [change for change in found if not _only_wording(change) or _enumerated(pair.after, one.name, change)]
+        telling = [
+            change
+            for change in found
+            if not _only_wording(change)
+            or _enumerated(pair.after, one.name, change)
+            or (len(before) == 1 and _strays_from_prompt(pair.after, change))
+        ]
         if found:
             paths = listed(change.path.lstrip(".") or "its input" for change in telling or found)
             evidence = (
@@ -214,12 +238,22 @@ def _misfit(turn: Turn, wanted: wire.Object) -> str | None:
     explains=("output-format-ignored",),
 )
 def structured_output_broken(pair: TurnPair, run: Run) -> Iterator[Hit]:
-    """The answer fitted the requested JSON format before, and does not after."""
+    """The answer fitted the requested JSON format before, and does not after.
+
+    Where only the prompt asks for JSON, it is a warning when a JSON object has turned into plain prose.
+    """
     setting = pair.after.call.request and pair.after.call.request.setting("output_format")
     wanted = wire.mapping(meaning(setting)) if setting else {}
-    if not setting or wanted.get("type") not in ("json_schema", "json_object") or not pair.both_answered:
+    if not pair.both_answered or pair.after.answer.finish != "stop":
         return
-    if pair.after.answer.finish == "stop" and (why := _misfit(pair.after, wanted)) and not _misfit(pair.before, wanted):
+    if not setting or wanted.get("type") not in ("json_schema", "json_object"):
+        was, now = (turn.answer.output_text for turn in pair.turns)
+        by_prompt_alone = pair.before.parent is None and not pair.before.call.value("output_format")
+        if by_prompt_alone and now and "{" not in now and wire.mapping(wire.parse(was)):
+            path = FIELDS["output_format"].paths(protocol(pair.after))[0]
+            message = f"Before, the answer was a JSON object. After, it is prose, and no {path} asks for JSON."
+            yield Hit(message, tuple(map(_answer, pair.turns)), "unasked", "warning", "model", f"Set {path}.")
+    elif (why := _misfit(pair.after, wanted)) and not _misfit(pair.before, wanted):
         yield Hit(
             f"Before, the answer fitted the format. After, it does not fit {setting.path}: {why}.",
             tuple(map(_answer, pair.turns)),

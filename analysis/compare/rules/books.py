@@ -1,13 +1,17 @@
 """The rules of `compare`, by what they are asked about."""
 
 from analysis.compare.run import Run, TurnPair
+from analysis.compare.wording import text_of
 from analysis.findings import ABSENT, Evidence
+from analysis.phrases import quoted
 from analysis.rulebook import RuleBook
 from analysis.turn import Turn
 from tap.model import Item, Protocol
 
 PAIR_RULES = RuleBook[[TurnPair, Run]]()
 RUN_RULES = RuleBook[[Run]]()
+
+FOLLOWS_FROM_CONTEXT = ("answer-changed-kind", "tool-calls-changed", "tool-arguments-changed", "input-tokens-jumped")
 
 
 def protocol(turn: Turn) -> Protocol:
@@ -16,6 +20,12 @@ def protocol(turn: Turn) -> Protocol:
 
 def sent(turn: Turn, path: str, value: str = ABSENT, *, public: bool = False) -> Evidence:
     return Evidence(turn.call, "request", path, value, public=public)
+
+
+def item_at(turn: Turn, item: Item) -> Evidence:
+    """An item of its context or of its answer."""
+    text = quoted(text_of([item]))
+    return got(turn, item.path, text) if item in turn.output else sent(turn, history_path(turn, item), text)
 
 
 def got(turn: Turn, path: str, value: str = ABSENT, *, public: bool = False) -> Evidence:

@@ -8,12 +8,18 @@ from analysis.compare.wording import text_of
 from analysis.findings import Evidence, Hit
 from analysis.gist import dialogue
 from analysis.phrases import counted, quoted
+from analysis.traffic import Traffic
 from analysis.turn import Turn
 
 
 def _question(turn: Turn) -> Evidence:
     last = dialogue(turn.news)[-1:]
     return sent(turn, history_path(turn, *last), quoted(text_of(last))) if last else sent(turn, history_path(turn))
+
+
+def _unexplained(side: Traffic, run: Run) -> list[Turn]:
+    """The unpaired turns, less the tool rounds that `tool-loop-stopped` accounts for."""
+    return [turn for turn in run.unpaired(side) if not ((pair := run.branch_point(turn)) and run.abandoned(pair))]
 
 
 @RUN_RULES.rule(
@@ -30,7 +36,7 @@ def too_few_pairs(run: Run) -> Iterator[Hit]:
     only one side's model asked for do not count against it.
     """
     sides = (run.before, run.after)
-    alone = [[turn for turn in run.unpaired(side) if not run.is_detour(turn)] for side in sides]
+    alone = [[turn for turn in _unexplained(side, run) if not run.is_detour(turn)] for side in sides]
     paired = len(run.pairs)
     if not paired or paired / (paired + max(map(len, alone))) < run.options.thresholds.min_paired:
         message = (
@@ -50,11 +56,17 @@ def calls_unpaired(run: Run) -> Iterator[Hit]:
     It is only a note for tool rounds that one side's model asked for and the other's did not.
     """
     for side, label, other in ((run.before, "before", "after"), (run.after, "after", "before")):
-        for turn in run.unpaired(side):
+        asked = {(turn.call.request, turn.parent): turn for turn in side.turns if turn in run.pair_of}
+        for turn in _unexplained(side, run):
             if run.is_detour(turn):
                 message = f"This tool round {label} answers calls that the model did not make {other}."
                 yield Hit(
                     message, (_question(turn),), f"detour {label}", "note", "model", "Nothing, if both ways are right."
                 )
+            elif turn.call.request and (same := asked.get((turn.call.request, turn.parent))):
+                message = (
+                    f"This call {label} repeats the request of #{same.call.number}, which was not repeated {other}."
+                )
+                yield Hit(message, (_question(turn),), f"repeat {label}")
             else:
                 yield Hit(f"This call {label} has no partner {other}.", (_question(turn),), label)

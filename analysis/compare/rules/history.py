@@ -3,42 +3,46 @@
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
-from analysis.compare.history import line_up
-from analysis.compare.rules.books import PAIR_RULES, history_path, sent
+from analysis.compare.history import line_up, rewritten
+from analysis.compare.rules.attachments import attachments
+from analysis.compare.rules.books import FOLLOWS_FROM_CONTEXT, PAIR_RULES, history_path, item_at, protocol, sent
 from analysis.compare.run import Run, TurnPair
-from analysis.compare.wording import distance, squeezed, text_of
+from analysis.compare.wording import distance, text_of, written_out
 from analysis.findings import Evidence, Hit
-from analysis.gist import dialogue, gist
+from analysis.gist import Gist, gist
 from analysis.phrases import counted, listed, quoted, quoted_difference
+from analysis.traffic import Traffic
 from analysis.turn import Turn
-from tap.model import ATTACHMENTS, Item, Part
+from tap.model import Item
 
-_FOLLOWS = ("answer-changed-kind", "tool-calls-changed", "tool-arguments-changed", "input-tokens-jumped")
-_NOUNS = {"user": "user message", "assistant": "assistant message", "call": "tool call", "result": "tool result"}
+_MESSAGES = {"user": "user message", "assistant": "assistant message"}
+_NOUNS = {
+    "chat": _MESSAGES | {"call": "tool call", "result": "tool message"},
+    "responses": _MESSAGES | {"call": "function_call item", "result": "function_call_output item"},
+}
 
 
-def _inventory(items: Sequence[Item]) -> str:
+def _inventory(items: Sequence[Item], turn: Turn) -> str:
     counts = Counter(said.speaker for item in items if (said := gist(item)))
-    return listed(counted(count, _NOUNS[speaker]) for speaker, count in counts.items())
+    return listed(counted(count, _NOUNS[protocol(turn)][speaker]) for speaker, count in counts.items())
 
 
-def _shown(turn: Turn, item: Item) -> Evidence:
-    return sent(turn, history_path(turn, item), quoted(text_of([item])))
+def _held(turn: Turn, run: Run) -> Evidence:
+    return sent(turn, history_path(turn), counted(run.extent[turn].items, "item"), public=True)
 
 
-def _only_carries_attachments(item: Item, pair: TurnPair) -> bool:
-    """Chat's tool results cannot hold files, so apps put them in a user message after the results."""
-    return item.role == "user" and any(
-        item in turn.news and turn.news[0].kind == "tool_result" and any(p.kind in ATTACHMENTS for p in item.parts)
-        for turn in pair.turns
-    )
+def _telling(items: Sequence[Item], pair: TurnPair) -> list[Item]:
+    """Chat's tool results cannot hold files, so apps put them in a user message after the results. Less those."""
+    rounds = [turn.news for turn in pair.turns if turn.news and turn.news[0].kind == "tool_result"]
+    carriers = {item for news in rounds for item in news if item.role == "user" and attachments([item])}
+    return [item for item in items if item not in carriers]
 
 
 @PAIR_RULES.rule(
     "error",
     "app",
     fix="Replay the whole history in input, or pass the latest response's id as previous_response_id.",
-    explains=(*_FOLLOWS, "attachment-lost", "previous-response-id-stale"),
+    explains=(*FOLLOWS_FROM_CONTEXT, "attachment-lost", "history-added", "previous-response-id-stale"),
 )
 def history_lost(pair: TurnPair, run: Run) -> Iterator[Hit]:
     """Messages, tool calls or tool results that the model saw before do not reach it after.
@@ -46,49 +50,73 @@ def history_lost(pair: TurnPair, run: Run) -> Iterator[Hit]:
     The context is rebuilt through `previous_response_id` and `conversation`, so a chain that holds the same history
     is no loss. Neither is a difference that only follows from an earlier answer.
     """
-    lost = [item for item in line_up(pair, run).lost if not _only_carries_attachments(item, pair)]
+    lineup = line_up(pair, run)
+    holder, after = pair.turns
+    lost = _telling(lineup.lost, pair)
+    if not lost and pair.drifted and (rewrite := rewritten(pair, run)):
+        holder, lost = rewrite.earlier, rewrite.lost
     if not lost:
         return
-    before, after = pair.turns
-    if after.chained:
-        source = f"input and the chain that {after.link} names"
-    else:
-        chainable = after.call.protocol == "responses"
-        source = history_path(after) + (
-            ", and no previous_response_id or conversation supplies it" if chainable else ""
+    cause, fix = "", None
+    if len(lineup.after) == 1 and written_out(lineup.before, text_of(lineup.after)):
+        message = f"The history is written out as the text of one user message in {history_path(after)}, with no roles."
+        cause, fix = "flattened", "Pass the list of messages itself, not a string made from it."
+    elif added := _telling(lineup.added, pair):
+        message = (
+            f"The model no longer sees {_inventory(lost, after)} of its history. "
+            f"In place of that, {history_path(after, added[0])} gives it {_inventory(added, after)}."
         )
-    held = sent(after, history_path(after), counted(len(dialogue(after.context())), "item"), public=True)
-    message = f"The model no longer sees {_inventory(lost)} of its history. That is missing from {source}."
-    yield Hit(message, (_shown(before, lost[0]), held), size=len(lost))
+    else:
+        source = f"input and the chain that {after.link} names" if after.chained else history_path(after)
+        if protocol(after) == "responses" and not after.chained:
+            source += ", and no previous_response_id or conversation supplies it"
+        message = f"The model no longer sees {_inventory(lost, after)} of its history. That is missing from {source}."
+    yield Hit(message, (item_at(holder, lost[0]), _held(after, run)), cause, fix=fix, size=len(lost))
+
+
+def _first_said(traffic: Traffic) -> dict[tuple[Turn, Gist | None], int]:
+    """By each conversation's first turn, the depth from which its context holds each thing."""
+    depths: dict[tuple[Turn, Gist | None], int] = {}
+    for tree in traffic.conversations():
+        for turn in reversed(tree):
+            depths |= {(tree[0], gist(item)): turn.depth + 1 for item in (*turn.news, *turn.output)}
+    return depths
 
 
 @PAIR_RULES.rule(
     "warning",
     "app",
     fix="Send each item once: chain or replay, not both.",
-    explains=(*_FOLLOWS, "history-replayed-and-chained"),
+    explains=(*FOLLOWS_FROM_CONTEXT, "attachment-changed", "history-replayed-and-chained"),
 )
 def history_added(pair: TurnPair, run: Run) -> Iterator[Hit]:
     """The model sees messages after that it did not see before, or sees its history twice.
 
-    It is billed for them, and doubled history is an error. The usual cause is a call that both replays the history
-    and chains with `previous_response_id`.
+    It is billed for them. Doubled history is an error, and its usual cause is a call that both replays the history
+    and chains with `previous_response_id`. So is a new conversation that continues another one.
     """
     lineup = line_up(pair, run)
-    added = [item for item in lineup.added if not _only_carries_attachments(item, pair)]
-    if not added:
+    if not (added := _telling(lineup.added, pair)):
         return
     before, after = pair.turns
-    usages = [turn.answer.usage.input if turn.answer.usage else None for turn in pair.turns]
-    billed = f" Input tokens went from {usages[0]:,} to {usages[1]:,}." if all(usages) else ""
-    held = sent(before, history_path(before), counted(len(dialogue(before.context())), "item"), public=True)
-    evidence = (held, _shown(after, added[0]))
-    seen = Counter(map(gist, dialogue(after.context())))
-    if all(seen[gist(item)] > 1 for item in added):
+    was, now = (turn.answer.usage.input if turn.answer.usage else None for turn in pair.turns)
+    billed = f" Input tokens went from {was:,} to {now:,}." if was and now and now > was else ""
+    evidence, what = (_held(before, run), item_at(after, added[0])), _inventory(added, after)
+    seen, depths, root = Counter(map(gist, lineup.after)), run.after.derived(_first_said), run.pairing.tree_of[after][0]
+    only_news = after.extends_parent and len(lineup.after) < run.extent[after].items
+
+    def is_doubled(said: Gist | None) -> bool:
+        return seen[said] > 1 or (only_news and depths.get((root, said), after.depth + 1) <= after.depth)
+
+    if all(is_doubled(gist(item)) for item in added):
         how = f": the request replays what {after.link} already supplies" if after.chained else ""
-        yield Hit(f"The model sees {_inventory(added)} twice{how}.{billed}", evidence, "doubled", "error")
+        yield Hit(f"The model sees {what} twice{how}.{billed}", evidence, "doubled", "error")
+    elif before.parent is None and after.parent in run.pair_of and any(item.role == "user" for item in added):
+        link = after.link if after.chained else history_path(after)
+        message = f"Before, this call began a conversation. After, {link} gives it {what} of another one.{billed}"
+        yield Hit(message, evidence, "shared", "error", fix="Keep a history, or a previous_response_id, for each user.")
     else:
-        message = f"The model sees {_inventory(added)} that it did not see before.{billed}"
+        message = f"The model sees {what} in {history_path(after, added[0])} that it did not see before.{billed}"
         yield Hit(message, evidence, fix="Check that this context is meant to be there.", size=len(added))
 
 
@@ -96,122 +124,44 @@ def history_added(pair: TurnPair, run: Run) -> Iterator[Hit]:
     "warning",
     "app",
     fix="Send the same text. If a part changes on every run, add its pattern to `volatile`.",
-    explains=_FOLLOWS,
+    explains=FOLLOWS_FROM_CONTEXT,
 )
 def message_changed(pair: TurnPair, run: Run) -> Iterator[Hit]:
     """A message that the app wrote has other words.
 
-    White space, timestamps, ids and quotes of an earlier answer are set aside.
+    White space, timestamps, ids and quotes of an earlier answer are set aside, and so are answers that the app edits
+    on both sides before it replays them.
     """
     before, after = pair.turns
-    for one, another in line_up(pair, run).changed:
+    lineup = line_up(pair, run)
+    for one, another in lineup.changed:
+        edits_answers = before.parent and after.parent and one.role == "assistant" and gist(one) not in run.answers
+        if edits_answers or not _telling([one], pair) or written_out(lineup.before, another.text):
+            continue
         texts = text_of([one]), text_of([another])
         whole = text_of(before.system) + texts[0], text_of(after.system) + texts[1]
-        if _only_carries_attachments(one, pair) or run.wording.same(before, whole[0], after, whole[1]):
-            continue
-        if not run.wording.same(before, texts[0], after, texts[1]):
+        if not any(run.wording.same(before, was, after, now) for was, now in (texts, whole)):
             paths = history_path(before, one), history_path(after, another)
             evidence = tuple(map(sent, pair.turns, paths, quoted_difference(*texts)))
-            noun = _inventory([one]).removeprefix("1 ")
-            yield Hit(
-                f"The {noun} in {paths[1]} is not the text that {paths[0]} had.", evidence, noun, size=distance(*texts)
-            )
+            noun = _inventory([one], after).removeprefix("1 ")
+            part = "arguments" if one.kind == "tool_call" else "text"
+            message = f"The {noun} in {paths[1]} does not have the {part} that {paths[0]} had."
+            yield Hit(message, evidence, noun, size=distance(*texts))
             return
 
 
-def _results(turn: Turn, run: Run) -> dict[str, list[Item]]:
-    """The results that a turn returns, by the call that each answers."""
-    calls = {item.call_id: item for item in turn.parent.output if item.kind == "tool_call"} if turn.parent else {}
-    results: dict[str, list[Item]] = {}
-    for item in turn.news:
-        if item.kind == "tool_result" and item.call_id in calls:
-            results.setdefault(run.wording.mask(text_of([calls[item.call_id]])), []).append(item)
-    return results
-
-
-@PAIR_RULES.rule(
-    "warning",
-    "app",
-    fix="Return the same result, encoded once. If the tool itself varies, use --baseline or `volatile`.",
-    explains=_FOLLOWS,
-)
-def tool_result_changed(pair: TurnPair, run: Run) -> Iterator[Hit]:
-    """The app answers the same tool call, with the same arguments, with another result.
-
-    Results are compared as JSON where they are JSON. One that has turned empty is an error.
-    """
-    if pair.before.parent is None:
-        return
-    returned = _results(pair.after, run)
-    for call, ones in _results(pair.before, run).items():
-        others = returned.get(call, [])
-        if len(ones) != len(others) or any(p.kind in ATTACHMENTS for item in (*ones, *others) for p in item.parts):
-            continue
-        masked = [sorted(squeezed(run.wording.mask(text_of([item]))) for item in items) for items in (ones, others)]
-        if masked[0] != masked[1]:
-            name, texts = call.partition("(")[0], (text_of(ones), text_of(others))
-            evidence = tuple(map(sent, pair.turns, (ones[0].path, others[0].path), quoted_difference(*texts)))
-            result = "another result" if texts[1] else "an empty result"
-            message = f"The same call of {name} gets {result} in {others[0].wire_type or 'the tool message'}."
-            yield Hit(message, evidence, name, None if texts[1] else "error", size=distance(*texts))
-
-
-def attachments(items: Sequence[Item]) -> list[Part]:
-    return [part for item in items if item.role != "assistant" for part in item.parts if part.kind in ATTACHMENTS]
-
-
-def attachment_name(part: Part) -> str:
-    return f"{part.wire_type or part.kind}{f' {part.name}' if part.name else ''}"
-
-
-@PAIR_RULES.rule(
-    "error",
-    "app",
-    fix="Send it as an input_image, input_file or input_audio part on Responses.",
-    explains=(*_FOLLOWS, "attachment-not-counted"),
-)
-def attachment_lost(pair: TurnPair, run: Run) -> Iterator[Hit]:
-    """An image, file or recording that the model was given before is not given after, or is given with less detail.
-
-    One that only moved between inline data, a URL and a file id is no loss. Other data, or another `detail`, is a
-    warning.
-    """
-    lineup = line_up(pair, run)
-    sides = [
-        attachments([i for i in items if not (pair.detoured and i in turn.news)])
-        for turn, items in zip(pair.turns, (lineup.before, lineup.after), strict=True)
-    ]
+@PAIR_RULES.rule("warning", "app", fix="Responses has no name on a message: put the speaker's name in the text.")
+def speaker_names_lost(pair: TurnPair, run: Run) -> Iterator[Hit]:
+    """`name` told several speakers apart before. After, the model cannot tell who said what."""
     before, after = pair.turns
-    for kind in ATTACHMENTS if sides[0] else ():
-        ones, others = ([part for part in parts if part.kind == kind] for parts in sides)
-        if len(others) < len(ones):
-            references = {part.reference for part in others}
-            part = next((part for part in ones if part.reference not in references), ones[-1])
-            message = f"The {attachment_name(part)} is no longer sent."
-            yield Hit(
-                message,
-                (sent(before, part.path, attachment_name(part), public=True), sent(after, history_path(after))),
-                kind,
-            )
-            continue
-        for one, another in zip(ones, others, strict=False):
-            if (one.detail or "auto") != (another.detail or "auto"):
-                details = [part.detail or "auto" for part in (one, another)]
-                evidence = tuple(
-                    sent(t, f"{p.path}.detail", d, public=True)
-                    for t, p, d in zip(pair.turns, (one, another), details, strict=True)
-                )
-                message = f"The detail of the {attachment_name(another)} was {details[0]}, and is {details[1]}."
-                yield Hit(message, evidence, "detail", "warning", fix="On Responses, detail stands beside image_url.")
-            elif one.size and another.size and one.reference not in {part.reference for part in others}:
-                evidence = tuple(
-                    sent(t, p.path, f"{p.size:,} bytes", public=True)
-                    for t, p in zip(pair.turns, (one, another), strict=True)
-                )
-                yield Hit(
-                    f"The {attachment_name(another)} holds other data.",
-                    evidence,
-                    "data",
-                    "warning",
-                    fix="Send the same file.",
-                )
+    named = [item for item in before.sent if item.role == "user" and item.name]
+    names = {str(item.name) for item in named}
+    if len(names) < 2 or not pair.requests or run.ignores("name") or not any(item.name for item in before.news):
+        return
+    spoken = [item for item in after.news if item.role == "user"]
+    if spoken and not any(item.name or any(name in item.text for name in names) for item in spoken):
+        evidence = (
+            sent(before, f"{named[0].path}.name", quoted(str(named[0].name))),
+            sent(after, f"{spoken[0].path}.name"),
+        )
+        yield Hit(f"Before, name told {len(names)} speakers apart. After, the user messages have no name.", evidence)

@@ -85,18 +85,27 @@ def _spelt(setting: Setting) -> str:
     return f"{setting.path} = {setting.json}" if _is_plain(setting) and len(setting.json) < 80 else setting.path
 
 
+def _severity(found: Difference) -> Severity:
+    """Stating the default in place of a value is as bad as omitting it."""
+    lost = found.after is None or (found.field is not None and found.values[1] == found.field.default)
+    if found.effect == "contract":
+        return "error" if lost else "warning"
+    if found.effect == "bookkeeping":
+        return "warning" if lost or (found.name == "service_tier" and found.before) else "note"
+    return "note" if found.effect == "transport" and not (lost and found.name == "stream") else "warning"
+
+
 @PAIR_RULES.rule("warning", "app", fix="Send it again.")
 def parameter_lost(pair: TurnPair, run: Run) -> Iterator[Hit]:
     """A parameter that was sent before is not sent after, under either protocol's name.
 
     That includes those with no form on Responses, such as `seed`, `stop` and the penalties. Omitting a default is no
     loss. It is an error where the app relies on the form of the answer, as with `tool_choice`, and a note where only
-    the delivery changes.
+    the delivery changes, other than `stream` itself.
     """
     for found in _differences(pair, run):
         if found.before is None or found.after is not None:
             continue
-        severities: dict[str, Severity] = {"contract": "error", "transport": "note"}
         path, title = _paths(pair, found)[1], TITLES[protocol(pair.after)]
         if found.field and not found.field.paths(protocol(pair.after)):
             message = f"Before, the call sent {_spelt(found.before)}. {title} has no such parameter."
@@ -105,7 +114,7 @@ def parameter_lost(pair: TurnPair, run: Run) -> Iterator[Hit]:
             default = "" if found.values[1] is None else f", so it is {wire.to_json(found.values[1])}"
             message = f"Before, the call sent {_spelt(found.before)}. After, it sends no {path}{default}."
             fix = f"Pass {path}." if found.field else f"Pass {path}, if the server takes it on {title}."
-        yield Hit(message, _evidence(pair, found), found.name, severities.get(found.effect), fix=fix)
+        yield Hit(message, _evidence(pair, found), found.name, _severity(found), fix=fix)
 
 
 @PAIR_RULES.rule("warning", "app", fix="Send the same value, or add the field to `ignore-fields` if this is meant.")
@@ -113,7 +122,7 @@ def parameter_changed(pair: TurnPair, run: Run) -> Iterator[Hit]:
     """A parameter has another value, or is new.
 
     It is only a note for those that cannot change the answer, such as `metadata`, and for a limit that was raised to
-    Responses' minimum of 16.
+    Responses' minimum of 16. A value that gives way to the default weighs as much as one that is lost.
     """
     for found in _differences(pair, run):
         masked = [run.wording.mask(wire.to_json(value)) for value in found.values]
@@ -121,16 +130,16 @@ def parameter_changed(pair: TurnPair, run: Run) -> Iterator[Hit]:
             continue
         was, now = found.values
         forced = found.name == "output_limit" and now == _LEAST_RESPONSES_LIMIT > (wire.integer(was) or now)
-        harmless = forced or found.effect in ("bookkeeping", "transport")
+        severity = "note" if forced else _severity(found)
         if found.before is None:
             message = f"After, the call sends {_spelt(found.after)}, which it did not before."
-        elif _is_plain(found.before) and _is_plain(found.after):
+        elif _spelt(found.before) != found.before.path and _spelt(found.after) != found.after.path:
             message = f"Before, the call sent {_spelt(found.before)}. After, it sends {_spelt(found.after)}."
         else:
             message = f"{found.after.path} does not have the value that {found.before.path} had."
         sizes = [value for value in found.values if isinstance(value, int | float)]
         size = abs(sizes[0] - sizes[1]) if len(sizes) == 2 else 0
-        yield Hit(message, _evidence(pair, found), found.name, "note" if harmless else None, size=size)
+        yield Hit(message, _evidence(pair, found), found.name, severity, size=size)
 
 
 @PAIR_RULES.rule(
@@ -166,11 +175,14 @@ def output_format_changed(pair: TurnPair, run: Run) -> Iterator[Hit]:
         if was.get("type") != now.get("type") or ("schema" in was) > ("schema" in now):
             weaker = now.get("type") == "text" or "schema" in was
             state = f"{paths[1]} asks for {now.get('type')}" if found.after else f"there is no {paths[1]}"
-            message = f"Before, {paths[0]} asked for {was.get('type')}. After, {state}."
+            had = f"{paths[0]} asked for {was.get('type')}" if found.before else f"there was no {paths[0]}"
+            message = f"Before, {had}. After, {state}."
             yield Hit(message, evidence, "type", None if weaker else "warning")
         else:
             changed = [change.path[1:] for change in changes(was, now)]
             message = f"{paths[1]} differs from {paths[0]} in {listed(changed)}."
+            if was.get("strict") and not now.get("strict"):
+                message += " It is no longer strict, so answers may break the schema."
             yield Hit(
                 message, evidence, "schema", "note" if changed == ["name"] else "warning", fix="Send the same format."
             )

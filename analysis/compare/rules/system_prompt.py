@@ -13,8 +13,8 @@ _FOLLOWS = ("answer-changed-kind", "input-tokens-jumped")
 
 
 def _comparable(pair: TurnPair, run: Run) -> bool:
-    """A stored past that is not in the capture may hold system messages."""
-    known = all(turn.past_known or turn.system for turn in pair.turns)
+    """A stored past that is not in the capture may hold system messages, unless the app is seen to send them."""
+    known = all(turn.past_known or turn.system or run.pairing.tree_of[turn][0].system for turn in pair.turns)
     return known and pair.requests is not None and not run.ignores("instructions", "system") and run.same_role(pair)
 
 
@@ -22,9 +22,10 @@ def _usual_path(turn: Turn) -> str:
     return "instructions" if protocol(turn) == "responses" else "messages[0]"
 
 
-def _folded(text: str, turn: Turn) -> bool:
+def _folded(text: str, turn: Turn, run: Run) -> bool:
     """Whether a system prompt stands inside another message."""
-    return squeezed(text) in squeezed(text_of(item for item in turn.context() if item.role == "user"))
+    items = (*(run.pairing.tree_of[turn][0].sent if turn.chained else ()), *turn.sent)
+    return squeezed(text) in squeezed(text_of(item for item in items if item.role == "user"))
 
 
 @PAIR_RULES.rule(
@@ -39,7 +40,7 @@ def system_prompt_lost(pair: TurnPair, run: Run) -> Iterator[Hit]:
     before, after = pair.turns
     if not before.system or text_of(after.system) or not (text := text_of(before.system)) or not _comparable(pair, run):
         return
-    if _folded(text, after):
+    if _folded(text, after, run):
         return
     evidence = (sent(before, history_path(before, before.system[0]), quoted(text)), sent(after, _usual_path(after)))
     if after.chained:
@@ -71,7 +72,7 @@ def system_prompt_changed(pair: TurnPair, run: Run) -> Iterator[Hit]:
     one, another = text_of(before.system), text_of(after.system)
     if run.wording.same(before, one, after, another) or not _comparable(pair, run):
         return
-    if not another and not _folded(one, after):
+    if not another and not _folded(one, after, run):
         return
     paths = [history_path(turn, turn.system[0]) if turn.system else _usual_path(turn) for turn in pair.turns]
     shown = quoted_difference(one, another)
@@ -96,5 +97,12 @@ def system_prompt_changed(pair: TurnPair, run: Run) -> Iterator[Hit]:
         lost = sent(before, history_path(before, gone[0]), quoted(text_of(gone[:1])))
         message = f"Of {len(before.system)} system and developer messages, {len(gone)} did not reach {paths[1]}."
         yield Hit(message, (lost, evidence[1]), "partly lost", "error", fix="Send every one of them.")
+    elif after.kept_system and len(after.system) > len(before.system) and masked[1].endswith(masked[0]):
+        message = f"The system prompt has been replaced, but {after.link} still gives the model the earlier one too."
+        fix = "Send a system prompt that changes as instructions: a chain keeps the system messages in input."
+        yield Hit(message, evidence, "kept", fix=fix, size=size)
+    elif masked[1] in masked[0]:
+        message = f"The system prompt in {paths[1]} is only a part of the one that {paths[0]} had."
+        yield Hit(message, evidence, "shortened", size=size)
     else:
         yield Hit(f"The system prompt in {paths[1]} is not the text that {paths[0]} had.", evidence, size=size)

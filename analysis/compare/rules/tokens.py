@@ -2,23 +2,27 @@
 
 from collections.abc import Iterator
 
-from analysis.compare.rules.books import PAIR_RULES, got, history_path, sent
-from analysis.compare.rules.history import attachment_name, attachments
+from analysis.compare.rules.attachments import attachment_name, attachments
+from analysis.compare.rules.books import PAIR_RULES, got, history_path, protocol, sent
 from analysis.compare.run import Run, TurnPair
 from analysis.compare.wording import text_of
 from analysis.findings import Evidence, Hit
 from analysis.gist import dialogue, gist
 from analysis.phrases import first_difference, quoted_difference
+from analysis.traffic import Traffic
 from analysis.turn import Turn
 from tap.model import Usage
-from tap.protocols.fieldmap import USAGE_PATHS
+from tap.protocols.fieldmap import FIELDS, USAGE_PATHS
 
 # The protocols frame the same prompt a little differently, and tools most of all.
 _NORMAL_SHIFT = 100
 _NORMAL_SHARE = 0.3
+_MOST_BYTES = 5  # of ordinary text in a token
 _LEAST_CACHED = 1024  # OpenAI caches no shorter prefix
 _LEAST_ATTACHMENT = 50
+_LARGE_IMAGE = 50_000  # bytes; a smaller one can cost as many tokens as an image as it would as base64
 _MUCH_REASONING = 256
+_COLD_CALLS = 3
 
 
 def _usages(pair: TurnPair) -> tuple[Usage, Usage] | None:
@@ -43,11 +47,16 @@ def _uses_hosted_tools(turn: Turn) -> bool:
     return any(tool.kind not in ("function", "custom") for tool in tools)
 
 
-def _tokens_without_attachments(turn: Turn) -> float:
+def _size(turn: Turn, run: Run) -> int:
+    """The bytes of text in its context."""
+    return len(text_of(turn.system).encode(errors="replace")) + run.extent[turn].size
+
+
+def _tokens_without_attachments(turn: Turn, run: Run) -> float:
     """A guess: three bytes a token, a few for each item's frame, and less for schemas, which servers condense."""
-    items, tools = turn.context(), turn.call.request.tools if turn.call.request else ()
+    tools = turn.call.request.tools if turn.call.request else ()
     definitions = "".join(f"{tool.name}{tool.description}{tool.parameters}" for tool in tools)
-    return len(text_of(items).encode()) / 3 + len(definitions) / 8 + 4 * len(items) + 8
+    return _size(turn, run) / 3 + len(definitions) / 8 + 4 * (len(turn.system) + run.extent[turn].items) + 8
 
 
 @PAIR_RULES.rule(
@@ -65,7 +74,7 @@ def attachment_not_counted(pair: TurnPair, run: Run) -> Iterator[Hit]:
     was, now = (usage.input or 0 for usage in usages) if usages else (0, 0)
     if not usages or was - now < _LEAST_ATTACHMENT or not (parts := attachments(pair.after.news)):
         return
-    if attachments(pair.before.news) and now <= _tokens_without_attachments(pair.after) < was:
+    if attachments(pair.before.news) and now <= _tokens_without_attachments(pair.after, run) < was:
         message = (
             f"The {attachment_name(parts[0])} was accepted, but {_name(usages[1], 'input')} is {now:,}, about the size "
             f"of the text alone. Before, {_name(usages[0], 'input')} was {was:,}."
@@ -75,30 +84,53 @@ def attachment_not_counted(pair: TurnPair, run: Run) -> Iterator[Hit]:
 
 
 @PAIR_RULES.rule(
-    "warning", "server", fix="Record behind the gateway too, and run `tapdiff gateway` to see what it adds or drops."
+    "warning",
+    "server",
+    fix="Record behind the gateway too, and run `tapdiff gateway` to see what it adds or drops.",
+    explains=("input-not-counted",),
 )
 def input_tokens_jumped(pair: TurnPair, run: Run) -> Iterator[Hit]:
     """The same context is billed as many more or fewer input tokens, and nothing that the app sent explains it.
 
-    Shifts of up to 30% and 100 tokens are normal, beyond the length of earlier answers. So is any shift with hosted
-    tools or attachments, and a lower count for tool definitions on Responses.
+    Shifts of up to 30% and 100 tokens are normal, beyond the length of earlier answers and of other tool results. So is
+    a lower count for tool definitions on Responses, and any shift with hosted tools or attachments. A smaller fall
+    counts if too few tokens are left for the text, and so does a rise that is as large as an image's base64.
     """
-    if not (usages := _usages(pair)) or pair.drifted:
+    if not (usages := _usages(pair)) or not all(turn.past_known for turn in pair.turns) or not run.same_role(pair):
         return
     was, now = (usage.input or 0 for usage in usages)
+    if was == now or any(map(_uses_hosted_tools, pair.turns)):
+        return
+    after, sizes = pair.after, [_size(turn, run) for turn in pair.turns]
     with_tools = bool(pair.requests and pair.requests[0].tools)
     allowance = _NORMAL_SHIFT * (3 if with_tools else 1) + _NORMAL_SHARE * min(was, now) + pair.answered_tokens
-    if abs(now - was) <= allowance or not all(turn.past_known for turn in pair.turns):
+    allowance += max(sizes) if pair.drifted else 0
+    if any(run.extent[turn].attachments for turn in pair.turns):
+        images = [part for part in attachments(after.news) if part.kind == "image" and part.size]
+        if not _LARGE_IMAGE <= sum(part.size or 0 for part in images) <= 2 * (now - was):
+            return
+        guess = f"read the {attachment_name(images[0])} as base64 text"
+    elif now - was > allowance:
+        guess = "added to it"
+    elif was - now > allowance or (now < min(was, sizes[1] / _MOST_BYTES) and now * sizes[0] < 0.6 * was * sizes[1]):
+        suspects = [str(after.link)] if after.chained else []
+        suspects += [item.path for item in after.system[:1] if item.path == "instructions"]
+        guess = "dropped part of it" + (f", or ignored {' or '.join(suspects)}" if suspects else "")
+    else:
         return
-    if any(_uses_hosted_tools(turn) or attachments(turn.context()) for turn in pair.turns):
-        return
-    meaning = "added to it" if now > was else "dropped part of it"
-    chain = f", or not followed {pair.after.link}" if now < was and pair.after.chained else ""
     message = (
         f"For the same context, {_name(usages[0], 'input')} was {was:,} and {_name(usages[1], 'input')} is {now:,}. "
-        f"The server may have {meaning}{chain}."
+        f"The server may have {guess}."
     )
     yield Hit(message, _counts(pair, usages, "input"), "rose" if now > was else "fell", size=abs(now - was))
+
+
+def _reasons(traffic: Traffic) -> bool:
+    return any(turn.answer.usage and turn.answer.usage.reasoning for turn in traffic.turns)
+
+
+def _cache_hits(traffic: Traffic) -> int:
+    return sum(bool(turn.answer.usage and turn.answer.usage.cached) for turn in traffic.turns)
 
 
 def _prefix_change(earlier: Turn, turn: Turn) -> tuple[str, tuple[Evidence, ...]] | None:
@@ -128,7 +160,8 @@ def cache_lost(pair: TurnPair, run: Run) -> Iterator[Hit]:
     """Input that was read from the prompt cache before is paid in full after.
 
     It names the first place where the prompt stops repeating the call before it, or a lost `prompt_cache_key`. With
-    no such cause it is only a note, since a cache can simply be cold.
+    no such cause it is only a note, since a cache can simply be cold, unless three or more calls hit it before
+    and none does after.
     """
     usages = _usages(pair)
     if (
@@ -148,9 +181,9 @@ def cache_lost(pair: TurnPair, run: Run) -> Iterator[Hit]:
         yield Hit(f"{message} prompt_cache_key is no longer sent.", counts, "key", fix="Pass prompt_cache_key.")
     else:
         fix = "Run it again with a warm cache. If it stays, check whether a gateway spreads calls over accounts."
-        yield Hit(
-            f"{message} Nothing in the request explains it.", counts, "cold", "note", "server", fix, size=was - now
-        )
+        never = run.before.derived(_cache_hits) >= _COLD_CALLS and not run.after.derived(_cache_hits)
+        message += f" Nothing in the request explains it{', and no call after hits the cache' if never else ''}."
+        yield Hit(message, counts, "cold", None if never else "note", "server", fix, size=was - now)
 
 
 @PAIR_RULES.rule("warning", "model", fix="Set the reasoning effort outright: its default depends on the model.")
@@ -167,6 +200,22 @@ def reasoning_tokens_new(pair: TurnPair, run: Run) -> Iterator[Hit]:
         )
         much = now >= max(_MUCH_REASONING, 2 * was)
         yield Hit(message, _counts(pair, usages, "reasoning"), severity=None if much else "note", size=now)
+
+
+@PAIR_RULES.rule("warning", "server", fix="Check that the effort reaches the model: `tapdiff gateway`.")
+def reasoning_tokens_lost(pair: TurnPair, run: Run) -> Iterator[Hit]:
+    """The same model is asked for the same effort, but reports no reasoning on any call.
+
+    It takes at least 256 reasoning tokens before, since a model may skip reasoning on a simple question.
+    """
+    usages = _usages(pair)
+    if not usages or (was := usages[0].reasoning or 0) < _MUCH_REASONING or usages[1].reasoning != 0:
+        return
+    before, after = ((turn.call.model, turn.call.value("reasoning_effort")) for turn in pair.turns)
+    if before == after and after[1] and not run.after.derived(_reasons):
+        path = FIELDS["reasoning_effort"].paths(protocol(pair.after))[0]
+        message = f"reasoning_tokens fell from {was:,} to 0, with the same model and the same {path}."
+        yield Hit(message, _counts(pair, usages, "reasoning"), size=was)
 
 
 @PAIR_RULES.rule(

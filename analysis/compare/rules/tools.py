@@ -1,13 +1,14 @@
 """The tools that the model was offered."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import lru_cache
 from typing import Any
 
-from analysis.compare.json_changes import MISSING, Change, changes, optional_properties, plain_schema
+from analysis.compare.json_changes import MISSING, Change, changes, optional_properties, plain_schema, strict_schema
 from analysis.compare.rules.books import PAIR_RULES, protocol, sent
 from analysis.compare.run import Run, TurnPair
-from analysis.findings import Evidence, Hit
+from analysis.findings import Evidence, Hit, Severity
 from analysis.phrases import listed
 from analysis.turn import Turn
 from tap.model import Tool
@@ -44,6 +45,15 @@ def _searches_by_itself(turn: Turn, name: str) -> bool:
     return name == "web_search" and protocol(turn) == "chat" and "search" in (turn.call.model or "")
 
 
+def _only_in(tools: dict[str, Tool], others: dict[str, Tool], other_turn: Turn, run: Run) -> list[str]:
+    missing = (name for name in tools if name not in others)
+    return [name for name in missing if not run.ignores(f"tools.{name}") and not _searches_by_itself(other_turn, name)]
+
+
+def _named(names: list[str]) -> str:
+    return f"the tool{'s' * (len(names) > 1)} {listed(names, most=12)}"
+
+
 def _field_path(tool: Tool, field: str) -> str:
     return f"{tool.path}.{tool.kind}{field}" if tool.nested else f"{tool.path}{field}"
 
@@ -51,7 +61,7 @@ def _field_path(tool: Tool, field: str) -> str:
 @PAIR_RULES.rule(
     "error",
     "app",
-    fix="Send it in tools on every call: a chain does not carry tools over.",
+    fix="Send it in tools on every call: previous_response_id does not carry tools over.",
     explains=(*_FOLLOWS, "tools-stopped"),
 )
 def tool_lost(pair: TurnPair, run: Run) -> Iterator[Hit]:
@@ -60,27 +70,28 @@ def tool_lost(pair: TurnPair, run: Run) -> Iterator[Hit]:
     Chat's `web_search_options` and `functions` count as tools.
     """
     before, after = _offered(pair, run)
-    for name, tool in before.items():
-        if name not in after and not run.ignores(f"tools.{name}") and not _searches_by_itself(pair.after, name):
-            evidence = (sent(pair.before, tool.path, name, public=True), sent(pair.after, "tools"))
-            if tool.path == "web_search_options":
-                message = "Before, web_search_options turned web search on. After, tools has no web_search tool."
-                yield Hit(message, evidence, name, fix='Add {"type": "web_search"} to tools.')
-            elif after:
-                yield Hit(f"The tool {name} is no longer in tools.", evidence, name)
-            else:
-                yield Hit(f"The call has no tools, where it had {listed(before, most=12)}.", evidence, "all")
-                return
+    lost = _only_in(before, after, pair.after, run)
+
+    def evidence(name: str) -> tuple[Evidence, ...]:
+        return sent(pair.before, before[name].path, name, public=True), sent(pair.after, "tools")
+
+    if "web_search" in lost and before["web_search"].path == "web_search_options":
+        lost.remove("web_search")
+        message = "Before, web_search_options turned web search on. After, tools has no web_search tool."
+        yield Hit(message, evidence("web_search"), "web_search", fix='Add {"type": "web_search"} to tools.')
+    if lost and after:
+        yield Hit(f"tools no longer has {_named(lost)}.", evidence(lost[0]), listed(lost))
+    elif lost:
+        yield Hit(f"The call has no tools, where it had {listed(lost, most=12)}.", evidence(lost[0]), "all")
 
 
 @PAIR_RULES.rule("warning", "app", fix="Check that the model is meant to have it.", explains=_FOLLOWS)
 def tool_added(pair: TurnPair, run: Run) -> Iterator[Hit]:
     """The model is offered a tool after that it was not offered before."""
     before, after = _offered(pair, run)
-    for name, tool in after.items():
-        if name not in before and not run.ignores(f"tools.{name}") and not _searches_by_itself(pair.before, name):
-            evidence = (sent(pair.before, "tools"), sent(pair.after, tool.path, name, public=True))
-            yield Hit(f"The tool {name} is new in tools.", evidence, name)
+    if added := _only_in(after, before, pair.before, run):
+        evidence = (sent(pair.before, "tools"), sent(pair.after, after[added[0]].path, added[0], public=True))
+        yield Hit(f"tools now has {_named(added)}.", evidence, listed(added))
 
 
 def _definition(tool: Tool) -> dict[str, Any]:
@@ -97,13 +108,19 @@ def _definition_changes(before: Tool, after: Tool) -> list[Change]:
     return list(changes(_definition(before), _definition(after)))
 
 
+def _only_made_strict(before: Tool, after: Tool) -> bool:
+    was, now = _definition(before), _definition(after)
+    return after.strict is True and was | {"parameters": strict_schema(was.get("parameters"))} == now
+
+
 @PAIR_RULES.rule("warning", "app", fix="Send the same definition.", explains=("tool-arguments-changed",))
 def tool_changed(pair: TurnPair, run: Run) -> Iterator[Hit]:
     """A tool has another description, schema or option.
 
     Chat's nesting, the order of keys and of `required`, `title` and `$schema` are no change. It is an error when
-    parameters are gone.
+    parameters are gone, and a note when a schema was only rewritten as strict mode demands.
     """
+    alike: dict[tuple[str, Severity | None], list[tuple[str, Hit]]] = {}
     for name, before, after in _kept(pair, run):
         found = [
             change
@@ -122,8 +139,12 @@ def tool_changed(pair: TurnPair, run: Run) -> Iterator[Hit]:
             for side, (turn, tool) in enumerate(zip(pair.turns, (before, after), strict=True))
         )
         paths = listed(change.path[1:] for change in gone or found)
-        message = f"The tool {name} has lost {paths}." if gone else f"The tool {name} differs in {paths}."
-        yield Hit(message, evidence, name, "error" if gone else None, size=len(found))
+        severity: Severity | None = "error" if gone else "note" if _only_made_strict(before, after) else None
+        alike.setdefault((paths, severity), []).append((name, Hit("", evidence, size=len(found))))
+    for (paths, severity), hits in alike.items():
+        names = [name for name, _ in hits]
+        message = f"The definition of {_named(names)} {'has lost' if severity == 'error' else 'differs in'} {paths}."
+        yield replace(hits[0][1], message=message, cause=listed(names), severity=severity)
 
 
 def _strictness(turn: Turn, name: str, tool: Tool) -> tuple[bool | None, Evidence]:

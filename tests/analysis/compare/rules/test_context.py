@@ -171,8 +171,8 @@ PICTURE = "data:image/png;base64,AAAA"
     [
         ([{"image_url": PICTURE, "detail": "high"}], {}),
         ([{"file_id": "file-1", "detail": "high"}], {}),
-        ([{"image_url": PICTURE}], {"attachment-lost": "warning"}),
-        ([{"image_url": PICTURE + "BBBB", "detail": "high"}], {"attachment-lost": "warning"}),
+        ([{"image_url": PICTURE}], {"attachment-changed": "warning"}),
+        ([{"image_url": PICTURE + "BBBB", "detail": "high"}], {"attachment-changed": "warning"}),
         ([], {"attachment-lost": "error"}),
     ],
 )
