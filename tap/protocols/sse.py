@@ -96,7 +96,7 @@ def _read_plain(body: bytes, clock: _Clock) -> Framed | None:
     for head in set(heads):
         if not (found := _PLAIN_FRAME.fullmatch(head + b"data: 0\n\n")) or found[2] != b"0":
             return None
-        names[head] = found[1] and found[1].decode()
+        names[head] = found[1].decode() if head else None
     if not all(marks) or b"\n" in b"".join(data):
         return None
     closed = data[-1] == b"[DONE]"
