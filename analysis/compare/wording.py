@@ -27,8 +27,9 @@ class Wording:
         self.mask = mask
         self._places = {turn: (side.turns, place) for side in sides for place, turn in enumerate(side.turns)}
         self._quotable = cache(_quotable)
+        self.steady = cache(self._steady)
 
-    def steady(self, turn: Turn, text: str) -> str:
+    def _steady(self, turn: Turn, text: str) -> str:
         """The text less timestamps, ids, and the recent answers that it quotes, as a pipeline's prompts do."""
         for quote in self._recent(turn):
             if len(quote) >= SHORTEST_QUOTE:
