@@ -44,10 +44,10 @@ class Measure:
         if before == after:
             return "same"
         if self.unit == "share":
-            return f"{(after - before) * 100:+.0f} points"
+            return f"{(after - before) * 100:+.1f} points"
         if self.rise is None or self.unit == "count":
             return ("+" if after > before else "-") + spell(abs(after - before), self.unit)
-        return f"{self.rise:+.0%}" if abs(self.rise) >= 0.1 else f"{self.rise:+.1%}"
+        return f"{self.rise:+.0%}" if round(abs(self.rise), 3) >= 0.1 else f"{self.rise:+.1%}"
 
 
 def spell(value: float, unit: Unit) -> str:
