@@ -20,6 +20,7 @@ from analysis.report.formats import render
 from analysis.result import Result
 from tap.store.capture import Capture as StoredCapture
 from tapdiff.config import load_options
+from tapdiff.destinations import require_destination
 from tapdiff.output import save
 from tapdiff.sources import Source, open_source
 
@@ -114,7 +115,8 @@ class Report:
         *,
         content: bool | None = None,
     ) -> None:
-        save(Path(path), render(kind, self._result, content=content))
+        destination = require_destination(os.fspath(path), [side.capture for side in self._result.sides])
+        save(destination, render(kind, self._result, content=content))
 
 
 def load(source: Source | Sequence[Source]) -> Capture:

@@ -73,8 +73,16 @@ class Reports:
         return replace(options, ignore=ignore, fail_on=self.fail_on.value if self.fail_on else options.fail_on)
 
     def targets(self) -> dict[str, str]:
+        """Checked before the work begins, which for `probe` costs money."""
+        from tapdiff.destinations import require_destination
+
         named = {"html": self.html, "json": self.json, "junit": self.junit, "markdown": self.markdown}
-        targets = {kind: target for kind, target in named.items() if target}
+        targets = {kind: target for kind, target in named.items() if target is not None}
+        for target in targets.values():
+            if target != "-":
+                require_destination(target)
+        if self.open_page and self.html == "-":
+            raise TapdiffError("--open needs the page in a file, not on standard output")
         if len({target if target == "-" else Path(target).resolve() for target in targets.values()}) < len(targets):
             raise TapdiffError("two reports cannot go to the same place")
         return targets
@@ -102,20 +110,13 @@ def reporting(judge: Callable[..., "Result"]) -> Callable[..., None]:
 def _deliver(result: "Result", reports: Reports, targets: dict[str, str]) -> None:
     from analysis.report.formats import render
     from analysis.report.terminal import print_result
+    from tapdiff.destinations import require_destination
     from tapdiff.output import console, open_in_browser, save, temporary_page
 
-    if reports.open_page and targets.get("html", "-") == "-":
-        if "html" in targets:
-            raise TapdiffError("--open needs the page in a file, not on standard output")
+    if reports.open_page and "html" not in targets:
         targets["html"] = str(temporary_page())
-    files = {kind: Path(target) for kind, target in targets.items() if target != "-"}
-    read = {
-        Path(source).resolve()
-        for source in {call.source for side in result.sides for call in side.capture.calls}
-        if source
-    }
-    if clash := next((path for path in files.values() if path.resolve() in read), None):
-        raise TapdiffError(f"{clash} is the traffic itself, and is not overwritten with a report")
+    read = [side.capture for side in result.sides]
+    files = {kind: require_destination(target, read) for kind, target in targets.items() if target != "-"}
     for kind, path in files.items():  # first, so that a closed pipe loses none
         save(path, render(kind, result, content=reports.content))
     screen = console(stderr=len(files) < len(targets))

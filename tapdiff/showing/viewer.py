@@ -2,7 +2,6 @@
 
 import os
 from functools import cached_property
-from pathlib import Path
 
 from analysis.check import check
 from analysis.curl import curl_command
@@ -23,6 +22,7 @@ from tap.exchange import Exchange, Gap
 from tap.model import Call
 from tap.protocols.read import read_call_and_events
 from tapdiff.config import load_options
+from tapdiff.destinations import require_destination
 from tapdiff.output import console, open_in_browser, read_source, save, temporary_page
 from tapdiff.pipes import remark, write_data
 
@@ -115,7 +115,7 @@ class Viewer:
         if target == "-":
             write_data(page.encode())
             return
-        path = Path(target) if target else temporary_page()
+        path = temporary_page() if target is None else require_destination(target, [self._capture])
         save(path, page)
         self._screen.print(f"Wrote {path}", markup=False, soft_wrap=True)
         if open_page:

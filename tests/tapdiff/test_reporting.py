@@ -12,7 +12,7 @@ from typer.testing import CliRunner
 from tap.errors import TapdiffError
 from tapdiff.cli import app
 from tests.support.cli import tapdiff
-from tests.support.traffic import api_error, on_chat, write_capture
+from tests.support.traffic import api_error, completion, on_chat, write_capture
 
 SENTENCE = "I cannot read your private question."
 RULE = "request-rejected"
@@ -68,6 +68,8 @@ def test_a_report_on_standard_output_stands_alone(check):
     [
         ("--json - --junit -", "the same place"),
         ("--json r --junit ./r", "the same place"),
+        ("--html --json", "needs a file's name"),
+        ("--junit=", "needs a file's name"),
         ("--html - --open", "needs the page in a file"),
         ("--ignore request-rejectd", f"did you mean {RULE}"),
     ],
@@ -79,7 +81,7 @@ def test_refusals(check, options, complaint):
 
 def test_a_report_that_cannot_be_written_is_status_2(capture, tmp_path):
     done = tapdiff("check", capture, "--json", tmp_path)
-    assert (done.returncode, done.stderr) == (2, f"tapdiff: {tmp_path}: Is a directory\n")
+    assert (done.returncode, done.stderr) == (2, f"tapdiff: {tmp_path} is a folder: give the report a file's name\n")
 
 
 @pytest.mark.parametrize("command", ["check", "show"])
@@ -93,8 +95,29 @@ def test_open_hands_the_page_to_the_browser(capture, tmp_path, command):
     assert RULE in page.read_text()
 
 
-def test_a_report_never_overwrites_the_file_that_was_read(capture, tmp_path):
-    assert tapdiff("export", capture, "-o", tmp_path / "a.har").returncode == 0
-    traffic = (tmp_path / "a.har").read_bytes()
-    done = tapdiff("check", "a.har", "--json", "./a.har", cwd=tmp_path)
-    assert (done.returncode, (tmp_path / "a.har").read_bytes()) == (2, traffic)
+@pytest.mark.parametrize(
+    "words",
+    [
+        "check a.har --json ./a.har",
+        "check --json a.har c",
+        "show a.har --html a.har",
+        "check bug.md --markdown bug.md",
+        "show bug.md --html bug.md",
+        "check c --json c/capture.json",
+        "check c --json a.har/report.json",
+    ],
+)
+def test_a_report_never_overwrites_traffic(tmp_path, monkeypatch, words):
+    monkeypatch.chdir(tmp_path)
+    write_capture(tmp_path / "c", on_chat("Hello", completion("Hi")))
+    CliRunner().invoke(app, ["export", "c", "-o", "a.har"], catch_exceptions=False)
+    (tmp_path / "bug.md").write_text(f"I got this:\n\n```\n{json.dumps(completion('Hi'))}\n```\n")
+    traffic = {name: (tmp_path / name).read_bytes() for name in ("a.har", "bug.md", "c/capture.json")}
+    with pytest.raises(TapdiffError, match=r"holds traffic|a\.har is not a folder"):
+        CliRunner().invoke(app, words.split(), catch_exceptions=False)
+    assert {name: (tmp_path / name).read_bytes() for name in traffic} == traffic
+
+
+def test_a_report_replaces_an_earlier_one(check):
+    options = "--content --html r.html --json r.json --junit r.xml --markdown r.md"
+    assert [check(options).stdout.count("Wrote") for _ in range(2)] == [4, 4]
