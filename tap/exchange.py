@@ -56,7 +56,7 @@ class Exchange(Struct, tag="exchange", kw_only=True, omit_defaults=True):
 class Notice(Struct, tag="notice", frozen=True, omit_defaults=True):
     """Something that a capture lacks, beyond any one exchange."""
 
-    kind: Literal["unreadable-entry", "calls-lost", "damaged-log", "unfinished-log"]
+    kind: Literal["unreadable-entry", "unreadable-file", "calls-lost", "damaged-log", "unfinished-log"]
     message: str
     count: int = 1
 

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from tap.errors import TapdiffError
 from tap.importers import import_files
-from tap.store.capture import Capture, open_capture
+from tap.store.capture import Capture, open_capture, require_capture
 from tap.store.derive import Progress, can_refresh
 from tap.store.folder import is_capture, link_log
 
@@ -30,6 +30,7 @@ def open_source(
     scratch = Path(tempfile.mkdtemp(prefix="tapdiff-"))
     try:
         if captures:  # a read-only one, whose tables must be built elsewhere
+            require_capture(Path(captures[0]))
             link_log(Path(captures[0]), scratch / "capture")
         else:
             import_files(names, scratch / "capture")

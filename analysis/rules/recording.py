@@ -32,6 +32,15 @@ def log_damaged(notices: Sequence[Notice]) -> Iterator[Hit]:
     return _reported(notices, "damaged-log", "Calls are lost from {} of the log", "segment")
 
 
+@NOTICE_RULES.rule("error", "recording", fix="Copy or export the file again, or leave it out.")
+def file_unreadable(notices: Sequence[Notice]) -> Iterator[Hit]:
+    """An imported file is cut short, or one that was named cannot be read at all.
+
+    The entries before the damage are checked. Nobody knows how many came after it, so the capture cannot pass.
+    """
+    return _reported(notices, "unreadable-file", "The import could not read {} to the end", "file")
+
+
 @NOTICE_RULES.rule("warning", "recording", fix="Export the file again, or mend the entry that is named.")
 def entry_unreadable(notices: Sequence[Notice]) -> Iterator[Hit]:
     """An imported file holds entries that could not be read.

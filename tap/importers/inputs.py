@@ -11,7 +11,7 @@ from typing import BinaryIO
 from tap.errors import TapdiffError
 from tap.importers.entry import Unreadable, as_text
 from tap.importers.limits import MAX_FILE_BYTES
-from tap.store.folder import is_capture
+from tap.store.folder import MANIFEST, is_capture, segments
 
 STANDARD_INPUT = "-"
 
@@ -75,6 +75,10 @@ def _drain(pipe: BinaryIO) -> bytes:
 def _files_in(folder: str) -> Iterator[str]:
     if is_capture(Path(folder)):
         raise TapdiffError(f"{folder} is already a capture: use it as it is, or join captures with `tapdiff merge`")
+    if Path(folder, MANIFEST).is_file() and Path(folder, "derived").is_dir():
+        raise TapdiffError(f"{folder} is only part of a capture, as it lacks log/: copy it again")
+    if segments(Path(folder)):
+        raise TapdiffError(f"{folder} is only part of a capture, as it lacks {MANIFEST}: copy it again")
     for parent, folders, files in os.walk(folder, onerror=_refuse):
         folders[:] = sorted(name for name in folders if _is_searched(Path(parent, name)))
         paths = (os.path.join(parent, name) for name in sorted(files) if not name.startswith("."))  # noqa: PTH118

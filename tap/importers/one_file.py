@@ -38,7 +38,9 @@ def read_file(file: Input, patterns: Sequence[re.Pattern[bytes]]) -> Iterator[Re
             yield _notice(f"{file.source}: it holds no HTTP requests")
     except (ValueError, RecursionError) as error:
         if file.was_named or not isinstance(error, NotTraffic):
-            yield _notice(f"{file.source}{f', after entry {number}' if number else ''}: {_reason(error)}")
+            message = f"{file.source}{f', after entry {number}' if number else ''}: {_reason(error)}"
+            # What was only found in a folder, and gave no entry, may never have been traffic.
+            yield Notice("unreadable-file", message) if file.was_named or number else _notice(message)
     if (unnamed := failures - MOST_NAMED_ENTRIES) > 0:
         yield _notice(f"{file.source}: {unnamed} more entries cannot be read", unnamed)
 

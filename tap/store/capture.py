@@ -13,7 +13,7 @@ from tap.errors import TapdiffError
 from tap.exchange import Exchange, Notice
 from tap.model import Call, Request
 from tap.store.collector import no_collections
-from tap.store.derive import Progress, can_refresh, read_model, refresh, stored_model
+from tap.store.derive import Progress, can_refresh, read_model, refresh, require_whole_log, stored_model
 from tap.store.folder import is_capture, require_known_format, segments
 from tap.store.log import read_segment
 
@@ -33,13 +33,19 @@ class Capture:
             yield from (record for record in records if isinstance(record, Exchange) and record.id in ids)
 
 
+def require_capture(path: Path) -> None:
+    """Refuses all but a whole capture in a format that this release reads."""
+    if not is_capture(path):
+        raise TapdiffError(f"{path} is not a capture" if path.exists() else f"{path} does not exist")
+    require_known_format(path)
+    require_whole_log(path)
+
+
 def open_capture(
     path: Path, *, name: str | None = None, tables: bool = True, on_progress: Progress | None = None
 ) -> Capture:
     """Rebuilds stale tables on the way, unless `tables` is off or the capture is read-only."""
-    if not is_capture(path):
-        raise TapdiffError(f"{path} is not a capture" if path.exists() else f"{path} does not exist")
-    require_known_format(path)
+    require_capture(path)
     stored = tables and can_refresh(path)
     if stored:
         refresh(path, on_progress)

@@ -9,6 +9,7 @@ from pathlib import Path
 import msgspec
 from filelock import FileLock
 
+from tap.errors import TapdiffError
 from tap.exchange import Notice
 from tap.model import Call
 from tap.protocols.read import read_call_and_events
@@ -22,6 +23,7 @@ from tap.zstd import zstd
 
 type Progress = Callable[[int, int], None]  # segments done, and in all
 
+_PARQUET_END = b"PAR1"
 _NO_SEGMENT = "empty"  # names the parts that give a capture with no log its columns
 
 
@@ -49,10 +51,10 @@ def refresh(capture: Path, on_progress: Progress | None = None) -> None:
             stem
             for stem, size in wanted.sizes.items()
             if (built.readers, built.sizes.get(stem)) != (wanted.readers, size)
-            or not all(path.exists() for path in (_model_path(capture, stem), *_parts(capture, stem).values()))
+            or not (_model_path(capture, stem).exists() and all(map(_is_whole, _parts(capture, stem).values())))
         ]
         joined = capture / "tables" / "exchanges" / "all.parquet"
-        if not stale and built == wanted and joined.exists():
+        if not stale and built == wanted and _is_whole(joined):
             return
         from tap.store.tables import join_exchanges
 
@@ -63,6 +65,17 @@ def refresh(capture: Path, on_progress: Progress | None = None) -> None:
         _remove_leftovers(capture, set(wanted.sizes))
         with replacing(capture / "derived" / "index.json") as file:
             file.write(msgspec.json.encode(wanted))
+
+
+def require_whole_log(capture: Path) -> None:
+    """A log only grows, so one that is shorter than when its tables were built has been copied in part."""
+    for stem, size in _read_index(capture).sizes.items():
+        segment = capture / "log" / f"{stem}.seg"
+        if size > (segment.stat().st_size if segment.exists() else 0):
+            raise TapdiffError(
+                f"{capture} is only partly there, as log/{segment.name} is cut short or missing: copy it again, or "
+                f"delete {capture / 'derived'} to read what is left"
+            )
 
 
 def can_refresh(capture: Path) -> bool:
@@ -112,6 +125,15 @@ def _model_path(capture: Path, stem: str) -> Path:
 def _parts(capture: Path, stem: str) -> dict[str, Path]:
     folders = {name: capture / "tables" / name for name in TABLES} | {"exchanges": capture / "derived"}
     return {name: folder / f"{stem}.parquet" for name, folder in folders.items()}
+
+
+def _is_whole(table: Path) -> bool:
+    try:
+        with table.open("rb") as file:
+            file.seek(-len(_PARQUET_END), os.SEEK_END)
+            return file.read() == _PARQUET_END
+    except OSError:
+        return False
 
 
 def _remove_leftovers(capture: Path, stems: set[str]) -> None:

@@ -59,7 +59,6 @@ def segments(path: Path) -> list[Path]:
 
 def link_log(capture: Path, new: Path) -> None:
     """Make a capture that reads another's log."""
-    require_known_format(capture)
     create_capture(new)
     for segment in segments(capture):
         (new / "log" / segment.name).symlink_to(segment.resolve())

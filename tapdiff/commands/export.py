@@ -27,7 +27,8 @@ def command(
     from tap.errors import TapdiffError
     from tap.export import export_har
     from tap.importers import import_files
-    from tap.store.folder import is_capture, replacing, require_known_format
+    from tap.store.capture import require_capture
+    from tap.store.folder import is_capture, replacing
     from tapdiff.progress import progress_bar
 
     to_stdout = str(output) == "-"
@@ -42,7 +43,7 @@ def command(
             path = Path(folder)
             for notice in import_files([capture], path).notices:
                 typer.echo(f"tapdiff: left out: {one_line(notice.message)}", err=True)
-        require_known_format(path)
+        require_capture(path)
         if to_stdout:
             export_har(path, sys.stdout.buffer)
             return

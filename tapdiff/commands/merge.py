@@ -18,17 +18,16 @@ def command(
     from analysis.phrases import counted
     from analysis.report.inert import one_line
     from tap.errors import TapdiffError
+    from tap.store.capture import require_capture
     from tap.store.derive import refresh
-    from tap.store.folder import is_capture, require_known_format
+    from tap.store.folder import is_capture
     from tap.store.merge import merge_captures
     from tapdiff.progress import progress_bar
 
     for capture in captures:
-        if not capture.exists():
-            raise TapdiffError(f"{capture} does not exist")
-        if not is_capture(capture):
+        if capture.exists() and not is_capture(capture):
             raise TapdiffError(f"{capture} is not a capture: `tapdiff import` joins files into one")
-        require_known_format(capture)
+        require_capture(capture)
     with progress_bar("Copying") as on_progress:
         merged = merge_captures(captures, output, on_progress)
     with progress_bar("Building tables") as on_progress:

@@ -10,6 +10,7 @@ from tests.support.traffic import on_responses, response
     [
         ("calls-lost", "error calls-lost"),
         ("damaged-log", "error log-damaged"),
+        ("unreadable-file", "error file-unreadable"),
         ("unreadable-entry", "warning entry-unreadable"),
         ("unfinished-log", "note log-not-closed"),
     ],

@@ -88,6 +88,7 @@ def test_only_a_new_segment_is_built_and_a_removed_one_leaves_the_tables(capture
     assert len(open_capture(capture).calls) == len(table(capture, "exchanges")) == 4
     assert part.stat().st_ino == built
     first.unlink()
+    shutil.rmtree(capture / "derived")
     assert len(open_capture(capture).calls) == len(table(capture, "exchanges")) == 1
     assert table(capture, "events").empty
 
@@ -102,7 +103,12 @@ def test_a_better_reader_rebuilds_old_tables(capture, monkeypatch):
 
 
 @pytest.mark.parametrize(
-    "damage", [lambda c: shutil.rmtree(c / "tables"), lambda c: [p.write_text("x") for p in c.glob("derived/*")]]
+    "damage",
+    [
+        lambda c: shutil.rmtree(c / "tables"),
+        lambda c: [p.write_text("x") for p in c.glob("derived/*")],
+        lambda c: [p.write_bytes(p.read_bytes()[:100]) for p in c.glob("tables/*/*")],
+    ],
 )
 def test_derived_files_can_be_lost_or_damaged(capture, damage):
     open_capture(capture)

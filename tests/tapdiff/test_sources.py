@@ -1,0 +1,54 @@
+"""Input that is only partly there never passes for the whole."""
+
+import shutil
+
+import pytest
+from typer.testing import CliRunner
+
+from tap.errors import TapdiffError
+from tap.store.capture import open_capture
+from tap.store.folder import segments
+from tapdiff.cli import app
+from tests.support.traffic import completion, on_chat, write_capture
+
+
+def run(words):
+    return CliRunner().invoke(app, words.split(), catch_exceptions=False)
+
+
+@pytest.fixture(autouse=True)
+def capture(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    path = write_capture(tmp_path / "c", *(on_chat(word, completion(word)) for word in ("One", "Two", "Three")))
+    open_capture(path)
+    return path
+
+
+@pytest.mark.parametrize("words", ["check c", "sql c FROM/**/events", "export c -o c.har", "merge c -o new"])
+@pytest.mark.parametrize("lose", [lambda seg: seg.unlink(), lambda seg: seg.write_bytes(seg.read_bytes()[:-20])])
+def test_a_half_copied_log_is_refused_and_its_tables_are_kept(capture, words, lose):
+    tables = {path: path.read_bytes() for path in capture.glob("tables/*/*")}
+    lose(segments(capture)[0])
+    with pytest.raises(TapdiffError, match="only partly there"):
+        run(words)
+    assert {path: path.read_bytes() for path in capture.glob("tables/*/*")} == tables
+
+
+@pytest.mark.parametrize(
+    ("lose", "name"), [(lambda c: shutil.rmtree(c / "log"), "log/"), (lambda c: (c / "capture.json").unlink(), "json")]
+)
+def test_a_missing_part_is_named(capture, lose, name):
+    lose(capture)
+    with pytest.raises(TapdiffError, match=f"only part of a capture, as it lacks .*{name}"):
+        run("check c")
+
+
+@pytest.mark.parametrize("words", ["check cut.har", "compare c.har cut.har", "check c.har empty.har"])
+def test_a_file_that_is_cut_short_cannot_pass(tmp_path, words):
+    run("export c -o c.har")
+    whole = (tmp_path / "c.har").read_bytes()
+    (tmp_path / "cut.har").write_bytes(whole[: whole.rindex(b'"response"')])
+    (tmp_path / "empty.har").touch()
+    done = run(words)
+    assert (done.exit_code, run("check c.har").exit_code) == (1, 0)
+    assert "file-unreadable" in done.stdout
