@@ -1,6 +1,7 @@
 """Findings for calls as they finish."""
 
 from analysis.findings import Finding, gather, worst_first
+from analysis.gist import gist
 from analysis.rules import judge_call
 from analysis.traffic import Traffic
 from tap.model import Call
@@ -12,10 +13,14 @@ class LiveCheck:
     """Judges each call by the recent ones alone, so that memory stays flat. `check` sees the whole capture."""
 
     def __init__(self) -> None:
-        self._traffic = Traffic()
+        self._start_from([])
+
+    def _start_from(self, calls: list[Call]) -> None:
+        gist.cache_clear()  # it is sized for a whole capture, and holds on to every item's text
+        self._traffic = Traffic(calls)
 
     def findings_for(self, call: Call) -> list[Finding]:
         if len(self._traffic.calls) >= 2 * REMEMBERED_CALLS:
-            self._traffic = Traffic(self._traffic.calls[-REMEMBERED_CALLS:])
+            self._start_from(self._traffic.calls[-REMEMBERED_CALLS:])
         self._traffic.add(call)
         return worst_first(gather(judge_call(call, self._traffic)))

@@ -5,8 +5,7 @@ from collections.abc import Iterator
 
 from rich.text import Text
 
-from analysis.gist import gist
-from analysis.live import REMEMBERED_CALLS, LiveCheck
+from analysis.live import LiveCheck
 from analysis.phrases import counted
 from analysis.report.inert import one_line
 from analysis.report.terminal import SEVERITY_STYLES
@@ -36,8 +35,7 @@ class CallLines:
     def forget(self) -> None:
         """For when calls were skipped: the rules would take the hole in a conversation for the app's doing."""
         self._check = LiveCheck()
-        self._remembered_bytes = self._judged = 0
-        gist.cache_clear()
+        self._remembered_bytes = 0
 
     def of(self, exchange: Exchange) -> Iterator[Text]:
         call = read_call(exchange)
@@ -45,9 +43,6 @@ class CallLines:
         if self._remembered_bytes > MAX_REMEMBERED_BYTES:
             self.forget()
         self._remembered_bytes += len(exchange.request_body) + len(exchange.response_body)
-        self._judged += 1
-        if self._judged % REMEMBERED_CALLS == 0:
-            gist.cache_clear()  # it is sized for a whole capture, and holds on to every item's text
         for finding in self._check.findings_for(call):
             if finding.at_least("warning"):
                 severity = (finding.severity, SEVERITY_STYLES[finding.severity])
