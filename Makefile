@@ -5,7 +5,7 @@ INSTALLED := .venv/.installed
 DEMO := build/demo
 GATEWAYS ?= litellm nginx llama-server
 
-.PHONY: help demo test test-gateways lint docs install-proof samples
+.PHONY: help demo test test-gateways test-clients lint docs install-proof samples
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "make %-14s %s\n", $$1, $$2 }' Makefile
@@ -20,6 +20,9 @@ test: $(INSTALLED) ## Run the tests
 test-gateways: $(INSTALLED) ## Install real gateways and test against them. For some only: GATEWAYS="litellm nginx"
 	scripts/install-gateways.sh $(GATEWAYS)
 	GATEWAYS="$(GATEWAYS)" $(BIN)/python -m pytest tests/gateways
+
+test-clients: $(INSTALLED) ## Install real SDKs and Codex, and record each. Needs Node
+	$(BIN)/python -m tests.clients.run
 
 lint: $(INSTALLED) ## Check style, types and the import layers
 	$(BIN)/ruff check .
