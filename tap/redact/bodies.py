@@ -8,7 +8,7 @@ from itertools import accumulate, pairwise
 
 import msgspec
 
-from tap.redact.echoes import Secrets, is_distinctive
+from tap.redact.echoes import Secrets, is_distinctive, looks_random
 from tap.redact.headers import names_credential, redact_credential, redact_urls
 from tap.redact.spans import MARK, STRING_CONTENT, Span
 
@@ -146,7 +146,7 @@ def _redact_member(parent: str, name: str, value: str, in_user_data: bool, secre
         # A server may take its key in a header of any name, but a tenant's name is not to be cut out of prompts.
         if in_user_data or name.lower() in _PLAIN_HEADERS or not value:
             return value
-        return redact_credential(value, secrets) if len(value) >= 20 else MARK
+        return redact_credential(value, secrets) if len(value) >= 20 or looks_random(value) else MARK
     if _WRAPPED.get(parent) == name or _is_credential_field(name):
         return value if in_user_data and not is_distinctive(value) else redact_credential(value, secrets)
     return value

@@ -13,6 +13,7 @@ _JSON_OR_EVENTS = re.compile(rb"\s*(?:[{\[:]|data:|event:|id:)")
 # A key as OpenAI and its imitators issue them, at the start of a word or after an escape such as \n.
 _PROVIDER_KEY = re.compile(rb"sk-(?:(?<![\w-]sk-)|(?<=\\[nrt]sk-))[\w-]{32,}")
 _RANDOM_RUN = re.compile(rb"[A-Za-z0-9]{20}")  # which a slug such as sk-learn-in-ten-easy-steps lacks
+_LONG_RUN = re.compile(r"[A-Za-z0-9]{12,}")
 _NAMED_AS_KEY = (
     rb"(?i:key|token|password|secret|bearer|credentials?)(?: provided| received| is)?[ :=]{1,3}(?:'|`|\\\")?"
 )
@@ -30,6 +31,11 @@ def is_distinctive(value: str) -> bool:
     if len(value) < 8 or _PLACEHOLDER.fullmatch(value) or not any(map(str.isalpha, value)):
         return False
     return len(value) >= 16 or any(map(str.isdigit, value))
+
+
+def looks_random(value: str) -> bool:
+    """Whether letters and digits mix in a long run, as they do in a token and not in a name."""
+    return any(not run.isalpha() and not run.isdigit() for run in _LONG_RUN.findall(value))
 
 
 def reports_error(body: bytes) -> bool:

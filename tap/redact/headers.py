@@ -7,13 +7,13 @@ from functools import lru_cache
 from urllib.parse import unquote
 
 from tap.exchange import Headers
-from tap.redact.echoes import Secrets
+from tap.redact.echoes import Secrets, looks_random
 from tap.redact.spans import MARK
 
 # Matched against a name's words, so "x-ratelimit-remaining-tokens" and "www-authenticate" are no match.
 _CREDENTIAL = re.compile(
     r"(?:^|-)(?:authorization|authentication|auth|bearer|secret|password|passwd|jwt|assertion|apikey|"
-    r"\w*(?:key|token|secret)|credentials?|signature|sig|session|access-key-id)(?:-\d+)?$"
+    r"\w*(?:key|token|secret)|credentials?|signature|sig|vk|session|access-key-id)(?:-\d+)?$"
 )
 _INNOCENT = re.compile(
     r"idempotency|rate-?limit|cache-key|routing-key|partition-key|surrogate-key|^sec-websocket-key|^access-control-"
@@ -97,7 +97,8 @@ def _redact_value(name: str, value: str, secrets: Secrets) -> str:
 
 def _redact_cookie(found: re.Match[str], secrets: Secrets) -> str:
     name, value = found[1], found[2]
-    if len(value) >= 32 or names_credential(name.rstrip("=")):  # other cookies hold settings, such as a model's name
+    # Other cookies hold settings, such as a model's name.
+    if len(value) >= 32 or looks_random(value) or names_credential(name.rstrip("=")):
         secrets.add(value.strip('"'))
     return name + MARK if value else name
 

@@ -41,6 +41,7 @@ def redacted(patterns=(), **fields):
         "x-portkey-virtual-key",
         "CF-Access-Client-Secret",
         "x-litellm-api-key",
+        "x-bf-vk",
         "apikey",
     ],
 )
@@ -227,3 +228,11 @@ def test_a_pattern_is_matched_across_deltas_and_every_account_still_agrees(patte
     if transport != "chat":
         final = json.loads(events[-1].data)["response"]
         assert [item["content"][0]["text"] for item in final["output"]] == wanted
+
+
+@pytest.mark.parametrize(("value", "echoed"), [("9f3c1b7e55d04a", "REDACTED"), ("gpt-4o-mini", "gpt-4o-mini")])
+def test_a_short_token_under_any_name_is_cut_from_an_echo_but_a_setting_is_not(value, echoed):
+    tool = {"type": "mcp", "headers": {"X-Shop": value}}
+    for sent in ({"request_headers": [("Cookie", f"a={value}")]}, {"request_body": {"tools": [tool]}}):
+        clean = redacted(status=400, response_body={"error": f"Bad: {value}"}, **sent)
+        assert json.loads(clean.response_body) == {"error": f"Bad: {echoed}"}
