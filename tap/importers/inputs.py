@@ -11,7 +11,7 @@ from typing import BinaryIO
 from tap.errors import TapdiffError
 from tap.importers.entry import Unreadable, as_text
 from tap.importers.limits import MAX_FILE_BYTES
-from tap.store.folder import MANIFEST, is_capture, segments
+from tap.store.folder import MANIFEST, is_capture, refuse_url, segments
 
 STANDARD_INPUT = "-"
 
@@ -41,6 +41,7 @@ def find_inputs(paths: Sequence[str]) -> list[Input]:
     """A file that is given twice, under whatever name, counts once."""
     inputs: dict[str, Input] = {}
     for given in map(os.fspath, paths):
+        refuse_url(Path(given), "a file or a capture")
         for path in _files_in(given) if given != STANDARD_INPUT and Path(given).is_dir() else [given]:
             key = path if path == STANDARD_INPUT else os.path.realpath(path)
             if key not in inputs:

@@ -24,8 +24,17 @@ def is_capture(path: Path) -> bool:
     return (path / MANIFEST).is_file() and (path / "log").is_dir()
 
 
+def refuse_url(path: Path, wanted: str) -> None:
+    """The URL is not quoted, since it may hold a password."""
+    if path.parts[:1] in (("http:",), ("https:",)):
+        raise TapdiffError(f"a URL stands where {wanted} belongs: --help shows the order of the arguments")
+
+
 def create_capture(path: Path) -> None:
     """Claim a new or empty folder. Of two processes that try at once, one fails."""
+    refuse_url(path, "the new capture's folder")
+    if str(path) == "-":
+        raise TapdiffError("a capture is a folder, and cannot go to standard output: `tapdiff export` writes a file")
     try:
         if path.exists() and (not path.is_dir() or any(path.iterdir())):
             raise FileExistsError

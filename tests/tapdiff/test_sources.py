@@ -1,4 +1,4 @@
-"""Input that is only partly there never passes for the whole."""
+"""Input that is misplaced, or only partly there."""
 
 import shutil
 
@@ -52,3 +52,16 @@ def test_a_file_that_is_cut_short_cannot_pass(tmp_path, words):
     done = run(words)
     assert (done.exit_code, run("check c.har").exit_code) == (1, 0)
     assert "file-unreadable" in done.stdout
+
+
+@pytest.mark.parametrize("words", ["check {}", "compare c {}", "merge c -o {}", "replay {} --to c --dry-run"])
+def test_a_url_in_place_of_a_path_is_neither_quoted_nor_made_a_folder(tmp_path, words):
+    with pytest.raises(TapdiffError, match="URL") as refusal:
+        run(words.format("http://user:made-up-password@127.0.0.1/v1"))
+    assert "made-up" not in str(refusal.value)
+    assert [path.name for path in tmp_path.iterdir()] == ["c"]
+
+
+def test_a_capture_cannot_go_to_standard_output():
+    with pytest.raises(TapdiffError, match="a capture is a folder"):
+        run("merge c -o -")
