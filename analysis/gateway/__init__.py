@@ -67,6 +67,7 @@ def _judge(
             finished_by(crossing.upstream, far.traffic),
             [trace for trace in traces if trace.severity],
             [trace for trace in traces if trace.ignored],
+            [trace for trace in traces if not trace.severity and trace.fate not in ("kept", "translated")],
             on_client.pop(crossing.client, []),
             on_upstream.pop(crossing.upstream, []),
         )

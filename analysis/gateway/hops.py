@@ -14,6 +14,12 @@ from tap.model import Call
 
 # A fault that the gateway only passed on must not fail the gateway.
 _LESSER: dict[Severity, Severity] = {"error": "warning", "warning": "note", "note": "note"}
+# One side alone cannot show that these lose anything. Where the gateway made them out of sound traffic, they do.
+_MISTRANSLATED = (
+    *("content-part-of-other-protocol", "tool-turn-of-other-protocol", "chat-field-on-responses"),
+    *("tool-result-out-of-order", "tool-result-repeated", "tool-call-in-wrong-form"),
+)
+_GRAVER: dict[Severity, Severity] = {"error": "error", "warning": "error", "note": "warning"}
 # These hold the answer's wrapping against the request, and the wrapping is the gateway's own work.
 _OF_THE_ENVELOPE = ("stream-setting-ignored", "answer-in-other-protocol", "setting-not-applied", "usage-missing")
 
@@ -39,7 +45,7 @@ def lay_at_hops(case: Case, own: Judged) -> Iterator[tuple[Rule, Hit]]:
     # A note explains nothing away.
     explained = {name for rule, hit in own if _severity(rule, hit) != "note" for name in rule.explains}
     yield from _from_upstream(case, explained)
-    yield from _from_client(case, explained | _bound_to_follow(case.said))
+    yield from _from_client(case, explained | _bound_to_follow(case))
 
 
 def _from_upstream(case: Case, explained: set[str]) -> Iterator[tuple[Rule, Hit]]:
@@ -70,9 +76,15 @@ def _from_client(case: Case, explained: set[str]) -> Iterator[tuple[Rule, Hit]]:
             yield rule, _laid(rule, hit, "From the gateway, not the upstream", "gateway", lesser=False)
 
 
-def _bound_to_follow(said: Call) -> set[str]:
+def _bound_to_follow(case: Case) -> set[str]:
     """What the client's side must show when the upstream's answer is of this kind."""
-    lacking = {"usage-missing": said.answer.usage is None, "stream-buffered": said.stream is None}
+    said = case.said
+    lacking = {
+        "usage-missing": said.answer.usage is None,
+        "stream-buffered": said.stream is None,
+        "encrypted-reasoning-missing": not any(item.encrypted for item in said.answer.items),
+        "output-not-counted": not any(trace.topic == "usage" for trace in case.traces),
+    }
     return {name for name, holds in lacking.items() if holds}
 
 
@@ -99,4 +111,6 @@ def _traced(hit: Hit, case: Case) -> bool:
 
 def _laid(rule: Rule, hit: Hit, hop: str, party: Party, *, lesser: bool) -> Hit:
     severity = _LESSER[_severity(rule, hit)] if lesser else _severity(rule, hit)
+    if party == "gateway" and rule.name in _MISTRANSLATED:
+        severity = _GRAVER[severity]
     return replace(hit, message=f"{hop}: {hit.message}", cause=f"{hop} {hit.cause}", party=party, severity=severity)

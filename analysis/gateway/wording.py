@@ -24,7 +24,7 @@ def by_field(trace: Trace) -> str:
 
 
 def by_fate(trace: Trace) -> str:
-    return f"{trace.fate} {trace.field}"
+    return f"{trace.fate} {(trace.topic == 'input' and trace.group) or trace.field}"
 
 
 def hits(case: Case, traces: Iterable[Trace], cause: Callable[[Trace], str] = by_fate) -> Iterator[Hit]:

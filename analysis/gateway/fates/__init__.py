@@ -6,14 +6,14 @@ from functools import lru_cache
 
 from analysis.gateway.crossing import Crossing, broke, finished_by, hung_up, unrecorded
 from analysis.gateway.fates.answer import trace_answer
-from analysis.gateway.fates.headers import trace_headers
+from analysis.gateway.fates.headers import trace_headers, trace_limits, trace_query
 from analysis.gateway.fates.history import trace_history
-from analysis.gateway.fates.logprobs import trace_logprobs, wants_logprobs, with_logprobs
 from analysis.gateway.fates.settings import trace_settings
 from analysis.gateway.fates.tools import match_tools, trace_tools
 from analysis.gateway.fates.trace import Route, Trace
 from analysis.gateway.fates.usage import trace_usage
 from analysis.result import Side
+from analysis.traffic import Traffic
 from tap.model import Call, Protocol
 
 
@@ -22,11 +22,6 @@ class Tracer:
         self._client, self._upstream = client.traffic, upstream.traffic
         self._upstream_of = {crossing.client: crossing.upstream for crossing in crossings}
         self._patterns = tuple(pattern.replace("[", "[[]") for pattern in ignore)
-        asking = [one for one in crossings if wants_logprobs(one.client) and wants_logprobs(one.upstream)]
-        self._logprobs = (
-            with_logprobs(upstream.capture, [crossing.upstream for crossing in asking]),
-            with_logprobs(client.capture, [crossing.client for crossing in asking]),
-        )
 
     def traces(self, crossing: Crossing) -> list[Trace]:
         return [self._excused(trace) for trace in self._trace(crossing)]
@@ -34,8 +29,10 @@ class Tracer:
     def _trace(self, crossing: Crossing) -> Iterator[Trace]:
         client, forwarded = crossing.client, crossing.forwarded
         names: dict[str, str] = {}
+        route = Route(client, forwarded, client.protocol or "responses", forwarded.protocol or "responses")
+        if client.method == "GET":
+            yield from trace_query(route)
         if client.request and forwarded.request and client.protocol and forwarded.protocol:
-            route = Route(client, forwarded, client.protocol, forwarded.protocol)
             tools = match_tools(client.request.tools, forwarded.request.tools)
             names = {theirs.name: mine.name for mine, theirs in tools if mine and theirs and mine.name and theirs.name}
             yield from trace_settings(route, client.request, forwarded.request)
@@ -43,16 +40,23 @@ class Tracer:
             yield from trace_tools(route, tools)
             yield from trace_history(route, self._client, self._upstream, self._upstream_of, names)
         told, said = finished_by(client, self._client), finished_by(crossing.upstream, self._upstream)
-        if client.operation in ("create", "compact") and _answers_compare(told, said):
+        if _brings_answer(client, self._client) and _answers_compare(told, said):
             route = Route(said, told, _spoken(said), _spoken(told))
             yield from trace_answer(route, names, ran_tools=bool(crossing.rounds))
-            yield from trace_logprobs(route, *self._logprobs)
+            yield from trace_limits(route)
             yield from trace_usage(route, crossing.rounds)
 
     def _excused(self, trace: Trace) -> Trace:
         if trace.severity and self._patterns and any(_matches(name, self._patterns) for name in trace.known_as):
             return trace._replace(severity=None, ignored=True)
         return trace
+
+
+def _brings_answer(call: Call, traffic: Traffic) -> bool:
+    """The poll that finishes a background call is compared as that call's answer."""
+    turn = traffic.turn_of.get(call)
+    is_last_poll = turn is not None and turn.call is not call and turn.final is call
+    return call.operation in ("create", "compact", "retrieve") and not is_last_poll
 
 
 def _answers_compare(told: Call, said: Call) -> bool:

@@ -7,8 +7,9 @@ from collections.abc import Iterator, Mapping
 from analysis.gateway.crossing import broke, hung_up
 from analysis.gateway.fates.content import describe, trace_content
 from analysis.gateway.fates.models import same_model
+from analysis.gateway.fates.order import trace_order
 from analysis.gateway.fates.pieces import Link, Piece, cut, line_up
-from analysis.gateway.fates.trace import Route, Spot, Trace, intact
+from analysis.gateway.fates.trace import Route, Spot, Trace, intact, spot
 from analysis.phrases import counted
 from tap.model import Call, Protocol
 from tap.protocols.fieldmap import BY_PATH, GROUPS
@@ -16,6 +17,7 @@ from tap.protocols.fieldmap import BY_PATH, GROUPS
 _THINKING = re.compile(r"<think>(.*?)</think>(.*)", re.DOTALL)
 _FINISH_PATHS: dict[Protocol, str] = {"chat": "choices[0].finish_reason", "responses": "status"}
 _INCOMPLETE_REASONS = {"length": "max_output_tokens", "content_filter": "content_filter"}
+_LOGPROBS_PATHS: dict[Protocol, str] = {"chat": "choices[].logprobs", "responses": "output[].content[].logprobs"}
 _NORMAL = ("stop", "tool_calls")
 # What the model's answer is read from, or what only repeats the request.
 _JUDGED_KEYS = {
@@ -37,11 +39,14 @@ def trace_answer(route: Route, names: Mapping[str, str], *, ran_tools: bool) -> 
     if ran_tools:  # the earlier rounds' calls and results may be shown too
         links = [link for link in links if link.relation != "new"]
     yield from trace_content("answer", route, links, names)
+    yield from trace_order("answer", route, sources, targets, links)
     yield from _call_ids(links)
     if not broke(route.source) and not hung_up(route.source):
         yield from _finish(route)
     yield from _model(route)
     yield from _deltas(route)
+    yield from _logprobs(route)
+    yield from _service_tier(route)
     kept = told.keys.split()
     for key in said.keys.split():
         if key in kept and key not in _JUDGED_KEYS:
@@ -65,7 +70,7 @@ def _call_ids(links: list[Link]) -> Iterator[Trace]:
     mine, theirs = (Counter(pair[side].item.call_id for pair in calls) for side in (0, 1))
     for source, target in calls:
         before, after = source.item.call_id, target.item.call_id
-        if not before or before == after:
+        if not before or before == after or target.path.endswith(".function_call"):  # Chat's old form has no id
             continue
         spots = Spot(_id_path(source), before), Spot(_id_path(target), after) if after else Spot(_id_path(target))
         subject = f"the call id of {describe(source)}"
@@ -96,6 +101,25 @@ def _deltas(route: Route) -> Iterator[Trace]:
             yield Trace("answer", name, "dropped", source, None, "warning", f"the {name}", remark, public=True)
 
 
+def _logprobs(route: Route) -> Iterator[Trace]:
+    source, target = _LOGPROBS_PATHS[route.source_protocol], _LOGPROBS_PATHS[route.target_protocol]
+    if route.source.answer.has_logprobs and route.target.answer.has_logprobs:
+        yield intact("answer", source, target)
+    elif route.source.answer.has_logprobs and route.target.value("logprobs") is True:
+        yield Trace("answer", source, "dropped", Spot(source, "(present)"), Spot(target), "error", name="logprobs")
+
+
+def _service_tier(route: Route) -> Iterator[Trace]:
+    """The tier that served a call sets its price, and need not be the one that was asked for."""
+    name, answers = "service_tier", (route.source.answer, route.target.answer)
+    said, told = (answer.echo and answer.echo.value(name) for answer in answers)
+    had, has = (name in answer.keys.split() for answer in answers)
+    if said and told and said != told:
+        yield Trace("answer", name, "changed", spot(name, said), spot(name, told), "warning", public=True)
+    elif had and not has and not route.translates and route.target.value(name) not in (None, "auto", "default"):
+        yield Trace("answer", name, "dropped", Spot(name, "(present)"), Spot(name), "warning")
+
+
 def _id_path(piece: Piece) -> str:
     return f"{piece.item.path}.{'id' if piece.item.wire_type in ('function', 'custom') else 'call_id'}"
 
@@ -108,7 +132,7 @@ def _finish(route: Route) -> Iterator[Trace]:
     trace = Trace("finish", _FINISH_PATHS[route.source_protocol], "changed", source, target, "error", public=True)
     makes_calls = any(item.kind == "tool_call" for item in told.items)
     if told.finish is None:
-        yield trace._replace(fate="dropped", severity="warning" if said.finish in _NORMAL else "error")
+        yield trace._replace(fate="dropped")
     elif said.finish in _NORMAL and told.finish in _NORMAL:
         mislabelled = route.target_protocol == "chat" and makes_calls != (told.wire_finish != "stop")
         forced = isinstance(route.target.value("tool_choice"), dict)  # OpenAI itself then says `stop`
@@ -119,10 +143,14 @@ def _finish(route: Route) -> Iterator[Trace]:
     elif said.finish == told.finish or (said.finish == "incomplete" and told.finish == "length" and route.translates):
         yield intact("finish", trace.field, _FINISH_PATHS[route.target_protocol])
     elif told.finish in _NORMAL:
-        due = said.finish if route.target_protocol == "chat" else "incomplete"
+        due: str | None = said.finish if route.target_protocol == "chat" else "incomplete"
+        if route.target_protocol == "responses" and (reason := _INCOMPLETE_REASONS.get(said.finish or "")):
+            due = f"incomplete, with incomplete_details.reason {reason}"
         yield trace._replace(remark=f"it should be {due}: the client takes an unfinished answer for a whole one")
+    elif told.finish == "incomplete":
+        yield trace._replace(severity="warning", remark="its incomplete_details.reason does not say so")
     else:
-        yield trace._replace(severity="warning") if told.finish == "incomplete" else trace
+        yield trace
 
 
 def finish_spot(call: Call) -> Spot:

@@ -1,19 +1,25 @@
 """The fates of messages, attachments, tool calls and reasoning. They are judged alike in requests and in answers."""
 
+import re
 from collections.abc import Iterator, Mapping
 from functools import lru_cache
 
 from analysis.findings import Severity
 from analysis.gateway.fates.pieces import Link, Piece
-from analysis.gateway.fates.trace import Route, Spot, Topic, Trace, differences, general, intact, parsed
+from analysis.gateway.fates.trace import Fate, Route, Spot, Topic, Trace, differences, general, intact, parsed
 from analysis.phrases import quoted, quoted_difference
 from tap.model import ATTACHMENTS, Protocol
 from tap.protocols import wire
+from tap.protocols.content import inline_reference
 
 # Bookkeeping that gateways and SDKs put on items.
 _UNREAD_FIELDS = ("provider_specific_fields", "parsed", "parsed_arguments", "index")
 _RESPONSES_ONLY = ("phase", "encrypted_content")
-_ASSISTANTS_TURN = ("call", "result", "reasoning")
+_DECISIVE = ("encrypted_content", "media_type", "annotations")
+# Clients act on these, or must send them back. Only a translation may have no place for them.
+_DECISIVE_UNTRANSLATED = ("phase", "namespace", "extra_content", "images", "reasoning_details")
+_HOSTED_ARGUMENTS = {"web_search_call": "action", "file_search_call": "queries", "code_interpreter_call": "code"}
+_LINK = re.compile(r"\w+://|file")
 
 
 def trace_content(topic: Topic, route: Route, links: list[Link], names: Mapping[str, str]) -> Iterator[Trace]:
@@ -25,7 +31,9 @@ def trace_content(topic: Topic, route: Route, links: list[Link], names: Mapping[
         elif source:
             yield _lost(topic, route, source)
         elif target:
-            yield _new(topic, target, doubled=relation == "doubled")
+            # Gateways give the same reasoning as both an item's summary and its content.
+            thought = target.kind == "reasoning" and len({part.kind for part in target.item.parts}) > 1
+            yield _new(topic, target, doubled=relation == "doubled" and not thought)
 
 
 def describe(piece: Piece) -> str:
@@ -37,7 +45,7 @@ def describe(piece: Piece) -> str:
     if piece.kind == "text":
         return f"the {item.role} text {where}"
     if part and piece.kind in ATTACHMENTS:
-        return f"the {' '.join(filter(None, [piece.kind, part.name or _file_name(piece)]))} ({part.wire_type} {where})"
+        return f"the {' '.join(filter(None, [piece.kind, part.name or _file_name(piece)]))} ({piece.wire_type} {where})"
     if piece.kind in ("call", "result"):
         what = f"the tool call {item.name or ''}" if piece.kind == "call" else "the tool result"
         return f"{what.strip()} ({', '.join(filter(None, [item.call_id, f'{piece.wire_type} {where}']))})"
@@ -51,7 +59,7 @@ def _file_name(piece: Piece) -> str | None:
     return None if reference.startswith("sha256:") else reference.partition("?")[0].rpartition("/")[2][-100:]
 
 
-def _spot(piece: Piece) -> Spot:
+def shown(piece: Piece) -> Spot:
     return Spot("(history)" if piece.inherited else piece.path, quoted(piece.content or piece.wire_type))
 
 
@@ -60,23 +68,39 @@ def _lost(topic: Topic, route: Route, piece: Piece) -> Trace:
     no_form = route.target_protocol == "chat" and route.translates and not _fits_chat(piece)
     if piece.kind == "reasoning":
         severity = _lost_reasoning(topic, route, piece)
-    elif no_form and piece.kind == "other" and piece.item.kind == "hosted":
+    elif no_form and piece.kind == "other" and piece.item.kind == "hosted" and not _is_made_image(topic, piece):
         severity = "note" if topic == "answer" else "warning"
     elif piece.item.choice:
-        return Trace(topic, "choices[]", "dropped", _spot(piece), None, "error", f"choices[{piece.item.choice}]")
+        return Trace(topic, "choices[]", "dropped", shown(piece), None, "error", f"choices[{piece.item.choice}]")
     echo = route.source.answer.echo
     echoed = piece.path == "instructions" and echo is not None and bool(echo.items)
     remark = route.no_form if no_form else ""
-    return Trace(
-        topic, piece.row, "echoed" if echoed else "dropped", _spot(piece), None, severity, describe(piece), remark
-    )
+    fate: Fate = "echoed" if echoed else "dropped"
+    return Trace(topic, piece.row, fate, shown(piece), None, severity, describe(piece), remark, group=_group(piece))
+
+
+def _group(piece: Piece) -> str:
+    """A history that was cut short or sent twice is one fault, whatever it holds."""
+    return "dialogue" if piece.kind in ("text", "call", "result") and piece.speaker != "system" else ""
+
+
+def _is_made_image(topic: Topic, piece: Piece) -> bool:
+    """Other hosted calls are steps towards the answer. This one is the answer."""
+    return topic == "answer" and piece.wire_type == "image_generation_call"
 
 
 def _fits_chat(piece: Piece) -> bool:
     if piece.kind == "call":
         return piece.item.wire_type in ("function_call", "custom_tool_call")
-    by_url = piece.kind == "file" and "://" in piece.content
-    return piece.kind not in ("other", "reasoning") and not by_url
+    return piece.kind not in ("other", "reasoning") and not _unreadable_on_chat(piece)
+
+
+def _unreadable_on_chat(piece: Piece) -> str | None:
+    """What Chat lacks for an attachment."""
+    if piece.kind == "file" and "://" in piece.content:
+        return "file_url"
+    by_id = piece.kind == "image" and piece.content.startswith("file") and "://" not in piece.content
+    return "file_id on an image" if by_id else None
 
 
 def _lost_reasoning(topic: Topic, route: Route, piece: Piece) -> Severity | None:
@@ -97,27 +121,34 @@ def _new(topic: Topic, piece: Piece, *, doubled: bool) -> Trace:
     elif piece.kind == "other":
         severity = "note"
     remark = "it is there twice" if doubled else ""
-    return Trace(topic, piece.row, "added", None, _spot(piece), severity, describe(piece), remark)
+    return Trace(topic, piece.row, "added", None, shown(piece), severity, describe(piece), remark, group=_group(piece))
 
 
 @lru_cache(maxsize=1 << 16)
 def _arrived(topic: Topic, link: Link, source_protocol: Protocol, target_protocol: Protocol) -> tuple[Trace, ...]:
     relation, source, target = link
     assert source and target
-    changed = Trace(topic, source.row, "changed", _spot(source), _spot(target), "error", describe(source))
+    changed = Trace(topic, source.row, "changed", shown(source), shown(target), "error", describe(source))
     if relation == "altered" and source.kind != "call":
         mine, theirs = quoted_difference(source.content, target.content)
         changed = changed._replace(source=Spot(source.path, mine), target=Spot(target.path, theirs))
-        if source.kind in ATTACHMENTS and source.content.startswith("sha256:") != target.content.startswith("sha256:"):
-            return (changed._replace(severity="note", remark="one side has the data, and the other a link to it"),)
-        sizes = f"{len(source.content):,} characters became {len(target.content):,}"
-        return (changed._replace(remark="its data differ" if source.kind in ATTACHMENTS else sizes),)
+        if source.kind in ATTACHMENTS:
+            severity, remark = _altered_attachment(source.content, target.content)
+            return (changed._replace(severity=severity, remark=remark),)
+        return (changed._replace(remark=f"{len(source.content):,} characters became {len(target.content):,}"),)
     if relation == "recast":
         mild = source.speaker == "system" and target.speaker == "user"
         return (changed._replace(severity="warning" if mild else "error", remark=f"it became {describe(target)}"),)
-    if relation == "moved" and topic != "answer" and not _may_move(source):
-        return (changed._replace(remark=f"it is out of order, at {target.path}"),)
-    details = () if source.inherited or target.inherited else _details(topic, source, target, target_protocol)
+    translates = source_protocol != target_protocol
+    if translates and target_protocol == "chat" and source.kind in ATTACHMENTS:
+        if lacking := _unreadable_on_chat(target):
+            return (changed._replace(remark=f"Chat has no {lacking}, and it went upstream in another field"),)
+        if target.speaker == "tool":
+            return (changed._replace(severity="warning", remark="a message with role tool takes only text on Chat"),)
+    if source.kind == "call" and source.item.arguments and source.content == "{}" and not target.item.arguments:
+        return (changed._replace(remark="its arguments {} became empty, which is not JSON"),)
+    inherited = source.inherited or target.inherited
+    details = () if inherited else _details(topic, source, target, target_protocol, translates=translates)
     if (source.item.role, target.item.role) == ("developer", "system") and target.path != "instructions":
         return (changed._replace(severity="warning", remark="its role developer became system"), *details)
     if relation == "altered":
@@ -125,33 +156,53 @@ def _arrived(topic: Topic, link: Link, source_protocol: Protocol, target_protoco
     return (intact(topic, "(history)" if source.inherited else source.row, target.row), *details)
 
 
-def _may_move(piece: Piece) -> bool:
-    """System text is gathered at the top, and the protocols order one turn's calls, results and reasoning freely."""
-    return piece.speaker == "system" or piece.kind in _ASSISTANTS_TURN or piece.kind in ATTACHMENTS
+def _altered_attachment(before: str, after: str) -> tuple[Severity, str]:
+    if not after:
+        return "error", "it has no data, URL or file_id"
+    if before == inline_reference(after):
+        return "error", "its base64 data lost the data: prefix"
+    if after == inline_reference(before):
+        return "error", "its URL or file_id stands where base64 data belongs"
+    if bool(_LINK.match(before)) != bool(_LINK.match(after)) and "sha256:" in (before[:7], after[:7]):
+        return "note", "one side has the data, and the other a link to it"
+    return "error", "its data differ"
 
 
-def _details(topic: Topic, source: Piece, target: Piece, protocol: Protocol) -> Iterator[Trace]:
+def _details(topic: Topic, source: Piece, target: Piece, protocol: Protocol, *, translates: bool) -> Iterator[Trace]:
     """What a piece carries beside its content."""
     for of_part in (True, False):
         mine, theirs = (_fields(piece, of_part) for piece in (source, target))
-        holders = [(piece.part if of_part and piece.part else piece.item).path for piece in (source, target)]
         for difference in differences(mine, theirs) if mine != theirs else ():
             key = difference.keys[0]
             severity: Severity | None = "warning"
             no_form = difference.fate == "dropped" and not _has_form(key, source, protocol)
+            must_pass = not translates and (key in _DECISIVE_UNTRANSLATED or source.item.kind == "hosted")
             if difference.fate == "added" or not difference.source or (key, protocol) == ("namespace", "chat"):
                 severity = None
-            elif no_form and key in _RESPONSES_ONLY:
+            elif (no_form and key in _RESPONSES_ONLY) or (topic == "input" and _only_a_label(key, source)):
                 severity = "note"
-            elif key in ("encrypted_content", "media_type", "annotations") and not no_form:
+            elif (key in _DECISIVE and not no_form) or must_pass:
                 severity = "error"
-            spots = difference.spots(*holders)
+            spots = difference.spots(*(_holder(piece, key, of_part) for piece in (source, target)))
             subject = f"{difference.suffix[1:]} of {describe(source)}"
             remark = f"{protocol.capitalize()} has no form for it" if no_form else ""
             public = key in ("detail", "filename", "media_type", "phase")
             yield Trace(
                 topic, general(spots[0].path), difference.fate, *spots, severity, subject, remark, public=public
             )
+
+
+def _only_a_label(key: str, piece: Piece) -> bool:
+    """An earlier answer's citations, and the name of a file that the provider already holds."""
+    return key == "annotations" or (key == "filename" and piece.content.startswith("file"))
+
+
+def _holder(piece: Piece, key: str, of_part: bool) -> str:
+    """The path of the object that has this field."""
+    part = piece.part
+    if not (of_part and part) or (key == "annotations" and part.wire_type is None):
+        return piece.item.path
+    return f"{part.path}.{part.wire_type}" if part.nested and key in ("detail", "filename") else part.path
 
 
 def _has_form(key: str, piece: Piece, protocol: Protocol) -> bool:
@@ -166,7 +217,10 @@ def _fields(piece: Piece, of_part: bool) -> wire.Object:
     fields: wire.Object = {}
     if not of_part:
         fields = {"name": item.name if item.kind == "message" else None, "encrypted_content": item.encrypted or None}
-        fields |= {"arguments": item.arguments} if piece.kind == "other" else {}
+        if piece.kind == "other" and item.arguments:
+            value = wire.parse(item.arguments)
+            name = _HOSTED_ARGUMENTS.get(piece.wire_type, "arguments")
+            fields[name] = item.arguments if value is wire.NOT_JSON else value
     elif part:
         fields = {"filename": part.name, "media_type": part.media_type and part.media_type.replace("mpeg", "mp3")}
         fields |= {"detail": None if part.detail == "auto" else part.detail, "annotations": [*part.citations] or None}

@@ -4,11 +4,12 @@ from collections.abc import Iterator, Mapping
 from itertools import pairwise
 
 from analysis.gateway.fates.content import describe, trace_content
+from analysis.gateway.fates.order import trace_order
 from analysis.gateway.fates.pieces import Link, Piece, cut, line_up
 from analysis.gateway.fates.trace import Route, Spot, Trace, general, intact
 from analysis.traffic import Traffic
 from analysis.turn import Turn
-from tap.model import Call, Request, Setting
+from tap.model import ATTACHMENTS, Call, Request, Setting
 
 
 def trace_history(
@@ -19,8 +20,11 @@ def trace_history(
     sources = _pieces(mine, with_past=bool(sent and not forwarded))
     targets = _pieces(theirs, with_past=bool(forwarded and not sent))
     links = list(line_up(sources, targets, names, back=False))
+    yield from trace_order("input", route, sources, targets, links)
+    links = _without_captions(links)
     if sent and forwarded:
         yield _chain_kept(mine, theirs, sent, forwarded, upstream_of)
+        links = _with_doubled_past(links, mine)
     elif sent:
         links, trace = _chain_replayed(route, mine, sent, links)
         yield trace
@@ -28,7 +32,7 @@ def trace_history(
         yield Trace("history", forwarded.path, "added", None, Spot(forwarded.path), remark="in place of the history")
     # What one side only refers to, and the capture does not show, the other side may spell out.
     if _refers(mine, sent) and not (sent and forwarded):
-        spelled_out = any(link.relation == "new" for link in links)
+        spelled_out = any(map(_is_new_dialogue, links))
         links = [link for link in links if link.relation != "new" and not (spelled_out and _is_reference(link.source))]
     if _refers(theirs, forwarded) and not sent:
         links = [link for link in links if link.relation != "lost" or not _may_be_past(link.source, sources)]
@@ -59,6 +63,44 @@ def _refers(turn: Turn, chain: Setting | None) -> bool:
     return (chain is not None and not turn.past_known) or any(item.kind == "reference" for item in turn.sent)
 
 
+def _is_new_dialogue(link: Link) -> bool:
+    return link.relation == "new" and link.target is not None and link.target.speaker != "system"
+
+
+def _without_captions(links: list[Link]) -> list[Link]:
+    """A tool's image goes to Chat as the user's. The result and that message may then point to each other."""
+    moved = [
+        (source.item.call_id, target.item)
+        for _, source, target in links
+        if source and target and source.kind in ATTACHMENTS and (source.speaker, target.speaker) == ("tool", "user")
+    ]
+    call_ids, carriers = {call_id for call_id, _ in moved}, {item for _, item in moved}
+
+    def is_caption(source: Piece | None, target: Piece) -> bool:
+        if target.kind == "result" and target.item.call_id in call_ids:
+            return source is None or source.content in target.content
+        return source is None and target.kind == "text" and target.item in carriers
+
+    return [
+        link
+        for link in links
+        if not (link.relation in ("new", "altered") and link.target and is_caption(link.source, link.target))
+    ]
+
+
+def _with_doubled_past(links: list[Link], turn: Turn) -> list[Link]:
+    """History that is spelled out beside the chain is read twice."""
+    if not any(map(_is_new_dialogue, links)):
+        return links
+    past = {(piece.speaker, piece.content) for piece in cut(turn.inherited())}
+    return [
+        Link("doubled", None, target)
+        if relation == "new" and target and (target.speaker, target.content) in past
+        else Link(relation, source, target)
+        for relation, source, target in links
+    ]
+
+
 def _is_reference(piece: Piece | None) -> bool:
     return piece is not None and piece.item.kind == "reference"
 
@@ -81,7 +123,7 @@ def _chain_kept(mine: Turn, theirs: Turn, sent: Setting, forwarded: Setting, ups
 def _chain_replayed(route: Route, turn: Turn, chain: Setting, links: list[Link]) -> tuple[list[Link], Trace]:
     """The chain's fate, and the links that it does not account for."""
     past = [link for link in links if link.source and link.source.inherited]
-    unknown = [link for link in links if link.relation == "new" and link.target and link.target.speaker != "system"]
+    unknown = any(map(_is_new_dialogue, links))
     nothing_to_replay = turn.past_known and not past
     if nothing_to_replay or unknown or any(link.target for link in past):
         return links, Trace("history", chain.path, "translated", remark="replayed as history")

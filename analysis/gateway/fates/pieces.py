@@ -35,6 +35,8 @@ class Piece(NamedTuple):
     def wire_type(self) -> str:
         if self.kind == "text":
             return f"{self.item.role} text"
+        if self.kind == "result" and self.item.role:
+            return f"{self.item.role} message"
         in_item = self.part is None or self.kind in ("result", "reasoning")
         return (self.item.wire_type if in_item or not self.part else self.part.wire_type) or self.kind
 
@@ -158,6 +160,8 @@ def _regrouped(source: _Side, target: _Side) -> Iterator[Link]:
         whole = target.free[host]
         if rest and (whole.kind != "text" or (whole.speaker == "assistant" and len(guests) == 1)):
             continue  # an answer or a result with more in it is another one
+        if rest.startswith("[{") and rest.endswith("}]"):
+            continue  # the list of parts itself was made into text
         del target.free[host]
         yield from (Link(_arrival(source.free[at], whole), source.free.pop(at), whole) for at in guests)
         if rest:

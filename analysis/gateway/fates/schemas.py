@@ -11,7 +11,9 @@ _NAME_HOLDERS = ("properties", "$defs", "definitions")
 
 def schema_severity(difference: Difference) -> Severity | None:
     """None where the schema allows the same values and tells the model the same."""
-    keys, source, target = difference
+    keys, source, target, reordered = difference
+    if reordered:
+        return "warning"
     is_name = len(keys) > 1 and keys[-2] in _NAME_HOLDERS and keys[-3:-2] != ("properties",)
     keyword = keys[-1] if keys and not is_name else None
     if keyword in _MEANINGLESS:

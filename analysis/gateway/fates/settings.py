@@ -17,6 +17,7 @@ _ABOUT_TOOLS = ("tool_choice", "parallel_tool_calls")
 _FREE_TEXT = {"stop", "user", "safety_identifier", "prompt_cache_key", "prediction", "prompt", "metadata"}
 _NESTED_ON_CHAT = ("output_format", "tool_choice")
 _INCLUDE_USAGE = "stream_options.include_usage"
+_LEAST_OUTPUT_LIMIT = 16  # on Responses
 
 
 def trace_settings(route: Route, sent: Request, forwarded: Request) -> Iterator[Trace]:
@@ -63,6 +64,8 @@ def _loss_severity(field: Field | None) -> Severity:
 
 
 def _public(field: Field | None, *values: Any) -> bool:
+    if field and field.name == "tool_choice":
+        return True
     named = field is not None and field.name not in _FREE_TEXT
     return all(value is None or isinstance(value, int | float) or (named and type(value) is str) for value in values)
 
@@ -88,10 +91,15 @@ def _dropped(route: Route, setting: Setting, sent: Request) -> Trace:
     ):
         return trace._replace(remark="it had no effect")
     severity, remark = _loss_severity(field), route.no_form if field and not homes else ""
+    thoughts = [item for item in route.target.answer.items if item.kind == "reasoning"]
     if setting.name == "store" and route.target_protocol == "responses":
         severity, remark = "error", "Responses stores by default"
     elif not homes and field and field.name.startswith("include["):
         severity = "note"  # it asks for more of something that a Chat answer never holds
+    elif setting.name == "include[reasoning.encrypted_content]" and not all(item.encrypted for item in thoughts):
+        severity, remark = "error", "the answer's reasoning has no encrypted_content, so it cannot be replayed"
+    elif setting.name == "stream" and route.source.answered and not route.source.stream:
+        severity, remark = "error", "the client asked for a text/event-stream, and got one JSON body"
     elif setting.name == "stream":
         remark = "the client waits for the whole answer"
     fate: Fate = "echoed" if _echo(route, setting) == value else "dropped"
@@ -108,6 +116,7 @@ def _compare(route: Route, setting: Setting, arrived: Setting) -> Iterator[Trace
         yield intact("field", setting.path, arrived.path)
         return
     found = list(differences(meaning(setting), meaning(arrived)))
+    found = [difference for difference in found if difference.keys == ("type",)] or found  # the rest follows from it
     if all(difference.keys for difference in found):
         reshaped = route.translates and setting.name in _NESTED_ON_CHAT
         arrival = intact("field", setting.path, arrived.path)
@@ -122,7 +131,8 @@ def _compare(route: Route, setting: Setting, arrived: Setting) -> Iterator[Trace
             "echoed" if echoed else difference.fate,
             source,
             target,
-            _change_severity(field, difference),
+            _change_severity(route, field, difference),
+            remark=difference.remark,
             name=setting.name,
             public=_public(None if "schema" in difference.keys else field, difference.source, difference.target)
             and difference.keys[-1:] != ("description",),
@@ -155,7 +165,12 @@ def _wire_path(setting: Setting, difference: Difference) -> str:
     return setting.path + (f".{setting.value['type']}" if nested else "") + difference.suffix
 
 
-def _change_severity(field: Field | None, difference: Difference) -> Severity | None:
+def _change_severity(route: Route, field: Field | None, difference: Difference) -> Severity | None:
+    if field and field.name == "store" and difference.target is True:
+        return "error"
+    too_low = field and field.name == "output_limit" and difference.source in range(_LEAST_OUTPUT_LIMIT)
+    if too_low and (route.target_protocol, difference.target) == ("responses", _LEAST_OUTPUT_LIMIT):
+        return "note"
     if field and field.name == "output_format" and difference.keys:
         head, *rest = difference.keys
         if head == "schema" and rest:
@@ -177,6 +192,8 @@ def _added(route: Route, setting: Setting) -> Trace:
         severity, remark = None, "the default"
     elif field is None:
         pass
+    elif setting.name and value == route.source.value(setting.name):
+        severity, remark = None, "a second name for it"
     elif field.effect == "transport" or (field.name == "logprobs" and route.source.value("top_logprobs")):
         severity = None
     elif field.name == "store":

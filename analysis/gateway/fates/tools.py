@@ -100,9 +100,8 @@ def _compare(sent: Tool, arrived: Tool, source: Protocol, target: Protocol) -> t
         mine, theirs = difference.spots(_body(sent), _body(arrived))
         subject = f"{mine.path} of the tool {sent.label}"
         public = head == "name" or (head == "parameters" and rest[-1:] in (["required"], ["type"]))
-        traces.append(
-            Trace("tool", general(mine.path), difference.fate, mine, theirs, severity, subject, public=public)
-        )
+        trace = Trace("tool", general(mine.path), difference.fate, mine, theirs, severity, subject, difference.remark)
+        traces.append(trace._replace(public=public))
     if sent.kind == "function" and (strictness := _strictness(sent, arrived, source, target)):
         traces.append(strictness)
     return tuple(traces)
@@ -114,7 +113,8 @@ def _in_shape(tool: Tool, protocol: Protocol) -> bool:
 
 
 def _definition(tool: Tool) -> wire.Object:
-    extra = {key: value for key, value in wire.mapping(parsed(tool.extra)).items() if key not in _SECRETS}
+    extra = wire.mapping(parsed(tool.extra))
+    extra |= {key: "(present)" if extra.get(key) else None for key in _SECRETS}
     return extra | {"name": tool.name, "description": tool.description or None, "parameters": parsed(tool.parameters)}
 
 

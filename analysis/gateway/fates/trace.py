@@ -54,6 +54,7 @@ class Trace(NamedTuple):
     name: str | None = None  # in the field map
     public: bool = False  # the values are no prompt or answer
     ignored: bool = False
+    group: str = ""  # rows that share one finding
 
     @property
     def path(self) -> str:
@@ -91,6 +92,11 @@ class Difference(NamedTuple):
     keys: tuple[str, ...]  # the way down from the two values that were compared
     source: Any  # None where it is absent
     target: Any
+    reordered: bool = False  # a schema's properties, with their names as the values
+
+    @property
+    def remark(self) -> str:
+        return "its properties are in another order, and the model writes them in that order" if self.reordered else ""
 
     @property
     def fate(self) -> Fate:
@@ -112,8 +118,10 @@ def differences(source: Any, target: Any) -> Iterator[Difference]:
     """The deepest places where two JSON values differ. A null is the same as an omitted field."""
     pending = [Difference((), source, target)]
     while pending:
-        keys, one, another = found = pending.pop()
+        keys, one, another, _ = found = pending.pop()
         if type(one) is dict and type(another) is dict:
+            if keys[-1:] == ("properties",) and one.keys() == another.keys() and list(one) != list(another):
+                yield Difference(keys, list(one), list(another), reordered=True)
             pending += [Difference((*keys, key), one.get(key), another.get(key)) for key in one | another][::-1]
         elif _objects(one) and _objects(another) and len(one) == len(another):
             pairs = enumerate(zip(one, another, strict=True))

@@ -16,6 +16,7 @@ def trace_usage(route: Route, rounds: Sequence[Call]) -> Iterator[Trace]:
     if said and told:
         earlier = [call.answer.usage for call in rounds if call.answer.usage]
         yield from _counts(route, said, told, earlier)
+        yield from _unasked_chunk(route)
     elif said:
         trace = Trace("usage", "usage", "dropped", _summary(said), Spot("usage"), "error", public=True)
         unasked = route.target_protocol == "chat" and route.target.stream and not route.target.value(_INCLUDE_USAGE)
@@ -25,6 +26,18 @@ def trace_usage(route: Route, rounds: Sequence[Call]) -> Iterator[Trace]:
         remark = "the upstream reported none, so the counts are the gateway's own"
         remark += f"; it did not ask for them with {_INCLUDE_USAGE}" if unasked else ""
         yield Trace("usage", "usage", "added", Spot("usage"), _summary(told), "warning", "", remark, public=True)
+
+
+def _unasked_chunk(route: Route) -> Iterator[Trace]:
+    """A gateway that asks for usage for its own books must keep the chunk to itself."""
+    client, upstream = route.target, route.source
+    if not client.stream or client.value(_INCLUDE_USAGE) or not (route.translates or upstream.value(_INCLUDE_USAGE)):
+        return
+    others = {step.position for step in client.stream.steps if step.type != "usage"}
+    if any(step.position not in others for step in client.stream.steps):
+        remark = f"the client did not set {_INCLUDE_USAGE}, so it may read choices[0] of a chunk that has none"
+        target = Spot("usage", "(present)")
+        yield Trace("answer", "usage chunk", "added", None, target, "warning", "a usage chunk", remark)
 
 
 def _summary(usage: Usage) -> Spot:

@@ -21,6 +21,7 @@ class Case:
     said: Call
     traces: list[Trace]  # only those with a severity
     excused: list[Trace]  # those that `ignore_fields` covers
+    harmless: list[Trace]  # what was added or left out, and is amiss only if the upstream objects
     on_client: Judged  # by the rules of `check`
     on_upstream: Judged
 

@@ -1,6 +1,7 @@
 """What the gateway did to the answer."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 from analysis.findings import Hit
 from analysis.gateway.fates.trace import Fate, Topic, Trace
@@ -16,6 +17,7 @@ _SPOILT_OUTPUT = (
     *("tool-call-incomplete", "undeclared-tool-called", "tool-arguments-not-json", "tool-arguments-break-schema"),
     *("tool-choice-ignored", "tool-call-left-in-text", "tool-call-in-wrong-form", "logprobs-missing"),
 )
+_KINDS_OF_CHANGE = ("text-doubled", "text-garbled", "control-tokens-in-text", "tool-arguments-not-json")
 _SPOILT_FINISH = ("answer-cut-off", "answer-unfinished", "cut-off-reported-complete", "finish-reason-wrong")
 _SPOILT_USAGE = ("usage-missing", "usage-zero", "usage-sums-wrong", "input-not-counted", "output-not-counted")
 
@@ -31,7 +33,10 @@ def _having(case: Case, topic: Topic, *fates: Fate) -> list[Trace]:
     explains=_SPOILT_OUTPUT,
 )
 def gateway_dropped_output(case: Case) -> Iterator[Hit]:
-    """Text, a tool call, a refusal, reasoning or a citation in the upstream's answer did not reach the client."""
+    """Text, a tool call, a refusal, reasoning or a citation in the upstream's answer did not reach the client.
+
+    The loss of its rate limit headers, or of the `service_tier` that served it, is a warning.
+    """
     return hits(case, _having(case, "answer", "dropped"))
 
 
@@ -45,9 +50,12 @@ def gateway_changed_output(case: Case) -> Iterator[Hit]:
     """The client got text or a tool call that the upstream did not send in that form.
 
     That covers rewritten text and arguments, a refusal or reasoning passed off as text, items given twice, and tool
-    call ids that can no longer be told apart.
+    call ids that can no longer be told apart. A usage chunk that a Chat client did not ask for is a warning.
     """
-    return hits(case, _having(case, "answer", "changed", "added"))
+    seen = (hit.message for rule, hit in case.on_client if rule.name in _KINDS_OF_CHANGE)
+    for hit in hits(case, _having(case, "answer", "changed", "added")):
+        diagnosis = next(seen, None)
+        yield replace(hit, message=f"{hit.message} {diagnosis}") if diagnosis else hit
 
 
 @rule(

@@ -14,11 +14,15 @@ from analysis.phrases import counted, listed
 from analysis.rules.books import FAILURE_RULES
 from tap.exchange import header
 from tap.model import Call
+from tap.protocols.fieldmap import BY_PATH, STRUCTURE
 from tap.protocols.routes import address
 
 rule = CROSSING_RULES.rule
 _WRONG_ROUTE = (404, 405)
 _GATEWAYS_OWN_KEY = (401, 403)
+_RETRIED = (408, 409, 429)  # by the SDKs, beside every 5xx
+_MISSHAPEN = ("unknown_parameter", "missing_required_parameter", "invalid_type", "empty_array")
+_SCAFFOLDING = (".id", ".type", ".role", ".status")
 _RETRY_HEADERS = ("retry-after", "retry-after-ms")
 
 
@@ -105,8 +109,10 @@ def _blame(case: Case) -> tuple[str, tuple[Evidence, ...], Judged] | None:
     said = case.said
     if not (400 <= (said.status or 0) < 500 or said.answer.shape == "html") or (said.status or 0) >= 500:
         return None
-    if trace := next((trace for trace in case.traces if _is_named(trace, said)), None):
+    if trace := next((trace for trace in (*case.traces, *case.harmless) if _is_named(trace, said)), None):
         return sentence(trace), tuple(evidence(case, trace)), []
+    if param := _of_the_translation(case.crossing.client, said):
+        return f"The gateway's translation chose {param}, not the client.", (), case.on_upstream
     if _missed_the_api(said) and (asked := _route(case.crossing.client)) != _route(said):
         shown = Evidence(said, "url", value=address(said.url).path, public=True)
         return f"The client had called {asked}.", (shown,), case.on_upstream
@@ -114,6 +120,18 @@ def _blame(case: Case) -> tuple[str, tuple[Evidence, ...], Judged] | None:
     known = {rule.name for rule in FAILURE_RULES.rules} | {rule.name for rule, _ in case.on_client}
     new = [(rule, hit) for rule, hit in case.on_upstream if rule.name not in known and _is_apps_error(rule, hit)]
     return ("", (), new) if new and said.status not in _GATEWAYS_OWN_KEY else None
+
+
+def _of_the_translation(client: Call, said: Call) -> str | None:
+    """The rejected parameter, if its name or shape is at fault and not a value that the client gave."""
+    error = said.answer.error
+    if not (error and error.param and said.protocol) or client.protocol == said.protocol:
+        return None
+    if field := BY_PATH[said.protocol].get(error.param):
+        has_another_name = error.param != field.paths(said.protocol)[0]
+        return error.param if has_another_name and error.code == "unsupported_parameter" else None
+    built = any(overlap(error.param, name) for name in STRUCTURE[said.protocol]) and ".parameters" not in error.param
+    return error.param if built and (error.code in _MISSHAPEN or error.param.endswith(_SCAFFOLDING)) else None
 
 
 def _is_apps_error(rule: Rule, hit: Hit) -> bool:
@@ -137,7 +155,9 @@ def _is_named(trace: Trace, said: Call) -> bool:
         return error.param == "model" or (said.status in (400, 404) and trace.target.value in error.message)
     if error.param is None:
         return any(f"{quote}{trace.target.path}{quote}" in error.message for quote in "'\"`")
-    return overlap(trace.target.path, error.param)
+    # An error about all the input, such as its length, does not point at a slight change inside it.
+    about_all = error.param in STRUCTURE[said.protocol or "responses"]
+    return overlap(trace.target.path, error.param) and (trace.severity == "error" or not about_all)
 
 
 @rule("warning", "provider", fix="The gateway is not the cause: look at the provider, or at what the app asked.")
@@ -212,7 +232,8 @@ def gateway_changed_error(case: Case) -> Iterator[Hit]:
     if said.status != told.status and said.status >= 400 and min(said.status, told.status) < 500:
         losses.append(f"the status {said.status}")
         began = told.stream is not None and told.answer.error is not None
-        if not began and said.status not in _GATEWAYS_OWN_KEY and (told.status < 400 or told.status >= 500):
+        misleads = told.status < 400 or told.status >= 500 or _is_retried(said.status) != _is_retried(told.status)
+        if misleads and not began and said.status not in _GATEWAYS_OWN_KEY:
             severity = "error"
     losses += _lost_from_error(said, told)
     if told.status >= 400 and not any(header(told.response_headers, name) for name in _RETRY_HEADERS):
@@ -225,21 +246,26 @@ def gateway_changed_error(case: Case) -> Iterator[Hit]:
         yield Hit(message, tuple(shown), " ".join(losses), severity, calls=(case.crossing.client,))
 
 
+def _is_retried(status: int) -> bool:
+    return status in _RETRIED or status >= 500
+
+
 def _lost_from_error(said: Call, told: Call) -> Iterator[str]:
     before, after = said.answer.error, told.answer.error
     if before is None or (after is None and cut_off(told)):
         return
     if (said.status or 0) >= 500 and after is not None:
         return  # the provider's own trouble gives the client nothing to act on
-    if (
-        before.code
-        and before.code != str(said.status)
-        and before.code not in ((after and (after.code, after.type)) or ())
-    ):
+    kept = (str(said.status), *((after.code, after.type) if after else ()))
+    if before.code and before.code not in kept:
         yield f"error.code {before.code}"
+    elif before.type and before.type not in kept and told.status == said.status != 200:
+        yield f"error.type {before.type}"
     if before.param and not (after and after.param):
         yield f"error.param {before.param}"
-    if before.message[:40].partition('"')[0] not in (after.message if after else told.answer.excerpt):
+    renamed = before.message.replace(before.param, after.param) if before.param and after and after.param else None
+    passed_on = after.message if after else told.answer.excerpt
+    if renamed != passed_on and before.message[:40].partition('"')[0] not in passed_on:
         yield "error.message"
 
 

@@ -105,7 +105,11 @@ def gateway_dropped_input(case: Case) -> Iterator[Hit]:
 
 @rule("error", "gateway", fix="Look for a guardrail, a prompt template or a history limit in the gateway.")
 def gateway_changed_input(case: Case) -> Iterator[Hit]:
-    """Something that the model reads was rewritten, reordered, or given to another speaker."""
+    """Something that the model reads was rewritten, reordered, or given to another speaker.
+
+    The pieces of one turn may change places, and system text may move to the top. An attachment counts as changed if it
+    went upstream in a form that cannot be read, such as a `file_url` given as a `file_id`.
+    """
     return hits(case, _having(case, "input", "changed"))
 
 

@@ -1,8 +1,5 @@
 import pytest
 
-from analysis.gateway import gateway
-from analysis.options import Options
-from tap.store.capture import open_capture
 from tests.analysis.gateway.sides import HELLO, chat, only, responses, serious, through
 from tests.support.traffic import (
     chat_call,
@@ -17,7 +14,6 @@ from tests.support.traffic import (
     response_events,
     tool,
     usage,
-    write_capture,
 )
 
 CUT = {"status": "incomplete", "incomplete_details": {"reason": "max_output_tokens"}}
@@ -94,15 +90,12 @@ def test_citations():
     assert "annotations" in only(answered(response(HELLO), said), "gateway-dropped-output")
 
 
-def test_log_probabilities(tmp_path):
+def test_log_probabilities():
     said = completion(HELLO)
     said["choices"][0]["logprobs"] = {"content": [{"token": "Hello", "logprob": -0.1}]}
-    bare, full = (
-        open_capture(write_capture(tmp_path / name, chat(reply=reply, logprobs=True)), tables=False)
-        for name, reply in (("bare", completion(HELLO)), ("full", said))
-    )
-    assert "logprobs" in only(gateway(bare, full, Options()), "gateway-dropped-output")
-    assert serious(gateway(bare, bare, Options())) == []
+    bare, full = (chat(reply=reply, logprobs=True) for reply in (completion(HELLO), said))
+    assert "logprobs" in only(through(bare, full), "gateway-dropped-output")
+    assert serious(through(full, full)) == []
 
 
 def test_a_cut_off_answer_must_say_so():
@@ -135,3 +128,66 @@ def test_a_chat_stream_gets_usage_only_if_it_asks():
     events, upstream = chat_chunks(completion(HELLO, usage=None)), responses(reply=response_events(response(HELLO)))
     assert serious(through(chat(reply=events), upstream)) == []
     only(through(chat(reply=events, **WITH_USAGE), upstream), "gateway-lost-usage")
+
+
+def test_a_usage_chunk_that_the_client_did_not_ask_for():
+    *chunks, finish, counts, done = whole = chat_chunks(completion(HELLO))
+    upstream = chat(reply=whole, **WITH_USAGE)
+    assert "include_usage" in only(through(chat(reply=whole), upstream), "gateway-changed-output", "warning")
+    assert serious(through(chat(reply=[*chunks, finish | {"usage": counts["usage"]}, done]), upstream)) == []
+
+
+def test_broken_characters_are_named_as_such():
+    assert "U+FFFD" in only(answered(response("Caf\ufffd\ufffd."), completion("Café.")), "gateway-changed-output")
+
+
+def test_a_lost_finish_reason():
+    told = completion(HELLO)
+    told["choices"][0]["finish_reason"] = None
+    assert "finish_reason" in only(through(chat(reply=told), responses()), "gateway-changed-finish")
+
+
+def test_no_arguments_must_stay_json():
+    told, said = function_call("get", "", "call_1"), chat_call("get", "{}", "call_1")
+    result = through(responses(reply=response(told)), chat(reply=completion(None, said)))
+    assert ("gateway-changed-output", "error") in serious(result)
+
+
+def test_reasoning_may_be_both_summary_and_content():
+    summary, content = ([{"type": kind, "text": "Hm."}] for kind in ("summary_text", "reasoning_text"))
+    thought = {"type": "reasoning", "summary": summary, "content": content}
+    assert serious(answered(response(thought, HELLO), saying(reasoning_content="Hm."))) == []
+
+
+def test_the_old_function_call_has_no_id_to_lose():
+    told = saying(content=None, function_call=chat_call("get")["function"])
+    told["choices"][0]["finish_reason"] = "function_call"
+    client = chat(reply=told, functions=[chat_tool("get")["function"]])
+    upstream = responses(reply=response(function_call("get")), tools=[tool("get", strict=False)])
+    assert serious(through(client, upstream)) == []
+
+
+def test_a_generated_image_is_the_answer():
+    image = {"type": "image_generation_call", "id": "ig_1", "status": "completed", "result": "iVBORw0KGgo="}
+    result = through(chat(), responses(reply=response(image, HELLO)))
+    assert "image_generation_call" in only(result, "gateway-dropped-output")
+
+
+SEARCH = {"type": "web_search_call", "id": "ws_1", "status": "completed", "action": {"type": "search"}}
+
+
+@pytest.mark.parametrize(
+    ("item", "lost", "words"),
+    [
+        (message("One moment."), {"phase": "commentary"}, "phase"),
+        (SEARCH, {"action": {"type": "search", "sources": [{"url": "https://example.test"}]}}, "action.sources"),
+    ],
+)
+def test_what_a_pass_through_strips_from_an_item(item, lost, words):
+    result = through(*(responses(reply=response(first, HELLO)) for first in (item, item | lost)))
+    assert words in only(result, "gateway-dropped-output")
+
+
+def test_a_service_tier_that_was_not_the_one_served():
+    sides = (responses(reply=response(HELLO, service_tier=tier), service_tier="flex") for tier in ("flex", "default"))
+    assert "service_tier" in only(through(*sides), "gateway-changed-output", "warning")

@@ -71,6 +71,39 @@ def test_a_rejection_of_a_history_that_the_gateway_built():
     assert "out of order" in only(through(client, upstream), "gateway-request-rejected")
 
 
+@pytest.mark.parametrize(
+    ("param", "code", "rule", "severity"),
+    [
+        ("max_tokens", "unsupported_parameter", "gateway-request-rejected", "error"),
+        ("messages[0].role", "invalid_value", "gateway-request-rejected", "error"),
+        ("tools", "empty_array", "gateway-request-rejected", "error"),
+        ("parallel_tool_calls", None, "gateway-request-rejected", "error"),
+        ("max_tokens", "invalid_value", "upstream-failed", "warning"),
+        ("messages", "context_length_exceeded", "upstream-failed", "warning"),
+    ],
+)
+def test_a_rejected_translation_is_told_from_a_rejected_value(param, code, rule, severity):
+    rejected = {"reply": api_error(param=param, code=code), "wire": {"status": 400}}
+    client = responses(max_output_tokens=50, **rejected)
+    assert param in only(through(client, chat(max_tokens=50, parallel_tool_calls=True, **rejected)), rule, severity)
+
+
+def test_an_error_may_name_the_clients_own_field():
+    sides = {responses: "max_output_tokens", chat: "max_tokens"}
+    result = through(*(failing(side, 400, text=f"{name} is too large.", param=name) for side, name in sides.items()))
+    only(result, "upstream-failed", "warning")
+
+
+@pytest.mark.parametrize(("told", "said"), [(400, 429), (429, 400), (400, 503)])
+def test_a_4xx_can_change_whether_clients_retry(told, said):
+    only(through(failing(chat, told), failing(chat, said)), "gateway-changed-error")
+
+
+def test_a_lost_error_type():
+    result = through(failing(chat, 429, type="None"), failing(chat, 429, type="insufficient_quota"))
+    assert "error.type insufficient_quota" in only(result, "gateway-changed-error", "warning")
+
+
 def test_an_error_masked_as_an_answer():
     client = responses(reply=response(usage=None), wire=during(0))
     upstream = chat(reply=api_error(), wire=during(0.01, 300, status=500))

@@ -8,6 +8,7 @@ from tests.support.traffic import (
     completion,
     function_call,
     function_output,
+    message,
     response,
     system,
     user,
@@ -126,6 +127,22 @@ def test_encrypted_reasoning_must_pass_where_it_can():
     assert serious(through(client, chat_loop())) == []
 
 
+def test_a_history_that_was_cut_short_is_one_finding():
+    result = through(responses([*LOOP, assistant("Done."), user("More.")]), chat("More."))
+    assert "function_call_output" in only(result, "gateway-dropped-input")
+
+
+def test_an_earlier_answers_citations_need_not_go_back():
+    cited = message("Done.", annotations=[{"type": "url_citation", "url": "https://example.test"}])
+    result = through(responses([LOOP[0], cited, user("More.")]), chat([LOOP[0], assistant("Done."), user("More.")]))
+    assert serious(result) == []
+
+
+def test_an_added_system_prompt_does_not_stand_for_a_reference():
+    client = responses([{"type": "item_reference", "id": "msg_1"}, user("More.")])
+    assert "item_reference" in only(through(client, chat([system("Obey."), user("More.")])), "gateway-dropped-input")
+
+
 class TestChains:
     first = response("Noted.")
     opening = responses("I am Ada.", first, store=True)
@@ -163,6 +180,11 @@ class TestChains:
 
         assert serious(continuing(theirs["id"])) == []
         assert theirs["id"] in only(continuing(self.first["id"]), "gateway-lost-history")
+
+    def test_history_beside_the_chain_is_read_twice(self):
+        history = [user("I am Ada."), assistant("Noted."), user("Who am I?")]
+        both = responses(history, previous_response_id=self.first["id"], store=True)
+        assert "twice" in only(through([self.opening, self.follow_up], [self.opening, both]), "gateway-added-input")
 
     def test_replayed_history_may_become_a_chain(self):
         history = [user("I am Ada."), assistant("Noted."), user("Who am I?")]

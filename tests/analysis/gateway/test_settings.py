@@ -143,3 +143,31 @@ def test_an_ignored_field_keeps_its_row_but_is_no_finding(pattern):
 def test_brackets_in_a_pattern_are_literal(pattern, ignored):
     result = through(responses(include=["file_search_call.results"]), responses(), ignore_fields=(pattern,))
     assert (result.findings == []) is ignored
+
+
+def test_storing_against_the_clients_wish():
+    assert "from false to true" in only(through(responses(), responses(store=True)), "gateway-changed-field")
+
+
+def test_a_limit_may_be_raised_to_the_least_that_responses_takes():
+    assert serious(through(chat(max_tokens=5), responses(max_output_tokens=16))) == []
+    only(through(chat(max_tokens=5), responses(max_output_tokens=17)), "gateway-changed-field")
+
+
+def test_a_limit_may_go_under_both_names():
+    assert through(responses(max_output_tokens=50), chat(max_tokens=50, max_completion_tokens=50)).findings == []
+
+
+def test_a_weaker_format_is_one_finding():
+    result = through(full_responses(), full_chat(response_format={"type": "json_object"}))
+    assert '"json_schema" to "json_object"' in only(result, "gateway-changed-field")
+
+
+def test_a_stream_that_was_answered_with_json():
+    assert "text/event-stream" in only(through(responses(stream=True), chat()), "gateway-dropped-field")
+
+
+def test_a_dropped_include_is_an_error_once_it_bites():
+    reply = response({"type": "reasoning", "id": "rs_1", "summary": []}, HELLO)
+    result = through(responses(reply=reply, include=["reasoning.encrypted_content"]), responses(reply=reply))
+    assert "cannot be replayed" in only(result, "gateway-dropped-field")

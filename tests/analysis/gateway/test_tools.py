@@ -82,3 +82,17 @@ def test_a_flattened_namespace_must_be_undone_in_the_answer():
 
     assert serious(called("get")) == []
     assert "shop__get" in only(called("shop__get"), "gateway-changed-output")
+
+
+def test_properties_that_were_sorted():
+    sent, forwarded = schema("reason", "answer"), schema("answer", "reason")
+    result = offered([tool("get", sent, strict=False)], [chat_tool("get", forwarded)])
+    assert "another order" in only(result, "gateway-changed-tool", "warning")
+
+
+def test_a_secret_is_compared_by_presence():
+    def offering(secret):
+        return responses(tools=[{"type": "mcp", "server_label": "shop", "authorization": secret}])
+
+    assert through(offering("one"), offering("another")).findings == []
+    assert "authorization" in only(through(offering("one"), offering(None)), "gateway-dropped-tool")
