@@ -1,5 +1,7 @@
 """The result for a person at a terminal."""
 
+from collections.abc import Sequence
+
 from rich import box
 from rich.cells import cell_len
 from rich.console import Console, Group, RenderableType
@@ -11,10 +13,12 @@ from analysis.findings import Finding, Severity
 from analysis.phrases import counted, listed
 from analysis.report.inert import one_line
 from analysis.report.wording import extent, standing
-from analysis.result import Result, Table, Tone
+from analysis.result import Cell, Result, Table, Tone
 
 SEVERITY_STYLES: dict[Severity, str] = {"error": "bold red", "warning": "bold yellow", "note": "cyan"}
 TONE_STYLES: dict[Tone, str] = {"plain": "", "good": "green", "warning": "yellow", "bad": "bold red", "muted": "dim"}
+_COLUMN_GAP = 3
+_LONGEST_WHOLE_WORD = 12
 
 
 def print_result(result: Result, console: Console, *, content: bool = True) -> None:
@@ -78,10 +82,26 @@ def _table(table: Table, width: int) -> RenderableType:
     grid = _grid(*table.columns)
     # A name that is folded cannot be searched for, so the other columns give way first.
     names = (table.columns[0], *(row[0].text for row in table.rows))
-    grid.columns[0].width = min(max(cell_len(one_line(name)) for name in names), width * 2 // 5)
+    first = grid.columns[0].width = min(max(cell_len(one_line(name)) for name in names), width * 2 // 5)
     for row in table.rows:
         grid.add_row(*(_plain(cell.text, TONE_STYLES[cell.tone]) for cell in row))
-    return Group(_plain(table.title, "bold"), grid, *([_plain(table.note, "dim")] if table.note else []))
+    rows = [grid] if first + _room_needed(table) <= width else [_listed_row(table, row) for row in table.rows]
+    return Group(_plain(table.title, "bold"), *rows, *([_plain(table.note, "dim")] if table.note else []))
+
+
+def _room_needed(table: Table) -> int:
+    """For the columns after the first. With less, Rich breaks words and numbers, and then drops whole columns."""
+    columns = zip(table.columns, *([cell.text for cell in row] for row in table.rows), strict=False)
+    longest = [max(map(cell_len, " ".join(texts).split()), default=0) for texts in columns]
+    return sum(min(length, _LONGEST_WHOLE_WORD) + _COLUMN_GAP for length in longest[1:])
+
+
+def _listed_row(table: Table, row: Sequence[Cell]) -> RenderableType:
+    cells = zip(table.columns[1:], row[1:], strict=False)
+    values = Text(" · ").join(
+        _plain(f"{title}: {cell.text}", TONE_STYLES[cell.tone]) for title, cell in cells if cell.text
+    )
+    return Text.assemble(_plain(row[0].text, "bold"), "   ", values)
 
 
 def _measures(result: Result) -> RenderableType:

@@ -8,8 +8,8 @@ from tests.support.results import PROMPT, finding, result_of
 from tests.support.screen import squeezed, unstyled
 
 
-def shown(result, **options):
-    console = Console(file=io.StringIO(), width=200, force_terminal=True)
+def shown(result, width=200, **options):
+    console = Console(file=io.StringIO(), width=width, force_terminal=True)
     print_result(result, console, **options)
     return unstyled(console.file.getvalue())
 
@@ -49,3 +49,11 @@ def test_escape_codes_and_markup_stay_text():
     screen = shown(result_of(finding(message=text, hint=text, path=text, value=text), scope=text, tables=[table]))
     assert "\x1b" not in screen
     assert screen.count("\\x1b[2J[red]:tada:[/x]\\nPASS") == 9
+
+
+def test_a_table_too_wide_for_the_terminal_becomes_a_list():
+    columns = ("Field", "Kept", "Translated", "Changed", "Added", "Dropped", "Echoed")
+    row = tuple(map(Cell, ("temperature", "1,234", "", "", "", "5", "")))
+    result = result_of(tables=[Table("t", "Fates", columns, [row])])
+    assert "temperature 1,234 5" in squeezed(shown(result, 80))
+    assert squeezed(shown(result, 40))[:2] == ["Fates", "temperature Kept: 1,234 · Dropped: 5"]
