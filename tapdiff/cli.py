@@ -1,5 +1,6 @@
 """The `tapdiff` command."""
 
+import io
 import os
 import sys
 from typing import Annotated, NoReturn
@@ -72,6 +73,8 @@ for _module in (record, import_, check, compare, gateway, probe, replay, serve, 
 
 
 def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):  # as Python does for standard error, where the locale lacks a letter
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         try:
             app()

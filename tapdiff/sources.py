@@ -10,6 +10,7 @@ from pathlib import Path
 
 from tap.errors import TapdiffError
 from tap.importers import import_files
+from tap.importers.entry import as_text
 from tap.store.capture import Capture, open_capture, require_capture
 from tap.store.derive import Progress, can_refresh
 from tap.store.folder import is_capture, link_log
@@ -38,7 +39,8 @@ def open_source(
     except BaseException:
         shutil.rmtree(scratch, ignore_errors=True)
         raise
-    name = {"-": "standard input"}.get(names[0], names[0]) + (f" and {len(names) - 1} more" if names[1:] else "")
+    first = "standard input" if names[0] == "-" else as_text(names[0])
+    name = first + (f" and {len(names) - 1} more" if names[1:] else "")
     capture = replace(capture, name=name)
     weakref.finalize(capture, shutil.rmtree, scratch, ignore_errors=True)
     return capture

@@ -1,5 +1,6 @@
 """A capture, opened for reading."""
 
+import os
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from itertools import groupby
@@ -60,7 +61,7 @@ def open_capture(
     calls.sort(key=attrgetter("order", "id"))
     for number, call in enumerate(calls, 1):
         call.number = number
-    return Capture(path, name or str(path), calls, notices)
+    return Capture(path, name or os.fsencode(path).decode(errors="replace"), calls, notices)
 
 
 class _Pool:

@@ -146,3 +146,18 @@ def test_bad_input_gets_one_line_and_status_2(tmp_path):
     assert done.returncode == 2
     assert re.fullmatch(r"tapdiff: .*no\\x1bsuch.*\n", done.stderr)
     assert tapdiff("no-such-command").returncode == 2
+
+
+def test_a_letter_that_the_locale_lacks_is_spelt_out(tmp_path):
+    capture = write_capture(tmp_path / "c", on_chat("你好", api_error(), {"status": 400}))
+    done = tapdiff("show", capture, 1, env=os.environ | {"PYTHONIOENCODING": "cp1252"}, encoding="cp1252")
+    assert (done.returncode, done.stderr) == (0, "")
+    assert r"\u4f60\u597d" in done.stdout
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="other systems refuse such a name")
+def test_a_name_that_is_not_utf8_is_reported(tmp_path):
+    capture = write_capture(tmp_path / os.fsdecode(b"caf\xe9"), on_chat("Hello", api_error(), {"status": 400}))
+    done = tapdiff("check", capture, "--html", tmp_path / "r.html", "--json", "-")
+    assert done.returncode == 1
+    assert "caf\ufffd" in done.stdout
