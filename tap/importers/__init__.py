@@ -10,6 +10,7 @@ from tap.errors import TapdiffError
 from tap.exchange import Exchange, Notice, Record
 from tap.importers.inputs import Input, find_inputs
 from tap.importers.one_file import read_file
+from tap.store.folder import is_capture
 from tap.store.log import SEGMENT_BYTES, LogWriter
 from tap.store.new_capture import new_capture
 from tap.store.parallel import in_parallel
@@ -94,6 +95,8 @@ def _import_batch(capture: Path, patterns: Sequence[re.Pattern[bytes]], files: l
 
 def _why_nothing(paths: Sequence[str], notices: list[Notice]) -> str:
     if not notices:
+        if inside := [str(child) for path in paths for child in sorted(Path(path).glob("*")) if is_capture(child)]:
+            return f"found only whole captures, which are read one at a time: name one, such as {inside[0]}"
         return f"found no HAR, flow file, cassette or other traffic in {', '.join(map(str, paths))}"
     others = sum(notice.count for notice in notices) - 1
     return f"cannot read {notices[0].message}" + (f" (nor {others} more)" if others else "")

@@ -65,3 +65,8 @@ def test_a_url_in_place_of_a_path_is_neither_quoted_nor_made_a_folder(tmp_path, 
 def test_a_capture_cannot_go_to_standard_output():
     with pytest.raises(TapdiffError, match="a capture is a folder"):
         run("merge c -o -")
+
+
+def test_a_folder_of_captures_points_to_one():
+    with pytest.raises(TapdiffError, match=r"name one, such as c$"):
+        run("check .")
