@@ -34,7 +34,7 @@ recovered from is a warning. Where one fault causes others in the same call, onl
 def _families() -> Iterator[tuple[str, list[Rule]]]:
     for command, rules in RULES_BY_COMMAND.items():
         for family in dict.fromkeys(rule.family for rule in rules):
-            yield f"{command}: {family}", [rule for rule in rules if rule.family == family]
+            yield f"{command}: {family.removeprefix(f'{command} ')}", [rule for rule in rules if rule.family == family]
 
 
 def _paragraphs(rule: Rule) -> list[str]:
