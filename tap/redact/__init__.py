@@ -47,6 +47,8 @@ def redact(exchange: Exchange, patterns: Sequence[re.Pattern[bytes]] = ()) -> Ex
 
     # An error can also come inside a stream, over a socket, or pasted without its status.
     failed = (exchange.status or 0) >= 400 or reports_error(answer)
+    if failed:
+        secrets.add_quoted_keys(answer)
     in_request += secrets.echoes(asked) + pattern_spans(asked, patterns)
     repeated = secrets.echoes(answer, failed=failed) + pattern_spans(answer, patterns)
     if patterns or in_request or in_response or repeated:  # a model can only spell out a credential that it was given

@@ -138,6 +138,8 @@ def _replacements(document: object, secrets: Secrets) -> _Replacements:
 
 
 def _redact_member(parent: str, name: str, value: str, in_user_data: bool, secrets: Secrets) -> str:
+    if name == "server_url":
+        return _redact_path(redact_urls(value, secrets), secrets)
     if name in _URL_FIELDS:
         return redact_urls(value, secrets)
     if parent in _HEADER_MAPS:
@@ -150,3 +152,14 @@ def _redact_member(parent: str, name: str, value: str, in_user_data: bool, secre
     if _WRAPPED.get(parent) == name or _is_credential_field(name):
         return value if in_user_data and not is_distinctive(value) else redact_credential(value, secrets)
     return value
+
+
+def _redact_path(url: str, secrets: Secrets) -> str:
+    """Some MCP servers take their key as a segment of the path."""
+    parts = url.split("/")
+    for index, part in enumerate(parts[3:], 3):  # after the scheme and the host
+        segment = part.partition("?")[0]
+        if len(segment) >= 20 and looks_random(segment):
+            secrets.add(segment)
+            parts[index] = MARK + part.removeprefix(segment)
+    return "/".join(parts)

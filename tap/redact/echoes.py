@@ -17,6 +17,7 @@ _LONG_RUN = re.compile(r"[A-Za-z0-9]{12,}")
 _NAMED_AS_KEY = (
     rb"(?i:key|token|password|secret|bearer|credentials?)(?: provided| received| is)?[ :=]{1,3}(?:'|`|\\\")?"
 )
+_QUOTED_KEY = re.compile(rb"(?i:api[ _-]?key|bearer)(?: provided| received| is)?[ :=]{1,3}(?:'|`|\\\")?([\w-]{16,})")
 _ERROR = re.compile(rb'"error"(?!\s*:\s*null)')
 _ERROR_BYTES = 4096
 _PLACEHOLDER = re.compile(
@@ -61,6 +62,12 @@ class Secrets:
     def add_provider_keys(self, data: bytes) -> None:
         """Keys that give themselves away by their shape, as when an agent has read a .env file."""
         self._has_provider_keys = self._has_provider_keys or any(_provider_keys(data))
+
+    def add_quoted_keys(self, error: bytes) -> None:
+        """Keys that an error gives away, though the request that held them was pasted without its headers."""
+        for found in _QUOTED_KEY.finditer(error, max(len(error) - _ERROR_BYTES, 0)):
+            if looks_random(key := found[1].decode()):
+                self.add(key)
 
     def echoes(self, data: bytes, *, failed: bool = False) -> list[Span]:
         """In an error, a secret that looks like a word counts too, but only where it is called a key."""

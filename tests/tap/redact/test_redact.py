@@ -236,3 +236,18 @@ def test_a_short_token_under_any_name_is_cut_from_an_echo_but_a_setting_is_not(v
     for sent in ({"request_headers": [("Cookie", f"a={value}")]}, {"request_body": {"tools": [tool]}}):
         clean = redacted(status=400, response_body={"error": f"Bad: {value}"}, **sent)
         assert json.loads(clean.response_body) == {"error": f"Bad: {echoed}"}
+
+
+def test_a_key_in_the_path_of_an_mcp_server_goes_with_its_echo():
+    url = "https://mcp.example/a-long-name-of-a-repository/{}/mcp?v=2"
+    tool = {"type": "mcp", "server_url": url.format(KEY)}
+    clean = redacted(request_body={"tools": [tool]}, status=424, response_body={"error": f"No {url.format(KEY)}"})
+    assert json.loads(clean.request_body)["tools"][0]["server_url"] == url.format("REDACTED")
+
+
+@pytest.mark.parametrize(
+    ("word", "kept"), [(KEY, "REDACTED"), ("sk-proj-********9f3c",) * 2, ("not_found_in_the_db",) * 2]
+)
+def test_a_key_that_only_an_error_holds_is_replaced(word, kept):
+    clean = redacted(status=401, response_body={"error": f"Incorrect API key provided: {word}."})
+    assert json.loads(clean.response_body) == {"error": f"Incorrect API key provided: {kept}."}
