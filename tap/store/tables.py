@@ -1,5 +1,6 @@
 """Calls into parquet."""
 
+import os
 from array import array
 from collections.abc import Iterable, Sequence
 from functools import lru_cache
@@ -68,7 +69,7 @@ class Rows:
 
 def join_exchanges(parts: Sequence[Path], path: Path) -> None:
     """One table in the capture's order, which numbers the calls."""
-    table = pa.concat_tables(pq.ParquetFile(pa.BufferReader(part.read_bytes())).read() for part in parts)
+    table = pa.concat_tables(map(_read, parts))
     table = table.sort_by([("seq", "ascending"), ("id", "ascending")])
     numbers = _array(range(1, len(table) + 1), pa.int64())
     _write(table.set_column(table.schema.get_field_index("seq"), "seq", numbers), path)
@@ -94,6 +95,12 @@ def _array(cells: Sequence[Any], kind: Any) -> Any:
 
 def _bits(flags: Iterable[bool], count: int) -> Any:
     return pa.Array.from_buffers(pa.uint8(), count, [None, pa.py_buffer(bytes(flags))]).cast(pa.bool_()).buffers()[1]
+
+
+def _read(path: Path) -> Any:
+    # Arrow's threads must hold no Python object: one that lets go of it while Python exits aborts the process.
+    with pa.OSFile(os.fsencode(path)) as file:
+        return pq.ParquetFile(file).read(use_threads=False)
 
 
 def _write(table: Any, path: Path) -> None:

@@ -48,7 +48,8 @@ def test_frames_in_a_row(encoding):
 @pytest.mark.parametrize("encoding", ["gzip", "deflate", "br", "zstd", "gzip, br"])
 def test_decoding_stops_at_the_limit(encoding):
     wire = WHOLE[encoding](b"a" * 1_000_000)
-    assert decode_pieces([wire], encoding, 5000) == Decoded([b"a" * 5000], "the body inflates to more than 5,000 bytes")
+    problem = "the body inflates to more than 5,000 bytes"
+    assert decode_pieces([wire], encoding, 5000) == Decoded([b"a" * 5000], problem, is_too_large=True)
     assert decode_pieces([wire], encoding, 1_000_000).problem is None
 
 
