@@ -10,6 +10,7 @@ from analysis.compare.wording import Wording, squeezed, text_of, words, written_
 from analysis.gist import dialogue, gist
 from analysis.traffic import Traffic
 from analysis.turn import Turn
+from tap.errors import TapdiffError
 from tap.exchange import header
 from tap.own_headers import REPLAY_HEADER
 from tap.protocols import wire
@@ -28,6 +29,8 @@ class Pairing(Matches):
         self._aligned: set[tuple[Turn, Turn]] = set()
 
         self._pair_replays(before, after)
+        if pair_by and not all(any(_label(turn, (pair_by,)) for turn in turns) for turns in self._sides):
+            raise TapdiffError(f"cannot pair by {pair_by}: one side has no call with such a header or metadata key")
         self._pair_labelled((pair_by,) if pair_by else PAIR_KEYS)
         openings = Openings(trees[0], trees[1], wording, self)
         ways = openings.pair_equal, self._find_copies, self._pair_cut_off, self._pair_flattened, openings.pair_similar

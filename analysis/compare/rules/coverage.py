@@ -7,6 +7,7 @@ from analysis.compare.run import Run
 from analysis.compare.wording import text_of
 from analysis.findings import Evidence, Hit
 from analysis.gist import dialogue
+from analysis.measures import failed
 from analysis.phrases import counted, quoted
 from analysis.traffic import Traffic
 from analysis.turn import Turn
@@ -47,6 +48,18 @@ def too_few_pairs(run: Run) -> Iterator[Hit]:
         yield Hit(message, evidence, calls=tuple(turn.call for turns in alone for turn in turns))
     elif not any(pair.requests for pair in run.pairs):
         yield Hit("No pair has both of its requests recorded.", ())
+
+
+@RUN_RULES.rule(
+    "error", "recording", fix="Mend the failure that is shown as already there, and record both sides again."
+)
+def nothing_answered(run: Run) -> Iterator[Hit]:
+    """Every call failed on both sides, as with an expired key.
+
+    A failure on both sides is no regression, but with no answer at all the runs show nothing of the change.
+    """
+    if run.pairs and all(failed(turn.final) for side in (run.before, run.after) for turn in side.turns):
+        yield Hit("No call got an answer on either side.", (), calls=tuple(pair.after.call for pair in run.pairs))
 
 
 @RUN_RULES.rule("warning", "app", fix="Check whether the app is meant to make them. They were not compared.")

@@ -62,6 +62,7 @@ def outcomes(before, after):
 @pytest.mark.parametrize("scenario", SCENARIOS)
 def test_a_scenario_is_covered_only_by_traffic_that_shows_it(scenario):
     run, also = SHOWN_BY[scenario]
+    run = [*run, t.on_responses("A plain call", t.response("A"))]
     assert outcomes(run, run) == dict.fromkeys({scenario, *also}, "passed")
 
 

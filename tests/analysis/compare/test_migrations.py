@@ -344,7 +344,8 @@ def test_a_second_cause_on_the_same_call_is_not_already_there():
     assert sorted(f.status for f in result.findings if f.rule == "chat-field-on-responses") == ["existing", "new"]
 
 
-def test_a_pass_says_when_no_answer_could_be_compared():
+def test_two_runs_with_no_answer_at_all_are_no_pass():
     refused = t.api_error(), {"status": 401}
     result = compared(t.on_chat("Hi", *refused), t.on_responses("Hi", *refused, store=False))
     assert any("failed on both sides" in sentence for sentence in result.not_checked)
+    assert [finding.rule for finding in result.findings if result.fails(finding)] == ["nothing-answered"]

@@ -2,6 +2,7 @@ from collections import Counter
 
 import pytest
 
+from tap.errors import TapdiffError
 from tests.support.comparing import compared, serious
 from tests.support.hard_runs import hard_runs
 from tests.support.traffic import (
@@ -127,6 +128,11 @@ def test_a_pairing_key_overrules_the_prompts(label, options):
     result = compared(before, after, **options)
     assert numbers(result) == [(1, 2), (2, 1)]
     assert result.pairs[0].matched_by == "same pairing key"
+
+
+def test_a_pairing_key_that_no_call_has_is_refused():
+    with pytest.raises(TapdiffError, match="cannot pair by x-tset"):
+        compared(chats("Hi"), responses("Hi"), pair_by="x-tset")
 
 
 def test_a_replay_pairs_with_the_call_that_it_names():
