@@ -81,7 +81,7 @@ class Recording:
     def wait(self):
         status = self.process.wait(PATIENCE)
         self._lines.join()
-        assert "Traceback" not in self.output, self.output
+        assert "Traceback" not in self.output and status != -signal.SIGABRT, self.output
         return status
 
     def stop(self, number=signal.SIGINT):
