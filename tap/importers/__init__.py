@@ -4,6 +4,7 @@ import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import partial
+from importlib import import_module
 from pathlib import Path
 
 from tap.errors import TapdiffError
@@ -18,6 +19,7 @@ from tap.store.parallel import in_parallel
 __all__ = ["Imported", "import_files"]
 
 _BLOCK_BYTES = 1 << 20
+_SEGMENT_BYTES = SEGMENT_BYTES // 2  # tables are built a segment at a time, and smaller ones share the cores out better
 _BATCH_BYTES = SEGMENT_BYTES // 8  # small files share a segment, yet a few megabytes already use every core
 
 
@@ -43,7 +45,10 @@ def import_files(
     with new_capture(capture):
         if on_progress:
             on_progress(done, size)
-        parts = in_parallel(partial(_import_batch, capture, patterns), batches)
+        # Tables come next, and loading Arrow takes as long as reading a large file.
+        parts = in_parallel(
+            partial(_import_batch, capture, patterns), batches, partial(import_module, "tap.store.tables")
+        )
         for part, batch in zip(parts, batches, strict=True):
             total.files += part.files
             total.exchanges += part.exchanges
@@ -73,7 +78,7 @@ def _import_batch(capture: Path, patterns: Sequence[re.Pattern[bytes]], files: l
     imported = Imported()
     block: list[Record] = []
     block_bytes = 0
-    with LogWriter(capture) as log:
+    with LogWriter(capture, _SEGMENT_BYTES) as log:
         for file in files:
             exchanges, notices = imported.exchanges, len(imported.notices)
             for record in read_file(file, patterns):

@@ -119,25 +119,26 @@ class ResponsesStreamReader:
     def _read_run(self, passage: PassageBuilder, events: Sequence[Event], start: int) -> int:
         """Most events are one more delta like the last, and take this short way. Gives the first that is not."""
         step, first = self.steps[-1], events[start - 1]
-        place = itemgetter("delta", *(key for key in _PLACE_FIELDS if key in first.payload))
-        expected, name, size = place(first.payload)[1:], first.name, len(first.payload)
-        sequence, position = step.sequence, start
+        place = itemgetter(*(key for key in _PLACE_FIELDS if key in first.payload))
+        expected, name, size, kind = place(first.payload), first.name, len(first.payload), step.type
+        sequence, deltas = step.sequence, passage.deltas
+        known = len(deltas)
         with suppress(KeyError, TypeError):  # an event of another shape ends the run too
             for event in map(events.__getitem__, range(start, len(events))):
                 fields = event.payload
-                found = place(fields)
-                sequence = sequence if sequence is None else sequence + 1
+                if sequence is not None:
+                    sequence += 1
                 if (
-                    found[1:] != expected
+                    place(fields) != expected
+                    or type(delta := fields["delta"]) is not str
                     or fields.get("sequence_number") != sequence
-                    or type(found[0]) is not str
                     or event.name != name
                     or len(fields) != size
                 ):
                     break
-                passage.deltas.append(found[0])
-                event.type = step.type
-                position += 1
+                deltas.append(delta)
+                event.type = kind
+        position = start + len(deltas) - known
         step.count += position - start
         step.last_ms = events[position - 1].ms
         return position

@@ -21,7 +21,7 @@ BLOCK_HEAD = struct.Struct("<II")  # length, CRC-32
 WINDOW_LOG = 25
 SEGMENT_BYTES = 1 << WINDOW_LOG
 COMPRESSION: dict[int, int] = {
-    zstd.CompressionParameter.compression_level: 3,
+    zstd.CompressionParameter.compression_level: 1,
     zstd.CompressionParameter.window_log: WINDOW_LOG,
     zstd.CompressionParameter.enable_long_distance_matching: 1,
     # Only long repeats are sought that far back. Seeking the short ones triples the time and saves nothing.

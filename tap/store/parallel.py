@@ -10,8 +10,10 @@ from concurrent.futures import ProcessPoolExecutor
 MOST_WORKERS = 8  # each holds a segment in memory
 
 
-def in_parallel[Job, Outcome](function: Callable[[Job], Outcome], jobs: Sequence[Job]) -> Iterator[Outcome]:
-    """The outcomes in the jobs' order.
+def in_parallel[Job, Outcome](
+    function: Callable[[Job], Outcome], jobs: Sequence[Job], meanwhile: Callable[[], object] = lambda: None
+) -> Iterator[Outcome]:
+    """The outcomes in the jobs' order. `meanwhile` is work that this process can get ahead with while it waits.
 
     Workers are forked, since spawning would run a caller's unguarded script again. Where forking is not safe
     (other systems, or a process with threads), the jobs run here, one after another.
@@ -21,4 +23,6 @@ def in_parallel[Job, Outcome](function: Callable[[Job], Outcome], jobs: Sequence
         yield from map(function, jobs)
         return
     with ProcessPoolExecutor(workers, mp_context=multiprocessing.get_context("fork")) as pool:
-        yield from pool.map(function, jobs)
+        outcomes = pool.map(function, jobs)
+        meanwhile()
+        yield from outcomes

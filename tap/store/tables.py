@@ -2,14 +2,16 @@
 
 import os
 from array import array
+from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from functools import lru_cache
-from itertools import accumulate, repeat
-from operator import attrgetter, is_, is_not
+from itertools import accumulate, count, repeat
+from operator import is_, is_not
 from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from tap.model import ApiError, Call, Item, Request, Tool, Usage
@@ -35,11 +37,7 @@ class Rows:
 
     def __init__(self) -> None:
         self._rows: dict[str, list[tuple[Any, ...]]] = {"exchanges": [], "items": [], "fields": []}
-        self._event_ids: list[bytes] = []
-        self._event_positions: list[int] = []
-        self._event_types: list[str] = []
-        self._event_times: list[float | None] = []
-        self._event_data: list[bytes] = []
+        self._events = _EventColumns()
 
     def add(self, call: Call, events: Sequence[Event]) -> None:
         request = call.request or Request()
@@ -48,23 +46,66 @@ class Rows:
             self._rows["items"] += [(call.id, direction, n, *_item_cells(item)) for n, item in enumerate(items)]
         self._rows["fields"] += [(call.id, s.name, s.path, s.json) for s in request.settings]
         self._rows["fields"] += [(call.id, "tool", tool.path, _tool_json(tool)) for tool in request.tools]
-        self._event_ids += [call.id.encode()] * len(events)
-        self._event_positions += range(len(events))
-        self._event_types += map(attrgetter("type"), events)
-        self._event_times += map(attrgetter("ms"), events)
-        data = map(attrgetter("data"), events)
-        flawed = call.stream and call.stream.flaws
-        self._event_data += [raw.decode(errors="replace").encode() for raw in data] if flawed else data
+        if events:
+            self._events.add(call, events)
 
     def write(self, name: str, path: Path) -> None:
-        columns: list[Sequence[Any]]
-        if name == "events":
-            columns = [self._event_ids, self._event_positions, self._event_types, self._event_times, self._event_data]
-        else:
-            columns = list(zip(*self._rows[name], strict=True)) or [()] * len(TABLES[name].columns)
         described = TABLES[name].columns
-        arrays = [_array(cells, _TYPES[column.type]) for column, cells in zip(described, columns, strict=True)]
+        if name == "events":
+            arrays = self._events.arrays()
+        else:
+            columns = list(zip(*self._rows[name], strict=True)) or [()] * len(described)
+            arrays = [_array(cells, _TYPES[column.type]) for column, cells in zip(described, columns, strict=True)]
         _write(pa.Table.from_arrays(arrays, [column.name for column in described]), path)
+
+
+class _EventColumns:
+    """Events outnumber all other rows a hundredfold, so they go straight into Arrow's buffers."""
+
+    def __init__(self) -> None:
+        self._ids: list[str] = []
+        self._id_numbers = array("i")
+        self._positions = array("q")
+        self._types: dict[str, int] = defaultdict(count().__next__)
+        self._type_numbers = array("i")
+        self._times = array("d")
+        self._timed = bytearray()
+        self._sizes = array("q", [0])
+        self._data: list[bytes] = []
+
+    def add(self, call: Call, events: Sequence[Event]) -> None:
+        self._id_numbers += array("i", [len(self._ids)]) * len(events)
+        self._ids.append(call.id)
+        self._positions += _positions(len(events))
+        self._type_numbers.fromlist([self._types[event.type] for event in events])
+        timed = events[0].ms is not None  # a stream has times for all of its events, or for none
+        self._times += array("d", [event.ms or 0 for event in events] if timed else bytes(8 * len(events)))
+        self._timed += bytes([timed]) * len(events)
+        data = [event.data for event in events]
+        if call.stream and call.stream.flaws:
+            data = [raw.decode(errors="replace").encode() for raw in data]
+        self._sizes.fromlist(list(map(len, data)))
+        self._data.append(b"".join(data))
+
+    def arrays(self) -> list[Any]:
+        text, rows = _TYPES["text"], len(self._positions)
+        offsets = pc.cumulative_sum(_numbers(self._sizes, pa.int64())).buffers()[1]
+        return [
+            _array(self._ids, text).take(_numbers(self._id_numbers, pa.int32())),
+            _numbers(self._positions, pa.int64()),
+            _array(list(self._types), text).take(_numbers(self._type_numbers, pa.int32())),
+            _numbers(self._times, pa.float64(), _bits(self._timed, rows)),
+            pa.Array.from_buffers(text, rows, [None, offsets, pa.py_buffer(b"".join(self._data))]),
+        ]
+
+
+@lru_cache(maxsize=256)
+def _positions(events: int) -> "array[int]":
+    return array("q", range(events))
+
+
+def _numbers(values: "array[Any]", kind: Any, present: Any = None) -> Any:
+    return pa.Array.from_buffers(kind, len(values), [present, pa.py_buffer(values)])
 
 
 def join_exchanges(parts: Sequence[Path], path: Path) -> None:
@@ -84,7 +125,7 @@ def _array(cells: Sequence[Any], kind: Any) -> Any:
         cells = [cell or "" for cell in cells] if textual else [cell or 0 for cell in cells]
     buffers: list[Any]
     if textual:
-        texts = cells if cells and type(cells[0]) is bytes else list(map(str.encode, cells))
+        texts = list(map(str.encode, cells))
         buffers = [array("q", accumulate(map(len, texts), initial=0)), b"".join(texts)]
     elif pa.types.is_boolean(kind):
         buffers = [_bits(cells, len(cells))]
@@ -93,8 +134,8 @@ def _array(cells: Sequence[Any], kind: Any) -> Any:
     return pa.Array.from_buffers(kind, len(cells), [present, *map(pa.py_buffer, buffers)])
 
 
-def _bits(flags: Iterable[bool], count: int) -> Any:
-    return pa.Array.from_buffers(pa.uint8(), count, [None, pa.py_buffer(bytes(flags))]).cast(pa.bool_()).buffers()[1]
+def _bits(flags: Iterable[int], rows: int) -> Any:
+    return pa.Array.from_buffers(pa.uint8(), rows, [None, pa.py_buffer(bytes(flags))]).cast(pa.bool_()).buffers()[1]
 
 
 def _read(path: Path) -> Any:
