@@ -13,8 +13,10 @@ from tap.errors import TapdiffError
 from tap.model import Call
 from tap.protocols.fieldmap import TITLES
 from tap.store.capture import Capture
+from tap.store.collector import no_collections
 
 
+@no_collections()
 def check(capture: Capture, options: Options) -> Result:
     side = side_from(capture)
     traffic = side.traffic

@@ -19,8 +19,10 @@ from analysis.turn import Turn
 from tap.errors import TapdiffError
 from tap.model import Call
 from tap.store.capture import Capture
+from tap.store.collector import no_collections
 
 
+@no_collections()
 def compare(before: Capture, after: Capture, options: Options, baseline: Capture | None = None) -> Result:
     """`baseline` is a second run of the side before."""
     sides = side_from(before, "before"), side_from(after, "after")
