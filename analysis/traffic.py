@@ -1,6 +1,6 @@
 """Calls linked into turns and conversations."""
 
-from collections import defaultdict, deque
+from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
@@ -36,7 +36,7 @@ class Traffic:
         self._items: dict[tuple[str | None, str], Item] = {}
         self._conversations: dict[tuple[str | None, str], _StoredConversation] = defaultdict(_StoredConversation)
         self._digests: dict[Turn, int] = {}  # of the dialogue up to and with the answer
-        self._waiting: dict[Hashable, deque[Turn]] = defaultdict(deque)  # turns by what their follow-up would hold
+        self._waiting: dict[Hashable, list[Turn]] = defaultdict(list)  # turns by what their follow-up would hold
         self._asked: dict[Hashable, list[Turn]] = defaultdict(list)
         self._derived: dict[Callable[[Traffic], Any], Any] = {}
         for call in calls:
@@ -154,7 +154,7 @@ class Traffic:
             for key in keys:
                 if waiting := self._waiting.get((source, key)):
                     while len(waiting) > 1 and waiting[0].children:
-                        waiting.popleft()
+                        del waiting[0]
                     turn.link, turn.parent = "replay", waiting[0]
                     turn.extends_parent = self._digests[turn.parent] == digests[end]
                     return end

@@ -8,11 +8,11 @@ from operator import attrgetter
 from pathlib import Path
 from typing import Any
 
-from msgspec.structs import replace
+from msgspec.structs import force_setattr, replace
 
 from tap.errors import TapdiffError
 from tap.exchange import Exchange, Notice
-from tap.model import Call, Request
+from tap.model import Answer, Call, Request, Stream
 from tap.store.collector import no_collections
 from tap.store.derive import Progress, can_refresh, read_model, refresh, require_whole_log, stored_model
 from tap.store.folder import is_capture, require_known_format, segments
@@ -85,6 +85,19 @@ class _Pool:
         call.request = call.request and self._request(call.request)
         if echo := call.answer.echo:
             call.answer = replace(call.answer, echo=self._request(echo), keys=one(call.answer.keys, call.answer.keys))
-        for step in call.stream.steps if call.stream else ():
-            step.type, step.keys = one(step.type, step.type), one(step.keys, step.keys)
+        if call.stream:
+            self._share_stream(call.stream, call.answer)
         return call
+
+    def _share_stream(self, stream: Stream, answer: Answer) -> None:
+        """A stream tells its answer's ids and texts again."""
+        one = self._one
+        told: dict[str | None, str | None] = {part.text: part.text for item in answer.items for part in item.parts}
+        own = told.setdefault
+        for step in stream.steps:
+            step.type, step.keys = one(step.type, step.type), one(step.keys, step.keys)
+            step.status, step.item_type = one(step.status, step.status), one(step.item_type, step.item_type)
+            step.item_id, step.response_id = own(step.item_id, step.item_id), own(step.response_id, step.response_id)
+        for passage in stream.passages:
+            for account in passage.accounts[:1]:
+                force_setattr(account, "text", own(account.text, account.text))
