@@ -26,12 +26,13 @@ def open_source(
     captures = [name for name in names if is_capture(Path(name))]
     if captures and len(names) > 1:
         raise TapdiffError(f"{captures[0]} is a capture, and is read alone: `tapdiff merge` joins captures")
+    if captures and tables:
+        require_capture(Path(captures[0]))
     if captures and (not tables or can_refresh(Path(captures[0]))):
         return open_capture(Path(captures[0]), on_progress=on_progress)
     scratch = Path(tempfile.mkdtemp(prefix="tapdiff-"))
     try:
         if captures:  # a read-only one, whose tables must be built elsewhere
-            require_capture(Path(captures[0]))
             link_log(Path(captures[0]), scratch / "capture")
         else:
             import_files(names, scratch / "capture")

@@ -14,7 +14,7 @@ from tap.errors import TapdiffError
 from tap.exchange import Exchange, Notice
 from tap.model import Answer, Call, Request, Stream
 from tap.store.collector import no_collections
-from tap.store.derive import Progress, can_refresh, read_model, refresh, require_whole_log, stored_model
+from tap.store.derive import Progress, can_refresh, read_model, refresh, shortened_segments, stored_model
 from tap.store.folder import is_capture, require_known_format, segments
 from tap.store.log import read_segment
 
@@ -36,22 +36,31 @@ class Capture:
 
 def require_capture(path: Path) -> None:
     """Refuses all but a whole capture in a format that this release reads."""
+    _require_readable(path)
+    if shortened := shortened_segments(path):
+        raise TapdiffError(
+            f"{path} is only partly there, as log/{shortened[0]} is cut short or missing: copy it again, or "
+            f"delete {path / 'derived'} to take what is left"
+        )
+
+
+def _require_readable(path: Path) -> None:
     if not is_capture(path):
         raise TapdiffError(f"{path} is not a capture" if path.exists() else f"{path} does not exist")
     require_known_format(path)
-    require_whole_log(path)
 
 
 def open_capture(
     path: Path, *, name: str | None = None, tables: bool = True, on_progress: Progress | None = None
 ) -> Capture:
     """Rebuilds stale tables on the way, unless `tables` is off or the capture is read-only."""
-    require_capture(path)
-    stored = tables and can_refresh(path)
+    _require_readable(path)
+    shortened = shortened_segments(path)  # the tables may then be all that is left of some calls, and are kept
+    stored = tables and not shortened and can_refresh(path)
     if stored:
         refresh(path, on_progress)
     calls: list[Call] = []
-    notices: list[Notice] = []
+    notices = [Notice("damaged-log", f"{name} is cut short or missing") for name in shortened]
     pool = _Pool()
     with no_collections():
         for segment in segments(path):

@@ -9,7 +9,6 @@ from pathlib import Path
 import msgspec
 from filelock import FileLock
 
-from tap.errors import TapdiffError
 from tap.exchange import Notice
 from tap.model import Call
 from tap.protocols.read import read_call_and_events
@@ -67,15 +66,10 @@ def refresh(capture: Path, on_progress: Progress | None = None) -> None:
             file.write(msgspec.json.encode(wanted))
 
 
-def require_whole_log(capture: Path) -> None:
-    """A log only grows, so one that is shorter than when its tables were built has been copied in part."""
-    for stem, size in _read_index(capture).sizes.items():
-        segment = capture / "log" / f"{stem}.seg"
-        if size > (segment.stat().st_size if segment.exists() else 0):
-            raise TapdiffError(
-                f"{capture} is only partly there, as log/{segment.name} is cut short or missing: copy it again, or "
-                f"delete {capture / 'derived'} to read what is left"
-            )
+def shortened_segments(capture: Path) -> list[str]:
+    """A log only grows, so a segment that is shorter than when its tables were built has lost calls."""
+    sizes = {capture / "log" / f"{stem}.seg": size for stem, size in _read_index(capture).sizes.items()}
+    return [path.name for path, size in sizes.items() if size > (path.stat().st_size if path.exists() else 0)]
 
 
 def can_refresh(capture: Path) -> bool:

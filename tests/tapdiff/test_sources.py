@@ -2,13 +2,16 @@
 
 import shutil
 
+import pandas as pd
 import pytest
 from typer.testing import CliRunner
 
 from tap.errors import TapdiffError
 from tap.store.capture import open_capture
 from tap.store.folder import segments
+from tap.store.log import LogWriter
 from tapdiff.cli import app
+from tests.support.cli import reported
 from tests.support.traffic import completion, on_chat, write_capture
 
 
@@ -24,7 +27,7 @@ def capture(tmp_path, monkeypatch):
     return path
 
 
-@pytest.mark.parametrize("words", ["check c", "sql c FROM/**/events", "export c -o c.har", "merge c -o new"])
+@pytest.mark.parametrize("words", ["sql c FROM/**/events", "export c -o c.har", "merge c -o new"])
 @pytest.mark.parametrize("lose", [lambda seg: seg.unlink(), lambda seg: seg.write_bytes(seg.read_bytes()[:-20])])
 def test_a_half_copied_log_is_refused_and_its_tables_are_kept(capture, words, lose):
     tables = {path: path.read_bytes() for path in capture.glob("tables/*/*")}
@@ -32,6 +35,16 @@ def test_a_half_copied_log_is_refused_and_its_tables_are_kept(capture, words, lo
     with pytest.raises(TapdiffError, match="only partly there"):
         run(words)
     assert {path: path.read_bytes() for path in capture.glob("tables/*/*")} == tables
+
+
+def test_check_reads_what_is_left_of_a_shortened_log_and_does_not_pass(capture):
+    with LogWriter(capture) as log:
+        log.write([on_chat("Four", completion("Four"))])
+    open_capture(capture)
+    segments(capture)[0].unlink()
+    for _ in range(2):  # the first reading must not make the loss look normal
+        assert [finding["rule"] for finding in reported("check", capture)["findings"]] == ["log-damaged"]
+    assert len(pd.read_parquet(capture / "tables" / "exchanges")) == 4
 
 
 @pytest.mark.parametrize(
