@@ -80,7 +80,7 @@ def test_a_tool_round_trip_loses_nothing_but_the_event_lines(through, tmp_path, 
         history += [call.model_dump(exclude_none=True), traffic.function_output(call.model_dump(), "in transit")]
         list(client.responses.create(model=model, input=history, tools=[ORDER_TOOL], stream=True))
     report = judged(tmp_path)
-    assert serious(report) == set()
+    assert serious(report) == {"event-name-wrong"}
     assert finding(report, "event-name-wrong")["at_fault"] == "gateway"
     assert [(pair["before_seq"], pair["after_seq"]) for pair in report["pairs"]] == [(1, 1), (2, 2)]
 

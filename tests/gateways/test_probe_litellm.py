@@ -19,8 +19,7 @@ def serious(result):
 
 def test_translating_cannot_chain_and_names_no_events(litellm, tmp_path):
     result = probe(litellm, tmp_path, model="to-chat", key=LITELLM_KEY)
-    assert serious(result) == [("capability-rejected", "chaining")]
-    assert ("note", "event-name-wrong") in findings(result)
+    assert serious(result) == [("capability-rejected", "chaining"), ("event-name-wrong", "")]
     # It drops `store` and `include` and echoes the first. A client cannot see that, so neither is said to work.
     unseen = {"store-false": "inconclusive", "encrypted-reasoning": "inconclusive"}
     assert (unusual(result), unusual(result, "Chat")) == ({"chaining": "rejected", **unseen}, {})
@@ -28,8 +27,8 @@ def test_translating_cannot_chain_and_names_no_events(litellm, tmp_path):
 
 def test_passing_through_keeps_state_behind_its_own_long_ids(litellm, tmp_path):
     result = probe(litellm, tmp_path, model="passed", key=LITELLM_KEY)
-    assert serious(result) == []
-    assert ("note", "event-name-wrong") in findings(result)
+    assert serious(result) == [("event-name-wrong", "")]
+    assert result.passed
     assert unusual(result).keys() <= {"encrypted-reasoning"}
     assert result.tables[0].note == ""
 
