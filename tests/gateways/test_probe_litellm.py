@@ -22,14 +22,16 @@ def test_translating_cannot_chain_and_names_no_events(litellm, tmp_path):
     assert serious(result) == [("capability-rejected", "chaining"), ("event-name-wrong", "")]
     # It drops `store` and `include` and echoes the first. A client cannot see that, so neither is said to work.
     unseen = {"store-false": "inconclusive", "encrypted-reasoning": "inconclusive"}
-    assert (unusual(result), unusual(result, "Chat")) == ({"chaining": "rejected", **unseen}, {})
+    seen = {"streaming": "works, with a warning", "chaining": "rejected"}
+    assert (unusual(result), unusual(result, "Chat")) == (seen | unseen, {})
 
 
 def test_passing_through_keeps_state_behind_its_own_long_ids(litellm, tmp_path):
     result = probe(litellm, tmp_path, model="passed", key=LITELLM_KEY)
     assert serious(result) == [("event-name-wrong", "")]
     assert result.passed
-    assert unusual(result).keys() <= {"encrypted-reasoning"}
+    assert unusual(result)["streaming"] == "works, with a warning"
+    assert unusual(result).keys() <= {"streaming", "encrypted-reasoning"}
     assert result.tables[0].note == ""
 
 
