@@ -1,7 +1,5 @@
 """The options and the ending that `check`, `compare`, `gateway` and `probe` share."""
 
-import functools
-import inspect
 from collections.abc import Callable
 from dataclasses import dataclass
 from enum import StrEnum
@@ -13,6 +11,7 @@ import typer
 from analysis.report.inert import one_line
 from tap.errors import TapdiffError
 from tapdiff.pipes import write_data
+from tapdiff.shared_options import with_shared_options
 
 if TYPE_CHECKING:
     from analysis.options import Options
@@ -90,21 +89,14 @@ class Reports:
 
 def reporting(judge: Callable[..., "Result"]) -> Callable[..., None]:
     """Makes a command of a function that takes `options` and its own parameters, and returns a result."""
-    shared = inspect.signature(Reports).parameters
 
-    @functools.wraps(judge)
-    def command(**arguments: Any) -> None:
-        reports = Reports(**{name: arguments.pop(name) for name in shared})
+    def run(reports: Reports, arguments: dict[str, Any]) -> None:
         targets = reports.targets()
         result = judge(options=reports.options(), **arguments)
         _deliver(result, reports, targets)
         raise typer.Exit(0 if result.passed else 1)
 
-    own = [parameter for name, parameter in inspect.signature(judge).parameters.items() if name != "options"]
-    parameters = [parameter.replace(kind=parameter.KEYWORD_ONLY) for parameter in (*own, *shared.values())]
-    command.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
-    command.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
-    return command
+    return with_shared_options(judge, "options", Reports, run)
 
 
 def _deliver(result: "Result", reports: Reports, targets: dict[str, str]) -> None:

@@ -1,7 +1,5 @@
 """The options that `probe` and `replay` share: how to reach an API, and with which key."""
 
-import functools
-import inspect
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
@@ -10,6 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from tap.errors import TapdiffError
+from tapdiff.shared_options import with_shared_options
 
 if TYPE_CHECKING:
     from tap.client import Client
@@ -55,15 +54,4 @@ class Access:
 
 def with_access[Outcome](run: Callable[..., Outcome]) -> Callable[..., Outcome]:
     """Gives a command these options in place of its parameter `access`."""
-    shared = inspect.signature(Access).parameters
-
-    @functools.wraps(run)
-    def command(**arguments: Any) -> Outcome:
-        access = Access(**{name: arguments.pop(name) for name in shared})
-        return run(access=access, **arguments)
-
-    own = [parameter for name, parameter in inspect.signature(run).parameters.items() if name != "access"]
-    parameters = [parameter.replace(kind=parameter.KEYWORD_ONLY) for parameter in (*own, *shared.values())]
-    command.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
-    command.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
-    return command
+    return with_shared_options(run, "access", Access, lambda access, arguments: run(access=access, **arguments))

@@ -1,0 +1,29 @@
+"""Options that several commands take, declared once as the fields of a class."""
+
+import functools
+import inspect
+from collections.abc import Callable
+from typing import Any
+
+
+def with_shared_options[Shared, Outcome](
+    function: Callable[..., object],
+    parameter: str,
+    shared: type[Shared],
+    run: Callable[[Shared, dict[str, Any]], Outcome],
+) -> Callable[..., Outcome]:
+    """A command with the function's parameters, but with the class's fields in place of one of them.
+
+    `run` is given those fields as an instance, and the function's other arguments.
+    """
+    fields = inspect.signature(shared).parameters
+
+    @functools.wraps(function)
+    def command(**arguments: Any) -> Outcome:
+        return run(shared(**{name: arguments.pop(name) for name in fields}), arguments)
+
+    own = [one for name, one in inspect.signature(function).parameters.items() if name != parameter]
+    parameters = [one.replace(kind=one.KEYWORD_ONLY) for one in (*own, *fields.values())]
+    command.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+    command.__annotations__ = {one.name: one.annotation for one in parameters}
+    return command
