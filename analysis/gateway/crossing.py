@@ -21,10 +21,6 @@ class Crossing:
         """The call that carried the client's request."""
         return self.rounds[0] if self.rounds else self.upstream
 
-    @property
-    def upstream_calls(self) -> list[Call]:
-        return [*self.attempts, *self.rounds, self.upstream]
-
 
 def broke(call: Call) -> bool:
     """Whether a call ended in an error or without its end, by no choice of the caller or the recorder."""
