@@ -57,6 +57,14 @@ class Part(Value, frozen=True):
     verbatim: str | None = None  # a JSON object with its `data`, `annotations` and `logprobs`
 
 
+class Seal(Value, frozen=True):
+    """Enough of an `encrypted_content` to tell it from another."""
+
+    size: int
+    digest: str
+    tail: str
+
+
 class Item(Value, frozen=True, cache_hash=True):
     """A Responses item. A Chat message makes several: its reasoning, its content, and each of its tool calls."""
 
@@ -72,7 +80,10 @@ class Item(Value, frozen=True, cache_hash=True):
     status: str | None = None
     choice: int = 0
     encrypted: bool = False
+    seal: Seal | None = None
+    streamed_seal: Seal | None = None  # where output_item.done has another, as on OpenAI; of size 0 if it has none
     extra: str | None = None
+    beside: str | None = None  # a Chat call's unknown fields in its `function`, and in a `message` that has only calls
     verbatim: str | None = None  # the item as sent, where only Responses has its like
 
     @property
@@ -137,6 +148,7 @@ class Usage(Value, frozen=True):
     cached: int | None = None
     cache_write: int | None = None
     reasoning: int | None = None
+    extra: str | None = None
 
 
 class ApiError(Value, frozen=True):

@@ -13,7 +13,7 @@ from tap.protocols.shapes import misshapen_completion
 # Not OpenAI's, but what DeepSeek, vLLM, Ollama and others put beside `content`.
 REASONING_FIELDS = ("reasoning_content", "reasoning")
 
-_MESSAGE_FIELDS = {
+MESSAGE_FIELDS = {
     "role",
     "content",
     "refusal",
@@ -25,6 +25,8 @@ _MESSAGE_FIELDS = {
     "function_call",
     *REASONING_FIELDS,
 }
+CALL_FIELDS = {"id", "index", "type", "function", "custom"}
+FUNCTION_FIELDS = {"name", "arguments", "input"}
 _FINISHES: dict[str, Finish] = {
     "length": "length",
     "model_length": "length",
@@ -40,7 +42,7 @@ def read_message(message: Any, path: str, choice: int = 0, default_role: str | N
     role = wire.text(message.get("role")) or default_role
     name = wire.text(message.get("name"))
     parts = _read_parts(message, path)
-    extra = wire.extra(message, _MESSAGE_FIELDS)
+    extra = wire.extra(message, MESSAGE_FIELDS)
     if role in ("tool", "function"):
         call_id = wire.text(message.get("tool_call_id"))
         return [Item("tool_result", path, role=role, call_id=call_id, name=name, parts=parts, extra=extra)]
@@ -53,6 +55,9 @@ def read_message(message: Any, path: str, choice: int = 0, default_role: str | N
     if not calls or any(part.text or part.kind != "text" for part in parts):
         wire_type = wire.text(message.get("type"))
         items.append(Item("message", path, wire_type, role, name=name, parts=parts, choice=choice, extra=extra))
+    elif extra:
+        beside = wire.mapping(wire.parse(calls[0].beside or "{}")) | {"message": wire.parse(extra)}
+        calls[0] = replace(calls[0], beside=wire.to_json(beside))
     return items + calls
 
 
@@ -78,6 +83,7 @@ def read_tool_calls(message: wire.Object, path: str, choice: int = 0) -> list[It
     for at, call in calls.items():
         custom = wire.mapping(call.get("custom"))
         inner = custom or wire.mapping(call.get("function"))
+        unknown = wire.extra(inner, FUNCTION_FIELDS)
         items.append(
             Item(
                 "tool_call",
@@ -87,7 +93,8 @@ def read_tool_calls(message: wire.Object, path: str, choice: int = 0) -> list[It
                 name=wire.text(inner.get("name")),
                 arguments=wire.text_or_json(inner.get("input" if custom else "arguments")),
                 choice=choice,
-                extra=wire.extra(call, ("id", "index", "type", "function", "custom")),
+                extra=wire.extra(call, CALL_FIELDS),
+                beside=unknown and f'{{"function":{unknown}}}',
             )
         )
     return items

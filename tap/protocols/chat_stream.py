@@ -7,7 +7,8 @@ from msgspec.structs import replace
 
 from tap.model import Answer, ApiError, Channel, Passage, Step
 from tap.protocols import wire
-from tap.protocols.chat import REASONING_FIELDS, read_completion
+from tap.protocols.accretion import join_fields
+from tap.protocols.chat import CALL_FIELDS, FUNCTION_FIELDS, MESSAGE_FIELDS, REASONING_FIELDS, read_completion
 from tap.protocols.outcome import error_from, read_error
 from tap.protocols.passages import PassageBuilder
 from tap.protocols.sse import DONE, Event
@@ -27,10 +28,13 @@ class _ToolCall:
         self.custom = False
         self.typed = False
         self.arguments = PassageBuilder("arguments", path)
+        self.unknown: list[wire.Object] = []
+        self.unknown_inner: list[wire.Object] = []
 
     def as_wire(self) -> wire.Object:
         kind, key = ("custom", "input") if self.custom else ("function", "arguments")
-        return {"id": self.id, kind: {"name": self.name, key: self.arguments.text}}
+        inner = {"name": self.name, key: self.arguments.text} | join_fields(self.unknown_inner)
+        return {"id": self.id, kind: inner} | join_fields(self.unknown)
 
 
 class _Choice:
@@ -42,6 +46,7 @@ class _Choice:
         self.open_calls: dict[int | None, _ToolCall] = {}
         self.legacy = False
         self.annotations: list[Any] = []
+        self.unknown: list[wire.Object] = []
         self.transcript: list[str] = []
         self.audio_ended = False  # OpenAI ends spoken answers with `expires_at`, and often no finish_reason
         self.finish_reason: str | None = None
@@ -62,7 +67,7 @@ class _Choice:
         message |= {"function_call": calls[0].get("function")} if self.legacy else {"tool_calls": calls}
         if self.transcript:
             message["audio"] = {"transcript": "".join(self.transcript)}
-        message |= {"role": self.role, "annotations": self.annotations}
+        message |= {"role": self.role, "annotations": self.annotations} | join_fields(self.unknown)
         return {"message": message, "finish_reason": self.finish_reason or ("stop" if self.audio_ended else None)}
 
 
@@ -132,6 +137,8 @@ class ChatStreamReader:
             if audio.get("transcript") or audio.get("data"):
                 self._step("delta.audio", index)
         choice.annotations += wire.sequence(delta.get("annotations"))
+        if not MESSAGE_FIELDS.issuperset(delta):
+            choice.unknown.append(_without(delta, MESSAGE_FIELDS))
         if reason := wire.text(fields.get("finish_reason")):
             choice.finish_reason = reason
             self._step("finish_reason", index, status=reason)
@@ -146,6 +153,9 @@ class ChatStreamReader:
         call = choice.call_for(part_index, call_id, name)
         call.custom = call.custom or bool(custom)
         call.typed = call.typed or choice.legacy or bool(fragment.get("type"))
+        if not (CALL_FIELDS.issuperset(fragment) and FUNCTION_FIELDS.issuperset(inner)):
+            call.unknown.append(_without(fragment, CALL_FIELDS))
+            call.unknown_inner.append(_without(inner, FUNCTION_FIELDS))
         if name and not call.typed:
             self._lacks = self._lacks or ("choices[].delta.tool_calls[].type",)
         if piece := wire.text_or_json(inner.get("input" if custom else "arguments")):
@@ -185,6 +195,10 @@ class ChatStreamReader:
             answer = replace(answer, error=self._error, finish="failed")
         builders = [text for c in choices for text in (*c.texts.values(), *(call.arguments for call in c.calls))]
         return answer, [builder.build() for builder in builders if builder.deltas]
+
+
+def _without(fields: wire.Object, known: set[str]) -> wire.Object:
+    return {key: value for key, value in fields.items() if key not in known}
 
 
 def _text_of(value: Any) -> str:

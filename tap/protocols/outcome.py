@@ -21,9 +21,17 @@ def read_usage(usage: Any, protocol: Protocol) -> Usage | None:
             for count, (key, _, inner) in _USAGE_KEYS[names].items()
         }
         if counts["input"] is not None or counts["output"] is not None:
-            return Usage(names, **counts)
+            return Usage(names, **counts, extra=_other_details(usage, names))
     total = wire.integer(usage.get("total_tokens"))
     return None if total is None else Usage(protocol, total=total)
+
+
+def _other_details(usage: wire.Object, names: Protocol) -> str | None:
+    rest = dict(usage)
+    for key, _, inner in _USAGE_KEYS[names].values():
+        details = {name: value for name, value in wire.mapping(rest.get(key)).items() if name != inner}
+        rest[key] = details or None
+    return wire.extra(rest, ())
 
 
 def read_error(holder: wire.Object, prefix: str = "", position: int | None = None) -> ApiError | None:

@@ -1,8 +1,9 @@
 """Responses items and response objects."""
 
+import hashlib
 from typing import Any
 
-from tap.model import Answer, Finish, Item, ItemKind, Part, Request
+from tap.model import Answer, Finish, Item, ItemKind, Part, Request, Seal
 from tap.protocols import wire
 from tap.protocols.content import read_content
 from tap.protocols.outcome import read_error, read_usage
@@ -62,6 +63,7 @@ def read_item(item: Any, path: str) -> Item:
     call_id = wire.text(item.get("call_id"))
     parts = read_content(item.get("summary"), f"{path}.summary") + read_content(item.get("content"), f"{path}.content")
     parts += _read_output(item.get("output"), f"{path}.output")
+    encrypted = wire.text_or_json(item.get("encrypted_content") or None)
     argument_field = None
     if kind in ("tool_call", "hosted"):
         argument_field = next((key for key in _ARGUMENT_FIELDS if item.get(key) is not None), None)
@@ -80,9 +82,14 @@ def read_item(item: Any, path: str) -> Item:
         arguments=wire.text_or_json(item[argument_field]) if argument_field else None,
         parts=parts,
         status=wire.text(item.get("status")),
-        encrypted=bool(item.get("encrypted_content")),
+        encrypted=bool(encrypted),
+        seal=read_seal(encrypted) if encrypted else None,
         extra=wire.extra(item, _FIELDS | {argument_field} if argument_field else _FIELDS),
     )
+
+
+def read_seal(encrypted: str) -> Seal:
+    return Seal(len(encrypted), hashlib.sha256(encrypted.encode()).hexdigest()[:12], encrypted[-12:])
 
 
 def _kind(item: wire.Object, wire_type: str | None) -> ItemKind:

@@ -11,7 +11,7 @@ from tap.protocols import wire
 from tap.protocols.content import read_part
 from tap.protocols.outcome import error_from, read_error
 from tap.protocols.passages import PassageBuilder
-from tap.protocols.responses import read_item, read_response
+from tap.protocols.responses import read_item, read_response, read_seal
 from tap.protocols.responses_events import EVENTS, EventKind
 from tap.protocols.shapes import lacking_in_event
 from tap.protocols.sse import DONE, Event
@@ -215,8 +215,13 @@ class ResponsesStreamReader:
         streamed = () if response.get("output") else tuple(slot.as_item() for slot in slots)
         answer = read_response(response, streamed)
         if ended_at is not None and not answer.rebuilt:
+            resealed = {}
             for slot, item in self._match_final(slots, answer.items):
                 slot.tell_item("final", ended_at, item)
+                if item.seal and slot.done and slot.item and slot.item.seal != item.seal:
+                    resealed[item] = replace(item, streamed_seal=slot.item.seal or read_seal(""))
+            if resealed:
+                answer = replace(answer, items=tuple([resealed.get(item, item) for item in answer.items]))
         if self._error and not answer.error:
             answer = replace(answer, error=self._error, finish=answer.finish or "failed")
         passages = [passage.build() for slot in slots for passage in slot.passages.values()]

@@ -155,3 +155,22 @@ def test_a_websocket_call_reads_as_its_stream_would():
 def test_an_answer_shows_a_call_whose_url_and_request_were_scrubbed():
     call = read_call(t.on_responses("Hi", t.response("Hello."), {"url": "REDACTED", "request_body": b"REDACTED"}))
     assert (call.protocol, call.operation, call.request) == ("responses", "create", None)
+
+
+def test_usage_keeps_the_details_that_it_has_no_name_for():
+    counts = t.chat_usage() | {"prompt_tokens_details": {"cached_tokens": 2, "audio_tokens": 7}, "cost": 0.5}
+    usage = read_call(t.on_chat("Hi", t.completion("A", usage=counts))).answer.usage
+    assert (usage.cached, usage.extra) == (2, '{"prompt_tokens_details":{"audio_tokens":7},"cost":0.5}')
+
+
+def test_a_chat_streams_unknown_fields_add_up_to_the_completions():
+    call = t.chat_call("a", call_id="c1") | {"extra_content": {"google": {"thought_signature": "c2ln"}}}
+    call["function"]["hint"] = "x"
+    whole, thought = t.completion(None, call), {"type": "reasoning.text", "index": 0, "format": "v1"}
+    first, *rest = t.chat_chunks(whole)
+    deltas = [{"reasoning_details": [thought | {"text": text}]} for text in ("One", " two")]
+    chunks = [first, *(first | {"choices": [{"index": 0, "delta": delta}]} for delta in deltas), *rest]
+    whole["choices"][0]["message"]["reasoning_details"] = [thought | {"text": "One two"}]
+    [plain], [streamed] = (read_call(t.on_chat("Hi", reply)).answer.items for reply in (whole, chunks))
+    assert plain == streamed
+    assert "c2ln" in plain.extra and "One two" in plain.beside and "hint" in plain.beside
