@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable
 from analysis.findings import SEVERITIES, Hit, Party, Rule, Severity
 
 type Check[**Subject] = Callable[Subject, Iterable[Hit]]
+type Hits = list[tuple[Rule, Hit]]
 
 
 class RuleBook[**Subject]:
@@ -30,19 +31,15 @@ class RuleBook[**Subject]:
     def rules(self) -> list[Rule]:
         return [rule for rule, _ in self._entries]
 
-    def judge(self, *args: Subject.args, **kwargs: Subject.kwargs) -> list[tuple[Rule, Hit]]:
+    def judge(self, *args: Subject.args, **kwargs: Subject.kwargs) -> Hits:
         return [(rule, hit) for rule, check in self._entries for hit in check(*args, **kwargs)]
 
 
-def causes_only(hits: list[tuple[Rule, Hit]]) -> list[tuple[Rule, Hit]]:
-    """Of the hits on one subject, those that no other explains."""
-    explained = {name for rule, _ in hits for name in rule.explains}
-    return [(rule, hit) for rule, hit in hits if rule.name not in explained] if explained else hits
-
-
-def unexplained(hits: list[tuple[Rule, Hit]], causes: list[tuple[Rule, Hit]]) -> list[tuple[Rule, Hit]]:
-    """The hits that no cause of at least their own severity explains."""
-    explained = [(name, rank(rule, hit)) for rule, hit in causes for name in rule.explains]
+def unexplained(hits: Hits, causes: Hits | None = None) -> Hits:
+    """The hits that no cause of at least their own severity explains. By default, the causes are the hits."""
+    explained = [
+        (name, rank(rule, hit)) for rule, hit in (hits if causes is None else causes) for name in rule.explains
+    ]
     return [
         (rule, hit)
         for rule, hit in hits

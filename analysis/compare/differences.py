@@ -2,11 +2,10 @@
 
 from collections import Counter
 
-from analysis.compare.regressions import Hits
 from analysis.compare.rules import PAIR_RULES, RUN_RULES
 from analysis.compare.run import Run
 from analysis.findings import Hit, Rule
-from analysis.rulebook import causes_only, rank
+from analysis.rulebook import Hits, rank, unexplained
 from analysis.turn import Turn
 
 type Differences = dict[Turn | None, Hits]  # by the pair's turn before; None for the run as a whole
@@ -15,7 +14,7 @@ _SLACK = 1.5  # two runs are a small sample of the noise
 
 
 def differences(run: Run) -> Differences:
-    found: Differences = {None: causes_only(RUN_RULES.judge(run))}
+    found: Differences = {None: unexplained(RUN_RULES.judge(run))}
     for pair in run.pairs:
         if hits := PAIR_RULES.judge(pair, run):
             found[pair.before] = hits

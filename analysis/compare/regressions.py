@@ -5,10 +5,9 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from analysis.findings import SEVERITIES, Finding, Hit, Rule, Status, gather
-from analysis.rulebook import rank
+from analysis.rulebook import Hits, rank
 from tap.model import Call
 
-type Hits = list[tuple[Rule, Hit]]
 type Partners = Callable[[Call], Sequence[Call]]
 type Grew = Callable[[int, int], bool]
 

@@ -6,14 +6,14 @@ from collections.abc import Iterator, Sequence
 from analysis.check import blind_spots, side_from
 from analysis.compare.checklist import checklist
 from analysis.compare.differences import Differences, beyond_noise, differences
-from analysis.compare.regressions import Hits, marked, sort_out
+from analysis.compare.regressions import marked, sort_out
 from analysis.compare.run import Run
 from analysis.compare.totals import TOTAL_RULES, by_model, shifts
 from analysis.measures import measure
 from analysis.options import Options
 from analysis.phrases import counted
 from analysis.result import Pair, Result, Side
-from analysis.rulebook import unexplained
+from analysis.rulebook import Hits, unexplained
 from analysis.rules import judge_traffic
 from analysis.turn import Turn
 from tap.errors import TapdiffError
@@ -80,7 +80,7 @@ def _once_each(faults: Hits, found: Differences, run: Run) -> tuple[Hits, Differ
         turn = run.after.turn_of.get(hit.subjects[-1]) if hit.subjects else None
         pair = run.pair_of.get(turn) if turn and hit.subjects[-1] not in turn.attempts else None
         by_pair[pair.before if pair else None].append((rule, hit))
-    found = {turn: unexplained(hits, hits) for turn, hits in found.items()}
+    found = {turn: unexplained(hits) for turn, hits in found.items()}
     found = {turn: unexplained(hits, by_pair.get(turn, [])) if turn else hits for turn, hits in found.items()}
     left = (unexplained(hits, found.get(turn, [])) if turn else hits for turn, hits in by_pair.items())
     return [entry for hits in left for entry in hits], found

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from analysis.findings import Hit, Rule
-from analysis.rulebook import causes_only
+from analysis.rulebook import Hits, rank, unexplained
 from analysis.rules import (  # noqa: F401
     books,
     chat_streams,
@@ -34,8 +34,6 @@ from tap.exchange import Notice
 from tap.model import Call
 from tap.protocols.fieldmap import TITLES
 
-type Hits = list[tuple[Rule, Hit]]
-
 RULES = sorted((rule for book in books.BOOKS for rule in book.rules), key=lambda rule: rule.family)
 
 
@@ -47,7 +45,7 @@ def judge_call(call: Call, traffic: Traffic) -> Hits:
     if hits and call.answered:
         hits = [(rule, hit) for rule, hit in hits if not any(map(ids.is_scrubbed_id, hit.evidence))]
     if len(hits) > 1:
-        hits = _causes(hits)
+        hits = unexplained(hits)
     turn = subject.turn
     if hits and turn and turn.succeeded and call.order < turn.final.order and _fell_short(call):
         return [(rule, _recovered(rule, hit, call, turn)) for rule, hit in hits]
@@ -91,19 +89,9 @@ def _fell_short(call: Call) -> bool:
     return call.answer.finish != "pending" and not _came_to_its_end(call)
 
 
-def _is_error(rule: Rule, hit: Hit) -> bool:
-    return (hit.severity or rule.severity) == "error"
-
-
-def _causes(hits: Hits) -> Hits:
-    """Only another error can explain an error away."""
-    errors = causes_only([found for found in hits if _is_error(*found)])
-    return errors + [found for found in causes_only(hits) if not _is_error(*found)]
-
-
 def _recovered(rule: Rule, hit: Hit, call: Call, turn: Turn) -> Hit:
     """The app got its answer in the end, so what made an earlier try fail is no error."""
-    if not _is_error(rule, hit) or turn.answer.finish in (None, "pending"):
+    if rank(rule, hit) > 0 or turn.answer.finish in (None, "pending"):
         return hit
     if turn.call.protocol and turn.call.protocol != call.protocol:
         how = f"The app fell back to {TITLES[turn.call.protocol]}, which answered."
