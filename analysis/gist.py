@@ -45,6 +45,10 @@ def by_model(item: Item) -> bool:
     return item.kind in ("tool_call", "reasoning", "hosted") or item.role == "assistant"
 
 
+def in_dialogue(item: Item) -> bool:
+    """Whether both protocols can carry it, and it is no system prompt."""
+    return (said := gist(item)) is not None and said.speaker != "system"
+
+
 def dialogue(items: Iterable[Item]) -> list[Item]:
-    """The items that both protocols can carry, less the system prompt."""
-    return [item for item in items if (said := gist(item)) and said.speaker != "system"]
+    return list(filter(in_dialogue, items))

@@ -1,5 +1,6 @@
 """One question to the model, with the context that the model really saw."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Literal
 
@@ -49,18 +50,29 @@ class Turn:
         lead = 1 if own and own[0].path == "instructions" else 0
         return (*own[:lead], *self.kept_system, *own[lead:])
 
+    def backwards(self) -> Iterator[Item]:
+        """Its context from the last item to the first, less `instructions`. It walks the chain as far as it is read."""
+        yield from _lasting(self.sent)
+        yield from self._inherited_backwards()
+
     def inherited(self) -> list[Item]:
         """What the server put before the request's own input, as far as the capture shows. It walks the chain."""
-        backwards: list[Item] = []
-        turn = self
-        while turn.chained:
-            backwards += reversed(turn.added)
-            if turn.parent is None:
-                break
-            turn = turn.parent
-            backwards += reversed([item for item in (*turn.sent, *turn.output) if item.path != "instructions"])
-        return backwards[::-1]
+        return list(self._inherited_backwards())[::-1]
 
     def context(self) -> list[Item]:
         lead = 1 if self.sent and self.sent[0].path == "instructions" else 0
         return [*self.sent[:lead], *self.inherited(), *self.sent[lead:]]
+
+    def _inherited_backwards(self) -> Iterator[Item]:
+        turn = self
+        while turn.chained:
+            yield from reversed(turn.added)
+            if turn.parent is None:
+                return
+            turn = turn.parent
+            yield from _lasting((*turn.sent, *turn.output))
+
+
+def _lasting(items: tuple[Item, ...]) -> list[Item]:
+    """Those that a chain keeps, the last first."""
+    return [item for item in reversed(items) if item.path != "instructions"]

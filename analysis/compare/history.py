@@ -1,7 +1,8 @@
 """The two dialogues of a pair, lined up."""
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from functools import lru_cache
+from itertools import islice, takewhile
 from typing import NamedTuple
 
 from rapidfuzz.distance import Indel
@@ -9,11 +10,12 @@ from rapidfuzz.distance import Indel
 from analysis.compare.openings import asks
 from analysis.compare.run import Run, TurnPair
 from analysis.compare.wording import SHORTEST_QUOTE, likeness, squeezed, text_of
-from analysis.gist import dialogue, gist
+from analysis.gist import dialogue, gist, in_dialogue
 from analysis.turn import Turn
 from tap.model import Item
 
 _REWORDED = 0.3  # the likeness below which two messages at one place are a lost one and an added one
+_FARTHEST = 200  # turns or items; to look further back on every turn of a broken chain would take quadratic time
 
 
 class Lineup(NamedTuple):
@@ -22,6 +24,7 @@ class Lineup(NamedTuple):
     lost: Sequence[Item] = ()
     added: Sequence[Item] = ()
     changed: Sequence[tuple[Item, Item]] = ()
+    cut: bool = False  # one side is so much longer that its start was left out
 
 
 class Rewrite(NamedTuple):
@@ -34,15 +37,23 @@ class Rewrite(NamedTuple):
 
 @lru_cache(maxsize=1)  # several rules ask about one pair in a row
 def line_up(pair: TurnPair, run: Run) -> Lineup:
-    """Where both turns only extend a pair, just what is new: what differs further back was found there."""
+    """Where both turns only extend a pair, just what came since: what differs further back was found there."""
     if pair.requests is None:
         return Lineup()
+    cut = False
     if _only_news_compare(pair):
         before, after = (dialogue(turn.news) for turn in pair.turns)
     else:
-        before, after = (dialogue(_since_the_unseen(turn.context())) for turn in pair.turns)
+        fork = _fork(pair, run)
+        sizes = [run.extent[turn].items for turn in pair.turns]
+        if fork:
+            sizes = [size - run.extent[start].items for size, start in zip(sizes, fork.turns, strict=True)]
+        cut = max(sizes) > (reach := min(sizes) + _FARTHEST)
+        before, after = (_last(turn, min(size, reach)) for turn, size in zip(pair.turns, sizes, strict=True))
         if known := [
-            len(items) for turn, items in zip(pair.turns, (before, after), strict=True) if not turn.past_known
+            len(items)
+            for turn, items, size in zip(pair.turns, (before, after), sizes, strict=True)
+            if not turn.past_known and (not fork or len(items) < size)
         ]:
             before, after = (items[len(items) - min(*known, len(items)) :] for items in (before, after))
     if list(map(gist, before)) == list(map(gist, after)):
@@ -57,7 +68,7 @@ def line_up(pair: TurnPair, run: Run) -> Lineup:
             changed.append((gone.pop(0), new.pop(0)))
         lost += gone
         added += new
-    return Lineup(before, after, lost, added, changed)
+    return Lineup(before, after, lost, added, changed, cut)
 
 
 def _only_news_compare(pair: TurnPair) -> bool:
@@ -68,10 +79,23 @@ def _only_news_compare(pair: TurnPair) -> bool:
     return pair.rerouted and bool(before.parent and after.parent) and not before.extends_parent
 
 
-def _since_the_unseen(items: list[Item]) -> list[Item]:
-    """Nothing can be lined up across an item whose content only the server knows."""
-    hidden = [n for n, item in enumerate(items) if item.kind == "reference" or item.wire_type == "compaction"]
-    return items[hidden[-1] + 1 :] if hidden else items
+def _fork(pair: TurnPair, run: Run) -> TurnPair | None:
+    """The nearest earlier pair that both turns extend."""
+    passed = set(islice(_extended(pair.after), _FARTHEST))
+    earlier = map(run.pair_of.get, islice(_extended(pair.before), _FARTHEST))
+    return next((fork for fork in earlier if fork and fork.after in passed), None)
+
+
+def _extended(turn: Turn) -> Iterator[Turn]:
+    while turn.extends_parent and turn.parent:
+        turn = turn.parent
+        yield turn
+
+
+def _last(turn: Turn, count: int) -> list[Item]:
+    """The end of its dialogue. Nothing can be lined up across an item whose content only the server knows."""
+    seen = takewhile(lambda item: item.kind != "reference" and item.wire_type != "compaction", turn.backwards())
+    return list(islice(filter(in_dialogue, seen), count))[::-1]
 
 
 @lru_cache(maxsize=1)

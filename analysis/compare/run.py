@@ -132,7 +132,7 @@ class Run:
 
     @cached_property
     def extent(self) -> dict[Turn, Extent]:
-        return extents(self.before) | extents(self.after)
+        return self.before.derived(extents) | self.after.derived(extents)
 
     @cached_property
     def tool_of(self) -> dict[str | None, str | None]:

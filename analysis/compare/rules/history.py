@@ -3,13 +3,14 @@
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
+from analysis.compare.extent import extents
 from analysis.compare.history import line_up, rewritten
 from analysis.compare.rules.attachments import attachments
 from analysis.compare.rules.books import FOLLOWS_FROM_CONTEXT, PAIR_RULES, history_path, item_at, protocol, sent
 from analysis.compare.run import Run, TurnPair
 from analysis.compare.wording import distance, text_of, written_out
 from analysis.findings import Evidence, Hit
-from analysis.gist import Gist, gist
+from analysis.gist import Gist, dialogue, gist
 from analysis.phrases import counted, listed, quoted, quoted_difference
 from analysis.traffic import Traffic
 from analysis.turn import Turn
@@ -57,30 +58,33 @@ def history_lost(pair: TurnPair, run: Run) -> Iterator[Hit]:
         holder, lost = rewrite.earlier, rewrite.lost
     if not lost:
         return
-    cause, fix = "", None
+    cause, fix, what = "", None, "at least " * lineup.cut + _inventory(lost, after)
     if len(lineup.after) == 1 and written_out(lineup.before, text_of(lineup.after)):
         message = f"The history is written out as the text of one user message in {history_path(after)}, with no roles."
         cause, fix = "flattened", "Pass the list of messages itself, not a string made from it."
     elif added := _telling(lineup.added, pair):
         message = (
-            f"The model no longer sees {_inventory(lost, after)} of its history. "
+            f"The model no longer sees {what} of its history. "
             f"In place of that, {history_path(after, added[0])} gives it {_inventory(added, after)}."
         )
     else:
         source = f"input and the chain that {after.link} names" if after.chained else history_path(after)
         if protocol(after) == "responses" and not after.chained:
             source += ", and no previous_response_id or conversation supplies it"
-        message = f"The model no longer sees {_inventory(lost, after)} of its history. That is missing from {source}."
+        message = f"The model no longer sees {what} of its history. That is missing from {source}."
     yield Hit(message, (item_at(holder, lost[0]), _held(after, run)), cause, fix=fix, size=len(lost))
 
 
 def _first_said(traffic: Traffic) -> dict[tuple[Turn, Gist | None], int]:
-    """By each conversation's first turn, the depth from which its context holds each thing."""
-    depths: dict[tuple[Turn, Gist | None], int] = {}
+    """By each conversation's first turn, the place in its dialogue where each thing first stands."""
+    places: dict[tuple[Turn, Gist | None], int] = {}
+    extent = traffic.derived(extents)
     for tree in traffic.conversations():
-        for turn in reversed(tree):
-            depths |= {(tree[0], gist(item)): turn.depth + 1 for item in (*turn.news, *turn.output)}
-    return depths
+        for turn in tree:
+            news = dialogue(turn.news)
+            for place, item in enumerate((*news, *dialogue(turn.output)), extent[turn].items - len(news)):
+                places.setdefault((tree[0], gist(item)), place)
+    return places
 
 
 @PAIR_RULES.rule(
@@ -101,12 +105,12 @@ def history_added(pair: TurnPair, run: Run) -> Iterator[Hit]:
     before, after = pair.turns
     was, now = (turn.answer.usage.input if turn.answer.usage else None for turn in pair.turns)
     billed = f" Input tokens went from {was:,} to {now:,}." if was and now and now > was else ""
-    evidence, what = (_held(before, run), item_at(after, added[0])), _inventory(added, after)
-    seen, depths, root = Counter(map(gist, lineup.after)), run.after.derived(_first_said), run.pairing.tree_of[after][0]
-    only_news = after.extends_parent and len(lineup.after) < run.extent[after].items
+    evidence, what = (_held(before, run), item_at(after, added[0])), "at least " * lineup.cut + _inventory(added, after)
+    seen, places, root = Counter(map(gist, lineup.after)), run.after.derived(_first_said), run.pairing.tree_of[after][0]
+    start = run.extent[after].items - len(lineup.after) if after.extends_parent else 0
 
     def is_doubled(said: Gist | None) -> bool:
-        return seen[said] > 1 or (only_news and depths.get((root, said), after.depth + 1) <= after.depth)
+        return seen[said] > 1 or places.get((root, said), start) < start
 
     if all(is_doubled(gist(item)) for item in added):
         how = f": the request replays what {after.link} already supplies" if after.chained else ""

@@ -143,7 +143,8 @@ def _prefix_change(earlier: Turn, turn: Turn) -> tuple[str, tuple[Evidence, ...]
         return f"tools[{index}]", tuple(
             sent(t, f"tools[{index}]", n, public=True) for t, n in zip(turns, names, strict=True)
         )
-    contexts = [[*one.system, *(dialogue(one.context()) if earlier is turn.parent else ())] for one in turns]
+    rewrites = earlier is turn.parent and not turn.extends_parent
+    contexts = [[*one.system, *(dialogue(one.context()) if rewrites else ())] for one in turns]
     for one, another in zip(*contexts, strict=False):
         if gist(one) != gist(another):
             texts = text_of([one]), text_of([another])
