@@ -1,119 +1,24 @@
-"""The `tapdiff` command."""
-
-import io
-import os
-import sys
-from typing import Annotated, NoReturn
-
-import typer
-
-from analysis.report.inert import one_line, printable
-from tap.errors import TapdiffError
-from tapdiff.commands import (
-    check,
-    compare,
-    explain,
-    export,
-    gateway,
-    import_,
-    merge,
-    probe,
-    record,
-    replay,
-    serve,
-    show,
-    sql,
-)
-from tapdiff.help_page import QuickHelpGroup, SectionedCommand
-
-# Status 1 means findings and nothing else, though Python, Typer and Rich all use it for their own troubles.
-COULD_NOT_RUN = 2
-INTERRUPTED = 130  # as a shell reports SIGINT
-PIPE_CLOSED = 141  # and SIGPIPE
-
-app = typer.Typer(
-    cls=QuickHelpGroup,
-    no_args_is_help=True,
-    pretty_exceptions_enable=False,
-    rich_markup_mode=None,
-    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
-)
-
-
-def _print_version(wanted: bool) -> None:
-    if wanted:
-        from importlib.metadata import version
-
-        print(f"tapdiff {version('tapdiff')}")
-        raise typer.Exit
-
-
-@app.callback()
-def tapdiff(
-    version: Annotated[
-        bool, typer.Option("--version", is_eager=True, callback=_print_version, help="Show the version and exit.")
-    ] = False,
-) -> None:
-    """Record Chat Completions and Responses traffic, and find the fault that came with a 200.
-
-    \b
-    Examples:
-      tapdiff record captures/before -- python app.py
-      tapdiff check captures/before
-      tapdiff compare captures/before captures/after --open
-
-    Exit status: 0 pass, 1 findings, 2 could not run.
-    """
-
-
-for _module in (record, import_, check, compare, gateway, probe, replay, serve, show, sql, explain, export, merge):
-    _command = _module.command
-    _summary = _command.__doc__.partition("\n\n")[0]  # or the list of commands would cut it short
-    app.command(_module.__name__.rpartition(".")[2].rstrip("_"), cls=SectionedCommand, short_help=_summary)(_command)
+"""The `tapdiff` command. It loads nothing until it can take Ctrl-C quietly."""
 
 
 def main() -> None:
-    if isinstance(sys.stdout, io.TextIOWrapper):  # as Python does for standard error, where the locale lacks a letter
-        sys.stdout.reconfigure(errors="backslashreplace")
     try:
-        try:
-            app()
-        finally:
-            print(end="", flush=True)  # a write that fails must do so here, not while Python exits
-    except SystemExit as ending:
-        if isinstance(ending.__context__, BrokenPipeError):
-            _leave(PIPE_CLOSED)
-        if isinstance(ending.__context__, typer.Abort):  # what Typer makes of an EOFError
-            _report_crash()
-        raise
-    except BrokenPipeError:
-        _leave(PIPE_CLOSED)
+        from tapdiff.interruption import Interruption
+
+        interruption = Interruption()
     except KeyboardInterrupt:
-        _leave(INTERRUPTED)
-    except TapdiffError as error:
-        _refuse(str(error))
-    except OSError as error:
-        _refuse(f"{error.filename}: {error.strerror}" if error.filename else str(error))
-    except BaseException:  # a panic in a compiled library is no Exception
-        _report_crash()
-
-
-def _report_crash() -> NoReturn:
-    import traceback
-
-    _refuse("this is a bug in tapdiff, and no verdict on the traffic", printable(traceback.format_exc()))
-
-
-def _refuse(message: str, preface: str = "") -> NoReturn:
+        raise SystemExit(130) from None
     try:
-        print(f"{preface}tapdiff: {one_line(message)}", file=sys.stderr, flush=True)
-    finally:
-        _leave(COULD_NOT_RUN)
+        with interruption:
+            from tapdiff.command_line import run
+        run(interruption)
+    except KeyboardInterrupt:
+        raise SystemExit(interruption.status) from None
 
 
-def _leave(status: int) -> NoReturn:
-    """Drops output that could not be written, or Python would try again on its way out and change the status."""
-    nowhere = os.open(os.devnull, os.O_WRONLY)
-    for descriptor in (1, 2):
-        os.dup2(nowhere, descriptor)
-    sys.exit(status)
+def __getattr__(name: str) -> object:
+    if name == "app":
+        from tapdiff.command_line import app
+
+        return app
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

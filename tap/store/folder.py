@@ -2,8 +2,9 @@
 
 import os
 import secrets
-from collections.abc import Iterator
-from contextlib import contextmanager
+import shutil
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
 
@@ -30,14 +31,24 @@ def refuse_url(path: Path, wanted: str) -> None:
         raise TapdiffError(f"a URL stands where {wanted} belongs: --help shows the order of the arguments")
 
 
-def create_capture(path: Path) -> None:
-    """Claim a new or empty folder. Of two processes that try at once, one fails."""
+def create_capture(path: Path) -> list[Path]:
+    """Claim a new or empty folder, and return the folders made for it. Of two processes that try at once, one fails."""
     refuse_url(path, "the new capture's folder")
     if str(path) == "-":
         raise TapdiffError("a capture is a folder, and cannot go to standard output: `tapdiff export` writes a file")
     try:
         if path.exists() and (not path.is_dir() or any(path.iterdir())):
             raise FileExistsError
+        return _lay_out(path)
+    except FileExistsError:
+        raise TapdiffError(f"{path} already exists, and a capture is never overwritten: choose a new folder") from None
+    except OSError as error:
+        raise TapdiffError(f"cannot create {path}: {error.strerror}") from None
+
+
+def _lay_out(path: Path) -> list[Path]:
+    new_folders = missing_folders(path)
+    try:
         path.mkdir(mode=0o700, parents=True, exist_ok=True)
         with create_private(path / MANIFEST) as manifest:
             manifest.write(msgspec.json.encode(Manifest(FORMAT_VERSION)) + b"\n")
@@ -45,10 +56,29 @@ def create_capture(path: Path) -> None:
         with create_private(path / ".gitignore") as ignore:
             ignore.write(b"*\n")
         (path / "log").mkdir(mode=0o700)
-    except FileExistsError:
-        raise TapdiffError(f"{path} already exists, and a capture is never overwritten: choose a new folder") from None
-    except OSError as error:
-        raise TapdiffError(f"cannot create {path}: {error.strerror}") from None
+    except FileExistsError:  # the folder is another process's
+        raise
+    except BaseException:
+        remove_capture(path, new_folders)
+        raise
+    return new_folders
+
+
+def missing_folders(path: Path) -> list[Path]:
+    """Those that making `path` would make, innermost first."""
+    return [folder for folder in (path, *path.parents) if not os.path.lexists(folder)]
+
+
+def remove_capture(path: Path, new_folders: Sequence[Path]) -> None:
+    """Takes away a capture's own files, and the folders that were made for it unless they hold something else."""
+    for name in ("log", "derived", "tables"):
+        shutil.rmtree(path / name, ignore_errors=True)
+    for name in (".gitignore", MANIFEST):
+        with suppress(OSError):
+            (path / name).unlink()
+    for folder in new_folders:
+        with suppress(OSError):
+            folder.rmdir()
 
 
 def require_known_format(path: Path) -> None:

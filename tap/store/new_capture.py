@@ -1,26 +1,31 @@
-"""A capture that is made in one go, or not at all."""
+"""New captures that are taken away if nothing comes of them, so that the same command can be tried again."""
 
-import shutil
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
-from tap.store.folder import create_capture
+from tap.exchange import Notice
+from tap.store.folder import create_capture, remove_capture, segments
+from tap.store.log import read_segment
 
 
 @contextmanager
 def new_capture(path: Path) -> Iterator[None]:
     """Create a capture, and take it away again if filling it fails, since half of one would pass for the whole."""
-    existed = path.is_dir()
-    create_capture(path)
+    with removed_on_failure(path, create_capture(path)):
+        yield
+
+
+@contextmanager
+def removed_on_failure(path: Path, new_folders: Sequence[Path]) -> Iterator[None]:
     try:
         yield
     except BaseException:
-        for child in path.iterdir():
-            if child.is_dir():
-                shutil.rmtree(child)
-            else:
-                child.unlink()
-        if not existed:
-            path.rmdir()
+        remove_capture(path, new_folders)
         raise
+
+
+def remove_if_empty(path: Path, new_folders: Sequence[Path]) -> None:
+    records = (record for segment in segments(path) for record in read_segment(segment))
+    if all(isinstance(record, Notice) and record.kind == "unfinished-log" for record in records):
+        remove_capture(path, new_folders)

@@ -2,10 +2,12 @@
 
 import multiprocessing
 import os
+import signal
 import sys
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ProcessPoolExecutor
+from multiprocessing.connection import Connection
 
 MOST_WORKERS = 8  # each holds a segment in memory
 
@@ -22,7 +24,31 @@ def in_parallel[Job, Outcome](
     if workers < 2 or sys.platform != "linux" or threading.active_count() > 1:
         yield from map(function, jobs)
         return
-    with ProcessPoolExecutor(workers, mp_context=multiprocessing.get_context("fork")) as pool:
-        outcomes = pool.map(function, jobs)
-        meanwhile()
-        yield from outcomes
+    lifeline, held_end = multiprocessing.Pipe(duplex=False)
+    forking = multiprocessing.get_context("fork")
+    with lifeline, held_end, ProcessPoolExecutor(workers, forking, _start_worker, (lifeline, held_end)) as pool:
+        try:
+            # A worker is born with this mask, so it never runs this process's handlers.
+            mask = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT, signal.SIGTERM, signal.SIGHUP])
+            try:
+                futures = [pool.submit(function, job) for job in jobs]
+            finally:
+                signal.pthread_sigmask(signal.SIG_SETMASK, mask)
+            meanwhile()
+            yield from (future.result() for future in futures)
+        except BaseException:
+            held_end.close()
+            raise
+
+
+def _start_worker(lifeline: Connection, held_end: Connection) -> None:
+    """A worker ends when its parent gives up or dies. Left behind, it would hold the capture's lock for ever."""
+
+    def end_with_parent() -> None:
+        lifeline.poll(None)
+        os._exit(1)
+
+    held_end.close()
+    threading.Thread(target=end_with_parent, daemon=True).start()
+    signal.signal(signal.SIGTERM, signal.SIG_DFL)  # with which a broken pool ends its other workers
+    signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGTERM])

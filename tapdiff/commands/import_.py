@@ -26,15 +26,18 @@ def command(
     from tap.importers import import_files
     from tap.redact import compile_patterns
     from tap.store.derive import refresh
+    from tap.store.folder import missing_folders
+    from tap.store.new_capture import removed_on_failure
     from tapdiff.progress import progress_bar
 
     patterns = compile_patterns(redact or ())
+    new_folders = missing_folders(output)
     with progress_bar("Reading") as on_progress:
         imported = import_files(files, output, patterns=patterns, on_progress=on_progress)
+    with removed_on_failure(output, new_folders), progress_bar("Building tables") as on_progress:
+        refresh(output, on_progress)
     for notice in imported.notices:
         typer.echo(f"tapdiff: left out: {one_line(notice.message)}", err=True)
-    with progress_bar("Building tables") as on_progress:
-        refresh(output, on_progress)
 
     summary = f"Imported {counted(imported.exchanges, 'request')} from {counted(imported.files, 'file')} into {output}."
     if unreadable := sum(notice.count for notice in imported.notices if notice.kind.startswith("unreadable")):

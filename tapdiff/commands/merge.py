@@ -20,17 +20,19 @@ def command(
     from tap.errors import TapdiffError
     from tap.store.capture import require_capture
     from tap.store.derive import refresh
-    from tap.store.folder import is_capture
+    from tap.store.folder import is_capture, missing_folders
     from tap.store.merge import merge_captures
+    from tap.store.new_capture import removed_on_failure
     from tapdiff.progress import progress_bar
 
     for capture in captures:
         if capture.exists() and not is_capture(capture):
             raise TapdiffError(f"{capture} is not a capture: `tapdiff import` joins files into one")
         require_capture(capture)
+    new_folders = missing_folders(output)
     with progress_bar("Copying") as on_progress:
         merged = merge_captures(captures, output, on_progress)
-    with progress_bar("Building tables") as on_progress:
+    with removed_on_failure(output, new_folders), progress_bar("Building tables") as on_progress:
         refresh(output, on_progress)
     repeats = f" Left out {counted(merged.repeated, 'repeat')}." if merged.repeated else ""
     requests = counted(merged.exchanges, "request")

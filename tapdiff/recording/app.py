@@ -7,9 +7,9 @@ import signal
 from collections.abc import Callable, Mapping, Sequence
 
 from tap.errors import TapdiffError
+from tapdiff.interruption import SIGNALLED, STOP_SIGNALS
 
 GRACE_SECONDS = 30
-_SIGNALLED = 128  # a shell's status for a process that a signal ended, less the signal's number
 
 
 class App:
@@ -17,16 +17,17 @@ class App:
 
     def __init__(self) -> None:
         self.stop_asked = asyncio.Event()
+        self.stop_status = 0  # as if the signal had ended this process
         self.on_signal: Callable[[], None] = lambda: None
         self._process: asyncio.subprocess.Process | None = None
         self._passed_on = False
-        for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+        for number in STOP_SIGNALS:
             if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:  # as under nohup
                 asyncio.get_running_loop().add_signal_handler(number, self._signalled, number)
 
     async def run(self, command: Sequence[str], settings: Mapping[str, str]) -> int:
         if self.stop_asked.is_set():
-            return 0
+            return self.stop_status
         try:
             self._process = await asyncio.create_subprocess_exec(*command, env={**os.environ, **settings})
         except OSError as error:
@@ -34,9 +35,10 @@ class App:
         if self.stop_asked.is_set():
             self._send(signal.SIGTERM)
         status = await self._process.wait()
-        return status if status >= 0 else _SIGNALLED - status
+        return status if status >= 0 else SIGNALLED - status
 
     def _signalled(self, number: signal.Signals) -> None:
+        self.stop_status = SIGNALLED + number
         self.stop_asked.set()
         self.on_signal()
         if number == signal.SIGINT and _in_foreground():

@@ -3,7 +3,8 @@
 import asyncio
 import contextlib
 import shutil
-from collections.abc import Callable, Iterator
+import signal
+from collections.abc import Iterator
 from pathlib import Path
 
 from analysis.phrases import counted
@@ -14,8 +15,9 @@ from tap.recorder.messages import Assignment, Tally
 from tap.recorder.outbox import Outbox
 from tap.recorder.proxy import Proxy
 from tap.store.derive import refresh
-from tap.store.folder import MANIFEST, create_capture, segments
-from tap.store.log import read_segment
+from tap.store.folder import create_capture
+from tap.store.new_capture import remove_if_empty
+from tapdiff.interruption import STOP_SIGNALS
 from tapdiff.progress import progress_bar
 from tapdiff.recording import summary
 from tapdiff.recording.app import App
@@ -49,9 +51,16 @@ def record(plan: Plan) -> int:
         def came_to_nothing() -> bool:
             return not any(tally.calls or tally.other or tally.lost for tally in tallies.values())
 
+        def give_up(capture: Path, new_folders: list[Path]) -> None:
+            if came_to_nothing():
+                remove_if_empty(capture, new_folders)
+
         for side in plan.sides:
-            stack.enter_context(_claimed(side.capture, came_to_nothing))
-        status = asyncio.run(_serve(plan, sides, proxy, tallies))
+            stack.callback(give_up, side.capture, create_capture(side.capture))
+        with _signals_given_back():
+            status, began = asyncio.run(_serve(plan, sides, proxy, tallies))
+        if not began and came_to_nothing():
+            return status
 
         for listener, side in sides.items():
             tally = tallies[side]
@@ -79,24 +88,18 @@ def _build_tables(capture: Path) -> bool:
 
 
 @contextlib.contextmanager
-def _claimed(capture: Path, came_to_nothing: Callable[[], bool]) -> Iterator[None]:
-    """A new capture. If nothing comes of it, it is taken away, so that the same command can be tried again."""
-    new_folders = [folder for folder in (capture, *capture.parents) if not folder.exists()]
-    create_capture(capture)
+def _signals_given_back() -> Iterator[None]:
+    """An event loop that closes leaves Python's own handlers, not those that it found."""
+    earlier = {number: signal.getsignal(number) for number in STOP_SIGNALS}
     try:
         yield
     finally:
-        if came_to_nothing() and not any(True for segment in segments(capture) for _ in read_segment(segment)):
-            for name in ("log", "derived", "tables"):
-                shutil.rmtree(capture / name, ignore_errors=True)
-            for name in (MANIFEST, ".gitignore"):
-                (capture / name).unlink(missing_ok=True)
-            for folder in new_folders:
-                with contextlib.suppress(OSError):  # something else was put there
-                    folder.rmdir()
+        for number, handler in earlier.items():
+            signal.signal(number, handler)
 
 
-async def _serve(plan: Plan, sides: dict[Listener, Side], proxy: Proxy, tallies: dict[Side, Tally]) -> int:
+async def _serve(plan: Plan, sides: dict[Listener, Side], proxy: Proxy, tallies: dict[Side, Tally]) -> tuple[int, bool]:
+    """Returns the status, and whether the recording began before a signal came."""
     app = App()
     alarms = Alarms(warn)
     outboxes = {
@@ -108,17 +111,20 @@ async def _serve(plan: Plan, sides: dict[Listener, Side], proxy: Proxy, tallies:
     }
     try:
         async with proxy.running(outboxes, alarms):
+            await asyncio.sleep(_POLL_SECONDS)  # for the loop to hear of a signal that came during the start
+            if app.stop_asked.is_set():
+                return app.stop_status, False
             settings = [settings_for(listener, proxy.ca_variables) for listener in sides]
             for (listener, side), its in zip(sides.items(), settings, strict=True):
                 say(*summary.opening(side, listener, None if plan.command and side is plan.sides[0] else its))
             if not plan.command:
                 say("Stop with Ctrl-C.")
                 await app.stop_asked.wait()
-                return 0
+                return 0, True
             app.on_signal = lambda: _expect_interruption(proxy)
             status = await app.run(plan.command, settings[0])
             await _wait_for_open_calls(proxy, app.stop_asked)
-            return status
+            return status, True
     finally:
         # The signal handlers are still in place, so a second Ctrl-C cannot cut the log short.
         for listener, tap in proxy.taps.items():
