@@ -35,6 +35,7 @@ type Channel = Literal["text", "refusal", "reasoning", "summary", "arguments"]
 type AccountSource = Literal["deltas", "done", "part", "item", "final"]
 
 ATTACHMENTS = ("image", "file", "audio")
+_MEDIA_ALIASES = {"image/jpg": "image/jpeg", "audio/mp3": "audio/mpeg", "audio/x-wav": "audio/wav"}
 
 
 class Value(Struct, frozen=True, omit_defaults=True, gc=False):
@@ -53,8 +54,15 @@ class Part(Value, frozen=True):
     detail: str | None = None
     nested: bool = False  # an attachment in Chat's shape, with its fields in an object of their own
     citations: tuple[str, ...] = ()
+    spans: tuple[tuple[int, int], ...] = ()  # `start_index` and `end_index` of the citations that have them
     extra: str | None = None
     verbatim: str | None = None  # a JSON object with its `data`, `annotations` and `logprobs`
+
+    @property
+    def media(self) -> str | None:
+        """The media type in one spelling."""
+        spelt = self.media_type and self.media_type.lower()
+        return _MEDIA_ALIASES.get(spelt, spelt) if spelt else None
 
 
 class Seal(Value, frozen=True):

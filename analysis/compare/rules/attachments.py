@@ -71,7 +71,7 @@ def _both(pair: TurnPair, parts: tuple[Part, Part], values: Sequence[str], field
 
 @PAIR_RULES.rule("warning", "app", fix="Send the same file.", explains=FOLLOWS_FROM_CONTEXT)
 def attachment_changed(pair: TurnPair, run: Run) -> Iterator[Hit]:
-    """An attachment has other data, another address or another `detail`, or the model is given one more."""
+    """An attachment has other data, or another address, media type or `detail`, or the model is given one more."""
     for ones, others in _by_kind(pair, run):
         if len(others) > len(ones):
             if not pair.drifted:
@@ -92,3 +92,6 @@ def attachment_changed(pair: TurnPair, run: Run) -> Iterator[Hit]:
             elif was and now and was[0] == now[0] and was not in sources:
                 values = [f"{part.size:,} bytes" if part.size else str(part.reference) for part in parts]
                 yield Hit(f"The {was[0]} of the {name} has changed.", _both(pair, parts, values), was[0])
+            elif was == now and all(types := [part.media or "" for part in parts]) and types[0] != types[1]:
+                message = f"The same data is sent as {types[1]} in the {name}, and was {types[0]}."
+                yield Hit(message, _both(pair, parts, types), "media type", fix="Give the file's own media type.")

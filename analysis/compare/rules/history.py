@@ -5,10 +5,11 @@ from collections.abc import Iterator, Sequence
 
 from analysis.compare.extent import extents
 from analysis.compare.history import line_up, rewritten
+from analysis.compare.openings import asks
 from analysis.compare.rules.attachments import attachments
 from analysis.compare.rules.books import FOLLOWS_FROM_CONTEXT, PAIR_RULES, history_path, item_at, protocol, sent
 from analysis.compare.run import Run, TurnPair
-from analysis.compare.wording import distance, text_of, written_out
+from analysis.compare.wording import distance, squeezed, text_of, written_out
 from analysis.findings import Evidence, Hit
 from analysis.gist import Gist, dialogue, gist
 from analysis.phrases import counted, listed, quoted, quoted_difference
@@ -43,7 +44,7 @@ def _telling(items: Sequence[Item], pair: TurnPair) -> list[Item]:
     "error",
     "app",
     fix="Replay the whole history in input, or pass the latest response's id as previous_response_id.",
-    explains=(*FOLLOWS_FROM_CONTEXT, "attachment-lost", "history-added", "previous-response-id-stale"),
+    explains=(*FOLLOWS_FROM_CONTEXT, "attachment-lost", "history-added", "preamble-lost", "previous-response-id-stale"),
 )
 def history_lost(pair: TurnPair, run: Run) -> Iterator[Hit]:
     """Messages, tool calls or tool results that the model saw before do not reach it after.
@@ -169,3 +170,30 @@ def speaker_names_lost(pair: TurnPair, run: Run) -> Iterator[Hit]:
             sent(after, f"{spoken[0].path}.name"),
         )
         yield Hit(f"Before, name told {len(names)} speakers apart. After, the user messages have no name.", evidence)
+
+
+def _preambles(turn: Turn) -> list[Item]:
+    """What the model said on the way to the tool calls that this turn answers."""
+    calling = turn.parent.output if turn.parent and not asks(turn) else ()
+    return [item for item in dialogue(calling) if item.kind == "message"]
+
+
+def _keeps_preambles(traffic: Traffic) -> bool:
+    kept = [turn.extends_parent for turn in traffic.turns if _preambles(turn)]
+    return bool(kept) and all(kept)
+
+
+@PAIR_RULES.rule("warning", "app", fix="Replay every item of the answer, not only its tool calls.")
+def preamble_lost(pair: TurnPair, run: Run) -> Iterator[Hit]:
+    """The model wrote text beside its tool calls, and the app replays the calls without it. Before, it kept such text.
+
+    The model does not see what it has told the user, and may say it again.
+    """
+    after = pair.after
+    if after.extends_parent or not after.parent or not (said := _preambles(after)):
+        return
+    held = squeezed(text_of(item for item in after.sent if item.role == "assistant"))
+    lost = [item for item in said if squeezed(text_of([item])) not in held]
+    if lost and after.past_known and run.before.derived(_keeps_preambles):
+        message = f"The text that came with the model's tool calls is not replayed in {history_path(after)}."
+        yield Hit(message, (item_at(after.parent, lost[0]), _held(after, run)))

@@ -7,15 +7,26 @@ from analysis.compare.run import Run, TurnPair
 from analysis.compare.wording import distance, squeezed, text_of
 from analysis.findings import Hit
 from analysis.phrases import quoted, quoted_difference
+from analysis.traffic import Traffic
 from analysis.turn import Turn
 
 _FOLLOWS = ("answer-changed-kind", "input-tokens-jumped")
 
 
-def _comparable(pair: TurnPair, run: Run) -> bool:
+def _only_instructions(traffic: Traffic) -> bool:
+    """Whether the app gives its system prompts as `instructions`, and never where a chain would keep them."""
+    return {item.path for turn in traffic.turns for item in turn.system} == {"instructions"}
+
+
+def _known(turn: Turn, side: Traffic, run: Run) -> bool:
     """A stored past that is not in the capture may hold system messages, unless the app is seen to send them."""
-    known = all(turn.past_known or turn.system or run.pairing.tree_of[turn][0].system for turn in pair.turns)
-    return known and pair.requests is not None and not run.ignores("instructions", "system") and run.same_role(pair)
+    if turn.past_known or turn.system or run.pairing.tree_of[turn][0].system:
+        return True
+    return turn.link == "previous_response_id" and not turn.call.value("prompt") and side.derived(_only_instructions)
+
+
+def _comparable(pair: TurnPair, run: Run) -> bool:
+    return pair.requests is not None and not run.ignores("instructions", "system") and run.same_role(pair)
 
 
 def _usual_path(turn: Turn) -> str:
@@ -35,7 +46,8 @@ def system_prompt_lost(pair: TurnPair, run: Run) -> Iterator[Hit]:
     """The model saw a system prompt before, and sees none after.
 
     The usual cause is a chain: `previous_response_id` carries the history over, but `instructions` lasts for one
-    request. System messages inside `input` are carried over, and count.
+    request. System messages inside `input` are carried over, and count. Where the chain began outside the capture and
+    may hold some, it is a warning if the call itself used to send `instructions`.
     """
     before, after = pair.turns
     if not before.system or text_of(after.system) or not (text := text_of(before.system)) or not _comparable(pair, run):
@@ -43,7 +55,11 @@ def system_prompt_lost(pair: TurnPair, run: Run) -> Iterator[Hit]:
     if _folded(text, after, run):
         return
     evidence = (sent(before, history_path(before, before.system[0]), quoted(text)), sent(after, _usual_path(after)))
-    if after.chained:
+    if not _known(after, run.after, run):
+        if before.chained and before.system[0].path == "instructions" and not after.call.value("prompt"):
+            message = "Before, this chained call sent instructions. After, it sends none, and its past is not recorded."
+            yield Hit(message, evidence, "unseen", "warning", fix="Pass instructions on every call.")
+    elif after.chained:
         yield Hit(
             f"Before, the system prompt was sent on this turn. This call continues with {after.link} and sends no "
             "instructions, which Responses does not carry over.",
@@ -71,6 +87,8 @@ def system_prompt_changed(pair: TurnPair, run: Run) -> Iterator[Hit]:
     before, after = pair.turns
     one, another = text_of(before.system), text_of(after.system)
     if run.wording.same(before, one, after, another) or not _comparable(pair, run):
+        return
+    if not (_known(before, run.before, run) and _known(after, run.after, run)):
         return
     if not another and not _folded(one, after, run):
         return

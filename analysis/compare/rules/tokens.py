@@ -1,6 +1,7 @@
 """Why a pair's tokens differ, where the wire can say."""
 
 from collections.abc import Iterator
+from statistics import fmean
 
 from analysis.compare.rules.attachments import attachment_name, attachments
 from analysis.compare.rules.books import PAIR_RULES, got, history_path, protocol, sent
@@ -22,6 +23,8 @@ _LEAST_CACHED = 1024  # OpenAI caches no shorter prefix
 _LEAST_ATTACHMENT = 50
 _LARGE_IMAGE = 50_000  # bytes; a smaller one can cost as many tokens as an image as it would as base64
 _MUCH_REASONING = 256
+_MUCH_MORE_REASONING = 1024
+_TIMES_THE_REASONING = 5
 _COLD_CALLS = 3
 
 
@@ -125,8 +128,8 @@ def input_tokens_jumped(pair: TurnPair, run: Run) -> Iterator[Hit]:
     yield Hit(message, _counts(pair, usages, "input"), "rose" if now > was else "fell", size=abs(now - was))
 
 
-def _reasons(traffic: Traffic) -> bool:
-    return any(turn.answer.usage and turn.answer.usage.reasoning for turn in traffic.turns)
+def _mean_reasoning(traffic: Traffic) -> float:
+    return fmean([turn.answer.usage.reasoning or 0 for turn in traffic.turns if turn.answer.usage] or [0])
 
 
 def _cache_hits(traffic: Traffic) -> int:
@@ -189,18 +192,23 @@ def cache_lost(pair: TurnPair, run: Run) -> Iterator[Hit]:
 
 @PAIR_RULES.rule("warning", "model", fix="Set the reasoning effort outright: its default depends on the model.")
 def reasoning_tokens_new(pair: TurnPair, run: Run) -> Iterator[Hit]:
-    """The model now spends reasoning tokens, which are billed as output, where it spent none.
+    """The model now spends reasoning tokens, which are billed as output, where it spent none or far fewer.
 
-    It is only a note unless they are at least 256, and more than twice the whole answer before.
+    From none, it is only a note unless they are at least 256, and twice the whole answer before. Reasoning varies
+    widely by chance, so from some it takes 1,024 more and five times as many, both on the call and over the run.
     """
     usages = _usages(pair)
-    if usages and usages[0].reasoning == 0 and (now := usages[1].reasoning or 0) > 0:
-        was = usages[0].output or 0
-        message = (
-            f"reasoning_tokens went from 0 to {now:,}, and the output from {was:,} to {usages[1].output or 0:,} tokens."
-        )
-        much = now >= max(_MUCH_REASONING, 2 * was)
-        yield Hit(message, _counts(pair, usages, "reasoning"), severity=None if much else "note", size=now)
+    if not usages or (was := usages[0].reasoning) is None or (now := usages[1].reasoning or 0) <= was:
+        return
+    if was and not (
+        now >= max(was + _MUCH_MORE_REASONING, _TIMES_THE_REASONING * was)
+        and run.after.derived(_mean_reasoning) >= _TIMES_THE_REASONING * run.before.derived(_mean_reasoning)
+    ):
+        return
+    made = [usage.output or 0 for usage in usages]
+    message = f"reasoning_tokens went from {was:,} to {now:,}, and the output from {made[0]:,} to {made[1]:,} tokens."
+    much = now >= max(_MUCH_REASONING, 2 * made[0])
+    yield Hit(message, _counts(pair, usages, "reasoning"), severity=None if much else "note", size=now - was)
 
 
 @PAIR_RULES.rule("warning", "server", fix="Check that the effort reaches the model: `tapdiff gateway`.")
@@ -213,7 +221,7 @@ def reasoning_tokens_lost(pair: TurnPair, run: Run) -> Iterator[Hit]:
     if not usages or (was := usages[0].reasoning or 0) < _MUCH_REASONING or usages[1].reasoning != 0:
         return
     before, after = ((turn.call.model, turn.call.value("reasoning_effort")) for turn in pair.turns)
-    if before == after and after[1] and not run.after.derived(_reasons):
+    if before == after and after[1] and not run.after.derived(_mean_reasoning):
         path = FIELDS["reasoning_effort"].paths(protocol(pair.after))[0]
         message = f"reasoning_tokens fell from {was:,} to 0, with the same model and the same {path}."
         yield Hit(message, _counts(pair, usages, "reasoning"), size=was)

@@ -106,6 +106,16 @@ def test_a_spoilt_result_is_named_whatever_the_arguments(result, severity, words
     assert words in finding(found, "tool-result-changed").message
 
 
+def test_text_beside_tool_calls_that_is_no_longer_replayed():
+    steps = [ORDER[0]._replace(answer=["Let me look that up.", FIND, TRACK]), ORDER[1]]
+    only_calls = rewriting(lambda items: [item for item in items if item.get("role") != "assistant"])
+    assert verdict(play(steps, "chat"), play(steps, "replayed", only_calls)) == {"preamble-lost": "warning"}
+    assert verdict(play(steps, "chat"), play(steps, "replayed")) == {}
+    assert verdict(play(steps, "chat"), play(ORDER[:2], "replayed")) == {}
+    assert verdict(play(ORDER[:2], "chat"), play(steps, "replayed", only_calls)) == {}
+    assert verdict(play(steps, "replayed", only_calls), play(steps, "replayed", only_calls)) == {}
+
+
 def test_results_that_go_to_the_wrong_calls_are_one_error():
     swapped = [FIND._replace(result=TRACK.result), TRACK._replace(result=FIND.result)]
     result = compared(play(ORDER, "chat"), play([ORDER[0]._replace(answer=swapped), *ORDER[1:]], "chained"))
@@ -326,6 +336,22 @@ def test_an_effort_that_no_longer_reaches_the_model(later, expected):
         for q, n in zip("xy", (0, later), strict=True)
     ]
     assert verdict(before, after) == expected
+
+
+@pytest.mark.parametrize(
+    ("after", "expected"),
+    [
+        ([2000, 1800, 2400, 1500], {"reasoning-tokens-new": "warning"}),
+        ([2000, 100, 300, 200], {}),
+        ([900, 1100, 1000, 1200], {}),
+    ],
+    ids=["on every call", "on one by chance", "by too few"],
+)
+def test_far_more_reasoning(after, expected):
+    def run(style, counts):
+        return play(TALK, style, counting(lambda n: [100, counts[n] + 10, 0, counts[n]]))
+
+    assert verdict(run("chat", [200] * 4), run("chained", after)) == expected
 
 
 def test_noise_does_not_explain_away_a_real_difference():

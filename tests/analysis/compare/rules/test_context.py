@@ -135,6 +135,29 @@ def test_a_past_that_is_not_in_the_capture_is_not_checked_rather_than_lost():
     assert any("history of 1 turn after" in sentence for sentence in result.not_checked)
 
 
+def joined_late(**fields):
+    return t.on_responses(QUESTIONS[2], t.response("A"), previous_response_id="resp_elsewhere", store=True, **fields)
+
+
+def test_instructions_that_stop_on_a_chain_that_began_elsewhere():
+    before = joined_late(instructions=PROMPT)
+    assert verdict(before, joined_late()) == {"system-prompt-lost": "warning"}
+    assert verdict(before, joined_late(instructions=PROMPT)) == {}
+
+
+@pytest.mark.parametrize(
+    ("opening", "expected"),
+    [
+        ({"asked": "Hello", "instructions": PROMPT}, {"system-prompt-lost": "error"}),
+        ({"asked": [t.system(PROMPT), t.user("Hello")]}, {}),
+    ],
+    ids=["as instructions", "in input"],
+)
+def test_other_conversations_show_where_the_app_puts_its_system_prompt(opening, expected):
+    before = [chat_run()[2], t.on_chat([t.system(PROMPT), t.user("Hello")], t.completion("A"), store=True)]
+    assert verdict(before, [joined_late(), t.on_responses(reply=t.response("A"), store=True, **opening)]) == expected
+
+
 def tool_run(protocol, arguments, result):
     if protocol == "chat":
         call, fields = t.chat_call("find", arguments), {"tools": [t.chat_tool("find")]}
@@ -173,6 +196,8 @@ PICTURE = "data:image/png;base64,AAAA"
         ([{"file_id": "file-1", "detail": "high"}], {}),
         ([{"image_url": PICTURE}], {"attachment-changed": "warning"}),
         ([{"image_url": PICTURE + "BBBB", "detail": "high"}], {"attachment-changed": "warning"}),
+        ([{"image_url": PICTURE.replace("png", "PNG"), "detail": "high"}], {}),
+        ([{"image_url": PICTURE.replace("png", "jpeg"), "detail": "high"}], {"attachment-changed": "warning"}),
         ([], {"attachment-lost": "error"}),
     ],
 )
