@@ -9,8 +9,9 @@ from tap.errors import TapdiffError
 from tap.exchange import Exchange, Headers, header
 from tap.redact.bodies import credential_spans, message_spans
 from tap.redact.deltas import find_passages, outside, spans_across
-from tap.redact.echoes import Secrets, pattern_places, pattern_spans, reports_error
+from tap.redact.echoes import Secrets, error_in
 from tap.redact.headers import redact_headers, redact_urls
+from tap.redact.patterns import pattern_places, pattern_spans
 from tap.redact.spans import MARK, Span, cut, resize
 
 __all__ = ["MARK", "compile_patterns", "redact"]
@@ -42,13 +43,14 @@ def redact(exchange: Exchange, patterns: Sequence[re.Pattern[bytes]] = ()) -> Ex
     else:
         in_response = credential_spans(answer, header(exchange.response_headers, "content-type"), secrets)
 
-    for data in (asked, answer, _texts(url, failure, sent, received)):
-        secrets.add_provider_keys(data)
+    secrets.add_provider_keys(asked)
+    secrets.add_provider_keys(_texts(url, failure, sent, received))
+    secrets.add_provider_keys(answer, is_answer=True)
+    error = error_in(answer, exchange.status)
+    if error:
+        secrets.add_quoted_keys(error)
 
-    # An error can also come inside a stream, over a socket, or pasted without its status.
-    failed = (exchange.status or 0) >= 400 or reports_error(answer)
-    if failed:
-        secrets.add_quoted_keys(answer)
+    failed = error is not None
     in_request += secrets.echoes(asked) + pattern_spans(asked, patterns)
     repeated = secrets.echoes(answer, failed=failed) + pattern_spans(answer, patterns)
     if patterns or in_request or in_response or repeated:  # a model can only spell out a credential that it was given

@@ -9,24 +9,25 @@ from itertools import accumulate, pairwise
 import msgspec
 
 from tap.redact.echoes import Secrets, is_distinctive, looks_random
-from tap.redact.headers import names_credential, redact_credential, redact_urls
+from tap.redact.headers import as_words, names_credential, redact_credential, redact_urls
 from tap.redact.spans import MARK, STRING_CONTENT, Span
 
 _CREDENTIAL = re.compile(
-    r"(?:^|[_-])(?:authorization|password|credentials|connection_string|secret|"
-    r"(?:api|secret|access|private|subscription|master|encoded)[_-]?key|"
-    r"(?:access|refresh|id|session|auth|bearer|api|ad)[_-]?token)$|^(?:client|api)secret$",
-    re.IGNORECASE,
+    r"(?:^|-)(?:authorization|password|credentials|connection-string|secret|"
+    r"(?:api|secret|access|private|subscription|master|encoded)-?key|"
+    r"(?:access|refresh|id|session|auth|bearer|api|ad)-?token)$|^(?:client|api)secret$"
 )
 # The closing quote of a name that may matter, by its last letters. Most bodies hold none, and are never parsed.
-_NAME_END = re.compile(rb'"(?<=[yntdsgleYNTDSGLE]")(?<=(?i:key|ken|ret|ets|ord|ion|ers|als|ing|url|ase)")\s*:')
+_NAME_END = re.compile(rb'"(?<=[yntdsgleYNTDSGLE]")(?<=(?i:key|eys|ken|ret|ets|ord|ion|ers|als|ing|url|ase)")\s*:')
 # Streams are long and many, and hold credentials only where they echo the request.
 _STREAM_HINTS = (b'"server_label"', b'"api_key"', b'"domain_secrets"')
 
 _URL_FIELDS = frozenset({"server_url", "api_base", "base_url"})
+_ATTACHMENT_URLS = frozenset({"image_url", "file_url", "video_url", "audio_url"})
 _SCHEMAS = frozenset({"schema", "json_schema", "input_schema", "output_schema", "properties"})
 _USER_DATA = frozenset({"metadata", "variables", "messages", "input", "output", "choices"})
 _HEADER_MAPS = frozenset({"headers", "extra_headers", "default_headers"})
+_KEY_MAPS = frozenset({"api_keys", "apiKeys", "credentials", "secrets"})
 _PLAIN_HEADERS = frozenset({"accept", "content-type", "user-agent", "mcp-protocol-version"})
 _WRAPPED = {"authentication": "key", "client_secret": "value", "domain_secrets": "value"}
 
@@ -62,13 +63,23 @@ def _is_hinted(document: bytes) -> bool:
 @lru_cache(maxsize=1024)
 def _may_hold_credential(raw_name: bytes) -> bool:
     name = raw_name.decode(errors="replace")
-    is_container = name in _URL_FIELDS or name in _HEADER_MAPS or name in _WRAPPED
-    return is_container or _is_credential_field(name) or _is_credential_header(name)
+    is_container = any(name in names for names in (_URL_FIELDS, _ATTACHMENT_URLS, _HEADER_MAPS, _KEY_MAPS, _WRAPPED))
+    return is_container or _is_credential_field(name) or _is_credential_header(name) or _names_token(name)
 
 
 @lru_cache(maxsize=1024)
 def _is_credential_field(name: str) -> bool:
-    return bool(_CREDENTIAL.search(name))
+    return bool(_CREDENTIAL.search(as_words(name)))
+
+
+def _names_token(name: str) -> bool:
+    """hf_token does, and so does eos_token: the value must tell them apart."""
+    return name.lower().endswith("token") and names_credential(name)
+
+
+def _signs_url(parameter: str) -> bool:
+    """In a file's URL, `key` says which file it is."""
+    return parameter.lower() != "key" and names_credential(parameter)
 
 
 def _hinted_events(stream: bytes) -> list[tuple[int, int]]:
@@ -142,6 +153,8 @@ def _redact_member(parent: str, name: str, value: str, in_user_data: bool, secre
         return _redact_path(redact_urls(value, secrets), secrets)
     if name in _URL_FIELDS:
         return redact_urls(value, secrets)
+    if name in _ATTACHMENT_URLS or parent in _ATTACHMENT_URLS:
+        return redact_urls(value, secrets, _signs_url) if value.startswith("http") else value
     if parent in _HEADER_MAPS:
         if names_credential(name):
             return redact_credential(value, secrets)
@@ -151,6 +164,8 @@ def _redact_member(parent: str, name: str, value: str, in_user_data: bool, secre
         return redact_credential(value, secrets) if len(value) >= 20 or looks_random(value) else MARK
     if _WRAPPED.get(parent) == name or _is_credential_field(name):
         return value if in_user_data and not is_distinctive(value) else redact_credential(value, secrets)
+    if not in_user_data and (parent in _KEY_MAPS or _names_token(name)) and looks_random(value):
+        return redact_credential(value, secrets)
     return value
 
 

@@ -1,23 +1,39 @@
-"""Finding an exchange's own secrets, and the user's patterns, wherever they turn up again."""
+"""Finding an exchange's own secrets wherever they turn up again."""
 
 import json
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from functools import lru_cache
 from urllib.parse import quote
 
-from tap.redact.spans import MARK, MARK_BYTES, STRING_CONTENT, Place, Span, whole_escapes
+from tap.redact.spans import MARK, Place, Span, whole_escapes
 
-_STRING_OR_KEY = re.compile(rb'"(' + STRING_CONTENT + rb')"(\s*:)?')
-_JSON_OR_EVENTS = re.compile(rb"\s*(?:[{\[:]|data:|event:|id:)")
-# A key as OpenAI and its imitators issue them, at the start of a word or after an escape such as \n.
-_PROVIDER_KEY = re.compile(rb"sk-(?:(?<![\w-]sk-)|(?<=\\[nrt]sk-))[\w-]{32,}")
-_RANDOM_RUN = re.compile(rb"[A-Za-z0-9]{20}")  # which a slug such as sk-learn-in-ten-easy-steps lacks
-_LONG_RUN = re.compile(r"[A-Za-z0-9]{12,}")
-_NAMED_AS_KEY = (
-    rb"(?i:key|token|password|secret|bearer|credentials?)(?: provided| received| is)?[ :=]{1,3}(?:'|`|\\\")?"
+
+def _shape(prefix: bytes, rest: bytes, not_after: bytes = rb"[\w-]") -> tuple[bytes, re.Pattern[bytes]]:
+    r"""At the start of a word, or after an escape such as \n."""
+    return prefix, re.compile(rb"%b(?:(?<!%b%b)|(?<=\\[nrt]%b))%b" % (prefix, not_after, prefix, prefix, rest))
+
+
+_OPENAI_SHAPE = dict([_shape(b"sk-", rb"[\w-]{20,}")])  # also Anthropic's, OpenRouter's, DeepSeek's and LiteLLM's
+_SHAPES = _OPENAI_SHAPE | dict(
+    [
+        _shape(b"AIza", rb"[\w-]{35}(?![\w+/-])", not_after=rb"[\w+/-]"),  # Google's, whose prefix base64 can spell
+        *(_shape(prefix, rb"[A-Za-z0-9]{34,}") for prefix in (b"gsk_", b"xai-", b"hf_", b"ghp_")),
+        _shape(b"github_pat_", rb"\w{60,}"),
+    ]
 )
-_QUOTED_KEY = re.compile(rb"(?i:api[ _-]?key|bearer)(?: provided| received| is)?[ :=]{1,3}(?:'|`|\\\")?([\w-]{16,})")
+_KEY_RUN = re.compile(r"[A-Za-z0-9]{30}")
+_LONG_RUN = re.compile(r"[A-Za-z0-9]{12,}")
+_QUOTE = rb"""(?:['`]|\\")?"""
+_THEN_ITS_VALUE = rb"(?: provided| received| is)?" + _QUOTE + rb"[ :=]{1,3}" + _QUOTE
+_URL_USER = rb"://[\w.%-]*:"
+_NAMED_AS_KEY = rb"(?:(?i:key|token|password|secret|bearer|credentials?)" + _THEN_ITS_VALUE + b"|" + _URL_USER + b")"
+_QUOTED_KEY = re.compile(
+    rb"(?:(?i:api[ _-]?key|access[ _-]?token|bearer)%b|(?:[?&]|\\u0026)(?:key|token|sig)=)([\w.~+/=%%-]{15,}[\w=])"
+    % _THEN_ITS_VALUE
+)
+_URL_PASSWORD = re.compile(_URL_USER + rb"""([^\s/@"'\\]+)@""")
+_ESCAPABLE = re.compile(r"([!-,/:-@^`{-~])")  # ASCII punctuation that some encoder does not leave as it is
 _ERROR = re.compile(rb'"error"(?!\s*:\s*null)')
 _ERROR_BYTES = 4096
 _PLACEHOLDER = re.compile(
@@ -39,84 +55,71 @@ def looks_random(value: str) -> bool:
     return any(not run.isalpha() and not run.isdigit() for run in _LONG_RUN.findall(value))
 
 
-def reports_error(body: bytes) -> bool:
-    """An error is a whole body or ends a stream, so only the end is searched."""
-    return bool(_ERROR.search(body, max(len(body) - _ERROR_BYTES, 0)))
+def error_in(body: bytes, status: int | None) -> bytes | None:
+    """An error can also end a stream, come over a socket, or be pasted without its status."""
+    if (status or 0) >= 400:
+        return body
+    end = body[-_ERROR_BYTES:]
+    return end if _ERROR.search(end) else None
 
 
 class Secrets:
     """The credentials that one exchange is known to hold."""
 
     def __init__(self) -> None:
-        self._distinctive: set[bytes] = set()
-        self._plain: set[bytes] = set()
-        self._has_provider_keys = False
+        self._distinctive: set[str] = set()
+        self._plain: set[str] = set()
+        self._shapes: set[re.Pattern[bytes]] = set()  # only those that were seen
 
     def __bool__(self) -> bool:
-        return bool(self._distinctive or self._plain or self._has_provider_keys)
+        return bool(self._distinctive or self._plain or self._shapes)
 
     def add(self, value: str) -> None:
         if value and value not in MARK:
-            (self._distinctive if is_distinctive(value) else self._plain).update(_spellings(value))
+            (self._distinctive if is_distinctive(value) else self._plain).add(value)
 
-    def add_provider_keys(self, data: bytes) -> None:
-        """Keys that give themselves away by their shape, as when an agent has read a .env file."""
-        self._has_provider_keys = self._has_provider_keys or any(_provider_keys(data))
+    def add_provider_keys(self, data: bytes, *, is_answer: bool = False) -> None:
+        """Keys that give themselves away by their shape, as when an agent has read a .env file.
+
+        Answers are the bulk of a capture and mostly repeat what they were given, so fewer shapes are sought there.
+        """
+        shapes = _OPENAI_SHAPE if is_answer else _SHAPES
+        self._shapes.update(shape for prefix, shape in shapes.items() if prefix in data and any(_keys(shape, data)))
 
     def add_quoted_keys(self, error: bytes) -> None:
-        """Keys that an error gives away, though the request that held them was pasted without its headers."""
-        for found in _QUOTED_KEY.finditer(error, max(len(error) - _ERROR_BYTES, 0)):
+        """Keys that only an error holds: a gateway's own, or that of a request which was pasted without its headers."""
+        self.add_provider_keys(error)
+        for found in _QUOTED_KEY.finditer(error):
             if looks_random(key := found[1].decode()):
                 self.add(key)
+        for found in _URL_PASSWORD.finditer(error):
+            self.add(found[1].decode(errors="replace"))
 
     def echoes(self, data: bytes, *, failed: bool = False) -> list[Span]:
         """In an error, a secret that looks like a word counts too, but only where it is called a key."""
         spans = [whole_escapes(data, *found) for found in self.places(data)]
         if failed:
-            for secret in self._plain:
-                if secret in data:
-                    named = re.finditer(_NAMED_AS_KEY + b"(" + re.escape(secret) + rb")(?![\w-])", data)
-                    spans += [Span(*found.span(1)) for found in named]
+            for secret in (spelt for value in self._plain for spelt in _spellings(value) if spelt in data):
+                named = re.finditer(_NAMED_AS_KEY + b"(" + re.escape(secret) + rb")(?![\w-])", data)
+                spans += [Span(*found.span(1)) for found in named]
+            for value in self._distinctive:
+                spans += [whole_escapes(data, *found) for found in _find_escaped(data, value)]
         return spans
 
     def places(self, data: bytes) -> Iterator[Place]:
-        for secret in self._distinctive:
-            yield from _find_all(data, secret)
-        if self._has_provider_keys:
-            yield from _provider_keys(data)
+        for value in self._distinctive:
+            for secret in _spellings(value):
+                yield from _find_all(data, secret)
+        for shape in self._shapes:
+            yield from _keys(shape, data)
 
 
-def _provider_keys(data: bytes) -> Iterator[Place]:
-    found = _PROVIDER_KEY.finditer(data) if b"sk-" in data else ()
-    return (key.span() for key in found if _RANDOM_RUN.search(key[0]))
-
-
-def pattern_spans(data: bytes, patterns: Sequence[re.Pattern[bytes]]) -> list[Span]:
-    """In JSON and event streams a pattern matches inside string values only, so that it cannot break them."""
-    if not patterns:
-        return []
-    regions = [(0, len(data))]
-    if _JSON_OR_EVENTS.match(data):
-        regions = [found.span(1) for found in _STRING_OR_KEY.finditer(data) if not found[2]]
-    return [
-        whole_escapes(data, start + first, start + last)
-        for start, end in regions
-        for first, last in pattern_places(data[start:end], patterns)
-    ]
-
-
-def pattern_places(text: bytes, patterns: Sequence[re.Pattern[bytes]]) -> list[Place]:
-    return [
-        found.span()
-        for pattern in patterns
-        for found in pattern.finditer(text)
-        if found[0] and not _is_in_mark(text, found)
-    ]
-
-
-def _is_in_mark(text: bytes, found: re.Match[bytes]) -> bool:
-    """So that redacting twice changes nothing."""
-    return text.find(MARK_BYTES, max(found.end() - len(MARK_BYTES), 0), found.start() + len(MARK_BYTES)) >= 0
+def _keys(shape: re.Pattern[bytes], data: bytes) -> Iterator[Place]:
+    """A slug such as sk-learn-in-ten-easy-steps is none, nor is an id such as sk- and a UUID."""
+    for found in shape.finditer(data):
+        key = found[0].decode()
+        if _KEY_RUN.search(key) or (looks_random(key) and not key.islower() and not key[3:].isupper()):
+            yield found.span()
 
 
 @lru_cache(maxsize=64)
@@ -133,3 +136,12 @@ def _find_all(data: bytes, secret: bytes) -> Iterator[Place]:
     while at >= 0:
         yield at, at + len(secret)
         at = data.find(secret, at + len(secret))
+
+
+def _find_escaped(data: bytes, value: str) -> Iterator[Place]:
+    r"""Each encoder escapes other punctuation: a key's + may come back as \u002B, %2b or &#43;."""
+    parts = [part.encode(errors="replace") for part in _ESCAPABLE.split(value)]
+    if len(parts) > 1 and '"' not in value and max(parts, key=len) in data:
+        parts[::2] = map(re.escape, parts[::2])
+        parts[1::2] = [rb"(?:\\*%b|(?i:\\+u00%x|%%%x)|&#?\w+;)" % (re.escape(c), c[0], c[0]) for c in parts[1::2]]
+        yield from (found.span() for found in re.finditer(b"".join(parts), data))

@@ -2,6 +2,7 @@
 
 import base64
 import re
+from collections.abc import Callable
 from contextlib import suppress
 from functools import lru_cache
 from urllib.parse import unquote
@@ -13,7 +14,7 @@ from tap.redact.spans import MARK
 # Matched against a name's words, so "x-ratelimit-remaining-tokens" and "www-authenticate" are no match.
 _CREDENTIAL = re.compile(
     r"(?:^|-)(?:authorization|authentication|auth|bearer|secret|password|passwd|jwt|assertion|apikey|"
-    r"\w*(?:key|token|secret)|credentials?|signature|sig|vk|session|access-key-id)(?:-\d+)?$"
+    r"\w*(?:key|token|secret)|credentials?|signature|sig|vk|pat|session|access-key-id)(?:-\d+)?$"
 )
 _INNOCENT = re.compile(
     r"idempotency|rate-?limit|cache-key|routing-key|partition-key|surrogate-key|^sec-websocket-key|^access-control-"
@@ -21,9 +22,11 @@ _INNOCENT = re.compile(
 )
 _WORD_BREAK = re.compile(r"[_.]|(?<=[a-z])(?=[A-Z])")
 _SCHEME = re.compile(r"\s*(?:(bearer|basic|digest|token|negotiate|ntlm|api-?key|key|aws4-hmac-sha256)(?:\s+|$))?", re.I)
-_COOKIE = re.compile(r"([^=;\s]*=|^(?=[^=;]+(?:;|$)))([^;]*)")
+_COOKIE = re.compile(r"((?<![^=;\s])[^=;\s]*=|^(?=[^=;]+(?:;|$)))([^;]*)")
 _USER_INFO = re.compile(r"(?<=://)(?:([^/?#@:\s]*):)?([^/?#\s]*)(?=@)")
 _PARAMETER = re.compile(r"(?<![^?&#;])([\w.%-]+)=([^&#\s\"']+)")
+# Under any name: a bearer token, or a JSON Web Token as a load balancer adds one.
+_TOKEN = re.compile(r"[Bb]earer [\w.~+/-]{8,}=*|eyJ[\w=-]+\.eyJ[\w=-]+\.[\w=-]+")
 _WEBSOCKET_KEY = re.compile(r"(?<=api-key\.)[^,\s]+")
 _JSON_MEMBER = re.compile(r'"([\w-]+)"\s*:\s*"((?:[^"\\]|\\.)+)"')
 
@@ -31,7 +34,7 @@ _JSON_MEMBER = re.compile(r'"([\w-]+)"\s*:\s*"((?:[^"\\]|\\.)+)"')
 @lru_cache(maxsize=1024)
 def names_credential(name: str) -> bool:
     """For the name of a header, a cookie or a query parameter."""
-    words = _WORD_BREAK.sub("-", name).lower()
+    words = as_words(name)
     return bool(_CREDENTIAL.search(words)) and not _INNOCENT.search(words)
 
 
@@ -54,7 +57,16 @@ def redact_credential(value: str, secrets: Secrets) -> str:
     return scheme[0] + MARK
 
 
-def redact_urls(text: str, secrets: Secrets) -> str:
+def as_words(name: str) -> str:
+    """secretAccessKey and secret_access_key both give secret-access-key."""
+    return _WORD_BREAK.sub("-", name).lower()
+
+
+def _names_credential_parameter(name: str) -> bool:
+    return name == "code" or names_credential(name)
+
+
+def redact_urls(text: str, secrets: Secrets, is_credential: Callable[[str], bool] = _names_credential_parameter) -> str:
     """The text without the passwords and query keys of the URLs in it. It may also be a bare query."""
 
     def hide(found: re.Match[str], is_secret: bool) -> str:
@@ -67,7 +79,7 @@ def redact_urls(text: str, secrets: Secrets) -> str:
     if "@" in text:
         text = _USER_INFO.sub(lambda found: hide(found, True) if found[2] else _user_key(found, secrets), text)
     if "=" in text:
-        text = _PARAMETER.sub(lambda found: hide(found, found[1] == "code" or names_credential(found[1])), text)
+        text = _PARAMETER.sub(lambda found: hide(found, is_credential(found[1])), text)
     return text
 
 
@@ -80,7 +92,7 @@ def _user_key(found: re.Match[str], secrets: Secrets) -> str:
 
 
 def _redact_value(name: str, value: str, secrets: Secrets) -> str:
-    if names_credential(name):
+    if names_credential(name) or _TOKEN.fullmatch(value):
         return redact_credential(value, secrets)
     match name.lower():
         case "cookie" | "cookie2":

@@ -43,6 +43,7 @@ def redacted(patterns=(), **fields):
         "x-litellm-api-key",
         "x-bf-vk",
         "apikey",
+        "x-github-pat",
     ],
 )
 def test_credential_headers_are_replaced_and_marked(name):
@@ -70,6 +71,8 @@ def test_innocent_headers_stay():
         ("Authorization", f"Bearer {KEY}", "Bearer REDACTED"),
         ("Cookie", f"a=1; sid={KEY}", "a=REDACTED; sid=REDACTED"),
         ("Set-Cookie", f"a=1; Path=/, sid={KEY}; Secure", "a=REDACTED"),
+        ("x-upstream", f"Bearer {KEY}", "Bearer REDACTED"),
+        ("x-amzn-oidc-data", f"eyJhbGci.eyJzdWIi.{KEY}", "REDACTED"),
         ("Location", f"/next?page=2&access_token={KEY}", "/next?page=2&access_token=REDACTED"),
         ("Sec-WebSocket-Protocol", f"x, openai-insecure-api-key.{KEY}", "x, openai-insecure-api-key.REDACTED"),
         ("x-portkey-config", f'{{"provider":"a","api_key":"{KEY}"}}', '{"provider":"a","api_key":"REDACTED"}'),
@@ -103,6 +106,11 @@ def test_mcp_credentials_go_from_the_request_and_from_an_echo_without_a_request(
     "body",
     [
         {"model": "m", "api_key": KEY},
+        {"byok": {"bedrock": [{"secretAccessKey": KEY}]}},
+        {"hf_token": KEY},
+        {"api_keys": {"openai": KEY}},
+        {"messages": [{"content": [{"image_url": {"url": f"https://h/a.png?sv=1&sig={KEY}"}}]}]},
+        {"input": [{"content": [{"file_url": f"https://me:{KEY}@h/a.pdf"}]}]},
         {"extra_headers": {"Authorization": f"Bearer {KEY}"}},
         {"input": [{"type": "additional_tools", "tools": [MCP]}]},
         {"tools": [{"type": "mcp", "server_url": f"https://h/mcp?token={KEY}"}]},
@@ -251,3 +259,62 @@ def test_a_key_in_the_path_of_an_mcp_server_goes_with_its_echo():
 def test_a_key_that_only_an_error_holds_is_replaced(word, kept):
     clean = redacted(status=401, response_body={"error": f"Incorrect API key provided: {word}."})
     assert json.loads(clean.response_body) == {"error": f"Incorrect API key provided: {kept}."}
+
+
+@pytest.mark.parametrize(
+    "message",
+    [
+        "Client error '400' for url 'https://h/m:generateContent?key={}'",
+        "Cannot connect to postgresql://gateway:{}@db/spend",
+        "Sent with {{'api-key': '{}'}}",
+        'Sent {{"api_key": "{}"}}.',
+        "Incorrect API key provided: {}." + "\n  File main.py" * 500,
+    ],
+    ids=["query", "password", "repr", "json", "long"],
+)
+def test_a_gateways_own_key_goes_from_its_error(message):
+    clean = redacted(status=500, response_body={"error": message.format(KEY)})
+    assert json.loads(clean.response_body) == {"error": message.format("REDACTED")}
+
+
+@pytest.mark.parametrize("tail", [r"\u002Ba/b=", r"+a\/b\u003d", "%2ba/b%3D", "+a&#x2F;b&#61;"])
+def test_an_error_may_escape_any_part_of_a_key(tail):
+    clean = redacted(request_headers=[("api-key", f"{KEY}+a/b=")], status=401, response_body=f"<{KEY}{tail}>".encode())
+    assert clean.response_body == b"<REDACTED>"
+
+
+@pytest.mark.parametrize(
+    ("prefix", "length"),
+    [("sk-", 22), ("AIza", 35), ("gsk_", 52), ("xai-", 80), ("hf_", 34), ("ghp_", 36), ("github_pat_", 82)],
+)
+def test_the_keys_of_other_providers_go_by_their_shape(prefix, length):
+    key = prefix + ("aB3" * 30)[:length]
+    clean = redacted(request_body={"input": f"A={key}\n{key}"}, response_body={"text": f"It is {key}."})
+    assert json.loads(clean.request_body) == {"input": "A=REDACTED\nREDACTED"}
+    assert json.loads(clean.response_body) == {"text": "It is REDACTED."}
+
+
+def test_ids_settings_and_links_that_resemble_secrets_stay():
+    random = "9f3c1b7e55d04a9f3c1b"
+    parts = [
+        {"image_url": f"https://h/file?key={random}&code=US"},
+        {"image_url": f"data:image/png;base64,AA/AIza{'aB3' * 11}aB+AA"},
+        {"text": f"sk-550e8400-e29b-41d4-a716-44665544000a, sk-{random.upper()} and hf_hub_download"},
+        {"annotations": [{"url": f"https://h/article?token={random}"}]},
+    ]
+    body = {
+        "input": [{"content": parts}, {"arguments": json.dumps({"token": random, "password": random})}],
+        "metadata": {"tracking_token": random},
+        "prompt_cache_key": random,
+        "next_page_token": random,
+        "eos_token": "<|im_end|>",
+    }
+    assert redacted(request_body=body, response_body=body).redacted == []
+
+
+@pytest.mark.parametrize(
+    "body", ['data: {"text": "a % and', "data: no account %\n\ndata: [DONE]\n\n", ": %\r\n\r\n", "[ERROR] %"]
+)
+def test_a_pattern_is_found_outside_whole_json_too(body):
+    clean = redacted([re.compile(rb"ACME-\d+|DONE|data")], response_body=body.replace("%", "ACME-12").encode())
+    assert clean.response_body == body.replace("%", "REDACTED").encode()
