@@ -15,11 +15,12 @@ from tap.recorder.upkeep import OPTIONS, Upkeep
 from tap.redact import compile_patterns
 from tap.store.derive import refresh
 from tap.store.folder import create_capture
+from tap.store.new_capture import remove_if_empty
 
 logger = logging.getLogger(__name__)
 
 # mitmproxy reloads a script whose file is touched. The new instance carries on with the old one's capture.
-_created: set[Path] = set()
+_created: dict[Path, list[Path]] = {}  # with the folders that were made for each
 
 
 class Script:
@@ -44,6 +45,10 @@ class Script:
         if self._recording:
             (recorder, capture), self._recording = self._recording, None
             tally = recorder.close()
+            if not tally.lost and remove_if_empty(capture, _created[capture]):
+                del _created[capture]
+                logger.warning("tapdiff: no model API call came through mitmproxy, so %s was removed", capture)
+                return
             refresh(capture)
             logger.info("tapdiff: calls recorded in %s: %d", capture, tally.calls.total())
             for cause, count in tally.lost.items():
@@ -55,8 +60,7 @@ class Script:
         capture = Path(ctx.options.tapdiff_capture).expanduser()
         patterns = compile_patterns(ctx.options.tapdiff_redact)
         if capture not in _created:
-            create_capture(capture)
-            _created.add(capture)
+            _created[capture] = create_capture(capture)
         for name, value in OPTIONS.items():
             if not ctx.options.has_changed(name):  # type: ignore[no-untyped-call]
                 setattr(ctx.options, name, value)

@@ -25,7 +25,8 @@ def removed_on_failure(path: Path, new_folders: Sequence[Path]) -> Iterator[None
         raise
 
 
-def remove_if_empty(path: Path, new_folders: Sequence[Path]) -> None:
+def remove_if_empty(path: Path, new_folders: Sequence[Path]) -> bool:
     records = (record for segment in segments(path) for record in read_segment(segment))
-    if all(isinstance(record, Notice) and record.kind == "unfinished-log" for record in records):
+    if is_empty := all(isinstance(record, Notice) and record.kind == "unfinished-log" for record in records):
         remove_capture(path, new_folders)
+    return is_empty

@@ -1,4 +1,5 @@
 import os
+import sys
 from pathlib import Path
 from typing import Annotated
 
@@ -87,6 +88,8 @@ def command(
 
     if os.name != "posix":
         raise TapdiffError("recording needs Linux or macOS: on Windows, run it under WSL")
+    if sys.argv[-len(app or ()) - 2 :] == ["--", str(capture), *(app or ())]:
+        raise TapdiffError("name a new folder for the capture before --, as in: tapdiff record captures/a -- COMMAND")
     provider = None if upstream is None else Upstream.parse(upstream)
     if host and provider:
         raise TapdiffError("--host is for a forward proxy: with --upstream, only that one host is reached")

@@ -29,7 +29,10 @@ class App:
         if self.stop_asked.is_set():
             return self.stop_status
         try:
-            self._process = await asyncio.create_subprocess_exec(*command, env={**os.environ, **settings})
+            # Descriptors that the shell opened, as for <(...), are the command's. Python's own are never inherited.
+            self._process = await asyncio.create_subprocess_exec(
+                *command, env={**os.environ, **settings}, close_fds=False
+            )
         except OSError as error:
             raise TapdiffError(f"cannot run {command[0]}: {error.strerror}") from None
         if self.stop_asked.is_set():

@@ -14,6 +14,7 @@ import pandas as pd
 import pytest
 
 from examples.scripted_server import ScriptedServer
+from tap.store.folder import segments
 from tests.support.cli import TAPDIFF, tapdiff
 from tests.support.origin import FRAMES, Authority, Origin, held_stream, unused_port
 from tests.support.recording import ASK, PATIENCE, environment, eventually, recording, stored
@@ -68,6 +69,19 @@ def test_the_status_of_a_failing_command_is_passed_on_and_its_calls_are_kept(tmp
     with Origin() as origin:
         done = record(tmp_path / "c", "--upstream", origin.base_url, *python(f"{CALL}reply.read(); exit(7)"))
     assert (done.returncode, len(stored(tmp_path / "c"))) == (7, 1)
+
+
+def test_the_command_gets_the_descriptors_that_it_was_meant_to_and_no_others(tmp_path):
+    code = "import os; print(*(number for number in range(3, 1000) if os.path.exists(f'/dev/fd/{number}')))"
+    with Path(__file__).open() as given:
+        done = tapdiff("record", tmp_path / "c", *python(code), env=environment(), pass_fds=[given.fileno()])
+        assert done.stdout.split() == [str(given.fileno())]
+
+
+def test_a_command_is_not_taken_for_a_forgotten_capture(tmp_path):
+    done = tapdiff("record", "--", "env", "true", cwd=tmp_path, env=environment())
+    assert (done.returncode, list(tmp_path.iterdir())) == (2, [])
+    assert "name a new folder for the capture before --" in done.stderr
 
 
 def test_a_stream_that_outlives_the_command_is_waited_for(tmp_path):
@@ -213,6 +227,18 @@ def test_the_script_records_in_stock_mitmdump(tmp_path):
             process.kill()
     assert [(kept.ending, kept.response_body) for kept in stored(capture)] == [("interrupted", FRAMES[0])]
     assert len(pd.read_parquet(capture / "tables" / "events")) == 1
+
+
+def test_the_script_leaves_no_empty_capture_in_the_way(tmp_path):
+    process = mitmdump(tmp_path, "--no-server", "--set", f"tapdiff_capture={tmp_path / 'c'}")
+    try:
+        eventually(lambda: segments(tmp_path / "c"))
+        process.terminate()
+        assert process.wait(PATIENCE) == 0
+    finally:
+        process.kill()
+    assert "no model API call came" in (tmp_path / "output").read_text()
+    assert not (tmp_path / "c").exists()
 
 
 def test_the_script_does_not_mix_into_an_existing_capture(tmp_path):
