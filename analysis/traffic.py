@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Iterator
 from dataclasses import dataclass, field
+from operator import attrgetter
 from typing import Any
 
 from msgspec.structs import replace
@@ -26,10 +27,10 @@ class _StoredConversation:
 
 
 class Traffic:
-    """Built a call at a time, in the capture's order. Links are sought within a call's own source first."""
+    """Built a call at a time, in time order. Links are sought within a call's own source first."""
 
     def __init__(self, calls: Iterable[Call] = ()) -> None:
-        self.calls: list[Call] = []
+        self.calls = list(calls)  # in the capture's order
         self.turns: list[Turn] = []
         self.turn_of: dict[Call, Turn] = {}  # attempts, polls and resumed streams too
         self._by_response: dict[str, dict[str | None, Turn]] = defaultdict(dict)
@@ -39,12 +40,21 @@ class Traffic:
         self._waiting: dict[Hashable, list[Turn]] = defaultdict(list)  # turns by what their follow-up would hold
         self._asked: dict[Hashable, list[Turn]] = defaultdict(list)
         self._derived: dict[Callable[[Traffic], Any], Any] = {}
-        for call in calls:
-            self.add(call)
+        self._moved: dict[Call, int] = {}  # the `order` of a call that its file lists out of turn
+        for listed, call in zip(self.calls, _as_made(self.calls), strict=True):
+            if listed is not call:
+                self._moved[call] = listed.order
+            self._link(call)
 
     def add(self, call: Call) -> None:
         self.calls.append(call)
         self._derived.clear()
+        self._link(call)
+
+    def precedes(self, call: Call, another: Call) -> bool:
+        return self._moved.get(call, call.order) < self._moved.get(another, another.order)
+
+    def _link(self, call: Call) -> None:
         if call.generates:
             self._add_turn(call)
         elif call.operation in ("retrieve", "cancel") and (turn := self.response(call.resource_id, call.source)):
@@ -183,6 +193,18 @@ class Traffic:
         stored = self._conversations[call.source, name]
         stored.added += call.request.items if call.request else ()
         stored.whole = stored.whole and call.method != "DELETE"
+
+
+def _as_made(calls: list[Call]) -> Iterator[Call]:
+    """Each file's calls by their times, if all have one. Cassetter, for one, sorts its entries by method and URL."""
+    by_source: dict[str | None, list[Call]] = defaultdict(list)
+    for call in calls:
+        by_source[call.source].append(call)
+    for source, own in by_source.items():
+        if source is not None and all(call.started_at for call in own):
+            own.sort(key=attrgetter("started_at"))
+        own.reverse()
+    return (by_source[call.source].pop() for call in calls)
 
 
 def _digests(start: int, items: Iterable[Item]) -> list[int]:

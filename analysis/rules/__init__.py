@@ -47,7 +47,7 @@ def judge_call(call: Call, traffic: Traffic) -> Hits:
     if len(hits) > 1:
         hits = unexplained(hits)
     turn = subject.turn
-    if hits and turn and turn.succeeded and call.order < turn.final.order and _fell_short(call):
+    if hits and turn and turn.succeeded and traffic.precedes(call, turn.final) and _fell_short(call):
         return [(rule, _recovered(rule, hit, call, turn)) for rule, hit in hits]
     return hits
 

@@ -72,7 +72,7 @@ def previous_response_id_stale(subject: Subject, request: Request) -> Iterator[H
         return
     asked = list(map(gist, turn.news))
     siblings = [t for t in parent.children[:_SIBLINGS_SEARCHED] if t.call.source == call.source]
-    earlier = [t for t in siblings if t.call.order < turn.call.order and t.succeeded]
+    earlier = [t for t in siblings if subject.traffic.precedes(t.call, turn.call) and t.succeeded]
     if not earlier or any(list(map(gist, sibling.news)) == asked for sibling in earlier):
         return
     skipped = earlier[-1].final

@@ -1,4 +1,11 @@
+import json
+
+import yaml
+
+from analysis.rules import judge_traffic
 from analysis.traffic import Traffic
+from tap.importers import import_files
+from tap.store.capture import open_capture
 from tests.support import traffic as t
 
 
@@ -111,3 +118,52 @@ def test_compacted_history_is_an_unknown_past():
     compacted = {"type": "compaction", "encrypted_content": "x"}
     (turn,) = linked(t.on_responses([compacted, t.user("Go on")], t.response("A"))).turns
     assert not turn.past_known
+
+
+def cassetter_file(path, *exchanges):
+    """Written as Cassetter does: sorted by method and URL, each entry with the time at which it was recorded."""
+
+    def body(data):
+        return {"type": "json", "content": json.loads(data)} if data else {"type": "none"}
+
+    entries = [
+        {
+            "request": {"method": one.method, "uri": one.url, "body": body(one.request_body)},
+            "response": {"status": one.status, "body": body(one.response_body)},
+            "recorded_at": f"2026-09-01T10:00:00.{number:03}Z",
+        }
+        for number, one in enumerate(exchanges)
+    ]
+    entries.sort(key=lambda entry: (entry["request"]["method"], entry["request"]["uri"]))
+    path.write_text(yaml.safe_dump({"version": 1, "interactions": entries}))
+    import_files([str(path)], path.with_name("capture"))
+    return Traffic(open_capture(path.with_name("capture"), tables=False).calls)
+
+
+def test_a_file_that_is_out_of_time_order_links_by_time_and_keeps_its_numbers(tmp_path):
+    done = t.response("Ready")
+    traffic = cassetter_file(
+        tmp_path / "cassette.yaml",
+        t.on_responses("Hi", done | {"status": "queued", "output": [], "usage": None}, background=True),
+        t.exchange(f"/responses/{done['id']}", None, done, method="GET"),
+        t.on_chat([t.user("Hi"), t.assistant("Ready"), t.user("Why?")], t.completion("So.")),
+    )
+    assert [call.operation for call in traffic.calls] == ["retrieve", "create", "create"]
+    assert [(turn.call.number, turn.final.number) for turn in traffic.turns] == [(3, 1), (2, 2)]
+    assert parents(traffic) == [None, 3]
+    assert [call.number for call in traffic.billed()] == [1, 2]
+
+
+def test_a_fall_back_that_its_file_lists_first_is_still_a_recovery(tmp_path):
+    tries = t.on_responses("Hi", t.api_error(), {"status": 404}), t.on_chat("Hi", t.completion("A"))
+    [(rule, hit)] = judge_traffic(cassetter_file(tmp_path / "cassette.yaml", *tries), [])
+    assert (rule.name, hit.severity) == ("route-missing", "warning")
+
+
+def test_a_file_in_which_a_time_is_missing_keeps_its_order():
+    first = t.response("A1")
+    traffic = linked(
+        t.on_responses("Q1", first, {"source": "a", "started_at": 9.0}),
+        t.on_responses("Q2", t.response("A2"), {"source": "a"}, previous_response_id=first["id"]),
+    )
+    assert parents(traffic) == [None, 1]
