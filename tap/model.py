@@ -233,7 +233,7 @@ class Passage(Value, frozen=True):
     extensions: int = 0  # deltas that begin with the whole of the one before
     paired: bool = False  # every delta comes twice in a row
     resent: bool = False  # the last delta is all the others again
-    prefilled: bool = False  # the event that announced it already held text, and deltas followed
+    prefilled: bool = False  # the event that announced it already held text
 
     def texts(self) -> list[tuple[Account, str]]:
         text = ""

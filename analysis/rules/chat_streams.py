@@ -7,13 +7,14 @@ from analysis.phrases import counted, listed
 from analysis.rules.books import CHUNK_RULES
 from analysis.rules.places import in_event, missing_event
 from analysis.rules.sdk_claims import crashes_helpers
+from tap.exchange import header
 from tap.model import Call, Step, Stream
 from tap.protocols import wire
 from tap.protocols.chat_stream import TOKEN_STEPS
 from tap.protocols.sse import DONE
 
 _FRAGMENT = "delta.tool_calls"
-_SURVIVABLE = ("object", "type", "finish_reason")
+_SURVIVABLE = ("object", "type", "finish_reason", "role", "content", "id", "name")
 _INDEX = "choices[].delta.tool_calls[].index"
 
 
@@ -27,7 +28,7 @@ def chunks_after_end(call: Call, stream: Stream) -> Iterator[Hit]:
     """Text or tool calls follow a choice's `finish_reason`, or any chunk follows `[DONE]`.
 
     Clients stop reading at one or the other, and lose what comes later. Some servers send a `finish_reason` after each
-    tool call, which the official SDKs survive, and which is a warning.
+    tool call, which the official SDKs survive, and which is a warning. So is a second `[DONE]`.
     """
     ends: dict[int | None, Step] = {}
     done = None
@@ -39,8 +40,12 @@ def chunks_after_end(call: Call, stream: Stream) -> Iterator[Hit]:
             evidence = (in_event(call, end), in_event(call, step))
             yield Hit(message, evidence, cause=end.type, severity="warning" if again else None)
             return
+        if step.type == DONE and done and step is stream.steps[-1]:
+            message = f"{DONE} is sent twice: the second is a duplicate."
+            yield Hit(message, (in_event(call, done), in_event(call, step)), cause="twice", severity="warning")
+            return
         if step.type == DONE:
-            done = step
+            done = done or step
         elif step.type == "finish_reason":
             ends[step.output_index] = step
 
@@ -75,6 +80,27 @@ def finish_reason_repeated(call: Call, stream: Stream) -> Iterator[Hit]:
             return
 
 
+@CHUNK_RULES.rule("warning", "server", fix="Send role in a choice's first chunk only.")
+def role_repeated(call: Call, stream: Stream) -> Iterator[Hit]:
+    """More than one chunk of a choice has `delta.role`.
+
+    The Python SDK's stream helper joins them into a role such as `assistantassistant`, which is refused when the
+    message is sent back. Many servers do this and other clients keep one, so it is a note where the `User-Agent` is
+    another client's.
+    """
+    firsts: dict[int | None, Step] = {}
+    for step in stream.steps:
+        if step.type == "delta.role" and (first := firsts.setdefault(step.output_index, step)) is not step:
+            client = header(call.request_headers, "user-agent") or "python"
+            yield Hit(
+                "delta.role is repeated in later chunks. The Python SDK's stream helper joins them into a role such "
+                "as assistantassistant.",
+                (in_event(call, first), in_event(call, step)),
+                severity=None if "python" in client.lower() else "note",
+            )
+            return
+
+
 @CHUNK_RULES.rule("warning", "server", fix="Use one id for all chunks of a completion.")
 def chunk_id_changed(call: Call, stream: Stream) -> Iterator[Hit]:
     """The chunks of one completion have different ids.
@@ -88,28 +114,36 @@ def chunk_id_changed(call: Call, stream: Stream) -> Iterator[Hit]:
 
 
 @CHUNK_RULES.rule(
-    "error", "server", fix="Give every chunk its object and choices, and every choice an index and a delta."
+    "error",
+    "server",
+    fix="Give every chunk its object and choices, and every choice an index and a delta.",
+    explains=("answer-field-missing", "answer-empty"),
 )
 def chunk_field_missing(call: Call, stream: Stream) -> Iterator[Hit]:
     """Chat chunks lack a field that clients need, or have it with another type.
 
     The Python SDK's stream helper skips chunks whose `object` is not `chat.completion.chunk`, and raises on those
     without `choices`, `index` or `delta`. It is a warning where those chunks carry nothing, as with Azure's content
-    filter, where only `object` is wrong, and for what only stricter clients need: a `role`, a tool call's `type`, and
-    a `finish_reason` that is null and not empty until the end.
+    filter, where only `object` is wrong, and for what only stricter clients need: the `role` assistant, `content` as
+    a string, a tool call's `type`, its `id` and `name` in its first fragment, and a `finish_reason` that is null and
+    not empty until the end.
     """
     chunks = [step for step in stream.steps if step.type not in (DONE, "unreadable", "error")]
     first_without: dict[str, Step] = {}
     for step in chunks:
         of_a_choice = step.type not in ("chunk", "usage")
-        if step.lacks and (of_a_choice or "object" not in step.lacks):
-            first_without.setdefault(step.lacks[0], step)
+        if step.lacks and (of_a_choice or step.lacks != ("object",)):
+            first_without.setdefault(step.lacks[-1], step)
         elif of_a_choice and step.output_index is None:
             first_without.setdefault("choices[].index", step)
+    first_without |= _told_late(chunks)
     if first_without:
         skipped = first_without.keys() == {"object"}
         slight = all(name.endswith(_SURVIVABLE) for name in first_without)
-        crashes = any(not name.endswith((*_SURVIVABLE, "arguments")) for name in first_without)
+        crashes = any(
+            not name.endswith((*_SURVIVABLE, "arguments")) and "object" not in step.lacks
+            for name, step in first_without.items()
+        )
         yield Hit(
             f"Chunks lack {listed(first_without)}, or have another kind of value there."
             + (" The Python SDK's stream helper skips such chunks." if skipped else "")
@@ -121,6 +155,19 @@ def chunk_field_missing(call: Call, stream: Stream) -> Iterator[Hit]:
     elif call.url and call.answer.finish and all(step.type != "delta.role" for step in chunks) and call.answer.items:
         message = "No chunk has delta.role, so the message that a client builds from them has no role."
         yield Hit(message, (missing_event(call, 0, "delta.role"),), cause="role", severity="warning")
+
+
+def _told_late(chunks: list[Step]) -> dict[str, Step]:
+    """What a tool call's first fragment lacks, and a later one has."""
+    openers: dict[tuple[int | None, int | None], Step] = {}
+    late: dict[str, Step] = {}
+    for step in chunks:
+        if step.type == _FRAGMENT:
+            opener = openers.setdefault((step.output_index, step.part_index), step)
+            for field, first, now in (("id", opener.call_id, step.call_id), ("function.name", opener.name, step.name)):
+                if now and not first:
+                    late.setdefault(f"choices[].delta.tool_calls[].{field}", opener)
+    return late
 
 
 def _position(step: Step) -> int:
@@ -157,14 +204,20 @@ def choice_index_wrong(call: Call, stream: Stream) -> Iterator[Hit]:
     "error",
     "server",
     fix="Number the tool calls of a choice from 0, and put that index in every fragment.",
-    explains=("tool-arguments-not-json", "tool-call-incomplete", "tool-fragment-repeats-name"),
+    explains=(
+        "tool-arguments-not-json",
+        "tool-arguments-break-schema",
+        "tool-call-incomplete",
+        "tool-fragment-repeats-name",
+    ),
 )
 def tool_fragment_index_wrong(call: Call, stream: Stream) -> Iterator[Hit]:
-    """Streamed tool calls have no `index`, share one, or do not count from 0.
+    """Streamed tool calls have no `index`, share one, spread over several, or do not count from 0.
 
     Clients join fragments by that index. With a shared one, parallel calls merge into one with broken arguments.
     """
     openers: dict[int | None, dict[int, Step]] = {}
+    named = {(s.output_index, s.part_index) for s in stream.steps if s.type == _FRAGMENT and (s.name or s.call_id)}
     for step in stream.steps:
         if step.type != _FRAGMENT:
             continue
@@ -177,6 +230,12 @@ def tool_fragment_index_wrong(call: Call, stream: Stream) -> Iterator[Hit]:
             message = f"A tool_calls fragment has index {index}, where the next call should have {len(opened)}."
             crashes = index > len(opened)
             yield Hit(message + crashes_helpers(call, crashes), (in_event(call, step, _INDEX, index),), cause="skipped")
+            return
+        if index and (step.output_index, index) not in named:
+            message = (
+                f"A call's arguments go on under index {index} of tool_calls, so clients take them for a new call."
+            )
+            yield Hit(message, (in_event(call, step, _INDEX, index),), cause="split")
             return
         opener = opened.setdefault(index, step)
         if step.name and step.call_id and opener.call_id not in (None, step.call_id):

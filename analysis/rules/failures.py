@@ -1,5 +1,6 @@
 """Calls that reached the API and failed."""
 
+import re
 from collections.abc import Iterator
 
 from analysis.findings import Evidence, Hit
@@ -9,6 +10,7 @@ from analysis.rules.refusals import (
     REJECTION,
     code_of,
     error_of,
+    error_text,
     failed,
     identifier,
     names,
@@ -18,10 +20,11 @@ from analysis.rules.refusals import (
 )
 from analysis.rules.subject import Subject
 from tap.exchange import header
-from tap.model import Call
+from tap.model import Call, Setting
 
 _TIMEOUTS = (408, 504, 522, 524)
 _PATIENCE_MS = 5000
+_LOCATION = re.compile(r"""["']loc["']: ?[\[(]((?:"[^"]*"|'[^']*'|[\d, ])+)""")
 _EVERYDAY_WORDS = ("message", "function", "user", "assistant", "system", "tool")
 
 
@@ -49,7 +52,29 @@ def authentication_failed(subject: Subject) -> Iterator[Hit]:
         call.status in (400, None) and says(call, "(incorrect|invalid).api.key|key not valid")
     ):
         what = "The key lacks permission" if call.status == 403 else "Authentication failed"
-        yield Hit(f"{what}: the server answered {outcome(call)}.", refusal_evidence(call), cause=what)
+        fix = None
+        if says(call, "unsupported.(country|region)|(country|region|location).{0,30}not supported"):
+            what, fix = "The caller's region is not served", "Call from a region that this provider serves."
+        yield Hit(f"{what}: the server answered {outcome(call)}.", refusal_evidence(call), cause=what, fix=fix)
+
+
+@FAILURE_RULES.rule(
+    "error",
+    "server",
+    fix="Have the app handle this refusal, and review the prompt and the filter's settings. Retrying does not help.",
+    explains=("request-rejected", "authentication-failed"),
+)
+def prompt_blocked(subject: Subject) -> Iterator[Hit]:
+    """A content filter, moderation or a guardrail refused the request.
+
+    The key and the request's form are sound, although some gateways answer 403.
+    """
+    call = subject.call
+    blocked = (
+        r"content.(filter|policy)|flagged|data_inspection_failed|violated guardrail|guardrail.{0,20}(block|interven)"
+    )
+    if call.status in (400, 403, 451) and says(call, blocked):
+        yield Hit(f"A content filter blocked the prompt: the server answered {outcome(call)}.", refusal_evidence(call))
 
 
 @FAILURE_RULES.rule(
@@ -73,29 +98,38 @@ def quota_exhausted(subject: Subject) -> Iterator[Hit]:
     "error",
     "server",
     fix="Wait as retry-after says and try again, send fewer requests or tokens a minute, or have the limit raised.",
-    explains=("request-rejected",),
+    explains=("request-rejected", "server-error"),
 )
 def rate_limited(subject: Subject) -> Iterator[Hit]:
-    """The call was refused with 429.
+    """The call was refused with 429, or a gateway passed an upstream's rate limit on as a 5xx.
 
     Like every failure, it is a warning where a retry succeeded.
     """
     call = subject.call
-    if call.status == 429:
+    disguised = (call.status or 0) >= 500 and says(call, "rate.?limit|too many requests")
+    if call.status == 429 or disguised:
         wait = header(call.response_headers, "retry-after")
         evidence = (*refusal_evidence(call), *([in_header(call, "retry-after", wait)] if wait else []))
-        yield Hit(f"The call hit a rate limit: the server answered {outcome(call)}.", evidence)
+        yield Hit(f"The call hit a rate limit: the server answered {outcome(call)}{', not 429' * disguised}.", evidence)
 
 
 @FAILURE_RULES.rule("error", "server", fix="Retry, and give the request id to whoever runs the server.")
 def server_error(subject: Subject) -> Iterator[Hit]:
     """The server failed with a 5xx status.
 
-    Some local servers also answer 500 to a request that they do not support.
+    Some servers and gateways also answer 500 to a request that they do not support, which the SDKs retry in vain. The
+    finding then names the field that the error mentions.
     """
     call = subject.call
     if (call.status or 0) >= 500:
-        yield Hit(f"The server failed with {outcome(call)}.", refusal_evidence(call), cause=str(call.status))
+        refusal = says(call, "bad.?request|invalid.request|unsupported|not supported|validation error")
+        setting = _named_setting(subject, None) if refusal else None
+        wrong = f" Its error is a refusal of {setting.path if setting else 'the request'}, for which 400 is the status."
+        yield Hit(
+            f"The server failed with {outcome(call)}.{wrong * refusal}",
+            (*([of_setting(call, setting)] if setting else []), *refusal_evidence(call)),
+            cause=str(call.status),
+        )
 
 
 @FAILURE_RULES.rule(
@@ -232,10 +266,11 @@ def request_rejected(subject: Subject) -> Iterator[Hit]:
     call = subject.call
     if not 400 <= (call.status or 0) < 500:
         return
-    param = identifier(error_of(call).param)
-    suspects = [setting for setting in subject.request.settings if setting.name not in ("model", "stream")]
-    setting = next((s for s in suspects if (s.path == param if param else _is_mentioned(call, s.path))), None)
+    param = identifier(error_of(call).param) or _location(call)
+    setting = _named_setting(subject, param)
     path, what = _named_member(subject, param) if not setting else ("", "")
+    if not (setting or param or path) and subject.request.tools and names(call, "tool use", "tools", "tool calling"):
+        path = "tools"
     field = (param or (setting.path if setting else path)) + (f" ({what})" if what else "")
     kind = (setting and setting.name) or (param or "").partition("[")[0].replace("messages", "input")
     yield Hit(
@@ -243,6 +278,21 @@ def request_rejected(subject: Subject) -> Iterator[Hit]:
         (*([of_setting(call, setting)] if setting else []), *refusal_evidence(call)),
         cause=kind or code_of(call) or str(call.status),
     )
+
+
+def _location(call: Call) -> str | None:
+    """The path in the first `loc` of a Pydantic error, less the names of the types that it tried."""
+    found = _LOCATION.search(error_text(call))
+    steps = [step.strip(" \"'") for step in found[1].split(",")] if found else []
+    path = "".join(
+        [f"[{s}]" if s.isdecimal() else f".{s}" for s in steps if re.fullmatch(r"[a-z_\d]+", s) and s != "str"]
+    )
+    return identifier(path.removeprefix(".body").lstrip("."))
+
+
+def _named_setting(subject: Subject, param: str | None) -> Setting | None:
+    suspects = (setting for setting in subject.request.settings if setting.name not in ("model", "stream"))
+    return next((s for s in suspects if (s.path == param if param else _is_mentioned(subject.call, s.path))), None)
 
 
 def _named_member(subject: Subject, param: str | None) -> tuple[str, str]:

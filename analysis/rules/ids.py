@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterable, Iterator
 
 from analysis.findings import Evidence, Hit
+from analysis.gist import gist
 from analysis.rules.books import ANSWER_RULES, REQUEST_RULES
 from analysis.rules.places import in_answer, in_request
 from analysis.rules.refusals import REJECTION, consequence, grave_if, names, shown_if
@@ -11,6 +12,7 @@ from analysis.rules.subject import Subject
 from analysis.traffic import Traffic
 from tap.model import Call, Item, Request
 
+_LONGEST_CALL_ID = 64
 # A numbered one, such as call_REDACTED_2, still tells ids apart.
 _PLACEHOLDER = re.compile(r"(?:redacted|filtered|scrubbed|placeholder|xxx|\*\*\*)[]>*_]*$|^<\D*>$", re.IGNORECASE)
 
@@ -28,15 +30,21 @@ def _said(call: Call) -> list[tuple[str, str | None]]:
     return [(item.text, item.arguments) for item in call.answer.items]
 
 
+def _asks_another_thing(first: Call, call: Call) -> bool:
+    if not (first.generates and first.request and call.request):
+        return False
+    return list(map(gist, first.request.items)) != list(map(gist, call.request.items))
+
+
 @ANSWER_RULES.rule("error", "server", fix="Give every response an id of its own.", explains=("item-id-reused",))
 def response_id_reused(subject: Subject) -> Iterator[Hit]:
     """A response has the id that it named in `previous_response_id`, or that of another answer.
 
     The next turn cannot say which of the two it continues. Where nothing is chained it is a warning. A cache that
-    gives the same answer again may keep its id.
+    gives the same answer to the same question may keep its id.
     """
     call, response_id = subject.call, subject.answer.id
-    if not response_id or subject.answer.shape != "responses":
+    if not response_id:
         return
     if subject.value("previous_response_id") == response_id:
         yield Hit(
@@ -45,11 +53,34 @@ def response_id_reused(subject: Subject) -> Iterator[Hit]:
         )
         return
     first = subject.traffic.derived(_first_answers).get((call.source, response_id), call)
-    if call.generates and first is not call and _said(first) != _said(call):
+    if not call.generates or first is call:
+        return
+    # Nothing refers to a completion by its id, so on Chat only a cache's mistake matters.
+    renamed = _said(first) != _said(call)
+    if (subject.answer.shape == "responses") if renamed else _asks_another_thing(first, call):
+        what = (
+            "another answer under the same id" if renamed else "this answer to another prompt, so a cache mixed them up"
+        )
         yield Hit(
-            f"The response's id is a duplicate: call #{first.number} gave another answer under the same id.",
+            f"The response's id is a duplicate: call #{first.number} gave {what}.",
             (in_answer(first, "id", response_id), in_answer(call, "id", response_id)),
             severity="warning",
+        )
+
+
+@ANSWER_RULES.rule(
+    "warning", "server", fix="Keep call ids short, and carry signatures or state in a field of their own."
+)
+def call_id_too_long(subject: Subject) -> Iterator[Hit]:
+    """A tool call's id is longer than the 64 characters that OpenAI takes back.
+
+    Some gateways pack a provider's signature into it. The history then fails on any other route.
+    """
+    if item := next((item for item in subject.answer.items if len(item.call_id or "") > _LONGEST_CALL_ID), None):
+        key, length = "id" if subject.answer.shape == "chat" else "call_id", len(item.call_id or "")
+        yield Hit(
+            f"The {key} of the tool call in {item.path} is too long: {length:,} characters, over {_LONGEST_CALL_ID}.",
+            (in_answer(subject.call, f"{item.path}.{key}", item.call_id, public=False),),
         )
 
 

@@ -49,12 +49,17 @@ def reasoning_not_replayed(subject: Subject, request: Request) -> Iterator[Hit]:
     """A tool loop sends a tool call back without the reasoning item that came with it.
 
     The model loses its train of thought and reasons again. OpenAI refuses a call that keeps its item id but not its
-    reasoning, and some providers refuse the same on Chat, where the field is `reasoning_content`.
+    reasoning, and some providers refuse the same on Chat, where the field is `reasoning_content` or a signature.
     """
     call, parent = subject.call, _replayed(subject)
     refused = says(
         call, r"without its required .?reasoning|reasoning_content.{0,60}(passed|missing)|missing.{0,4}reasoning"
     )
+    if says(call, r"missing.{0,20}thought.?signature|expected .?thinking.? or"):
+        message = "The history replays a tool call without the thought_signature or thinking block that came with it."
+        fix = "Send the assistant's message back whole, with the fields that the provider added to it."
+        yield Hit(message + consequence(call, True), refusal_evidence(call), "signature", "error", fix=fix)
+        return
     thought = next((item for item in parent.output if item.kind == "reasoning"), None) if parent else None
     lost = False
     if parent and thought and call.protocol == "responses" and parent.answer.finish == "tool_calls":

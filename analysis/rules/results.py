@@ -3,9 +3,10 @@
 from collections.abc import Iterator
 
 from analysis.findings import ABSENT, Hit
+from analysis.gist import dialogue, gist
 from analysis.phrases import listed, quoted
 from analysis.rules.books import ANSWER_RULES, CALL_RULES
-from analysis.rules.places import how_it_finished, in_answer, of_setting
+from analysis.rules.places import at_url, how_it_finished, in_answer, of_setting
 from analysis.rules.reach import reached
 from analysis.rules.refusals import identifier
 from analysis.rules.subject import Subject, by_a_program
@@ -16,6 +17,7 @@ from tap.protocols.routes import address
 
 _WHOLE = ("stop", "tool_calls")
 _SENTENCE_ENDS = tuple(".!?。！？`")  # noqa: RUF001
+_VITAL_TYPES = ('"output_text"', '"function_call"')
 _CHAT_REASONS = ("stop", "length", "tool_calls", "content_filter", "function_call")
 
 
@@ -88,7 +90,7 @@ def answer_cut_off(subject: Subject) -> Iterator[Hit]:
     """The answer stopped early, most often at the token limit, and says so.
 
     The status is 200, so the app only notices if it looks. A reasoning model can spend the whole limit before it
-    writes a word.
+    writes a word. A cut far below the request's limit, or with no reason, is the server's doing.
     """
     call, answer, limit = subject.call, subject.answer, subject.settings.get("output_limit")
     if answer.finish not in ("length", "incomplete") or answer.incomplete_reason == "steered":
@@ -96,13 +98,21 @@ def answer_cut_off(subject: Subject) -> Iterator[Hit]:
     reason = identifier(answer.incomplete_reason)
     why = f", with the reason {reason}" if reason else ", and incomplete_details gives no reason"
     at = f" at {limit.path} {limit.json[:20]}" if limit and answer.finish == "length" else ""
+    most, usage = limit and wire.integer(limit.value), answer.usage
+    # The total also holds the reasoning that some providers count apart.
+    made = max(usage.output or 0, (usage.total or 0) - (usage.input or 0)) if usage else 0
+    early = bool(at and most and 0 < made < most / 2)
+    if early:
+        at = f" after {made:,} tokens, far below{at.removeprefix(' at')}"
     empty, thought = not _has_substance(answer), answer.usage and answer.usage.reasoning
     spent = f" reasoning_tokens took {thought:,}, and" if thought else ""
     yield Hit(
         f"The answer was cut off{at}: {_ending(answer)}{'' if answer.shape == 'chat' else why}."
         + (f"{spent or ' So'} the output text is empty." if empty else ""),
         (*([of_setting(subject.asker, limit)] if limit else []), how_it_finished(call)),
-        cause="empty" if empty else answer.finish,
+        cause="early" if early else "empty" if empty else answer.finish,
+        party="server" if early or (answer.finish == "incomplete" and not reason) else None,
+        fix="Look for a lower limit in the server or gateway, or a context window that is full." if early else None,
     )
 
 
@@ -194,6 +204,68 @@ def answer_empty(subject: Subject) -> Iterator[Hit]:
     )
 
 
+@ANSWER_RULES.rule(
+    "warning", "server", fix="Put reasoning before the item that it led to, and make no message where there is no text."
+)
+def output_unfit_to_replay(subject: Subject) -> Iterator[Hit]:
+    """A completed response ends in a reasoning item, or has an empty message beside its function calls.
+
+    Translators from Chat make both. Sent back as history, they are refused by OpenAI and by other providers. An empty
+    message with a `phase` is OpenAI's own, and passes.
+    """
+    answer = subject.answer
+    if answer.shape != "responses" or answer.finish not in _WHOLE or not _has_substance(answer):
+        return
+    last = answer.items[-1]
+    if last.kind == "reasoning" and all(item.kind != "reasoning" for item in answer.items[:-1]):
+        message = f"The output is out of order: the reasoning in {last.path} comes after the item that it led to."
+        yield Hit(message, (in_answer(subject.call, f"{last.path}.type", last.wire_type),), cause="order")
+    for item in answer.items if answer.finish == "tool_calls" else ():
+        blank = all(part.kind == "text" and not part.text for part in item.parts)
+        if item.kind == "message" and blank and '"phase"' not in (item.extra or ""):
+            message = f"{item.path} is an empty message beside a function_call."
+            yield Hit(message, (in_answer(subject.call, f"{item.path}.content", "(empty)"),), cause="empty")
+            return
+
+
+@CALL_RULES.rule("error", "server", fix="Pass /responses/compact on to a server that has it, or answer it with 404.")
+def compaction_missing(subject: Subject) -> Iterator[Hit]:
+    """A call to `/responses/compact` succeeds, but its output has no `compaction` item.
+
+    The app replaces its history with that output. Where other items came, they may be a summary, and it is a warning.
+    """
+    call, items = subject.call, subject.answer.items
+    if call.operation == "compact" and call.answered and not any("compact" in (i.wire_type or "") for i in items):
+        kinds = listed(dict.fromkeys(identifier(item.wire_type) or item.kind for item in items))
+        yield Hit(
+            f"The output of a compact call has no compaction item: it {f'has only {kinds}' if items else 'is empty'}.",
+            (in_answer(call, "output", kinds or "[]"),),
+            severity="warning" if items else None,
+        )
+
+
+@CALL_RULES.rule("warning", "server", fix="Store a response as it was given, under the id that the app got.")
+def stored_response_differs(subject: Subject) -> Iterator[Hit]:
+    """A response that is fetched again has another id than was asked for, or says something else than when it was made.
+
+    Later turns build on the stored copy, and an app that polls cannot tell that the answer is its own.
+    """
+    call, answer, turn = subject.call, subject.answer, subject.turn
+    if call.operation != "retrieve" or not (turn and call.answered) or call.stream or answer.shape != "responses":
+        return
+    if answer.id and answer.id != call.resource_id:
+        message = "The response that was retrieved has another id than the one in the path."
+        yield Hit(message, (at_url(call), in_answer(call, "id", answer.id)), cause="id")
+    elif turn.answer.finish in _WHOLE and subject.traffic.precedes(turn.final, call):
+        made, kept = ([gist(item) for item in dialogue(one.items)] for one in (turn.answer, answer))
+        if made != kept:
+            yield Hit(
+                f"The output of the retrieved response {'differs from' if kept else 'is empty, unlike'} that of call "
+                f"#{turn.final.number}, which made it.",
+                tuple(in_answer(c, "output", quoted(c.answer.output_text), public=False) for c in (turn.final, call)),
+            )
+
+
 @ANSWER_RULES.rule("warning", "model", fix="Have the app read refusals, which are not in output_text or content.")
 def answer_refused(subject: Subject) -> Iterator[Hit]:
     """The model refused, or a content filter stopped the answer.
@@ -210,7 +282,12 @@ def answer_refused(subject: Subject) -> Iterator[Hit]:
         yield Hit(f"The model answered with a refusal, in {part.path}.", (evidence,))
 
 
-@ANSWER_RULES.rule("warning", "server", fix="Send these fields, with the types that OpenAI's schema gives them.")
+@ANSWER_RULES.rule(
+    "warning",
+    "server",
+    fix="Send these fields, with the types that OpenAI's schema gives them.",
+    explains=("output-unfit-to-replay",),
+)
 def answer_field_missing(subject: Subject) -> Iterator[Hit]:
     """The answer lacks a field that clients rely on, or has it with another type.
 
@@ -236,4 +313,4 @@ def answer_field_missing(subject: Subject) -> Iterator[Hit]:
 def _is_vital(path: str, wanted: str) -> bool:
     if path.endswith("message.content"):  # some providers give Chat a list of parts, which their own clients read
         return False
-    return path.endswith(("arguments", "content", "text", "output", "message")) or "output_text" in wanted
+    return path.endswith(("arguments", "content", "text", "output", "message")) or wanted.startswith(_VITAL_TYPES)

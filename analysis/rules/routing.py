@@ -15,6 +15,7 @@ from tap.exchange import header
 from tap.model import Call
 from tap.protocols.fieldmap import TITLES, other
 from tap.protocols.routes import address
+from tap.protocols.sse import DONE
 
 _VERSION = re.compile(r"/v\d")
 _DOUBLED = re.compile(
@@ -24,8 +25,17 @@ _DOUBLED = re.compile(
 _FIRST_AZURE_RESPONSES = "2025-03-01"
 
 
+def _has_no_route(call: Call) -> bool:
+    """Some servers say so with 200 or 500, and a router's 404 may mean that no provider takes the request."""
+    if call.status in NO_ROUTE:
+        return not says(call, "no (allowed )?(endpoints|providers)")
+    return (
+        call.status in (200, 500) and not call.stream and says(call, r"unexpected endpoint|^\S* \S* +not implemented")
+    )
+
+
 def _missed(call: Call) -> bool:
-    return call.status in NO_ROUTE or (call.answer.shape == "html" and (call.status or 0) < 300)
+    return _has_no_route(call) or (call.answer.shape == "html" and (call.status or 0) < 300)
 
 
 @FAILURE_RULES.rule(
@@ -109,7 +119,7 @@ def base_path_wrong(subject: Subject) -> Iterator[Hit]:
     "error",
     "server",
     fix="Add the route to the proxy, upgrade the server to a version that has it, or put a translating gateway first.",
-    explains=("request-rejected", "server-error", "proxy-page"),
+    explains=("request-rejected", "server-error", "proxy-page", "failure-inside-200"),
 )
 def route_missing(subject: Subject) -> Iterator[Hit]:
     """The host has no such route, most often none for Responses although Chat works.
@@ -118,7 +128,7 @@ def route_missing(subject: Subject) -> Iterator[Hit]:
     the host have it.
     """
     call = subject.call
-    if call.status not in NO_ROUTE or not (call.protocol or call.generates):
+    if not _has_no_route(call) or not (call.protocol or call.generates):
         return
     worked, base = working_routes(subject), base_path(call)
     title = TITLES[call.protocol] if call.protocol else "this call"
@@ -222,6 +232,8 @@ def not_an_answer(subject: Subject) -> Iterator[Hit]:
         return
     fields = listed(key[:40] for key in answer.keys.split()) or "no fields"
     bodies = {"html": "a web page", "empty": "empty", "json": f"JSON with {fields}, and neither output nor choices"}
+    if answer.excerpt.startswith('"{'):
+        bodies["json"] = "a JSON string that holds the object, so it was encoded twice"
     body = bodies.get(answer.shape) or _unreadable_body(subject)
     yield Hit(f"{what_it_got(call)}, but the body is {body}.", refusal_evidence(call), cause=answer.shape)
 
@@ -231,6 +243,8 @@ def _unreadable_body(subject: Subject) -> str:
     if stream is None:
         lines = subject.value("stream") and start.startswith("{")
         return "JSON lines without the data: prefix and blank line of SSE frames" if lines else "not JSON"
+    if all(step.type == DONE for step in stream.steps):
+        return f"an empty stream, with no event before {DONE if stream.steps else 'its end'}"
     if start.startswith("data: data:"):
         return "a stream whose frames have the data: prefix twice"
     if any(flaw.kind == "not-json" for flaw in stream.flaws):

@@ -117,7 +117,10 @@ def _final_texts(answer: Answer) -> list[str]:
 
 @ANSWER_RULES.rule("error", "server", fix="Use a server that has this setting, or do its work in the app.")
 def chat_setting_ignored(subject: Subject) -> Iterator[Hit]:
-    """A Chat answer has more or fewer choices than `n`, or runs on past a `stop` sequence."""
+    """A Chat answer has more or fewer choices than `n`, or runs on past a `stop` sequence.
+
+    Text that only ends with the sequence, which OpenAI leaves out, is a warning.
+    """
     answer, call, settings = subject.answer, subject.call, subject.settings
     got, wanted = len({item.choice for item in answer.items}), wire.integer(subject.value("n")) or 1
     if call.request and got and (got > wanted or (got < wanted and answer.finish != "length")):
@@ -129,11 +132,36 @@ def chat_setting_ignored(subject: Subject) -> Iterator[Hit]:
         )
     if "stop" in settings:
         text = answer.output_text
-        if stop := next((s for s in wire.sequence(meaning(settings["stop"])) if wire.text(s) and s in text[:-1]), None):
+        if stop := next((s for s in wire.sequence(meaning(settings["stop"])) if wire.text(s) and s in text), None):
             after = text.partition(stop)[2]
-            if after.strip():
+            if (stop + after).strip():
                 shown = in_answer(call, "choices[0].message.content", quoted(stop + after), public=False)
-                yield Hit("The text runs on past a stop sequence.", (of_setting(call, settings["stop"]), shown), "stop")
+                yield Hit(
+                    f"The text {'runs on past' if after.strip() else 'includes'} a stop sequence.",
+                    (of_setting(call, settings["stop"]), shown),
+                    cause="stop",
+                    severity=None if after.strip() else "warning",
+                )
+
+
+@ANSWER_RULES.rule("warning", "server", fix="Find how this server turns reasoning off, and have the gateway map to it.")
+def reasoning_not_turned_off(subject: Subject) -> Iterator[Hit]:
+    """The request sets the reasoning effort to `none`, and the model reasons all the same.
+
+    The app waits and pays for it, and it counts towards the output limit.
+    """
+    if subject.value("reasoning_effort") == "none":
+        answer, setting = subject.answer, subject.settings["reasoning_effort"]
+        tokens = answer.usage and answer.usage.reasoning
+        thought = next((item for item in answer.items if item.kind == "reasoning" and item.text.strip()), None)
+        if tokens or thought:
+            sign = f"reasoning_tokens is {tokens:,}" if tokens else "the answer holds reasoning"
+            place = (
+                in_answer(subject.call, thought.path, "reasoning")
+                if thought
+                else in_answer(subject.call, "usage", tokens)
+            )
+            yield Hit(f"{setting.path} is none, but was ignored: {sign}.", (of_setting(subject.asker, setting), place))
 
 
 @ANSWER_RULES.rule(
@@ -163,7 +191,10 @@ def logprobs_missing(subject: Subject) -> Iterator[Hit]:
 
 
 @ANSWER_RULES.rule(
-    "warning", "server", fix="Check whether this server or gateway supports the field, or overrides it by policy."
+    "warning",
+    "server",
+    fix="Check whether this server or gateway supports the field, or overrides it by policy.",
+    explains=("reasoning-not-turned-off",),
 )
 def setting_not_applied(subject: Subject) -> Iterator[Hit]:
     """The response echoes a setting, the instructions or the tools with another value than was sent.
@@ -247,6 +278,13 @@ def _tools_dropped(subject: Subject, echo: Request) -> Iterator[Hit]:
             f"The request's tools include {listed(lost)}, but the tools that the response echoes do not.",
             (in_answer(subject.call, "tools", listed(tool.label for tool in echo.tools) or "[]"),),
             cause="tools",
+        )
+    strict = {tool.name for tool in subject.request.tools if tool.strict}
+    if loose := [tool for tool in echo.tools if tool.strict is False and tool.name in strict]:
+        yield Hit(
+            f"{listed(tool.label for tool in loose)} was sent with strict true, but the response echoes false.",
+            (in_answer(subject.call, f"{loose[0].path}.strict", "false"),),
+            cause="strict",
         )
 
 

@@ -16,8 +16,17 @@ from tap.protocols.responses_events import EVENTS, UNPLACED
 from tap.protocols.routes import address
 
 _KNOWN = {*EVENTS, *UNPLACED, "[DONE]", "unreadable", "untyped", "response.error"}
+_ANNOTATION = "response.output_text.annotation.added"
 _NUMBERED_SINCE = datetime(2025, 7, 1, tzinfo=UTC).timestamp()
-_SURVIVABLE = {"item_id", "summary_index", "item.id", "item.arguments"}
+_SURVIVABLE = {
+    "item_id",
+    "summary_index",
+    "item.id",
+    "item.arguments",
+    "response.model",
+    "response.created_at",
+    "response.output",
+}
 # The fields without which the Python helper raises, by the event that it then raises on.
 _NEEDED_BY_PYTHON = {
     "response.created": {"type", "response"},
@@ -100,7 +109,7 @@ def sequence_number_missing(call: Call, outline: Outline) -> Iterator[Hit]:
     explains=("final-output-differs",),
 )
 def stream_id_changed(call: Call, outline: Outline) -> Iterator[Hit]:
-    """The response's id, an item's id or a `call_id` changes within one stream.
+    """The response's id, an item's id, a `call_id` or a tool's name changes within one stream.
 
     Clients join events by these ids, and send them back as `previous_response_id` and `call_id`. The id of a
     message that differs only in the final output is a warning.
@@ -124,6 +133,12 @@ def _item_id_change(call: Call, track: Track) -> Hit | None:
     for step in track.steps:
         if step.call_id and head.call_id and step.call_id != head.call_id:
             paths, values = ("item.call_id",) * 2, (head.call_id, step.call_id)
+        elif step.name and head.name and step.name != head.name:
+            return Hit(
+                f"One call has two names: {head.name[:80]} in {head.type}, and {step.name[:80]} in {step.type}.",
+                (in_event(call, head, "item.name", head.name), in_event(call, step, "item.name", step.name)),
+                cause="name",
+            )
         elif head.item_id and step.item_id != head.item_id and (step.item_id or (step is done and not step.lacks)):
             paths, values = (_id_path(head), _id_path(step)), (head.item_id, step.item_id or ABSENT)
         else:
@@ -289,6 +304,41 @@ def final_output_differs(call: Call, outline: Outline) -> Iterator[Hit]:
             cause=f"unstreamed {kind}",
             severity=None if kind in vital and (item.text or item.kind != "message") else "warning",
         )
+
+
+@EVENT_RULES.rule("warning", "server", fix="Make an item's events and its copy in the final output from one source.")
+def item_detail_differs(call: Call, outline: Outline) -> Iterator[Hit]:
+    """An item's reasoning, citations or `encrypted_content` are in its events or in the final output, but not in both.
+
+    An app that reads only one of the two goes without them.
+    """
+    if not outline.end or outline.end.type != COMPLETED or call.answer.rebuilt or outline.resumed:
+        return
+    final = {item.id: item for item in call.answer.items}
+    for track in outline.tracks:
+        if not (track.done and (item := final.get(track.done.item_id))):
+            continue
+        told = {step.type for step in track.steps}
+        sources = [source for part in item.parts for source in part.citations]
+        thought = any("reasoning" in name and name.endswith(".delta") for name in told)
+        if item.kind == "reasoning" and thought and not any(part.text for part in item.parts):
+            field, fault = (
+                "summary",
+                f"The reasoning was streamed, but its summary and content in {COMPLETED} are empty.",
+            )
+        elif _ANNOTATION in told and not sources:
+            field, fault = "content[].annotations", f"{_ANNOTATION} gave citations that {COMPLETED} does not have."
+        elif _ANNOTATION not in told and any("://" in source for source in sources):
+            field, fault = "content[].annotations", f"{COMPLETED} has citations that no {_ANNOTATION} gave."
+        elif item.streamed_seal and not item.streamed_seal.size:
+            field, fault = (
+                "encrypted_content",
+                f"The reasoning has encrypted_content in {COMPLETED}, but not in {ITEM_DONE}.",
+            )
+        else:
+            continue
+        yield Hit(fault, (in_event(call, track.done), in_answer(call, f"{item.path}.{field}", "(differs)")), field)
+        return
 
 
 @EVENT_RULES.rule("warning", "server", fix="Give each frame an event: line that equals the type in its data.")

@@ -1,17 +1,19 @@
 """Responses events that are missing, repeated or out of order."""
 
+import re
 from collections.abc import Iterator
 
 from analysis.findings import Hit, Severity
 from analysis.phrases import counted
 from analysis.rules.books import EVENT_RULES
 from analysis.rules.outline import COMPLETED, CREATED, ITEM_ADDED, ITEM_DONE, Outline, Track, role_of
-from analysis.rules.places import in_event, missing_event
+from analysis.rules.places import at_url, in_event, missing_event
 from analysis.rules.sdk_claims import crashes_helpers
 from tap.model import Call, Step
 from tap.protocols.responses_events import EVENTS
 from tap.protocols.sse import DONE
 
+_STARTING_AFTER = re.compile(r"[?&]starting_after=([0-9]{1,9})\b")
 _SEQUENCE = ("sequence-broken",)
 # Each text event that belongs inside a part, with the name of that part's own events.
 _PART_OF = {
@@ -92,6 +94,32 @@ def events_after_end(call: Call, outline: Outline) -> Iterator[Hit]:
 @EVENT_RULES.rule(
     "error",
     "server",
+    fix="Retry or fall back only before the first event is sent. After that, end the stream with response.failed.",
+    explains=(
+        *("event-repeated", "output-index-wrong", "stream-id-changed", "final-output-differs", "sequence-broken"),
+        *("closing-event-missing", "stream-text-differs", "text-doubled", "event-out-of-order"),
+    ),
+)
+def stream_restarted(call: Call, outline: Outline) -> Iterator[Hit]:
+    """A second `response.created` comes in the middle of the output.
+
+    A gateway retried or fell back after it had passed events on, so the app gets the start of one answer and then the
+    whole of another.
+    """
+    begun = outline.tracks[0].steps[0].position if outline.tracks else None
+    starts = [step for step in outline.steps if step.type == CREATED]
+    if begun is not None and starts and starts[0].position < begun < starts[-1].position:
+        first, again = starts[0], starts[-1]
+        renamed = ", with another response id" if again.response_id != first.response_id else ""
+        yield Hit(
+            f"The stream starts again in the middle of its output: a duplicate {CREATED} comes{renamed}.",
+            tuple(in_event(call, step, "response.id", step.response_id) for step in (first, again)),
+        )
+
+
+@EVENT_RULES.rule(
+    "error",
+    "server",
     fix="Send each event once. Look for a gateway that makes its own events and also passes on the upstream's.",
     explains=("sequence-broken", "event-out-of-order", "stream-text-differs", "text-doubled"),
 )
@@ -153,12 +181,16 @@ def item_never_announced(call: Call, outline: Outline) -> Iterator[Hit]:
     "error",
     "server",
     fix="Stream each item with the events of its own type, under its own output_index and item_id.",
-    explains=("part-never-announced", "closing-event-missing", "stream-text-differs", "text-never-streamed"),
+    explains=(
+        *("part-never-announced", "closing-event-missing", "stream-text-differs", "text-never-streamed"),
+        "final-output-differs",
+    ),
 )
 def delta_for_wrong_item(call: Call, outline: Outline) -> Iterator[Hit]:
-    """A delta belongs to another type of item, as when a function call's arguments come as text.
+    """A delta belongs to another type of item or part, as when a function call's arguments come as text.
 
-    Clients drop it, or show it to the user. Reasoning that is streamed into another item is a warning.
+    Clients drop it, or show it to the user. Reasoning that is streamed into another item is a warning, and so is a
+    part that has the wrong type only when it is closed.
     """
     for track in outline.tracks:
         kind = track.added and track.added.item_type
@@ -171,6 +203,18 @@ def delta_for_wrong_item(call: Call, outline: Outline) -> Iterator[Hit]:
                 severity="warning" if "reasoning" in step.type else None,
             )
             return
+        texts = {step.part_index: step for step in track.steps if step.type == "response.output_text.delta"}
+        for step in track.steps:
+            if "content_part" in step.type and step.part_index in texts and step.item_type not in (None, "output_text"):
+                opens = role_of(step) == "part_added"
+                yield Hit(
+                    f"{step.type} gives a part the type {(step.item_type or '')[:40]}, but its deltas are output_text."
+                    + crashes_helpers(call, opens and step in track.steps[:2] and kind == "message"),
+                    (in_event(call, step, "part.type", step.item_type), in_event(call, texts[step.part_index])),
+                    cause="part",
+                    severity=None if opens else "warning",
+                )
+                return
 
 
 @EVENT_RULES.rule(
@@ -298,7 +342,7 @@ def _unclosed(track: Track) -> list[str]:
     "warning", "server", fix="Number the events from 0 in steps of 1, after any that a gateway adds or removes."
 )
 def sequence_broken(call: Call, outline: Outline) -> Iterator[Hit]:
-    """`sequence_number` does not start at 0, or skips, repeats or runs backwards.
+    """`sequence_number` does not start at 0 or after `starting_after`, or skips, repeats or runs backwards.
 
     Events were dropped, repeated or reordered on the way, or a gateway numbers them wrongly. Resuming a stream with
     `starting_after` relies on these numbers. Where text was lost too, that is reported instead.
@@ -320,3 +364,8 @@ def sequence_broken(call: Call, outline: Outline) -> Iterator[Hit]:
     if (first := outline.steps[0]).type == CREATED and first.sequence and call.generates:
         message = f"sequence_number starts at {first.sequence} in {CREATED}, not at 0."
         yield Hit(message, (in_event(call, first, "sequence_number", first.sequence),), cause="start")
+    after = _STARTING_AFTER.search(call.url)
+    if after and first.sequence is not None and first.sequence != int(after[1]) + 1:
+        message = f"The stream is resumed with starting_after {after[1]}, but its sequence_number starts at"
+        evidence = (at_url(call), in_event(call, first, "sequence_number", first.sequence))
+        yield Hit(f"{message} {first.sequence}, so events are repeated or lost.", evidence, cause="resumed")

@@ -10,7 +10,7 @@ from analysis.phrases import counted, first_difference, quoted, quoted_differenc
 from analysis.rules.books import ANSWER_RULES, STREAM_RULES
 from analysis.rules.outline import starts_midway
 from analysis.rules.places import in_answer
-from analysis.rules.subject import Subject
+from analysis.rules.subject import Subject, by_a_program
 from tap.model import Account, Call, Passage, Stream
 
 _REPLACEMENT = "\ufffd"
@@ -19,10 +19,12 @@ _FOLLOWER = "[\x80-\xbf€‚ƒ„…†‡ˆ‰Š‹ŒŽ‘’“”•–—˜
 _PUNCTUATION = "[\xa0»…\u2019\u201c\u201d\u2013\u2014]"  # which French and Spanish do put after an accent
 _MOJIBAKE = re.compile(f"[ÃÐÑ]{_FOLLOWER}|[â-í](?!{_PUNCTUATION}{{2}}){_FOLLOWER}{{2}}|ð{_FOLLOWER}{{3}}")
 _CONTROL_TOKEN = re.compile(
-    r"\A\s*<think>|</think>|<\|(?:im_end|im_start|endoftext|eot_id|end|start|channel|message|return|call)\|>"
-    r"|<end_of_turn>"
+    r"\A\s*<think>|</think>|<[|\uff5c][\w\u2581]{3,30}[|\uff5c]>|<end_of_turn>|\Aanalysis(?=[A-Z])|assistantfinal"
+    r"|\ue200cite|</s>\s*\Z"
 )
 _FEW_CHARACTERS = 6  # different ones, as in "hahaha", which repeats on purpose
+_RUN_TOGETHER = re.compile(r"[A-Z][a-z]{8}[A-Za-z',.!?-]*[.!?]")
+_WORDS_IN_NO_DELTA = 60  # more than any server that streams puts in its first
 _LONG_ENOUGH = 40  # characters that do not repeat by chance
 
 
@@ -41,7 +43,7 @@ def _subject(passage: Passage) -> str:
 
 def _doubling(passage: Passage) -> str | None:
     """How the deltas say their text more than once, if they plainly do."""
-    if passage.prefilled:
+    if passage.prefilled and passage.deltas:
         return "the .added event that announces it is not empty, and clients append the deltas to what it holds"
     if passage.resent:
         return "the last delta repeats the whole text"
@@ -56,7 +58,7 @@ def _doubling(passage: Passage) -> str | None:
     "error",
     "server",
     fix="Make the deltas, the .done events and the final output from one and the same text.",
-    explains=("sequence-broken", "message-repeated"),
+    explains=("sequence-broken", "message-repeated", "spaces-lost"),
 )
 def stream_text_differs(call: Call, stream: Stream) -> Iterator[Hit]:
     """The joined deltas, the `.done` events and the final output do not agree.
@@ -145,19 +147,48 @@ def text_doubled(call: Call, stream: Stream) -> Iterator[Hit]:
 @STREAM_RULES.rule(
     "warning",
     "server",
-    fix="Send the text as response.output_text.delta events while it is written.",
+    fix="Send text and arguments as deltas while they are written.",
     explains=("stream-steps-changed",),
 )
 def text_never_streamed(call: Call, stream: Stream) -> Iterator[Hit]:
-    """A streamed message has text, but no delta carried it.
+    """A streamed answer has text or function arguments that no delta carried, or a long text in a single delta.
 
-    An app that shows the deltas shows nothing.
+    An app that goes by the deltas gets nothing, or gets it only when all is written.
+    """
+    functions = {
+        f"{item.path}.arguments"
+        for item in call.answer.items
+        if item.wire_type == "function_call" and item.arguments != "{}" and not by_a_program(item)
+    }
+    for passage in stream.passages:
+        if passage.deltas > 1 or not (
+            passage.channel == "text" or (passage.path in functions and not passage.prefilled)
+        ):
+            continue
+        account, text = passage.texts()[-1]
+        if text and not passage.deltas:
+            delta = "output_text" if passage.channel == "text" else "function_call_arguments"
+            message = f"{_event_at(stream, account)} holds {passage.channel} that no response.{delta}.delta carried."
+        elif passage.channel == "text" and (words := len(text.split())) >= _WORDS_IN_NO_DELTA:
+            message = f"All {words:,} words of the text come in a single delta, so the stream is one in name only."
+        else:
+            continue
+        if not starts_midway(call, stream):
+            yield Hit(message, (_told(call, passage, account, quoted(text)),), cause=passage.channel)
+            return
+
+
+@STREAM_RULES.rule("warning", "gateway", fix="Pass each delta on as it is, also one that is only white space.")
+def spaces_lost(call: Call, stream: Stream) -> Iterator[Hit]:
+    """The deltas of a text in Latin letters join up with no space between its words.
+
+    Something on the way trims each delta.
     """
     for passage in stream.passages:
-        if passage.channel == "text" and not passage.deltas and not starts_midway(call, stream):
-            account, text = passage.texts()[-1]
-            if text:
-                message = f"{_event_at(stream, account)} holds text that no response.output_text.delta carried."
+        if passage.channel == "text" and passage.deltas >= _FEW_CHARACTERS:
+            account, text = passage.texts()[0]
+            if len(text) >= _LONG_ENOUGH and _RUN_TOGETHER.fullmatch(text):
+                message = "The joined deltas have no space between their words: the whitespace was trimmed from each."
                 yield Hit(message, (_told(call, passage, account, quoted(text)),))
                 return
 
@@ -276,11 +307,12 @@ def control_tokens_in_text(subject: Subject) -> Iterator[Hit]:
     The server should have parsed it out, so the user reads the model's reasoning or its end-of-turn token.
     """
     text = subject.answer.output_text
-    if "<" in text and (found := _CONTROL_TOKEN.search(text)) and not _was_sent(subject, token := found[0].strip()):
+    found = _CONTROL_TOKEN.search(text) if any(mark in text for mark in ("<", "analysis", "final", "\ue200")) else None
+    if found and not _was_sent(subject, token := found[0].strip()) and not (token == "</s>" and "<s>" in text):
         item = next(item for item in subject.answer.items if item.kind == "message")
-        what = "reasoning" if "think" in token else "chat template"
+        what = "reasoning" if "think" in token else "citation markup" if "cite" in token else "chat template"
         yield Hit(
-            f"The model's {what} leaks into the answer's text, as {token}.",
+            f"The model's {what} leaks into the answer's text{f', as {token}' if '<' in token else ''}.",
             (in_answer(subject.call, item.path, quoted(text[found.start() :]), public=False),),
             cause=what,
         )
@@ -298,3 +330,30 @@ def reasoning_in_text(subject: Subject) -> Iterator[Hit]:
             evidence = in_answer(subject.call, item.path, quoted(thought), public=False)
             yield Hit(f"The reasoning in {item.path} leaks into output_text, which begins with it.", (evidence,))
             return
+
+
+@ANSWER_RULES.rule(
+    "warning", "server", fix="Count start_index and end_index in characters, from the start of the part's own text."
+)
+def citation_misplaced(subject: Subject) -> Iterator[Hit]:
+    """A citation's `start_index` and `end_index` are reversed, or lie outside its text.
+
+    Apps cut the text at these offsets, so a link lands on the wrong words or the app raises. They may count code points
+    or UTF-16 units. Two zeros stand for no place, and pass.
+    """
+    answer = subject.answer
+    for item in answer.items if answer.finish in ("stop", "tool_calls") else ():
+        for part in item.parts:
+            # Chat cites into the message, even where its content is a list.
+            text = (item.text if answer.shape == "chat" else part.text) if part.spans else ""
+            units = len(text.encode("utf-16-le")) // 2
+            if span := next((span for span in part.spans if not 0 <= span[0] <= span[1] <= units), None):
+                start, end = span
+                fault = "are reversed" if start > end else f"lie outside its text of {counted(len(text), 'character')}"
+                in_bytes = " They seem to count UTF-8 bytes." * (0 <= start <= end <= len(text.encode()))
+                path = f"{item.path if answer.shape == 'chat' else part.path}.annotations"
+                yield Hit(
+                    f"A citation in {path} has start_index {start:,} and end_index {end:,}, which {fault}.{in_bytes}",
+                    (in_answer(subject.call, path, f"{start} to {end}"),),
+                )
+                return

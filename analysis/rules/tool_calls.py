@@ -14,9 +14,11 @@ from tap.protocols import wire
 from tap.protocols.fieldmap import meaning
 
 _FUNCTIONS = ("function", "function_call")
+_HOSTED = ("web_search", "file_search", "code_interpreter", "image_generation")
 _CALL_MARKUP = re.compile(
-    r"<tool_call>|\[TOOL_CALLS\]|<\|python_tag\|>|<function[= ]|<invoke name=|to=functions\.|tool.call.begin"
+    r"<tool_call>|\[TOOL_CALLS\]|<\|python_tag\|>|<function[= ]|invoke name=|to=functions\.|tool.call.begin"
     r'|\A\s*(?:```(?:json)?\s*)?\[?\s*\{\s*(?:"type":\s*"function",\s*)?"name":\s*"[^"]+",\s*"(?:arguments|parameters)"'
+    r"|\A\[\w+\((?=\w+=|\))"
 )
 
 
@@ -34,7 +36,7 @@ def _declared(tools: tuple[Tool, ...], name: str | None) -> Tool | None:
     "error",
     "server",
     fix="Give every tool call a name and an id of its own.",
-    explains=("undeclared-tool-called", "tool-call-repeated", "item-id-reused"),
+    explains=("undeclared-tool-called", "tool-call-repeated", "item-id-reused", "tool-choice-ignored"),
 )
 def tool_call_incomplete(subject: Subject) -> Iterator[Hit]:
     """A tool call has no name, no id, or the same id as another in the answer.
@@ -118,10 +120,13 @@ def undeclared_tool_called(subject: Subject) -> Iterator[Hit]:
         if loaded_earlier or any(map(_brings_tools, subject.answer.items)):
             return
         declared = listed(tool.label for tool in tools) or "none"
+        # Markup in a name is the parser's doing, and a call where none was offered is how gateways get JSON.
+        mangled = not tools or not re.fullmatch(r"[\w.-]+", item.name)
         yield Hit(
             f"The model calls {item.name[:80]}, which is not among the request's tools ({declared}).",
             (in_request(subject.asker, "tools", declared), in_answer(subject.call, f"{item.path}.name", item.name)),
             cause=item.name,
+            party="server" if mangled else None,
         )
 
 
@@ -133,12 +138,14 @@ def undeclared_tool_called(subject: Subject) -> Iterator[Hit]:
     explains=("tool-arguments-not-json",),
 )
 def tool_call_in_wrong_form(subject: Subject) -> Iterator[Hit]:
-    """A `custom` tool is called as a function, or a tool in a `namespace` is called without it.
+    """A `custom` tool is called as a function, a tool in a `namespace` without it, or one in `tools` in the old way.
 
-    Apps look a tool up by both, and find none. A lost namespace is a warning, as the name alone may be enough.
+    Apps look for the call in the form that they declared, and find none. A lost namespace is a warning, as the name
+    alone may be enough.
     """
-    tools = subject.request.tools
-    for item in _function_calls(subject):
+    tools, calls = subject.request.tools, _function_calls(subject)
+    legacy_only = all(item.path.endswith(".function_call") for item in calls)
+    for item in calls:
         candidates = [tool for tool in tools if item.name and tool.name == item.name]
         if candidates and all(tool.kind == "custom" for tool in candidates):
             wanted = "custom_tool_call with input" if subject.answer.shape == "responses" else "custom call with input"
@@ -154,6 +161,9 @@ def tool_call_in_wrong_form(subject: Subject) -> Iterator[Hit]:
                 cause="namespace",
                 severity="warning",
             )
+        elif candidates and legacy_only and candidates[0].path.startswith("tools"):
+            message = f"{item.name} is declared in tools, but its call comes in function_call, not in tool_calls."
+            yield Hit(message, (in_answer(subject.call, item.path, item.name),), cause="legacy")
 
 
 def _brings_tools(item: Item) -> bool:
@@ -181,10 +191,11 @@ def tool_arguments_not_json(subject: Subject) -> Iterator[Hit]:
         needs_none = text in ("", "null") and not (
             tool and wire.mapping(wire.parse(tool.parameters or "")).get("required")
         )
+        several = value is wire.NOT_JSON and re.search(r"}\s*{\s*[\"}]", text)
         if not text.strip():
             fault = "are empty, which is not valid JSON"
         elif value is wire.NOT_JSON:
-            fault = "are not valid JSON" + (": they are several objects in a row" if re.search(r"}\s*{", text) else "")
+            fault = "are not valid JSON" + (": they are several objects in a row" if several else "")
         else:
             fault = "are JSON, but no object" + (": they are encoded twice" if type(value) is str else "")
         yield Hit(
@@ -192,6 +203,7 @@ def tool_arguments_not_json(subject: Subject) -> Iterator[Hit]:
             (in_answer(subject.call, f"{item.path}.arguments", quoted(text), public=False),),
             cause=item.name or "",
             severity="warning" if needs_none else None,
+            party="server" if several or not text or type(value) is str else None,
         )
 
 
@@ -291,6 +303,8 @@ def _unmet_choice(choice: object, calls: list[Item], items: tuple[Item, ...]) ->
             return None if any(item.kind in ("hosted", "tool_call") for item in items) else "is required"
         case {"type": "function" | "custom", "name": str(name)} if {item.name for item in calls} != {name}:
             return f"names {name}"
+        case {"type": str(kind)} if kind.startswith(_HOSTED) and all(item.kind != "hosted" for item in items):
+            return f"names {kind[:40]}"
         case {"type": "allowed_tools", "tools": list(allowed)}:
             permitted = [wire.mapping(tool).get("name") for tool in allowed]
             return "allows other tools" if any(item.name and item.name not in permitted for item in calls) else None
@@ -301,26 +315,35 @@ def _unmet_choice(choice: object, calls: list[Item], items: tuple[Item, ...]) ->
     "error",
     "server",
     fix="Start the server with the tool parser and chat template for this model.",
-    explains=("answer-changed-kind", "tool-choice-ignored", "control-tokens-in-text", "finish-reason-wrong"),
+    explains=(
+        "answer-changed-kind",
+        "tool-choice-ignored",
+        "control-tokens-in-text",
+        "finish-reason-wrong",
+        "answer-empty",
+    ),
 )
 def tool_call_left_in_text(subject: Subject) -> Iterator[Hit]:
     """The model wrote a call to a declared tool, and the server passed it on as text.
 
     The tool is never run, and the user reads the markup. Where other text comes first, the model may only be showing
-    an example, and it is a warning.
+    an example, and it is a warning. So is markup beside a call that was parsed.
     """
     tools, answer = subject.request.tools, subject.answer
-    if not tools or "output_format" in subject.settings or any(item.kind == "tool_call" for item in answer.items):
+    if not tools or "output_format" in subject.settings:
         return
-    text = answer.output_text.strip()
+    parsed = any(item.kind == "tool_call" for item in answer.items)
+    text, place = answer.output_text.strip(), "text content"
+    if not text and not parsed:
+        text, place = "".join([item.text for item in answer.items if item.kind == "reasoning"]), "reasoning"
     found = _CALL_MARKUP.search(text)
     if found and (tool := next((t for t in tools if t.name and t.name in text[found.start() :][:300]), None)):
-        markup = "JSON" if found[0].endswith('"') else found[0].strip()
+        markup = "JSON" if found[0].endswith('"') else "code" if found[0].endswith("(") else found[0].strip()
         yield Hit(
-            f"A call to {tool.name} came back as {markup} in the text content, and not as a function_call or in "
-            "tool_calls.",
+            f"A call to {tool.name} came back as {markup} in the {place}, "
+            + ("as well as in its parsed form." if parsed else "and not as a function_call or in tool_calls."),
             (in_answer(subject.call, answer.items[-1].path, quoted(text[found.start() :]), public=False),),
-            severity="warning" if found.start() else None,
+            severity="warning" if found.start() or parsed else None,
         )
 
 

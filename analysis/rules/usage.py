@@ -17,6 +17,7 @@ _MOST_CHARACTERS_A_TOKEN = 20  # prose has about four
 _FEW_CHARACTERS_A_TOKEN = 3
 _TOKENS_AROUND_A_MESSAGE = 8
 _SHORT_PROMPT = 400  # characters; in a longer one, an attachment hides in the error of the estimate
+_UNSEEN_TOKENS = 128  # for a message's frame, and reasoning that OpenAI rounds down
 _SIZEABLE_IMAGE = 5000  # bytes
 
 
@@ -41,6 +42,9 @@ def usage_missing(subject: Subject) -> Iterator[Hit]:
     `stream_options.include_usage`, so without that it is a note.
     """
     call, usage = subject.call, subject.answer.usage
+    wanted = (
+        "prompt_tokens and completion_tokens" if subject.answer.shape == "chat" else "input_tokens and output_tokens"
+    )
     if usage:
         if lacking := next((count for count in ("input", "output", "total") if getattr(usage, count) is None), None):
             path = f"usage.{_name(usage, lacking)}"
@@ -51,9 +55,12 @@ def usage_missing(subject: Subject) -> Iterator[Hit]:
     elif header(call.response_headers, SERVED_HEADER):
         return  # `serve` invents no counts for an answer that was recorded without them
     elif not call.stream:
-        yield Hit("The answer has no usage.", (in_answer(call, "usage"),))
+        yield Hit(f"The answer has no usage that gives {wanted} as numbers.", (in_answer(call, "usage"),))
     elif subject.answer.shape == "responses":
-        yield Hit(f"response.{subject.answer.wire_finish} has no usage.", (in_answer(call, "usage"),))
+        yield Hit(
+            f"response.{subject.answer.wire_finish} has no usage that gives {wanted} as numbers.",
+            (in_answer(call, "usage"),),
+        )
     elif not subject.value("stream_options.include_usage"):
         path = "stream_options.include_usage"
         if call.request:
@@ -215,3 +222,22 @@ def output_not_counted(subject: Subject) -> Iterator[Hit]:
     if (words := _words(items)) > max(usage.output * 4, 20):
         message = f"The answer has {words:,} words, but usage.{_name(usage, 'output')} is {usage.output:,}."
         yield Hit(message, _counts(subject, usage, "output"))
+
+
+@ANSWER_RULES.rule("warning", "server", fix="Look for a tool or reasoning parser, or a gateway, that drops output.")
+def output_lost(subject: Subject) -> Iterator[Hit]:
+    """The output tokens, less the reasoning, are many more than the answer has bytes.
+
+    The model wrote more than arrived, or the count is wrong. Without `reasoning_tokens`, hidden reasoning could
+    explain it, and nothing is said.
+    """
+    answer, usage = subject.answer, subject.answer.usage
+    if not (usage and usage.output and usage.reasoning is not None) or "prediction" in subject.settings:
+        return
+    written = usage.output - usage.reasoning
+    plain = (item.kind == "message" and not item.extra and item.parts and item.text for item in answer.items)
+    if written > _UNSEEN_TOKENS and answer.finish == "stop" and answer.items and all(plain):
+        size = sum([len(part.text.encode()) for item in answer.items for part in item.parts])
+        if written > size * 2 + _UNSEEN_TOKENS:
+            message = f"{_name(usage, 'output')} counts {written:,} tokens of text, but only {size:,} bytes arrived."
+            yield Hit(message, _counts(subject, usage, "output"))

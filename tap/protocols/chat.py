@@ -6,7 +6,7 @@ from msgspec.structs import replace
 
 from tap.model import Answer, Finish, Item, Part
 from tap.protocols import wire
-from tap.protocols.content import read_citations, read_content
+from tap.protocols.content import cited, read_content
 from tap.protocols.outcome import read_error, read_usage
 from tap.protocols.shapes import misshapen_completion
 
@@ -55,7 +55,7 @@ def read_message(message: Any, path: str, choice: int = 0, default_role: str | N
     if not calls or any(part.text or part.kind != "text" for part in parts):
         wire_type = wire.text(message.get("type"))
         items.append(Item("message", path, wire_type, role, name=name, parts=parts, choice=choice, extra=extra))
-    elif extra:
+    if extra and calls and not any(part.text.strip() for part in parts):
         beside = wire.mapping(wire.parse(calls[0].beside or "{}")) | {"message": wire.parse(extra)}
         calls[0] = replace(calls[0], beside=wire.to_json(beside))
     return items + calls
@@ -63,8 +63,8 @@ def read_message(message: Any, path: str, choice: int = 0, default_role: str | N
 
 def _read_parts(message: wire.Object, path: str) -> tuple[Part, ...]:
     parts = read_content(message.get("content"), f"{path}.content")
-    if parts and (citations := read_citations(message.get("annotations"))):
-        parts = (replace(parts[0], citations=citations), *parts[1:])
+    if parts and (annotations := message.get("annotations")):
+        parts = (cited(parts[0], annotations), *parts[1:])
     if refusal := wire.text(message.get("refusal")):
         parts += (Part("refusal", f"{path}.refusal", refusal),)
     if audio := wire.mapping(message.get("audio")):

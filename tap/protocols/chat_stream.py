@@ -11,6 +11,7 @@ from tap.protocols.accretion import join_fields
 from tap.protocols.chat import CALL_FIELDS, FUNCTION_FIELDS, MESSAGE_FIELDS, REASONING_FIELDS, read_completion
 from tap.protocols.outcome import error_from, read_error
 from tap.protocols.passages import PassageBuilder
+from tap.protocols.shapes import misshapen_chunks
 from tap.protocols.sse import DONE, Event
 
 _TEXT_FIELDS: dict[str, Channel] = {
@@ -41,6 +42,7 @@ class _Choice:
     def __init__(self, index: int) -> None:
         self.index = index
         self.role: str | None = None
+        self.roles = 0
         self.texts: dict[str, PassageBuilder] = {}
         self.calls: list[_ToolCall] = []
         self.open_calls: dict[int | None, _ToolCall] = {}
@@ -76,6 +78,7 @@ class ChatStreamReader:
         self.steps: list[Step] = []
         self._choices: dict[int, _Choice] = {}
         self._completion: wire.Object = {}
+        self._ends: list[wire.Object] = [{}, {}]  # the first chunk and the last, for the names of their fields
         self._error: ApiError | None = None
         self._position = 0
         self._event = Event(None, b"", None)
@@ -95,9 +98,10 @@ class ChatStreamReader:
         self._chunk_id = wire.text(chunk.get("id"))
         if chunk.get("object") != "chat.completion.chunk":
             self._lacks = ("object",)
-        elif type(chunk.get("choices")) is not list:
-            self._lacks = ("choices",)
-        for key in ("id", "model"):
+        if type(chunk.get("choices")) is not list:
+            self._lacks += ("choices",)
+        self._ends[bool(self._ends[0])] = chunk
+        for key in ("id", "model", "created"):
             self._completion[key] = self._completion.get(key) or chunk.get(key)
         for choice in wire.sequence(chunk.get("choices")):
             self._read_choice(wire.mapping(choice))
@@ -117,8 +121,12 @@ class ChatStreamReader:
             delta, self._lacks = {}, self._lacks or ("choices[].delta",)
         if fields.get("finish_reason") == "":
             self._lacks = self._lacks or ("choices[].finish_reason",)
-        if choice.role is None and (role := wire.text(delta.get("role"))):
-            choice.role = role
+        if (role := delta.get("role")) not in (None, "assistant"):
+            self._lacks = self._lacks or ("choices[].delta.role",)
+        if type(delta.get("content") or "") is not str:
+            self._lacks = self._lacks or ("choices[].delta.content",)
+        if choice.roles < 2 and wire.text(role):  # a step for every repeat would break up the runs of deltas
+            choice.role, choice.roles = choice.role or role, choice.roles + 1
             self._step("delta.role", index)
         for key, channel in _TEXT_FIELDS.items():
             if (value := delta.get(key)) and (piece := _text_of(value)):
@@ -156,7 +164,7 @@ class ChatStreamReader:
         if not (CALL_FIELDS.issuperset(fragment) and FUNCTION_FIELDS.issuperset(inner)):
             call.unknown.append(_without(fragment, CALL_FIELDS))
             call.unknown_inner.append(_without(inner, FUNCTION_FIELDS))
-        if name and not call.typed:
+        if (name and not call.typed) or fragment.get("type") not in (None, "function", "custom"):
             self._lacks = self._lacks or ("choices[].delta.tool_calls[].type",)
         if piece := wire.text_or_json(inner.get("input" if custom else "arguments")):
             call.arguments.add_delta(self._position, piece)
@@ -190,7 +198,9 @@ class ChatStreamReader:
     def finish(self) -> tuple[Answer, list[Passage]]:
         choices = [self._choices[index] for index in sorted(self._choices)]
         answer = read_completion(self._completion | {"choices": [choice.as_wire() for choice in choices]})
-        answer = replace(answer, misshapen=())  # the completion is of our own making
+        answer = replace(answer, misshapen=misshapen_chunks(self._completion))  # the rest is of our own making
+        names = " ".join([answer.keys, *map(wire.keys, self._ends)]).split()
+        answer = replace(answer, keys=" ".join(dict.fromkeys(names)))
         if self._error:
             answer = replace(answer, error=self._error, finish="failed")
         builders = [text for c in choices for text in (*c.texts.values(), *(call.arguments for call in c.calls))]

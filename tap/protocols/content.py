@@ -3,6 +3,8 @@
 import hashlib
 from typing import Any
 
+from msgspec.structs import replace
+
 from tap.model import Part, PartKind
 from tap.protocols import wire
 
@@ -44,19 +46,21 @@ def read_part(part: Any, path: str) -> Part:
     wire_type = wire.text(part.get("type"))
     if kind := _TEXTS.get(wire_type):
         text = wire.text(part.get("refusal" if kind == "refusal" else "text")) or ""
-        citations = read_citations(part.get("annotations"))
-        return Part(kind, path, text, wire_type, citations=citations, extra=wire.extra(part, _TEXT_FIELDS))
+        return cited(Part(kind, path, text, wire_type, extra=wire.extra(part, _TEXT_FIELDS)), part.get("annotations"))
     if wire_type and (kind := _ATTACHMENTS.get(wire_type)):
         return _attachment(part, kind, wire_type, path)
     return Part("other", path, wire_type=wire_type, extra=wire.extra(part, ("type",)))
 
 
-def read_citations(annotations: Any) -> tuple[str, ...]:
-    cited = []
+def cited(part: Part, annotations: Any) -> Part:
+    sources, spans = [], []
     for annotation in map(wire.mapping, wire.sequence(annotations)):
         fields = annotation | wire.mapping(annotation.get("url_citation"))
-        cited.append(str(fields.get("url") or fields.get("filename") or fields.get("file_id") or fields.get("type")))
-    return tuple(cited)
+        sources.append(str(fields.get("url") or fields.get("filename") or fields.get("file_id") or fields.get("type")))
+        start, end = wire.integer(fields.get("start_index")), wire.integer(fields.get("end_index"))
+        if start is not None and end is not None:
+            spans.append((start, end))
+    return replace(part, citations=tuple(sources), spans=tuple(spans)) if sources else part
 
 
 def _attachment(part: wire.Object, kind: PartKind, wire_type: str, path: str) -> Part:

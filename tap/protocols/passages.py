@@ -45,5 +45,5 @@ class PassageBuilder:
             extensions=sum(map(str.startswith, deltas[1:], deltas)) - repeats,
             paired=0 < len(deltas) <= 2 * repeats and deltas[::2] == deltas[1::2],
             resent=len(deltas) > 2 and joined == deltas[-1] * 2,
-            prefilled=self.prefilled and bool(deltas),
+            prefilled=self.prefilled,
         )

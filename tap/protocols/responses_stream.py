@@ -171,6 +171,8 @@ class ResponsesStreamReader:
                 slot.tell_item("item", step.position, slot.item)
             elif slot.item.wire_type == "function_call" and slot.item.arguments:
                 slot.passage("arguments", 0).prefilled = True
+            elif slot.item.wire_type == "message" and slot.item.text:
+                slot.passage("text", 0).prefilled = True
         elif step.item_type == "output_text" and kind.role == "part_added" and fields["part"].get("text"):
             slot.passage("text", step.part_index).prefilled = True
         elif kind.role == "part_done":

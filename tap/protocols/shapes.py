@@ -10,14 +10,21 @@ type Shape = dict[str, type]
 
 _NAMES: dict[type, str] = {str: "a string", int: "a number", list: "a list", dict: "an object"}
 _RESPONSE: Shape = {"id": str, "created_at": int, "output": list}
+_WHEN_CREATED: Shape = {**_RESPONSE, "model": str}
 _LAST_SECOND = 10**11  # a later time is in milliseconds
 _COMPLETION: Shape = {"id": str, "created": int, "choices": list}
 _BY_TYPE: dict[str | None, Shape] = {
-    "message": {"id": str, "role": str, "content": list},
+    "message": {"id": str, "role": str, "status": str, "content": list},
     "function_call": {"arguments": str},
     "reasoning": {"summary": list},
     "output_text": {"text": str, "annotations": list},
     None: {"type": str},
+}
+# What translators leave in place of the right type. Types that nobody knows yet are left alone.
+_CALLS = ("function", "tool_call", "tool_calls", "tool_use")
+_MISTYPED: dict[str | None, tuple[str, tuple[str, ...]]] = {
+    "message": ("output_text", ("text", "input_text", "reasoning_text", "function_call", *_CALLS)),
+    "reasoning": ("reasoning_text", ("text", "output_text")),
 }
 # What a client starts from when it builds an item out of the deltas that follow.
 _WHEN_ANNOUNCED: dict[str | None, Shape] = {
@@ -53,6 +60,8 @@ def _members(holder: wire.Object, key: str, path: str) -> Iterator[tuple[wire.Ob
 
 def _envelope(body: wire.Object, shape: Shape, time_field: str, *objects: str) -> list[tuple[str, str]]:
     found = _described(body, shape, "")
+    if not wire.text(body.get("model")) and body.get("object") != "response.compaction":
+        found.append(("model", "a name"))
     if body.get("id") == "":
         found.append(("id", "an id"))
     if body.get("object") not in objects:
@@ -68,22 +77,51 @@ def misshapen_response(body: wire.Object) -> tuple[tuple[str, str], ...]:
     for item, item_path in _members(body, "output", ""):
         for member, path in ((item, item_path), *_members(item, "content", item_path)):
             found += _described(member, _BY_TYPE.get(wire.text(member.get("type")), {}), path)
-            if item.get("role") == "assistant" and member.get("type") in ("text", "input_text"):
-                found.append((f"{path}type", '"output_text"'))
+        if body.get("object") != "response.compaction":  # which holds input items
+            found += _mistyped(item, item_path)
+    for tool, path in _members(body, "tools", ""):
+        found += _described(tool, {"name": str}, path) if tool.get("type") == "function" else ()
     return tuple(found)
+
+
+def _mistyped(item: wire.Object, item_path: str) -> Iterator[tuple[str, str]]:
+    kind = wire.text(item.get("type"))
+    if kind in _CALLS or item.get("tool_calls"):
+        yield f"{item_path}type", '"function_call", which a tool call needs'
+    if kind == "message" and wire.text(item.get("role")) not in (None, "assistant"):
+        yield f"{item_path}role", '"assistant"'
+    right, wrong = _MISTYPED.get(kind, ("", ()))
+    for part, path in _members(item, "content", item_path):
+        if part.get("type") in wrong:
+            yield f"{path}type", f'"{right}"'
+        for note, note_path in _members(part, "annotations", path):
+            yield from _described(note, {"url": str}, note_path) if note.get("type") == "url_citation" else ()
+    for part, path in _members(item, "summary", item_path):
+        if part.get("type") != "summary_text":
+            yield f"{path}type", '"summary_text"'
+
+
+def misshapen_chunks(head: wire.Object) -> tuple[tuple[str, str], ...]:
+    """`head` is the first id, model and time that any chunk of a stream had."""
+    return tuple(_envelope(head | {"object": "chunk", "choices": []}, _COMPLETION, "created", "chunk"))
 
 
 def misshapen_completion(body: wire.Object) -> tuple[tuple[str, str], ...]:
     found = _envelope(body, _COMPLETION, "created", "chat.completion")
+    indexes = [wire.integer(choice.get("index")) for choice, _ in _members(body, "choices", "")]
+    if set(indexes) != set(range(len(indexes))):
+        found.append(("choices[].index", "a number of each choice's own, from 0"))
     for choice, choice_path in _members(body, "choices", ""):
         if choice.get("finish_reason") != "content_filter":
             found += _described(choice, {"message": dict}, choice_path)
         message = wire.mapping(choice.get("message"))
-        found += _described(message, {"role": str}, f"{choice_path}message.") if message else ()
+        if message and message.get("role") != "assistant":
+            found.append((f"{choice_path}message.role", '"assistant"'))
         if message.get("content") is not None:
             found += _described(message, {"content": str}, f"{choice_path}message.")
         for call, path in _members(message, "tool_calls", f"{choice_path}message."):
-            found += _described(call, {"type": str}, path)
+            if call.get("type") not in ("function", "custom"):
+                found.append((f"{path}type", '"function"'))
             if wire.mapping(call.get("function")).get("arguments") is not None:
                 found += _described(call["function"], {"arguments": str}, f"{path}function.")
     return tuple(found)
@@ -93,8 +131,9 @@ def lacking_in_event(event_type: str, fields: wire.Object) -> tuple[str, ...]:
     if event_type not in _EVENTS:
         return ("type",) if event_type == "untyped" else ()
     lacks = _misfits(fields, _EVENTS[event_type])
-    if type(response := fields.get("response")) is dict and type(response.get("id")) is not str:
-        lacks.append("response.id")
+    if type(response := fields.get("response")) is dict:
+        shape: Shape = _WHEN_CREATED if event_type == "response.created" else {"id": str}
+        lacks += [f"response.{inner}" for inner in _misfits(response, shape)]
     for key in ("item", "part") if event_type.endswith((".added", "item.done")) else ():
         if type(announced := fields.get(key)) is dict:
             shape = _WHEN_ANNOUNCED.get(wire.text(announced.get("type")), {})

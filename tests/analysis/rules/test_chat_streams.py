@@ -52,6 +52,23 @@ def fragments(change):
     broken(
         "warning chunk-field-missing", "finish_reason", [CHUNKS[0], chunk_with(CHUNKS, "", content="A"), *CHUNKS[1:]]
     ),
+    broken("warning chunks-after-end", "[DONE]|twice", [*CHUNKS, "[DONE]"]),
+    broken("warning role-repeated", "role|assistantassistant", [CHUNKS[0], *CHUNKS]),
+    broken("warning chunk-field-missing", "role", [CHUNKS[0], chunk_with(CHUNKS, role="", content="A"), *CHUNKS[1:]]),
+    broken("warning chunk-field-missing", "delta.content", [CHUNKS[0], chunk_with(CHUNKS, content=42), *CHUNKS[1:]]),
+    broken("warning chunk-field-missing", "choices", [CHUNKS[0], {"type": "ping"}, *CHUNKS[1:]]),
+    broken("warning chunk-field-missing", "tool_calls[].type", fragments(lambda f: f.update(type="FUNCTION"))),
+    broken(
+        "warning chunk-field-missing",
+        "function.name",
+        [CALLS[0], chunk_with(CALLS, tool_calls=[{"index": 0}]), *CALLS[1:]],
+    ),
+    broken(
+        "error tool-fragment-index-wrong",
+        "go on under index 1",
+        [*CALLS[:2], chunk_with(CALLS, tool_calls=[{"index": 1, "function": {"arguments": "{}"}}]), *CALLS[-3:]],
+    ),
+    broken("warning answer-field-missing", "created|model", [*stripped(CHUNKS[:-1], "created", "model"), "[DONE]"]),
 )
 def test_trips_and_its_twin_does_not(case):
     case.check()
@@ -69,3 +86,16 @@ def test_a_spoken_answer_ends_with_its_expiry_with_or_without_a_finish_reason():
     assert verdicts(on_chat("Hi", [*speech, expiry, *CHUNKS[-2:]])) == []
     assert verdicts(on_chat("Hi", [*speech, CHUNKS[-3], expiry, *CHUNKS[-2:]])) == []
     assert verdicts(on_chat("Hi", [*speech, *CHUNKS[-2:]])) == ["warning answer-unfinished"]
+
+
+def test_a_repeated_role_is_a_note_for_a_client_that_is_not_pythons():
+    def read_by(client):
+        return verdicts(on_chat("Hi", [CHUNKS[0], *CHUNKS], {"request_headers": [("User-Agent", client)]}))
+
+    assert read_by("OpenAI/Python 3.76.1") == ["warning role-repeated"]
+    assert read_by("OpenAI/JS 7.82.1") == ["note role-repeated"]
+
+
+def test_each_choice_has_a_role_of_its_own():
+    second = [chunk | {"choices": [chunk["choices"][0] | {"index": 1}]} for chunk in CHUNKS[:-2]]
+    assert verdicts(on_chat("Hi", [*second, *CHUNKS], n=2)) == []

@@ -83,6 +83,25 @@ def unanswered(ending, **wire):
         "input[0] (role developer)",
         refused([{"role": "developer", "content": "Hi"}], text="Unexpected message role."),
     ),
+    fails("error prompt-blocked", "content filter", refused(status=403, text="Your input was flagged.")),
+    fails("error prompt-blocked", "content_filter", refused(error={"code": "content_filter", "param": "prompt"})),
+    fails("error authentication-failed", "region", refused(status=403, error={"code": "unsupported_country"})),
+    fails("error rate-limited", "500|not 429", refused(status=500, text="RateLimitError from upstream")),
+    fails(
+        "error server-error",
+        "refusal of temperature",
+        refused(status=500, text="temperature is unsupported", error={"type": None}, temperature=0.2),
+    ),
+    fails(
+        "error request-rejected",
+        "input[0].content",
+        on_responses("Hi", {"detail": [{"loc": ["body", "input", "list[Item]", 0, "content"]}]}, {"status": 422}),
+    ),
+    fails(
+        "error request-rejected",
+        "refused tools",
+        refused(status=404, text="No endpoints found that support tool use.", chat=True, tools=[chat_tool("a")]),
+    ),
 )
 def test_trips_and_its_twin_does_not(case):
     case.check()

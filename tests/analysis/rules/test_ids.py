@@ -36,6 +36,18 @@ def streams_two_calls(**ids):
         refused([user("Hi"), SAID, SAID], text=f"Duplicate item found with id {SAID['id']}."),
         on_responses([user("Hi"), SAID, user("When?")], response("Monday.")),
     ),
+    Case(
+        "warning call-id-too-long",
+        "call_id|65 characters",
+        on_responses("Hi", response(function_call("look_up", call_id="c" * 65)), tools=TOOLS),
+        on_responses("Hi", response(function_call("look_up", call_id="c" * 64)), tools=TOOLS),
+    ),
+    Case(
+        "warning response-id-reused",
+        "another prompt|cache",
+        [on_responses("Where is it?", FIRST), on_responses("What does it cost?", FIRST)],
+        [on_responses("Where is it?", FIRST), on_responses("Where is it?", FIRST)],
+    ),
 )
 def test_trips_and_its_twin_does_not(case):
     case.check()

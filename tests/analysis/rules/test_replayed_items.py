@@ -66,6 +66,12 @@ def whole():
         loop([REMARK, CALL], [assistant("Let me look."), CALL]),
         loop([REMARK, CALL], [REMARK, CALL]),
     ),
+    Case(
+        "error reasoning-not-replayed",
+        "thought_signature",
+        loop([CALL], [CALL], (400, "The call is missing a thought_signature.")),
+        whole(),
+    ),
 )
 def test_trips_and_its_twin_does_not(case):
     case.check()

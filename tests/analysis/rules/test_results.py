@@ -33,6 +33,19 @@ def ending(reason):
     return on_chat("Hi", reply)
 
 
+def compacts(*output):
+    return exchange("/responses/compact", {"input": "Hi"}, response(*output, object="response.compaction"))
+
+
+def fetched_again(**changes):
+    made = response("Hello.")
+    return [on_responses("Hi", made), exchange(f"/responses/{made['id']}", None, made | changes, method="GET")]
+
+
+def calls_after(*output):
+    return on_responses("Hi", response(*output, function_call("look_up")), tools=[tool("look_up")])
+
+
 @each(
     fails("error cut-off-reported-complete", "max_output_tokens|completed", gets("The order has", usage=usage(20, 64))),
     fails("warning cut-off-reported-complete", "may have", gets('{"id": 7}', usage=usage(20, 64))),
@@ -85,6 +98,30 @@ def ending(reason):
         "warning answer-field-missing",
         "message.content|string",
         on_chat("Hi", completion([{"type": "text", "text": "Hello."}])),
+    ),
+    fails("warning answer-cut-off", "after 5 tokens|lower limit", gets("The", limit=4000, **CUT)),
+    Case("warning output-unfit-to-replay", "out of order", gets("Hello.", REASONING), gets(REASONING, "Hello.")),
+    Case(
+        "warning output-unfit-to-replay",
+        "empty message",
+        calls_after(""),
+        calls_after(message("") | {"phase": "commentary"}),
+    ),
+    Case("error compaction-missing", "empty", compacts(), compacts({"type": "compaction", "id": "cmp_1"})),
+    fails("warning compaction-missing", "only message", compacts("A summary.")),
+    Case("warning stored-response-differs", "empty", fetched_again(output=[]), fetched_again()),
+    fails("warning stored-response-differs", "another id", fetched_again(id="resp_upstream")),
+    fails("warning answer-field-missing", "model", gets("Hello.", model="")),
+    fails("warning answer-field-missing", "role|assistant", gets(message("Hello.") | {"role": "model"})),
+    fails("warning answer-field-missing", "status", gets(message("Hello.") | {"status": None})),
+    fails("warning answer-field-missing", "summary_text", gets(REASONING | {"summary": [{"type": "x"}]}, "Hello.")),
+    fails("warning answer-field-missing", "tools[0].name", gets("Hello.", tools=[chat_tool("look_up")])),
+    fails(
+        "warning answer-field-missing", "annotations[0].url", gets(message("A", annotations=[{"type": "url_citation"}]))
+    ),
+    fails("error answer-field-missing", "function_call", gets(chat_call("look_up"))),
+    fails(
+        "warning answer-field-missing", "index", on_chat("Hi", completion(choices=completion("A")["choices"] * 2), n=2)
     ),
 )
 def test_trips_and_its_twin_does_not(case):

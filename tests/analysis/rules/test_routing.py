@@ -65,6 +65,12 @@ def fails(verdict, words, *exchanges):
     fails("error not-an-answer", "data: prefix twice", on_chat("Hi", b"data: data: {}\n\n", stream=True)),
     fails("error not-an-answer", "without the data: prefix", on_chat("Hi", b"{}\n{}\n", stream=True)),
     fails("error not-an-answer", "blank line", on_chat("Hi", b"data: {}\ndata: {}\n", stream=True)),
+    fails("error base-path-wrong", "/v1/responses", at(f"{HOST}/responses", 200, {"error": "Unexpected endpoint."})),
+    fails(
+        "error route-missing", "no route", chat_works(), at(f"{HOST}/v1/responses", 500, api_error("not implemented"))
+    ),
+    fails("error not-an-answer", "encoded twice", at(f"{HOST}/v1/responses", 200, '{"output": []}')),
+    fails("error not-an-answer", "empty stream", on_chat("Hi", ["[DONE]"])),
 )
 def test_trips_and_its_twin_does_not(case):
     case.check()

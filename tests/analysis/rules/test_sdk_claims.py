@@ -83,7 +83,7 @@ def reorderings(events):
 def field_faults(events):
     """Each field that the grammar rests on, removed or changed in one event, and then in all."""
     wrong = {"output_index": 5, "content_index": 1, "index": 3, "id": "other", "item_id": "other", "call_id": "other"}
-    needed = {*wrong, "delta", "item", "part", "response", "content", "text", "arguments", "choices"}
+    needed = {*wrong, "delta", "item", "part", "response", "content", "text", "arguments", "choices", "output"}
     places = [(number, key) for number, (_, key) in enumerate(slots(events)) if key in needed]
     groups = [[place] for place in places] + [[place for place in places if place[1] == key] for key in sorted(needed)]
     for group in filter(None, groups):
@@ -164,3 +164,13 @@ def test_chunks_of_another_object_are_skipped(sdk):
 def test_a_name_in_several_fragments_is_joined(sdk):
     chunks = [*CHUNKS[:4], *CHUNKS[3:]]
     assert sdk(body_of(chunks), chat=True).choices[0].message.tool_calls[0].function.name == "look_uplook_up"
+
+
+def test_a_role_in_several_chunks_is_joined(sdk):
+    assert sdk(body_of([CHUNKS[0], *CHUNKS]), chat=True).choices[0].message.role == "assistantassistant"
+
+
+def test_text_for_a_part_of_another_type_crashes(sdk):
+    body = body_of(changed(EVENTS, "content_part.added", part={"type": "text", "text": ""}))
+    assert isinstance(sdk(body), AssertionError)
+    assert [finding.rule for finding in judged(body) if PYTHON_HELPER in finding.message] == ["delta-for-wrong-item"]

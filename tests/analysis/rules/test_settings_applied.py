@@ -1,5 +1,5 @@
 from tests.support.judging import Case, each, findings
-from tests.support.traffic import completion, message, on_chat, on_responses, response, schema, usage
+from tests.support.traffic import completion, message, on_chat, on_responses, response, schema, tool, usage
 
 SCORES = [{"token": "Yes", "logprob": -0.1}]
 WITH_SCORES = {"include": ["message.output_text.logprobs"]}
@@ -87,8 +87,8 @@ def echo_case(verdict, words, sent, wrong, right=None):
     Case(
         "error chat-setting-ignored",
         "n is 1|2 answers",
-        on_chat("Hi", completion(choices=[CHOICE, CHOICE])),
-        on_chat("Hi", completion(choices=[CHOICE, CHOICE]), n=2),
+        on_chat("Hi", completion(choices=[CHOICE, CHOICE | {"index": 1}])),
+        on_chat("Hi", completion(choices=[CHOICE, CHOICE | {"index": 1}]), n=2),
     ),
     Case(
         "warning logprobs-missing",
@@ -122,6 +122,24 @@ def echo_case(verdict, words, sent, wrong, right=None):
         "gpt-4.1|llama-3",
         answered_by("gpt-4.1", "llama-3"),
         answered_by("gpt-4.1", "eu-gpt-4.1"),
+    ),
+    Case(
+        "warning chat-setting-ignored",
+        "includes a stop",
+        on_chat("Hi", completion("a END"), stop="END"),
+        on_chat("Hi", completion("a\n"), stop="\n"),
+    ),
+    Case(
+        "warning reasoning-not-turned-off",
+        "reasoning.effort|reasoning_tokens is 3",
+        echoed({"reasoning": {"effort": "none"}}, {"usage": usage(reasoning=3)}),
+        echoed({"reasoning": {"effort": "low"}}, {"usage": usage(reasoning=3)}),
+    ),
+    echo_case(
+        "warning setting-not-applied",
+        "look_up|strict",
+        {"tools": [tool("look_up", strict=True)]},
+        {"tools": [tool("look_up", strict=False)]},
     ),
 )
 def test_trips_and_its_twin_does_not(case):

@@ -1,7 +1,7 @@
 import json
 
-from tests.support.judging import Case, changed, each, stripped, verdicts
-from tests.support.traffic import function_call, numbered, on_responses, response, response_events, tool
+from tests.support.judging import Case, changed, each, place_of, stripped, verdicts
+from tests.support.traffic import function_call, message, numbered, on_responses, response, response_events, tool
 
 TOOLS = [tool("look_up")]
 FINAL = response("The order has shipped.", tools=TOOLS)
@@ -26,6 +26,26 @@ def broken(verdict, words, events):
 def framed(name_of):
     body = "".join(f"{name_of(event)}data: {json.dumps(event)}\n\n" for event in EVENTS).encode()
     return stream(EVENTS, response_body=body, piece_sizes=[], piece_times_us=[])
+
+
+CITATION = {"type": "url_citation", "url": "https://shop.test", "start_index": 0, "end_index": 3}
+CITING = FINAL | {"output": [message("The order.", annotations=[CITATION])]}
+THOUGHT = {"type": "reasoning", "id": "rs_1", "summary": []}
+
+
+def with_event(final, name, **fields):
+    """One more event about the first item, just before it is closed."""
+    events = response_events(final)
+    place = place_of(events, "output_item.done")
+    event = {"type": f"response.{name}", "output_index": 0, "item_id": final["output"][0]["id"], "content_index": 0}
+    return numbered([*events[:place], event | fields, *events[place:]])
+
+
+def with_reasoning():
+    events = with_event(response(THOUGHT, "Hello.", tools=TOOLS), "reasoning_text.delta", delta="Hm.")
+    place = place_of(events, "output_item.done")
+    events.insert(place, events[place - 1] | {"type": "response.reasoning_text.done", "text": "Hm."})
+    return numbered(events)
 
 
 @each(
@@ -79,6 +99,28 @@ def framed(name_of):
         stream(stripped(EVENTS, "sequence_number"), started_at=1_790_000_000.0),
         stream(EVENTS, started_at=1_790_000_000.0),
     ),
+    Case(
+        "warning item-detail-differs",
+        "citations that no",
+        stream(response_events(CITING)),
+        stream(with_event(CITING, "output_text.annotation.added", annotation=CITATION)),
+    ),
+    broken("warning item-detail-differs", "gave citations", with_event(FINAL, "output_text.annotation.added")),
+    broken("warning item-detail-differs", "reasoning was streamed", with_reasoning()),
+    broken(
+        "warning item-detail-differs",
+        "encrypted_content",
+        ending_with(
+            response_events(FINAL | {"output": [THOUGHT, *FINAL["output"]]}),
+            output=[THOUGHT | {"encrypted_content": "gAAA"}, *FINAL["output"]],
+        ),
+    ),
+    broken(
+        "error stream-id-changed",
+        "two names",
+        changed(response_events(FINAL | {"output": [CALL]}), "output_item.done", item=CALL | {"name": "look"}),
+    ),
+    broken("warning event-field-missing", "response.output", changed(EVENTS, "created", response={"id": FINAL["id"]})),
 )
 def test_trips_and_its_twin_does_not(case):
     case.check()

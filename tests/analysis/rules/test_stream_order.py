@@ -22,6 +22,10 @@ def broken(verdict, words, events):
     return Case(verdict, words, stream(events), stream(EVENTS))
 
 
+def resumed(after, events):
+    return exchange(f"/responses/{FINAL['id']}?stream=true&starting_after={after}", None, events, method="GET")
+
+
 @each(
     broken("error stream-start-missing", "response.created|never", without(EVENTS, "created")),
     broken("error stream-start-missing", "later", moved(EVENTS, "created", "in_progress")),
@@ -57,6 +61,14 @@ def broken(verdict, words, events):
     broken(
         "warning sequence-broken", "starts at 1", [e | {"sequence_number": e["sequence_number"] + 1} for e in EVENTS]
     ),
+    broken("error stream-restarted", "another response id", [*EVENTS[:6], *response_events(response("It left."))]),
+    broken("error stream-restarted", "response.created", [*EVENTS[:6], *EVENTS]),
+    broken(
+        "warning delta-for-wrong-item",
+        "content_part.done|reasoning_text",
+        changed(EVENTS, "content_part.done", part={"type": "reasoning_text", "text": "Hm."}),
+    ),
+    Case("warning sequence-broken", "starting_after 5", resumed(5, EVENTS), resumed(5, EVENTS[6:])),
 )
 def test_trips_and_its_twin_does_not(case):
     case.check()

@@ -3,6 +3,7 @@ from tests.support.traffic import (
     chat_chunks,
     completion,
     function_call,
+    message,
     on_chat,
     on_responses,
     response,
@@ -30,7 +31,7 @@ def deltas(verdict, words, pieces):
 
 
 def on_chat_as(pieces):
-    return on_chat("Hi", [CHUNKS[0], *(chunk_with(CHUNKS, content=piece) for piece in pieces), *CHUNKS[-3:]])
+    return on_chat("Hi", [CHUNKS[0], *(chunk_with(CHUNKS, content=piece) for piece in pieces), CHUNKS[-3], "[DONE]"])
 
 
 def says(*texts, asked="Hi", **request):
@@ -39,6 +40,16 @@ def says(*texts, asked="Hi", **request):
 
 def thinks(text):
     return on_responses("Hi", response(THOUGHT, text, usage=usage(20, 30, reasoning=12)))
+
+
+def cites(start, end, text="Sunny 🌞 in Zürich.", chat=False):
+    """That text has 18 code points, 19 UTF-16 units and 22 bytes."""
+    place = {"url": "https://weather.test", "start_index": start, "end_index": end}
+    if not chat:
+        return says(message(text, annotations=[{"type": "url_citation", **place}]))
+    reply = completion(text)
+    reply["choices"][0]["message"]["annotations"] = [{"type": "url_citation", "url_citation": place}]
+    return on_chat("Hi", reply)
 
 
 @each(
@@ -96,6 +107,30 @@ def thinks(text):
         ".added",
         stream(changed(EVENTS, "content_part.added", part={"type": "output_text", "text": "The "})),
         stream(EVENTS),
+    ),
+    Case("warning citation-misplaced", "end_index 400|outside", cites(0, 400), cites(0, 18)),
+    Case("warning citation-misplaced", "UTF-8 bytes", cites(0, 22), cites(0, 19)),
+    Case("warning citation-misplaced", "start_index -1", cites(-1, 4), cites(0, 0)),
+    Case("warning citation-misplaced", "reversed", cites(9, 4, chat=True), cites(4, 9, chat=True)),
+    Case("warning spaces-lost", "space", on_chat_as(TEXT.split()), on_chat_as(WORDS)),
+    Case("warning text-never-streamed", "single delta", on_chat_as([TEXT * 7]), on_chat_as([TEXT])),
+    Case(
+        "warning text-never-streamed",
+        "function_call_arguments.delta",
+        stream(without(CALLING, "function_call_arguments.delta")),
+        stream(CALLING),
+    ),
+    Case(
+        "error text-doubled",
+        ".added",
+        stream(changed(EVENTS, "output_item.added", item=EVENTS[-2]["item"])),
+        stream(EVENTS),
+    ),
+    Case("warning control-tokens-in-text", "</s>", says("Hello.</s>"), says("Write <s>old</s>")),
+    Case("warning control-tokens-in-text", "<|tool_sep|>", says("A<|tool_sep|>"), says("a <|> b")),
+    Case("warning control-tokens-in-text", "citation", says("Sunny. \ue200cite\ue202turn0"), says("To cite: final.")),
+    Case(
+        "warning control-tokens-in-text", "template", says("analysisSay hi.assistantfinalHi."), says("analysis is hard")
     ),
 )
 def test_trips_and_its_twin_does_not(case):

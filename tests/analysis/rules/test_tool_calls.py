@@ -1,9 +1,10 @@
 import json
 
-from tests.support.judging import Case, each, verdicts
+from tests.support.judging import Case, each, findings, verdicts
 from tests.support.traffic import (
     chat_call,
     chat_tool,
+    chat_usage,
     completion,
     function_call,
     function_output,
@@ -40,6 +41,12 @@ def with_arguments(arguments, **declared):
 
 def chat_makes(*calls, finish, **request):
     return on_chat("Hi", completion("Here.", *calls, finish=finish), tools=[chat_tool("look_up")], **request)
+
+
+def says_on_chat(finish="stop", **fields):
+    reply = completion(finish=finish, usage=chat_usage(reasoning=3))
+    reply["choices"][0]["message"] |= fields
+    return on_chat("Hi", reply, tools=[chat_tool("look_up")])
 
 
 def then(call):
@@ -124,6 +131,27 @@ def fails(verdict, words, call):
     ),
     Case("warning tool-choice-ignored", "max_tool_calls is 1|3 calls", searches(3), searches(1)),
     Case("note tool-choice-ignored", "max_tool_calls", searches(2), searches(1)),
+    Case(
+        "error tool-choice-ignored",
+        "names web_search",
+        makes("From memory.", declared={"type": "web_search"}, tool_choice={"type": "web_search"}),
+        makes(
+            {"type": "web_search_call", "id": "ws_1"},
+            "Found.",
+            declared={"type": "web_search"},
+            tool_choice={"type": "web_search"},
+        ),
+    ),
+    Case("error tool-call-left-in-text", "as code", makes('[look_up(id="7")]'), makes("Try look_up(id=7).")),
+    fails("warning tool-call-left-in-text", "as well as", makes('<tool_call>{"name":"look_up"}', CALL)),
+    fails(
+        "warning tool-call-left-in-text", "in the reasoning", says_on_chat(reasoning='So <tool_call>{"name":"look_up"}')
+    ),
+    fails(
+        "error tool-call-in-wrong-form",
+        "not in tool_calls",
+        says_on_chat("function_call", function_call=chat_call("look_up")["function"]),
+    ),
 )
 def test_trips_and_its_twin_does_not(case):
     case.check()
@@ -145,3 +173,11 @@ def test_calls_that_the_server_answers_itself_do_not_count_against_the_apps_sett
 def test_arguments_that_fit_the_apps_own_schema_need_not_fit_the_echoed_one():
     own, rewritten = tool("look_up", schema("id", note="string")), tool("look_up", schema("id", "note"), strict=True)
     assert verdicts(makes(CALL, declared=own, echoed=rewritten)) == []
+
+
+def test_what_only_a_parser_does_to_a_call_is_laid_at_the_server():
+    def blamed(name, arguments):
+        return [finding.party for finding in findings(makes(function_call(name, arguments)))]
+
+    assert blamed("look_up<|channel|>commentary", "{}") == blamed("look_up", '{}{"id":"7"}') == ["server"]
+    assert blamed("search", "{}") == blamed("look_up", "{id: 7}") == ["model"]

@@ -89,6 +89,7 @@ WITH_USAGE = {"stream_options": {"include_usage": True}}
     ),
     fails("warning usage-missing", "input_tokens_details", counts(usage() | {"input_tokens_details": None})),
     Case("warning output-not-counted", "reasoning_tokens is 0", thinks(0), thinks(2)),
+    Case("warning output-lost", "900 tokens|6 bytes", counts(usage(20, 900)), counts(usage(20, 900, reasoning=832))),
 )
 def test_trips_and_its_twin_does_not(case):
     case.check()
