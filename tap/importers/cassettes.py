@@ -1,7 +1,9 @@
-"""The VCR family, in YAML or JSON: VCR.py, Ruby's VCR, Betamax, go-vcr, Cassetter and Datadog's test agent."""
+"""The VCR family, in YAML, JSON or TOML: VCR.py, Ruby's VCR, Betamax, go-vcr, Cassetter and Datadog's test agent."""
 
 import base64
 import re
+import tomllib
+from collections import deque
 from collections.abc import Iterable, Iterator
 from functools import partial
 from typing import Any
@@ -18,11 +20,12 @@ from tap.importers.entry import (
     http_method,
     missing_bodies,
     plain_body,
+    split_socket,
     status_code,
 )
 from tap.protocols import wire
 
-LISTS = ("interactions", "http_interactions")
+LISTS = ("interactions", "http_interactions", "ws_interactions", "requests", "responses")
 
 _GO_DURATION = re.compile(r"(\d{1,12}(?:\.\d+)?)(h|ms|m|s|[µμu]s|ns)")
 _MILLISECONDS = {"h": 3.6e6, "m": 6e4, "s": 1e3, "ms": 1.0, "ns": 1e-6}
@@ -30,6 +33,47 @@ _MILLISECONDS = {"h": 3.6e6, "m": 6e4, "s": 1e3, "ms": 1.0, "ns": 1e-6}
 
 def read_cassette(interactions: Iterable[object]) -> Iterator[Entry]:
     return (partial(_read_interaction, interaction) for interaction in interactions)
+
+
+def read_lists(listed: Iterable[tuple[object, object]]) -> Iterator[Entry]:
+    """A YAML cassette's items, each with the name of its list. LangChain's have all requests, then all responses."""
+    requests: deque[object] = deque()
+    for name, item in listed:
+        if name == "requests":
+            requests.append(item)
+        elif name == "responses":
+            yield partial(_read_interaction, {"request": requests.popleft() if requests else None, "response": item})
+        else:
+            yield partial(_read_socket if name == "ws_interactions" else _read_interaction, item)
+    yield from read_cassette({"request": request} for request in requests)
+
+
+def read_toml(text: bytes) -> Iterator[Entry]:
+    try:
+        return read_cassette(wire.sequence(tomllib.loads(text.decode()).get("interactions")))
+    except tomllib.TOMLDecodeError as error:
+        place = re.search(r"at line \d+", str(error))  # the rest may quote the file
+        raise Unreadable(f"invalid TOML {place[0] if place else 'at its end'}") from None
+
+
+def _read_socket(raw: object, id: str) -> list[Exchange]:
+    """Cassetter's form."""
+    socket = wire.mapping(raw)
+    if not socket.get("uri"):
+        raise Unreadable("the WebSocket has no URL")
+    began = epoch_seconds(socket.get("recorded_at"))
+    url, headers = as_text(socket["uri"]).strip(), _headers(socket.get("headers"))
+    handshake = Exchange(id=id, order=0, started_at=began, method="GET", url=url, request_headers=headers, status=101)
+    messages = [
+        (
+            frame.get("direction") == "send",
+            _body(frame),
+            began and began + (wire.integer(frame.get("offset_ms")) or 0) / 1000,
+        )
+        for frame in map(wire.mapping, wire.sequence(socket.get("frames")))
+        if frame.get("frame_type") in ("text", "binary")
+    ]
+    return split_socket(handshake, messages, "unknown")
 
 
 def _read_interaction(raw: object, id: str) -> list[Exchange]:
@@ -70,6 +114,8 @@ def _headers(headers: object) -> Headers:
 def _body(message: wire.Object) -> bytes:
     if message.get("parsed_body") is not None:
         return _as_json(message["parsed_body"])
+    if "body_type" in message and "body_content" in message:  # Cassetter's TOML, which holds JSON as text
+        return _typed_body("binary" if message["body_type"] == "binary" else "text", message["body_content"])
     body = message.get("body", message.get("content"))
     if isinstance(body, dict):
         if body.get("base64_string"):

@@ -16,7 +16,8 @@ from tap.zstd import zstd
 _FLOWS = re.compile(rb"\d{2,12}:\d{1,3}:[a-z_]+[;,]")
 _JSON = re.compile(rb'\s*(?:\{\s*["}]|\[\s*[{\]])')
 _JSON_LINE = re.compile(rb"^[{\[]\s*[\"{]", re.MULTILINE)
-_CASSETTE = re.compile(rb"""^["']?(?:http_)?interactions["']?:""", re.MULTILINE)
+_CASSETTE = re.compile(rb"""^["']?(?:http_|ws_)?interactions["']?:|^requests:\s+- body:""", re.MULTILINE)
+_TOML_CASSETTE = re.compile(rb"^\[\[interactions\]\]", re.MULTILINE)
 _OTHER_FILES = {
     b"PK\x03\x04": "a zip archive: unpack it first",
     b"SQLite format 3": "an SQLite database: if it is claude-tap's, import what `claude-tap export` writes",
@@ -69,7 +70,9 @@ def _read_text(text: bytes, may_be_prose: bool) -> Iterator[Entry]:
     if _CASSETTE.search(text):
         from tap.importers.plain_yaml import listed_under
 
-        return cassettes.read_cassette(listed_under(text, cassettes.LISTS))
+        return cassettes.read_lists(listed_under(text, cassettes.LISTS))
+    if _TOML_CASSETTE.search(text):
+        return cassettes.read_toml(text)
     if (may_be_prose or pasted.begins_as_output(text)) and pasted.holds_output(text):
         return pasted.read_text(text)
     if may_be_prose and (line := _JSON_LINE.search(text)):  # after a comment, or the command that printed it

@@ -23,8 +23,8 @@ class _Open:
     children: list[object] = field(default_factory=list)
 
 
-def listed_under(data: bytes, keys: tuple[str, ...]) -> Iterator[object]:
-    """The items of the top-level lists with these keys, each as soon as it is whole."""
+def listed_under(data: bytes, keys: tuple[str, ...]) -> Iterator[tuple[object, object]]:
+    """The items of the top-level lists with these keys, each with its key and as soon as it is whole."""
     try:
         yield from _items(yaml.parse(data, _Loader), keys)
     except yaml.MarkedYAMLError as error:
@@ -34,7 +34,7 @@ def listed_under(data: bytes, keys: tuple[str, ...]) -> Iterator[object]:
         raise Unreadable(f"invalid YAML at byte {error.position}: {error.reason}; save it as UTF-8") from None
 
 
-def _items(events: Iterator[yaml.Event], keys: tuple[str, ...]) -> Iterator[object]:
+def _items(events: Iterator[yaml.Event], keys: tuple[str, ...]) -> Iterator[tuple[object, object]]:
     stack: list[_Open] = []
     anchors: dict[str | None, tuple[object, int]] = {}
     size = repeated = 0
@@ -64,7 +64,7 @@ def _items(events: Iterator[yaml.Event], keys: tuple[str, ...]) -> Iterator[obje
         if anchor:
             anchors[anchor] = value, weight
         if len(stack) == 2 and _is_wanted_list(stack, keys):
-            yield value
+            yield stack[0].children[-1], value
         elif stack:
             stack[-1].children.append(value)
 

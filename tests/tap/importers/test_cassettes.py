@@ -6,7 +6,8 @@ import pytest
 import yaml
 
 from tap.errors import TapdiffError
-from tests.support.importing import ANSWER, ASKED, STREAM, URL, imported, interaction, only
+from tap.protocols.read import read_call
+from tests.support.importing import ANSWER, ASKED, EVENTS, STREAM, URL, imported, interaction, only
 
 HEAD = f"interactions:\n- request:\n    method: POST\n    uri: {URL}\n"
 
@@ -111,3 +112,51 @@ def test_an_interaction_in_a_file_of_its_own():
     request = {"method": "POST", "url": URL, "headers": {"Accept": "application/json"}, "body": ASKED}
     call = only(json.dumps({"request": request, "response": {"status": {"code": 200}, "body": STREAM.decode()}}))
     assert (call.url, call.status, call.request_body, call.response_body) == (URL, 200, ASKED.encode(), STREAM)
+
+
+def test_requests_and_responses_in_two_lists_are_paired_and_a_request_left_over_has_a_gap():
+    both = [interaction(), interaction(status={"code": 500})]
+    lists = {"requests": [interaction()["request"] for _ in range(3)], "responses": [one["response"] for one in both]}
+    calls, notices = imported(gzip.compress(yaml.dump(lists).encode()))
+    assert [(call.status, call.response_body) for call in calls] == [(200, STREAM), (500, STREAM), (None, b"")]
+    assert (calls[2].gaps, notices) == (["response-body"], [])
+
+
+TOML = f"""version = 1
+
+[[interactions]]
+recorded_at = "2026-01-01T00:00:00Z"
+
+[interactions.request]
+method = "POST"
+uri = "{URL}"
+body_type = "json"
+body_content = '{ASKED}'
+
+[interactions.response]
+status = 200
+body_type = "binary"
+body_content = "{STREAM.hex()}"
+
+[interactions.response.headers]
+vary = ["a", "b"]
+"""
+
+
+def test_cassetters_toml():
+    call = only(TOML)
+    assert (call.status, call.request_body, call.response_body) == (200, ASKED.encode(), STREAM)
+    assert (call.started_at, call.response_headers) == (1_767_225_600, [("vary", "a"), ("vary", "b")])
+    with pytest.raises(TapdiffError, match="invalid TOML at line 7"):
+        imported(TOML.replace('"POST"', "POST"))
+
+
+def test_cassetters_websocket_becomes_a_call_for_each_response():
+    def framed(direction, content):
+        return {"direction": direction, "frame_type": "text", "body": {"type": "json", "content": content}}
+
+    turn = [framed("send", {"type": "response.create", "input": "Hi"}), *(framed("recv", event) for event in EVENTS)]
+    socket = {"uri": URL.replace("https", "wss"), "frames": [*turn, *turn, {"frame_type": "close"}]}
+    calls, notices = imported(yaml.dump({"version": 1, "interactions": [], "ws_interactions": [socket]}))
+    assert [read_call(call).answer.output_text for call in calls] == [ANSWER["output"][0]["content"][0]["text"]] * 2
+    assert notices == []
