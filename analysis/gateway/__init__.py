@@ -5,11 +5,11 @@ from collections.abc import Iterator
 
 from analysis.check import api_calls, blind_spots, side_from
 from analysis.findings import gather
-from analysis.gateway.crossing import Crossing, broke, finished_by
+from analysis.gateway.crossing import Crossing, broke
 from analysis.gateway.fates import Tracer
 from analysis.gateway.hops import check_by_call, lay_at_hops, on_one_side
 from analysis.gateway.pairing import pair
-from analysis.gateway.rules import COVERAGE_RULES, CROSSING_RULES, REFUSAL_RULES
+from analysis.gateway.rules import COVERAGE_RULES, CROSSING_RULES, EVIDENCE_RULES, REFUSAL_RULES
 from analysis.gateway.rules.books import Case, Judged
 from analysis.gateway.strays import Coverage, account_for
 from analysis.gateway.tables import FateTally, delay_table
@@ -36,7 +36,11 @@ def gateway(client: Capture, upstream: Capture, options: Options) -> Result:
         raise TapdiffError(f"the calls in {upstream.name} enclose those in {client.name}: give the client side first")
     coverage = account_for(pairing, options.thresholds.min_paired)
     tally = FateTally()
-    findings = gather(_judge(near, far, crossings, coverage, tally, options))
+    tracer = Tracer(near, far, crossings, options.ignore_fields)
+    findings = gather(_judge(near, far, crossings, coverage, tally, tracer))
+    fails = any(finding.severity == "error" and finding.rule not in options.ignore for finding in findings)
+    if crossings and not fails and not any(map(tracer.compares_answers, crossings)):
+        findings += gather(EVIDENCE_RULES.judge([crossing.client for crossing in crossings]))
     name_everything(findings)
     return Result(
         "gateway",
@@ -53,9 +57,8 @@ def gateway(client: Capture, upstream: Capture, options: Options) -> Result:
 
 
 def _judge(
-    near: Side, far: Side, crossings: list[Crossing], coverage: Coverage, tally: FateTally, options: Options
+    near: Side, far: Side, crossings: list[Crossing], coverage: Coverage, tally: FateTally, tracer: Tracer
 ) -> Judged:
-    tracer = Tracer(near, far, crossings, options.ignore_fields)
     on_client, on_upstream = check_by_call(near), check_by_call(far)
     hits = COVERAGE_RULES.judge(coverage)
     for crossing in crossings:
@@ -63,8 +66,7 @@ def _judge(
         tally.add(crossing.client, traces)
         case = Case(
             crossing,
-            finished_by(crossing.client, near.traffic),
-            finished_by(crossing.upstream, far.traffic),
+            *tracer.answers(crossing),
             [trace for trace in traces if trace.severity],
             [trace for trace in traces if trace.ignored],
             [trace for trace in traces if not trace.severity and trace.fate not in ("kept", "translated")],
@@ -77,6 +79,8 @@ def _judge(
             on_upstream.pop(call, None)
     for call in coverage.refused:
         hits += REFUSAL_RULES.judge(call, on_client.pop(call, []))
+    for call, _ in coverage.misserved:
+        on_client.pop(call, None)
     for side, left in ((near, on_client), (far, on_upstream)):
         hits += on_one_side([hit for judged in left.values() for hit in judged], side)
     return hits

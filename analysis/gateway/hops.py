@@ -22,6 +22,7 @@ _MISTRANSLATED = (
 _GRAVER: dict[Severity, Severity] = {"error": "error", "warning": "error", "note": "warning"}
 # These hold the answer's wrapping against the request, and the wrapping is the gateway's own work.
 _OF_THE_ENVELOPE = ("stream-setting-ignored", "answer-in-other-protocol", "setting-not-applied", "usage-missing")
+_FROM_THE_COUNTS = ("output-not-counted", "history-ignored")
 
 
 def check_by_call(side: Side) -> dict[Call | None, Judged]:
@@ -42,13 +43,19 @@ def lay_at_hops(case: Case, own: Judged) -> Iterator[tuple[Rule, Hit]]:
     """`own` is what the gateway's rules found in this crossing. They say all there is to say about a failure."""
     if broke(case.told) or broke(case.said) or hung_up(case.said):
         return
-    # A note explains nothing away.
-    explained = {name for rule, hit in own if _severity(rule, hit) != "note" for name in rule.explains}
-    yield from _from_upstream(case, explained)
-    yield from _from_client(case, explained | _bound_to_follow(case))
+    yield from _from_upstream(case, own)
+    yield from _from_client(case, own)
 
 
-def _from_upstream(case: Case, explained: set[str]) -> Iterator[tuple[Rule, Hit]]:
+def _explained(rule: Rule, hit: Hit, own: Judged) -> bool:
+    """A milder finding does not hide a graver one."""
+    rank = SEVERITIES.index(_severity(rule, hit))
+    return any(
+        rule.name in other.explains and SEVERITIES.index(_severity(other, found)) <= rank for other, found in own
+    )
+
+
+def _from_upstream(case: Case, own: Judged) -> Iterator[tuple[Rule, Hit]]:
     request_differs = any(trace.severity == "error" and trace.topic not in WAY_BACK for trace in case.traces)
     for rule, hit in case.on_upstream:
         party = hit.party or rule.party
@@ -56,18 +63,26 @@ def _from_upstream(case: Case, explained: set[str]) -> Iterator[tuple[Rule, Hit]
             source: Party = "model" if party == "model" else "provider"
             yield rule, _laid(rule, hit, "Upstream of the gateway", source, lesser=True)
         elif not (
-            request_differs or rule.name in explained or _also_in(case.on_client, rule, hit) or _traced(hit, case)
+            request_differs or _explained(rule, hit, own) or _also_in(case.on_client, rule, hit) or _traced(hit, case)
         ):
-            yield rule, _laid(rule, hit, "In the gateway's request, not the app's", "gateway", lesser=False)
+            # A Chat client is given no reasoning item that it could send back.
+            unavoidable = rule.name == "reasoning-not-replayed" and case.told.protocol == "chat" != case.said.protocol
+            yield rule, _laid(rule, hit, "In the gateway's request, not the app's", "gateway", lesser=unavoidable)
 
 
-def _from_client(case: Case, explained: set[str]) -> Iterator[tuple[Rule, Hit]]:
-    answer_differs = any(trace.topic in WAY_BACK for trace in case.traces)
+def _from_client(case: Case, own: Judged) -> Iterator[tuple[Rule, Hit]]:
+    bound = _bound_to_follow(case)
+    answer_differs = any(trace.topic in WAY_BACK and trace.severity != "note" for trace in case.traces)
     for rule, hit in case.on_client:
         party = hit.party or rule.party
         if party == "app":
             yield rule, _laid(rule, hit, "In the app's own request", "app", lesser=True)
-        elif rule.name in explained or _also_in(case.on_upstream, rule, hit) or _traced(hit, case):
+        elif (
+            rule.name in bound
+            or _explained(rule, hit, own)
+            or _also_in(case.on_upstream, rule, hit)
+            or _traced(hit, case)
+        ):
             continue
         elif party == "model" or (_request_paths(hit) and not answer_differs and rule.name not in _OF_THE_ENVELOPE):
             # The request arrived whole and the answer came back whole, even if only this side shows the fault.
@@ -79,11 +94,13 @@ def _from_client(case: Case, explained: set[str]) -> Iterator[tuple[Rule, Hit]]:
 def _bound_to_follow(case: Case) -> set[str]:
     """What the client's side must show when the upstream's answer is of this kind."""
     said = case.said
+    counts_kept = not any(trace.topic == "usage" and trace.severity != "note" for trace in case.traces)
     lacking = {
         "usage-missing": said.answer.usage is None,
         "stream-buffered": said.stream is None,
         "encrypted-reasoning-missing": not any(item.encrypted for item in said.answer.items),
-        "output-not-counted": not any(trace.topic == "usage" for trace in case.traces),
+        **dict.fromkeys(_FROM_THE_COUNTS, counts_kept),
+        "usage-sums-wrong": counts_kept and any(rule.name == "usage-sums-wrong" for rule, _ in case.on_upstream),
     }
     return {name for name, holds in lacking.items() if holds}
 

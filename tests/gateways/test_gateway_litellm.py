@@ -49,7 +49,7 @@ def test_translating_rewrites_developer_and_strict(through, tmp_path):
     with through(tmp_path) as client:
         client.responses.create(model="to-chat", input=asked, tools=[traffic.tool("get_order")])
     report = judged(tmp_path)
-    assert serious(report) == {"gateway-changed-input", "gateway-changed-tool"}
+    assert serious(report) == {"gateway-changed-tool"}
     assert "developer became system" in finding(report, "gateway-changed-input")["message"]
     assert "strict of the tool get_order from omitted to false" in finding(report, "gateway-changed-tool")["message"]
 

@@ -4,25 +4,30 @@ import re
 from collections import Counter
 from collections.abc import Iterator, Mapping
 
+from analysis.findings import Severity
 from analysis.gateway.crossing import broke, hung_up
 from analysis.gateway.fates.content import describe, trace_content
 from analysis.gateway.fates.models import same_model
 from analysis.gateway.fates.order import trace_order
 from analysis.gateway.fates.pieces import Link, Piece, cut, line_up
+from analysis.gateway.fates.swaps import TURNED_BACK, Swaps, trace_item_ids, trace_seals
 from analysis.gateway.fates.trace import Route, Spot, Trace, intact, spot
 from analysis.phrases import counted
 from tap.model import Call, Protocol
 from tap.protocols.fieldmap import BY_PATH, GROUPS
 
 _THINKING = re.compile(r"<think>(.*?)</think>(.*)", re.DOTALL)
+_BARE_TAGS = re.compile(r"<think>\s*</think>")
 _FINISH_PATHS: dict[Protocol, str] = {"chat": "choices[0].finish_reason", "responses": "status"}
 _INCOMPLETE_REASONS = {"length": "max_output_tokens", "content_filter": "content_filter"}
 _LOGPROBS_PATHS: dict[Protocol, str] = {"chat": "choices[].logprobs", "responses": "output[].content[].logprobs"}
 _NORMAL = ("stop", "tool_calls")
+_CALLING = ("tool_calls", "function_call")
 # What the model's answer is read from, or what only repeats the request.
 _JUDGED_KEYS = {
     *("id", "object", "created", "created_at", "completed_at", "model", "choices", "output", "output_text", "usage"),
     *("status", "error", "incomplete_details", "instructions", "tools", "frequency_penalty", "presence_penalty"),
+    "obfuscation",  # padding on a chunk
     *BY_PATH["responses"],
     *GROUPS,
 }
@@ -30,17 +35,21 @@ _STREAMED = {"reasoning": ("reasoning", "summary"), "call": ("arguments",)}
 _SOURCES = ("citations", "search_results")
 
 
-def trace_answer(route: Route, names: Mapping[str, str], *, ran_tools: bool) -> Iterator[Trace]:
+def trace_answer(route: Route, names: Mapping[str, str], swaps: Swaps, *, ran_tools: bool) -> Iterator[Trace]:
     said, told = route.source.answer, route.target.answer
     sources, targets = cut(said.items), cut(told.items)
     if any(piece.kind == "reasoning" for piece in targets):
         sources = [part for piece in sources for part in _without_think_tags(piece)]
     links = list(line_up(sources, targets, names, back=True))
+    # Reasoning that was put into the text is reported as that, without the tags around it.
+    links = [link for link in links if link.source or not (link.target and _BARE_TAGS.fullmatch(link.target.content))]
     if ran_tools:  # the earlier rounds' calls and results may be shown too
         links = [link for link in links if link.relation != "new"]
     yield from trace_content("answer", route, links, names)
     yield from trace_order("answer", route, sources, targets, links)
-    yield from _call_ids(links)
+    yield from _call_ids(links, swaps)
+    yield from trace_seals("answer", links, swaps)
+    yield from trace_item_ids("answer", links, swaps)
     if not broke(route.source) and not hung_up(route.source):
         yield from _finish(route)
     yield from _model(route)
@@ -52,7 +61,7 @@ def trace_answer(route: Route, names: Mapping[str, str], *, ran_tools: bool) -> 
         if key in kept and key not in _JUDGED_KEYS:
             yield intact("answer", key, key)
         elif key not in _JUDGED_KEYS:
-            lost = Trace("answer", key, "dropped", Spot(key, "(present)"), Spot(key), public=True)
+            lost = Trace("answer", key, "dropped", Spot(key, "(present)"), Spot(key), None, key, public=True)
             yield lost._replace(severity="warning") if key in _SOURCES else lost
 
 
@@ -64,9 +73,11 @@ def _without_think_tags(piece: Piece) -> list[Piece]:
     return [part for part in parts if part.content]
 
 
-def _call_ids(links: list[Link]) -> Iterator[Trace]:
+def _call_ids(links: list[Link], swaps: Swaps) -> Iterator[Trace]:
     """A new id is survivable if the gateway turns it back, which the next request shows."""
-    calls = [(link.source, link.target) for link in links if link.source and link.target and link.source.kind == "call"]
+    calls = [
+        (source, target) for _, source, target in links if source and target and source.kind == target.kind == "call"
+    ]
     mine, theirs = (Counter(pair[side].item.call_id for pair in calls) for side in (0, 1))
     for source, target in calls:
         before, after = source.item.call_id, target.item.call_id
@@ -79,6 +90,8 @@ def _call_ids(links: list[Link]) -> Iterator[Trace]:
         )
         if not after or theirs[after] > mine[before]:
             yield trace._replace(severity="error", remark="the client cannot say which call a result answers")
+        elif "call id" in swaps.turned_back:
+            yield Trace("answer", trace.field, "translated", remark=TURNED_BACK)
         elif after == source.item.id:
             yield trace._replace(remark="that is the item's id, not its call_id")
         else:
@@ -115,7 +128,8 @@ def _service_tier(route: Route) -> Iterator[Trace]:
     said, told = (answer.echo and answer.echo.value(name) for answer in answers)
     had, has = (name in answer.keys.split() for answer in answers)
     if said and told and said != told:
-        yield Trace("answer", name, "changed", spot(name, said), spot(name, told), "warning", public=True)
+        severity: Severity = "note" if (said, told) == ("default", "auto") else "warning"
+        yield Trace("answer", name, "changed", spot(name, said), spot(name, told), severity, public=True)
     elif had and not has and not route.translates and route.target.value(name) not in (None, "auto", "default"):
         yield Trace("answer", name, "dropped", Spot(name, "(present)"), Spot(name), "warning")
 
@@ -134,7 +148,7 @@ def _finish(route: Route) -> Iterator[Trace]:
     if told.finish is None:
         yield trace._replace(fate="dropped")
     elif said.finish in _NORMAL and told.finish in _NORMAL:
-        mislabelled = route.target_protocol == "chat" and makes_calls != (told.wire_finish != "stop")
+        mislabelled = route.target_protocol == "chat" and makes_calls != (told.wire_finish in _CALLING)
         forced = isinstance(route.target.value("tool_choice"), dict)  # OpenAI itself then says `stop`
         if mislabelled and told.finish == said.finish and told.wire_finish != said.wire_finish and not forced:
             yield trace._replace(remark="a client runs the tool calls if, and only if, finish_reason is tool_calls")

@@ -7,17 +7,20 @@ from functools import lru_cache
 from analysis.findings import Severity
 from analysis.gateway.fates.pieces import Link, Piece
 from analysis.gateway.fates.trace import Fate, Route, Spot, Topic, Trace, differences, general, intact, parsed
-from analysis.phrases import quoted, quoted_difference
-from tap.model import ATTACHMENTS, Protocol
+from analysis.phrases import counted, quoted, quoted_difference
+from tap.model import ATTACHMENTS, Part, Protocol
 from tap.protocols import wire
 from tap.protocols.content import inline_reference
 
 # Bookkeeping that gateways and SDKs put on items.
-_UNREAD_FIELDS = ("provider_specific_fields", "parsed", "parsed_arguments", "index")
-_RESPONSES_ONLY = ("phase", "encrypted_content")
+_UNREAD_FIELDS = ("provider_specific_fields", "parsed", "parsed_arguments", "index", "token_id", "padding")
+_RESPONSES_ONLY = ("phase", "encrypted_content", "caller", "created_by")
 _DECISIVE = ("encrypted_content", "media_type", "annotations")
 # Clients act on these, or must send them back. Only a translation may have no place for them.
-_DECISIVE_UNTRANSLATED = ("phase", "namespace", "extra_content", "images", "reasoning_details")
+_DECISIVE_UNTRANSLATED = re.compile(
+    r"phase|namespace|extra_content|images|reasoning_details|thinking_blocks|.*signatures?", re.IGNORECASE
+)
+_SIGNED = re.compile(r'signature|"data"|"image')
 _HOSTED_ARGUMENTS = {"web_search_call": "action", "file_search_call": "queries", "code_interpreter_call": "code"}
 _LINK = re.compile(r"\w+://|file")
 
@@ -68,7 +71,7 @@ def _lost(topic: Topic, route: Route, piece: Piece) -> Trace:
     no_form = route.target_protocol == "chat" and route.translates and not _fits_chat(piece)
     if piece.kind == "reasoning":
         severity = _lost_reasoning(topic, route, piece)
-    elif no_form and piece.kind == "other" and piece.item.kind == "hosted" and not _is_made_image(topic, piece):
+    elif no_form and _is_hosted_step(piece) and not _is_made_image(topic, piece):
         severity = "note" if topic == "answer" else "warning"
     elif piece.item.choice:
         return Trace(topic, "choices[]", "dropped", shown(piece), None, "error", f"choices[{piece.item.choice}]")
@@ -84,13 +87,17 @@ def _group(piece: Piece) -> str:
     return "dialogue" if piece.kind in ("text", "call", "result") and piece.speaker != "system" else ""
 
 
+def _is_hosted_step(piece: Piece) -> bool:
+    return piece.item.kind == "hosted" or '"execution":"server"' in (piece.item.extra or "")
+
+
 def _is_made_image(topic: Topic, piece: Piece) -> bool:
     """Other hosted calls are steps towards the answer. This one is the answer."""
     return topic == "answer" and piece.wire_type == "image_generation_call"
 
 
 def _fits_chat(piece: Piece) -> bool:
-    if piece.kind == "call":
+    if piece.kind == "call" or _is_hosted_step(piece):
         return piece.item.wire_type in ("function_call", "custom_tool_call")
     return piece.kind not in ("other", "reasoning") and not _unreadable_on_chat(piece)
 
@@ -104,14 +111,15 @@ def _unreadable_on_chat(piece: Piece) -> str | None:
 
 
 def _lost_reasoning(topic: Topic, route: Route, piece: Piece) -> Severity | None:
-    """Chat proper cannot carry reasoning, but many servers take and give its text as `reasoning_content`."""
+    """Chat proper cannot carry reasoning, but many servers take and give its raw text as `reasoning_content`."""
     if piece.inherited:
         return None
     if not route.translates:
         return "error" if piece.content or piece.item.encrypted else "warning"
     if route.source_protocol == "chat":
         return "warning"
-    return "warning" if piece.content and (topic == "answer" or not piece.item.encrypted) else "note"
+    is_raw = piece.part is not None and piece.part.kind != "summary"
+    return "warning" if is_raw and (topic == "answer" or not piece.item.encrypted) else "note"
 
 
 def _new(topic: Topic, piece: Piece, *, doubled: bool) -> Trace:
@@ -135,7 +143,7 @@ def _arrived(topic: Topic, link: Link, source_protocol: Protocol, target_protoco
         if source.kind in ATTACHMENTS:
             severity, remark = _altered_attachment(source.content, target.content)
             return (changed._replace(severity=severity, remark=remark),)
-        return (changed._replace(remark=f"{len(source.content):,} characters became {len(target.content):,}"),)
+        return (changed._replace(remark=f"{counted(len(source.content), 'character')} became {len(target.content):,}"),)
     if relation == "recast":
         mild = source.speaker == "system" and target.speaker == "user"
         return (changed._replace(severity="warning" if mild else "error", remark=f"it became {describe(target)}"),)
@@ -149,11 +157,20 @@ def _arrived(topic: Topic, link: Link, source_protocol: Protocol, target_protoco
         return (changed._replace(remark="its arguments {} became empty, which is not JSON"),)
     inherited = source.inherited or target.inherited
     details = () if inherited else _details(topic, source, target, target_protocol, translates=translates)
+    if topic == "answer" and relation == "same" and _cites_other_words(source.part, target.part):
+        remark = "its annotations have another start_index or end_index, and so mark other words"
+        return (changed._replace(severity="warning", remark=remark), *details)
     if (source.item.role, target.item.role) == ("developer", "system") and target.path != "instructions":
-        return (changed._replace(severity="warning", remark="its role developer became system"), *details)
+        severity = "note" if translates else "warning"  # many servers of the other protocol know only system
+        return (changed._replace(severity=severity, remark="its role developer became system"), *details)
     if relation == "altered":
         return tuple(details)
     return (intact(topic, "(history)" if source.inherited else source.row, target.row), *details)
+
+
+def _cites_other_words(source: Part | None, target: Part | None) -> bool:
+    alike = source and target and (source.text, source.citations) == (target.text, target.citations)
+    return bool(alike and source and target and source.spans and source.spans != target.spans)
 
 
 def _altered_attachment(before: str, after: str) -> tuple[Severity, str]:
@@ -176,13 +193,18 @@ def _details(topic: Topic, source: Piece, target: Piece, protocol: Protocol, *, 
             key = difference.keys[0]
             severity: Severity | None = "warning"
             no_form = difference.fate == "dropped" and not _has_form(key, source, protocol)
-            must_pass = not translates and (key in _DECISIVE_UNTRANSLATED or source.item.kind == "hosted")
-            if difference.fate == "added" or not difference.source or (key, protocol) == ("namespace", "chat"):
+            is_new_id = difference.fate == "changed" and key.endswith("_id")  # which a gateway may turn back
+            must_pass = _DECISIVE_UNTRANSLATED.fullmatch(key) or (source.item.kind == "hosted" and not is_new_id)
+            if (key, difference.target) == ("detail", "low"):
+                pass  # the model sees a thumbnail
+            elif difference.fate == "added" or not difference.source or (key, protocol) == ("namespace", "chat"):
                 severity = None
             elif (no_form and key in _RESPONSES_ONLY) or (topic == "input" and _only_a_label(key, source)):
                 severity = "note"
-            elif (key in _DECISIVE and not no_form) or must_pass:
+            elif (key in _DECISIVE and not no_form) or (must_pass and not translates):
                 severity = "error"
+            elif translates and topic == "answer" and _is_an_aside(key, difference.source, source):
+                severity = "note"
             spots = difference.spots(*(_holder(piece, key, of_part) for piece in (source, target)))
             subject = f"{difference.suffix[1:]} of {describe(source)}"
             remark = f"{protocol.capitalize()} has no form for it" if no_form else ""
@@ -190,6 +212,12 @@ def _details(topic: Topic, source: Piece, target: Piece, protocol: Protocol, *, 
             yield Trace(
                 topic, general(spots[0].path), difference.fate, *spots, severity, subject, remark, public=public
             )
+
+
+def _is_an_aside(key: str, value: object, piece: Piece) -> bool:
+    """A provider's own field on a message, that holds nothing to show or to hand back."""
+    of_message = piece.kind == "text" or key in _beside(piece, "message")
+    return of_message and key not in _DECISIVE and not _SIGNED.search(wire.to_json({key: value}))
 
 
 def _only_a_label(key: str, piece: Piece) -> bool:
@@ -200,6 +228,8 @@ def _only_a_label(key: str, piece: Piece) -> bool:
 def _holder(piece: Piece, key: str, of_part: bool) -> str:
     """The path of the object that has this field."""
     part = piece.part
+    if not of_part and key in _beside(piece, "message"):
+        return piece.item.path.rpartition(".")[0]
     if not (of_part and part) or (key == "annotations" and part.wire_type is None):
         return piece.item.path
     return f"{part.path}.{part.wire_type}" if part.nested and key in ("detail", "filename") else part.path
@@ -221,12 +251,22 @@ def _fields(piece: Piece, of_part: bool) -> wire.Object:
             value = wire.parse(item.arguments)
             name = _HOSTED_ARGUMENTS.get(piece.wire_type, "arguments")
             fields[name] = item.arguments if value is wire.NOT_JSON else value
+        if item.kind == "hosted":
+            fields["output"] = item.text or None
     elif part:
         fields = {"filename": part.name, "media_type": part.media_type and part.media_type.replace("mpeg", "mp3")}
         fields |= {"detail": None if part.detail == "auto" else part.detail, "annotations": [*part.citations] or None}
     holder = part if of_part else item
     extra = wire.mapping(parsed(holder.extra if holder else None))
-    return fields | {key: value for key, value in extra.items() if key not in _UNREAD_FIELDS}
+    if item.kind == "tool_result" and item.path.startswith("input"):
+        extra.pop("tools", None)  # which are traced as tools
+    if not of_part and item.beside:
+        extra |= _beside(piece, "message") | {f"function.{key}": v for key, v in _beside(piece, "function").items()}
+    return fields | {key: value for key, value in extra.items() if key.rpartition(".")[2] not in _UNREAD_FIELDS}
+
+
+def _beside(piece: Piece, holder: str) -> wire.Object:
+    return wire.mapping(wire.mapping(parsed(piece.item.beside)).get(holder))
 
 
 def _altered_call(topic: Topic, source: Piece, target: Piece, names: Mapping[str, str]) -> Iterator[Trace]:
@@ -236,6 +276,9 @@ def _altered_call(topic: Topic, source: Piece, target: Piece, names: Mapping[str
     if client.name != names.get(upstream.name or "", upstream.name):
         spots = Spot(f"{mine.path}.name", mine.name or '""'), Spot(f"{theirs.path}.name", theirs.name or '""')
         yield trace._replace(source=spots[0], target=spots[1], subject=f"the name of {describe(source)}", public=True)
+    if mine.choice != theirs.choice:
+        remark = f"it moved to choices[{theirs.choice}], and clients read one choice"
+        yield trace._replace(source=shown(source), target=shown(target), subject=describe(source), remark=remark)
     if _wraps(source, target) or _wraps(target, source):
         yield intact(topic, source.row, target.row)
     elif source.content != target.content:

@@ -6,6 +6,7 @@ from itertools import pairwise
 from analysis.gateway.fates.content import describe, trace_content
 from analysis.gateway.fates.order import trace_order
 from analysis.gateway.fates.pieces import Link, Piece, cut, line_up
+from analysis.gateway.fates.swaps import Swaps, trace_item_ids, trace_seals
 from analysis.gateway.fates.trace import Route, Spot, Trace, general, intact
 from analysis.traffic import Traffic
 from analysis.turn import Turn
@@ -13,7 +14,12 @@ from tap.model import ATTACHMENTS, Call, Request, Setting
 
 
 def trace_history(
-    route: Route, client: Traffic, upstream: Traffic, upstream_of: Mapping[Call, Call], names: Mapping[str, str]
+    route: Route,
+    client: Traffic,
+    upstream: Traffic,
+    upstream_of: Mapping[Call, Call],
+    names: Mapping[str, str],
+    swaps: Swaps,
 ) -> Iterator[Trace]:
     mine, theirs = _turn(route.source, client), _turn(route.target, upstream)
     sent, forwarded = _chain(route.source), _chain(route.target)
@@ -38,6 +44,8 @@ def trace_history(
         links = [link for link in links if link.relation != "lost" or not _may_be_past(link.source, sources)]
     yield from trace_content("input", route, links, names)
     yield from _call_ids(links, theirs)
+    yield from trace_seals("input", links, swaps)
+    yield from trace_item_ids("input", links, swaps)
     if route.target_protocol == "chat" and (split := _split_turn(targets)) and not _split_turn(sources):
         remark = "parallel tool_calls went upstream in separate assistant messages, but Chat needs them in one"
         target = Spot(split.path, split.item.name or "")
@@ -114,6 +122,9 @@ def _chain_kept(mine: Turn, theirs: Turn, sent: Setting, forwarded: Setting, ups
     spots = Spot(sent.path, sent.json), Spot(forwarded.path, forwarded.json)
     earlier = mine.parent and upstream_of.get(mine.parent.call)
     expected = earlier.answer.id if earlier and sent.name == forwarded.name == "previous_response_id" else None
+    keeps_ids = mine.answer.id is not None and mine.answer.id == theirs.answer.id
+    if not expected and keeps_ids and sent.name == forwarded.name == "previous_response_id":
+        expected = sent.value
     if expected and forwarded.value != expected:
         remark = f"the response that it continues is {expected} upstream"
         return Trace("history", sent.path, "changed", *spots, "error", "", remark, sent.name, public=True)

@@ -73,6 +73,8 @@ def _cut_item(item: Item) -> tuple[Piece, ...]:
         return () if carries_tools else (Piece("other", "", f"{item.wire_type or item.kind} {item.name or ''}", item),)
     speaker = "tool" if item.kind == "tool_result" else "system" if item.is_instruction else item.role or "user"
     pieces = tuple([piece for part in item.parts if (piece := _cut_part(part, item, speaker))])
+    if not pieces and '"images":' in (item.extra or ""):  # where OpenRouter and LiteLLM put a picture that was made
+        return (Piece("other", speaker, "images", item, Part("other", f"{item.path}.images", wire_type="images")),)
     return pieces or ((Piece("result", speaker, "", item),) if speaker == "tool" else ())
 
 

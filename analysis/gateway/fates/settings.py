@@ -5,7 +5,7 @@ from typing import Any
 
 from analysis.findings import Severity
 from analysis.gateway.fates.models import trace_model
-from analysis.gateway.fates.schemas import schema_severity
+from analysis.gateway.fates.schemas import equivalent, schema_severity
 from analysis.gateway.fates.trace import Difference, Fate, Route, Spot, Trace, at, differences, general, intact, spot
 from tap.model import Protocol, Request, Setting
 from tap.protocols import wire
@@ -96,6 +96,8 @@ def _dropped(route: Route, setting: Setting, sent: Request) -> Trace:
         severity, remark = "error", "Responses stores by default"
     elif not homes and field and field.name.startswith("include["):
         severity = "note"  # it asks for more of something that a Chat answer never holds
+    elif setting.name == "stream_options.include_obfuscation" and value is False:
+        severity = "note"  # it only saves bytes
     elif setting.name == "include[reasoning.encrypted_content]" and not all(item.encrypted for item in thoughts):
         severity, remark = "error", "the answer's reasoning has no encrypted_content, so it cannot be replayed"
     elif setting.name == "stream" and route.source.answered and not route.source.stream:
@@ -110,12 +112,17 @@ def _compare(route: Route, setting: Setting, arrived: Setting) -> Iterator[Trace
     field = _field(setting)
     if misplaced := _misplaced(route, setting, arrived):
         spots = Spot(setting.path, setting.json), Spot(arrived.path, arrived.json)
-        yield Trace("field", setting.path, "changed", *spots, _loss_severity(field), "", misplaced, setting.name)
+        # OpenRouter and Ollama read Responses' name for the effort on Chat too.
+        severity = "warning" if arrived.path == "reasoning.effort" else _loss_severity(field)
+        yield Trace("field", setting.path, "changed", *spots, severity, "", misplaced, setting.name)
         return
     if setting.json == arrived.json:
         yield intact("field", setting.path, arrived.path)
         return
-    found = list(differences(meaning(setting), meaning(arrived)))
+    before, after = meaning(setting), meaning(arrived)
+    found = list(differences(before, after))
+    if setting.name == "output_format" and equivalent(at(before, ("schema",)), at(after, ("schema",))):
+        found = [difference for difference in found if difference.keys[:1] != ("schema",)]
     found = [difference for difference in found if difference.keys == ("type",)] or found  # the rest follows from it
     if all(difference.keys for difference in found):
         reshaped = route.translates and setting.name in _NESTED_ON_CHAT

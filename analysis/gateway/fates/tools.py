@@ -5,10 +5,12 @@ from collections.abc import Callable, Hashable, Iterator
 from functools import lru_cache
 from typing import Any
 
+from msgspec.structs import replace
+
 from analysis.findings import Severity
-from analysis.gateway.fates.schemas import schema_severity
+from analysis.gateway.fates.schemas import equivalent, schema_severity
 from analysis.gateway.fates.trace import Fate, Route, Spot, Trace, differences, general, intact, parsed, spot
-from tap.model import Protocol, Tool
+from tap.model import Protocol, Request, Tool
 from tap.protocols import wire
 from tap.protocols.fieldmap import TITLES
 
@@ -47,8 +49,11 @@ def match_tools(sent: tuple[Tool, ...], forwarded: tuple[Tool, ...]) -> Matches:
 
 def trace_tools(route: Route, matches: Matches) -> Iterator[Trace]:
     echo = route.source.answer.echo
+    lax = {tool.name for tool in (route.target.answer.echo or Request()).tools if tool.strict is False}
     for sent, arrived in matches:
         if sent and arrived:
+            if route.translates and not sent.strict and arrived.strict is None and arrived.name in lax:
+                arrived = replace(arrived, strict=False)  # the upstream says what it made of the omission
             yield from _compare(sent, arrived, route.source_protocol, route.target_protocol)
         elif sent:
             fate: Fate = "echoed" if echo and any(tool.label == sent.label for tool in echo.tools) else "dropped"
@@ -86,7 +91,10 @@ def _compare(sent: Tool, arrived: Tool, source: Protocol, target: Protocol) -> t
     traces = [intact("tool", _row(sent), _row(arrived))]
     if source != target:
         traces[0] = traces[0]._replace(fate="translated")
-    for difference in differences(_definition(sent), _definition(arrived)):
+    before, after = _definition(sent), _definition(arrived)
+    if sent.parameters != arrived.parameters and equivalent(before["parameters"], after["parameters"]):
+        after["parameters"] = before["parameters"]
+    for difference in differences(before, after):
         head, *rest = difference.keys
         severity: Severity | None = "warning"
         if head == "parameters":
@@ -132,6 +140,8 @@ def _strictness(sent: Tool, arrived: Tool, source: Protocol, target: Protocol) -
     trace = Trace("tool", general(mine.path), "changed", mine, theirs, "warning", subject, public=True)
     if sent.strict is not None and arrived.strict is None:
         trace = trace._replace(fate="dropped")
+    if sent.strict is None and applied is None and _fit_for_strict(parsed(sent.parameters)):
+        trace = trace._replace(severity="note")  # it binds the model to no more than the schema says
     if asked is None or applied is None:
         return trace._replace(remark="an omitted strict is false on Chat, and on Responses true if the schema allows")
     return trace._replace(severity="error" if asked else "warning")

@@ -1,5 +1,6 @@
 """The record of one thing's fate."""
 
+import math
 import re
 from collections.abc import Iterator
 from functools import lru_cache
@@ -17,6 +18,7 @@ FATES: tuple[Fate, ...] = ("kept", "translated", "changed", "added", "dropped", 
 LOST: tuple[Fate, ...] = ("dropped", "echoed")
 WAY_BACK: tuple[Topic, ...] = ("answer", "finish", "usage")
 
+_SINGLE_PRECISION = 2e-7  # in which some gateways hold a temperature
 _INDEX = re.compile(r"\[\d+\]")
 
 
@@ -126,6 +128,8 @@ def differences(source: Any, target: Any) -> Iterator[Difference]:
         elif _objects(one) and _objects(another) and len(one) == len(another):
             pairs = enumerate(zip(one, another, strict=True))
             pending += [Difference((*keys, f"[{n}]"), *values) for n, values in pairs][::-1]
+        elif type(one) is type(another) is float and math.isclose(one, another, rel_tol=_SINGLE_PRECISION):
+            continue
         elif one != another or (type(one) is bool) != (type(another) is bool):
             yield found
 

@@ -29,3 +29,4 @@ class Case:
 CROSSING_RULES = RuleBook[[Case]]()
 REFUSAL_RULES = RuleBook[[Call, Judged]]()  # a failed client call with no upstream side, and what `check` makes of it
 COVERAGE_RULES = RuleBook[[Coverage]]()
+EVIDENCE_RULES = RuleBook[[list[Call]]]()  # the paired client calls, where the answer of none could be compared

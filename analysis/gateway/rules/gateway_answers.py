@@ -16,10 +16,22 @@ _SPOILT_OUTPUT = (
     *("message-repeated", "text-doubled", "text-garbled", "control-tokens-in-text", "finish-reason-wrong"),
     *("tool-call-incomplete", "undeclared-tool-called", "tool-arguments-not-json", "tool-arguments-break-schema"),
     *("tool-choice-ignored", "tool-call-left-in-text", "tool-call-in-wrong-form", "logprobs-missing"),
+    *("stream-text-differs", "final-output-differs", "item-detail-differs", "tool-fragment-index-wrong"),
+    *("text-never-streamed", "output-unfit-to-replay"),
 )
-_KINDS_OF_CHANGE = ("text-doubled", "text-garbled", "control-tokens-in-text", "tool-arguments-not-json")
+_KINDS_OF_CHANGE = (
+    *("text-doubled", "text-garbled", "control-tokens-in-text", "tool-arguments-not-json"),
+    *("stream-text-differs", "tool-fragment-index-wrong"),
+)
 _SPOILT_FINISH = ("answer-cut-off", "answer-unfinished", "cut-off-reported-complete", "finish-reason-wrong")
-_SPOILT_USAGE = ("usage-missing", "usage-zero", "usage-sums-wrong", "input-not-counted", "output-not-counted")
+_SPOILT_USAGE = (
+    "history-ignored",
+    "usage-missing",
+    "usage-zero",
+    "usage-sums-wrong",
+    "input-not-counted",
+    "output-not-counted",
+)
 
 
 def _having(case: Case, topic: Topic, *fates: Fate) -> list[Trace]:
@@ -49,8 +61,9 @@ def gateway_dropped_output(case: Case) -> Iterator[Hit]:
 def gateway_changed_output(case: Case) -> Iterator[Hit]:
     """The client got text or a tool call that the upstream did not send in that form.
 
-    That covers rewritten text and arguments, a refusal or reasoning passed off as text, items given twice, and tool
-    call ids that can no longer be told apart. A usage chunk that a Chat client did not ask for is a warning.
+    That covers rewritten text and arguments, a refusal or reasoning passed off as text, items given twice, another
+    `encrypted_content`, and tool call ids that can no longer be told apart. A gateway may swap those two if a later
+    request shows that it turns them back. A usage chunk that a Chat client did not ask for is a warning.
     """
     seen = (hit.message for rule, hit in case.on_client if rule.name in _KINDS_OF_CHANGE)
     for hit in hits(case, _having(case, "answer", "changed", "added")):
@@ -74,7 +87,11 @@ def gateway_changed_finish(case: Case) -> Iterator[Hit]:
 
 @rule("error", "gateway", fix=_FROM_UPSTREAM, explains=_SPOILT_USAGE)
 def gateway_lost_usage(case: Case) -> Iterator[Hit]:
-    """The upstream reported token counts that the client did not get. A Chat stream must ask for them to get them."""
+    """The upstream reported token counts that the client did not get. A Chat stream must ask for them to get them.
+
+    Every detail counts, known or not, unless it is zero or follows from the main counts. One that the client's protocol
+    has no form for is a warning, as is a price. A time is a note.
+    """
     return hits(case, _having(case, "usage", "dropped"), lambda _: "")
 
 

@@ -1,9 +1,9 @@
-"""Calls that were seen on one side only."""
+"""How much the recording shows of the gateway."""
 
 from collections.abc import Iterator
 
 from analysis.findings import Evidence, Hit
-from analysis.gateway.rules.books import COVERAGE_RULES
+from analysis.gateway.rules.books import COVERAGE_RULES, EVIDENCE_RULES
 from analysis.gateway.strays import Coverage
 from analysis.phrases import counted
 from tap.model import Call
@@ -31,6 +31,17 @@ def gateway_too_few_paired(coverage: Coverage) -> Iterator[Hit]:
         total = counted(coverage.paired + len(coverage.unexplained), "client call")
         message = f"Only {coverage.paired:,} of {total} could be paired with an upstream call."
         yield Hit(message, (_shown(coverage.unexplained[0]),), calls=tuple(coverage.unexplained))
+
+
+@EVIDENCE_RULES.rule("error", "recording", fix="Record again, with at least one call that the upstream answers.")
+def gateway_no_answer_compared(calls: list[Call]) -> Iterator[Hit]:
+    """No call brought an answer through the gateway, so a pass would say nothing of the way back.
+
+    The upstream failed every call, the client left each one, or their bodies were not recorded. It is not reported
+    where the run fails anyway. To test only how a gateway passes failures on, `--ignore` it.
+    """
+    message = "No call brought an answer through the gateway, so what it does to answers is untested."
+    yield Hit(message, (_shown(calls[0]),), calls=tuple(calls))
 
 
 @rule("warning", "recording", fix=_ROUTE_THROUGH)

@@ -27,7 +27,8 @@ def gateway_buffered_stream(case: Case) -> Iterator[Hit]:
     delay that is the same for every token is not buffering.
     """
     client, upstream = case.crossing.client, case.crossing.upstream
-    if not (found := flows(case.crossing)):
+    shorter = any((trace.topic, trace.fate, trace.severity) == ("answer", "dropped", "error") for trace in case.traces)
+    if shorter or not (found := flows(case.crossing)):
         return
     mine, theirs = found
     if theirs.span - mine.span >= max(_LEAST_HELD_MS, theirs.span / 2):

@@ -98,7 +98,7 @@ def gateway_dropped_input(case: Case) -> Iterator[Hit]:
     """The model did not get something that the client gave it to read.
 
     That is the system prompt, a message, an image, a file, a tool call, a result or reasoning. Joining or splitting
-    texts is no loss. Encrypted reasoning that is left out for Chat, which has no form for it, is a note.
+    texts is no loss. Encrypted or summarised reasoning that is left out for Chat, which has no form for it, is a note.
     """
     return hits(case, _having(case, "input", *LOST))
 
@@ -108,7 +108,8 @@ def gateway_changed_input(case: Case) -> Iterator[Hit]:
     """Something that the model reads was rewritten, reordered, or given to another speaker.
 
     The pieces of one turn may change places, and system text may move to the top. An attachment counts as changed if it
-    went upstream in a form that cannot be read, such as a `file_url` given as a `file_id`.
+    went upstream in a form that cannot be read, such as a `file_url` given as a `file_id`, and reasoning if its
+    `encrypted_content` is not the provider's. In a translation, `developer` turned into `system` is a note.
     """
     return hits(case, _having(case, "input", "changed"))
 

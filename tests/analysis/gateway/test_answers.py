@@ -90,6 +90,12 @@ def test_citations():
     assert "annotations" in only(answered(response(HELLO), said), "gateway-dropped-output")
 
 
+def test_a_citation_that_marks_other_words():
+    cited = {"type": "url_citation", "url": "https://news.example.test/a", "start_index": 0}
+    sides = (responses(reply=response(message(HELLO, annotations=[cited | {"end_index": end}]))) for end in (2, 5))
+    assert "end_index" in only(through(*sides), "gateway-changed-output", "warning")
+
+
 def test_log_probabilities():
     said = completion(HELLO)
     said["choices"][0]["logprobs"] = {"content": [{"token": "Hello", "logprob": -0.1}]}
@@ -191,3 +197,95 @@ def test_what_a_pass_through_strips_from_an_item(item, lost, words):
 def test_a_service_tier_that_was_not_the_one_served():
     sides = (responses(reply=response(HELLO, service_tier=tier), service_tier="flex") for tier in ("flex", "default"))
     assert "service_tier" in only(through(*sides), "gateway-changed-output", "warning")
+
+
+SIGNATURE = {"extra_content": {"google": {"thought_signature": "c2ln"}}}
+
+
+def calling(streamed, call=(), function=(), **beside):
+    made = chat_call("get", call_id="call_1") | dict(call)
+    made["function"] |= function
+    whole = completion(None, made, usage=None if streamed else chat_usage())
+    whole["choices"][0]["message"] |= beside
+    chunks = chat_chunks(whole)
+    chunks[0]["choices"][0]["delta"] |= beside
+    return chat(reply=chunks if streamed else whole, tools=[chat_tool("get")])
+
+
+@pytest.mark.parametrize("streamed", [False, True])
+@pytest.mark.parametrize(
+    ("fields", "path"),
+    [
+        ({"call": SIGNATURE}, "tool_calls[0].extra_content"),
+        ({"function": {"thought_signature": "c2ln"}}, "tool_calls[0].function.thought_signature"),
+        ({"reasoning_details": [{"type": "reasoning.encrypted", "data": "c2ln"}]}, "message.reasoning_details"),
+    ],
+)
+def test_a_signature_that_comes_with_a_tool_call(streamed, fields, path):
+    signed = calling(streamed, **fields)
+    result = through(calling(streamed), signed)
+    only(result, "gateway-dropped-output")
+    assert result.findings[0].evidence[0].path.endswith(path)
+    assert serious(through(signed, signed)) == []
+
+
+def test_a_picture_that_is_the_whole_message():
+    made = saying(content="", images=[{"type": "image_url", "image_url": {"url": "data:image/png;base64,AAAA"}}])
+    assert "images" in only(through(chat(reply=completion("")), chat(reply=made)), "gateway-dropped-output")
+
+
+def test_sources_on_a_streams_chunks():
+    *chunks, done = bare = chat_chunks(completion(HELLO, usage=None))
+    cited = [*(chunk | {"citations": ["https://example.test"]} for chunk in chunks), done]
+    assert "citations" in only(through(chat(reply=bare), chat(reply=cited)), "gateway-dropped-output", "warning")
+
+
+def test_the_result_of_a_hosted_call():
+    call = {"type": "mcp_call", "id": "mcp_1", "name": "find", "server_label": "wiki", "arguments": "{}"}
+    result = through(*(responses(reply=response(first, HELLO)) for first in (call, call | {"output": "Found."})))
+    assert "output of the mcp_call" in only(result, "gateway-dropped-output")
+
+
+@pytest.mark.parametrize(
+    "step",
+    [
+        {"type": "reasoning", "id": "rs_1", "summary": [{"type": "summary_text", "text": "Hm."}]},
+        {"type": "tool_search_output", "id": "ts_1", "execution": "server", "tools": []},
+    ],
+)
+def test_a_chat_client_misses_no_step_that_chat_cannot_show(step):
+    assert serious(through(chat(), responses(reply=response(step, HELLO)))) == []
+
+
+def test_a_translation_may_leave_out_a_providers_aside_but_not_a_signature():
+    assert serious(answered(response(HELLO), saying(provider_metadata={"region": "north"}))) == []
+    assert "extra_content" in only(answered(response(HELLO), saying(**SIGNATURE)), "gateway-dropped-output", "warning")
+
+
+def test_a_warning_does_not_hide_an_error_in_the_stream():
+    events = response_events(response(HELLO))
+    spoilt = [event | {"delta": "?"} if "delta" in event else event for event in events]
+    limits = {"response_headers": [("content-type", "text/event-stream"), ("x-ratelimit-remaining-tokens", "9")]}
+    assert ("stream-text-differs", "error") in serious(
+        through(responses(reply=spoilt), responses(reply=events, wire=limits))
+    )
+
+
+def test_tool_calls_that_are_spread_over_choices():
+    calls = TWO_CALLS["choices"][0]["message"]["tool_calls"]
+    spread = TWO_CALLS | {
+        "choices": [completion(None, call)["choices"][0] | {"index": n} for n, call in enumerate(calls)]
+    }
+    result = through(*(chat(reply=reply, tools=[chat_tool("get"), chat_tool("put")]) for reply in (spread, TWO_CALLS)))
+    assert "moved to choices[1]" in only(result, "gateway-changed-output")
+
+
+def test_reasoning_put_into_the_text_is_one_finding():
+    told, said = completion(f"<think>\nThink first.\n</think>{HELLO}"), saying(reasoning="Think first.")
+    assert "reasoning" in only(through(chat(reply=told), chat(reply=said)), "gateway-changed-output")
+
+
+def test_a_stream_that_lost_its_tool_calls_is_not_also_buffered():
+    said = response("One moment.", function_call("get"), function_call("get"))
+    client = chat(reply=chat_chunks(completion("One moment.", usage=None)), tools=[chat_tool("get")])
+    only(through(client, responses(reply=response_events(said), tools=[tool("get")])), "gateway-dropped-output")

@@ -3,7 +3,8 @@ import pytest
 from analysis.gateway import gateway
 from analysis.options import Options
 from tap.errors import TapdiffError
-from tests.analysis.gateway.sides import HELLO, chat, during, only, responses, serious, through
+from tests.analysis.gateway import sides
+from tests.analysis.gateway.sides import HELLO, chat, during, only, responses, serious
 from tests.support.traffic import (
     api_error,
     assistant,
@@ -22,7 +23,14 @@ from tests.support.traffic import (
 
 EVENTS = response_events(response(HELLO))
 CHUNKS = chat_chunks(completion(HELLO))
+NO_ANSWER = "gateway-no-answer-compared"
 WITH_USAGE = {"stream_options": {"include_usage": True}}
+
+
+def through(client, upstream):
+    """Beside a call that goes well, without which no run passes."""
+    well = [chat("How are you?", completion("Well.")) for _ in range(2)]
+    return sides.through([client, well[0]], [upstream, well[1]])
 
 
 def failing(side, status, headers=(), text="It failed.", **error):
@@ -38,12 +46,38 @@ def test_a_failure_that_is_passed_on_is_the_providers():
 
 
 def test_a_gateway_that_refuses_everything_leaves_nothing_upstream():
-    assert "POST /v1/responses with HTTP 404" in only(through(failing(responses, 404), []), "gateway-refused-call")
+    assert "POST /v1/responses with HTTP 404" in only(
+        sides.through(failing(responses, 404), []), "gateway-refused-call"
+    )
 
 
 def test_answers_with_nothing_upstream_cannot_be_judged():
     with pytest.raises(TapdiffError, match="no calls"):
         gateway(capture_of(responses()), capture_of(), Options())
+
+
+@pytest.mark.parametrize(
+    "side",
+    [
+        failing(chat, 503),
+        responses(reply=EVENTS[:2], wire={"ending": "client-closed"}),
+        chat(reply=b"", wire={"gaps": ["response-body"]}),
+    ],
+)
+def test_a_run_in_which_no_answer_crossed_is_no_pass(side):
+    assert [rule for rule, severity in serious(sides.through(side, side)) if severity == "error"] == [NO_ANSWER]
+    assert through(side, side).passed
+    assert sides.through(side, side, ignore=(NO_ANSWER,)).passed
+
+
+def test_ignoring_the_only_error_does_not_make_a_pass_of_no_answers():
+    result = sides.through(failing(chat, 500), failing(chat, 400), ignore=("gateway-changed-error",))
+    only(result, NO_ANSWER)
+
+
+def test_an_answer_that_broke_off_is_compared_as_far_as_it_went():
+    cut = chat(reply=CHUNKS[:3])
+    only(sides.through(cut, cut), "upstream-failed", "warning")
 
 
 def test_a_404_for_the_path_that_the_gateway_chose():
@@ -89,8 +123,8 @@ def test_a_rejected_translation_is_told_from_a_rejected_value(param, code, rule,
 
 
 def test_an_error_may_name_the_clients_own_field():
-    sides = {responses: "max_output_tokens", chat: "max_tokens"}
-    result = through(*(failing(side, 400, text=f"{name} is too large.", param=name) for side, name in sides.items()))
+    limits = {responses: "max_output_tokens", chat: "max_tokens"}
+    result = through(*(failing(side, 400, text=f"{name} is too large.", param=name) for side, name in limits.items()))
     only(result, "upstream-failed", "warning")
 
 
@@ -108,6 +142,11 @@ def test_an_error_masked_as_an_answer():
     client = responses(reply=response(usage=None), wire=during(0))
     upstream = chat(reply=api_error(), wire=during(0.01, 300, status=500))
     assert "HTTP 500" in only(through(client, upstream), "gateway-masked-error")
+
+
+def test_a_masked_failure_does_not_also_lose_its_usage():
+    failed = response(status="failed", error={"code": "server_error", "message": "It failed."})
+    only(through(chat(reply=completion("", usage=None)), responses(reply=failed)), "gateway-masked-error")
 
 
 def test_a_cut_stream_masked_as_completed():

@@ -190,3 +190,21 @@ class TestChains:
         history = [user("I am Ada."), assistant("Noted."), user("Who am I?")]
         client = [chat("I am Ada.", completion("Noted."), store=True), chat(history, store=True)]
         assert serious(through(client, [self.opening, self.follow_up])) == []
+
+
+def test_developer_may_become_system_only_in_a_translation():
+    sent, forwarded = ([{"role": role, "content": "Be brief."}, user("Hi")] for role in ("developer", "system"))
+    assert serious(through(responses(sent), chat(forwarded))) == []
+    assert "developer" in only(through(chat(sent), chat(forwarded)), "gateway-changed-input", "warning")
+
+
+def test_a_gateway_that_keeps_response_ids_must_keep_the_chain():
+    reply = response("Hello.")
+    result = through(*(responses(reply=reply, previous_response_id=name) for name in ("resp_a", "resp_b")))
+    assert "resp_b" in only(result, "gateway-lost-history")
+
+
+def test_an_image_that_the_gateway_shrinks():
+    image = {"type": "input_image", "image_url": "https://example.test/a.png"}
+    result = through(*(responses([user([part])]) for part in (image, image | {"detail": "low"})))
+    assert "detail" in only(result, "gateway-added-input", "warning")

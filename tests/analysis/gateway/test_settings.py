@@ -171,3 +171,8 @@ def test_a_dropped_include_is_an_error_once_it_bites():
     reply = response({"type": "reasoning", "id": "rs_1", "summary": []}, HELLO)
     result = through(responses(reply=reply, include=["reasoning.encrypted_content"]), responses(reply=reply))
     assert "cannot be replayed" in only(result, "gateway-dropped-field")
+
+
+def test_a_number_may_pass_through_single_precision():
+    assert through(chat(temperature=0.7), chat(temperature=0.699999988079071)).findings == []
+    only(through(chat(temperature=0.7), chat(temperature=0.699)), "gateway-changed-field")

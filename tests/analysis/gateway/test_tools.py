@@ -96,3 +96,39 @@ def test_a_secret_is_compared_by_presence():
 
     assert through(offering("one"), offering("another")).findings == []
     assert "authorization" in only(through(offering("one"), offering(None)), "gateway-dropped-tool")
+
+
+def test_an_omitted_strict_is_harmless_where_it_binds_no_more_or_stays_off():
+    assert serious(through(chat(tools=[chat_tool("get")]), responses(tools=[tool("get")]))) == []
+    lax = responses(
+        reply=response("Hello there.", tools=[tool("get", ORDER, strict=False)]), tools=[tool("get", ORDER)]
+    )
+    assert serious(through(chat(tools=[chat_tool("get", ORDER)]), lax)) == []
+
+
+def holding(member, **rest):
+    return {"type": "object", "properties": {"a": member}, **rest}
+
+
+UNIT = {"type": "string", "enum": ["kg"]}
+REFERRING = holding({"$ref": "#/$defs/Unit"}, **{"$defs": {"Unit": UNIT}})
+RECURSIVE = holding({"$ref": "#"})
+
+
+@pytest.mark.parametrize(
+    ("sent", "forwarded", "same"),
+    [
+        (REFERRING, holding(UNIT), True),
+        (REFERRING, holding({"type": "string"}), False),
+        (REFERRING, holding({"$ref": "#/$defs/Unit"}), False),
+        (RECURSIVE, holding(RECURSIVE), True),
+        (*(REFERRING | {"$defs": {"Unit": {"$ref": "#/$defs/B"}, "B": one}} for one in (UNIT, {})), False),
+        (holding({"type": ["string", "null"]}), holding({"anyOf": [{"type": "null"}, {"type": "string"}]}), True),
+        (holding({"type": ["string", "null"]}), holding({"type": "string"}), False),
+        (holding({"type": "string", "const": "kg"}, additionalProperties=True), holding(UNIT), True),
+    ],
+)
+def test_a_schema_may_be_written_another_way(sent, forwarded, same):
+    assert through(*(chat(tools=[chat_tool("get", one)]) for one in (sent, forwarded))).passed == same
+    formats = ({"type": "json_schema", "json_schema": {"name": "a", "schema": one}} for one in (sent, forwarded))
+    assert through(*(chat(response_format=one) for one in formats)).passed == same
