@@ -32,6 +32,7 @@ class Chat:
     protocol: Protocol = "chat"
     path = "/chat/completions"
     tool: ClassVar[wire.Object] = {"type": "function", "function": _FUNCTION}
+    forced_tool: ClassVar[wire.Object] = {"type": "function", "function": {"name": TOOL_NAME}}
     streamed: ClassVar[wire.Object] = {"stream": True, "stream_options": {"include_usage": True}}
 
     def __init__(self, limit_field: str = "max_completion_tokens") -> None:
@@ -65,6 +66,7 @@ class Responses:
     path = "/responses"
     limit_field = "max_output_tokens"
     tool: ClassVar[wire.Object] = {"type": "function", "strict": False, **_FUNCTION}
+    forced_tool: ClassVar[wire.Object] = {"type": "function", "name": TOOL_NAME}
     streamed: ClassVar[wire.Object] = {"stream": True}
 
     def conversation(self, items: list[wire.Object], instructions: str | None) -> wire.Object:

@@ -11,7 +11,7 @@ from PIL import Image
 from pypdf import PdfReader
 
 from analysis.probe.attachments import image_of
-from analysis.probe.script import WORDS, CodeWord
+from analysis.probe.script import ENTRIES, WORDS, CodeWord
 
 IMAGE_TOKENS = 85
 _LINES = ((0, 96, 512, 160), (0, 160, 512, 224))
@@ -22,6 +22,7 @@ class Prompt:
     entries: list = field(default_factory=list)  # (kind, text); a kind is a role, "call", "image" or "pdf"
     tools: list = field(default_factory=list)
     schema: dict | None = None
+    tool_choice: str | dict = "auto"
 
     @property
     def tokens(self):
@@ -39,11 +40,13 @@ def answer(prompt, weak=False):
     question = [text for kind, text in prompt.entries if kind == "user"][-1]
     if prompt.schema:
         return json.dumps({key: value["enum"][0] for key, value in prompt.schema["properties"].items()})
+    if prompt.tools and isinstance(prompt.tool_choice, dict):
+        return [json.dumps({"entry": ENTRIES[0]})]
     if weak:
         return "NONE"
     if "Count from" in question:
         return ", ".join(map(str, range(1, 81)))
-    if prompt.tools and not any(kind == "call" for kind, _ in prompt.entries):
+    if prompt.tools and prompt.tool_choice != "none" and not any(kind == "call" for kind, _ in prompt.entries):
         entries = prompt.tools[0]["parameters"]["properties"]["entry"]["enum"]
         return [json.dumps({"entry": entry}) for entry in entries if entry in question]
     if "code word" not in question:

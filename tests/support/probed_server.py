@@ -13,7 +13,7 @@ from tests.support.probed_model import Prompt, answer, read_image, read_pdf, tok
 
 MODEL = traffic.MODEL
 PAGE = b"<!doctype html><html><title>Console</title></html>"
-_ECHOED = ("instructions", "max_output_tokens", "previous_response_id", "tools", "text", "reasoning")
+_ECHOED = ("instructions", "max_output_tokens", "previous_response_id", "tools", "tool_choice", "text", "reasoning")
 
 
 class Seen(NamedTuple):
@@ -121,7 +121,10 @@ class ProbedServer(ThreadingHTTPServer):
             [(kind, text) for kind, text in prompt.entries if f"drops-{kind}" not in faults],
             [] if "drops-tools" in faults else prompt.tools,
             None if "ignores-schema" in faults else prompt.schema,
+            "auto" if "ignores-tool-choice" in faults else body.get("tool_choice", "auto"),
         )
+        if "keeps-one-result" in faults and [kind for kind, _ in prompt.entries[-2:]] == ["tool", "tool"]:
+            prompt.entries.pop()
         said, cut = answer(prompt, self.weak), False
         if isinstance(said, str) and limit and len(tokens(said)) > limit and "ignores-limit" not in faults:
             said, cut = "".join(tokens(said)[:limit]), "hides-cut-off" not in faults
@@ -133,6 +136,8 @@ def _spoilt(events, faults):
     if "repeats-delta" in faults:
         events = [*events[:6], *events[5:]]
         return traffic.numbered(events) if "type" in events[0] else events
+    if "numbers-calls-alike" in faults:
+        return json.loads(json.dumps(events).replace('"index": 1', '"index": 0'))
     return events[: len(events) // 2] if "cuts-stream" in faults else events
 
 

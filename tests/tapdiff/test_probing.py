@@ -21,7 +21,7 @@ def names(**choice):
 def test_only_brings_what_a_probe_needs_and_skip_takes_what_needs_it():
     assert names(only=["streamed-tools,pdf"]) == ["streaming", "tools", "streamed-tools", "pdf"]
     assert names(only=["routes"]) == []
-    assert set(names()) - set(names(skip=["tools"])) == {"tools", "parallel-tools", "streamed-tools"}
+    assert set(names()) - set(names(skip=["tools"])) == {"tools", "tool-choice", "parallel-tools", "streamed-tools"}
 
 
 @pytest.mark.parametrize("faults", [(), ("constant-usage", "drops-system", "drops-pdf", "drops-tool", "hides-cut-off")])

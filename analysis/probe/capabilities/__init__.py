@@ -4,8 +4,10 @@ from analysis.probe.capabilities import inputs, outputs, reporting, state, tools
 
 CAPABILITIES = (
     inputs.instructions,
+    inputs.developer_role,
     outputs.streaming,
     tools.tools,
+    tools.tool_choice,
     tools.parallel_tools,
     tools.streamed_tools,
     state.chaining,

@@ -23,6 +23,21 @@ def instructions(lane: Lane) -> Verdict:
 
 
 @capability(
+    chat="a developer message",
+    responses="a developer message",
+    requests=2,
+    needs=(instructions,),
+    optional=True,
+    fix="Have the server read the role developer as system. Until then, send the role system.",
+)
+def developer_role(lane: Lane) -> Verdict:
+    word = lane.word("developer")
+    return recall(
+        lane, word, lambda: lane.ask({"role": "developer", "content": word.briefing}, user(QUESTION)), slack=2
+    )
+
+
+@capability(
     chat="an image_url part",
     responses="an input_image part",
     requests=2,

@@ -4,11 +4,11 @@ from dataclasses import replace
 
 from analysis.probe.capabilities.outputs import not_streamed, streaming
 from analysis.probe.capability import capability
-from analysis.probe.controls import missed, out_of_tokens, recall
+from analysis.probe.controls import arrived, missed, out_of_tokens, recall
 from analysis.probe.dialects import user
 from analysis.probe.lane import Lane, Reply
-from analysis.probe.script import QUESTION, TOOL_NAME, TWO_LOOKUPS
-from analysis.probe.verdict import Verdict
+from analysis.probe.script import FRUIT, QUESTION, TOOL_NAME, TWO_LOOKUPS
+from analysis.probe.verdict import Verdict, said, sent
 from tap.model import Item
 from tap.protocols import wire
 
@@ -35,21 +35,53 @@ def tools(lane: Lane) -> Verdict:
 
 
 @capability(
+    chat="tool_choice",
+    responses="tool_choice",
+    requests=2,
+    needs=(tools,),
+    optional=True,
+    fix="Have the server enforce tool_choice or refuse it. Until then, check each answer for the call yourself.",
+    covers=("tool-choice-ignored", "setting-not-applied:tool_choice"),
+)
+def tool_choice(lane: Lane) -> Verdict:
+    """Each request goes against what the model would choose."""
+    for question, choice, proof in (
+        (QUESTION, "none", "The model called a tool, although tool_choice was none."),
+        (FRUIT, lane.dialect.forced_tool, "The model called no tool, although tool_choice named one."),
+    ):
+        reply = _offer_tool(lane, user(question), tool_choice=choice)
+        called = any(item.kind == "tool_call" for item in reply.call.answer.items)
+        if not called and reply.cut_off and choice != "none":
+            return out_of_tokens()
+        if called == (choice == "none"):
+            evidence = (sent(reply.call, "tool_choice"), said(reply.call))
+            return Verdict("silently ignored", "a tool was called" if called else "no tool was called", proof, evidence)
+    return Verdict("works")
+
+
+@capability(
     chat="parallel tool calls", responses="parallel tool calls", requests=2, needs=(tools,), optional=True, fix=_FIX
 )
 def parallel_tools(lane: Lane) -> Verdict:
     asked = _offer_tool(lane, user(TWO_LOOKUPS), parallel_tool_calls=True)
     if len(_calls(asked)) < 2:
         return Verdict("inconclusive", "the model did not make two calls at once")
-    _offer_tool(lane, user(TWO_LOOKUPS), *_answered(lane, asked, "Ask again tomorrow."), parallel_tool_calls=True)
-    return Verdict("works")
+    results = _answered(lane, asked, lane.word("tool").briefing)
+    reply = _offer_tool(lane, user(TWO_LOOKUPS), *results, parallel_tool_calls=True)
+    both = arrived(lane, reply, asked, slack=(lane.briefing_tokens or 0) * 3 // 2)
+    if both is False:
+        proof = f"Two results of about {lane.briefing_tokens} tokens each raised the input tokens by too few for both."
+        evidence = (lane.tokens_of(asked), lane.tokens_of(reply))
+        return Verdict("silently ignored", "a result was lost", proof, evidence, arrived=False)
+    return Verdict("works", arrived=both)
 
 
 @capability(
     chat="a streamed tool call", responses="a streamed tool call", needs=(streaming, tools), optional=True, fix=_FIX
 )
 def streamed_tools(lane: Lane) -> Verdict:
-    asked = _offer_tool(lane, user(QUESTION), **lane.dialect.streamed)
+    """Two calls, since a stream that numbers them wrongly shows it only then."""
+    asked = _offer_tool(lane, user(TWO_LOOKUPS), **lane.dialect.streamed)
     if asked.call.stream is None:
         return not_streamed(asked)
     return Verdict("works") if _calls(asked) else _no_call(lane, asked)

@@ -12,7 +12,7 @@ from tests.support.probing import findings, probe, states, unusual
 
 IGNORED, REJECTED, FAULTY = "silently ignored", "rejected", "faulty"
 RULE_OF = {IGNORED: "capability-ignored", REJECTED: "capability-rejected", FAULTY: "capability-faulty"}
-NO_MORE_TOOLS = {"parallel-tools": "skipped", "streamed-tools": "skipped"}
+NO_MORE_TOOLS = {"tool-choice": "skipped", "parallel-tools": "skipped", "streamed-tools": "skipped"}
 
 
 @pytest.fixture
@@ -34,7 +34,11 @@ def test_a_healthy_server_passes_everything(run):
 @pytest.mark.parametrize(
     ("fault", "capability", "state", "severity", "knock_on"),
     [
-        ("drops-system", "instructions", IGNORED, "error", {}),
+        ("drops-system", "instructions", IGNORED, "error", {"developer-role": "skipped"}),
+        ("drops-developer", "developer-role", IGNORED, "error", {}),
+        ("rejects-developer", "developer-role", REJECTED, "error", {}),
+        ("ignores-tool-choice", "tool-choice", IGNORED, "error", {}),
+        ("keeps-one-result", "parallel-tools", IGNORED, "error", {}),
         ("ignores-stream", "streaming", IGNORED, "error", {"streamed-tools": "skipped"}),
         ("drops-tools", "tools", IGNORED, "error", NO_MORE_TOOLS),
         ("drops-tool", "tools", IGNORED, "error", NO_MORE_TOOLS),
@@ -63,6 +67,21 @@ def test_one_fault_is_one_finding(run, fault, capability, state, severity, knock
     assert unusual(result) == {capability: state, **knock_on}
     assert unusual(result, "Chat") == {}
     assert findings(result) == [(severity, RULE_OF[state])]
+
+
+def test_a_named_tool_that_is_not_called(run):
+    def wilful(seen):
+        named = isinstance(seen.body.get("tool_choice"), dict)
+        return answering("tools", "An apple.", tools=seen.body["tools"])(seen) if named else None
+
+    result = run(intercept=wilful, only=["tool-choice"])
+    assert (unusual(result), findings(result)) == ({"tool-choice": IGNORED}, [("error", "capability-ignored")])
+
+
+def test_streamed_calls_that_share_an_index(run):
+    result = run(chat=["numbers-calls-alike"], only=["streamed-tools"])
+    assert findings(result) == [("error", "tool-fragment-index-wrong")]
+    assert unusual(result, "Chat") == {"streamed-tools": FAULTY}
 
 
 def test_a_lost_history(run):
