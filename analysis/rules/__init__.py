@@ -39,7 +39,7 @@ RULES = sorted((rule for book in books.BOOKS for rule in book.rules), key=lambda
 
 def judge_call(call: Call, traffic: Traffic) -> Hits:
     if call.protocol is None and call.operation == "other":
-        return []
+        return books.OTHER_RULES.judge(call)
     subject = Subject(call, traffic)
     hits = _all_hits(subject)
     if hits and call.answered:

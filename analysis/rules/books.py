@@ -15,6 +15,17 @@ ANSWER_RULES = RuleBook[[Subject]]()  # answers that came to their end
 STREAM_RULES = RuleBook[[Call, Stream]]()  # streams of either protocol
 EVENT_RULES = RuleBook[[Call, Outline]]()  # Responses streams
 CHUNK_RULES = RuleBook[[Call, Stream]]()  # Chat streams
+OTHER_RULES = RuleBook[[Call]]()  # requests that are no call to either API
 NOTICE_RULES = RuleBook[[Sequence[Notice]]]()  # what the capture itself lacks
 
-BOOKS = (CALL_RULES, FAILURE_RULES, REQUEST_RULES, ANSWER_RULES, STREAM_RULES, EVENT_RULES, CHUNK_RULES, NOTICE_RULES)
+BOOKS = (
+    CALL_RULES,
+    FAILURE_RULES,
+    REQUEST_RULES,
+    ANSWER_RULES,
+    STREAM_RULES,
+    EVENT_RULES,
+    CHUNK_RULES,
+    OTHER_RULES,
+    NOTICE_RULES,
+)

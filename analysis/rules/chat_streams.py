@@ -117,7 +117,7 @@ def chunk_id_changed(call: Call, stream: Stream) -> Iterator[Hit]:
     "error",
     "server",
     fix="Give every chunk its object and choices, and every choice an index and a delta.",
-    explains=("answer-field-missing", "answer-empty"),
+    explains=("answer-field-missing",),
 )
 def chunk_field_missing(call: Call, stream: Stream) -> Iterator[Hit]:
     """Chat chunks lack a field that clients need, or have it with another type.

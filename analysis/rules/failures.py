@@ -73,7 +73,7 @@ def prompt_blocked(subject: Subject) -> Iterator[Hit]:
     blocked = (
         r"content.(filter|policy)|flagged|data_inspection_failed|violated guardrail|guardrail.{0,20}(block|interven)"
     )
-    if call.status in (400, 403, 451) and says(call, blocked):
+    if call.status in (400, 403, 451) and says(call, blocked) and not says(call, "(unknown|unsupported).parameter"):
         yield Hit(f"A content filter blocked the prompt: the server answered {outcome(call)}.", refusal_evidence(call))
 
 
@@ -122,7 +122,7 @@ def server_error(subject: Subject) -> Iterator[Hit]:
     """
     call = subject.call
     if (call.status or 0) >= 500:
-        refusal = says(call, "bad.?request|invalid.request|unsupported|not supported|validation error")
+        refusal = says(call, "bad.?request|unsupported|not supported|validation error")
         setting = _named_setting(subject, None) if refusal else None
         wrong = f" Its error is a refusal of {setting.path if setting else 'the request'}, for which 400 is the status."
         yield Hit(

@@ -185,7 +185,7 @@ def answer_empty(subject: Subject) -> Iterator[Hit]:
     """The answer is reported as complete, but has no text, refusal or tool call.
 
     Models now and then have nothing to add after a tool result. It is an error where there is no output at all
-    although tokens were written.
+    although tokens were written, or where the JSON that was asked for came as reasoning.
     """
     call, answer = subject.call, subject.answer
     if answer.finish not in ("stop", None) or answer.wire_finish == "tool_calls" or _has_substance(answer):
@@ -194,6 +194,14 @@ def answer_empty(subject: Subject) -> Iterator[Hit]:
     written = (usage.output or 0) - (usage.reasoning or 0) if usage else 0
     only_reasoning = any(item.kind == "reasoning" for item in answer.items)
     place = ("choices[0].message.content" if answer.items else "choices") if chat else "output"
+    thought = answer.items[0].text if only_reasoning and "output_format" in subject.settings else ""
+    if type(wire.parse(thought)) is dict:
+        message = (
+            f"The answer is empty: {place} has no text, and the JSON that was asked for is in {answer.items[0].path}."
+        )
+        fix = "Start the server with this model's reasoning parser, or turn its reasoning off."
+        yield Hit(message, (in_answer(call, place, "(empty)"),), "misfiled", "error", "server", fix)
+        return
     yield Hit(
         f"The answer is empty: {place} has {'only reasoning, and ' if only_reasoning else ''}no text or tool call"
         + (f", although {_ending(answer)}" if answer.wire_finish else "")

@@ -6,7 +6,7 @@ from urllib.parse import parse_qs
 
 from analysis.findings import Hit
 from analysis.phrases import listed
-from analysis.rules.books import CALL_RULES, FAILURE_RULES
+from analysis.rules.books import CALL_RULES, FAILURE_RULES, OTHER_RULES
 from analysis.rules.places import at_url, in_answer, in_header
 from analysis.rules.reach import BY_PATH, BY_STATUS, ENDPOINTS, NO_ROUTE, base_path, what_it_got, working_routes
 from analysis.rules.refusals import refusal_evidence, says
@@ -192,6 +192,23 @@ def proxy_page(subject: Subject) -> Iterator[Hit]:
     }
     meaning = meanings.get(call.status or 0, "got no answer from the API behind it")
     yield Hit(f"{what_it_got(call)}. A front proxy {meaning}.", refusal_evidence(call), cause=str(call.status))
+
+
+@OTHER_RULES.rule(
+    "warning",
+    "server",
+    fix="Have the proxy pass the Upgrade header on, answer it with 426, or turn WebSockets off in the client.",
+)
+def websocket_refused(call: Call) -> Iterator[Hit]:
+    """The upgrade to a WebSocket on `/responses` is not accepted.
+
+    Codex tries several times before it falls back to HTTP, and other clients fail. On 426 it falls back at once, so
+    that is a note.
+    """
+    upgrade = (header(call.request_headers, "upgrade") or "").lower() == "websocket" or call.url.startswith("ws")
+    if upgrade and call.status not in (None, 101) and not call.socket and address(call.url).path.endswith("/responses"):
+        message = f"{what_it_got(call)}, so the upgrade to a WebSocket failed."
+        yield Hit(message, refusal_evidence(call), severity="note" if call.status == 426 else None)
 
 
 @FAILURE_RULES.rule("error", "app", fix="Put the address that it redirects to in the base URL.")

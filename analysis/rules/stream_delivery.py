@@ -239,7 +239,8 @@ def stream_mislabelled(call: Call, stream: Stream) -> Iterator[Hit]:
     The Python and Node SDKs read it anyway. Browsers and stricter clients refuse it, and proxies buffer it.
     """
     content_type = header(call.response_headers, "content-type")
-    if content_type and "event-stream" not in content_type.lower() and not call.socket:
+    # What has no slash is a test suite's placeholder.
+    if content_type and "/" in content_type and "event-stream" not in content_type.lower() and not call.socket:
         yield Hit(
             f"The stream's content-type is {content_type[:60]}, not text/event-stream.",
             (in_header(call, "content-type", content_type),),

@@ -11,6 +11,7 @@ from analysis.rules.outline import COMPLETED, ITEM_ADDED, ITEM_DONE, Outline, Tr
 from analysis.rules.places import in_answer, in_event, missing_event
 from analysis.rules.refusals import identifier
 from analysis.rules.sdk_claims import crashes_helpers
+from tap.exchange import header
 from tap.model import Call, Step
 from tap.protocols.responses_events import EVENTS, UNPLACED
 from tap.protocols.routes import address
@@ -256,15 +257,19 @@ def final_output_empty(call: Call, outline: Outline) -> Iterator[Hit]:
             f"{COMPLETED} has {'no' if null else 'an empty'} output, although the stream sent "
             f"{counted(len(call.answer.items), 'item')}." + ("" if null else " The SDKs' final output_text is empty."),
             (in_event(call, outline.tracks[0].head), in_answer(call, "output", ABSENT if null else "[]")),
-            severity="warning" if null or "/codex/" in address(call.url).path else None,
+            severity="warning" if null or _on_codex_backend(call) else None,
         )
+
+
+def _on_codex_backend(call: Call) -> bool:
+    return "/codex/" in address(call.url).path or header(call.request_headers, "chatgpt-account-id") is not None
 
 
 @EVENT_RULES.rule(
     "error",
     "server",
     fix="Stream every item that the final output holds, and keep every streamed item in it.",
-    explains=("sequence-broken",),
+    explains=("sequence-broken", "answer-empty"),
 )
 def final_output_differs(call: Call, outline: Outline) -> Iterator[Hit]:
     """The terminal event's `output` holds other items than were streamed, or has them in another order.
@@ -363,7 +368,8 @@ def event_name_wrong(call: Call, outline: Outline) -> Iterator[Hit]:
 def event_unknown(call: Call, outline: Outline) -> Iterator[Hit]:
     """The stream holds an event of a type that the Responses API does not have.
 
-    The Python SDK passes it through. The Node SDK's stream helper throws, even after the terminal event.
+    The Python SDK passes it through. The Node SDK's stream helper throws, even after the terminal event. On the Codex
+    backend, which has events of its own for its own clients, it is a note.
     """
     strangers = {step.type: step for step in (*outline.after_end, *outline.steps) if step.type not in _KNOWN}
     if strangers and not call.socket:
@@ -372,4 +378,5 @@ def event_unknown(call: Call, outline: Outline) -> Iterator[Hit]:
             "The Node SDK's stream helper throws on unknown events.",
             tuple(in_event(call, step) for step in list(strangers.values())[:3]),
             cause=min(strangers),
+            severity="note" if _on_codex_backend(call) else None,
         )

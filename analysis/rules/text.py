@@ -19,11 +19,12 @@ _FOLLOWER = "[\x80-\xbf€‚ƒ„…†‡ˆ‰Š‹ŒŽ‘’“”•–—˜
 _PUNCTUATION = "[\xa0»…\u2019\u201c\u201d\u2013\u2014]"  # which French and Spanish do put after an accent
 _MOJIBAKE = re.compile(f"[ÃÐÑ]{_FOLLOWER}|[â-í](?!{_PUNCTUATION}{{2}}){_FOLLOWER}{{2}}|ð{_FOLLOWER}{{3}}")
 _CONTROL_TOKEN = re.compile(
-    r"\A\s*<think>|</think>|<[|\uff5c][\w\u2581]{3,30}[|\uff5c]>|<end_of_turn>|\Aanalysis(?=[A-Z])|assistantfinal"
-    r"|\ue200cite|</s>\s*\Z"
+    r"\A\s*<think>|</think>|<[|\uff5c][\w\u2581]{3,30}[|\uff5c]>(?!`| [a-z])|<end_of_turn>"
+    r"|\Aanalysis(?=[A-Z])|assistantfinal|\ue200cite|</s>\s*\Z"
 )
 _FEW_CHARACTERS = 6  # different ones, as in "hahaha", which repeats on purpose
 _RUN_TOGETHER = re.compile(r"[A-Z][a-z]{8}[A-Za-z',.!?-]*[.!?]")
+_SHORT_WORD = re.compile("the|and|with|has|you|will|that|from|for|can")  # which tell a sentence from one long word
 _WORDS_IN_NO_DELTA = 60  # more than any server that streams puts in its first
 _LONG_ENOUGH = 40  # characters that do not repeat by chance
 
@@ -180,14 +181,14 @@ def text_never_streamed(call: Call, stream: Stream) -> Iterator[Hit]:
 
 @STREAM_RULES.rule("warning", "gateway", fix="Pass each delta on as it is, also one that is only white space.")
 def spaces_lost(call: Call, stream: Stream) -> Iterator[Hit]:
-    """The deltas of a text in Latin letters join up with no space between its words.
+    """The deltas of an English text join up with no space between its words.
 
     Something on the way trims each delta.
     """
     for passage in stream.passages:
         if passage.channel == "text" and passage.deltas >= _FEW_CHARACTERS:
             account, text = passage.texts()[0]
-            if len(text) >= _LONG_ENOUGH and _RUN_TOGETHER.fullmatch(text):
+            if len(text) >= _LONG_ENOUGH and _RUN_TOGETHER.fullmatch(text) and len(set(_SHORT_WORD.findall(text))) > 1:
                 message = "The joined deltas have no space between their words: the whitespace was trimmed from each."
                 yield Hit(message, (_told(call, passage, account, quoted(text)),))
                 return
@@ -308,7 +309,11 @@ def control_tokens_in_text(subject: Subject) -> Iterator[Hit]:
     """
     text = subject.answer.output_text
     found = _CONTROL_TOKEN.search(text) if any(mark in text for mark in ("<", "analysis", "final", "\ue200")) else None
-    if found and not _was_sent(subject, token := found[0].strip()) and not (token == "</s>" and "<s>" in text):
+    if (
+        found
+        and not _was_sent(subject, token := found[0].strip())
+        and not (token == "</s>" and re.search("<s[ >]", text))
+    ):
         item = next(item for item in subject.answer.items if item.kind == "message")
         what = "reasoning" if "think" in token else "citation markup" if "cite" in token else "chat template"
         yield Hit(

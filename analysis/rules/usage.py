@@ -18,6 +18,7 @@ _FEW_CHARACTERS_A_TOKEN = 3
 _TOKENS_AROUND_A_MESSAGE = 8
 _SHORT_PROMPT = 400  # characters; in a longer one, an attachment hides in the error of the estimate
 _UNSEEN_TOKENS = 128  # for a message's frame, and reasoning that OpenAI rounds down
+_FEW_WORDS = 60
 _SIZEABLE_IMAGE = 5000  # bytes
 
 
@@ -179,16 +180,35 @@ def _words(items: Iterable[Item]) -> int:
 def input_not_counted(subject: Subject) -> Iterator[Hit]:
     """The input tokens are too few for what was sent, so the model did not get all of it.
 
-    Some servers accept a PDF or an image and drop it. Others cut a prompt down to their context size in silence.
+    Some servers accept a PDF or an image and drop it. Others cut a prompt down to their context size in silence, or
+    leave out `instructions` or `tools`.
     """
     usage, items = subject.answer.usage, subject.first_sent
     if not (usage and usage.input) or (subject.turn and subject.turn.chained):
         return
     tokens, name = usage.input + (usage.cached or 0) + (usage.cache_write or 0), _name(usage, "input")
     characters = _characters(items)
-    if characters > tokens * 8 and (words := _words(items)) > max(tokens * 2, 500) and not subject.value("truncation"):
+    # Deferred tools, and those that may not be called, need not reach the model.
+    offered = subject.request.tools if subject.value("tool_choice") != "none" else ()
+    described = [
+        t.description for t in offered if t.description and t.kind == "function" and not (t.extra or t.namespace)
+    ]
+    if sum(map(len, described)) > tokens * 8 and sum(len(text.split()) for text in described) > max(
+        tokens * 2, _FEW_WORDS
+    ):
         message = (
-            f"The prompt has {words:,} words, but {name} is {usage.input:,}: the server seems to have truncated it."
+            f"{name} is {usage.input:,}, too few for the descriptions in tools: the server seems to have dropped them."
+        )
+        yield Hit(message, _counts(subject, usage, "input"), cause="tools")
+        return
+    if (
+        characters > tokens * 8
+        and (words := _words(items)) > max(tokens * 2, _FEW_WORDS)
+        and not subject.value("truncation")
+    ):
+        message = (
+            f"The prompt has {words:,} words, but {name} is {usage.input:,}: the server seems to have truncated it, "
+            "or dropped its system prompt or instructions."
         )
         yield Hit(message, _counts(subject, usage, "input"), cause="text")
     elif tokens <= characters / _FEW_CHARACTERS_A_TOKEN + _TOKENS_AROUND_A_MESSAGE * len(items):
@@ -235,7 +255,7 @@ def output_lost(subject: Subject) -> Iterator[Hit]:
     if not (usage and usage.output and usage.reasoning is not None) or "prediction" in subject.settings:
         return
     written = usage.output - usage.reasoning
-    plain = (item.kind == "message" and not item.extra and item.parts and item.text for item in answer.items)
+    plain = (item.kind == "message" and not item.extra and len(item.parts) == 1 and item.text for item in answer.items)
     if written > _UNSEEN_TOKENS and answer.finish == "stop" and answer.items and all(plain):
         size = sum([len(part.text.encode()) for item in answer.items for part in item.parts])
         if written > size * 2 + _UNSEEN_TOKENS:

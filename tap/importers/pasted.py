@@ -27,6 +27,8 @@ _FENCE = re.compile(rb"^```.*(?:\n|\Z)", re.MULTILINE)
 _FIRST_EVENT = re.compile(rb"^(?:event:.*\n(?:id:.*\n)?data:|data: ?(?:\{|\[DONE\]))", re.MULTILINE)
 _EVENT_LINE = re.compile(rb"(?:data|event|id|retry)?:")
 _OUTPUT_START = re.compile(rb"[\r\n]*(?:HTTP/\d|event:|data: ?[{\[]|id: ?\S*\s+(?:data|event):|:|\* +(?:Host|Trying) )")
+# As `curl --raw` and packet dumps show it. Pasting changes line ends, so the sizes themselves no longer hold.
+_CHUNK_SIZE = re.compile(rb"(?:\A|\r?\n)[0-9a-fA-F]{1,6}(?:\r?\n|\Z)")
 _COLOUR = re.compile(rb"\x1b\[[\d;]*m")
 _CUT = (b"18", b"56", b"92")  # curl's exit codes for a partial body, a reset, and an HTTP/2 stream error
 _RESPONSE_OBJECTS = ("response", "response.compaction", "chat.completion")
@@ -150,6 +152,8 @@ def _add_verbose_request(exchange: Exchange, before: bytes) -> None:
 
 
 def _with_body(exchange: Exchange, body: bytes) -> Exchange:
+    if header(exchange.response_headers, "transfer-encoding") and _CHUNK_SIZE.match(body) and is_text(body):
+        body = _CHUNK_SIZE.sub(b"", body)
     body = plain_body(body, exchange.response_headers)
     if error := _CURL_ERROR.search(body):
         exchange.failure = as_text(error[1])

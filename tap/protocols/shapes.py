@@ -16,7 +16,7 @@ _COMPLETION: Shape = {"id": str, "created": int, "choices": list}
 _BY_TYPE: dict[str | None, Shape] = {
     "message": {"id": str, "role": str, "status": str, "content": list},
     "function_call": {"arguments": str},
-    "reasoning": {"summary": list},
+    "reasoning": {"id": str, "summary": list},
     "output_text": {"text": str, "annotations": list},
     None: {"type": str},
 }
@@ -132,7 +132,7 @@ def lacking_in_event(event_type: str, fields: wire.Object) -> tuple[str, ...]:
         return ("type",) if event_type == "untyped" else ()
     lacks = _misfits(fields, _EVENTS[event_type])
     if type(response := fields.get("response")) is dict:
-        shape: Shape = _WHEN_CREATED if event_type == "response.created" else {"id": str}
+        shape: Shape = _WHEN_CREATED if event_type in ("response.created", "response.in_progress") else {"id": str}
         lacks += [f"response.{inner}" for inner in _misfits(response, shape)]
     for key in ("item", "part") if event_type.endswith((".added", "item.done")) else ():
         if type(announced := fields.get(key)) is dict:

@@ -123,6 +123,16 @@ def calls_after(*output):
     fails(
         "warning answer-field-missing", "index", on_chat("Hi", completion(choices=completion("A")["choices"] * 2), n=2)
     ),
+    fails(
+        "error answer-empty",
+        "JSON that was asked for",
+        on_responses(
+            "Hi",
+            response(REASONING | {"content": [{"type": "reasoning_text", "text": "{}"}]}, usage=usage(reasoning=5)),
+            text={"format": {"type": "json_object"}},
+        ),
+    ),
+    fails("warning answer-field-missing", "output[0].id", gets({"type": "reasoning", "summary": []}, "Hello.")),
 )
 def test_trips_and_its_twin_does_not(case):
     case.check()

@@ -24,6 +24,10 @@ def fails(verdict, words, *exchanges):
     return Case(verdict, words, list(exchanges), works())
 
 
+def upgrade(status):
+    return exchange("/responses", None, b"", method="GET", status=status, request_headers=[("Upgrade", "websocket")])
+
+
 @each(
     fails("error path-doubled", "/v1/v1", at(f"{HOST}/v1/v1/responses")),
     fails("error path-doubled", "/chat/completions/responses", at(f"{HOST}/v1/chat/completions/responses")),
@@ -71,6 +75,8 @@ def fails(verdict, words, *exchanges):
     ),
     fails("error not-an-answer", "encoded twice", at(f"{HOST}/v1/responses", 200, '{"output": []}')),
     fails("error not-an-answer", "empty stream", on_chat("Hi", ["[DONE]"])),
+    Case("warning websocket-refused", "405|WebSocket", [upgrade(405), works()], [upgrade(101), works()]),
+    fails("note websocket-refused", "426", upgrade(426), works()),
 )
 def test_trips_and_its_twin_does_not(case):
     case.check()

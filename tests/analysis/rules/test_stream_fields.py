@@ -137,3 +137,11 @@ def test_a_patch_streams_its_diff():
     name, at = "response.apply_patch_call_operation_diff", {"item_id": "apc_1", "output_index": 0}
     diff = [{"type": f"{name}.delta", "delta": "+a", **at}, {"type": f"{name}.done", "diff": "+a", **at}]
     assert verdicts(stream(numbered([*events[:3], *diff, *events[3:]]))) == []
+
+
+def test_the_codex_backend_is_known_by_its_header_where_the_url_was_scrubbed():
+    events = numbered([EVENTS[0], {"type": "response.metadata"}, *ending_with(EVENTS, output=[])[1:]])
+    scrubbed = {"response_headers": [("content-type", "**REDACTED**")]}
+    assert verdicts(stream(events, **scrubbed)) == ["error final-output-empty", "warning event-unknown"]
+    codex = scrubbed | {"request_headers": [("ChatGPT-Account-Id", "**REDACTED**")]}
+    assert verdicts(stream(events, **codex)) == ["note event-unknown", "warning final-output-empty"]

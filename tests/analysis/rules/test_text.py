@@ -1,4 +1,4 @@
-from tests.support.judging import Case, changed, chunk_with, each, with_deltas, without
+from tests.support.judging import Case, changed, chunk_with, each, verdicts, with_deltas, without
 from tests.support.traffic import (
     chat_chunks,
     completion,
@@ -135,3 +135,9 @@ def cites(start, end, text="Sunny 🌞 in Zürich.", chat=False):
 )
 def test_trips_and_its_twin_does_not(case):
     case.check()
+
+
+def test_what_only_looks_like_lost_spaces_or_leaked_markup_passes():
+    assert verdicts(on_chat_as(["Pneumono", "ultra", "micro", "scopic", "silico", "volcano", "coniosis."])) == []
+    assert verdicts(says("A token such as <|endoftext|> ends it, or `<|im_end|>`.")) == []
+    assert verdicts(says('<s class="old">5</s>')) == []

@@ -1,4 +1,4 @@
-from tests.support.judging import Case, all_findings, each
+from tests.support.judging import Case, all_findings, each, verdicts
 from tests.support.traffic import (
     MODEL,
     chat_chunks,
@@ -8,6 +8,7 @@ from tests.support.traffic import (
     on_responses,
     response,
     response_events,
+    tool,
     usage,
     user,
 )
@@ -90,6 +91,12 @@ WITH_USAGE = {"stream_options": {"include_usage": True}}
     fails("warning usage-missing", "input_tokens_details", counts(usage() | {"input_tokens_details": None})),
     Case("warning output-not-counted", "reasoning_tokens is 0", thinks(0), thinks(2)),
     Case("warning output-lost", "900 tokens|6 bytes", counts(usage(20, 900)), counts(usage(20, 900, reasoning=832))),
+    Case(
+        "warning input-not-counted",
+        "instructions",
+        on_responses("Hi", response("Hello."), instructions="Answer as a dog would. " * 20),
+        on_responses("Hi", response("Hello.", usage=usage(130)), instructions="Answer as a dog would. " * 20),
+    ),
 )
 def test_trips_and_its_twin_does_not(case):
     case.check()
@@ -102,3 +109,18 @@ def test_a_chat_stream_that_asked_for_no_usage_is_a_note():
 def test_an_answer_that_serve_had_no_usage_for_is_no_fault():
     served = {"response_headers": [("x-tapdiff-recorded-call", "1")]}
     assert all_findings(on_responses("Hi", response("Hello.", usage=None), served, store=False)) == []
+
+
+def test_tools_that_the_input_tokens_cannot_hold_were_dropped_unless_they_are_deferred():
+    def offers(**fields):
+        tools = [tool("look_up", description="Finds an order by its number. " * 20, **fields)]
+        return verdicts(on_responses("Hi", response("Hello."), tools=tools))
+
+    assert offers() == ["warning input-not-counted"]
+    assert offers(defer_loading=True) == []
+
+
+def test_the_tokens_of_speech_are_no_lost_text():
+    reply = completion("Hi", usage=chat_usage(20, 900))
+    reply["choices"][0]["message"]["audio"] = {"id": "audio_1", "transcript": "Hi"}
+    assert verdicts(on_chat("Hi", reply)) == []

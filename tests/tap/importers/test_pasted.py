@@ -102,3 +102,10 @@ def test_curl_s_standard_error_in_the_middle_of_an_event(noise):
     at = text.index("a * b") + len("a * b")
     exchange = only(sent + METER + HEAD + text[:at] + noise + text[at:])
     assert (exchange.url, exchange.response_body.decode()) == ("http://h/v1/responses", text)
+
+
+@pytest.mark.parametrize("line_end", [b"\r\n", b"\n"])
+def test_chunk_sizes_are_taken_out_wherever_they_cut_the_stream(line_end):
+    chunks = [b"%x\r\n%s\r\n" % (len(piece), piece) for piece in (STREAM[:50], STREAM[50:], b"")]
+    raw = b"HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n" + b"".join(chunks)
+    assert only(raw.replace(b"\r\n", line_end)).response_body == STREAM
