@@ -3,9 +3,11 @@
 from collections import defaultdict
 from collections.abc import Sequence
 
+from msgspec.structs import replace
+
 from tap.model import Answer, ApiError, Finish, Item, Request
 from tap.protocols import wire
-from tap.writers.chat_messages import write_tool_call
+from tap.writers.chat_messages import add_tool_call
 from tap.writers.content import is_portable
 from tap.writers.outcome import write_error, write_usage
 from tap.writers.translation import Translation, fields_of, nested, present
@@ -26,6 +28,8 @@ def write_completion(answer: Answer, asked: Request, job: Translation, serial: s
     for index, finish in enumerate(finishes[:wanted]):
         message, logprobs = _message(by_choice[index], job, f"{serial}{index}")
         reason = _finish_reason(finish, "tool_calls" in message, job)
+        if reason == "tool_calls" and answer.wire_finish == "stop" and not answer.finishes:
+            reason = "stop"  # as after a forced call
         if "tool_calls" in message and any(tool.path.startswith("functions") for tool in asked.tools):
             reason = _make_legacy(message, reason, job)
         scores = {"content": logprobs, "refusal": None} if logprobs and asked.value("logprobs") else None
@@ -48,8 +52,8 @@ def _message(items: Sequence[Item], job: Translation, serial: str) -> tuple[wire
         elif not is_portable(item) or item.kind == "tool_result":
             job.lacks(item.path, f"{item.wire_type or item.kind} item")
         elif item.kind == "tool_call":
-            calls = message.setdefault("tool_calls", [])
-            calls.append(write_tool_call(item, job) | {"id": item.call_id or f"call_{serial}{len(calls)}"})
+            call_id = item.call_id or f"call_{serial}{len(message.get('tool_calls', ()))}"
+            add_tool_call(message, replace(item, call_id=call_id), job)
         else:
             if several:
                 job.lose(item.path, "Chat has one message in an answer, so their texts are joined")

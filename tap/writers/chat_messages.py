@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from tap.model import Item
 from tap.protocols import wire
 from tap.writers.content import is_custom, is_portable, write_content
-from tap.writers.translation import Translation, nested, present
+from tap.writers.translation import Translation, fields_of, nested, present
 
 
 def write_messages(items: Iterable[Item], job: Translation) -> list[wire.Object]:
@@ -25,7 +25,7 @@ def write_messages(items: Iterable[Item], job: Translation) -> list[wire.Object]
             speaking = begin({"role": "assistant", "content": None, item.path.rpartition(".")[2]: item.text})
         elif item.kind == "tool_call":
             speaking = speaking or begin({"role": "assistant", "content": None})
-            speaking.setdefault("tool_calls", []).append(write_tool_call(item, job))
+            add_tool_call(speaking, item, job)
             callers[item.call_id] = groups[-1]
         elif item.kind == "tool_result":
             group = callers.get(item.call_id)
@@ -49,10 +49,12 @@ def write_messages(items: Iterable[Item], job: Translation) -> list[wire.Object]
     return [message for group in groups for message in group]
 
 
-def write_tool_call(item: Item, job: Translation) -> wire.Object:
+def add_tool_call(message: wire.Object, item: Item, job: Translation) -> None:
     kind, key = ("custom", "input") if is_custom(item) else ("function", "arguments")
-    call = nested({"type": kind, "name": item.name or "", key: item.arguments or ""})
-    return {"id": item.call_id} | call | job.carry(item.extra, item.path)
+    beside = fields_of(item.beside)
+    call = nested({"type": kind, "name": item.name or "", key: item.arguments or ""} | beside.get("function", {}))
+    message.setdefault("tool_calls", []).append({"id": item.call_id} | call | job.carry(item.extra, item.path))
+    message |= beside.get("message", {})
 
 
 def _result(item: Item, job: Translation) -> wire.Object:

@@ -52,6 +52,10 @@ def write_own_item(item: Item, job: Translation) -> list[wire.Object]:
 
 def write_call(item: Item, job: Translation) -> wire.Object:
     kind, key = ("custom_tool_call", "input") if is_custom(item) else ("function_call", "arguments")
+    holders = {"function": f"{item.path}.function", "message": item.path.rpartition(".")[0]}
+    for holder, unknown in fields_of(item.beside).items():
+        for name in unknown:
+            job.lacks(f"{holders[holder]}.{name}")
     fields = present(type=kind, id=item.id, call_id=item.call_id, name=item.name or "")
     return fields | {key: item.arguments or ""} | job.carry(item.extra, item.path)
 

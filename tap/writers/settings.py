@@ -65,6 +65,10 @@ def _value(setting: Setting, request: Request, job: Translation, has_tools: bool
             if value:
                 job.lose(setting.path, "Chat takes it only together with logprobs")
             return None
+        case "metadata", _ if to_chat and request.value("store") is False:
+            if value:
+                job.lose(setting.path, "Chat takes it only together with store")
+            return None
         case "stream_options.include_obfuscation", _ if not request.value("stream"):
             return None
         case "service_tier", "ultrafast" if to_chat:

@@ -143,3 +143,22 @@ def test_a_response_echoes_the_request_that_it_answers():
     _, (body, _), _ = written("chat", t.completion("Hi"), "responses", **fields)
     assert {key: body[key] for key in fields} == fields
     assert (body["temperature"], body["text"]["format"]) == (1, {"type": "text"})
+
+
+@pytest.mark.parametrize("stream", [False, True])
+def test_a_providers_own_fields_stay_on_their_protocol_and_are_reported_on_the_other(stream):
+    counts = t.chat_usage() | {"cost": 0.5, "completion_tokens_details": {"audio_tokens": 3, "text_tokens": 0}}
+    reply = t.completion(None, t.chat_call("track"), usage=counts)
+    reply["choices"][0]["message"]["signature"] = "sealed"
+    raw, home, _ = written("chat", reply, "chat", stream=stream)
+    assert (home.body["usage"], home.losses) == (counts, ())
+    assert b'"signature":"sealed"' in raw.response_body.replace(b" ", b"")
+    lost = {loss.path for loss in written("chat", reply, "responses", stream=stream)[1].losses}
+    assert {"choices[0].message.signature", "usage.cost", "usage.completion_tokens_details.audio_tokens"} <= lost
+    assert "usage.completion_tokens_details.text_tokens" not in lost
+
+
+@pytest.mark.parametrize("finish", ["stop", "tool_calls"])
+def test_a_tool_call_ends_on_chat_as_it_was_recorded_there(finish):
+    reply = t.completion(None, t.chat_call("track"), finish=finish)
+    assert written("chat", reply, "chat")[1].body["choices"][0]["finish_reason"] == finish

@@ -180,3 +180,16 @@ def test_responses_own_tools_and_items_are_written_as_they_were_sent():
 )
 def test_strict_schemas(schema, strict):
     assert is_strict_schema(schema) is strict
+
+
+def test_chat_gets_metadata_only_where_it_stores():
+    kept, unstored = to_chat(metadata={"team": "a"}), to_chat(metadata={"team": "a"}, store=False)
+    assert (kept.body["metadata"], kept.body["store"], lost(kept)) == ({"team": "a"}, True, [])
+    assert ("metadata" in unstored.body, unstored.body["store"], lost(unstored)) == (False, False, ["metadata"])
+
+
+def test_unknown_fields_around_a_tool_call_are_reported():
+    call = t.chat_call("track")
+    call["function"]["hint"] = 1
+    written = to_responses(t.user("Hi"), t.assistant(None) | {"tool_calls": [call], "signature": "sealed"})
+    assert lost(written) == ["messages[1].tool_calls[0].function.hint", "messages[1].signature"]
