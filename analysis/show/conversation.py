@@ -13,7 +13,6 @@ from analysis.report.inert import clipped
 from analysis.show import facts
 from analysis.show.items import item_lines, readable_json, tool_label, tool_name
 from analysis.show.lines import BLANK, Limit, Line, labelled, plain, quotation, spaced
-from analysis.show.selection import went_wrong
 from analysis.show.verdicts import finding_lines
 from analysis.traffic import Traffic
 from analysis.turn import Turn
@@ -27,7 +26,7 @@ _SETTING_LENGTH = 100
 
 
 def title(call: Call) -> Line:
-    status = (str(call.status or "no response"), "bold red" if went_wrong(call) else "green")
+    status = (str(call.status or "no response"), "bold red" if facts.went_wrong(call) else "green")
     return Line(spaced((f"#{call.number}", "bold"), (facts.request_line(call), ""), status))
 
 

@@ -1,9 +1,10 @@
 """A call's outcome, tokens and times, in the words that every view uses."""
 
-from analysis.measures import spell
+from analysis.measures import failed, spell
 from analysis.phrases import counted
 from tap.model import Call
 from tap.protocols.fieldmap import TITLES
+from tap.protocols.sse import DONE
 
 _ENDINGS = {
     "client-closed": "the client hung up",
@@ -45,6 +46,19 @@ def delivery(call: Call) -> str:
     return f"streamed in {counted(call.stream.events, 'event')}" if call.stream else "not streamed"
 
 
+def stops_short(call: Call) -> bool:
+    """Whether it is a stream with no ending. Some servers give no `finish_reason`, and still end theirs properly."""
+    if call.stream is None or call.answer.finish is not None:
+        return False
+    return call.answer.shape != "chat" or all(step.type != DONE for step in call.stream.steps)
+
+
+def went_wrong(call: Call) -> bool:
+    if not call.generates:
+        return bool(call.failure) or (call.status or 0) >= 400
+    return failed(call) or (stops_short(call) and call.ending in ("complete", "unknown") and not call.gaps)
+
+
 def trouble(call: Call) -> str:
     """Why there is no whole answer. Empty if there is one, even if the client hung up right after it."""
     answer = call.answer
@@ -59,4 +73,4 @@ def trouble(call: Call) -> str:
         return "the response's body was not recorded"
     if call.generates and not call.answered:
         return f"no answer: the body is {_SHAPES.get(answer.shape, answer.shape)}"
-    return "the stream never finished" if call.generates and call.stream else ""
+    return "the stream never finished" if call.generates and stops_short(call) else ""

@@ -12,7 +12,6 @@ from analysis.show import facts
 from analysis.show.columns import Cell, Columns
 from analysis.show.items import part_text, tool_name
 from analysis.show.lines import BLANK, Line, plain
-from analysis.show.selection import went_wrong
 from analysis.traffic import Traffic
 from tap.model import Call, Item, Request
 from tap.protocols.routes import address
@@ -34,7 +33,7 @@ def call_cells(call: Call) -> dict[str, Cell]:
         "utc": (f"{datetime.fromtimestamp(call.started_at or 0, UTC):%H:%M:%S}" if timed else "", "dim"),
         "api": (facts.api(call), ""),
         "model": (_excerpt(call.model or "", 32), ""),
-        "status": (str(call.status or "---"), "bold red" if went_wrong(call) else "green"),
+        "status": (str(call.status or "---"), "bold red" if facts.went_wrong(call) else "green"),
         "in": ("" if sent is None else f"{sent:,}", ""),
         "out": ("" if made is None else f"{made:,}", ""),
         "took": (facts.duration(call.total_ms or None), ""),

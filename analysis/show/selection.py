@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from fnmatch import fnmatchcase
 
 from analysis.findings import Finding
-from analysis.measures import failed
 from analysis.phrases import counted
+from analysis.show.facts import went_wrong
 from tap.errors import TapdiffError
 from tap.model import Call, Request
 from tap.store.capture import Capture
@@ -57,10 +57,6 @@ class Filters:
             or (self.flagged and not any(finding.at_least("warning") for finding in findings))
             or (self.search and not _mentions(call, self.search.casefold()))
         )
-
-
-def went_wrong(call: Call) -> bool:
-    return failed(call) if call.generates else bool(call.failure) or (call.status or 0) >= 400
 
 
 def _mentions(call: Call, wanted: str) -> bool:

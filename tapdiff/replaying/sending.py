@@ -9,6 +9,7 @@ from itertools import count
 
 from analysis.replay.requests import PATHS, Outgoing
 from analysis.replay.retries import LONGEST_WAIT, asked_wait, wait_before_retry
+from analysis.show.facts import went_wrong
 from tap.client import Client
 from tap.exchange import Exchange
 from tap.own_headers import REPLAY_HEADER
@@ -103,4 +104,4 @@ def _outcome(exchange: Exchange) -> str:
     if exchange.ending != "complete":
         return "timed out" if exchange.ending == "timeout" else "lost the connection"
     call = read_call(exchange)
-    return ANSWERED if call.answered and call.answer.finish != "failed" else "got no answer"
+    return ANSWERED if call.answered and not went_wrong(call) else "got no whole answer"

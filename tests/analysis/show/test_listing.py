@@ -1,6 +1,7 @@
 from analysis.show.listing import listing
+from analysis.show.selection import Filters
 from tests.support.screen import squeezed
-from tests.support.traffic import api_error, completion, exchange, on_chat, on_responses, response
+from tests.support.traffic import api_error, chat_chunks, completion, exchange, on_chat, on_responses, response
 from tests.support.views import text_of, traffic_of
 
 
@@ -40,3 +41,12 @@ def test_wide_characters_keep_the_columns_in_line():
 
 def test_an_empty_capture_says_so():
     assert listed() == "The capture holds no calls.\n"
+
+
+def test_a_stream_that_stops_short_failed_unless_the_app_hung_up():
+    chunks = chat_chunks(completion("Hello there"))
+    unreasoned = [chunk for chunk in chunks if "stop" not in str(chunk)]
+    hung_up = on_chat("c", chunks[:3], {"ending": "client-closed"})
+    calls = traffic_of(on_chat("a", chunks[:3]), on_chat("b", unreasoned), hung_up).calls
+    assert [Filters(failed=True).keep(call, ()) for call in calls] == [True, False, False]
+    assert "Hello there" in listed(on_chat("b", unreasoned))

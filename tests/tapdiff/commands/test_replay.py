@@ -16,6 +16,7 @@ from examples.scripted_server import ScriptedServer
 from tests.support import traffic as t
 from tests.support.cli import TAPDIFF, reported, tapdiff
 from tests.support.origin import Origin, unused_port
+from tests.support.playback import player_of, served
 from tests.support.recording import PATIENCE, environment, eventually, stored
 
 APPS = Path(__file__).parents[3] / "examples/order_assistant"
@@ -166,3 +167,10 @@ def test_it_refuses_before_sending_where_it_could_not_save_or_has_nothing_to_sen
             assert (done.returncode, len(done.stderr.splitlines())) == (2, 1)
             assert words in done.stderr
     assert origin.requests == []
+
+
+def test_a_stream_that_stops_short_is_no_answer(tmp_path):
+    capture = t.write_capture(tmp_path / "old", t.on_chat("Hi", t.chat_chunks(t.completion("Hello there, reader."))))
+    with served(player_of(*stored(capture), inject=["cut-stream"])) as base_url:
+        done = replay(capture, base_url)
+    assert (done.returncode, "1 got no whole answer" in done.stderr) == (1, True)

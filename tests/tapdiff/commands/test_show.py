@@ -66,7 +66,7 @@ def test_the_list_has_a_line_for_each_call(capture):
         ("--model other-*", [3]),
         ("--status 4XX", [5]),
         ("--status 200 --protocol chat", [3]),
-        ("--failed", [5]),
+        ("--failed", [4, 5]),
         ("--tool get_order", [1]),
         ("--search 杭州", [3]),
         ("--search SHIPPED", [2]),
