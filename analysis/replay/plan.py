@@ -1,5 +1,6 @@
 """Which turns are sent."""
 
+import re
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -30,11 +31,12 @@ _HARMLESS_TOOLS = (
     "clock",
     "video_read",
 )
+_ENDPOINT = re.compile(r"(?:/v1|/deployments/[^/]+)?(?:/chat/completions|/responses)?/*$")
 
 
 @dataclass(frozen=True)
 class Wishes:
-    origin: str  # of the target
+    base_url: str  # of the target
     protocol: Protocol | None = None  # None sends each call on its own
     model: str | None = None
     limit: int | None = None
@@ -42,7 +44,7 @@ class Wishes:
     same_account: bool = False
 
     def knows_ids_of(self, turn: Turn) -> bool:
-        return self.same_account or _plain(address(turn.call.url).origin) == _plain(self.origin)
+        return self.same_account or _server(turn.call.url) == _server(self.base_url)
 
 
 class Estimate(NamedTuple):
@@ -63,12 +65,13 @@ class Plan:
         return Estimate(sum(costs), len(costs))
 
     def _costs(self, own_prices: Mapping[str, Price]) -> Iterator[float]:
+        origin = address(self.wishes.base_url).origin
         for turn in self.turns:
             usage, wishes = turn.answer.usage, self.wishes
             if usage and usage.input is not None and usage.output is not None:
                 models = (wishes.model,) if wishes.model else (turn.call.model, turn.answer.model)
                 uncached = replace(usage, cached=0)
-                if (cost := estimate(uncached, tuple(filter(None, models)), wishes.origin, own_prices)) is not None:
+                if (cost := estimate(uncached, tuple(filter(None, models)), origin, own_prices)) is not None:
                     yield cost
 
 
@@ -76,10 +79,10 @@ def plan_replay(traffic: Traffic, wishes: Wishes) -> Plan:
     """A turn is sent once, however many attempts it took."""
     plan = Plan(wishes)
     for turn in traffic.turns:
-        if reason := _reason_to_skip(turn, wishes):
-            plan.skipped.setdefault(reason, []).append(turn)
-        elif wishes.limit is not None and len(plan.turns) >= wishes.limit:
+        if wishes.limit is not None and len(plan.turns) >= wishes.limit:
             plan.beyond_limit += 1
+        elif reason := _reason_to_skip(turn, wishes):
+            plan.skipped.setdefault(reason, []).append(turn)
         else:
             plan.turns.append(turn)
     return plan
@@ -90,10 +93,10 @@ def _reason_to_skip(turn: Turn, wishes: Wishes) -> str | None:
     if request is None:
         return "the request was not recorded"
     context = turn.context()
-    acting = next(
-        (tool.kind for tool in (*request.tools, *_tools_within(context)) if not tool.kind.startswith(_HARMLESS_TOOLS)),
-        None,
-    )
+    # A stored prompt or agent brings tools that only the answer names.
+    supplied = turn.answer.echo.tools if turn.answer.echo and wishes.knows_ids_of(turn) else ()
+    tools = (*request.tools, *_tools_within(context), *supplied)
+    acting = next((tool.kind for tool in tools if not tool.kind.startswith(_HARMLESS_TOOLS)), None)
     if acting and not wishes.allow_actions:
         return f"a tool of type {acting} can act on the world (--allow-actions sends it)"
     if not _history_is_recorded(turn) or any(item.kind == "reference" for item in context):
@@ -110,7 +113,7 @@ def _reason_to_skip(turn: Turn, wishes: Wishes) -> str | None:
 def _tools_within(items: Iterable[Item]) -> Iterator[Tool]:
     """An item can bring tools, and an inherited one is sent too."""
     for item in items:
-        if item.kind != "hosted":
+        if item.extra and item.kind != "hosted":
             yield from read_tools(fields_of(item.extra).get("tools"), item.path)
 
 
@@ -124,5 +127,7 @@ def _history_is_recorded(turn: Turn) -> bool:
     return turn.past_known or not turn.chained
 
 
-def _plain(origin: str) -> str:
-    return origin.lower().removesuffix(":443" if origin.startswith("https") else ":80")
+def _server(url: str) -> str:
+    """One gateway can hold several providers, each under a path of its own."""
+    origin, path, _ = address(url)
+    return origin.removesuffix(":443" if origin.startswith("https") else ":80") + _ENDPOINT.sub("", path)

@@ -24,6 +24,7 @@ _SECRET = re.compile(rf"\b{MARK}\b".encode())
 _DEPLOYMENT = re.compile(r"/deployments/([^/]+)/")
 # The history is written out, and the answer must come with the call.
 _LEFT_OUT = (*(field.name for field in FIELDS.values() if field.effect == "state"), "background", "background_options")
+_COMPARED = "comparison_response_id"
 _SOCKET_FIELDS = ("type", "stream_id", "generate")
 
 
@@ -46,6 +47,10 @@ def request_for(turn: Turn, recorded_body: bytes, wishes: Wishes) -> Outgoing:
     if target == call.protocol:
         recorded = wire.mapping(wire.parse(recorded_body))
         body = _patched(recorded, turn, items, losses) | ({"model": model} if model else {})
+        cache = wire.mapping(body.get("prompt_cache_options"))
+        if cache.get(_COMPARED) and not wishes.knows_ids_of(turn):
+            losses.append(Loss(f"prompt_cache_options.{_COMPARED}", "only the recorded server knows that response"))
+            body["prompt_cache_options"] = {key: value for key, value in cache.items() if key != _COMPARED}
         sent = recorded_body if body == recorded else wire.to_json(body).encode()
     else:
         request = Request(_settings(turn, model), _applied_tools(turn), tuple(items))

@@ -9,7 +9,7 @@ from tap.protocols import wire
 from tap.writers.content import file_id, is_portable
 from tap.writers.translation import Loss, fields_of
 
-_STORED_TOOL_FIELDS = ("vector_store_ids", "file_ids", "file_id", "container_id", "skill_id")
+_STORED_FIELDS = ("vector_store_ids", "file_ids", "file_id", "container", "container_id", "skill_id")
 
 
 def stored_things(request: Request, items: Iterable[Item]) -> Iterator[str]:
@@ -17,20 +17,23 @@ def stored_things(request: Request, items: Iterable[Item]) -> Iterator[str]:
     if request.setting("prompt"):
         yield "a stored prompt"
     for item in items:
+        extras = (item.extra, *(part.extra for part in item.parts))
         if item.wire_type == "compaction":
             yield "a compacted history"
         elif any(map(file_id, item.parts)):
             yield "an uploaded file" if item.role != "assistant" else "stored audio"
+        elif item.kind != "hosted" and any(_names_stored(fields_of(extra)) for extra in extras if extra):
+            yield "stored data in its history"
     for tool in request.tools:
-        fields = fields_of(tool.extra)
-        if tool.kind != "function" and (wire.text(fields.get("container")) or _names_stored(fields)):
+        if tool.kind != "function" and _names_stored(fields_of(tool.extra)):
             yield f"stored data in its {tool.kind} tool"
 
 
 def _names_stored(value: object) -> bool:
+    """An object under such a name is no id: it describes a new container, or a parameter of a tool."""
     fields = wire.mapping(value)
-    inner = [*fields.values(), *wire.sequence(value)]
-    return any(fields.get(key) for key in _STORED_TOOL_FIELDS) or any(map(_names_stored, inner))
+    named = any(key in _STORED_FIELDS and held and type(held) is not dict for key, held in fields.items())
+    return named or any(map(_names_stored, [*fields.values(), *wire.sequence(value)]))
 
 
 def stands_alone(items: Iterable[Item]) -> bool:

@@ -69,14 +69,13 @@ def command(
         raise TapdiffError("name the new capture with -o, or look at the requests with --dry-run")
 
     from analysis.replay.plan import Wishes
-    from tap.protocols.routes import address
     from tapdiff.config import load_options
     from tapdiff.output import read_source
     from tapdiff.replaying import run
 
     options, source = load_options(config), read_source(capture)
     with access.client(to) as client:
-        wishes = Wishes(address(str(client.target)).origin, protocol, model, limit, allow_actions, same_account)
+        wishes = Wishes(str(client.target), protocol, model, limit, allow_actions, same_account)
         plan = run.plan_for(source, wishes)
         if dry_run or output is None:
             run.dry_run(source, plan, client.target, options)

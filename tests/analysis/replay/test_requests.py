@@ -138,6 +138,7 @@ def test_tools_that_act_are_found_in_an_inherited_history():
         {"tools": [{"type": "code_interpreter", "container": "cntr_1"}]},
         {"tools": [{"type": "code_interpreter", "container": {"type": "auto", "file_ids": ["file-1"]}}]},
         {"prompt": {"id": "pmpt_1"}},
+        {"input": [t.user([{"type": "input_video_reference", "file_id": "file-1"}])]},
     ],
 )
 def test_stored_things_go_only_to_the_server_that_knows_them(fields):
@@ -164,6 +165,46 @@ def test_the_estimate_counts_on_no_cache_and_says_what_it_covers():
     counted = t.on_chat("Hi", t.completion("Hello", usage=t.chat_usage(1_000_000, 500_000, cached=900_000)))
     plan = planned(counted, t.on_chat("Ho", t.completion("Hello", usage=None)))
     assert plan.estimate({t.MODEL: Price(input=2, output=8, cached=0)}) == (6, 1)
+
+
+@pytest.mark.parametrize(
+    ("recorded_at", "target", "known"),
+    [
+        ("/team/openai/v1/responses", "/team/openai/v1/", True),
+        ("/team/openai/v1/responses", "/team/groq/v1", False),
+        ("/openai/v1/responses", "/v1", False),
+        ("/openai/responses?api-version=1", "/openai/v1", True),
+        ("/openai/responses?api-version=1", "/openai/deployments/prod?api-version=2", True),
+    ],
+)
+def test_another_provider_behind_the_same_gateway_is_a_stranger(recorded_at, target, known):
+    recorded = t.on_responses([t.user("Hi"), THOUGHT, t.user("Ho")], t.response("Hello"), {"url": HOME + recorded_at})
+    assert (b"gAAAA" in sent(recorded, origin=HOME + target)[0].body) == known
+
+
+def test_stored_data_is_found_in_an_inherited_tool_and_not_in_a_parameters_name():
+    def follow_up(tool):
+        first = t.response("Hello")
+        opening = t.on_responses([{"type": "additional_tools", "tools": [tool]}, t.user("Hi")], first)
+        return planned(opening, t.on_responses("Go", t.response("Done"), previous_response_id=first["id"])).turns
+
+    assert follow_up({"type": "file_search", "vector_store_ids": ["vs_1"]}) == []
+    assert len(follow_up(t.tool("read", t.schema("file_id", "container")))) == 2
+
+
+def test_a_response_that_the_cache_is_compared_with_is_named_only_to_its_server():
+    options = {"ttl": "30m", "comparison_response_id": "resp_0"}
+    recorded = t.on_responses("Hi", t.response("Hello"), prompt_cache_options=options)
+    [away] = sent(recorded)
+    assert json.loads(away.body)["prompt_cache_options"] == {"ttl": "30m"}
+    assert [loss.path for loss in away.losses] == ["prompt_cache_options.comparison_response_id"]
+    assert sent(recorded, origin=HOME)[0].body == recorded.request_body
+
+
+def test_tools_that_act_are_found_behind_a_stored_prompt():
+    recorded = t.on_responses("Hi", t.response("Paid", tools=[{"type": "mcp"}]), prompt={"id": "pmpt_1"})
+    assert ["--allow-actions" in reason for reason in planned(recorded, origin=HOME).skipped] == [True]
+    assert len(planned(recorded, origin=HOME, allow_actions=True).turns) == 1
 
 
 def test_a_secret_that_the_capture_lacks_is_reported():
