@@ -1,18 +1,13 @@
-"""The calls that generate nothing: stored responses, conversations, and whatever else the capture holds."""
+"""The calls that generate nothing: stored responses and conversations."""
 
-from collections.abc import Iterable
 from urllib.parse import parse_qsl
 
-from analysis.gist import canonical_json
 from analysis.serve.replies import RefusedError, Reply, json_reply, stream_reply
 from analysis.serve.state import State, listable
-from tap.exchange import Exchange, header
-from tap.model import Call
 from tap.protocols import wire
 from tap.protocols.routes import Route, address
 from tap.writers.responses_stream import write_events
 
-BASE_PATH = "/v1"
 _PAGE = 20
 
 
@@ -90,30 +85,3 @@ def _number(query: dict[str, str], name: str, default: int) -> int:
     if text is not None and not (text.isascii() and text.isdigit() and len(text) < 10):
         raise RefusedError(400, f"'{name}' must be a whole number.", param=name)
     return default if text is None else int(text)
-
-
-def is_played_as_is(call: Call) -> bool:
-    return call.operation in ("other", "compact", "count") and call.status is not None and not call.gaps
-
-
-class Verbatim:
-    """Recorded requests of any other kind, such as for embeddings. Only the very same request gets the answer."""
-
-    def __init__(self, exchanges: Iterable[Exchange] = ()) -> None:
-        self._recorded: dict[tuple[str, str, str], list[Exchange]] = {}
-        for exchange in exchanges:
-            self._recorded.setdefault(_key(exchange.method, exchange.url, exchange.request_body), []).append(exchange)
-
-    def answer(self, method: str, url: str, body: bytes) -> Reply | None:
-        path = address(url).path.removeprefix(BASE_PATH)
-        same = [one for one in self._recorded.get(_key(method, url, body), ()) if address(one.url).path.endswith(path)]
-        if not same:
-            return None
-        best = min(same, key=lambda exchange: exchange.status or 0)
-        content_type = header(best.response_headers, "content-type") or ""
-        safe = content_type.isascii() and content_type.isprintable() and content_type
-        return Reply(best.status or 200, [best.response_body], {"content-type": safe or "application/json"})
-
-
-def _key(method: str, url: str, body: bytes) -> tuple[str, str, str]:
-    return method, address(url).path.rpartition("/")[2], canonical_json(body.decode(errors="replace"))

@@ -57,6 +57,18 @@ class Library:
 
     def find(self, live: Question, *, stream: bool = False) -> Match:
         """The best match. If there is none, the nearest recording, with the obstacle in its `nearness`."""
+        best = self._best(live, stream)
+        nearness = best.nearness
+        if not nearness.obstacle:
+            for name in sorted({name for name, _ in self._question(best.recording.turn).contract ^ live.contract}):
+                nearness.differs(
+                    "it offers other tools" if name == "tools" else f"its {name.replace('_', ' ')} differs"
+                )
+            if self._exact and nearness.differences:
+                nearness.obstacle = " and ".join(nearness.differences)
+        return best
+
+    def _best(self, live: Question, stream: bool) -> Match:
         keys = self._keys(live)
         for _ in range(_EXACT_KEYS):
             twins = [r for r in self._window(next(keys)) if self._question(r.turn)[:2] == live[:2]]
@@ -68,10 +80,7 @@ class Library:
         matches = [self._weigh(live, recording) for recording in {**candidates, **dict.fromkeys(self._due)}]
         self._refuse_edits_among_variants(matches)
         usable = [match for match in matches if not match.nearness.obstacle]
-        best = min(usable, key=lambda match: self._rank(match, live, stream)) if usable else matches[0]
-        if self._exact and usable:
-            best.nearness.obstacle = " and ".join(best.nearness.differences)
-        return best
+        return min(usable, key=lambda match: self._rank(match, live, stream)) if usable else matches[0]
 
     def played(self, recording: Recording) -> None:
         recording.plays += 1
@@ -123,6 +132,7 @@ class Library:
         parent = self.recordings.get(turn.parent) if turn.parent else None
         return (
             round(match.nearness.distance, 3),
+            len(self._question(turn).contract ^ live.contract),
             len(self._question(turn).form ^ live.form),
             not holds_outcome(turn.final),
             recording.plays,

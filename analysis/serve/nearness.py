@@ -1,13 +1,14 @@
 """Whether a request is still the question that was recorded, and how it differs."""
 
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from datetime import date, timedelta
 from functools import lru_cache
+from itertools import pairwise
 
-from rapidfuzz.distance import Indel, LCSseq
+from rapidfuzz.distance import Indel
 
 from analysis.serve.question import Line, Question
 from analysis.volatile import MARK, Mask, is_id
@@ -18,6 +19,7 @@ SIMILAR_RESULT = 0.5
 
 EDITED_SYSTEM = "its system prompt was edited"
 
+_MOST_ALIGNED = 5_000  # words; aligning two texts takes the product of their lengths
 _WORD = re.compile(r"[0-9A-Za-z]+|\w")
 _TO_THE_SECOND = re.compile(r"\d:\d\d:\d\d|T\d{6}|\d{10}")
 _YEAR = re.compile(r"\d{4}")
@@ -58,13 +60,13 @@ class Judge:
         ours, theirs = _words(self.blurred(live)), _words(self.blurred(recorded))
         if self.blurred(live) == self.blurred(recorded):
             found.differs("its system prompt differs in spacing, times or ids", 0.1)
-        elif LCSseq.similarity(ours, theirs) == len(ours) < len(theirs):
+        elif _is_part_of(ours, theirs):
             found.differs("it lacks part of the system prompt" if ours else "it has no system prompt")
         elif not theirs:
             return "it has a system prompt, and the recording has none"
         elif not self.blurred(live).replace(self.blurred(recorded), "").strip():
             found.differs("it repeats the system prompt")
-        elif Indel.normalized_similarity(ours, theirs) >= SIMILAR_PROMPT:
+        elif _shared(ours, theirs) >= SIMILAR_PROMPT:
             found.differs(EDITED_SYSTEM, 1.5)
         else:
             return "its system prompt is another one"
@@ -117,7 +119,7 @@ class Judge:
         return line.speaker, self.blurred(line.text) if line.speaker == "user" else line.text
 
     def _similarity(self, one: Line, another: Line) -> float:
-        return Indel.normalized_similarity(_words(self.blurred(one.text)), _words(self.blurred(another.text)))
+        return _shared(_words(self.blurred(one.text)), _words(self.blurred(another.text)))
 
     def _compare_line(self, live: Line, recorded: Line, answer: str, found: Nearness) -> str | None:
         if live.attachments != recorded.attachments:
@@ -171,6 +173,18 @@ def _latest_results(question: Question) -> dict[str, Line]:
 def _words(text: str) -> list[str]:
     """Letters beyond ASCII count one by one, since some scripts put no spaces between words."""
     return _WORD.findall(text.lower())
+
+
+def _is_part_of(ours: list[str], theirs: list[str]) -> bool:
+    rest = iter(theirs)
+    return len(ours) < len(theirs) and all(word in rest for word in ours)
+
+
+def _shared(ours: list[str], theirs: list[str]) -> float:
+    """The share of their words that two texts have in common. Long texts must agree on each word's neighbour."""
+    if min(len(ours), len(theirs)) <= _MOST_ALIGNED:
+        return Indel.normalized_similarity(ours, theirs)
+    return 2 * (Counter(pairwise(ours)) & Counter(pairwise(theirs))).total() / (len(ours) + len(theirs) - 2)
 
 
 def _names_today(text: str) -> bool:

@@ -8,24 +8,34 @@ from collections.abc import Hashable, Sequence
 from analysis.losses import Losses
 from analysis.phrases import quoted_difference
 from analysis.serve import faults
-from analysis.serve.endpoints import Verbatim, answer_from_state
+from analysis.serve.endpoints import answer_from_state
 from analysis.serve.faults import STREAM_KINDS, Fault
 from analysis.serve.library import Library, Match, holds_outcome
 from analysis.serve.question import Question, question_of
-from analysis.serve.replies import RefusedError, Reply, Verdict, error_reply, json_reply, stream_reply
+from analysis.serve.replies import (
+    NO_RETRY,
+    QUICK_RETRY,
+    RefusedError,
+    Reply,
+    Verdict,
+    error_reply,
+    json_reply,
+    stream_reply,
+)
 from analysis.serve.state import State
+from analysis.serve.verbatim import Verbatim
+from analysis.show.facts import stops_short
 from tap.exchange import header
 from tap.model import ApiError, Call, Protocol, Request
 from tap.own_headers import SERVED_HEADER
 from tap.protocols import wire
 from tap.protocols.request import read_request
 from tap.protocols.routes import address, route
-from tap.protocols.sse import DONE
 from tap.writers.answer import fits, write_answer, write_stream
+from tap.writers.outcome import WRITTEN_AS_ZERO
 from tap.writers.restore import restore_request
 
 MATCH_HEADER = "x-tapdiff-match"
-_QUICK_RETRY = {"retry-after-ms": "10"}  # the SDKs prefer it to Retry-After, and a test need not wait
 _BAD_GATEWAY = 502
 
 
@@ -36,15 +46,21 @@ class Player:
         self.verdicts = Counter[Verdict]()
         self.losses = Losses()
         self.calls = 0  # requests for an answer, retries among them
+        self.others_refused = 0
         self._state = State(library)
         self._verbatim = verbatim or Verbatim()
 
     def respond(self, method: str, url: str, body: bytes) -> Reply:
+        earlier = self.calls
         try:
             reply = self._route(method, url, body)
         except RefusedError as refusal:
             reply = refusal.reply
-        self.verdicts[reply.verdict] += 1
+        if self.calls > earlier:
+            reply.call = self.calls
+            self.verdicts[reply.verdict] += 1
+        elif reply.verdict == "refused":
+            self.others_refused += 1
         reply.headers["x-request-id"] = f"req_{secrets.token_hex(16)}"
         return reply
 
@@ -101,7 +117,7 @@ class Player:
         occasion = (recording, recording.plays)
         if self._strikes("429", occasion):
             error = ApiError("", "Rate limit reached (injected by tapdiff serve).", "rate_limit_exceeded", "requests")
-            return _injected("429", error_reply(429, error, {"retry-after": "1"} | _QUICK_RETRY))
+            return _injected("429", error_reply(429, error, {"retry-after": "1"} | QUICK_RETRY))
         call = recording.next_call(protocol)
         is_last = call is recording.turn.final
         fault = None
@@ -110,7 +126,7 @@ class Player:
             fault = next((kind for kind in possible if self._strikes(kind, occasion)), None)
         if is_last and fault in (None, "repeated-events"):
             self.library.played(recording)
-        reply = _recorded_failure(call) or self._answer(call, protocol, request, sent, fault)
+        reply = _recorded_failure(call, request) or self._answer(call, protocol, request, sent, fault)
         return _injected(fault, reply) if fault else reply
 
     def _answer(self, call: Call, protocol: Protocol, request: Request, sent: wire.Object, fault: str | None) -> Reply:
@@ -120,8 +136,8 @@ class Player:
         answer = faults.incomplete(call.answer) if fault == "incomplete" else call.answer
         body, losses = write_answer(answer, request, protocol, serial=secrets.token_hex(16), created=int(time.time()))
         # No app misses a count of 0, or the ending of a stream that is cut again below.
-        self.losses.add(call.number, [loss for loss in losses if answer.finish and not loss.path.startswith("usage.")])
-        streams, was_cut = bool(request.value("stream")), _was_cut(call)
+        self.losses.add(call.number, [loss for loss in losses if answer.finish and loss.reason != WRITTEN_AS_ZERO])
+        streams, was_cut = bool(request.value("stream")), stops_short(call)
         if was_cut and not streams:
             return RefusedError(_BAD_GATEWAY, f"The recorded answer of call #{call.number} was cut short.").reply
         if protocol == "responses":
@@ -130,7 +146,7 @@ class Player:
             self._state.keep_completion(request, body)
         if not streams:
             failed = protocol == "chat" and "error" in body
-            reply = json_reply({"error": body["error"]}, 500, _QUICK_RETRY) if failed else json_reply(body)
+            reply = json_reply({"error": body["error"]}, 500, NO_RETRY) if failed else json_reply(body)
         else:
             events = write_stream(body, request, protocol)
             if was_cut or fault in ("cut-stream", "dropped-connection"):
@@ -145,25 +161,21 @@ class Player:
         return any(fault.strikes(self.calls, occasion) for fault in self.faults if fault.kind == kind)
 
 
-def _recorded_failure(call: Call) -> Reply | None:
+def _recorded_failure(call: Call, request: Request) -> Reply | None:
     if not holds_outcome(call):
         message = f"This request is call #{call.number} of the capture, whose answer was not recorded."
         return RefusedError(_BAD_GATEWAY, message, "no_recorded_answer").reply
     if call.answered:
         return None
-    status = call.status if call.status and 400 <= call.status < 600 else 500
+    error, status = call.answer.error, call.status or 0
+    if error and status < 400:  # it came with a 200, so the SDK did not try again and use up the next recording
+        return error_reply(500 if call.stream or request.value("stream") else 200, error, NO_RETRY)
+    status = status if status < 600 else 500
     wait = header(call.response_headers, "retry-after") or ""
     retry = header(call.response_headers, "x-should-retry")
-    headers = _QUICK_RETRY | ({"retry-after": wait} if wait.isascii() and wait.isdigit() else {})
+    headers = QUICK_RETRY | ({"retry-after": wait} if wait.isascii() and wait.isdigit() else {})
     headers |= {"x-should-retry": retry} if retry in ("true", "false") else {}
-    return error_reply(status, call.answer.error or ApiError("", call.answer.excerpt or f"HTTP {status}"), headers)
-
-
-def _was_cut(call: Call) -> bool:
-    """Some servers give no `finish_reason`, and still end their stream properly."""
-    if call.stream is None or call.answer.finish is not None:
-        return False
-    return call.answer.shape != "chat" or all(step.type != DONE for step in call.stream.steps)
+    return error_reply(status, error or ApiError("", call.answer.excerpt or f"HTTP {status}"), headers)
 
 
 def _injected(kind: str, reply: Reply) -> Reply:

@@ -6,11 +6,14 @@ from typing import NamedTuple
 
 from analysis.gist import canonical_json, gist
 from analysis.turn import Turn
-from tap.model import Item, Request, Setting
+from tap.model import Item, Request, Setting, Tool
 from tap.protocols import wire
 from tap.protocols.fieldmap import FIELDS, meaning
 from tap.writers.content import is_portable
 from tap.writers.request import with_call_ids
+from tap.writers.tools import CLIENT_TOOLS
+
+_CONTRACT = {field.name for field in FIELDS.values() if field.effect == "contract"}
 
 
 class Line(NamedTuple):
@@ -23,7 +26,8 @@ class Line(NamedTuple):
 class Question(NamedTuple):
     system: str
     lines: tuple[Line, ...]
-    form: frozenset[str]  # its settings and the names of its tools, which only tell twins apart
+    contract: frozenset[tuple[str, str]]  # what an answer must keep to: tools by name, the output format and the like
+    form: frozenset[str]  # its other settings and its tools' schemas, which only tell twins apart
 
     @property
     def asked(self) -> str:
@@ -54,12 +58,17 @@ def question_of(context: Iterable[Item], request: Request) -> Question:
             continue
         if line.speaker == "call":
             calls[item.call_id] = line.text
-        lines.append(line._replace(answers=calls.get(item.call_id, "")) if line.speaker == "result" else line)
+        elif line.speaker == "result":
+            line = Line(line.speaker, line.text, line.attachments, calls.get(item.call_id, ""))
+        lines.append(line)
     if not any(line.speaker == "user" for line in lines):  # the system prompt is then all that is asked
         lines.insert(0, Line("user", "\n".join(system)))
         system = []
-    form = {*filter(None, map(_setting, request.settings)), *(tool.label for tool in request.tools)}
-    return Question("\n".join(system), tuple(lines), frozenset(form))
+    settings = [(setting, value) for setting in request.settings if (value := _setting(setting))]
+    contract = {(setting.name or "", value) for setting, value in settings if setting.name in _CONTRACT}
+    contract |= {("tools", tool.label) for tool in request.tools if tool.kind in CLIENT_TOOLS}
+    form = {*(value for _, value in settings), *map(_tool, request.tools)}
+    return Question("\n".join(system), tuple(lines), frozenset(contract), frozenset(form))
 
 
 def recorded_question(turn: Turn) -> Question:
@@ -95,6 +104,11 @@ def _line(item: Item) -> Line | None:
     unread = [part.extra for part in item.parts if part.kind == "other" and part.extra]
     unread += [item.extra] if item.kind == "tool_result" and not is_portable(item) and item.extra else []
     return Line(said.speaker, said.text, (*said.attachments, *map(canonical_json, unread)))
+
+
+@lru_cache(maxsize=1 << 12)
+def _tool(tool: Tool) -> str:
+    return f"{tool.label}({canonical_json(tool.parameters or '')})"
 
 
 @lru_cache(maxsize=1 << 12)

@@ -11,6 +11,9 @@ from tap.writers.outcome import write_error
 
 type Verdict = Literal["exact", "near", "unmatched", "refused", "other"]
 
+QUICK_RETRY = {"retry-after-ms": "10"}  # the SDKs prefer it to Retry-After, and a test need not wait
+NO_RETRY = {"x-should-retry": "false"}
+
 
 @dataclass
 class Reply:
@@ -21,6 +24,7 @@ class Reply:
     dropped: bool = False  # the connection breaks after the pieces
     verdict: Verdict = "other"
     remark: str = ""  # for the terminal
+    call: int | None = None  # its place among the requests for an answer
 
 
 class RefusedError(Exception):
@@ -28,7 +32,7 @@ class RefusedError(Exception):
 
     def __init__(self, status: int, message: str, code: str | None = None, param: str | None = None) -> None:
         super().__init__(message)
-        self.reply = error_reply(status, ApiError("", message, code, param=param), {"x-should-retry": "false"})
+        self.reply = error_reply(status, ApiError("", message, code, param=param), NO_RETRY)
         self.reply.verdict, self.reply.remark = "refused", message
 
 

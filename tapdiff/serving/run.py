@@ -12,11 +12,11 @@ from analysis.losses import numbered
 from analysis.options import Options
 from analysis.phrases import counted
 from analysis.report.inert import one_line
-from analysis.serve.endpoints import BASE_PATH, Verbatim, is_played_as_is
 from analysis.serve.faults import Fault
 from analysis.serve.library import Library, holds_outcome
 from analysis.serve.player import Player
 from analysis.serve.replies import Reply, Verdict
+from analysis.serve.verbatim import BASE_PATH, Verbatim, is_played_as_is
 from tap.errors import TapdiffError
 from tap.recorder.listener import LOOPBACK, Listener, Upstream
 from tap.store.capture import Capture
@@ -29,6 +29,7 @@ from tapdiff.restoring import restored_traffic
 from tapdiff.serving.server import serving
 
 NOTHING_ASKED = 2
+_AZURE_ENDPOINT = "AZURE_OPENAI_ENDPOINT"
 _VERDICTS: dict[Verdict, tuple[str, str]] = {
     "exact": ("matched", ""),
     "near": ("matched nearly", "yellow"),
@@ -50,12 +51,14 @@ def serve(player: Player, name: str, *, port: int, output: Path | None, command:
     listener = Listener(Upstream("http", LOOPBACK, 0, BASE_PATH), port=0 if output else port)
     if command:
         _stand_in_for_key()
+    azure = _claim_azure_endpoint(listener)
 
     def tell(reply: Reply) -> None:
         if reply.remark and not quiet:
             label, style = _VERDICTS.get(reply.verdict, ("", ""))
             lead = f"{label}: " if reply.verdict in ("unmatched", "refused") else ""
-            say(Text(one_line(f"call {player.calls}: {lead}{reply.remark}"), style))
+            place = f"call {reply.call}: " if reply.call else ""
+            say(Text(one_line(f"{place}{lead}{reply.remark}"), style))
 
     with listener.socket, serving(player, listener.socket, tell):
         if output:
@@ -64,7 +67,8 @@ def serve(player: Player, name: str, *, port: int, output: Path | None, command:
             say(*_opening(player, name, ""))
             status = record(Plan([Side(output, Upstream.parse(listener.url), port)], command, quiet=quiet))
         else:
-            status = asyncio.run(_run(command, settings_for(listener, {}), [*_opening(player, name, listener.url)]))
+            settings = settings_for(listener, {}) | azure
+            status = asyncio.run(_run(command, settings, [*_opening(player, name, listener.url)]))
     say(*_closing(player))
     if output and player.calls:
         say(Text(one_line(f"To see what the app changed: tapdiff compare {shlex.join([name, str(output)])}"), "dim"))
@@ -89,6 +93,13 @@ def _stand_in_for_key() -> None:
         os.environ.setdefault("OPENAI_AGENTS_DISABLE_TRACING", "1")
 
 
+def _claim_azure_endpoint(listener: Listener) -> dict[str, str]:
+    """The SDKs' Azure clients ignore OPENAI_BASE_URL, and would call the real model."""
+    claimed = {_AZURE_ENDPOINT: listener.url.removesuffix(BASE_PATH)} if os.environ.get(_AZURE_ENDPOINT) else {}
+    os.environ.update(claimed)  # where a recorder stands in front, it moves this on to its own port
+    return claimed
+
+
 def _opening(player: Player, name: str, url: str) -> Iterator[str | Text]:
     turns = player.library.recordings
     yield Text(one_line(f"Serving {counted(len(turns), 'recorded call')} from {name}{url and f' on {url}'}"), "bold")
@@ -102,6 +113,8 @@ def _closing(player: Player) -> Iterator[str | Text]:
         return
     counts = [f"{count:,} {label}" for kind, (label, _) in _VERDICTS.items() if (count := player.verdicts[kind])]
     yield Text(f"Served {counted(player.calls, 'call')}{': ' if counts else ''}{', '.join(counts)}.", "bold")
+    if player.others_refused:
+        yield Text(f"Refused {counted(player.others_refused, 'other request')}.", "red")
     if unplayed := [turn.call.number for turn, one in player.library.recordings.items() if not one.plays]:
         yield f"Never played whole: {counted(len(unplayed), 'recorded call')} ({numbered(unplayed)})."
     yield from player.losses.lines()

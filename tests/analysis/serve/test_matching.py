@@ -140,6 +140,41 @@ def test_settings_tell_equal_prompts_apart():
     assert ask(player, "responses", "Hi", text={"format": {"type": "json_object"}}).answer.output_text == "{}"
 
 
+SHAPE = {"name": "order", "schema": t.schema("id")}
+AS_ASKED = {"tools": [t.tool("track")], "text": {"format": {"type": "json_schema"} | SHAPE}}
+
+
+@pytest.mark.parametrize(
+    ("change", "match"),
+    [
+        ({"model": "newer", "temperature": 0, "tool_choice": "auto"}, "exact"),
+        ({"tools": []}, "near"),
+        ({"tool_choice": "none"}, "near"),
+        ({"text": {}}, "near"),
+        ({"text": {"format": {"type": "json_schema", "name": "order", "schema": t.schema("price")}}}, "near"),
+    ],
+)
+def test_other_tools_or_another_output_format_match_only_nearly(change, match):
+    form = {"type": "json_schema", "json_schema": SHAPE}
+    recorded = t.on_chat("Hi", t.completion("{}"), tools=[t.chat_tool("track")], response_format=form)
+    lenient, strict = (ask(player_of(recorded, exact=on), "responses", "Hi", **AS_ASKED | change) for on in (0, 1))
+    assert header(lenient.response_headers, "x-tapdiff-match") == match
+    assert strict.status == (200 if match == "exact" else 400)
+
+
+def test_a_tools_schema_tells_equal_prompts_apart():
+    tools = {field: [t.chat_tool("extract", t.schema(field))] for field in ("name", "price")}
+    player = player_of(*(t.on_chat("Hi", t.completion(field), tools=tools[field]) for field in tools))
+    assert ask(player, "chat", "Hi", tools=tools["price"]).answer.output_text == "price"
+
+
+def test_long_results_are_weighed_without_aligning_them(monkeypatch):
+    words = [f"w{n}" for n in range(6_000)]
+    monkeypatch.delattr("analysis.serve.nearness.Indel")
+    assert outcome(tracked(" ".join(words)), tracked(" ".join(words[:-50]))) == "near"
+    assert outcome(tracked(" ".join(words)), tracked(" ".join(reversed(words)))) is None
+
+
 def test_the_closer_tool_result_wins():
     late = SHIPPED.replace("shipped", "delayed")
     player = player_of(

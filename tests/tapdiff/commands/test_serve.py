@@ -12,6 +12,7 @@ import pytest
 from examples.scripted_server import ScriptedServer
 from tests.support import traffic as t
 from tests.support.cli import TAPDIFF, reported, tapdiff
+from tests.support.origin import Origin
 from tests.support.recording import PATIENCE, environment
 
 ROOT = Path(__file__).parents[3]
@@ -87,6 +88,19 @@ def test_a_stand_in_key_does_not_switch_on_the_upload_of_traces(greeting):
     assert served(greeting, "--", sys.executable, "-c", code).stdout == "1\n"
 
 
+@pytest.mark.parametrize("records", [False, True])
+def test_an_azure_client_reaches_the_playback_and_not_its_own_endpoint(greeting, tmp_path, records):
+    code = (
+        "import openai; client = openai.AzureOpenAI(api_version='2024-10-21', api_key='none');"
+        "print(client.chat.completions.create(model='prod', messages=[{'role': 'user', 'content': 'Hi'}]).choices)"
+    )
+    output = ["-o", tmp_path / "after"] * records
+    with Origin(lambda peer: peer.reply(200, t.completion("Live"))) as real:
+        variables = environment(AZURE_OPENAI_ENDPOINT=real.base_url.removesuffix("/v1"))
+        done = tapdiff("serve", greeting, *output, "--", sys.executable, "-c", code, env=variables)
+    assert (done.returncode, "Hello" in done.stdout, real.requests) == (0, True, [])
+
+
 def test_without_a_command_it_serves_until_a_signal(tmp_path):
     asked, vectors = {"model": "e", "input": "Hi"}, {"object": "list", "data": [{"embedding": [0.5]}]}
     capture = t.write_capture(
@@ -104,7 +118,8 @@ def test_without_a_command_it_serves_until_a_signal(tmp_path):
             server.send_signal(signal.SIGTERM)
         closing = server.stderr.read()
     assert server.returncode == 0
-    assert "1 matched nothing" in closing
+    assert "Served 1 call: 1 matched nothing.\nRefused 1 other request." in closing
+    assert "call 0" not in closing
     assert "cut-stream met no call" in closing
     assert "\x1b" not in closing
 

@@ -67,6 +67,17 @@ def test_the_sdk_retries_through_a_recorded_and_an_injected_429():
     assert (raw.retries_taken, raw.parse().output_text) == (2, "Hello")
 
 
+@pytest.mark.parametrize("failure", [t.api_error("No."), [t.api_error("No.")]])
+def test_a_failure_that_came_with_a_200_is_not_retried_into_the_next_answer(failure):
+    with sdk(t.on_chat("Hi", failure), t.on_chat("Hi", t.completion("Hello")), retries=2) as client:
+        if isinstance(failure, list):
+            with pytest.raises(openai.APIError, match=r"No\."):
+                client.chat.completions.create(**CHAT, stream=True)
+        else:
+            assert client.chat.completions.create(**CHAT).error["message"] == "No."
+        assert client.chat.completions.create(**CHAT).choices[0].message.content == "Hello"
+
+
 def test_a_cut_stream_ends_quietly_and_a_dropped_one_breaks():
     with sdk(inject=["cut-stream", "dropped-connection"]) as client:
         assert list(client.responses.create(**ASK, stream=True))[-1].type == "response.output_text.delta"
