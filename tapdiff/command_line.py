@@ -84,8 +84,10 @@ def run(interruption: Interruption) -> None:
     except SystemExit as ending:
         if isinstance(ending.__context__, BrokenPipeError):
             _leave(PIPE_CLOSED)
-        if isinstance(ending.__context__, typer.Abort):  # what Typer makes of an EOFError
-            _report_crash()
+        if isinstance(abort := ending.__context__, typer.Abort):
+            if abort.__cause__:  # what Typer makes of an EOFError, unless it came at a prompt
+                _report_crash()
+            _leave(COULD_NOT_RUN)
         raise
     except BrokenPipeError:
         _leave(PIPE_CLOSED)

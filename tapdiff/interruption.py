@@ -25,9 +25,8 @@ class Interruption:
         pass
 
     def __exit__(self, _kind: object, error: BaseException | None, _traceback: object) -> None:
-        """Libraries turn an interrupt into errors of their own, such as ImportError."""
-        chose_status = isinstance(error, SystemExit) and error.code != SIGNALLED + signal.SIGINT
-        if error and self._came_at is not None and not chose_status:
+        """Libraries turn an interrupt into errors of their own, such as ImportError or SystemExit."""
+        if error and self._came_at is not None:
             raise KeyboardInterrupt
 
     def _signalled(self, number: int, _frame: FrameType | None) -> None:

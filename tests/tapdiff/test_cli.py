@@ -141,6 +141,23 @@ main()
     assert done.stderr.endswith("tapdiff: this is a bug in tapdiff, and no verdict on the traffic\n")
 
 
+@pytest.mark.parametrize(("keystroke", "status"), [("None", 2), ("lambda *_: signal.raise_signal(signal.SIGINT)", 130)])
+def test_ctrl_d_or_ctrl_c_at_a_question_is_no_crash(keystroke, status):
+    code = f"""
+import io, signal, sys, typer
+from tapdiff.cli import app, main
+signal.signal(signal.SIGINT, signal.default_int_handler)
+class Keyboard(io.StringIO):
+    readline = {keystroke} or io.StringIO.readline
+sys.stdin = Keyboard()
+app.command("ask")(lambda: typer.confirm("Send?", err=True))
+main()
+"""
+    done = python(code, "ask")
+    assert done.returncode == status
+    assert re.fullmatch(r"Send.*Aborted!\n", done.stderr)
+
+
 def test_bad_input_gets_one_line_and_status_2(tmp_path):
     done = tapdiff("check", tmp_path / "no\x1bsuch")
     assert done.returncode == 2
