@@ -20,7 +20,7 @@ from tapdiff.query.database import Answer
 _MEASURED_ROWS = 1_000
 _ROWS_AT_ONCE = 500
 _NUMBERS = (int, float, Decimal)
-_encode = msgspec.json.Encoder(decimal_format="number").encode
+_ENCODER = msgspec.json.Encoder(decimal_format="number")
 
 
 def table_lines(answer: Answer, width: int | None) -> Iterator[Line]:
@@ -68,6 +68,19 @@ def json_pieces(answer: Answer) -> Iterator[str]:
         yield f"{opening}\n{printable_json(objects.decode())}"
         opening = ","
     yield "[]\n" if opening == "[" else "\n]\n"
+
+
+def _encode(value: object) -> bytes:
+    try:
+        return _ENCODER.encode(value)
+    except TypeError:  # a MAP takes any key, as in histogram(streamed)
+        return _ENCODER.encode(_with_text_keys(value))
+
+
+def _with_text_keys(value: object) -> object:
+    if isinstance(value, dict):
+        return {_text(key): _with_text_keys(held) for key, held in value.items()}
+    return list(map(_with_text_keys, value)) if isinstance(value, list | tuple) else value
 
 
 def _text(value: object) -> str:

@@ -118,3 +118,9 @@ def test_a_query_reaches_no_other_file_and_no_server(capture, tmp_path):
 def test_a_query_cannot_write_among_the_tables(capture):
     with pytest.raises(TapdiffError, match="only reads"):
         printed("sql", capture, f"COPY (SELECT 1) TO '{capture}/tables/items/more.parquet'")
+
+
+def test_a_map_can_have_keys_that_json_cannot(capture):
+    query = "SELECT [histogram(streamed)] AS h FROM exchanges"
+    assert rows(capture, query) == [{"h": [{"false": 2}]}]
+    assert squeezed(printed("sql", capture, query)) == ["h", '[{"false":2}]']
