@@ -9,6 +9,7 @@ from typing import Literal
 from analysis.options import Price
 from analysis.prices import billed_output, cost
 from tap.model import Call, Usage
+from tap.protocols.sse import DONE
 
 type Unit = Literal["count", "tokens", "share", "usd", "ms"]
 type Reading = Callable[[Call], float | None]
@@ -66,14 +67,28 @@ def percentile(values: Sequence[float], share: float) -> float | None:
     return sorted(values)[max(ceil(share * len(values)) - 1, 0)] if values else None
 
 
+def stops_short(call: Call) -> bool:
+    """Whether it is a stream with no ending. Some servers give no `finish_reason`, and still end theirs properly."""
+    if call.stream is None or call.answer.finish is not None:
+        return False
+    return call.answer.shape != "chat" or all(step.type != DONE for step in call.stream.steps)
+
+
 def failed(call: Call) -> bool:
     """Whether a model call ended with no usable answer, for a reason that is not the recording's."""
     if call.gaps and call.answer.shape == "empty" and (call.status or 200) < 300:
         return False
     if not call.answered:
         return call.ending != "interrupted"
-    cut = call.stream is not None and call.answer.finish is None and call.ending in ("upstream-closed", "timeout")
-    return cut or call.answer.finish == "failed"
+    by_the_server = call.ending in ("upstream-closed", "timeout") or (
+        call.ending in ("complete", "unknown") and not call.gaps
+    )
+    return call.answer.finish == "failed" or (stops_short(call) and by_the_server)
+
+
+def went_wrong(call: Call) -> bool:
+    """`failed`, for any request."""
+    return failed(call) if call.generates else bool(call.failure) or (call.status or 0) >= 400
 
 
 def _tokens(count: Callable[[Usage], int | None]) -> Reading:

@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Hashable, Sequence
 
 from analysis.losses import Losses
+from analysis.measures import stops_short
 from analysis.phrases import quoted_difference
 from analysis.serve import faults
 from analysis.serve.endpoints import answer_from_state
@@ -24,7 +25,6 @@ from analysis.serve.replies import (
 )
 from analysis.serve.state import State
 from analysis.serve.verbatim import Verbatim
-from analysis.show.facts import stops_short
 from tap.exchange import header
 from tap.model import ApiError, Call, Protocol, Request
 from tap.own_headers import SERVED_HEADER

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from rich.text import Text
 
 from analysis.findings import Finding
-from analysis.measures import spell
+from analysis.measures import spell, went_wrong
 from analysis.options import Price
 from analysis.phrases import counted, listed
 from analysis.prices import cost
@@ -26,7 +26,7 @@ _SETTING_LENGTH = 100
 
 
 def title(call: Call) -> Line:
-    status = (str(call.status or "no response"), "bold red" if facts.went_wrong(call) else "green")
+    status = (str(call.status or "no response"), "bold red" if went_wrong(call) else "green")
     return Line(spaced((f"#{call.number}", "bold"), (facts.request_line(call), ""), status))
 
 

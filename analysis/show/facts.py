@@ -1,10 +1,9 @@
 """A call's outcome, tokens and times, in the words that every view uses."""
 
-from analysis.measures import failed, spell
+from analysis.measures import spell, stops_short
 from analysis.phrases import counted
 from tap.model import Call
 from tap.protocols.fieldmap import TITLES
-from tap.protocols.sse import DONE
 
 _ENDINGS = {
     "client-closed": "the client hung up",
@@ -44,19 +43,6 @@ def times(call: Call) -> str:
 
 def delivery(call: Call) -> str:
     return f"streamed in {counted(call.stream.events, 'event')}" if call.stream else "not streamed"
-
-
-def stops_short(call: Call) -> bool:
-    """Whether it is a stream with no ending. Some servers give no `finish_reason`, and still end theirs properly."""
-    if call.stream is None or call.answer.finish is not None:
-        return False
-    return call.answer.shape != "chat" or all(step.type != DONE for step in call.stream.steps)
-
-
-def went_wrong(call: Call) -> bool:
-    if not call.generates:
-        return bool(call.failure) or (call.status or 0) >= 400
-    return failed(call) or (stops_short(call) and call.ending in ("complete", "unknown") and not call.gaps)
 
 
 def trouble(call: Call) -> str:

@@ -5,6 +5,7 @@ from datetime import UTC, datetime
 
 from analysis.findings import Finding
 from analysis.gist import by_model
+from analysis.measures import went_wrong
 from analysis.phrases import counted
 from analysis.report.inert import clipped, one_line
 from analysis.report.terminal import SEVERITY_STYLES
@@ -33,7 +34,7 @@ def call_cells(call: Call) -> dict[str, Cell]:
         "utc": (f"{datetime.fromtimestamp(call.started_at or 0, UTC):%H:%M:%S}" if timed else "", "dim"),
         "api": (facts.api(call), ""),
         "model": (_excerpt(call.model or "", 32), ""),
-        "status": (str(call.status or "---"), "bold red" if facts.went_wrong(call) else "green"),
+        "status": (str(call.status or "---"), "bold red" if went_wrong(call) else "green"),
         "in": ("" if sent is None else f"{sent:,}", ""),
         "out": ("" if made is None else f"{made:,}", ""),
         "took": (facts.duration(call.total_ms or None), ""),

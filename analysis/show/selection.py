@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from fnmatch import fnmatchcase
 
 from analysis.findings import Finding
+from analysis.measures import went_wrong
 from analysis.phrases import counted
-from analysis.show.facts import went_wrong
 from tap.errors import TapdiffError
 from tap.model import Call, Request
 from tap.store.capture import Capture

@@ -7,9 +7,9 @@ from collections.abc import Callable, Iterable
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from itertools import count
 
+from analysis.measures import went_wrong
 from analysis.replay.requests import PATHS, Outgoing
 from analysis.replay.retries import LONGEST_WAIT, asked_wait, wait_before_retry
-from analysis.show.facts import went_wrong
 from tap.client import Client
 from tap.exchange import Exchange
 from tap.own_headers import REPLAY_HEADER

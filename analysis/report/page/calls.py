@@ -7,7 +7,7 @@ from datetime import UTC, datetime
 from itertools import groupby
 
 from analysis.curl import curl_command
-from analysis.measures import TOKENS, failed, spell
+from analysis.measures import TOKENS, spell, went_wrong
 from analysis.options import Price
 from analysis.prices import cost
 from analysis.report.page.accounts import passages
@@ -62,7 +62,7 @@ def call_view(
         texts.add(call.url),
         call.status,
         outcome(call),
-        failed=bool(call.protocol and call.generates and failed(call)) or (call.status or 0) >= 400,
+        failed=went_wrong(call),
         facts=list(_facts(call, prices)),
         request=request,
         response=response,

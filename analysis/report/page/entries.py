@@ -3,7 +3,7 @@
 from collections.abc import Container
 
 from analysis.gist import gist
-from analysis.measures import failed
+from analysis.measures import went_wrong
 from analysis.report.inert import clipped
 from analysis.report.page.calls import outcome
 from analysis.report.page.cases import Case
@@ -28,7 +28,7 @@ def entry(case: Case, unpaired: Container[Call], texts: Texts) -> Entry:
         " → ".join(dict.fromkeys(map(outcome, finals))),
         model=" → ".join(dict.fromkeys(call.model[:_TITLE_LENGTH] for call in finals if call.model)),
         findings=list(dict.fromkeys(place for place, _ in case.hits)),
-        failed=any((call.generates and failed(call)) or (call.status or 0) >= 400 for call in case.all_calls),
+        failed=any(map(went_wrong, case.all_calls)),
         differs=len(answers) > 1,
         unpaired=any(call in unpaired for call in case.shown if call),
         streamed=any(call.stream for call in case.all_calls),

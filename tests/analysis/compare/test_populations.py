@@ -6,7 +6,17 @@ from analysis.compare import canary, intervals
 from analysis.options import Options, Thresholds
 from tap.errors import TapdiffError
 from tests.support.comparing import serious
-from tests.support.traffic import api_error, capture_of, chat_usage, completion, on_chat, on_responses, response, usage
+from tests.support.traffic import (
+    api_error,
+    capture_of,
+    chat_usage,
+    completion,
+    on_chat,
+    on_responses,
+    response,
+    response_events,
+    usage,
+)
 
 
 def population(protocol, count, *, failures=0, ms=800, seed=0):
@@ -40,6 +50,16 @@ def test_equal_populations_pass_with_their_sizes_shown():
 def test_a_higher_error_rate_fails():
     result = live(population("chat", 400, failures=4), population("responses", 50, failures=8))
     assert serious(result)["error-rate-rose"] == "error"
+
+
+@pytest.mark.parametrize(
+    ("ending", "fails"),
+    [("complete", True), ("upstream-closed", True), ("client-closed", False), ("interrupted", False)],
+)
+def test_streams_that_the_server_ends_early_count_as_errors(ending, fails):
+    cut = [on_responses(f"Q{n}", response_events(response("A"))[:-1], {"ending": ending}) for n in range(10)]
+    result = live(population("chat", 400), [*population("responses", 40), *cut])
+    assert ("error-rate-rose" in serious(result)) is fails
 
 
 def test_slower_calls_are_a_warning_or_an_error_past_a_threshold():
