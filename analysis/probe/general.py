@@ -10,7 +10,7 @@ from analysis.probe.survey import ROUTES, Survey
 from analysis.probe.verdict import FAULTS
 from analysis.rules import judge_call
 from analysis.traffic import Traffic
-from tap.model import Call
+from tap.model import Call, Protocol
 
 _ALSO_FROM_WEAK_MODELS = ("tool-call-left-in-text", "control-tokens-in-text")
 
@@ -51,11 +51,20 @@ def _graded(survey: Survey, call: Call, rule: Rule, hit: Hit) -> Hit | None:
         return replace(hit, severity="error")
     if rule.name == "stream-never-finished" and was_still_writing(call):
         return None
+    if rule.name == "input-not-counted" and call.protocol and _counts_prove_nothing(survey, call.protocol):
+        return None
     if party == "app" and call.answered:
         return None  # the app is the probe itself, which cuts answers off on purpose
     if (party == "model" or rule.name in _ALSO_FROM_WEAK_MODELS) and severity != "note":
         return replace(hit, severity="warning" if _passed_on_chat(survey, call) else "note")
     return hit
+
+
+def _counts_prove_nothing(survey: Survey, protocol: Protocol) -> bool:
+    """The model read the briefing, and the input tokens did not show it."""
+    lane = survey.lanes[protocol]
+    has_controls = survey.routes[protocol].verdict.state == "works"
+    return has_controls and lane.briefing_tokens is None and lane.word("briefed").is_in(lane.briefed.text)
 
 
 def _passed_on_chat(survey: Survey, call: Call) -> bool:

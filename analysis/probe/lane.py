@@ -69,6 +69,7 @@ class Lane:
     calls: list[Call] = field(default_factory=list)
     excused: set[Call] = field(default_factory=set)  # meant to fail, or judged by their probe alone
     control: Verdict | None = None  # what the running probe found on Chat
+    results_counted: bool = False  # a tool's result raised the input tokens, which it need not behind a prompt cache
 
     # The two controls, which the routes probe sends: the bare question, and the question after a briefing.
     bare: Reply = field(init=False)

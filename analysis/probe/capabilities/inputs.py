@@ -14,7 +14,7 @@ from analysis.probe.verdict import Verdict
     responses="instructions",
     requests=2,
     fix="Have the server pass the system prompt on. Until then, send it as the first message of the input.",
-    covers=("setting-not-applied:instructions",),
+    covers=("setting-not-applied:instructions", "input-not-counted:text"),
 )
 def instructions(lane: Lane) -> Verdict:
     word = lane.word("instructions")
@@ -29,6 +29,7 @@ def instructions(lane: Lane) -> Verdict:
     needs=(instructions,),
     optional=True,
     fix="Have the server read the role developer as system. Until then, send the role system.",
+    covers=("input-not-counted:text",),
 )
 def developer_role(lane: Lane) -> Verdict:
     word = lane.word("developer")

@@ -41,7 +41,7 @@ def _follow_up(lane: Lane, call: Call) -> Reply:
     responses="a replayed history",
     requests=2,
     fix="Have the server take its own output back as input, and pass every item of it on.",
-    covers=("history-ignored",),
+    covers=("history-ignored", "input-not-counted:text"),
 )
 def stateless_replay(lane: Lane) -> Verdict:
     if not lane.briefed.text:

@@ -21,7 +21,7 @@ _FIX = "Have the server carry tools, their calls and their results. A local mode
     requests=3,
     optional=True,
     fix=_FIX,
-    covers=("history-ignored", "setting-not-applied:tools"),
+    covers=("history-ignored", "setting-not-applied:tools", "input-not-counted:tools", "input-not-counted:text"),
 )
 def tools(lane: Lane) -> Verdict:
     asked = _offer_tool(lane, user(QUESTION))
@@ -31,6 +31,7 @@ def tools(lane: Lane) -> Verdict:
     history = [user(QUESTION), *_answered(lane, asked, word.briefing)]
     # The call and the result's framing cost tokens even if the result itself is lost.
     verdict = recall(lane, word, lambda: _offer_tool(lane, *history), asked, slack=(lane.briefing_tokens or 0) // 2)
+    lane.results_counted = bool(verdict.arrived)
     return replace(verdict, proof=f"The tool was called, but its result was lost. {verdict.proof}")
 
 
@@ -69,7 +70,7 @@ def parallel_tools(lane: Lane) -> Verdict:
     results = _answered(lane, asked, lane.word("tool").briefing)
     reply = _offer_tool(lane, user(TWO_LOOKUPS), *results, parallel_tool_calls=True)
     both = arrived(lane, reply, asked, slack=(lane.briefing_tokens or 0) * 3 // 2)
-    if both is False:
+    if both is False and lane.results_counted:
         proof = f"Two results of about {lane.briefing_tokens} tokens each raised the input tokens by too few for both."
         evidence = (lane.tokens_of(asked), lane.tokens_of(reply))
         return Verdict("silently ignored", "a result was lost", proof, evidence, arrived=False)

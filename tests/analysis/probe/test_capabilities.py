@@ -78,6 +78,18 @@ def test_a_named_tool_that_is_not_called(run):
     assert (unusual(result), findings(result)) == ({"tool-choice": IGNORED}, [("error", "capability-ignored")])
 
 
+def test_counts_that_leave_out_a_cached_prefix_prove_no_lost_result(tmp_path):
+    def uncached_only(seen):
+        if "function_call_output" not in str(seen.body):
+            return None
+        answer = server.respond(seen)
+        prefix = server.respond(seen._replace(body=seen.body | {"input": seen.body["input"][:1]}))
+        return 200, answer | {"usage": traffic.usage(answer["usage"]["input_tokens"] - prefix["usage"]["input_tokens"])}
+
+    with ProbedServer(intercept=uncached_only) as server:
+        assert states(probe(server.base_url, tmp_path, "parallel-tools"))["parallel-tools"].startswith("works")
+
+
 def test_streamed_calls_that_share_an_index(run):
     result = run(chat=["numbers-calls-alike"], only=["streamed-tools"])
     assert findings(result) == [("error", "tool-fragment-index-wrong")]
