@@ -17,7 +17,7 @@ _SPOILT_OUTPUT = (
     *("tool-call-incomplete", "undeclared-tool-called", "tool-arguments-not-json", "tool-arguments-break-schema"),
     *("tool-choice-ignored", "tool-call-left-in-text", "tool-call-in-wrong-form", "logprobs-missing"),
     *("stream-text-differs", "final-output-differs", "item-detail-differs", "tool-fragment-index-wrong"),
-    *("text-never-streamed", "output-unfit-to-replay"),
+    *("text-never-streamed", "output-unfit-to-replay", "spaces-lost", "citation-misplaced", "output-lost"),
 )
 _KINDS_OF_CHANGE = (
     *("text-doubled", "text-garbled", "control-tokens-in-text", "tool-arguments-not-json"),
@@ -26,6 +26,7 @@ _KINDS_OF_CHANGE = (
 _SPOILT_FINISH = ("answer-cut-off", "answer-unfinished", "cut-off-reported-complete", "finish-reason-wrong")
 _SPOILT_USAGE = (
     "history-ignored",
+    "output-lost",
     "usage-missing",
     "usage-zero",
     "usage-sums-wrong",

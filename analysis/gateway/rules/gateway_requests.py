@@ -67,7 +67,12 @@ def gateway_changed_model(case: Case) -> Iterator[Hit]:
     return hits(case, _having(case, "model", "changed", "dropped"))
 
 
-@rule("error", "gateway", fix="Use a route of the gateway that forwards this kind of tool, or do without it.")
+@rule(
+    "error",
+    "gateway",
+    fix="Use a route of the gateway that forwards this kind of tool, or do without it.",
+    explains=_UNREAD,
+)
 def gateway_dropped_tool(case: Case) -> Iterator[Hit]:
     """A tool, or a part of its definition, did not go upstream. The model cannot call what it was not offered."""
     return hits(case, _having(case, "tool", *LOST), _tool_cause)

@@ -161,7 +161,7 @@ def test_no_arguments_must_stay_json():
 
 def test_reasoning_may_be_both_summary_and_content():
     summary, content = ([{"type": kind, "text": "Hm."}] for kind in ("summary_text", "reasoning_text"))
-    thought = {"type": "reasoning", "summary": summary, "content": content}
+    thought = {"type": "reasoning", "id": "rs_1", "summary": summary, "content": content}
     assert serious(answered(response(thought, HELLO), saying(reasoning_content="Hm."))) == []
 
 
