@@ -23,6 +23,7 @@ _NAME_END = re.compile(rb'"(?<=[yntdsgleYNTDSGLE]")(?<=(?i:key|eys|ken|ret|ets|o
 _STREAM_HINTS = (b'"server_label"', b'"api_key"', b'"domain_secrets"')
 
 _URL_FIELDS = frozenset({"server_url", "api_base", "base_url"})
+_SERVER_LIST = "mcp_servers"
 _ATTACHMENT_URLS = frozenset({"image_url", "file_url", "video_url", "audio_url"})
 _SCHEMAS = frozenset({"schema", "json_schema", "input_schema", "output_schema", "properties"})
 _USER_DATA = frozenset({"metadata", "variables", "messages", "input", "output", "choices"})
@@ -63,7 +64,8 @@ def _is_hinted(document: bytes) -> bool:
 @lru_cache(maxsize=1024)
 def _may_hold_credential(raw_name: bytes) -> bool:
     name = raw_name.decode(errors="replace")
-    is_container = any(name in names for names in (_URL_FIELDS, _ATTACHMENT_URLS, _HEADER_MAPS, _KEY_MAPS, _WRAPPED))
+    containers = (_URL_FIELDS, _ATTACHMENT_URLS, _HEADER_MAPS, _KEY_MAPS, _WRAPPED, (_SERVER_LIST,))
+    is_container = any(name in names for names in containers)
     return is_container or _is_credential_field(name) or _is_credential_header(name) or _names_token(name)
 
 
@@ -149,7 +151,7 @@ def _replacements(document: object, secrets: Secrets) -> _Replacements:
 
 
 def _redact_member(parent: str, name: str, value: str, in_user_data: bool, secrets: Secrets) -> str:
-    if name == "server_url":
+    if name == "server_url" or (parent, name) == (_SERVER_LIST, "url"):
         return _redact_path(redact_urls(value, secrets), secrets)
     if name in _URL_FIELDS:
         return redact_urls(value, secrets)
@@ -164,7 +166,11 @@ def _redact_member(parent: str, name: str, value: str, in_user_data: bool, secre
         return redact_credential(value, secrets) if len(value) >= 20 or looks_random(value) else MARK
     if _WRAPPED.get(parent) == name or _is_credential_field(name):
         return value if in_user_data and not is_distinctive(value) else redact_credential(value, secrets)
-    if not in_user_data and (parent in _KEY_MAPS or _names_token(name)) and looks_random(value):
+    if (
+        (parent == "metadata" or not in_user_data)
+        and (parent in _KEY_MAPS or _names_token(name))
+        and looks_random(value)
+    ):
         return redact_credential(value, secrets)
     return value
 

@@ -94,14 +94,14 @@ def _user_key(found: re.Match[str], secrets: Secrets) -> str:
 def _redact_value(name: str, value: str, secrets: Secrets) -> str:
     if names_credential(name) or _TOKEN.fullmatch(value):
         return redact_credential(value, secrets)
-    match name.lower():
-        case "cookie" | "cookie2":
-            return _COOKIE.sub(lambda found: _redact_cookie(found, secrets), value)
-        case "set-cookie" | "set-cookie2":  # some clients fold several into one line, so the attributes go too
-            first = _COOKIE.search(value)
-            return _redact_cookie(first, secrets) if first else value
-        case "sec-websocket-protocol":
-            return _WEBSOCKET_KEY.sub(lambda found: redact_credential(found[0], secrets), value)
+    name = name.lower().removesuffix("2")  # a gateway passes cookies on under a prefix, as in llm_provider-set-cookie
+    if name.endswith("set-cookie"):  # some clients fold several into one line, so the attributes go too
+        first = _COOKIE.search(value)
+        return _redact_cookie(first, secrets) if first else value
+    if name.endswith("cookie"):
+        return _COOKIE.sub(lambda found: _redact_cookie(found, secrets), value)
+    if name == "sec-websocket-protocol":
+        return _WEBSOCKET_KEY.sub(lambda found: redact_credential(found[0], secrets), value)
     if value.startswith("{"):  # a gateway's configuration, such as x-portkey-config
         return _JSON_MEMBER.sub(lambda found: _redact_member(found, secrets), value)
     return redact_urls(value, secrets) if "?" in value or "://" in value else value

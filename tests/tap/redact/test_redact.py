@@ -71,6 +71,8 @@ def test_innocent_headers_stay():
         ("Authorization", f"Bearer {KEY}", "Bearer REDACTED"),
         ("Cookie", f"a=1; sid={KEY}", "a=REDACTED; sid=REDACTED"),
         ("Set-Cookie", f"a=1; Path=/, sid={KEY}; Secure", "a=REDACTED"),
+        ("X-Forwarded-Cookie", f"sid={KEY}", "sid=REDACTED"),
+        ("llm_provider-set-cookie", f"sid={KEY}; Secure", "sid=REDACTED"),
         ("x-upstream", f"Bearer {KEY}", "Bearer REDACTED"),
         ("x-amzn-oidc-data", f"eyJhbGci.eyJzdWIi.{KEY}", "REDACTED"),
         ("Location", f"/next?page=2&access_token={KEY}", "/next?page=2&access_token=REDACTED"),
@@ -108,6 +110,8 @@ def test_mcp_credentials_go_from_the_request_and_from_an_echo_without_a_request(
         {"model": "m", "api_key": KEY},
         {"byok": {"bedrock": [{"secretAccessKey": KEY}]}},
         {"hf_token": KEY},
+        {"metadata": {"github_token": KEY}},
+        {"mcp_servers": [{"type": "url", "url": f"https://h/mcp?key={KEY}"}]},
         {"api_keys": {"openai": KEY}},
         {"messages": [{"content": [{"image_url": {"url": f"https://h/a.png?sv=1&sig={KEY}"}}]}]},
         {"input": [{"content": [{"file_url": f"https://me:{KEY}@h/a.pdf"}]}]},
@@ -304,7 +308,7 @@ def test_ids_settings_and_links_that_resemble_secrets_stay():
     ]
     body = {
         "input": [{"content": parts}, {"arguments": json.dumps({"token": random, "password": random})}],
-        "metadata": {"tracking_token": random},
+        "metadata": {"trace_id": random, "plan_token": "basic"},
         "prompt_cache_key": random,
         "next_page_token": random,
         "eos_token": "<|im_end|>",
