@@ -1,10 +1,10 @@
 """Record Chat Completions and Responses traffic, and find the fault that came with a 200."""
 
 from importlib import import_module
-from typing import TYPE_CHECKING
 
 from tap.errors import TapdiffError
 
+TYPE_CHECKING = False  # `typing` takes long to import, and the command cannot yet take Ctrl-C quietly
 if TYPE_CHECKING:
     from tapdiff.api import Capture, Finding, Report, check, compare, load
 

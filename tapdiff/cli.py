@@ -14,11 +14,3 @@ def main() -> None:
         run(interruption)
     except KeyboardInterrupt:
         raise SystemExit(interruption.status) from None
-
-
-def __getattr__(name: str) -> object:
-    if name == "app":
-        from tapdiff.command_line import app
-
-        return app
-    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 import typer.main
 
-from tapdiff.cli import app
+from tapdiff.command_line import app
 from tests.support.cli import TAPDIFF, tapdiff
 from tests.support.screen import on_terminal, printed
 from tests.support.traffic import api_error, on_chat, write_capture
@@ -53,7 +53,7 @@ def test_help_imports_no_library_but_typer():
 import sys
 import typer
 before = set(sys.modules)
-from tapdiff.cli import app
+from tapdiff.command_line import app
 for command in ([], *([name] for name in sys.argv[1:])):
     app([*command, "--help"], standalone_mode=False)
 print(*sorted(set(sys.modules) - before), file=sys.stderr)
@@ -129,7 +129,8 @@ def test_ctrl_c_ends_a_long_answer_quietly(capture):
 @pytest.mark.parametrize("error", ["ValueError", "EOFError", "MemoryError", "BaseException"])
 def test_a_crash_is_never_taken_for_findings(error):
     code = f"""
-from tapdiff.cli import app, main
+from tapdiff.cli import main
+from tapdiff.command_line import app
 @app.command()
 def crash():
     raise {error}(chr(27) + "[2J")
@@ -145,7 +146,8 @@ main()
 def test_ctrl_d_or_ctrl_c_at_a_question_is_no_crash(keystroke, status):
     code = f"""
 import io, signal, sys, typer
-from tapdiff.cli import app, main
+from tapdiff.cli import main
+from tapdiff.command_line import app
 signal.signal(signal.SIGINT, signal.default_int_handler)
 class Keyboard(io.StringIO):
     readline = {keystroke} or io.StringIO.readline

@@ -10,7 +10,7 @@ import pytest
 from typer.testing import CliRunner
 
 from tap.errors import TapdiffError
-from tapdiff.cli import app
+from tapdiff.command_line import app
 from tests.support.cli import tapdiff
 from tests.support.traffic import api_error, completion, on_chat, write_capture
 

@@ -10,7 +10,7 @@ from tap.errors import TapdiffError
 from tap.store.capture import open_capture
 from tap.store.folder import segments
 from tap.store.log import LogWriter
-from tapdiff.cli import app
+from tapdiff.command_line import app
 from tests.support.cli import reported
 from tests.support.traffic import completion, on_chat, write_capture
 
