@@ -17,6 +17,7 @@ from tap.protocols.routes import address
 
 _WHOLE = ("stop", "tool_calls")
 _SENTENCE_ENDS = tuple(".!?。！？`")  # noqa: RUF001
+_FEW_TOKENS = 32  # that a server may spend unseen, on a template or a call that it dropped
 _VITAL_TYPES = ('"output_text"', '"function_call"')
 _CHAT_REASONS = ("stop", "length", "tool_calls", "content_filter", "function_call")
 
@@ -101,7 +102,7 @@ def answer_cut_off(subject: Subject) -> Iterator[Hit]:
     most, usage = limit and wire.integer(limit.value), answer.usage
     # The total also holds the reasoning that some providers count apart.
     made = max(usage.output or 0, (usage.total or 0) - (usage.input or 0)) if usage else 0
-    early = bool(at and most and 0 < made < most / 2)
+    early = bool(at and most and 0 < made < min(most / 2, most - _FEW_TOKENS))
     if early:
         at = f" after {made:,} tokens, far below{at.removeprefix(' at')}"
     empty, thought = not _has_substance(answer), answer.usage and answer.usage.reasoning

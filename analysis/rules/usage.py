@@ -17,8 +17,8 @@ _MOST_CHARACTERS_A_TOKEN = 20  # prose has about four
 _FEW_CHARACTERS_A_TOKEN = 3
 _TOKENS_AROUND_A_MESSAGE = 8
 _SHORT_PROMPT = 400  # characters; in a longer one, an attachment hides in the error of the estimate
-_UNSEEN_TOKENS = 128  # for a message's frame, and reasoning that OpenAI rounds down
-_FEW_WORDS = 60
+_UNSEEN_TOKENS = 256  # for a message's frame, and reasoning that OpenAI rounds down
+_FEW_WORDS = 200
 _SIZEABLE_IMAGE = 5000  # bytes
 
 

@@ -94,8 +94,8 @@ WITH_USAGE = {"stream_options": {"include_usage": True}}
     Case(
         "warning input-not-counted",
         "instructions",
-        on_responses("Hi", response("Hello."), instructions="Answer as a dog would. " * 20),
-        on_responses("Hi", response("Hello.", usage=usage(130)), instructions="Answer as a dog would. " * 20),
+        on_responses("Hi", response("Hello."), instructions="Answer as a dog would. " * 50),
+        on_responses("Hi", response("Hello.", usage=usage(320)), instructions="Answer as a dog would. " * 50),
     ),
 )
 def test_trips_and_its_twin_does_not(case):
@@ -113,7 +113,7 @@ def test_an_answer_that_serve_had_no_usage_for_is_no_fault():
 
 def test_tools_that_the_input_tokens_cannot_hold_were_dropped_unless_they_are_deferred():
     def offers(**fields):
-        tools = [tool("look_up", description="Finds an order by its number. " * 20, **fields)]
+        tools = [tool("look_up", description="Finds an order by its number. " * 50, **fields)]
         return verdicts(on_responses("Hi", response("Hello."), tools=tools))
 
     assert offers() == ["warning input-not-counted"]
