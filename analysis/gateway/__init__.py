@@ -39,8 +39,12 @@ def gateway(client: Capture, upstream: Capture, options: Options) -> Result:
     tracer = Tracer(near, far, crossings, options.ignore_fields)
     findings = gather(_judge(near, far, crossings, coverage, tally, tracer))
     fails = any(finding.severity == "error" and finding.rule not in options.ignore for finding in findings)
-    if crossings and not fails and not any(map(tracer.compares_answers, crossings)):
-        findings += gather(EVIDENCE_RULES.judge([crossing.client for crossing in crossings]))
+    not_checked = [*blind_spots(near), *blind_spots(far), *_untimed(crossings)]
+    if crossings and not any(map(tracer.compares_answers, crossings)):
+        if any(broke(crossing.upstream) for crossing in crossings):
+            not_checked.append("What the gateway does to answers: only failures came back from the upstream.")
+        elif not fails:
+            findings += gather(EVIDENCE_RULES.judge([crossing.client for crossing in crossings]))
     name_everything(findings)
     return Result(
         "gateway",
@@ -52,7 +56,7 @@ def gateway(client: Capture, upstream: Capture, options: Options) -> Result:
         [Pair(crossing.client, crossing.upstream, crossing.matched_by) for crossing in crossings],
         [*pairing.client_only, *pairing.upstream_only],
         [table for table in (tally.table(), delay_table(crossings)) if table and table.rows],
-        [*blind_spots(near), *blind_spots(far), *_untimed(crossings)],
+        not_checked,
     )
 
 

@@ -254,7 +254,7 @@ def _fields(piece: Piece, of_part: bool) -> wire.Object:
         if item.kind == "hosted":
             fields["output"] = item.text or None
     elif part:
-        fields = {"filename": part.name, "media_type": part.media_type and part.media_type.replace("mpeg", "mp3")}
+        fields = {"filename": part.name, "media_type": part.media}
         fields |= {"detail": None if part.detail == "auto" else part.detail, "annotations": [*part.citations] or None}
     holder = part if of_part else item
     extra = wire.mapping(parsed(holder.extra if holder else None))

@@ -35,10 +35,9 @@ def gateway_too_few_paired(coverage: Coverage) -> Iterator[Hit]:
 
 @EVIDENCE_RULES.rule("error", "recording", fix="Record again, with at least one call that the upstream answers.")
 def gateway_no_answer_compared(calls: list[Call]) -> Iterator[Hit]:
-    """No call brought an answer through the gateway, so a pass would say nothing of the way back.
+    """No call brought an answer or a failure through the gateway, so a pass would say nothing of the way back.
 
-    The upstream failed every call, the client left each one, or their bodies were not recorded. It is not reported
-    where the run fails anyway. To test only how a gateway passes failures on, `--ignore` it.
+    The client left each call, or their bodies were not recorded. It is not reported where the run fails anyway.
     """
     message = "No call brought an answer through the gateway, so what it does to answers is untested."
     yield Hit(message, (_shown(calls[0]),), calls=tuple(calls))

@@ -28,7 +28,7 @@ WITH_USAGE = {"stream_options": {"include_usage": True}}
 
 
 def through(client, upstream):
-    """Beside a call that goes well, without which no run passes."""
+    """Beside a call that goes well."""
     well = [chat("How are you?", completion("Well.")) for _ in range(2)]
     return sides.through([client, well[0]], [upstream, well[1]])
 
@@ -59,7 +59,6 @@ def test_answers_with_nothing_upstream_cannot_be_judged():
 @pytest.mark.parametrize(
     "side",
     [
-        failing(chat, 503),
         responses(reply=EVENTS[:2], wire={"ending": "client-closed"}),
         chat(reply=b"", wire={"gaps": ["response-body"]}),
     ],
@@ -70,9 +69,12 @@ def test_a_run_in_which_no_answer_crossed_is_no_pass(side):
     assert sides.through(side, side, ignore=(NO_ANSWER,)).passed
 
 
-def test_ignoring_the_only_error_does_not_make_a_pass_of_no_answers():
-    result = sides.through(failing(chat, 500), failing(chat, 400), ignore=("gateway-changed-error",))
-    only(result, NO_ANSWER)
+def test_failures_alone_are_compared_and_leave_answers_not_checked():
+    side = failing(chat, 503)
+    result = sides.through(side, side)
+    only(result, "upstream-failed", "warning")
+    assert any("does to answers" in sentence for sentence in result.not_checked)
+    assert through(side, side).not_checked == []
 
 
 def test_an_answer_that_broke_off_is_compared_as_far_as_it_went():
