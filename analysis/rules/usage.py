@@ -1,11 +1,12 @@
 """The arithmetic of one call's tokens."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 
 from analysis.findings import Evidence, Hit
 from analysis.rules.books import ANSWER_RULES
 from analysis.rules.places import in_answer, in_request
 from analysis.rules.subject import Subject, by_a_program
+from analysis.turn import Turn
 from tap.exchange import header
 from tap.model import Item, Part, Usage
 from tap.own_headers import SERVED_HEADER
@@ -184,7 +185,11 @@ def input_not_counted(subject: Subject) -> Iterator[Hit]:
     leave out `instructions` or `tools`.
     """
     usage, items = subject.answer.usage, subject.first_sent
-    if not (usage and usage.input) or (subject.turn and subject.turn.chained):
+    if not (usage and usage.input):
+        return
+    if subject.turn and subject.turn.chained:
+        if (earlier := _carried_over(subject.turn)) and earlier <= usage.input and subject.parent:
+            yield from _attachment_ignored(subject, usage, usage.input - earlier, (*subject.parent.output, *items))
         return
     tokens, name = usage.input + (usage.cached or 0) + (usage.cache_write or 0), _name(usage, "input")
     characters = _characters(items)
@@ -211,19 +216,35 @@ def input_not_counted(subject: Subject) -> Iterator[Hit]:
             "or dropped its system prompt or instructions."
         )
         yield Hit(message, _counts(subject, usage, "input"), cause="text")
-    elif tokens <= characters / _FEW_CHARACTERS_A_TOKEN + _TOKENS_AROUND_A_MESSAGE * len(items):
-        for part in (part for item in items for part in item.parts if part.kind in ("image", "file")):
-            if _costs_tokens(part) and characters < _SHORT_PROMPT:
-                yield Hit(
-                    f"{name} is {usage.input:,}, about what the text alone takes, so the server seems to have ignored "
-                    f"the {part.wire_type}{f' {part.name}' if part.name else ''}.",
-                    (
-                        in_request(subject.asker, part.path, part.name or part.wire_type),
-                        *_counts(subject, usage, "input"),
-                    ),
-                    cause=part.kind,
-                )
-                return
+    else:
+        yield from _attachment_ignored(subject, usage, tokens, items)
+
+
+def _carried_over(turn: Turn) -> int | None:
+    """The input tokens of the turn before, where all of them must count again. Reasoning and hosted tools may not."""
+    parent = turn.parent
+    if not (parent and parent.answer.usage and parent.call.request and turn.call.request):
+        return None
+    same = parent.call.request.tools == turn.call.request.tools and parent.system == turn.system
+    same = same and parent.call.model == turn.call.model
+    plain = all(item.kind == "message" for item in (*parent.sent, *parent.output))
+    trimmed = turn.call.value("truncation") == "auto" or turn.call.value("context_management")
+    return parent.answer.usage.input if same and plain and not trimmed else None
+
+
+def _attachment_ignored(subject: Subject, usage: Usage, tokens: int, items: Sequence[Item]) -> Iterator[Hit]:
+    characters = _characters(items)
+    as_text = characters / _FEW_CHARACTERS_A_TOKEN + _TOKENS_AROUND_A_MESSAGE * len(items)
+    if characters >= _SHORT_PROMPT or tokens > as_text:
+        return
+    parts = (part for item in items for part in item.parts if part.kind in ("image", "file"))
+    if part := next(filter(_costs_tokens, parts), None):
+        yield Hit(
+            f"{_name(usage, 'input')} is {usage.input:,}, about what the text alone takes, so the server seems to have "
+            f"ignored the {part.wire_type}{f' {part.name}' if part.name else ''}.",
+            (in_request(subject.asker, part.path, part.name or part.wire_type), *_counts(subject, usage, "input")),
+            cause=part.kind,
+        )
 
 
 @ANSWER_RULES.rule("warning", "server", fix="Count the whole answer. From a running count, take the last value.")

@@ -124,3 +124,15 @@ def test_the_tokens_of_speech_are_no_lost_text():
     reply = completion("Hi", usage=chat_usage(20, 900))
     reply["choices"][0]["message"]["audio"] = {"id": "audio_1", "transcript": "Hi"}
     assert verdicts(on_chat("Hi", reply)) == []
+
+
+def test_an_attachment_on_a_chained_turn_must_add_to_the_turn_before():
+    def chain(tokens, **first):
+        greeting = response("Hello.", usage=usage(500, 3))
+        asked = [user([{"type": "input_text", "text": "Sum this up."}, PDF])]
+        reply = response("A rota.", usage=usage(tokens, 3))
+        return on_responses("Hi", greeting, **first), on_responses(asked, reply, previous_response_id=greeting["id"])
+
+    assert verdicts(*chain(514)) == ["warning input-not-counted"]
+    assert verdicts(*chain(900)) == []
+    assert verdicts(*chain(514, tools=[tool("find")])) == ["warning tools-stopped"]
