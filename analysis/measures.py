@@ -67,11 +67,15 @@ def percentile(values: Sequence[float], share: float) -> float | None:
     return sorted(values)[max(ceil(share * len(values)) - 1, 0)] if values else None
 
 
+def says_done(call: Call) -> bool:
+    return call.stream is not None and any(step.type == DONE for step in call.stream.steps)
+
+
 def stops_short(call: Call) -> bool:
     """Whether it is a stream with no ending. Some servers give no `finish_reason`, and still end theirs properly."""
     if call.stream is None or call.answer.finish is not None:
         return False
-    return call.answer.shape != "chat" or all(step.type != DONE for step in call.stream.steps)
+    return call.answer.shape != "chat" or not says_done(call)
 
 
 def failed(call: Call) -> bool:

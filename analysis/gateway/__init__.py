@@ -10,7 +10,7 @@ from analysis.gateway.fates import Tracer
 from analysis.gateway.hops import check_by_call, lay_at_hops, on_one_side
 from analysis.gateway.pairing import pair
 from analysis.gateway.rules import COVERAGE_RULES, CROSSING_RULES, EVIDENCE_RULES, REFUSAL_RULES
-from analysis.gateway.rules.books import Case, Judged
+from analysis.gateway.rules.books import Case
 from analysis.gateway.strays import Coverage, account_for
 from analysis.gateway.tables import FateTally, delay_table
 from analysis.gateway.timing import look_swapped
@@ -19,6 +19,7 @@ from analysis.measures import measure
 from analysis.options import Options
 from analysis.phrases import counted, listed
 from analysis.result import Pair, Result, Side
+from analysis.rulebook import Hits
 from analysis.traffic import Traffic
 from tap.errors import TapdiffError
 from tap.protocols.fieldmap import TITLES
@@ -62,7 +63,7 @@ def gateway(client: Capture, upstream: Capture, options: Options) -> Result:
 
 def _judge(
     near: Side, far: Side, crossings: list[Crossing], coverage: Coverage, tally: FateTally, tracer: Tracer
-) -> Judged:
+) -> Hits:
     on_client, on_upstream = check_by_call(near), check_by_call(far)
     hits = COVERAGE_RULES.judge(coverage)
     for crossing in crossings:

@@ -2,10 +2,9 @@
 
 from dataclasses import dataclass, field
 
-from analysis.measures import failed
+from analysis.measures import failed, stops_short
 from analysis.traffic import Traffic
 from tap.model import Call
-from tap.protocols.sse import DONE
 
 
 @dataclass(eq=False, slots=True)
@@ -32,16 +31,11 @@ def broke(call: Call) -> bool:
 
 
 def cut_off(call: Call) -> bool:
-    """Some providers end a whole Chat stream with `[DONE]` and no `finish_reason`."""
     if call.stream is None or not call.answered or "response-body" in call.gaps:
         return False
     if call.answer.shape == "chat":
-        return call.answer.finish is None and not says_done(call)
+        return stops_short(call)
     return call.answer.finish in (None, "pending") and not call.value("background")
-
-
-def says_done(call: Call) -> bool:
-    return call.stream is not None and any(step.type == DONE for step in call.stream.steps)
 
 
 def hung_up(call: Call) -> bool:

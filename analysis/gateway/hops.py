@@ -4,11 +4,12 @@ from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import replace
 
-from analysis.findings import SEVERITIES, Hit, Party, Rule, Severity
+from analysis.findings import Hit, Party, Rule, Severity
 from analysis.gateway.crossing import broke, hung_up
 from analysis.gateway.fates.trace import WAY_BACK, overlap
-from analysis.gateway.rules.books import Case, Judged
+from analysis.gateway.rules.books import Case
 from analysis.result import Side
+from analysis.rulebook import Hits, rank, unexplained
 from analysis.rules import judge_traffic
 from tap.model import Call
 
@@ -25,21 +26,21 @@ _OF_THE_ENVELOPE = ("stream-setting-ignored", "answer-in-other-protocol", "setti
 _FROM_THE_COUNTS = ("output-not-counted", "history-ignored")
 
 
-def check_by_call(side: Side) -> dict[Call | None, Judged]:
+def check_by_call(side: Side) -> dict[Call | None, Hits]:
     """None holds what is about the whole capture."""
-    judged: dict[Call | None, Judged] = defaultdict(list)
+    judged: dict[Call | None, Hits] = defaultdict(list)
     for rule, hit in judge_traffic(side.traffic, side.capture.notices):
         whole = (hit.party or rule.party) == "recording" or not hit.subjects
         judged[None if whole else hit.subjects[-1]].append((rule, hit))
     return judged
 
 
-def on_one_side(judged: Judged, side: Side) -> Iterator[tuple[Rule, Hit]]:
+def on_one_side(judged: Hits, side: Side) -> Iterator[tuple[Rule, Hit]]:
     for rule, hit in judged:
         yield rule, replace(hit, message=f"On the {side.label} side: {hit.message}", cause=f"{side.label} {hit.cause}")
 
 
-def lay_at_hops(case: Case, own: Judged) -> Iterator[tuple[Rule, Hit]]:
+def lay_at_hops(case: Case, own: Hits) -> Iterator[tuple[Rule, Hit]]:
     """`own` is what the gateway's rules found in this crossing. They say all there is to say about a failure."""
     if broke(case.told) or broke(case.said) or hung_up(case.said):
         return
@@ -47,15 +48,11 @@ def lay_at_hops(case: Case, own: Judged) -> Iterator[tuple[Rule, Hit]]:
     yield from _from_client(case, own)
 
 
-def _explained(rule: Rule, hit: Hit, own: Judged) -> bool:
-    """A milder finding does not hide a graver one."""
-    rank = SEVERITIES.index(_severity(rule, hit))
-    return any(
-        rule.name in other.explains and SEVERITIES.index(_severity(other, found)) <= rank for other, found in own
-    )
+def _explained(rule: Rule, hit: Hit, own: Hits) -> bool:
+    return not unexplained([(rule, hit)], own)
 
 
-def _from_upstream(case: Case, own: Judged) -> Iterator[tuple[Rule, Hit]]:
+def _from_upstream(case: Case, own: Hits) -> Iterator[tuple[Rule, Hit]]:
     request_differs = any(trace.severity == "error" and trace.topic not in WAY_BACK for trace in case.traces)
     for rule, hit in case.on_upstream:
         party = hit.party or rule.party
@@ -70,7 +67,7 @@ def _from_upstream(case: Case, own: Judged) -> Iterator[tuple[Rule, Hit]]:
             yield rule, _laid(rule, hit, "In the gateway's request, not the app's", "gateway", lesser=unavoidable)
 
 
-def _from_client(case: Case, own: Judged) -> Iterator[tuple[Rule, Hit]]:
+def _from_client(case: Case, own: Hits) -> Iterator[tuple[Rule, Hit]]:
     bound = _bound_to_follow(case)
     answer_differs = any(trace.topic in WAY_BACK and trace.severity != "note" for trace in case.traces)
     for rule, hit in case.on_client:
@@ -109,10 +106,9 @@ def _severity(rule: Rule, hit: Hit) -> Severity:
     return hit.severity or rule.severity
 
 
-def _also_in(judged: Judged, rule: Rule, hit: Hit) -> bool:
+def _also_in(judged: Hits, rule: Rule, hit: Hit) -> bool:
     """Whether the other side has the same fault, and no milder."""
-    rank = SEVERITIES.index(_severity(rule, hit))
-    return any(other is rule and SEVERITIES.index(_severity(other, found)) <= rank for other, found in judged)
+    return any(other is rule and rank(other, found) <= rank(rule, hit) for other, found in judged)
 
 
 def _request_paths(hit: Hit) -> list[str]:

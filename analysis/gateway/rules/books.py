@@ -2,14 +2,11 @@
 
 from dataclasses import dataclass
 
-from analysis.findings import Hit, Rule
 from analysis.gateway.crossing import Crossing
 from analysis.gateway.fates.trace import Trace
 from analysis.gateway.strays import Coverage
-from analysis.rulebook import RuleBook
+from analysis.rulebook import Hits, RuleBook
 from tap.model import Call
-
-type Judged = list[tuple[Rule, Hit]]
 
 
 @dataclass(frozen=True, slots=True)
@@ -22,11 +19,11 @@ class Case:
     traces: list[Trace]  # only those with a severity
     excused: list[Trace]  # those that `ignore_fields` covers
     harmless: list[Trace]  # what was added or left out, and is amiss only if the upstream objects
-    on_client: Judged  # by the rules of `check`
-    on_upstream: Judged
+    on_client: Hits  # by the rules of `check`
+    on_upstream: Hits
 
 
 CROSSING_RULES = RuleBook[[Case]]()
-REFUSAL_RULES = RuleBook[[Call, Judged]]()  # a failed client call with no upstream side, and what `check` makes of it
+REFUSAL_RULES = RuleBook[[Call, Hits]]()  # a failed client call with no upstream side, and what `check` makes of it
 COVERAGE_RULES = RuleBook[[Coverage]]()
 EVIDENCE_RULES = RuleBook[[list[Call]]]()  # the paired client calls, where the answer of none could be compared

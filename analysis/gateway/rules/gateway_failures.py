@@ -4,13 +4,15 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from analysis.findings import ABSENT, SEVERITIES, Evidence, Hit, Place, Rule, Severity
-from analysis.gateway.crossing import broke, cut_off, hung_up, says_done, unrecorded
+from analysis.gateway.crossing import broke, cut_off, hung_up, unrecorded
 from analysis.gateway.fates.answer import finish_spot
 from analysis.gateway.fates.models import same_model
 from analysis.gateway.fates.trace import WAY_BACK, Trace, overlap
-from analysis.gateway.rules.books import CROSSING_RULES, REFUSAL_RULES, Case, Judged
+from analysis.gateway.rules.books import CROSSING_RULES, REFUSAL_RULES, Case
 from analysis.gateway.wording import evidence, sentence
+from analysis.measures import says_done
 from analysis.phrases import counted, listed
+from analysis.rulebook import Hits
 from analysis.rules.books import FAILURE_RULES
 from tap.exchange import header
 from tap.model import Call
@@ -59,7 +61,7 @@ def _shown(call: Call) -> Evidence:
     return Evidence(call, "response", value=call.answer.excerpt or call.failure or ABSENT)
 
 
-def _diagnosed(hit: Hit, judged: Judged) -> Hit:
+def _diagnosed(hit: Hit, judged: Hits) -> Hit:
     """Adds what `check` makes of the failure, so that it need not be reported again."""
     serious = [(rule, found) for rule, found in judged if (found.severity or rule.severity) != "note"]
     if not serious:
@@ -80,7 +82,7 @@ def _route(call: Call) -> str:
 
 
 @REFUSAL_RULES.rule("error", "gateway", fix="Look in the gateway's log and configuration, not at the provider.")
-def gateway_refused_call(call: Call, judged: Judged) -> Iterator[Hit]:
+def gateway_refused_call(call: Call, judged: Hits) -> Iterator[Hit]:
     """A call failed at the gateway, and nothing went upstream.
 
     It is a warning if the client tried again and got its answer.
@@ -105,7 +107,7 @@ def gateway_request_rejected(case: Case) -> Iterator[Hit]:
     yield _diagnosed(hit, judged)
 
 
-def _blame(case: Case) -> tuple[str, tuple[Evidence, ...], Judged] | None:
+def _blame(case: Case) -> tuple[str, tuple[Evidence, ...], Hits] | None:
     said = case.said
     if not (400 <= (said.status or 0) < 500 or said.answer.shape == "html") or (said.status or 0) >= 500:
         return None
