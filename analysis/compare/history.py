@@ -40,22 +40,7 @@ def line_up(pair: TurnPair, run: Run) -> Lineup:
     """Where both turns only extend a pair, just what came since: what differs further back was found there."""
     if pair.requests is None:
         return Lineup()
-    cut = False
-    if _only_news_compare(pair):
-        before, after = (dialogue(turn.news) for turn in pair.turns)
-    else:
-        fork = _fork(pair, run)
-        sizes = [run.extent[turn].items for turn in pair.turns]
-        if fork:
-            sizes = [size - run.extent[start].items for size, start in zip(sizes, fork.turns, strict=True)]
-        cut = max(sizes) > (reach := min(sizes) + _FARTHEST)
-        before, after = (_last(turn, min(size, reach)) for turn, size in zip(pair.turns, sizes, strict=True))
-        if known := [
-            len(items)
-            for turn, items, size in zip(pair.turns, (before, after), sizes, strict=True)
-            if not turn.past_known and (not fork or len(items) < size)
-        ]:
-            before, after = (items[len(items) - min(*known, len(items)) :] for items in (before, after))
+    before, after, cut = _stretches(pair, run)
     if list(map(gist, before)) == list(map(gist, after)):
         return Lineup(before, after)
     ones, others = _marked(pair, before, run), _marked(pair, after, run)
@@ -69,6 +54,25 @@ def line_up(pair: TurnPair, run: Run) -> Lineup:
         lost += gone
         added += new
     return Lineup(before, after, lost, added, changed, cut)
+
+
+def _stretches(pair: TurnPair, run: Run) -> tuple[list[Item], list[Item], bool]:
+    """The end of each dialogue that is to be lined up, and whether the longer was cut."""
+    if _only_news_compare(pair):
+        return dialogue(pair.before.news), dialogue(pair.after.news), False
+    fork = _fork(pair, run)
+    sizes = [run.extent[turn].items for turn in pair.turns]
+    if fork:
+        sizes = [size - run.extent[start].items for size, start in zip(sizes, fork.turns, strict=True)]
+    reach = min(sizes) + _FARTHEST
+    before, after = (_last(turn, min(size, reach)) for turn, size in zip(pair.turns, sizes, strict=True))
+    if known := [
+        len(items)
+        for turn, items, size in zip(pair.turns, (before, after), sizes, strict=True)
+        if not turn.past_known and (not fork or len(items) < size)
+    ]:
+        before, after = (items[len(items) - min(*known, len(items)) :] for items in (before, after))
+    return before, after, max(sizes) > reach
 
 
 def _only_news_compare(pair: TurnPair) -> bool:

@@ -195,7 +195,7 @@ def reasoning_tokens_new(pair: TurnPair, run: Run) -> Iterator[Hit]:
     """The model now spends reasoning tokens, which are billed as output, where it spent none or far fewer.
 
     From none, it is only a note unless they are at least 256, and twice the whole answer before. Reasoning varies
-    widely by chance, so from some it takes 1,024 more and five times as many, both on the call and over the run.
+    widely by chance, so from some it takes 1,024 more and five times as many, and five times the run's mean too.
     """
     usages = _usages(pair)
     if not usages or (was := usages[0].reasoning) is None or (now := usages[1].reasoning or 0) <= was:
