@@ -27,7 +27,7 @@ test-clients: $(INSTALLED) ## Install real SDKs and Codex, and record each. Need
 lint: $(INSTALLED) ## Check style, types and the import layers
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
-	$(BIN)/mypy tap analysis tapdiff examples
+	$(BIN)/mypy
 	$(BIN)/lint-imports
 
 docs: $(INSTALLED) ## Generate the pages on rules, tables and the command line again

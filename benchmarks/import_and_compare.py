@@ -21,7 +21,7 @@ from typing import Any
 
 sys.path.insert(0, str(Path(__file__).parent.parent))
 
-from tap.exchange import Exchange
+from tapdiff.tap.exchange import Exchange
 from tests.support import traffic
 
 TAPDIFF = Path(sys.executable).with_name("tapdiff")

@@ -16,12 +16,12 @@ from pathlib import Path
 
 from playwright.sync_api import sync_playwright
 
-from analysis.compare import compare
-from analysis.options import Options
-from analysis.report.page import render_html
-from tap.store.capture import open_capture
-from tap.store.folder import create_capture
-from tap.store.log import LogWriter
+from tapdiff.analysis.compare import compare
+from tapdiff.analysis.findings.options import Options
+from tapdiff.analysis.report.html import render_html
+from tapdiff.tap.store.capture import open_capture
+from tapdiff.tap.store.folder import create_capture
+from tapdiff.tap.store.log import LogWriter
 from tests.support import traffic as t
 
 SYSTEM = "You are the order assistant of a bookshop. Be brief, and never promise a delivery date. " * 10

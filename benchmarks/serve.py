@@ -11,9 +11,9 @@ import statistics
 import sys
 import time
 
-from analysis.serve.library import Library
-from analysis.serve.player import Player
-from analysis.traffic import Traffic
+from tapdiff.analysis.conversation.traffic import Traffic
+from tapdiff.serve.player import Player
+from tapdiff.serve.recording_index import RecordingIndex
 from tests.support import traffic as t
 
 SYSTEM = t.system("You are the order assistant of a bookshop. Be brief, and never promise a delivery date. " * 10)
@@ -39,7 +39,7 @@ def measure(calls):
         exchanges.append(t.on_chat([SYSTEM, *talk(number)], t.completion(f"Cancelled {number}.")))
     traffic = Traffic(t.capture_of(*exchanges).calls)
     began = time.process_time()
-    player = Player(Library(traffic))
+    player = Player(RecordingIndex(traffic))
     seconds = {"index": time.process_time() - began}
     for kind, (status, asked) in REQUESTS.items():
         times = []

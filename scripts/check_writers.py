@@ -12,19 +12,19 @@ import sys
 from collections import Counter
 from pathlib import Path
 
-from analysis.check import check
-from analysis.compare import compare
-from analysis.options import Options
-from analysis.replay.plan import Wishes
-from analysis.replay.requests import request_for
-from analysis.serve.library import Library
-from analysis.serve.question import question_of, recorded_question
-from tap.model import Request
-from tap.protocols.fieldmap import other
-from tap.writers.answer import fits
-from tap.writers.outcome import write_error
-from tapdiff.restoring import restored_traffic
+from tapdiff.analysis.check import check
+from tapdiff.analysis.compare import compare
+from tapdiff.analysis.findings.options import Options
+from tapdiff.replay.plan import ReplayOptions
+from tapdiff.replay.requests import request_for
+from tapdiff.replay.restoring import restored_traffic
+from tapdiff.serve.question import question_of, recorded_question
+from tapdiff.serve.recording_index import RecordingIndex
 from tapdiff.sources import open_source
+from tapdiff.tap.model import Request
+from tapdiff.tap.protocols.fieldmap import other
+from tapdiff.tap.protocols.writing.outcome import write_error
+from tapdiff.tap.protocols.writing.response import fits
 from tests.support import round_trip, sdk_types
 from tests.support.traffic import capture_of, exchange
 
@@ -65,12 +65,12 @@ def try_request(turn, place, tally, library):
 def try_answer(turn, bodies, known_findings, place, tally):
     silent, mistyped, findings = [], [], set()
     for stream in (False, True):
-        answer = turn.answer
+        answer = turn.response
         for protocol, body in bodies.items():
             asked = {key: value for key, value in body.items() if key != "stream_options"} | {"stream": stream}
             asked |= {"stream_options": {"include_usage": True}} if stream and protocol == "chat" else {}
             raw, written, events = round_trip.answered(answer, asked, protocol)
-            read = round_trip.read_whole(raw).answer
+            read = round_trip.read_whole(raw).response
             before, after = round_trip.answer_facts(answer), round_trip.answer_facts(read)
             silent += round_trip.unreported(before, after, written.losses)
             mistyped += sdk_types.answer_faults(written.body, protocol) + sdk_types.stream_faults(events, protocol)
@@ -78,7 +78,7 @@ def try_answer(turn, bodies, known_findings, place, tally):
             answer = read
     tally.note("answer goes there and back with each loss reported", place, silent)
     tally.note("answer fits the SDK's types", place, mistyped)
-    if fits(turn.answer, "chat"):  # any other is rightly found empty there, and `serve` refuses to give it
+    if fits(turn.response, "chat"):  # any other is rightly found empty there, and `serve` refuses to give it
         tally.note("check finds nothing new in the written call", place, findings - known_findings)
 
 
@@ -89,12 +89,12 @@ def serious(result):
 def try_file(path, tally):
     capture = open_source(path)
     traffic = restored_traffic(capture, lambda _: True)
-    library = Library(traffic)
+    library = RecordingIndex(traffic)
     known_findings = {finding.rule for finding in check(capture, Options()).findings}
     for turn in traffic.turns:
         place = f"{path} #{turn.call.number}"
         bodies = try_request(turn, place, tally, library) if turn.call.request else None
-        if bodies and turn.succeeded and turn.answer.finish != "pending":
+        if bodies and turn.succeeded and turn.response.finish != "pending":
             try_answer(turn, bodies, known_findings, place, tally)
 
 
@@ -102,11 +102,11 @@ def try_pair(folder, row, tally):
     """The Chat side as `replay --as responses` would send it, with its recorded answers, against the real twin."""
     translated = []
     for turn in restored_traffic(open_source(folder / row["before"]), lambda _: True).turns:
-        body = json.loads(request_for(turn, b"", Wishes("", "responses", same_account=True)).body)
+        body = json.loads(request_for(turn, b"", ReplayOptions("", "responses", same_account=True)).body)
         if turn.succeeded:
-            translated.append(round_trip.answered(turn.answer, body, "responses")[0])
+            translated.append(round_trip.answered(turn.response, body, "responses")[0])
         else:
-            error = write_error(turn.answer.error)
+            error = write_error(turn.response.error)
             translated.append(exchange("/responses", body, error, status=turn.call.status))
     result = compare(capture_of(*translated), open_source(folder / row["after"]), Options())
     tally.note("translation equals its real twin, storage aside", row["before"], serious(result) - {"storage-changed"})
@@ -118,7 +118,7 @@ def try_strangers(folder, pairs, tally):
         restored_traffic(open_source([folder / row[side] for row in pairs]), lambda _: False)
         for side in ("before", "after")
     )
-    library = Library(before)
+    library = RecordingIndex(before)
     for turn in after.turns:
         recording, nearness = library.find(recorded_question(turn))
         place = f"{turn.call.source} #{turn.call.number}"

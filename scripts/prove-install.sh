@@ -32,7 +32,7 @@ quietly "$python" -m build --outdir dist "$checkout"
 wheel=$(echo dist/*.whl)
 
 top_level=$("$python" -m zipfile --list "$wheel" | awk -F / 'NR > 1 && $1 !~ /dist-info$/ { print $1 }' | sort -u | xargs)
-[[ $top_level == "analysis tap tapdiff" ]] || fail "the wheel's top level should be analysis tap tapdiff, not $top_level"
+[[ $top_level == tapdiff ]] || fail "the wheel's top level should be tapdiff alone, not $top_level"
 
 prove wheel "$wheel"
 prove git "git+file://$checkout"

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import typer.main
 
-from tapdiff.command_line import app
+from tapdiff.cli.app import app
 
 PAGE = Path(__file__).parent.parent / "docs" / "cli.md"
 INTRODUCTION = """\

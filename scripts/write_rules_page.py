@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from analysis.manual import markdown
+from tapdiff.explain.rule_docs import markdown
 
 if __name__ == "__main__":
     (Path(__file__).parent.parent / "docs" / "rules.md").write_text(markdown(), encoding="utf-8")

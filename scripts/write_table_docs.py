@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from tap.store.schema import TABLES
+from tapdiff.tap.store.schema import TABLES
 
 PAGE = Path(__file__).parent.parent / "docs" / "tables.md"
 MARK = "<!-- The rest is generated from tap/store/schema.py by scripts/write_table_docs.py. -->\n"

@@ -7,7 +7,7 @@ from typing import Protocol
 
 import brotli
 
-from tap.zstd import zstd
+from tapdiff.tap.zstd import zstd
 
 # A few kilobytes can inflate to gigabytes. Decoding stops here, and says so.
 MAX_DECODED_BYTES = 256 << 20

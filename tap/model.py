@@ -11,7 +11,7 @@ from typing import Any, Literal
 import msgspec
 from msgspec import Struct
 
-from tap.exchange import Ending, Gap
+from tapdiff.tap.exchange import Ending, Gap
 
 type Protocol = Literal["chat", "responses"]
 type Operation = Literal[
@@ -32,7 +32,7 @@ type ItemKind = Literal["message", "tool_call", "tool_result", "reasoning", "hos
 type Finish = Literal["stop", "tool_calls", "length", "content_filter", "incomplete", "failed", "cancelled", "pending"]
 type Shape = Literal["chat", "responses", "error", "json", "html", "text", "empty"]
 type Channel = Literal["text", "refusal", "reasoning", "summary", "arguments"]
-type AccountSource = Literal["deltas", "done", "part", "item", "final"]
+type TextSource = Literal["deltas", "done", "part", "item", "final"]
 
 ATTACHMENTS = ("image", "file", "audio")
 _MEDIA_ALIASES = {"image/jpg": "image/jpeg", "audio/mp3": "audio/mpeg", "audio/x-wav": "audio/wav"}
@@ -65,7 +65,7 @@ class Part(Value, frozen=True):
         return _MEDIA_ALIASES.get(spelt, spelt) if spelt else None
 
 
-class Seal(Value, frozen=True):
+class EncryptedDigest(Value, frozen=True):
     """Enough of an `encrypted_content` to tell it from another."""
 
     size: int
@@ -88,8 +88,10 @@ class Item(Value, frozen=True, cache_hash=True):
     status: str | None = None
     choice: int = 0
     encrypted: bool = False
-    seal: Seal | None = None
-    streamed_seal: Seal | None = None  # where output_item.done has another, as on OpenAI; of size 0 if it has none
+    encrypted_digest: EncryptedDigest | None = None
+    streamed_digest: EncryptedDigest | None = (
+        None  # where output_item.done has another, as on OpenAI; of size 0 if it has none
+    )
     extra: str | None = None
     beside: str | None = None  # a Chat call's unknown fields in its `function`, and in a `message` that has only calls
     verbatim: str | None = None  # the item as sent, where only Responses has its like
@@ -168,7 +170,7 @@ class ApiError(Value, frozen=True):
     position: int | None = None  # the event that carried it
 
 
-class Answer(Value, frozen=True):
+class Response(Value, frozen=True):
     shape: Shape  # what the body is, whatever the route promised
     id: str | None = None
     model: str | None = None
@@ -177,7 +179,9 @@ class Answer(Value, frozen=True):
     finishes: tuple[Finish | None, ...] = ()  # of each choice, where there are several
     incomplete_reason: str | None = None  # whatever the status says
     items: tuple[Item, ...] = ()
-    misshapen: tuple[tuple[str, str], ...] = ()  # paths that typed clients read, each with the type that it lacks
+    schema_violations: tuple[
+        tuple[str, str], ...
+    ] = ()  # paths that typed clients read, each with the type that it lacks
     rebuilt: bool = False  # the items come from the events, as no final output held any
     output_text_field: str | None = None  # a top-level `output_text`, which OpenAI never sends
     has_logprobs: bool = False  # the values themselves stay in the log
@@ -216,18 +220,18 @@ class Step(Struct, omit_defaults=True, gc=False):
     last_ms: float | None = None
 
 
-class Account(Value, frozen=True):
-    source: AccountSource
+class TextVersion(Value, frozen=True):
+    source: TextSource
     position: int
     text: str | None = None  # None where it is the same as the account before it
 
 
-class Passage(Value, frozen=True):
+class StreamedText(Value, frozen=True):
     """One streamed text, with each account that the stream gave of it."""
 
     channel: Channel
     path: str
-    accounts: tuple[Account, ...]
+    versions: tuple[TextVersion, ...]
     deltas: int = 0
     repeats: int = 0  # deltas that equal the one before
     extensions: int = 0  # deltas that begin with the whole of the one before
@@ -235,12 +239,12 @@ class Passage(Value, frozen=True):
     resent: bool = False  # the last delta is all the others again
     prefilled: bool = False  # the event that announced it already held text
 
-    def texts(self) -> list[tuple[Account, str]]:
+    def each_version(self) -> list[tuple[TextVersion, str]]:
         text = ""
-        return [(account, text := text if account.text is None else account.text) for account in self.accounts]
+        return [(account, text := text if account.text is None else account.text) for account in self.versions]
 
 
-class Flaw(Value, frozen=True):
+class FramingError(Value, frozen=True):
     kind: Literal["not-json", "not-utf8", "unterminated", "stray-line"]
     position: int
     excerpt: str
@@ -249,8 +253,8 @@ class Flaw(Value, frozen=True):
 class Stream(Value, frozen=True):
     events: int
     steps: tuple[Step, ...] = ()
-    passages: tuple[Passage, ...] = ()
-    flaws: tuple[Flaw, ...] = ()
+    texts: tuple[StreamedText, ...] = ()
+    framing_errors: tuple[FramingError, ...] = ()
     bursts: int | None = None  # groups of events that arrived together; None without times
 
 
@@ -274,7 +278,7 @@ class Call(Struct, kw_only=True, omit_defaults=True, gc=False, eq=False):
     status: int | None = None
     response_headers: tuple[tuple[str, str], ...] = ()
     request_id: str | None = None
-    answer: Answer
+    response: Response
     stream: Stream | None = None
     headers_ms: float | None = None
     first_token_ms: float | None = None
@@ -290,7 +294,7 @@ class Call(Struct, kw_only=True, omit_defaults=True, gc=False, eq=False):
     @property
     def model(self) -> str | None:
         asked = self.value("model")
-        return asked if isinstance(asked, str) else self.answer.model
+        return asked if isinstance(asked, str) else self.response.model
 
     @property
     def generates(self) -> bool:
@@ -300,4 +304,4 @@ class Call(Struct, kw_only=True, omit_defaults=True, gc=False, eq=False):
     @property
     def answered(self) -> bool:
         """Whether a model's answer came back, whole or not."""
-        return self.answer.shape in ("chat", "responses") and (self.status or 0) < 300
+        return self.response.shape in ("chat", "responses") and (self.status or 0) < 300

@@ -2,7 +2,7 @@
 
 from importlib import import_module
 
-from tap.errors import TapdiffError
+from tapdiff.tap.errors import TapdiffError
 
 TYPE_CHECKING = False  # `typing` takes long to import, and the command cannot yet take Ctrl-C quietly
 if TYPE_CHECKING:

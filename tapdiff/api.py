@@ -10,19 +10,19 @@ from typing import Literal
 import pandas as pd
 from msgspec.structs import replace
 
-import analysis.check
-import analysis.compare
-from analysis.catalog import rule_named
-from analysis.findings import Party, Severity, Status
-from analysis.options import Options
-from analysis.report.as_json import pair_row
-from analysis.report.formats import render
-from analysis.result import Result
-from tap.store.capture import Capture as StoredCapture
+import tapdiff.analysis.check
+import tapdiff.analysis.compare
+from tapdiff.analysis.findings.finding import Party, Severity, Status
+from tapdiff.analysis.findings.options import Options
+from tapdiff.analysis.findings.result import Result
+from tapdiff.analysis.report.as_json import pair_row
+from tapdiff.analysis.report.formats import render
+from tapdiff.cli.destinations import require_destination
+from tapdiff.cli.output import save
 from tapdiff.config import load_options
-from tapdiff.destinations import require_destination
-from tapdiff.output import save
+from tapdiff.explain.catalog import rule_named
 from tapdiff.sources import Source, open_source
+from tapdiff.tap.store.capture import Capture as StoredCapture
 
 
 class Capture:
@@ -126,7 +126,7 @@ def load(source: Source | Sequence[Source]) -> Capture:
 
 def check(capture: Capture | Source, *, ignore: Sequence[str] = (), config: Source | None = None) -> Report:
     """What `tapdiff check` does."""
-    return Report(analysis.check.check(_stored(capture), _options(config, ignore)))
+    return Report(tapdiff.analysis.check.check(_stored(capture), _options(config, ignore)))
 
 
 def compare(
@@ -141,7 +141,7 @@ def compare(
     """What `tapdiff compare` does."""
     options, first = _options(config, ignore), _stored(before)
     second, again = (None if source is None else _stored(source) for source in (after, baseline))
-    return Report(analysis.compare.judge(first, second, options, baseline=again, as_canary=canary))
+    return Report(tapdiff.analysis.compare.judge(first, second, options, baseline=again, as_canary=canary))
 
 
 def _stored(capture: Capture | Source) -> StoredCapture:

@@ -5,9 +5,9 @@ from pathlib import Path
 
 import msgspec
 
-from analysis.catalog import rule_named
-from analysis.options import Options
-from tap.errors import TapdiffError
+from tapdiff.analysis.findings.options import Options
+from tapdiff.explain.catalog import rule_named
+from tapdiff.tap.errors import TapdiffError
 
 
 def load_options(path: Path | None = None) -> Options:

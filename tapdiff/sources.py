@@ -8,12 +8,12 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from tap.errors import TapdiffError
-from tap.importers import import_files
-from tap.importers.entry import as_text
-from tap.store.capture import Capture, open_capture, require_capture
-from tap.store.derive import Progress, can_refresh
-from tap.store.folder import is_capture, link_log
+from tapdiff.tap.errors import TapdiffError
+from tapdiff.tap.importers import import_files
+from tapdiff.tap.importers.entry import as_text
+from tapdiff.tap.store.capture import Capture, open_capture, require_capture
+from tapdiff.tap.store.derive import Progress, can_refresh
+from tapdiff.tap.store.folder import is_capture, link_log
 
 type Source = str | os.PathLike[str]
 

@@ -1,13 +1,13 @@
 """Two runs of an app, or two populations of its calls, held against each other."""
 
-from analysis.compare.populations import CANARY_RULES, canary
-from analysis.compare.rules import PAIR_RULES, RUN_RULES
-from analysis.compare.totals import TOTAL_RULES
-from analysis.compare.verdict import compare
-from analysis.options import Options
-from analysis.result import Result
-from tap.errors import TapdiffError
-from tap.store.capture import Capture
+from tapdiff.analysis.compare.populations import CANARY_RULES, canary
+from tapdiff.analysis.compare.rules import PAIR_RULES, RUN_RULES
+from tapdiff.analysis.compare.totals import TOTAL_RULES
+from tapdiff.analysis.compare.verdict import compare
+from tapdiff.analysis.findings.options import Options
+from tapdiff.analysis.findings.result import Result
+from tapdiff.tap.errors import TapdiffError
+from tapdiff.tap.store.capture import Capture
 
 __all__ = ["RULES", "canary", "compare", "judge"]
 

@@ -6,16 +6,16 @@ from collections.abc import Callable, Iterator, Sequence
 from functools import lru_cache
 from itertools import pairwise
 
-from analysis.findings import Finding
-from analysis.measures import failed
-from analysis.phrases import listed
-from analysis.result import Cell, Table
-from analysis.schemas import violation
-from analysis.traffic import Traffic
-from analysis.turn import Turn
-from tap.model import Call, Item
-from tap.protocols import wire
-from tap.protocols.fieldmap import meaning
+from tapdiff.analysis.check.schema_validation import violation
+from tapdiff.analysis.conversation.traffic import Traffic
+from tapdiff.analysis.conversation.turn import Turn
+from tapdiff.analysis.findings.finding import Finding
+from tapdiff.analysis.findings.formatting import listed
+from tapdiff.analysis.findings.result import Cell, Table
+from tapdiff.analysis.metrics.measures import failed
+from tapdiff.tap.model import Call, Item
+from tapdiff.tap.protocols import wire
+from tapdiff.tap.protocols.fieldmap import meaning
 
 SCENARIOS = {
     "turns": "Three or more turns",
@@ -89,7 +89,7 @@ def _exercised(traffic: Traffic) -> dict[str, list[Call]]:
 
 def _turn_scenarios(turn: Turn) -> Iterator[str]:
     calls = [item for item in turn.output if item.kind == "tool_call"]
-    finish = turn.answer.finish
+    finish = turn.response.finish
     refused = finish == "content_filter" or any(p.kind == "refusal" and p.text for i in turn.output for p in i.parts)
     happened = {
         "turns": turn.depth >= 2,
@@ -97,12 +97,14 @@ def _turn_scenarios(turn: Turn) -> Iterator[str]:
         "replayed": not turn.chained
         and any(item.role == "assistant" or item.kind == "tool_call" for item in turn.sent),
         "parallel": len(calls) > 1,
-        "failed tool": any(_reports_failure(item) for item in (*turn.news, *turn.output) if item.kind != "message"),
+        "failed tool": any(
+            _reports_failure(item) for item in (*turn.new_items, *turn.output) if item.kind != "message"
+        ),
         "invalid arguments": finish == "tool_calls" and any(_invalid_arguments(item, turn.call) for item in calls),
         "cut off": finish == "length",
         "empty": finish == "stop"
         and not refused
-        and not turn.answer.output_text.strip()
+        and not turn.response.output_text.strip()
         and all(item.kind in ("message", "reasoning") for item in turn.output),
         "refusal": refused,
         "fall-back": turn.succeeded
@@ -115,13 +117,13 @@ def _turn_scenarios(turn: Turn) -> Iterator[str]:
     if wanted.get("type") in ("json_schema", "json_object") and finish in ("stop", "length") and not refused:
         yield (
             "valid output"
-            if _fits(wire.to_json(wanted.get("schema", {})), turn.answer.output_text)
+            if _fits(wire.to_json(wanted.get("schema", {})), turn.response.output_text)
             else "invalid output"
         )
 
 
 def _call_scenarios(call: Call) -> Iterator[str]:
-    answer = call.answer
+    answer = call.response
     if answer.usage and answer.usage.cached:
         yield "cached"
     if call.request_id and failed(call):
@@ -140,7 +142,7 @@ def _call_scenarios(call: Call) -> Iterator[str]:
         return
     if answer.finish is None and not call.gaps and call.ending != "interrupted":
         yield "broken stream"
-    elif answer.finish and any(passage.deltas for passage in call.stream.passages):
+    elif answer.finish and any(passage.deltas for passage in call.stream.texts):
         yield "whole stream"
     numbered = [step for step in call.stream.steps if step.sequence is not None]
     if any((later.sequence or 0) < (step.sequence or 0) + step.count for step, later in pairwise(numbered)):

@@ -2,11 +2,11 @@
 
 from collections import Counter
 
-from analysis.compare.rules import PAIR_RULES, RUN_RULES
-from analysis.compare.run import Run
-from analysis.findings import Hit, Rule
-from analysis.rulebook import Hits, rank, unexplained
-from analysis.turn import Turn
+from tapdiff.analysis.compare.rules import PAIR_RULES, RUN_RULES
+from tapdiff.analysis.compare.run import Run
+from tapdiff.analysis.conversation.turn import Turn
+from tapdiff.analysis.findings.finding import Hit, Rule
+from tapdiff.analysis.findings.ruleset import Hits, rank, unexplained
 
 type Differences = dict[Turn | None, Hits]  # by the pair's turn before; None for the run as a whole
 
@@ -14,9 +14,9 @@ _SLACK = 1.5  # two runs are a small sample of the noise
 
 
 def differences(run: Run) -> Differences:
-    found: Differences = {None: unexplained(RUN_RULES.judge(run))}
+    found: Differences = {None: unexplained(RUN_RULES.evaluate(run))}
     for pair in run.pairs:
-        if hits := PAIR_RULES.judge(pair, run):
+        if hits := PAIR_RULES.evaluate(pair, run):
             found[pair.before] = hits
     return found
 

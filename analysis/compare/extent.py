@@ -2,9 +2,9 @@
 
 from typing import NamedTuple
 
-from analysis.gist import dialogue, gist
-from analysis.traffic import Traffic
-from analysis.turn import Turn
+from tapdiff.analysis.conversation.canonical import canonical, dialogue
+from tapdiff.analysis.conversation.traffic import Traffic
+from tapdiff.analysis.conversation.turn import Turn
 
 
 class Extent(NamedTuple):
@@ -18,7 +18,9 @@ def extents(traffic: Traffic) -> dict[Turn, Extent]:
     for turn in traffic.turns:
         parent = turn.parent if turn.extends_parent else None
         old = found[parent] if parent else Extent()
-        new = list(filter(None, map(gist, dialogue((*parent.output, *turn.news) if parent else turn.context()))))
+        new = list(
+            filter(None, map(canonical, dialogue((*parent.output, *turn.new_items) if parent else turn.context())))
+        )
         found[turn] = Extent(
             old.items + len(new),
             old.size + sum(len(said.text.encode(errors="replace")) for said in new),

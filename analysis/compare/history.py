@@ -7,12 +7,12 @@ from typing import NamedTuple
 
 from rapidfuzz.distance import Indel
 
-from analysis.compare.openings import asks
-from analysis.compare.run import Run, TurnPair
-from analysis.compare.wording import SHORTEST_QUOTE, likeness, squeezed, text_of
-from analysis.gist import dialogue, gist, in_dialogue
-from analysis.turn import Turn
-from tap.model import Item
+from tapdiff.analysis.compare.openings import asks
+from tapdiff.analysis.compare.run import Run, TurnPair
+from tapdiff.analysis.compare.text_similarity import SHORTEST_QUOTE, likeness, squeezed, text_of
+from tapdiff.analysis.conversation.canonical import canonical, dialogue, in_dialogue
+from tapdiff.analysis.conversation.turn import Turn
+from tapdiff.tap.model import Item
 
 _REWORDED = 0.3  # the likeness below which two messages at one place are a lost one and an added one
 _FARTHEST = 200  # turns or items; to look further back on every turn of a broken chain would take quadratic time
@@ -41,7 +41,7 @@ def line_up(pair: TurnPair, run: Run) -> Lineup:
     if pair.requests is None:
         return Lineup()
     before, after, cut = _stretches(pair, run)
-    if list(map(gist, before)) == list(map(gist, after)):
+    if list(map(canonical, before)) == list(map(canonical, after)):
         return Lineup(before, after)
     ones, others = _marked(pair, before, run), _marked(pair, after, run)
     gaps = _gaps(ones, others)
@@ -59,7 +59,7 @@ def line_up(pair: TurnPair, run: Run) -> Lineup:
 def _stretches(pair: TurnPair, run: Run) -> tuple[list[Item], list[Item], bool]:
     """The end of each dialogue that is to be lined up, and whether the longer was cut."""
     if _only_news_compare(pair):
-        return dialogue(pair.before.news), dialogue(pair.after.news), False
+        return dialogue(pair.before.new_items), dialogue(pair.after.new_items), False
     fork = _fork(pair, run)
     sizes = [run.extent[turn].items for turn in pair.turns]
     if fork:
@@ -116,8 +116,8 @@ def rewritten(pair: TurnPair, run: Run) -> Rewrite | None:
         [item for item in items if item.kind in ("tool_call", "tool_result")]
         for items in ((*earlier.context(), *earlier.output), after.context())
     )
-    said, by_id = set(map(gist, holds)), {(item.kind, item.call_id): item for item in holds}
-    missing = [(item, by_id.get((item.kind, item.call_id))) for item in held if gist(item) not in said]
+    said, by_id = set(map(canonical, holds)), {(item.kind, item.call_id): item for item in holds}
+    missing = [(item, by_id.get((item.kind, item.call_id))) for item in held if canonical(item) not in said]
     lost = [item for item, now in missing if now is None]
     return Rewrite(earlier, lost, [(item, now) for item, now in missing if now and now.kind == "tool_result"])
 
@@ -138,10 +138,10 @@ def _marked(pair: TurnPair, items: Sequence[Item], run: Run) -> list[tuple[Hasha
     """Each item with what must be equal about it. Of the model's own words, only that they are there."""
     names = {item.call_id: item.name for item in items if item.kind == "tool_call"}
     follows = bool(pair.before.parent or pair.after.parent)  # else "yes" is an example, whoever else has said it
-    scripted = {item.call_id for item in items if item.kind == "tool_call" and gist(item) not in run.answers}
+    scripted = {item.call_id for item in items if item.kind == "tool_call" and canonical(item) not in run.answers}
     marked: list[tuple[Hashable, Item]] = []
     for item in items:
-        said = gist(item)
+        said = canonical(item)
         assert said, "a dialogue holds only items with a gist"
         if said.speaker in ("call", "result") and item.call_id not in scripted:
             if not pair.drifted:
@@ -149,7 +149,7 @@ def _marked(pair: TurnPair, items: Sequence[Item], run: Run) -> list[tuple[Hasha
                     ((said.speaker, item.name or names.get(item.call_id) or run.tool_of.get(item.call_id)), item)
                 )
         elif said.speaker == "assistant" and said in run.answers and (follows or len(said.text) >= SHORTEST_QUOTE):
-            goes_on = marked and marked[-1][0] == "answer" and gist(marked[-1][1]) != said
+            goes_on = marked and marked[-1][0] == "answer" and canonical(marked[-1][1]) != said
             if not run.answers[said] and not goes_on:
                 marked.append(("answer", item))
         else:

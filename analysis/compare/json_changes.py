@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-from analysis.findings import ABSENT
-from tap.protocols import wire
+from tapdiff.analysis.findings.finding import ABSENT
+from tapdiff.tap.protocols import wire
 
 MISSING: Any = object()
 

@@ -4,9 +4,9 @@ from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from itertools import product
 
-from analysis.compare.similar import nearest_pairs
-from analysis.compare.wording import distance
-from analysis.turn import Turn
+from tapdiff.analysis.compare.similar import nearest_pairs
+from tapdiff.analysis.compare.text_similarity import distance
+from tapdiff.analysis.conversation.turn import Turn
 
 type Key = Callable[[Turn], Hashable | None]
 type Describe = Callable[[Turn], str]

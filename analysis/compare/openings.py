@@ -6,13 +6,13 @@ from functools import cached_property
 from itertools import takewhile
 from typing import Literal, get_args
 
-from analysis.compare.matches import Matches
-from analysis.compare.wording import Wording, squeezed, text_of
-from analysis.gist import by_model, gist
-from analysis.turn import Turn
-from analysis.volatile import is_id
-from tap.model import Request
-from tap.protocols.fieldmap import FIELDS
+from tapdiff.analysis.compare.matches import Matches
+from tapdiff.analysis.compare.text_similarity import Wording, squeezed, text_of
+from tapdiff.analysis.conversation.canonical import by_model, canonical
+from tapdiff.analysis.conversation.turn import Turn
+from tapdiff.analysis.diff.volatile import is_id
+from tapdiff.tap.model import Request
+from tapdiff.tap.protocols.fieldmap import FIELDS
 
 type Scope = Literal["same steps", "same prompts", "same opening"]
 type Conversations = dict[Turn, list[Turn]]
@@ -22,7 +22,7 @@ _TELLING_SETTINGS = {name for name, field in FIELDS.items() if field.effect in (
 
 def asks(turn: Turn) -> bool:
     """Whether the app speaks in it, and does not only return what the model called for."""
-    since_the_model = takewhile(lambda item: not by_model(item), reversed(turn.news))
+    since_the_model = takewhile(lambda item: not by_model(item), reversed(turn.new_items))
     return turn.parent is None or not any(item.kind == "tool_result" for item in since_the_model)
 
 
@@ -55,15 +55,15 @@ class Openings:
 
     def pair_similar(self) -> None:
         def opening(turn: Turn) -> str:
-            text = text_of(turn.news)
+            text = text_of(turn.new_items)
             return text if self._wording.mask(text) in self._keyed_by_id else self._wording.steady(turn, text)
 
         def with_system(turn: Turn) -> str:
-            return self._wording.steady(turn, text_of((*turn.system, *turn.news)))
+            return self._wording.steady(turn, text_of((*turn.system, *turn.new_items)))
 
         self._matches.by_likeness(*self._sides, opening, "similar opening")
         # An app may fold its system prompt into the user's message. Where both have one, it would drown the question.
-        before, after = ([turn for turn in turns if turn.news] for turns in self._sides)
+        before, after = ([turn for turn in turns if turn.new_items] for turns in self._sides)
         for has, lacks in ((before, after), (after, before)):
             sides = [[turn for turn in has if turn.system], [turn for turn in lacks if not turn.system]]
             first, second = sides if has is before else sides[::-1]
@@ -72,26 +72,26 @@ class Openings:
     def _pair_by(self, spell: Callable[[Turn, str], Hashable], scope: Scope, with_system: bool, how: str) -> None:
         def key(root: Turn) -> Hashable:
             turns = [root] if scope == "same opening" else list(filter(asks, self._turns[root]))
-            texts = [(turn, text_of(turn.news)) for turn in turns]
-            texts += [(root, text_of(root.system))] if with_system or not root.news else []
+            texts = [(turn, text_of(turn.new_items)) for turn in turns]
+            texts += [(root, text_of(root.system))] if with_system or not root.new_items else []
             spelt = tuple([spell(turn, text) for turn, text in texts])
             way = tuple(map(answered_tools, self._turns[root])) if scope == "same steps" else ()
-            return None if None in spelt or not (root.news or root.system) else (spelt, way)
+            return None if None in spelt or not (root.new_items or root.system) else (spelt, way)
 
         self._matches.by_key(*self._sides, key, how, self._description)
 
     def _everything(self, root: Turn) -> Hashable:
         request = root.call.request or Request()
         settings = frozenset([(s.name, s.json) for s in request.settings if s.name in _TELLING_SETTINGS])
-        said = tuple([tuple(filter(None, map(gist, turn.news))) for turn in self._turns[root]])
-        system = tuple(map(gist, root.system))
+        said = tuple([tuple(filter(None, map(canonical, turn.new_items))) for turn in self._turns[root]])
+        system = tuple(map(canonical, root.system))
         return (settings, tuple([tool.label for tool in request.tools]), system, said) if any(said) or system else None
 
     def _description(self, root: Turn) -> str:
         request = root.call.request or Request()
-        items = [*root.system, *(item for turn in self._turns[root] for item in turn.news)]
+        items = [*root.system, *(item for turn in self._turns[root] for item in turn.new_items)]
         settings = sorted(f"{s.name} {s.json}" for s in request.settings if s.name in _TELLING_SETTINGS)
-        attached = [name for item in items if (said := gist(item)) for name in said.attachments]
+        attached = [name for item in items if (said := canonical(item)) for name in said.attachments]
         attached += [name for turn in self._turns[root] for name in answered_tools(turn)]
         return "\n".join([self._wording.mask(text_of(items)), *attached, *settings, *(t.label for t in request.tools)])
 
@@ -116,7 +116,7 @@ class Openings:
         return [value for value in self._wording.mask.found(text) if value in self._shared and is_id(value)]
 
     def _texts(self, roots: list[Turn]) -> set[str]:
-        news = {text_of(turn.news) for root in roots for turn in self._turns[root] if asks(turn)}
+        news = {text_of(turn.new_items) for root in roots for turn in self._turns[root] if asks(turn)}
         return news | {text_of(root.system) for root in roots}
 
     @cached_property

@@ -4,16 +4,16 @@ from collections import Counter, defaultdict
 from collections.abc import Hashable, Sequence
 from itertools import product
 
-from analysis.compare.matches import MOST_RIVALS, Matches, groups
-from analysis.compare.openings import Conversations, Openings, answered_tools, asks
-from analysis.compare.wording import Wording, squeezed, text_of, words, written_out
-from analysis.gist import dialogue, gist
-from analysis.traffic import Traffic
-from analysis.turn import Turn
-from tap.errors import TapdiffError
-from tap.exchange import header
-from tap.own_headers import REPLAY_HEADER
-from tap.protocols import wire
+from tapdiff.analysis.compare.matches import MOST_RIVALS, Matches, groups
+from tapdiff.analysis.compare.openings import Conversations, Openings, answered_tools, asks
+from tapdiff.analysis.compare.text_similarity import Wording, squeezed, text_of, words, written_out
+from tapdiff.analysis.conversation.canonical import canonical, dialogue
+from tapdiff.analysis.conversation.traffic import Traffic
+from tapdiff.analysis.conversation.turn import Turn
+from tapdiff.tap.errors import TapdiffError
+from tapdiff.tap.exchange import header
+from tapdiff.tap.own_headers import REPLAY_HEADER
+from tapdiff.tap.protocols import wire
 
 PAIR_KEYS = ("x-tapdiff-pair", "tapdiff_pair")
 
@@ -115,10 +115,10 @@ class Pairing(Matches):
     def _pair_flattened(self) -> None:
         """So does one whose history has become the text of a single message. That ends as its last message does."""
         follow_ups = [turn for turn in self.open(self._sides[0]) if turn.parent and asks(turn)]
-        fresh = [turn for turn in self.open(self._sides[1]) if turn.parent is None and len(turn.news) == 1]
+        fresh = [turn for turn in self.open(self._sides[1]) if turn.parent is None and len(turn.new_items) == 1]
         for before, after in groups(follow_ups, fresh, _last_word):
             for one, another in product(before, after) if len(before) * len(after) <= MOST_RIVALS else ():
-                if len(self.open((one, another))) == 2 and written_out(one.context(), text_of(another.news)):
+                if len(self.open((one, another))) == 2 and written_out(one.context(), text_of(another.new_items)):
                     self.join(one, another, "same history, written out")
 
     def _find_copies(self) -> None:
@@ -137,16 +137,16 @@ class Pairing(Matches):
                 self.closed.update(copies)
 
     def _exact(self, turn: Turn) -> Hashable:
-        return tuple(filter(None, map(gist, turn.news)))
+        return tuple(filter(None, map(canonical, turn.new_items)))
 
     def _masked(self, turn: Turn) -> str:
-        return squeezed(self._wording.mask(text_of(turn.news)))
+        return squeezed(self._wording.mask(text_of(turn.new_items)))
 
     def _masked_last(self, turn: Turn) -> str | None:
-        return squeezed(self._wording.mask(text_of(dialogue(turn.news)[-1:]))) or None
+        return squeezed(self._wording.mask(text_of(dialogue(turn.new_items)[-1:]))) or None
 
     def _steady_text(self, turn: Turn) -> str:
-        return self._wording.steady(turn, text_of(turn.news))
+        return self._wording.steady(turn, text_of(turn.new_items))
 
     def _steady(self, turn: Turn) -> str:
         return squeezed(self._steady_text(turn))
@@ -159,7 +159,7 @@ def _choices(turn: Turn) -> int:
 
 def _last_word(turn: Turn) -> str | None:
     """A transcript may go on to prompt the assistant."""
-    return next((word for word in reversed(words(text_of(turn.news[-1:]))) if word != "assistant"), None)
+    return next((word for word in reversed(words(text_of(turn.new_items[-1:]))) if word != "assistant"), None)
 
 
 def _label(turn: Turn, names: Sequence[str]) -> str | None:

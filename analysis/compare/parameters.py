@@ -3,10 +3,10 @@
 from functools import lru_cache
 from typing import Any, NamedTuple
 
-from analysis.compare.json_changes import plain_schema
-from tap.model import Protocol, Setting
-from tap.protocols import wire
-from tap.protocols.fieldmap import FIELDS, Effect, Field, meaning
+from tapdiff.analysis.compare.json_changes import plain_schema
+from tapdiff.tap.model import Protocol, Setting
+from tapdiff.tap.protocols import wire
+from tapdiff.tap.protocols.fieldmap import FIELDS, Effect, Field, meaning
 
 _SUCCESSORS_OF_USER = ("safety_identifier", "prompt_cache_key")
 

@@ -3,23 +3,23 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from analysis.check import blind_spots, side_from
-from analysis.compare import intervals
-from analysis.compare.intervals import Estimate
-from analysis.compare.regressions import marked, sort_out
-from analysis.compare.totals import by_model, limited
-from analysis.findings import Hit
-from analysis.measures import Unit, failed, measure, readings, spell
-from analysis.options import Options
-from analysis.phrases import counted
-from analysis.result import Cell, Result, Side, Table
-from analysis.rulebook import RuleBook
-from analysis.rules import judge_traffic
-from analysis.traffic import Traffic
-from tap.errors import TapdiffError
-from tap.model import Call
-from tap.protocols.fieldmap import PROTOCOLS, TITLES
-from tap.store.capture import Capture
+from tapdiff.analysis.check import blind_spots, side_from
+from tapdiff.analysis.check.rules import evaluate_traffic
+from tapdiff.analysis.compare.regressions import marked, sort_out
+from tapdiff.analysis.compare.totals import by_model, limited
+from tapdiff.analysis.conversation.traffic import Traffic
+from tapdiff.analysis.findings.finding import Hit
+from tapdiff.analysis.findings.formatting import counted
+from tapdiff.analysis.findings.options import Options
+from tapdiff.analysis.findings.result import Cell, Result, Side, Table
+from tapdiff.analysis.findings.ruleset import RuleSet
+from tapdiff.analysis.metrics import intervals
+from tapdiff.analysis.metrics.intervals import Estimate
+from tapdiff.analysis.metrics.measures import Unit, failed, measure, readings, spell
+from tapdiff.tap.errors import TapdiffError
+from tapdiff.tap.model import Call
+from tapdiff.tap.protocols.fieldmap import PROTOCOLS, TITLES
+from tapdiff.tap.store.capture import Capture
 
 ENOUGH_CALLS = 30
 _WORTH_A_WARNING = 0.1
@@ -49,7 +49,7 @@ class Contrast:
         return f"{self.title} rose from {before} in {self.sizes[0]:,} calls to {after} in {self.sizes[1]:,}."
 
 
-CANARY_RULES = RuleBook[[Contrast]]()
+CANARY_RULES = RuleSet[[Contrast]]()
 
 
 @CANARY_RULES.rule("error", "recording", fix="Record for longer, or send a larger share to the new side.")
@@ -99,15 +99,15 @@ def canary(before: Capture, after: Capture | None, options: Options) -> Result:
         return intervals.difference(*shares).low > 0
 
     if after is None:  # judged whole, since a retry or a fall-back may cross from one protocol to the other
-        hits = list(judge_traffic(Traffic(before.calls), before.notices))
+        hits = list(evaluate_traffic(Traffic(before.calls), before.notices))
         on_chat = [bool(hit.subjects) and hit.subjects[-1].protocol == "chat" for _, hit in hits]
         found = [
             [entry for entry, chat in zip(hits, on_chat, strict=True) if chat == wanted] for wanted in (True, False)
         ]
     else:
-        found = [list(judge_traffic(side.traffic, side.capture.notices)) for side in sides]
+        found = [list(evaluate_traffic(side.traffic, side.capture.notices)) for side in sides]
     findings = sort_out(found[0], found[1], lambda _: (), grew)
-    findings += marked([entry for contrast in contrasts for entry in CANARY_RULES.judge(contrast)], "new")
+    findings += marked([entry for contrast in contrasts for entry in CANARY_RULES.evaluate(contrast)], "new")
     names = ("on Chat", "on Responses") if after is None else _LABELS
     billed = [list(side.traffic.billed()) for side in sides]
     return Result(

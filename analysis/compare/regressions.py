@@ -4,9 +4,9 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
-from analysis.findings import SEVERITIES, Finding, Hit, Rule, Status, gather
-from analysis.rulebook import Hits, rank
-from tap.model import Call
+from tapdiff.analysis.findings.finding import SEVERITIES, Finding, Hit, Rule, Status, gather
+from tapdiff.analysis.findings.ruleset import Hits, rank
+from tapdiff.tap.model import Call
 
 type Partners = Callable[[Call], Sequence[Call]]
 type Grew = Callable[[int, int], bool]

@@ -6,16 +6,16 @@ from functools import cached_property
 from itertools import pairwise
 from typing import NamedTuple
 
-from analysis.compare.extent import Extent, extents
-from analysis.compare.openings import asks
-from analysis.compare.pairing import Pairing
-from analysis.compare.wording import Wording, text_of
-from analysis.gist import Gist, gist
-from analysis.options import Options
-from analysis.traffic import Traffic
-from analysis.turn import Turn
-from analysis.volatile import Mask
-from tap.model import Item, Request
+from tapdiff.analysis.compare.extent import Extent, extents
+from tapdiff.analysis.compare.openings import asks
+from tapdiff.analysis.compare.pairing import Pairing
+from tapdiff.analysis.compare.text_similarity import Wording, text_of
+from tapdiff.analysis.conversation.canonical import CanonicalItem, canonical
+from tapdiff.analysis.conversation.traffic import Traffic
+from tapdiff.analysis.conversation.turn import Turn
+from tapdiff.analysis.diff.volatile import Mask
+from tapdiff.analysis.findings.options import Options
+from tapdiff.tap.model import Item, Request
 
 
 class Setup(NamedTuple):
@@ -56,7 +56,7 @@ class TurnPair:
     @property
     def both_answered(self) -> bool:
         """Whether both have a whole answer to compare. Failures and broken streams are for the rules of `check`."""
-        return all(turn.succeeded and turn.answer.finish not in (None, "pending") for turn in self.turns)
+        return all(turn.succeeded and turn.response.finish not in (None, "pending") for turn in self.turns)
 
 
 class Run:
@@ -89,7 +89,7 @@ class Run:
         """Whether the app no longer returns the results of tools whose results it did return."""
         before, after = pair.turns
         return (
-            after.answer.finish == "tool_calls"
+            after.response.finish == "tool_calls"
             and _tool_names(after) <= _tool_names(before)
             and any(not asks(child) for child in before.children)
             and not any(child in self.pair_of and not asks(child) for child in before.children)
@@ -120,14 +120,14 @@ class Run:
         return found
 
     @cached_property
-    def answers(self) -> dict[Gist, bool]:
+    def answers(self) -> dict[CanonicalItem, bool]:
         """All that the models said in either run, and whether each was said on the way to a tool call."""
         turns = (*self.before.turns, *self.after.turns)
         return {
-            said: turn.answer.finish == "tool_calls"
+            said: turn.response.finish == "tool_calls"
             for turn in turns
-            for item in turn.answer.items
-            if (said := gist(item))
+            for item in turn.response.items
+            if (said := canonical(item))
         }
 
     @cached_property
@@ -142,7 +142,7 @@ class Run:
 
     @cached_property
     def _returned_after(self) -> set[str | None]:
-        return {item.call_id for turn in self.after.turns for item in turn.news if item.kind == "tool_result"}
+        return {item.call_id for turn in self.after.turns for item in turn.new_items if item.kind == "tool_result"}
 
     @cached_property
     def previous_after(self) -> dict[Turn, Turn]:
@@ -174,7 +174,7 @@ class Run:
             turn not in self.pairing.partner and not asks(turn) for turn in parents
         )
         rejoined = parent is None and len(parents) == 2 and any(self._asked_alone(turn) for turn in parents)
-        outputs = [turn.answer.usage.output or 0 if turn.answer.usage else 0 for turn in parents]
+        outputs = [turn.response.usage.output or 0 if turn.response.usage else 0 for turn in parents]
         pair = TurnPair(
             before,
             after,

@@ -4,7 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
 from itertools import pairwise
 
-from analysis.compare.wording import distance, likeness, words
+from tapdiff.analysis.compare.text_similarity import distance, likeness, words
 
 _LEAST_LIKENESS = 0.6
 _SENTENCE = 4  # words

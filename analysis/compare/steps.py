@@ -3,8 +3,8 @@
 from itertools import groupby
 from typing import NamedTuple
 
-from tap.model import Step, Stream
-from tap.protocols.responses_events import EVENTS
+from tapdiff.tap.model import Step, Stream
+from tapdiff.tap.protocols.responses.events import EVENTS
 
 _CHANNELS = {
     "text": "text",

@@ -4,15 +4,15 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
-from analysis.compare.run import Run
-from analysis.findings import Hit
-from analysis.measures import TIMES, TOKENS, Measure, Reading, Unit, measure, percentile, readings
-from analysis.options import Options, Price
-from analysis.phrases import counted
-from analysis.prices import cost
-from analysis.result import Cell, Table
-from analysis.rulebook import RuleBook
-from tap.model import Call
+from tapdiff.analysis.compare.run import Run
+from tapdiff.analysis.findings.finding import Hit
+from tapdiff.analysis.findings.formatting import counted
+from tapdiff.analysis.findings.options import Options, Price
+from tapdiff.analysis.findings.result import Cell, Table
+from tapdiff.analysis.findings.ruleset import RuleSet
+from tapdiff.analysis.metrics.measures import TIMES, TOKENS, Measure, Reading, Unit, measure, percentile, readings
+from tapdiff.analysis.metrics.prices import cost
+from tapdiff.tap.model import Call
 
 type Sides = tuple[list[Call], list[Call]]
 
@@ -28,7 +28,7 @@ class Shift:
     noise: float  # the rise or fall between two runs of the baseline
 
 
-TOTAL_RULES = RuleBook[[Shift]]()
+TOTAL_RULES = RuleSet[[Shift]]()
 
 
 def limited(options: Options) -> dict[str, tuple[str, Unit, Reading]]:

@@ -3,23 +3,23 @@
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
-from analysis.check import blind_spots, side_from
-from analysis.compare.checklist import checklist
-from analysis.compare.differences import Differences, beyond_noise, differences
-from analysis.compare.regressions import marked, sort_out
-from analysis.compare.run import Run
-from analysis.compare.totals import TOTAL_RULES, by_model, shifts
-from analysis.measures import measure
-from analysis.options import Options
-from analysis.phrases import counted
-from analysis.result import Pair, Result, Side
-from analysis.rulebook import Hits, unexplained
-from analysis.rules import judge_traffic
-from analysis.turn import Turn
-from tap.errors import TapdiffError
-from tap.model import Call
-from tap.store.capture import Capture
-from tap.store.collector import no_collections
+from tapdiff.analysis.check import blind_spots, side_from
+from tapdiff.analysis.check.rules import evaluate_traffic
+from tapdiff.analysis.compare.checklist import checklist
+from tapdiff.analysis.compare.differences import Differences, beyond_noise, differences
+from tapdiff.analysis.compare.regressions import marked, sort_out
+from tapdiff.analysis.compare.run import Run
+from tapdiff.analysis.compare.totals import TOTAL_RULES, by_model, shifts
+from tapdiff.analysis.conversation.turn import Turn
+from tapdiff.analysis.findings.formatting import counted
+from tapdiff.analysis.findings.options import Options
+from tapdiff.analysis.findings.result import Pair, Result, Side
+from tapdiff.analysis.findings.ruleset import Hits, unexplained
+from tapdiff.analysis.metrics.measures import measure
+from tapdiff.tap.errors import TapdiffError
+from tapdiff.tap.model import Call
+from tapdiff.tap.store.capture import Capture
+from tapdiff.tap.store.gc import no_collections
 
 
 @no_collections()
@@ -49,7 +49,7 @@ def compare(before: Capture, after: Capture, options: Options, baseline: Capture
     findings = sort_out(
         _faults(sides[0]), faults_after, partners, lambda was, now: now > was, _faults(second) if second else None
     )
-    totals = [entry for shift in shifts(run, noise_run) for entry in TOTAL_RULES.judge(shift)]
+    totals = [entry for shift in shifts(run, noise_run) for entry in TOTAL_RULES.evaluate(shift)]
     findings += marked([*(entry for hits in found.values() for entry in hits), *totals], "new")
     billed = [list(side.traffic.billed()) for side in sides]
     result = Result(
@@ -70,7 +70,7 @@ def compare(before: Capture, after: Capture, options: Options, baseline: Capture
 
 
 def _faults(side: Side) -> Hits:
-    return list(judge_traffic(side.traffic, side.capture.notices))
+    return list(evaluate_traffic(side.traffic, side.capture.notices))
 
 
 def _once_each(faults: Hits, found: Differences, run: Run) -> tuple[Hits, Differences]:

@@ -3,27 +3,27 @@
 from collections import Counter
 from collections.abc import Iterator
 
-from analysis.check import api_calls, blind_spots, side_from
-from analysis.findings import gather
-from analysis.gateway.crossing import Crossing, broke
-from analysis.gateway.fates import Tracer
-from analysis.gateway.hops import check_by_call, lay_at_hops, on_one_side
-from analysis.gateway.pairing import pair
-from analysis.gateway.rules import COVERAGE_RULES, CROSSING_RULES, EVIDENCE_RULES, REFUSAL_RULES
-from analysis.gateway.rules.books import Case
-from analysis.gateway.strays import Coverage, account_for
-from analysis.gateway.tables import FateTally, delay_table
-from analysis.gateway.timing import look_swapped
-from analysis.gateway.wording import name_everything
-from analysis.measures import measure
-from analysis.options import Options
-from analysis.phrases import counted, listed
-from analysis.result import Pair, Result, Side
-from analysis.rulebook import Hits
-from analysis.traffic import Traffic
-from tap.errors import TapdiffError
-from tap.protocols.fieldmap import TITLES
-from tap.store.capture import Capture
+from tapdiff.analysis.check import api_calls, blind_spots, side_from
+from tapdiff.analysis.conversation.traffic import Traffic
+from tapdiff.analysis.findings.finding import gather
+from tapdiff.analysis.findings.formatting import counted, listed
+from tapdiff.analysis.findings.options import Options
+from tapdiff.analysis.findings.result import Pair, Result, Side
+from tapdiff.analysis.findings.ruleset import Hits
+from tapdiff.analysis.gateway.attribution import check_by_call, lay_at_hops, on_one_side
+from tapdiff.analysis.gateway.messages import name_everything
+from tapdiff.analysis.gateway.pairing import pair
+from tapdiff.analysis.gateway.proxied_call import ProxiedCall, broke
+from tapdiff.analysis.gateway.rules import COVERAGE_RULES, CROSSING_RULES, EVIDENCE_RULES, REFUSAL_RULES
+from tapdiff.analysis.gateway.rules.registry import Case
+from tapdiff.analysis.gateway.tables import FateTally, delay_table
+from tapdiff.analysis.gateway.timing import look_swapped
+from tapdiff.analysis.gateway.tracing import Tracer
+from tapdiff.analysis.gateway.unpaired import Coverage, account_for
+from tapdiff.analysis.metrics.measures import measure
+from tapdiff.tap.errors import TapdiffError
+from tapdiff.tap.protocols.fieldmap import TITLES
+from tapdiff.tap.store.capture import Capture
 
 
 def gateway(client: Capture, upstream: Capture, options: Options) -> Result:
@@ -32,58 +32,58 @@ def gateway(client: Capture, upstream: Capture, options: Options) -> Result:
     all_refused = all(map(broke, api_calls(near.traffic)))
     far = Side("upstream", upstream, Traffic(upstream.calls)) if all_refused else side_from(upstream, "upstream")
     pairing = pair(near.traffic, far.traffic)
-    crossings = pairing.crossings
-    if look_swapped(crossings):
+    proxied_calls = pairing.proxied_calls
+    if look_swapped(proxied_calls):
         raise TapdiffError(f"the calls in {upstream.name} enclose those in {client.name}: give the client side first")
     coverage = account_for(pairing, options.thresholds.min_paired)
     tally = FateTally()
-    tracer = Tracer(near, far, crossings, options.ignore_fields)
-    findings = gather(_judge(near, far, crossings, coverage, tally, tracer))
+    tracer = Tracer(near, far, proxied_calls, options.ignore_fields)
+    findings = gather(_judge(near, far, proxied_calls, coverage, tally, tracer))
     fails = any(finding.severity == "error" and finding.rule not in options.ignore for finding in findings)
-    not_checked = [*blind_spots(near), *blind_spots(far), *_untimed(crossings)]
-    if crossings and not any(map(tracer.compares_answers, crossings)):
-        if any(broke(crossing.upstream) for crossing in crossings):
+    not_checked = [*blind_spots(near), *blind_spots(far), *_untimed(proxied_calls)]
+    if proxied_calls and not any(map(tracer.compares_answers, proxied_calls)):
+        if any(broke(proxied.upstream) for proxied in proxied_calls):
             not_checked.append("What the gateway does to answers: only failures came back from the upstream.")
         elif not fails:
-            findings += gather(EVIDENCE_RULES.judge([crossing.client for crossing in crossings]))
+            findings += gather(EVIDENCE_RULES.evaluate([proxied.client for proxied in proxied_calls]))
     name_everything(findings)
     return Result(
         "gateway",
         (near, far),
         options,
-        _scope(near, crossings, coverage),
+        _scope(near, proxied_calls, coverage),
         findings,
         measure([list(side.traffic.billed()) for side in (near, far)], options.prices),
-        [Pair(crossing.client, crossing.upstream, crossing.matched_by) for crossing in crossings],
+        [Pair(proxied.client, proxied.upstream, proxied.matched_by) for proxied in proxied_calls],
         [*pairing.client_only, *pairing.upstream_only],
-        [table for table in (tally.table(), delay_table(crossings)) if table and table.rows],
+        [table for table in (tally.table(), delay_table(proxied_calls)) if table and table.rows],
         not_checked,
     )
 
 
 def _judge(
-    near: Side, far: Side, crossings: list[Crossing], coverage: Coverage, tally: FateTally, tracer: Tracer
+    near: Side, far: Side, proxied_calls: list[ProxiedCall], coverage: Coverage, tally: FateTally, tracer: Tracer
 ) -> Hits:
     on_client, on_upstream = check_by_call(near), check_by_call(far)
-    hits = COVERAGE_RULES.judge(coverage)
-    for crossing in crossings:
-        traces = tracer.traces(crossing)
-        tally.add(crossing.client, traces)
+    hits = COVERAGE_RULES.evaluate(coverage)
+    for proxied in proxied_calls:
+        traces = tracer.traces(proxied)
+        tally.add(proxied.client, traces)
         case = Case(
-            crossing,
-            *tracer.answers(crossing),
+            proxied,
+            *tracer.answers(proxied),
             [trace for trace in traces if trace.severity],
             [trace for trace in traces if trace.ignored],
             [trace for trace in traces if not trace.severity and trace.fate not in ("kept", "translated")],
-            on_client.pop(crossing.client, []),
-            on_upstream.pop(crossing.upstream, []),
+            on_client.pop(proxied.client, []),
+            on_upstream.pop(proxied.upstream, []),
         )
-        own = CROSSING_RULES.judge(case)
+        own = CROSSING_RULES.evaluate(case)
         hits += [*own, *lay_at_hops(case, own)]
-        for call in (*crossing.attempts, *crossing.rounds):
+        for call in (*proxied.attempts, *proxied.rounds):
             on_upstream.pop(call, None)
     for call in coverage.refused:
-        hits += REFUSAL_RULES.judge(call, on_client.pop(call, []))
+        hits += REFUSAL_RULES.evaluate(call, on_client.pop(call, []))
     for call, _ in coverage.misserved:
         on_client.pop(call, None)
     for side, left in ((near, on_client), (far, on_upstream)):
@@ -91,19 +91,19 @@ def _judge(
     return hits
 
 
-def _scope(near: Side, crossings: list[Crossing], coverage: Coverage) -> str:
+def _scope(near: Side, proxied_calls: list[ProxiedCall], coverage: Coverage) -> str:
     routes = Counter(
         f"{TITLES[one.client.protocol]} to {TITLES[one.upstream.protocol]}"
-        for one in crossings
+        for one in proxied_calls
         if one.client.protocol and one.upstream.protocol
     )
     ways = f" ({listed(routes)})" if routes else ""
     own = {"refused": len(coverage.refused), "served": len(coverage.served) + len(coverage.misserved)}
     itself = listed(f"{verb} {count:,}" for verb, count in own.items() if count)
-    paired = f"Paired {len(crossings):,} of {counted(len(api_calls(near.traffic)), 'client call')}{ways}"
+    paired = f"Paired {len(proxied_calls):,} of {counted(len(api_calls(near.traffic)), 'client call')}{ways}"
     return f"{paired}; the gateway {itself} itself." if itself else f"{paired}."
 
 
-def _untimed(crossings: list[Crossing]) -> Iterator[str]:
-    if count := sum(not (crossing.client.total_ms and crossing.upstream.total_ms) for crossing in crossings):
+def _untimed(proxied_calls: list[ProxiedCall]) -> Iterator[str]:
+    if count := sum(not (proxied.client.total_ms and proxied.upstream.total_ms) for proxied in proxied_calls):
         yield f"The delay added to {counted(count, 'call')}: the captures have no times for them."

@@ -14,11 +14,11 @@ from statistics import median
 
 from rapidfuzz.fuzz import partial_ratio
 
-from analysis.check import api_calls
-from analysis.gateway.clues import BY_CONTENT, agreement, forwarded_ids, last_text, read_clues
-from analysis.gateway.crossing import Crossing, broke, hung_up
-from analysis.traffic import Traffic
-from tap.model import Call
+from tapdiff.analysis.check import api_calls
+from tapdiff.analysis.conversation.traffic import Traffic
+from tapdiff.analysis.gateway.fingerprint import BY_CONTENT, agreement, forwarded_ids, last_text, read_clues
+from tapdiff.analysis.gateway.proxied_call import ProxiedCall, broke, hung_up
+from tapdiff.tap.model import Call
 
 _NEIGHBOURS = 16
 _SLACK = 0.002  # seconds; HAR rounds its times to the millisecond
@@ -31,7 +31,7 @@ type Key = Callable[[Call], Hashable]
 
 @dataclass(frozen=True)
 class Pairing:
-    crossings: list[Crossing]
+    proxied_calls: list[ProxiedCall]
     client_only: list[Call]
     upstream_only: list[Call]
 
@@ -51,15 +51,15 @@ def pair(client: Traffic, upstream: Traffic) -> Pairing:
     pairer.attach_attempts(timed=True, answered=True)  # only now, when no client call can claim them
     pairer.attach_attempts(timed=False, answered=False)
     pairer.by_content("first message and outcome", timed=False)
-    crossings = sorted(pairer.crossings, key=lambda crossing: crossing.client.number)
-    return Pairing(crossings, list(pairer.clients), list(pairer.upstreams))
+    proxied_calls = sorted(pairer.proxied_calls, key=lambda proxied: proxied.client.number)
+    return Pairing(proxied_calls, list(pairer.clients), list(pairer.upstreams))
 
 
 class _Pairer:
     def __init__(self, clients: list[Call], upstreams: list[Call]) -> None:
         self.clients = dict.fromkeys(clients)  # those still free, in order
         self.upstreams = dict.fromkeys(upstreams)
-        self.crossings: list[Crossing] = []
+        self.proxied_calls: list[ProxiedCall] = []
         self._clues = {call: read_clues(call) for call in (*clients, *upstreams)}
         self._skew = 0.0  # what to add to the upstream side's clock
         self._clocks_set = False
@@ -77,7 +77,7 @@ class _Pairer:
         """Two hosts' clocks differ by as much as the pairs that are certain do."""
         key = partial(self._key, "question and answer")
         upstreams = _buckets(self.upstreams, key)
-        certain = [(crossing.client, crossing.upstream) for crossing in self.crossings]
+        certain = [(proxied.client, proxied.upstream) for proxied in self.proxied_calls]
         certain += [
             (calls[0], upstreams[found][0])
             for found, calls in _buckets(self.clients, key).items()
@@ -125,31 +125,31 @@ class _Pairer:
 
     def attach_rounds(self, traffic: Traffic) -> None:
         """A gateway that runs tools itself goes upstream several times, each time with the answer before."""
-        for crossing in self.crossings:
-            first = last = traffic.turn_of.get(crossing.upstream)
+        for proxied in self.proxied_calls:
+            first = last = traffic.turn_of.get(proxied.upstream)
             if first is None or last is None:
                 continue
-            loop = [crossing.upstream]
-            while first.parent and self._take(crossing, first.parent.call):
+            loop = [proxied.upstream]
+            while first.parent and self._take(proxied, first.parent.call):
                 first = first.parent
                 loop.insert(0, first.call)
-            while last.children and self._take(crossing, last.children[0].call):
+            while last.children and self._take(proxied, last.children[0].call):
                 last = last.children[0]
                 loop.append(last.call)
-            *crossing.rounds, crossing.upstream = loop
+            *proxied.rounds, proxied.upstream = loop
 
     def attach_attempts(self, *, timed: bool, answered: bool) -> None:
         """A free upstream call that asks what a paired one asks is another try: a failed one, or any if `answered`."""
-        asked: dict[Hashable, list[Crossing]] = defaultdict(list)
-        for crossing in self.crossings:
-            asked[self._clues[crossing.forwarded].last_words].append(crossing)
+        asked: dict[Hashable, list[ProxiedCall]] = defaultdict(list)
+        for proxied in self.proxied_calls:
+            asked[self._clues[proxied.forwarded].last_words].append(proxied)
         place: Callable[[Call], float] = _start if timed else attrgetter("number")
-        for crossings in asked.values():
-            crossings.sort(key=lambda crossing: place(crossing.upstream))
+        for proxied_calls in asked.values():
+            proxied_calls.sort(key=lambda proxied: place(proxied.upstream))
         for call in [call for call in self.upstreams if answered or broke(call) or hung_up(call)]:
-            crossings = asked.get(self._clues[call].last_words or "nothing", [])
-            at = bisect_left(crossings, place(call), key=lambda crossing: place(crossing.upstream))
-            near = crossings[at : at + _NEIGHBOURS] + crossings[max(at - _NEIGHBOURS, 0) : at][::-1]
+            proxied_calls = asked.get(self._clues[call].last_words or "nothing", [])
+            at = bisect_left(proxied_calls, place(call), key=lambda proxied: place(proxied.upstream))
+            near = proxied_calls[at : at + _NEIGHBOURS] + proxied_calls[max(at - _NEIGHBOURS, 0) : at][::-1]
             owners = (one for one in near if (self._during(one.client, call) if timed else _follows(call, one)))
             if owner := next(owners, None):
                 del self.upstreams[call]
@@ -157,15 +157,15 @@ class _Pairer:
                     call, owner.upstream = owner.upstream, call
                 owner.attempts.append(call)
 
-    def _take(self, crossing: Crossing, call: Call) -> bool:
-        if call not in self.upstreams or not self._during(crossing.client, call):
+    def _take(self, proxied: ProxiedCall, call: Call) -> bool:
+        if call not in self.upstreams or not self._during(proxied.client, call):
             return False
         del self.upstreams[call]
         return True
 
     def _join(self, client: Call, upstream: Call, how: str) -> None:
         del self.clients[client], self.upstreams[upstream]
-        self.crossings.append(Crossing(client, upstream, how))
+        self.proxied_calls.append(ProxiedCall(client, upstream, how))
 
     def _key(self, way: str, call: Call) -> Hashable:
         return self._clues[call].key(way)
@@ -185,11 +185,11 @@ class _Pairer:
         return (*content, lag >= -_SLACK, -abs(lag))
 
 
-def _follows(attempt: Call, crossing: Crossing) -> bool:
+def _follows(attempt: Call, proxied: ProxiedCall) -> bool:
     """Whether the order of the calls makes it a retry, where the times cannot."""
-    if attempt.started_at and crossing.client.started_at:
+    if attempt.started_at and proxied.client.started_at:
         return False
-    return attempt.number < crossing.upstream.number or broke(crossing.upstream)
+    return attempt.number < proxied.upstream.number or broke(proxied.upstream)
 
 
 def _buckets(calls: Iterable[Call], key: Key) -> dict[Hashable, list[Call]]:
@@ -209,7 +209,7 @@ def _by_id(calls: Iterable[Call]) -> dict[str, list[Call]]:
 
 
 def _tokens(call: Call) -> tuple[int | None, int | None] | None:
-    return (usage.input, usage.output) if (usage := call.answer.usage) else None
+    return (usage.input, usage.output) if (usage := call.response.usage) else None
 
 
 def _start(call: Call) -> float:

@@ -4,18 +4,18 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 
-from analysis.findings import Severity
-from analysis.gateway.crossing import Crossing
-from analysis.gateway.fates.trace import FATES, WAY_BACK, Fate, Trace
-from analysis.gateway.timing import added_ms, added_to_first_token_ms
-from analysis.measures import percentile, spell
-from analysis.phrases import listed
-from analysis.result import Cell, Table, Tone
-from tap.model import Call
+from tapdiff.analysis.diff.trace import FATES, WAY_BACK, Fate, Trace
+from tapdiff.analysis.findings.finding import Severity
+from tapdiff.analysis.findings.formatting import listed
+from tapdiff.analysis.findings.result import Cell, Table, Tone
+from tapdiff.analysis.gateway.proxied_call import ProxiedCall
+from tapdiff.analysis.gateway.timing import added_ms, added_to_first_token_ms
+from tapdiff.analysis.metrics.measures import percentile, spell
+from tapdiff.tap.model import Call
 
 _TONES: dict[Severity | None, Tone] = {"error": "bad", "warning": "warning", "note": "plain", None: "plain"}
 _RANKS: dict[Severity | None, int] = {"error": 0, "warning": 1, "note": 2, None: 3}
-_DELAYS: dict[str, Callable[[Crossing], float | None]] = {
+_DELAYS: dict[str, Callable[[ProxiedCall], float | None]] = {
     "First token": added_to_first_token_ms,
     "Whole call": added_ms,
 }
@@ -79,10 +79,10 @@ def _count(row: _Row, fate: Fate) -> Cell:
     return Cell(f"{len(calls):,}", tone, tuple(calls), len(calls))
 
 
-def delay_table(crossings: Sequence[Crossing]) -> Table | None:
+def delay_table(proxied_calls: Sequence[ProxiedCall]) -> Table | None:
     rows, briefs = [], []
     for title, read in _DELAYS.items():
-        if samples := [value for crossing in crossings if (value := read(crossing)) is not None]:
+        if samples := [value for proxied in proxied_calls if (value := read(proxied)) is not None]:
             figures = [percentile(samples, share) or 0 for share in (0.5, 0.95, 1)]
             cells = [Cell(spell(figure, "ms"), value=figure) for figure in figures]
             rows.append((Cell(title), Cell(f"{len(samples):,}", value=len(samples)), *cells))

@@ -3,9 +3,9 @@
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from analysis.gateway.crossing import Crossing, broke, hung_up
-from tap.model import Call
-from tap.protocols.answer import carries_tokens
+from tapdiff.analysis.gateway.proxied_call import ProxiedCall, broke, hung_up
+from tapdiff.tap.model import Call
+from tapdiff.tap.protocols.response import carries_tokens
 
 
 class Flow(NamedTuple):
@@ -19,10 +19,10 @@ class Flow(NamedTuple):
         return self.last - self.first
 
 
-def flows(crossing: Crossing) -> tuple[Flow, Flow] | None:
+def flows(proxied: ProxiedCall) -> tuple[Flow, Flow] | None:
     """The client's and the upstream's, measured in the same way."""
-    client, upstream = crossing.client, crossing.upstream
-    if not (client.stream and upstream.stream) or hung_up(client) or crossing.rounds:
+    client, upstream = proxied.client, proxied.upstream
+    if not (client.stream and upstream.stream) or hung_up(client) or proxied.rounds:
         return None
     for measure in (_token_flow, _body_flow):
         mine, theirs = measure(client), measure(upstream)
@@ -48,25 +48,25 @@ def _body_flow(call: Call) -> Flow | None:
     return Flow(call.headers_ms or 0, call.total_ms or 0) if known else None
 
 
-def look_swapped(crossings: Iterable[Crossing]) -> bool:
+def look_swapped(proxied_calls: Iterable[ProxiedCall]) -> bool:
     """Whether every upstream call began before its client's and ended after it, which no gateway can bring about."""
     inside_out = []
-    for crossing in crossings:
-        client, upstream = crossing.client, crossing.upstream
-        if client.started_at and upstream.started_at and (added := added_ms(crossing)) is not None:
+    for proxied in proxied_calls:
+        client, upstream = proxied.client, proxied.upstream
+        if client.started_at and upstream.started_at and (added := added_ms(proxied)) is not None:
             lead_ms = (client.started_at - upstream.started_at) * 1000
             inside_out.append(0 < lead_ms < -added)
     return bool(inside_out) and all(inside_out)
 
 
-def added_ms(crossing: Crossing) -> float | None:
+def added_ms(proxied: ProxiedCall) -> float | None:
     """The client's wait less the upstream's. A call with several tries has no such figure."""
-    client, upstream = crossing.client, crossing.upstream
-    if crossing.attempts or crossing.rounds or hung_up(client) or broke(client):
+    client, upstream = proxied.client, proxied.upstream
+    if proxied.attempts or proxied.rounds or hung_up(client) or broke(client):
         return None
     return client.total_ms - upstream.total_ms if client.total_ms and upstream.total_ms else None
 
 
-def added_to_first_token_ms(crossing: Crossing) -> float | None:
-    found = None if crossing.attempts else flows(crossing)
+def added_to_first_token_ms(proxied: ProxiedCall) -> float | None:
+    found = None if proxied.attempts else flows(proxied)
     return found[0].first - found[1].first if found else None

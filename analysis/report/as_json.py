@@ -2,11 +2,11 @@
 
 import msgspec
 
-from analysis.findings import Evidence, Finding
-from analysis.measures import TIMES, TOKENS
-from analysis.prices import cost
-from analysis.result import Pair, Result, Table
-from tap.model import Call
+from tapdiff.analysis.findings.finding import Evidence, Finding
+from tapdiff.analysis.findings.result import Pair, Result, Table
+from tapdiff.analysis.metrics.measures import TIMES, TOKENS
+from tapdiff.analysis.metrics.prices import cost
+from tapdiff.tap.model import Call
 
 
 def render_json(result: Result, *, content: bool = True) -> str:

@@ -2,14 +2,14 @@
 
 from pkgutil import resolve_name
 
-from analysis.result import Result
+from tapdiff.analysis.findings.result import Result
 
 # Each writer, and whether it holds prompts and answers by default. Those that get posted in public do not.
 _WRITERS = {
-    "html": ("analysis.report.page:render_html", True),
-    "json": ("analysis.report.as_json:render_json", True),
-    "junit": ("analysis.report.junit:render_junit", False),
-    "markdown": ("analysis.report.markdown:render_markdown", False),
+    "html": ("tapdiff.analysis.report.html:render_html", True),
+    "json": ("tapdiff.analysis.report.as_json:render_json", True),
+    "junit": ("tapdiff.analysis.report.junit:render_junit", False),
+    "markdown": ("tapdiff.analysis.report.markdown:render_markdown", False),
 }
 
 

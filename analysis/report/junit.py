@@ -4,10 +4,10 @@ import re
 from collections import Counter
 from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
-from analysis.findings import Finding
-from analysis.report.inert import one_line
-from analysis.report.wording import evidence_lines, extent, standing, verdict
-from analysis.result import Result
+from tapdiff.analysis.findings.finding import Finding
+from tapdiff.analysis.findings.result import Result
+from tapdiff.analysis.report.escaping import one_line
+from tapdiff.analysis.report.messages import evidence_lines, extent, standing, verdict
 
 # Jenkins and GitLab take [[ATTACHMENT|path]] in a test's output as an order to publish that file.
 _DIRECTIVE = re.compile(r"\[(?=\[[A-Z]+\|)")

@@ -2,11 +2,11 @@
 
 from collections.abc import Iterable, Sequence
 
-from analysis.findings import Finding
-from analysis.phrases import counted, listed
-from analysis.report.inert import clipped, markdown_block, markdown_cell, markdown_code, markdown_prose
-from analysis.report.wording import evidence_lines, extent, standing, verdict
-from analysis.result import Result, Table
+from tapdiff.analysis.findings.finding import Finding
+from tapdiff.analysis.findings.formatting import counted, listed
+from tapdiff.analysis.findings.result import Result, Table
+from tapdiff.analysis.report.escaping import clipped, markdown_block, markdown_cell, markdown_code, markdown_prose
+from tapdiff.analysis.report.messages import evidence_lines, extent, standing, verdict
 
 # GitHub refuses a comment of more than 65,536 characters. The rest is room for what a workflow adds.
 MAX_BYTES = 60_000

@@ -9,11 +9,11 @@ from rich.padding import Padding
 from rich.table import Table as Grid
 from rich.text import Text
 
-from analysis.findings import Finding, Severity
-from analysis.phrases import counted, listed
-from analysis.report.inert import one_line
-from analysis.report.wording import extent, standing
-from analysis.result import Cell, Result, Table, Tone
+from tapdiff.analysis.findings.finding import Finding, Severity
+from tapdiff.analysis.findings.formatting import counted, listed
+from tapdiff.analysis.findings.result import Cell, Result, Table, Tone
+from tapdiff.analysis.report.escaping import one_line
+from tapdiff.analysis.report.messages import extent, standing
 
 SEVERITY_STYLES: dict[Severity, str] = {"error": "bold red", "warning": "bold yellow", "note": "cyan"}
 TONE_STYLES: dict[Tone, str] = {"plain": "", "good": "green", "warning": "yellow", "bad": "bold red", "muted": "dim"}

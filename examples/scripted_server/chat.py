@@ -4,7 +4,7 @@ import time
 from collections.abc import Iterator
 
 from .script import Entry, Reply, Tool, reply_to, tokens
-from .wire import Answer, Json, RequestError, check_parameters, frame, new_id, text_of
+from .wire import Json, RequestError, Response, check_parameters, frame, new_id, text_of
 
 OPTIONAL = {
     *("tools", "stream", "stream_options", "max_completion_tokens", "max_tokens"),
@@ -12,7 +12,7 @@ OPTIONAL = {
 }
 
 
-def create(request: Json) -> Answer:
+def create(request: Json) -> Response:
     check_parameters(request, required={"model", "messages"}, optional=OPTIONAL)
     if request.get("stream_options") and not request.get("stream"):
         raise RequestError("'stream_options' is only allowed when 'stream' is enabled.", param="stream_options")

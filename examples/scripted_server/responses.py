@@ -4,7 +4,7 @@ import time
 from collections.abc import Iterator
 
 from .script import Entry, Reply, Tool, reply_to, tokens
-from .wire import Answer, Json, RequestError, check_parameters, frame, new_id, text_of
+from .wire import Json, RequestError, Response, check_parameters, frame, new_id, text_of
 
 # Echoed as sent, or with these defaults.
 ECHOED: Json = {
@@ -32,7 +32,7 @@ type Store = dict[str, list[Entry]]  # each stored response's conversation, whic
 type Event = tuple[str, Json]
 
 
-def create(request: Json, stored: Store) -> Answer:
+def create(request: Json, stored: Store) -> Response:
     check_parameters(request, required={"model", "input"}, optional={*ECHOED, "tools", "stream", "include"})
     echo = ECHOED | {name: request[name] for name in ECHOED if request.get(name) is not None}
     limit = echo["max_output_tokens"]

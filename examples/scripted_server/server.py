@@ -12,7 +12,7 @@ from typing import Self
 from urllib.parse import urlsplit
 
 from . import chat, responses
-from .wire import Answer, Json, RequestError, encode, new_id
+from .wire import Json, RequestError, Response, encode, new_id
 
 
 class ScriptedServer(ThreadingTCPServer):
@@ -66,7 +66,7 @@ class _Handler(BaseHTTPRequestHandler):
 
     do_GET = do_POST
 
-    def _answer(self, body: bytes) -> Answer:
+    def _answer(self, body: bytes) -> Response:
         try:
             match self.command, urlsplit(self.path).path:
                 case "POST", "/v1/chat/completions":

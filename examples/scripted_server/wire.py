@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from typing import Any
 
 type Json = dict[str, Any]
-type Answer = Json | Iterator[bytes]  # a JSON body, or the frames of a stream
+type Response = Json | Iterator[bytes]  # a JSON body, or the frames of a stream
 
 
 class RequestError(Exception):

@@ -14,11 +14,11 @@ from typing import Self
 
 import httpx2
 
-from tap.client.target import Target, origin
-from tap.content_encoding import decode_pieces
-from tap.errors import TapdiffError
-from tap.exchange import Ending, Exchange, Headers, header
-from tap.redact import redact
+from tapdiff.tap.client.target import Target, origin
+from tapdiff.tap.content_encoding import decode_pieces
+from tapdiff.tap.errors import TapdiffError
+from tapdiff.tap.exchange import Ending, Exchange, Headers, header
+from tapdiff.tap.redact import redact
 
 MAX_ANSWER_BYTES = 64 << 20
 _CONNECT_SECONDS = 15

@@ -9,10 +9,10 @@ from urllib.parse import quote
 
 from httpx2 import URL, InvalidURL
 
-from tap.errors import TapdiffError
-from tap.exchange import header
-from tap.redact.echoes import Secrets
-from tap.redact.headers import redact_urls
+from tapdiff.tap.errors import TapdiffError
+from tapdiff.tap.exchange import header
+from tapdiff.tap.redact.echoes import Secrets
+from tapdiff.tap.redact.headers import redact_urls
 
 OPENAI_KEY = "OPENAI_API_KEY"
 

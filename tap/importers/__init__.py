@@ -7,14 +7,14 @@ from functools import partial
 from importlib import import_module
 from pathlib import Path
 
-from tap.errors import TapdiffError
-from tap.exchange import Exchange, Notice, Record
-from tap.importers.inputs import Input, find_inputs
-from tap.importers.one_file import read_file
-from tap.store.folder import is_capture
-from tap.store.log import SEGMENT_BYTES, LogWriter
-from tap.store.new_capture import new_capture
-from tap.store.parallel import in_parallel
+from tapdiff.tap.errors import TapdiffError
+from tapdiff.tap.exchange import Exchange, Notice, Record
+from tapdiff.tap.importers.inputs import Input, find_inputs
+from tapdiff.tap.importers.one_file import read_file
+from tapdiff.tap.store.folder import is_capture
+from tapdiff.tap.store.log import SEGMENT_BYTES, LogWriter
+from tapdiff.tap.store.new_capture import new_capture
+from tapdiff.tap.store.parallel import in_parallel
 
 __all__ = ["Imported", "import_files"]
 
@@ -47,7 +47,7 @@ def import_files(
             on_progress(done, size)
         # Tables come next, and loading Arrow takes as long as reading a large file.
         parts = in_parallel(
-            partial(_import_batch, capture, patterns), batches, partial(import_module, "tap.store.tables")
+            partial(_import_batch, capture, patterns), batches, partial(import_module, "tapdiff.tap.store.tables")
         )
         for part, batch in zip(parts, batches, strict=True):
             total.files += part.files

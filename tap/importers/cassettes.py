@@ -10,8 +10,8 @@ from typing import Any
 
 import msgspec
 
-from tap.exchange import Exchange, Headers
-from tap.importers.entry import (
+from tapdiff.tap.exchange import Exchange, Headers
+from tapdiff.tap.importers.entry import (
     Entry,
     Unreadable,
     as_bytes,
@@ -23,7 +23,7 @@ from tap.importers.entry import (
     split_socket,
     status_code,
 )
-from tap.protocols import wire
+from tapdiff.tap.protocols import wire
 
 LISTS = ("interactions", "http_interactions", "ws_interactions", "requests", "responses")
 

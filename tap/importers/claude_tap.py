@@ -7,8 +7,8 @@ from functools import partial
 from itertools import islice
 from typing import Any
 
-from tap.exchange import Exchange, Headers, header
-from tap.importers.entry import (
+from tapdiff.tap.exchange import Exchange, Headers, header
+from tapdiff.tap.importers.entry import (
     Entry,
     Unreadable,
     as_bytes,
@@ -20,10 +20,10 @@ from tap.importers.entry import (
     split_socket,
     status_code,
 )
-from tap.importers.event_lists import frame_events, json_bytes
-from tap.importers.limits import MAX_ALIAS_BYTES
-from tap.protocols import wire
-from tap.protocols.routes import address
+from tapdiff.tap.importers.event_lists import frame_events, json_bytes
+from tapdiff.tap.importers.limits import MAX_ALIAS_BYTES
+from tapdiff.tap.protocols import wire
+from tapdiff.tap.protocols.routes import address
 
 BUNDLE = "__claude_tap_compact_trace__"
 _COMPACT_RECORD = "__claude_tap_compact_record__"

@@ -5,9 +5,9 @@ from collections.abc import Callable, Iterable, Sequence
 from datetime import UTC, datetime
 from email.utils import parsedate_to_datetime
 
-from tap.content_encoding import decode_pieces, is_text
-from tap.exchange import Ending, Exchange, Gap, Headers, Record, header
-from tap.protocols.websocket import SocketSplitter
+from tapdiff.tap.content_encoding import decode_pieces, is_text
+from tapdiff.tap.exchange import Ending, Exchange, Gap, Headers, Record, header
+from tapdiff.tap.protocols.responses.websocket import SocketSplitter
 
 # One entry of a file, read only when called, so that its failure loses no other. It is given the id to use.
 type Entry = Callable[[str], Sequence[Record]]

@@ -3,8 +3,8 @@
 import json
 from collections.abc import Iterable
 
-from tap.importers.entry import as_bytes
-from tap.protocols import wire
+from tapdiff.tap.importers.entry import as_bytes
+from tapdiff.tap.protocols import wire
 
 
 def json_bytes(value: object) -> bytes:

@@ -10,8 +10,8 @@ from mitmproxy.io import compat, tnetstring
 from mitmproxy.version import FLOW_FORMAT_VERSION
 from mitmproxy.websocket import WebSocketData
 
-from tap.exchange import Ending, Exchange, Headers
-from tap.importers.entry import Entry, Unreadable, as_text, ending_of, plain_body, split_socket, status_code
+from tapdiff.tap.exchange import Ending, Exchange, Headers
+from tapdiff.tap.importers.entry import Entry, Unreadable, as_text, ending_of, plain_body, split_socket, status_code
 
 _LENGTH = re.compile(rb"\s*(\d{1,12}):")
 

@@ -7,11 +7,11 @@ import re
 import zlib
 from collections.abc import Iterator
 
-from tap.importers import cassettes, pasted
-from tap.importers.entry import Entry, NotTraffic, Unreadable, compression_of
-from tap.importers.json_files import read_json
-from tap.importers.limits import MAX_UNPACKED_BYTES
-from tap.zstd import zstd
+from tapdiff.tap.importers import cassettes, pasted
+from tapdiff.tap.importers.entry import Entry, NotTraffic, Unreadable, compression_of
+from tapdiff.tap.importers.json_files import read_json
+from tapdiff.tap.importers.limits import MAX_UNPACKED_BYTES
+from tapdiff.tap.zstd import zstd
 
 _FLOWS = re.compile(rb"\d{2,12}:\d{1,3}:[a-z_]+[;,]")
 _JSON = re.compile(rb'\s*(?:\{\s*["}]|\[\s*[{\]])')
@@ -54,7 +54,7 @@ def _read_unpacked(data: bytes, may_be_prose: bool) -> Iterator[Entry]:
     if not data or data.isspace():
         raise NotTraffic("the file is empty")
     if _FLOWS.match(data):
-        from tap.importers.flows import read_flows
+        from tapdiff.tap.importers.flows import read_flows
 
         return read_flows(data)
     if b"\n" not in data:
@@ -68,7 +68,7 @@ def _read_text(text: bytes, may_be_prose: bool) -> Iterator[Entry]:
     if _JSON.match(text):
         return read_json(text)
     if _CASSETTE.search(text):
-        from tap.importers.plain_yaml import listed_under
+        from tapdiff.tap.importers.plain_yaml import listed_under
 
         return cassettes.read_lists(listed_under(text, cassettes.LISTS))
     if _TOML_CASSETTE.search(text):

@@ -7,9 +7,9 @@ from urllib.parse import urlencode
 
 import msgspec
 
-from tap import har
-from tap.exchange import Exchange, Headers, header
-from tap.importers.entry import (
+from tapdiff.tap.exchange import Exchange, Headers, header
+from tapdiff.tap.har import schema as har
+from tapdiff.tap.importers.entry import (
     Entry,
     Unreadable,
     as_bytes,

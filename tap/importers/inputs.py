@@ -8,10 +8,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import BinaryIO
 
-from tap.errors import TapdiffError
-from tap.importers.entry import Unreadable, as_text
-from tap.importers.limits import MAX_FILE_BYTES
-from tap.store.folder import MANIFEST, is_capture, refuse_url, segments
+from tapdiff.tap.errors import TapdiffError
+from tapdiff.tap.importers.entry import Unreadable, as_text
+from tapdiff.tap.importers.limits import MAX_FILE_BYTES
+from tapdiff.tap.store.folder import MANIFEST, is_capture, refuse_url, segments
 
 STANDARD_INPUT = "-"
 

@@ -7,12 +7,12 @@ from collections.abc import Iterator
 
 import msgspec
 
-from tap.har import LogExtension
-from tap.importers import claude_tap, pasted
-from tap.importers.cassettes import read_cassette
-from tap.importers.entry import Entry, NotTraffic, Unreadable
-from tap.importers.har import read_har
-from tap.protocols import wire
+from tapdiff.tap.har.schema import LogExtension
+from tapdiff.tap.importers import claude_tap, pasted
+from tapdiff.tap.importers.cassettes import read_cassette
+from tapdiff.tap.importers.entry import Entry, NotTraffic, Unreadable
+from tapdiff.tap.importers.har import read_har
+from tapdiff.tap.protocols import wire
 
 
 class _Creator(msgspec.Struct):

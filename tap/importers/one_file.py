@@ -6,12 +6,12 @@ from collections.abc import Iterator, Sequence
 
 import msgspec
 
-from tap.exchange import Exchange, Notice, Record
-from tap.importers.entry import NotTraffic, Unreadable
-from tap.importers.formats import read_entries
-from tap.importers.inputs import Input
-from tap.importers.limits import MOST_NAMED_ENTRIES
-from tap.redact import redact
+from tapdiff.tap.exchange import Exchange, Notice, Record
+from tapdiff.tap.importers.entry import NotTraffic, Unreadable
+from tapdiff.tap.importers.formats import read_entries
+from tapdiff.tap.importers.inputs import Input
+from tapdiff.tap.importers.limits import MOST_NAMED_ENTRIES
+from tapdiff.tap.redact import redact
 
 
 def read_file(file: Input, patterns: Sequence[re.Pattern[bytes]]) -> Iterator[Record]:

@@ -6,11 +6,11 @@ from collections.abc import Iterator
 from functools import partial
 from itertools import pairwise
 
-from tap.content_encoding import is_text
-from tap.exchange import Exchange, Headers, header
-from tap.importers.entry import Entry, NotTraffic, as_text, missing_bodies, plain_body, status_code
-from tap.importers.event_lists import frame_events, json_bytes
-from tap.protocols import wire
+from tapdiff.tap.content_encoding import is_text
+from tapdiff.tap.exchange import Exchange, Headers, header
+from tapdiff.tap.importers.entry import Entry, NotTraffic, as_text, missing_bodies, plain_body, status_code
+from tapdiff.tap.importers.event_lists import frame_events, json_bytes
+from tapdiff.tap.protocols import wire
 
 # A body with no final newline leaves the next status line right after its last brace.
 _STATUS_LINE = re.compile(rb"(?:^|(?<=\}))(?:< )?(HTTP/\d(?:\.\d)?) (\d{3})\b[^\n\"]{0,200}\n", re.MULTILINE)

@@ -6,8 +6,8 @@ from dataclasses import dataclass, field
 
 import yaml
 
-from tap.importers.entry import Unreadable
-from tap.importers.limits import MAX_ALIAS_BYTES, MAX_YAML_DEPTH
+from tapdiff.tap.importers.entry import Unreadable
+from tapdiff.tap.importers.limits import MAX_ALIAS_BYTES, MAX_YAML_DEPTH
 
 _Loader = getattr(yaml, "CSafeLoader", yaml.SafeLoader)  # PyYAML can be built without libyaml
 _resolver = yaml.resolver.Resolver()
@@ -80,7 +80,7 @@ def _scalar(event: yaml.ScalarEvent) -> object:
             return base64.b64decode(event.value)
         # Unquoted, and short enough for a number. Only YAML 1.1 takes 12:30 for one, and no recorder means that.
         if event.implicit[0] and len(event.value) < 100 and ":" not in event.value:
-            tag = _resolver.resolve(yaml.ScalarNode, event.value, event.implicit)  # type: ignore[no-untyped-call]
+            tag = _resolver.resolve(yaml.ScalarNode, event.value, event.implicit)
             if tag in _TYPED_SCALARS:
                 return _constructor.yaml_constructors[tag](_constructor, yaml.ScalarNode(tag, event.value))
     except ValueError:

@@ -5,8 +5,8 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from tap.model import Part, PartKind
-from tap.protocols import wire
+from tapdiff.tap.model import Part, PartKind
+from tapdiff.tap.protocols import wire
 
 _TEXTS: dict[str | None, PartKind] = {
     "text": "text",

@@ -2,8 +2,8 @@
 
 from typing import Any, Literal, NamedTuple
 
-from tap.model import Protocol, Setting
-from tap.protocols import wire
+from tapdiff.tap.model import Protocol, Setting
+from tapdiff.tap.protocols import wire
 
 # What is at stake when a field is lost or changed.
 type Effect = Literal[

@@ -2,9 +2,9 @@
 
 from typing import Any
 
-from tap.model import ApiError, Protocol, Usage
-from tap.protocols import wire
-from tap.protocols.fieldmap import USAGE_PATHS, other
+from tapdiff.tap.model import ApiError, Protocol, Usage
+from tapdiff.tap.protocols import wire
+from tapdiff.tap.protocols.fieldmap import USAGE_PATHS, other
 
 _USAGE_KEYS = {
     protocol: {count: path.partition(".") for count, path in paths.items()} for protocol, paths in USAGE_PATHS.items()

@@ -1,12 +1,12 @@
 """One raw exchange into one neutral call."""
 
-from tap.exchange import Exchange, header
-from tap.model import Answer, Call, Request, Stream
-from tap.protocols import wire
-from tap.protocols.answer import carries_tokens, read_reply
-from tap.protocols.request import protocol_of, read_conversation_request, read_request
-from tap.protocols.routes import Route, belongs_to_another_api, route
-from tap.protocols.sse import Event
+from tapdiff.tap.exchange import Exchange, header
+from tapdiff.tap.model import Call, Request, Response, Stream
+from tapdiff.tap.protocols import wire
+from tapdiff.tap.protocols.request import protocol_of, read_conversation_request, read_request
+from tapdiff.tap.protocols.response import carries_tokens, read_reply
+from tapdiff.tap.protocols.routes import Route, belongs_to_another_api, route
+from tapdiff.tap.protocols.sse import Event
 
 _REQUEST_ID_HEADERS = ("x-request-id", "apim-request-id", "request-id", "x-amzn-requestid", "x-litellm-call-id")
 _MODEL_CALL_FIELDS = {"model", "input", "messages", "prompt", "previous_response_id", "instructions"}
@@ -43,7 +43,7 @@ def read_call_and_events(exchange: Exchange) -> tuple[Call, tuple[Event, ...]]:
         status=exchange.status,
         response_headers=tuple(exchange.response_headers),
         request_id=next(filter(None, request_ids), None),
-        answer=answer,
+        response=answer,
         stream=stream,
         headers_ms=exchange.headers_ms,
         first_token_ms=_first_token_ms(stream),
@@ -62,7 +62,7 @@ def _socket_route(message: wire.Object | None) -> Route:
     return Route("responses", "create" if message and message.get("type") == "response.create" else "other")
 
 
-def _settle_route(routed: Route, exchange: Exchange, body: wire.Object | None, answer: Answer) -> Route:
+def _settle_route(routed: Route, exchange: Exchange, body: wire.Object | None, answer: Response) -> Route:
     """The bodies overrule the path: a model call may go to a wrong one, and other apps have `/responses` too."""
     answered_in = answer.shape if answer.shape in ("chat", "responses") else None
     if exchange.socket:
@@ -82,7 +82,7 @@ def _settle_route(routed: Route, exchange: Exchange, body: wire.Object | None, a
     return routed
 
 
-def _missed(exchange: Exchange, answer: Answer) -> bool:
+def _missed(exchange: Exchange, answer: Response) -> bool:
     return exchange.status is None or exchange.status in _WRONG_PATH_STATUSES or answer.shape == "html"
 
 

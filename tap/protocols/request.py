@@ -1,10 +1,12 @@
 """Request bodies of either protocol."""
 
-from tap.model import Item, Protocol, Request, Tool
-from tap.protocols import chat, responses, wire
-from tap.protocols.content import read_content
-from tap.protocols.settings import read_settings
-from tap.protocols.tools import read_tools, read_web_search_options
+from tapdiff.tap.model import Item, Protocol, Request, Tool
+from tapdiff.tap.protocols import wire
+from tapdiff.tap.protocols.chat import reader as chat
+from tapdiff.tap.protocols.content import read_content
+from tapdiff.tap.protocols.responses import reader as responses
+from tapdiff.tap.protocols.settings import read_settings
+from tapdiff.tap.protocols.tools import read_tools, read_web_search_options
 
 
 def protocol_of(body: wire.Object) -> Protocol | None:

@@ -4,7 +4,7 @@ import re
 from functools import lru_cache
 from typing import NamedTuple
 
-from tap.model import Operation, Protocol
+from tapdiff.tap.model import Operation, Protocol
 
 
 class Route(NamedTuple):

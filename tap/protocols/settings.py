@@ -3,9 +3,9 @@
 from collections.abc import Iterator
 from typing import Any
 
-from tap.model import Protocol, Setting
-from tap.protocols import wire
-from tap.protocols.fieldmap import BY_PATH, GROUPS, STRUCTURE
+from tapdiff.tap.model import Protocol, Setting
+from tapdiff.tap.protocols import wire
+from tapdiff.tap.protocols.fieldmap import BY_PATH, GROUPS, STRUCTURE
 
 # Open Responses echoes the penalties, which OpenAI's requests do not have.
 _ECHOED = {*BY_PATH["responses"], *GROUPS, "frequency_penalty", "presence_penalty"} - {"model"}

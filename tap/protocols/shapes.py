@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 from typing import Any
 
-from tap.protocols import wire
-from tap.protocols.responses_events import EVENTS
+from tapdiff.tap.protocols import wire
+from tapdiff.tap.protocols.responses.events import EVENTS
 
 type Shape = dict[str, type]
 

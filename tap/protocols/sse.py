@@ -9,8 +9,8 @@ from typing import Any, Literal
 import msgspec
 from msgspec import Struct
 
-from tap.model import Flaw
-from tap.protocols import wire
+from tapdiff.tap.model import FramingError
+from tapdiff.tap.protocols import wire
 
 DONE = "[DONE]"
 
@@ -29,7 +29,7 @@ class Event(Struct, gc=False):
     type: str = ""  # set by the protocol's reader
 
 
-type Framed = tuple[list[Event], list[Flaw]]
+type Framed = tuple[list[Event], list[FramingError]]
 
 
 def is_stream(body: bytes, content_type: str) -> bool:
@@ -49,7 +49,7 @@ def read_messages(body: bytes, sizes: Sequence[int] = (), times_us: Sequence[int
     framer = _Framer(_Clock(sizes, times_us))
     for start, end in pairwise(accumulate(sizes or [len(body)], initial=0)):
         framer.dispatch(None, body[start:end], end)
-    return framer.events, framer.flaws
+    return framer.events, framer.framing_errors
 
 
 class _Clock:
@@ -65,12 +65,12 @@ class _Clock:
 class _Framer:
     def __init__(self, clock: _Clock) -> None:
         self.events: list[Event] = []
-        self.flaws: list[Flaw] = []
+        self.framing_errors: list[FramingError] = []
         self._clock = clock
 
     def flag(self, kind: Literal["not-json", "not-utf8", "unterminated", "stray-line"], raw: bytes) -> None:
-        if len(self.flaws) < _FLAW_LIMIT or kind == "unterminated":
-            self.flaws.append(Flaw(kind, len(self.events), wire.excerpt(raw)))
+        if len(self.framing_errors) < _FLAW_LIMIT or kind == "unterminated":
+            self.framing_errors.append(FramingError(kind, len(self.events), wire.excerpt(raw)))
 
     def dispatch(self, name: bytes | None, raw: bytes, end: int) -> None:
         payload = wire.parse(raw)
@@ -129,4 +129,4 @@ def _read_line_by_line(body: bytes, clock: _Clock) -> Framed:
     if data:
         framer.flag("unterminated", data[-1])
         framer.dispatch(name, b"\n".join(data), offset)
-    return framer.events, framer.flaws
+    return framer.events, framer.framing_errors

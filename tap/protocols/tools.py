@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 from typing import Any
 
-from tap.model import Tool
-from tap.protocols import wire
+from tapdiff.tap.model import Tool
+from tapdiff.tap.protocols import wire
 
 _FIELDS = {"type", "name", "description", "parameters", "strict", "function", "custom", "server_label"}
 

@@ -7,12 +7,12 @@ from collections.abc import Sequence
 from mitmproxy import ctx, http
 from mitmproxy.proxy.mode_specs import ProxyMode, ReverseMode
 
-from tap.exchange import Ending
-from tap.protocols.routes import Route, belongs_to_another_api, route
-from tap.recorder.layers import KnowsLayers
-from tap.recorder.messages import SocketClosed, SocketMessage, SocketOpened, Tally, count_host
-from tap.recorder.outbox import Outbox
-from tap.recorder.passing import Passing, url_of
+from tapdiff.tap.exchange import Ending
+from tapdiff.tap.protocols.routes import Route, belongs_to_another_api, route
+from tapdiff.tap.recorder.in_flight import Passing, url_of
+from tapdiff.tap.recorder.layers import KnowsLayers
+from tapdiff.tap.recorder.messages import SocketClosed, SocketMessage, SocketOpened, Tally, count_host
+from tapdiff.tap.recorder.outbox import Outbox
 
 # A model call to a wrong path is known by its body. curl sends JSON as a form, and fetch() as text, unless told.
 _MAY_HOLD_JSON = re.compile(r"$|text/plain|application/(?:json|x-www-form-urlencoded)\b", re.IGNORECASE)

@@ -6,8 +6,8 @@ from collections import Counter
 from collections.abc import Callable
 from pathlib import Path
 
-from tap.exchange import Notice
-from tap.store.log import LogWriter
+from tapdiff.tap.exchange import Notice
+from tapdiff.tap.store.log import LogWriter
 
 MAX_ALARMS = 50
 

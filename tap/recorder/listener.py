@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from typing import Self
 from urllib.parse import urlsplit
 
-from tap.errors import TapdiffError
+from tapdiff.tap.errors import TapdiffError
 
 LOOPBACK = "127.0.0.1"
 BACKLOG = 4096

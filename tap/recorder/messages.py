@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Protocol
 
-from tap.exchange import Ending, Exchange
+from tapdiff.tap.exchange import Ending, Exchange
 
 _OVERHEAD_BYTES = 2048  # headers and objects, roughly
 _PIECE_OVERHEAD_BYTES = 80
@@ -25,7 +25,7 @@ class Watcher(Protocol):
 
 
 @dataclass(frozen=True)
-class Assignment:
+class WriterConfig:
     capture: Path
     patterns: Sequence[re.Pattern[bytes]] = ()
     max_bytes: int | None = None
@@ -33,7 +33,7 @@ class Assignment:
 
 
 @dataclass(slots=True)
-class Witnessed:
+class RawExchange:
     """An exchange as it passed: still encoded, secrets and all, and with its response body in `pieces`."""
 
     exchange: Exchange
@@ -75,7 +75,7 @@ class SocketClosed:
     size = 0  # so that it is never refused: the scribe holds the socket's open calls until it comes
 
 
-type Message = Witnessed | SocketOpened | SocketMessage | SocketClosed
+type Message = RawExchange | SocketOpened | SocketMessage | SocketClosed
 
 
 @dataclass

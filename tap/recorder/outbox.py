@@ -8,9 +8,9 @@ import threading
 import time
 from collections import deque
 
-from tap.errors import TapdiffError
-from tap.recorder.alarms import Alarms, Losses
-from tap.recorder.messages import Assignment, Message, SocketMessage, Tally
+from tapdiff.tap.errors import TapdiffError
+from tapdiff.tap.recorder.alarms import Alarms, Losses
+from tapdiff.tap.recorder.messages import Message, SocketMessage, Tally, WriterConfig
 
 MAX_BACKLOG_BYTES = 256 << 20
 BATCH_BYTES = 1 << 20
@@ -23,7 +23,7 @@ SCRIBE_DIED = "the process that writes the log has died"
 class Outbox:
     """`put` never waits. What does not fit is counted as lost."""
 
-    def __init__(self, assignment: Assignment, alarms: Alarms) -> None:
+    def __init__(self, assignment: WriterConfig, alarms: Alarms) -> None:
         self.losses = Losses(assignment.capture, alarms)
         self._tally = Tally()
         self._queue: deque[Message] = deque()
@@ -32,7 +32,7 @@ class Outbox:
         self._changed = threading.Condition()
         # -P: a module named `tap` in the working directory is not ours.
         self._scribe = subprocess.Popen(
-            [sys.executable, "-P", "-m", "tap.recorder.scribe"],
+            [sys.executable, "-P", "-m", "tapdiff.tap.recorder.writer_process"],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             start_new_session=True,
@@ -89,7 +89,7 @@ class Outbox:
             size += batch[-1].size
         return batch
 
-    def _ask(self, question: Assignment | list[Message]) -> Tally | None:
+    def _ask(self, question: WriterConfig | list[Message]) -> Tally | None:
         assert self._scribe.stdin and self._scribe.stdout
         with contextlib.suppress(OSError, EOFError, pickle.UnpicklingError):
             pickle.dump(question, self._scribe.stdin, pickle.HIGHEST_PROTOCOL)

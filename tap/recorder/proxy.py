@@ -16,16 +16,16 @@ from mitmproxy.addons import disable_h2c, next_layer, proxyserver, tlsconfig
 from mitmproxy.proxy.mode_servers import ServerInstance
 from mitmproxy.proxy.mode_specs import ProxyMode
 
-from tap.recorder import trust
-from tap.recorder.addon import Recorder
-from tap.recorder.alarms import Alarms
-from tap.recorder.chunks import chunk_runs
-from tap.recorder.corporate import CorporateProxy
-from tap.recorder.gate import Gate
-from tap.recorder.listener import BACKLOG, Listener, bracketed, host_pattern
-from tap.recorder.outbox import Outbox
-from tap.recorder.sightings import CrashAlarm, Sightings
-from tap.recorder.upkeep import OPTIONS, PassThrough, Upkeep
+from tapdiff.tap.recorder import trust
+from tapdiff.tap.recorder.addon import Recorder
+from tapdiff.tap.recorder.alarms import Alarms
+from tapdiff.tap.recorder.chunks import chunk_runs
+from tapdiff.tap.recorder.listener import BACKLOG, Listener, bracketed, host_pattern
+from tapdiff.tap.recorder.mitmproxy_patches import OPTIONS, PassThrough, Upkeep
+from tapdiff.tap.recorder.outbox import Outbox
+from tapdiff.tap.recorder.proxy_auth import Gate
+from tapdiff.tap.recorder.sightings import CrashAlarm, Sightings
+from tapdiff.tap.recorder.upstream_proxy import CorporateProxy
 
 _WANTED_FILES = 65_536  # each stream takes two, and a shell often allows 1,024 or 256
 

@@ -6,16 +6,16 @@ from pathlib import Path
 
 from mitmproxy import addonmanager, ctx
 
-from tap.errors import TapdiffError
-from tap.recorder.addon import Recorder
-from tap.recorder.alarms import Alarms
-from tap.recorder.messages import Assignment
-from tap.recorder.outbox import Outbox
-from tap.recorder.upkeep import OPTIONS, Upkeep
-from tap.redact import compile_patterns
-from tap.store.derive import refresh
-from tap.store.folder import create_capture
-from tap.store.new_capture import remove_if_empty
+from tapdiff.tap.errors import TapdiffError
+from tapdiff.tap.recorder.addon import Recorder
+from tapdiff.tap.recorder.alarms import Alarms
+from tapdiff.tap.recorder.messages import WriterConfig
+from tapdiff.tap.recorder.mitmproxy_patches import OPTIONS, Upkeep
+from tapdiff.tap.recorder.outbox import Outbox
+from tapdiff.tap.redact import compile_patterns
+from tapdiff.tap.store.derive import refresh
+from tapdiff.tap.store.folder import create_capture
+from tapdiff.tap.store.new_capture import remove_if_empty
 
 logger = logging.getLogger(__name__)
 
@@ -64,6 +64,6 @@ class Script:
         for name, value in OPTIONS.items():
             if not ctx.options.has_changed(name):  # type: ignore[no-untyped-call]
                 setattr(ctx.options, name, value)
-        recorder = Recorder(Outbox(Assignment(capture, patterns), Alarms(logger.error)))
+        recorder = Recorder(Outbox(WriterConfig(capture, patterns), Alarms(logger.error)))
         self.addons.append(ctx.master.addons.register(recorder))  # type: ignore[no-untyped-call]
         self._recording = recorder, capture

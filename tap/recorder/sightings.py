@@ -7,8 +7,8 @@ from mitmproxy import connection, http, tls
 from mitmproxy.proxy import layer, layers
 from mitmproxy.proxy.mode_specs import ProxyMode, ReverseMode
 
-from tap.recorder.alarms import Alarms
-from tap.recorder.messages import count_host
+from tapdiff.tap.recorder.alarms import Alarms
+from tapdiff.tap.recorder.messages import count_host
 
 
 class Sightings:

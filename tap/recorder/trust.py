@@ -7,7 +7,7 @@ from pathlib import Path
 
 import certifi
 
-from tap.errors import TapdiffError
+from tapdiff.tap.errors import TapdiffError
 
 # Each of these replaces a client's roots. The first three are always set for the app, the rest only if they were.
 _ALWAYS = ("SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE")

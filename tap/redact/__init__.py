@@ -5,14 +5,14 @@ from collections.abc import Iterable, Sequence
 
 from msgspec.structs import replace
 
-from tap.errors import TapdiffError
-from tap.exchange import Exchange, Headers, header
-from tap.redact.bodies import credential_spans, message_spans
-from tap.redact.deltas import find_passages, outside, spans_across
-from tap.redact.echoes import Secrets, error_in
-from tap.redact.headers import redact_headers, redact_urls
-from tap.redact.patterns import pattern_places, pattern_spans
-from tap.redact.spans import MARK, Span, cut, resize
+from tapdiff.tap.errors import TapdiffError
+from tapdiff.tap.exchange import Exchange, Headers, header
+from tapdiff.tap.redact.bodies import credential_spans, message_spans
+from tapdiff.tap.redact.deltas import find_passages, outside, spans_across
+from tapdiff.tap.redact.echoes import Secrets, error_in
+from tapdiff.tap.redact.headers import redact_headers, redact_urls
+from tapdiff.tap.redact.patterns import pattern_places, pattern_spans
+from tapdiff.tap.redact.spans import MARK, Span, cut, resize
 
 __all__ = ["MARK", "compile_patterns", "redact"]
 
@@ -54,9 +54,9 @@ def redact(exchange: Exchange, patterns: Sequence[re.Pattern[bytes]] = ()) -> Ex
     in_request += secrets.echoes(asked) + pattern_spans(asked, patterns)
     repeated = secrets.echoes(answer, failed=failed) + pattern_spans(answer, patterns)
     if patterns or in_request or in_response or repeated:  # a model can only spell out a credential that it was given
-        passages = find_passages(answer, exchange.piece_sizes if exchange.socket else None)
-        repeated = outside(passages, repeated)
-        for deltas in passages:
+        texts = find_passages(answer, exchange.piece_sizes if exchange.socket else None)
+        repeated = outside(texts, repeated)
+        for deltas in texts:
             repeated += spans_across(
                 answer, deltas, lambda text: [*secrets.places(text), *pattern_places(text, patterns)]
             )

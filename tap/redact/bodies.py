@@ -8,9 +8,9 @@ from itertools import accumulate, pairwise
 
 import msgspec
 
-from tap.redact.echoes import Secrets, is_distinctive, looks_random
-from tap.redact.headers import as_words, names_credential, redact_credential, redact_urls
-from tap.redact.spans import MARK, STRING_CONTENT, Span
+from tapdiff.tap.redact.echoes import Secrets, is_distinctive, looks_random
+from tapdiff.tap.redact.headers import as_words, names_credential, redact_credential, redact_urls
+from tapdiff.tap.redact.spans import MARK, STRING_CONTENT, Span
 
 _CREDENTIAL = re.compile(
     r"(?:^|-)(?:authorization|password|credentials|connection-string|secret|"

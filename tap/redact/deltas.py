@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable
 from itertools import accumulate, pairwise
 
-from tap.redact.spans import MARK_BYTES, STRING_CONTENT, Place, Span, merged, whole_escapes
+from tapdiff.tap.redact.spans import MARK_BYTES, STRING_CONTENT, Place, Span, merged, whole_escapes
 
 _LINE = re.compile(rb"[^\r\n]+")
 _RESPONSES_DELTA = re.compile(rb'"(delta)": ?"(' + STRING_CONTENT + rb')"')
@@ -20,13 +20,13 @@ def find_passages(stream: bytes, message_sizes: list[int] | None) -> list[list[P
     if b'"delta"' not in stream:
         return []
     lines = (line.span() for line in _LINE.finditer(stream))
-    passages = defaultdict(list)
+    texts = defaultdict(list)
     for start, end in pairwise([0, *accumulate(message_sizes)]) if message_sizes else lines:
         position = _POSITION.findall(stream, start, end)
         delta = _CHAT_DELTA if _CHAT_CHUNK.search(stream, start, end) else _RESPONSES_DELTA
         for found in delta.finditer(stream, start, end):
-            passages[found[1], *position].append(found.span(2))
-    return list(passages.values())
+            texts[found[1], *position].append(found.span(2))
+    return list(texts.values())
 
 
 def spans_across(stream: bytes, deltas: list[Place], find: Callable[[bytes], Iterable[Place]]) -> list[Span]:
@@ -42,7 +42,7 @@ def spans_across(stream: bytes, deltas: list[Place], find: Callable[[bytes], Ite
     return spans
 
 
-def outside(passages: list[list[Place]], spans: list[Span]) -> list[Span]:
+def outside(texts: list[list[Place]], spans: list[Span]) -> list[Span]:
     """The spans that begin in no delta."""
-    edges = sorted(edge for deltas in passages for place in deltas for edge in place)
+    edges = sorted(edge for deltas in texts for place in deltas for edge in place)
     return [span for span in spans if bisect_right(edges, span.start) % 2 == 0]

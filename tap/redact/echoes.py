@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from functools import lru_cache
 from urllib.parse import quote
 
-from tap.redact.spans import MARK, Place, Span, whole_escapes
+from tapdiff.tap.redact.spans import MARK, Place, Span, whole_escapes
 
 
 def _shape(prefix: bytes, rest: bytes, not_after: bytes = rb"[\w-]") -> tuple[bytes, re.Pattern[bytes]]:

@@ -7,9 +7,9 @@ from contextlib import suppress
 from functools import lru_cache
 from urllib.parse import unquote
 
-from tap.exchange import Headers
-from tap.redact.echoes import Secrets, looks_random
-from tap.redact.spans import MARK
+from tapdiff.tap.exchange import Headers
+from tapdiff.tap.redact.echoes import Secrets, looks_random
+from tapdiff.tap.redact.spans import MARK
 
 # Matched against a name's words, so "x-ratelimit-remaining-tokens" and "www-authenticate" are no match.
 _CREDENTIAL = re.compile(

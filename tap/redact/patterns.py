@@ -3,7 +3,7 @@
 import re
 from collections.abc import Sequence
 
-from tap.redact.spans import MARK_BYTES, STRING_CONTENT, Place, Span, whole_escapes
+from tapdiff.tap.redact.spans import MARK_BYTES, STRING_CONTENT, Place, Span, whole_escapes
 
 _STRING_OR_KEY = re.compile(rb'"(' + STRING_CONTENT + rb')"?(\s*:)?')  # a body that was cut may end inside one
 _JSON = re.compile(rb'\s*(?:\{|\[\s*[{\["])')

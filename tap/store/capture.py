@@ -10,13 +10,13 @@ from typing import Any
 
 from msgspec.structs import force_setattr, replace
 
-from tap.errors import TapdiffError
-from tap.exchange import Exchange, Notice
-from tap.model import Answer, Call, Request, Stream
-from tap.store.collector import no_collections
-from tap.store.derive import Progress, can_refresh, read_model, refresh, shortened_segments, stored_model
-from tap.store.folder import is_capture, require_known_format, segments
-from tap.store.log import read_segment
+from tapdiff.tap.errors import TapdiffError
+from tapdiff.tap.exchange import Exchange, Notice
+from tapdiff.tap.model import Call, Request, Response, Stream
+from tapdiff.tap.store.derive import Progress, can_refresh, read_model, refresh, shortened_segments, stored_model
+from tapdiff.tap.store.folder import is_capture, require_known_format, segments
+from tapdiff.tap.store.gc import no_collections
+from tapdiff.tap.store.log import read_segment
 
 
 @dataclass(frozen=True, eq=False)
@@ -92,13 +92,15 @@ class _Pool:
         call.request_headers = self._each(call.request_headers)
         call.response_headers = self._each(call.response_headers)
         call.request = call.request and self._request(call.request)
-        if echo := call.answer.echo:
-            call.answer = replace(call.answer, echo=self._request(echo), keys=one(call.answer.keys, call.answer.keys))
+        if echo := call.response.echo:
+            call.response = replace(
+                call.response, echo=self._request(echo), keys=one(call.response.keys, call.response.keys)
+            )
         if call.stream:
-            self._share_stream(call.stream, call.answer)
+            self._share_stream(call.stream, call.response)
         return call
 
-    def _share_stream(self, stream: Stream, answer: Answer) -> None:
+    def _share_stream(self, stream: Stream, answer: Response) -> None:
         """A stream tells its answer's ids and texts again."""
         one = self._one
         told: dict[str | None, str | None] = {part.text: part.text for item in answer.items for part in item.parts}
@@ -107,6 +109,6 @@ class _Pool:
             step.type, step.keys = one(step.type, step.type), one(step.keys, step.keys)
             step.status, step.item_type = one(step.status, step.status), one(step.item_type, step.item_type)
             step.item_id, step.response_id = own(step.item_id, step.item_id), own(step.response_id, step.response_id)
-        for passage in stream.passages:
-            for account in passage.accounts[:1]:
+        for passage in stream.texts:
+            for account in passage.versions[:1]:
                 force_setattr(account, "text", own(account.text, account.text))

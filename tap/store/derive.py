@@ -9,16 +9,16 @@ from pathlib import Path
 import msgspec
 from filelock import FileLock
 
-from tap.exchange import Notice
-from tap.model import Call
-from tap.protocols.read import read_call_and_events
-from tap.protocols.sse import Event
-from tap.store.collector import no_collections
-from tap.store.folder import replacing, segments
-from tap.store.log import COMPRESSION, read_segment
-from tap.store.parallel import in_parallel
-from tap.store.schema import TABLES
-from tap.zstd import zstd
+from tapdiff.tap.exchange import Notice
+from tapdiff.tap.model import Call
+from tapdiff.tap.protocols.read import read_call_and_events
+from tapdiff.tap.protocols.sse import Event
+from tapdiff.tap.store.folder import replacing, segments
+from tapdiff.tap.store.gc import no_collections
+from tapdiff.tap.store.log import COMPRESSION, read_segment
+from tapdiff.tap.store.parallel import in_parallel
+from tapdiff.tap.store.schema import TABLES
+from tapdiff.tap.zstd import zstd
 
 type Progress = Callable[[int, int], None]  # segments done, and in all
 
@@ -55,7 +55,7 @@ def refresh(capture: Path, on_progress: Progress | None = None) -> None:
         joined = capture / "tables" / "exchanges" / "all.parquet"
         if not stale and built == wanted and _is_whole(joined):
             return
-        from tap.store.tables import join_exchanges
+        from tapdiff.tap.store.tables import join_exchanges
 
         for done, _ in enumerate(in_parallel(partial(_build, capture), stale), 1):
             if on_progress:
@@ -101,7 +101,7 @@ def read_model(segment: Path, on_call: Callable[[Call, tuple[Event, ...]], None]
 
 @no_collections()
 def _build(capture: Path, stem: str) -> None:
-    from tap.store.tables import Rows
+    from tapdiff.tap.store.tables import Rows
 
     rows = Rows()
     segment = capture / "log" / f"{stem}.seg"
@@ -149,5 +149,5 @@ def _read_index(capture: Path) -> _Index:
 def _readers_digest() -> str:
     """Changes whenever the code that derives does, so that a better reader improves old captures."""
     root = Path(__file__).parent.parent
-    sources = sorted([root / "model.py", *root.glob("protocols/*.py"), *root.glob("store/*.py")])
+    sources = sorted([root / "model.py", *root.glob("protocols/**/*.py"), *root.glob("store/*.py")])
     return hashlib.sha256(b"".join(source.read_bytes() for source in sources)).hexdigest()

@@ -10,7 +10,7 @@ from typing import BinaryIO
 
 import msgspec
 
-from tap.errors import TapdiffError
+from tapdiff.tap.errors import TapdiffError
 
 FORMAT_VERSION = 1
 MANIFEST = "capture.json"

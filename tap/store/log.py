@@ -10,9 +10,9 @@ from typing import BinaryIO, Self
 
 import msgspec
 
-from tap.exchange import Exchange, Notice, Record
-from tap.store.folder import SEGMENT_SUFFIX, create_private
-from tap.zstd import zstd
+from tapdiff.tap.exchange import Exchange, Notice, Record
+from tapdiff.tap.store.folder import SEGMENT_SUFFIX, create_private
+from tapdiff.tap.zstd import zstd
 
 MAGIC = b"TAPDIFF\x01"
 BLOCK_HEAD = struct.Struct("<II")  # length, CRC-32

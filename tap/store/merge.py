@@ -5,11 +5,11 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from tap.errors import TapdiffError
-from tap.exchange import Exchange, Notice, Record
-from tap.store.folder import create_private, segments
-from tap.store.log import LogWriter, read_segment
-from tap.store.new_capture import new_capture
+from tapdiff.tap.errors import TapdiffError
+from tapdiff.tap.exchange import Exchange, Notice, Record
+from tapdiff.tap.store.folder import create_private, segments
+from tapdiff.tap.store.log import LogWriter, read_segment
+from tapdiff.tap.store.new_capture import new_capture
 
 
 @dataclass

@@ -4,9 +4,9 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
-from tap.exchange import Notice
-from tap.store.folder import create_capture, remove_capture, segments
-from tap.store.log import read_segment
+from tapdiff.tap.exchange import Notice
+from tapdiff.tap.store.folder import create_capture, remove_capture, segments
+from tapdiff.tap.store.log import read_segment
 
 
 @contextmanager

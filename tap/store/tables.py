@@ -14,11 +14,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from tap.model import ApiError, Call, Item, Request, Tool, Usage
-from tap.protocols import wire
-from tap.protocols.sse import Event
-from tap.store.folder import replacing
-from tap.store.schema import TABLES
+from tapdiff.tap.model import ApiError, Call, Item, Request, Tool, Usage
+from tapdiff.tap.protocols import wire
+from tapdiff.tap.protocols.sse import Event
+from tapdiff.tap.store.folder import replacing
+from tapdiff.tap.store.schema import TABLES
 
 _TYPES = {
     "text": pa.large_string(),
@@ -42,7 +42,7 @@ class Rows:
     def add(self, call: Call, events: Sequence[Event]) -> None:
         request = call.request or Request()
         self._rows["exchanges"].append(_exchange_row(call))
-        for direction, items in (("input", request.items), ("output", call.answer.items)):
+        for direction, items in (("input", request.items), ("output", call.response.items)):
             self._rows["items"] += [(call.id, direction, n, *_item_cells(item)) for n, item in enumerate(items)]
         self._rows["fields"] += [(call.id, s.name, s.path, s.json) for s in request.settings]
         self._rows["fields"] += [(call.id, "tool", tool.path, _tool_json(tool)) for tool in request.tools]
@@ -82,7 +82,7 @@ class _EventColumns:
         self._times += array("d", [event.ms or 0 for event in events] if timed else bytes(8 * len(events)))
         self._timed += bytes([timed]) * len(events)
         data = [event.data for event in events]
-        if call.stream and call.stream.flaws:
+        if call.stream and call.stream.framing_errors:
             data = [raw.decode(errors="replace").encode() for raw in data]
         self._sizes.fromlist(list(map(len, data)))
         self._data.append(b"".join(data))
@@ -159,7 +159,7 @@ def _write(table: Any, path: Path) -> None:
 
 
 def _exchange_row(call: Call) -> tuple[Any, ...]:
-    answer = call.answer
+    answer = call.response
     usage, error = answer.usage or _NO_USAGE, answer.error or _NO_ERROR
     return (
         call.id,

@@ -3,9 +3,9 @@
 from collections.abc import Iterator
 from pathlib import Path
 
-from tap.exchange import Record
-from tap.store.folder import segments
-from tap.store.log import SegmentReader, is_closed
+from tapdiff.tap.exchange import Record
+from tapdiff.tap.store.folder import segments
+from tapdiff.tap.store.log import SegmentReader, is_closed
 
 
 class LogTail:

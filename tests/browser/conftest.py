@@ -6,7 +6,7 @@ import shutil
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
-from analysis.report.page import render_html
+from tapdiff.analysis.report.html import render_html
 from tests.support.pages import migration
 
 PATIENCE_MS = 60_000

@@ -4,9 +4,9 @@ import json
 
 from playwright.sync_api import expect
 
-from analysis.curl import curl_command
-from analysis.report import page as page_module
-from analysis.report.page import render_html
+from tapdiff.analysis.report import html as page_module
+from tapdiff.analysis.report.curl import curl_command
+from tapdiff.analysis.report.html import render_html
 from tests.support import traffic as t
 from tests.support.pages import SYSTEM, checked, through_gateway
 

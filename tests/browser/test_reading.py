@@ -2,7 +2,7 @@
 
 from playwright.sync_api import expect
 
-from analysis.report.page import render_html
+from tapdiff.analysis.report.html import render_html
 from tests.support import traffic as t
 from tests.support.pages import PIXEL, checked, compared
 

@@ -16,7 +16,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from string import Template
 
-from tap.protocols.read import read_call
+from tapdiff.tap.protocols.read import read_call
 from tests.support import traffic
 from tests.support.cli import tapdiff
 from tests.support.origin import Authority, Origin, unused_port
@@ -113,7 +113,7 @@ def record(client, forward, folder):
 def outcome(client, forward):
     with tempfile.TemporaryDirectory() as name:
         done, elsewhere = record(client, forward, Path(name))
-        calls = [call for call in map(read_call, stored(Path(name) / "c")) if call.answer.output_text == ANSWER]
+        calls = [call for call in map(read_call, stored(Path(name) / "c")) if call.response.output_text == ANSWER]
     assert not elsewhere, f"{client.name} tried to reach {elsewhere}"
     assert ANSWER in done.stdout, done.stderr
     if forward and client.ignores_proxies:

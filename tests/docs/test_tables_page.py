@@ -6,7 +6,7 @@ import re
 import pytest
 
 from scripts.write_table_docs import PAGE, page
-from tap.store.derive import refresh
+from tapdiff.tap.store.derive import refresh
 from tests.support.screen import printed
 from tests.support.traffic import (
     api_error,

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from examples.scripted_server import ScriptedServer
-from tap.store.folder import create_capture
+from tapdiff.tap.store.folder import create_capture
 from tests.support.cli import reported, tapdiff
 from tests.support.origin import Authority
 from tests.support.recording import environment

@@ -14,7 +14,7 @@ import pandas as pd
 import pytest
 
 from examples.scripted_server import ScriptedServer
-from tap.store.folder import segments
+from tapdiff.tap.store.folder import segments
 from tests.support.cli import TAPDIFF, tapdiff
 from tests.support.origin import FRAMES, Authority, Origin, held_stream, unused_port
 from tests.support.recording import ASK, PATIENCE, environment, eventually, recording, stored

@@ -5,8 +5,8 @@ import json
 
 import pandas as pd
 
-from tap.redact import MARK
-from tap.zstd import zstd
+from tapdiff.tap.redact import MARK
+from tapdiff.tap.zstd import zstd
 from tests.support import traffic
 from tests.support.cli import tapdiff
 from tests.support.compression import flushed

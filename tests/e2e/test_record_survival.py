@@ -11,11 +11,11 @@ from concurrent.futures import ThreadPoolExecutor
 import pandas as pd
 import pytest
 
-from tap.exchange import Notice
-from tap.recorder.outbox import MAX_BACKLOG_BYTES
-from tap.store.capture import open_capture
-from tap.store.folder import segments
-from tap.store.log import SEGMENT_BYTES
+from tapdiff.tap.exchange import Notice
+from tapdiff.tap.recorder.outbox import MAX_BACKLOG_BYTES
+from tapdiff.tap.store.capture import open_capture
+from tapdiff.tap.store.folder import segments
+from tapdiff.tap.store.log import SEGMENT_BYTES
 from tests.support.cli import TAPDIFF
 from tests.support.origin import FRAMES, Origin, held_stream
 from tests.support.recording import ASK, PATIENCE, environment, eventually, memory_mb, recording, stored
@@ -197,7 +197,7 @@ def test_the_size_cap_stops_the_log_and_not_the_traffic(tmp_path, origin):
 def test_a_long_recording_rolls_into_segments_while_several_readers_build_its_tables(tmp_path, origin):
     history = "All work and no play. " * 100_000
     times = SEGMENT_BYTES // len(history) + 4
-    read = f"import pathlib, tap.store.capture as c; print(len(c.open_capture(pathlib.Path('{tmp_path}/c')).calls))"
+    read = f"import tapdiff; print(len(tapdiff.load('{tmp_path}/c').exchanges))"
     with recording(tmp_path / "c", "--upstream", origin.base_url, "--quiet") as run, ThreadPoolExecutor() as pool:
         call(run, 2)
         run.wait_for_calls(2)

@@ -8,7 +8,7 @@ import openai
 import pandas as pd
 from websockets.sync.client import connect
 
-from tap.protocols.read import read_call
+from tapdiff.tap.protocols.read import read_call
 from tests.support import traffic
 from tests.support.origin import Authority, Origin
 from tests.support.recording import recording, stored
@@ -69,7 +69,7 @@ def test_lanes_in_forward_mode_with_tls_and_another_socket_that_is_not_stored(tm
                 for _ in range(2):
                     while json.loads(socket.recv())["type"] != "response.completed":
                         pass
-    assert [read_call(kept).answer.output_text for kept in stored(run.capture)] == ["You said red.", "You said tan."]
+    assert [read_call(kept).response.output_text for kept in stored(run.capture)] == ["You said red.", "You said tan."]
 
 
 def test_a_response_that_is_cut_short_says_by_whom(tmp_path):

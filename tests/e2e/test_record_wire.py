@@ -17,9 +17,9 @@ import h2.events
 import httpx2
 import pytest
 
-from tap.protocols.read import read_call
-from tap.recorder.upkeep import IDLE_SECONDS
-from tap.zstd import zstd
+from tapdiff.tap.protocols.read import read_call
+from tapdiff.tap.recorder.mitmproxy_patches import IDLE_SECONDS
+from tapdiff.tap.zstd import zstd
 from tests.support.cli import TAPDIFF
 from tests.support.compression import flushed
 from tests.support.origin import FRAMES, Authority, Http2Origin, Origin, held_stream, unused_port, whole_stream
@@ -35,7 +35,7 @@ class Bench:
         self.origin, self.run = origin, run
 
     def prepare(self, answer):
-        self.origin.answer, self.origin.release = answer, threading.Event()
+        self.origin.response, self.origin.release = answer, threading.Event()
         self._before = len(stored(self.run.capture))
         return self.run.client()
 
@@ -199,7 +199,7 @@ def test_a_client_that_hangs_up_after_the_last_event_has_succeeded(bench):
     with raw_request(bench.run.port, ASK | {"model": "hangs-up"}) as link:
         read_until(link, FRAMES[-1])
     kept = bench.exchange()
-    assert (kept.ending, kept.response_body, read_call(kept).answer.finish) == ("client-closed", BODY, "stop")
+    assert (kept.ending, kept.response_body, read_call(kept).response.finish) == ("client-closed", BODY, "stop")
     bench.run.wait_for("hangs-up")
     assert next(line for line in bench.run.output.splitlines() if "hangs-up" in line).endswith("stop")
 

@@ -1,7 +1,7 @@
 """Compares runs given as lists of exchanges."""
 
-from analysis.compare import compare
-from analysis.options import Options
+from tapdiff.analysis.compare import compare
+from tapdiff.analysis.findings.options import Options
 from tests.support.traffic import capture_of
 
 

@@ -2,7 +2,7 @@ import zlib
 
 import brotli
 
-from tap.zstd import zstd
+from tapdiff.tap.zstd import zstd
 
 
 def flushed(pieces, encoding):

@@ -9,10 +9,10 @@ from mitmproxy import http
 from mitmproxy.io import FlowWriter
 from mitmproxy.test import tflow
 
-from tap.exchange import Exchange
-from tap.importers import import_files
-from tap.store.folder import segments
-from tap.store.log import read_segment
+from tapdiff.tap.exchange import Exchange
+from tapdiff.tap.importers import import_files
+from tapdiff.tap.store.folder import segments
+from tapdiff.tap.store.log import read_segment
 from tests.support.traffic import frame, response, response_events
 
 URL = "https://api.example/v1/responses"

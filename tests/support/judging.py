@@ -4,9 +4,9 @@ from dataclasses import dataclass
 
 import pytest
 
-from analysis.findings import gather
-from analysis.rules import judge_traffic
-from analysis.traffic import Traffic
+from tapdiff.analysis.check.rules import evaluate_traffic
+from tapdiff.analysis.conversation.traffic import Traffic
+from tapdiff.analysis.findings.finding import gather
 from tests.support.traffic import api_error, capture_of, numbered, on_chat, on_responses
 
 # What nearly every built call has, and each test would otherwise have to list.
@@ -14,7 +14,7 @@ _USUAL = {("stored-by-default", "note"), ("usage-missing", "note")}
 
 
 def all_findings(*exchanges, notices=()):
-    return gather(judge_traffic(Traffic(capture_of(*exchanges).calls), notices))
+    return gather(evaluate_traffic(Traffic(capture_of(*exchanges).calls), notices))
 
 
 def findings(*exchanges):

@@ -3,11 +3,11 @@
 import json
 import re
 
-from analysis.check import check
-from analysis.compare import compare
-from analysis.gateway import gateway
-from analysis.options import Options
-from tap.store.capture import open_capture
+from tapdiff.analysis.check import check
+from tapdiff.analysis.compare import compare
+from tapdiff.analysis.findings.options import Options
+from tapdiff.analysis.gateway import gateway
+from tapdiff.tap.store.capture import open_capture
 from tests.support import traffic as t
 
 SYSTEM = "You are an order assistant. Never promise a date."

@@ -4,11 +4,11 @@ import json
 import socket
 from contextlib import contextmanager
 
-from analysis.serve.faults import Fault
-from analysis.serve.library import Library
-from analysis.serve.player import Player
-from analysis.traffic import Traffic
-from tapdiff.serving.server import serving
+from tapdiff.analysis.conversation.traffic import Traffic
+from tapdiff.serve.faults import Fault
+from tapdiff.serve.player import Player
+from tapdiff.serve.recording_index import RecordingIndex
+from tapdiff.serve.server import serving
 from tests.support import traffic as t
 from tests.support.round_trip import PATHS, read_whole
 
@@ -17,7 +17,7 @@ def player_of(*exchanges, inject=(), volatile=(), exact=False):
     calls = [read_whole(exchange) for exchange in exchanges]
     for number, call in enumerate(calls, 1):
         call.number = number
-    return Player(Library(Traffic(calls), volatile, exact=exact), [Fault.parse(text) for text in inject])
+    return Player(RecordingIndex(Traffic(calls), volatile, exact=exact), [Fault.parse(text) for text in inject])
 
 
 def ask(player, protocol, asked, **fields):

@@ -10,8 +10,8 @@ from functools import cache
 from PIL import Image
 from pypdf import PdfReader
 
-from analysis.probe.attachments import image_of
-from analysis.probe.script import ENTRIES, WORDS, CodeWord
+from tapdiff.probe.attachments import image_of
+from tapdiff.probe.prompts import ENTRIES, WORDS, CodeWord
 
 IMAGE_TOKENS = 85
 _LINES = ((0, 96, 512, 160), (0, 160, 512, 224))

@@ -1,9 +1,9 @@
 """Runs the probes inside the test's process, and reads their result."""
 
-from analysis.options import Options
-from analysis.probe.survey import choose
-from tap.client import Client, target_for
-from tapdiff.probing import run_probes
+from tapdiff.analysis.findings.options import Options
+from tapdiff.probe.probe_run import choose
+from tapdiff.probe.run import run_probes
+from tapdiff.tap.client import Client, target_for
 from tests.support.probed_server import MODEL
 
 

@@ -13,9 +13,9 @@ from pathlib import Path
 
 import httpx2
 
-from tap.exchange import Exchange, Notice
-from tap.store.folder import segments
-from tap.store.log import read_segment
+from tapdiff.tap.exchange import Exchange, Notice
+from tapdiff.tap.store.folder import segments
+from tapdiff.tap.store.log import read_segment
 from tests.support.cli import TAPDIFF
 
 ASK = {"model": "test-model", "input": "Say hello.", "stream": True}

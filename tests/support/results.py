@@ -1,10 +1,10 @@
 """Results made by hand, for the report writers."""
 
-from analysis.findings import Evidence, Finding, Hit
-from analysis.measures import measure
-from analysis.options import Options
-from analysis.result import Pair, Result, Side
-from analysis.traffic import Traffic
+from tapdiff.analysis.conversation.traffic import Traffic
+from tapdiff.analysis.findings.finding import Evidence, Finding, Hit
+from tapdiff.analysis.findings.options import Options
+from tapdiff.analysis.findings.result import Pair, Result, Side
+from tapdiff.analysis.metrics.measures import measure
 from tests.support.traffic import capture_of, completion, on_chat, on_responses, response, usage
 
 PROMPT = "my private question"

@@ -3,14 +3,14 @@
 import json
 from collections import Counter
 
-from analysis.gist import canonical_json
-from tap.model import Request
-from tap.protocols.fieldmap import FIELDS, USAGE_PATHS, meaning
-from tap.protocols.read import read_call
-from tap.writers.answer import ENDING_PATHS, frame, write_answer, write_stream
-from tap.writers.request import write_request
-from tap.writers.restore import restore
-from tap.writers.tools import is_strict_schema
+from tapdiff.analysis.conversation.canonical import canonical_json
+from tapdiff.tap.model import Request
+from tapdiff.tap.protocols.fieldmap import FIELDS, USAGE_PATHS, meaning
+from tapdiff.tap.protocols.read import read_call
+from tapdiff.tap.protocols.writing.request import write_request
+from tapdiff.tap.protocols.writing.response import ENDING_PATHS, frame, write_answer, write_stream
+from tapdiff.tap.protocols.writing.restore import restore
+from tapdiff.tap.protocols.writing.tools import is_strict_schema
 from tests.support.traffic import exchange
 
 PATHS = {"chat": "/chat/completions", "responses": "/responses"}

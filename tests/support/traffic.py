@@ -4,11 +4,11 @@ import itertools
 import json
 from pathlib import Path
 
-from tap.exchange import Exchange
-from tap.protocols.read import read_call
-from tap.store.capture import Capture
-from tap.store.folder import create_capture
-from tap.store.log import LogWriter
+from tapdiff.tap.exchange import Exchange
+from tapdiff.tap.protocols.read import read_call
+from tapdiff.tap.store.capture import Capture
+from tapdiff.tap.store.folder import create_capture
+from tapdiff.tap.store.log import LogWriter
 
 BASE = "https://api.example.test/v1"
 MODEL = "test-model"

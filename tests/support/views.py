@@ -4,8 +4,8 @@ import io
 
 from rich.console import Console
 
-from analysis.show.lines import print_lines
-from analysis.traffic import Traffic
+from tapdiff.analysis.conversation.traffic import Traffic
+from tapdiff.show.lines import print_lines
 from tests.support.traffic import capture_of
 
 

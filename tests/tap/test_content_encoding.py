@@ -6,8 +6,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tap.content_encoding import Decoded, decode_body, decode_pieces
-from tap.zstd import zstd
+from tapdiff.tap.content_encoding import Decoded, decode_body, decode_pieces
+from tapdiff.tap.zstd import zstd
 from tests.support.compression import flushed
 
 EVENTS = [b"data: %d %s\n\n" % (number, b"word " * 20) for number in range(5)]

@@ -1,8 +1,8 @@
 import pytest
 
-from analysis.options import Options, Price, Thresholds
-from tap.errors import TapdiffError
+from tapdiff.analysis.findings.options import Options, Price, Thresholds
 from tapdiff.config import load_options
+from tapdiff.tap.errors import TapdiffError
 
 SETTINGS = """fail-on = "warning"
 ignore = ["storage-changed"]

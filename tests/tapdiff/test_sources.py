@@ -6,11 +6,11 @@ import pandas as pd
 import pytest
 from typer.testing import CliRunner
 
-from tap.errors import TapdiffError
-from tap.store.capture import open_capture
-from tap.store.folder import segments
-from tap.store.log import LogWriter
-from tapdiff.command_line import app
+from tapdiff.cli.app import app
+from tapdiff.tap.errors import TapdiffError
+from tapdiff.tap.store.capture import open_capture
+from tapdiff.tap.store.folder import segments
+from tapdiff.tap.store.log import LogWriter
 from tests.support.cli import reported
 from tests.support.traffic import completion, on_chat, write_capture
 

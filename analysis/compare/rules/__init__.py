@@ -1,6 +1,6 @@
 """The rules of `compare`. Importing a family's module registers its rules."""
 
-from analysis.compare.rules import (
+from tapdiff.analysis.compare.rules import (
     answers,
     attachments,
     coverage,
@@ -11,7 +11,7 @@ from analysis.compare.rules import (
     tool_results,
     tools,
 )
-from analysis.compare.rules.books import PAIR_RULES, RUN_RULES
+from tapdiff.analysis.compare.rules.registry import PAIR_RULES, RUN_RULES
 
 __all__ = [
     "PAIR_RULES",

@@ -6,17 +6,17 @@ from collections.abc import Iterator
 
 from rapidfuzz.fuzz import partial_ratio
 
-from analysis.compare.json_changes import MISSING, Change, changes
-from analysis.compare.rules.books import PAIR_RULES, got, output_path, protocol
-from analysis.compare.run import Run, TurnPair, tool_calls
-from analysis.compare.steps import neutral_steps, outline
-from analysis.compare.wording import text_of
-from analysis.findings import Evidence, Hit
-from analysis.phrases import counted, listed, quoted
-from analysis.schemas import violation
-from analysis.turn import Turn
-from tap.protocols import wire
-from tap.protocols.fieldmap import FIELDS, meaning
+from tapdiff.analysis.check.schema_validation import violation
+from tapdiff.analysis.compare.json_changes import MISSING, Change, changes
+from tapdiff.analysis.compare.rules.registry import PAIR_RULES, got, output_path, protocol
+from tapdiff.analysis.compare.run import Run, TurnPair, tool_calls
+from tapdiff.analysis.compare.steps import neutral_steps, outline
+from tapdiff.analysis.compare.text_similarity import text_of
+from tapdiff.analysis.conversation.turn import Turn
+from tapdiff.analysis.findings.finding import Evidence, Hit
+from tapdiff.analysis.findings.formatting import counted, listed, quoted
+from tapdiff.tap.protocols import wire
+from tapdiff.tap.protocols.fieldmap import FIELDS, meaning
 
 _FOLLOWS = ("answer-changed-kind", "structured-output-broken", "citations-lost", "stream-steps-changed")
 _NUMBER = re.compile(r"\d+")
@@ -38,12 +38,12 @@ def _answer(turn: Turn) -> Evidence:
 
 def _finish(turn: Turn) -> Evidence:
     path = "choices[0].finish_reason" if protocol(turn) == "chat" else "status"
-    return got(turn, path, wire.to_json(turn.answer.wire_finish), public=True)
+    return got(turn, path, wire.to_json(turn.response.wire_finish), public=True)
 
 
 def _refuses(turn: Turn) -> bool:
     parts = (part for item in turn.output for part in item.parts)
-    return turn.answer.finish == "content_filter" or any(part.kind == "refusal" and part.text for part in parts)
+    return turn.response.finish == "content_filter" or any(part.kind == "refusal" and part.text for part in parts)
 
 
 def _says_something(turn: Turn) -> bool:
@@ -62,7 +62,7 @@ def _says_something(turn: Turn) -> bool:
 def answer_turned_refusal(pair: TurnPair, run: Run) -> Iterator[Hit]:
     """A question that was answered before is refused or filtered after."""
     if _refuses(pair.after) and pair.both_answered and not _refuses(pair.before):
-        how = "stopped by the content_filter" if pair.after.answer.finish == "content_filter" else "a refusal"
+        how = "stopped by the content_filter" if pair.after.response.finish == "content_filter" else "a refusal"
         yield Hit(f"Before, the model answered. After, the answer is {how}.", tuple(map(_answer, pair.turns)))
 
 
@@ -78,7 +78,7 @@ def answer_turned_truncated(pair: TurnPair, run: Run) -> Iterator[Hit]:
     `max_output_tokens` counts reasoning too. It is only a warning where the answer before had already used half of
     the limit, as wording alone can then tip it over.
     """
-    before, after = (turn.answer for turn in pair.turns)
+    before, after = (turn.response for turn in pair.turns)
     if (
         after.finish not in ("length", "incomplete")
         or before.finish in ("length", "incomplete")
@@ -110,7 +110,7 @@ def answer_turned_empty(pair: TurnPair, run: Run) -> Iterator[Hit]:
 
     It is a warning for a background response that the app is not seen to fetch.
     """
-    if pair.after.answer.finish == "pending" and pair.after.call.value("background") and _says_something(pair.before):
+    if pair.after.response.finish == "pending" and pair.after.call.value("background") and _says_something(pair.before):
         message = "Before, the model answered. After, background is true, and no call fetches the finished response."
         fix = "Poll GET /responses/{id} until its status is final: output_text is empty until then."
         yield Hit(message, tuple(map(_finish, pair.turns)), "background", "warning", "app", fix)
@@ -181,7 +181,7 @@ def _strays_from_prompt(turn: Turn, change: Change) -> bool:
     values = [value.lower() for value in (change.before, change.after) if _NAME.fullmatch(wire.text(value) or "")]
     if len(values) < 2:
         return False
-    prompt = text_of(turn.news).lower()
+    prompt = text_of(turn.new_items).lower()
     return values[0] in prompt and values[1] not in prompt and partial_ratio(*values) < _SAME_NAME
 
 
@@ -225,7 +225,7 @@ def tool_arguments_changed(pair: TurnPair, run: Run) -> Iterator[Hit]:
 
 
 def _misfit(turn: Turn, wanted: wire.Object) -> str | None:
-    text = turn.answer.output_text
+    text = turn.response.output_text
     if wire.parse(text) is wire.NOT_JSON:
         return "it is not JSON"
     return violation(wire.to_json(wanted["schema"]), text) if "schema" in wanted else None
@@ -244,10 +244,10 @@ def structured_output_broken(pair: TurnPair, run: Run) -> Iterator[Hit]:
     """
     setting = pair.after.call.request and pair.after.call.request.setting("output_format")
     wanted = wire.mapping(meaning(setting)) if setting else {}
-    if not pair.both_answered or pair.after.answer.finish != "stop":
+    if not pair.both_answered or pair.after.response.finish != "stop":
         return
     if not setting or wanted.get("type") not in ("json_schema", "json_object"):
-        was, now = (turn.answer.output_text for turn in pair.turns)
+        was, now = (turn.response.output_text for turn in pair.turns)
         by_prompt_alone = pair.before.parent is None and not pair.before.call.value("output_format")
         if by_prompt_alone and now and "{" not in now and wire.mapping(wire.parse(was)):
             path = FIELDS["output_format"].paths(protocol(pair.after))[0]
@@ -264,7 +264,7 @@ def structured_output_broken(pair: TurnPair, run: Run) -> Iterator[Hit]:
 def citations_lost(pair: TurnPair, run: Run) -> Iterator[Hit]:
     """The answer cited sources before, and cites none after."""
     before, after = ([part for item in turn.output for part in item.parts if part.citations] for turn in pair.turns)
-    if before and not after and pair.after.answer.output_text and _comparable(pair):
+    if before and not after and pair.after.response.output_text and _comparable(pair):
         cited = [source for part in before for source in part.citations]
         evidence = (got(pair.before, before[0].path, listed(cited)), got(pair.after, output_path(pair.after)))
         yield Hit(
@@ -287,12 +287,12 @@ def stream_steps_changed(pair: TurnPair, run: Run) -> Iterator[Hit]:
         return
     deltas = [Counter[str](), Counter[str]()]
     for counts, stream in zip(deltas, (one, another), strict=True):
-        for passage in stream.passages:
+        for passage in stream.texts:
             counts["reasoning" if passage.channel == "summary" else passage.channel] += passage.deltas
     if (
         deltas[0]["text"] >= _MANY_DELTAS
         and deltas[1]["text"] <= 1
-        and len(pair.after.answer.output_text) >= _LONG_TEXT
+        and len(pair.after.response.output_text) >= _LONG_TEXT
     ):
         message = f"Before, the text came in {deltas[0]['text']:,} deltas. After, it comes all at once."
         cause = "text"

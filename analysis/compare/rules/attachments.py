@@ -2,11 +2,11 @@
 
 from collections.abc import Iterator, Sequence
 
-from analysis.compare.history import line_up
-from analysis.compare.rules.books import FOLLOWS_FROM_CONTEXT, PAIR_RULES, history_path, sent
-from analysis.compare.run import Run, TurnPair
-from analysis.findings import Evidence, Hit
-from tap.model import ATTACHMENTS, Item, Part
+from tapdiff.analysis.compare.history import line_up
+from tapdiff.analysis.compare.rules.registry import FOLLOWS_FROM_CONTEXT, PAIR_RULES, history_path, sent
+from tapdiff.analysis.compare.run import Run, TurnPair
+from tapdiff.analysis.findings.finding import Evidence, Hit
+from tapdiff.tap.model import ATTACHMENTS, Item, Part
 
 
 def attachments(items: Sequence[Item]) -> list[Part]:
@@ -23,7 +23,7 @@ def _by_kind(pair: TurnPair, run: Run) -> Iterator[tuple[list[Part], list[Part]]
         return
     lineup = line_up(pair, run)
     before, after = (
-        attachments([item for item in items if attachments([item]) and not (pair.detoured and item in turn.news)])
+        attachments([item for item in items if attachments([item]) and not (pair.detoured and item in turn.new_items)])
         for turn, items in zip(pair.turns, (lineup.before, lineup.after), strict=True)
     )
     for kind in ATTACHMENTS:

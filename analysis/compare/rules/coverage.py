@@ -2,19 +2,19 @@
 
 from collections.abc import Iterator
 
-from analysis.compare.rules.books import RUN_RULES, history_path, sent
-from analysis.compare.run import Run
-from analysis.compare.wording import text_of
-from analysis.findings import Evidence, Hit
-from analysis.gist import dialogue
-from analysis.measures import failed
-from analysis.phrases import counted, quoted
-from analysis.traffic import Traffic
-from analysis.turn import Turn
+from tapdiff.analysis.compare.rules.registry import RUN_RULES, history_path, sent
+from tapdiff.analysis.compare.run import Run
+from tapdiff.analysis.compare.text_similarity import text_of
+from tapdiff.analysis.conversation.canonical import dialogue
+from tapdiff.analysis.conversation.traffic import Traffic
+from tapdiff.analysis.conversation.turn import Turn
+from tapdiff.analysis.findings.finding import Evidence, Hit
+from tapdiff.analysis.findings.formatting import counted, quoted
+from tapdiff.analysis.metrics.measures import failed
 
 
 def _question(turn: Turn) -> Evidence:
-    last = dialogue(turn.news)[-1:]
+    last = dialogue(turn.new_items)[-1:]
     return sent(turn, history_path(turn, *last), quoted(text_of(last))) if last else sent(turn, history_path(turn))
 
 

@@ -3,19 +3,26 @@
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
-from analysis.compare.extent import extents
-from analysis.compare.history import line_up, rewritten
-from analysis.compare.openings import asks
-from analysis.compare.rules.attachments import attachments
-from analysis.compare.rules.books import FOLLOWS_FROM_CONTEXT, PAIR_RULES, history_path, item_at, protocol, sent
-from analysis.compare.run import Run, TurnPair
-from analysis.compare.wording import distance, squeezed, text_of, written_out
-from analysis.findings import Evidence, Hit
-from analysis.gist import Gist, dialogue, gist
-from analysis.phrases import counted, listed, quoted, quoted_difference
-from analysis.traffic import Traffic
-from analysis.turn import Turn
-from tap.model import Item
+from tapdiff.analysis.compare.extent import extents
+from tapdiff.analysis.compare.history import line_up, rewritten
+from tapdiff.analysis.compare.openings import asks
+from tapdiff.analysis.compare.rules.attachments import attachments
+from tapdiff.analysis.compare.rules.registry import (
+    FOLLOWS_FROM_CONTEXT,
+    PAIR_RULES,
+    history_path,
+    item_at,
+    protocol,
+    sent,
+)
+from tapdiff.analysis.compare.run import Run, TurnPair
+from tapdiff.analysis.compare.text_similarity import distance, squeezed, text_of, written_out
+from tapdiff.analysis.conversation.canonical import CanonicalItem, canonical, dialogue
+from tapdiff.analysis.conversation.traffic import Traffic
+from tapdiff.analysis.conversation.turn import Turn
+from tapdiff.analysis.findings.finding import Evidence, Hit
+from tapdiff.analysis.findings.formatting import counted, listed, quoted, quoted_difference
+from tapdiff.tap.model import Item
 
 _MESSAGES = {"user": "user message", "assistant": "assistant message"}
 _NOUNS = {
@@ -25,7 +32,7 @@ _NOUNS = {
 
 
 def _inventory(items: Sequence[Item], turn: Turn) -> str:
-    counts = Counter(said.speaker for item in items if (said := gist(item)))
+    counts = Counter(said.speaker for item in items if (said := canonical(item)))
     return listed(counted(count, _NOUNS[protocol(turn)][speaker]) for speaker, count in counts.items())
 
 
@@ -35,7 +42,7 @@ def _held(turn: Turn, run: Run) -> Evidence:
 
 def _telling(items: Sequence[Item], pair: TurnPair) -> list[Item]:
     """Chat's tool results cannot hold files, so apps put them in a user message after the results. Less those."""
-    rounds = [turn.news for turn in pair.turns if turn.news and turn.news[0].kind == "tool_result"]
+    rounds = [turn.new_items for turn in pair.turns if turn.new_items and turn.new_items[0].kind == "tool_result"]
     carriers = {item for news in rounds for item in news if item.role == "user" and attachments([item])}
     return [item for item in items if item not in carriers]
 
@@ -76,15 +83,15 @@ def history_lost(pair: TurnPair, run: Run) -> Iterator[Hit]:
     yield Hit(message, (item_at(holder, lost[0]), _held(after, run)), cause, fix=fix, size=len(lost))
 
 
-def _first_said(traffic: Traffic) -> dict[tuple[Turn, Gist | None], int]:
+def _first_said(traffic: Traffic) -> dict[tuple[Turn, CanonicalItem | None], int]:
     """By each conversation's first turn, the place in its dialogue where each thing first stands."""
-    places: dict[tuple[Turn, Gist | None], int] = {}
+    places: dict[tuple[Turn, CanonicalItem | None], int] = {}
     extent = traffic.derived(extents)
     for tree in traffic.conversations():
         for turn in tree:
-            news = dialogue(turn.news)
+            news = dialogue(turn.new_items)
             for place, item in enumerate((*news, *dialogue(turn.output)), extent[turn].items - len(news)):
-                places.setdefault((tree[0], gist(item)), place)
+                places.setdefault((tree[0], canonical(item)), place)
     return places
 
 
@@ -104,16 +111,20 @@ def history_added(pair: TurnPair, run: Run) -> Iterator[Hit]:
     if not (added := _telling(lineup.added, pair)):
         return
     before, after = pair.turns
-    was, now = (turn.answer.usage.input if turn.answer.usage else None for turn in pair.turns)
+    was, now = (turn.response.usage.input if turn.response.usage else None for turn in pair.turns)
     billed = f" Input tokens went from {was:,} to {now:,}." if was and now and now > was else ""
     evidence, what = (_held(before, run), item_at(after, added[0])), "at least " * lineup.cut + _inventory(added, after)
-    seen, places, root = Counter(map(gist, lineup.after)), run.after.derived(_first_said), run.pairing.tree_of[after][0]
+    seen, places, root = (
+        Counter(map(canonical, lineup.after)),
+        run.after.derived(_first_said),
+        run.pairing.tree_of[after][0],
+    )
     start = run.extent[after].items - len(lineup.after) if after.extends_parent else 0
 
-    def is_doubled(said: Gist | None) -> bool:
+    def is_doubled(said: CanonicalItem | None) -> bool:
         return seen[said] > 1 or places.get((root, said), start) < start
 
-    if all(is_doubled(gist(item)) for item in added):
+    if all(is_doubled(canonical(item)) for item in added):
         how = f": the request replays what {after.link} already supplies" if after.chained else ""
         yield Hit(f"The model sees {what} twice{how}.{billed}", evidence, "doubled", "error")
     elif before.parent is None and after.parent in run.pair_of and any(item.role == "user" for item in added):
@@ -140,7 +151,7 @@ def message_changed(pair: TurnPair, run: Run) -> Iterator[Hit]:
     before, after = pair.turns
     lineup = line_up(pair, run)
     for one, another in lineup.changed:
-        edits_answers = before.parent and after.parent and one.role == "assistant" and gist(one) not in run.answers
+        edits_answers = before.parent and after.parent and one.role == "assistant" and canonical(one) not in run.answers
         if edits_answers or not _telling([one], pair) or written_out(lineup.before, another.text):
             continue
         texts = text_of([one]), text_of([another])
@@ -161,9 +172,9 @@ def speaker_names_lost(pair: TurnPair, run: Run) -> Iterator[Hit]:
     before, after = pair.turns
     named = [item for item in before.sent if item.role == "user" and item.name]
     names = {str(item.name) for item in named}
-    if len(names) < 2 or not pair.requests or run.ignores("name") or not any(item.name for item in before.news):
+    if len(names) < 2 or not pair.requests or run.ignores("name") or not any(item.name for item in before.new_items):
         return
-    spoken = [item for item in after.news if item.role == "user"]
+    spoken = [item for item in after.new_items if item.role == "user"]
     if spoken and not any(item.name or any(name in item.text for name in names) for item in spoken):
         evidence = (
             sent(before, f"{named[0].path}.name", quoted(str(named[0].name))),

@@ -3,15 +3,15 @@
 import re
 from collections.abc import Iterator
 
-from analysis.compare.json_changes import changes
-from analysis.compare.parameters import Difference, differences
-from analysis.compare.rules.books import PAIR_RULES, got, protocol, sent
-from analysis.compare.run import Run, TurnPair
-from analysis.findings import Evidence, Hit, Severity
-from analysis.phrases import counted, listed
-from tap.model import Setting, Tool
-from tap.protocols import wire
-from tap.protocols.fieldmap import TITLES
+from tapdiff.analysis.compare.json_changes import changes
+from tapdiff.analysis.compare.parameters import Difference, differences
+from tapdiff.analysis.compare.rules.registry import PAIR_RULES, got, protocol, sent
+from tapdiff.analysis.compare.run import Run, TurnPair
+from tapdiff.analysis.findings.finding import Evidence, Hit, Severity
+from tapdiff.analysis.findings.formatting import counted, listed
+from tapdiff.tap.model import Setting, Tool
+from tapdiff.tap.protocols import wire
+from tapdiff.tap.protocols.fieldmap import TITLES
 
 _OWN_RULE = ("store", "n", "output_format", "model")
 _NEED_TOOLS = ("tool_choice", "parallel_tool_calls")
@@ -218,7 +218,7 @@ def storage_changed(pair: TurnPair, run: Run) -> Iterator[Hit]:
     if not pair.requests or run.ignores("store"):
         return
     asked = [request.value("store") for request in pair.requests]
-    echoed = [turn.answer.echo.value("store") if turn.answer.echo else None for turn in pair.turns]
+    echoed = [turn.response.echo.value("store") if turn.response.echo else None for turn in pair.turns]
     was, now = (sent_value if echo is None else echo for sent_value, echo in zip(asked, echoed, strict=True))
     if now is True and not was and (protocol(pair.before) == "chat" or was is False):
         how = "asks for it with store: true" if asked[1] else "omits store, which on Responses means true"

@@ -2,13 +2,13 @@
 
 from collections.abc import Iterator
 
-from analysis.compare.rules.books import PAIR_RULES, history_path, protocol, sent
-from analysis.compare.run import Run, TurnPair
-from analysis.compare.wording import distance, squeezed, text_of
-from analysis.findings import Hit
-from analysis.phrases import quoted, quoted_difference
-from analysis.traffic import Traffic
-from analysis.turn import Turn
+from tapdiff.analysis.compare.rules.registry import PAIR_RULES, history_path, protocol, sent
+from tapdiff.analysis.compare.run import Run, TurnPair
+from tapdiff.analysis.compare.text_similarity import distance, squeezed, text_of
+from tapdiff.analysis.conversation.traffic import Traffic
+from tapdiff.analysis.conversation.turn import Turn
+from tapdiff.analysis.findings.finding import Hit
+from tapdiff.analysis.findings.formatting import quoted, quoted_difference
 
 _FOLLOWS = ("answer-changed-kind", "input-tokens-jumped")
 

@@ -3,17 +3,17 @@
 from collections.abc import Iterator
 from statistics import fmean
 
-from analysis.compare.rules.attachments import attachment_name, attachments
-from analysis.compare.rules.books import PAIR_RULES, got, history_path, protocol, sent
-from analysis.compare.run import Run, TurnPair
-from analysis.compare.wording import text_of
-from analysis.findings import Evidence, Hit
-from analysis.gist import dialogue, gist
-from analysis.phrases import first_difference, quoted_difference
-from analysis.traffic import Traffic
-from analysis.turn import Turn
-from tap.model import Usage
-from tap.protocols.fieldmap import FIELDS, USAGE_PATHS
+from tapdiff.analysis.compare.rules.attachments import attachment_name, attachments
+from tapdiff.analysis.compare.rules.registry import PAIR_RULES, got, history_path, protocol, sent
+from tapdiff.analysis.compare.run import Run, TurnPair
+from tapdiff.analysis.compare.text_similarity import text_of
+from tapdiff.analysis.conversation.canonical import canonical, dialogue
+from tapdiff.analysis.conversation.traffic import Traffic
+from tapdiff.analysis.conversation.turn import Turn
+from tapdiff.analysis.findings.finding import Evidence, Hit
+from tapdiff.analysis.findings.formatting import first_difference, quoted_difference
+from tapdiff.tap.model import Usage
+from tapdiff.tap.protocols.fieldmap import FIELDS, USAGE_PATHS
 
 # The protocols frame the same prompt a little differently, and tools most of all.
 _NORMAL_SHIFT = 100
@@ -29,7 +29,7 @@ _COLD_CALLS = 3
 
 
 def _usages(pair: TurnPair) -> tuple[Usage, Usage] | None:
-    before, after = (turn.answer.usage for turn in pair.turns)
+    before, after = (turn.response.usage for turn in pair.turns)
     return (before, after) if before and after and before.input and after.input else None
 
 
@@ -75,9 +75,9 @@ def attachment_not_counted(pair: TurnPair, run: Run) -> Iterator[Hit]:
     """
     usages = _usages(pair)
     was, now = (usage.input or 0 for usage in usages) if usages else (0, 0)
-    if not usages or was - now < _LEAST_ATTACHMENT or not (parts := attachments(pair.after.news)):
+    if not usages or was - now < _LEAST_ATTACHMENT or not (parts := attachments(pair.after.new_items)):
         return
-    if attachments(pair.before.news) and now <= _tokens_without_attachments(pair.after, run) < was:
+    if attachments(pair.before.new_items) and now <= _tokens_without_attachments(pair.after, run) < was:
         message = (
             f"The {attachment_name(parts[0])} was accepted, but {_name(usages[1], 'input')} is {now:,}, about the size "
             f"of the text alone. Before, {_name(usages[0], 'input')} was {was:,}."
@@ -109,7 +109,7 @@ def input_tokens_jumped(pair: TurnPair, run: Run) -> Iterator[Hit]:
     allowance = _NORMAL_SHIFT * (3 if with_tools else 1) + _NORMAL_SHARE * min(was, now) + pair.answered_tokens
     allowance += max(sizes) if pair.drifted else 0
     if any(run.extent[turn].attachments for turn in pair.turns):
-        images = [part for part in attachments(after.news) if part.kind == "image" and part.size]
+        images = [part for part in attachments(after.new_items) if part.kind == "image" and part.size]
         if not _LARGE_IMAGE <= sum(part.size or 0 for part in images) <= 2 * (now - was):
             return
         guess = f"read the {attachment_name(images[0])} as base64 text"
@@ -129,11 +129,11 @@ def input_tokens_jumped(pair: TurnPair, run: Run) -> Iterator[Hit]:
 
 
 def _mean_reasoning(traffic: Traffic) -> float:
-    return fmean([turn.answer.usage.reasoning or 0 for turn in traffic.turns if turn.answer.usage] or [0])
+    return fmean([turn.response.usage.reasoning or 0 for turn in traffic.turns if turn.response.usage] or [0])
 
 
 def _cache_hits(traffic: Traffic) -> int:
-    return sum(bool(turn.answer.usage and turn.answer.usage.cached) for turn in traffic.turns)
+    return sum(bool(turn.response.usage and turn.response.usage.cached) for turn in traffic.turns)
 
 
 def _prefix_change(earlier: Turn, turn: Turn) -> tuple[str, tuple[Evidence, ...]] | None:
@@ -149,7 +149,7 @@ def _prefix_change(earlier: Turn, turn: Turn) -> tuple[str, tuple[Evidence, ...]
     rewrites = earlier is turn.parent and not turn.extends_parent
     contexts = [[*one.system, *(dialogue(one.context()) if rewrites else ())] for one in turns]
     for one, another in zip(*contexts, strict=False):
-        if gist(one) != gist(another):
+        if canonical(one) != canonical(another):
             texts = text_of([one]), text_of([another])
             paths = history_path(earlier, one), history_path(turn, another)
             place = f"character {first_difference(*texts):,} of {paths[1]}"
@@ -238,7 +238,7 @@ def usage_lost(pair: TurnPair, run: Run) -> Iterator[Hit]:
 
     Losing only the count of cached or reasoning tokens is a warning too, where that was not zero.
     """
-    before, after = (turn.answer.usage for turn in pair.turns)
+    before, after = (turn.response.usage for turn in pair.turns)
     if before is None or not pair.both_answered or pair.after.final.ending not in ("complete", "unknown"):
         return
     if after is None:

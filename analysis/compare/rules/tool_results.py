@@ -4,15 +4,23 @@ import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from analysis.compare.history import rewritten
-from analysis.compare.openings import asks
-from analysis.compare.rules.books import FOLLOWS_FROM_CONTEXT, PAIR_RULES, got, history_path, item_at, protocol, sent
-from analysis.compare.run import Run, TurnPair, tool_calls
-from analysis.compare.wording import distance, text_of
-from analysis.findings import Evidence, Hit, Severity
-from analysis.phrases import listed, quoted_difference
-from analysis.turn import Turn
-from tap.model import ATTACHMENTS, Item
+from tapdiff.analysis.compare.history import rewritten
+from tapdiff.analysis.compare.openings import asks
+from tapdiff.analysis.compare.rules.registry import (
+    FOLLOWS_FROM_CONTEXT,
+    PAIR_RULES,
+    got,
+    history_path,
+    item_at,
+    protocol,
+    sent,
+)
+from tapdiff.analysis.compare.run import Run, TurnPair, tool_calls
+from tapdiff.analysis.compare.text_similarity import distance, text_of
+from tapdiff.analysis.conversation.turn import Turn
+from tapdiff.analysis.findings.finding import Evidence, Hit, Severity
+from tapdiff.analysis.findings.formatting import listed, quoted_difference
+from tapdiff.tap.model import ATTACHMENTS, Item
 
 
 class _Form(NamedTuple):
@@ -53,7 +61,7 @@ def _results(turn: Turn, run: Run) -> list[_Result]:
     calls = {item.call_id: item for item in tool_calls(turn.parent)} if turn.parent else {}
     return [
         _Result(call.name or str(call.wire_type), run.wording.mask(text_of([call])), item, text_of([item]))
-        for item in turn.news
+        for item in turn.new_items
         if item.kind == "tool_result" and (call := calls.get(item.call_id))
     ]
 
@@ -133,7 +141,7 @@ def tool_loop_stopped(pair: TurnPair, run: Run) -> Iterator[Hit]:
     if run.abandoned(pair):
         calls, follow_up = tool_calls(pair.after), next(turn for turn in pair.before.children if not asks(turn))
         names = listed(dict.fromkeys(item.name or str(item.wire_type) for item in calls))
-        result = next(item for item in follow_up.news if item.kind == "tool_result")
+        result = next(item for item in follow_up.new_items if item.kind == "tool_result")
         evidence = (
             item_at(follow_up, result),
             got(pair.after, calls[0].path, f"calls {names}", public=True),

@@ -5,14 +5,21 @@ from dataclasses import replace
 from functools import lru_cache
 from typing import Any
 
-from analysis.compare.json_changes import MISSING, Change, changes, optional_properties, plain_schema, strict_schema
-from analysis.compare.rules.books import PAIR_RULES, protocol, sent
-from analysis.compare.run import Run, TurnPair
-from analysis.findings import Evidence, Hit, Severity
-from analysis.phrases import listed
-from analysis.turn import Turn
-from tap.model import Tool
-from tap.protocols import wire
+from tapdiff.analysis.compare.json_changes import (
+    MISSING,
+    Change,
+    changes,
+    optional_properties,
+    plain_schema,
+    strict_schema,
+)
+from tapdiff.analysis.compare.rules.registry import PAIR_RULES, protocol, sent
+from tapdiff.analysis.compare.run import Run, TurnPair
+from tapdiff.analysis.conversation.turn import Turn
+from tapdiff.analysis.findings.finding import Evidence, Hit, Severity
+from tapdiff.analysis.findings.formatting import listed
+from tapdiff.tap.model import Tool
+from tapdiff.tap.protocols import wire
 
 _FOLLOWS = ("answer-changed-kind", "tool-calls-changed", "citations-lost", "input-tokens-jumped")
 _DEFAULTS = {"search_context_size": "medium", "user_location": {"type": "approximate"}, "format": {"type": "text"}}
@@ -154,7 +161,7 @@ def _strictness(turn: Turn, name: str, tool: Tool) -> tuple[bool | None, Evidenc
         return tool.strict, sent(turn, path, wire.to_json(tool.strict), public=True)
     if protocol(turn) == "chat":
         return False, sent(turn, path, "(absent, which means false)", public=True)
-    echoed = _by_name(turn.answer.echo.tools).get(name) if turn.answer.echo else None
+    echoed = _by_name(turn.response.echo.tools).get(name) if turn.response.echo else None
     if echoed is None or echoed.strict is None:
         return None, sent(turn, path)
     return echoed.strict, Evidence(

@@ -1,6 +1,6 @@
 import pytest
 
-from analysis.compare.checklist import SCENARIOS
+from tapdiff.analysis.compare.checklist import SCENARIOS
 from tests.support import traffic as t
 from tests.support.comparing import compared
 

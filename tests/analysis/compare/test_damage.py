@@ -7,8 +7,8 @@ import msgspec
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from analysis.compare import canary, compare
-from analysis.options import Options, Thresholds
+from tapdiff.analysis.compare import canary, compare
+from tapdiff.analysis.findings.options import Options, Thresholds
 from tests.support import traffic as t
 from tests.support.damage import damaged, torn
 from tests.support.scripts import ORDER, play

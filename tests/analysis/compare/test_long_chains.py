@@ -2,8 +2,8 @@
 
 import pytest
 
-from analysis.compare import history
-from analysis.gist import gist
+from tapdiff.analysis.compare import history
+from tapdiff.analysis.conversation.canonical import canonical
 from tests.support import traffic as t
 from tests.support.comparing import compared, finding, verdict
 from tests.support.scripts import Step, Use, play
@@ -41,9 +41,9 @@ RUNS = {
 
 
 def items_read(before, after):
-    gist.cache_clear()
+    canonical.cache_clear()
     compared(before, after)
-    return sum(gist.cache_info()[:2])
+    return sum(canonical.cache_info()[:2])
 
 
 @pytest.mark.parametrize("runs", RUNS)

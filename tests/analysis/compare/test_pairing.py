@@ -2,7 +2,7 @@ from collections import Counter
 
 import pytest
 
-from tap.errors import TapdiffError
+from tapdiff.tap.errors import TapdiffError
 from tests.support.comparing import compared, serious
 from tests.support.hard_runs import hard_runs
 from tests.support.traffic import (

@@ -2,9 +2,10 @@ import random
 
 import pytest
 
-from analysis.compare import canary, intervals
-from analysis.options import Options, Thresholds
-from tap.errors import TapdiffError
+from tapdiff.analysis.compare import canary
+from tapdiff.analysis.findings.options import Options, Thresholds
+from tapdiff.analysis.metrics import intervals
+from tapdiff.tap.errors import TapdiffError
 from tests.support.comparing import serious
 from tests.support.traffic import (
     api_error,

@@ -1,9 +1,9 @@
 import pytest
 
-from analysis.compare import compare
-from analysis.options import Options, Price, Thresholds
-from tap.errors import TapdiffError
-from tap.exchange import Notice
+from tapdiff.analysis.compare import compare
+from tapdiff.analysis.findings.options import Options, Price, Thresholds
+from tapdiff.tap.errors import TapdiffError
+from tapdiff.tap.exchange import Notice
 from tests.support.comparing import compared, finding, serious, verdict
 from tests.support.traffic import (
     api_error,

@@ -1,7 +1,7 @@
 """The two sides of a gateway, written out by hand. The model is scripted."""
 
-from analysis.gateway import gateway
-from analysis.options import Options
+from tapdiff.analysis.findings.options import Options
+from tapdiff.analysis.gateway import gateway
 from tests.support.traffic import capture_of, completion, on_chat, on_responses, response
 
 HELLO = "Hello there."

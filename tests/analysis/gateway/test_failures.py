@@ -1,8 +1,8 @@
 import pytest
 
-from analysis.gateway import gateway
-from analysis.options import Options
-from tap.errors import TapdiffError
+from tapdiff.analysis.findings.options import Options
+from tapdiff.analysis.gateway import gateway
+from tapdiff.tap.errors import TapdiffError
 from tests.analysis.gateway import sides
 from tests.analysis.gateway.sides import HELLO, chat, during, only, responses, serious
 from tests.support.traffic import (

@@ -2,8 +2,8 @@ import random
 
 import pytest
 
-from analysis.gateway import pairing
-from analysis.options import Thresholds
+from tapdiff.analysis.findings.options import Thresholds
+from tapdiff.analysis.gateway import pairing
 from tests.analysis.gateway.sides import HELLO, chat, during, numbers, only, responses, serious, through
 from tests.support.traffic import (
     api_error,

@@ -1,15 +1,7 @@
 import pytest
 
 from tests.analysis.gateway.sides import HELLO, chat, fates, only, responses, serious, through
-from tests.support.traffic import (
-    chat_chunks,
-    chat_tool,
-    completion,
-    response,
-    response_events,
-    schema,
-    tool,
-)
+from tests.support.traffic import chat_chunks, chat_tool, completion, response, response_events, schema, tool
 
 FORMAT = {"name": "reply", "schema": schema("text"), "strict": True}
 FLAT = {"format": {"type": "json_schema", **FORMAT}}

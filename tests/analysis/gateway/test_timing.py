@@ -1,6 +1,6 @@
 import pytest
 
-from tap.errors import TapdiffError
+from tapdiff.tap.errors import TapdiffError
 from tests.analysis.gateway.sides import HELLO, during, only, responses, serious, through
 from tests.support.traffic import response, response_events
 

@@ -1,8 +1,8 @@
 import json
 from pathlib import Path
 
-from analysis.report.formats import render
-from analysis.result import Cell, Table
+from tapdiff.analysis.findings.result import Cell, Table
+from tapdiff.analysis.report.formats import render
 from tests.support.results import AFTER, BEFORE, PROMPT, finding, result_of
 
 DOCS = Path(__file__).parents[3] / "docs" / "reports.md"

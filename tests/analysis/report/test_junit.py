@@ -5,7 +5,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from junitparser import Failure, JUnitXml, Skipped
 
-from analysis.report.formats import render
+from tapdiff.analysis.report.formats import render
 from tests.support.results import PROMPT, finding, result_of
 
 

@@ -10,8 +10,8 @@ from cmarkgfm.cmark import Options
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from analysis.report.formats import render
-from analysis.result import Cell, Table
+from tapdiff.analysis.findings.result import Cell, Table
+from tapdiff.analysis.report.formats import render
 from tests.support.results import PROMPT, finding, result_of
 
 MARKUP = [

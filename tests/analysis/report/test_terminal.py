@@ -2,8 +2,8 @@ import io
 
 from rich.console import Console
 
-from analysis.report.terminal import print_result
-from analysis.result import Cell, Table
+from tapdiff.analysis.findings.result import Cell, Table
+from tapdiff.analysis.report.terminal import print_result
 from tests.support.results import PROMPT, finding, result_of
 from tests.support.screen import squeezed, unstyled
 

@@ -11,9 +11,9 @@ import msgspec
 import pytest
 import trustme
 
-from tap.client import Client, target_for
-from tap.errors import TapdiffError
-from tap.exchange import header
+from tapdiff.tap.client import Client, target_for
+from tapdiff.tap.errors import TapdiffError
+from tapdiff.tap.exchange import header
 
 KEY = "gw-0a1b2c3d4e5f6a7b8c9d"
 CHUNKED = b"HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n"

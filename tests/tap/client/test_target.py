@@ -1,7 +1,7 @@
 import pytest
 
-from tap.client import target_for
-from tap.errors import TapdiffError
+from tapdiff.tap.client import target_for
+from tapdiff.tap.errors import TapdiffError
 
 KEY = "sk-proj-0a1b2c3d4e5f6a7b8c9d"
 

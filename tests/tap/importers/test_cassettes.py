@@ -5,8 +5,8 @@ import json
 import pytest
 import yaml
 
-from tap.errors import TapdiffError
-from tap.protocols.read import read_call
+from tapdiff.tap.errors import TapdiffError
+from tapdiff.tap.protocols.read import read_call
 from tests.support.importing import ANSWER, ASKED, EVENTS, STREAM, URL, imported, interaction, only
 
 HEAD = f"interactions:\n- request:\n    method: POST\n    uri: {URL}\n"
@@ -158,5 +158,5 @@ def test_cassetters_websocket_becomes_a_call_for_each_response():
     turn = [framed("send", {"type": "response.create", "input": "Hi"}), *(framed("recv", event) for event in EVENTS)]
     socket = {"uri": URL.replace("https", "wss"), "frames": [*turn, *turn, {"frame_type": "close"}]}
     calls, notices = imported(yaml.dump({"version": 1, "interactions": [], "ws_interactions": [socket]}))
-    assert [read_call(call).answer.output_text for call in calls] == [ANSWER["output"][0]["content"][0]["text"]] * 2
+    assert [read_call(call).response.output_text for call in calls] == [ANSWER["output"][0]["content"][0]["text"]] * 2
     assert notices == []

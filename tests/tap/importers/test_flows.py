@@ -6,7 +6,7 @@ from mitmproxy.io import tnetstring
 from mitmproxy.test import tflow
 from mitmproxy.websocket import WebSocketData, WebSocketMessage
 
-from tap.errors import TapdiffError
+from tapdiff.tap.errors import TapdiffError
 from tests.support.importing import ASKED, EVENTS, STREAM, URL, flow_file, http_flow, imported, only
 
 

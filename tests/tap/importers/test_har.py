@@ -6,7 +6,7 @@ import brotli
 import pytest
 from mitmproxy.addons.savehar import SaveHar
 
-from tap.errors import TapdiffError
+from tapdiff.tap.errors import TapdiffError
 from tests.support.importing import ASKED, EVENTS, STREAM, URL, har, har_entry, http_flow, imported, only
 from tests.support.traffic import frame
 

@@ -10,11 +10,11 @@ import yaml
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from tap.errors import TapdiffError
-from tap.exchange import Exchange, Notice
-from tap.importers import formats, import_files, inputs
-from tap.importers.one_file import read_file
-from tap.zstd import zstd
+from tapdiff.tap.errors import TapdiffError
+from tapdiff.tap.exchange import Exchange, Notice
+from tapdiff.tap.importers import formats, import_files, inputs
+from tapdiff.tap.importers.one_file import read_file
+from tapdiff.tap.zstd import zstd
 from tests.support.importing import (
     EVENTS,
     STREAM,

@@ -3,7 +3,7 @@ import textwrap
 
 import pytest
 
-from tap.protocols.read import read_call
+from tapdiff.tap.protocols.read import read_call
 from tests.support.importing import ANSWER, ASKED, EVENTS, STREAM, imported, only
 from tests.support.traffic import api_error, chat_chunks, completion, frame
 
@@ -30,7 +30,7 @@ def test_a_stream_alone(pasted):
     exchange = only(pasted)
     assert (exchange.url, exchange.status, exchange.gaps) == ("", None, ["request-body"])
     call = read_call(exchange)
-    assert (call.protocol, call.operation, call.stream.flaws) == ("responses", "create", ())
+    assert (call.protocol, call.operation, call.stream.framing_errors) == ("responses", "create", ())
     assert [json.loads(event.split(b"data: ")[1]) for event in exchange.response_body.split(b"\n\n")[:-1]] == EVENTS
 
 

@@ -4,8 +4,8 @@ import json
 
 import pytest
 
-from tap.model import Usage
-from tap.protocols.read import read_call
+from tapdiff.tap.model import Usage
+from tapdiff.tap.protocols.read import read_call
 from tests.support import traffic as t
 
 PNG = "data:image/png;base64,AAAA"
@@ -60,10 +60,14 @@ def test_one_answer_reads_the_same_from_both_protocols_streamed_or_not(streamed)
     chat = read_call(t.on_chat("Hi", t.chat_chunks(completion) if streamed else completion, wire))
     responses = read_call(t.on_responses("Hi", t.response_events(response) if streamed else response, wire))
 
-    assert neutral(chat.answer.items) == neutral(responses.answer.items)
+    assert neutral(chat.response.items) == neutral(responses.response.items)
     for read in (chat, responses):
-        assert (read.answer.output_text, read.answer.finish, read.request_id) == ("Voilà 你好", "tool_calls", "req_9")
-        assert read.answer.usage == Usage(read.protocol, 30, 12, 42, cached=8, reasoning=4)
+        assert (read.response.output_text, read.response.finish, read.request_id) == (
+            "Voilà 你好",
+            "tool_calls",
+            "req_9",
+        )
+        assert read.response.usage == Usage(read.protocol, 30, 12, 42, cached=8, reasoning=4)
     assert (chat.first_token_ms, responses.first_token_ms) == ((120, 180) if streamed else (None, None))
 
 
@@ -83,7 +87,7 @@ def test_refusals_and_reasoning_are_no_output_text():
     refusal = t.message("") | {"content": [{"type": "refusal", "refusal": "No."}]}
     thought = {"type": "reasoning", "summary": [{"type": "summary_text", "text": "Hm."}], "encrypted_content": "x"}
     search = {"type": "web_search_call", "id": "ws_1", "status": "completed", "action": {"query": "q"}}
-    answer = read_call(t.on_responses("Hi", t.response(thought, search, refusal, "A", "B"))).answer
+    answer = read_call(t.on_responses("Hi", t.response(thought, search, refusal, "A", "B"))).response
     assert answer.output_text == "AB"
     assert [item.kind for item in answer.items] == ["reasoning", "hosted", "message", "message", "message"]
     assert (answer.items[0].encrypted, answer.items[2].parts[0].kind) == (True, "refusal")
@@ -93,13 +97,13 @@ def test_unknown_fields_items_and_events_are_kept():
     events = t.response_events(t.response({"type": "vendor:thing", "id": "v1", "colour": "red"}))
     call = read_call(t.on_responses("Hi", [*events[:2], {"type": "vendor.ping"}, *events[2:]], top_k=4))
     assert [(s.path, s.value) for s in call.request.settings if s.name is None] == [("top_k", 4)]
-    assert (call.answer.items[0].wire_type, call.answer.items[0].extra) == ("vendor:thing", '{"colour":"red"}')
+    assert (call.response.items[0].wire_type, call.response.items[0].extra) == ("vendor:thing", '{"colour":"red"}')
     assert call.stream.steps[2].type == "vendor.ping"
 
 
 def test_usage_that_is_not_reported_is_not_zero():
-    assert read_call(t.on_chat("Hi", t.completion("A", usage=None))).answer.usage is None
-    assert read_call(t.on_chat("Hi", t.completion("A", usage={"prompt_tokens": 3}))).answer.usage == Usage("chat", 3)
+    assert read_call(t.on_chat("Hi", t.completion("A", usage=None))).response.usage is None
+    assert read_call(t.on_chat("Hi", t.completion("A", usage={"prompt_tokens": 3}))).response.usage == Usage("chat", 3)
 
 
 @pytest.mark.parametrize(
@@ -113,7 +117,7 @@ def test_usage_that_is_not_reported_is_not_zero():
 )
 def test_a_body_is_read_as_what_it_is(body, status, shape):
     call = read_call(t.on_responses("Hi", body, {"status": status}))
-    assert (call.answer.shape, call.answered) == (shape, False)
+    assert (call.response.shape, call.answered) == (shape, False)
 
 
 @pytest.mark.parametrize(
@@ -144,9 +148,9 @@ def test_a_websocket_call_reads_as_its_stream_would():
         "piece_sizes": list(map(len, messages)),
     }
     call = read_call(t.on_responses("Hi", events, wire, type="response.create"))
-    assert (call.generates, call.answer, call.stream.events) == (
+    assert (call.generates, call.response, call.stream.events) == (
         True,
-        read_call(t.on_responses("Hi", events)).answer,
+        read_call(t.on_responses("Hi", events)).response,
         len(events),
     )
     assert [setting.path for setting in call.request.settings if setting.name is None] == []
@@ -159,7 +163,7 @@ def test_an_answer_shows_a_call_whose_url_and_request_were_scrubbed():
 
 def test_usage_keeps_the_details_that_it_has_no_name_for():
     counts = t.chat_usage() | {"prompt_tokens_details": {"cached_tokens": 2, "audio_tokens": 7}, "cost": 0.5}
-    usage = read_call(t.on_chat("Hi", t.completion("A", usage=counts))).answer.usage
+    usage = read_call(t.on_chat("Hi", t.completion("A", usage=counts))).response.usage
     assert (usage.cached, usage.extra) == (2, '{"prompt_tokens_details":{"audio_tokens":7},"cost":0.5}')
 
 
@@ -171,6 +175,6 @@ def test_a_chat_streams_unknown_fields_add_up_to_the_completions():
     deltas = [{"reasoning_details": [thought | {"text": text}]} for text in ("One", " two")]
     chunks = [first, *(first | {"choices": [{"index": 0, "delta": delta}]} for delta in deltas), *rest]
     whole["choices"][0]["message"]["reasoning_details"] = [thought | {"text": "One two"}]
-    [plain], [streamed] = (read_call(t.on_chat("Hi", reply)).answer.items for reply in (whole, chunks))
+    [plain], [streamed] = (read_call(t.on_chat("Hi", reply)).response.items for reply in (whole, chunks))
     assert plain == streamed
     assert "c2ln" in plain.extra and "One two" in plain.beside and "hint" in plain.beside

@@ -5,8 +5,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from msgspec.structs import replace
 
-from tap.protocols.read import read_call_and_events
-from tap.protocols.sse import read_events
+from tapdiff.tap.protocols.read import read_call_and_events
+from tapdiff.tap.protocols.sse import read_events
 from tests.support import traffic as t
 
 TEXT = "Voilà — 你好 🌍\nsecond line"
@@ -20,7 +20,7 @@ seeded = settings(derandomize=True, deadline=None, database=None, max_examples=6
 def meaning(exchange):
     call, events = read_call_and_events(exchange)
     steps = [(step.type, step.position, step.count) for step in call.stream.steps]
-    return call.answer, call.stream.passages, call.stream.flaws, steps, [event.data for event in events]
+    return call.response, call.stream.texts, call.stream.framing_errors, steps, [event.data for event in events]
 
 
 @seeded
@@ -64,8 +64,8 @@ def test_the_bulk_reader_agrees_with_the_line_reader(pieces):
 
 
 def test_data_lines_join_with_a_newline():
-    (event,), flaws = read_events(b'data: {"a":\ndata: 1}\n\n')
-    assert (event.payload, flaws) == ({"a": 1}, [])
+    (event,), framing_errors = read_events(b'data: {"a":\ndata: 1}\n\n')
+    assert (event.payload, framing_errors) == ({"a": 1}, [])
 
 
 @pytest.mark.parametrize(
@@ -78,5 +78,5 @@ def test_data_lines_join_with_a_newline():
     ],
 )
 def test_what_a_client_would_throw_away_is_kept_as_a_flaw(tail, kind):
-    _, flaws = read_events(b"data: {}\n\n" + tail)
-    assert [(flaw.kind, flaw.position) for flaw in flaws] == [(kind, 1)]
+    _, framing_errors = read_events(b"data: {}\n\n" + tail)
+    assert [(flaw.kind, flaw.position) for flaw in framing_errors] == [(kind, 1)]

@@ -5,10 +5,10 @@ from itertools import chain, zip_longest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from tap.exchange import Exchange
-from tap.protocols.read import read_call
-from tap.protocols.sse import read_messages
-from tap.protocols.websocket import SocketSplitter
+from tapdiff.tap.exchange import Exchange
+from tapdiff.tap.protocols.read import read_call
+from tapdiff.tap.protocols.responses.websocket import SocketSplitter
+from tapdiff.tap.protocols.sse import read_messages
 from tests.support.traffic import numbered, response, response_events
 
 CREATE = {"type": "response.create", "model": "m", "input": "Hi"}
@@ -54,7 +54,7 @@ def test_a_call_is_returned_by_the_message_that_ends_it():
     assert not any(before)
     assert (call.method, call.status, call.socket, call.request_headers) == ("GET", 101, "h", [("a", "b")])
     assert (call.started_at, call.piece_times_us[0], call.total_ms, call.ending) == (10, 500_000, 500, "complete")
-    assert (read_call(call).operation, read_call(call).answer.id) == ("create", "r1")
+    assert (read_call(call).operation, read_call(call).response.id) == ("create", "r1")
     assert socket.close("client-closed", 11.0) == []
 
 

@@ -3,8 +3,8 @@ import socket
 
 import pytest
 
-from tap.errors import TapdiffError
-from tap.recorder.listener import Listener, Upstream, host_pattern
+from tapdiff.tap.errors import TapdiffError
+from tapdiff.tap.recorder.listener import Listener, Upstream, host_pattern
 from tests.support.origin import unused_port
 
 

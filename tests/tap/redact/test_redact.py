@@ -7,9 +7,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from tap.exchange import Exchange
-from tap.protocols.read import read_call_and_events
-from tap.redact import redact
+from tapdiff.tap.exchange import Exchange
+from tapdiff.tap.protocols.read import read_call_and_events
+from tapdiff.tap.redact import redact
 from tests.support import traffic
 
 KEY = "made-up-9f3c1b7e55d04a"

@@ -8,12 +8,12 @@ from pathlib import Path
 import pandas as pd
 import pytest
 
-from tap.errors import TapdiffError
-from tap.store import derive
-from tap.store.capture import open_capture
-from tap.store.folder import create_capture, segments
-from tap.store.log import LogWriter
-from tap.store.schema import TABLES
+from tapdiff.tap.errors import TapdiffError
+from tapdiff.tap.store import derive
+from tapdiff.tap.store.capture import open_capture
+from tapdiff.tap.store.folder import create_capture, segments
+from tapdiff.tap.store.log import LogWriter
+from tapdiff.tap.store.schema import TABLES
 from tests.support import traffic as t
 
 
@@ -120,7 +120,8 @@ def test_builds_at_the_same_time_do_not_corrupt_the_tables(capture):
     for n in range(4):
         add(capture, f"prompt {n}")
     script = (
-        "import sys, pathlib, tap.store.capture as c; assert len(c.open_capture(pathlib.Path(sys.argv[1])).calls) == 7"
+        "import sys, pathlib, tapdiff.tap.store.capture as c;"
+        " assert len(c.open_capture(pathlib.Path(sys.argv[1])).calls) == 7"
     )
     builders = [subprocess.Popen([sys.executable, "-c", script, capture]) for _ in range(3)]
     assert [builder.wait(120) for builder in builders] == [0, 0, 0]
@@ -160,7 +161,7 @@ def test_a_capture_of_format_1_opens_whole():
     """These bytes are never recorded again: they stand for every capture that users already have."""
     stored = open_capture(Path(__file__).with_name("format-1"), tables=False)
     assert stored.notices == []
-    assert [(call.protocol, call.status, call.answer.output_text) for call in stored.calls] == [
+    assert [(call.protocol, call.status, call.response.output_text) for call in stored.calls] == [
         ("chat", 200, "Voilà 你好"),
         ("responses", 200, "Voilà 你好"),
         ("responses", None, ""),

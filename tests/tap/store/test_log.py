@@ -2,9 +2,9 @@ import random
 
 import pytest
 
-from tap.exchange import Exchange, Notice
-from tap.store.folder import create_capture, segments
-from tap.store.log import LogWriter, read_segment
+from tapdiff.tap.exchange import Exchange, Notice
+from tapdiff.tap.store.folder import create_capture, segments
+from tapdiff.tap.store.log import LogWriter, read_segment
 from tests.support.traffic import completion, on_chat, user
 
 

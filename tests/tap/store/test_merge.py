@@ -2,11 +2,11 @@ import shutil
 
 import pytest
 
-from tap.errors import TapdiffError
-from tap.exchange import Notice
-from tap.store.folder import create_capture, segments
-from tap.store.log import LogWriter
-from tap.store.merge import Merged, merge_captures
+from tapdiff.tap.errors import TapdiffError
+from tapdiff.tap.exchange import Notice
+from tapdiff.tap.store.folder import create_capture, segments
+from tapdiff.tap.store.log import LogWriter
+from tapdiff.tap.store.merge import Merged, merge_captures
 from tests.support.importing import stored
 from tests.support.traffic import on_responses, response, write_capture
 

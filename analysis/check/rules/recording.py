@@ -1,0 +1,59 @@
+"""What the capture itself lacks. None of it is the server's fault."""
+
+from collections.abc import Iterator, Sequence
+
+from tapdiff.analysis.check.rules.registry import NOTICE_RULES
+from tapdiff.analysis.findings.finding import Hit
+from tapdiff.analysis.findings.formatting import counted, listed
+from tapdiff.tap.exchange import Notice
+
+
+def _reported(notices: Sequence[Notice], kind: str, lead: str, noun: str, plural: str | None = None) -> Iterator[Hit]:
+    if found := [notice for notice in notices if notice.kind == kind]:
+        amount = counted(sum(notice.count for notice in found), noun, plural)
+        yield Hit(f"{lead.format(amount)}: {listed(dict.fromkeys(notice.message for notice in found), most=4)}.", ())
+
+
+@NOTICE_RULES.rule("error", "recording", fix="Remove the cause, such as a full disk, and record again.")
+def calls_lost(notices: Sequence[Notice]) -> Iterator[Hit]:
+    """The recorder passed calls on that it could not store.
+
+    The app was not harmed, but a fault in those calls cannot be seen, so the capture cannot pass.
+    """
+    return _reported(notices, "calls-lost", "The capture lacks {}, which went unchecked", "call")
+
+
+@NOTICE_RULES.rule("error", "recording", fix="Copy the capture again from where it was made, or record again.")
+def log_damaged(notices: Sequence[Notice]) -> Iterator[Hit]:
+    """Part of the capture's log cannot be read.
+
+    The calls before the damage are checked. Those after it are lost, so the capture cannot pass.
+    """
+    return _reported(notices, "damaged-log", "Calls are lost from {} of the log", "segment")
+
+
+@NOTICE_RULES.rule("error", "recording", fix="Copy or export the file again, or leave it out.")
+def file_unreadable(notices: Sequence[Notice]) -> Iterator[Hit]:
+    """An imported file is cut short, or one that was named cannot be read at all.
+
+    The entries before the damage are checked. Nobody knows how many came after it, so the capture cannot pass.
+    """
+    return _reported(notices, "unreadable-file", "The import could not read {} to the end", "file")
+
+
+@NOTICE_RULES.rule("warning", "recording", fix="Export the file again, or mend the entry that is named.")
+def entry_unreadable(notices: Sequence[Notice]) -> Iterator[Hit]:
+    """An imported file holds entries that could not be read.
+
+    The rest of the file is checked.
+    """
+    return _reported(notices, "unreadable-entry", "The import left out {}", "unreadable entry", "unreadable entries")
+
+
+@NOTICE_RULES.rule("note", "recording", fix="Stop the recorder with Ctrl-C or SIGTERM, so that it closes its log.")
+def log_not_closed(notices: Sequence[Notice]) -> Iterator[Hit]:
+    """The recorder is still running, or was killed.
+
+    Every call that it wrote is checked. Calls that were still open are not in the capture.
+    """
+    return _reported(notices, "unfinished-log", "The last calls may be missing from {} of the log", "segment")

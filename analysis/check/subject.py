@@ -1,0 +1,44 @@
+"""One call as the rules see it."""
+
+from typing import Any
+
+from tapdiff.analysis.conversation.traffic import Traffic
+from tapdiff.analysis.conversation.turn import Turn
+from tapdiff.tap.model import Call, Item, Request, Setting
+
+_UNASKED = Request()
+
+
+def by_a_program(item: Item) -> bool:
+    """Whether the model's own program made this call. No model runs for it, and it stays `in_progress`."""
+    return '"caller_id"' in (item.extra or "")
+
+
+class Subject:
+    __slots__ = ("asker", "call", "first_sent", "request", "response", "settings", "traffic", "turn")
+
+    def __init__(self, call: Call, traffic: Traffic) -> None:
+        self.call = call
+        self.response = call.response
+        self.traffic = traffic
+        self.turn: Turn | None = traffic.turn_of.get(call)
+        self.asker = self.turn.call if self.turn and not call.generates else call  # a poll asks nothing itself
+        self.request = self.asker.request or _UNASKED
+        self.settings: dict[str | None, Setting] = {setting.name: setting for setting in self.request.settings}
+        self.first_sent = self._first_sent()
+
+    @property
+    def parent(self) -> Turn | None:
+        return self.turn and self.turn.parent
+
+    def value(self, name: str) -> Any:
+        setting = self.settings.get(name)
+        return setting and setting.value
+
+    def _first_sent(self) -> tuple[Item, ...]:
+        """The request's items, less those that the turn before sent just so, which were judged there."""
+        items, parent = self.request.items, self.parent
+        if not (parent and parent.call.request and self.turn and self.turn.link == "replay" and self.call.answered):
+            return items
+        before = parent.call.request.items
+        return items[len(before) :] if items[: len(before)] == before else items

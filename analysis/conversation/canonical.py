@@ -1,0 +1,54 @@
+"""What an item says, apart from how a protocol writes it."""
+
+from collections.abc import Iterable
+from functools import lru_cache
+from typing import NamedTuple
+
+import msgspec
+
+from tapdiff.tap.model import ATTACHMENTS, Item
+from tapdiff.tap.protocols import wire
+
+_sorted_json = msgspec.json.Encoder(order="sorted").encode
+
+
+class CanonicalItem(NamedTuple):
+    speaker: str  # "system", "user", "assistant", "call" or "result"
+    text: str
+    attachments: tuple[str, ...] = ()
+
+
+@lru_cache(maxsize=1 << 16)
+def canonical(item: Item) -> CanonicalItem | None:
+    """None for what only one protocol can carry, such as reasoning, and for an assistant's empty message."""
+    if item.kind == "tool_call":
+        return CanonicalItem("call", f"{item.name or item.wire_type}({canonical_json(item.arguments or '{}')})")
+    if item.kind not in ("message", "tool_result"):
+        return None
+    text = "".join([part.text for part in item.parts if part.kind not in ("image", "file")]).strip()
+    attachments = tuple([part.reference or part.kind for part in item.parts if part.kind in ATTACHMENTS])
+    if item.kind == "tool_result":
+        return CanonicalItem("result", canonical_json(text), attachments)
+    if item.role == "assistant":
+        return CanonicalItem("assistant", canonical_json(text)) if text else None
+    return CanonicalItem("system" if item.is_instruction else "user", text, attachments)
+
+
+def canonical_json(text: str) -> str:
+    """One spelling for a JSON object, array or string. Other text stays as it is."""
+    if text.lstrip()[:1] not in ("{", "[", '"') or (value := wire.parse(text)) is wire.NOT_JSON:
+        return text
+    return _sorted_json(value).decode()
+
+
+def by_model(item: Item) -> bool:
+    return item.kind in ("tool_call", "reasoning", "hosted") or item.role == "assistant"
+
+
+def in_dialogue(item: Item) -> bool:
+    """Whether both protocols can carry it, and it is no system prompt."""
+    return (said := canonical(item)) is not None and said.speaker != "system"
+
+
+def dialogue(items: Iterable[Item]) -> list[Item]:
+    return list(filter(in_dialogue, items))

@@ -1,0 +1,80 @@
+"""One question to the model, with the context that the model really saw."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Literal
+
+from tapdiff.tap.model import Call, Item, Response
+
+type Link = Literal["previous_response_id", "conversation", "replay"]
+
+
+@dataclass(eq=False, slots=True)
+class Turn:
+    call: Call  # the last attempt
+    final: Call  # where the answer is: `call`, or the poll or resumed stream that finished it
+    sent: tuple[Item, ...]  # the request's items, with known item references resolved
+    attempts: tuple[Call, ...] = ()  # earlier tries at the same question, on either protocol
+    link: Link | None = None  # how it continues; set even where the earlier turn is not in the capture
+    parent: "Turn | None" = None
+    children: list["Turn"] = field(default_factory=list)
+    depth: int = 0
+    extends_parent: bool = False  # its context is just the parent's, the parent's answer and `new_items`
+    past_known: bool = True  # False where the server holds context that the capture does not show
+    added: tuple[Item, ...] = ()  # put into its stored conversation since the parent
+    new_items: tuple[
+        Item, ...
+    ] = ()  # what `added` and `sent` hold beyond the parent's context and answer, less the system
+    kept_system: tuple[Item, ...] = ()  # system messages that the server kept from earlier inputs
+
+    @property
+    def response(self) -> Response:
+        return self.final.response
+
+    @property
+    def output(self) -> tuple[Item, ...]:
+        """The answer's items. Of several choices, the first."""
+        return tuple([item for item in self.response.items if not item.choice])
+
+    @property
+    def chained(self) -> bool:
+        """Whether the server supplies the history."""
+        return self.link in ("previous_response_id", "conversation")
+
+    @property
+    def succeeded(self) -> bool:
+        return self.final.answered and self.response.finish not in ("failed", "cancelled")
+
+    @property
+    def system(self) -> tuple[Item, ...]:
+        """The system prompt in effect. `instructions` lasts one request, but system messages in `input` are kept."""
+        own = [item for item in self.sent if item.is_instruction]
+        lead = 1 if own and own[0].path == "instructions" else 0
+        return (*own[:lead], *self.kept_system, *own[lead:])
+
+    def backwards(self) -> Iterator[Item]:
+        """Its context from the last item to the first, less `instructions`. It walks the chain as far as it is read."""
+        yield from _lasting(self.sent)
+        yield from self._inherited_backwards()
+
+    def inherited(self) -> list[Item]:
+        """What the server put before the request's own input, as far as the capture shows. It walks the chain."""
+        return list(self._inherited_backwards())[::-1]
+
+    def context(self) -> list[Item]:
+        lead = 1 if self.sent and self.sent[0].path == "instructions" else 0
+        return [*self.sent[:lead], *self.inherited(), *self.sent[lead:]]
+
+    def _inherited_backwards(self) -> Iterator[Item]:
+        turn = self
+        while turn.chained:
+            yield from reversed(turn.added)
+            if turn.parent is None:
+                return
+            turn = turn.parent
+            yield from _lasting((*turn.sent, *turn.output))
+
+
+def _lasting(items: tuple[Item, ...]) -> list[Item]:
+    """Those that a chain keeps, the last first."""
+    return [item for item in reversed(items) if item.path != "instructions"]

@@ -1,0 +1,1 @@
+"""Rules, findings and evidence: the types that every command's analysis shares."""

@@ -1,0 +1,119 @@
+"""What a rule reports, and how the reports of one cause become one finding."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Literal
+
+from tapdiff.tap.model import Call
+
+type Severity = Literal["error", "warning", "note"]
+# "server" is whatever answered: from one side, a gateway cannot be told from the provider behind it.
+type Party = Literal["app", "server", "gateway", "provider", "model", "network", "recording"]
+type Place = Literal["url", "request", "response", "event", "header"]
+# In a comparison, whether a fault came with the change, was already there, or went with it.
+type Status = Literal["new", "existing", "fixed"]
+
+SEVERITIES: tuple[Severity, ...] = ("error", "warning", "note")
+ABSENT = "(absent)"
+VALUE_LENGTH = 160
+
+
+@dataclass(frozen=True, slots=True)
+class Evidence:
+    """A place on the wire, and what stands there."""
+
+    call: Call
+    place: Place
+    path: str = ""  # a JSON path in that body or event, or a header's name
+    value: str = ABSENT
+    event: int | None = None  # the position in the stream, where `place` is "event"
+    public: bool = False  # the value is no prompt, answer or server's sentence, so a shared report may show it
+
+    def shown(self, *, content: bool) -> str:
+        if not (content or self.public or self.value == ABSENT):
+            return "(left out)"
+        return self.value if len(self.value) <= VALUE_LENGTH else self.value[: VALUE_LENGTH - 1] + "…"
+
+    @property
+    def where(self) -> str:
+        if self.place == "event":
+            return " ".join(filter(None, ["stream" if self.event is None else f"event {self.event}", self.path]))
+        return f"{self.place} {self.path}" if self.path and self.place != "request" else self.path or self.place
+
+
+@dataclass(frozen=True, slots=True)
+class Hit:
+    """One occurrence of a fault.
+
+    `message` and `fix` are posted in public, so they name fields, tools, models, files, ids and numbers, but never
+    quote a prompt, an answer or a server's sentence. Those belong in the evidence.
+    """
+
+    message: str
+    evidence: tuple[Evidence, ...]
+    cause: str = ""  # hits of one rule with the same cause are one finding, which takes the first one's words
+    severity: Severity | None = None  # these three only where they are not the rule's own
+    party: Party | None = None
+    fix: str | None = None
+    calls: tuple[Call, ...] = ()  # the calls at fault, where that is not just the last evidence's
+    size: float = 0  # of a difference, to hold it against the same one between two runs of a baseline
+
+    @property
+    def subjects(self) -> tuple[Call, ...]:
+        return self.calls or tuple(evidence.call for evidence in self.evidence[-1:])
+
+
+@dataclass(frozen=True)
+class Rule:
+    name: str
+    family: str
+    severity: Severity
+    party: Party
+    fix: str
+    explanation: str  # its first paragraph is the summary
+    explains: tuple[str, ...] = ()  # rules whose hits on the same subject only follow from this one
+
+    @property
+    def summary(self) -> str:
+        return self.explanation.partition("\n\n")[0].replace("\n", " ")
+
+
+@dataclass(eq=False)
+class Finding:
+    rule: str
+    severity: Severity
+    party: Party
+    message: str
+    hint: str
+    cause: str
+    hits: list[Hit]
+    status: Status | None = None
+
+    @property
+    def calls(self) -> list[Call]:
+        return list(dict.fromkeys(call for hit in self.hits for call in hit.subjects))
+
+    @property
+    def evidence(self) -> tuple[Evidence, ...]:
+        """That of the first hit, which the message describes."""
+        return self.hits[0].evidence
+
+    def at_least(self, severity: Severity) -> bool:
+        return SEVERITIES.index(self.severity) <= SEVERITIES.index(severity)
+
+
+def gather(hits: Iterable[tuple[Rule, Hit]]) -> list[Finding]:
+    findings: dict[tuple[str, str, Severity], Finding] = {}
+    for rule, hit in hits:
+        severity = hit.severity or rule.severity
+        key = (rule.name, hit.cause, severity)
+        if key not in findings:
+            party, fix = hit.party or rule.party, hit.fix or rule.fix
+            findings[key] = Finding(rule.name, severity, party, hit.message, fix, hit.cause, [])
+        findings[key].hits.append(hit)
+    return list(findings.values())
+
+
+def worst_first(findings: Iterable[Finding]) -> list[Finding]:
+    statuses = {None: 0, "new": 0, "existing": 1, "fixed": 2}
+    return sorted(findings, key=lambda f: (SEVERITIES.index(f.severity), statuses[f.status], -len(f.hits), f.rule))

@@ -1,0 +1,36 @@
+"""Small pieces of English for messages."""
+
+from collections.abc import Iterable
+
+from rapidfuzz.distance import Prefix
+
+from tapdiff.tap.protocols import wire
+
+_LEAD = 30  # characters shown before a difference
+
+
+def counted(count: int, noun: str, plural: str | None = None) -> str:
+    return f"{count:,} {noun if count == 1 else plural or noun + 's'}"
+
+
+def listed(names: Iterable[str], most: int = 6) -> str:
+    """Such as "a, b and c", or "a, b and 4 more"."""
+    shown = list(names)
+    if len(shown) > most:
+        shown[most - 1 :] = [f"{len(shown) - most + 1} more"]
+    return " and ".join(filter(None, [", ".join(shown[:-1]), *shown[-1:]]))
+
+
+def quoted(text: str) -> str:
+    return wire.to_json(text[:400])
+
+
+def first_difference(one: str, another: str) -> int:
+    return Prefix.similarity(one, another)
+
+
+def quoted_difference(one: str, another: str) -> tuple[str, str]:
+    """Both texts, from a little before the place where they part."""
+    start = max(first_difference(one, another) - _LEAD, 0)
+    lead = "…" if start else ""
+    return quoted(lead + one[start:]), quoted(lead + another[start:])

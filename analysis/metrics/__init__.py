@@ -1,0 +1,1 @@
+"""Totals, prices and confidence intervals."""

@@ -1,0 +1,79 @@
+"""Agents send their history again on every turn. The page holds each piece of it once."""
+
+import re
+from collections.abc import Hashable, Iterable
+from itertools import pairwise
+
+import msgspec
+
+from tapdiff.analysis.report.html.view import Ranges, Text
+
+LONGEST_TEXT = 200_000
+_SHORTEST_POOLED = 200
+# Only the text nearby decides on a cut, so the same passage gives the same pieces wherever it stands.
+_CUTS = [re.compile(f"{mark}(?<=[^{mark}]{{40}}{mark})") for mark in ',"']
+
+
+def encode(value: object) -> bytes:
+    """JSON that can stand in a script element."""
+    return msgspec.json.encode(value).replace(b"<", rb"\u003c")
+
+
+def ranges(numbers: Iterable[int]) -> Ranges:
+    flat: Ranges = []
+    for number in numbers:
+        if flat and flat[-2] + flat[-1] == number:
+            flat[-1] += 1
+        else:
+            flat += (number, 1)
+    return flat
+
+
+class Pool[Value]:
+    """Values numbered in order of arrival. Those added since `keep` can be dropped again."""
+
+    def __init__(self) -> None:
+        self.values: list[Value] = []
+        self.numbers: dict[Hashable, int] = {}
+        self._kept = 0
+
+    def add(self, key: Hashable, value: Value) -> int:
+        if key not in self.numbers:
+            self.numbers[key] = len(self.values)
+            self.values.append(value)
+        return self.numbers[key]
+
+    def new_bytes(self) -> int:
+        return len(encode(self.values[self._kept :]))
+
+    def keep(self) -> None:
+        self._kept = len(self.values)
+
+    def drop(self) -> None:
+        while len(self.values) > self._kept:
+            self.values.pop()
+            self.numbers.popitem()
+
+
+class Texts:
+    """The one way by which captured text gets into the page, and so the one place that leaves it out."""
+
+    def __init__(self, *, content: bool) -> None:
+        self.content = content
+        self.pieces = Pool[str]()
+
+    def whole(self, text: str) -> Text:
+        if text and not self.content:
+            return len(text)
+        if len(text) < _SHORTEST_POOLED:
+            return text
+        ends = sorted([found.end() for cut in _CUTS for found in cut.finditer(text)])
+        cuts = pairwise([0, *ends, len(text)])
+        return ranges([self.pieces.add(piece, piece) for piece in [text[start:end] for start, end in cuts]])
+
+    def add(self, text: str, longest: int = LONGEST_TEXT) -> Text:
+        return self.whole(clip(text, longest) if self.content else text)
+
+
+def clip(text: str, longest: int = LONGEST_TEXT) -> str:
+    return text if len(text) <= longest else f"{text[:longest]}… ({len(text) - longest:,} more characters left out)"

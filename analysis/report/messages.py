@@ -1,0 +1,41 @@
+"""How the Markdown and JUnit reports word a finding."""
+
+from tapdiff.analysis.findings.finding import Finding
+from tapdiff.analysis.findings.formatting import counted, listed
+from tapdiff.analysis.findings.result import Result
+from tapdiff.analysis.report.escaping import clipped, one_line
+
+_STANDINGS = {"existing": "already there", "fixed": "fixed"}
+_PLACE_LENGTH = 80
+_MOST_EVIDENCE = 12
+
+
+def standing(finding: Finding) -> str:
+    """Its severity, unless it did not come with the change."""
+    return _STANDINGS.get(finding.status or "", finding.severity)
+
+
+def verdict(result: Result) -> str:
+    return f"{'PASS' if result.passed else 'FAIL'}: {result.tally}"
+
+
+def extent(finding: Finding, result: Result) -> str:
+    """Such as "3 calls: after #2, #4 and #6". Empty for a finding about no call."""
+    calls = finding.calls
+    if not calls:
+        return ""
+    side = result.side_of(calls[0])
+    rest = (f"#{call.number}" if result.side_of(call) is side else result.name_of(call) for call in calls[1:])
+    return f"{counted(len(calls), 'call')}: {listed([result.name_of(calls[0]), *rest])}"
+
+
+def evidence_lines(finding: Finding, result: Result, *, content: bool) -> list[str]:
+    """In aligned columns: the call, the place and the value."""
+    rows = [
+        (result.name_of(one.call), one_line(clipped(one.where, _PLACE_LENGTH)), one_line(one.shown(content=content)))
+        for one in finding.evidence[:_MOST_EVIDENCE]
+    ]
+    names, places = (max((len(row[column]) for row in rows), default=0) for column in (0, 1))
+    lines = [f"{name:{names}}  {place:{places}}  {value}" for name, place, value in rows]
+    more = len(finding.evidence) - len(rows)
+    return [*lines, f"and {more:,} more"] if more else lines

@@ -1,0 +1,251 @@
+"""Responses events, read into steps and into every account that they give of the answer."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from operator import itemgetter
+
+from msgspec.structs import replace
+
+from tapdiff.tap.model import ApiError, Channel, Item, Part, PartKind, Response, Step, StreamedText, TextSource
+from tapdiff.tap.protocols import wire
+from tapdiff.tap.protocols.content import read_part
+from tapdiff.tap.protocols.outcome import error_from, read_error
+from tapdiff.tap.protocols.responses.events import EVENTS, EventKind
+from tapdiff.tap.protocols.responses.reader import read_item, read_response, read_seal
+from tapdiff.tap.protocols.shapes import lacking_in_event
+from tapdiff.tap.protocols.sse import DONE, Event
+from tapdiff.tap.protocols.streamed_text import PassageBuilder
+
+_PART_KINDS: dict[Channel, PartKind] = {"text": "text", "reasoning": "text", "refusal": "refusal", "summary": "summary"}
+_PLACE_FIELDS = ("type", "output_index", "item_id", "content_index", "summary_index")
+
+
+class _Slot:
+    """One output item, as far as the stream has told it."""
+
+    def __init__(self, index: int) -> None:
+        self.index = index
+        self.path = f"output[{index}]"
+        self.item: Item | None = None
+        self.done = False
+        self.late = False  # first spoken of after the terminal event, so no part of the answer
+        self.texts: dict[tuple[Channel, int], PassageBuilder] = {}
+
+    def passage(self, channel: Channel, part_index: int | None) -> PassageBuilder:
+        key = (channel, part_index or 0)
+        if key not in self.texts:
+            place = (
+                "arguments"
+                if channel == "arguments"
+                else f"{'summary' if channel == 'summary' else 'content'}[{key[1]}]"
+            )
+            self.texts[key] = PassageBuilder(channel, f"{self.path}.{place}")
+        return self.texts[key]
+
+    def tell_part(self, source: TextSource, position: int, part: Part, part_index: int | None) -> None:
+        if part.kind in ("text", "refusal", "summary"):
+            reasons = part.wire_type == "reasoning_text" or (self.item is not None and self.item.kind == "reasoning")
+            channel: Channel = "reasoning" if part.kind == "text" and reasons else part.kind
+            self.passage(channel, part_index).tell(source, position, part.text)
+
+    def tell_item(self, source: TextSource, position: int, item: Item) -> None:
+        """An item that lacks a text which was streamed for it tells that text as empty."""
+        summaries = [part for part in item.parts if part.kind == "summary"]
+        for parts in (summaries, [part for part in item.parts if part.kind != "summary"]):
+            for index, part in enumerate(parts if item.kind in ("message", "reasoning") else ()):
+                self.tell_part(source, position, part, index)
+        if item.wire_type in ("function_call", "custom_tool_call") or ("arguments", 0) in self.texts:
+            self.passage("arguments", 0).tell(source, position, item.arguments or "")
+        for passage in self.texts.values():
+            if passage.channel in ("text", "refusal"):
+                passage.tell(source, position, "")
+
+    def as_item(self) -> Item:
+        if self.item and self.done:
+            return self.item
+        texts = self.texts
+        arguments = texts[("arguments", 0)].text if ("arguments", 0) in texts else None
+        parts = tuple(Part(_PART_KINDS[c], text.path, text.text) for (c, _), text in texts.items() if c != "arguments")
+        item = self.item or Item("message" if arguments is None else "tool_call", self.path, role="assistant")
+        return replace(item, parts=parts or item.parts, arguments=arguments or item.arguments)
+
+
+class ResponsesStreamReader:
+    def __init__(self) -> None:
+        self.steps: list[Step] = []
+        self._slots: dict[int, _Slot] = {}
+        self._slots_by_id: dict[str, _Slot] = {}
+        self._latest: _Slot | None = None
+        self._response: wire.Object = {}
+        self._ended_at: int | None = None
+        self._error: ApiError | None = None
+        self._run: PassageBuilder | None = None
+
+    def read(self, events: Sequence[Event]) -> None:
+        position = 0
+        while position < len(events):
+            self._run = None
+            self._read_event(position, events[position])
+            position = self._read_run(self._run, events, position + 1) if self._run else position + 1
+
+    def _read_event(self, position: int, event: Event) -> None:
+        fields = event.payload
+        if type(fields) is not dict:
+            event.type = DONE if fields == DONE else "unreadable"
+            self.steps.append(Step(event.type, position, first_ms=event.ms, last_ms=event.ms))
+            return
+        event.type = wire.text(fields.get("type")) or event.name or ("error" if fields.get("error") else "untyped")
+        step = Step(
+            event.type,
+            position,
+            keys=wire.keys(fields),
+            lacks=lacking_in_event(event.type, fields),
+            event_name=None if event.name == event.type else event.name or "",
+            sequence=wire.integer(fields.get("sequence_number")),
+            output_index=wire.integer(fields.get("output_index")),
+            item_id=wire.text(fields.get("item_id")),
+            first_ms=event.ms,
+            last_ms=event.ms,
+        )
+        self.steps.append(step)
+        kind = EVENTS.get(event.type)
+        if event.type in ("error", "response.error"):
+            self._error = self._error or read_error(fields, position=position) or error_from(fields, "", position)
+        elif kind and kind.role in ("open", "end"):
+            self._read_snapshot(step, kind, wire.mapping(fields.get("response")))
+        elif kind:
+            self._read_item_event(step, kind, fields)
+
+    def _read_run(self, passage: PassageBuilder, events: Sequence[Event], start: int) -> int:
+        """Most events are one more delta like the last, and take this short way. Gives the first that is not."""
+        step, first = self.steps[-1], events[start - 1]
+        place = itemgetter(*(key for key in _PLACE_FIELDS if key in first.payload))
+        expected, name, size, kind = place(first.payload), first.name, len(first.payload), step.type
+        sequence, deltas = step.sequence, passage.deltas
+        known = len(deltas)
+        with suppress(KeyError, TypeError):  # an event of another shape ends the run too
+            for event in map(events.__getitem__, range(start, len(events))):
+                fields = event.payload
+                if sequence is not None:
+                    sequence += 1
+                if (
+                    place(fields) != expected
+                    or type(delta := fields["delta"]) is not str
+                    or fields.get("sequence_number") != sequence
+                    or event.name != name
+                    or len(fields) != size
+                ):
+                    break
+                deltas.append(delta)
+                event.type = kind
+        position = start + len(deltas) - known
+        step.count += position - start
+        step.last_ms = events[position - 1].ms
+        return position
+
+    def _read_snapshot(self, step: Step, kind: EventKind, response: wire.Object) -> None:
+        step.response_id = wire.text(response.get("id"))
+        step.status = wire.text(response.get("status"))
+        if self._ended_at is None:
+            self._response = response or self._response
+            if kind.role == "end":
+                self._ended_at = step.position
+                if not (step.status and response):
+                    self._response = self._response | {"status": step.type.removeprefix("response.")}
+
+    def _read_item_event(self, step: Step, kind: EventKind, fields: wire.Object) -> None:
+        step.part_index = wire.integer(fields.get(kind.index_field or ""))
+        item = wire.mapping(fields.get("item"))
+        if item:
+            step.item_id, step.item_type = wire.text(item.get("id")), wire.text(item.get("type"))
+            step.call_id, step.name = wire.text(item.get("call_id")), wire.text(item.get("name"))
+        slot = self._slot_for(step, opens=kind.role == "item_added")
+        step.slot = slot.index
+        if kind.role in ("part_added", "part_done"):
+            step.item_type = wire.text(wire.mapping(fields.get("part")).get("type"))
+        if self._ended_at is not None:
+            return  # the answer was final; what follows is left to the steps
+        if item and not slot.done:
+            slot.item, slot.done = read_item(item, slot.path), kind.role == "item_done"
+            if slot.done:
+                slot.tell_item("item", step.position, slot.item)
+            elif slot.item.wire_type == "function_call" and slot.item.arguments:
+                slot.passage("arguments", 0).prefilled = True
+            elif slot.item.wire_type == "message" and slot.item.text:
+                slot.passage("text", 0).prefilled = True
+        elif step.item_type == "output_text" and kind.role == "part_added" and fields["part"].get("text"):
+            slot.passage("text", step.part_index).prefilled = True
+        elif kind.role == "part_done":
+            slot.tell_part("part", step.position, read_part(fields.get("part"), slot.path), step.part_index)
+        elif kind.channel and (text := wire.text(fields.get(kind.text_field or ""))) is not None:
+            passage = slot.passage(kind.channel, step.part_index)
+            if kind.role == "done":
+                passage.tell("done", step.position, text)
+            else:
+                passage.add_delta(step.position, text)
+                self._run = passage if "type" in fields else None
+
+    def _slot_for(self, step: Step, opens: bool) -> _Slot:
+        """A known id names the item best. Then the index, and with neither it is the item last spoken of."""
+        slot = self._slots_by_id.get(step.item_id or "")
+        index = step.output_index
+        if index in self._slots and step.item_id and (held := self._slots[index].item) and held.id == step.item_id:
+            slot = self._slots[index]  # several items may have that id
+        if slot is not None and opens and index is not None and index != slot.index:
+            slot = None
+        if slot is None and index is not None:
+            slot = self._slots.get(index)
+            if slot and opens and slot.item and step.item_id and slot.item.id not in (None, step.item_id):
+                slot, index = None, None  # a second item at a used index
+        elif slot is None and not opens:
+            slot = self._latest
+        if slot is None:
+            index = len(self._slots) if index is None else index
+            while index in self._slots:
+                index += 1
+            slot = self._slots[index] = _Slot(index)
+            slot.late = self._ended_at is not None
+        if step.item_id:
+            self._slots_by_id.setdefault(step.item_id, slot)
+        self._latest = slot
+        return slot
+
+    def finish(self) -> tuple[Response, list[StreamedText]]:
+        slots = [self._slots[index] for index in sorted(self._slots) if not self._slots[index].late]
+        ended_at = self._ended_at
+        response = self._response if ended_at is not None else self._response | {"output": None, "status": None}
+        streamed = () if response.get("output") else tuple(slot.as_item() for slot in slots)
+        answer = read_response(response, streamed)
+        if ended_at is not None and not answer.rebuilt:
+            resealed = {}
+            for slot, item in self._match_final(slots, answer.items):
+                slot.tell_item("final", ended_at, item)
+                if (
+                    item.encrypted_digest
+                    and slot.done
+                    and slot.item
+                    and slot.item.encrypted_digest != item.encrypted_digest
+                ):
+                    resealed[item] = replace(item, streamed_digest=slot.item.encrypted_digest or read_seal(""))
+            if resealed:
+                answer = replace(answer, items=tuple([resealed.get(item, item) for item in answer.items]))
+        if self._error and not answer.error:
+            answer = replace(answer, error=self._error, finish=answer.finish or "failed")
+        texts = [passage.build() for slot in slots for passage in slot.texts.values()]
+        return answer, [passage for passage in texts if passage.versions]
+
+    def _match_final(self, slots: list[_Slot], final: tuple[Item, ...]) -> list[tuple[_Slot, Item]]:
+        """By id where ids hold, and otherwise the items of each kind in their order."""
+        matched: dict[int, tuple[_Slot, Item]] = {}
+        strangers = []
+        for item in final:
+            slot = self._slots_by_id.get(item.id or "")
+            if slot is None or slot.index in matched:
+                strangers.append(item)
+            else:
+                matched[slot.index] = (slot, item)
+        free: dict[str, list[_Slot]] = {}
+        for slot in reversed(slots if strangers else ()):
+            if slot.index not in matched:
+                free.setdefault(slot.as_item().kind, []).append(slot)
+        return [*matched.values(), *((free[item.kind].pop(), item) for item in strangers if free.get(item.kind))]

@@ -1,0 +1,91 @@
+"""One exchange while it passes."""
+
+import secrets
+import time
+
+from mitmproxy import http
+
+from tapdiff.tap.content_encoding import MAX_DECODED_BYTES
+from tapdiff.tap.exchange import Ending, Exchange, Headers
+from tapdiff.tap.recorder.chunks import ChunkRun
+from tapdiff.tap.recorder.messages import RawExchange
+
+MAX_BODY_BYTES = MAX_DECODED_BYTES
+
+
+class Passing:
+    __slots__ = ("_clock", "exchange", "flow", "interrupted", "unopened_server", "witnessed")
+
+    def __init__(self, flow: http.HTTPFlow, order: int, *, only_if_model_call: bool) -> None:
+        request = flow.request
+        self.flow = flow
+        self.unopened_server = None if flow.server_conn.connected else flow.server_conn
+        self.interrupted = False  # the recorder was told to stop while this was open
+        self._clock = time.monotonic_ns()
+        self.exchange = Exchange(
+            id=secrets.token_hex(8),
+            order=order,
+            started_at=order / 1e9,
+            method=_text(request.data.method),
+            url=url_of(request),
+            http_version=_text(request.data.http_version),
+            request_headers=_headers(request.headers),
+        )
+        self.witnessed = RawExchange(self.exchange, only_if_model_call)
+
+    def answered(self, response: http.Response) -> None:
+        self.exchange.status = response.status_code
+        self.exchange.response_headers = _headers(response.headers)
+        self.exchange.headers_ms = self.elapsed_ms()
+
+    def stamp(self, data: bytes) -> bytes:
+        """mitmproxy forwards what this returns, and loses the data if it raises: keep it this simple."""
+        witnessed = self.witnessed
+        witnessed.response_bytes += len(data)
+        if data and witnessed.response_bytes <= MAX_BODY_BYTES:
+            at = time.monotonic_ns() - self._clock
+            if type(data) is ChunkRun:
+                witnessed.pieces += data.chunks
+                witnessed.times_ns += [at] * len(data.chunks)
+            else:
+                witnessed.pieces.append(data)
+                witnessed.times_ns.append(at)
+        return data
+
+    def elapsed_ms(self) -> float:
+        return round((time.monotonic_ns() - self._clock) / 1e6, 3)
+
+    def silent_seconds(self) -> float:
+        times = self.witnessed.times_ns
+        return (self.elapsed_ms() - (times[-1] / 1e6 if times else self.exchange.headers_ms or 0)) / 1000
+
+    def end(self, ending: Ending, failure: str | None = None) -> RawExchange:
+        exchange, body = self.exchange, self.flow.request.raw_content
+        exchange.total_ms = self.elapsed_ms()
+        exchange.ending = ending
+        exchange.failure = failure and failure.encode(errors="backslashreplace").decode()
+        if body is None or len(body) > MAX_BODY_BYTES:
+            exchange.gaps.append("request-body")
+        else:
+            exchange.request_body = body
+        if self.witnessed.response_bytes > MAX_BODY_BYTES:
+            self.witnessed.response_bytes = MAX_BODY_BYTES
+            exchange.gaps.append("response-body")
+        # mitmproxy holds a connection's last flow, and mitmweb holds them all.
+        if self.flow.response and self.flow.response.stream == self.stamp:
+            self.flow.response.stream = True
+        return self.witnessed
+
+
+def url_of(request: http.Request) -> str:
+    host = f"[{request.host}]" if ":" in request.host else request.host
+    port = "" if (request.scheme, request.port) in (("http", 80), ("https", 443)) else f":{request.port}"
+    return f"{request.scheme}://{host}{port}{_text(request.data.path)}"
+
+
+def _headers(headers: http.Headers) -> Headers:
+    return [(_text(name), _text(value)) for name, value in headers.fields]
+
+
+def _text(raw: bytes) -> str:
+    return raw.decode(errors="backslashreplace")

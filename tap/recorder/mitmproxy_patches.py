@@ -1,0 +1,71 @@
+"""Where stock mitmproxy, left in front of a service, would hurt the app or grow."""
+
+import asyncio
+from collections import defaultdict
+
+from mitmproxy import connection, ctx, http, tls
+from mitmproxy.proxy import layer, layers, server_hooks
+
+from tapdiff.tap.recorder.layers import KnowsLayers
+
+# mitmproxy hangs up after ten silent minutes, and a model may think for longer. Zero would not turn that off.
+IDLE_SECONDS = 24 * 60 * 60
+# Connecting only once a request is read gives every failure a flow, and lets a corporate proxy be chosen.
+OPTIONS = {"connection_strategy": "lazy", "tcp_timeout": IDLE_SECONDS}
+
+_MAX_UPSTREAM_CONNECTIONS = 10_000
+_HTTP2_PREFACE = b"PRI * HTTP/2.0"
+
+
+class Upkeep(KnowsLayers):
+    """An addon, for `record` and for mitmdump alike."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._failed: dict[str, list[connection.Connection]] = defaultdict(list)
+
+    def client_connected(self, client: connection.Client) -> None:
+        """An HTTP/2 client of an HTTP/1.1 server would get five calls at a time."""
+        if handler := ctx.master.addons.lookup["proxyserver"].connections.get(client.id):
+            handler.max_conns = defaultdict(lambda: asyncio.Semaphore(_MAX_UPSTREAM_CONNECTIONS))
+
+    def server_connect_error(self, data: server_hooks.ServerConnectionHookData) -> None:
+        self._remember_failure(data.client, data.server)
+
+    def tls_failed_server(self, data: tls.TlsData) -> None:
+        self._remember_failure(data.context.client, data.conn)
+
+    def request(self, flow: http.HTTPFlow) -> None:
+        # One failed attempt to connect would fail every later call of an HTTP/2 client, untried.
+        for server in self._failed.pop(flow.client_conn.id, ()):
+            server.error = None
+        # Every upstream connection that a client has used would be kept, and searched, until the client leaves.
+        for http_layer in self._http_layers(flow.client_conn):
+            ended = [one for one in http_layer.connections if one.timestamp_end and one is not flow.client_conn]
+            in_use = {stream.context.server for stream in http_layer.streams.values()} if ended else set()
+            for server in set(ended) - in_use:
+                del http_layer.connections[server]
+
+    def client_disconnected(self, client: connection.Client) -> None:
+        super().client_disconnected(client)
+        self._failed.pop(client.id, None)
+
+    def _remember_failure(self, client: connection.Client, server: connection.Connection) -> None:
+        if client.connected:
+            self._failed[client.id].append(server)
+
+
+class PassThrough:
+    """An addon for `record` alone, where no flow is looked at later. It goes after NextLayer and the recorder."""
+
+    def next_layer(self, data: layer.NextLayer) -> None:
+        """Tunnels keep no copy of their bytes, and cleartext HTTP/2 such as gRPC is tunnelled, not refused."""
+        context = data.context
+        first_bytes: bytes = data.data_client()  # type: ignore[no-untyped-call]
+        cleartext_http2 = not context.client.tls and first_bytes.startswith(_HTTP2_PREFACE)
+        if isinstance(data.layer, layers.TCPLayer) or (cleartext_http2 and len(context.layers) > 2):
+            data.layer = layers.TCPLayer(context, ignore=True)
+
+    def websocket_message(self, flow: http.HTTPFlow) -> None:
+        assert flow.websocket
+        del flow.websocket.messages[:-1]

@@ -1,0 +1,6 @@
+"""`python -m tapdiff`"""
+
+from tapdiff.cli import main
+
+if __name__ == "__main__":
+    main()

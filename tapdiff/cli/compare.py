@@ -1,0 +1,54 @@
+"""`tapdiff compare`"""
+
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from tapdiff.cli.reporting import reporting
+
+if TYPE_CHECKING:
+    from tapdiff.analysis.findings.options import Options
+    from tapdiff.analysis.findings.result import Result
+
+
+@reporting
+def command(
+    options: "Options",
+    before: Annotated[str, typer.Argument(help="A capture, or a file or folder that `import` reads.")],
+    after: Annotated[
+        str | None, typer.Argument(help="The same for the changed app. Only --canary does without.")
+    ] = None,
+    baseline: Annotated[
+        str | None,
+        typer.Option(metavar="CAPTURE", help="A second run of BEFORE. What varies between the two is noise."),
+    ] = None,
+    canary: Annotated[
+        bool,
+        typer.Option("--canary", help="Compare populations, not pairs. One capture is split into Chat and Responses."),
+    ] = False,
+    pair_by: Annotated[
+        str | None, typer.Option(metavar="KEY", help="A request header or metadata key whose equal values pair.")
+    ] = None,
+    ignore_field: Annotated[
+        list[str] | None,
+        typer.Option(metavar="FIELD", help="A field that is meant to differ, such as model. Repeatable."),
+    ] = None,
+) -> "Result":
+    """Say whether a migration changed anything.
+
+    \b
+    Examples:
+      tapdiff compare captures/before captures/after --html report.html
+      tapdiff compare captures/before captures/after --baseline captures/before-again
+      tapdiff compare captures/live --canary
+    """
+    from msgspec.structs import replace
+
+    from tapdiff.analysis.compare import judge
+    from tapdiff.cli.output import read_source
+
+    ignored = (*options.ignore_fields, *(ignore_field or ()))
+    options = replace(options, pair_by=pair_by or options.pair_by, ignore_fields=ignored)
+    first = read_source(before)
+    second, again = (None if name is None else read_source(name) for name in (after, baseline))
+    return judge(first, second, options, baseline=again, as_canary=canary)

@@ -1,0 +1,44 @@
+"""`tapdiff gateway`"""
+
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from tapdiff.cli.reporting import reporting
+
+if TYPE_CHECKING:
+    from tapdiff.analysis.findings.options import Options
+    from tapdiff.analysis.findings.result import Result
+
+
+@reporting
+def command(
+    options: "Options",
+    client_side: Annotated[str, typer.Argument(help="What went between the app and the gateway.")],
+    upstream_side: Annotated[str, typer.Argument(help="What went between the gateway and the provider.")],
+    ignore_field: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="FIELD",
+            help="A field that the gateway may drop or change, such as `metadata` or `tools[*].strict`. Repeatable.",
+            rich_help_panel="Verdict",
+        ),
+    ] = None,
+) -> "Result":
+    """Show what a gateway did to each field, there and back.
+
+    Each side is a capture, or a file that `import` reads. `record --gateway` records both at once.
+
+    \b
+    Examples:
+      tapdiff gateway captures/hop/client captures/hop/upstream
+      tapdiff gateway client.har upstream.har --html report.html
+      tapdiff gateway client.flow upstream.flow --ignore-field metadata
+    """
+    from msgspec.structs import replace
+
+    from tapdiff.analysis.gateway import gateway
+    from tapdiff.cli.output import read_source
+
+    options = replace(options, ignore_fields=(*options.ignore_fields, *(ignore_field or ())))
+    return gateway(read_source(client_side), read_source(upstream_side), options)

@@ -1,0 +1,47 @@
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+
+def command(
+    files: Annotated[list[str], typer.Argument(metavar="FILE...", help="Files or folders. - is standard input.")],
+    output: Annotated[Path, typer.Option("--output", "-o", metavar="CAPTURE", help="The new capture's folder.")],
+    redact: Annotated[
+        list[str] | None,
+        typer.Option(metavar="REGEX", help="Also replace what this matches. Credentials always go. Repeatable."),
+    ] = None,
+) -> None:
+    """Make a capture from HAR, mitmproxy flows, VCR cassettes, claude-tap exports or a pasted response.
+
+    Formats are recognised by content. Examples:
+
+    \b
+      tapdiff import session.har -o captures/before
+      tapdiff import tests/cassettes -o captures/suite
+      curl -siN "$URL" -d @request.json | tapdiff import - -o captures/one
+    """
+    from tapdiff.analysis.findings.formatting import counted
+    from tapdiff.analysis.report.escaping import one_line
+    from tapdiff.cli.progress import progress_bar
+    from tapdiff.tap.importers import import_files
+    from tapdiff.tap.redact import compile_patterns
+    from tapdiff.tap.store.derive import refresh
+    from tapdiff.tap.store.folder import missing_folders
+    from tapdiff.tap.store.new_capture import removed_on_failure
+
+    patterns = compile_patterns(redact or ())
+    new_folders = missing_folders(output)
+    with progress_bar("Reading") as on_progress:
+        imported = import_files(files, output, patterns=patterns, on_progress=on_progress)
+    with removed_on_failure(output, new_folders), progress_bar("Building tables") as on_progress:
+        refresh(output, on_progress)
+    for notice in imported.notices:
+        typer.echo(f"tapdiff: left out: {one_line(notice.message)}", err=True)
+
+    summary = f"Imported {counted(imported.exchanges, 'request')} from {counted(imported.files, 'file')} into {output}."
+    if unreadable := sum(notice.count for notice in imported.notices if notice.kind.startswith("unreadable")):
+        summary += f" {unreadable:,} could not be read."
+    if imported.skipped_files:
+        summary += f" Skipped {counted(imported.skipped_files, 'file')} with no traffic."
+    typer.echo(one_line(summary))

@@ -1,0 +1,39 @@
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+
+def command(
+    captures: Annotated[list[Path], typer.Argument(metavar="CAPTURE...", help="The captures to join.")],
+    output: Annotated[Path, typer.Option("--output", "-o", metavar="NEW", help="The new capture's folder.")],
+) -> None:
+    """Join captures, such as those of several hosts, into a new one.
+
+    A call that more than one of them holds is kept once. The captures are left as they are. Example:
+
+    \b
+      tapdiff merge captures/web-1 captures/web-2 -o captures/all
+    """
+    from tapdiff.analysis.findings.formatting import counted
+    from tapdiff.analysis.report.escaping import one_line
+    from tapdiff.cli.progress import progress_bar
+    from tapdiff.tap.errors import TapdiffError
+    from tapdiff.tap.store.capture import require_capture
+    from tapdiff.tap.store.derive import refresh
+    from tapdiff.tap.store.folder import is_capture, missing_folders
+    from tapdiff.tap.store.merge import merge_captures
+    from tapdiff.tap.store.new_capture import removed_on_failure
+
+    for capture in captures:
+        if capture.exists() and not is_capture(capture):
+            raise TapdiffError(f"{capture} is not a capture: `tapdiff import` joins files into one")
+        require_capture(capture)
+    new_folders = missing_folders(output)
+    with progress_bar("Copying") as on_progress:
+        merged = merge_captures(captures, output, on_progress)
+    with removed_on_failure(output, new_folders), progress_bar("Building tables") as on_progress:
+        refresh(output, on_progress)
+    repeats = f" Left out {counted(merged.repeated, 'repeat')}." if merged.repeated else ""
+    requests = counted(merged.exchanges, "request")
+    typer.echo(one_line(f"Merged {requests} from {counted(len(captures), 'capture')} into {output}.{repeats}"))

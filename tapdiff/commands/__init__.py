@@ -1,1 +1,0 @@
-"""One module for each command. Heavy libraries are imported inside the commands, so that --help is quick."""

@@ -1,0 +1,1 @@
+"""`tapdiff explain`: the catalogue of rules and their documentation."""

@@ -1,0 +1,63 @@
+"""`tapdiff probe`"""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from tapdiff.cli.reporting import reporting
+from tapdiff.cli.target import Access, with_access
+from tapdiff.tap.errors import TapdiffError
+
+if TYPE_CHECKING:
+    from tapdiff.analysis.findings.options import Options
+    from tapdiff.analysis.findings.result import Result
+
+
+@reporting
+@with_access
+def command(
+    options: "Options",
+    access: Access,
+    base_url: Annotated[str, typer.Argument(metavar="BASE_URL", help="As an SDK takes it, usually ending in /v1.")],
+    model: Annotated[str, typer.Option("--model", metavar="NAME", help="The model, or Azure's deployment.")],
+    output: Annotated[
+        Path | None,
+        typer.Option("--output", "-o", metavar="CAPTURE", help="The new capture's folder. Default: in captures/."),
+    ] = None,
+    only: Annotated[
+        list[str] | None, typer.Option(metavar="PROBE,...", help="Run only these probes, and those that they need.")
+    ] = None,
+    skip: Annotated[list[str] | None, typer.Option(metavar="PROBE,...", help="Leave these probes out.")] = None,
+    max_tokens: Annotated[
+        int, typer.Option(metavar="N", min=32, help="The cap on each answer, with its reasoning.")
+    ] = 1000,
+) -> "Result":
+    """Test whether an endpoint really supports Responses, with a few cheap requests on both protocols.
+
+    The probes are routes, instructions, streaming, tools, parallel-tools, streamed-tools, chaining, stateless-replay,
+    store-false, output-limit, structured-output, image, pdf, encrypted-reasoning, usage and bad-parameter.
+
+    \b
+    Examples:
+      tapdiff probe https://api.openai.com/v1 --model gpt-5-mini
+      tapdiff probe http://localhost:4000/v1 --model main --key-env GATEWAY_KEY
+      tapdiff probe http://localhost:8080/v1 --model local --only streaming,pdf
+    """
+    from tapdiff.analysis.report.escaping import one_line
+    from tapdiff.probe.probe_run import choose
+    from tapdiff.probe.run import default_capture, run_probes
+
+    if not model.strip() or not model.isprintable():
+        raise TapdiffError("--model must be a model's name")
+    capabilities = choose(only or (), skip or ())
+    with access.client(base_url) as client:
+        return run_probes(
+            client,
+            model,
+            capabilities,
+            max_tokens=max_tokens,
+            output=output or default_capture(),
+            options=options,
+            say=lambda line: typer.echo(one_line(line), err=True),
+        )

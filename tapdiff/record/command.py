@@ -1,0 +1,115 @@
+import os
+import sys
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from tapdiff.tap.errors import TapdiffError
+
+_GATEWAY = "Both sides of a gateway"
+_NETWORK = "Network"
+_STORAGE = "What is stored"
+
+
+def _print_script_path(wanted: bool) -> None:
+    if wanted:
+        print(Path(__file__).with_name("mitm_script.py"))
+        raise typer.Exit
+
+
+def command(
+    capture: Annotated[Path, typer.Argument(help="A new folder for the capture.")],
+    app: Annotated[
+        list[str] | None, typer.Argument(metavar="[-- COMMAND...]", help="The app to run and record.")
+    ] = None,
+    upstream: Annotated[
+        str | None,
+        typer.Option(metavar="BASE_URL", help="Stand in for this API. Without it, be a forward proxy for any API."),
+    ] = None,
+    port: Annotated[int, typer.Option(min=0, max=65535, metavar="N", help="The app's port; 0 is any free one.")] = 0,
+    quiet: Annotated[bool, typer.Option("--quiet", "-q", help="Print no line for each call.")] = False,
+    gateway: Annotated[
+        str | None,
+        typer.Option(
+            metavar="BASE_URL",
+            help="Record in front of this gateway and behind it, into CAPTURE/client and CAPTURE/upstream.",
+            rich_help_panel=_GATEWAY,
+        ),
+    ] = None,
+    upstream_port: Annotated[
+        int,
+        typer.Option(min=0, max=65535, metavar="N", help="The port that the gateway calls.", rich_help_panel=_GATEWAY),
+    ] = 0,
+    listen: Annotated[
+        str | None,
+        typer.Option(
+            metavar="ADDRESS",
+            help="Listen here, not on 127.0.0.1. A forward proxy then asks for a password.",
+            rich_help_panel=_NETWORK,
+        ),
+    ] = None,
+    host: Annotated[
+        list[str] | None,
+        typer.Option(metavar="NAME", help="Decrypt and record only this host. Repeatable.", rich_help_panel=_NETWORK),
+    ] = None,
+    upstream_ca: Annotated[
+        list[Path] | None,
+        typer.Option(metavar="PEM", help="Also trust this CA upstream. Repeatable.", rich_help_panel=_NETWORK),
+    ] = None,
+    redact: Annotated[
+        list[str] | None,
+        typer.Option(metavar="REGEX", help="Also treat this as a secret. Repeatable.", rich_help_panel=_STORAGE),
+    ] = None,
+    max_size: Annotated[
+        str | None,
+        typer.Option(metavar="SIZE", help="Stop storing at this log size, such as 2GB.", rich_help_panel=_STORAGE),
+    ] = None,
+    _script_path: Annotated[
+        bool,
+        typer.Option(
+            "--script-path", callback=_print_script_path, is_eager=True, help="Print the script for mitmdump -s."
+        ),
+    ] = False,
+) -> None:
+    """Record an app's model calls into a new capture.
+
+    \b
+    Examples:
+      tapdiff record captures/before -- python app.py
+      tapdiff record captures/after --upstream https://api.openai.com/v1 -- node app.js
+      tapdiff record captures/live --upstream http://localhost:4000/v1 --port 8080
+      tapdiff record captures/hop --gateway http://localhost:4000/v1 \\
+          --upstream https://api.openai.com/v1 --upstream-port 8081 -- python app.py
+    """
+    from tapdiff.record.plan import Plan, Side, around_gateway, parse_size
+    from tapdiff.tap.recorder.listener import Upstream
+    from tapdiff.tap.redact import compile_patterns
+
+    if os.name != "posix":
+        raise TapdiffError("recording needs Linux or macOS: on Windows, run it under WSL")
+    if sys.argv[-len(app or ()) - 2 :] == ["--", str(capture), *(app or ())]:
+        raise TapdiffError("name a new folder for the capture before --, as in: tapdiff record captures/a -- COMMAND")
+    provider = None if upstream is None else Upstream.parse(upstream)
+    if host and provider:
+        raise TapdiffError("--host is for a forward proxy: with --upstream, only that one host is reached")
+    if gateway is not None:
+        sides = around_gateway(capture, Upstream.parse(gateway), provider, (port, upstream_port))
+    elif upstream_port:
+        raise TapdiffError("--upstream-port needs --gateway")
+    else:
+        sides = [Side(capture, provider, port)]
+    plan = Plan(
+        sides,
+        command=app or (),
+        listen=listen,
+        hosts=host or (),
+        private_cas=upstream_ca or (),
+        patterns=compile_patterns(redact or ()),
+        max_bytes=None if max_size is None else parse_size(max_size),
+        quiet=quiet,
+    )
+
+    from tapdiff.record.run import record
+
+    raise typer.Exit(record(plan))

@@ -1,0 +1,50 @@
+"""What the user asked to have recorded, checked before anything is created."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from tapdiff.tap.errors import TapdiffError
+from tapdiff.tap.recorder.listener import Upstream
+
+_UNITS = {"": 1, "k": 10**3, "m": 10**6, "g": 10**9, "t": 10**12, "ki": 2**10, "mi": 2**20, "gi": 2**30, "ti": 2**40}
+
+
+@dataclass(frozen=True)
+class Side:
+    """One listener and its capture."""
+
+    capture: Path
+    upstream: Upstream | None  # None makes a forward proxy
+    port: int = 0
+    caller: str = "app"  # who is pointed at it
+    label: str = ""  # tells its lines from the other side's
+
+
+@dataclass(frozen=True)
+class Plan:
+    sides: Sequence[Side]  # the command is pointed at the first
+    command: Sequence[str] = ()
+    listen: str | None = None
+    hosts: Sequence[str] = ()
+    private_cas: Sequence[Path] = ()
+    patterns: Sequence[re.Pattern[bytes]] = ()
+    max_bytes: int | None = None
+    quiet: bool = False
+
+
+def around_gateway(folder: Path, gateway: Upstream, upstream: Upstream | None, ports: tuple[int, int]) -> list[Side]:
+    if folder.is_dir() and any(folder.iterdir()):
+        raise TapdiffError(f"{folder} already exists, and a capture is never overwritten: choose a new folder")
+    return [
+        Side(folder / "client", gateway, ports[0], "app", "client"),
+        Side(folder / "upstream", upstream, ports[1], "gateway", "upstream"),
+    ]
+
+
+def parse_size(text: str) -> int:
+    found = re.fullmatch(r"(\d{1,15}(?:\.\d+)?) *((?:[kmgt]i?)?)b?", text.strip().lower())
+    if not found or not (size := int(float(found[1]) * _UNITS[found[2]])):
+        raise TapdiffError(f"{text!r} is no size: write one such as 500MB or 2GiB")
+    return size

@@ -1,0 +1,156 @@
+"""A recording from start to end."""
+
+import asyncio
+import contextlib
+import shutil
+import signal
+from collections.abc import Iterator
+from pathlib import Path
+
+from tapdiff.analysis.findings.formatting import counted
+from tapdiff.cli.interruption import STOP_SIGNALS
+from tapdiff.cli.progress import progress_bar
+from tapdiff.record import summary
+from tapdiff.record.app import App
+from tapdiff.record.display import Display
+from tapdiff.record.plan import Plan, Side
+from tapdiff.record.settings import settings_for
+from tapdiff.record.terminal import say, warn
+from tapdiff.tap.errors import TapdiffError
+from tapdiff.tap.recorder.alarms import Alarms
+from tapdiff.tap.recorder.listener import Listener
+from tapdiff.tap.recorder.messages import Tally, WriterConfig
+from tapdiff.tap.recorder.outbox import Outbox
+from tapdiff.tap.recorder.proxy import Proxy
+from tapdiff.tap.store.derive import refresh
+from tapdiff.tap.store.folder import create_capture
+from tapdiff.tap.store.new_capture import remove_if_empty
+
+EMPTY_OR_INCOMPLETE = 2
+_POLL_SECONDS = 0.01
+_SLOW_CLOSE_SECONDS = 20
+_SETTLE_SECONDS = 0.5  # for the proxy to read what a command sent just before it ended
+
+
+def record(plan: Plan) -> int:
+    """Records until the command ends or, without one, until a signal, and returns the exit status.
+
+    Call it from the main thread, with no event loop running there.
+    """
+    if plan.command and not shutil.which(plan.command[0]):
+        raise TapdiffError(f"cannot run {plan.command[0]}: there is no such command, or it is not executable")
+    with contextlib.ExitStack() as stack:
+        sides: dict[Listener, Side] = {}
+        for side in plan.sides:
+            listener = Listener(side.upstream, plan.listen, side.port)
+            stack.enter_context(listener.socket)
+            sides[listener] = side
+        proxy = Proxy(list(sides), plan.hosts, plan.private_cas)
+        tallies: dict[Side, Tally] = {}
+
+        def came_to_nothing() -> bool:
+            return not any(tally.calls or tally.other or tally.lost for tally in tallies.values())
+
+        def give_up(capture: Path, new_folders: list[Path]) -> None:
+            if came_to_nothing():
+                remove_if_empty(capture, new_folders)
+
+        for side in plan.sides:
+            stack.callback(give_up, side.capture, create_capture(side.capture))
+        with _signals_given_back():
+            status, began = asyncio.run(_serve(plan, sides, proxy, tallies))
+        if not began and came_to_nothing():
+            return status
+
+        for listener, side in sides.items():
+            tally = tallies[side]
+            say(*summary.totals(side.capture, tally))
+            if not tally.calls and not tally.lost:
+                command = plan.command if side is plan.sides[0] else ()
+                say(*summary.why_empty(side, tally, proxy.taps[listener].sightings, command))
+    if came_to_nothing():
+        return status or EMPTY_OR_INCOMPLETE
+    built = [_build_tables(side.capture) for side in plan.sides]
+    if any(tally.calls for tally in tallies.values()):
+        say(summary.next_step(plan.sides))
+    whole = all(built) and all(tally.calls and not tally.lost for tally in tallies.values())
+    return status or (0 if whole else EMPTY_OR_INCOMPLETE)
+
+
+def _build_tables(capture: Path) -> bool:
+    try:
+        with progress_bar("Building tables") as on_progress:
+            refresh(capture, on_progress)
+    except (OSError, TapdiffError) as error:
+        warn(f"The tables of {capture} were not built, and will be when it is next read: {error}")
+        return False
+    return True
+
+
+@contextlib.contextmanager
+def _signals_given_back() -> Iterator[None]:
+    """An event loop that closes leaves Python's own handlers, not those that it found."""
+    earlier = {number: signal.getsignal(number) for number in STOP_SIGNALS}
+    try:
+        yield
+    finally:
+        for number, handler in earlier.items():
+            signal.signal(number, handler)
+
+
+async def _serve(plan: Plan, sides: dict[Listener, Side], proxy: Proxy, tallies: dict[Side, Tally]) -> tuple[int, bool]:
+    """Returns the status, and whether the recording began before a signal came."""
+    app = App()
+    alarms = Alarms(warn)
+    outboxes = {
+        listener: Outbox(
+            WriterConfig(side.capture, plan.patterns, plan.max_bytes, None if plan.quiet else Display(side.label)),
+            alarms,
+        )
+        for listener, side in sides.items()
+    }
+    try:
+        async with proxy.running(outboxes, alarms):
+            await asyncio.sleep(_POLL_SECONDS)  # for the loop to hear of a signal that came during the start
+            if app.stop_asked.is_set():
+                return app.stop_status, False
+            settings = [settings_for(listener, proxy.ca_variables) for listener in sides]
+            for (listener, side), its in zip(sides.items(), settings, strict=True):
+                say(*summary.opening(side, listener, None if plan.command and side is plan.sides[0] else its))
+            if not plan.command:
+                say("Stop with Ctrl-C.")
+                await app.stop_asked.wait()
+                return 0, True
+            app.on_signal = lambda: _expect_interruption(proxy)
+            status = await app.run(plan.command, settings[0])
+            await _wait_for_open_calls(proxy, app.stop_asked)
+            return status, True
+    finally:
+        # The signal handlers are still in place, so a second Ctrl-C cannot cut the log short.
+        for listener, tap in proxy.taps.items():
+            closing = asyncio.ensure_future(asyncio.to_thread(tap.recorder.close))
+            if not (await asyncio.wait([closing], timeout=_SLOW_CLOSE_SECONDS))[0]:
+                alarms.sound(f"Still waiting for the disk to take the last calls of {sides[listener].capture}.")
+            tallies[sides[listener]] = await closing
+        alarms.wait()
+
+
+def _expect_interruption(proxy: Proxy) -> None:
+    for tap in proxy.taps.values():
+        tap.recorder.expect_interruption()
+
+
+async def _wait_for_open_calls(proxy: Proxy, stop_asked: asyncio.Event) -> None:
+    """The command may have left a process behind that is still reading a stream."""
+
+    def open_calls() -> int:
+        return sum(tap.recorder.open_calls for tap in proxy.taps.values())
+
+    for _ in range(int(_SETTLE_SECONDS / _POLL_SECONDS)):
+        await asyncio.sleep(_POLL_SECONDS)
+        if not proxy.open_connections:
+            return
+    if open_calls() and not stop_asked.is_set():
+        say(f"The command has ended. Waiting for {counted(open_calls(), 'open call')}; Ctrl-C stops now.")
+    while open_calls() and proxy.open_connections and not stop_asked.is_set():
+        await asyncio.sleep(_POLL_SECONDS)

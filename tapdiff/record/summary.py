@@ -1,0 +1,101 @@
+"""What is said before and after a recording."""
+
+import shlex
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+
+from rich.text import Text
+
+from tapdiff.analysis.findings.formatting import counted
+from tapdiff.analysis.report.escaping import one_line
+from tapdiff.record.plan import Side
+from tapdiff.tap.recorder.listener import Listener, bracketed
+from tapdiff.tap.recorder.messages import Tally
+from tapdiff.tap.recorder.sightings import Sightings
+
+_API_NAMES = {"chat": "Chat Completions", "responses": "Responses", "assistants": "Assistants"}
+
+
+def opening(side: Side, listener: Listener, settings: Mapping[str, str] | None) -> Iterator[str | Text]:
+    """`settings` are those that the user must give to the side's caller, if any."""
+    role = f"in front of {side.upstream.base_url}" if side.upstream else "as a forward proxy"
+    yield _bold(f"Recording to {side.capture}, on {bracketed(listener.host)}:{listener.port} {role}")
+    if settings is None:
+        return
+    if side.caller == "gateway" and side.upstream:
+        yield f"In the gateway's configuration, set the provider's base URL to {listener.url}"
+    else:
+        yield f"Start the {side.caller} with:"
+        yield from (f"  export {name}={shlex.quote(value)}" for name, value in settings.items())
+    if listener.on_every_address:
+        yield "From a container or another host, use this machine's address as seen from there."
+
+
+def totals(capture: Path, tally: Tally) -> Iterator[str | Text]:
+    if tally.calls or tally.other:
+        kinds = [f"{count:,} {_API_NAMES.get(api, api)}" for api, count in tally.calls.most_common()]
+        kinds += [f"{tally.failed:,} failed"] if tally.failed else []
+        kinds += [f"{tally.interrupted:,} interrupted"] if tally.interrupted else []
+        others = f" and {counted(tally.other, 'other request')}" if tally.other else ""
+        detail = f" ({', '.join(kinds)})" if kinds else ""
+        yield _bold(f"Recorded {counted(tally.calls.total(), 'call')}{detail}{others} in {capture}")
+    if tally.calls and tally.passed:
+        yield f"Passed on and not stored, as no model API calls: requests to {_hosts(tally.passed)}"
+    for cause, count in tally.lost.items():
+        yield Text(one_line(f"{capture} is incomplete, with {counted(count, 'call')} lost: {cause}"), "bold red")
+
+
+def why_empty(side: Side, tally: Tally, seen: Sightings, command: Sequence[str]) -> Iterator[str | Text]:
+    yield Text(one_line(f"No model API call was captured in {side.capture}."), "bold red")
+    who = Path(command[0]).name if command else f"the {side.caller}"
+    if not seen.connections:
+        yield f"Nothing connected to the recorder: {who} made no call, or passed the recorder by. Likely causes:"
+        yield from (f"  - {cause}" for cause in _ways_past(side, command))
+        return
+    causes = []
+    if seen.distrusted and side.upstream:
+        causes.append(f"{who} spoke TLS to the recorder: its base URL must begin with http://.")
+    elif seen.distrusted:
+        causes.append(
+            f"{who} distrusts the recorder's CA, for {_hosts(seen.distrusted)}: it keeps roots of its own. "
+            "Record with --upstream BASE_URL, which needs no CA."
+        )
+    if seen.without_password:
+        causes.append(f"{counted(seen.without_password, 'request')} lacked the password in the printed proxy URL.")
+    if seen.tunnelled:
+        causes.append(f"Traffic to {_hosts(seen.tunnelled)} was not decrypted: check --host.")
+    if tally.passed:
+        causes.append(f"Requests to {_hosts(tally.passed)} were no Chat Completions or Responses calls, or not --host.")
+    if tally.other:
+        causes.append(f"{counted(tally.other, 'request')} came, none for Chat Completions or Responses.")
+    yield from (f"  - {cause}" for cause in causes or [f"{who} connected, but sent no HTTP request."])
+
+
+def _ways_past(side: Side, command: Sequence[str]) -> Iterator[str]:
+    program = Path(command[0]).stem if command else ""
+    if not command:
+        yield f"The {side.caller} was not restarted with the settings above."
+    if side.upstream:
+        if program == "codex":
+            yield "Codex takes its base URL from config.toml. Record without --upstream, or name --port there."
+        yield "Its base URL is set in code, a config file or a .env file. Without --upstream, any base URL is recorded."
+    else:
+        if program in ("node", "npm", "npx", "pnpm", "yarn", "tsx", ""):
+            yield "Node before version 24 ignores proxy variables. Record with --upstream BASE_URL."
+        yield "Its HTTP client ignores HTTPS_PROXY, or it sets NO_PROXY itself. Record with --upstream BASE_URL."
+    yield "It runs in a container, or under a tool that clears the environment. See --listen."
+
+
+def next_step(sides: Sequence[Side]) -> Text:
+    captures = shlex.join(str(side.capture) for side in sides)
+    return Text(one_line(f"Next: tapdiff {'gateway' if len(sides) > 1 else 'check'} {captures}"), "dim")
+
+
+def _hosts(counts: Counter[str]) -> str:
+    named = ", ".join(host for host, _ in counts.most_common(5))
+    return named + (" and more" if len(counts) > 5 else "")
+
+
+def _bold(line: str) -> Text:
+    return Text(one_line(line), "bold")

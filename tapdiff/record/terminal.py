@@ -1,0 +1,31 @@
+"""Standard error, where all of a recording's output goes: standard output is the recorded command's."""
+
+import contextlib
+from functools import cache
+
+from rich.console import Console
+from rich.text import Text
+
+from tapdiff.analysis.report.escaping import one_line
+
+
+class _Terminal(Console):
+    def on_broken_pipe(self) -> None:
+        """Rich would exit, and a closed pipe is no reason to stop forwarding."""
+        self.quiet = True
+
+
+@cache
+def _terminal() -> Console:
+    return _Terminal(stderr=True, soft_wrap=True, highlight=False)
+
+
+def say(*lines: str | Text) -> None:
+    if not lines:
+        return
+    with contextlib.suppress(OSError):  # the terminal has gone, or the output is a file on the disk that is full
+        _terminal().print(Text("\n").join(Text(one_line(line)) if isinstance(line, str) else line for line in lines))
+
+
+def warn(message: str) -> None:
+    say(Text(f"tapdiff: {one_line(message)}", "bold red"))

@@ -1,0 +1,84 @@
+"""`tapdiff replay`"""
+
+from pathlib import Path
+from typing import Annotated, Literal
+
+import typer
+
+from tapdiff.cli.target import Access, with_access
+from tapdiff.tap.errors import TapdiffError
+
+_CARE = "Cost and effects"
+
+
+@with_access
+def command(
+    access: Access,
+    capture: Annotated[str, typer.Argument(help="A capture, or a file that `import` reads.")],
+    to: Annotated[str, typer.Option(metavar="BASE_URL", help="The provider or gateway to send the calls to.")],
+    protocol: Annotated[
+        Literal["chat", "responses"] | None,
+        typer.Option("--as", help="Translate every call to this protocol. Without it, each keeps its own."),
+    ] = None,
+    output: Annotated[
+        Path | None, typer.Option("--output", "-o", metavar="CAPTURE", help="A new folder for the capture.")
+    ] = None,
+    model: Annotated[str | None, typer.Option(metavar="NAME", help="Ask this model, not the recorded one.")] = None,
+    dry_run: Annotated[
+        bool, typer.Option("--dry-run", help="Print each request as JSON, and send nothing.", rich_help_panel=_CARE)
+    ] = False,
+    limit: Annotated[
+        int | None, typer.Option(min=1, metavar="N", help="Send only the first N calls.", rich_help_panel=_CARE)
+    ] = None,
+    yes: Annotated[
+        bool, typer.Option("--yes", "-y", help="Send more than 20 calls without asking.", rich_help_panel=_CARE)
+    ] = False,
+    concurrency: Annotated[
+        int, typer.Option(min=1, max=64, metavar="N", help="Calls under way at once.", rich_help_panel=_CARE)
+    ] = 4,
+    retries: Annotated[
+        int, typer.Option(min=0, max=10, metavar="N", help="Further tries after a 429 or 5xx.", rich_help_panel=_CARE)
+    ] = 2,
+    allow_actions: Annotated[
+        bool,
+        typer.Option(
+            "--allow-actions", help="Also send calls with MCP, shell or computer tools.", rich_help_panel=_CARE
+        ),
+    ] = False,
+    same_account: Annotated[
+        bool,
+        typer.Option(
+            "--same-account",
+            help="The target reaches the recorded account, and so knows its files and encrypted reasoning.",
+            rich_help_panel=_CARE,
+        ),
+    ] = False,
+    config: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Take `prices` from this file, not from tapdiff.toml.")
+    ] = None,
+) -> None:
+    """Send a capture's calls again, as they were or translated, into a new capture.
+
+    \b
+    Examples:
+      tapdiff replay captures/before --to https://api.openai.com/v1 --as responses --dry-run
+      tapdiff replay captures/before --to https://api.openai.com/v1 --as responses -o captures/trial
+      tapdiff replay captures/before --to http://localhost:4000/v1 --key-env GATEWAY_KEY -o captures/hop
+    """
+    if output is None and not dry_run:
+        raise TapdiffError("name the new capture with -o, or look at the requests with --dry-run")
+
+    from tapdiff.cli.output import read_source
+    from tapdiff.config import load_options
+    from tapdiff.replay import run
+    from tapdiff.replay.plan import ReplayOptions
+
+    options, source = load_options(config), read_source(capture)
+    with access.client(to) as client:
+        replay_options = ReplayOptions(str(client.target), protocol, model, limit, allow_actions, same_account)
+        plan = run.plan_for(source, replay_options)
+        if dry_run or output is None:
+            run.dry_run(source, plan, client.target, options)
+            return
+        status = run.replay(source, plan, client, output, options, yes=yes, concurrency=concurrency, retries=retries)
+    raise typer.Exit(status)

@@ -1,1 +1,0 @@
-"""What `tapdiff replay` does around its plan: the preview, the sending, and the new capture."""

@@ -1,0 +1,47 @@
+"""`tapdiff serve`"""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+
+def command(
+    capture: Annotated[str, typer.Argument(help="The capture, or importable file, that holds the answers.")],
+    app: Annotated[
+        list[str] | None, typer.Argument(metavar="[-- COMMAND...]", help="The app to run against it.")
+    ] = None,
+    port: Annotated[int, typer.Option(min=0, max=65535, metavar="N", help="The app's port; 0 is any free one.")] = 0,
+    output: Annotated[
+        Path | None, typer.Option("--output", "-o", metavar="CAPTURE", help="Record what is asked into a new capture.")
+    ] = None,
+    inject: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="FAULT[@N]",
+            help="cut-stream, dropped-connection, repeated-events, 429, incomplete or responses-404. It strikes each "
+            "question once, or with @N only the Nth call. Repeatable.",
+        ),
+    ] = None,
+    exact: Annotated[bool, typer.Option("--exact", help="Refuse a request that matches only nearly.")] = False,
+    config: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Take `volatile` from this file, not from tapdiff.toml.")
+    ] = None,
+    quiet: Annotated[bool, typer.Option("--quiet", "-q", help="Print no line for each call.")] = False,
+) -> None:
+    """Answer an app from a capture, on either protocol, with no model and no key.
+
+    \b
+    Examples:
+      tapdiff serve captures/before -o captures/after -- python app.py
+      tapdiff serve captures/before --port 8080
+      tapdiff serve captures/before --inject responses-404 -- pytest
+    """
+    from tapdiff.cli.output import read_source
+    from tapdiff.config import load_options
+    from tapdiff.serve.faults import Fault
+    from tapdiff.serve.run import load_player, serve
+
+    faults, options = [Fault.parse(text) for text in inject or ()], load_options(config)
+    player = load_player(read_source(capture), options, faults, exact=exact)
+    raise typer.Exit(serve(player, capture, port=port, output=output, command=app or (), quiet=quiet))

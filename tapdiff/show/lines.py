@@ -1,0 +1,78 @@
+"""Lines for a terminal or a pipe. Captured text gets in only as `rich.text.Text`, with its controls spelt out."""
+
+from collections.abc import Iterable, Iterator
+from itertools import batched
+from typing import NamedTuple
+
+from rich.console import Console
+from rich.text import Text
+
+from tapdiff.analysis.findings.formatting import counted
+from tapdiff.analysis.report.escaping import one_line, printable
+
+# Starts every line of a captured text, so that none can pass for a heading or a finding.
+GUTTER = Text("│ ", "dim")
+_LINES_AT_ONCE = 200
+_NARROWEST = 20
+_WRAPPED_AT_ONCE = 20_000  # Rich takes more than linear time over one long line
+
+
+class Line(NamedTuple):
+    body: Text
+    lead: Text = Text()  # stands before the body
+    hang: Text | None = None  # and before the rest of a body that wraps, where that is not `lead` again
+
+
+class Limit(NamedTuple):
+    lines: int
+    characters: int
+
+
+BLANK = Line(Text())
+
+
+def plain(text: str, style: str = "") -> Text:
+    return Text(one_line(text), style)
+
+
+def spaced(*parts: tuple[str | None, str], gap: str = "  ") -> Text:
+    """Those of some texts, each with its style, that are not empty."""
+    return Text(gap).join(plain(text, style) for text, style in parts if text)
+
+
+def hanging(lead: Text, body: Text) -> Line:
+    return Line(body, lead, Text(" " * lead.cell_len))
+
+
+def labelled(label: str, body: Text) -> Line:
+    return hanging(Text(f"{label:9} ", "dim"), body)
+
+
+def quotation(text: str, limit: Limit | None, style: str = "") -> Iterator[Line]:
+    shown = "\n".join(text[: limit.characters].split("\n")[: limit.lines]) if limit else text
+    for line in printable(shown.replace("\r\n", "\n").removesuffix("\n")).split("\n"):
+        yield Line(Text(line, style), GUTTER)
+    if rest := len(text[len(shown) :].rstrip()):
+        yield Line(Text(f"… {counted(rest, 'more character')} with --full", "dim"), GUTTER)
+
+
+def print_lines(lines: Iterable[Line], console: Console) -> None:
+    """Only a terminal's lines are wrapped: in a pipe, `grep` needs them whole."""
+    wrap = console.file.isatty()
+    for batch in batched(lines, _LINES_AT_ONCE):
+        rows = [row for line in batch for row in (_wrapped(line, console) if wrap else [_led(line.lead, line.body)])]
+        console.print(Text("\n").join(rows), soft_wrap=True)
+
+
+def _wrapped(line: Line, console: Console) -> Iterator[Text]:
+    room = max(console.width - line.lead.cell_len, _NARROWEST)
+    if line.body.cell_len <= room and "\t" not in line.body:
+        yield _led(line.lead, line.body)
+        return
+    stretches = line.body.divide(range(_WRAPPED_AT_ONCE, len(line.body), _WRAPPED_AT_ONCE))
+    for number, row in enumerate(row for stretch in stretches for row in stretch.wrap(console, room)):
+        yield _led(line.hang if number and line.hang else line.lead, row)
+
+
+def _led(lead: Text, body: Text) -> Text:
+    return Text.assemble(lead, body) if lead else body

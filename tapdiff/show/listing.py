@@ -1,0 +1,129 @@
+"""Calls, one to a line."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from datetime import UTC, datetime
+
+from tapdiff.analysis.conversation.canonical import by_model
+from tapdiff.analysis.conversation.traffic import Traffic
+from tapdiff.analysis.findings.finding import Finding
+from tapdiff.analysis.findings.formatting import counted
+from tapdiff.analysis.metrics.measures import went_wrong
+from tapdiff.analysis.report.escaping import clipped, one_line
+from tapdiff.analysis.report.terminal import SEVERITY_STYLES
+from tapdiff.show import facts
+from tapdiff.show.columns import Cell, Columns
+from tapdiff.show.items import part_text, tool_name
+from tapdiff.show.lines import BLANK, Line, plain
+from tapdiff.tap.model import Call, Item, Request
+from tapdiff.tap.protocols.routes import address
+
+_NUMBERS = ("#", "in", "out", "took")
+_SHARED = {"api": "on", "model": "to"}  # said once, below the list, where all calls agree
+_DISPENSABLE = ("utc", "in", "out", "model", "took")  # in the order in which a narrow terminal loses them
+_ROOM_FOR_TEXT = 18
+_EXCERPT_LENGTH = 60
+_LATEST_TIME = 2.5e11  # seconds; datetime holds no later one
+
+
+def call_cells(call: Call) -> dict[str, Cell]:
+    """What can be said of a call without the rest of its capture."""
+    usage = call.response.usage
+    sent, made = (usage.input, usage.output) if usage else (None, None)
+    timed = call.started_at is not None and 0 < call.started_at < _LATEST_TIME
+    return {
+        "utc": (f"{datetime.fromtimestamp(call.started_at or 0, UTC):%H:%M:%S}" if timed else "", "dim"),
+        "api": (facts.api(call), ""),
+        "model": (_excerpt(call.model or "", 32), ""),
+        "status": (str(call.status or "---"), "bold red" if went_wrong(call) else "green"),
+        "in": ("" if sent is None else f"{sent:,}", ""),
+        "out": ("" if made is None else f"{made:,}", ""),
+        "took": (facts.duration(call.total_ms or None), ""),
+        "asked": (_asked(call), "cyan"),
+        "answered": _answered(call),
+    }
+
+
+def listing(
+    calls: Sequence[Call], traffic: Traffic, findings: Mapping[Call, Sequence[Finding]], width: int | None
+) -> Iterator[Line]:
+    """`width` is a terminal's. A pipe has none, and gets every column."""
+    total = counted(len(traffic.calls), "call")
+    if not calls:
+        yield Line(plain(f"None of {total} matches." if traffic.calls else "The capture holds no calls."))
+        return
+    rows = [
+        {"#": (str(call.number), "bold"), "follows": (_follows(call, traffic), "dim")}
+        | call_cells(call)
+        | {"finding": _worst(findings.get(call, ()))}
+        for call in calls
+    ]
+    texts = {title: {row[title][0] for row in rows} for title in rows[0]}
+    shared = [title for title in _SHARED if len(texts[title] - {""}) == 1 and texts[title] != {"other"}]
+    titles = [title for title in texts if texts[title] != {""} and title not in shared]
+    columns = _columns(titles, rows, width)
+    yield Line(columns.head())
+    yield from (Line(columns.row([row[title] for title in columns.titles])) for row in rows)
+    yield BLANK
+    shown = total if len(calls) == len(traffic.calls) else f"{len(calls):,} of {total}"
+    about = "".join(f" {_SHARED[title]} {max(texts[title])}" for title in shared)
+    yield Line(plain(f"{shown}{about}. Add a call's number to read it.", "dim"))
+
+
+def _columns(titles: list[str], rows: list[dict[str, Cell]], width: int | None) -> Columns:
+    widths = Columns.around(titles, [[row[title] for title in titles] for row in rows]).widths
+    wanted = dict(zip(titles, widths, strict=True))
+    for title in _DISPENSABLE:
+        if width and sum(min(size, _ROOM_FOR_TEXT) + 2 for size in wanted.values()) - 2 > width:
+            wanted.pop(title, None)
+    columns = Columns(list(wanted), list(wanted.values()), [n for n, title in enumerate(wanted) if title in _NUMBERS])
+    if width:
+        columns.shrink(width, narrowest=8, whole=("finding",))
+    return columns
+
+
+def _excerpt(text: str, length: int = _EXCERPT_LENGTH) -> str:
+    return one_line(clipped(" ".join(text[: length * 10].split()), length))
+
+
+def _follows(call: Call, traffic: Traffic) -> str:
+    if (turn := traffic.turn_of.get(call)) is None:
+        return ""
+    tries = [*turn.attempts, turn.call]
+    if call not in tries:
+        return f"#{turn.call.number} poll"
+    if place := tries.index(call):
+        return f"#{tries[place - 1].number} retry"
+    return f"#{turn.parent.call.number}" if turn.parent else "unseen" if turn.chained and not turn.past_known else ""
+
+
+def _worst(findings: Sequence[Finding]) -> Cell:
+    grave = [finding for finding in findings if finding.at_least("warning")]
+    if not grave:
+        return "", ""
+    return grave[0].rule + (f" +{len(grave) - 1}" if grave[1:] else ""), SEVERITY_STYLES[grave[0].severity]
+
+
+def _said(item: Item) -> str:
+    """Words come before attachments, as they tell calls apart."""
+    return item.text or " ".join(map(part_text, item.parts)) or f"[{item.wire_type or 'empty'}]"
+
+
+def _asked(call: Call) -> str:
+    if not call.generates:
+        return _excerpt(f"{call.method} {address(call.url).path}")
+    items = (call.request or Request()).items
+    last = next((item for item in reversed(items) if not item.is_instruction and not by_model(item)), None)
+    if last is None:
+        return _excerpt(_said(items[-1]) if items else "")
+    return _excerpt(f"[result] {_said(last)}" if last.kind == "tool_result" else _said(last))
+
+
+def _answered(call: Call) -> Cell:
+    if trouble := facts.trouble(call):
+        return _excerpt((call.response.error and call.response.error.message) or trouble), "red"
+    items, finish = call.response.items, call.response.finish
+    calls = [f"{tool_name(item)}({item.arguments or ''})" for item in items if item.kind == "tool_call"]
+    said = " ".join(calls or [_said(item) for item in items if item.kind == "message" and item.parts])
+    if finish not in (None, "stop", "tool_calls"):
+        return _excerpt(f"[{finish}] {said}"), "yellow"
+    return _excerpt(said), "yellow" if calls else ""

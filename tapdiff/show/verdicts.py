@@ -1,0 +1,41 @@
+"""What `check` says of each call."""
+
+from collections import defaultdict
+from collections.abc import Container, Iterable, Iterator
+
+from rich.text import Text
+
+from tapdiff.analysis.findings.finding import Finding, Hit, Rule, gather, worst_first
+from tapdiff.analysis.report.escaping import clipped
+from tapdiff.analysis.report.terminal import SEVERITY_STYLES
+from tapdiff.show.lines import Line, hanging, plain, spaced
+from tapdiff.tap.model import Call
+
+_INDENT = Text("  ")
+_PLACE_LENGTH = 60
+
+
+def findings_by_call(hits: Iterable[tuple[Rule, Hit]], ignore: Container[str]) -> dict[Call, list[Finding]]:
+    """Gathered for each call apart, so that a finding's words and evidence are that call's own."""
+    own: dict[Call, list[tuple[Rule, Hit]]] = defaultdict(list)
+    for rule, hit in hits:
+        for call in hit.subjects if rule.name not in ignore else ():
+            own[call].append((rule, hit))
+    return {call: worst_first(gather(its_hits)) for call, its_hits in own.items()}
+
+
+def finding_title(finding: Finding) -> Text:
+    return spaced((finding.severity, SEVERITY_STYLES[finding.severity]), (finding.rule, "bold"))
+
+
+def finding_lines(finding: Finding) -> Iterator[Line]:
+    yield Line(finding_title(finding))
+    yield Line(plain(finding.message), _INDENT)
+    places = [
+        spaced((f"#{one.call.number}", "dim"), (clipped(one.where, _PLACE_LENGTH), "")) for one in finding.evidence
+    ]
+    width = max((place.cell_len for place in places), default=0)
+    for place, one in zip(places, finding.evidence, strict=True):
+        place.pad_right(width - place.cell_len + 2)
+        yield hanging(_INDENT + place, plain(one.shown(content=True)))
+    yield Line(Text.assemble((f"Fix ({finding.party}): ", "green"), plain(finding.hint)), _INDENT)

@@ -1,1 +1,0 @@
-"""Running the views of `tapdiff show`."""

@@ -1,0 +1,27 @@
+import pytest
+
+from tapdiff.tap.client.retries import wait_before_retry
+from tests.support import traffic as t
+
+
+@pytest.mark.parametrize(
+    ("status", "headers", "seconds"),
+    [
+        (429, {"Retry-After": "7"}, 7),
+        (429, {"retry-after": "7", "retry-after-ms": "250"}, 0.25),
+        (503, {"retry-after": "Thu, 01 Jan 1970 00:01:00 GMT"}, 50),
+        (429, {"retry-after": "nan"}, 1),
+        (500, {}, 1),
+        (429, {"retry-after": "86400"}, None),
+        (500, {"x-should-retry": "false"}, None),
+        (400, {"retry-after": "1"}, None),
+        (None, {}, None),
+    ],
+)
+def test_the_wait_before_a_second_retry(status, headers, seconds):
+    refused = t.on_chat("Hi", t.api_error(), {"status": status, "response_headers": list(headers.items())})
+    assert wait_before_retry(refused, retries=1, now=10) == seconds
+
+
+def test_an_empty_account_is_not_retried():
+    assert wait_before_retry(t.on_chat("Hi", t.api_error(code="insufficient_quota"), {"status": 429}), 0, 0) is None
