@@ -1,0 +1,104 @@
+"""How a call ended. Every command takes the answer, and its wording, from here."""
+
+from enum import Enum
+
+from tapdiff.tap.exchange import Ending
+from tapdiff.tap.model import Call
+from tapdiff.tap.protocols.sse import DONE
+
+
+class Outcome(Enum):
+    COMPLETE = "complete"  # a whole answer; for a request that generates nothing, any success
+    PENDING = "pending"  # a background response that is still running
+    CANCELLED = "cancelled"
+    HTTP_ERROR = "HTTP error"
+    API_ERROR = "API error"  # an error under a success status
+    NO_RESPONSE = "no response"
+    NO_ANSWER = "no answer"  # a success status with another body, such as HTML
+    TRUNCATED = "truncated"  # the server ended a stream before its last event
+    STALLED = "stalled"  # the client gave up waiting for the server
+    CLIENT_CLOSED = "client closed"  # the client left in the middle of an answer
+    UNRECORDED = "not recorded"  # the recording does not show how it ended
+
+
+_FAILURES = frozenset(
+    [Outcome.HTTP_ERROR, Outcome.API_ERROR, Outcome.NO_RESPONSE, Outcome.NO_ANSWER, Outcome.TRUNCATED, Outcome.STALLED]
+)
+_NO_RESPONSE: dict[Ending, str] = {
+    "no-connection": "no connection",
+    "timeout": "a timeout",
+    "upstream-closed": "a closed connection",
+}
+
+
+def outcome(call: Call) -> Outcome:
+    response, status = call.response, call.status or 0
+    if status >= 300 and (status >= 400 or call.generates):
+        return Outcome.HTTP_ERROR
+    if response.error is not None or response.finish == "failed":
+        return Outcome.API_ERROR
+    if response.finish == "cancelled":
+        return Outcome.CANCELLED
+    if response.finish == "pending" and (call.stream is None or call.value("background")):
+        return Outcome.PENDING
+    if call.answered and not _lacks_end(call):
+        return Outcome.COMPLETE  # also where the client left right after the last event
+    if call.ending == "interrupted" or ("response-body" in call.gaps and call.ending in ("complete", "unknown")):
+        return Outcome.UNRECORDED
+    if call.ending == "client-closed":
+        return Outcome.CLIENT_CLOSED if call.answered or (status and not call.generates) else Outcome.STALLED
+    if call.answered:
+        return Outcome.TRUNCATED
+    if call.ending in _NO_RESPONSE or (not status and response.shape == "empty"):
+        return Outcome.NO_RESPONSE
+    return Outcome.NO_ANSWER if call.generates else Outcome.COMPLETE
+
+
+def failed(call: Call) -> bool:
+    """Return whether the call gave no usable answer, by no choice of the client or the recorder."""
+    return outcome(call) in _FAILURES
+
+
+def describe(call: Call) -> str:
+    """Return the outcome as a noun phrase, such as "HTTP 429 (rate_limit_exceeded)". It quotes no content."""
+    match outcome(call):
+        case Outcome.HTTP_ERROR:
+            return f"HTTP {call.status}{_error_code(call)}"
+        case Outcome.API_ERROR:
+            return f"an error{_error_code(call)}" + (f" under HTTP {call.status}" if call.status else "")
+        case Outcome.NO_RESPONSE:
+            return _NO_RESPONSE.get(call.ending, "no response")
+        case Outcome.NO_ANSWER:
+            return f"{_status(call)} with no answer in its body ({call.response.shape})"
+        case Outcome.TRUNCATED:
+            return "a truncated stream"
+        case Outcome.STALLED:
+            return "no answer before the client gave up"
+        case Outcome.CLIENT_CLOSED:
+            return "a response that the client closed early"
+        case Outcome.UNRECORDED:
+            return "a response that was not recorded to its end"
+        case Outcome.PENDING | Outcome.CANCELLED as state:
+            return f"a {state.value} response"
+        case Outcome.COMPLETE:
+            return _status(call) + (f" ({call.response.wire_finish})" if call.response.wire_finish else "")
+
+
+def _lacks_end(call: Call) -> bool:
+    """Some Chat servers give no `finish_reason`, and still end their streams properly."""
+    if call.stream is None or call.response.finish not in (None, "pending"):
+        return False
+    return call.response.shape != "chat" or all(step.type != DONE for step in call.stream.steps)
+
+
+def _status(call: Call) -> str:
+    return f"HTTP {call.status}" if call.status else "a response"
+
+
+def _error_code(call: Call) -> str:
+    if (error := call.response.error) is None:
+        return ""
+    names = [name for name in (error.code or error.type, error.param) if name and name != str(call.status)]
+    # Some servers put a sentence where the code belongs, and a sentence may quote the prompt.
+    names = [name for name in names if " " not in name]
+    return f" ({', '.join(names)})" if names else ""
