@@ -5,10 +5,10 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from tapdiff.analysis.check.rules import evaluate_traffic
-from tapdiff.analysis.diff.trace import WAY_BACK, overlap
 from tapdiff.analysis.findings.finding import Hit, Party, Rule, Severity
 from tapdiff.analysis.findings.result import Side
 from tapdiff.analysis.findings.ruleset import Hits, rank, unexplained
+from tapdiff.analysis.gateway.grading.trace import WAY_BACK, overlap
 from tapdiff.analysis.gateway.proxied_call import broke, hung_up
 from tapdiff.analysis.gateway.rules.registry import Case
 from tapdiff.tap.model import Call

@@ -4,9 +4,9 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 
-from tapdiff.analysis.diff.trace import LOST, WAY_BACK, Trace
 from tapdiff.analysis.findings.finding import ABSENT, Evidence, Finding, Hit, Place, Severity
 from tapdiff.analysis.findings.formatting import listed
+from tapdiff.analysis.gateway.grading.trace import LOST, WAY_BACK, Trace
 from tapdiff.analysis.gateway.rules.registry import Case
 
 _MOST_SHOWN = 4  # fates with evidence, in one hit

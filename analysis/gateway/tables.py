@@ -4,10 +4,10 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 
-from tapdiff.analysis.diff.trace import FATES, WAY_BACK, Fate, Trace
 from tapdiff.analysis.findings.finding import Severity
 from tapdiff.analysis.findings.formatting import listed
 from tapdiff.analysis.findings.result import Cell, Table, Tone
+from tapdiff.analysis.gateway.grading.trace import FATES, WAY_BACK, Fate, Trace
 from tapdiff.analysis.gateway.proxied_call import ProxiedCall
 from tapdiff.analysis.gateway.timing import added_ms, added_to_first_token_ms
 from tapdiff.analysis.metrics.measures import percentile, spell

@@ -5,16 +5,16 @@ from fnmatch import fnmatchcase
 from functools import lru_cache
 
 from tapdiff.analysis.conversation.traffic import Traffic
-from tapdiff.analysis.diff.answer import trace_answer
-from tapdiff.analysis.diff.headers import trace_headers, trace_limits, trace_query
-from tapdiff.analysis.diff.history import trace_history
-from tapdiff.analysis.diff.id_mapping import Swaps
-from tapdiff.analysis.diff.settings import trace_settings
-from tapdiff.analysis.diff.tools import match_tools, trace_tools
-from tapdiff.analysis.diff.trace import Route, Trace
-from tapdiff.analysis.diff.usage import trace_usage
 from tapdiff.analysis.findings.result import Side
 from tapdiff.analysis.gateway.fingerprint import read_clues
+from tapdiff.analysis.gateway.grading.answer import trace_answer
+from tapdiff.analysis.gateway.grading.headers import trace_headers, trace_limits, trace_query
+from tapdiff.analysis.gateway.grading.history import trace_history
+from tapdiff.analysis.gateway.grading.id_mapping import Swaps
+from tapdiff.analysis.gateway.grading.settings import trace_settings
+from tapdiff.analysis.gateway.grading.tools import match_tools, trace_tools
+from tapdiff.analysis.gateway.grading.trace import Route, Trace
+from tapdiff.analysis.gateway.grading.usage import trace_usage
 from tapdiff.analysis.gateway.proxied_call import ProxiedCall, broke, finished_by, hung_up, unrecorded
 from tapdiff.tap.model import Call, Protocol
 

@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
-from tapdiff.analysis.diff.trace import Fate, Topic, Trace
 from tapdiff.analysis.findings.finding import Hit
+from tapdiff.analysis.gateway.grading.trace import Fate, Topic, Trace
 from tapdiff.analysis.gateway.messages import hits
 from tapdiff.analysis.gateway.rules.registry import CROSSING_RULES, Case
 

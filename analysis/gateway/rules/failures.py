@@ -4,12 +4,12 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from tapdiff.analysis.check.rules.registry import FAILURE_RULES
-from tapdiff.analysis.diff.answer import finish_spot
-from tapdiff.analysis.diff.models import same_model
-from tapdiff.analysis.diff.trace import WAY_BACK, Trace, overlap
 from tapdiff.analysis.findings.finding import ABSENT, SEVERITIES, Evidence, Hit, Place, Rule, Severity
 from tapdiff.analysis.findings.formatting import counted, listed
 from tapdiff.analysis.findings.ruleset import Hits
+from tapdiff.analysis.gateway.grading.answer import finish_spot
+from tapdiff.analysis.gateway.grading.models import same_model
+from tapdiff.analysis.gateway.grading.trace import WAY_BACK, Trace, overlap
 from tapdiff.analysis.gateway.messages import evidence, sentence
 from tapdiff.analysis.gateway.proxied_call import broke, cut_off, hung_up, unrecorded
 from tapdiff.analysis.gateway.rules.registry import CROSSING_RULES, REFUSAL_RULES, Case

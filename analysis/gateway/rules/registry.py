@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass
 
-from tapdiff.analysis.diff.trace import Trace
 from tapdiff.analysis.findings.ruleset import Hits, RuleSet
+from tapdiff.analysis.gateway.grading.trace import Trace
 from tapdiff.analysis.gateway.proxied_call import ProxiedCall
 from tapdiff.analysis.gateway.unpaired import Coverage
 from tapdiff.tap.model import Call

@@ -2,8 +2,8 @@
 
 from collections.abc import Iterator
 
-from tapdiff.analysis.diff.trace import LOST, Fate, Topic, Trace
 from tapdiff.analysis.findings.finding import Hit
+from tapdiff.analysis.gateway.grading.trace import LOST, Fate, Topic, Trace
 from tapdiff.analysis.gateway.messages import by_field, hits
 from tapdiff.analysis.gateway.rules.registry import CROSSING_RULES, Case
 

@@ -3,10 +3,10 @@
 from collections.abc import Iterator
 from itertools import groupby
 
-from tapdiff.analysis.diff.content import describe, shown
-from tapdiff.analysis.diff.pieces import Link, Piece
-from tapdiff.analysis.diff.trace import Route, Topic, Trace
 from tapdiff.analysis.findings.finding import Severity
+from tapdiff.analysis.gateway.grading.content import describe, shown
+from tapdiff.analysis.gateway.grading.pieces import Link, Piece
+from tapdiff.analysis.gateway.grading.trace import Route, Topic, Trace
 
 
 def trace_order(

@@ -4,10 +4,20 @@ import re
 from collections.abc import Iterator, Mapping
 from functools import lru_cache
 
-from tapdiff.analysis.diff.pieces import Link, Piece
-from tapdiff.analysis.diff.trace import Fate, Location, Route, Topic, Trace, differences, general, intact, parsed
 from tapdiff.analysis.findings.finding import Severity
 from tapdiff.analysis.findings.formatting import counted, quoted, quoted_difference
+from tapdiff.analysis.gateway.grading.pieces import Link, Piece
+from tapdiff.analysis.gateway.grading.trace import (
+    Fate,
+    Location,
+    Route,
+    Topic,
+    Trace,
+    differences,
+    general,
+    intact,
+    parsed,
+)
 from tapdiff.tap.model import ATTACHMENTS, Part, Protocol
 from tapdiff.tap.protocols import wire
 from tapdiff.tap.protocols.content import inline_reference

@@ -5,11 +5,11 @@ from itertools import pairwise
 
 from tapdiff.analysis.conversation.traffic import Traffic
 from tapdiff.analysis.conversation.turn import Turn
-from tapdiff.analysis.diff.content import describe, trace_content
-from tapdiff.analysis.diff.id_mapping import Swaps, trace_item_ids, trace_seals
-from tapdiff.analysis.diff.order import trace_order
-from tapdiff.analysis.diff.pieces import Link, Piece, cut, line_up
-from tapdiff.analysis.diff.trace import Location, Route, Trace, general, intact
+from tapdiff.analysis.gateway.grading.content import describe, trace_content
+from tapdiff.analysis.gateway.grading.id_mapping import Swaps, trace_item_ids, trace_seals
+from tapdiff.analysis.gateway.grading.order import trace_order
+from tapdiff.analysis.gateway.grading.pieces import Link, Piece, cut, line_up
+from tapdiff.analysis.gateway.grading.trace import Location, Route, Trace, general, intact
 from tapdiff.tap.model import ATTACHMENTS, Call, Request, Setting
 
 

@@ -2,8 +2,8 @@
 
 from typing import Any
 
-from tapdiff.analysis.diff.trace import Difference, at
 from tapdiff.analysis.findings.finding import Severity
+from tapdiff.analysis.gateway.grading.trace import Difference, at
 from tapdiff.tap.protocols import wire
 
 _MEANINGLESS = ("$schema", "$id", "$comment", "title", "strict")

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from tapdiff.analysis.diff.trace import Fate, Location, Route, Trace, general, intact, parsed, spot
+from tapdiff.analysis.gateway.grading.trace import Fate, Location, Route, Trace, general, intact, parsed, spot
 from tapdiff.analysis.gateway.proxied_call import broke
 from tapdiff.analysis.metrics.prices import billed_output
 from tapdiff.tap.model import Call, Protocol, Usage

@@ -9,7 +9,7 @@ from typing import Literal, NamedTuple
 from rapidfuzz.distance import LCSseq
 
 from tapdiff.analysis.conversation.canonical import canonical_json
-from tapdiff.analysis.diff.trace import general
+from tapdiff.analysis.gateway.grading.trace import general
 from tapdiff.tap.model import ATTACHMENTS, Item, Part
 
 type Kind = Literal["text", "refusal", "image", "file", "audio", "call", "result", "reasoning", "other"]

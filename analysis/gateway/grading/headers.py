@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 from urllib.parse import parse_qs
 
-from tapdiff.analysis.diff.trace import Location, Route, Topic, Trace, intact
 from tapdiff.analysis.findings.finding import Severity
+from tapdiff.analysis.gateway.grading.trace import Location, Route, Topic, Trace, intact
 from tapdiff.tap.exchange import header
 from tapdiff.tap.protocols.routes import address
 

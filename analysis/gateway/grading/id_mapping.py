@@ -4,9 +4,9 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Literal
 
-from tapdiff.analysis.diff.pieces import Link
-from tapdiff.analysis.diff.trace import Location, Topic, Trace, general, intact
 from tapdiff.analysis.findings.finding import ABSENT
+from tapdiff.analysis.gateway.grading.pieces import Link
+from tapdiff.analysis.gateway.grading.trace import Location, Topic, Trace, general, intact
 from tapdiff.analysis.gateway.proxied_call import ProxiedCall
 from tapdiff.tap.model import EncryptedDigest, Item
 

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 from functools import lru_cache
 
-from tapdiff.analysis.diff.trace import Location, Route, Trace, intact
+from tapdiff.analysis.gateway.grading.trace import Location, Route, Trace, intact
 from tapdiff.tap.protocols import wire
 from tapdiff.tap.protocols.routes import address
 

@@ -4,14 +4,14 @@ import re
 from collections import Counter
 from collections.abc import Iterator, Mapping
 
-from tapdiff.analysis.diff.content import describe, trace_content
-from tapdiff.analysis.diff.id_mapping import TURNED_BACK, Swaps, trace_item_ids, trace_seals
-from tapdiff.analysis.diff.models import same_model
-from tapdiff.analysis.diff.order import trace_order
-from tapdiff.analysis.diff.pieces import Link, Piece, cut, line_up
-from tapdiff.analysis.diff.trace import Location, Route, Trace, intact, spot
 from tapdiff.analysis.findings.finding import Severity
 from tapdiff.analysis.findings.formatting import counted
+from tapdiff.analysis.gateway.grading.content import describe, trace_content
+from tapdiff.analysis.gateway.grading.id_mapping import TURNED_BACK, Swaps, trace_item_ids, trace_seals
+from tapdiff.analysis.gateway.grading.models import same_model
+from tapdiff.analysis.gateway.grading.order import trace_order
+from tapdiff.analysis.gateway.grading.pieces import Link, Piece, cut, line_up
+from tapdiff.analysis.gateway.grading.trace import Location, Route, Trace, intact, spot
 from tapdiff.analysis.gateway.proxied_call import broke, hung_up
 from tapdiff.tap.model import Call, Protocol
 from tapdiff.tap.protocols.fieldmap import BY_PATH, GROUPS

@@ -3,10 +3,21 @@
 from collections.abc import Iterator
 from typing import Any
 
-from tapdiff.analysis.diff.models import trace_model
-from tapdiff.analysis.diff.schemas import equivalent, schema_severity
-from tapdiff.analysis.diff.trace import Difference, Fate, Location, Route, Trace, at, differences, general, intact, spot
 from tapdiff.analysis.findings.finding import Severity
+from tapdiff.analysis.gateway.grading.models import trace_model
+from tapdiff.analysis.gateway.grading.schemas import equivalent, schema_severity
+from tapdiff.analysis.gateway.grading.trace import (
+    Difference,
+    Fate,
+    Location,
+    Route,
+    Trace,
+    at,
+    differences,
+    general,
+    intact,
+    spot,
+)
 from tapdiff.tap.model import Protocol, Request, Setting
 from tapdiff.tap.protocols import wire
 from tapdiff.tap.protocols.fieldmap import BY_PATH, FIELDS, TITLES, Field, meaning, other

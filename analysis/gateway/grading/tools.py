@@ -7,9 +7,19 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from tapdiff.analysis.diff.schemas import equivalent, schema_severity
-from tapdiff.analysis.diff.trace import Fate, Location, Route, Trace, differences, general, intact, parsed, spot
 from tapdiff.analysis.findings.finding import Severity
+from tapdiff.analysis.gateway.grading.schemas import equivalent, schema_severity
+from tapdiff.analysis.gateway.grading.trace import (
+    Fate,
+    Location,
+    Route,
+    Trace,
+    differences,
+    general,
+    intact,
+    parsed,
+    spot,
+)
 from tapdiff.tap.model import Protocol, Request, Tool
 from tapdiff.tap.protocols import wire
 from tapdiff.tap.protocols.fieldmap import TITLES

@@ -1,0 +1,1 @@
+"""How much each change that a gateway made matters."""
