@@ -1,7 +1,8 @@
 """What a rule reports, and how the reports of one cause become one finding."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import KW_ONLY, dataclass
+from enum import Enum
 from typing import Literal
 
 from tapdiff.tap.model import Call
@@ -63,19 +64,46 @@ class Hit:
         return self.calls or tuple(evidence.call for evidence in self.evidence[-1:])
 
 
+class Stage(Enum):
+    """The part of a call that a rule is about, in the order in which a fault spreads."""
+
+    TRANSPORT = "transport"  # the connection, and how long it lasted
+    ROUTE = "route"  # the URL, and whether the host serves it
+    REQUEST = "request"  # whether the server accepts the request
+    CONTEXT = "context"  # what the model is given: system prompt, history, attachments and tools
+    STREAM = "stream"  # framing and events
+    CONTENT = "content"  # the answer
+    USAGE = "usage"  # token counts
+
+
 @dataclass(frozen=True)
 class Rule:
+    """A kind of fault. suppression.py says what `root_cause`, `symptom_of` and `explains` do."""
+
     name: str
-    family: str
     severity: Severity
     party: Party
-    fix: str
+    _: KW_ONLY
     explanation: str  # its first paragraph is the summary
-    explains: tuple[str, ...] = ()  # rules whose hits on the same subject only follow from this one
+    fix: str
+    family: str = ""  # set by the rule set, from the name of the module that declares it
+    stage: Stage | None = None  # None for a rule about a whole capture or run
+    protocols: tuple[str, ...] = ()  # empty for all
+    root_cause: bool = False  # a hit means that the call went wrong at this stage
+    symptom_of: tuple[Stage, ...] = ()  # a root cause at one of these stages would produce this fault too
+    explains: tuple[str | Stage, ...] = ()  # single rules, or whole stages, whose hits only follow from this one
 
     @property
     def summary(self) -> str:
         return self.explanation.partition("\n\n")[0].replace("\n", " ")
+
+
+type Hits = list[tuple[Rule, Hit]]
+
+
+def rank(rule: Rule, hit: Hit) -> int:
+    """Return 0 for an error, 1 for a warning and 2 for a note."""
+    return SEVERITIES.index(hit.severity or rule.severity)
 
 
 @dataclass(eq=False)

@@ -6,7 +6,7 @@ from functools import cached_property
 from typing import Literal
 
 from tapdiff.analysis.conversation.traffic import Traffic
-from tapdiff.analysis.findings.finding import SEVERITIES, Finding, worst_first
+from tapdiff.analysis.findings.finding import SEVERITIES, Evidence, Finding, worst_first
 from tapdiff.analysis.findings.formatting import counted
 from tapdiff.analysis.findings.options import Options
 from tapdiff.analysis.metrics.measures import Measure
@@ -39,6 +39,7 @@ class Cell:
     tone: Tone = "plain"
     calls: tuple[Call, ...] = ()  # that show it
     value: float | None = None  # the number behind the text, for JSON
+    evidence: tuple[Evidence, ...] = ()  # where its first call shows it, on each side
 
 
 @dataclass(frozen=True)

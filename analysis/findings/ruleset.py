@@ -1,53 +1,116 @@
-"""A set of rules that judge the same kind of subject."""
+"""A set of rules that are checked against the same kind of subject."""
 
 import inspect
 from collections.abc import Callable, Iterable
+from copy import copy
+from dataclasses import dataclass, replace
+from typing import Self
 
-from tapdiff.analysis.findings.finding import SEVERITIES, Hit, Party, Rule, Severity
+from tapdiff.analysis.findings.finding import Hit, Party, Rule, Severity, Stage
+from tapdiff.analysis.findings.finding import Hits as Hits
+from tapdiff.analysis.findings.finding import rank as rank
+from tapdiff.analysis.findings.suppression import suppress
 
 type Check[**Subject] = Callable[Subject, Iterable[Hit]]
-type Hits = list[tuple[Rule, Hit]]
+type TableCheck[**Subject] = Callable[Subject, Iterable[tuple[str, Hit]]]  # each hit with the name of its rule
 
 REGISTERED: dict[str, Rule] = {}  # the rules of every module imported so far, by name
 
+unexplained = suppress
+
+
+@dataclass(frozen=True, slots=True)
+class _Table[**Subject]:
+    rules: dict[str, Rule]
+    check: TableCheck[Subject]
+
 
 class RuleSet[**Subject]:
-    def __init__(self) -> None:
-        self._entries: list[tuple[Rule, Check[Subject]]] = []
+    """Rules whose checks take the same arguments.
+
+    `stage` is the default for its rules. `protocol_of` gives a subject's protocol, and is needed before a rule of
+    the set may be limited to some protocols.
+    """
+
+    def __init__(self, stage: Stage | None = None, protocol_of: Callable[Subject, str | None] | None = None) -> None:
+        self._stage = stage
+        self._protocol_of = protocol_of
+        self._checks: list[tuple[Rule, Check[Subject]]] = []
+        self._tables: list[_Table[Subject]] = []
+        self.rules: list[Rule] = []
+
+    def at(self, stage: Stage) -> Self:
+        """Return a view of the same set with another default stage, for one module's rules."""
+        view = copy(self)
+        view._stage = stage
+        return view
 
     def rule(
-        self, severity: Severity, party: Party, *, fix: str, explains: tuple[str, ...] = ()
+        self,
+        severity: Severity,
+        party: Party,
+        *,
+        fix: str,
+        stage: Stage | None = None,
+        protocols: tuple[str, ...] = (),
+        root_cause: bool = False,
+        symptom_of: tuple[Stage, ...] = (),
+        explains: tuple[str | Stage, ...] = (),
     ) -> Callable[[Check[Subject]], Check[Subject]]:
-        """The function gives the rule its name, its docstring the explanation, and its module the family."""
+        """Declare a rule. The function gives it its name, the docstring its explanation, and the module its family."""
 
         def register(check: Check[Subject]) -> Check[Subject]:
-            name, family = check.__name__.replace("_", "-"), check.__module__.rpartition(".")[2].replace("_", " ")
-            REGISTERED[name] = Rule(name, family, severity, party, fix, inspect.getdoc(check) or "", explains)
-            self._entries.append((REGISTERED[name], check))
+            rule = Rule(
+                check.__name__.replace("_", "-"),
+                severity,
+                party,
+                explanation=check.__doc__ or "",
+                fix=fix,
+                stage=stage,
+                protocols=protocols,
+                root_cause=root_cause,
+                symptom_of=symptom_of,
+                explains=explains,
+            )
+            self._checks.append((self._add(rule, check.__module__), check))
             return check
 
         return register
 
-    @property
-    def rules(self) -> list[Rule]:
-        return [rule for rule, _ in self._entries]
+    def table(self, rules: Iterable[Rule]) -> Callable[[TableCheck[Subject]], TableCheck[Subject]]:
+        """Declare rules that share one check. The function yields each hit with the name of its rule."""
+
+        def register(check: TableCheck[Subject]) -> TableCheck[Subject]:
+            self._tables.append(_Table({rule.name: self._add(rule, check.__module__) for rule in rules}, check))
+            return check
+
+        return register
 
     def evaluate(self, *args: Subject.args, **kwargs: Subject.kwargs) -> Hits:
-        return [(rule, hit) for rule, check in self._entries for hit in check(*args, **kwargs)]
+        """Return the hits of the rules that apply to the subject's protocol, with nothing suppressed."""
+        protocol = self._protocol_of(*args, **kwargs) if self._protocol_of else None
+        hits = [
+            (rule, hit)
+            for rule, check in self._checks
+            if not rule.protocols or protocol in rule.protocols
+            for hit in check(*args, **kwargs)
+        ]
+        for table in self._tables:
+            for name, hit in table.check(*args, **kwargs):
+                rule = table.rules[name]
+                if not rule.protocols or protocol in rule.protocols:
+                    hits.append((rule, hit))
+        return hits
 
-
-def unexplained(hits: Hits, causes: Hits | None = None) -> Hits:
-    """The hits that no cause of at least their own severity explains. By default, the causes are the hits."""
-    explained = [
-        (name, rank(rule, hit)) for rule, hit in (hits if causes is None else causes) for name in rule.explains
-    ]
-    return [
-        (rule, hit)
-        for rule, hit in hits
-        if not any(name == rule.name and weight <= rank(rule, hit) for name, weight in explained)
-    ]
-
-
-def rank(rule: Rule, hit: Hit) -> int:
-    """0 for an error, 1 for a warning and 2 for a note."""
-    return SEVERITIES.index(hit.severity or rule.severity)
+    def _add(self, rule: Rule, module: str) -> Rule:
+        if rule.protocols and self._protocol_of is None:
+            raise ValueError(f"{rule.name} names protocols, but its rule set has no protocol_of")
+        rule = replace(
+            rule,
+            explanation=inspect.cleandoc(rule.explanation),
+            family=rule.family or module.rpartition(".")[2].replace("_", " "),
+            stage=rule.stage or self._stage,
+        )
+        REGISTERED[rule.name] = rule
+        self.rules.append(rule)
+        return rule

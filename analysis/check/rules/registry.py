@@ -1,22 +1,39 @@
-"""The rules that judge one capture, by what they are asked about. A call meets only the books that concern it."""
+"""The rule sets of `check`. A call is checked only against the sets that concern it."""
 
 from collections.abc import Sequence
 
 from tapdiff.analysis.check.stream_index import StreamIndex
 from tapdiff.analysis.check.subject import Subject
+from tapdiff.analysis.findings.finding import Stage
 from tapdiff.analysis.findings.ruleset import RuleSet
 from tapdiff.tap.exchange import Notice
 from tapdiff.tap.model import Call, Request, Stream
 
-CALL_RULES = RuleSet[[Subject]]()  # every call to either API
-FAILURE_RULES = RuleSet[[Subject]]()  # calls that got an error, or something that is no answer
-REQUEST_RULES = RuleSet[[Subject, Request]]()  # calls that ask a model, however they ended
-ANSWER_RULES = RuleSet[[Subject]]()  # answers that came to their end
-STREAM_RULES = RuleSet[[Call, Stream]]()  # streams of either protocol
-EVENT_RULES = RuleSet[[Call, StreamIndex]]()  # Responses streams
-CHUNK_RULES = RuleSet[[Call, Stream]]()  # Chat streams
-OTHER_RULES = RuleSet[[Call]]()  # requests that are no call to either API
-NOTICE_RULES = RuleSet[[Sequence[Notice]]]()  # what the capture itself lacks
+
+def _requested_protocol(subject: Subject, *_: object) -> str | None:
+    return subject.call.protocol
+
+
+def _streamed_protocol(call: Call, *_: object) -> str | None:
+    return call.response.shape
+
+
+# Every call to a model API.
+CALL_RULES = RuleSet[[Subject]](Stage.CONTENT, _requested_protocol)
+# Calls that got an error, or a body that is no answer.
+FAILURE_RULES = RuleSet[[Subject]](Stage.REQUEST, _requested_protocol)
+# Calls that ask a model for an answer, however they ended.
+REQUEST_RULES = RuleSet[[Subject, Request]](Stage.REQUEST, _requested_protocol)
+# Answers that are complete.
+ANSWER_RULES = RuleSet[[Subject]](Stage.CONTENT, _requested_protocol)
+# Streams of any protocol, Responses streams, and Chat streams.
+STREAM_RULES = RuleSet[[Call, Stream]](Stage.STREAM, _streamed_protocol)
+EVENT_RULES = RuleSet[[Call, StreamIndex]](Stage.STREAM, _streamed_protocol)
+CHUNK_RULES = RuleSet[[Call, Stream]](Stage.STREAM, _streamed_protocol)
+# Requests that are no call to a model API.
+OTHER_RULES = RuleSet[[Call]](Stage.ROUTE)
+# What the capture itself lacks.
+NOTICE_RULES = RuleSet[[Sequence[Notice]]]()
 
 RULE_SETS = (
     CALL_RULES,

@@ -1,0 +1,57 @@
+"""One cause is one finding: drop the hits on a call that only follow from another hit on that call.
+
+A hit is suppressed by another of at least its severity, in one of two ways.
+
+- By stage. A `root_cause` rule means that the call went wrong at the rule's stage. It suppresses the rules that are a
+  `symptom_of` that stage. Both sides have to declare it, so an independent fault is never hidden: a request with a
+  wrong field suppresses `request-rejected`, and leaves a broken stream on the same call to be reported.
+- By name. `explains` lists single rules, for a cause that holds between just two of them. It may also list a stage,
+  for a rule that has seen both sides of a gateway and so knows more about that stage than the rules of `check`.
+
+Two hits that would suppress each other are both kept.
+"""
+
+import logging
+from collections.abc import Mapping
+
+from tapdiff.analysis.findings.finding import Hit, Hits, Rule, rank
+
+_log = logging.getLogger(__name__)
+
+
+def suppress(hits: Hits, causes: Hits | None = None, *, covered: Mapping[str, str] | None = None) -> Hits:
+    """Return the hits on one call, or one pair of calls, that nothing explains.
+
+    `causes` are the hits themselves by default. `covered` holds what a command has already accounted for in another
+    way: it maps "rule" or "rule:cause" to the reason, as a clause for the log.
+    """
+    kept = []
+    for rule, hit in hits:
+        reason = covered and (covered.get(rule.name) or covered.get(f"{rule.name}:{hit.cause}"))
+        if not reason and (cause := _cause_of(rule, hit, hits if causes is None else causes)):
+            reason = f"{cause.name} explains it"
+        if not reason:
+            kept.append((rule, hit))
+        elif hit.subjects:
+            _log.debug("Suppressed %s on call #%d: %s.", rule.name, hit.subjects[-1].number, reason)
+        else:
+            _log.debug("Suppressed %s: %s.", rule.name, reason)
+    return kept
+
+
+def explains(cause: Rule, effect: Rule) -> bool:
+    """Return whether a hit of `cause` suppresses a hit of `effect` that is no more severe."""
+    if effect.name in cause.explains:
+        return True
+    return _by_stage(cause, effect) and not (cause.name in effect.explains or _by_stage(effect, cause))
+
+
+def _by_stage(cause: Rule, effect: Rule) -> bool:
+    return (cause.root_cause and cause.stage in effect.symptom_of) or effect.stage in cause.explains
+
+
+def _cause_of(rule: Rule, hit: Hit, causes: Hits) -> Rule | None:
+    for other, other_hit in causes:
+        if explains(other, rule) and rank(other, other_hit) <= rank(rule, hit):
+            return other
+    return None
