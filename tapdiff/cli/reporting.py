@@ -11,6 +11,7 @@ import typer
 from tapdiff.analysis.report.escaping import one_line
 from tapdiff.cli.pipes import write_data
 from tapdiff.cli.shared_options import with_shared_options
+from tapdiff.cli.verbose import Verbose
 from tapdiff.tap.errors import TapdiffError
 
 if TYPE_CHECKING:
@@ -55,11 +56,15 @@ class Reports:
     ] = False
     fail_on: Annotated[FailOn | None, _verdict(help="The least severity that gives status 1. Default: error.")] = None
     ignore: Annotated[
-        list[str] | None, _verdict(metavar="RULE", help="Only count this rule's findings. Repeatable.")
+        list[str] | None,
+        _verdict(
+            metavar="RULE", help="Ignore this rule. Its findings are counted, and do not fail the run. Repeatable."
+        ),
     ] = None
     config: Annotated[
         Path | None, _verdict(metavar="FILE", help="Default: the nearest tapdiff.toml or pyproject.toml.")
     ] = None
+    verbose: Verbose = False
 
     def options(self) -> "Options":
         from msgspec.structs import replace
@@ -87,16 +92,16 @@ class Reports:
         return targets
 
 
-def reporting(judge: Callable[..., "Result"]) -> Callable[..., None]:
+def reporting(analyse: Callable[..., "Result"]) -> Callable[..., None]:
     """Makes a command of a function that takes `options` and its own parameters, and returns a result."""
 
     def run(reports: Reports, arguments: dict[str, Any]) -> None:
         targets = reports.targets()
-        result = judge(options=reports.options(), **arguments)
+        result = analyse(options=reports.options(), **arguments)
         _deliver(result, reports, targets)
         raise typer.Exit(0 if result.passed else 1)
 
-    return with_shared_options(judge, "options", Reports, run)
+    return with_shared_options(analyse, "options", Reports, run)
 
 
 def _deliver(result: "Result", reports: Reports, targets: dict[str, str]) -> None:

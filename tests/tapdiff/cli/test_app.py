@@ -53,7 +53,7 @@ def test_help_imports_no_library_but_typer():
 import sys
 import typer
 before = set(sys.modules)
-from tapdiff.command_line import app
+from tapdiff.cli.app import app
 for command in ([], *([name] for name in sys.argv[1:])):
     app([*command, "--help"], standalone_mode=False)
 print(*sorted(set(sys.modules) - before), file=sys.stderr)
@@ -62,7 +62,7 @@ print(*sorted(set(sys.modules) - before), file=sys.stderr)
     assert done.stdout.count("Usage:") == len(COMMANDS) + 1
     packages = {module.partition(".")[0] for module in done.stderr.split()} - sys.stdlib_module_names
     packages = {name for name in packages if not name.startswith("_sysconfigdata")}
-    assert packages <= {"tap", "analysis", "tapdiff", "typer", "shellingham"}
+    assert packages <= {"tapdiff", "typer", "shellingham"}
 
 
 @pytest.mark.parametrize(("words", "offered"), [("tapdiff sh", "show"), ("tapdiff show --fol", "--follow")])
@@ -130,7 +130,7 @@ def test_ctrl_c_ends_a_long_answer_quietly(capture):
 def test_a_crash_is_never_taken_for_findings(error):
     code = f"""
 from tapdiff.cli import main
-from tapdiff.command_line import app
+from tapdiff.cli.app import app
 @app.command()
 def crash():
     raise {error}(chr(27) + "[2J")
@@ -147,7 +147,7 @@ def test_ctrl_d_or_ctrl_c_at_a_question_is_no_crash(keystroke, status):
     code = f"""
 import io, signal, sys, typer
 from tapdiff.cli import main
-from tapdiff.command_line import app
+from tapdiff.cli.app import app
 signal.signal(signal.SIGINT, signal.default_int_handler)
 class Keyboard(io.StringIO):
     readline = {keystroke} or io.StringIO.readline
@@ -158,6 +158,29 @@ main()
     done = python(code, "ask")
     assert done.returncode == status
     assert re.fullmatch(r"Send.*Aborted!\n", done.stderr)
+
+
+@pytest.mark.parametrize(("option", "logged"), [(["--verbose"], "debug: #1 has \\x1b[2J\n"), ([], "")])
+def test_verbose_prints_the_debug_records_of_tapdiff_alone(capture, option, logged):
+    code = """
+import logging, sys
+from tapdiff.cli import main
+
+def log_once_the_work_begins(event, arguments):
+    if event == "open" and str(arguments[0]).endswith("capture.json") and not logged:
+        logged.append(True)
+        logging.getLogger("tapdiff.analysis").debug("#%d has %s", 1, chr(27) + "[2J")
+        logging.getLogger("filelock").debug("a library's record")
+
+logged = []
+sys.addaudithook(log_once_the_work_begins)
+main()
+"""
+    done = python(code, "check", capture, *option)
+    assert done.returncode == 1
+    assert done.stderr.startswith(logged) if logged else not done.stderr
+    assert "library" not in done.stderr
+    assert "debug" not in done.stdout
 
 
 def test_bad_input_gets_one_line_and_status_2(tmp_path):
