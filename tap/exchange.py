@@ -5,6 +5,10 @@ from typing import Literal
 
 from msgspec import Struct
 
+# Headers that one tapdiff command leaves in the traffic for another.
+REPLAY_HEADER = "x-tapdiff-replay-of"  # on a request of `replay`: the id of the call that it repeats
+SERVED_HEADER = "x-tapdiff-recorded-call"  # on a response of `serve`: the call that it comes from
+
 type Headers = list[tuple[str, str]]
 
 # How the transport ended. Whether the answer is whole is for the protocol to say: a client that hangs up

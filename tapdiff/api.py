@@ -17,8 +17,7 @@ from tapdiff.analysis.findings.options import Options
 from tapdiff.analysis.findings.result import Result
 from tapdiff.analysis.report.as_json import pair_row
 from tapdiff.analysis.report.formats import render
-from tapdiff.cli.destinations import require_destination
-from tapdiff.cli.output import save
+from tapdiff.cli.report_files import require_destination, save
 from tapdiff.config import load_options
 from tapdiff.explain.catalog import rule_named
 from tapdiff.sources import Source, open_source

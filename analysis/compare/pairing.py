@@ -11,8 +11,7 @@ from tapdiff.analysis.conversation.canonical import canonical, dialogue
 from tapdiff.analysis.conversation.traffic import Traffic
 from tapdiff.analysis.conversation.turn import Turn
 from tapdiff.tap.errors import TapdiffError
-from tapdiff.tap.exchange import header
-from tapdiff.tap.own_headers import REPLAY_HEADER
+from tapdiff.tap.exchange import REPLAY_HEADER, header
 from tapdiff.tap.protocols import wire
 
 PAIR_KEYS = ("x-tapdiff-pair", "tapdiff_pair")

@@ -24,7 +24,7 @@ def command(
 
     from tapdiff.analysis.findings.formatting import counted
     from tapdiff.analysis.report.escaping import one_line
-    from tapdiff.cli.progress import progress_bar
+    from tapdiff.cli.output import progress_bar
     from tapdiff.tap.errors import TapdiffError
     from tapdiff.tap.har.export import export_har
     from tapdiff.tap.importers import import_files

@@ -23,7 +23,7 @@ def command(
     """
     from tapdiff.analysis.findings.formatting import counted
     from tapdiff.analysis.report.escaping import one_line
-    from tapdiff.cli.progress import progress_bar
+    from tapdiff.cli.output import progress_bar
     from tapdiff.tap.importers import import_files
     from tapdiff.tap.redact import compile_patterns
     from tapdiff.tap.store.derive import refresh

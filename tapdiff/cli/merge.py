@@ -17,7 +17,7 @@ def command(
     """
     from tapdiff.analysis.findings.formatting import counted
     from tapdiff.analysis.report.escaping import one_line
-    from tapdiff.cli.progress import progress_bar
+    from tapdiff.cli.output import progress_bar
     from tapdiff.tap.errors import TapdiffError
     from tapdiff.tap.store.capture import require_capture
     from tapdiff.tap.store.derive import refresh

@@ -1,42 +1,76 @@
-"""The terminal, and the files that commands write."""
+"""What commands print: results on standard output, and progress and remarks on standard error.
+
+`--help` imports this module, so Rich and the store are imported late.
+"""
 
 import os
 import sys
-import tempfile
-import webbrowser
-from collections.abc import Sequence
-from pathlib import Path
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import TYPE_CHECKING
 
-from rich.console import Console
+from tapdiff.analysis.report.escaping import one_line, printable
 
-from tapdiff.cli.progress import progress_bar
-from tapdiff.sources import open_source
-from tapdiff.tap.store.capture import Capture
+if TYPE_CHECKING:
+    from rich.console import Console
+
+    from tapdiff.tap.store.capture import Capture
 
 _PIPE_WIDTH = 120
+_QUIET_SECONDS = 0.3  # a job that is over by then shows no bar
 
 
-def console(*, stderr: bool = False) -> Console:
+def console(*, stderr: bool = False) -> "Console":
+    from rich.console import Console
+
     piped = not (sys.stderr if stderr else sys.stdout).isatty() and "COLUMNS" not in os.environ
     return Console(stderr=stderr, highlight=False, emoji=False, width=_PIPE_WIDTH if piped else None)
 
 
-def read_source(sources: str | Sequence[str], *, tables: bool = False) -> Capture:
+def write_data(data: bytes) -> None:
+    """Write to standard output: unchanged in a pipe or a file, and escaped on a terminal, which would obey it."""
+    if sys.stdout.isatty():
+        data = printable(data.decode(errors="backslashreplace").replace("\r\n", "\n")).encode()
+        data += b"" if data.endswith(b"\n") else b"\n"
+    rest = memoryview(data)
+    while rest:  # with PYTHONUNBUFFERED, a write may be short
+        rest = rest[sys.stdout.buffer.write(rest) :]
+
+
+def remark(message: str) -> None:
+    print(f"tapdiff: {one_line(message)}", file=sys.stderr)
+
+
+@contextmanager
+def progress_bar(label: str) -> Iterator[Callable[[int, int], None]]:
+    """Yield a callback that takes the work done and the total. The bar is drawn only on a terminal."""
+    if not sys.stderr.isatty():
+        yield lambda done, total: None
+        return
+    from rich.console import Console
+    from rich.progress import Progress
+
+    # Rich's refresh thread stays off, since a process with threads does not fork workers.
+    bar = Progress(console=Console(stderr=True), auto_refresh=False, transient=True)
+    task, began = bar.add_task(label), time.monotonic()
+
+    def show(done: int, total: int) -> None:
+        bar.update(task, completed=done, total=total)
+        if done < total and time.monotonic() - began >= _QUIET_SECONDS:
+            bar.start()
+            bar.refresh()
+
+    try:
+        yield show
+    finally:
+        if bar.live.is_started:
+            bar.stop()
+
+
+def read_source(sources: str | Sequence[str], *, tables: bool = False) -> "Capture":
+    """Open a capture or importable files, with a progress bar."""
+    from tapdiff.sources import open_source
+
     with progress_bar("Reading") as advance:
         return open_source(sources, tables=tables, on_progress=advance)
-
-
-def save(path: Path, text: str) -> None:
-    """A report can hold prompts, so a new one is as private as its capture."""
-    path.parent.mkdir(parents=True, exist_ok=True)
-    with open(path, "wb", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
-        file.write(text.encode())
-
-
-def temporary_page() -> Path:
-    return Path(tempfile.mkdtemp(prefix="tapdiff-")) / "report.html"
-
-
-def open_in_browser(path: Path) -> None:
-    if not webbrowser.open(path.resolve().as_uri()):
-        console(stderr=True).print(f"No browser was found to open {path}", markup=False)

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from tapdiff.analysis.report.escaping import one_line
-from tapdiff.cli.pipes import write_data
+from tapdiff.cli.output import write_data
 from tapdiff.cli.shared_options import with_shared_options
 from tapdiff.cli.verbose import Verbose
 from tapdiff.tap.errors import TapdiffError
@@ -78,7 +78,7 @@ class Reports:
 
     def targets(self) -> dict[str, str]:
         """Checked before the work begins, which for `probe` costs money."""
-        from tapdiff.cli.destinations import require_destination
+        from tapdiff.cli.report_files import require_destination
 
         named = {"html": self.html, "json": self.json, "junit": self.junit, "markdown": self.markdown}
         targets = {kind: target for kind, target in named.items() if target is not None}
@@ -107,8 +107,8 @@ def reporting(analyse: Callable[..., "Result"]) -> Callable[..., None]:
 def _deliver(result: "Result", reports: Reports, targets: dict[str, str]) -> None:
     from tapdiff.analysis.report.formats import render
     from tapdiff.analysis.report.terminal import print_result
-    from tapdiff.cli.destinations import require_destination
-    from tapdiff.cli.output import console, open_in_browser, save, temporary_page
+    from tapdiff.cli.output import console
+    from tapdiff.cli.report_files import open_in_browser, require_destination, save, temporary_page
 
     if reports.open_page and "html" not in targets:
         targets["html"] = str(temporary_page())

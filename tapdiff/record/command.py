@@ -82,7 +82,7 @@ def command(
       tapdiff record captures/hop --gateway http://localhost:4000/v1 \\
           --upstream https://api.openai.com/v1 --upstream-port 8081 -- python app.py
     """
-    from tapdiff.record.plan import Plan, Side, around_gateway, parse_size
+    from tapdiff.record.plan import RecordedSide, RecordingPlan, around_gateway, parse_size
     from tapdiff.tap.recorder.listener import Upstream
     from tapdiff.tap.redact import compile_patterns
 
@@ -98,8 +98,8 @@ def command(
     elif upstream_port:
         raise TapdiffError("--upstream-port needs --gateway")
     else:
-        sides = [Side(capture, provider, port)]
-    plan = Plan(
+        sides = [RecordedSide(capture, provider, port)]
+    plan = RecordingPlan(
         sides,
         command=app or (),
         listen=listen,

@@ -12,7 +12,7 @@ _UNITS = {"": 1, "k": 10**3, "m": 10**6, "g": 10**9, "t": 10**12, "ki": 2**10, "
 
 
 @dataclass(frozen=True)
-class Side:
+class RecordedSide:
     """One listener and its capture."""
 
     capture: Path
@@ -23,8 +23,8 @@ class Side:
 
 
 @dataclass(frozen=True)
-class Plan:
-    sides: Sequence[Side]  # the command is pointed at the first
+class RecordingPlan:
+    sides: Sequence[RecordedSide]  # the command is pointed at the first
     command: Sequence[str] = ()
     listen: str | None = None
     hosts: Sequence[str] = ()
@@ -34,12 +34,14 @@ class Plan:
     quiet: bool = False
 
 
-def around_gateway(folder: Path, gateway: Upstream, upstream: Upstream | None, ports: tuple[int, int]) -> list[Side]:
+def around_gateway(
+    folder: Path, gateway: Upstream, upstream: Upstream | None, ports: tuple[int, int]
+) -> list[RecordedSide]:
     if folder.is_dir() and any(folder.iterdir()):
         raise TapdiffError(f"{folder} already exists, and a capture is never overwritten: choose a new folder")
     return [
-        Side(folder / "client", gateway, ports[0], "app", "client"),
-        Side(folder / "upstream", upstream, ports[1], "gateway", "upstream"),
+        RecordedSide(folder / "client", gateway, ports[0], "app", "client"),
+        RecordedSide(folder / "upstream", upstream, ports[1], "gateway", "upstream"),
     ]
 
 

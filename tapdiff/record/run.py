@@ -9,11 +9,11 @@ from pathlib import Path
 
 from tapdiff.analysis.findings.formatting import counted
 from tapdiff.cli.interruption import STOP_SIGNALS
-from tapdiff.cli.progress import progress_bar
+from tapdiff.cli.output import progress_bar
 from tapdiff.record import summary
 from tapdiff.record.app import App
 from tapdiff.record.display import Display
-from tapdiff.record.plan import Plan, Side
+from tapdiff.record.plan import RecordedSide, RecordingPlan
 from tapdiff.record.settings import settings_for
 from tapdiff.record.terminal import say, warn
 from tapdiff.tap.errors import TapdiffError
@@ -32,7 +32,7 @@ _SLOW_CLOSE_SECONDS = 20
 _SETTLE_SECONDS = 0.5  # for the proxy to read what a command sent just before it ended
 
 
-def record(plan: Plan) -> int:
+def record(plan: RecordingPlan) -> int:
     """Records until the command ends or, without one, until a signal, and returns the exit status.
 
     Call it from the main thread, with no event loop running there.
@@ -40,13 +40,13 @@ def record(plan: Plan) -> int:
     if plan.command and not shutil.which(plan.command[0]):
         raise TapdiffError(f"cannot run {plan.command[0]}: there is no such command, or it is not executable")
     with contextlib.ExitStack() as stack:
-        sides: dict[Listener, Side] = {}
+        sides: dict[Listener, RecordedSide] = {}
         for side in plan.sides:
             listener = Listener(side.upstream, plan.listen, side.port)
             stack.enter_context(listener.socket)
             sides[listener] = side
         proxy = Proxy(list(sides), plan.hosts, plan.private_cas)
-        tallies: dict[Side, Tally] = {}
+        tallies: dict[RecordedSide, Tally] = {}
 
         def came_to_nothing() -> bool:
             return not any(tally.calls or tally.other or tally.lost for tally in tallies.values())
@@ -98,7 +98,9 @@ def _signals_given_back() -> Iterator[None]:
             signal.signal(number, handler)
 
 
-async def _serve(plan: Plan, sides: dict[Listener, Side], proxy: Proxy, tallies: dict[Side, Tally]) -> tuple[int, bool]:
+async def _serve(
+    plan: RecordingPlan, sides: dict[Listener, RecordedSide], proxy: Proxy, tallies: dict[RecordedSide, Tally]
+) -> tuple[int, bool]:
     """Returns the status, and whether the recording began before a signal came."""
     app = App()
     alarms = Alarms(warn)

@@ -9,7 +9,7 @@ from rich.text import Text
 
 from tapdiff.analysis.findings.formatting import counted
 from tapdiff.analysis.report.escaping import one_line
-from tapdiff.record.plan import Side
+from tapdiff.record.plan import RecordedSide
 from tapdiff.tap.recorder.listener import Listener, bracketed
 from tapdiff.tap.recorder.messages import Tally
 from tapdiff.tap.recorder.sightings import Sightings
@@ -17,7 +17,7 @@ from tapdiff.tap.recorder.sightings import Sightings
 _API_NAMES = {"chat": "Chat Completions", "responses": "Responses", "assistants": "Assistants"}
 
 
-def opening(side: Side, listener: Listener, settings: Mapping[str, str] | None) -> Iterator[str | Text]:
+def opening(side: RecordedSide, listener: Listener, settings: Mapping[str, str] | None) -> Iterator[str | Text]:
     """`settings` are those that the user must give to the side's caller, if any."""
     role = f"in front of {side.upstream.base_url}" if side.upstream else "as a forward proxy"
     yield _bold(f"Recording to {side.capture}, on {bracketed(listener.host)}:{listener.port} {role}")
@@ -46,7 +46,7 @@ def totals(capture: Path, tally: Tally) -> Iterator[str | Text]:
         yield Text(one_line(f"{capture} is incomplete, with {counted(count, 'call')} lost: {cause}"), "bold red")
 
 
-def why_empty(side: Side, tally: Tally, seen: Sightings, command: Sequence[str]) -> Iterator[str | Text]:
+def why_empty(side: RecordedSide, tally: Tally, seen: Sightings, command: Sequence[str]) -> Iterator[str | Text]:
     yield Text(one_line(f"No model API call was captured in {side.capture}."), "bold red")
     who = Path(command[0]).name if command else f"the {side.caller}"
     if not seen.connections:
@@ -72,7 +72,7 @@ def why_empty(side: Side, tally: Tally, seen: Sightings, command: Sequence[str])
     yield from (f"  - {cause}" for cause in causes or [f"{who} connected, but sent no HTTP request."])
 
 
-def _ways_past(side: Side, command: Sequence[str]) -> Iterator[str]:
+def _ways_past(side: RecordedSide, command: Sequence[str]) -> Iterator[str]:
     program = Path(command[0]).stem if command else ""
     if not command:
         yield f"The {side.caller} was not restarted with the settings above."
@@ -87,7 +87,7 @@ def _ways_past(side: Side, command: Sequence[str]) -> Iterator[str]:
     yield "It runs in a container, or under a tool that clears the environment. See --listen."
 
 
-def next_step(sides: Sequence[Side]) -> Text:
+def next_step(sides: Sequence[RecordedSide]) -> Text:
     captures = shlex.join(str(side.capture) for side in sides)
     return Text(one_line(f"Next: tapdiff {'gateway' if len(sides) > 1 else 'check'} {captures}"), "dim")
 

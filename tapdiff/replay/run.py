@@ -14,7 +14,7 @@ from rich.text import Text
 from tapdiff.analysis.findings.formatting import counted
 from tapdiff.analysis.findings.options import Options
 from tapdiff.analysis.report.escaping import one_line
-from tapdiff.cli.progress import progress_bar
+from tapdiff.cli.output import progress_bar
 from tapdiff.record.terminal import say
 from tapdiff.replay import preview
 from tapdiff.replay.plan import Plan, ReplayOptions, plan_replay

@@ -11,8 +11,7 @@ from tapdiff.analysis.metrics.measures import went_wrong
 from tapdiff.replay.requests import PATHS, Outgoing
 from tapdiff.tap.client import Client
 from tapdiff.tap.client.retries import LONGEST_WAIT, asked_wait, wait_before_retry
-from tapdiff.tap.exchange import Exchange
-from tapdiff.tap.own_headers import REPLAY_HEADER
+from tapdiff.tap.exchange import REPLAY_HEADER, Exchange
 from tapdiff.tap.protocols.read import read_call
 from tapdiff.tap.store.log import LogWriter
 

@@ -25,9 +25,8 @@ from tapdiff.serve.replies import (
 )
 from tapdiff.serve.state import State
 from tapdiff.serve.verbatim import Verbatim
-from tapdiff.tap.exchange import header
+from tapdiff.tap.exchange import SERVED_HEADER, header
 from tapdiff.tap.model import ApiError, Call, Protocol, Request
-from tapdiff.tap.own_headers import SERVED_HEADER
 from tapdiff.tap.protocols import wire
 from tapdiff.tap.protocols.request import read_request
 from tapdiff.tap.protocols.routes import address, route

@@ -12,7 +12,7 @@ from tapdiff.analysis.findings.formatting import counted
 from tapdiff.analysis.findings.options import Options
 from tapdiff.analysis.report.escaping import one_line
 from tapdiff.record.app import App
-from tapdiff.record.plan import Plan, Side
+from tapdiff.record.plan import RecordedSide, RecordingPlan
 from tapdiff.record.settings import settings_for
 from tapdiff.record.terminal import say
 from tapdiff.replay.losses import numbered
@@ -65,7 +65,9 @@ def serve(player: Player, name: str, *, port: int, output: Path | None, command:
             from tapdiff.record.run import record
 
             say(*_opening(player, name, ""))
-            status = record(Plan([Side(output, Upstream.parse(listener.url), port)], command, quiet=quiet))
+            status = record(
+                RecordingPlan([RecordedSide(output, Upstream.parse(listener.url), port)], command, quiet=quiet)
+            )
         else:
             settings = settings_for(listener, {}) | azure
             status = asyncio.run(_run(command, settings, [*_opening(player, name, listener.url)]))

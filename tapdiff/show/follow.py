@@ -7,8 +7,7 @@ from pathlib import Path
 
 from tapdiff.analysis.check.live import LiveCheck
 from tapdiff.analysis.findings.finding import Finding
-from tapdiff.cli.output import console
-from tapdiff.cli.pipes import remark
+from tapdiff.cli.output import console, remark
 from tapdiff.config import load_options
 from tapdiff.show.lines import print_lines
 from tapdiff.show.live_lines import Feed

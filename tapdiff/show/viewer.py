@@ -8,9 +8,8 @@ from tapdiff.analysis.check.rules import evaluate_traffic
 from tapdiff.analysis.conversation.traffic import Traffic
 from tapdiff.analysis.findings.finding import Finding
 from tapdiff.analysis.report.curl import curl_command
-from tapdiff.cli.destinations import require_destination
-from tapdiff.cli.output import console, open_in_browser, read_source, save, temporary_page
-from tapdiff.cli.pipes import remark, write_data
+from tapdiff.cli.output import console, read_source, remark, write_data
+from tapdiff.cli.report_files import open_in_browser, require_destination, save, temporary_page
 from tapdiff.config import load_options
 from tapdiff.show.conversation import conversation
 from tapdiff.show.difference import Subject, difference

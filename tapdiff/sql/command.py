@@ -1,9 +1,14 @@
 """`tapdiff sql`"""
 
 from enum import StrEnum
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
+
+from tapdiff.cli.output import console, read_source, remark, write_data
+
+if TYPE_CHECKING:
+    from tapdiff.tap.store.capture import Capture
 
 
 class Format(StrEnum):
@@ -29,21 +34,24 @@ def command(
       tapdiff sql captures/after "SELECT seq, status, error_code FROM exchanges WHERE status >= 400"
       tapdiff sql captures/* "SELECT capture, sum(input_tokens) FROM exchanges GROUP BY ALL" --format csv
     """
-    from contextlib import ExitStack
-
-    from tapdiff.cli.output import console
-    from tapdiff.cli.pipes import write_data
     from tapdiff.show.lines import print_lines
-    from tapdiff.sql.database import answering
-    from tapdiff.sql.folders import current_tables
+    from tapdiff.sql.database import run_query
     from tapdiff.sql.writers import csv_pieces, json_pieces, table_lines
 
-    with ExitStack() as stack:
-        tables = {source: stack.enter_context(current_tables(source)) for source in dict.fromkeys(captures)}
-        answer = stack.enter_context(answering(query, tables))
+    # A temporary capture lasts only as long as its object, so these are held until the query has ended.
+    opened = {source: _with_current_tables(source) for source in dict.fromkeys(captures)}
+    with run_query(query, {source: capture.path / "tables" for source, capture in opened.items()}) as result:
         if output is Format.table:
             screen = console()
-            print_lines(table_lines(answer, screen.width if screen.file.isatty() else None), screen)
+            print_lines(table_lines(result, screen.width if screen.file.isatty() else None), screen)
         else:
-            for piece in csv_pieces(answer) if output is Format.csv else json_pieces(answer):
+            for piece in csv_pieces(result) if output is Format.csv else json_pieces(result):
                 write_data(piece.encode())
+
+
+def _with_current_tables(source: str) -> "Capture":
+    capture = read_source(source, tables=True)
+    for notice in capture.notices:
+        remark(f"{capture.name}: {notice.message}")
+    capture.calls.clear()  # the query needs the memory more
+    return capture

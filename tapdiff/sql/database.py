@@ -25,8 +25,8 @@ class QueryResult(NamedTuple):
 
 
 @contextmanager
-def answering(query: str, tables: Mapping[str, Path]) -> Iterator[QueryResult]:
-    """`tables` has each capture's name and its folder of tables. The query can reach no other file, and no network."""
+def run_query(query: str, tables: Mapping[str, Path]) -> Iterator[QueryResult]:
+    """Run a query over each named folder of tables. It can reach no other file, and no network."""
     with (
         tempfile.TemporaryDirectory(prefix="tapdiff-") as scratch,
         duckdb.connect(config={"autoinstall_known_extensions": False, "autoload_known_extensions": False}) as database,
@@ -42,7 +42,7 @@ def answering(query: str, tables: Mapping[str, Path]) -> Iterator[QueryResult]:
             batches = iter(lambda: worker.submit(database.fetchmany, _ROWS_AT_ONCE).result(), [])
             yield QueryResult([column[0] for column in database.description], chain.from_iterable(batches))
         except duckdb.Error as error:
-            raise TapdiffError(_complaint(error)) from None
+            raise TapdiffError(_error_message(error)) from None
         finally:
             database.interrupt()  # closing would wait for a query that is still running
 
@@ -73,7 +73,7 @@ def _literal(text: str) -> str:
     return "'" + text.encode(errors="replace").decode().replace("'", "''") + "'"
 
 
-def _complaint(error: duckdb.Error) -> str:
+def _error_message(error: duckdb.Error) -> str:
     """DuckDB's message, less its picture of the query."""
     message = " ".join(re.split(r"\n+LINE \d+:", str(error))[0].split())
     if isinstance(error, duckdb.PermissionException):

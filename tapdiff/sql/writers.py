@@ -1,4 +1,4 @@
-"""A query's answer as a table, CSV or JSON, a row at a time."""
+"""A query's result as a table, CSV or JSON, a row at a time."""
 
 import csv
 import io
@@ -23,21 +23,21 @@ _NUMBERS = (int, float, Decimal)
 _ENCODER = msgspec.json.Encoder(decimal_format="number")
 
 
-def table_lines(answer: QueryResult, width: int | None) -> Iterator[Line]:
+def table_lines(result: QueryResult, width: int | None) -> Iterator[Line]:
     """Cells are cut to a terminal's `width`, and whole in a pipe. A row too wide even so is shown as a list."""
-    sample = list(islice(answer.rows, _MEASURED_ROWS))
-    titles = list(map(one_line, answer.columns))
+    sample = list(islice(result.rows, _MEASURED_ROWS))
+    titles = list(map(one_line, result.columns))
     right = [n for n in range(len(titles)) if any(type(row[n]) in _NUMBERS for row in sample)]
     columns = Columns.around(titles, [list(map(_cell, row)) for row in sample], right)
     if width:
         columns.shrink(width, narrowest=16)
-    upright = width is not None and sum(columns.widths) + 2 * (len(titles) - 1) > width
+    as_list = width is not None and sum(columns.widths) + 2 * (len(titles) - 1) > width
     name_width = max(map(len, titles))
-    if not upright:
+    if not as_list:
         yield Line(columns.head())
     count = 0
-    for count, row in enumerate(chain(sample, answer.rows), 1):
-        if not upright:
+    for count, row in enumerate(chain(sample, result.rows), 1):
+        if not as_list:
             yield Line(columns.row(list(map(_cell, row))))
             continue
         if count > 1:
@@ -48,22 +48,22 @@ def table_lines(answer: QueryResult, width: int | None) -> Iterator[Line]:
         yield Line(Text(counted(count, "row"), "dim"))
 
 
-def csv_pieces(answer: QueryResult) -> Iterator[str]:
-    for rows in batched(chain([answer.columns], answer.rows), _ROWS_AT_ONCE):
+def csv_pieces(result: QueryResult) -> Iterator[str]:
+    for rows in batched(chain([result.columns], result.rows), _ROWS_AT_ONCE):
         piece = io.StringIO()
         csv.writer(piece).writerows(map(_csv_cell, row) for row in rows)
         yield piece.getvalue()
 
 
-def json_pieces(answer: QueryResult) -> Iterator[str]:
+def json_pieces(result: QueryResult) -> Iterator[str]:
     """An array with an object on each line."""
     keys: list[str] = []
-    for name in answer.columns:
+    for name in result.columns:
         while name in keys:  # as in `SELECT *` over a join
             name += "_"
         keys.append(name)
     opening = "["
-    for rows in batched(answer.rows, _ROWS_AT_ONCE):
+    for rows in batched(result.rows, _ROWS_AT_ONCE):
         objects = b",\n".join(_encode(dict(zip(keys, row, strict=True))) for row in rows)
         yield f"{opening}\n{printable_json(objects.decode())}"
         opening = ","

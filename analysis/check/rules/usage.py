@@ -7,9 +7,8 @@ from tapdiff.analysis.check.subject import Subject, by_a_program
 from tapdiff.analysis.conversation.turn import Turn
 from tapdiff.analysis.findings.evidence import in_answer, in_request
 from tapdiff.analysis.findings.finding import Evidence, Hit
-from tapdiff.tap.exchange import header
+from tapdiff.tap.exchange import SERVED_HEADER, header
 from tapdiff.tap.model import Item, Part, Usage
-from tapdiff.tap.own_headers import SERVED_HEADER
 from tapdiff.tap.protocols.fieldmap import TITLES, USAGE_PATHS
 
 # On Chat these leave reasoning out of the completion tokens, and may not say how much there was.

@@ -1,8 +1,12 @@
-"""Where a report may be written. It replaces an earlier report, but never traffic."""
+"""The files that reports go to. A report replaces an earlier report, but never traffic."""
 
+import os
+import tempfile
+import webbrowser
 from collections.abc import Iterable
 from pathlib import Path
 
+from tapdiff.cli.output import remark
 from tapdiff.tap.errors import TapdiffError
 from tapdiff.tap.importers.formats import read_entries
 from tapdiff.tap.store.capture import Capture
@@ -10,7 +14,10 @@ from tapdiff.tap.store.folder import MANIFEST, is_capture
 
 
 def require_destination(name: str, read: Iterable[Capture] = ()) -> Path:
-    """The usual slip is a forgotten FILE, as in `check --json *.har`, which makes the next word the report's name."""
+    """Return the path for a report, or refuse it.
+
+    The usual mistake is a forgotten FILE, as in `check --json *.har`, which makes the next word the report's name.
+    """
     path = Path(name)
     if not name or name.startswith("--"):
         raise TapdiffError(f"a report needs a file's name, or - for standard output, and got {name or 'nothing'}")
@@ -40,3 +47,19 @@ def _holds_traffic(path: Path) -> bool:
         return next(read_entries(path.read_bytes(), may_be_prose=False), None) is not None
     except (ValueError, RecursionError):
         return False
+
+
+def save(path: Path, text: str) -> None:
+    """Write a report. It can hold prompts, so a new file is as private as its capture."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with open(path, "wb", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
+        file.write(text.encode())
+
+
+def temporary_page() -> Path:
+    return Path(tempfile.mkdtemp(prefix="tapdiff-")) / "report.html"
+
+
+def open_in_browser(path: Path) -> None:
+    if not webbrowser.open(path.resolve().as_uri()):
+        remark(f"no browser was found to open {path}")
