@@ -6,6 +6,8 @@ stay in `extra`, as a JSON object. What only a writer needs, such as inline data
 tap.writers.restore puts it into `verbatim`.
 """
 
+import hashlib
+import re
 from typing import Any, Literal
 
 import msgspec
@@ -13,7 +15,7 @@ from msgspec import Struct
 
 from tapdiff.tap.exchange import Ending, Gap
 
-type Protocol = Literal["chat", "responses"]
+type Protocol = str  # an adapter's name
 type Operation = Literal[
     "create",
     "retrieve",
@@ -32,10 +34,31 @@ type ItemKind = Literal["message", "tool_call", "tool_result", "reasoning", "hos
 type Finish = Literal["stop", "tool_calls", "length", "content_filter", "incomplete", "failed", "cancelled", "pending"]
 type Shape = Literal["chat", "responses", "error", "json", "html", "text", "empty"]
 type Channel = Literal["text", "refusal", "reasoning", "summary", "arguments"]
+type StepKind = Literal[
+    "text",  # this and the next four are deltas of the channel with that name
+    "refusal",
+    "reasoning",
+    "summary",
+    "arguments",
+    "other_delta",  # such as audio
+    "usage",  # an event that only reports usage
+    "end",  # says how the answer ended, well or not
+    "done",  # the [DONE] marker
+    "error",
+    "unreadable",  # its data is no JSON object
+    "other",
+]
 type TextSource = Literal["deltas", "done", "part", "item", "final"]
 
 ATTACHMENTS = ("image", "file", "audio")
+_DELTA_KINDS = frozenset(["text", "refusal", "reasoning", "summary", "arguments", "other_delta"])
+_BASE64 = re.compile(r'(?<=[",])[A-Za-z0-9+/=]{16,}(?=")')
 _MEDIA_ALIASES = {"image/jpg": "image/jpeg", "audio/mp3": "audio/mpeg", "audio/x-wav": "audio/wav"}
+
+
+def inline_reference(base64_data: str) -> str:
+    """Return the digest that stands in the model for data that was sent inline."""
+    return "sha256:" + hashlib.sha256(base64_data.encode()).hexdigest()[:32]
 
 
 class Value(Struct, frozen=True, omit_defaults=True, gc=False):
@@ -87,6 +110,14 @@ class Item(Value, frozen=True, cache_hash=True):
     parts: tuple[Part, ...] = ()
     status: str | None = None
     choice: int = 0
+    outside_history: bool = False  # a system prompt in a request field of its own, which chaining does not carry over
+    # These six are read from fields that `extra` holds too, so a comparison of `extra` covers them.
+    phase: str | None = None  # "commentary" or "final_answer"
+    namespace: str | None = None  # of the tool that it calls
+    caller_id: str | None = None  # the model's own program that made this call
+    is_async: bool = False  # the conversation may go on before its result arrives
+    runs_on_server: bool = False  # the provider runs this tool, or ran it for this result
+    images: tuple[Part, ...] = ()  # that the model generated; `image_data` gives their bytes
     encrypted: bool = False
     encrypted_digest: EncryptedDigest | None = None
     streamed_digest: EncryptedDigest | None = (
@@ -99,6 +130,11 @@ class Item(Value, frozen=True, cache_hash=True):
     @property
     def text(self) -> str:
         return "".join([part.text for part in self.parts if part.kind == "text"])
+
+    def image_data(self, image: Part) -> str | None:
+        """Return one of `images` as base64, or None if it was given by URL."""
+        found = _BASE64.findall(self.extra or "") if image.size else ()
+        return next((data for data in found if inline_reference(data) == image.reference), None)
 
     @property
     def is_instruction(self) -> bool:
@@ -114,6 +150,7 @@ class Tool(Value, frozen=True, cache_hash=True):
     strict: bool | None = None
     nested: bool = False  # in Chat's shape
     namespace: str | None = None
+    in_history: bool = False  # defined by an item of the history, such as a tool search's result
     extra: str | None = None
     verbatim: str | None = None  # a hosted tool as sent, or the fields of the namespace that holds this one
 
@@ -126,6 +163,12 @@ class Setting(Value, frozen=True):
     name: str | None  # from the field map; None for a field that this protocol does not have
     path: str
     json: str
+    neutral_json: str | None = None  # only where the protocol has its own form for the value
+
+    @property
+    def meaning(self) -> Any:
+        """The value in one form for every protocol: Responses' flat one, less what only restates a default."""
+        return msgspec.json.decode(self.neutral_json or self.json)
 
     @property
     def value(self) -> Any:
@@ -172,6 +215,7 @@ class ApiError(Value, frozen=True):
 
 class Response(Value, frozen=True):
     shape: Shape  # what the body is, whatever the route promised
+    protocol: Protocol | None = None  # that the answer is written in; None if the body is no answer
     id: str | None = None
     model: str | None = None
     finish: Finish | None = None
@@ -203,6 +247,7 @@ class Step(Struct, omit_defaults=True, gc=False):
     type: str
     position: int
     count: int = 1
+    kind: StepKind = "other"  # what it means on any protocol; `type` is the protocol's own name for it
     keys: str = ""  # the names of the event's fields that are not null, joined by spaces
     lacks: tuple[str, ...] = ()  # fields that clients need, and that are absent or of another type
     event_name: str | None = None  # the `event:` line where it is not the type; "" where there is none
@@ -218,6 +263,10 @@ class Step(Struct, omit_defaults=True, gc=False):
     status: str | None = None
     first_ms: float | None = None
     last_ms: float | None = None
+
+    @property
+    def carries_tokens(self) -> bool:
+        return self.kind in _DELTA_KINDS
 
 
 class TextVersion(Value, frozen=True):
@@ -304,4 +353,4 @@ class Call(Struct, kw_only=True, omit_defaults=True, gc=False, eq=False):
     @property
     def answered(self) -> bool:
         """Whether a model's answer came back, whole or not."""
-        return self.response.shape in ("chat", "responses") and (self.status or 0) < 300
+        return self.response.protocol is not None and (self.status or 0) < 300

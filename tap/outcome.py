@@ -4,7 +4,8 @@ from enum import Enum
 
 from tapdiff.tap.exchange import Ending
 from tapdiff.tap.model import Call
-from tapdiff.tap.protocols.sse import DONE
+from tapdiff.tap.protocols.base import Feature
+from tapdiff.tap.protocols.registry import response_adapter
 
 
 class Outcome(Enum):
@@ -88,7 +89,8 @@ def _lacks_end(call: Call) -> bool:
     """Some Chat servers give no `finish_reason`, and still end their streams properly."""
     if call.stream is None or call.response.finish not in (None, "pending"):
         return False
-    return call.response.shape != "chat" or all(step.type != DONE for step in call.stream.steps)
+    has_marker = any(step.kind == "done" for step in call.stream.steps)
+    return not (has_marker and response_adapter(call).has(Feature.DONE_MARKER))
 
 
 def _status(call: Call) -> str:

@@ -1,11 +1,11 @@
 """Content parts. One reader takes both protocols' shapes, since requests often carry the wrong one."""
 
-import hashlib
 from typing import Any
 
 from msgspec.structs import replace
 
 from tapdiff.tap.model import Part, PartKind
+from tapdiff.tap.model import inline_reference as inline_reference
 from tapdiff.tap.protocols import wire
 
 _TEXTS: dict[str | None, PartKind] = {
@@ -90,5 +90,6 @@ def _attachment(part: wire.Object, kind: PartKind, wire_type: str, path: str) ->
     )
 
 
-def inline_reference(base64_data: str) -> str:
-    return "sha256:" + hashlib.sha256(base64_data.encode()).hexdigest()[:32]
+def read_generated_image(data: str, path: str) -> Part:
+    """Return the part for an image that is given as bare base64."""
+    return Part("image", path, reference=inline_reference(data), size=len(data.rstrip("=")) * 3 // 4)

@@ -142,12 +142,15 @@ def other(protocol: Protocol) -> Protocol:
 
 def meaning(setting: Setting) -> Any:
     """A setting's value in one form for both protocols: Responses' flat one, less what only restates a default."""
-    value = setting.value
-    match setting.name, value:
+    return neutral_value(setting.name, setting.value)
+
+
+def neutral_value(name: str | None, value: Any) -> Any:
+    match name, value:
         case "output_format", dict():
             return {key: part for key, part in _flat(value).items() if part is not None and part is not False}
-        case "tool_choice", {"name": str(name)} if "type" not in value:
-            return {"type": "function", "name": name}
+        case "tool_choice", {"name": str(function)} if "type" not in value:
+            return {"type": "function", "name": function}
         case "tool_choice", dict():
             choice = _flat(value)
             if tools := wire.sequence(choice.get("tools")):

@@ -1,5 +1,7 @@
 """Request bodies of either protocol."""
 
+from msgspec.structs import replace
+
 from tapdiff.tap.model import Item, Protocol, Request, Tool
 from tapdiff.tap.protocols import wire
 from tapdiff.tap.protocols.chat import reader as chat
@@ -42,7 +44,7 @@ def _read_responses(body: wire.Object, tools: list[Tool]) -> list[Item]:
         for n, item in enumerate(sent):
             items.append(responses.read_item(item, f"input[{n}]"))
             if type(item) is dict and "tools" in item and item.get("type") != "mcp_list_tools":
-                tools += read_tools(item["tools"], f"input[{n}].tools")
+                tools += [replace(tool, in_history=True) for tool in read_tools(item["tools"], f"input[{n}].tools")]
     elif type(sent) is dict:
         items.append(responses.read_item(sent, "input"))
     elif sent is not None:

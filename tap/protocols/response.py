@@ -73,12 +73,11 @@ def _read_stream(exchange: Exchange, expected: Protocol | None) -> Reply:
     events, framing_errors = read(exchange.response_body, exchange.piece_sizes, exchange.piece_times_us)
     spoken = next(filter(None, map(_protocol_of, events)), None)
     reader = ChatStreamReader() if (spoken or expected) == "chat" else ResponsesStreamReader()
-    reader.read(events)
-    answer, texts = reader.finish()
+    answer, steps, texts = reader.read(events)
     if spoken is None:
         error = answer.error
         answer = Response("error" if error else "text", error=error, excerpt=wire.excerpt(exchange.response_body))
-    stream = Stream(len(events), tuple(reader.steps), tuple(texts), tuple(framing_errors), _bursts(events))
+    stream = Stream(len(events), tuple(steps), tuple(texts), tuple(framing_errors), _bursts(events))
     return Reply(answer, stream, tuple(events))
 
 

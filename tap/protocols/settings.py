@@ -5,7 +5,7 @@ from typing import Any
 
 from tapdiff.tap.model import Protocol, Setting
 from tapdiff.tap.protocols import wire
-from tapdiff.tap.protocols.fieldmap import BY_PATH, GROUPS, STRUCTURE
+from tapdiff.tap.protocols.fieldmap import BY_PATH, GROUPS, STRUCTURE, neutral_value
 
 # Open Responses echoes the penalties, which OpenAI's requests do not have.
 _ECHOED = {*BY_PATH["responses"], *GROUPS, "frequency_penalty", "presence_penalty"} - {"model"}
@@ -16,11 +16,16 @@ def read_settings(body: wire.Object, protocol: Protocol) -> tuple[Setting, ...]:
     fields = BY_PATH[protocol]
     return tuple(
         [
-            Setting(fields[path].name if path in fields else None, path, wire.to_json(value))
+            _read_setting(fields[path].name if path in fields else None, path, value)
             for path, value in _leaves(body)
             if value is not None and path not in STRUCTURE[protocol]
         ]
     )
+
+
+def _read_setting(name: str | None, path: str, value: Any) -> Setting:
+    neutral = neutral_value(name, value)
+    return Setting(name, path, wire.to_json(value), None if neutral == value else wire.to_json(neutral))
 
 
 def read_echo(response: wire.Object) -> tuple[Setting, ...]:

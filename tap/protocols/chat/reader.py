@@ -54,11 +54,18 @@ def read_message(message: Any, path: str, choice: int = 0, default_role: str | N
     calls = read_tool_calls(message, path, choice)
     if not calls or any(part.text or part.kind != "text" for part in parts):
         wire_type = wire.text(message.get("type"))
-        items.append(Item("message", path, wire_type, role, name=name, parts=parts, choice=choice, extra=extra))
+        item = Item("message", path, wire_type, role, name=name, parts=parts, choice=choice, extra=extra)
+        items.append(_with_extensions(item, message) if extra else item)
     if extra and calls and not any(part.text.strip() for part in parts):
         beside = wire.mapping(wire.parse(calls[0].beside or "{}")) | {"message": wire.parse(extra)}
         calls[0] = replace(calls[0], beside=wire.to_json(beside))
     return items + calls
+
+
+def _with_extensions(item: Item, message: wire.Object) -> Item:
+    """Return the item with what gateways add to a message: OpenRouter and LiteLLM put generated images here."""
+    images = read_content(wire.sequence(message.get("images")), f"{item.path}.images")
+    return replace(item, phase=wire.text(message.get("phase")), images=images)
 
 
 def _read_parts(message: wire.Object, path: str) -> tuple[Part, ...]:
@@ -93,6 +100,7 @@ def read_tool_calls(message: wire.Object, path: str, choice: int = 0) -> list[It
                 name=wire.text(inner.get("name")),
                 arguments=wire.text_or_json(inner.get("input" if custom else "arguments")),
                 choice=choice,
+                namespace=wire.text(call.get("namespace")),
                 extra=wire.extra(call, CALL_FIELDS),
                 beside=unknown and f'{{"function":{unknown}}}',
             )
@@ -114,6 +122,7 @@ def read_completion(body: wire.Object) -> Response:
     reason = next((reason for reason in reasons if reason and reason.lower() in _FINISHES), None)
     reason = reason or next(filter(None, reasons), None)
     return Response(
+        "chat",
         "chat",
         id=wire.text(body.get("id")),
         model=wire.text(body.get("model")),

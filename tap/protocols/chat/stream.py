@@ -5,8 +5,9 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from tapdiff.tap.model import ApiError, Channel, Response, Step, StreamedText
+from tapdiff.tap.model import ApiError, Channel, Step, StepKind
 from tapdiff.tap.protocols import wire
+from tapdiff.tap.protocols.base import StreamContent
 from tapdiff.tap.protocols.chat.delta_merge import join_fields
 from tapdiff.tap.protocols.chat.reader import (
     CALL_FIELDS,
@@ -26,6 +27,17 @@ _TEXT_FIELDS: dict[str, Channel] = {
     **dict.fromkeys(REASONING_FIELDS, "reasoning"),
 }
 TOKEN_STEPS = frozenset(f"delta.{key}" for key in (*_TEXT_FIELDS, "tool_calls", "function_call", "audio"))
+_STEP_KINDS: dict[str, StepKind] = {
+    **{f"delta.{key}": channel for key, channel in _TEXT_FIELDS.items()},
+    "delta.tool_calls": "arguments",
+    "delta.function_call": "arguments",
+    "delta.audio": "other_delta",
+    "usage": "usage",
+    "finish_reason": "end",
+    DONE: "done",
+    "error": "error",
+    "unreadable": "unreadable",
+}
 
 
 class _ToolCall:
@@ -91,9 +103,10 @@ class ChatStreamReader:
         self._chunk_id: str | None = None
         self._lacks: tuple[str, ...] = ()
 
-    def read(self, events: Sequence[Event]) -> None:
+    def read(self, events: Sequence[Event]) -> StreamContent:
         for position, event in enumerate(events):
             self._read_chunk(position, event)
+        return self._finish()
 
     def _read_chunk(self, position: int, event: Event) -> None:
         self._position, self._event, self._chunk_id, self._lacks = position, event, None, ()
@@ -199,9 +212,10 @@ class ChatStreamReader:
             last.last_ms = event.ms
             return
         details |= {"response_id": self._chunk_id, "output_index": choice, "first_ms": event.ms, "last_ms": event.ms}
-        self.steps.append(Step(step_type, self._position, lacks=self._lacks, **details))
+        kind = _STEP_KINDS.get(step_type, "other")
+        self.steps.append(Step(step_type, self._position, kind=kind, lacks=self._lacks, **details))
 
-    def finish(self) -> tuple[Response, list[StreamedText]]:
+    def _finish(self) -> StreamContent:
         choices = [self._choices[index] for index in sorted(self._choices)]
         answer = read_completion(self._completion | {"choices": [choice.as_wire() for choice in choices]})
         answer = replace(answer, schema_violations=misshapen_chunks(self._completion))  # the rest is of our own making
@@ -210,7 +224,7 @@ class ChatStreamReader:
         if self._error:
             answer = replace(answer, error=self._error, finish="failed")
         builders = [text for c in choices for text in (*c.texts.values(), *(call.arguments for call in c.calls))]
-        return answer, [builder.build() for builder in builders if builder.deltas]
+        return StreamContent(answer, self.steps, [builder.build() for builder in builders if builder.deltas])
 
 
 def _without(fields: wire.Object, known: set[str]) -> wire.Object:

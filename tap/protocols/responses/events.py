@@ -2,7 +2,8 @@
 
 from typing import Literal, NamedTuple
 
-from tapdiff.tap.model import Channel
+from tapdiff.tap.model import Channel, StepKind
+from tapdiff.tap.protocols.sse import DONE
 
 type Role = Literal["open", "end", "item_added", "item_done", "part_added", "part_done", "delta", "done", "progress"]
 
@@ -78,3 +79,16 @@ UNPLACED = frozenset(
     }
 )
 TERMINAL = frozenset(name for name, kind in EVENTS.items() if kind.role == "end")
+
+_STEP_KINDS: dict[str, StepKind] = {
+    **{name: kind.channel for name, kind in EVENTS.items() if kind.role == "delta" and kind.channel},
+    **dict.fromkeys(TERMINAL, "end"),
+    DONE: "done",
+    "error": "error",
+    "response.error": "error",
+    "unreadable": "unreadable",
+}
+
+
+def step_kind(event_type: str) -> StepKind:
+    return _STEP_KINDS.get(event_type) or ("other_delta" if event_type.endswith(".delta") else "other")

@@ -5,7 +5,7 @@ from typing import Any
 
 from tapdiff.tap.model import EncryptedDigest, Finish, Item, ItemKind, Part, Request, Response
 from tapdiff.tap.protocols import wire
-from tapdiff.tap.protocols.content import read_content
+from tapdiff.tap.protocols.content import read_content, read_generated_image
 from tapdiff.tap.protocols.outcome import read_error, read_usage
 from tapdiff.tap.protocols.settings import read_echo
 from tapdiff.tap.protocols.shapes import misshapen_response
@@ -82,10 +82,21 @@ def read_item(item: Any, path: str) -> Item:
         arguments=wire.text_or_json(item[argument_field]) if argument_field else None,
         parts=parts,
         status=wire.text(item.get("status")),
+        phase=wire.text(item.get("phase")),
+        namespace=wire.text(item.get("namespace")),
+        caller_id=wire.text(wire.mapping(item.get("caller")).get("caller_id") or item.get("caller_id")),
+        is_async=item.get("async") is True,
+        runs_on_server=kind == "hosted" or item.get("execution") == "server",
+        images=_generated_images(item, path) if wire_type == "image_generation_call" else (),
         encrypted=bool(encrypted),
         encrypted_digest=read_seal(encrypted) if encrypted else None,
         extra=wire.extra(item, _FIELDS | {argument_field} if argument_field else _FIELDS),
     )
+
+
+def _generated_images(item: wire.Object, path: str) -> tuple[Part, ...]:
+    data = wire.text(item.get("result"))
+    return (read_generated_image(data, f"{path}.result"),) if data else ()
 
 
 def read_seal(encrypted: str) -> EncryptedDigest:
@@ -111,6 +122,7 @@ def read_response(body: wire.Object, streamed_items: tuple[Item, ...] = ()) -> R
     error = read_error(body)
     return Response(
         "responses",
+        "responses",
         id=wire.text(body.get("id")),
         model=wire.text(body.get("model")),
         finish="failed" if error else _finish(body, items),
@@ -128,7 +140,8 @@ def read_response(body: wire.Object, streamed_items: tuple[Item, ...] = ()) -> R
 
 
 def read_instructions(instructions: Any) -> Item:
-    return Item("message", "instructions", role="system", parts=read_content(instructions, "instructions"))
+    parts = read_content(instructions, "instructions")
+    return Item("message", "instructions", role="system", parts=parts, outside_history=True)
 
 
 def _echoed_instructions(body: wire.Object) -> tuple[Item, ...]:

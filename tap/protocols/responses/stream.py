@@ -6,11 +6,12 @@ from operator import itemgetter
 
 from msgspec.structs import replace
 
-from tapdiff.tap.model import ApiError, Channel, Item, Part, PartKind, Response, Step, StreamedText, TextSource
+from tapdiff.tap.model import ApiError, Channel, Item, Part, PartKind, Step, TextSource
 from tapdiff.tap.protocols import wire
+from tapdiff.tap.protocols.base import StreamContent
 from tapdiff.tap.protocols.content import read_part
 from tapdiff.tap.protocols.outcome import error_from, read_error
-from tapdiff.tap.protocols.responses.events import EVENTS, EventKind
+from tapdiff.tap.protocols.responses.events import EVENTS, EventKind, step_kind
 from tapdiff.tap.protocols.responses.reader import read_item, read_response, read_seal
 from tapdiff.tap.protocols.shapes import lacking_in_event
 from tapdiff.tap.protocols.sse import DONE, Event
@@ -81,23 +82,27 @@ class ResponsesStreamReader:
         self._error: ApiError | None = None
         self._run: PassageBuilder | None = None
 
-    def read(self, events: Sequence[Event]) -> None:
+    def read(self, events: Sequence[Event]) -> StreamContent:
         position = 0
         while position < len(events):
             self._run = None
             self._read_event(position, events[position])
             position = self._read_run(self._run, events, position + 1) if self._run else position + 1
+        return self._finish()
 
     def _read_event(self, position: int, event: Event) -> None:
         fields = event.payload
         if type(fields) is not dict:
             event.type = DONE if fields == DONE else "unreadable"
-            self.steps.append(Step(event.type, position, first_ms=event.ms, last_ms=event.ms))
+            self.steps.append(
+                Step(event.type, position, kind=step_kind(event.type), first_ms=event.ms, last_ms=event.ms)
+            )
             return
         event.type = wire.text(fields.get("type")) or event.name or ("error" if fields.get("error") else "untyped")
         step = Step(
             event.type,
             position,
+            kind=step_kind(event.type),
             keys=wire.keys(fields),
             lacks=lacking_in_event(event.type, fields),
             event_name=None if event.name == event.type else event.name or "",
@@ -109,7 +114,7 @@ class ResponsesStreamReader:
         )
         self.steps.append(step)
         kind = EVENTS.get(event.type)
-        if event.type in ("error", "response.error"):
+        if step.kind == "error":
             self._error = self._error or read_error(fields, position=position) or error_from(fields, "", position)
         elif kind and kind.role in ("open", "end"):
             self._read_snapshot(step, kind, wire.mapping(fields.get("response")))
@@ -210,7 +215,7 @@ class ResponsesStreamReader:
         self._latest = slot
         return slot
 
-    def finish(self) -> tuple[Response, list[StreamedText]]:
+    def _finish(self) -> StreamContent:
         slots = [self._slots[index] for index in sorted(self._slots) if not self._slots[index].late]
         ended_at = self._ended_at
         response = self._response if ended_at is not None else self._response | {"output": None, "status": None}
@@ -232,7 +237,7 @@ class ResponsesStreamReader:
         if self._error and not answer.error:
             answer = replace(answer, error=self._error, finish=answer.finish or "failed")
         texts = [passage.build() for slot in slots for passage in slot.texts.values()]
-        return answer, [passage for passage in texts if passage.versions]
+        return StreamContent(answer, self.steps, [passage for passage in texts if passage.versions])
 
     def _match_final(self, slots: list[_Slot], final: tuple[Item, ...]) -> list[tuple[_Slot, Item]]:
         """By id where ids hold, and otherwise the items of each kind in their order."""

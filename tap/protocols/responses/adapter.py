@@ -1,0 +1,88 @@
+"""OpenAI's Responses API."""
+
+from collections.abc import Sequence
+
+from tapdiff.tap.model import Operation, Request, Response
+from tapdiff.tap.protocols import wire
+from tapdiff.tap.protocols.base import Adapter, Feature, RoutePattern, StreamContent, Terms, WirePaths
+from tapdiff.tap.protocols.request import read_request
+from tapdiff.tap.protocols.responses import fields, reader
+from tapdiff.tap.protocols.responses.stream import ResponsesStreamReader
+from tapdiff.tap.protocols.sse import Event
+
+_ID = "(?P<id>[^/]+)"
+
+
+class ResponsesAdapter(Adapter):
+    name = "responses"
+    title = "Responses"
+    full_title = "Responses"
+    endpoint = "/responses"
+    routes = (
+        RoutePattern("POST", endpoint, "create"),
+        RoutePattern("POST", "/responses/compact", "compact"),
+        RoutePattern("POST", "/responses/input_tokens", "count"),
+        RoutePattern("POST", f"/responses/{_ID}/cancel", "cancel"),
+        RoutePattern("GET", f"/responses/{_ID}/input_items", "list"),
+        RoutePattern("GET", f"/responses/{_ID}", "retrieve"),
+        RoutePattern("DELETE", f"/responses/{_ID}", "delete"),
+        RoutePattern("GET|POST|DELETE", f"/v1/conversations(?:/{_ID}(?:/items(?:/[^/]+)?)?)?", "conversation"),
+    )
+    paths = WirePaths(
+        history="input",
+        system="instructions",
+        tools="tools",
+        answers="output",
+        output="output",
+        text="output_text",
+        tool_calls="output",
+        call_id="call_id",
+        finish="status",
+        logprobs="output[].content[].logprobs",
+        usage="usage",
+        terminal_event="response.completed",
+        terminal_prefix="response.",
+    )
+    terms = Terms(
+        system="instructions or system message", tool_call="function_call item", tool_result="function_call_output item"
+    )
+    features = frozenset(
+        [
+            Feature.CHAINING,
+            Feature.ECHO,
+            Feature.SYSTEM_FIELD,
+            Feature.ITEM_IDS,
+            Feature.REASONING_ITEMS,
+            Feature.HOSTED_TOOLS,
+            Feature.NAMESPACES,
+            Feature.PHASES,
+            Feature.FILE_URLS,
+            Feature.IMAGE_FILE_IDS,
+            Feature.FILE_CITATIONS,
+            Feature.RESULT_ATTACHMENTS,
+            Feature.STRICT_BY_DEFAULT,
+        ]
+    )
+    wire_fields = fields.WIRE_FIELDS
+    structure = fields.STRUCTURE
+    usage_fields = fields.USAGE_FIELDS
+    wire_finishes = fields.WIRE_FINISHES
+
+    def recognises_request(self, body: wire.Object) -> bool:
+        return "input" in body or "previous_response_id" in body
+
+    def read_request(self, body: wire.Object, url: str = "", operation: Operation = "create") -> Request:
+        return read_request(body, self.name)
+
+    def read_response(self, body: wire.Object, *, failed: bool) -> Response | None:
+        is_labelled = body.get("object") in ("response", "response.compaction")
+        return reader.read_response(body) if is_labelled or (type(body.get("output")) is list and not failed) else None
+
+    def recognises_event(self, event: Event) -> bool:
+        return (wire.text(wire.mapping(event.payload).get("type")) or event.name or "").startswith("response.")
+
+    def read_stream(self, events: Sequence[Event]) -> StreamContent:
+        return ResponsesStreamReader().read(events)
+
+
+ADAPTER = ResponsesAdapter()
