@@ -2,8 +2,8 @@
 
 from collections import Counter
 
+from tapdiff.analysis.compare.comparison import Comparison
 from tapdiff.analysis.compare.rules import PAIR_RULES, RUN_RULES
-from tapdiff.analysis.compare.run import Run
 from tapdiff.analysis.conversation.turn import Turn
 from tapdiff.analysis.findings.finding import Hit, Rule
 from tapdiff.analysis.findings.ruleset import Hits, rank, unexplained
@@ -13,10 +13,10 @@ type Differences = dict[Turn | None, Hits]  # by the pair's turn before; None fo
 _SLACK = 1.5  # two runs are a small sample of the noise
 
 
-def differences(run: Run) -> Differences:
-    found: Differences = {None: unexplained(RUN_RULES.evaluate(run))}
-    for pair in run.pairs:
-        if hits := PAIR_RULES.evaluate(pair, run):
+def differences(comparison: Comparison) -> Differences:
+    found: Differences = {None: unexplained(RUN_RULES.evaluate(comparison))}
+    for pair in comparison.pairs:
+        if hits := PAIR_RULES.evaluate(pair, comparison):
             found[pair.before] = hits
     return found
 

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
-from tapdiff.analysis.compare.run import Run
+from tapdiff.analysis.compare.comparison import Comparison
 from tapdiff.analysis.findings.finding import Hit
 from tapdiff.analysis.findings.formatting import counted
 from tapdiff.analysis.findings.options import Options, Price
@@ -40,18 +40,18 @@ def limited(options: Options) -> dict[str, tuple[str, Unit, Reading]]:
     }
 
 
-def shifts(run: Run, baseline: Run | None) -> list[Shift]:
+def shifts(comparison: Comparison, baseline: Comparison | None) -> list[Shift]:
     noise = {measured.key: abs(measured.rise or 0) for measured, _ in _like_for_like(baseline)} if baseline else {}
     return [
-        Shift(measured, count, getattr(run.options.thresholds, measured.key), noise.get(measured.key, 0))
-        for measured, count in _like_for_like(run)
+        Shift(measured, count, getattr(comparison.options.thresholds, measured.key), noise.get(measured.key, 0))
+        for measured, count in _like_for_like(comparison)
     ]
 
 
-def _like_for_like(run: Run) -> Iterator[tuple[Measure, int]]:
+def _like_for_like(comparison: Comparison) -> Iterator[tuple[Measure, int]]:
     """Whole conversations count, so that extra turns do, and only where both sides report the figure for every call."""
-    groups = _paired_conversations(run)
-    for key, (title, unit, read) in limited(run.options).items():
+    groups = _paired_conversations(comparison)
+    for key, (title, unit, read) in limited(comparison.options).items():
         totals: tuple[list[float], list[float]] = ([], [])
         count = 0
         for before, after in groups:
@@ -64,18 +64,20 @@ def _like_for_like(run: Run) -> Iterator[tuple[Measure, int]]:
         yield Measure(key, f"{title}, p50" if unit == "ms" else title, unit, figures), count
 
 
-def _paired_conversations(run: Run) -> list[Sides]:
+def _paired_conversations(comparison: Comparison) -> list[Sides]:
     """The answered calls of each conversation before, and those of all the conversations after that it pairs with."""
     groups: dict[int, Sides] = {}
     taken: set[int] = set()
-    for pair in run.pairs:
-        group = groups.setdefault(id(run.pairing.tree_of[pair.before]), ([], []))
+    for pair in comparison.pairs:
+        group = groups.setdefault(id(comparison.pairing.conversation_of[pair.before]), ([], []))
         for calls, turn in zip(group, pair.turns, strict=True):
-            if id(tree := run.pairing.tree_of[turn]) not in taken:
+            if id(tree := comparison.pairing.conversation_of[turn]) not in taken:
                 taken.add(id(tree))
                 calls += [member.final for member in tree if member.final.answered]
             calls += [
-                copy.final for copy in run.pairing.copies.get(turn, ()) if copy.final.answered and not copy.parent
+                copy.final
+                for copy in comparison.pairing.copies.get(turn, ())
+                if copy.final.answered and not copy.parent
             ]
     return list(groups.values())
 

@@ -7,11 +7,11 @@ from collections.abc import Iterator
 from rapidfuzz.fuzz import partial_ratio
 
 from tapdiff.analysis.check.schema_validation import violation
+from tapdiff.analysis.compare.comparison import Comparison, TurnPair
 from tapdiff.analysis.compare.json_changes import MISSING, Change, changes
 from tapdiff.analysis.compare.rules.registry import PAIR_RULES, got, output_path, protocol
-from tapdiff.analysis.compare.run import Run, TurnPair, tool_calls
 from tapdiff.analysis.compare.steps import neutral_steps, outline
-from tapdiff.analysis.compare.text_similarity import text_of
+from tapdiff.analysis.compare.turns import text_of, tool_calls
 from tapdiff.analysis.conversation.turn import Turn
 from tapdiff.analysis.findings.finding import Evidence, Hit
 from tapdiff.analysis.findings.formatting import counted, listed, quoted
@@ -59,7 +59,7 @@ def _says_something(turn: Turn) -> bool:
     fix="Look first for a lost system prompt, then at the model and its filters.",
     explains=(*_FOLLOWS, "answer-refused", "answer-turned-empty"),
 )
-def answer_turned_refusal(pair: TurnPair, run: Run) -> Iterator[Hit]:
+def answer_turned_refusal(pair: TurnPair, comparison: Comparison) -> Iterator[Hit]:
     """A question that was answered before is refused or filtered after."""
     if _refuses(pair.after) and pair.both_answered and not _refuses(pair.before):
         how = "stopped by the content_filter" if pair.after.response.finish == "content_filter" else "a refusal"
@@ -72,7 +72,7 @@ def answer_turned_refusal(pair: TurnPair, run: Run) -> Iterator[Hit]:
     fix="Raise the limit, or lower the reasoning effort.",
     explains=(*_FOLLOWS, "answer-turned-empty", "answer-cut-off"),
 )
-def answer_turned_truncated(pair: TurnPair, run: Run) -> Iterator[Hit]:
+def answer_turned_truncated(pair: TurnPair, comparison: Comparison) -> Iterator[Hit]:
     """An answer that was whole before is cut off after.
 
     `max_output_tokens` counts reasoning too. It is only a warning where the answer before had already used half of
@@ -105,7 +105,7 @@ def answer_turned_truncated(pair: TurnPair, run: Run) -> Iterator[Hit]:
 @PAIR_RULES.rule(
     "error", "server", fix="Compare the two raw answers with `tapdiff show`.", explains=(*_FOLLOWS, "answer-empty")
 )
-def answer_turned_empty(pair: TurnPair, run: Run) -> Iterator[Hit]:
+def answer_turned_empty(pair: TurnPair, comparison: Comparison) -> Iterator[Hit]:
     """An answer that had text or a tool call before has neither after.
 
     It is a warning for a background response that the app is not seen to fetch.
@@ -121,7 +121,7 @@ def answer_turned_empty(pair: TurnPair, run: Run) -> Iterator[Hit]:
 
 
 def _comparable(pair: TurnPair) -> bool:
-    return not pair.detoured and pair.both_answered
+    return not pair.drifted_this_round and pair.both_answered
 
 
 @PAIR_RULES.rule(
@@ -130,7 +130,7 @@ def _comparable(pair: TurnPair) -> bool:
     fix="Rule out chance with --baseline. Then check that the tools reach the model: `tapdiff gateway`.",
     explains=("structured-output-broken", "citations-lost"),
 )
-def answer_changed_kind(pair: TurnPair, run: Run) -> Iterator[Hit]:
+def answer_changed_kind(pair: TurnPair, comparison: Comparison) -> Iterator[Hit]:
     """The model called a tool before and writes prose after, or the reverse.
 
     It is only a note once the runs have drifted apart, as the model then has another history.
@@ -152,7 +152,7 @@ def answer_changed_kind(pair: TurnPair, run: Run) -> Iterator[Hit]:
 
 
 @PAIR_RULES.rule("warning", "model", fix="Run both sides again, or use --baseline, to see whether it is only chance.")
-def tool_calls_changed(pair: TurnPair, run: Run) -> Iterator[Hit]:
+def tool_calls_changed(pair: TurnPair, comparison: Comparison) -> Iterator[Hit]:
     """The model calls other tools, or another number of them. Their order is no change."""
     before, after = (Counter(item.name or str(item.wire_type) for item in tool_calls(turn)) for turn in pair.turns)
     if before and after and before != after and _comparable(pair):
@@ -186,7 +186,7 @@ def _strays_from_prompt(turn: Turn, change: Change) -> bool:
 
 
 @PAIR_RULES.rule("warning", "model", fix="Run both sides again, or use --baseline, to see whether it is only chance.")
-def tool_arguments_changed(pair: TurnPair, run: Run) -> Iterator[Hit]:
+def tool_arguments_changed(pair: TurnPair, comparison: Comparison) -> Iterator[Hit]:
     """The model calls the same tool with other arguments, compared as JSON.
 
     Other keys, numbers, switches or fixed choices are a warning, and so is a name from the prompt that gave way to
@@ -200,12 +200,12 @@ def tool_arguments_changed(pair: TurnPair, run: Run) -> Iterator[Hit]:
     if [item.name for item in before] != [item.name for item in after]:
         return
     for one, another in zip(before, after, strict=True):
-        texts = [run.wording.mask(item.arguments or "{}") for item in (one, another)]
+        texts = [comparison.texts.mask(item.arguments or "{}") for item in (one, another)]
         parsed = [wire.parse(item.arguments or "{}") for item in (one, another)]
         found = [
             change
             for change in changes(*(texts if any(value is wire.NOT_JSON for value in parsed) else parsed))
-            if run.wording.mask(change.shown(0)) != run.wording.mask(change.shown(1))
+            if comparison.texts.mask(change.shown(0)) != comparison.texts.mask(change.shown(1))
         ]
         telling = [
             change
@@ -237,7 +237,7 @@ def _misfit(turn: Turn, wanted: wire.Object) -> str | None:
     fix="Set strict: true, and check that the format reaches the model: `tapdiff probe`.",
     explains=("output-format-ignored",),
 )
-def structured_output_broken(pair: TurnPair, run: Run) -> Iterator[Hit]:
+def structured_output_broken(pair: TurnPair, comparison: Comparison) -> Iterator[Hit]:
     """The answer fitted the requested JSON format before, and does not after.
 
     Where only the prompt asks for JSON, it is a warning when a JSON object has turned into plain prose.
@@ -261,7 +261,7 @@ def structured_output_broken(pair: TurnPair, run: Run) -> Iterator[Hit]:
 
 
 @PAIR_RULES.rule("warning", "server", fix="Check that search still runs, and that the gateway passes annotations on.")
-def citations_lost(pair: TurnPair, run: Run) -> Iterator[Hit]:
+def citations_lost(pair: TurnPair, comparison: Comparison) -> Iterator[Hit]:
     """The answer cited sources before, and cites none after."""
     before, after = ([part for item in turn.output for part in item.parts if part.citations] for turn in pair.turns)
     if before and not after and pair.after.response.output_text and _comparable(pair):
@@ -276,7 +276,7 @@ def citations_lost(pair: TurnPair, run: Run) -> Iterator[Hit]:
 @PAIR_RULES.rule(
     "warning", "server", fix="Check whether a gateway waits for the whole answer and only then plays it as a stream."
 )
-def stream_steps_changed(pair: TurnPair, run: Run) -> Iterator[Hit]:
+def stream_steps_changed(pair: TurnPair, comparison: Comparison) -> Iterator[Hit]:
     """Both answers are streams, but they take other steps.
 
     Events are compared as neutral steps: runs of text, reasoning, refusal and argument deltas, then the end. It is a

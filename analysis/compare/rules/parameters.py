@@ -3,10 +3,10 @@
 import re
 from collections.abc import Iterator
 
+from tapdiff.analysis.compare.comparison import Comparison, TurnPair
 from tapdiff.analysis.compare.json_changes import changes
 from tapdiff.analysis.compare.parameters import Difference, differences
 from tapdiff.analysis.compare.rules.registry import PAIR_RULES, got, protocol, sent
-from tapdiff.analysis.compare.run import Run, TurnPair
 from tapdiff.analysis.findings.finding import Evidence, Hit, Severity
 from tapdiff.analysis.findings.formatting import counted, listed
 from tapdiff.tap.model import Setting, Tool
@@ -23,10 +23,10 @@ _SUBSTITUTES = {
 }
 
 
-def _differences(pair: TurnPair, run: Run, *names: str) -> Iterator[Difference]:
+def _differences(pair: TurnPair, comparison: Comparison, *names: str) -> Iterator[Difference]:
     """Those with the given names, or else all that have no rule of their own."""
     requests = pair.requests
-    if not requests or requests[0].settings == requests[1].settings or not run.same_role(pair):
+    if not requests or requests[0].settings == requests[1].settings or not comparison.same_agent(pair):
         return
     protocols = protocol(pair.before), protocol(pair.after)
     for found in differences(requests[0].settings, requests[1].settings, protocols):
@@ -38,7 +38,7 @@ def _differences(pair: TurnPair, run: Run, *names: str) -> Iterator[Difference]:
             continue
         if found.effect == "transport" and not all(found.field and found.field.paths(p) for p in protocols):
             continue
-        if not run.ignores(found.name, *_paths(pair, found)):
+        if not comparison.ignores(found.name, *_paths(pair, found)):
             yield found
 
 
@@ -96,14 +96,14 @@ def _severity(found: Difference) -> Severity:
 
 
 @PAIR_RULES.rule("warning", "app", fix="Send it again.")
-def parameter_lost(pair: TurnPair, run: Run) -> Iterator[Hit]:
+def parameter_lost(pair: TurnPair, comparison: Comparison) -> Iterator[Hit]:
     """A parameter that was sent before is not sent after, under either protocol's name.
 
     That includes those with no form on Responses, such as `seed`, `stop` and the penalties. Omitting a default is no
     loss. It is an error where the app relies on the form of the answer, as with `tool_choice`, and a note where only
     the delivery changes, other than `stream` itself.
     """
-    for found in _differences(pair, run):
+    for found in _differences(pair, comparison):
         if found.before is None or found.after is not None:
             continue
         path, title = _paths(pair, found)[1], TITLES[protocol(pair.after)]
@@ -118,14 +118,14 @@ def parameter_lost(pair: TurnPair, run: Run) -> Iterator[Hit]:
 
 
 @PAIR_RULES.rule("warning", "app", fix="Send the same value, or add the field to `ignore-fields` if this is meant.")
-def parameter_changed(pair: TurnPair, run: Run) -> Iterator[Hit]:
+def parameter_changed(pair: TurnPair, comparison: Comparison) -> Iterator[Hit]:
     """A parameter has another value, or is new.
 
     It is only a note for those that cannot change the answer, such as `metadata`, and for a limit that was raised to
     Responses' minimum of 16. A value that gives way to the default weighs as much as one that is lost.
     """
-    for found in _differences(pair, run):
-        masked = [run.wording.mask(wire.to_json(value)) for value in found.values]
+    for found in _differences(pair, comparison):
+        masked = [comparison.texts.mask(wire.to_json(value)) for value in found.values]
         if found.after is None or masked[0] == masked[1]:
             continue
         was, now = found.values
@@ -148,9 +148,9 @@ def parameter_changed(pair: TurnPair, run: Run) -> Iterator[Hit]:
     fix="If this is meant, add model to `ignore-fields`. To judge the protocol alone, change one at a time.",
     explains=("input-tokens-jumped",),
 )
-def model_changed(pair: TurnPair, run: Run) -> Iterator[Hit]:
+def model_changed(pair: TurnPair, comparison: Comparison) -> Iterator[Hit]:
     """Another model is asked for. Pinning a snapshot, or adding a gateway's prefix, is only a note."""
-    for found in _differences(pair, run, "model"):
+    for found in _differences(pair, comparison, "model"):
         if found.before and found.after:
             was, now = (_SNAPSHOT.sub("", str(name).rpartition("/")[2]) for name in found.values)
             message = f"The model was {found.values[0]}, and is {found.values[1]}."
@@ -163,13 +163,13 @@ def model_changed(pair: TurnPair, run: Run) -> Iterator[Hit]:
     fix="On Responses it is text.format, with name, schema and strict beside type.",
     explains=("structured-output-broken",),
 )
-def output_format_changed(pair: TurnPair, run: Run) -> Iterator[Hit]:
+def output_format_changed(pair: TurnPair, comparison: Comparison) -> Iterator[Hit]:
     """`response_format` or `text.format` asks for another form of answer.
 
     It is an error when the format or its schema is gone, since nothing then holds the model to it. Another schema,
     a lost `strict` or a new format is a warning, and another name alone a note.
     """
-    for found in _differences(pair, run, "output_format"):
+    for found in _differences(pair, comparison, "output_format"):
         was, now = map(wire.mapping, found.values)
         paths, evidence = _paths(pair, found), _evidence(pair, found)
         if was.get("type") != now.get("type") or ("schema" in was) > ("schema" in now):
@@ -189,10 +189,10 @@ def output_format_changed(pair: TurnPair, run: Run) -> Iterator[Hit]:
 
 
 @PAIR_RULES.rule("warning", "app", fix="Responses has no n: make that many identical calls.")
-def choices_changed(pair: TurnPair, run: Run) -> Iterator[Hit]:
+def choices_changed(pair: TurnPair, comparison: Comparison) -> Iterator[Hit]:
     """The app gets another number of candidate answers. `n` identical calls are a faithful replacement for `n`."""
-    for found in _differences(pair, run, "n"):
-        calls = [1 + len(run.pairing.copies.get(turn, ())) for turn in pair.turns]
+    for found in _differences(pair, comparison, "n"):
+        calls = [1 + len(comparison.pairing.copies.get(turn, ())) for turn in pair.turns]
         was, now = (count * (wire.integer(n) or 1) for count, n in zip(calls, found.values, strict=True))
         if was != now:
             how = [
@@ -209,13 +209,13 @@ def choices_changed(pair: TurnPair, run: Run) -> Iterator[Hit]:
     fix="Pass store: false, unless the app chains with previous_response_id.",
     explains=("stored-by-default",),
 )
-def storage_changed(pair: TurnPair, run: Run) -> Iterator[Hit]:
+def storage_changed(pair: TurnPair, comparison: Comparison) -> Iterator[Hit]:
     """Calls that the app never asked to have stored are now stored, or those that it did are not.
 
     An omitted `store` follows the project's setting on Chat, which is off for new organisations. On Responses it
     means true, for at least 30 days. Storage counts as on where the answer says so, or else where it was asked for.
     """
-    if not pair.requests or run.ignores("store"):
+    if not pair.requests or comparison.ignores("store"):
         return
     asked = [request.value("store") for request in pair.requests]
     echoed = [turn.response.echo.value("store") if turn.response.echo else None for turn in pair.turns]

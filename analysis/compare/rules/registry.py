@@ -1,15 +1,15 @@
 """The rules of `compare`, by what they are asked about."""
 
-from tapdiff.analysis.compare.run import Run, TurnPair
-from tapdiff.analysis.compare.text_similarity import text_of
+from tapdiff.analysis.compare.comparison import Comparison, TurnPair
+from tapdiff.analysis.compare.turns import text_of
 from tapdiff.analysis.conversation.turn import Turn
 from tapdiff.analysis.findings.finding import ABSENT, Evidence
 from tapdiff.analysis.findings.formatting import quoted
 from tapdiff.analysis.findings.ruleset import RuleSet
 from tapdiff.tap.model import Item, Protocol
 
-PAIR_RULES = RuleSet[[TurnPair, Run]]()
-RUN_RULES = RuleSet[[Run]]()
+PAIR_RULES = RuleSet[[TurnPair, Comparison]]()
+RUN_RULES = RuleSet[[Comparison]]()
 
 FOLLOWS_FROM_CONTEXT = ("answer-changed-kind", "tool-calls-changed", "tool-arguments-changed", "input-tokens-jumped")
 

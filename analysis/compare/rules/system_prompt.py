@@ -2,9 +2,10 @@
 
 from collections.abc import Iterator
 
+from tapdiff.analysis.compare.comparison import Comparison, TurnPair
 from tapdiff.analysis.compare.rules.registry import PAIR_RULES, history_path, protocol, sent
-from tapdiff.analysis.compare.run import Run, TurnPair
-from tapdiff.analysis.compare.text_similarity import distance, squeezed, text_of
+from tapdiff.analysis.compare.text_similarity import distance, without_spaces
+from tapdiff.analysis.compare.turns import text_of
 from tapdiff.analysis.conversation.traffic import Traffic
 from tapdiff.analysis.conversation.turn import Turn
 from tapdiff.analysis.findings.finding import Hit
@@ -18,31 +19,33 @@ def _only_instructions(traffic: Traffic) -> bool:
     return {item.path for turn in traffic.turns for item in turn.system} == {"instructions"}
 
 
-def _known(turn: Turn, side: Traffic, run: Run) -> bool:
+def _known(turn: Turn, side: Traffic, comparison: Comparison) -> bool:
     """A stored past that is not in the capture may hold system messages, unless the app is seen to send them."""
-    if turn.past_known or turn.system or run.pairing.tree_of[turn][0].system:
+    if turn.past_known or turn.system or comparison.pairing.first_turn(turn).system:
         return True
     return turn.link == "previous_response_id" and not turn.call.value("prompt") and side.derived(_only_instructions)
 
 
-def _comparable(pair: TurnPair, run: Run) -> bool:
-    return pair.requests is not None and not run.ignores("instructions", "system") and run.same_role(pair)
+def _comparable(pair: TurnPair, comparison: Comparison) -> bool:
+    return (
+        pair.requests is not None and not comparison.ignores("instructions", "system") and comparison.same_agent(pair)
+    )
 
 
 def _usual_path(turn: Turn) -> str:
     return "instructions" if protocol(turn) == "responses" else "messages[0]"
 
 
-def _folded(text: str, turn: Turn, run: Run) -> bool:
+def _folded(text: str, turn: Turn, comparison: Comparison) -> bool:
     """Whether a system prompt stands inside another message."""
-    items = (*(run.pairing.tree_of[turn][0].sent if turn.chained else ()), *turn.sent)
-    return squeezed(text) in squeezed(text_of(item for item in items if item.role == "user"))
+    items = (*(comparison.pairing.first_turn(turn).sent if turn.chained else ()), *turn.sent)
+    return without_spaces(text) in without_spaces(text_of(item for item in items if item.role == "user"))
 
 
 @PAIR_RULES.rule(
     "error", "app", fix="Send the system prompt on every call.", explains=(*_FOLLOWS, "instructions-stopped")
 )
-def system_prompt_lost(pair: TurnPair, run: Run) -> Iterator[Hit]:
+def system_prompt_lost(pair: TurnPair, comparison: Comparison) -> Iterator[Hit]:
     """The model saw a system prompt before, and sees none after.
 
     The usual cause is a chain: `previous_response_id` carries the history over, but `instructions` lasts for one
@@ -50,12 +53,17 @@ def system_prompt_lost(pair: TurnPair, run: Run) -> Iterator[Hit]:
     may hold some, it is a warning if the call itself used to send `instructions`.
     """
     before, after = pair.turns
-    if not before.system or text_of(after.system) or not (text := text_of(before.system)) or not _comparable(pair, run):
+    if (
+        not before.system
+        or text_of(after.system)
+        or not (text := text_of(before.system))
+        or not _comparable(pair, comparison)
+    ):
         return
-    if _folded(text, after, run):
+    if _folded(text, after, comparison):
         return
     evidence = (sent(before, history_path(before, before.system[0]), quoted(text)), sent(after, _usual_path(after)))
-    if not _known(after, run.after, run):
+    if not _known(after, comparison.after, comparison):
         if before.chained and before.system[0].path == "instructions" and not after.call.value("prompt"):
             message = "Before, this chained call sent instructions. After, it sends none, and its past is not recorded."
             yield Hit(message, evidence, "unseen", "warning", fix="Pass instructions on every call.")
@@ -78,7 +86,7 @@ def system_prompt_lost(pair: TurnPair, run: Run) -> Iterator[Hit]:
     fix="Send the same text. If a part changes on every run, add its pattern to `volatile`.",
     explains=("system-prompt-repeated",),
 )
-def system_prompt_changed(pair: TurnPair, run: Run) -> Iterator[Hit]:
+def system_prompt_changed(pair: TurnPair, comparison: Comparison) -> Iterator[Hit]:
     """The system prompt is another text, is new, is there twice, or has moved into a user's message.
 
     A move between `instructions`, a system message and a developer message is no change, and neither are timestamps
@@ -86,11 +94,11 @@ def system_prompt_changed(pair: TurnPair, run: Run) -> Iterator[Hit]:
     """
     before, after = pair.turns
     one, another = text_of(before.system), text_of(after.system)
-    if run.wording.same(before, one, after, another) or not _comparable(pair, run):
+    if comparison.texts.same(before, one, after, another) or not _comparable(pair, comparison):
         return
-    if not (_known(before, run.before, run) and _known(after, run.after, run)):
+    if not (_known(before, comparison.before, comparison) and _known(after, comparison.after, comparison)):
         return
-    if not another and not _folded(one, after, run):
+    if not another and not _folded(one, after, comparison):
         return
     paths = [history_path(turn, turn.system[0]) if turn.system else _usual_path(turn) for turn in pair.turns]
     shown = quoted_difference(one, another)
@@ -98,9 +106,9 @@ def system_prompt_changed(pair: TurnPair, run: Run) -> Iterator[Hit]:
         sent(turn, path, text) if turn.system else sent(turn, path)
         for turn, path, text in zip(pair.turns, paths, shown, strict=True)
     )
-    masked = [squeezed(run.wording.mask(text)) for text in (one, another)]
+    masked = [without_spaces(comparison.texts.mask(text)) for text in (one, another)]
     size = distance(one, another)
-    gone = [item for item in before.system if squeezed(run.wording.mask(text_of([item]))) not in masked[1]]
+    gone = [item for item in before.system if without_spaces(comparison.texts.mask(text_of([item]))) not in masked[1]]
     if not another:
         yield Hit("The system prompt has moved into a user's message, where it has less weight.", evidence, "folded")
     elif not one:

@@ -3,10 +3,10 @@
 from collections.abc import Iterator
 from statistics import fmean
 
+from tapdiff.analysis.compare.comparison import Comparison, TurnPair
 from tapdiff.analysis.compare.rules.attachments import attachment_name, attachments
 from tapdiff.analysis.compare.rules.registry import PAIR_RULES, got, history_path, protocol, sent
-from tapdiff.analysis.compare.run import Run, TurnPair
-from tapdiff.analysis.compare.text_similarity import text_of
+from tapdiff.analysis.compare.turns import text_of
 from tapdiff.analysis.conversation.canonical import canonical, dialogue
 from tapdiff.analysis.conversation.traffic import Traffic
 from tapdiff.analysis.conversation.turn import Turn
@@ -50,16 +50,21 @@ def _uses_hosted_tools(turn: Turn) -> bool:
     return any(tool.kind not in ("function", "custom") for tool in tools)
 
 
-def _size(turn: Turn, run: Run) -> int:
+def _size(turn: Turn, comparison: Comparison) -> int:
     """The bytes of text in its context."""
-    return len(text_of(turn.system).encode(errors="replace")) + run.extent[turn].size
+    return len(text_of(turn.system).encode(errors="replace")) + comparison.context_size[turn].text_bytes
 
 
-def _tokens_without_attachments(turn: Turn, run: Run) -> float:
+def _tokens_without_attachments(turn: Turn, comparison: Comparison) -> float:
     """A guess: three bytes a token, a few for each item's frame, and less for schemas, which servers condense."""
     tools = turn.call.request.tools if turn.call.request else ()
     definitions = "".join(f"{tool.name}{tool.description}{tool.parameters}" for tool in tools)
-    return _size(turn, run) / 3 + len(definitions) / 8 + 4 * (len(turn.system) + run.extent[turn].items) + 8
+    return (
+        _size(turn, comparison) / 3
+        + len(definitions) / 8
+        + 4 * (len(turn.system) + comparison.context_size[turn].items)
+        + 8
+    )
 
 
 @PAIR_RULES.rule(
@@ -68,7 +73,7 @@ def _tokens_without_attachments(turn: Turn, run: Run) -> float:
     fix="Confirm it with `tapdiff probe`, and keep such calls on Chat until the server reads attachments.",
     explains=("input-tokens-jumped", "input-not-counted"),
 )
-def attachment_not_counted(pair: TurnPair, run: Run) -> Iterator[Hit]:
+def attachment_not_counted(pair: TurnPair, comparison: Comparison) -> Iterator[Hit]:
     """An attachment was accepted, but the input tokens fell to what the text alone would take.
 
     The server has probably dropped it, and the model answered without it.
@@ -77,7 +82,7 @@ def attachment_not_counted(pair: TurnPair, run: Run) -> Iterator[Hit]:
     was, now = (usage.input or 0 for usage in usages) if usages else (0, 0)
     if not usages or was - now < _LEAST_ATTACHMENT or not (parts := attachments(pair.after.new_items)):
         return
-    if attachments(pair.before.new_items) and now <= _tokens_without_attachments(pair.after, run) < was:
+    if attachments(pair.before.new_items) and now <= _tokens_without_attachments(pair.after, comparison) < was:
         message = (
             f"The {attachment_name(parts[0])} was accepted, but {_name(usages[1], 'input')} is {now:,}, about the size "
             f"of the text alone. Before, {_name(usages[0], 'input')} was {was:,}."
@@ -92,23 +97,27 @@ def attachment_not_counted(pair: TurnPair, run: Run) -> Iterator[Hit]:
     fix="Record behind the gateway too, and run `tapdiff gateway` to see what it adds or drops.",
     explains=("input-not-counted",),
 )
-def input_tokens_jumped(pair: TurnPair, run: Run) -> Iterator[Hit]:
+def input_tokens_jumped(pair: TurnPair, comparison: Comparison) -> Iterator[Hit]:
     """The same context is billed as many more or fewer input tokens, and nothing that the app sent explains it.
 
     Shifts of up to 30% and 100 tokens are normal, beyond the length of earlier answers and of other tool results. So is
     a lower count for tool definitions on Responses, and any shift with hosted tools or attachments. A smaller fall
     counts if too few tokens are left for the text, and so does a rise that is as large as an image's base64.
     """
-    if not (usages := _usages(pair)) or not all(turn.past_known for turn in pair.turns) or not run.same_role(pair):
+    if (
+        not (usages := _usages(pair))
+        or not all(turn.past_known for turn in pair.turns)
+        or not comparison.same_agent(pair)
+    ):
         return
     was, now = (usage.input or 0 for usage in usages)
     if was == now or any(map(_uses_hosted_tools, pair.turns)):
         return
-    after, sizes = pair.after, [_size(turn, run) for turn in pair.turns]
+    after, sizes = pair.after, [_size(turn, comparison) for turn in pair.turns]
     with_tools = bool(pair.requests and pair.requests[0].tools)
-    allowance = _NORMAL_SHIFT * (3 if with_tools else 1) + _NORMAL_SHARE * min(was, now) + pair.answered_tokens
+    allowance = _NORMAL_SHIFT * (3 if with_tools else 1) + _NORMAL_SHARE * min(was, now) + pair.earlier_output_tokens
     allowance += max(sizes) if pair.drifted else 0
-    if any(run.extent[turn].attachments for turn in pair.turns):
+    if any(comparison.context_size[turn].attachments for turn in pair.turns):
         images = [part for part in attachments(after.new_items) if part.kind == "image" and part.size]
         if not _LARGE_IMAGE <= sum(part.size or 0 for part in images) <= 2 * (now - was):
             return
@@ -160,7 +169,7 @@ def _prefix_change(earlier: Turn, turn: Turn) -> tuple[str, tuple[Evidence, ...]
 @PAIR_RULES.rule(
     "warning", "app", fix="Keep the start of the prompt the same on every call, and put what changes last."
 )
-def cache_lost(pair: TurnPair, run: Run) -> Iterator[Hit]:
+def cache_lost(pair: TurnPair, comparison: Comparison) -> Iterator[Hit]:
     """Input that was read from the prompt cache before is paid in full after.
 
     It names the first place where the prompt stops repeating the call before it, or a lost `prompt_cache_key`. With
@@ -177,7 +186,7 @@ def cache_lost(pair: TurnPair, run: Run) -> Iterator[Hit]:
         return
     after, counts = pair.after, _counts(pair, usages, "cached")
     message = f"cached_tokens fell from {was:,} to {now:,}."
-    earlier = after.parent or run.previous_after.get(after)
+    earlier = after.parent or comparison.previous_after.get(after)
     if earlier and (change := _prefix_change(earlier, after)):
         message += f" The prompt first differs from that of #{earlier.call.number} at {change[0]}."
         yield Hit(message, (*counts, *change[1]), "prefix", size=was - now)
@@ -185,13 +194,13 @@ def cache_lost(pair: TurnPair, run: Run) -> Iterator[Hit]:
         yield Hit(f"{message} prompt_cache_key is no longer sent.", counts, "key", fix="Pass prompt_cache_key.")
     else:
         fix = "Run it again with a warm cache. If it stays, check whether a gateway spreads calls over accounts."
-        never = run.before.derived(_cache_hits) >= _COLD_CALLS and not run.after.derived(_cache_hits)
+        never = comparison.before.derived(_cache_hits) >= _COLD_CALLS and not comparison.after.derived(_cache_hits)
         message += f" Nothing in the request explains it{', and no call after hits the cache' if never else ''}."
         yield Hit(message, counts, "cold", None if never else "note", "server", fix, size=was - now)
 
 
 @PAIR_RULES.rule("warning", "model", fix="Set the reasoning effort outright: its default depends on the model.")
-def reasoning_tokens_new(pair: TurnPair, run: Run) -> Iterator[Hit]:
+def reasoning_tokens_new(pair: TurnPair, comparison: Comparison) -> Iterator[Hit]:
     """The model now spends reasoning tokens, which are billed as output, where it spent none or far fewer.
 
     From none, it is only a note unless they are at least 256, and twice the whole answer before. Reasoning varies
@@ -202,7 +211,8 @@ def reasoning_tokens_new(pair: TurnPair, run: Run) -> Iterator[Hit]:
         return
     if was and not (
         now >= max(was + _MUCH_MORE_REASONING, _TIMES_THE_REASONING * was)
-        and run.after.derived(_mean_reasoning) >= _TIMES_THE_REASONING * run.before.derived(_mean_reasoning)
+        and comparison.after.derived(_mean_reasoning)
+        >= _TIMES_THE_REASONING * comparison.before.derived(_mean_reasoning)
     ):
         return
     made = [usage.output or 0 for usage in usages]
@@ -212,7 +222,7 @@ def reasoning_tokens_new(pair: TurnPair, run: Run) -> Iterator[Hit]:
 
 
 @PAIR_RULES.rule("warning", "server", fix="Check that the effort reaches the model: `tapdiff gateway`.")
-def reasoning_tokens_lost(pair: TurnPair, run: Run) -> Iterator[Hit]:
+def reasoning_tokens_lost(pair: TurnPair, comparison: Comparison) -> Iterator[Hit]:
     """The same model is asked for the same effort, but reports no reasoning on any call.
 
     It takes at least 256 reasoning tokens before, since a model may skip reasoning on a simple question.
@@ -221,7 +231,7 @@ def reasoning_tokens_lost(pair: TurnPair, run: Run) -> Iterator[Hit]:
     if not usages or (was := usages[0].reasoning or 0) < _MUCH_REASONING or usages[1].reasoning != 0:
         return
     before, after = ((turn.call.model, turn.call.value("reasoning_effort")) for turn in pair.turns)
-    if before == after and after[1] and not run.after.derived(_mean_reasoning):
+    if before == after and after[1] and not comparison.after.derived(_mean_reasoning):
         path = FIELDS["reasoning_effort"].paths(protocol(pair.after))[0]
         message = f"reasoning_tokens fell from {was:,} to 0, with the same model and the same {path}."
         yield Hit(message, _counts(pair, usages, "reasoning"), size=was)
@@ -233,7 +243,7 @@ def reasoning_tokens_lost(pair: TurnPair, run: Run) -> Iterator[Hit]:
     fix="On a Chat stream, pass stream_options.include_usage. Otherwise ask the gateway's owner.",
     explains=("usage-missing",),
 )
-def usage_lost(pair: TurnPair, run: Run) -> Iterator[Hit]:
+def usage_lost(pair: TurnPair, comparison: Comparison) -> Iterator[Hit]:
     """Usage was reported before and is not after, so the app can no longer count its tokens.
 
     Losing only the count of cached or reasoning tokens is a warning too, where that was not zero.

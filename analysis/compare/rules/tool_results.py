@@ -4,8 +4,8 @@ import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from tapdiff.analysis.compare.comparison import Comparison, TurnPair
 from tapdiff.analysis.compare.history import rewritten
-from tapdiff.analysis.compare.openings import asks
 from tapdiff.analysis.compare.rules.registry import (
     FOLLOWS_FROM_CONTEXT,
     PAIR_RULES,
@@ -15,8 +15,8 @@ from tapdiff.analysis.compare.rules.registry import (
     protocol,
     sent,
 )
-from tapdiff.analysis.compare.run import Run, TurnPair, tool_calls
-from tapdiff.analysis.compare.text_similarity import distance, text_of
+from tapdiff.analysis.compare.text_similarity import distance
+from tapdiff.analysis.compare.turns import is_user_turn, text_of, tool_calls
 from tapdiff.analysis.conversation.turn import Turn
 from tapdiff.analysis.findings.finding import Evidence, Hit, Severity
 from tapdiff.analysis.findings.formatting import listed, quoted_difference
@@ -57,10 +57,10 @@ class _Result(NamedTuple):
     text: str
 
 
-def _results(turn: Turn, run: Run) -> list[_Result]:
+def _results(turn: Turn, comparison: Comparison) -> list[_Result]:
     calls = {item.call_id: item for item in tool_calls(turn.parent)} if turn.parent else {}
     return [
-        _Result(call.name or str(call.wire_type), run.wording.mask(text_of([call])), item, text_of([item]))
+        _Result(call.name or str(call.wire_type), comparison.texts.mask(text_of([call])), item, text_of([item]))
         for item in turn.new_items
         if item.kind == "tool_result" and (call := calls.get(item.call_id))
     ]
@@ -85,7 +85,7 @@ def _is_text(result: _Result) -> bool:
     fix="Return the same result. If the tool itself varies, use --baseline or `volatile`.",
     explains=(*FOLLOWS_FROM_CONTEXT, "content-sent-as-string"),
 )
-def tool_result_changed(pair: TurnPair, run: Run) -> Iterator[Hit]:
+def tool_result_changed(pair: TurnPair, comparison: Comparison) -> Iterator[Hit]:
     """The app answers the same tool call with another result, or spoils a result on the way.
 
     Results are compared as JSON where they are JSON. One that is newly encoded twice, or the like, is reported whatever
@@ -93,9 +93,9 @@ def tool_result_changed(pair: TurnPair, run: Run) -> Iterator[Hit]:
     """
 
     def same(one: _Result, another: _Result) -> bool:
-        return run.wording.same(pair.before, one.text, pair.after, another.text)
+        return comparison.texts.same(pair.before, one.text, pair.after, another.text)
 
-    before, after = (_results(turn, run) for turn in pair.turns)
+    before, after = (_results(turn, comparison) for turn in pair.turns)
     where = f"in the {_carrier(pair.after)}"
     for result in filter(_is_text, after):
         kin = [one for one in before if one.tool == result.tool]
@@ -118,7 +118,7 @@ def tool_result_changed(pair: TurnPair, run: Run) -> Iterator[Hit]:
         elif twins:
             size = distance(twins[0].text, result.text)
             yield Hit(f"The same call of {result.tool} gets another result {where}.", evidence, result.tool, size=size)
-    if (rewrite := rewritten(pair, run)) and (changed := rewrite.changed):
+    if (rewrite := rewritten(pair, comparison)) and (changed := rewrite.changed):
         message = (
             f"An earlier {_carrier(pair.after)} is replayed with other content. Before, results were kept as sent."
         )
@@ -132,14 +132,14 @@ def tool_result_changed(pair: TurnPair, run: Run) -> Iterator[Hit]:
     fix="Run every tool call in the answer and send back its result. Responses has no finish_reason: "
     "look for function_call items in output.",
 )
-def tool_loop_stopped(pair: TurnPair, run: Run) -> Iterator[Hit]:
+def tool_loop_stopped(pair: TurnPair, comparison: Comparison) -> Iterator[Hit]:
     """The app returned a tool's result to the model before. After, the model calls that tool and gets none.
 
     The usual cause is a loop that still waits for `finish_reason: tool_calls`, and so takes the empty `output_text` for
     the answer.
     """
-    if run.abandoned(pair):
-        calls, follow_up = tool_calls(pair.after), next(turn for turn in pair.before.children if not asks(turn))
+    if comparison.tool_loop_stopped(pair):
+        calls, follow_up = tool_calls(pair.after), next(turn for turn in pair.before.children if not is_user_turn(turn))
         names = listed(dict.fromkeys(item.name or str(item.wire_type) for item in calls))
         result = next(item for item in follow_up.new_items if item.kind == "tool_result")
         evidence = (

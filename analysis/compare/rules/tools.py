@@ -5,6 +5,7 @@ from dataclasses import replace
 from functools import lru_cache
 from typing import Any
 
+from tapdiff.analysis.compare.comparison import Comparison, TurnPair
 from tapdiff.analysis.compare.json_changes import (
     MISSING,
     Change,
@@ -14,7 +15,6 @@ from tapdiff.analysis.compare.json_changes import (
     strict_schema,
 )
 from tapdiff.analysis.compare.rules.registry import PAIR_RULES, protocol, sent
-from tapdiff.analysis.compare.run import Run, TurnPair
 from tapdiff.analysis.conversation.turn import Turn
 from tapdiff.analysis.findings.finding import Evidence, Hit, Severity
 from tapdiff.analysis.findings.formatting import listed
@@ -35,15 +35,20 @@ def _by_name(tools: tuple[Tool, ...]) -> dict[str, Tool]:
     return named
 
 
-def _offered(pair: TurnPair, run: Run) -> tuple[dict[str, Tool], dict[str, Tool]]:
+def _offered(pair: TurnPair, comparison: Comparison) -> tuple[dict[str, Tool], dict[str, Tool]]:
     requests = pair.requests
-    if not requests or not (requests[0].tools or requests[1].tools) or run.ignores("tools") or not run.same_role(pair):
+    if (
+        not requests
+        or not (requests[0].tools or requests[1].tools)
+        or comparison.ignores("tools")
+        or not comparison.same_agent(pair)
+    ):
         return {}, {}
     return _by_name(requests[0].tools), _by_name(requests[1].tools)
 
 
-def _kept(pair: TurnPair, run: Run) -> Iterator[tuple[str, Tool, Tool]]:
-    before, after = _offered(pair, run)
+def _kept(pair: TurnPair, comparison: Comparison) -> Iterator[tuple[str, Tool, Tool]]:
+    before, after = _offered(pair, comparison)
     return ((name, tool, after[name]) for name, tool in before.items() if name in after)
 
 
@@ -52,9 +57,13 @@ def _searches_by_itself(turn: Turn, name: str) -> bool:
     return name == "web_search" and protocol(turn) == "chat" and "search" in (turn.call.model or "")
 
 
-def _only_in(tools: dict[str, Tool], others: dict[str, Tool], other_turn: Turn, run: Run) -> list[str]:
+def _only_in(tools: dict[str, Tool], others: dict[str, Tool], other_turn: Turn, comparison: Comparison) -> list[str]:
     missing = (name for name in tools if name not in others)
-    return [name for name in missing if not run.ignores(f"tools.{name}") and not _searches_by_itself(other_turn, name)]
+    return [
+        name
+        for name in missing
+        if not comparison.ignores(f"tools.{name}") and not _searches_by_itself(other_turn, name)
+    ]
 
 
 def _named(names: list[str]) -> str:
@@ -71,13 +80,13 @@ def _field_path(tool: Tool, field: str) -> str:
     fix="Send it in tools on every call: previous_response_id does not carry tools over.",
     explains=(*_FOLLOWS, "tools-stopped"),
 )
-def tool_lost(pair: TurnPair, run: Run) -> Iterator[Hit]:
+def tool_lost(pair: TurnPair, comparison: Comparison) -> Iterator[Hit]:
     """A tool that the model was offered before is not offered after.
 
     Chat's `web_search_options` and `functions` count as tools.
     """
-    before, after = _offered(pair, run)
-    lost = _only_in(before, after, pair.after, run)
+    before, after = _offered(pair, comparison)
+    lost = _only_in(before, after, pair.after, comparison)
 
     def evidence(name: str) -> tuple[Evidence, ...]:
         return sent(pair.before, before[name].path, name, public=True), sent(pair.after, "tools")
@@ -93,10 +102,10 @@ def tool_lost(pair: TurnPair, run: Run) -> Iterator[Hit]:
 
 
 @PAIR_RULES.rule("warning", "app", fix="Check that the model is meant to have it.", explains=_FOLLOWS)
-def tool_added(pair: TurnPair, run: Run) -> Iterator[Hit]:
+def tool_added(pair: TurnPair, comparison: Comparison) -> Iterator[Hit]:
     """The model is offered a tool after that it was not offered before."""
-    before, after = _offered(pair, run)
-    if added := _only_in(after, before, pair.before, run):
+    before, after = _offered(pair, comparison)
+    if added := _only_in(after, before, pair.before, comparison):
         evidence = (sent(pair.before, "tools"), sent(pair.after, after[added[0]].path, added[0], public=True))
         yield Hit(f"tools now has {_named(added)}.", evidence, listed(added))
 
@@ -121,19 +130,19 @@ def _only_made_strict(before: Tool, after: Tool) -> bool:
 
 
 @PAIR_RULES.rule("warning", "app", fix="Send the same definition.", explains=("tool-arguments-changed",))
-def tool_changed(pair: TurnPair, run: Run) -> Iterator[Hit]:
+def tool_changed(pair: TurnPair, comparison: Comparison) -> Iterator[Hit]:
     """A tool has another description, schema or option.
 
     Chat's nesting, the order of keys and of `required`, `title` and `$schema` are no change. It is an error when
     parameters are gone, and a note when a schema was only rewritten as strict mode demands.
     """
     alike: dict[tuple[str, Severity | None], list[tuple[str, Hit]]] = {}
-    for name, before, after in _kept(pair, run):
+    for name, before, after in _kept(pair, comparison):
         found = [
             change
             for change in _definition_changes(before, after)
-            if run.wording.mask(change.shown(0)) != run.wording.mask(change.shown(1))
-            and not run.ignores(f"tools.{name}", f"tools.{name}{change.path}")
+            if comparison.texts.mask(change.shown(0)) != comparison.texts.mask(change.shown(1))
+            and not comparison.ignores(f"tools.{name}", f"tools.{name}{change.path}")
         ]
         if not found:
             continue
@@ -177,17 +186,17 @@ def _optional(tool: Tool) -> list[str]:
 @PAIR_RULES.rule(
     "warning", "app", fix="Set strict outright on every function tool.", explains=("tool-arguments-changed",)
 )
-def tool_strictness_changed(pair: TurnPair, run: Run) -> Iterator[Hit]:
+def tool_strictness_changed(pair: TurnPair, comparison: Comparison) -> Iterator[Hit]:
     """A function tool is strict on one side only.
 
     An omitted `strict` means false on Chat. On Responses it means strict wherever the schema allows, and the server
     then makes optional arguments required. Where a tool has no optional argument, turning strict is only a note.
     """
-    for name, before, after in _kept(pair, run):
+    for name, before, after in _kept(pair, comparison):
         if after.kind != "function" or (before.strict is not None and before.strict == after.strict):
             continue
         (was, one), (now, another) = _strictness(pair.before, name, before), _strictness(pair.after, name, after)
-        if was is None or was == now or run.ignores("strict", f"tools.{name}", f"tools.{name}.strict"):
+        if was is None or was == now or comparison.ignores("strict", f"tools.{name}", f"tools.{name}.strict"):
             continue
         evidence, optional = (one, another), _optional(after)
         if was and now is False:

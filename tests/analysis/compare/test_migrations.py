@@ -15,7 +15,7 @@ TALK = [
     Step("What is my name?", "Your name is Ann."),
 ]
 RETOLD = [step._replace(answer=f"Well: {step.answer.upper()}") for step in TALK]
-FIND, TRACK = ORDER[0].response
+FIND, TRACK = ORDER[0].answer
 REWORDED = [ORDER[0]._replace(answer=[FIND._replace(arguments='{"id":"order 7"}'), TRACK]), *ORDER[1:]]
 ONE_BY_ONE = [ORDER[0]._replace(answer=[FIND]), Step(None, [TRACK]), *ORDER[1:]]
 TRIAGE = {"system": "You are triage.", "tools": ("to_billing", "to_sales")}

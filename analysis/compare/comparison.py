@@ -1,0 +1,193 @@
+"""Two runs with their turns paired, and how far each pair has drifted: what the rules of `compare` look at.
+
+The runs have *drifted* once their models have made different tool calls. From then on the app rightly sends different
+tool results and histories, and may hand over to another agent, so the rules must not blame it for those.
+"""
+
+import logging
+from dataclasses import dataclass
+from fnmatch import fnmatchcase
+from functools import cached_property
+from itertools import pairwise
+from typing import NamedTuple
+
+from tapdiff.analysis.compare.pairing import Pairing
+from tapdiff.analysis.compare.text_similarity import TextMatcher
+from tapdiff.analysis.compare.turns import ContextSize, context_sizes, is_user_turn, offered_tools, text_of, tool_calls
+from tapdiff.analysis.conversation.canonical import CanonicalItem, canonical
+from tapdiff.analysis.conversation.traffic import Traffic
+from tapdiff.analysis.conversation.turn import Turn
+from tapdiff.analysis.diff.volatile import Mask
+from tapdiff.analysis.findings.options import Options
+from tapdiff.tap.model import Request
+
+logger = logging.getLogger(__name__)
+
+
+@dataclass(eq=False, slots=True)
+class TurnPair:
+    before: Turn
+    after: Turn
+    parent: "TurnPair | None"  # where the two turns' parents are a pair too
+    follows_unpaired: bool  # it follows a user turn that only one run has, so the histories must differ
+    drifted: bool  # the models made different tool calls at some earlier turn
+    drifted_tools: bool  # those calls differed in more than their arguments
+    drifted_this_round: bool  # they differed since the last user turn
+    earlier_output_tokens: int  # the most by which the wording of earlier answers can move the input
+
+    @property
+    def turns(self) -> tuple[Turn, Turn]:
+        return self.before, self.after
+
+    @property
+    def requests(self) -> tuple[Request, Request] | None:
+        before, after = self.before.call.request, self.after.call.request
+        return (before, after) if before and after else None
+
+    @property
+    def both_answered(self) -> bool:
+        """Whether both have a whole answer to compare. Failures and broken streams are for the rules of `check`."""
+        return all(turn.succeeded and turn.response.finish not in (None, "pending") for turn in self.turns)
+
+
+class _Agent(NamedTuple):
+    """What tells one agent of an app from another."""
+
+    system_prompt: str
+    tools: frozenset[str]
+
+
+class Comparison:
+    def __init__(self, before: Traffic, after: Traffic, options: Options) -> None:
+        self.before, self.after, self.options = before, after, options
+        self.texts = TextMatcher(Mask(options.volatile), before, after)
+        self.pairing = Pairing(before, after, self.texts, options.pair_by)
+        self.pair_of: dict[Turn, TurnPair] = {}
+        self.pairs = [self._add_pair(turn) for turn in before.turns if turn in self.pairing.partner]
+        if logger.isEnabledFor(logging.DEBUG):
+            for label, side in (("BEFORE", before), ("AFTER", after)):
+                for turn in self.unpaired(side):
+                    logger.debug("%s #%d is unpaired: %s.", label, turn.call.number, self.pairing.why_unpaired(turn))
+
+    def ignores(self, *names: str | None) -> bool:
+        """Whether the team ignores a field under any of its names. Only `*` is special: paths hold brackets."""
+        patterns = [pattern.replace("[", "[[]") for pattern in self.options.ignore_fields]
+        return any(fnmatchcase(name, pattern) for pattern in patterns for name in names if name)
+
+    def unpaired(self, side: Traffic) -> list[Turn]:
+        copies = {copy for copies in self.pairing.copies.values() for copy in copies}
+        return [turn for turn in side.turns if turn not in self.pair_of and turn not in copies]
+
+    def is_extra_round(self, turn: Turn) -> bool:
+        """Return whether an unpaired turn only returns tool results that the other run's model did not ask for."""
+        pair = self.branch_points.get(turn)
+        return pair is not None and pair.both_answered and (pair.drifted_this_round or self._calls_differ(pair))
+
+    def tool_loop_stopped(self, pair: TurnPair) -> bool:
+        """Return whether the app no longer returns the results of tools whose results it did return."""
+        before, after = pair.turns
+        if after.response.finish != "tool_calls" or not (calls := tool_calls(after)):
+            return False
+        rounds_before = [child for child in before.children if not is_user_turn(child)]
+        return (
+            bool(rounds_before)
+            and _called_tools(after) <= _called_tools(before)
+            and not any(turn in self.pair_of for turn in rounds_before)
+            and all(map(is_user_turn, after.children))
+            and self._call_ids_returned_after.isdisjoint(item.call_id for item in calls)
+        )
+
+    def same_agent(self, pair: TurnPair) -> bool:
+        """Return False where the runs drifted to different agents of the app, whose requests rightly differ."""
+        if not pair.drifted:
+            return True
+        before, after, first = map(self._agent, (*pair.turns, self.pairing.first_turn(pair.after)))
+        if after == before or not any(after):
+            return True
+        if after in self._agents_before:
+            return after == first and not pair.drifted_tools
+        # An agent that BEFORE never reached has both a prompt and tools of its own.
+        is_new = all(after.system_prompt != old.system_prompt and after.tools != old.tools for old in (before, first))
+        return not (pair.drifted_tools and after.system_prompt and is_new)
+
+    @cached_property
+    def branch_points(self) -> dict[Turn, TurnPair | None]:
+        """For each unpaired tool round, the pair whose tool calls led to it."""
+        found: dict[Turn, TurnPair | None] = {}
+        for turn in (*self.before.turns, *self.after.turns):
+            if turn.parent and turn not in self.pair_of and not is_user_turn(turn):
+                found[turn] = self.pair_of.get(turn.parent) or found.get(turn.parent)
+        return found
+
+    @cached_property
+    def model_output(self) -> dict[CanonicalItem, bool]:
+        """All that the models wrote in either run, and whether each came in an answer that called a tool."""
+        return {
+            content: turn.response.finish == "tool_calls"
+            for turn in (*self.before.turns, *self.after.turns)
+            for item in turn.response.items
+            if (content := canonical(item))
+        }
+
+    @cached_property
+    def context_size(self) -> dict[Turn, ContextSize]:
+        return self.before.derived(context_sizes) | self.after.derived(context_sizes)
+
+    @cached_property
+    def tool_of(self) -> dict[str | None, str | None]:
+        """The tool behind each call id, for a result whose call has gone from the history."""
+        turns = (*self.before.turns, *self.after.turns)
+        return {item.call_id: item.name for turn in turns for item in tool_calls(turn)}
+
+    @cached_property
+    def previous_after(self) -> dict[Turn, Turn]:
+        """For each turn of AFTER, the one that was made just before it."""
+        return {turn: earlier for earlier, turn in pairwise(self.after.turns)}
+
+    @cached_property
+    def _call_ids_returned_after(self) -> set[str | None]:
+        return {item.call_id for turn in self.after.turns for item in turn.new_items if item.kind == "tool_result"}
+
+    @cached_property
+    def _agents_before(self) -> set[_Agent]:
+        return set(map(self._agent, self.before.turns))
+
+    def _agent(self, turn: Turn) -> _Agent:
+        return _Agent(self.texts.mask(text_of(turn.system)), frozenset(tool.label for tool in offered_tools(turn)))
+
+    def _calls_differ(self, pair: TurnPair) -> bool:
+        before, after = (sorted(self.texts.mask(text_of([item])) for item in tool_calls(turn)) for turn in pair.turns)
+        return before != after or pair.before.succeeded != pair.after.succeeded
+
+    def _user_turn_is_unpaired(self, turn: Turn) -> bool:
+        while not is_user_turn(turn) and turn.parent:
+            turn = turn.parent
+        return turn not in self.pairing.partner
+
+    def _add_pair(self, before: Turn) -> TurnPair:
+        after = self.pairing.partner[before]
+        parents = [turn.parent for turn in (before, after) if turn.parent]
+        unpaired_parents = [turn for turn in parents if turn not in self.pairing.partner]
+        earlier = list(dict.fromkeys(self.pair_of[turn] for turn in parents if turn in self.pair_of))
+        parent = earlier[0] if earlier and list(earlier[0].turns) == parents else None
+        follows_unpaired = parent is None and len(parents) == 2 and any(map(self._user_turn_is_unpaired, parents))
+        just_drifted = any(map(self._calls_differ, earlier)) or not all(map(is_user_turn, unpaired_parents))
+        other_tools = any(old.drifted_tools or _called_tools(old.before) != _called_tools(old.after) for old in earlier)
+        last_output = max((turn.response.usage.output or 0 for turn in parents if turn.response.usage), default=0)
+        pair = TurnPair(
+            before,
+            after,
+            parent,
+            follows_unpaired=follows_unpaired,
+            drifted=follows_unpaired or just_drifted or any(old.drifted for old in earlier),
+            drifted_tools=follows_unpaired or other_tools or bool(unpaired_parents),
+            drifted_this_round=not is_user_turn(before)
+            and (just_drifted or any(old.drifted_this_round for old in earlier)),
+            earlier_output_tokens=last_output + (earlier[0].earlier_output_tokens if earlier else 0),
+        )
+        self.pair_of[before] = self.pair_of[after] = pair
+        return pair
+
+
+def _called_tools(turn: Turn) -> set[str | None]:
+    return {item.name for item in tool_calls(turn)}

@@ -1,0 +1,220 @@
+"""Decides which turn of AFTER corresponds to which turn of BEFORE. docs/compare.md lists the ways, in order."""
+
+from collections import Counter, defaultdict
+from collections.abc import Hashable, Sequence
+from itertools import product
+
+from tapdiff.analysis.compare.pairing.conversations import ConversationMatcher, Conversations
+from tapdiff.analysis.compare.pairing.matches import MAX_COMBINATIONS, Matches, group_by_key
+from tapdiff.analysis.compare.text_similarity import TextMatcher, is_transcript, without_spaces, words
+from tapdiff.analysis.compare.turns import answered_tools, is_user_turn, offered_tools, text_of
+from tapdiff.analysis.conversation.canonical import canonical, dialogue
+from tapdiff.analysis.conversation.traffic import Traffic
+from tapdiff.analysis.conversation.turn import Turn
+from tapdiff.tap.errors import TapdiffError
+from tapdiff.tap.exchange import REPLAY_HEADER, header
+from tapdiff.tap.protocols import wire
+
+PAIR_KEYS = ("x-tapdiff-pair", "tapdiff_pair")
+
+
+class Pairing(Matches):
+    """The pairs of two runs, made from the most certain evidence to the least."""
+
+    def __init__(self, before: Traffic, after: Traffic, texts: TextMatcher, pair_by: str | None = None) -> None:
+        super().__init__()
+        self.copies: dict[Turn, list[Turn]] = {}  # for a paired turn, the identical ones that stand in for `n`
+        self._sides = (before.turns, after.turns)
+        self._texts = texts
+        sides: list[Conversations] = [{turns[0]: turns for turns in side.conversations()} for side in (before, after)]
+        self.conversation_of = {turn: turns for side in sides for turns in side.values() for turn in turns}
+        self._aligned: set[tuple[Turn, Turn]] = set()
+
+        self._pair_replays(before, after)
+        if pair_by and not all(any(_label(turn, (pair_by,)) for turn in turns) for turns in self._sides):
+            raise TapdiffError(f"cannot pair by {pair_by}: one side has no call with such a header or metadata key")
+        self._pair_labelled((pair_by,) if pair_by else PAIR_KEYS)
+        conversations = ConversationMatcher(sides[0], sides[1], texts, self)
+        for step in (
+            conversations.pair_equal,
+            self._find_copies,
+            self._pair_by_last_message,
+            self._pair_transcripts,
+            conversations.pair_similar,
+        ):
+            step()
+            self._align_conversations()
+        self._find_copies()
+
+    def first_turn(self, turn: Turn) -> Turn:
+        return self.conversation_of[turn][0]
+
+    def why_unpaired(self, turn: Turn) -> str:
+        """Return the reason that a turn has no partner, as a clause that quotes no content."""
+        if turn in self.excluded:
+            return "the other run has no call left with its pairing key"
+        if not any(member in self.partner for member in self.conversation_of[turn]):
+            return "no unpaired conversation of the other run opens with the same message, or a clearly similar one"
+        if is_user_turn(turn):
+            return "its conversation is paired, but has no such message in the other run"
+        return "its conversation is paired, but returns no results of these tools at this point in the other run"
+
+    def _pair_replays(self, before: Traffic, after: Traffic) -> None:
+        """A replayed call names its original. Two replays of one capture name the same originals."""
+        keys: dict[Turn, str | None] = {
+            turn: header(turn.call.request_headers, REPLAY_HEADER) for turns in self._sides for turn in turns
+        }
+        if originals := set(filter(None, keys.values())):
+            self.join_by_key(*self._sides, keys.get, "replay of the same call")
+            for side in (before, after):
+                keys |= {turn: call.id for call, turn in side.turn_of.items() if call.id in originals}
+            self.join_by_key(*self._sides, keys.get, "replay of this call")
+
+    def _pair_labelled(self, names: Sequence[str]) -> None:
+        """A label may name one call, or all the calls of a scenario."""
+        labels = {turn: label for turns in self._sides for turn in turns if (label := _label(turn, names))}
+        for before, after in group_by_key(self.available(self._sides[0]), self.available(self._sides[1]), labels.get):
+            if len(before) > 1 or len(after) > 1:
+                self._align(before, after, "same pairing key, ")
+            if len(self.available(before)) == len(self.available(after)):
+                self.join_by_key(before, after, labels.get, "same pairing key")
+        if all(any(turn in labels for turn in turns) for turns in self._sides):
+            self.excluded.update(labels)  # a labelled call pairs by its label alone
+
+    def _align_conversations(self) -> None:
+        """Pair the other turns of any two conversations that have a pair of turns."""
+        for turn in list(self.matched_by):
+            before, after = self.conversation_of[turn], self.conversation_of[self.partner[turn]]
+            if len(before) > 1 and len(after) > 1 and (before[0], after[0]) not in self._aligned:
+                self._aligned.add((before[0], after[0]))
+                self._align(before, after, "same conversation, ")
+
+    def _align(self, before: list[Turn], after: list[Turn], prefix: str) -> None:
+        """Pair the user turns first, then the tool rounds after each, which vary with the model."""
+        user_before, user_after = ([turn for turn in turns if is_user_turn(turn)] for turns in (before, after))
+        for key in (_exact_key, self._masked_key, self._unquoted_key, self._last_message_key):
+            self.join_by_key(user_before, user_after, key, prefix + "same message")
+        self.join_similar(user_before, user_after, self._unquoted_text, prefix + "similar message")
+        rounds = _tool_rounds(before) | _tool_rounds(after)
+        for turn in user_before:
+            if turn in self.partner:
+                self._align_rounds(rounds.get(turn, []), rounds.get(self.partner[turn], []), prefix)
+        # An app may return a tool's result as a user's message.
+        rounds_before, rounds_after = ([turn for turn in turns if not is_user_turn(turn)] for turns in (before, after))
+        self.join_similar(rounds_before, user_after, self._unquoted_text, prefix + "similar message")
+        self.join_similar(user_before, rounds_after, self._unquoted_text, prefix + "similar message")
+
+    def _align_rounds(self, before: list[Turn], after: list[Turn], prefix: str) -> None:
+        def tools_and_results(turn: Turn) -> Hashable:
+            return answered_tools(turn), self._masked_key(turn)
+
+        if list(map(answered_tools, before)) != list(map(answered_tools, after)):
+            self.join_by_key(before, after, tools_and_results, prefix + "same tool results")
+        self.join_by_key(before, after, answered_tools, prefix + "results of the same tools")
+        if len(before) == len(after):
+            for one, another in zip(before, after, strict=True):
+                renamed = {tool.label for tool in offered_tools(another)}.isdisjoint(answered_tools(one))
+                if renamed and self._both_available(one, another):
+                    self.join(one, another, prefix + "results of a renamed tool")
+
+    def _pair_by_last_message(self) -> None:
+        """A turn that lost its history, or whose history is not in the capture, looks like a new conversation."""
+        sides = [self.available(turns) for turns in self._sides]
+        if not all(sides):
+            return
+        keys = {turn: self._last_message_key(turn) for turns in self._sides for turn in turns}
+        counts = Counter(keys.values())
+        for before, after in group_by_key(sides[0], sides[1], keys.get):
+            once_on_each_side = counts[keys[before[0]]] == 2
+            if once_on_each_side and not (before[0].parent and after[0].parent):
+                self.join(before[0], after[0], "same last message")
+            else:
+                self.join_by_key(self._follow_ups(before), _first_turns(after), keys.get, "same last message")
+                self.join_by_key(_first_turns(before), self._follow_ups(after), keys.get, "same last message")
+
+    def _follow_ups(self, turns: list[Turn]) -> list[Turn]:
+        """Return those that continue a conversation whose first turn is paired."""
+        return [turn for turn in turns if turn.parent and self.first_turn(turn) in self.partner]
+
+    def _pair_transcripts(self) -> None:
+        """A turn whose history has become the text of one message ends with the same word as before."""
+        follow_ups = [turn for turn in self.available(self._sides[0]) if turn.parent and is_user_turn(turn)]
+        single_messages = [turn for turn in _first_turns(self.available(self._sides[1])) if len(turn.new_items) == 1]
+        for before, after in group_by_key(follow_ups, single_messages, _last_word):
+            if len(before) * len(after) > MAX_COMBINATIONS:
+                continue
+            for one, another in product(before, after):
+                if self._both_available(one, another) and is_transcript(text_of(another.new_items), one.context()):
+                    self.join(one, another, "same history, written out")
+
+    def _find_copies(self) -> None:
+        """Attach identical unpaired calls to a turn whose partner asks for several choices with `n`."""
+        wanted = {
+            turn: _choices(other) // _choices(turn) - 1 for turn, other in self.partner.items() if _choices(other) > 1
+        }
+        if not wanted:
+            return
+        for turns in self._sides:
+            spare: dict[Hashable, list[Turn]] = defaultdict(list)
+            for turn in reversed(self.available(turns)):
+                spare[_copy_key(turn)].append(turn)
+            for turn in turns:
+                if turn in wanted:
+                    copies, identical = self.copies.setdefault(turn, []), spare[_copy_key(turn)]
+                    while identical and len(copies) < wanted[turn]:
+                        copies.append(identical.pop())
+                    self.excluded.update(copies)
+
+    def _both_available(self, before: Turn, after: Turn) -> bool:
+        return self.available((before, after)) == [before, after]
+
+    def _masked_key(self, turn: Turn) -> str:
+        return without_spaces(self._texts.mask(text_of(turn.new_items)))
+
+    def _last_message_key(self, turn: Turn) -> str | None:
+        return without_spaces(self._texts.mask(text_of(dialogue(turn.new_items)[-1:]))) or None
+
+    def _unquoted_text(self, turn: Turn) -> str:
+        return self._texts.mask_quotes(turn, text_of(turn.new_items))
+
+    def _unquoted_key(self, turn: Turn) -> str:
+        return without_spaces(self._unquoted_text(turn))
+
+
+def _exact_key(turn: Turn) -> Hashable:
+    return tuple(filter(None, map(canonical, turn.new_items)))
+
+
+def _copy_key(turn: Turn) -> Hashable:
+    return turn.depth, text_of(turn.system), _exact_key(turn)
+
+
+def _first_turns(turns: list[Turn]) -> list[Turn]:
+    return [turn for turn in turns if turn.parent is None]
+
+
+def _choices(turn: Turn) -> int:
+    return max(wire.integer(turn.call.value("n")) or 1, 1)
+
+
+def _last_word(turn: Turn) -> str | None:
+    """A transcript may end with "assistant:", to prompt the answer."""
+    return next((word for word in reversed(words(text_of(turn.new_items[-1:]))) if word != "assistant"), None)
+
+
+def _label(turn: Turn, names: Sequence[str]) -> str | None:
+    metadata = wire.mapping(turn.call.value("metadata"))
+    found = (header(turn.call.request_headers, name.lower()) or metadata.get(name) for name in names)
+    return wire.text_or_json(next(filter(None, found), None))
+
+
+def _tool_rounds(turns: list[Turn]) -> dict[Turn, list[Turn]]:
+    """Return, for each user turn, the tool rounds that follow it."""
+    rounds: dict[Turn, list[Turn]] = {}
+    for turn in turns:
+        if turn.parent is None or is_user_turn(turn):
+            rounds[turn] = []
+        else:
+            rounds[turn] = rounds.get(turn.parent, [])
+            rounds[turn].append(turn)
+    return {turn: found for turn, found in rounds.items() if is_user_turn(turn)}

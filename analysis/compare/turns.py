@@ -1,0 +1,62 @@
+"""Facts about the turns of one run that pairing and the rules both need."""
+
+from collections.abc import Iterable
+from itertools import takewhile
+from typing import NamedTuple
+
+from tapdiff.analysis.conversation.canonical import by_model, canonical, dialogue
+from tapdiff.analysis.conversation.traffic import Traffic
+from tapdiff.analysis.conversation.turn import Turn
+from tapdiff.tap.model import Item, Tool
+
+
+def is_user_turn(turn: Turn) -> bool:
+    """Return whether the turn brings a new message. Any other turn is a tool round: it returns tool results."""
+    since_last_answer = takewhile(lambda item: not by_model(item), reversed(turn.new_items))
+    return turn.parent is None or not any(item.kind == "tool_result" for item in since_last_answer)
+
+
+def offered_tools(turn: Turn) -> tuple[Tool, ...]:
+    return turn.call.request.tools if turn.call.request else ()
+
+
+def tool_calls(turn: Turn) -> list[Item]:
+    return [item for item in turn.output if item.kind == "tool_call"]
+
+
+def tool_name(call: Item) -> str:
+    """Return the function's name, or the item's type for a built-in tool such as `shell_call`."""
+    return call.name or str(call.wire_type)
+
+
+def answered_tools(turn: Turn) -> tuple[str, ...]:
+    """Return the sorted names of the tools that the model called in the turn before."""
+    return tuple(sorted(item.name or "" for item in tool_calls(turn.parent))) if turn.parent else ()
+
+
+def text_of(items: Iterable[Item]) -> str:
+    return "\n".join([content.text for item in items if (content := canonical(item))])
+
+
+class ContextSize(NamedTuple):
+    """The size of the dialogue that the model saw, without the system prompt."""
+
+    items: int = 0
+    text_bytes: int = 0
+    attachments: int = 0
+
+
+def context_sizes(traffic: Traffic) -> dict[Turn, ContextSize]:
+    """Return each turn's size. A turn that extends its parent adds to the parent's, so no chain is walked twice."""
+    sizes: dict[Turn, ContextSize] = {}
+    for turn in traffic.turns:
+        parent = turn.parent if turn.extends_parent else None
+        inherited = sizes[parent] if parent else ContextSize()
+        items = dialogue((*parent.output, *turn.new_items) if parent else turn.context())
+        contents = list(filter(None, map(canonical, items)))
+        sizes[turn] = ContextSize(
+            inherited.items + len(contents),
+            inherited.text_bytes + sum(len(content.text.encode(errors="replace")) for content in contents),
+            inherited.attachments + sum(len(content.attachments) for content in contents),
+        )
+    return sizes
