@@ -207,8 +207,8 @@ def memory(bench: Bench, _rounds: int) -> None:
         for done in range(200, 100_001, 200):
             peer.load([request(20)] * 200, 8)
             if done in (1000, 10_000) or done % 25_000 == 0:
-                proxy, scribe = peer.memory_mb()
-                print(f"  after {done:7,} calls   proxy {proxy:4.0f} MB   writer {scribe:4.0f} MB", flush=True)
+                proxy, writer = peer.memory_mb()
+                print(f"  after {done:7,} calls   proxy {proxy:4.0f} MB   writer {writer:4.0f} MB", flush=True)
 
 
 def main() -> None:

@@ -1,5 +1,6 @@
 """Live traffic into the raw log.
 
-The addon (addon.py) only stamps what passes and hands it to an outbox (outbox.py). A process of its own (scribe.py)
-decodes, redacts and writes it, so that neither that work nor a slow disk can hold up a stream.
+The addon (addon.py) only times what it forwards, and puts it in a bounded queue (outbox.py). Another process
+(writer_process.py) decodes, redacts and writes it, so that neither that work nor a slow disk can delay a stream.
+proxy.py assembles mitmproxy for `tapdiff record`, and script.py does the same inside mitmdump.
 """

@@ -1,4 +1,4 @@
-"""The mitmproxy addon. It lets every response stream, stamps what passes, and hands it to the outbox."""
+"""The mitmproxy addon. It lets every response stream, times each piece, and queues the exchange for writing."""
 
 import re
 import time
@@ -9,16 +9,16 @@ from mitmproxy.proxy.mode_specs import ProxyMode, ReverseMode
 
 from tapdiff.tap.exchange import Ending
 from tapdiff.tap.protocols.routes import Route, belongs_to_another_api, route
-from tapdiff.tap.recorder.in_flight import Passing, url_of
-from tapdiff.tap.recorder.layers import KnowsLayers
-from tapdiff.tap.recorder.messages import SocketClosed, SocketMessage, SocketOpened, Tally, count_host
+from tapdiff.tap.recorder.in_flight import InFlight, url_of
+from tapdiff.tap.recorder.messages import CallCounts, SocketClosed, SocketData, SocketOpened, count_host
+from tapdiff.tap.recorder.mitmproxy_internals.layers import LayerAccess
 from tapdiff.tap.recorder.outbox import Outbox
 
-# A model call to a wrong path is known by its body. curl sends JSON as a form, and fetch() as text, unless told.
+# A model call to a wrong path is known by its body. curl sends JSON as a form, and fetch() as text, by default.
 _MAY_HOLD_JSON = re.compile(r"$|text/plain|application/(?:json|x-www-form-urlencoded)\b", re.IGNORECASE)
 
 
-class Recorder(KnowsLayers):
+class Recorder(LayerAccess):
     """Records one listener, or all of them if `mode` is None. A forward listener keeps only model API calls."""
 
     def __init__(self, outbox: Outbox, mode: ProxyMode | None = None, hosts: Sequence[str] = ()) -> None:
@@ -27,9 +27,9 @@ class Recorder(KnowsLayers):
         self._outbox = outbox
         self._mode = mode
         self._hosts = re.compile("|".join(hosts), re.IGNORECASE)
-        self._open: dict[str, Passing] = {}
-        self._sockets: dict[str, Passing] = {}
-        self._passed = Tally()
+        self._open: dict[str, InFlight] = {}
+        self._sockets: dict[str, InFlight] = {}
+        self._counts = CallCounts()
         self._last_order = 0
         self._stopped = False
 
@@ -38,9 +38,9 @@ class Recorder(KnowsLayers):
         return len(self._open) + len(self._sockets)
 
     def expect_interruption(self) -> None:
-        """The app got the same signal as the recorder, so its hanging up on an open call is an interruption."""
-        for passing in (*self._open.values(), *self._sockets.values()):
-            passing.interrupted = True
+        """Mark the open calls: the app got the same signal as the recorder, so closing them is an interruption."""
+        for in_flight in (*self._open.values(), *self._sockets.values()):
+            in_flight.interrupted = True
 
     def stop(self) -> None:
         """Keeps what is still open as interrupted. Later hooks record nothing."""
@@ -50,11 +50,11 @@ class Recorder(KnowsLayers):
         while self._sockets:
             self._outbox.put(SocketClosed(self._sockets.popitem()[1].exchange.id, "interrupted", time.time()))
 
-    def close(self) -> Tally:
+    def close(self) -> CallCounts:
         self.stop()
-        tally = self._outbox.close()
-        tally.add(self._passed)
-        return tally
+        counts = self._outbox.close()
+        counts.add(self._counts)
+        return counts
 
     def requestheaders(self, flow: http.HTTPFlow) -> None:
         mode = flow.client_conn.proxy_mode
@@ -63,49 +63,49 @@ class Recorder(KnowsLayers):
         forward = not isinstance(mode, ReverseMode)
         if forward and not self._may_be_model_call(flow.request):
             flow.request.stream = True
-            count_host(self._passed.passed, flow.request.host)
+            count_host(self._counts.not_stored, flow.request.host)
             return
         self._last_order = max(time.time_ns(), self._last_order + 1)
-        self._open[flow.id] = Passing(flow, self._last_order, only_if_model_call=forward)
+        self._open[flow.id] = InFlight(flow, self._last_order, only_if_model_call=forward)
 
     def responseheaders(self, flow: http.HTTPFlow) -> None:
         assert flow.response
-        if passing := self._open.get(flow.id):
-            passing.answered(flow.response)
-            flow.response.stream = passing.stamp
+        if in_flight := self._open.get(flow.id):
+            in_flight.begin_response(flow.response)
+            flow.response.stream = in_flight.add_piece
         elif not flow.response.stream:
             flow.response.stream = True
 
     def response(self, flow: http.HTTPFlow) -> None:
-        if not (passing := self._open.pop(flow.id, None)):
+        if not (in_flight := self._open.pop(flow.id, None)):
             return
-        if flow.response and flow.response.raw_content and not passing.witnessed.pieces:
-            passing.stamp(flow.response.raw_content)  # another addon answered, or turned streaming off
-        witnessed = passing.end("complete")
-        if not (flow.websocket and _opens_responses_socket(flow.request, passing.exchange.url)):
-            self._outbox.put(witnessed)
-        elif self._outbox.put(SocketOpened(witnessed.exchange)):
-            self._sockets[flow.id] = passing
+        if flow.response and flow.response.raw_content and not in_flight.raw.pieces:
+            in_flight.add_piece(flow.response.raw_content)  # another addon answered, or turned streaming off
+        raw = in_flight.end("complete")
+        if not (flow.websocket and _opens_responses_socket(flow.request, in_flight.exchange.url)):
+            self._outbox.put(raw)
+        elif self._outbox.put(SocketOpened(raw.exchange)):
+            self._sockets[flow.id] = in_flight
 
     def error(self, flow: http.HTTPFlow) -> None:
-        if passing := self._open.pop(flow.id, None):
-            self._outbox.put(passing.end(self._ending(passing), flow.error.msg if flow.error else None))
+        if in_flight := self._open.pop(flow.id, None):
+            self._outbox.put(in_flight.end(self._ending(in_flight), flow.error.msg if flow.error else None))
 
     def websocket_message(self, flow: http.HTTPFlow) -> None:
         assert flow.websocket
-        if not (passing := self._sockets.get(flow.id)):
+        if not (in_flight := self._sockets.get(flow.id)):
             return
-        socket, last = passing.exchange.id, flow.websocket.messages[-1]
-        if not self._outbox.put(SocketMessage(socket, last.from_client, last.content, last.timestamp)):
+        socket, last = in_flight.exchange.id, flow.websocket.messages[-1]
+        if not self._outbox.put(SocketData(socket, last.from_client, last.content, last.timestamp)):
             # With a hole in it, the rest of the socket would be split wrongly.
             del self._sockets[flow.id]
             self._outbox.put(SocketClosed(socket, "unknown", last.timestamp, missed_messages=True))
 
     def websocket_end(self, flow: http.HTTPFlow) -> None:
         assert flow.websocket
-        if passing := self._sockets.pop(flow.id, None):
-            ending = _hang_up(passing) if flow.websocket.closed_by_client else "upstream-closed"
-            self._outbox.put(SocketClosed(passing.exchange.id, ending, time.time()))
+        if in_flight := self._sockets.pop(flow.id, None):
+            ending = _client_ending(in_flight) if flow.websocket.closed_by_client else "upstream-closed"
+            self._outbox.put(SocketClosed(in_flight.exchange.id, ending, time.time()))
 
     def _may_be_model_call(self, request: http.Request) -> bool:
         if not self._hosts.search(f"{request.host}:{request.port}"):
@@ -116,28 +116,21 @@ class Recorder(KnowsLayers):
         posts_json = request.method == "POST" and _MAY_HOLD_JSON.match(request.headers.get("content-type", ""))
         return bool(posts_json) and not belongs_to_another_api(url)
 
-    def _ending(self, passing: Passing) -> Ending:
-        """mitmproxy's message cannot be trusted to name the side: it blames the client for timeouts and resets."""
-        flow = passing.flow
+    def _ending(self, in_flight: InFlight) -> Ending:
+        """Return how a failed flow ended. mitmproxy's own message blames the client for timeouts and resets."""
+        flow = in_flight.flow
         if self._client_gave_up(flow):
-            return "timeout" if passing.silent_seconds() >= ctx.options.tcp_timeout else _hang_up(passing)
-        if flow.response is None and (flow.server_conn.error or flow.server_conn is passing.unopened_server):
+            return "timeout" if in_flight.silent_seconds() >= ctx.options.tcp_timeout else _client_ending(in_flight)
+        if flow.response is None and (flow.server_conn.error or flow.server_conn is in_flight.unopened_server):
             return "no-connection"
         return "upstream-closed"
 
     def _client_gave_up(self, flow: http.HTTPFlow) -> bool:
-        if not flow.client_conn.connected:
-            return True
-        # An HTTP/2 client cancels one stream and stays connected. Only that stream's layer knows who reset it.
-        return flow.request.raw_content is None or any(
-            getattr(stream, "flow", None) is flow and stream.client_state == stream.state_errored
-            for http_layer in self._http_layers(flow.client_conn)
-            for stream in http_layer.streams.values()
-        )
+        return not flow.client_conn.connected or flow.request.raw_content is None or self.client_reset_stream(flow)
 
 
-def _hang_up(passing: Passing) -> Ending:
-    return "interrupted" if passing.interrupted else "client-closed"
+def _client_ending(in_flight: InFlight) -> Ending:
+    return "interrupted" if in_flight.interrupted else "client-closed"
 
 
 def _opens_responses_socket(request: http.Request, url: str) -> bool:

@@ -1,4 +1,4 @@
-"""One exchange while it passes."""
+"""An exchange that has begun and not yet ended."""
 
 import secrets
 import time
@@ -7,20 +7,20 @@ from mitmproxy import http
 
 from tapdiff.tap.content_encoding import MAX_DECODED_BYTES
 from tapdiff.tap.exchange import Ending, Exchange, Headers
-from tapdiff.tap.recorder.chunks import ChunkRun
 from tapdiff.tap.recorder.messages import RawExchange
+from tapdiff.tap.recorder.mitmproxy_internals.chunks import ChunkRun
 
 MAX_BODY_BYTES = MAX_DECODED_BYTES
 
 
-class Passing:
-    __slots__ = ("_clock", "exchange", "flow", "interrupted", "unopened_server", "witnessed")
+class InFlight:
+    __slots__ = ("_clock", "exchange", "flow", "interrupted", "raw", "unopened_server")
 
     def __init__(self, flow: http.HTTPFlow, order: int, *, only_if_model_call: bool) -> None:
         request = flow.request
         self.flow = flow
         self.unopened_server = None if flow.server_conn.connected else flow.server_conn
-        self.interrupted = False  # the recorder was told to stop while this was open
+        self.interrupted = False  # the recorder got a stop signal while this was open
         self._clock = time.monotonic_ns()
         self.exchange = Exchange(
             id=secrets.token_hex(8),
@@ -31,32 +31,32 @@ class Passing:
             http_version=_text(request.data.http_version),
             request_headers=_headers(request.headers),
         )
-        self.witnessed = RawExchange(self.exchange, only_if_model_call)
+        self.raw = RawExchange(self.exchange, only_if_model_call)
 
-    def answered(self, response: http.Response) -> None:
+    def begin_response(self, response: http.Response) -> None:
         self.exchange.status = response.status_code
         self.exchange.response_headers = _headers(response.headers)
         self.exchange.headers_ms = self.elapsed_ms()
 
-    def stamp(self, data: bytes) -> bytes:
-        """mitmproxy forwards what this returns, and loses the data if it raises: keep it this simple."""
-        witnessed = self.witnessed
-        witnessed.response_bytes += len(data)
-        if data and witnessed.response_bytes <= MAX_BODY_BYTES:
+    def add_piece(self, data: bytes) -> bytes:
+        """Keep a piece of the response, and return it for forwarding. If this raised, mitmproxy would lose it."""
+        raw = self.raw
+        raw.response_bytes += len(data)
+        if data and raw.response_bytes <= MAX_BODY_BYTES:
             at = time.monotonic_ns() - self._clock
             if type(data) is ChunkRun:
-                witnessed.pieces += data.chunks
-                witnessed.times_ns += [at] * len(data.chunks)
+                raw.pieces += data.chunks
+                raw.times_ns += [at] * len(data.chunks)
             else:
-                witnessed.pieces.append(data)
-                witnessed.times_ns.append(at)
+                raw.pieces.append(data)
+                raw.times_ns.append(at)
         return data
 
     def elapsed_ms(self) -> float:
         return round((time.monotonic_ns() - self._clock) / 1e6, 3)
 
     def silent_seconds(self) -> float:
-        times = self.witnessed.times_ns
+        times = self.raw.times_ns
         return (self.elapsed_ms() - (times[-1] / 1e6 if times else self.exchange.headers_ms or 0)) / 1000
 
     def end(self, ending: Ending, failure: str | None = None) -> RawExchange:
@@ -68,13 +68,13 @@ class Passing:
             exchange.gaps.append("request-body")
         else:
             exchange.request_body = body
-        if self.witnessed.response_bytes > MAX_BODY_BYTES:
-            self.witnessed.response_bytes = MAX_BODY_BYTES
+        if self.raw.response_bytes > MAX_BODY_BYTES:
+            self.raw.response_bytes = MAX_BODY_BYTES
             exchange.gaps.append("response-body")
         # mitmproxy holds a connection's last flow, and mitmweb holds them all.
-        if self.flow.response and self.flow.response.stream == self.stamp:
+        if self.flow.response and self.flow.response.stream == self.add_piece:
             self.flow.response.stream = True
-        return self.witnessed
+        return self.raw
 
 
 def url_of(request: http.Request) -> str:

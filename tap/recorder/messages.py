@@ -1,4 +1,4 @@
-"""What the proxy's process and the scribe's process tell each other."""
+"""The messages between the proxy's process and the writer process."""
 
 import re
 from collections import Counter
@@ -14,7 +14,7 @@ _PIECE_OVERHEAD_BYTES = 80
 
 
 class Watcher(Protocol):
-    """Sees each exchange once it is stored. It is pickled into the scribe's process, and runs there."""
+    """Sees each exchange once it is stored. It is pickled into the writer process, and runs there."""
 
     def start(self) -> None: ...
 
@@ -34,7 +34,7 @@ class WriterConfig:
 
 @dataclass(slots=True)
 class RawExchange:
-    """An exchange as it passed: still encoded, secrets and all, and with its response body in `pieces`."""
+    """An exchange as it was forwarded: neither decoded nor redacted, and with its response body in `pieces`."""
 
     exchange: Exchange
     only_if_model_call: bool
@@ -55,7 +55,7 @@ class SocketOpened:
 
 
 @dataclass(slots=True)
-class SocketMessage:
+class SocketData:
     socket: str  # the handshake's id
     from_client: bool
     content: bytes
@@ -72,31 +72,31 @@ class SocketClosed:
     ending: Ending
     at: float
     missed_messages: bool = False
-    size = 0  # so that it is never refused: the scribe holds the socket's open calls until it comes
+    size = 0  # so that it is never refused: the writer holds the socket's open calls until it comes
 
 
-type Message = RawExchange | SocketOpened | SocketMessage | SocketClosed
+type WriterMessage = RawExchange | SocketOpened | SocketData | SocketClosed
 
 
 @dataclass
-class Tally:
-    """What became of the messages. The scribe answers each batch with one."""
+class CallCounts:
+    """What became of the messages. The writer replies to each batch with one of these."""
 
     calls: Counter[str] = field(default_factory=Counter)  # stored model API calls, by protocol
     failed: int = 0  # those of them with an error status or none
     interrupted: int = 0
     other: int = 0  # stored, but no model API call
-    passed: Counter[str] = field(default_factory=Counter)  # not stored as no model API call, by host
+    not_stored: Counter[str] = field(default_factory=Counter)  # by host: forwarded, but no model API call
     lost: Counter[str] = field(default_factory=Counter)  # by cause
 
-    def add(self, more: "Tally") -> None:
+    def add(self, more: "CallCounts") -> None:
         self.calls += more.calls
         self.failed += more.failed
         self.interrupted += more.interrupted
         self.other += more.other
         self.lost += more.lost
-        for host, count in more.passed.items():
-            count_host(self.passed, host, count)
+        for host, count in more.not_stored.items():
+            count_host(self.not_stored, host, count)
 
 
 MAX_HOSTS = 100

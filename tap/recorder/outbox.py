@@ -1,4 +1,4 @@
-"""The bounded queue between the addon and the scribe's process."""
+"""The bounded queue between the addon and the writer process."""
 
 import contextlib
 import pickle
@@ -9,40 +9,40 @@ import time
 from collections import deque
 
 from tapdiff.tap.errors import TapdiffError
-from tapdiff.tap.recorder.alarms import Alarms, Losses
-from tapdiff.tap.recorder.messages import Message, SocketMessage, Tally, WriterConfig
+from tapdiff.tap.recorder.diagnostics import ErrorReporter, LostCalls
+from tapdiff.tap.recorder.messages import CallCounts, SocketData, WriterConfig, WriterMessage
 
 MAX_BACKLOG_BYTES = 256 << 20
 BATCH_BYTES = 1 << 20
 BATCH_SECONDS = 0.02  # fewer, larger batches wake this process's threads less often, and compress better
 
 TOO_SLOW = "the disk cannot keep up"
-SCRIBE_DIED = "the process that writes the log has died"
+WRITER_DIED = "the process that writes the log has died"
 
 
 class Outbox:
     """`put` never waits. What does not fit is counted as lost."""
 
-    def __init__(self, assignment: WriterConfig, alarms: Alarms) -> None:
-        self.losses = Losses(assignment.capture, alarms)
-        self._tally = Tally()
-        self._queue: deque[Message] = deque()
+    def __init__(self, config: WriterConfig, errors: ErrorReporter) -> None:
+        self.lost_calls = LostCalls(config.capture, errors)
+        self._counts = CallCounts()
+        self._queue: deque[WriterMessage] = deque()
         self._backlog = 0
         self._closing = False
         self._changed = threading.Condition()
-        # -P: a module named `tap` in the working directory is not ours.
-        self._scribe = subprocess.Popen(
+        # -P: no module in the working directory may take the place of ours.
+        self._writer = subprocess.Popen(
             [sys.executable, "-P", "-m", "tapdiff.tap.recorder.writer_process"],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             start_new_session=True,
         )
-        if self._ask(assignment) is None:
+        if self._round_trip(config) is None:
             raise TapdiffError("the process that writes the log did not start")
         self._sender = threading.Thread(target=self._send, daemon=True)
         self._sender.start()
 
-    def put(self, message: Message) -> bool:
+    def put(self, message: WriterMessage) -> bool:
         size = message.size
         with self._changed:
             fits = not size or not self._backlog or self._backlog + size <= MAX_BACKLOG_BYTES
@@ -51,49 +51,49 @@ class Outbox:
                 self._backlog += size
                 self._changed.notify()
         if not fits:
-            self.losses.add(TOO_SLOW)
+            self.lost_calls.add(TOO_SLOW)
         return fits
 
-    def close(self) -> Tally:
+    def close(self) -> CallCounts:
         """Waits until everything is written."""
         with self._changed:
             self._closing = True
             self._changed.notify()
         self._sender.join()
-        self._scribe.communicate()
-        self.losses.close()
-        self._tally.lost = self.losses.counts
-        return self._tally
+        self._writer.communicate()
+        self.lost_calls.close()
+        self._counts.lost = self.lost_calls.counts
+        return self._counts
 
     def _send(self) -> None:
         while batch := self._next_batch():
-            if (tally := self._ask(batch)) is None:
-                self.losses.add(SCRIBE_DIED, sum(not isinstance(message, SocketMessage) for message in batch) or 1)
+            if (counts := self._round_trip(batch)) is None:
+                self.lost_calls.add(WRITER_DIED, sum(not isinstance(message, SocketData) for message in batch) or 1)
             else:
-                self._tally.add(tally)
-                for cause, count in tally.lost.items():
-                    self.losses.add(cause, count)
+                self._counts.add(counts)
+                for cause, count in counts.lost.items():
+                    self.lost_calls.add(cause, count)
             with self._changed:
                 self._backlog -= sum(message.size for message in batch)
             batch.clear()
 
-    def _next_batch(self) -> list[Message]:
+    def _next_batch(self) -> list[WriterMessage]:
         with self._changed:
             self._changed.wait_for(lambda: self._queue or self._closing)
         if self._backlog < BATCH_BYTES and not self._closing:
             time.sleep(BATCH_SECONDS)
-        batch: list[Message] = []
+        batch: list[WriterMessage] = []
         size = 0
         while self._queue and size < BATCH_BYTES:
             batch.append(self._queue.popleft())
             size += batch[-1].size
         return batch
 
-    def _ask(self, question: WriterConfig | list[Message]) -> Tally | None:
-        assert self._scribe.stdin and self._scribe.stdout
+    def _round_trip(self, payload: WriterConfig | list[WriterMessage]) -> CallCounts | None:
+        assert self._writer.stdin and self._writer.stdout
         with contextlib.suppress(OSError, EOFError, pickle.UnpicklingError):
-            pickle.dump(question, self._scribe.stdin, pickle.HIGHEST_PROTOCOL)
-            self._scribe.stdin.flush()
-            answer: Tally = pickle.load(self._scribe.stdout)
-            return answer
+            pickle.dump(payload, self._writer.stdin, pickle.HIGHEST_PROTOCOL)
+            self._writer.stdin.flush()
+            reply: CallCounts = pickle.load(self._writer.stdout)
+            return reply
         return None

@@ -11,7 +11,7 @@ from mitmproxy.proxy.mode_specs import ProxyMode
 from tapdiff.tap.recorder.listener import PROXY_USER, Listener
 
 
-class Gate:
+class ProxyAuth:
     """An addon that goes before the recorder. mitmproxy's own proxyauth would also claim a reverse listener's keys."""
 
     def __init__(self, listeners: Mapping[ProxyMode, Listener]) -> None:

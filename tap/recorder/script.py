@@ -8,9 +8,9 @@ from mitmproxy import addonmanager, ctx
 
 from tapdiff.tap.errors import TapdiffError
 from tapdiff.tap.recorder.addon import Recorder
-from tapdiff.tap.recorder.alarms import Alarms
+from tapdiff.tap.recorder.diagnostics import ErrorReporter
 from tapdiff.tap.recorder.messages import WriterConfig
-from tapdiff.tap.recorder.mitmproxy_patches import OPTIONS, Upkeep
+from tapdiff.tap.recorder.mitmproxy_internals.patches import OPTIONS, ConnectionPatches
 from tapdiff.tap.recorder.outbox import Outbox
 from tapdiff.tap.redact import compile_patterns
 from tapdiff.tap.store.derive import refresh
@@ -27,7 +27,7 @@ class Script:
     name = "tapdiff"
 
     def __init__(self) -> None:
-        self.addons: list[object] = [Upkeep()]
+        self.addons: list[object] = [ConnectionPatches()]
         self._recording: tuple[Recorder, Path] | None = None
 
     def load(self, loader: addonmanager.Loader) -> None:
@@ -44,14 +44,14 @@ class Script:
     def done(self) -> None:
         if self._recording:
             (recorder, capture), self._recording = self._recording, None
-            tally = recorder.close()
-            if not tally.lost and remove_if_empty(capture, _created[capture]):
+            counts = recorder.close()
+            if not counts.lost and remove_if_empty(capture, _created[capture]):
                 del _created[capture]
                 logger.warning("tapdiff: no model API call came through mitmproxy, so %s was removed", capture)
                 return
             refresh(capture)
-            logger.info("tapdiff: calls recorded in %s: %d", capture, tally.calls.total())
-            for cause, count in tally.lost.items():
+            logger.info("tapdiff: calls recorded in %s: %d", capture, counts.calls.total())
+            for cause, count in counts.lost.items():
                 logger.error("tapdiff: the capture is incomplete, with %d calls lost: %s", count, cause)
 
     def _start(self) -> None:
@@ -64,6 +64,6 @@ class Script:
         for name, value in OPTIONS.items():
             if not ctx.options.has_changed(name):  # type: ignore[no-untyped-call]
                 setattr(ctx.options, name, value)
-        recorder = Recorder(Outbox(WriterConfig(capture, patterns), Alarms(logger.error)))
+        recorder = Recorder(Outbox(WriterConfig(capture, patterns), ErrorReporter(logger.error)))
         self.addons.append(ctx.master.addons.register(recorder))  # type: ignore[no-untyped-call]
         self._recording = recorder, capture

@@ -1,4 +1,4 @@
-"""The proxy that the environment names. mitmproxy ignores those variables, and the app would not have."""
+"""The proxy that the environment names. The app would have used it, but mitmproxy ignores those variables."""
 
 import base64
 import contextlib
@@ -12,65 +12,65 @@ from urllib.parse import unquote_to_bytes, urlsplit
 from mitmproxy import http
 from mitmproxy.net.http.url import hostport
 from mitmproxy.proxy import layer, layers
-from mitmproxy.proxy.layers.http._upstream_proxy import HttpUpstreamProxy
 
 from tapdiff.tap.errors import TapdiffError
 from tapdiff.tap.recorder.listener import Listener, bracketed, is_loopback
+from tapdiff.tap.recorder.mitmproxy_internals.layers import through_upstream_proxy
 
 
 @dataclass(frozen=True)
-class Hop:
+class _ProxySetting:
     scheme: Literal["http", "https"]
     address: tuple[str, int]
     authorization: str | None = field(repr=False)
 
 
-class CorporateProxy:
-    """An addon. It goes after the recorder, which so never sees the password, and after mitmproxy's NextLayer."""
+class UpstreamProxy:
+    """An addon. It goes after mitmproxy's NextLayer, and after the recorder, which must not see the password."""
 
     def __init__(self, listeners: Sequence[Listener]) -> None:
         variables = urllib.request.getproxies_environment()
         self._exceptions = variables.get("no", "")
-        self._hops: dict[str, Hop] = {}
+        self._proxies: dict[str, _ProxySetting] = {}
         for scheme in ("http", "https"):
             name = scheme if scheme in variables else "all"
             if name in variables and any(self._needs(listener, scheme) for listener in listeners):
-                hop = _parse(name, variables[name])
-                if not any(listener.is_at(*hop.address) for listener in listeners):
-                    self._hops[scheme] = hop
+                proxy = _parse(name, variables[name])
+                if not any(listener.is_at(*proxy.address) for listener in listeners):
+                    self._proxies[scheme] = proxy
 
     def requestheaders(self, flow: http.HTTPFlow) -> None:
-        if self._hops:
+        if self._proxies:
             request = flow.request
-            hop = self._hop(request.scheme, request.host, request.port)
-            flow.server_conn.via = (hop.scheme, hop.address) if hop else None
-            if hop and hop.scheme == request.scheme == "http" and "upgrade" not in request.headers:
+            proxy = self._proxy_for(request.scheme, request.host, request.port)
+            flow.server_conn.via = (proxy.scheme, proxy.address) if proxy else None
+            if proxy and proxy.scheme == request.scheme == "http" and "upgrade" not in request.headers:
                 # mitmproxy would ask for a tunnel, which most proxies grant only to port 443.
                 flow.server_conn.via = None
                 request.authority = hostport("http", bracketed(request.host), request.port)
-                request.data.host, request.data.port = hop.address
-                _log_in(request, hop)
+                request.data.host, request.data.port = proxy.address
+                _authorize(request, proxy)
 
     def http_connect_upstream(self, flow: http.HTTPFlow) -> None:
-        for hop in self._hops.values():
-            if hop.address == flow.server_conn.address:
-                _log_in(flow.request, hop)
+        for proxy in self._proxies.values():
+            if proxy.address == flow.server_conn.address:
+                _authorize(flow.request, proxy)
 
     def next_layer(self, data: layer.NextLayer) -> None:
         """Sends the tunnels that are not decrypted the same way."""
         server = data.context.server
         if not isinstance(data.layer, layers.TCPLayer) or server.tls or not server.address:
             return
-        if hop := self._hop("https", *server.address):
-            server.via = (hop.scheme, hop.address)
-            data.layer = (HttpUpstreamProxy.make(data.context, send_connect=True) / data.layer)[0]
+        if proxy := self._proxy_for("https", *server.address):
+            server.via = (proxy.scheme, proxy.address)
+            data.layer = through_upstream_proxy(data.context, data.layer)
 
     def _needs(self, listener: Listener, scheme: str) -> bool:
         upstream = listener.upstream
         return upstream is None or (upstream.scheme == scheme and not self._is_exempt(upstream.host, upstream.port))
 
-    def _hop(self, scheme: str, host: str, port: int) -> Hop | None:
-        return None if scheme not in self._hops or self._is_exempt(host, port) else self._hops[scheme]
+    def _proxy_for(self, scheme: str, host: str, port: int) -> _ProxySetting | None:
+        return None if scheme not in self._proxies or self._is_exempt(host, port) else self._proxies[scheme]
 
     def _is_exempt(self, host: str, port: int) -> bool:
         for entry in self._exceptions.split(","):
@@ -81,7 +81,7 @@ class CorporateProxy:
         return is_loopback(host) or bool(by_name(f"{host}:{port}", {"no": self._exceptions.replace("*.", ".")}))
 
 
-def _parse(name: str, url: str) -> Hop:
+def _parse(name: str, url: str) -> _ProxySetting:
     try:
         parts = urlsplit(url if "://" in url else f"http://{url}")
         if parts.scheme not in ("http", "https") or not parts.hostname:
@@ -92,9 +92,9 @@ def _parse(name: str, url: str) -> Hop:
         raise TapdiffError(f"{name.upper()}_PROXY must be an http:// or https:// proxy's URL, or be unset") from None
     login = unquote_to_bytes(f"{parts.username}:{parts.password or ''}")
     authorization = f"Basic {base64.b64encode(login).decode()}" if parts.username else None
-    return Hop("https" if secure else "http", address, authorization)
+    return _ProxySetting("https" if secure else "http", address, authorization)
 
 
-def _log_in(request: http.Request, hop: Hop) -> None:
-    if hop.authorization:
-        request.headers["Proxy-Authorization"] = hop.authorization
+def _authorize(request: http.Request, proxy: _ProxySetting) -> None:
+    if proxy.authorization:
+        request.headers["Proxy-Authorization"] = proxy.authorization

@@ -1,4 +1,4 @@
-"""The process that decodes, redacts and writes. It reads batches of messages, and answers each with a tally."""
+"""The process that decodes, redacts and writes. It reads batches of messages, and replies to each with counts."""
 
 import contextlib
 import pickle
@@ -18,13 +18,13 @@ from tapdiff.tap.protocols.read import read_call
 from tapdiff.tap.protocols.responses.websocket import SocketSplitter
 from tapdiff.tap.protocols.routes import route
 from tapdiff.tap.recorder.messages import (
-    Message,
+    CallCounts,
     RawExchange,
     SocketClosed,
-    SocketMessage,
+    SocketData,
     SocketOpened,
-    Tally,
     WriterConfig,
+    WriterMessage,
     count_host,
 )
 from tapdiff.tap.redact import redact
@@ -33,48 +33,48 @@ from tapdiff.tap.store.log import LogWriter
 
 
 class CaptureWriter:
-    def __init__(self, assignment: WriterConfig) -> None:
-        self._assignment = assignment
-        self._log = LogWriter(assignment.capture)
+    def __init__(self, config: WriterConfig) -> None:
+        self._config = config
+        self._log = LogWriter(config.capture)
         self._at_most_bytes = 0  # the log is no larger than this
         self._capped = False
         self._sockets: dict[str, SocketSplitter] = {}
         self._unused_handshakes: dict[str, Exchange] = {}
 
-    def take(self, batch: list[Message]) -> Tally:
-        tally = Tally()
+    def write_batch(self, batch: list[WriterMessage]) -> CallCounts:
+        counts = CallCounts()
         kept: list[tuple[Exchange, str | None]] = []
         for message in batch:
             try:
-                kept += self._prepare(message, tally)
-            except Exception as error:  # one strange call must not cost the others. Its words may hold a secret
-                tally.lost[f"tapdiff failed on a call with {type(error).__name__}"] += 1
+                kept += self._prepare(message, counts)
+            except Exception as error:  # one strange call must not cost the others. Its message may hold a secret
+                counts.lost[f"tapdiff failed on a call with {type(error).__name__}"] += 1
         if not kept:
-            return tally
+            return counts
         if cause := self._write([exchange for exchange, _ in kept]):
-            tally.lost[cause] += len(kept)
-            return tally
+            counts.lost[cause] += len(kept)
+            return counts
         for exchange, api in kept:
-            _count(tally, exchange, api)
-            if self._assignment.watcher:
-                self._assignment.watcher.show(exchange)
-        return tally
+            _count(counts, exchange, api)
+            if self._config.watcher:
+                self._config.watcher.show(exchange)
+        return counts
 
     def close(self) -> None:
         # A segment that cannot be closed has lost nothing, and reads as unfinished.
         with contextlib.suppress(OSError):
             self._log.close()
 
-    def _prepare(self, message: Message, tally: Tally) -> Iterator[tuple[Exchange, str | None]]:
+    def _prepare(self, message: WriterMessage, counts: CallCounts) -> Iterator[tuple[Exchange, str | None]]:
         only_if_model_call = isinstance(message, RawExchange) and message.only_if_model_call
         for exchange in self._finished_by(message):
             api = _api(exchange, read_bodies=only_if_model_call)
             if api or not only_if_model_call:
-                yield redact(exchange, self._assignment.patterns), api
+                yield redact(exchange, self._config.patterns), api
             else:
-                count_host(tally.passed, urlsplit(exchange.url).hostname or "")
+                count_host(counts.not_stored, urlsplit(exchange.url).hostname or "")
 
-    def _finished_by(self, message: Message) -> list[Exchange]:
+    def _finished_by(self, message: WriterMessage) -> list[Exchange]:
         match message:
             case RawExchange():
                 return [decoded(message)]
@@ -82,20 +82,20 @@ class CaptureWriter:
                 self._sockets[handshake.id] = SocketSplitter(handshake)
                 self._unused_handshakes[handshake.id] = handshake
                 return []
-            case SocketMessage(socket, from_client, content, at):
+            case SocketData(socket, from_client, content, at):
                 self._unused_handshakes.pop(socket, None)
                 return self._sockets[socket].feed(from_client, content, at)
             case SocketClosed(socket, ending, at, missed_messages):
-                cut_short = self._sockets.pop(socket).close(ending, at)
+                unfinished = self._sockets.pop(socket).close(ending, at)
                 if unused := self._unused_handshakes.pop(socket, None):
                     return [unused]
-                for exchange in cut_short if missed_messages else ():
+                for exchange in unfinished if missed_messages else ():
                     exchange.gaps = [*exchange.gaps, "response-body"]
-                return cut_short
+                return unfinished
 
     def _write(self, exchanges: list[Exchange]) -> str | None:
         """Returns the cause if they are lost."""
-        cap = self._assignment.max_bytes
+        cap = self._config.max_bytes
         if self._capped:
             return f"the log reached its size cap of {cap:,} bytes"
         try:
@@ -105,7 +105,7 @@ class CaptureWriter:
         if cap is not None:
             self._at_most_bytes += len(msgspec.msgpack.encode(exchanges))
             if self._at_most_bytes >= cap:  # only then is it worth asking the disk
-                self._at_most_bytes = _log_bytes(self._assignment.capture)
+                self._at_most_bytes = _log_bytes(self._config.capture)
                 self._capped = self._at_most_bytes >= cap
         return None
 
@@ -118,20 +118,20 @@ def _log_bytes(capture: Path) -> int:
     return total
 
 
-def decoded(witnessed: RawExchange) -> Exchange:
-    """The exchange with both content encodings undone, each piece timed by when it became readable."""
-    exchange = witnessed.exchange
-    asked = decode_pieces([exchange.request_body], _encoding(exchange.request_headers))
-    answer = decode_pieces(witnessed.pieces, _encoding(exchange.response_headers))
-    problems: dict[Gap, str | None] = {"request-body": asked.problem, "response-body": answer.problem}
+def decoded(raw: RawExchange) -> Exchange:
+    """Return the exchange with both content encodings undone, each piece timed by when it became readable."""
+    exchange = raw.exchange
+    request = decode_pieces([exchange.request_body], _encoding(exchange.request_headers))
+    response = decode_pieces(raw.pieces, _encoding(exchange.response_headers))
+    problems: dict[Gap, str | None] = {"request-body": request.problem, "response-body": response.problem}
     return replace(
         exchange,
-        request_body=asked.pieces[0],
-        response_body=b"".join(answer.pieces),
-        piece_sizes=[len(piece) for piece in answer.pieces if piece],
-        piece_times_us=[at // 1000 for piece, at in zip(answer.pieces, witnessed.times_ns, strict=True) if piece],
+        request_body=request.pieces[0],
+        response_body=b"".join(response.pieces),
+        piece_sizes=[len(piece) for piece in response.pieces if piece],
+        piece_times_us=[at // 1000 for piece, at in zip(response.pieces, raw.times_ns, strict=True) if piece],
         gaps=[gap for gap, problem in problems.items() if problem or gap in exchange.gaps],
-        failure=exchange.failure or answer.problem or asked.problem,
+        failure=exchange.failure or response.problem or request.problem,
     )
 
 
@@ -140,7 +140,7 @@ def _encoding(headers: Headers) -> str:
 
 
 def _api(exchange: Exchange, *, read_bodies: bool) -> str | None:
-    """The model API that the exchange belongs to. The cheapest evidence that settles it is used."""
+    """Return the model API that the exchange belongs to. The cheapest evidence that settles it is used."""
     routed = route(exchange.method, exchange.url)
     if routed.operation != "other" and not read_bodies:
         return routed.protocol or routed.operation
@@ -150,35 +150,35 @@ def _api(exchange: Exchange, *, read_bodies: bool) -> str | None:
     return None
 
 
-def _count(tally: Tally, exchange: Exchange, api: str | None) -> None:
+def _count(counts: CallCounts, exchange: Exchange, api: str | None) -> None:
     if api is None:
-        tally.other += 1
+        counts.other += 1
         return
-    tally.calls[api] += 1
+    counts.calls[api] += 1
     if exchange.ending == "interrupted":
-        tally.interrupted += 1
+        counts.interrupted += 1
     elif exchange.status is None or exchange.status >= 400:
-        tally.failed += 1
+        counts.failed += 1
 
 
-def serve(inbox: BinaryIO, answers: BinaryIO) -> None:
+def serve(inbox: BinaryIO, replies: BinaryIO) -> None:
     """Runs until the proxy's process closes the inbox or dies, and stores all that it had sent by then."""
-    assignment: WriterConfig = pickle.load(inbox)
-    scribe = CaptureWriter(assignment)
-    if assignment.watcher:
-        assignment.watcher.start()
-    tally = Tally()  # the first answer says that the scribe is ready
+    config: WriterConfig = pickle.load(inbox)
+    writer = CaptureWriter(config)
+    if config.watcher:
+        config.watcher.start()
+    counts = CallCounts()  # the first reply shows that the writer is ready
     while True:
         with contextlib.suppress(BrokenPipeError):
-            answers.write(pickle.dumps(tally))
+            replies.write(pickle.dumps(counts))
         try:
             batch = pickle.load(inbox)
         except (EOFError, pickle.UnpicklingError):
             break
-        tally = scribe.take(batch)
-    scribe.close()
-    if assignment.watcher:
-        assignment.watcher.close()
+        counts = writer.write_batch(batch)
+    writer.close()
+    if config.watcher:
+        config.watcher.close()
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""Shows calls as they are stored. It runs in the scribe's process, and sheds its work before the log would wait."""
+"""Shows calls as they are stored. It runs in the writer process, and sheds its work before the log would wait."""
 
 import queue
 import threading

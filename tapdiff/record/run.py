@@ -17,9 +17,9 @@ from tapdiff.record.plan import RecordedSide, RecordingPlan
 from tapdiff.record.settings import settings_for
 from tapdiff.record.terminal import say, warn
 from tapdiff.tap.errors import TapdiffError
-from tapdiff.tap.recorder.alarms import Alarms
+from tapdiff.tap.recorder.diagnostics import ErrorReporter
 from tapdiff.tap.recorder.listener import Listener
-from tapdiff.tap.recorder.messages import Tally, WriterConfig
+from tapdiff.tap.recorder.messages import CallCounts, WriterConfig
 from tapdiff.tap.recorder.outbox import Outbox
 from tapdiff.tap.recorder.proxy import Proxy
 from tapdiff.tap.store.derive import refresh
@@ -46,10 +46,10 @@ def record(plan: RecordingPlan) -> int:
             stack.enter_context(listener.socket)
             sides[listener] = side
         proxy = Proxy(list(sides), plan.hosts, plan.private_cas)
-        tallies: dict[RecordedSide, Tally] = {}
+        side_counts: dict[RecordedSide, CallCounts] = {}
 
         def came_to_nothing() -> bool:
-            return not any(tally.calls or tally.other or tally.lost for tally in tallies.values())
+            return not any(counts.calls or counts.other or counts.lost for counts in side_counts.values())
 
         def give_up(capture: Path, new_folders: list[Path]) -> None:
             if came_to_nothing():
@@ -58,22 +58,22 @@ def record(plan: RecordingPlan) -> int:
         for side in plan.sides:
             stack.callback(give_up, side.capture, create_capture(side.capture))
         with _signals_given_back():
-            status, began = asyncio.run(_serve(plan, sides, proxy, tallies))
+            status, began = asyncio.run(_serve(plan, sides, proxy, side_counts))
         if not began and came_to_nothing():
             return status
 
         for listener, side in sides.items():
-            tally = tallies[side]
-            say(*summary.totals(side.capture, tally))
-            if not tally.calls and not tally.lost:
+            counts = side_counts[side]
+            say(*summary.totals(side.capture, counts))
+            if not counts.calls and not counts.lost:
                 command = plan.command if side is plan.sides[0] else ()
-                say(*summary.why_empty(side, tally, proxy.taps[listener].sightings, command))
+                say(*summary.why_empty(side, counts, proxy.addons[listener].stats, command))
     if came_to_nothing():
         return status or EMPTY_OR_INCOMPLETE
     built = [_build_tables(side.capture) for side in plan.sides]
-    if any(tally.calls for tally in tallies.values()):
+    if any(counts.calls for counts in side_counts.values()):
         say(summary.next_step(plan.sides))
-    whole = all(built) and all(tally.calls and not tally.lost for tally in tallies.values())
+    whole = all(built) and all(counts.calls and not counts.lost for counts in side_counts.values())
     return status or (0 if whole else EMPTY_OR_INCOMPLETE)
 
 
@@ -99,20 +99,20 @@ def _signals_given_back() -> Iterator[None]:
 
 
 async def _serve(
-    plan: RecordingPlan, sides: dict[Listener, RecordedSide], proxy: Proxy, tallies: dict[RecordedSide, Tally]
+    plan: RecordingPlan, sides: dict[Listener, RecordedSide], proxy: Proxy, side_counts: dict[RecordedSide, CallCounts]
 ) -> tuple[int, bool]:
     """Returns the status, and whether the recording began before a signal came."""
     app = App()
-    alarms = Alarms(warn)
+    errors = ErrorReporter(warn)
     outboxes = {
         listener: Outbox(
             WriterConfig(side.capture, plan.patterns, plan.max_bytes, None if plan.quiet else Display(side.label)),
-            alarms,
+            errors,
         )
         for listener, side in sides.items()
     }
     try:
-        async with proxy.running(outboxes, alarms):
+        async with proxy.running(outboxes, errors):
             await asyncio.sleep(_POLL_SECONDS)  # for the loop to hear of a signal that came during the start
             if app.stop_asked.is_set():
                 return app.stop_status, False
@@ -129,24 +129,24 @@ async def _serve(
             return status, True
     finally:
         # The signal handlers are still in place, so a second Ctrl-C cannot cut the log short.
-        for listener, tap in proxy.taps.items():
-            closing = asyncio.ensure_future(asyncio.to_thread(tap.recorder.close))
+        for listener, addons in proxy.addons.items():
+            closing = asyncio.ensure_future(asyncio.to_thread(addons.recorder.close))
             if not (await asyncio.wait([closing], timeout=_SLOW_CLOSE_SECONDS))[0]:
-                alarms.sound(f"Still waiting for the disk to take the last calls of {sides[listener].capture}.")
-            tallies[sides[listener]] = await closing
-        alarms.wait()
+                errors.report(f"Still waiting for the disk to take the last calls of {sides[listener].capture}.")
+            side_counts[sides[listener]] = await closing
+        errors.wait()
 
 
 def _expect_interruption(proxy: Proxy) -> None:
-    for tap in proxy.taps.values():
-        tap.recorder.expect_interruption()
+    for addons in proxy.addons.values():
+        addons.recorder.expect_interruption()
 
 
 async def _wait_for_open_calls(proxy: Proxy, stop_asked: asyncio.Event) -> None:
     """The command may have left a process behind that is still reading a stream."""
 
     def open_calls() -> int:
-        return sum(tap.recorder.open_calls for tap in proxy.taps.values())
+        return sum(addons.recorder.open_calls for addons in proxy.addons.values())
 
     for _ in range(int(_SETTLE_SECONDS / _POLL_SECONDS)):
         await asyncio.sleep(_POLL_SECONDS)

@@ -1,4 +1,4 @@
-"""What is said before and after a recording."""
+"""What is printed before and after a recording."""
 
 import shlex
 from collections import Counter
@@ -10,9 +10,9 @@ from rich.text import Text
 from tapdiff.analysis.findings.formatting import counted
 from tapdiff.analysis.report.escaping import one_line
 from tapdiff.record.plan import RecordedSide
+from tapdiff.tap.recorder.diagnostics import ConnectionStats
 from tapdiff.tap.recorder.listener import Listener, bracketed
-from tapdiff.tap.recorder.messages import Tally
-from tapdiff.tap.recorder.sightings import Sightings
+from tapdiff.tap.recorder.messages import CallCounts
 
 _API_NAMES = {"chat": "Chat Completions", "responses": "Responses", "assistants": "Assistants"}
 
@@ -29,50 +29,54 @@ def opening(side: RecordedSide, listener: Listener, settings: Mapping[str, str] 
         yield f"Start the {side.caller} with:"
         yield from (f"  export {name}={shlex.quote(value)}" for name, value in settings.items())
     if listener.on_every_address:
-        yield "From a container or another host, use this machine's address as seen from there."
+        yield "From a container or another host, use this machine's address as stats from there."
 
 
-def totals(capture: Path, tally: Tally) -> Iterator[str | Text]:
-    if tally.calls or tally.other:
-        kinds = [f"{count:,} {_API_NAMES.get(api, api)}" for api, count in tally.calls.most_common()]
-        kinds += [f"{tally.failed:,} failed"] if tally.failed else []
-        kinds += [f"{tally.interrupted:,} interrupted"] if tally.interrupted else []
-        others = f" and {counted(tally.other, 'other request')}" if tally.other else ""
+def totals(capture: Path, counts: CallCounts) -> Iterator[str | Text]:
+    if counts.calls or counts.other:
+        kinds = [f"{count:,} {_API_NAMES.get(api, api)}" for api, count in counts.calls.most_common()]
+        kinds += [f"{counts.failed:,} failed"] if counts.failed else []
+        kinds += [f"{counts.interrupted:,} interrupted"] if counts.interrupted else []
+        others = f" and {counted(counts.other, 'other request')}" if counts.other else ""
         detail = f" ({', '.join(kinds)})" if kinds else ""
-        yield _bold(f"Recorded {counted(tally.calls.total(), 'call')}{detail}{others} in {capture}")
-    if tally.calls and tally.passed:
-        yield f"Passed on and not stored, as no model API calls: requests to {_hosts(tally.passed)}"
-    for cause, count in tally.lost.items():
+        yield _bold(f"Recorded {counted(counts.calls.total(), 'call')}{detail}{others} in {capture}")
+    if counts.calls and counts.not_stored:
+        yield f"Passed on and not stored, as no model API calls: requests to {_hosts(counts.not_stored)}"
+    for cause, count in counts.lost.items():
         yield Text(one_line(f"{capture} is incomplete, with {counted(count, 'call')} lost: {cause}"), "bold red")
 
 
-def why_empty(side: RecordedSide, tally: Tally, seen: Sightings, command: Sequence[str]) -> Iterator[str | Text]:
+def why_empty(
+    side: RecordedSide, counts: CallCounts, stats: ConnectionStats, command: Sequence[str]
+) -> Iterator[str | Text]:
     yield Text(one_line(f"No model API call was captured in {side.capture}."), "bold red")
     who = Path(command[0]).name if command else f"the {side.caller}"
-    if not seen.connections:
+    if not stats.connections:
         yield f"Nothing connected to the recorder: {who} made no call, or passed the recorder by. Likely causes:"
-        yield from (f"  - {cause}" for cause in _ways_past(side, command))
+        yield from (f"  - {cause}" for cause in _bypass_causes(side, command))
         return
     causes = []
-    if seen.distrusted and side.upstream:
+    if stats.distrusted and side.upstream:
         causes.append(f"{who} spoke TLS to the recorder: its base URL must begin with http://.")
-    elif seen.distrusted:
+    elif stats.distrusted:
         causes.append(
-            f"{who} distrusts the recorder's CA, for {_hosts(seen.distrusted)}: it keeps roots of its own. "
+            f"{who} distrusts the recorder's CA, for {_hosts(stats.distrusted)}: it keeps roots of its own. "
             "Record with --upstream BASE_URL, which needs no CA."
         )
-    if seen.without_password:
-        causes.append(f"{counted(seen.without_password, 'request')} lacked the password in the printed proxy URL.")
-    if seen.tunnelled:
-        causes.append(f"Traffic to {_hosts(seen.tunnelled)} was not decrypted: check --host.")
-    if tally.passed:
-        causes.append(f"Requests to {_hosts(tally.passed)} were no Chat Completions or Responses calls, or not --host.")
-    if tally.other:
-        causes.append(f"{counted(tally.other, 'request')} came, none for Chat Completions or Responses.")
+    if stats.without_password:
+        causes.append(f"{counted(stats.without_password, 'request')} lacked the password in the printed proxy URL.")
+    if stats.tunnelled:
+        causes.append(f"Traffic to {_hosts(stats.tunnelled)} was not decrypted: check --host.")
+    if counts.not_stored:
+        causes.append(
+            f"Requests to {_hosts(counts.not_stored)} were no Chat Completions or Responses calls, or not --host."
+        )
+    if counts.other:
+        causes.append(f"{counted(counts.other, 'request')} came, none for Chat Completions or Responses.")
     yield from (f"  - {cause}" for cause in causes or [f"{who} connected, but sent no HTTP request."])
 
 
-def _ways_past(side: RecordedSide, command: Sequence[str]) -> Iterator[str]:
+def _bypass_causes(side: RecordedSide, command: Sequence[str]) -> Iterator[str]:
     program = Path(command[0]).stem if command else ""
     if not command:
         yield f"The {side.caller} was not restarted with the settings above."

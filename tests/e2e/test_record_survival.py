@@ -54,7 +54,7 @@ def test_after_sigkill_finished_calls_are_read_and_a_torn_tail_is_reported(tmp_p
         run.wait_for_calls(20)
         call(run)
         run.wait_for_calls(21)
-        os.kill(run.scribe_id(), signal.SIGKILL)
+        os.kill(run.writer_id(), signal.SIGKILL)
         run.stop(signal.SIGKILL)
     assert len(open_capture(run.capture).calls) == 21
 
@@ -69,9 +69,9 @@ def test_killing_the_proxy_leaves_no_process_and_a_capture_marked_unfinished(tmp
     with recording(tmp_path / "c", "--upstream", origin.base_url, env={"TMPDIR": tmp_path}) as run:
         call(run, 3)
         run.wait_for_calls(3)
-        scribe = run.scribe_id()
+        writer = run.writer_id()
         run.stop(signal.SIGKILL)
-    eventually(lambda: not is_running(scribe))
+    eventually(lambda: not is_running(writer))
     assert [notice.kind for notice in stored(run.capture, Notice)] == ["unfinished-log"]
 
 
@@ -84,7 +84,7 @@ def test_a_signal_keeps_open_streams_as_interrupted(tmp_path, number):
     ):
         pieces = reply.iter_raw()
         assert next(pieces) == FRAMES[0]
-        os.kill(run.scribe_id(), number)  # as a supervisor that signals every process would
+        os.kill(run.writer_id(), number)  # as a supervisor that signals every process would
         assert run.stop(number) == 0
         pieces.close()
     assert [(kept.ending, kept.response_body) for kept in stored(run.capture)] == [("interrupted", FRAMES[0])]
@@ -147,15 +147,15 @@ def test_a_disk_that_stalls_cannot_grow_memory_without_bound(tmp_path, origin):
     times = 3 * MAX_BACKLOG_BYTES // size
     asked = b"x" * size
     with recording(tmp_path / "c", "--upstream", origin.base_url, "--quiet") as run, run.client() as client:
-        before, scribe = memory_mb(run.process.pid), run.scribe_id()
-        os.kill(scribe, signal.SIGSTOP)  # to the proxy, this is a write that does not return
+        before, writer = memory_mb(run.process.pid), run.writer_id()
+        os.kill(writer, signal.SIGSTOP)  # to the proxy, this is a write that does not return
         try:
             for _ in range(times):
                 assert client.post("/responses", content=asked).content == BODY
             grown = memory_mb(run.process.pid) - before
             run.wait_for("Calls are being lost")
         finally:
-            os.kill(scribe, signal.SIGKILL)
+            os.kill(writer, signal.SIGKILL)
     assert grown < 1.6 * (MAX_BACKLOG_BYTES >> 20)
     assert_flowed_and_failed_loudly(run, "the disk cannot keep up")
     assert lost(run.capture) == times
@@ -163,7 +163,7 @@ def test_a_disk_that_stalls_cannot_grow_memory_without_bound(tmp_path, origin):
 
 def test_traffic_outlives_the_process_that_writes(tmp_path, origin):
     with recording(tmp_path / "c", "--upstream", origin.base_url) as run:
-        os.kill(run.scribe_id(), signal.SIGKILL)
+        os.kill(run.writer_id(), signal.SIGKILL)
         call(run, 3)
     assert_flowed_and_failed_loudly(run, "the process that writes the log has died")
 

@@ -18,7 +18,7 @@ import httpx2
 import pytest
 
 from tapdiff.tap.protocols.read import read_call
-from tapdiff.tap.recorder.mitmproxy_patches import IDLE_SECONDS
+from tapdiff.tap.recorder.mitmproxy_internals.patches import IDLE_SECONDS
 from tapdiff.tap.zstd import zstd
 from tests.support.cli import TAPDIFF
 from tests.support.compression import flushed

@@ -74,7 +74,7 @@ class Recording:
     def wait_for_calls(self, count):
         eventually(lambda: len(stored(self.capture)) >= count)
 
-    def scribe_id(self):
+    def writer_id(self):
         """The recorder's only child, when it runs no command."""
         return int(subprocess.check_output(["pgrep", "-P", str(self.process.pid)]))
 

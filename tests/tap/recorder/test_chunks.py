@@ -6,7 +6,7 @@ from h11._receivebuffer import ReceiveBuffer
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from tapdiff.tap.recorder.chunks import ChunkRun, RunReader
+from tapdiff.tap.recorder.mitmproxy_internals.chunks import ChunkRun, RunReader
 
 contents = st.lists(st.sampled_from([b"a", b"0", b"1\r\n", b"\r\n", b"x" * 14]), min_size=1, max_size=4).map(b"".join)
 heads = st.sampled_from([b"%x", b"%x", b"%X", b"%04x", b"%x;note=1", b"%x "])

@@ -5,7 +5,7 @@ from mitmproxy.test import tflow
 
 from tapdiff.tap.errors import TapdiffError
 from tapdiff.tap.recorder.listener import Listener, Upstream
-from tapdiff.tap.recorder.upstream_proxy import CorporateProxy
+from tapdiff.tap.recorder.upstream_proxy import UpstreamProxy
 
 
 @pytest.fixture
@@ -22,7 +22,7 @@ def via(monkeypatch):
         flow = tflow.tflow()
         flow.server_conn.state = flow.server_conn.state.CLOSED
         flow.request.scheme, flow.request.host, flow.request.port = "https", host, 443
-        CorporateProxy([listener]).requestheaders(flow)
+        UpstreamProxy([listener]).requestheaders(flow)
         return flow.server_conn.via
 
     return choose

@@ -63,7 +63,7 @@ def interrupted(folder, arguments, event, naming, number=signal.SIGINT, how="sto
         ("--help", "import", "typer"),
         ("record new/c", "import", "mitmproxy"),
         ("record new/c", "open", ".gitignore"),
-        ("record new/c", "subprocess.Popen", "scribe"),
+        ("record new/c", "subprocess.Popen", "writer_process"),
         ("record new/c -- touch started", "open", "upstream.pem"),
         ("import a.har -o new/c", "open", ".seg"),
         ("import a.har -o new/c", "open", ".partial"),

@@ -1,4 +1,4 @@
-"""A shorter way through mitmproxy for a chunked HTTP/1.1 body. The client gets the same chunks, and nothing waits.
+"""A fast path through mitmproxy for a chunked HTTP/1.1 body. The client gets the same chunks, and nothing waits.
 
 mitmproxy passes each chunk through a dozen generators and writes it with a system call of its own. Here the chunks of
 one read cross those layers together, and once some have come out at the far end, the later ones skip the layers.
@@ -26,7 +26,7 @@ _INTERIM_STATUS = re.compile(rb"HTTP/1\.1 1(?!01)\d\d")
 
 
 def _whole_chunks(data: bytes, at: int = 0) -> tuple[list[bytes], int]:
-    """The content of each, and where they end."""
+    """Return the content of each whole chunk from `at` on, and the offset after the last."""
     chunks = []
     while head := _CHUNK_HEAD.match(data, at):
         start = head.end()
@@ -79,13 +79,13 @@ class RunServer(_http1.Http1Server):
     """The layer that faces the client."""
 
     def send(self, event: HttpEvent) -> layer.CommandGenerator[None]:
-        if type(event) is ResponseData and type(event.data) is ChunkRun and self._answers_in_chunks():
+        if type(event) is ResponseData and type(event.data) is ChunkRun and self._response_is_chunked():
             event.data.reader.streams_through = True
             yield commands.SendData(self.conn, event.data.framed)
         else:
             yield from super().send(event)
 
-    def _answers_in_chunks(self) -> bool:
+    def _response_is_chunked(self) -> bool:
         return self.response is not None and "chunked" in self.response.headers.get("transfer-encoding", "").lower()
 
 
@@ -97,9 +97,9 @@ class RunClient(_http1.Http1Client):
         if type(event) is events.DataReceived and type(reader) is RunReader and reader.streams_through:
             chunks, end = _whole_chunks(event.data)
             if end == len(event.data) and reader.between_chunks and not self.buf and self.response:
-                if callable(see := self.response.stream):
+                if callable(on_chunk := self.response.stream):
                     for chunk in chunks:
-                        see(chunk)
+                        on_chunk(chunk)
                 yield commands.SendData(self.context.client, event.data)
                 return
         yield from super().handle_event(event)

@@ -1,4 +1,4 @@
-"""Where stock mitmproxy, left in front of a service, would hurt the app or grow."""
+"""Addons and options for where stock mitmproxy would fail an app's calls, or grow without bound."""
 
 import asyncio
 from collections import defaultdict
@@ -6,18 +6,18 @@ from collections import defaultdict
 from mitmproxy import connection, ctx, http, tls
 from mitmproxy.proxy import layer, layers, server_hooks
 
-from tapdiff.tap.recorder.layers import KnowsLayers
+from tapdiff.tap.recorder.mitmproxy_internals.layers import LayerAccess
 
 # mitmproxy hangs up after ten silent minutes, and a model may think for longer. Zero would not turn that off.
 IDLE_SECONDS = 24 * 60 * 60
-# Connecting only once a request is read gives every failure a flow, and lets a corporate proxy be chosen.
+# Connecting only once a request is read gives every failure a flow, and lets an upstream proxy be chosen.
 OPTIONS = {"connection_strategy": "lazy", "tcp_timeout": IDLE_SECONDS}
 
 _MAX_UPSTREAM_CONNECTIONS = 10_000
 _HTTP2_PREFACE = b"PRI * HTTP/2.0"
 
 
-class Upkeep(KnowsLayers):
+class ConnectionPatches(LayerAccess):
     """An addon, for `record` and for mitmdump alike."""
 
     def __init__(self) -> None:
@@ -25,7 +25,7 @@ class Upkeep(KnowsLayers):
         self._failed: dict[str, list[connection.Connection]] = defaultdict(list)
 
     def client_connected(self, client: connection.Client) -> None:
-        """An HTTP/2 client of an HTTP/1.1 server would get five calls at a time."""
+        """Lift the limit that gives an HTTP/2 client of an HTTP/1.1 server only five calls at a time."""
         if handler := ctx.master.addons.lookup["proxyserver"].connections.get(client.id):
             handler.max_conns = defaultdict(lambda: asyncio.Semaphore(_MAX_UPSTREAM_CONNECTIONS))
 
@@ -39,12 +39,7 @@ class Upkeep(KnowsLayers):
         # One failed attempt to connect would fail every later call of an HTTP/2 client, untried.
         for server in self._failed.pop(flow.client_conn.id, ()):
             server.error = None
-        # Every upstream connection that a client has used would be kept, and searched, until the client leaves.
-        for http_layer in self._http_layers(flow.client_conn):
-            ended = [one for one in http_layer.connections if one.timestamp_end and one is not flow.client_conn]
-            in_use = {stream.context.server for stream in http_layer.streams.values()} if ended else set()
-            for server in set(ended) - in_use:
-                del http_layer.connections[server]
+        self.forget_closed_upstreams(flow.client_conn)
 
     def client_disconnected(self, client: connection.Client) -> None:
         super().client_disconnected(client)
