@@ -1,4 +1,4 @@
-"""Sending a request, and keeping whatever becomes of it as an exchange."""
+"""Sends a request, and returns whatever becomes of it as an exchange."""
 
 import asyncio
 import re
@@ -19,17 +19,22 @@ from tapdiff.tap.content_encoding import decode_pieces
 from tapdiff.tap.errors import TapdiffError
 from tapdiff.tap.exchange import Ending, Exchange, Headers, header
 from tapdiff.tap.redact import redact
+from tapdiff.tap.retries import is_retried, retry_after
 
-MAX_ANSWER_BYTES = 64 << 20
-_CONNECT_SECONDS = 15
-_MAX_REDIRECTS = 3
+MAX_RESPONSE_BYTES = 64 << 20  # far above any model's answer, and a bound on memory if a server never stops
+# The delays before a retry, as in OpenAI's SDKs.
+LONGEST_RETRY_AFTER = 120.0
+_FIRST_BACKOFF = 0.5
+_LONGEST_BACKOFF = 8.0
+_CONNECT_SECONDS = 15  # leaves time for a lost packet or two, and reports a dead address long before --timeout
+_MAX_REDIRECTS = 3  # more than that within one origin is a loop
 # Below the 5 s after which common servers close an idle connection, so that no request meets one as it closes.
 _IDLE_SECONDS = 2
 _NEVER_SENT = (httpx2.ConnectError, httpx2.ConnectTimeout, httpx2.ProxyError, httpx2.LocalProtocolError)
 
 
 class Client:
-    """Any number of threads may send at once. Nothing is retried.
+    """Sends requests to one target, from any number of threads. The caller retries, after `retry_delay`.
 
     The requests run on an event loop of its own, since only there can one be stopped at any moment: a blocking
     client times each read, and would wait for ever on a server that trickles.
@@ -42,12 +47,12 @@ class Client:
         timeout: float = 120,
         ca: Path | None = None,
         patterns: Sequence[re.Pattern[bytes]] = (),
-        max_answer_bytes: int = MAX_ANSWER_BYTES,
+        max_response_bytes: int = MAX_RESPONSE_BYTES,
     ) -> None:
         self.target = target
         self._timeout = timeout
         self._patterns = patterns
-        self._max_answer_bytes = max_answer_bytes
+        self._max_response_bytes = max_response_bytes
         self._http = _http_client(ca)
         # Compression is offered as the SDKs offer it, since it can make a gateway buffer a stream.
         self._usual_headers = {
@@ -71,21 +76,21 @@ class Client:
         headers: Iterable[tuple[str, str]] = (),
         base_path: str | None = None,
     ) -> Exchange:
-        """The redacted exchange, whatever the network does.
+        """Return the redacted exchange, whatever the network does.
 
         `path` is under the base URL, or under `base_path` on the same origin. `model` names Azure's deployment.
-        The target's headers overrule `headers`. After a 307 or 308 within the origin, the exchange is the last hop's.
+        The target's headers overrule `headers`. After a 307 or 308 within the origin, it is the last exchange.
         """
         target = self.target if base_path is None else self.target.under(base_path)
         sent = httpx2.Headers(self._usual_headers | ({"content-type": "application/json"} if body else {}))
         sent.update(list(headers))
         sent.update(target.headers)
         request = httpx2.Request(method, target.url(path, model), headers=sent, content=body)
-        flight = asyncio.run_coroutine_threadsafe(self._fly(request), self._loop).result()
-        return redact(flight.decoded(self._max_answer_bytes), self._patterns)
+        pending = asyncio.run_coroutine_threadsafe(self._send_with_redirects(request), self._loop).result()
+        return redact(pending.decoded(self._max_response_bytes), self._patterns)
 
     def interrupt(self) -> None:
-        """Makes every `send`, running or to come, return at once with the ending "interrupted"."""
+        """Make every `send`, running or to come, return at once with the ending "interrupted"."""
         self._interrupted = True
         self._loop.call_soon_threadsafe(self._expire_all)
 
@@ -114,52 +119,64 @@ class Client:
         await self._http.aclose()
         await self._loop.shutdown_asyncgens()
 
-    async def _fly(self, request: httpx2.Request) -> "_Flight":
-        flight = _Flight.of(request)
+    async def _send_with_redirects(self, request: httpx2.Request) -> "_PendingExchange":
+        pending = _PendingExchange.of(request)
         if self._interrupted:
-            return flight.end("interrupted")
+            return pending.end("interrupted")
         deadline = asyncio.timeout(self._timeout)
         try:
             async with deadline:
                 self._deadlines.add(deadline)
                 for _ in range(_MAX_REDIRECTS):
-                    if (moved := await self._receive(request, flight)) is None:
-                        return flight
-                    request, flight = moved, _Flight.of(moved)
-                await self._receive(request, flight)
-                return flight
+                    if (moved := await self._receive(request, pending)) is None:
+                        return pending
+                    request, pending = moved, _PendingExchange.of(moved)
+                await self._receive(request, pending)
+                return pending
         except TimeoutError:
             if self._interrupted:
-                return flight.end("interrupted")
-            return flight.end("timeout", f"no whole answer within {self._timeout:g} s")
+                return pending.end("interrupted")
+            return pending.end("timeout", f"no whole answer within {self._timeout:g} s")
         except _NEVER_SENT as error:
-            return flight.end("no-connection", _words(error))
+            return pending.end("no-connection", _root_cause(error))
         except (httpx2.TransportError, httpx2.InvalidURL, OSError) as error:  # InvalidURL: in a Location header
-            return flight.end("upstream-closed", _words(error))
+            return pending.end("upstream-closed", _root_cause(error))
         finally:
             self._deadlines.discard(deadline)
 
-    async def _receive(self, request: httpx2.Request, flight: "_Flight") -> httpx2.Request | None:
-        """Gives the request to send next, where a redirect keeps the method, the body and the origin."""
+    async def _receive(self, request: httpx2.Request, pending: "_PendingExchange") -> httpx2.Request | None:
+        """Read the response. Return the next request if a redirect keeps the method, the body and the origin."""
         response = await self._http.send(request, stream=True)
         try:
-            flight.begin(response)
+            pending.begin(response)
             size = 0
             async for piece in response.aiter_raw():
-                flight.add(piece[: self._max_answer_bytes - size])
-                if (size := size + len(piece)) > self._max_answer_bytes:
-                    flight.exchange.gaps = ["response-body"]
-                    flight.end("client-closed", f"the answer is larger than {self._max_answer_bytes:,} bytes")
+                pending.add(piece[: self._max_response_bytes - size])
+                if (size := size + len(piece)) > self._max_response_bytes:
+                    pending.exchange.gaps = ["response-body"]
+                    pending.end("client-closed", f"the answer is larger than {self._max_response_bytes:,} bytes")
                     return None
         finally:
             await response.aclose()
-        flight.end("complete")
+        pending.end("complete")
         moved = response.next_request if response.status_code in (307, 308) else None
         return moved if moved is not None and origin(moved.url) == origin(request.url) else None
 
 
+def retry_delay(exchange: Exchange, retries: int, now: float) -> float | None:
+    """Return the seconds to wait before the next try, after `retries` earlier retries. None means not to retry."""
+    if not is_retried(exchange.status, exchange.response_headers):
+        return None
+    if b"insufficient_quota" in exchange.response_body:  # a 429 that no waiting cures
+        return None
+    requested = retry_after(exchange.response_headers, now)
+    if requested is None:
+        return min(_FIRST_BACKOFF * 2.0**retries, _LONGEST_BACKOFF)
+    return requested if requested <= LONGEST_RETRY_AFTER else None
+
+
 @dataclass
-class _Flight:
+class _PendingExchange:
     """An exchange under way: still encoded, and not yet redacted."""
 
     exchange: Exchange
@@ -176,14 +193,14 @@ class _Flight:
             started_at=now / 1e9,
             method=request.method,
             url=str(request.url),
-            request_headers=_listed(request.headers),
+            request_headers=_header_list(request.headers),
             request_body=request.read(),
         )
         return cls(exchange)
 
     def begin(self, response: httpx2.Response) -> None:
         self.exchange.status, self.exchange.http_version = response.status_code, response.http_version
-        self.exchange.response_headers = _listed(response.headers)
+        self.exchange.response_headers = _header_list(response.headers)
         self.exchange.headers_ms = self._elapsed_us() / 1000
 
     def add(self, piece: bytes) -> None:
@@ -222,19 +239,19 @@ def _http_client(ca: Path | None) -> httpx2.AsyncClient:
             timeout=httpx2.Timeout(None, connect=_CONNECT_SECONDS),
             limits=httpx2.Limits(max_connections=None, keepalive_expiry=_IDLE_SECONDS),
         )
-    except (ImportError, ValueError, httpx2.InvalidURL):  # their words may hold the proxy's password
+    except (ImportError, ValueError, httpx2.InvalidURL):  # their messages may hold the proxy's password
         raise TapdiffError("HTTPS_PROXY, HTTP_PROXY or ALL_PROXY is set to something that is no HTTP proxy") from None
 
 
-def _listed(headers: httpx2.Headers) -> Headers:
+def _header_list(headers: httpx2.Headers) -> Headers:
     return [(name.decode(errors="replace"), value.decode(errors="replace")) for name, value in headers.raw]
 
 
-def _words(error: BaseException) -> str:
-    """Those of the first cause, such as "Connection refused", which the wrappers around it lose."""
-    words = type(error).__name__
+def _root_cause(error: BaseException) -> str:
+    """Return the message of the first cause, such as "Connection refused", which the wrappers around it lose."""
+    message = type(error).__name__
     cause: BaseException | None = error
     while cause is not None and not isinstance(cause, ssl.SSLWantReadError | asyncio.CancelledError):
-        words = "Connection refused" if isinstance(cause, ConnectionRefusedError) else str(cause) or words
+        message = "Connection refused" if isinstance(cause, ConnectionRefusedError) else str(cause) or message
         cause = cause.exceptions[0] if isinstance(cause, BaseExceptionGroup) else cause.__cause__ or cause.__context__
-    return words
+    return message

@@ -34,7 +34,7 @@ class Target:
     key_env: str | None = None  # the variable that the key came from
 
     def __str__(self) -> str:
-        """The base URL, safe to print."""
+        """Return the base URL, safe to print."""
         return redact_urls(str(self.base), Secrets())
 
     @property
@@ -47,14 +47,14 @@ class Target:
         return dated or bool(_AZURE_HOST.search(self.base.host)) or "/openai/deployments/" in self.path
 
     def under(self, path: str) -> "Target":
-        """Another base URL on the same origin, which may therefore have the same key."""
+        """Return another base URL on the same origin, which may therefore have the same key."""
         base = self.base.copy_with(path=path)
         if path.endswith("/openai/v1") and base.params.get("api-version", "")[:1].isdigit():
             base = base.copy_remove_param("api-version")  # Azure's v1 API takes no dated version
         return replace(self, base=base)
 
     def url(self, path: str, model: str | None = None) -> URL:
-        """The URL of an endpoint, such as "/responses". Azure's dated API has only Chat under a deployment."""
+        """Return the URL of an endpoint, such as "/responses". Azure's dated API has only Chat under a deployment."""
         path, _, query = path.partition("?")
         root = self.path
         if self.is_azure and (azure := _AZURE_PATH.fullmatch(root)):
@@ -73,7 +73,10 @@ def target_for(
     api_version: str | None = None,
     environ: Mapping[str, str] = os.environ,
 ) -> Target:
-    """`headers` are lines such as "X-Team: search". No refusal quotes its input, which may be a secret."""
+    """Return the target for a command's options. No error quotes its input, which may be a secret.
+
+    `headers` are lines such as "X-Team: search".
+    """
     url = _parse(base_url)
     if url is None:
         raise TapdiffError("the base URL must be a whole http:// or https:// URL, such as https://api.openai.com/v1")
@@ -97,7 +100,7 @@ def target_for(
 
 
 def origin(url: URL) -> Origin:
-    """The port is None where it is the scheme's own."""
+    """Return the scheme, the host and the port, which is None where it is the scheme's own."""
     return url.scheme, url.host, url.port
 
 

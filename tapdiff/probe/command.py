@@ -7,6 +7,7 @@ import typer
 
 from tapdiff.cli.reporting import reporting
 from tapdiff.cli.target import Access, with_access
+from tapdiff.probe import PROBE_NAMES
 from tapdiff.tap.errors import TapdiffError
 
 if TYPE_CHECKING:
@@ -26,7 +27,11 @@ def command(
         typer.Option("--output", "-o", metavar="CAPTURE", help="The new capture's folder. Default: in captures/."),
     ] = None,
     only: Annotated[
-        list[str] | None, typer.Option(metavar="PROBE,...", help="Run only these probes, and those that they need.")
+        list[str] | None,
+        typer.Option(
+            metavar="PROBE,...",
+            help=f"Run only these probes, and those that they need. The probes are: {', '.join(PROBE_NAMES)}.",
+        ),
     ] = None,
     skip: Annotated[list[str] | None, typer.Option(metavar="PROBE,...", help="Leave these probes out.")] = None,
     max_tokens: Annotated[
@@ -34,9 +39,6 @@ def command(
     ] = 1000,
 ) -> "Result":
     """Test whether an endpoint really supports Responses, with a few cheap requests on both protocols.
-
-    The probes are routes, instructions, streaming, tools, parallel-tools, streamed-tools, chaining, stateless-replay,
-    store-false, output-limit, structured-output, image, pdf, encrypted-reasoning, usage and bad-parameter.
 
     \b
     Examples:
@@ -59,5 +61,5 @@ def command(
             max_tokens=max_tokens,
             output=output or default_capture(),
             options=options,
-            say=lambda line: typer.echo(one_line(line), err=True),
+            progress=lambda line: typer.echo(one_line(line), err=True),
         )

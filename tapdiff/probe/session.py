@@ -1,34 +1,53 @@
-"""The probes' conversation with one protocol of the endpoint."""
+"""The probes' requests on one protocol, and their results."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 from urllib.parse import quote
 
-from tapdiff.analysis.findings.finding import ABSENT, Evidence
-from tapdiff.probe.dialects import Dialect, user
+from tapdiff.analysis.findings.evidence import of_answer_text
+from tapdiff.analysis.findings.finding import Evidence, Severity
 from tapdiff.probe.prompts import QUESTION, CodeWord
-from tapdiff.probe.verdict import Verdict, said
+from tapdiff.probe.request_builders import RequestBuilder, user
 from tapdiff.tap.model import Call
+from tapdiff.tap.outcome import describe
 from tapdiff.tap.protocols import wire
-from tapdiff.tap.protocols.fieldmap import USAGE_PATHS
-from tapdiff.tap.protocols.response import carries_tokens
+from tapdiff.tap.protocols.base import Adapter
+from tapdiff.tap.protocols.registry import adapter
+from tapdiff.tap.retries import is_retried_status
 
-# The server or the way to it was unwell, which says nothing about the request. Many refuse with a 500.
-PASSING_STATUSES = (401, 402, 408, 409, 429, 502, 503, 504, 529)
-_LEAST_BRIEFING_TOKENS = 40  # it has about 100 words
-_STILL_WRITING_SHARE = 0.75
+_LEAST_BRIEFING_TOKENS = 40  # the briefing has about 100 words, so any tokenizer counts more
+_STILL_WRITING_SHARE = 0.75  # a token in the last quarter of the timeout shows a slow model, not a stalled server
+
+type Support = Literal["works", "rejected", "silently ignored", "faulty", "inconclusive", "skipped"]
 
 
-class Ask(NamedTuple):
+@dataclass(frozen=True)
+class ProbeResult:
+    """What one probe found on one protocol. Its text goes into shared reports, so it quotes no content."""
+
+    support: Support
+    detail: str = ""  # a few words for the matrix
+    proof: str = ""  # for a fault, the sentence that says how it is known
+    evidence: tuple[Evidence, ...] = ()
+    severity: Severity | None = None  # only where the usual grading would be wrong
+    arrived: bool | None = None  # whether the input tokens show that it reached the model; None if they cannot say
+    calls: tuple[Call, ...] = ()  # filled in once the probe has run
+
+    @property
+    def works(self) -> bool:
+        return self.support == "works"
+
+
+class ProbeRequest(NamedTuple):
     method: str
     path: str
     body: bytes = b""
     base_path: str | None = None  # in place of the base URL's own
 
 
-class Reply(NamedTuple):
+class ProbeResponse(NamedTuple):
     call: Call
     body: bytes
 
@@ -38,42 +57,75 @@ class Reply(NamedTuple):
 
     @property
     def input_tokens(self) -> int | None:
-        """With the cached ones, where a server has plainly left those out."""
+        """Return the input tokens, with the cached ones where a server has plainly left those out."""
         usage = self.call.response.usage
         if usage is None or usage.input is None:
             return None
         return usage.input + usage.cached if usage.cached and usage.cached > usage.input else usage.input
 
     @property
-    def cut_off(self) -> bool:
+    def hit_limit(self) -> bool:
         return self.call.response.finish == "length"
 
-
-type Send = Callable[[Ask], Reply]
+    def tokens_beyond(self, baseline: "ProbeResponse") -> int | None:
+        """Return how many more input tokens this call had. None where either has no count."""
+        return self.input_tokens - baseline.input_tokens if baseline.input_tokens and self.input_tokens else None
 
 
 class UnansweredError(Exception):
     """Ends a probe at a request that got no answer."""
 
-    def __init__(self, verdict: Verdict) -> None:
-        self.verdict = verdict
+    def __init__(self, result: ProbeResult) -> None:
+        self.result = result
 
 
 @dataclass(eq=False)
-class Session:
-    dialect: Dialect
+class ProbeSession:
+    builder: RequestBuilder
     model: str
     max_tokens: int
-    send: Send
+    transport: Callable[[ProbeRequest], ProbeResponse]
     word: Callable[[str], CodeWord]  # the code word for a purpose, the same on both protocols
     calls: list[Call] = field(default_factory=list)
     excused: set[Call] = field(default_factory=set)  # meant to fail, or judged by their probe alone
-    control: Verdict | None = None  # what the running probe found on Chat
-    results_counted: bool = False  # a tool's result raised the input tokens, which it need not behind a prompt cache
+    results: dict[str, ProbeResult] = field(default_factory=dict)  # by the probe's name
+    on_chat: ProbeResult | None = None  # the control: what the running probe found on Chat
+    counts_tool_results: bool = False  # a tool result raised the input tokens, which it need not behind a prompt cache
 
-    # The two controls, which the routes probe sends: the bare question, and the question after a briefing.
-    bare: Reply = field(init=False)
-    briefed: Reply = field(init=False)
+    # The two baselines, which the routes probe sends: the question alone, and the question after a briefing.
+    bare: ProbeResponse = field(init=False)
+    briefed: ProbeResponse = field(init=False)
+
+    @property
+    def adapter(self) -> Adapter:
+        return adapter(self.builder.protocol)
+
+    @property
+    def title(self) -> str:
+        return self.adapter.title
+
+    @property
+    def works_on_chat(self) -> bool:
+        return self.on_chat is not None and self.on_chat.works
+
+    @property
+    def briefing_tokens(self) -> int | None:
+        """Return what a briefing adds to the input tokens. None where the counts are missing or ignore the input."""
+        added = self.briefed.tokens_beyond(self.bare)
+        return added if added is not None and added >= _LEAST_BRIEFING_TOKENS else None
+
+    @property
+    def repeats_code_word(self) -> bool:
+        """Return whether the model gave a code word that stood right before the question."""
+        return self.word("briefed").is_in(self.briefed.text)
+
+    @cached_property
+    def stored(self) -> ProbeResponse:
+        """Return the one response that the probes ask the server to store."""
+        return self.attempt(self.briefing_for("stored"), store=True)
+
+    def briefing_for(self, purpose: str) -> wire.Object:
+        return user(f"{self.word(purpose).briefing}\n\n{QUESTION}")
 
     def attempt(
         self,
@@ -82,85 +134,68 @@ class Session:
         limit: int | None = None,
         base_path: str | None = None,
         **fields: Any,
-    ) -> Reply:
-        body = {"model": self.model, **self.dialect.conversation(list(items), instructions)}
-        body |= {self.dialect.limit_field: limit or self.max_tokens, **fields}
-        return self._send(Ask("POST", self.dialect.path, wire.to_json(body).encode(), base_path))
+    ) -> ProbeResponse:
+        """Send a request, and return whatever comes back."""
+        body = {"model": self.model, **self.builder.conversation(list(items), instructions)}
+        body |= {self.builder.limit_field: limit or self.max_tokens, **fields}
+        return self._send(ProbeRequest("POST", self.adapter.endpoint, wire.to_json(body).encode(), base_path))
 
-    def ask(self, *items: wire.Object, **fields: Any) -> Reply:
+    def ask(self, *items: wire.Object, **fields: Any) -> ProbeResponse:
+        """Send a request, and end the probe unless a model answers."""
         return self.require(self.attempt(*items, **fields))
 
-    def require(self, reply: Reply) -> Reply:
-        """Ends the probe unless a model answered."""
-        call = reply.call
-        if call.answered and call.response.finish != "failed" and not call.gaps and not is_cut(call):
-            return reply
+    def require(self, response: ProbeResponse) -> ProbeResponse:
+        """Return the response if a model answered, and else end the probe."""
+        call = response.call
+        # A stream that ends cleanly without its last event is left to the rules of `check`.
+        is_broken = call.response.finish is None and call.ending != "complete"
+        if call.answered and call.response.finish != "failed" and not call.gaps and not is_broken:
+            return response
         if is_refusal(call):
-            self.excused.add(call)
-            proof = f"The server answered with status {call.status}."
-            raise UnansweredError(Verdict("rejected", trouble(call), proof, (said(call),)))
-        raise UnansweredError(Verdict("inconclusive", trouble(call)))
+            raise UnansweredError(rejected(self.excuse(response).call))
+        raise UnansweredError(inconclusive(call))
 
-    def excuse(self, reply: Reply) -> Reply:
-        self.excused.add(reply.call)
-        return reply
+    def excuse(self, response: ProbeResponse) -> ProbeResponse:
+        """Keep the rules of `check` from judging this call."""
+        self.excused.add(response.call)
+        return response
 
-    def at_response(self, method: str, response_id: str) -> Reply:
-        """Reads or deletes a stored response. Many servers can do neither, which is no fault."""
+    def send_to_stored(self, method: str, response_id: str) -> ProbeResponse:
+        """Read or delete a stored response. Many servers can do neither, which is no fault."""
         segment = quote(response_id, safe="=").replace(".", "%2E")  # the server chose it, and ".." must stay an id
-        return self.excuse(self._send(Ask(method, f"/responses/{segment}")))
+        return self.excuse(self._send(ProbeRequest(method, f"{self.adapter.endpoint}/{segment}")))
 
-    def replayed(self, reply: Reply) -> list[wire.Object]:
-        return self.dialect.replayed(wire.mapping(wire.parse(reply.body)))
+    def as_history(self, response: ProbeResponse) -> list[wire.Object]:
+        return self.builder.as_history(wire.mapping(wire.parse(response.body)))
 
-    def briefing_for(self, purpose: str) -> wire.Object:
-        return user(f"{self.word(purpose).briefing}\n\n{QUESTION}")
-
-    @cached_property
-    def stored(self) -> Reply:
-        """The one response that the probes ask the server to keep."""
-        return self.attempt(self.briefing_for("stored"), store=True)
-
-    @property
-    def briefing_tokens(self) -> int | None:
-        """What a briefing adds to the input tokens. None where the counts are missing or do not follow the input."""
-        rise = rise_between(self.bare, self.briefed)
-        return rise if rise is not None and rise >= _LEAST_BRIEFING_TOKENS else None
-
-    def tokens_of(self, reply: Reply, count: str = "input") -> Evidence:
-        usage = reply.call.response.usage
-        path = USAGE_PATHS[usage.names if usage else self.dialect.protocol][count]
-        value = getattr(usage, count, None)
-        return Evidence(reply.call, "response", f"usage.{path}", ABSENT if value is None else str(value), public=True)
-
-    def _send(self, ask: Ask) -> Reply:
-        reply = self.send(ask)
-        self.calls.append(reply.call)
-        return reply
+    def _send(self, request: ProbeRequest) -> ProbeResponse:
+        response = self.transport(request)
+        self.calls.append(response.call)
+        return response
 
 
-def rise_between(before: Reply, after: Reply) -> int | None:
-    return after.input_tokens - before.input_tokens if before.input_tokens and after.input_tokens else None
+def rejected(call: Call) -> ProbeResult:
+    proof = f"The server answered with status {call.status}."
+    return ProbeResult("rejected", f"status {call.status}", proof, (of_answer_text(call),))
+
+
+def inconclusive(call: Call) -> ProbeResult:
+    return ProbeResult(
+        "inconclusive", "the answer needs a higher --timeout" if was_still_writing(call) else describe(call)
+    )
+
+
+def is_unavailable(call: Call) -> bool:
+    """Return whether the call failed for a reason outside the request: the network, the key, the quota or the load."""
+    # The SDKs retry a 500 or 501 too, but servers answer so to a request that they cannot handle.
+    return call.status in (None, 401, 402) or (is_retried_status(call.status) and call.status not in (500, 501))
 
 
 def is_refusal(call: Call) -> bool:
-    return call.status is not None and call.status >= 300 and call.status not in PASSING_STATUSES
-
-
-def is_cut(call: Call) -> bool:
-    return call.response.finish is None and call.ending != "complete"
+    return (call.status or 0) >= 300 and not is_unavailable(call)
 
 
 def was_still_writing(call: Call) -> bool:
-    """Whether it was the probe's own timeout that ended a stream, with a slow model's tokens still coming."""
-    times = [step.last_ms or 0 for step in call.stream.steps if carries_tokens(step.type)] if call.stream else []
+    """Return whether the probe's own timeout ended a stream while a slow model's tokens were still coming."""
+    times = [step.last_ms or 0 for step in call.stream.steps if step.carries_tokens] if call.stream else []
     return call.ending == "timeout" and max(times, default=0) > (call.total_ms or 0) * _STILL_WRITING_SHARE
-
-
-def trouble(call: Call) -> str:
-    """In a few words, why a call has no usable answer."""
-    if was_still_writing(call):
-        return "the answer needs a higher --timeout"
-    if call.status is None or (call.status < 300 and is_cut(call)):
-        return {"no-connection": "no connection", "timeout": "timed out"}.get(call.ending, "the connection broke")
-    return f"status {call.status}" if call.status >= 300 else f"a {call.status} with no usable answer"

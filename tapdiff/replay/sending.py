@@ -9,10 +9,10 @@ from itertools import count
 
 from tapdiff.analysis.metrics.measures import went_wrong
 from tapdiff.replay.requests import PATHS, Outgoing
-from tapdiff.tap.client import Client
-from tapdiff.tap.client.retries import LONGEST_WAIT, asked_wait, wait_before_retry
+from tapdiff.tap.client import LONGEST_RETRY_AFTER, Client, retry_delay
 from tapdiff.tap.exchange import REPLAY_HEADER, Exchange
 from tapdiff.tap.protocols.read import read_call
+from tapdiff.tap.retries import retry_after
 from tapdiff.tap.store.log import LogWriter
 
 ANSWERED = "answered"
@@ -69,10 +69,12 @@ class Sender:
             headers = [(REPLAY_HEADER, outgoing.turn.call.id), (_RETRY_COUNT_HEADER, str(retries))]
             path = PATHS[outgoing.protocol]
             exchange = self._client.send("POST", path, outgoing.body, model=outgoing.model, headers=headers)
-            delay = wait_before_retry(exchange, retries, time.time())
+            delay = retry_delay(exchange, retries, time.time())
             with self._lock:
                 self._log.write([exchange])
-                if delay is not None and (retries < self._retries or asked_wait(exchange, time.time())):
+                if delay is not None and (
+                    retries < self._retries or retry_after(exchange.response_headers, time.time())
+                ):
                     self._resume_at = max(self._resume_at, time.monotonic() + delay)
             if delay is None or retries >= self._retries:
                 break
@@ -87,7 +89,10 @@ class Sender:
             key = self._client.target.key_env
             hint = f"refused the key in {key}" if key else "wants a key: name its variable with --key-env"
             self._give_up(f"{self._client.target} {hint}")
-        elif exchange.status in (429, 503) and (asked := asked_wait(exchange, time.time()) or 0) > LONGEST_WAIT:
+        elif (
+            exchange.status in (429, 503)
+            and (asked := retry_after(exchange.response_headers, time.time()) or 0) > LONGEST_RETRY_AFTER
+        ):
             self._give_up(f"{self._client.target} asks for a pause of {asked:,.0f} s")
 
     def _give_up(self, reason: str) -> None:

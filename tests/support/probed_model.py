@@ -10,8 +10,7 @@ from functools import cache
 from PIL import Image
 from pypdf import PdfReader
 
-from tapdiff.probe.attachments import image_of
-from tapdiff.probe.prompts import ENTRIES, WORDS, CodeWord
+from tapdiff.probe.prompts import ENTRIES, WORDS, CodeWord, image_of
 
 IMAGE_TOKENS = 85
 _LINES = ((0, 96, 512, 160), (0, 160, 512, 224))

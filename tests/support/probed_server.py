@@ -66,14 +66,18 @@ class ProbedServer(ThreadingHTTPServer):
         prompt = Prompt([entry for item in body["messages"] for entry in _entries(item)])
         prompt.tools = [tool["function"] for tool in body.get("tools", ())]
         prompt.schema = body.get("response_format", {}).get("json_schema", {}).get("schema")
-        said, cut, counts = self._run(body, prompt, body.get("max_completion_tokens") or body.get("max_tokens"), faults)
-        calls = [traffic.chat_call("look_up", arguments) for arguments in said] if isinstance(said, list) else []
+        generated, cut, counts = self._run(
+            body, prompt, body.get("max_completion_tokens") or body.get("max_tokens"), faults
+        )
+        calls = (
+            [traffic.chat_call("look_up", arguments) for arguments in generated] if isinstance(generated, list) else []
+        )
         usage = counts and traffic.chat_usage(*counts)
-        final = traffic.completion(None if calls else said, *calls, finish=cut and "length", usage=usage)
+        final = traffic.completion(None if calls else generated, *calls, finish=cut and "length", usage=usage)
         if not body.get("stream") or "ignores-stream" in faults:
             return final
         wants_usage = body.get("stream_options", {}).get("include_usage")
-        return _spoilt(traffic.chat_chunks(final if wants_usage else final | {"usage": None}), faults)
+        return _with_faults(traffic.chat_chunks(final if wants_usage else final | {"usage": None}), faults)
 
     def _responses(self, body, faults):
         items, previous = body["input"], body.get("previous_response_id")
@@ -92,9 +96,13 @@ class ProbedServer(ThreadingHTTPServer):
         prompt = Prompt([("system", body["instructions"]), *history] if "instructions" in body else history)
         prompt.tools = body.get("tools", [])
         prompt.schema = body.get("text", {}).get("format", {}).get("schema")
-        said, cut, counts = self._run(body, prompt, body.get("max_output_tokens"), faults)
+        generated, cut, counts = self._run(body, prompt, body.get("max_output_tokens"), faults)
 
-        output = [traffic.function_call("look_up", each) for each in said] if isinstance(said, list) else [said]
+        output = (
+            [traffic.function_call("look_up", each) for each in generated]
+            if isinstance(generated, list)
+            else [generated]
+        )
         if "reasoning" in body:
             secret = {} if "no-encrypted-content" in faults else {"encrypted_content": "gAAAA"}
             output.insert(0, {"type": "reasoning", "id": traffic.fresh("rs_"), "summary": [], **secret})
@@ -106,7 +114,7 @@ class ProbedServer(ThreadingHTTPServer):
             self.stored[final["id"]] = final, history + [entry for item in final["output"] for entry in _entries(item)]
         final["store"] |= "echoes-store" in faults
         streams = body.get("stream") and "ignores-stream" not in faults
-        return _spoilt(traffic.response_events(final), faults) if streams or "always-streams" in faults else final
+        return _with_faults(traffic.response_events(final), faults) if streams or "always-streams" in faults else final
 
     def _run(self, body, prompt, limit, faults):
         if body["model"] != MODEL:
@@ -125,14 +133,14 @@ class ProbedServer(ThreadingHTTPServer):
         )
         if "keeps-one-result" in faults and [kind for kind, _ in prompt.entries[-2:]] == ["tool", "tool"]:
             prompt.entries.pop()
-        said, cut = answer(prompt, self.weak), False
-        if isinstance(said, str) and limit and len(tokens(said)) > limit and "ignores-limit" not in faults:
-            said, cut = "".join(tokens(said)[:limit]), "hides-cut-off" not in faults
-        counts = 10 if "constant-usage" in faults else prompt.tokens, len(tokens("".join(said)))
-        return said, cut, None if "no-usage" in faults else counts
+        generated, cut = answer(prompt, self.weak), False
+        if isinstance(generated, str) and limit and len(tokens(generated)) > limit and "ignores-limit" not in faults:
+            generated, cut = "".join(tokens(generated)[:limit]), "hides-cut-off" not in faults
+        counts = 10 if "constant-usage" in faults else prompt.tokens, len(tokens("".join(generated)))
+        return generated, cut, None if "no-usage" in faults else counts
 
 
-def _spoilt(events, faults):
+def _with_faults(events, faults):
     if "repeats-delta" in faults:
         events = [*events[:6], *events[5:]]
         return traffic.numbered(events) if "type" in events[0] else events

@@ -10,7 +10,7 @@ from tests.support.probed_server import MODEL
 def probe(base_url, folder, *only, model=MODEL, timeout=120, max_tokens=1000, key=None):
     with Client(target_for(base_url, key_env=key and "KEY", environ={"KEY": key}), timeout=timeout) as client:
         settings = {"max_tokens": max_tokens, "output": folder / "capture", "options": Options()}
-        return run_probes(client, model, choose(only), say=lambda line: None, **settings)
+        return run_probes(client, model, choose(only), progress=lambda line: None, **settings)
 
 
 def states(result, protocol="Responses"):

@@ -1,23 +1,6 @@
-"""Every probe after the routes, in the order in which they run. One that needs another comes after it."""
+"""Every probe after `routes`. Importing a module declares its probes."""
 
-from tapdiff.probe.capabilities import inputs, outputs, reporting, state, tools
+from tapdiff.probe import PROBE_NAMES, ROUTES
+from tapdiff.probe.capabilities import base, inputs, outputs, reporting, state, tools  # noqa: F401
 
-CAPABILITIES = (
-    inputs.instructions,
-    inputs.developer_role,
-    outputs.streaming,
-    tools.tools,
-    tools.tool_choice,
-    tools.parallel_tools,
-    tools.streamed_tools,
-    state.chaining,
-    state.stateless_replay,
-    state.store_false,
-    outputs.output_limit,
-    outputs.structured_output,
-    inputs.image,
-    inputs.pdf,
-    state.encrypted_reasoning,
-    reporting.usage,
-    reporting.bad_parameter,
-)
+CAPABILITIES = tuple(base.DECLARED[name] for name in PROBE_NAMES if name != ROUTES)

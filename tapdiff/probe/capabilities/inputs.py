@@ -1,12 +1,15 @@
 """Does what is sent reach the model?"""
 
-from tapdiff.probe.attachments import image_of, pdf_of
-from tapdiff.probe.capability import capability
-from tapdiff.probe.controls import recall
-from tapdiff.probe.dialects import user
-from tapdiff.probe.prompts import QUESTION
-from tapdiff.probe.session import Session
-from tapdiff.probe.verdict import Verdict
+from tapdiff.probe.capabilities.base import capability, recall
+from tapdiff.probe.prompts import QUESTION, image_of, pdf_of
+from tapdiff.probe.request_builders import user
+from tapdiff.probe.session import (
+    ProbeResult,
+    ProbeSession,
+)
+
+# A chat template's own system prompt gives way to ours, so only counts that are all but equal prove a loss.
+_SYSTEM_PROMPT_SLACK = 2
 
 
 @capability(
@@ -16,10 +19,11 @@ from tapdiff.probe.verdict import Verdict
     fix="Have the server pass the system prompt on. Until then, send it as the first message of the input.",
     covers=("setting-not-applied:instructions", "input-not-counted:text"),
 )
-def instructions(session: Session) -> Verdict:
+def instructions(session: ProbeSession) -> ProbeResult:
     word = session.word("instructions")
-    # A template's own system prompt gives way to ours, so only counts that are all but equal prove a loss.
-    return recall(session, word, lambda: session.ask(user(QUESTION), instructions=word.briefing), slack=2)
+    return recall(
+        session, word, lambda: session.ask(user(QUESTION), instructions=word.briefing), slack=_SYSTEM_PROMPT_SLACK
+    )
 
 
 @capability(
@@ -31,11 +35,10 @@ def instructions(session: Session) -> Verdict:
     fix="Have the server read the role developer as system. Until then, send the role system.",
     covers=("input-not-counted:text",),
 )
-def developer_role(session: Session) -> Verdict:
+def developer_role(session: ProbeSession) -> ProbeResult:
     word = session.word("developer")
-    return recall(
-        session, word, lambda: session.ask({"role": "developer", "content": word.briefing}, user(QUESTION)), slack=2
-    )
+    message = {"role": "developer", "content": word.briefing}
+    return recall(session, word, lambda: session.ask(message, user(QUESTION)), slack=_SYSTEM_PROMPT_SLACK)
 
 
 @capability(
@@ -46,9 +49,9 @@ def developer_role(session: Session) -> Verdict:
     fix="Send images only where this probe works. A server that cannot pass one on should refuse it with a 400.",
     covers=("input-not-counted:image",),
 )
-def image(session: Session) -> Verdict:
+def image(session: ProbeSession) -> ProbeResult:
     word = session.word("image")
-    return recall(session, word, lambda: session.ask(session.dialect.with_image(QUESTION, image_of(word))))
+    return recall(session, word, lambda: session.ask(session.builder.with_image(QUESTION, image_of(word))))
 
 
 @capability(
@@ -59,6 +62,6 @@ def image(session: Session) -> Verdict:
     fix="Send the file's text instead. A server that cannot pass a file on should refuse it with a 400.",
     covers=("input-not-counted:file",),
 )
-def pdf(session: Session) -> Verdict:
+def pdf(session: ProbeSession) -> ProbeResult:
     word = session.word("pdf")
-    return recall(session, word, lambda: session.ask(session.dialect.with_pdf(QUESTION, pdf_of(word))))
+    return recall(session, word, lambda: session.ask(session.builder.with_pdf(QUESTION, pdf_of(word))))

@@ -1,10 +1,15 @@
-"""Does the server tell the truth about what it did?"""
+"""Does the server report usage and errors correctly?"""
 
-from tapdiff.probe.capability import capability
-from tapdiff.probe.dialects import user
+from tapdiff.analysis.findings.evidence import of_answer_text, of_usage
+from tapdiff.probe.capabilities.base import capability, input_counts, sent
 from tapdiff.probe.prompts import QUESTION
-from tapdiff.probe.session import PASSING_STATUSES, Session, trouble
-from tapdiff.probe.verdict import Verdict, said, sent
+from tapdiff.probe.request_builders import user
+from tapdiff.probe.session import (
+    ProbeResult,
+    ProbeSession,
+    inconclusive,
+    is_unavailable,
+)
 
 
 @capability(
@@ -14,16 +19,16 @@ from tapdiff.probe.verdict import Verdict, said, sent
     fix="Have the server report the model's own token counts. Until then, base no cost or quota on them.",
     covers=("usage-missing", "usage-zero", "input-not-counted"),
 )
-def usage(session: Session) -> Verdict:
+def usage(session: ProbeSession) -> ProbeResult:
     for count in ("input", "output"):
         if not getattr(session.briefed.call.response.usage, count, None):
             proof = f"The answer reports no {count} tokens."
-            return Verdict("faulty", "not reported", proof, (session.tokens_of(session.briefed, count),), "warning")
+            return ProbeResult("faulty", "not reported", proof, (of_usage(session.briefed.call, count),), "warning")
     if session.briefing_tokens is None:
         proof = "A hundred more words of input made little or no difference to the input tokens."
-        evidence = (session.tokens_of(session.bare), session.tokens_of(session.briefed))
-        return Verdict("faulty", "the counts do not follow the input", proof, evidence, "warning")
-    return Verdict("works")
+        evidence = input_counts(session.bare, session.briefed)
+        return ProbeResult("faulty", "the counts do not follow the input", proof, evidence, "warning")
+    return ProbeResult("works")
 
 
 @capability(
@@ -31,22 +36,22 @@ def usage(session: Session) -> Verdict:
     responses="a temperature that is no number",
     fix="Have the server refuse a bad value with a 400 and an error object that names the field.",
 )
-def bad_parameter(session: Session) -> Verdict:
+def bad_parameter(session: ProbeSession) -> ProbeResult:
     call = session.attempt(user(QUESTION), temperature="warm").call
-    if call.status is None or call.status in PASSING_STATUSES:
-        return Verdict("inconclusive", trouble(call))
+    if call.status is None or is_unavailable(call):
+        return inconclusive(call)
     session.excused.add(call)
-    evidence = (sent(call, "temperature"), said(call))
+    evidence = (sent(call, "temperature"), of_answer_text(call))
     if call.answered and call.response.error is None:
         proof = "The server answered as if nothing were wrong, so it may pass over an app's mistakes too."
-        return Verdict("silently ignored", f"accepted with {call.status}", proof, evidence, "warning")
+        return ProbeResult("silently ignored", f"accepted with {call.status}", proof, evidence, "warning")
     if call.status < 400:
         proof = f"The refusal came with status {call.status}, which the SDKs take for success."
-        return Verdict("faulty", f"refused with {call.status}", proof, evidence)
+        return ProbeResult("faulty", f"refused with {call.status}", proof, evidence)
     if call.status >= 500:
         proof = f"The refusal came with status {call.status}, which the SDKs retry, and monitoring counts as an outage."
-        return Verdict("faulty", f"refused with {call.status}", proof, evidence, "warning")
+        return ProbeResult("faulty", f"refused with {call.status}", proof, evidence, "warning")
     if call.response.error is None or not call.response.error.message:
         proof = f"The {call.status} holds no error object, so an app cannot tell what was wrong."
-        return Verdict("faulty", "no error object", proof, evidence, "warning")
-    return Verdict("works", f"refused with {call.status}")
+        return ProbeResult("faulty", "no error object", proof, evidence, "warning")
+    return ProbeResult("works", f"refused with {call.status}")

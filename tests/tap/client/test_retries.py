@@ -1,6 +1,6 @@
 import pytest
 
-from tapdiff.tap.client.retries import wait_before_retry
+from tapdiff.tap.client import retry_delay
 from tests.support import traffic as t
 
 
@@ -20,8 +20,8 @@ from tests.support import traffic as t
 )
 def test_the_wait_before_a_second_retry(status, headers, seconds):
     refused = t.on_chat("Hi", t.api_error(), {"status": status, "response_headers": list(headers.items())})
-    assert wait_before_retry(refused, retries=1, now=10) == seconds
+    assert retry_delay(refused, retries=1, now=10) == seconds
 
 
 def test_an_empty_account_is_not_retried():
-    assert wait_before_retry(t.on_chat("Hi", t.api_error(code="insufficient_quota"), {"status": 429}), 0, 0) is None
+    assert retry_delay(t.on_chat("Hi", t.api_error(code="insufficient_quota"), {"status": 429}), 0, 0) is None

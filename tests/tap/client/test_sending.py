@@ -117,7 +117,7 @@ def test_the_timeout_holds_against_a_trickle(serve, start, piece):
     "answer", [whole(b"x" * 5000), whole(gzip.compress(b"x" * 5000), extra="Content-Encoding: gzip\r\n")]
 )
 def test_a_large_answer_is_capped_and_marked(serve, answer):
-    exchange = post(serve(lambda _: [answer]), max_answer_bytes=1000)
+    exchange = post(serve(lambda _: [answer]), max_response_bytes=1000)
     assert (len(exchange.response_body), exchange.gaps) == (1000, ["response-body"])
     assert "1,000 bytes" in exchange.failure
 

@@ -53,7 +53,7 @@ def test_a_chain_is_written_out_with_no_stored_id():
     assert [loss.path for loss in follow_up.losses] == ["output[0]", "output[1]"]
 
 
-@pytest.mark.parametrize("wishes", [{"origin": HOME}, {"origin": HOME + ":443"}, {"same_account": True}])
+@pytest.mark.parametrize("options", [{"origin": HOME}, {"origin": HOME + ":443"}, {"same_account": True}])
 def test_the_recorded_server_gets_its_encrypted_reasoning_back(options):
     follow_up = sent(*chain(THOUGHT), **options)[1]
     body = json.loads(follow_up.body)

@@ -3,8 +3,7 @@ import io
 from PIL import Image
 from pypdf import PdfReader
 
-from tapdiff.probe.attachments import image_of, pdf_of
-from tapdiff.probe.prompts import WORDS, CodeWord, code_words
+from tapdiff.probe.prompts import WORDS, CodeWord, code_words, image_of, pdf_of
 
 WORD = CodeWord("DOLPHIN", "LANTERN")
 

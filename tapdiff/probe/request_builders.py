@@ -1,4 +1,8 @@
-"""How each protocol spells the parts of a probe's request. An answer goes back as it came, as an app sends it."""
+"""How each protocol writes the parts of a probe's request.
+
+These do not use the adapters' writers: a probe must send exactly the field that it tests, and must send a response's
+output back as it came, as an app does.
+"""
 
 import base64
 from typing import Any, ClassVar
@@ -13,12 +17,8 @@ def user(content: str | list[wire.Object]) -> wire.Object:
 
 
 def closed_object(**properties: wire.Object) -> wire.Object:
-    """A schema that strict mode accepts."""
+    """Return an object schema that strict mode accepts."""
     return {"type": "object", "properties": properties, "required": list(properties), "additionalProperties": False}
-
-
-def _data_url(media_type: str, data: bytes) -> str:
-    return f"data:{media_type};base64,{base64.b64encode(data).decode()}"
 
 
 _FUNCTION = {
@@ -28,15 +28,12 @@ _FUNCTION = {
 }
 
 
-class Chat:
+class ChatBuilder:
     protocol: Protocol = "chat"
-    path = "/chat/completions"
-    tool: ClassVar[wire.Object] = {"type": "function", "function": _FUNCTION}
+    limit_field = "max_completion_tokens"
+    older_limit_field = "max_tokens"  # the only name that older servers know
     forced_tool: ClassVar[wire.Object] = {"type": "function", "function": {"name": TOOL_NAME}}
     streamed: ClassVar[wire.Object] = {"stream": True, "stream_options": {"include_usage": True}}
-
-    def __init__(self, limit_field: str = "max_completion_tokens") -> None:
-        self.limit_field = limit_field
 
     def conversation(self, items: list[wire.Object], instructions: str | None) -> wire.Object:
         return {"messages": [{"role": "system", "content": instructions}, *items] if instructions else items}
@@ -53,19 +50,21 @@ class Chat:
         named = {"name": "answer", "strict": True, "schema": schema}
         return {"response_format": {"type": "json_schema", "json_schema": named}}
 
+    def tool(self) -> wire.Object:
+        return {"type": "function", "function": _FUNCTION}
+
     def tool_result(self, call_id: str | None, text: str) -> wire.Object:
         return {"role": "tool", "tool_call_id": call_id, "content": text}
 
-    def replayed(self, answer: wire.Object) -> list[wire.Object]:
-        choices = wire.sequence(answer.get("choices"))[:1]
-        return [_present(wire.mapping(choice).get("message")) for choice in choices]
+    def as_history(self, response: wire.Object) -> list[wire.Object]:
+        choices = wire.sequence(response.get("choices"))[:1]
+        return [_without_empty_fields(wire.mapping(choice).get("message")) for choice in choices]
 
 
-class Responses:
+class ResponsesBuilder:
     protocol: Protocol = "responses"
-    path = "/responses"
     limit_field = "max_output_tokens"
-    tool: ClassVar[wire.Object] = {"type": "function", "strict": False, **_FUNCTION}
+    older_limit_field = None
     forced_tool: ClassVar[wire.Object] = {"type": "function", "name": TOOL_NAME}
     streamed: ClassVar[wire.Object] = {"stream": True}
 
@@ -83,12 +82,15 @@ class Responses:
     def output_format(self, schema: wire.Object) -> wire.Object:
         return {"text": {"format": {"type": "json_schema", "name": "answer", "strict": True, "schema": schema}}}
 
+    def tool(self) -> wire.Object:
+        return {"type": "function", "strict": False, **_FUNCTION}
+
     def tool_result(self, call_id: str | None, text: str) -> wire.Object:
         return {"type": "function_call_output", "call_id": call_id, "output": text}
 
-    def replayed(self, answer: wire.Object) -> list[wire.Object]:
-        """Reasoning that is only an id was not stored, so it stays behind, and so do the ids that would call for it."""
-        items = [_present(item) for item in wire.sequence(answer.get("output"))]
+    def as_history(self, response: wire.Object) -> list[wire.Object]:
+        """Return the output less reasoning that is only an id, which was not stored, and the ids that require it."""
+        items = [_without_empty_fields(item) for item in wire.sequence(response.get("output"))]
         usable = [
             item for item in items if item.get("type") != "reasoning" or item.keys() & {"encrypted_content", "content"}
         ]
@@ -97,10 +99,14 @@ class Responses:
         return [{key: value for key, value in item.items() if key != "id"} for item in usable]
 
 
-type Dialect = Chat | Responses
+type RequestBuilder = ChatBuilder | ResponsesBuilder
 
 
-def _present(item: Any) -> wire.Object:
-    """Servers send nulls and empty lists that they refuse to take back. A reasoning item must have its summary."""
+def _data_url(media_type: str, data: bytes) -> str:
+    return f"data:{media_type};base64,{base64.b64encode(data).decode()}"
+
+
+def _without_empty_fields(item: Any) -> wire.Object:
+    """Drop the nulls and empty lists that servers send and refuse to take back. Reasoning must keep its summary."""
     fields = wire.mapping(item).items()
     return {key: value for key, value in fields if value is not None and (value != [] or key == "summary")}

@@ -1,0 +1,122 @@
+"""How a probe is declared, and how it tells what the server lost from what the model failed to use."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+from tapdiff.analysis.findings.evidence import of_answer_text, of_setting, of_usage
+from tapdiff.analysis.findings.finding import Evidence
+from tapdiff.probe import PROBE_NAMES
+from tapdiff.probe.prompts import CodeWord
+from tapdiff.probe.request_builders import ChatBuilder, ResponsesBuilder
+from tapdiff.probe.session import ProbeResponse, ProbeResult, ProbeSession
+from tapdiff.tap.model import Call, Protocol
+
+type ProbeFunction = Callable[[ProbeSession], ProbeResult]
+
+OUT_OF_TOKENS = ProbeResult("inconclusive", "the answer needs a higher --max-tokens")
+_FRAMING_TOKENS = 8  # what a second content part or an empty placeholder may cost
+
+
+@dataclass(frozen=True, eq=False)
+class Capability:
+    name: str
+    run: ProbeFunction
+    subjects: dict[Protocol, str]  # what is tested, in each protocol's terms. A protocol without one is not probed
+    requests: int  # the most that it sends on one protocol
+    fix: str
+    needs: tuple["Capability", ...]  # it is skipped unless these work
+    optional: bool  # many models lack it, so only Chat can show that Responses should have had it
+    covers: tuple[str, ...]  # rules of `check` that see the same fault with less evidence, as RULE or RULE:CAUSE
+
+
+DECLARED: dict[str, Capability] = {}
+
+
+def capability(
+    *,
+    responses: str,
+    chat: str | None = None,
+    requests: int = 1,
+    fix: str,
+    needs: tuple[Capability, ...] = (),
+    optional: bool = False,
+    covers: tuple[str, ...] = (),
+) -> Callable[[ProbeFunction], Capability]:
+    """Declare a probe, which takes the function's name."""
+    subjects = ({ChatBuilder.protocol: chat} if chat else {}) | {ResponsesBuilder.protocol: responses}
+
+    def declare(run: ProbeFunction) -> Capability:
+        name = run.__name__.replace("_", "-")
+        assert name in PROBE_NAMES, f"add {name} to PROBE_NAMES, which gives it its place in the order"
+        DECLARED[name] = Capability(name, run, subjects, requests, fix, needs, optional, covers)
+        return DECLARED[name]
+
+    return declare
+
+
+def sent(call: Call, name: str) -> Evidence:
+    """Return a setting of the request, by its neutral name."""
+    setting = call.request.setting(name) if call.request else None
+    assert setting, f"the probe itself sent {name}"
+    return of_setting(call, setting)
+
+
+def input_counts(*responses: ProbeResponse) -> tuple[Evidence, ...]:
+    return tuple(of_usage(response.call, "input") for response in responses)
+
+
+def arrived(session: ProbeSession, response: ProbeResponse, baseline: ProbeResponse, slack: int) -> bool | None:
+    """Return whether the input tokens show that what was sent beyond `baseline` reached the model."""
+    added, control = response.tokens_beyond(baseline), session.on_chat
+    is_never_counted = control is not None and control.works and control.arrived is False
+    if added is None or session.briefing_tokens is None or is_never_counted:
+        return None
+    return abs(added) > slack
+
+
+def missed(
+    session: ProbeSession, response: ProbeResponse, baseline: ProbeResponse, how: str, slack: int = _FRAMING_TOKENS
+) -> ProbeResult:
+    """Return the result where the model did not do as asked. `how` is a predicate, such as "called no tool"."""
+    reached = arrived(session, response, baseline, slack)
+    if reached is False:
+        proof = (
+            f"The model {how}, and it never saw what was sent: the input was {response.input_tokens} tokens with it, "
+            f"and {baseline.input_tokens} without."
+        )
+        evidence = (*input_counts(baseline, response), of_answer_text(response.call))
+        return ProbeResult("silently ignored", "input tokens did not rise", proof, evidence, arrived=False)
+    if response.hit_limit and not response.text:
+        return replace(OUT_OF_TOKENS, arrived=reached)
+    return ProbeResult("inconclusive", f"{'it arrived, but ' if reached else ''}the model {how}", arrived=reached)
+
+
+def recall(
+    session: ProbeSession,
+    word: CodeWord,
+    ask: Callable[[], ProbeResponse],
+    baseline: ProbeResponse | None = None,
+    slack: int = _FRAMING_TOKENS,
+) -> ProbeResult:
+    """Test whether the model gets a code word from where `ask` puts it. It may ask twice."""
+    baseline = baseline or session.bare
+    first = ask()
+    if word.is_in(first.text):
+        return ProbeResult("works", arrived=arrived(session, first, baseline, slack))
+    if word.is_partly_in(first.text):
+        return ProbeResult("inconclusive", "the model gave half of the code word", arrived=True)
+    result = missed(session, first, baseline, "did not give the code word", slack)
+    if result.arrived is not None or not (session.works_on_chat and session.repeats_code_word and _is_none(first)):
+        return result
+    second = ask()
+    if word.is_in(second.text):
+        return ProbeResult("works")
+    if not _is_none(second):
+        return result
+    proof = "The model gave the code word on Chat, but here it answered NONE twice. No token count confirms it."
+    evidence = (of_answer_text(first.call), of_answer_text(second.call))
+    return ProbeResult("silently ignored", "works on Chat", proof, evidence, "warning")
+
+
+def _is_none(response: ProbeResponse) -> bool:
+    return response.text.strip(" \n.*\"'`").upper() == "NONE"
