@@ -128,7 +128,7 @@ def _response(exchange: Exchange) -> _Object:
 def _message(exchange: Exchange, headers: Headers) -> _Object:
     # mitmproxy refuses a whole file for one content encoding that it cannot apply again.
     safe = [
-        (har.SET_ASIDE + name, value)
+        (har.RENAMED_PREFIX + name, value)
         if name.lower() == "content-encoding" and value.lower() not in _COMMON_CODINGS
         else (name, value)
         for name, value in headers

@@ -9,28 +9,28 @@ from msgspec import Meta, Struct, field
 
 from tapdiff.tap.exchange import Ending, Gap, Notice
 
-SET_ASIDE = "x-tapdiff-"  # before the name of a header that other readers would choke on
+RENAMED_PREFIX = "x-tapdiff-"  # before the name of a header that other readers would reject
 
-type Moment = Annotated[float, Meta(ge=-1e14, le=1e14)]
+type Time = Annotated[float, Meta(ge=-1e14, le=1e14)]
 type Count = Annotated[int, Meta(ge=0, le=1 << 62)]
 
 
-class Pair(Struct, gc=False):
+class NameValue(Struct, gc=False):
     name: str
     value: str | int | float | bool | list[str] | None = ""
 
 
-type Header = Pair | tuple[str, str]
+type Header = NameValue | tuple[str, str]
 
 
 class PostData(Struct, rename="camel"):
     mime_type: str | None = ""
     text: str | None = None
-    params: list[Pair] | None = None
+    params: list[NameValue] | None = None
     encoding: str | None = field(default=None, name="_encoding")
 
 
-class Request(Struct, rename="camel"):
+class HarRequest(Struct, rename="camel"):
     method: str
     url: str
     http_version: str | None = ""
@@ -46,7 +46,7 @@ class Content(Struct, rename="camel"):
     encoding: str | None = None
 
 
-class Response(Struct, rename="camel"):
+class HarResponse(Struct, rename="camel"):
     status: int | None = 0
     http_version: str | None = ""
     headers: list[Header] | None = None
@@ -56,22 +56,22 @@ class Response(Struct, rename="camel"):
 
 
 class Timings(Struct):
-    send: Moment | None = -1
-    wait: Moment | None = -1
-    receive: Moment | None = -1
-    dns: Moment | None = -1
-    connect: Moment | None = -1
+    send: Time | None = -1
+    wait: Time | None = -1
+    receive: Time | None = -1
+    dns: Time | None = -1
+    connect: Time | None = -1
 
 
 class SocketMessage(Struct, gc=False):
     type: str  # "send" or "receive"
-    time: Moment | None = None  # seconds since the epoch
+    time: Time | None = None  # seconds since the epoch
     opcode: int = 1
     data: str = ""  # base64 if the opcode is 2
 
 
 class ServerEvent(Struct, rename="camel", gc=False):
-    time: Moment | None = None
+    time: Time | None = None
     event_name: str = ""
     data: str | None = None  # left out of Chrome's sanitised export
 
@@ -81,12 +81,12 @@ class Extension(Struct, kw_only=True, omit_defaults=True):
 
     id: str
     source: str | None = None
-    started_at: Moment | None = None
+    started_at: Time | None = None
     socket: str | None = None
     piece_sizes: list[Count] = []
     piece_times_us: list[Count] = []
-    headers_ms: Moment | None = None
-    total_ms: Moment | None = None
+    headers_ms: Time | None = None
+    total_ms: Time | None = None
     ending: Ending = "unknown"
     failure: str | None = None
     gaps: list[Gap] = []
@@ -94,11 +94,11 @@ class Extension(Struct, kw_only=True, omit_defaults=True):
     url: str | None = None  # where it is not the valid absolute URL that HAR demands
 
 
-class Entry(Struct, rename="camel"):
-    request: Request
-    response: Response | None = None
+class HarEntry(Struct, rename="camel"):
+    request: HarRequest
+    response: HarResponse | None = None
     started_date_time: str | None = None
-    time: Moment | None = None
+    time: Time | None = None
     timings: Timings | None = None
     socket_messages: list[SocketMessage] | None = field(default=None, name="_webSocketMessages")
     server_events: list[ServerEvent] | None = field(default=None, name="_eventSourceMessages")

@@ -1,22 +1,29 @@
 """Traffic that other tools recorded, into a capture. docs/importing.md lists the formats."""
 
 import re
-from collections.abc import Callable, Sequence
+import zlib
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from importlib import import_module
 from pathlib import Path
 
+import msgspec
+
 from tapdiff.tap.errors import TapdiffError
 from tapdiff.tap.exchange import Exchange, Notice, Record
+from tapdiff.tap.importers.entry import NotTraffic, Unreadable
+from tapdiff.tap.importers.formats import read_entries
 from tapdiff.tap.importers.inputs import Input, find_inputs
-from tapdiff.tap.importers.one_file import read_file
+from tapdiff.tap.redact import redact
 from tapdiff.tap.store.folder import is_capture
 from tapdiff.tap.store.log import SEGMENT_BYTES, LogWriter
 from tapdiff.tap.store.new_capture import new_capture
 from tapdiff.tap.store.parallel import in_parallel
 
 __all__ = ["Imported", "import_files"]
+
+MOST_NAMED_ENTRIES = 20  # unreadable entries of one file; further ones are only counted
 
 _BLOCK_BYTES = 1 << 20
 _SEGMENT_BYTES = SEGMENT_BYTES // 2  # tables are built a segment at a time, and smaller ones share the cores out better
@@ -96,6 +103,53 @@ def _import_batch(capture: Path, patterns: Sequence[re.Pattern[bytes]], files: l
         if block:
             log.write(block)
     return imported
+
+
+def read_file(file: Input, patterns: Sequence[re.Pattern[bytes]]) -> Iterator[Record]:
+    """Yield a file's redacted exchanges, and a notice for each part that cannot be read.
+
+    A file that was only found in a folder, and holds no traffic, yields nothing.
+    """
+    number = exchanges = failures = 0
+    try:
+        data = file.read()
+        # The checksum keeps ids apart when captures that were imported separately are merged.
+        prefix = f"{zlib.crc32(data):08x}-{file.number}"
+        for number, entry in enumerate(read_entries(data, file.was_named), 1):
+            try:
+                records = entry(f"{prefix}-{number}")
+            except (ValueError, RecursionError) as error:
+                failures += 1
+                if failures <= MOST_NAMED_ENTRIES:
+                    yield _notice(f"{file.source}, entry {number}: {_reason(error)}")
+                continue
+            for record in records:
+                if isinstance(record, Exchange):
+                    record.order, record.source = file.number << 32 | exchanges, file.source
+                    exchanges += 1
+                yield redact(record, patterns) if isinstance(record, Exchange) else record
+        if not exchanges and not failures and file.was_named:
+            yield _notice(f"{file.source}: it holds no HTTP requests")
+    except (ValueError, RecursionError) as error:
+        if file.was_named or not isinstance(error, NotTraffic):
+            message = f"{file.source}{f', after entry {number}' if number else ''}: {_reason(error)}"
+            # What was only found in a folder, and gave no entry, may never have been traffic.
+            yield Notice("unreadable-file", message) if file.was_named or number else _notice(message)
+    if (unnamed := failures - MOST_NAMED_ENTRIES) > 0:
+        yield _notice(f"{file.source}: {unnamed} more entries cannot be read", unnamed)
+
+
+def _notice(message: str, count: int = 1) -> Notice:
+    return Notice("unreadable-entry", message, count)
+
+
+def _reason(error: Exception) -> str:
+    if isinstance(error, RecursionError):
+        return "it nests too deeply"
+    if isinstance(error, UnicodeDecodeError) or str(error).startswith("Invalid UTF-8"):  # the latter is msgspec's
+        return "it is not UTF-8: save the file as UTF-8"
+    # Other errors may quote the content, which has not been redacted.
+    return str(error) if isinstance(error, Unreadable | msgspec.DecodeError) else "it is malformed"
 
 
 def _why_nothing(paths: Sequence[str], notices: list[Notice]) -> str:

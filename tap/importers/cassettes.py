@@ -12,7 +12,7 @@ import msgspec
 
 from tapdiff.tap.exchange import Exchange, Headers
 from tapdiff.tap.importers.entry import (
-    Entry,
+    EntryReader,
     Unreadable,
     as_bytes,
     as_text,
@@ -31,11 +31,11 @@ _GO_DURATION = re.compile(r"(\d{1,12}(?:\.\d+)?)(h|ms|m|s|[µμu]s|ns)")
 _MILLISECONDS = {"h": 3.6e6, "m": 6e4, "s": 1e3, "ms": 1.0, "ns": 1e-6}
 
 
-def read_cassette(interactions: Iterable[object]) -> Iterator[Entry]:
+def read_cassette(interactions: Iterable[object]) -> Iterator[EntryReader]:
     return (partial(_read_interaction, interaction) for interaction in interactions)
 
 
-def read_lists(listed: Iterable[tuple[object, object]]) -> Iterator[Entry]:
+def read_lists(listed: Iterable[tuple[object, object]]) -> Iterator[EntryReader]:
     """A YAML cassette's items, each with the name of its list. LangChain's have all requests, then all responses."""
     requests: deque[object] = deque()
     for name, item in listed:
@@ -48,12 +48,12 @@ def read_lists(listed: Iterable[tuple[object, object]]) -> Iterator[Entry]:
     yield from read_cassette({"request": request} for request in requests)
 
 
-def read_toml(text: bytes) -> Iterator[Entry]:
+def read_toml(text: bytes) -> Iterator[EntryReader]:
     try:
         return read_cassette(wire.sequence(tomllib.loads(text.decode()).get("interactions")))
     except tomllib.TOMLDecodeError as error:
-        place = re.search(r"at line \d+", str(error))  # the rest may quote the file
-        raise Unreadable(f"invalid TOML {place[0] if place else 'at its end'}") from None
+        line = re.search(r"at line \d+", str(error))  # the rest may quote the file
+        raise Unreadable(f"invalid TOML {line[0] if line else 'at its end'}") from None
 
 
 def _read_socket(raw: object, id: str) -> list[Exchange]:

@@ -9,19 +9,20 @@ from typing import Any
 
 from tapdiff.tap.exchange import Exchange, Headers, header
 from tapdiff.tap.importers.entry import (
-    Entry,
+    MAX_REPEATED_BYTES,
+    EntryReader,
     Unreadable,
     as_bytes,
     as_text,
     ending_of,
     epoch_seconds,
+    frame_events,
     http_method,
+    json_bytes,
     missing_bodies,
     split_socket,
     status_code,
 )
-from tapdiff.tap.importers.event_lists import frame_events, json_bytes
-from tapdiff.tap.importers.limits import MAX_ALIAS_BYTES
 from tapdiff.tap.protocols import wire
 from tapdiff.tap.protocols.routes import address
 
@@ -36,7 +37,7 @@ def is_record(value: object) -> bool:
     return "path" in wire.mapping(fields.get("request")) and "response" in fields
 
 
-def read_bundle(bundle: wire.Object) -> Iterator[Entry]:
+def read_bundle(bundle: wire.Object) -> Iterator[EntryReader]:
     if wire.mapping(bundle[BUNDLE]).get("version") != 1:
         raise Unreadable("this claude-tap export is not in its format 1, the one that tapdiff reads")
     return read_records(wire.sequence(bundle.get("records")), wire.mapping(bundle.get("blobs")))
@@ -47,7 +48,7 @@ def is_json_lines(data: bytes) -> bool:
     return any(is_record(wire.parse(line[0])) for line in islice(_LINE.finditer(data), 2))
 
 
-def read_json_lines(data: bytes) -> Iterator[Entry]:
+def read_json_lines(data: bytes) -> Iterator[EntryReader]:
     return (partial(_read_line, line[0]) for line in _LINE.finditer(data))
 
 
@@ -59,7 +60,7 @@ def _read_line(line: bytes, id: str) -> list[Exchange]:
     return _read_record(record, {}, {}, id)
 
 
-def read_records(records: Iterable[object], blobs: wire.Object) -> Iterator[Entry]:
+def read_records(records: Iterable[object], blobs: wire.Object) -> Iterator[EntryReader]:
     sizes = {name: len(json_bytes(blob)) for name, blob in blobs.items()}
     return (partial(_read_record, record, blobs, sizes) for record in records)
 
@@ -112,8 +113,8 @@ def _fill_blobs(body: wire.Object, blobs: wire.Object, blob_sizes: dict[str, int
         if name not in blobs:
             raise Unreadable("it refers to a blob that the file does not hold")
         filled_bytes += blob_sizes[name]
-        if filled_bytes > MAX_ALIAS_BYTES:
-            raise Unreadable(f"its blobs add up to more than {MAX_ALIAS_BYTES >> 20} MiB")
+        if filled_bytes > MAX_REPEATED_BYTES:
+            raise Unreadable(f"its blobs add up to more than {MAX_REPEATED_BYTES >> 20} MiB")
         return wire.mapping(blobs[name]).get("payload")
 
     for key, value in body.items():
@@ -121,7 +122,7 @@ def _fill_blobs(body: wire.Object, blobs: wire.Object, blob_sizes: dict[str, int
 
 
 def _url(record: wire.Object) -> str:
-    """The record has the path that the client asked for, and the base that claude-tap joined it to."""
+    """The record has the path that the client requested, and the base that claude-tap joined it to."""
     path = as_text(record["request"]["path"])
     host = header(_headers(record["request"]), "host") or "localhost"
     base = as_text(record.get("upstream_base_url") or f"https://{host}").rstrip("/")
@@ -130,8 +131,8 @@ def _url(record: wire.Object) -> str:
         return address(base).origin + path
     if base_path and wire.mapping(record.get("capture")).get("client") == "codex":
         path = path.removeprefix("/v1")
-    asked = address(path).path
-    return base.removesuffix(asked) + path
+    requested = address(path).path
+    return base.removesuffix(requested) + path
 
 
 def _socket_calls(handshake: Exchange, request: wire.Object, response: wire.Object) -> list[Exchange]:

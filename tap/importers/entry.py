@@ -1,5 +1,6 @@
-"""What every format's reader produces, and the judgements that they share."""
+"""What every format's reader produces, and the functions that the readers share."""
 
+import json
 import re
 from collections.abc import Callable, Iterable, Sequence
 from datetime import UTC, datetime
@@ -7,12 +8,15 @@ from email.utils import parsedate_to_datetime
 
 from tapdiff.tap.content_encoding import decode_pieces, is_text
 from tapdiff.tap.exchange import Ending, Exchange, Gap, Headers, Record, header
+from tapdiff.tap.protocols import wire
 from tapdiff.tap.protocols.responses.websocket import SocketSplitter
 
-# One entry of a file, read only when called, so that its failure loses no other. It is given the id to use.
-type Entry = Callable[[str], Sequence[Record]]
+MAX_REPEATED_BYTES = 256 << 20  # what YAML aliases or claude-tap's blobs may add, so a small file cannot fill memory
 
-type SocketMessage = tuple[bool, bytes, float | None]  # from the client, content, seconds since the epoch
+# Reads one entry of a file. It is called separately for each, so that a failure loses no other. It takes the id to use.
+type EntryReader = Callable[[str], Sequence[Record]]
+
+type TimedMessage = tuple[bool, bytes, float | None]  # from the client, content, seconds since the epoch
 
 
 class Unreadable(ValueError):
@@ -46,7 +50,10 @@ def compression_of(data: bytes) -> str | None:
 
 
 def plain_body(body: bytes, headers: Headers) -> bytes:
-    """The bytes decide: recorders leave `content-encoding` on a decoded body, and scrub it from an encoded one."""
+    """Return the body decoded. Its bytes decide how.
+
+    Recorders leave `content-encoding` on a decoded body, and scrub it from an encoded one.
+    """
     declared = header(headers, "content-encoding")
     coding = declared or compression_of(body[:4]) or (None if headers else "br")
     if coding is None or is_text(body):
@@ -58,7 +65,7 @@ def plain_body(body: bytes, headers: Headers) -> bytes:
 
 
 def missing_bodies(exchange: Exchange) -> list[Gap]:
-    """For formats in which a lost body looks like an empty one: it is empty only if the message says so."""
+    """Return the gaps, for formats in which a lost body looks empty. Only the headers can show that it was."""
     gaps: list[Gap] = []
     if not exchange.request_body and exchange.method in ("POST", "PUT", "PATCH"):
         gaps += [] if header(exchange.request_headers, "content-length") == "0" else ["request-body"]
@@ -69,7 +76,7 @@ def missing_bodies(exchange: Exchange) -> list[Gap]:
 
 
 def split_socket(
-    handshake: Exchange, messages: Iterable[SocketMessage], ending: Ending, closed_at: float | None = None
+    handshake: Exchange, messages: Iterable[TimedMessage], ending: Ending, closed_at: float | None = None
 ) -> list[Exchange]:
     splitter = SocketSplitter(handshake)
     calls = [call for message in messages for call in splitter.feed(*message)] + splitter.close(ending, closed_at)
@@ -77,7 +84,7 @@ def split_socket(
 
 
 def status_code(value: object) -> int | None:
-    """Recorders write 0, -1 or nothing where no response came."""
+    """Return the status, if any. Recorders write 0, -1 or nothing where no response came."""
     found = re.match(r"\s*([1-9]\d\d)\b", str(value), re.ASCII)
     return int(found[1]) if found else None
 
@@ -90,7 +97,7 @@ def http_method(value: object) -> str:
 
 
 def epoch_seconds(date: object) -> float | None:
-    """From ISO 8601 or an HTTP date. A date that cannot be read is unknown, which is no reason to lose a call."""
+    """Parse ISO 8601 or an HTTP date. Return None for anything else, which is no reason to lose a call."""
     for parse in (datetime.fromisoformat, parsedate_to_datetime):
         try:
             moment = parse(str(date))
@@ -101,7 +108,7 @@ def epoch_seconds(date: object) -> float | None:
 
 
 def as_bytes(text: str) -> bytes:
-    """Python's recorders write a byte that is not UTF-8 as a lone surrogate; JavaScript's leave half a pair."""
+    """Encode text with lone surrogates: Python's recorders write invalid bytes so, and JavaScript's split pairs."""
     try:
         return text.encode(errors="surrogateescape")
     except UnicodeEncodeError:
@@ -109,8 +116,25 @@ def as_bytes(text: str) -> bytes:
 
 
 def as_text(value: object) -> str:
-    """For a name, URL or header value, which the log stores as valid UTF-8."""
+    """Return a name, URL or header value as valid UTF-8, as the log requires."""
     if type(value) is str and value.isascii():
         return value
     raw = value if isinstance(value, bytes) else as_bytes("" if value is None else str(value))
     return raw.decode(errors="replace")
+
+
+def json_bytes(value: object) -> bytes:
+    """Return compact JSON. A lone surrogate stays an escape, as it was on the wire."""
+    return json.dumps(value, ensure_ascii=False, separators=(",", ":")).encode(errors="backslashreplace")
+
+
+def frame_events(events: Iterable[tuple[str | None, object]]) -> bytes:
+    """Return the SSE stream of these names and data. Parsers drop Chat's `[DONE]`, so a finished one gets it back."""
+    frames, finished = [], False
+    for name, data in events:
+        lines = as_bytes(data).split(b"\n") if isinstance(data, str) else [json_bytes(data)]
+        frames += [as_bytes(f"event: {name}\n")] if name else []
+        frames += [*(b"data: " + line + b"\n" for line in lines), b"\n"]
+        choices = wire.sequence(wire.mapping(data).get("choices"))
+        finished = data != "[DONE]" and (finished or any(wire.mapping(one).get("finish_reason") for one in choices))
+    return b"".join(frames) + (b"data: [DONE]\n\n" if finished else b"")

@@ -11,12 +11,20 @@ from mitmproxy.version import FLOW_FORMAT_VERSION
 from mitmproxy.websocket import WebSocketData
 
 from tapdiff.tap.exchange import Ending, Exchange, Headers
-from tapdiff.tap.importers.entry import Entry, Unreadable, as_text, ending_of, plain_body, split_socket, status_code
+from tapdiff.tap.importers.entry import (
+    EntryReader,
+    Unreadable,
+    as_text,
+    ending_of,
+    plain_body,
+    split_socket,
+    status_code,
+)
 
 _LENGTH = re.compile(rb"\s*(\d{1,12}):")
 
 
-def read_flows(data: bytes) -> Iterator[Entry]:
+def read_flows(data: bytes) -> Iterator[EntryReader]:
     """Frames the flows itself, since mitmproxy's reader stops at the first one that it cannot load."""
     at = 0
     while length := _LENGTH.match(data, at):

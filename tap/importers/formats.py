@@ -8,10 +8,11 @@ import zlib
 from collections.abc import Iterator
 
 from tapdiff.tap.importers import cassettes, pasted
-from tapdiff.tap.importers.entry import Entry, NotTraffic, Unreadable, compression_of
+from tapdiff.tap.importers.entry import EntryReader, NotTraffic, Unreadable, compression_of
 from tapdiff.tap.importers.json_files import read_json
-from tapdiff.tap.importers.limits import MAX_UNPACKED_BYTES
 from tapdiff.tap.zstd import zstd
+
+MAX_UNPACKED_BYTES = 512 << 20  # of a compressed file, which could otherwise fill memory
 
 _FLOWS = re.compile(rb"\d{2,12}:\d{1,3}:[a-z_]+[;,]")
 _JSON = re.compile(rb'\s*(?:\{\s*["}]|\[\s*[{\]])')
@@ -26,7 +27,7 @@ _OTHER_FILES = {
 }
 
 
-def read_entries(data: bytes, may_be_prose: bool) -> Iterator[Entry]:
+def read_entries(data: bytes, may_be_prose: bool) -> Iterator[EntryReader]:
     """Raises Unreadable, at once or after the entries that are whole.
 
     With `may_be_prose`, traffic is also sought inside other text, such as a bug report.
@@ -43,7 +44,7 @@ def read_entries(data: bytes, may_be_prose: bool) -> Iterator[Entry]:
         raise Unreadable(damage)
 
 
-def _read_unpacked(data: bytes, may_be_prose: bool) -> Iterator[Entry]:
+def _read_unpacked(data: bytes, may_be_prose: bool) -> Iterator[EntryReader]:
     for magic, what in _OTHER_FILES.items():
         if data.startswith(magic):
             raise NotTraffic(what)
@@ -64,7 +65,7 @@ def _read_unpacked(data: bytes, may_be_prose: bool) -> Iterator[Entry]:
     return _read_text(data, may_be_prose)
 
 
-def _read_text(text: bytes, may_be_prose: bool) -> Iterator[Entry]:
+def _read_text(text: bytes, may_be_prose: bool) -> Iterator[EntryReader]:
     if _JSON.match(text):
         return read_json(text)
     if _CASSETTE.search(text):

@@ -10,7 +10,7 @@ import msgspec
 from tapdiff.tap.exchange import Exchange, Headers, header
 from tapdiff.tap.har import schema as har
 from tapdiff.tap.importers.entry import (
-    Entry,
+    EntryReader,
     Unreadable,
     as_bytes,
     as_text,
@@ -25,10 +25,10 @@ from tapdiff.tap.importers.entry import (
 
 _BROWSER_BODY_LIMIT = 1_000_000  # Firefox keeps a body's first megabyte, and still gives its whole size
 
-_decode_entry = msgspec.json.Decoder(har.Entry, strict=False).decode
+_decode_entry = msgspec.json.Decoder(har.HarEntry, strict=False).decode
 
 
-def read_har(entries: Iterable[object], creator: str, extension: har.LogExtension | None) -> Iterator[Entry]:
+def read_har(entries: Iterable[object], creator: str, extension: har.LogExtension | None) -> Iterator[EntryReader]:
     for entry in entries:
         yield partial(_read_entry, entry, creator.startswith("mitmproxy"))
     if extension:
@@ -36,8 +36,8 @@ def read_har(entries: Iterable[object], creator: str, extension: har.LogExtensio
 
 
 def _read_entry(raw: object, by_mitmproxy: bool, id: str) -> list[Exchange]:
-    entry = _decode_entry(raw) if isinstance(raw, msgspec.Raw) else msgspec.convert(raw, har.Entry, strict=False)
-    request, response = entry.request, entry.response or har.Response()
+    entry = _decode_entry(raw) if isinstance(raw, msgspec.Raw) else msgspec.convert(raw, har.HarEntry, strict=False)
+    request, response = entry.request, entry.response or har.HarResponse()
     content = response.content or har.Content()
     posted = request.post_data or har.PostData()
     exchange = Exchange(
@@ -82,7 +82,7 @@ def _restored(exchange: Exchange, extension: har.Extension, messages: list[har.S
     del facts["id"], facts["source"]
     facts["url"] = exchange.url if extension.url is None else extension.url
     for side in ("request_headers", "response_headers"):
-        facts[side] = [(name.removeprefix(har.SET_ASIDE), value) for name, value in getattr(exchange, side)]
+        facts[side] = [(name.removeprefix(har.RENAMED_PREFIX), value) for name, value in getattr(exchange, side)]
     if extension.socket:
         exchange.request_body = b"".join(_message_bytes(sent) for sent in messages if sent.type == "send")
         exchange.response_body = b"".join(_message_bytes(sent) for sent in messages if sent.type != "send")
@@ -149,7 +149,7 @@ def _seconds(time: float | None) -> float | None:
     return time / 1000 if time and abs(time) > 1e11 else time
 
 
-def _add_times(exchange: Exchange, entry: har.Entry) -> None:
+def _add_times(exchange: Exchange, entry: har.HarEntry) -> None:
     timings = entry.timings or har.Timings()
     before = sum(max(part or 0, 0) for part in (timings.dns, timings.connect, timings.send, timings.wait))
     if (timings.receive or 0) > 0 and timings.wait is not None and timings.wait >= 0 and exchange.status:

@@ -10,9 +10,9 @@ from typing import BinaryIO
 
 from tapdiff.tap.errors import TapdiffError
 from tapdiff.tap.importers.entry import Unreadable, as_text
-from tapdiff.tap.importers.limits import MAX_FILE_BYTES
 from tapdiff.tap.store.folder import MANIFEST, is_capture, refuse_url, segments
 
+MAX_FILE_BYTES = 2 << 30  # a file is read into memory whole
 STANDARD_INPUT = "-"
 
 

@@ -10,7 +10,7 @@ import msgspec
 from tapdiff.tap.har.schema import LogExtension
 from tapdiff.tap.importers import claude_tap, pasted
 from tapdiff.tap.importers.cassettes import read_cassette
-from tapdiff.tap.importers.entry import Entry, NotTraffic, Unreadable
+from tapdiff.tap.importers.entry import EntryReader, NotTraffic, Unreadable
 from tapdiff.tap.importers.har import read_har
 from tapdiff.tap.protocols import wire
 
@@ -38,7 +38,7 @@ _ENTRIES = re.compile(r'"(entries|interactions|http_interactions)"\s*:\s*\[')
 _BY_MITMPROXY = re.compile(r'"creator"\s*:\s*\{[^{}]*"(mitmproxy)')
 
 
-def read_json(data: bytes) -> Iterator[Entry]:
+def read_json(data: bytes) -> Iterator[EntryReader]:
     try:
         log = _decode_har(data).log
     except ValueError:
@@ -49,7 +49,7 @@ def read_json(data: bytes) -> Iterator[Entry]:
     return read_har(log.entries, log.creator.name if log.creator else "", log.extension)
 
 
-def _read_any(text: str) -> Iterator[Entry]:
+def _read_any(text: str) -> Iterator[EntryReader]:
     values: list[object] = []
     at = _skip(_SPACE, text, 0)
     while at < len(text):
@@ -63,7 +63,7 @@ def _read_any(text: str) -> Iterator[Entry]:
     yield from _read_values(values)
 
 
-def _read_values(values: list[object]) -> Iterator[Entry]:
+def _read_values(values: list[object]) -> Iterator[EntryReader]:
     if any(map(claude_tap.is_record, values[:2])):
         yield from claude_tap.read_records(values, {})
         return
@@ -77,7 +77,7 @@ def _read_values(values: list[object]) -> Iterator[Entry]:
         yield from entries
 
 
-def _read_recording(value: object) -> Iterator[Entry] | None:
+def _read_recording(value: object) -> Iterator[EntryReader] | None:
     fields = wire.mapping(value)
     log = wire.mapping(fields.get("log")) or fields
     if claude_tap.BUNDLE in fields:
@@ -96,7 +96,7 @@ def _read_recording(value: object) -> Iterator[Entry] | None:
     return read_cassette(interactions) if isinstance(interactions, list) else None
 
 
-def _read_damaged(text: str, whole: list[object], error: json.JSONDecodeError) -> Iterator[Entry]:
+def _read_damaged(text: str, whole: list[object], error: json.JSONDecodeError) -> Iterator[EntryReader]:
     is_cut = error.pos >= len(text.rstrip()) or error.msg.startswith("Unterminated")
     problem = "the JSON is cut short" if is_cut else f"invalid JSON at line {error.lineno}, column {error.colno}"
     if whole:

@@ -8,8 +8,16 @@ from itertools import pairwise
 
 from tapdiff.tap.content_encoding import is_text
 from tapdiff.tap.exchange import Exchange, Headers, header
-from tapdiff.tap.importers.entry import Entry, NotTraffic, as_text, missing_bodies, plain_body, status_code
-from tapdiff.tap.importers.event_lists import frame_events, json_bytes
+from tapdiff.tap.importers.entry import (
+    EntryReader,
+    NotTraffic,
+    as_text,
+    frame_events,
+    json_bytes,
+    missing_bodies,
+    plain_body,
+    status_code,
+)
 from tapdiff.tap.protocols import wire
 
 # A body with no final newline leaves the next status line right after its last brace.
@@ -53,7 +61,7 @@ def holds_output(text: bytes) -> bool:
     return bool(_STATUS_LINE.search(_CURL_METER.sub(b"", text)) or _FIRST_EVENT.search(text))
 
 
-def read_text(text: bytes) -> Iterator[Entry]:
+def read_text(text: bytes) -> Iterator[EntryReader]:
     text = _CURL_METER.sub(b"", text)
     text = _COLOUR.sub(b"", text) if is_text(text) else text
     statuses = list(_STATUS_LINE.finditer(text))
@@ -69,23 +77,23 @@ def read_text(text: bytes) -> Iterator[Entry]:
         yield lambda id: [_with_body(_unknown_request(id), text[start:].lstrip())]
 
 
-def read_values(values: list[object]) -> Iterator[Entry]:
-    """JSON values: a stream's events as an SDK printed them, or bodies, each answer perhaps after its request."""
+def read_values(values: list[object]) -> Iterator[EntryReader]:
+    """JSON values: a stream's events as an SDK printed them, or bodies, each response perhaps after its request."""
     if values and all(map(_is_event, values)):
         stream = frame_events((wire.text(wire.mapping(event).get("type")), event) for event in values)
         yield partial(_read_bodies, b"", stream)
         return
-    if not values or not all(_is_answer(value) or _is_request(value) for value in values):
+    if not values or not all(_is_response(value) or _is_request(value) for value in values):
         raise NotTraffic
-    asked = b""
+    request = b""
     for value in values:
-        if _is_answer(value):
-            yield partial(_read_bodies, asked, json_bytes(value))
-        elif asked:
-            yield partial(_read_bodies, asked, b"")
-        asked = b"" if _is_answer(value) else json_bytes(value)
-    if asked:
-        yield partial(_read_bodies, asked, b"")
+        if _is_response(value):
+            yield partial(_read_bodies, request, json_bytes(value))
+        elif request:
+            yield partial(_read_bodies, request, b"")
+        request = b"" if _is_response(value) else json_bytes(value)
+    if request:
+        yield partial(_read_bodies, request, b"")
 
 
 def _is_event(value: object) -> bool:
@@ -95,7 +103,7 @@ def _is_event(value: object) -> bool:
     return is_chunk or kind.startswith("response.") or (kind in ("error", "keepalive") and "sequence_number" in fields)
 
 
-def _is_answer(value: object) -> bool:
+def _is_response(value: object) -> bool:
     fields = wire.mapping(value)
     has_output = any(isinstance(fields.get(key), list) for key in ("choices", "output"))
     is_error = bool(fields.get("error")) or fields.get("object") == "error" or fields.keys() == {"detail"}
@@ -111,8 +119,8 @@ def _unknown_request(id: str) -> Exchange:
     return Exchange(id=id, order=0, method="POST", url="", gaps=["request-body"])
 
 
-def _read_bodies(asked: bytes, answer: bytes, id: str) -> list[Exchange]:
-    exchange = Exchange(id=id, order=0, method="POST", url="", request_body=asked, response_body=answer)
+def _read_bodies(request: bytes, response: bytes, id: str) -> list[Exchange]:
+    exchange = Exchange(id=id, order=0, method="POST", url="", request_body=request, response_body=response)
     exchange.gaps = missing_bodies(exchange)
     return [exchange]
 
@@ -159,11 +167,11 @@ def _with_body(exchange: Exchange, body: bytes) -> Exchange:
         exchange.failure = as_text(error[1])
         exchange.ending = "timeout" if error[2] == b"28" else "upstream-closed" if error[2] in _CUT else "unknown"
         body = body[: error.start()] + body[error.end() :]
-    exchange.response_body = _mend_last_event(body) if _EVENT_LINE.match(body) else body
+    exchange.response_body = _restore_last_event(body) if _EVENT_LINE.match(body) else body
     return exchange
 
 
-def _mend_last_event(stream: bytes) -> bytes:
+def _restore_last_event(stream: bytes) -> bytes:
     """Copying drops the blank line that ends the last event, and may take the shell's next prompt along."""
     stream = stream.rstrip()
     head, _, last = stream.rpartition(b"\n")

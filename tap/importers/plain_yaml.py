@@ -6,8 +6,9 @@ from dataclasses import dataclass, field
 
 import yaml
 
-from tapdiff.tap.importers.entry import Unreadable
-from tapdiff.tap.importers.limits import MAX_ALIAS_BYTES, MAX_YAML_DEPTH
+from tapdiff.tap.importers.entry import MAX_REPEATED_BYTES, Unreadable
+
+MAX_YAML_DEPTH = 200  # far beyond any cassette, and within the recursion limit of what reads the result
 
 _Loader = getattr(yaml, "CSafeLoader", yaml.SafeLoader)  # PyYAML can be built without libyaml
 _resolver = yaml.resolver.Resolver()
@@ -57,8 +58,8 @@ def _items(events: Iterator[yaml.Event], keys: tuple[str, ...]) -> Iterator[tupl
                 raise Unreadable("a YAML alias refers to itself or to nothing")
             (value, weight), anchor = anchors[event.anchor], None
             size, repeated = size + weight, repeated + weight
-            if repeated > MAX_ALIAS_BYTES:
-                raise Unreadable(f"the YAML's aliases repeat more than {MAX_ALIAS_BYTES >> 20} MiB")
+            if repeated > MAX_REPEATED_BYTES:
+                raise Unreadable(f"the YAML's aliases repeat more than {MAX_REPEATED_BYTES >> 20} MiB")
         else:
             continue
         if anchor:

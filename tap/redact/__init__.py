@@ -8,10 +8,10 @@ from msgspec.structs import replace
 from tapdiff.tap.errors import TapdiffError
 from tapdiff.tap.exchange import Exchange, Headers, header
 from tapdiff.tap.redact.bodies import credential_spans, message_spans
-from tapdiff.tap.redact.deltas import find_passages, outside, spans_across
+from tapdiff.tap.redact.deltas import find_streamed_texts, outside, spans_across
 from tapdiff.tap.redact.echoes import Secrets, error_in
 from tapdiff.tap.redact.headers import redact_headers, redact_urls
-from tapdiff.tap.redact.patterns import pattern_places, pattern_spans
+from tapdiff.tap.redact.patterns import pattern_ranges, pattern_spans
 from tapdiff.tap.redact.spans import MARK, Span, cut, resize
 
 __all__ = ["MARK", "compile_patterns", "redact"]
@@ -36,29 +36,29 @@ def redact(exchange: Exchange, patterns: Sequence[re.Pattern[bytes]] = ()) -> Ex
     failure = exchange.failure and redact_urls(exchange.failure, secrets)
     sent = redact_headers(exchange.request_headers, secrets)
     received = redact_headers(exchange.response_headers, secrets)
-    asked, answer = exchange.request_body, exchange.response_body
-    in_request = credential_spans(asked, header(exchange.request_headers, "content-type"), secrets)
+    request, response = exchange.request_body, exchange.response_body
+    in_request = credential_spans(request, header(exchange.request_headers, "content-type"), secrets)
     if exchange.socket:
-        in_response = message_spans(answer, exchange.piece_sizes, secrets)
+        in_response = message_spans(response, exchange.piece_sizes, secrets)
     else:
-        in_response = credential_spans(answer, header(exchange.response_headers, "content-type"), secrets)
+        in_response = credential_spans(response, header(exchange.response_headers, "content-type"), secrets)
 
-    secrets.add_provider_keys(asked)
+    secrets.add_provider_keys(request)
     secrets.add_provider_keys(_texts(url, failure, sent, received))
-    secrets.add_provider_keys(answer, is_answer=True)
-    error = error_in(answer, exchange.status)
+    secrets.add_provider_keys(response, is_answer=True)
+    error = error_in(response, exchange.status)
     if error:
         secrets.add_quoted_keys(error)
 
     failed = error is not None
-    in_request += secrets.echoes(asked) + pattern_spans(asked, patterns)
-    repeated = secrets.echoes(answer, failed=failed) + pattern_spans(answer, patterns)
+    in_request += secrets.echoes(request) + pattern_spans(request, patterns)
+    repeated = secrets.echoes(response, failed=failed) + pattern_spans(response, patterns)
     if patterns or in_request or in_response or repeated:  # a model can only spell out a credential that it was given
-        texts = find_passages(answer, exchange.piece_sizes if exchange.socket else None)
+        texts = find_streamed_texts(response, exchange.piece_sizes if exchange.socket else None)
         repeated = outside(texts, repeated)
         for deltas in texts:
             repeated += spans_across(
-                answer, deltas, lambda text: [*secrets.places(text), *pattern_places(text, patterns)]
+                response, deltas, lambda text: [*secrets.ranges(text), *pattern_ranges(text, patterns)]
             )
     in_response += repeated
 
@@ -75,8 +75,8 @@ def redact(exchange: Exchange, patterns: Sequence[re.Pattern[bytes]] = ()) -> Ex
         failure=failure and scrub(failure, failed=True),
         request_headers=[(name, scrub(value)) for name, value in sent],
         response_headers=[(name, scrub(value, failed=failed)) for name, value in received],
-        request_body=cut(asked, in_request),
-        response_body=cut(answer, in_response),
+        request_body=cut(request, in_request),
+        response_body=cut(response, in_response),
         piece_sizes=resize(exchange.piece_sizes, in_response),
     )
     clean.redacted = list(dict.fromkeys([*exchange.redacted, *_changes(exchange, clean)]))

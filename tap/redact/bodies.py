@@ -106,8 +106,8 @@ def _document_spans(body: bytes, start: int, end: int, secrets: Secrets) -> list
     if not replacements:
         return []
     return [
-        Span(*place, json.dumps(replacements[name, value])[1:-1].encode())
-        for name, value, place in _members(body, start, end)
+        Span(*found_at, json.dumps(replacements[name, value])[1:-1].encode())
+        for name, value, found_at in _members(body, start, end)
         if (name, value) in replacements
     ]
 

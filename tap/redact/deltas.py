@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable
 from itertools import accumulate, pairwise
 
-from tapdiff.tap.redact.spans import MARK_BYTES, STRING_CONTENT, Place, Span, merged, whole_escapes
+from tapdiff.tap.redact.spans import MARK_BYTES, STRING_CONTENT, ByteRange, Span, merged, whole_escapes
 
 _LINE = re.compile(rb"[^\r\n]+")
 _RESPONSES_DELTA = re.compile(rb'"(delta)": ?"(' + STRING_CONTENT + rb')"')
@@ -15,7 +15,7 @@ _CHAT_DELTA = re.compile(rb'"(content|arguments|refusal|reasoning(?:_content)?)"
 _POSITION = re.compile(rb'"\w*index": ?\d+|"type": ?"response\.[\w.]+"')
 
 
-def find_passages(stream: bytes, message_sizes: list[int] | None) -> list[list[Place]]:
+def find_streamed_texts(stream: bytes, message_sizes: list[int] | None) -> list[list[ByteRange]]:
     """Where the deltas lie, grouped by the text that they add up to. A socket's events are its messages."""
     if b'"delta"' not in stream:
         return []
@@ -29,11 +29,11 @@ def find_passages(stream: bytes, message_sizes: list[int] | None) -> list[list[P
     return list(texts.values())
 
 
-def spans_across(stream: bytes, deltas: list[Place], find: Callable[[bytes], Iterable[Place]]) -> list[Span]:
+def spans_across(stream: bytes, deltas: list[ByteRange], find: Callable[[bytes], Iterable[ByteRange]]) -> list[Span]:
     """The mark goes where a secret begins, so the deltas still join to what the final text says."""
     offsets = [0, *accumulate(end - start for start, end in deltas)]
     spans = []
-    for first, last, _ in merged([Span(*place) for place in find(b"".join(stream[a:b] for a, b in deltas))]):
+    for first, last, _ in merged([Span(*found_at) for found_at in find(b"".join(stream[a:b] for a, b in deltas))]):
         for number in range(bisect_right(offsets, first) - 1, bisect_left(offsets, last)):
             (start, end), at = deltas[number], offsets[number]
             low, high = max(first - at, 0), min(last - at, end - start)
@@ -42,7 +42,7 @@ def spans_across(stream: bytes, deltas: list[Place], find: Callable[[bytes], Ite
     return spans
 
 
-def outside(texts: list[list[Place]], spans: list[Span]) -> list[Span]:
+def outside(texts: list[list[ByteRange]], spans: list[Span]) -> list[Span]:
     """The spans that begin in no delta."""
-    edges = sorted(edge for deltas in texts for place in deltas for edge in place)
+    edges = sorted(edge for deltas in texts for found_at in deltas for edge in found_at)
     return [span for span in spans if bisect_right(edges, span.start) % 2 == 0]

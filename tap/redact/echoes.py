@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from functools import lru_cache
 from urllib.parse import quote
 
-from tapdiff.tap.redact.spans import MARK, Place, Span, whole_escapes
+from tapdiff.tap.redact.spans import MARK, ByteRange, Span, whole_escapes
 
 
 def _shape(prefix: bytes, rest: bytes, not_after: bytes = rb"[\w-]") -> tuple[bytes, re.Pattern[bytes]]:
@@ -97,7 +97,7 @@ class Secrets:
 
     def echoes(self, data: bytes, *, failed: bool = False) -> list[Span]:
         """In an error, a secret that looks like a word counts too, but only where it is called a key."""
-        spans = [whole_escapes(data, *found) for found in self.places(data)]
+        spans = [whole_escapes(data, *found) for found in self.ranges(data)]
         if failed:
             for secret in (spelt for value in self._plain for spelt in _spellings(value) if spelt in data):
                 named = re.finditer(_NAMED_AS_KEY + b"(" + re.escape(secret) + rb")(?![\w-])", data)
@@ -106,7 +106,7 @@ class Secrets:
                 spans += [whole_escapes(data, *found) for found in _find_escaped(data, value)]
         return spans
 
-    def places(self, data: bytes) -> Iterator[Place]:
+    def ranges(self, data: bytes) -> Iterator[ByteRange]:
         for value in self._distinctive:
             for secret in _spellings(value):
                 yield from _find_all(data, secret)
@@ -114,7 +114,7 @@ class Secrets:
             yield from _keys(shape, data)
 
 
-def _keys(shape: re.Pattern[bytes], data: bytes) -> Iterator[Place]:
+def _keys(shape: re.Pattern[bytes], data: bytes) -> Iterator[ByteRange]:
     """A slug such as sk-learn-in-ten-easy-steps is none, nor is an id such as sk- and a UUID."""
     for found in shape.finditer(data):
         key = found[0].decode()
@@ -131,14 +131,14 @@ def _spellings(value: str) -> frozenset[bytes]:
     return frozenset(form.encode(errors="replace") for form in forms)
 
 
-def _find_all(data: bytes, secret: bytes) -> Iterator[Place]:
+def _find_all(data: bytes, secret: bytes) -> Iterator[ByteRange]:
     at = data.find(secret)
     while at >= 0:
         yield at, at + len(secret)
         at = data.find(secret, at + len(secret))
 
 
-def _find_escaped(data: bytes, value: str) -> Iterator[Place]:
+def _find_escaped(data: bytes, value: str) -> Iterator[ByteRange]:
     r"""Each encoder escapes other punctuation: a key's + may come back as \u002B, %2b or &#43;."""
     parts = [part.encode(errors="replace") for part in _ESCAPABLE.split(value)]
     if len(parts) > 1 and '"' not in value and max(parts, key=len) in data:

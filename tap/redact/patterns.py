@@ -3,7 +3,7 @@
 import re
 from collections.abc import Sequence
 
-from tapdiff.tap.redact.spans import MARK_BYTES, STRING_CONTENT, Place, Span, whole_escapes
+from tapdiff.tap.redact.spans import MARK_BYTES, STRING_CONTENT, ByteRange, Span, whole_escapes
 
 _STRING_OR_KEY = re.compile(rb'"(' + STRING_CONTENT + rb')"?(\s*:)?')  # a body that was cut may end inside one
 _JSON = re.compile(rb'\s*(?:\{|\[\s*[{\["])')
@@ -18,11 +18,11 @@ def pattern_spans(data: bytes, patterns: Sequence[re.Pattern[bytes]]) -> list[Sp
     return [
         whole_escapes(data, start + first, start + last)
         for start, end in _regions(data)
-        for first, last in pattern_places(data[start:end], patterns)
+        for first, last in pattern_ranges(data[start:end], patterns)
     ]
 
 
-def _regions(data: bytes) -> list[Place]:
+def _regions(data: bytes) -> list[ByteRange]:
     """In JSON and event streams a pattern matches inside values only, so that it cannot break them."""
     is_stream = _EVENTS.match(data)
     if not is_stream and not _JSON.match(data):
@@ -31,7 +31,7 @@ def _regions(data: bytes) -> list[Place]:
     return strings + [line.span(1) for line in _PROSE_LINE.finditer(data)] if is_stream else strings
 
 
-def pattern_places(text: bytes, patterns: Sequence[re.Pattern[bytes]]) -> list[Place]:
+def pattern_ranges(text: bytes, patterns: Sequence[re.Pattern[bytes]]) -> list[ByteRange]:
     return [
         found.span()
         for pattern in patterns

@@ -11,7 +11,7 @@ MARK_BYTES = MARK.encode()
 STRING_CONTENT = rb'[^"\\\n]*+(?:\\.[^"\\\n]*+)*+'
 _ESCAPE = re.compile(rb"\\(?:u[0-9a-fA-F]{4}|.)")
 
-type Place = tuple[int, int]
+type ByteRange = tuple[int, int]
 
 
 class Span(NamedTuple):

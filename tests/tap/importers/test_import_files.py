@@ -12,8 +12,7 @@ from hypothesis import strategies as st
 
 from tapdiff.tap.errors import TapdiffError
 from tapdiff.tap.exchange import Exchange, Notice
-from tapdiff.tap.importers import formats, import_files, inputs
-from tapdiff.tap.importers.one_file import read_file
+from tapdiff.tap.importers import formats, import_files, inputs, read_file
 from tapdiff.tap.zstd import zstd
 from tests.support.importing import (
     EVENTS,
