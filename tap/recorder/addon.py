@@ -16,6 +16,7 @@ from tapdiff.tap.recorder.outbox import Outbox
 
 # A model call to a wrong path is known by its body. curl sends JSON as a form, and fetch() as text, by default.
 _MAY_HOLD_JSON = re.compile(r"$|text/plain|application/(?:json|x-www-form-urlencoded)\b", re.IGNORECASE)
+_SOCKET_ROUTE = Route("responses", "create")  # the one WebSocket that `SocketSplitter` can split into calls
 
 
 class Recorder(LayerAccess):
@@ -135,4 +136,4 @@ def _client_ending(in_flight: InFlight) -> Ending:
 
 def _opens_responses_socket(request: http.Request, url: str) -> bool:
     upgrades = request.headers.get("upgrade", "").lower() == "websocket"
-    return upgrades and route("POST", url) == Route("responses", "create")
+    return upgrades and route("POST", url) == _SOCKET_ROUTE

@@ -27,7 +27,7 @@ class Capture:
     notices: list[Notice]
 
     def exchanges(self, calls: Iterable[Call]) -> Iterator[Exchange]:
-        """The raw exchanges behind some calls, in the log's order. Ask for all at once: each segment is read once."""
+        """Yield the raw exchanges of some calls, in the log's order. Pass all at once: each segment is read once."""
         for segment, wanted in groupby(sorted(calls, key=attrgetter("segment")), attrgetter("segment")):
             ids = {call.id for call in wanted}
             records = read_segment(self.path / "log" / segment)
@@ -61,11 +61,11 @@ def open_capture(
         refresh(path, on_progress)
     calls: list[Call] = []
     notices = [Notice("damaged-log", f"{name} is cut short or missing") for name in shortened]
-    pool = _Pool()
+    interner = _Interner()
     with no_collections():
         for segment in segments(path):
             model = stored_model(path, segment) if stored else read_model(segment)
-            calls += map(pool.share, model.calls)
+            calls += map(interner.share, model.calls)
             notices += model.notices
     calls.sort(key=attrgetter("order", "id"))
     for number, call in enumerate(calls, 1):
@@ -73,7 +73,7 @@ def open_capture(
     return Capture(path, name or os.fsencode(path).decode(errors="replace"), calls, notices)
 
 
-class _Pool:
+class _Interner:
     """Makes equal values one object, so that re-sent history, tools and headers are held once."""
 
     def __init__(self) -> None:
@@ -100,15 +100,17 @@ class _Pool:
             self._share_stream(call.stream, call.response)
         return call
 
-    def _share_stream(self, stream: Stream, answer: Response) -> None:
-        """A stream tells its answer's ids and texts again."""
+    def _share_stream(self, stream: Stream, response: Response) -> None:
+        """Share the ids and texts that a stream repeats from its response."""
         one = self._one
-        told: dict[str | None, str | None] = {part.text: part.text for item in answer.items for part in item.parts}
-        own = told.setdefault
+        repeated: dict[str | None, str | None] = {
+            part.text: part.text for item in response.items for part in item.parts
+        }
+        own = repeated.setdefault
         for step in stream.steps:
             step.type, step.keys = one(step.type, step.type), one(step.keys, step.keys)
             step.status, step.item_type = one(step.status, step.status), one(step.item_type, step.item_type)
             step.item_id, step.response_id = own(step.item_id, step.item_id), own(step.response_id, step.response_id)
-        for passage in stream.texts:
-            for account in passage.versions[:1]:
-                force_setattr(account, "text", own(account.text, account.text))
+        for text in stream.texts:
+            for version in text.versions[:1]:
+                force_setattr(version, "text", own(version.text, version.text))

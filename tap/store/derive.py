@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+import re
 from collections.abc import Callable
 from functools import cache, partial
 from pathlib import Path
@@ -23,6 +24,8 @@ from tapdiff.tap.zstd import zstd
 type Progress = Callable[[int, int], None]  # segments done, and in all
 
 _PARQUET_END = b"PAR1"
+_DOCSTRING = re.compile(rb'(\A|:\n +)""".*?"""', re.DOTALL)
+_COMMENT = re.compile(rb"\n *#.*| {2}# .*")  # a test checks that neither pattern takes code from a reader
 _NO_SEGMENT = "empty"  # names the parts that give a capture with no log its columns
 
 
@@ -44,7 +47,7 @@ def refresh(capture: Path, on_progress: Progress | None = None) -> None:
         folder.mkdir(mode=0o700, exist_ok=True)
     with FileLock(capture / "derived" / "lock", mode=0o600):
         # Sizes are taken first, so that a segment which grows meanwhile counts as stale next time.
-        wanted = _Index(_readers_digest(), {s.stem: s.stat().st_size for s in segments(capture)} or {_NO_SEGMENT: 0})
+        wanted = _Index(reader_version(), {s.stem: s.stat().st_size for s in segments(capture)} or {_NO_SEGMENT: 0})
         built = _read_index(capture)
         stale = [
             stem
@@ -67,7 +70,7 @@ def refresh(capture: Path, on_progress: Progress | None = None) -> None:
 
 
 def shortened_segments(capture: Path) -> list[str]:
-    """A log only grows, so a segment that is shorter than when its tables were built has lost calls."""
+    """Return the segments that are shorter than when their tables were built. A log only grows, so they lost calls."""
     sizes = {capture / "log" / f"{stem}.seg": size for stem, size in _read_index(capture).sizes.items()}
     return [path.name for path, size in sizes.items() if size > (path.stat().st_size if path.exists() else 0)]
 
@@ -77,7 +80,7 @@ def can_refresh(capture: Path) -> bool:
 
 
 def stored_model(capture: Path, segment: Path) -> SegmentModel:
-    """A segment's calls as `refresh` left them, or from the log where that file is lost or damaged."""
+    """Return a segment's calls as `refresh` left them, or from the log where that file is lost or damaged."""
     try:
         data = zstd.decompress(_model_path(capture, segment.stem).read_bytes())
         return msgspec.msgpack.decode(data, type=SegmentModel)
@@ -101,9 +104,9 @@ def read_model(segment: Path, on_call: Callable[[Call, tuple[Event, ...]], None]
 
 @no_collections()
 def _build(capture: Path, stem: str) -> None:
-    from tapdiff.tap.store.tables import Rows
+    from tapdiff.tap.store.tables import TableRows
 
-    rows = Rows()
+    rows = TableRows()
     segment = capture / "log" / f"{stem}.seg"
     model = read_model(segment, rows.add) if segment.exists() else SegmentModel([], [])
     for name, path in _parts(capture, stem).items():
@@ -146,8 +149,17 @@ def _read_index(capture: Path) -> _Index:
 
 
 @cache
-def _readers_digest() -> str:
-    """Changes whenever the code that derives does, so that a better reader improves old captures."""
+def reader_version() -> str:
+    """Return a digest of the code that derives, so that a changed reader rebuilds old captures with no manual step."""
+    code = (without_comments(source.read_bytes()) for source in reader_sources())
+    return hashlib.sha256(b"".join(code)).hexdigest()
+
+
+def reader_sources() -> list[Path]:
     root = Path(__file__).parent.parent
-    sources = sorted([root / "model.py", *root.glob("protocols/**/*.py"), *root.glob("store/*.py")])
-    return hashlib.sha256(b"".join(source.read_bytes() for source in sources)).hexdigest()
+    return sorted([*root.glob("*.py"), *root.glob("protocols/**/*.py"), *root.glob("store/*.py")])
+
+
+def without_comments(source: bytes) -> bytes:
+    """Return Python source less its comments and docstrings. `ast` would be exact, but is slower than most opens."""
+    return _COMMENT.sub(b"", _DOCSTRING.sub(rb"\1...", source))

@@ -11,7 +11,7 @@ from typing import BinaryIO, Self
 import msgspec
 
 from tapdiff.tap.exchange import Exchange, Notice, Record
-from tapdiff.tap.store.folder import SEGMENT_SUFFIX, create_private
+from tapdiff.tap.store.folder import SEGMENT_SUFFIX, create_private, segments
 from tapdiff.tap.zstd import zstd
 
 MAGIC = b"TAPDIFF\x01"
@@ -143,3 +143,27 @@ class SegmentReader:
     def _damaged(self, how: str) -> Notice:
         self.finished = True
         return Notice("damaged-log", f"{self._path.name} {how}")
+
+
+class LogTail:
+    """Follows a capture that is still being written.
+
+    It starts with the last closed segment and those that are open, so a long capture costs no more than a short one.
+    """
+
+    def __init__(self, capture: Path) -> None:
+        self._capture = capture
+        closed = sorted(filter(is_closed, segments(capture)), key=lambda path: path.stat().st_mtime_ns)
+        self._finished = set(closed[:-1])
+        self._readers: dict[Path, SegmentReader] = {}
+
+    def read_new(self) -> Iterator[Record]:
+        for path in segments(self._capture):
+            if path in self._finished:
+                continue
+            if path not in self._readers:
+                self._readers[path] = SegmentReader(path)
+            yield from self._readers[path].read_new()
+            if self._readers[path].finished:
+                self._finished.add(path)
+                del self._readers[path]

@@ -12,10 +12,10 @@ from multiprocessing.connection import Connection
 MOST_WORKERS = 8  # each holds a segment in memory
 
 
-def in_parallel[Job, Outcome](
-    function: Callable[[Job], Outcome], jobs: Sequence[Job], meanwhile: Callable[[], object] = lambda: None
-) -> Iterator[Outcome]:
-    """The outcomes in the jobs' order. `meanwhile` is work that this process can get ahead with while it waits.
+def in_parallel[Job, Returned](
+    function: Callable[[Job], Returned], jobs: Sequence[Job], meanwhile: Callable[[], object] = lambda: None
+) -> Iterator[Returned]:
+    """Yield the results in the jobs' order. `meanwhile` is work that this process can get ahead with while it waits.
 
     Workers are forked, since spawning would run a caller's unguarded script again. Where forking is not safe
     (other systems, or a process with threads), the jobs run here, one after another.
@@ -24,9 +24,9 @@ def in_parallel[Job, Outcome](
     if workers < 2 or sys.platform != "linux" or threading.active_count() > 1:
         yield from map(function, jobs)
         return
-    lifeline, held_end = multiprocessing.Pipe(duplex=False)
+    child_end, parent_end = multiprocessing.Pipe(duplex=False)
     forking = multiprocessing.get_context("fork")
-    with lifeline, held_end, ProcessPoolExecutor(workers, forking, _start_worker, (lifeline, held_end)) as pool:
+    with child_end, parent_end, ProcessPoolExecutor(workers, forking, _start_worker, (child_end, parent_end)) as pool:
         try:
             # A worker is born with this mask, so it never runs this process's handlers.
             mask = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT, signal.SIGTERM, signal.SIGHUP])
@@ -37,18 +37,18 @@ def in_parallel[Job, Outcome](
             meanwhile()
             yield from (future.result() for future in futures)
         except BaseException:
-            held_end.close()
+            parent_end.close()
             raise
 
 
-def _start_worker(lifeline: Connection, held_end: Connection) -> None:
+def _start_worker(child_end: Connection, parent_end: Connection) -> None:
     """A worker ends when its parent gives up or dies. Left behind, it would hold the capture's lock for ever."""
 
     def end_with_parent() -> None:
-        lifeline.poll(None)
+        child_end.poll(None)
         os._exit(1)
 
-    held_end.close()
+    parent_end.close()
     threading.Thread(target=end_with_parent, daemon=True).start()
     signal.signal(signal.SIGTERM, signal.SIG_DFL)  # with which a broken pool ends its other workers
     signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGTERM])

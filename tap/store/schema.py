@@ -9,7 +9,7 @@ class Column(NamedTuple):
     meaning: str
 
 
-class Table(NamedTuple):
+class TableSchema(NamedTuple):
     row: str
     columns: tuple[Column, ...]
 
@@ -17,7 +17,7 @@ class Table(NamedTuple):
 _EXCHANGE_ID = Column("exchange_id", "text", "`exchanges.id`")
 
 TABLES = {
-    "exchanges": Table(
+    "exchanges": TableSchema(
         "recorded request, model call or not",
         (
             Column("id", "text", "Unique in the capture. Findings and pairs name calls by it"),
@@ -69,7 +69,7 @@ TABLES = {
             ),
         ),
     ),
-    "events": Table(
+    "events": TableSchema(
         "SSE event or WebSocket message of the server",
         (
             _EXCHANGE_ID,
@@ -84,7 +84,7 @@ TABLES = {
             Column("data", "text", "The event's data as sent"),
         ),
     ),
-    "items": Table(
+    "items": TableSchema(
         "input or output item, in neutral form",
         (
             _EXCHANGE_ID,
@@ -105,7 +105,7 @@ TABLES = {
             Column("extra", "text", "Its other fields, as JSON"),
         ),
     ),
-    "fields": Table(
+    "fields": TableSchema(
         "request parameter or tool definition",
         (
             _EXCHANGE_ID,

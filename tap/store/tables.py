@@ -2,16 +2,14 @@
 
 import os
 from array import array
-from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from functools import lru_cache
-from itertools import accumulate, count, repeat
-from operator import is_, is_not
+from itertools import accumulate, repeat
+from operator import is_, is_not, itemgetter
 from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
-import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from tapdiff.tap.model import ApiError, Call, Item, Request, Tool, Usage
@@ -27,17 +25,16 @@ _TYPES = {
     "boolean": pa.bool_(),
     "timestamp": pa.timestamp("us", "UTC"),
 }
-_NO_USAGE = Usage("chat")
+_NO_USAGE = Usage(names="")
 _NO_ERROR = ApiError("")
 _LATEST_TIME = 2.5e11  # seconds; later ones are no timestamps, and would overflow
 
 
-class Rows:
+class TableRows:
     """One segment's share of each table. In `exchanges`, `seq` holds the raw order until the parts are joined."""
 
     def __init__(self) -> None:
-        self._rows: dict[str, list[tuple[Any, ...]]] = {"exchanges": [], "items": [], "fields": []}
-        self._events = _EventColumns()
+        self._rows: dict[str, list[tuple[Any, ...]]] = {name: [] for name in TABLES}
 
     def add(self, call: Call, events: Sequence[Event]) -> None:
         request = call.request or Request()
@@ -46,70 +43,18 @@ class Rows:
             self._rows["items"] += [(call.id, direction, n, *_item_cells(item)) for n, item in enumerate(items)]
         self._rows["fields"] += [(call.id, s.name, s.path, s.json) for s in request.settings]
         self._rows["fields"] += [(call.id, "tool", tool.path, _tool_json(tool)) for tool in request.tools]
-        if events:
-            self._events.add(call, events)
+        self._rows["events"] += [
+            (call.id, n, event.type, event.ms, event.data.decode(errors="replace")) for n, event in enumerate(events)
+        ]
 
     def write(self, name: str, path: Path) -> None:
-        described = TABLES[name].columns
-        if name == "events":
-            arrays = self._events.arrays()
-        else:
-            columns = list(zip(*self._rows[name], strict=True)) or [()] * len(described)
-            arrays = [_array(cells, _TYPES[column.type]) for column, cells in zip(described, columns, strict=True)]
+        described, rows = TABLES[name].columns, self._rows[name]
+        arrays = [_array(list(map(itemgetter(n), rows)), _TYPES[column.type]) for n, column in enumerate(described)]
         _write(pa.Table.from_arrays(arrays, [column.name for column in described]), path)
 
 
-class _EventColumns:
-    """Events outnumber all other rows a hundredfold, so they go straight into Arrow's buffers."""
-
-    def __init__(self) -> None:
-        self._ids: list[str] = []
-        self._id_numbers = array("i")
-        self._positions = array("q")
-        self._types: dict[str, int] = defaultdict(count().__next__)
-        self._type_numbers = array("i")
-        self._times = array("d")
-        self._timed = bytearray()
-        self._sizes = array("q", [0])
-        self._data: list[bytes] = []
-
-    def add(self, call: Call, events: Sequence[Event]) -> None:
-        self._id_numbers += array("i", [len(self._ids)]) * len(events)
-        self._ids.append(call.id)
-        self._positions += _positions(len(events))
-        self._type_numbers.fromlist([self._types[event.type] for event in events])
-        timed = events[0].ms is not None  # a stream has times for all of its events, or for none
-        self._times += array("d", [event.ms or 0 for event in events] if timed else bytes(8 * len(events)))
-        self._timed += bytes([timed]) * len(events)
-        data = [event.data for event in events]
-        if call.stream and call.stream.framing_errors:
-            data = [raw.decode(errors="replace").encode() for raw in data]
-        self._sizes.fromlist(list(map(len, data)))
-        self._data.append(b"".join(data))
-
-    def arrays(self) -> list[Any]:
-        text, rows = _TYPES["text"], len(self._positions)
-        offsets = pc.cumulative_sum(_numbers(self._sizes, pa.int64())).buffers()[1]
-        return [
-            _array(self._ids, text).take(_numbers(self._id_numbers, pa.int32())),
-            _numbers(self._positions, pa.int64()),
-            _array(list(self._types), text).take(_numbers(self._type_numbers, pa.int32())),
-            _numbers(self._times, pa.float64(), _bits(self._timed, rows)),
-            pa.Array.from_buffers(text, rows, [None, offsets, pa.py_buffer(b"".join(self._data))]),
-        ]
-
-
-@lru_cache(maxsize=256)
-def _positions(events: int) -> "array[int]":
-    return array("q", range(events))
-
-
-def _numbers(values: "array[Any]", kind: Any, present: Any = None) -> Any:
-    return pa.Array.from_buffers(kind, len(values), [present, pa.py_buffer(values)])
-
-
 def join_exchanges(parts: Sequence[Path], path: Path) -> None:
-    """One table in the capture's order, which numbers the calls."""
+    """Write the parts as one table in the capture's order, which numbers the calls."""
     table = pa.concat_tables(map(_read, parts))
     table = table.sort_by([("seq", "ascending"), ("id", "ascending")])
     numbers = _array(range(1, len(table) + 1), pa.int64())
@@ -117,7 +62,7 @@ def join_exchanges(parts: Sequence[Path], path: Path) -> None:
 
 
 def _array(cells: Sequence[Any], kind: Any) -> Any:
-    """What `pa.array` gives. That imports pandas on its first call, which takes longer than most table builds."""
+    """Return what `pa.array` would. That always imports pandas, which would slow a small `import` by a third."""
     present = None
     textual = pa.types.is_large_string(kind)
     if any(map(is_, cells, repeat(None))):
@@ -159,8 +104,8 @@ def _write(table: Any, path: Path) -> None:
 
 
 def _exchange_row(call: Call) -> tuple[Any, ...]:
-    answer = call.response
-    usage, error = answer.usage or _NO_USAGE, answer.error or _NO_ERROR
+    response = call.response
+    usage, error = response.usage or _NO_USAGE, response.error or _NO_ERROR
     return (
         call.id,
         call.order,
@@ -174,11 +119,11 @@ def _exchange_row(call: Call) -> tuple[Any, ...]:
         call.status,
         call.stream is not None,
         call.model,
-        answer.model,
+        response.model,
         call.request_id,
-        answer.id,
+        response.id,
         wire.text(call.value("previous_response_id")),
-        answer.finish,
+        response.finish,
         error.code or error.type,
         error.message or None,
         usage.input,
@@ -187,7 +132,7 @@ def _exchange_row(call: Call) -> tuple[Any, ...]:
         usage.output,
         usage.reasoning,
         usage.total,
-        answer.output_text if call.answered else None,
+        response.output_text if call.answered else None,
         call.headers_ms,
         call.first_token_ms,
         call.total_ms,

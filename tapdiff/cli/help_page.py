@@ -1,4 +1,8 @@
-"""`--help` as plain text. Typer's Rich pages are slow to import, and draw boxes in a pipe."""
+"""`--help` as plain text in sections.
+
+Typer's Rich pages are slow to import and draw boxes in a pipe. Its plain pages have no sections, and spell arguments
+as `{capture}` and `<list[str]>`.
+"""
 
 import re
 from collections import defaultdict
@@ -10,7 +14,7 @@ _RANGE = re.compile(r"; [\d.<=]*x[<>=\d.]+(?=])|  \[[\d.<=]*x[<>=\d.]+]")  # suc
 
 
 class QuickHelpGroup(TyperGroup):
-    """Gives a command's help before it reads its own options, for which Typer would import Pydantic."""
+    """Prints a command's help before parsing options, for which Typer imports Pydantic and takes twice as long."""
 
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
         match args:

@@ -1,13 +1,16 @@
 """Ctrl-C, SIGTERM and SIGHUP as one KeyboardInterrupt, so that a command clears up after any of them."""
 
+import os
 import signal
 import sys
+import threading
 import time
 from types import FrameType
 
 SIGNALLED = 128  # a shell's status for a process that a signal ended, less the signal's number
 STOP_SIGNALS = [signal.Signals[name] for name in ("SIGINT", "SIGTERM", "SIGHUP") if hasattr(signal, name)]
 _REPEAT_SECONDS = 1  # `timeout` signals twice, and the second must not cut the clearing up short
+_RETRY_SECONDS = 0.05  # long enough for the main thread to leave a finaliser
 
 
 class Interruption:
@@ -16,7 +19,9 @@ class Interruption:
     def __init__(self) -> None:
         self.status = SIGNALLED + signal.SIGINT
         self._came_at: float | None = None
-        sys.unraisablehook = self._swallowed
+        self._dropped = False
+        self._retry: threading.Timer | None = None
+        sys.unraisablehook = self._on_unraisable
         for number in STOP_SIGNALS:
             if signal.getsignal(number) != signal.SIG_IGN:  # as under nohup
                 signal.signal(number, self._signalled)
@@ -24,24 +29,29 @@ class Interruption:
     def __enter__(self) -> None:
         pass
 
-    def __exit__(self, _kind: object, error: BaseException | None, _traceback: object) -> None:
-        """Libraries turn an interrupt into errors of their own, such as ImportError or SystemExit."""
-        if error and self._came_at is not None:
+    def __exit__(self, *_error: object) -> None:
+        """Raise the interrupt again: libraries turn it into errors of their own, such as ImportError or SystemExit."""
+        if self._retry:
+            self._retry.cancel()
+        if self._came_at is not None:
             raise KeyboardInterrupt
 
     def _signalled(self, number: int, _frame: FrameType | None) -> None:
-        if self._came_at is None or time.monotonic() - self._came_at > _REPEAT_SECONDS:
-            self.status, self._came_at = SIGNALLED + number, time.monotonic()
+        if self._dropped or self._came_at is None or time.monotonic() - self._came_at > _REPEAT_SECONDS:
+            self.status, self._came_at, self._dropped = SIGNALLED + number, time.monotonic(), False
             raise KeyboardInterrupt
 
-    def _swallowed(self, unraisable: "sys.UnraisableHookArgs") -> None:
-        """Python prints and drops an interrupt that lands in a finaliser, of which each import runs one."""
+    def _on_unraisable(self, unraisable: "sys.UnraisableHookArgs") -> None:
+        """Send the signal again if its interrupt landed in a finaliser, where Python drops it. Each import runs one."""
         if unraisable.exc_type is KeyboardInterrupt:
-            sys.setprofile(_interrupt_next_call)
-        elif self._came_at is None:  # after a signal, it is that of an object which was left half-made
+            self._retry = threading.Timer(_RETRY_SECONDS, self._signal_again)
+            self._retry.start()
+        elif self._came_at is None:  # after a signal, it comes from an object that was left half-made
             sys.__unraisablehook__(unraisable)
 
-
-def _interrupt_next_call(_frame: FrameType, event: str, _argument: object) -> None:
-    if event == "call":
-        raise KeyboardInterrupt  # which also unsets this function
+    def _signal_again(self) -> None:
+        self._dropped = True
+        if sys.platform == "win32":  # where os.kill would end the process outright
+            signal.raise_signal(self.status - SIGNALLED)
+        else:  # this also wakes a main thread that waits in a system call
+            os.kill(os.getpid(), self.status - SIGNALLED)

@@ -6,12 +6,12 @@ from collections.abc import Callable
 from typing import Any
 
 
-def with_shared_options[Shared, Outcome](
+def with_shared_options[Shared, Returned](
     function: Callable[..., object],
     parameter: str,
     shared: type[Shared],
-    run: Callable[[Shared, dict[str, Any]], Outcome],
-) -> Callable[..., Outcome]:
+    run: Callable[[Shared, dict[str, Any]], Returned],
+) -> Callable[..., Returned]:
     """A command with the function's parameters, but with the class's fields in place of one of them.
 
     `run` is given those fields as an instance, and the function's other arguments.
@@ -19,7 +19,7 @@ def with_shared_options[Shared, Outcome](
     fields = inspect.signature(shared).parameters
 
     @functools.wraps(function)
-    def command(**arguments: Any) -> Outcome:
+    def command(**arguments: Any) -> Returned:
         return run(shared(**{name: arguments.pop(name) for name in fields}), arguments)
 
     own = [one for name, one in inspect.signature(function).parameters.items() if name != parameter]

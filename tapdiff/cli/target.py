@@ -52,6 +52,6 @@ class Access:
         return Client(target, timeout=self.timeout, ca=self.ca, patterns=compile_patterns(self.redact or ()))
 
 
-def with_access[Outcome](run: Callable[..., Outcome]) -> Callable[..., Outcome]:
+def with_access[Returned](run: Callable[..., Returned]) -> Callable[..., Returned]:
     """Gives a command these options in place of its parameter `access`."""
     return with_shared_options(run, "access", Access, lambda access, arguments: run(access=access, **arguments))

@@ -11,19 +11,13 @@ from tapdiff.analysis.report.escaping import one_line
 from tapdiff.analysis.report.terminal import SEVERITY_STYLES
 from tapdiff.tap.exchange import Exchange
 from tapdiff.tap.model import Call
+from tapdiff.tap.outcome import Outcome, describe, failed, outcome
 from tapdiff.tap.protocols.read import read_call
 from tapdiff.tap.protocols.routes import address
 
 MAX_REMEMBERED_BYTES = 64 << 20
 
 _INDENT = " " * 10
-_ENDINGS = {
-    "client-closed": "the client hung up",
-    "upstream-closed": "the upstream hung up",
-    "no-connection": "no connection",
-    "timeout": "timed out",
-    "interrupted": "interrupted",
-}
 
 
 class CallLines:
@@ -33,13 +27,13 @@ class CallLines:
         self.forget()
 
     def forget(self) -> None:
-        """For when calls were skipped: the rules would take the hole in a conversation for the app's doing."""
+        """Start afresh after calls were skipped, or the rules would blame the app for the gap in a conversation."""
         self._check = LiveCheck()
         self._remembered_bytes = 0
 
     def of(self, exchange: Exchange) -> Iterator[Text]:
         call = read_call(exchange)
-        yield describe(call, self._label)
+        yield call_line(call, self._label)
         if self._remembered_bytes > MAX_REMEMBERED_BYTES:
             self.forget()
         self._remembered_bytes += len(exchange.request_body) + len(exchange.response_body)
@@ -52,20 +46,19 @@ class CallLines:
                     yield Text.assemble(_INDENT, (f"Fix ({finding.party}): ", "green"), one_line(finding.hint))
 
 
-def describe(call: Call, label: str = "") -> Text:
-    answer = call.response
-    failed = call.status is None or call.status >= 400
+def call_line(call: Call, label: str = "") -> Text:
+    response = call.response
     parts = [
         (time.strftime("%H:%M:%S", time.localtime(call.started_at)), "dim"),
         (label and f"{label:8}", "cyan"),
-        (str(call.status or "---"), "bold red" if failed else "green"),
+        (str(call.status or "---"), "bold red" if failed(call) else "green"),
         (f"{'WS' if call.socket else call.method} {address(call.url).path[:200]}", ""),
         ((call.model or "")[:80], "bold"),
         (counted(call.stream.events, "event") if call.stream else "", ""),
         (_tokens(call), ""),
         (_times(call), "dim"),
-        (answer.finish or "", "" if answer.finish in ("stop", "tool_calls", "pending") else "yellow"),
-        (_trouble(call)[:200], "red"),
+        (response.finish or "", "" if response.finish in ("stop", "tool_calls", "pending") else "yellow"),
+        (_problem(call)[:200], "red"),
     ]
     return Text("  ").join(Text(one_line(text), style) for text, style in parts if text)
 
@@ -73,8 +66,8 @@ def describe(call: Call, label: str = "") -> Text:
 def _tokens(call: Call) -> str:
     if (usage := call.response.usage) is None:
         return ""
-    asked, answered = ("?" if count is None else f"{count:,}" for count in (usage.input, usage.output))
-    return f"{asked} in, {answered} out"
+    read, written = ("?" if count is None else f"{count:,}" for count in (usage.input, usage.output))
+    return f"{read} in, {written} out"
 
 
 def _times(call: Call) -> str:
@@ -86,9 +79,10 @@ def _duration(ms: float) -> str:
     return f"{ms:.0f} ms" if ms < 1000 else f"{ms / 1000:.1f} s"
 
 
-def _trouble(call: Call) -> str:
-    if error := call.response.error:
-        return error.message or error.code or "error"
-    if call.ending not in _ENDINGS or call.response.finish not in (None, "pending"):
-        return ""  # hanging up after the last event is a success
-    return _ENDINGS[call.ending] + (f": {call.failure}" if call.ending == "no-connection" else "")
+def _problem(call: Call) -> str:
+    """Return how a call went wrong, with the server's or the transport's own message."""
+    if outcome(call) in (Outcome.COMPLETE, Outcome.PENDING):
+        return ""
+    if call.response.error and call.response.error.message:
+        return f"{describe(call)}: {call.response.error.message}"
+    return f"{describe(call)}: {call.failure}" if call.ending == "no-connection" and call.failure else describe(call)

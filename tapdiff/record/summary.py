@@ -10,11 +10,10 @@ from rich.text import Text
 from tapdiff.analysis.findings.formatting import counted
 from tapdiff.analysis.report.escaping import one_line
 from tapdiff.record.plan import RecordedSide
+from tapdiff.tap.protocols.registry import adapters
 from tapdiff.tap.recorder.diagnostics import ConnectionStats
 from tapdiff.tap.recorder.listener import Listener, bracketed
 from tapdiff.tap.recorder.messages import CallCounts
-
-_API_NAMES = {"chat": "Chat Completions", "responses": "Responses", "assistants": "Assistants"}
 
 
 def opening(side: RecordedSide, listener: Listener, settings: Mapping[str, str] | None) -> Iterator[str | Text]:
@@ -34,7 +33,7 @@ def opening(side: RecordedSide, listener: Listener, settings: Mapping[str, str] 
 
 def totals(capture: Path, counts: CallCounts) -> Iterator[str | Text]:
     if counts.calls or counts.other:
-        kinds = [f"{count:,} {_API_NAMES.get(api, api)}" for api, count in counts.calls.most_common()]
+        kinds = [f"{count:,} {_api_title(api)}" for api, count in counts.calls.most_common()]
         kinds += [f"{counts.failed:,} failed"] if counts.failed else []
         kinds += [f"{counts.interrupted:,} interrupted"] if counts.interrupted else []
         others = f" and {counted(counts.other, 'other request')}" if counts.other else ""
@@ -94,6 +93,11 @@ def _bypass_causes(side: RecordedSide, command: Sequence[str]) -> Iterator[str]:
 def next_step(sides: Sequence[RecordedSide]) -> Text:
     captures = shlex.join(str(side.capture) for side in sides)
     return Text(one_line(f"Next: tapdiff {'gateway' if len(sides) > 1 else 'check'} {captures}"), "dim")
+
+
+def _api_title(api: str) -> str:
+    """Return the name of a protocol, or of an API that tapdiff stores but has no adapter for, such as Assistants."""
+    return next((adapter.full_title for adapter in adapters() if adapter.name == api), api.capitalize())
 
 
 def _hosts(counts: Counter[str]) -> str:

@@ -17,7 +17,7 @@ from tapdiff.tap.exchange import Notice
 from tapdiff.tap.model import Call
 from tapdiff.tap.protocols.read import read_call
 from tapdiff.tap.store.folder import is_capture, require_known_format
-from tapdiff.tap.store.tail import LogTail
+from tapdiff.tap.store.log import LogTail
 
 _EARLIER_CALLS = 10
 _POLL_SECONDS = 0.2

@@ -97,7 +97,7 @@ def test_a_better_reader_rebuilds_old_tables(capture, monkeypatch):
     open_capture(capture)
     (part,) = (capture / "tables" / "events").iterdir()
     part.write_bytes(b"what an earlier release made")
-    monkeypatch.setattr(derive, "_readers_digest", lambda: "another release")
+    monkeypatch.setattr(derive, "reader_version", lambda: "another release")
     open_capture(capture)
     assert len(table(capture, "events")) == 10
 

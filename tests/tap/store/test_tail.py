@@ -1,8 +1,7 @@
 import os
 
 from tapdiff.tap.store.folder import create_capture, segments
-from tapdiff.tap.store.log import LogWriter, SegmentReader
-from tapdiff.tap.store.tail import LogTail
+from tapdiff.tap.store.log import LogTail, LogWriter, SegmentReader
 from tests.support.traffic import completion, on_chat
 
 CALLS = [on_chat(f"Question {n}", completion("Yes.")) for n in range(4)]
