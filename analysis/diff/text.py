@@ -2,6 +2,7 @@
 
 import re
 import zlib
+from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from itertools import groupby, pairwise
 from operator import itemgetter
@@ -15,11 +16,29 @@ type _Stretch = tuple[bool, str, str]  # whether it is the same, and its text be
 # Thai, Lao, Myanmar, Khmer, kana and Han put no space between words, so each character stands for one.
 _UNSPACED = "\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff\uf900-\ufaff\U00020000-\U0003ffff"
 _WORD = re.compile(rf"[^\W{_UNSPACED}]+|\s+|.", re.DOTALL)
+_WORD_ONLY = re.compile(rf"[^\W{_UNSPACED}]+|[{_UNSPACED}]")
 _SENTENCE = re.compile(r"[^\n.,;\u3002\uff0c]*[\n.,;\u3002\uff0c]+|[^\n.,;\u3002\uff0c]+")
 _SENTENCES_IN_A_PASSAGE = 64
 
 # Aligning n units with m takes n * m bits and as many steps, 64 at a time.
 _MOST_CELLS = 400_000_000
+_MOST_ALIGNED_WORDS = 5_000  # for `similarity`, which is asked about many pairs: milliseconds for each
+
+
+def words(text: str) -> list[str]:
+    """Return the words in lower case, without spacing and punctuation."""
+    return _WORD_ONLY.findall(text.lower())
+
+
+def similarity(one: str, another: str) -> float:
+    """Return the share of their words that two texts have in common and in the same order, from 0 to 1.
+
+    Long texts are compared by their pairs of neighbouring words, which takes linear time.
+    """
+    ours, theirs = words(one), words(another)
+    if min(len(ours), len(theirs)) <= _MOST_ALIGNED_WORDS:
+        return Indel.normalized_similarity(ours, theirs)
+    return 2 * (Counter(pairwise(ours)) & Counter(pairwise(theirs))).total() / (len(ours) + len(theirs) - 2)
 
 
 def word_diff(before: str, after: str) -> list[tuple[Change, str]]:

@@ -73,7 +73,7 @@ def _covered(run: ProbeRun, session: ProbeSession, call: Call) -> dict[str, str]
 
     A probe covers its rules on its own calls, and on all calls of a protocol where it found a fault.
     """
-    covered = {}
+    covered: dict[str, str] = {}
     route = session.results[ROUTES]
     for capability in run.capabilities:
         result = session.results.get(capability.name)

@@ -1,15 +1,13 @@
 """Whether a request is still the question that was recorded, and how it differs."""
 
 import re
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from datetime import date, timedelta
 from functools import lru_cache
-from itertools import pairwise
 
-from rapidfuzz.distance import Indel
-
+from tapdiff.analysis.diff.text import similarity, words
 from tapdiff.analysis.diff.volatile import MARK, Mask, is_id
 from tapdiff.serve.question import Line, Question
 
@@ -19,8 +17,6 @@ SIMILAR_RESULT = 0.5
 
 EDITED_SYSTEM = "its system prompt was edited"
 
-_MOST_ALIGNED = 5_000  # words; aligning two texts takes the product of their lengths
-_WORD = re.compile(r"[0-9A-Za-z]+|\w")
 _TO_THE_SECOND = re.compile(r"\d:\d\d:\d\d|T\d{6}|\d{10}")
 _YEAR = re.compile(r"\d{4}")
 _NUMBER = re.compile(r"(?<!\d)\d{1,4}(?!\d)")
@@ -57,7 +53,7 @@ class Judge:
         return found
 
     def _compare_system(self, live: str, recorded: str, found: MatchScore) -> str | None:
-        ours, theirs = _words(self.blurred(live)), _words(self.blurred(recorded))
+        ours, theirs = words(self.blurred(live)), words(self.blurred(recorded))
         if self.blurred(live) == self.blurred(recorded):
             found.differs("its system prompt differs in spacing, times or ids", 0.1)
         elif _is_part_of(ours, theirs):
@@ -66,7 +62,7 @@ class Judge:
             return "it has a system prompt, and the recording has none"
         elif not self.blurred(live).replace(self.blurred(recorded), "").strip():
             found.differs("it repeats the system prompt")
-        elif _shared(ours, theirs) >= SIMILAR_PROMPT:
+        elif similarity(self.blurred(live), self.blurred(recorded)) >= SIMILAR_PROMPT:
             found.differs(EDITED_SYSTEM, 1.5)
         else:
             return "its system prompt is another one"
@@ -119,7 +115,7 @@ class Judge:
         return line.speaker, self.blurred(line.text) if line.speaker == "user" else line.text
 
     def _similarity(self, one: Line, another: Line) -> float:
-        return _shared(_words(self.blurred(one.text)), _words(self.blurred(another.text)))
+        return similarity(self.blurred(one.text), self.blurred(another.text))
 
     def _compare_line(self, live: Line, recorded: Line, answer: str, found: MatchScore) -> str | None:
         if live.attachments != recorded.attachments:
@@ -132,11 +128,11 @@ class Judge:
             found.differs("a message differs in spacing, times or ids", 0.1)
             return self._meaningful_change(live.text, recorded.text, answer)
         what = "a tool's result" if live.speaker == "result" else "an earlier answer"
-        similarity = self._similarity(live, recorded)
-        if similarity < (SIMILAR_RESULT if live.speaker == "result" else SIMILAR_PROMPT):
+        shared = self._similarity(live, recorded)
+        if shared < (SIMILAR_RESULT if live.speaker == "result" else SIMILAR_PROMPT):
             return f"{what} differs too much"
         found.differs(f"{what} differs a little", 0.1)
-        found.distance += 1 - similarity
+        found.distance += 1 - shared
         return None
 
     def _meaningful_change(self, live: str, recorded: str, answer: str) -> str | None:
@@ -170,21 +166,9 @@ def _latest_results(question: Question) -> dict[str, Line]:
     return results
 
 
-def _words(text: str) -> list[str]:
-    """Letters beyond ASCII count one by one, since some scripts put no spaces between words."""
-    return _WORD.findall(text.lower())
-
-
 def _is_part_of(ours: list[str], theirs: list[str]) -> bool:
     rest = iter(theirs)
     return len(ours) < len(theirs) and all(word in rest for word in ours)
-
-
-def _shared(ours: list[str], theirs: list[str]) -> float:
-    """The share of their words that two texts have in common. Long texts must agree on each word's neighbour."""
-    if min(len(ours), len(theirs)) <= _MOST_ALIGNED:
-        return Indel.normalized_similarity(ours, theirs)
-    return 2 * (Counter(pairwise(ours)) & Counter(pairwise(theirs))).total() / (len(ours) + len(theirs) - 2)
 
 
 def _names_today(text: str) -> bool:

@@ -170,7 +170,7 @@ def test_a_tools_schema_tells_equal_prompts_apart():
 
 def test_long_results_are_weighed_without_aligning_them(monkeypatch):
     words = [f"w{n}" for n in range(6_000)]
-    monkeypatch.delattr("tapdiff.serve.matching.Indel")
+    monkeypatch.delattr("tapdiff.analysis.diff.text.Indel")
     assert outcome(tracked(" ".join(words)), tracked(" ".join(words[:-50]))) == "near"
     assert outcome(tracked(" ".join(words)), tracked(" ".join(reversed(words)))) is None
 
