@@ -1,4 +1,4 @@
-"""Two runs of an app, or two populations of its calls, held against each other."""
+"""Compares two runs of an app, or two populations of its calls."""
 
 from tapdiff.analysis.compare.populations import CANARY_RULES, canary
 from tapdiff.analysis.compare.rules import PAIR_RULES, RUN_RULES

@@ -7,15 +7,16 @@ from functools import lru_cache
 from itertools import pairwise
 
 from tapdiff.analysis.check.schema_validation import violation
+from tapdiff.analysis.compare.turns import offered_tools, tool_calls, tool_name
 from tapdiff.analysis.conversation.traffic import Traffic
 from tapdiff.analysis.conversation.turn import Turn
 from tapdiff.analysis.findings.finding import Finding
 from tapdiff.analysis.findings.formatting import listed
 from tapdiff.analysis.findings.result import Cell, Table
-from tapdiff.analysis.metrics.measures import failed
 from tapdiff.tap.model import Call, Item
+from tapdiff.tap.outcome import Outcome, failed, outcome
 from tapdiff.tap.protocols import wire
-from tapdiff.tap.protocols.fieldmap import meaning
+from tapdiff.tap.retries import TIMEOUT_STATUSES
 
 SCENARIOS = {
     "turns": "Three or more turns",
@@ -38,7 +39,7 @@ SCENARIOS = {
     "error": "An error with its request id",
     "rate limit": "Rate limiting",
     "timeout": "A timeout",
-    "fall-back": "A fall-back to Chat that worked",
+    "fall-back": "A fall-back to another protocol that worked",
 }
 
 _FAILURE = re.compile(r"\W*(?:an? )?(?:\w*error|\w*exception|traceback|failed)\b", re.IGNORECASE)
@@ -56,14 +57,14 @@ def checklist(before: Traffic, after: Traffic, findings: Sequence[Finding], fail
         failing = [call for call in shown[key] if call in faults]
         if failing:
             rules = dict.fromkeys(rule for call in failing for rule in faults[call])
-            outcome = Cell("failed", "bad", tuple(failing)), Cell(listed(rules, most=3))
+            cells = Cell("failed", "bad", tuple(failing)), Cell(listed(rules, most=3))
         else:
-            outcome = (
+            cells = (
                 Cell("passed", "good", tuple(shown[key])) if shown[key] else Cell("not covered", "muted"),
                 Cell(""),
             )
         counts = (Cell(f"{len(calls):,}", value=len(calls)) for calls in (earlier[key], shown[key]))
-        rows.append((Cell(title), outcome[0], *counts, outcome[1]))
+        rows.append((Cell(title), cells[0], *counts, cells[1]))
     outcomes = [row[1].text for row in rows]
     brief = ", ".join(f"{outcomes.count(name)} {name}" for name in ("passed", "failed", "not covered"))
     columns = ("Scenario", "Outcome", "Calls before", "Calls after", "Failed by")
@@ -79,16 +80,15 @@ def _exercised(traffic: Traffic) -> dict[str, list[Call]]:
         for call in (*turn.attempts, turn.final):
             for key in _call_scenarios(call):
                 shown[key].append(call)
-        for item in turn.output:
-            if item.kind == "tool_call":
-                first_callers.setdefault(item.name or str(item.wire_type), turn.call)
+        for item in tool_calls(turn):
+            first_callers.setdefault(tool_name(item), turn.call)
     if len(first_callers) > 1:
         shown["tools"] = list(dict.fromkeys(first_callers.values()))
     return shown
 
 
 def _turn_scenarios(turn: Turn) -> Iterator[str]:
-    calls = [item for item in turn.output if item.kind == "tool_call"]
+    calls = tool_calls(turn)
     finish = turn.response.finish
     refused = finish == "content_filter" or any(p.kind == "refusal" and p.text for i in turn.output for p in i.parts)
     happened = {
@@ -100,20 +100,18 @@ def _turn_scenarios(turn: Turn) -> Iterator[str]:
         "failed tool": any(
             _reports_failure(item) for item in (*turn.new_items, *turn.output) if item.kind != "message"
         ),
-        "invalid arguments": finish == "tool_calls" and any(_invalid_arguments(item, turn.call) for item in calls),
+        "invalid arguments": finish == "tool_calls" and any(_invalid_arguments(item, turn) for item in calls),
         "cut off": finish == "length",
         "empty": finish == "stop"
         and not refused
         and not turn.response.output_text.strip()
         and all(item.kind in ("message", "reasoning") for item in turn.output),
         "refusal": refused,
-        "fall-back": turn.succeeded
-        and turn.call.protocol == "chat"
-        and any(call.protocol == "responses" for call in turn.attempts),
+        "fall-back": turn.succeeded and any(call.protocol != turn.call.protocol for call in turn.attempts),
     }
     yield from (key for key, did in happened.items() if did)
     setting = turn.call.request and turn.call.request.setting("output_format")
-    wanted = wire.mapping(meaning(setting)) if setting else {}
+    wanted = wire.mapping(setting.meaning) if setting else {}
     if wanted.get("type") in ("json_schema", "json_object") and finish in ("stop", "length") and not refused:
         yield (
             "valid output"
@@ -130,19 +128,15 @@ def _call_scenarios(call: Call) -> Iterator[str]:
         yield "error"
     if call.status == 429:
         yield "rate limit"
-    elif (
-        call.ending == "timeout"
-        or call.status in (408, 504)
-        or (call.status is None and call.ending == "client-closed")
-    ):
+    elif call.ending == "timeout" or call.status in TIMEOUT_STATUSES or outcome(call) is Outcome.STALLED:
         yield "timeout"
     elif answer.finish == "failed" or (call.status or 0) >= 500:
         yield "failed"
     if call.stream is None or not call.answered:
         return
-    if answer.finish is None and not call.gaps and call.ending != "interrupted":
+    if outcome(call) in (Outcome.TRUNCATED, Outcome.CLIENT_CLOSED):
         yield "broken stream"
-    elif answer.finish and any(passage.deltas for passage in call.stream.texts):
+    elif answer.finish and any(text.deltas for text in call.stream.texts):
         yield "whole stream"
     numbered = [step for step in call.stream.steps if step.sequence is not None]
     if any((later.sequence or 0) < (step.sequence or 0) + step.count for step, later in pairwise(numbered)):
@@ -159,9 +153,8 @@ def _reports_failure(item: Item) -> bool:
     return bool(flagged) if fields else bool(_FAILURE.match(item.text))
 
 
-def _invalid_arguments(item: Item, call: Call) -> bool:
-    tools = call.request.tools if call.request else ()
-    tool = next((tool for tool in tools if tool.name == item.name and tool.kind == "function"), None)
+def _invalid_arguments(item: Item, turn: Turn) -> bool:
+    tool = next((tool for tool in offered_tools(turn) if tool.name == item.name and tool.kind == "function"), None)
     return tool is not None and not _fits(tool.parameters or "{}", item.arguments or "{}")
 
 

@@ -5,24 +5,26 @@ from dataclasses import dataclass
 
 from tapdiff.analysis.check import blind_spots, side_from
 from tapdiff.analysis.check.rules import evaluate_traffic
-from tapdiff.analysis.compare.regressions import marked, sort_out
-from tapdiff.analysis.compare.totals import by_model, limited
+from tapdiff.analysis.compare.regressions import classify_faults, with_status
+from tapdiff.analysis.compare.totals import by_model, threshold_figures
 from tapdiff.analysis.conversation.traffic import Traffic
-from tapdiff.analysis.findings.finding import Hit
-from tapdiff.analysis.findings.formatting import counted
+from tapdiff.analysis.findings.finding import Hit, Hits
+from tapdiff.analysis.findings.formatting import counted, listed
 from tapdiff.analysis.findings.options import Options
 from tapdiff.analysis.findings.result import Cell, Result, Side, Table
 from tapdiff.analysis.findings.ruleset import RuleSet
 from tapdiff.analysis.metrics import intervals
 from tapdiff.analysis.metrics.intervals import Estimate
-from tapdiff.analysis.metrics.measures import Unit, failed, measure, readings, spell
+from tapdiff.analysis.metrics.measures import Unit, measure, readings, spell
 from tapdiff.tap.errors import TapdiffError
 from tapdiff.tap.model import Call
-from tapdiff.tap.protocols.fieldmap import PROTOCOLS, TITLES
+from tapdiff.tap.outcome import failed
+from tapdiff.tap.protocols.base import Adapter
+from tapdiff.tap.protocols.registry import adapters
 from tapdiff.tap.store.capture import Capture
 
-ENOUGH_CALLS = 30
-_WORTH_A_WARNING = 0.1
+ENOUGH_CALLS = 30  # the usual least sample for the normal approximation of a mean
+_NOTABLE_RISE = 0.1  # a large sample makes even a trivial rise significant
 _LABELS = ("before", "after")
 
 
@@ -40,12 +42,12 @@ class Contrast:
     def change(self) -> Estimate:
         return intervals.difference(*self.estimates)
 
-    def spelt(self, estimate: Estimate) -> str:
+    def formatted(self, estimate: Estimate) -> str:
         value, low, high = (("-" if figure < 0 else "") + spell(abs(figure), self.unit) for figure in estimate)
         return f"{value} ({low} to {high})"
 
     def sentence(self) -> str:
-        before, after = map(self.spelt, self.estimates)
+        before, after = map(self.formatted, self.estimates)
         return f"{self.title} rose from {before} in {self.sizes[0]:,} calls to {after} in {self.sizes[1]:,}."
 
 
@@ -81,34 +83,32 @@ def canary_figure_rose(contrast: Contrast) -> Iterator[Hit]:
     Where a threshold is set, that takes the place of the 10%, and passing it is an error.
     """
     if contrast.key != "error_rate" and contrast.estimates:
-        allowed = _WORTH_A_WARNING if contrast.limit is None else contrast.limit
+        allowed = _NOTABLE_RISE if contrast.limit is None else contrast.limit
         if contrast.change.low > allowed * contrast.estimates[0].value:
             yield Hit(contrast.sentence(), (), contrast.key, None if contrast.limit is None else "error")
 
 
 def canary(before: Capture, after: Capture | None, options: Options) -> Result:
-    """With one capture, its Chat calls are the side before and its Responses calls the side after."""
-    sides = _by_protocol(before) if after is None else (side_from(before, "before"), side_from(after, "after"))
+    """Return how the two populations differ. A single capture is split into the calls of its two protocols."""
+    if after is None:
+        protocols = _two_protocols(before)
+        sides, faults = _split(before, protocols[0].name)
+        names = [f"on {protocol.title}" for protocol in protocols]
+    else:
+        sides = side_from(before, "before"), side_from(after, "after")
+        faults = [list(evaluate_traffic(side.traffic, side.capture.notices)) for side in sides]
+        names = list(_LABELS)
     calls = [[call for turn in side.traffic.turns for call in (*turn.attempts, turn.final)] for side in sides]
     contrasts = list(_contrasts(calls, options))
 
-    def grew(was: int, now: int) -> bool:
+    def share_has_grown(was: int, now: int) -> bool:
         shares = (
             intervals.of_share(min(n, len(side)), len(side) or 1) for n, side in zip((was, now), calls, strict=True)
         )
         return intervals.difference(*shares).low > 0
 
-    if after is None:  # judged whole, since a retry or a fall-back may cross from one protocol to the other
-        hits = list(evaluate_traffic(Traffic(before.calls), before.notices))
-        on_chat = [bool(hit.subjects) and hit.subjects[-1].protocol == "chat" for _, hit in hits]
-        found = [
-            [entry for entry, chat in zip(hits, on_chat, strict=True) if chat == wanted] for wanted in (True, False)
-        ]
-    else:
-        found = [list(evaluate_traffic(side.traffic, side.capture.notices)) for side in sides]
-    findings = sort_out(found[0], found[1], lambda _: (), grew)
-    findings += marked([entry for contrast in contrasts for entry in CANARY_RULES.evaluate(contrast)], "new")
-    names = ("on Chat", "on Responses") if after is None else _LABELS
+    findings = classify_faults(faults[0], faults[1], lambda _: (), share_has_grown)
+    findings += with_status([entry for contrast in contrasts for entry in CANARY_RULES.evaluate(contrast)], "new")
     billed = [list(side.traffic.billed()) for side in sides]
     return Result(
         "compare",
@@ -127,15 +127,28 @@ def canary(before: Capture, after: Capture | None, options: Options) -> Result:
     )
 
 
-def _by_protocol(capture: Capture) -> tuple[Side, ...]:
-    for protocol in PROTOCOLS:
-        if not any(call.generates and call.protocol == protocol for call in capture.calls):
-            raise TapdiffError(
-                f"{capture.name} has no calls on {TITLES[protocol]}: one capture is compared by protocol, "
-                "so give a second capture"
-            )
-    halves = ([call for call in capture.calls if (call.protocol == "chat") == chat] for chat in (True, False))
-    return tuple(Side(label, capture, Traffic(calls)) for label, calls in zip(_LABELS, halves, strict=True))
+def _two_protocols(capture: Capture) -> list[Adapter]:
+    used = {call.protocol for call in capture.calls if call.generates}
+    protocols = [protocol for protocol in adapters() if protocol.name in used]
+    if len(protocols) != len(_LABELS):
+        found = f"calls on {listed(protocol.title for protocol in protocols)}" if protocols else "no model calls"
+        raise TapdiffError(
+            f"a single capture is split by protocol and needs exactly two, but {capture.name} has {found}: "
+            "give a second capture"
+        )
+    return protocols
+
+
+def _split(capture: Capture, protocol_before: str) -> tuple[tuple[Side, Side], list[Hits]]:
+    """Return the two sides and their faults. The capture is checked whole, as a fall-back crosses between them."""
+    calls: dict[bool, list[Call]] = {True: [], False: []}
+    for call in capture.calls:
+        calls[call.protocol == protocol_before].append(call)
+    faults: dict[bool, Hits] = {True: [], False: []}
+    for rule, hit in evaluate_traffic(Traffic(capture.calls), capture.notices):
+        faults[bool(hit.subjects) and hit.subjects[-1].protocol == protocol_before].append((rule, hit))
+    sides = Side("before", capture, Traffic(calls[True])), Side("after", capture, Traffic(calls[False]))
+    return sides, [faults[True], faults[False]]
 
 
 def _contrasts(calls: Sequence[Sequence[Call]], options: Options) -> Iterator[Contrast]:
@@ -143,7 +156,7 @@ def _contrasts(calls: Sequence[Sequence[Call]], options: Options) -> Iterator[Co
     failures = [list(filter(failed, side)) for side in calls]
     rates = map(intervals.of_share, map(len, failures), sizes) if min(sizes) >= ENOUGH_CALLS else ()
     yield Contrast("error_rate", "The error rate", "share", sizes, tuple(rates), calls=tuple(failures[1]))
-    for key, (title, unit, read) in limited(options).items():
+    for key, (title, unit, read) in threshold_figures(options).items():
         samples = [readings(side, read) for side in calls]
         sizes = tuple(map(len, samples))
         estimate = intervals.of_median if unit == "ms" else intervals.of_mean
@@ -170,6 +183,8 @@ def _table(contrasts: Sequence[Contrast]) -> Table:
             if change.high < 0
             else Cell("no clear change")
         )
-        rows.append((*head, *(Cell(contrast.spelt(estimate)) for estimate in (*contrast.estimates, change)), outcome))
+        rows.append(
+            (*head, *(Cell(contrast.formatted(estimate)) for estimate in (*contrast.estimates, change)), outcome)
+        )
     columns = ("Figure", "Calls", "Before", "After", "Difference", "Outcome")
     return Table("canary", "Canary", columns, rows, "In brackets: 95% confidence intervals.")

@@ -1,10 +1,11 @@
-"""Tokens, cost and time over the paired conversations, held against the team's thresholds."""
+"""Tokens, cost and time over the paired conversations, checked against the team's thresholds."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from tapdiff.analysis.compare.comparison import Comparison
+from tapdiff.analysis.conversation.turn import Turn
 from tapdiff.analysis.findings.finding import Hit
 from tapdiff.analysis.findings.formatting import counted
 from tapdiff.analysis.findings.options import Options, Price
@@ -14,25 +15,25 @@ from tapdiff.analysis.metrics.measures import TIMES, TOKENS, Measure, Reading, U
 from tapdiff.analysis.metrics.prices import cost
 from tapdiff.tap.model import Call
 
-type Sides = tuple[list[Call], list[Call]]
+type CallsBySide = tuple[list[Call], list[Call]]
 
-_WORTH_A_NOTE = 0.25
-_ENOUGH_FOR_A_NOTE = 5  # conversations; fewer say more about chance than about the change
+_NOTABLE_RISE = 0.25  # the length of answers alone moves a total by less
+_MIN_CONVERSATIONS = 5  # fewer say more about chance than about the change
 
 
 @dataclass(frozen=True)
-class Shift:
+class TotalChange:
     measure: Measure
     conversations: int  # that it is known for on both sides
     limit: float | None
     noise: float  # the rise or fall between two runs of the baseline
 
 
-TOTAL_RULES = RuleSet[[Shift]]()
+TOTAL_RULES = RuleSet[[TotalChange]]()
 
 
-def limited(options: Options) -> dict[str, tuple[str, Unit, Reading]]:
-    """The figures that a threshold can be set on, by the threshold's name."""
+def threshold_figures(options: Options) -> dict[str, tuple[str, Unit, Reading]]:
+    """Return the figures that a threshold can be set on, by the threshold's name."""
     return {
         **{key: (TOKENS[key][0], "tokens", TOKENS[key][1]) for key in ("input_tokens", "output_tokens")},
         "cost": ("Cost", "usd", lambda call: cost(call, options.prices)),
@@ -40,18 +41,18 @@ def limited(options: Options) -> dict[str, tuple[str, Unit, Reading]]:
     }
 
 
-def shifts(comparison: Comparison, baseline: Comparison | None) -> list[Shift]:
-    noise = {measured.key: abs(measured.rise or 0) for measured, _ in _like_for_like(baseline)} if baseline else {}
+def total_changes(comparison: Comparison, baseline: Comparison | None) -> list[TotalChange]:
+    noise = {measured.key: abs(measured.rise or 0) for measured, _ in _paired_totals(baseline)} if baseline else {}
     return [
-        Shift(measured, count, getattr(comparison.options.thresholds, measured.key), noise.get(measured.key, 0))
-        for measured, count in _like_for_like(comparison)
+        TotalChange(measured, count, getattr(comparison.options.thresholds, measured.key), noise.get(measured.key, 0))
+        for measured, count in _paired_totals(comparison)
     ]
 
 
-def _like_for_like(comparison: Comparison) -> Iterator[tuple[Measure, int]]:
+def _paired_totals(comparison: Comparison) -> Iterator[tuple[Measure, int]]:
     """Whole conversations count, so that extra turns do, and only where both sides report the figure for every call."""
     groups = _paired_conversations(comparison)
-    for key, (title, unit, read) in limited(comparison.options).items():
+    for key, (title, unit, read) in threshold_figures(comparison.options).items():
         totals: tuple[list[float], list[float]] = ([], [])
         count = 0
         for before, after in groups:
@@ -64,16 +65,17 @@ def _like_for_like(comparison: Comparison) -> Iterator[tuple[Measure, int]]:
         yield Measure(key, f"{title}, p50" if unit == "ms" else title, unit, figures), count
 
 
-def _paired_conversations(comparison: Comparison) -> list[Sides]:
-    """The answered calls of each conversation before, and those of all the conversations after that it pairs with."""
-    groups: dict[int, Sides] = {}
-    taken: set[int] = set()
+def _paired_conversations(comparison: Comparison) -> list[CallsBySide]:
+    """Return the answered calls of each conversation in BEFORE, with those of its partners in AFTER."""
+    groups: dict[Turn, CallsBySide] = {}
+    taken: set[Turn] = set()
     for pair in comparison.pairs:
-        group = groups.setdefault(id(comparison.pairing.conversation_of[pair.before]), ([], []))
+        group = groups.setdefault(comparison.pairing.first_turn(pair.before), ([], []))
         for calls, turn in zip(group, pair.turns, strict=True):
-            if id(tree := comparison.pairing.conversation_of[turn]) not in taken:
-                taken.add(id(tree))
-                calls += [member.final for member in tree if member.final.answered]
+            conversation = comparison.pairing.conversation_of[turn]
+            if conversation[0] not in taken:
+                taken.add(conversation[0])
+                calls += [member.final for member in conversation if member.final.answered]
             calls += [
                 copy.final
                 for copy in comparison.pairing.copies.get(turn, ())
@@ -82,25 +84,25 @@ def _paired_conversations(comparison: Comparison) -> list[Sides]:
     return list(groups.values())
 
 
-def _describe(shift: Shift) -> str:
-    figure = shift.measure
-    scope = counted(shift.conversations, "paired conversation")
+def _describe(total: TotalChange) -> str:
+    figure = total.measure
+    scope = counted(total.conversations, "paired conversation")
     return f"{figure.title} went from {figure.text(0)} to {figure.text(1)} ({figure.change}) over {scope}"
 
 
 @TOTAL_RULES.rule("error", "app", fix="See the findings on tokens for a cause, or raise the threshold.")
-def threshold_exceeded(shift: Shift) -> Iterator[Hit]:
+def threshold_exceeded(total: TotalChange) -> Iterator[Hit]:
     """Tokens, cost or time rose by more than the team's threshold, and by more than a baseline's own noise.
 
     With no threshold set, a rise of a quarter over five or more conversations is a note.
     """
-    rise, key = shift.measure.rise, shift.measure.key.replace("_", "-")
-    if rise is None or rise <= shift.noise:
+    rise, key = total.measure.rise, total.measure.key.replace("_", "-")
+    if rise is None or rise <= total.noise:
         return
-    if shift.limit is not None and rise > shift.limit:
-        yield Hit(f"{_describe(shift)}. thresholds.{key} allows {shift.limit:+.0%}.", (), key)
-    elif shift.limit is None and rise >= _WORTH_A_NOTE and shift.conversations >= _ENOUGH_FOR_A_NOTE:
-        yield Hit(f"{_describe(shift)}.", (), key, "note", fix=f"To fail the run on such a rise, set thresholds.{key}.")
+    if total.limit is not None and rise > total.limit:
+        yield Hit(f"{_describe(total)}. thresholds.{key} allows {total.limit:+.0%}.", (), key)
+    elif total.limit is None and rise >= _NOTABLE_RISE and total.conversations >= _MIN_CONVERSATIONS:
+        yield Hit(f"{_describe(total)}.", (), key, "note", fix=f"To fail the run on such a rise, set thresholds.{key}.")
 
 
 @TOTAL_RULES.rule(
@@ -108,10 +110,10 @@ def threshold_exceeded(shift: Shift) -> Iterator[Hit]:
     "recording",
     fix="Ask for usage on Chat streams, give a private model its price, or remove the threshold.",
 )
-def threshold_not_checked(shift: Shift) -> Iterator[Hit]:
+def threshold_not_checked(total: TotalChange) -> Iterator[Hit]:
     """A threshold is set on a figure that the two sides do not both have. Unknown is not zero, so this is no pass."""
-    if shift.limit is not None and shift.measure.rise is None and shift.measure.values[1] != 0:
-        key = shift.measure.key.replace("_", "-")
+    if total.limit is not None and total.measure.rise is None and total.measure.values[1] != 0:
+        key = total.measure.key.replace("_", "-")
         yield Hit(f"thresholds.{key} is set, but no paired conversation has that figure on both sides.", (), key)
 
 

@@ -85,7 +85,7 @@ def test_two_captures_with_no_common_prompts():
 
 
 def test_one_capture_on_one_protocol_is_refused():
-    with pytest.raises(TapdiffError, match="no calls on Responses"):
+    with pytest.raises(TapdiffError, match="needs exactly two, but in-memory has calls on Chat"):
         live(population("chat", 5), [])
 
 
