@@ -5,7 +5,7 @@ from array import array
 from collections.abc import Iterable, Sequence
 from functools import lru_cache
 from itertools import accumulate, repeat
-from operator import is_, is_not, itemgetter
+from operator import is_, is_not
 from pathlib import Path
 from typing import Any
 
@@ -34,7 +34,8 @@ class TableRows:
     """One segment's share of each table. In `exchanges`, `seq` holds the raw order until the parts are joined."""
 
     def __init__(self) -> None:
-        self._rows: dict[str, list[tuple[Any, ...]]] = {name: [] for name in TABLES}
+        self._rows: dict[str, list[tuple[Any, ...]]] = {"exchanges": [], "items": [], "fields": []}
+        self._events = _EventColumns()
 
     def add(self, call: Call, events: Sequence[Event]) -> None:
         request = call.request or Request()
@@ -43,14 +44,41 @@ class TableRows:
             self._rows["items"] += [(call.id, direction, n, *_item_cells(item)) for n, item in enumerate(items)]
         self._rows["fields"] += [(call.id, s.name, s.path, s.json) for s in request.settings]
         self._rows["fields"] += [(call.id, "tool", tool.path, _tool_json(tool)) for tool in request.tools]
-        self._rows["events"] += [
-            (call.id, n, event.type, event.ms, event.data.decode(errors="replace")) for n, event in enumerate(events)
-        ]
+        if events:
+            self._events.add(call, events)
 
     def write(self, name: str, path: Path) -> None:
-        described, rows = TABLES[name].columns, self._rows[name]
-        arrays = [_array(list(map(itemgetter(n), rows)), _TYPES[column.type]) for n, column in enumerate(described)]
+        described = TABLES[name].columns
+        if name == "events":
+            columns = self._events.columns()
+        else:
+            columns = list(zip(*self._rows[name], strict=True)) or [()] * len(described)
+        arrays = [_array(cells, _TYPES[column.type]) for column, cells in zip(described, columns, strict=True)]
         _write(pa.Table.from_arrays(arrays, [column.name for column in described]), path)
+
+
+class _EventColumns:
+    """Events outnumber all other rows a hundredfold, so they are kept by column, with their text as UTF-8."""
+
+    def __init__(self) -> None:
+        self._ids: list[bytes] = []
+        self._positions: list[int] = []
+        self._types: list[str] = []
+        self._times: list[float | None] = []
+        self._data: list[bytes] = []
+
+    def add(self, call: Call, events: Sequence[Event]) -> None:
+        self._ids += [call.id.encode()] * len(events)
+        self._positions += range(len(events))
+        self._types += [event.type for event in events]
+        self._times += [event.ms for event in events]
+        if call.stream and call.stream.framing_errors:  # one of which is invalid UTF-8
+            self._data += [event.data.decode(errors="replace").encode() for event in events]
+        else:
+            self._data += [event.data for event in events]
+
+    def columns(self) -> list[Sequence[Any]]:
+        return [self._ids, self._positions, self._types, self._times, self._data]
 
 
 def join_exchanges(parts: Sequence[Path], path: Path) -> None:
@@ -62,7 +90,10 @@ def join_exchanges(parts: Sequence[Path], path: Path) -> None:
 
 
 def _array(cells: Sequence[Any], kind: Any) -> Any:
-    """Return what `pa.array` would. That always imports pandas, which would slow a small `import` by a third."""
+    """Return what `pa.array` would. That always imports pandas, which would slow a small `import` by a third.
+
+    A text column holds either strings and None, or only UTF-8 bytes.
+    """
     present = None
     textual = pa.types.is_large_string(kind)
     if any(map(is_, cells, repeat(None))):
@@ -70,7 +101,7 @@ def _array(cells: Sequence[Any], kind: Any) -> Any:
         cells = [cell or "" for cell in cells] if textual else [cell or 0 for cell in cells]
     buffers: list[Any]
     if textual:
-        texts = list(map(str.encode, cells))
+        texts = cells if cells and isinstance(cells[0], bytes) else list(map(str.encode, cells))
         buffers = [array("q", accumulate(map(len, texts), initial=0)), b"".join(texts)]
     elif pa.types.is_boolean(kind):
         buffers = [_bits(cells, len(cells))]
