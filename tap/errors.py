@@ -1,2 +1,2 @@
 class TapdiffError(Exception):
-    """A problem that the user can mend. Its message is one line that names the cause."""
+    """A problem that the user can fix. Its message is one line that names the cause."""

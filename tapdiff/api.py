@@ -124,7 +124,7 @@ def load(source: Source | Sequence[Source]) -> Capture:
 
 
 def check(capture: Capture | Source, *, ignore: Sequence[str] = (), config: Source | None = None) -> Report:
-    """What `tapdiff check` does."""
+    """Find the faults in one capture, as `tapdiff check` does."""
     return Report(tapdiff.analysis.check.check(_stored(capture), _options(config, ignore)))
 
 
@@ -137,7 +137,7 @@ def compare(
     ignore: Sequence[str] = (),
     config: Source | None = None,
 ) -> Report:
-    """What `tapdiff compare` does."""
+    """Report what changed between two captures, as `tapdiff compare` does."""
     options, first = _options(config, ignore), _stored(before)
     second, again = (None if source is None else _stored(source) for source in (after, baseline))
     return Report(tapdiff.analysis.compare.judge(first, second, options, baseline=again, as_canary=canary))

@@ -21,7 +21,7 @@ from tapdiff.show.command import command as show
 from tapdiff.sql.command import command as sql
 from tapdiff.tap.errors import TapdiffError
 
-# Status 1 means findings and nothing else, though Python, Typer and Rich all use it for their own troubles.
+# Status 1 means findings and nothing else, though Python, Typer and Rich all use it for their own errors.
 COULD_NOT_RUN = 2
 PIPE_CLOSED = 141  # as a shell reports SIGPIPE
 
@@ -91,20 +91,20 @@ def run(interruption: Interruption) -> None:
             print(end="", flush=True)  # a write that fails must do so here, not while Python exits
     except SystemExit as ending:
         if isinstance(ending.__context__, BrokenPipeError):
-            _leave(PIPE_CLOSED)
+            _exit(PIPE_CLOSED)
         if isinstance(abort := ending.__context__, typer.Abort):
             if abort.__cause__:  # what Typer makes of an EOFError, unless it came at a prompt
                 _report_crash()
-            _leave(COULD_NOT_RUN)
+            _exit(COULD_NOT_RUN)
         raise
     except BrokenPipeError:
-        _leave(PIPE_CLOSED)
+        _exit(PIPE_CLOSED)
     except KeyboardInterrupt:
-        _leave(interruption.status)
+        _exit(interruption.status)
     except TapdiffError as error:
-        _refuse(str(error))
+        _exit_with_error(str(error))
     except OSError as error:
-        _refuse(f"{error.filename}: {error.strerror}" if error.filename else str(error))
+        _exit_with_error(f"{error.filename}: {error.strerror}" if error.filename else str(error))
     except BaseException:  # a panic in a compiled library is no Exception
         _report_crash()
 
@@ -112,17 +112,17 @@ def run(interruption: Interruption) -> None:
 def _report_crash() -> NoReturn:
     import traceback
 
-    _refuse("this is a bug in tapdiff, and no verdict on the traffic", printable(traceback.format_exc()))
+    _exit_with_error("this is a bug in tapdiff, and no verdict on the traffic", printable(traceback.format_exc()))
 
 
-def _refuse(message: str, preface: str = "") -> NoReturn:
+def _exit_with_error(message: str, preface: str = "") -> NoReturn:
     try:
         print(f"{preface}tapdiff: {one_line(message)}", file=sys.stderr, flush=True)
     finally:
-        _leave(COULD_NOT_RUN)
+        _exit(COULD_NOT_RUN)
 
 
-def _leave(status: int) -> NoReturn:
+def _exit(status: int) -> NoReturn:
     """Drops output that could not be written, or Python would try again on its way out and change the status."""
     nowhere = os.open(os.devnull, os.O_WRONLY)
     for descriptor in (1, 2):

@@ -1,3 +1,5 @@
+"""`tapdiff export`"""
+
 from pathlib import Path
 from typing import Annotated
 
@@ -24,7 +26,7 @@ def command(
 
     from tapdiff.analysis.findings.formatting import counted
     from tapdiff.analysis.report.escaping import one_line
-    from tapdiff.cli.output import progress_bar
+    from tapdiff.cli.output import progress_bar, remark
     from tapdiff.tap.errors import TapdiffError
     from tapdiff.tap.har.export import export_har
     from tapdiff.tap.importers import import_files
@@ -42,7 +44,7 @@ def command(
         if not is_capture(path):
             path = Path(folder)
             for notice in import_files([capture], path).notices:
-                typer.echo(f"tapdiff: left out: {one_line(notice.message)}", err=True)
+                remark(f"left out: {notice.message}")
         require_capture(path)
         if to_stdout:
             export_har(path, sys.stdout.buffer)

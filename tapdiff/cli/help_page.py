@@ -29,13 +29,13 @@ class SectionedCommand(TyperCommand):
     """Lists each option under its `rich_help_panel`, and spells arguments in capitals."""
 
     def collect_usage_pieces(self, ctx: Any) -> list[str]:
-        return ["[OPTIONS]", *(_spelt(one) for one in self.params if isinstance(one, TyperArgument))]
+        return ["[OPTIONS]", *(_usage_name(one) for one in self.params if isinstance(one, TyperArgument))]
 
     def format_options(self, ctx: Any, formatter: Any) -> None:
         sections: dict[str, list[tuple[str, str]]] = defaultdict(list, Arguments=[], Options=[])
         for parameter in self.params:
             if isinstance(parameter, TyperArgument):
-                sections["Arguments"].append((_spelt(parameter), parameter.help or ""))
+                sections["Arguments"].append((_usage_name(parameter), parameter.help or ""))
             elif record := parameter.get_help_record(ctx):
                 title = getattr(parameter, "rich_help_panel", None) or "Options"
                 sections[title].append((record[0], _RANGE.sub("", record[1])))
@@ -45,7 +45,7 @@ class SectionedCommand(TyperCommand):
                     formatter.write_dl(rows)
 
 
-def _spelt(argument: TyperArgument) -> str:
+def _usage_name(argument: TyperArgument) -> str:
     name = argument.metavar or (argument.name or "").upper()
     if argument.nargs != 1 and "..." not in name:
         name += "..."

@@ -1,3 +1,5 @@
+"""`tapdiff import`"""
+
 from pathlib import Path
 from typing import Annotated
 
@@ -23,7 +25,7 @@ def command(
     """
     from tapdiff.analysis.findings.formatting import counted
     from tapdiff.analysis.report.escaping import one_line
-    from tapdiff.cli.output import progress_bar
+    from tapdiff.cli.output import progress_bar, remark
     from tapdiff.tap.importers import import_files
     from tapdiff.tap.redact import compile_patterns
     from tapdiff.tap.store.derive import refresh
@@ -37,7 +39,7 @@ def command(
     with removed_on_failure(output, new_folders), progress_bar("Building tables") as on_progress:
         refresh(output, on_progress)
     for notice in imported.notices:
-        typer.echo(f"tapdiff: left out: {one_line(notice.message)}", err=True)
+        remark(f"left out: {notice.message}")
 
     summary = f"Imported {counted(imported.exchanges, 'request')} from {counted(imported.files, 'file')} into {output}."
     if unreadable := sum(notice.count for notice in imported.notices if notice.kind.startswith("unreadable")):

@@ -18,7 +18,7 @@ class Interruption:
 
     def __init__(self) -> None:
         self.status = SIGNALLED + signal.SIGINT
-        self._came_at: float | None = None
+        self._signalled_at: float | None = None
         self._dropped = False
         self._retry: threading.Timer | None = None
         sys.unraisablehook = self._on_unraisable
@@ -33,12 +33,12 @@ class Interruption:
         """Raise the interrupt again: libraries turn it into errors of their own, such as ImportError or SystemExit."""
         if self._retry:
             self._retry.cancel()
-        if self._came_at is not None:
+        if self._signalled_at is not None:
             raise KeyboardInterrupt
 
     def _signalled(self, number: int, _frame: FrameType | None) -> None:
-        if self._dropped or self._came_at is None or time.monotonic() - self._came_at > _REPEAT_SECONDS:
-            self.status, self._came_at, self._dropped = SIGNALLED + number, time.monotonic(), False
+        if self._dropped or self._signalled_at is None or time.monotonic() - self._signalled_at > _REPEAT_SECONDS:
+            self.status, self._signalled_at, self._dropped = SIGNALLED + number, time.monotonic(), False
             raise KeyboardInterrupt
 
     def _on_unraisable(self, unraisable: "sys.UnraisableHookArgs") -> None:
@@ -46,7 +46,7 @@ class Interruption:
         if unraisable.exc_type is KeyboardInterrupt:
             self._retry = threading.Timer(_RETRY_SECONDS, self._signal_again)
             self._retry.start()
-        elif self._came_at is None:  # after a signal, it comes from an object that was left half-made
+        elif self._signalled_at is None:  # after a signal, it comes from an object that was left half-made
             sys.__unraisablehook__(unraisable)
 
     def _signal_again(self) -> None:

@@ -1,3 +1,5 @@
+"""`tapdiff merge`"""
+
 from pathlib import Path
 from typing import Annotated
 

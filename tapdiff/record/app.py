@@ -16,7 +16,7 @@ class App:
     """With a command, a signal is the command's to act on, and recording goes on until it has ended."""
 
     def __init__(self) -> None:
-        self.stop_asked = asyncio.Event()
+        self.stop_requested = asyncio.Event()
         self.stop_status = 0  # as if the signal had ended this process
         self.on_signal: Callable[[], None] = lambda: None
         self._process: asyncio.subprocess.Process | None = None
@@ -26,7 +26,7 @@ class App:
                 asyncio.get_running_loop().add_signal_handler(number, self._signalled, number)
 
     async def run(self, command: Sequence[str], settings: Mapping[str, str]) -> int:
-        if self.stop_asked.is_set():
+        if self.stop_requested.is_set():
             return self.stop_status
         try:
             # Descriptors that the shell opened, as for <(...), are the command's. Python's own are never inherited.
@@ -35,14 +35,14 @@ class App:
             )
         except OSError as error:
             raise TapdiffError(f"cannot run {command[0]}: {error.strerror}") from None
-        if self.stop_asked.is_set():
+        if self.stop_requested.is_set():
             self._send(signal.SIGTERM)
         status = await self._process.wait()
         return status if status >= 0 else SIGNALLED - status
 
     def _signalled(self, number: signal.Signals) -> None:
         self.stop_status = SIGNALLED + number
-        self.stop_asked.set()
+        self.stop_requested.set()
         self.on_signal()
         if number == signal.SIGINT and _in_foreground():
             return  # the terminal sent it to the command too, and an interactive one may carry on

@@ -1,3 +1,5 @@
+"""`tapdiff record`"""
+
 import os
 import sys
 from pathlib import Path

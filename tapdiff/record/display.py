@@ -1,4 +1,4 @@
-"""Shows calls as they are stored. It runs in the writer process, and sheds its work before the log would wait."""
+"""Shows calls as they are stored. It runs in the writer process, and skips calls rather than delay the log."""
 
 import queue
 import threading
@@ -8,7 +8,7 @@ from typing import NamedTuple
 from rich.text import Text
 
 from tapdiff.analysis.findings.formatting import counted
-from tapdiff.record.terminal import say, warn
+from tapdiff.record.terminal import print_status, print_warning
 from tapdiff.tap.exchange import Exchange
 
 MAX_WAITING_CALLS = 500
@@ -24,7 +24,7 @@ class _Waiting(NamedTuple):
 
 
 class Display:
-    """A `Watcher`."""
+    """A `Watcher` that prints and checks each call, on a thread of its own."""
 
     def __init__(self, label: str = "") -> None:
         self._label = label
@@ -60,7 +60,7 @@ class Display:
         while True:
             exchange, skipped = self._waiting.get()
             if skipped:
-                say(Text(f"{counted(skipped, 'more call')} stored, too fast to show", "dim"))
+                print_status(Text(f"{counted(skipped, 'more call')} stored, too fast to show", "dim"))
                 lines.forget()
             if exchange is None:
                 return
@@ -68,10 +68,10 @@ class Display:
             shown: list[Text] = []
             try:
                 shown.extend(lines.of(exchange))
-                say(*shown)
+                print_status(*shown)
             except Exception as error:  # the call is stored, and the next one may well be shown
-                say(*shown)
-                warn(f"call {exchange.id} is stored, but checking it failed with {type(error).__name__}")
+                print_status(*shown)
+                print_warning(f"call {exchange.id} is stored, but checking it failed with {type(error).__name__}")
             self._closing.wait(budget.seconds_to_rest())
 
 

@@ -6,6 +6,7 @@ import shutil
 import signal
 from collections.abc import Iterator
 from pathlib import Path
+from typing import NamedTuple
 
 from tapdiff.analysis.findings.formatting import counted
 from tapdiff.cli.interruption import STOP_SIGNALS
@@ -15,7 +16,7 @@ from tapdiff.record.app import App
 from tapdiff.record.display import Display
 from tapdiff.record.plan import RecordedSide, RecordingPlan
 from tapdiff.record.settings import settings_for
-from tapdiff.record.terminal import say, warn
+from tapdiff.record.terminal import print_status, print_warning
 from tapdiff.tap.errors import TapdiffError
 from tapdiff.tap.recorder.diagnostics import ErrorReporter
 from tapdiff.tap.recorder.listener import Listener
@@ -30,6 +31,11 @@ EMPTY_OR_INCOMPLETE = 2
 _POLL_SECONDS = 0.01
 _SLOW_CLOSE_SECONDS = 20
 _SETTLE_SECONDS = 0.5  # for the proxy to read what a command sent just before it ended
+
+
+class _ProxyExit(NamedTuple):
+    status: int
+    began: bool = True  # False if a signal came before recording did
 
 
 def record(plan: RecordingPlan) -> int:
@@ -48,31 +54,31 @@ def record(plan: RecordingPlan) -> int:
         proxy = Proxy(list(sides), plan.hosts, plan.private_cas)
         side_counts: dict[RecordedSide, CallCounts] = {}
 
-        def came_to_nothing() -> bool:
+        def nothing_recorded() -> bool:
             return not any(counts.calls or counts.other or counts.lost for counts in side_counts.values())
 
-        def give_up(capture: Path, new_folders: list[Path]) -> None:
-            if came_to_nothing():
+        def remove_if_unused(capture: Path, new_folders: list[Path]) -> None:
+            if nothing_recorded():
                 remove_if_empty(capture, new_folders)
 
         for side in plan.sides:
-            stack.callback(give_up, side.capture, create_capture(side.capture))
-        with _signals_given_back():
-            status, began = asyncio.run(_serve(plan, sides, proxy, side_counts))
-        if not began and came_to_nothing():
+            stack.callback(remove_if_unused, side.capture, create_capture(side.capture))
+        with _restoring_signal_handlers():
+            status, began = asyncio.run(_run_proxy(plan, sides, proxy, side_counts))
+        if not began and nothing_recorded():
             return status
 
         for listener, side in sides.items():
             counts = side_counts[side]
-            say(*summary.totals(side.capture, counts))
+            print_status(*summary.totals(side.capture, counts))
             if not counts.calls and not counts.lost:
                 command = plan.command if side is plan.sides[0] else ()
-                say(*summary.why_empty(side, counts, proxy.addons[listener].stats, command))
-    if came_to_nothing():
+                print_status(*summary.why_empty(side, counts, proxy.addons[listener].stats, command))
+    if nothing_recorded():
         return status or EMPTY_OR_INCOMPLETE
     built = [_build_tables(side.capture) for side in plan.sides]
     if any(counts.calls for counts in side_counts.values()):
-        say(summary.next_step(plan.sides))
+        print_status(summary.next_step(plan.sides))
     whole = all(built) and all(counts.calls and not counts.lost for counts in side_counts.values())
     return status or (0 if whole else EMPTY_OR_INCOMPLETE)
 
@@ -82,14 +88,14 @@ def _build_tables(capture: Path) -> bool:
         with progress_bar("Building tables") as on_progress:
             refresh(capture, on_progress)
     except (OSError, TapdiffError) as error:
-        warn(f"The tables of {capture} were not built, and will be when it is next read: {error}")
+        print_warning(f"The tables of {capture} were not built, and will be when it is next read: {error}")
         return False
     return True
 
 
 @contextlib.contextmanager
-def _signals_given_back() -> Iterator[None]:
-    """An event loop that closes leaves Python's own handlers, not those that it found."""
+def _restoring_signal_handlers() -> Iterator[None]:
+    """Put the handlers back. An event loop that closes leaves Python's own handlers, not those that it found."""
     earlier = {number: signal.getsignal(number) for number in STOP_SIGNALS}
     try:
         yield
@@ -98,12 +104,12 @@ def _signals_given_back() -> Iterator[None]:
             signal.signal(number, handler)
 
 
-async def _serve(
+async def _run_proxy(
     plan: RecordingPlan, sides: dict[Listener, RecordedSide], proxy: Proxy, side_counts: dict[RecordedSide, CallCounts]
-) -> tuple[int, bool]:
-    """Returns the status, and whether the recording began before a signal came."""
+) -> _ProxyExit:
+    """Run the proxy and the command. `side_counts` is filled in however they end, also by an exception."""
     app = App()
-    errors = ErrorReporter(warn)
+    errors = ErrorReporter(print_warning)
     outboxes = {
         listener: Outbox(
             WriterConfig(side.capture, plan.patterns, plan.max_bytes, None if plan.quiet else Display(side.label)),
@@ -113,20 +119,22 @@ async def _serve(
     }
     try:
         async with proxy.running(outboxes, errors):
-            await asyncio.sleep(_POLL_SECONDS)  # for the loop to hear of a signal that came during the start
-            if app.stop_asked.is_set():
-                return app.stop_status, False
+            await asyncio.sleep(_POLL_SECONDS)  # for the loop to handle a signal that came during the start
+            if app.stop_requested.is_set():
+                return _ProxyExit(app.stop_status, began=False)
             settings = [settings_for(listener, proxy.ca_variables) for listener in sides]
-            for (listener, side), its in zip(sides.items(), settings, strict=True):
-                say(*summary.opening(side, listener, None if plan.command and side is plan.sides[0] else its))
+            for (listener, side), variables in zip(sides.items(), settings, strict=True):
+                print_status(
+                    *summary.opening(side, listener, None if plan.command and side is plan.sides[0] else variables)
+                )
             if not plan.command:
-                say("Stop with Ctrl-C.")
-                await app.stop_asked.wait()
-                return 0, True
+                print_status("Stop with Ctrl-C.")
+                await app.stop_requested.wait()
+                return _ProxyExit(0)
             app.on_signal = lambda: _expect_interruption(proxy)
             status = await app.run(plan.command, settings[0])
-            await _wait_for_open_calls(proxy, app.stop_asked)
-            return status, True
+            await _wait_for_open_calls(proxy, app.stop_requested)
+            return _ProxyExit(status)
     finally:
         # The signal handlers are still in place, so a second Ctrl-C cannot cut the log short.
         for listener, addons in proxy.addons.items():
@@ -142,8 +150,8 @@ def _expect_interruption(proxy: Proxy) -> None:
         addons.recorder.expect_interruption()
 
 
-async def _wait_for_open_calls(proxy: Proxy, stop_asked: asyncio.Event) -> None:
-    """The command may have left a process behind that is still reading a stream."""
+async def _wait_for_open_calls(proxy: Proxy, stop_requested: asyncio.Event) -> None:
+    """Wait until no call is open. The command may have left a process behind that is still reading a stream."""
 
     def open_calls() -> int:
         return sum(addons.recorder.open_calls for addons in proxy.addons.values())
@@ -152,7 +160,7 @@ async def _wait_for_open_calls(proxy: Proxy, stop_asked: asyncio.Event) -> None:
         await asyncio.sleep(_POLL_SECONDS)
         if not proxy.open_connections:
             return
-    if open_calls() and not stop_asked.is_set():
-        say(f"The command has ended. Waiting for {counted(open_calls(), 'open call')}; Ctrl-C stops now.")
-    while open_calls() and proxy.open_connections and not stop_asked.is_set():
+    if open_calls() and not stop_requested.is_set():
+        print_status(f"The command has ended. Waiting for {counted(open_calls(), 'open call')}; Ctrl-C stops now.")
+    while open_calls() and proxy.open_connections and not stop_requested.is_set():
         await asyncio.sleep(_POLL_SECONDS)

@@ -17,7 +17,7 @@ from tapdiff.tap.recorder.messages import CallCounts
 
 
 def opening(side: RecordedSide, listener: Listener, settings: Mapping[str, str] | None) -> Iterator[str | Text]:
-    """`settings` are those that the user must give to the side's caller, if any."""
+    """Yield the first lines. `settings` are those that the user must give to the side's caller, if any."""
     role = f"in front of {side.upstream.base_url}" if side.upstream else "as a forward proxy"
     yield _bold(f"Recording to {side.capture}, on {bracketed(listener.host)}:{listener.port} {role}")
     if settings is None:
@@ -51,7 +51,7 @@ def why_empty(
     yield Text(one_line(f"No model API call was captured in {side.capture}."), "bold red")
     who = Path(command[0]).name if command else f"the {side.caller}"
     if not stats.connections:
-        yield f"Nothing connected to the recorder: {who} made no call, or passed the recorder by. Likely causes:"
+        yield f"Nothing connected to the recorder: {who} made no call, or bypassed the recorder. Likely causes:"
         yield from (f"  - {cause}" for cause in _bypass_causes(side, command))
         return
     causes = []

@@ -20,12 +20,12 @@ def _terminal() -> Console:
     return _Terminal(stderr=True, soft_wrap=True, highlight=False)
 
 
-def say(*lines: str | Text) -> None:
+def print_status(*lines: str | Text) -> None:
     if not lines:
         return
     with contextlib.suppress(OSError):  # the terminal has gone, or the output is a file on the disk that is full
         _terminal().print(Text("\n").join(Text(one_line(line)) if isinstance(line, str) else line for line in lines))
 
 
-def warn(message: str) -> None:
-    say(Text(f"tapdiff: {one_line(message)}", "bold red"))
+def print_warning(message: str) -> None:
+    print_status(Text(f"tapdiff: {one_line(message)}", "bold red"))

@@ -15,7 +15,7 @@ from tapdiff.analysis.findings.formatting import counted
 from tapdiff.analysis.findings.options import Options
 from tapdiff.analysis.report.escaping import one_line
 from tapdiff.cli.output import progress_bar
-from tapdiff.record.terminal import say
+from tapdiff.record.terminal import print_status
 from tapdiff.replay import preview
 from tapdiff.replay.plan import Plan, ReplayOptions, plan_replay
 from tapdiff.replay.requests import Outgoing, request_for
@@ -58,7 +58,7 @@ def dry_run(capture: Capture, plan: Plan, target: Target, options: Options) -> N
             typer.echo(preview.as_json(outgoing).encode())
             yield outgoing
 
-    say(*preview.describe(plan, printed(), target, options.prices), "Nothing was sent.")
+    print_status(*preview.describe(plan, printed(), target, options.prices), "Nothing was sent.")
 
 
 def replay(
@@ -75,7 +75,7 @@ def replay(
     """Returns the exit status."""
     if output.exists() and (not output.is_dir() or any(output.iterdir())):
         create_capture(output)  # refuses, and should do so before the user is asked
-    say(*preview.describe(plan, requests_of(capture, plan), client.target, options.prices))
+    print_status(*preview.describe(plan, requests_of(capture, plan), client.target, options.prices))
     if len(plan.turns) > CALLS_WITHOUT_ASKING and not yes:
         _ask(len(plan.turns))
     requests = requests_of(capture, plan)
@@ -92,7 +92,7 @@ def replay(
             sender.send_all(requests, lambda done: advance(done, len(plan.turns)))
     client.close()  # its thread must be gone before workers are forked
     refresh(output)
-    say(*_summary(sender, len(plan.turns), capture.name, output))
+    print_status(*_summary(sender, len(plan.turns), capture.name, output))
     if sender.gave_up:
         raise TapdiffError(sender.gave_up)
     return INTERRUPTED if sender.interrupted else 0 if sender.outcomes.keys() == {ANSWERED} else SOME_FAILED

@@ -14,7 +14,7 @@ from tapdiff.analysis.report.escaping import one_line
 from tapdiff.record.app import App
 from tapdiff.record.plan import RecordedSide, RecordingPlan
 from tapdiff.record.settings import settings_for
-from tapdiff.record.terminal import say
+from tapdiff.record.terminal import print_status
 from tapdiff.replay.losses import numbered
 from tapdiff.replay.restoring import restored_traffic
 from tapdiff.serve.faults import Fault
@@ -58,33 +58,35 @@ def serve(player: Player, name: str, *, port: int, output: Path | None, command:
             label, style = _VERDICTS.get(reply.verdict, ("", ""))
             lead = f"{label}: " if reply.verdict in ("unmatched", "refused") else ""
             place = f"call {reply.call}: " if reply.call else ""
-            say(Text(one_line(f"{place}{lead}{reply.remark}"), style))
+            print_status(Text(one_line(f"{place}{lead}{reply.remark}"), style))
 
     with listener.socket, serving(player, listener.socket, tell):
         if output:
             from tapdiff.record.run import record
 
-            say(*_opening(player, name, ""))
+            print_status(*_opening(player, name, ""))
             status = record(
                 RecordingPlan([RecordedSide(output, Upstream.parse(listener.url), port)], command, quiet=quiet)
             )
         else:
             settings = settings_for(listener, {}) | azure
             status = asyncio.run(_run(command, settings, [*_opening(player, name, listener.url)]))
-    say(*_closing(player))
+    print_status(*_closing(player))
     if output and player.calls:
-        say(Text(one_line(f"To see what the app changed: tapdiff compare {shlex.join([name, str(output)])}"), "dim"))
+        print_status(
+            Text(one_line(f"To see what the app changed: tapdiff compare {shlex.join([name, str(output)])}"), "dim")
+        )
     return status or (NOTHING_ASKED if command and not player.calls else 0)
 
 
 async def _run(command: Sequence[str], settings: dict[str, str], opening: list[str | Text]) -> int:
     app = App()
-    say(*opening)
+    print_status(*opening)
     if command:
         return await app.run(command, settings)
     exports = [f"  export {name}={shlex.quote(value)}" for name, value in settings.items()]
-    say("Start the app with any key, and with:", *exports, "Stop with Ctrl-C.")
-    await app.stop_asked.wait()
+    print_status("Start the app with any key, and with:", *exports, "Stop with Ctrl-C.")
+    await app.stop_requested.wait()
     return 0
 
 

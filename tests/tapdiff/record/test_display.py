@@ -7,8 +7,8 @@ from tests.support import traffic
 
 
 def test_every_call_is_shown_or_counted_when_the_display_falls_behind(capsys, monkeypatch):
-    blocked, say = threading.Event(), display_module.say
-    monkeypatch.setattr(display_module, "say", lambda *lines: (blocked.wait(), say(*lines)))
+    blocked, print_status = threading.Event(), display_module.print_status
+    monkeypatch.setattr(display_module, "print_status", lambda *lines: (blocked.wait(), print_status(*lines)))
     display, total = Display(), MAX_WAITING_CALLS + 50
     display.start()
     for number in range(total):
