@@ -36,11 +36,13 @@ def words(count):
 
 def many(pairs):
     for n in range(pairs):
-        asked, said = f"Order {n}: {words(30)}?", words(25)
+        question, answer = f"Order {n}: {words(30)}?", words(25)
         instructions = {"instructions": SYSTEM} if n % 10 else {}
         yield (
-            t.on_chat([t.system(SYSTEM), t.user(asked)], t.chat_chunks(t.completion(said))),
-            t.on_responses(asked, t.response_events(t.response(f"{said} {words(3)}")), store=False, **instructions),
+            t.on_chat([t.system(SYSTEM), t.user(question)], t.chat_chunks(t.completion(answer))),
+            t.on_responses(
+                question, t.response_events(t.response(f"{answer} {words(3)}")), store=False, **instructions
+            ),
         )
 
 

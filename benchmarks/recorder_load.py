@@ -54,12 +54,12 @@ def _frames(deltas: int, stamped: bool, chance: random.Random) -> Iterator[bytes
     delta = "event: response.output_text.delta\ndata: " + json.dumps(
         {"type": "response.output_text.delta", **place, "delta": "%s", "logprobs": []}, separators=",:"
     ).replace("[]}", '[],"sequence_number":%d}\n\n')
-    said = words(deltas, chance)
+    texts = words(deltas, chance)
     for index in range(deltas):
         if stamped:
-            said[index] = f"@{time.monotonic_ns()} "
-        yield (delta % (said[index], next(numbers))).encode()
-    part["text"] = "".join(said)
+            texts[index] = f"@{time.monotonic_ns()} "
+        yield (delta % (texts[index], next(numbers))).encode()
+    part["text"] = "".join(texts)
     item |= {"status": "completed", "content": [part]}
     usage = {"input_tokens": 50, "output_tokens": deltas, "total_tokens": 50 + deltas}
     usage |= {"input_tokens_details": {"cached_tokens": 0}, "output_tokens_details": {"reasoning_tokens": 0}}

@@ -21,7 +21,7 @@ class Decoded:
 
 
 def decode_body(body: bytes, content_encoding: str) -> bytes:
-    """As much of the body as can be read. Never raises: `decode_pieces` also tells what went wrong."""
+    """Return as much of the body as can be read. Never raises: `decode_pieces` also returns what went wrong."""
     return decode_pieces([body], content_encoding).pieces[0]
 
 

@@ -14,7 +14,7 @@ from tapdiff.tap.errors import TapdiffError
 from tapdiff.tap.exchange import Exchange, Notice, Record
 from tapdiff.tap.importers.entry import NotTraffic, Unreadable
 from tapdiff.tap.importers.formats import read_entries
-from tapdiff.tap.importers.inputs import Input, find_inputs
+from tapdiff.tap.importers.inputs import InputFile, find_inputs
 from tapdiff.tap.redact import redact
 from tapdiff.tap.store.folder import is_capture
 from tapdiff.tap.store.log import SEGMENT_BYTES, LogWriter
@@ -69,8 +69,8 @@ def import_files(
     return total
 
 
-def _batches(inputs: list[Input]) -> list[list[Input]]:
-    batches: list[list[Input]] = []
+def _batches(inputs: list[InputFile]) -> list[list[InputFile]]:
+    batches: list[list[InputFile]] = []
     room = 0
     for file in inputs:
         if room <= 0:
@@ -81,7 +81,7 @@ def _batches(inputs: list[Input]) -> list[list[Input]]:
     return batches
 
 
-def _import_batch(capture: Path, patterns: Sequence[re.Pattern[bytes]], files: list[Input]) -> Imported:
+def _import_batch(capture: Path, patterns: Sequence[re.Pattern[bytes]], files: list[InputFile]) -> Imported:
     imported = Imported()
     block: list[Record] = []
     block_bytes = 0
@@ -105,7 +105,7 @@ def _import_batch(capture: Path, patterns: Sequence[re.Pattern[bytes]], files: l
     return imported
 
 
-def read_file(file: Input, patterns: Sequence[re.Pattern[bytes]]) -> Iterator[Record]:
+def read_file(file: InputFile, patterns: Sequence[re.Pattern[bytes]]) -> Iterator[Record]:
     """Yield a file's redacted exchanges, and a notice for each part that cannot be read.
 
     A file that was only found in a folder, and holds no traffic, yields nothing.

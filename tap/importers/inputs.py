@@ -17,7 +17,7 @@ STANDARD_INPUT = "-"
 
 
 @dataclass(frozen=True)
-class Input:
+class InputFile:
     number: int
     path: str
     size: int
@@ -37,9 +37,9 @@ class Input:
             raise Unreadable(error.strerror) from None
 
 
-def find_inputs(paths: Sequence[str]) -> list[Input]:
+def find_inputs(paths: Sequence[str]) -> list[InputFile]:
     """A file that is given twice, under whatever name, counts once."""
-    inputs: dict[str, Input] = {}
+    inputs: dict[str, InputFile] = {}
     for given in map(os.fspath, paths):
         refuse_url(Path(given), "a file or a capture")
         for path in _files_in(given) if given != STANDARD_INPUT and Path(given).is_dir() else [given]:
@@ -49,18 +49,18 @@ def find_inputs(paths: Sequence[str]) -> list[Input]:
     return list(inputs.values())
 
 
-def _input(number: int, path: str, was_named: bool) -> Input:
+def _input(number: int, path: str, was_named: bool) -> InputFile:
     try:
         if path == STANDARD_INPUT:
             piped = _drain(sys.stdin.buffer)
         elif stat.S_ISREG((status := Path(path).stat()).st_mode):
-            return Input(number, path, status.st_size, was_named)
+            return InputFile(number, path, status.st_size, was_named)
         else:
             with Path(path).open("rb") as pipe:
                 piped = _drain(pipe)
     except OSError as error:
         raise TapdiffError(f"cannot read {as_text(path)}: {error.strerror}") from None
-    return Input(number, path, len(piped), was_named, piped)
+    return InputFile(number, path, len(piped), was_named, piped)
 
 
 def _drain(pipe: BinaryIO) -> bytes:

@@ -44,7 +44,7 @@ _PLACEHOLDER = re.compile(
 
 
 def is_distinctive(value: str) -> bool:
-    """Whether the value can be told from ordinary text, as a dummy key such as "test" or "EMPTY" cannot."""
+    """Return whether the value differs from ordinary text. A dummy key such as "test" or "EMPTY" does not."""
     if len(value) < 8 or _PLACEHOLDER.fullmatch(value) or not any(map(str.isalpha, value)):
         return False
     return len(value) >= 16 or any(map(str.isdigit, value))

@@ -149,7 +149,7 @@ def test_a_command_that_passes_the_recorder_by_is_named_and_can_be_tried_again(t
         direct = f"import os; os.environ['OPENAI_BASE_URL'] = '{origin.base_url}'{CALL}"
         done = record(tmp_path / "c", "--upstream", origin.base_url, *python(direct))
     assert (done.returncode, len(origin.requests)) == (2, 1)
-    assert f"{Path(sys.executable).name} made no call, or passed the recorder by" in done.stderr
+    assert f"{Path(sys.executable).name} made no call, or bypassed the recorder" in done.stderr
     assert "base URL is set in code" in done.stderr
     assert not (tmp_path / "c").exists()
 
@@ -196,7 +196,7 @@ def test_a_gateway_that_rejects_every_call_leaves_an_empty_upstream_side_to_comp
         run.client().post("/responses", json=ASK)
         assert run.stop() == 2
     assert "Start the gateway with:\n  export HTTPS_PROXY=" in run.output
-    assert "the gateway made no call, or passed the recorder by" in run.output
+    assert "the gateway made no call, or bypassed the recorder" in run.output
     assert len(pd.read_parquet(run.capture / "client" / "tables" / "exchanges")) == 1
     assert len(pd.read_parquet(run.capture / "upstream" / "tables" / "exchanges")) == 0
 

@@ -163,7 +163,7 @@ def test_no_value_anywhere_crashes_a_reader(document):
                 node = node[key]
             node[last] = odd
             data = json.dumps(damaged).encode()
-            records = list(read_file(inputs.Input(0, "-", len(data), True, data), ()))
+            records = list(read_file(inputs.InputFile(0, "-", len(data), True, data), ()))
             assert msgspec.msgpack.decode(msgspec.msgpack.encode(records), type=list[Exchange | Notice])
             outcomes |= {type(record) for record in records}
     assert outcomes == {Exchange, Notice}
