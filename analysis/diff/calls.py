@@ -1,0 +1,154 @@
+"""Two whole requests, and two whole responses."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from tapdiff.analysis.diff.change import Change, ChangeKind, Diff, Location, Reason, Row, Topic
+from tapdiff.analysis.diff.equivalence import DEFAULT, Equivalence, Same
+from tapdiff.analysis.diff.items import diff_items
+from tapdiff.analysis.diff.json_values import struct_fields, walk_json
+from tapdiff.analysis.diff.settings import diff_settings
+from tapdiff.analysis.diff.tools import diff_tools, renamed_tools
+from tapdiff.analysis.diff.usage import diff_usage
+from tapdiff.tap.model import Call, Item, Request, Response, Setting, Tool
+from tapdiff.tap.model_names import same_model
+from tapdiff.tap.protocols.base import Adapter
+from tapdiff.tap.protocols.registry import adapter
+
+NORMAL_FINISHES = ("stop", "tool_calls")
+
+# Every other field of `Response` is compared as JSON. These are compared in a way of their own,
+_OWN_WAY = ("items", "usage", "finish", "wire_finish", "incomplete_reason", "id", "model", "has_logprobs", "error")
+# these are what the reader made of the body's form, which `check` judges,
+_FORM = ("shape", "protocol", "schema_violations", "rebuilt", "keys")
+# and these only repeat the request or the items.
+_REPEATED = ("echo", "output_text_field")
+_HANDLED = frozenset([*_OWN_WAY, *_FORM, *_REPEATED])
+
+
+@dataclass(frozen=True)
+class RequestDiff:
+    settings: Diff[Setting]
+    tools: Diff[Tool]
+    items: Diff[Item]
+
+    @property
+    def changes(self) -> list[Change]:
+        return [*self.settings.changes, *self.tools.changes, *self.items.changes]
+
+
+@dataclass(frozen=True)
+class ResponseDiff:
+    items: Diff[Item]
+    fields: Diff[Location]  # how it finished, its model, its usage and all else
+
+    @property
+    def changes(self) -> list[Change]:
+        return [*self.items.changes, *self.fields.changes]
+
+
+def diff_requests(
+    source: Call,
+    target: Call,
+    equivalence: Equivalence = DEFAULT,
+    items: tuple[Sequence[Item], Sequence[Item]] | None = None,
+) -> RequestDiff:
+    """Return the differences between two calls' requests. A request that was not recorded counts as empty.
+
+    `items` stand in for the requests' own: a history that was rebuilt from a chain, or only what is new.
+    """
+    one, another = source.request or Request(), target.request or Request()
+    protocol = source.protocol or target.protocol
+    if protocol is None:
+        return RequestDiff(Diff(()), Diff(()), Diff(()))
+    protocols = protocol, target.protocol or protocol
+    tools = diff_tools(one.tools, another.tools, protocols, equivalence)
+    return RequestDiff(
+        diff_settings(one, another, protocols, equivalence),
+        tools,
+        diff_items(*items or (one.items, another.items), equivalence, tool_names=renamed_tools(tools)),
+    )
+
+
+def diff_responses(
+    source: Call,
+    target: Call,
+    equivalence: Equivalence = DEFAULT,
+    items: tuple[Sequence[Item], Sequence[Item]] | None = None,
+    tool_names: Mapping[str, str] | None = None,
+) -> ResponseDiff:
+    """Return the differences between two calls' responses. `items` and `tool_names` are as for `diff_items`."""
+    one, another = source.response, target.response
+    compared = items or (one.items, another.items)
+    fields = [*_finish(source, target), *_fields(source, target, equivalence), *diff_usage(one.usage, another.usage)]
+    return ResponseDiff(diff_items(*compared, equivalence, tool_names=tool_names, in_response=True), Diff(tuple(fields)))
+
+
+def finish_location(call: Call) -> Location:
+    """Return where and how a response says that it ended, such as status: "incomplete (max_output_tokens)"."""
+    response, protocol = call.response, _adapter(call)
+    value = response.wire_finish
+    if value and response.incomplete_reason and response.finish not in NORMAL_FINISHES:
+        value = f"{value} ({response.incomplete_reason})"
+    return Location(protocol.paths.finish if protocol else "", value)
+
+
+def _adapter(call: Call) -> Adapter | None:
+    protocol = call.response.protocol or call.protocol
+    return adapter(protocol) if protocol else None
+
+
+def _row(source: Location, target: Location, found: Sequence[Change]) -> Row[Location]:
+    return Row.of([source] * (source.value is not None), [target] * (target.value is not None), found)
+
+
+def _finish(source: Call, target: Call) -> Iterator[Row[Location]]:
+    one, another = source.response, target.response
+    before, after = finish_location(source), finish_location(target)
+    if (one.finish, before.value) == (another.finish, after.value):
+        yield from [_row(before, after, [])] if before.value else []
+        return
+    same = None
+    if one.finish != another.finish and one.finish in NORMAL_FINISHES and another.finish in NORMAL_FINISHES:
+        same = Same.FOLLOWS_FROM_ITEMS
+    elif one.finish == another.finish and one.protocol != another.protocol:
+        same = Same.SPELLING
+    kind = ChangeKind.between(one.finish, another.finish) if one.finish or another.finish else ChangeKind.CHANGED
+    yield _row(before, after, [Change(Topic.FINISH, kind, before, after, same, "finish")])
+
+
+def _fields(source: Call, target: Call, equivalence: Equivalence) -> Iterator[Row[Location]]:
+    before, after = _values(source.response), _values(target.response)
+    for name in before | after:
+        one, another = Location(_path(source, name), before.get(name)), Location(_path(target, name), after.get(name))
+        if one.value is None and another.value is None:
+            continue
+        found = [
+            difference._replace(reason=difference.reason or _reason(name, difference.source, difference.target, equivalence))
+            for difference in walk_json(one.value, another.value, equivalence)
+        ]
+        yield _row(one, another, [difference.change(Topic.RESPONSE, name, one, another) for difference in found])
+
+
+def _values(response: Response) -> dict[str, Any]:
+    return {
+        "id": response.id,
+        "model": response.model,
+        "logprobs": response.has_logprobs or None,
+        "error": response.error and struct_fields(response.error, ("path", "position")),
+        "service_tier": response.echo and response.echo.value("service_tier"),  # the one that served it
+    } | struct_fields(response, _HANDLED)
+
+
+def _path(call: Call, name: str) -> str:
+    protocol = _adapter(call)
+    return protocol.paths.logprobs if protocol and name.startswith("logprobs") else name
+
+
+def _reason(name: str, before: Any, after: Any, equivalence: Equivalence) -> Reason | Same | None:
+    if name == "model" and before and after and same_model(before, after):
+        return Reason.SAME_MODEL
+    if name == "id" and equivalence.same_id("response_id", before, after):
+        return Same.ID
+    return Same.EMPTY if before in (None, {}, [], "") and after in (None, {}, [], "") else None

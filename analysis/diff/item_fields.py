@@ -1,0 +1,243 @@
+"""The differences between two segments that correspond: in their content, and in all that their items carry."""
+
+import re
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+from tapdiff.analysis.diff.alignment import Relation
+from tapdiff.analysis.diff.change import Change, ChangeKind, Location, Reason, Topic
+from tapdiff.analysis.diff.equivalence import Equivalence, Same
+from tapdiff.analysis.diff.json_values import JsonDifference, parsed, struct_fields, walk_json
+from tapdiff.analysis.diff.segments import Segment, segments_of
+from tapdiff.tap.model import ATTACHMENTS, EncryptedDigest, Item, Part, inline_reference
+from tapdiff.tap.protocols import wire
+
+# Every other field of `Item` and `Part` is compared as JSON. These say where and how a thing is written,
+_FORM = ("path", "kind", "nested", "outside_history", "verbatim")
+# these are read from fields that `extra` holds too, or follow from another field,
+_DERIVED = ("phase", "namespace", "caller_id", "is_async", "runs_on_server", "images", "encrypted", "size")
+# and these are compared in a way of their own below.
+_OWN_WAY = ("parts", "text", "reference", "arguments", "name", "beside", "encrypted_digest", "streamed_digest")
+_RENAMED = ("wire_type", "media_type", "detail", "citations", "spans")
+_HANDLED = frozenset([*_FORM, *_DERIVED, *_OWN_WAY, *_RENAMED])
+
+_BOOKKEEPING = ("provider_specific_fields", "parsed", "parsed_arguments", "index", "token_id", "padding")
+_HOSTED_ARGUMENTS = {"web_search_call": "action", "file_search_call": "queries", "code_interpreter_call": "code"}
+_LINK = re.compile(r"\w+://|file")
+_INLINE = "sha256:"
+
+
+class ItemContext(NamedTuple):
+    equivalence: Equivalence
+    in_response: bool = False
+    renamed_tools: frozenset[tuple[str, str]] = frozenset()  # the source's name, and the target's
+
+
+class _Fields(NamedTuple):
+    values: wire.Object
+    holders: Mapping[str, str]  # the path of the object that has each field, where it is not the item or the part
+
+
+def compare_segments(relation: Relation, one: Segment, another: Segment, context: ItemContext) -> Iterator[Change]:
+    """Yield the differences in two segments' content and parts. Those of their items come from `compare_items`."""
+    whole = Change(Topic.ITEM, ChangeKind.CHANGED, one.location, another.location, name=one.kind)
+    equivalence = context.equivalence
+    if equivalence.opaque(one.item) and equivalence.opaque(another.item):
+        yield from [replace(whole, reason=Same.OPAQUE)] if one.item != another.item else []
+        return
+    if relation is Relation.RECAST:
+        yield replace(whole, reason=Reason.ROLE)
+        return
+    if relation is Relation.REGROUPED:
+        yield replace(whole, reason=Same.REGROUPED)
+    elif one.kind == another.kind == "call":
+        yield from _call(one, another, context)
+    elif one.kind in ATTACHMENTS and one.part and another.part and not (one.part.text or another.part.text):
+        if one.content != another.content:
+            yield replace(whole, reason=_attachment_reason(one.part, another.part, equivalence))
+    elif one.content != another.content:
+        yield replace(whole, reason=Same.MASKED if equivalence.same_text(one.content, another.content) else None)
+    elif one.part and another.part and one.part.text != another.part.text:
+        yield replace(whole, reason=Same.WHITE_SPACE)
+    yield from _field_changes(one, another, _part_fields(one), _part_fields(another), context, of_part=True)
+
+
+def compare_items(one: Segment, another: Segment, context: ItemContext) -> Iterator[Change]:
+    """Yield the differences in what two items carry beside their content. Each is given by one of its segments."""
+    if context.equivalence.opaque(one.item) and context.equivalence.opaque(another.item):
+        return
+    yield from _field_changes(one, another, _item_fields(one), _item_fields(another), context, of_part=False)
+    yield from _encrypted_content(one, another, context.equivalence)
+
+
+def unmatched(segment: Segment, kind: ChangeKind, reason: Reason | None, context: ItemContext) -> list[Change]:
+    """Return the changes for a segment that only one side has. Of an empty one, only its fields count."""
+    location = segment.location
+    sides = (None, location) if kind is ChangeKind.ADDED else (location, None)
+    whole = Change(Topic.ITEM, kind, *sides, reason, segment.kind)
+    if segment.item.kind == "other" and not context.in_response and "tools" in _item_fields(segment).values:
+        return [replace(whole, reason=Same.TOOL_DEFINITIONS)]
+    if segment.kind != "empty":
+        return [whole]
+    item = segment.item
+    carried = {(segment.part or item).path: parsed(segment.part and segment.part.extra)}
+    if segment == segments_of(item)[0] and all(other.kind == "empty" for other in segments_of(item)):
+        carried[item.path] = parsed(item.extra)
+    changes = [replace(whole, reason=Same.EMPTY)]
+    for path, fields in carried.items():
+        values = ({}, fields or {}) if kind is ChangeKind.ADDED else (fields or {}, {})
+        holder = location._replace(path=path)
+        for found in walk_json(*values, context.equivalence):
+            change = found._replace(reason=_equivalent(found, item, context)).change(Topic.ITEM, "empty", holder, holder)
+            changes.append(replace(change, source=None) if kind is ChangeKind.ADDED else replace(change, target=None))
+    return changes
+
+
+def call_id_location(segment: Segment) -> Location:
+    """Return where an item has its call id. Its key goes by the item's own shape, which need not be its protocol's."""
+    item = segment.item
+    key = "tool_call_id" if item.role else "id" if item.wire_type in ("function", "custom") else "call_id"
+    return segment.location._replace(path=f"{item.path}.{key}", value=item.call_id)
+
+
+def _field_change(one: Segment, another: Segment, found: JsonDifference) -> Change:
+    holders = [segment.location._replace(path=segment.item.path) for segment in (one, another)]
+    return found.change(Topic.ITEM, one.kind, *holders)
+
+
+def _call(one: Segment, another: Segment, context: ItemContext) -> Iterator[Change]:
+    before, after = one.item, another.item
+    name = dict(context.renamed_tools).get(before.name or "", before.name)
+    if name != after.name:
+        yield _field_change(one, another, JsonDifference(("name",), before.name or "", after.name or ""))
+    if before.arguments == after.arguments:
+        return
+    reason: Reason | Same | None = None
+    if _wraps(one, another) or _wraps(another, one):
+        reason = Same.CUSTOM_AS_FUNCTION
+    elif one.content == another.content:
+        reason = Reason.ARGUMENTS_EMPTIED if before.arguments and not after.arguments else Same.WHITE_SPACE
+    elif context.equivalence.same_text(one.content, another.content):
+        reason = Same.MASKED
+    yield _field_change(one, another, JsonDifference(("arguments",), one.content, another.content, reason))
+
+
+def _wraps(function: Segment, custom: Segment) -> bool:
+    is_custom = (custom.item.wire_type or "").startswith("custom")
+    return is_custom and list(wire.mapping(parsed(function.content)).values()) == [custom.item.arguments]
+
+
+def _attachment_reason(one: Part, another: Part, equivalence: Equivalence) -> Reason | Same | None:
+    before, after = one.reference or "", another.reference or ""
+    if not after:
+        return Reason.ATTACHMENT_EMPTY
+    if before == inline_reference(after):
+        return Reason.DATA_AS_LINK
+    if after == inline_reference(before):
+        return Reason.LINK_AS_DATA
+    if equivalence.same_reference(one, another):
+        return Same.MASKED
+    forms = [(reference.startswith(_INLINE), "://" in reference) for reference in (before, after)]
+    are_references = all(reference.startswith(_INLINE) or _LINK.match(reference) for reference in (before, after))
+    return Reason.ATTACHMENT_SOURCE if are_references and forms[0] != forms[1] else None
+
+
+def _part_fields(segment: Segment) -> _Fields:
+    if (part := segment.part) is None:
+        return _Fields({}, {})
+    values = {
+        "type": part.wire_type,
+        "filename": part.name,
+        "media_type": part.media,
+        "detail": part.detail,
+        "reference": part.reference if part.text else None,  # of audio with a transcript
+        "annotations": list(part.citations) or None,
+        "annotation_spans": [list(span) for span in part.spans] or None,
+    }
+    holders = dict.fromkeys(("detail", "filename"), f"{part.path}.{part.wire_type}") if part.nested else {}
+    if part.wire_type is None:  # content given as a string has its annotations on the message
+        holders["annotations"] = segment.item.path
+    return _Fields(values | struct_fields(part, _HANDLED), holders)
+
+
+def _item_fields(segment: Segment) -> _Fields:
+    item = segment.item
+    values: wire.Object = {"type": item.wire_type, "name": None if item.kind == "tool_call" else item.name}
+    if item.kind not in ("message", "tool_result", "reasoning"):  # whose parts are no segments of their own
+        values["output"] = _as_json(item.parts)
+    if item.kind != "tool_call":
+        values[_HOSTED_ARGUMENTS.get(item.wire_type or "", "arguments")] = parsed(item.arguments)
+    beside = wire.mapping(parsed(item.beside))
+    on_message, on_function = wire.mapping(beside.get("message")), wire.mapping(beside.get("function"))
+    values |= struct_fields(item, _HANDLED) | on_message | {f"function.{key}": v for key, v in on_function.items()}
+    return _Fields(values, dict.fromkeys(on_message, item.path.rpartition(".")[0]))
+
+
+def _as_json(parts: tuple[Part, ...]) -> Any:
+    if len(parts) == 1 and parts[0].wire_type is None:
+        return parts[0].text
+    return [struct_fields(part, _FORM) for part in parts] or None
+
+
+def _field_changes(
+    one: Segment, another: Segment, before: _Fields, after: _Fields, context: ItemContext, *, of_part: bool
+) -> Iterator[Change]:
+    if before.values == after.values:
+        return
+    for found in walk_json(before.values, after.values, context.equivalence):
+        key = str(found.keys[0])
+        if key == "annotation_spans" and before.values.get("annotations") != after.values.get("annotations"):
+            continue  # it follows from that change
+        holders = [
+            segment.location._replace(path=fields.holders.get(key) or ((of_part and segment.part) or segment.item).path)
+            for segment, fields in ((one, before), (another, after))
+        ]
+        reason = found.reason or _equivalent(found, one.item, context) or _role_reason(found, another.item)
+        change = found._replace(reason=reason).change(Topic.ITEM, one.kind, *holders)
+        if found.keys == ("call_id",):
+            change = replace(change, source=call_id_location(one), target=call_id_location(another))
+        yield change
+
+
+def _equivalent(found: JsonDifference, item: Item, context: ItemContext) -> Same | None:
+    key, before, after = str(found.keys[0]), found.source, found.target
+    one_sided = before is None or after is None
+    if found.keys == ("type",):
+        return Same.SPELLING  # segments of different kinds do not get here
+    if key.rpartition(".")[2] in _BOOKKEEPING or (one_sided and key in ("id", "status")):
+        return Same.BOOKKEEPING
+    if key == "name" and one_sided and item.kind == "tool_result":
+        return Same.BOOKKEEPING  # the call has it
+    if key == "tools" and not context.in_response and item.kind in ("tool_result", "other"):
+        return Same.TOOL_DEFINITIONS
+    is_id = key == "id" or key.endswith("_id")
+    if is_id and (key == "call_id" or not one_sided) and context.equivalence.same_id(key, before, after):
+        return Same.ID
+    stated = after if before is None else before
+    if one_sided and stated in ({}, [], ""):
+        return Same.EMPTY
+    return Same.DEFAULT if one_sided and (key, stated) == ("detail", "auto") else None
+
+
+def _role_reason(found: JsonDifference, target: Item) -> Reason | Same | None:
+    """Return the reason for another role. Segments with roles that mean different things do not get here."""
+    if found.keys != ("role",):
+        return None
+    lost_developer = (found.source, found.target) == ("developer", "system") and not target.outside_history
+    return Reason.DEVELOPER_AS_SYSTEM if lost_developer else Same.SPELLING
+
+
+def encrypted_digests(item: Item) -> list[EncryptedDigest]:
+    """Return the digests of an item's `encrypted_content`. A stream may give another in the event that ends the item."""
+    return [digest for digest in (item.encrypted_digest, item.streamed_digest) if digest]
+
+
+def _encrypted_content(one: Segment, another: Segment, equivalence: Equivalence) -> Iterator[Change]:
+    """Yield a change whose values are `EncryptedDigest`s, if the target has one that the source lacks."""
+    known, given = encrypted_digests(one.item), encrypted_digests(another.item)
+    new = [digest for digest in given if digest not in known]
+    if new or (known and not given):
+        before, after = known[0] if known else None, new[0] if new and new[0].size else None
+        same = before and after and equivalence.same_id("encrypted_content", before, after)
+        yield _field_change(one, another, JsonDifference(("encrypted_content",), before, after, Same.ID if same else None))
