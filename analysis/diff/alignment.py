@@ -108,7 +108,9 @@ class _Items:
 def aligned_segments(item: Item, equivalence: Equivalence) -> tuple[Segment, ...]:
     """Return an item's segments. An opaque item has only its first."""
     segments = segments_of(item)
-    return (next((one for one in segments if one.kind != "empty"), segments[0]),) if equivalence.opaque(item) else segments
+    return (
+        (next((one for one in segments if one.kind != "empty"), segments[0]),) if equivalence.opaque(item) else segments
+    )
 
 
 def _content_key(segment: Segment, equivalence: Equivalence) -> Hashable:
@@ -140,7 +142,9 @@ def align(
     if not (source.unmatched or target.unmatched):
         return Alignment(equal, [], [])
     matches = list(_match_segments(source, target))
-    return Alignment(equal, matches, [*_moves(source, target, equal, matches), *_wrong_ids(source, target, equal, matches)])
+    return Alignment(
+        equal, matches, [*_moves(source, target, equal, matches), *_wrong_ids(source, target, equal, matches)]
+    )
 
 
 def _match_segments(source: _Items, target: _Items) -> Iterator[Match]:
@@ -345,7 +349,7 @@ def _wrong_ids(source: _Items, target: _Items, equal: list[tuple[int, int]], mat
         return
     items = [(source.items[one], target.items[another]) for one, another in equal]
     items += [(one.segment.item, another.segment.item) for one, another in pairs]
-    new_ids = defaultdict(set)  # some servers use the same id in every turn
+    new_ids: dict[str | None, set[str | None]] = defaultdict(set)  # some servers use one id in every turn
     for before, after in items:
         if before.kind == "tool_call" and before.call_id:
             new_ids[before.call_id].add(after.call_id)

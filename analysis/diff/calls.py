@@ -82,7 +82,9 @@ def diff_responses(
     one, another = source.response, target.response
     compared = items or (one.items, another.items)
     fields = [*_finish(source, target), *_fields(source, target, equivalence), *diff_usage(one.usage, another.usage)]
-    return ResponseDiff(diff_items(*compared, equivalence, tool_names=tool_names, in_response=True), Diff(tuple(fields)))
+    return ResponseDiff(
+        diff_items(*compared, equivalence, tool_names=tool_names, in_response=True), Diff(tuple(fields))
+    )
 
 
 def finish_location(call: Call) -> Location:
@@ -125,7 +127,9 @@ def _fields(source: Call, target: Call, equivalence: Equivalence) -> Iterator[Ro
         if one.value is None and another.value is None:
             continue
         found = [
-            difference._replace(reason=difference.reason or _reason(name, difference.source, difference.target, equivalence))
+            difference._replace(
+                reason=difference.reason or _reason(name, difference.source, difference.target, equivalence)
+            )
             for difference in walk_json(one.value, another.value, equivalence)
         ]
         yield _row(one, another, [difference.change(Topic.RESPONSE, name, one, another) for difference in found])

@@ -74,14 +74,14 @@ def compare_items(one: Segment, another: Segment, context: ItemContext) -> Itera
 def unmatched(segment: Segment, kind: ChangeKind, reason: Reason | None, context: ItemContext) -> list[Change]:
     """Return the changes for a segment that only one side has. Of an empty one, only its fields count."""
     location = segment.location
-    sides = (None, location) if kind is ChangeKind.ADDED else (location, None)
-    whole = Change(Topic.ITEM, kind, *sides, reason, segment.kind)
+    source, target = (None, location) if kind is ChangeKind.ADDED else (location, None)
+    whole = Change(Topic.ITEM, kind, source, target, reason, segment.kind)
     if segment.item.kind == "other" and not context.in_response and "tools" in _item_fields(segment).values:
         return [replace(whole, reason=Same.TOOL_DEFINITIONS)]
     if segment.kind != "empty":
         return [whole]
     item = segment.item
-    carried = {(segment.part or item).path: parsed(segment.part and segment.part.extra)}
+    carried = {segment.part.path: parsed(segment.part.extra)} if segment.part else {}
     if segment == segments_of(item)[0] and all(other.kind == "empty" for other in segments_of(item)):
         carried[item.path] = parsed(item.extra)
     changes = [replace(whole, reason=Same.EMPTY)]
@@ -89,7 +89,9 @@ def unmatched(segment: Segment, kind: ChangeKind, reason: Reason | None, context
         values = ({}, fields or {}) if kind is ChangeKind.ADDED else (fields or {}, {})
         holder = location._replace(path=path)
         for found in walk_json(*values, context.equivalence):
-            change = found._replace(reason=_equivalent(found, item, context)).change(Topic.ITEM, "empty", holder, holder)
+            change = found._replace(reason=_equivalent(found, item, context)).change(
+                Topic.ITEM, "empty", holder, holder
+            )
             changes.append(replace(change, source=None) if kind is ChangeKind.ADDED else replace(change, target=None))
     return changes
 
@@ -229,7 +231,7 @@ def _role_reason(found: JsonDifference, target: Item) -> Reason | Same | None:
 
 
 def encrypted_digests(item: Item) -> list[EncryptedDigest]:
-    """Return the digests of an item's `encrypted_content`. A stream may give another in the event that ends the item."""
+    """Return the digests of an item's `encrypted_content`. A stream may give two."""
     return [digest for digest in (item.encrypted_digest, item.streamed_digest) if digest]
 
 
@@ -240,4 +242,6 @@ def _encrypted_content(one: Segment, another: Segment, equivalence: Equivalence)
     if new or (known and not given):
         before, after = known[0] if known else None, new[0] if new and new[0].size else None
         same = before and after and equivalence.same_id("encrypted_content", before, after)
-        yield _field_change(one, another, JsonDifference(("encrypted_content",), before, after, Same.ID if same else None))
+        yield _field_change(
+            one, another, JsonDifference(("encrypted_content",), before, after, Same.ID if same else None)
+        )

@@ -44,7 +44,9 @@ def diff_item(source: Item, target: Item, equivalence: Equivalence = DEFAULT) ->
 
 @lru_cache(maxsize=1 << 16)
 def _equal_row(source: Item, target: Item, context: ItemContext) -> Row[Item]:
-    segments = zip(aligned_segments(source, context.equivalence), aligned_segments(target, context.equivalence), strict=True)
+    segments = zip(
+        aligned_segments(source, context.equivalence), aligned_segments(target, context.equivalence), strict=True
+    )
     return _row((source,), (target,), tuple([(Relation.EQUAL, *pair, None) for pair in segments]), context)
 
 
@@ -132,8 +134,8 @@ def _connected(matches: list[Match]) -> Iterable[list[Match]]:
         return node
 
     def nodes(match: Match) -> list[int]:
-        sides = (match.source and match.source.position.item, match.target and ~match.target.position.item)
-        return [node for node in sides if node is not None]
+        sources = [match.source.position.item] if match.source else []
+        return [*sources, ~match.target.position.item] if match.target else sources
 
     for match in matches:
         first, *others = map(root, nodes(match))

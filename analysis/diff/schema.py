@@ -82,7 +82,9 @@ def _keyword_differences(
         elif keyword in _SUBSCHEMAS:
             inner.append((one, another))
         elif keyword not in _SETS or _as_set(one.value) != _as_set(another.value):
-            yield from _as_json(one, another, equivalence, Reason.SCHEMA_ANNOTATION if keyword in _ANNOTATIONS else None)
+            yield from _as_json(
+                one, another, equivalence, Reason.SCHEMA_ANNOTATION if keyword in _ANNOTATIONS else None
+            )
 
 
 def _as_json(
@@ -185,7 +187,9 @@ def made_strict(schema: Any, depth: int = 0) -> Any:
 def fits_strict_mode(schema: Any) -> bool:
     """Return whether strict mode would change nothing: every property is required, and no others are allowed."""
     objects = filter(_is_object, _subschemas(schema))
-    return type(schema) is dict and all(one.get("additionalProperties") is False and not _optional(one) for one in objects)
+    return type(schema) is dict and all(
+        one.get("additionalProperties") is False and not _optional(one) for one in objects
+    )
 
 
 def optional_properties(schema: Any) -> list[str]:

@@ -119,7 +119,11 @@ def _needless(setting: Setting, side: _RequestSettings, other: _RequestSettings)
         return Same.EMPTY
     if setting.name and _second_names(setting, other):
         return Same.SECOND_NAME
-    if name == INCLUDE_USAGE and side.protocol is not other.protocol and not other.protocol.has(Feature.USAGE_ON_REQUEST):
+    if (
+        name == INCLUDE_USAGE
+        and side.protocol is not other.protocol
+        and not other.protocol.has(Feature.USAGE_ON_REQUEST)
+    ):
         return Same.ALWAYS_ON
     if name in _ABOUT_TOOLS and not (side.tools and other.tools):
         return Same.NO_TOOLS

@@ -50,7 +50,9 @@ def _diff(
 ) -> Diff[Tool]:
     matched = _match(sources, targets)
     rows = [
-        _compared(tool, matched[tool], source, target, equivalence) if tool in matched else _removed(tool, source, target)
+        _compared(tool, matched[tool], source, target, equivalence)
+        if tool in matched
+        else _removed(tool, source, target)
         for tool in sources
     ]
     taken = set(matched.values())

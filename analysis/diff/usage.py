@@ -36,12 +36,20 @@ def _row(name: str, source: Location, target: Location, reason: Reason | Same | 
 
 def _counts(source: Usage, target: Usage) -> Iterator[Row[Location]]:
     for count in _COUNTS:
-        one, another = (Location(adapter(side.names).usage_path(count), getattr(side, count)) for side in (source, target))
+        one, another = (
+            Location(adapter(side.names).usage_path(count), getattr(side, count)) for side in (source, target)
+        )
         if one.value is None and another.value is None:
             continue
         same = None
         if count not in MAIN_COUNTS and not one.value:
-            same = Same.EMPTY if not another.value else Same.RESTATED if _has_detail(source, count, another.value) else None
+            same = (
+                Same.EMPTY
+                if not another.value
+                else Same.RESTATED
+                if _has_detail(source, count, another.value)
+                else None
+            )
         yield _row(f"usage.{count}", one, another, same)
 
 
