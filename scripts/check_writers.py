@@ -23,8 +23,8 @@ from tapdiff.serve.recording_index import RecordingIndex
 from tapdiff.sources import open_source
 from tapdiff.tap.model import Request
 from tapdiff.tap.protocols.fieldmap import other
-from tapdiff.tap.protocols.writing.outcome import write_error
-from tapdiff.tap.protocols.writing.response import fits
+from tapdiff.tap.protocols.openai.writing import write_error
+from tapdiff.tap.protocols.write import fits
 from tests.support import round_trip, sdk_types
 from tests.support.traffic import capture_of, exchange
 

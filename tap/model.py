@@ -1,9 +1,9 @@
-"""The neutral model: what a call asked and what came back, the same for both protocols.
+"""The neutral model: each call's request and response, in the same form for every protocol.
 
 Each value keeps its wire path, so that findings can use the names that the user knows. Free-form JSON is held as
 text, which keeps the model hashable and lets equal values share memory. Fields that the model has no place for
 stay in `extra`, as a JSON object. What only a writer needs, such as inline data, stays in the log until
-tap.writers.restore puts it into `verbatim`.
+`protocols.write.restore` puts it into `verbatim`.
 """
 
 import hashlib
@@ -76,10 +76,11 @@ class Part(Value, frozen=True):
     size: int | None = None  # bytes of inline data
     detail: str | None = None
     nested: bool = False  # an attachment in Chat's shape, with its fields in an object of their own
-    citations: tuple[str, ...] = ()
+    annotations: str | None = None  # a JSON list, with each annotation's fields beside its `type`
+    citations: tuple[str, ...] = ()  # what each annotation names
     spans: tuple[tuple[int, int], ...] = ()  # `start_index` and `end_index` of the citations that have them
     extra: str | None = None
-    verbatim: str | None = None  # a JSON object with its `data`, `annotations` and `logprobs`
+    verbatim: str | None = None  # a JSON object with its `data` and `logprobs`
 
     @property
     def media(self) -> str | None:
@@ -89,15 +90,19 @@ class Part(Value, frozen=True):
 
 
 class EncryptedDigest(Value, frozen=True):
-    """Enough of an `encrypted_content` to tell it from another."""
+    """Enough of an encrypted value to distinguish it from another."""
 
     size: int
     digest: str
     tail: str
 
+    @classmethod
+    def of(cls, encrypted: str) -> "EncryptedDigest":
+        return cls(len(encrypted), hashlib.sha256(encrypted.encode()).hexdigest()[:12], encrypted[-12:])
+
 
 class Item(Value, frozen=True, cache_hash=True):
-    """A Responses item. A Chat message makes several: its reasoning, its content, and each of its tool calls."""
+    """One entry of a history or an answer. A wire message can make several: reasoning, content and tool calls."""
 
     kind: ItemKind
     path: str
@@ -110,22 +115,23 @@ class Item(Value, frozen=True, cache_hash=True):
     parts: tuple[Part, ...] = ()
     status: str | None = None
     choice: int = 0
+    native: bool = False  # a call, result or reasoning of a type that only its own protocol has
     outside_history: bool = False  # a system prompt in a request field of its own, which chaining does not carry over
-    # These six are read from fields that `extra` holds too, so a comparison of `extra` covers them.
+    # These seven are read from fields that `extra` holds too, so a comparison of `extra` covers them.
     phase: str | None = None  # "commentary" or "final_answer"
     namespace: str | None = None  # of the tool that it calls
     caller_id: str | None = None  # the model's own program that made this call
     is_async: bool = False  # the conversation may go on before its result arrives
     runs_on_server: bool = False  # the provider runs this tool, or ran it for this result
+    loads_tools: bool = False  # it lists tools that the model may call from then on
     images: tuple[Part, ...] = ()  # that the model generated; `image_data` gives their bytes
     encrypted: bool = False
     encrypted_digest: EncryptedDigest | None = None
-    streamed_digest: EncryptedDigest | None = (
-        None  # where output_item.done has another, as on OpenAI; of size 0 if it has none
-    )
+    # Set where the stream gave another value than the final response, as OpenAI does. Of size 0 if it gave none.
+    streamed_digest: EncryptedDigest | None = None
     extra: str | None = None
     beside: str | None = None  # a Chat call's unknown fields in its `function`, and in a `message` that has only calls
-    verbatim: str | None = None  # the item as sent, where only Responses has its like
+    verbatim: str | None = None  # the item as sent, if it is not portable
 
     @property
     def text(self) -> str:
@@ -135,6 +141,11 @@ class Item(Value, frozen=True, cache_hash=True):
         """Return one of `images` as base64, or None if it was given by URL."""
         found = _BASE64.findall(self.extra or "") if image.size else ()
         return next((data for data in found if inline_reference(data) == image.reference), None)
+
+    @property
+    def is_portable(self) -> bool:
+        """Whether the model's fields hold all of it. Any other item can only be written from `verbatim`."""
+        return self.kind in ("message", "tool_call", "tool_result", "reasoning") and not self.native
 
     @property
     def is_instruction(self) -> bool:
@@ -160,7 +171,7 @@ class Tool(Value, frozen=True, cache_hash=True):
 
 
 class Setting(Value, frozen=True):
-    name: str | None  # from the field map; None for a field that this protocol does not have
+    name: str | None  # the neutral name; None for a field that this protocol does not have
     path: str
     json: str
     neutral_json: str | None = None  # only where the protocol has its own form for the value
@@ -179,6 +190,7 @@ class Request(Value, frozen=True):
     settings: tuple[Setting, ...] = ()
     tools: tuple[Tool, ...] = ()
     items: tuple[Item, ...] = ()
+    extra: str | None = None  # by path: a list of items or tools that is no list, and a namespace's own fields
 
     def setting(self, name: str) -> Setting | None:
         for setting in self.settings:
@@ -192,7 +204,7 @@ class Request(Value, frozen=True):
 
 
 class Usage(Value, frozen=True):
-    """Tokens as reported. None is not reported, which is not zero."""
+    """Token counts. `input` includes the cached ones and `output` the reasoning. None is not reported, not zero."""
 
     names: Protocol  # whose field names the server used
     input: int | None = None
@@ -211,6 +223,7 @@ class ApiError(Value, frozen=True):
     type: str | None = None
     param: str | None = None
     position: int | None = None  # the event that carried it
+    extra: str | None = None
 
 
 class Response(Value, frozen=True):
@@ -221,17 +234,18 @@ class Response(Value, frozen=True):
     finish: Finish | None = None
     wire_finish: str | None = None  # `finish_reason` or `status`, as sent
     finishes: tuple[Finish | None, ...] = ()  # of each choice, where there are several
+    wire_finishes: tuple[str | None, ...] = ()
     incomplete_reason: str | None = None  # whatever the status says
     items: tuple[Item, ...] = ()
-    schema_violations: tuple[
-        tuple[str, str], ...
-    ] = ()  # paths that typed clients read, each with the type that it lacks
+    schema_violations: tuple[tuple[str, str], ...] = ()  # paths that typed clients read, with the type each lacks
     rebuilt: bool = False  # the items come from the events, as no final output held any
     output_text_field: str | None = None  # a top-level `output_text`, which OpenAI never sends
-    has_logprobs: bool = False  # the values themselves stay in the log
+    has_logprobs: bool = False
+    logprobs_digest: str | None = None  # the values themselves stay in the log
     usage: Usage | None = None
     error: ApiError | None = None
     echo: Request | None = None  # the settings and tools that a Responses object says were applied
+    extra: str | None = None  # by path: the other fields of the body and of its choices
     keys: str = ""  # the names of the body's fields, joined by spaces
     excerpt: str = ""  # the start of a body that is no answer
 
@@ -272,11 +286,11 @@ class Step(Struct, omit_defaults=True, gc=False):
 class TextVersion(Value, frozen=True):
     source: TextSource
     position: int
-    text: str | None = None  # None where it is the same as the account before it
+    text: str | None = None  # None where it is the same as the version before it
 
 
 class StreamedText(Value, frozen=True):
-    """One streamed text, with each account that the stream gave of it."""
+    """One streamed text, with each version that the stream gave of it."""
 
     channel: Channel
     path: str
@@ -290,7 +304,7 @@ class StreamedText(Value, frozen=True):
 
     def each_version(self) -> list[tuple[TextVersion, str]]:
         text = ""
-        return [(account, text := text if account.text is None else account.text) for account in self.versions]
+        return [(version, text := text if version.text is None else version.text) for version in self.versions]
 
 
 class FramingError(Value, frozen=True):
@@ -308,7 +322,7 @@ class Stream(Value, frozen=True):
 
 
 class Call(Struct, kw_only=True, omit_defaults=True, gc=False, eq=False):
-    """One exchange in neutral form. `protocol` is None for traffic that belongs to neither API."""
+    """One exchange in neutral form. `protocol` is None for traffic that belongs to no known API."""
 
     id: str
     order: int
@@ -342,8 +356,8 @@ class Call(Struct, kw_only=True, omit_defaults=True, gc=False, eq=False):
 
     @property
     def model(self) -> str | None:
-        asked = self.value("model")
-        return asked if isinstance(asked, str) else self.response.model
+        requested = self.value("model")
+        return requested if isinstance(requested, str) else self.response.model
 
     @property
     def generates(self) -> bool:

@@ -1,5 +1,6 @@
 """How a call ended. Every command takes the answer, and its wording, from here."""
 
+import re
 from enum import Enum
 
 from tapdiff.tap.exchange import Ending
@@ -25,6 +26,7 @@ class Outcome(Enum):
 _FAILURES = frozenset(
     [Outcome.HTTP_ERROR, Outcome.API_ERROR, Outcome.NO_RESPONSE, Outcome.NO_ANSWER, Outcome.TRUNCATED, Outcome.STALLED]
 )
+_IDENTIFIER = re.compile(r"[A-Za-z_][\w.\[\]-]{0,79}", re.ASCII)
 _NO_RESPONSE: dict[Ending, str] = {
     "no-connection": "no connection",
     "timeout": "a timeout",
@@ -85,6 +87,11 @@ def describe(call: Call) -> str:
             return _status(call) + (f" ({call.response.wire_finish})" if call.response.wire_finish else "")
 
 
+def identifier(text: str | None) -> str | None:
+    """Return an error's code, type or param if it is a name. Some servers put a sentence there that quotes a prompt."""
+    return text if text and _IDENTIFIER.fullmatch(text) else None
+
+
 def _lacks_end(call: Call) -> bool:
     """Some Chat servers give no `finish_reason`, and still end their streams properly."""
     if call.stream is None or call.response.finish not in (None, "pending"):
@@ -100,7 +107,5 @@ def _status(call: Call) -> str:
 def _error_code(call: Call) -> str:
     if (error := call.response.error) is None:
         return ""
-    names = [name for name in (error.code or error.type, error.param) if name and name != str(call.status)]
-    # Some servers put a sentence where the code belongs, and a sentence may quote the prompt.
-    names = [name for name in names if " " not in name]
+    names = [name for name in (identifier(error.code) or identifier(error.type), identifier(error.param)) if name]
     return f" ({', '.join(names)})" if names else ""

@@ -13,9 +13,14 @@ _sorted_json = msgspec.json.Encoder(order="sorted").encode
 
 
 class CanonicalItem(NamedTuple):
-    speaker: str  # "system", "user", "assistant", "call" or "result"
+    role: str  # "system", "user", "assistant", "call" or "result"
     text: str
     attachments: tuple[str, ...] = ()
+
+    @property
+    def speaker(self) -> str:
+        """To be removed: use `role`."""
+        return self.role
 
 
 @lru_cache(maxsize=1 << 16)

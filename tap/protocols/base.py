@@ -5,11 +5,15 @@ from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from enum import Enum, auto
 from functools import cached_property
-from typing import Any, Literal, NamedTuple
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
-from tapdiff.tap.model import Finish, Operation, Protocol, Request, Response, Step, StreamedText
+from tapdiff.tap.model import Finish, Operation, Protocol, Request, Response, Step, StreamedText, Usage
 from tapdiff.tap.protocols import wire
+from tapdiff.tap.protocols.grammar import Grammar
 from tapdiff.tap.protocols.sse import Event
+
+if TYPE_CHECKING:
+    from tapdiff.tap.protocols.translation import Writer
 
 # What is at stake when a field is lost or changed.
 type Effect = Literal[
@@ -49,6 +53,7 @@ class WirePaths(NamedTuple):
     text: str  # that answer's text
     tool_calls: str
     call_id: str  # the key of a tool call's id, within the call
+    result_call_id: str  # the key by which a tool result names its call
     finish: str
     logprobs: str
     usage: str
@@ -86,6 +91,8 @@ class Feature(Enum):
     ADJACENT_RESULTS = auto()  # an answer's tool calls share one message, and their results directly follow it
     TOOL_CALL_FINISH = auto()  # the finish reason says whether tools were called
     USAGE_ON_REQUEST = auto()  # a stream reports usage only if asked, in an event of its own
+    STRICT_USAGE = auto()  # usage must have its cached and reasoning counts, the latter always within the output
+    MESSAGE_CITATIONS = auto()  # citations count from the start of a message's whole text, not of a part
     DONE_MARKER = auto()  # a stream ends with `data: [DONE]`
 
 
@@ -111,7 +118,7 @@ class Adapter(ABC):
     """One protocol. The registry finds it as `ADAPTER` in `tap/protocols/NAME/adapter.py`.
 
     Readers never raise: a value of the wrong type reads as absent, and what the model has no field for goes into
-    `extra`. They report usage by the rules of `Usage`, whatever the protocol's own arithmetic.
+    `extra`.
     """
 
     name: Protocol
@@ -126,6 +133,8 @@ class Adapter(ABC):
     structure: frozenset[str]  # the request's top-level fields that become items and tools, not settings
     usage_fields: Mapping[str, str]  # each count of `Usage` that it reports, with its path below `paths.usage`
     wire_finishes: Mapping[Finish, str]  # the value at `paths.finish` for each ending that it can express
+    finish_values: frozenset[str]  # every value that the API documents there
+    grammar: Grammar | None = None  # the legal order of its stream events
 
     def has(self, feature: Feature) -> bool:
         return feature in self.features
@@ -160,6 +169,14 @@ class Adapter(ABC):
 
     def route_message(self, message: wire.Object) -> tuple[Route, wire.Object] | None:
         """Return the API call that a WebSocket message makes, and its request body. Most protocols have none."""
+        return None
+
+    def normalise_usage(self, usage: Usage) -> Usage:
+        """Return counts as `Usage` defines them, given those at `usage_fields`. Override it for other arithmetic."""
+        return usage
+
+    def writer(self) -> "Writer | None":
+        """Return what writes this protocol. Without one, its calls are served and replayed only as recorded."""
         return None
 
     @abstractmethod

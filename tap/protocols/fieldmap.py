@@ -3,7 +3,6 @@
 from typing import Any, Literal, NamedTuple
 
 from tapdiff.tap.model import Protocol, Setting
-from tapdiff.tap.protocols import wire
 
 # What is at stake when a field is lost or changed.
 type Effect = Literal[
@@ -142,28 +141,4 @@ def other(protocol: Protocol) -> Protocol:
 
 def meaning(setting: Setting) -> Any:
     """A setting's value in one form for both protocols: Responses' flat one, less what only restates a default."""
-    return neutral_value(setting.name, setting.value)
-
-
-def neutral_value(name: str | None, value: Any) -> Any:
-    match name, value:
-        case "output_format", dict():
-            return {key: part for key, part in _flat(value).items() if part is not None and part is not False}
-        case "tool_choice", {"name": str(function)} if "type" not in value:
-            return {"type": "function", "name": function}
-        case "tool_choice", dict():
-            choice = _flat(value)
-            if tools := wire.sequence(choice.get("tools")):
-                choice["tools"] = [_flat(wire.mapping(tool)) for tool in tools]
-            return choice
-        case "stop", str():
-            return [value]
-        case "conversation", {"id": conversation}:
-            return conversation
-    return value
-
-
-def _flat(value: wire.Object) -> wire.Object:
-    """Chat nests a variant's fields under the name of its type; Responses puts them beside `type`."""
-    kind = wire.text(value.get("type"))
-    return {key: part for key, part in value.items() if key != kind} | wire.mapping(value.get(kind or ""))
+    return setting.meaning

@@ -1,16 +1,15 @@
 """One raw exchange into one neutral call."""
 
 from tapdiff.tap.exchange import Exchange, header
-from tapdiff.tap.model import Call, Request, Response, Stream
+from tapdiff.tap.model import Call, Response, Stream
 from tapdiff.tap.protocols import wire
-from tapdiff.tap.protocols.request import protocol_of, read_conversation_request, read_request
-from tapdiff.tap.protocols.response import carries_tokens, read_reply
+from tapdiff.tap.protocols.read_response import read_response
+from tapdiff.tap.protocols.registry import adapter, adapters
 from tapdiff.tap.protocols.routes import Route, belongs_to_another_api, route
 from tapdiff.tap.protocols.sse import Event
 
 _REQUEST_ID_HEADERS = ("x-request-id", "apim-request-id", "request-id", "x-amzn-requestid", "x-litellm-call-id")
-_MODEL_CALL_FIELDS = {"model", "input", "messages", "prompt", "previous_response_id", "instructions"}
-_SOCKET_FIELDS = ("type", "stream_id", "generate")
+_CONTINUATION_FIELDS = {"model", "prompt", "previous_response_id"}  # a model call may have only these
 _WRONG_PATH_STATUSES = (301, 302, 307, 308, 404, 405)
 
 
@@ -21,11 +20,12 @@ def read_call(exchange: Exchange) -> Call:
 def read_call_and_events(exchange: Exchange) -> tuple[Call, tuple[Event, ...]]:
     parsed = wire.parse(exchange.request_body) if exchange.request_body else None
     body = parsed if type(parsed) is dict else None
-    routed = _socket_route(body) if exchange.socket else route(exchange.method, exchange.url)
-    if exchange.socket and body:
-        body = {key: value for key, value in body.items() if key not in _SOCKET_FIELDS}
-    answer, stream, events = read_reply(exchange, routed.protocol)
-    routed = _settle_route(routed, exchange, body, answer)
+    routed, body = _route_message(exchange, body) if exchange.socket else (route(exchange.method, exchange.url), body)
+    response, stream, events = read_response(exchange, routed.protocol)
+    routed = _settle_route(routed, exchange, body, response)
+    request = None
+    if body is not None and routed.protocol:
+        request = adapter(routed.protocol).read_request(body, exchange.url, routed.operation)
     request_ids = (header(exchange.response_headers, name) for name in _REQUEST_ID_HEADERS)
     call = Call(
         id=exchange.id,
@@ -39,11 +39,11 @@ def read_call_and_events(exchange: Exchange) -> tuple[Call, tuple[Event, ...]]:
         operation=routed.operation,
         resource_id=routed.resource_id,
         request_headers=tuple(exchange.request_headers),
-        request=_read_request(body, routed),
+        request=request,
         status=exchange.status,
         response_headers=tuple(exchange.response_headers),
         request_id=next(filter(None, request_ids), None),
-        response=answer,
+        response=response,
         stream=stream,
         headers_ms=exchange.headers_ms,
         first_token_ms=_first_token_ms(stream),
@@ -55,44 +55,44 @@ def read_call_and_events(exchange: Exchange) -> tuple[Call, tuple[Event, ...]]:
     return call, events
 
 
-def _socket_route(message: wire.Object | None) -> Route:
-    """A message with `generate: false` only prepares state. A steered response's successor has no message."""
-    if message and message.get("generate") is False:
-        return Route("responses", "prepare")
-    return Route("responses", "create" if message and message.get("type") == "response.create" else "other")
+def _route_message(exchange: Exchange, message: wire.Object | None) -> tuple[Route, wire.Object | None]:
+    """Return the API call that a WebSocket message makes, and its request body."""
+    handshake = route("POST", exchange.url).protocol
+    for candidate in [adapter(handshake)] if handshake else adapters():
+        if found := candidate.route_message(message or {}):
+            return found[0], None if message is None else found[1]
+    return Route(None, "other"), message
 
 
-def _settle_route(routed: Route, exchange: Exchange, body: wire.Object | None, answer: Response) -> Route:
+def _settle_route(routed: Route, exchange: Exchange, body: wire.Object | None, response: Response) -> Route:
     """The bodies overrule the path: a model call may go to a wrong one, and other apps have `/responses` too."""
-    answered_in = answer.shape if answer.shape in ("chat", "responses") else None
-    if exchange.socket:
-        return routed._replace(operation="create") if answer.id and routed.operation == "other" else routed
+    if exchange.socket:  # the server can start a response with no message from the client
+        return routed._replace(operation="create") if response.id and routed.operation == "other" else routed
     if routed.operation == "create":
-        unrelated = body and _MODEL_CALL_FIELDS.isdisjoint(body) and not answered_in and not answer.error
+        unrelated = body and not (response.protocol or response.error or _has_model_call_fields(body))
         return Route(None, "other") if unrelated else routed
     if routed.operation != "other" or exchange.method != "POST" or belongs_to_another_api(exchange.url):
         return routed
-    asked_in = protocol_of(body) if body else None
+    candidates = sorted(adapters(), key=lambda candidate: candidate.name != response.protocol)
+    written_in = next((one.name for one in candidates if one.recognises_request(body)), None) if body else None
     if not exchange.url:
-        return Route(asked_in or answered_in, "create") if asked_in or answered_in or answer.error else routed
-    if answered_in and body is None:  # a test suite scrubbed both the URL and the request
-        return Route(answered_in, "create")
-    if asked_in and body and (answered_in or ("model" in body and _missed(exchange, answer))):
-        return Route(asked_in, "create")
+        protocol = written_in or response.protocol
+        return Route(protocol, "create") if protocol or response.error else routed
+    if response.protocol and body is None:  # a test suite scrubbed both the URL and the request
+        return Route(response.protocol, "create")
+    if written_in and body and (response.protocol or ("model" in body and _reached_no_api(exchange, response))):
+        return Route(written_in, "create")
     return routed
 
 
-def _missed(exchange: Exchange, answer: Response) -> bool:
-    return exchange.status is None or exchange.status in _WRONG_PATH_STATUSES or answer.shape == "html"
+def _has_model_call_fields(body: wire.Object) -> bool:
+    has_prompt = any(one.paths.history in body or one.paths.system in body for one in adapters())
+    return has_prompt or not _CONTINUATION_FIELDS.isdisjoint(body)
 
 
-def _read_request(body: wire.Object | None, routed: Route) -> Request | None:
-    if body is None or routed.protocol is None:
-        return None
-    if routed.operation == "conversation":
-        return read_conversation_request(body)
-    return read_request(body, routed.protocol)
+def _reached_no_api(exchange: Exchange, response: Response) -> bool:
+    return exchange.status is None or exchange.status in _WRONG_PATH_STATUSES or response.shape == "html"
 
 
 def _first_token_ms(stream: Stream | None) -> float | None:
-    return next((step.first_ms for step in stream.steps if carries_tokens(step.type)), None) if stream else None
+    return next((step.first_ms for step in stream.steps if step.carries_tokens), None) if stream else None

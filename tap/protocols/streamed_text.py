@@ -1,45 +1,45 @@
-"""Collects the accounts that a stream gives of one text."""
+"""Collects the versions that a stream gives of one text."""
 
 from operator import eq
 
 from tapdiff.tap.model import Channel, StreamedText, TextSource, TextVersion
 
 
-class PassageBuilder:
+class TextBuilder:
     def __init__(self, channel: Channel, path: str) -> None:
         self.channel = channel
         self.path = path
         self.deltas: list[str] = []
         self.first_position = 0
         self.prefilled = False
-        self._told: dict[TextSource, tuple[int, str]] = {}
+        self._versions: dict[TextSource, tuple[int, str]] = {}
 
     def add_delta(self, position: int, delta: str) -> None:
         if not self.deltas:
             self.first_position = position
         self.deltas.append(delta)
 
-    def tell(self, source: TextSource, position: int, text: str) -> None:
-        self._told.setdefault(source, (position, text))
+    def add_version(self, source: TextSource, position: int, text: str) -> None:
+        self._versions.setdefault(source, (position, text))
 
     @property
     def text(self) -> str:
-        """The latest account."""
-        return next(reversed(self._told.values()))[1] if self._told else "".join(self.deltas)
+        """The latest version."""
+        return next(reversed(self._versions.values()))[1] if self._versions else "".join(self.deltas)
 
     def build(self) -> StreamedText:
         deltas = list(filter(None, self.deltas))
         joined = "".join(deltas)
-        accounts = [TextVersion("deltas", self.first_position, joined)] if self.deltas else []
+        versions = [TextVersion("deltas", self.first_position, joined)] if self.deltas else []
         previous = joined if self.deltas else None
-        for source, (position, text) in self._told.items():
-            accounts.append(TextVersion(source, position, None if text == previous else text))
+        for source, (position, text) in self._versions.items():
+            versions.append(TextVersion(source, position, None if text == previous else text))
             previous = text
         repeats = sum(map(eq, deltas[1:], deltas))
         return StreamedText(
             self.channel,
             self.path,
-            tuple(accounts),
+            tuple(versions),
             deltas=len(deltas),
             repeats=repeats,
             extensions=sum(map(str.startswith, deltas[1:], deltas)) - repeats,

@@ -1,12 +1,16 @@
-"""Typed views of JSON that may hold anything. A value of the wrong type reads as absent."""
+"""Typed views of JSON that may hold anything. A value of the wrong type reads as absent, and is kept as `extra`."""
 
 import re
-from collections.abc import Container
+from collections.abc import Mapping
 from typing import Any
 
 import msgspec
 
 type Object = dict[str, Any]
+type FieldTypes = Mapping[str, tuple[type, ...]]  # the fields that a reader takes, each with the types that it takes
+
+TEXT, LIST, OBJECT, NUMBER = (str,), (list,), (dict,), (int, float)
+ANY = (str, list, dict, int, float, bool)
 
 NOT_JSON: Any = object()
 EXCERPT_BYTES = 300
@@ -58,9 +62,24 @@ def sequence(value: Any) -> list[Any]:
     return value if type(value) is list else []
 
 
-def extra(fields: Object, known: Container[str]) -> str | None:
-    rest = {key: value for key, value in fields.items() if key not in known and value is not None and value != []}
+def unread(fields: Object, known: FieldTypes) -> Object:
+    """Return the fields that a reader does not take: unknown ones, and known ones of another type."""
+    return {
+        key: value
+        for key, value in fields.items()
+        if type(value) not in known.get(key, ()) and value is not None and value != []
+    }
+
+
+def extra(fields: Object, known: FieldTypes) -> str | None:
+    """Return the unread fields in the form of the model's `extra`."""
+    rest = unread(fields, known)
     return to_json(rest) if rest else None
+
+
+def fields_of(json: str | None) -> Object:
+    """Return the object that one of the model's JSON fields holds."""
+    return mapping(parse(json)) if json else {}
 
 
 def keys(fields: Object) -> str:

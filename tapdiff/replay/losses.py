@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 
 from tapdiff.analysis.findings.formatting import listed
-from tapdiff.tap.protocols.writing.translation import Loss
+from tapdiff.tap.protocols.translation import Loss
 
 _INDEX = re.compile(r"\[\d+\]")
 

@@ -13,9 +13,9 @@ from tapdiff.analysis.findings.options import Price
 from tapdiff.analysis.metrics.prices import estimate
 from tapdiff.replay.stored import stored_things
 from tapdiff.tap.model import Item, Protocol, Request, Tool
+from tapdiff.tap.protocols.openai.tools import read_tools
 from tapdiff.tap.protocols.routes import address
-from tapdiff.tap.protocols.tools import read_tools
-from tapdiff.tap.protocols.writing.translation import fields_of
+from tapdiff.tap.protocols.wire import fields_of
 
 # Any other tool counts as one that acts, so that a new kind is safe until it is known.
 _HARMLESS_TOOLS = (

@@ -13,9 +13,9 @@ from tapdiff.replay.stored import stands_alone, without_ids
 from tapdiff.tap.model import Item, Protocol, Request, Setting, Tool
 from tapdiff.tap.protocols import wire
 from tapdiff.tap.protocols.fieldmap import FIELDS
-from tapdiff.tap.protocols.responses.write_input import write_input
-from tapdiff.tap.protocols.writing.request import write_request
-from tapdiff.tap.protocols.writing.translation import Loss, Translation
+from tapdiff.tap.protocols.responses.write_request import write_input
+from tapdiff.tap.protocols.translation import Loss, Translation
+from tapdiff.tap.protocols.write import write_request
 from tapdiff.tap.redact import MARK
 
 PATHS: dict[Protocol, str] = {"chat": "/chat/completions", "responses": "/responses"}

@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 from tapdiff.analysis.conversation.traffic import Traffic
 from tapdiff.tap.model import Call
-from tapdiff.tap.protocols.writing.restore import restore
+from tapdiff.tap.protocols.write import restore
 from tapdiff.tap.store.capture import Capture
 
 

@@ -23,7 +23,7 @@ from tapdiff.replay.restoring import restored_traffic
 from tapdiff.replay.sending import ANSWERED, Sender
 from tapdiff.tap.client import Client, Target
 from tapdiff.tap.errors import TapdiffError
-from tapdiff.tap.protocols.writing.restore import answer_needs_log, request_needs_log
+from tapdiff.tap.protocols.write import answer_needs_log, request_needs_log
 from tapdiff.tap.store.capture import Capture
 from tapdiff.tap.store.derive import refresh
 from tapdiff.tap.store.folder import create_capture

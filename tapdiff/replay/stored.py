@@ -6,8 +6,8 @@ from msgspec.structs import replace
 
 from tapdiff.tap.model import Item, Request
 from tapdiff.tap.protocols import wire
-from tapdiff.tap.protocols.writing.content import file_id, is_portable
-from tapdiff.tap.protocols.writing.translation import Loss, fields_of
+from tapdiff.tap.protocols.translation import Loss, file_id
+from tapdiff.tap.protocols.wire import fields_of
 
 _STORED_FIELDS = ("vector_store_ids", "file_ids", "file_id", "container", "container_id", "skill_id")
 
@@ -49,7 +49,7 @@ def without_ids(items: Sequence[Item]) -> tuple[list[Item], list[Loss]]:
             losses.append(Loss(item.path, f"a {item.wire_type} item is known only to the server that made it"))
         elif item.wire_type == "reasoning" and not item.text:
             losses.append(Loss(item.path, "a reasoning item is known only to the server that made it"))
-        elif is_portable(item) or not item.verbatim or item.call_id == item.id is not None:
+        elif item.is_portable or not item.verbatim or item.call_id == item.id is not None:
             kept.append(replace(item, id=None))
         else:
             fields = fields_of(item.verbatim)

@@ -11,7 +11,7 @@ from tapdiff.analysis.findings.formatting import listed
 from tapdiff.tap.errors import TapdiffError
 from tapdiff.tap.model import Item, Response
 from tapdiff.tap.protocols import wire
-from tapdiff.tap.protocols.writing.response import StreamEvent
+from tapdiff.tap.protocols.translation import StreamEvent
 
 KINDS = ("cut-stream", "dropped-connection", "repeated-events", "429", "incomplete", "responses-404")
 STREAM_KINDS = KINDS[:3]

@@ -28,11 +28,10 @@ from tapdiff.serve.verbatim import Verbatim
 from tapdiff.tap.exchange import SERVED_HEADER, header
 from tapdiff.tap.model import ApiError, Call, Protocol, Request
 from tapdiff.tap.protocols import wire
-from tapdiff.tap.protocols.request import read_request
+from tapdiff.tap.protocols.openai.writing import WRITTEN_AS_ZERO
+from tapdiff.tap.protocols.registry import adapter
 from tapdiff.tap.protocols.routes import address, route
-from tapdiff.tap.protocols.writing.outcome import WRITTEN_AS_ZERO
-from tapdiff.tap.protocols.writing.response import fits, write_answer, write_stream
-from tapdiff.tap.protocols.writing.restore import restore_request
+from tapdiff.tap.protocols.write import fits, restore_request, write_answer, write_stream
 
 MATCH_HEADER = "x-tapdiff-match"
 _BAD_GATEWAY = 502
@@ -86,7 +85,7 @@ class Player:
         return reply
 
     def _create(self, protocol: Protocol, body: wire.Object) -> Reply:
-        request = restore_request(read_request(body, protocol), body)
+        request = restore_request(adapter(protocol).read_request(body), body, protocol)
         question = question_of(self._state.context(request), request)
         match = self.library.find(question, stream=bool(request.value("stream")))
         if match.nearness.obstacle:

@@ -9,9 +9,8 @@ from tapdiff.analysis.conversation.turn import Turn
 from tapdiff.tap.model import Item, Request, Setting, Tool
 from tapdiff.tap.protocols import wire
 from tapdiff.tap.protocols.fieldmap import FIELDS, meaning
-from tapdiff.tap.protocols.writing.content import is_portable
-from tapdiff.tap.protocols.writing.request import with_call_ids
-from tapdiff.tap.protocols.writing.tools import CLIENT_TOOLS
+from tapdiff.tap.protocols.translation import CLIENT_TOOLS
+from tapdiff.tap.protocols.write import with_call_ids
 
 _CONTRACT = {field.name for field in FIELDS.values() if field.effect == "contract"}
 
@@ -102,7 +101,7 @@ def _line(item: Item) -> Line | None:
         return None
     # A gist leaves out what only one protocol has, such as a video or an approval. Here that is part of the question.
     unread = [part.extra for part in item.parts if part.kind == "other" and part.extra]
-    unread += [item.extra] if item.kind == "tool_result" and not is_portable(item) and item.extra else []
+    unread += [item.extra] if item.kind == "tool_result" and not item.is_portable and item.extra else []
     return Line(said.speaker, said.text, (*said.attachments, *map(canonical_json, unread)))
 
 

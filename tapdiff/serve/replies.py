@@ -6,8 +6,9 @@ from typing import Literal
 
 from tapdiff.tap.model import ApiError
 from tapdiff.tap.protocols import wire
-from tapdiff.tap.protocols.writing.outcome import write_error
-from tapdiff.tap.protocols.writing.response import StreamEvent, frame
+from tapdiff.tap.protocols.openai.writing import write_error
+from tapdiff.tap.protocols.translation import StreamEvent
+from tapdiff.tap.protocols.write import frame
 
 type Verdict = Literal["exact", "near", "unmatched", "refused", "other"]
 

@@ -24,7 +24,7 @@ from tapdiff.serve.replies import Reply, Verdict
 from tapdiff.serve.server import serving
 from tapdiff.serve.verbatim import BASE_PATH, Verbatim, is_played_as_is
 from tapdiff.tap.errors import TapdiffError
-from tapdiff.tap.protocols.writing.restore import answer_needs_log
+from tapdiff.tap.protocols.write import answer_needs_log
 from tapdiff.tap.recorder.listener import LOOPBACK, Listener, Upstream
 from tapdiff.tap.store.capture import Capture
 

@@ -14,7 +14,7 @@ from tapdiff.tap.model import Item, Request
 from tapdiff.tap.protocols import wire
 from tapdiff.tap.protocols.fieldmap import meaning
 from tapdiff.tap.protocols.responses.reader import read_item, read_response
-from tapdiff.tap.protocols.writing.response import write_answer
+from tapdiff.tap.protocols.write import write_answer
 
 
 @dataclass(frozen=True)

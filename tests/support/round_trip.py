@@ -6,11 +6,9 @@ from collections import Counter
 from tapdiff.analysis.conversation.canonical import canonical_json
 from tapdiff.tap.model import Request
 from tapdiff.tap.protocols.fieldmap import FIELDS, USAGE_PATHS, meaning
+from tapdiff.tap.protocols.openai.writing import is_strict_schema
 from tapdiff.tap.protocols.read import read_call
-from tapdiff.tap.protocols.writing.request import write_request
-from tapdiff.tap.protocols.writing.response import ENDING_PATHS, frame, write_answer, write_stream
-from tapdiff.tap.protocols.writing.restore import restore
-from tapdiff.tap.protocols.writing.tools import is_strict_schema
+from tapdiff.tap.protocols.write import finish_key, frame, restore, write_answer, write_request, write_stream
 from tests.support.traffic import exchange
 
 PATHS = {"chat": "/chat/completions", "responses": "/responses"}
@@ -64,7 +62,10 @@ def request_facts(request: Request, protocol):
 
 
 def answer_facts(answer):
-    facts = [*_item_facts(answer.items), (ENDING_PATHS[answer.shape], ("finish", (*answer.finishes, answer.finish)[0]))]
+    facts = [
+        *_item_facts(answer.items),
+        (finish_key(answer.protocol), ("finish", (*answer.finishes, answer.finish)[0])),
+    ]
     facts += [("model", ("model", answer.model))]
     facts += [("error", ("error", answer.error.message))] if answer.error else []
     for name, path in USAGE_PATHS[answer.usage.names].items() if answer.usage else ():

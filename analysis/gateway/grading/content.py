@@ -18,9 +18,8 @@ from tapdiff.analysis.gateway.grading.trace import (
     intact,
     parsed,
 )
-from tapdiff.tap.model import ATTACHMENTS, Part, Protocol
+from tapdiff.tap.model import ATTACHMENTS, Part, Protocol, inline_reference
 from tapdiff.tap.protocols import wire
-from tapdiff.tap.protocols.content import inline_reference
 
 # Bookkeeping that gateways and SDKs put on items.
 _UNREAD_FIELDS = ("provider_specific_fields", "parsed", "parsed_arguments", "index", "token_id", "padding")

@@ -6,9 +6,10 @@ from tapdiff.tap.model import Operation, Request, Response
 from tapdiff.tap.protocols import wire
 from tapdiff.tap.protocols.base import Adapter, Feature, RoutePattern, StreamContent, Terms, WirePaths
 from tapdiff.tap.protocols.chat import fields, reader
+from tapdiff.tap.protocols.chat.grammar import GRAMMAR
 from tapdiff.tap.protocols.chat.stream import ChatStreamReader
-from tapdiff.tap.protocols.request import read_request
 from tapdiff.tap.protocols.sse import Event
+from tapdiff.tap.protocols.translation import Writer
 
 _ONE = "/chat/completions/(?P<id>[^/]+)"
 
@@ -34,6 +35,7 @@ class ChatAdapter(Adapter):
         text="choices[0].message.content",
         tool_calls="choices[0].message.tool_calls",
         call_id="id",
+        result_call_id="tool_call_id",
         finish="choices[0].finish_reason",
         logprobs="choices[0].logprobs",
         usage="usage",
@@ -43,6 +45,7 @@ class ChatAdapter(Adapter):
     features = frozenset(
         [
             Feature.CHOICES,
+            Feature.MESSAGE_CITATIONS,
             Feature.MESSAGE_NAMES,
             Feature.NESTED_VARIANTS,
             Feature.ADJACENT_RESULTS,
@@ -55,12 +58,14 @@ class ChatAdapter(Adapter):
     structure = fields.STRUCTURE
     usage_fields = fields.USAGE_FIELDS
     wire_finishes = fields.WIRE_FINISHES
+    finish_values = frozenset([*wire_finishes.values(), "function_call"])
+    grammar = GRAMMAR
 
     def recognises_request(self, body: wire.Object) -> bool:
         return type(body.get("messages")) is list and "input" not in body
 
     def read_request(self, body: wire.Object, url: str = "", operation: Operation = "create") -> Request:
-        return read_request(body, self.name)
+        return reader.read_request(body)
 
     def read_response(self, body: wire.Object, *, failed: bool) -> Response | None:
         kind = body.get("object")
@@ -73,6 +78,11 @@ class ChatAdapter(Adapter):
 
     def read_stream(self, events: Sequence[Event]) -> StreamContent:
         return ChatStreamReader().read(events)
+
+    def writer(self) -> Writer:
+        from tapdiff.tap.protocols.chat.writer import ChatWriter  # only `serve` and `replay` need it
+
+        return ChatWriter()
 
 
 ADAPTER = ChatAdapter()

@@ -8,18 +8,16 @@ from msgspec.structs import replace
 from tapdiff.tap.model import ApiError, Channel, Step, StepKind
 from tapdiff.tap.protocols import wire
 from tapdiff.tap.protocols.base import StreamContent
-from tapdiff.tap.protocols.chat.delta_merge import join_fields
 from tapdiff.tap.protocols.chat.reader import (
-    CALL_FIELDS,
-    FUNCTION_FIELDS,
+    CHOICE_FIELDS,
     MESSAGE_FIELDS,
     REASONING_FIELDS,
     read_completion,
 )
-from tapdiff.tap.protocols.outcome import error_from, read_error
-from tapdiff.tap.protocols.shapes import misshapen_chunks
+from tapdiff.tap.protocols.chat.schema import chunk_violations
+from tapdiff.tap.protocols.errors import error_from, read_error
 from tapdiff.tap.protocols.sse import DONE, Event
-from tapdiff.tap.protocols.streamed_text import PassageBuilder
+from tapdiff.tap.protocols.streamed_text import TextBuilder
 
 _TEXT_FIELDS: dict[str, Channel] = {
     "content": "text",
@@ -38,6 +36,17 @@ _STEP_KINDS: dict[str, StepKind] = {
     "error": "error",
     "unreadable": "unreadable",
 }
+_HEAD_FIELDS = ("id", "model", "created")  # of these, the first value holds
+_REPEATED_FIELDS = ("system_fingerprint", "service_tier")  # in every chunk, so only the first and last are read
+_USUAL_CHUNK_FIELDS = {*_HEAD_FIELDS, *_REPEATED_FIELDS, "object", "choices", "usage", "obfuscation"}
+_PER_CHUNK_FIELDS = dict.fromkeys((*_HEAD_FIELDS, "object", "choices", "usage", "obfuscation", "error"), wire.ANY)
+_CHOICE_FIELDS = {*CHOICE_FIELDS, "delta"} - {"message"}
+_TEXT_ONLY = {"role", *_TEXT_FIELDS}
+_DELTA_FIELDS = {*MESSAGE_FIELDS}
+_CALL_FIELDS = {"id", "index", "type", "function", "custom"}
+_FUNCTION_FIELDS = {"name", "arguments", "input"}
+_DEEPEST_JOIN = 4  # below this, the last value holds
+_LABELS = ("type", "id", "format", "channel")  # these come again with each piece of what they label
 
 
 class _ToolCall:
@@ -46,14 +55,14 @@ class _ToolCall:
         self.name: str | None = None
         self.custom = False
         self.typed = False
-        self.arguments = PassageBuilder("arguments", path)
+        self.arguments = TextBuilder("arguments", path)
         self.unknown: list[wire.Object] = []
         self.unknown_inner: list[wire.Object] = []
 
     def as_wire(self) -> wire.Object:
         kind, key = ("custom", "input") if self.custom else ("function", "arguments")
-        inner = {"name": self.name, key: self.arguments.text} | join_fields(self.unknown_inner)
-        return {"id": self.id, kind: inner} | join_fields(self.unknown)
+        inner = {"name": self.name, key: self.arguments.text} | _join_fields(self.unknown_inner)
+        return {"id": self.id, kind: inner} | _join_fields(self.unknown)
 
 
 class _Choice:
@@ -61,13 +70,15 @@ class _Choice:
         self.index = index
         self.role: str | None = None
         self.roles = 0
-        self.texts: dict[str, PassageBuilder] = {}
+        self.texts: dict[str, TextBuilder] = {}
         self.calls: list[_ToolCall] = []
         self.open_calls: dict[int | None, _ToolCall] = {}
         self.legacy = False
         self.annotations: list[Any] = []
         self.unknown: list[wire.Object] = []
-        self.transcript: list[str] = []
+        self.unknown_beside: wire.Object = {}  # beside the delta; the last value holds
+        self.logprobs: list[Any] = []
+        self.audio: list[wire.Object] = []
         self.audio_ended = False  # OpenAI ends spoken answers with `expires_at`, and often no finish_reason
         self.finish_reason: str | None = None
 
@@ -85,10 +96,18 @@ class _Choice:
         message: wire.Object = {key: text.text for key, text in self.texts.items()}
         calls = [call.as_wire() for call in self.calls]
         message |= {"function_call": calls[0].get("function")} if self.legacy else {"tool_calls": calls}
-        if self.transcript:
-            message["audio"] = {"transcript": "".join(self.transcript)}
-        message |= {"role": self.role, "annotations": self.annotations} | join_fields(self.unknown)
-        return {"message": message, "finish_reason": self.finish_reason or ("stop" if self.audio_ended else None)}
+        if self.audio:
+            texts = {
+                key: "".join([wire.text(one.get(key)) or "" for one in self.audio]) for key in ("transcript", "data")
+            }
+            message["audio"] = {key: value for one in self.audio for key, value in one.items()} | texts
+        message |= {"role": self.role, "annotations": self.annotations} | _join_fields(self.unknown)
+        reason = self.finish_reason or ("stop" if self.audio_ended else None)
+        return self.unknown_beside | {
+            "message": message,
+            "finish_reason": reason,
+            "logprobs": {"content": self.logprobs},
+        }
 
 
 class ChatStreamReader:
@@ -98,6 +117,7 @@ class ChatStreamReader:
         self._completion: wire.Object = {}
         self._ends: list[wire.Object] = [{}, {}]  # the first chunk and the last, for the names of their fields
         self._error: ApiError | None = None
+        self._has_head = False
         self._position = 0
         self._event = Event(None, b"", None)
         self._chunk_id: str | None = None
@@ -120,8 +140,11 @@ class ChatStreamReader:
         if type(chunk.get("choices")) is not list:
             self._lacks += ("choices",)
         self._ends[bool(self._ends[0])] = chunk
-        for key in ("id", "model", "created"):
-            self._completion[key] = self._completion.get(key) or chunk.get(key)
+        if not self._has_head:
+            self._completion |= {key: self._completion.get(key) or chunk.get(key) for key in _HEAD_FIELDS}
+            self._has_head = all(map(self._completion.get, _HEAD_FIELDS))
+        if not _USUAL_CHUNK_FIELDS.issuperset(chunk) and event.name != "error":
+            self._completion |= wire.unread(chunk, _PER_CHUNK_FIELDS)
         for choice in wire.sequence(chunk.get("choices")):
             self._read_choice(wire.mapping(choice))
         if usage := chunk.get("usage"):
@@ -150,27 +173,35 @@ class ChatStreamReader:
         for key, channel in _TEXT_FIELDS.items():
             if (value := delta.get(key)) and (piece := _text_of(value)):
                 if key not in choice.texts:
-                    choice.texts[key] = PassageBuilder(channel, f"choices[{choice.index}].delta.{key}")
+                    choice.texts[key] = TextBuilder(channel, f"choices[{choice.index}].delta.{key}")
                 choice.texts[key].add_delta(self._position, piece)
                 self._step(f"delta.{key}", index)
+        if not delta.keys() <= _TEXT_ONLY:
+            self._read_other_deltas(choice, index, delta)
+        if logprobs := fields.get("logprobs"):
+            choice.logprobs += [token for tokens in wire.mapping(logprobs).values() for token in wire.sequence(tokens)]
+        if reason := wire.text(fields.get("finish_reason")):
+            choice.finish_reason = reason
+            self._step("finish_reason", index, status=reason)
+        if not _CHOICE_FIELDS.issuperset(fields):
+            choice.unknown_beside |= wire.unread(_without(fields, _CHOICE_FIELDS), {"error": wire.ANY})
+            if error := read_error(fields, f"choices[{choice.index}].", self._position):
+                self._fail(error)
+
+    def _read_other_deltas(self, choice: _Choice, index: int | None, delta: wire.Object) -> None:
         for fragment in wire.sequence(delta.get("tool_calls")):
             self._read_fragment(choice, index, wire.mapping(fragment), "delta.tool_calls")
         if legacy := wire.mapping(delta.get("function_call")):
             choice.legacy = True
             self._read_fragment(choice, index, {"function": legacy}, "delta.function_call")
         if audio := wire.mapping(delta.get("audio")):
-            choice.transcript.append(wire.text(audio.get("transcript")) or "")
+            choice.audio.append(audio)
             choice.audio_ended = "expires_at" in audio
             if audio.get("transcript") or audio.get("data"):
                 self._step("delta.audio", index)
         choice.annotations += wire.sequence(delta.get("annotations"))
-        if not MESSAGE_FIELDS.issuperset(delta):
-            choice.unknown.append(_without(delta, MESSAGE_FIELDS))
-        if reason := wire.text(fields.get("finish_reason")):
-            choice.finish_reason = reason
-            self._step("finish_reason", index, status=reason)
-        if error := read_error(fields, f"choices[{choice.index}].", self._position):
-            self._fail(error)
+        if not _DELTA_FIELDS.issuperset(delta):
+            choice.unknown.append(_without(delta, _DELTA_FIELDS))
 
     def _read_fragment(self, choice: _Choice, index: int | None, fragment: wire.Object, step_type: str) -> None:
         custom = wire.mapping(fragment.get("custom"))
@@ -180,9 +211,9 @@ class ChatStreamReader:
         call = choice.call_for(part_index, call_id, name)
         call.custom = call.custom or bool(custom)
         call.typed = call.typed or choice.legacy or bool(fragment.get("type"))
-        if not (CALL_FIELDS.issuperset(fragment) and FUNCTION_FIELDS.issuperset(inner)):
-            call.unknown.append(_without(fragment, CALL_FIELDS))
-            call.unknown_inner.append(_without(inner, FUNCTION_FIELDS))
+        if not (_CALL_FIELDS.issuperset(fragment) and _FUNCTION_FIELDS.issuperset(inner)):
+            call.unknown.append(_without(fragment, _CALL_FIELDS))
+            call.unknown_inner.append(_without(inner, _FUNCTION_FIELDS))
         if (name and not call.typed) or fragment.get("type") not in (None, "function", "custom"):
             self._lacks = self._lacks or ("choices[].delta.tool_calls[].type",)
         if piece := wire.text_or_json(inner.get("input" if custom else "arguments")):
@@ -217,8 +248,9 @@ class ChatStreamReader:
 
     def _finish(self) -> StreamContent:
         choices = [self._choices[index] for index in sorted(self._choices)]
-        answer = read_completion(self._completion | {"choices": [choice.as_wire() for choice in choices]})
-        answer = replace(answer, schema_violations=misshapen_chunks(self._completion))  # the rest is of our own making
+        repeated = {key: end[key] for end in self._ends for key in _REPEATED_FIELDS if end.get(key)}
+        answer = read_completion(self._completion | repeated | {"choices": [choice.as_wire() for choice in choices]})
+        answer = replace(answer, schema_violations=chunk_violations(self._completion))  # the rest is of our own making
         names = " ".join([answer.keys, *map(wire.keys, self._ends)]).split()
         answer = replace(answer, keys=" ".join(dict.fromkeys(names)))
         if self._error:
@@ -236,3 +268,31 @@ def _text_of(value: Any) -> str:
     if type(value) is list:
         return "".join([wire.text(wire.mapping(part).get("text")) or "" for part in value])
     return "" if type(value) is dict else wire.text_or_json(value) or ""
+
+
+def _join_fields(deltas: list[wire.Object], depth: int = 0) -> wire.Object:
+    """Return the fields that the model has no place for, joined over the deltas as the SDKs join them."""
+    values: dict[str, list[Any]] = {}
+    for delta in deltas:
+        for key, value in delta.items():
+            if value is not None:
+                values.setdefault(key, []).append(value)
+    return {key: pieces[-1] if key in _LABELS else _join(pieces, depth) for key, pieces in values.items()}
+
+
+def _join(values: list[Any], depth: int) -> Any:
+    kinds = set(map(type, values))
+    if depth == _DEEPEST_JOIN or (kinds != {list} and all(value == values[0] for value in values)):
+        return values[-1]
+    if kinds == {str}:
+        return "".join(values)
+    if kinds == {dict}:
+        return _join_fields(values, depth + 1)
+    if kinds != {list}:
+        return values[-1]
+    members: dict[object, list[Any]] = {}
+    for member in (member for value in values for member in value):
+        fields = wire.mapping(member)
+        index = wire.integer(fields.get("index"))
+        members.setdefault(object() if index is None else (index, wire.text(fields.get("type"))), []).append(member)
+    return [_join(pieces, depth + 1) for pieces in members.values()]

@@ -4,13 +4,15 @@ from collections.abc import Sequence
 
 from tapdiff.tap.model import Operation, Request, Response
 from tapdiff.tap.protocols import wire
-from tapdiff.tap.protocols.base import Adapter, Feature, RoutePattern, StreamContent, Terms, WirePaths
-from tapdiff.tap.protocols.request import read_request
+from tapdiff.tap.protocols.base import Adapter, Feature, Route, RoutePattern, StreamContent, Terms, WirePaths
 from tapdiff.tap.protocols.responses import fields, reader
+from tapdiff.tap.protocols.responses.grammar import GRAMMAR
 from tapdiff.tap.protocols.responses.stream import ResponsesStreamReader
 from tapdiff.tap.protocols.sse import Event
+from tapdiff.tap.protocols.translation import Writer
 
 _ID = "(?P<id>[^/]+)"
+_SOCKET_FIELDS = ("type", "stream_id", "generate")
 
 
 class ResponsesAdapter(Adapter):
@@ -37,6 +39,7 @@ class ResponsesAdapter(Adapter):
         text="output_text",
         tool_calls="output",
         call_id="call_id",
+        result_call_id="call_id",
         finish="status",
         logprobs="output[].content[].logprobs",
         usage="usage",
@@ -50,6 +53,7 @@ class ResponsesAdapter(Adapter):
         [
             Feature.CHAINING,
             Feature.ECHO,
+            Feature.STRICT_USAGE,
             Feature.SYSTEM_FIELD,
             Feature.ITEM_IDS,
             Feature.REASONING_ITEMS,
@@ -67,12 +71,20 @@ class ResponsesAdapter(Adapter):
     structure = fields.STRUCTURE
     usage_fields = fields.USAGE_FIELDS
     wire_finishes = fields.WIRE_FINISHES
+    finish_values = frozenset([*wire_finishes.values(), "queued"])
+    grammar = GRAMMAR
+
+    def route_message(self, message: wire.Object) -> tuple[Route, wire.Object]:
+        body = {key: value for key, value in message.items() if key not in _SOCKET_FIELDS}
+        if message.get("generate") is False:  # it only prepares state
+            return Route(self.name, "prepare"), body
+        return Route(self.name, "create" if message.get("type") == "response.create" else "other"), body
 
     def recognises_request(self, body: wire.Object) -> bool:
         return "input" in body or "previous_response_id" in body
 
     def read_request(self, body: wire.Object, url: str = "", operation: Operation = "create") -> Request:
-        return read_request(body, self.name)
+        return reader.read_conversation_request(body) if operation == "conversation" else reader.read_request(body)
 
     def read_response(self, body: wire.Object, *, failed: bool) -> Response | None:
         is_labelled = body.get("object") in ("response", "response.compaction")
@@ -83,6 +95,11 @@ class ResponsesAdapter(Adapter):
 
     def read_stream(self, events: Sequence[Event]) -> StreamContent:
         return ResponsesStreamReader().read(events)
+
+    def writer(self) -> Writer:
+        from tapdiff.tap.protocols.responses.writer import ResponsesWriter  # only `serve` and `replay` need it
+
+        return ResponsesWriter()
 
 
 ADAPTER = ResponsesAdapter()

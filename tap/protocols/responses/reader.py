@@ -1,15 +1,18 @@
-"""Responses items and response objects."""
+"""Responses requests, items and response objects."""
 
-import hashlib
 from typing import Any
+
+from msgspec.structs import replace
 
 from tapdiff.tap.model import EncryptedDigest, Finish, Item, ItemKind, Part, Request, Response
 from tapdiff.tap.protocols import wire
-from tapdiff.tap.protocols.content import read_content, read_generated_image
-from tapdiff.tap.protocols.outcome import read_error, read_usage
-from tapdiff.tap.protocols.settings import read_echo
-from tapdiff.tap.protocols.shapes import misshapen_response
-from tapdiff.tap.protocols.tools import read_tools
+from tapdiff.tap.protocols.errors import read_error
+from tapdiff.tap.protocols.openai.content import logprobs_digest, read_content, read_generated_image
+from tapdiff.tap.protocols.openai.settings import GROUPS, read_settings
+from tapdiff.tap.protocols.openai.tools import read_tools, unread_in_tools
+from tapdiff.tap.protocols.responses.fields import WIRE_FIELDS
+from tapdiff.tap.protocols.responses.schema import response_violations
+from tapdiff.tap.protocols.usage import read_usage
 
 # Calls that are answered by an item of their own, joined by `call_id`.
 _PAIRED = {
@@ -40,7 +43,27 @@ _KINDS: dict[str, ItemKind] = {
     **dict.fromkeys(_PAIRED.values(), "tool_result"),
 }
 _ARGUMENT_FIELDS = ("arguments", "input", "code", "action", "actions", "operation", "queries")
-_FIELDS = {"type", "id", "role", "status", "call_id", "name", "content", "summary", "encrypted_content", "output"}
+_PORTABLE_TYPES = (
+    None,
+    "message",
+    "function_call",
+    "custom_tool_call",
+    "function_call_output",
+    "custom_tool_call_output",
+)
+_FIELDS = {
+    **dict.fromkeys(("type", "id", "role", "status", "call_id", "name"), wire.TEXT),
+    **dict.fromkeys(("content", "summary", "encrypted_content", "output"), wire.ANY),
+}
+# Open Responses echoes the penalties, which OpenAI's requests do not have.
+_ECHOED = {*(path for field in WIRE_FIELDS for path in field.paths), *GROUPS, "frequency_penalty", "presence_penalty"}
+_ECHOED.remove("model")
+_BODY_FIELDS = {
+    **dict.fromkeys(("id", "object", "model", "status", "output_text", "instructions"), wire.TEXT),
+    **dict.fromkeys((*_ECHOED, "tools"), wire.ANY),
+    "output": wire.LIST,
+    "incomplete_details": wire.OBJECT,
+}
 _INCOMPLETE: dict[str | None, Finish] = {
     "max_output_tokens": "length",
     "max_tokens": "length",
@@ -54,6 +77,28 @@ _UNFINISHED: dict[str | None, Finish] = {
 }
 
 
+def read_request(body: wire.Object) -> Request:
+    tools = list(read_tools(body.get("tools"), "tools"))
+    items = [_read_instructions(body["instructions"])] if body.get("instructions") else []
+    sent = body.get("input")
+    if type(sent) is list:
+        for n, item in enumerate(sent):
+            items.append(read_item(item, f"input[{n}]"))
+            if type(item) is dict and "tools" in item and item.get("type") != "mcp_list_tools":
+                tools += [replace(tool, in_history=True) for tool in read_tools(item["tools"], f"input[{n}].tools")]
+    elif type(sent) is dict:
+        items.append(read_item(sent, "input"))
+    elif sent is not None:
+        items.append(Item("message", "input", role="user", parts=read_content(sent, "input")))
+    extra = wire.extra(unread_in_tools(body.get("tools"), "tools"), {})
+    return Request(read_settings(body, "responses"), tuple(tools), tuple(items), extra)
+
+
+def read_conversation_request(body: wire.Object) -> Request:
+    items = [read_item(item, f"items[{n}]") for n, item in enumerate(wire.sequence(body.get("items")))]
+    return Request(items=tuple(items), extra=wire.extra(body, {"items": wire.LIST}))
+
+
 def read_item(item: Any, path: str) -> Item:
     if type(item) is not dict:
         return Item("other", path, parts=read_content(item, path))
@@ -61,8 +106,9 @@ def read_item(item: Any, path: str) -> Item:
     kind = _kind(item, wire_type)
     item_id = wire.text(item.get("id"))
     call_id = wire.text(item.get("call_id"))
-    parts = read_content(item.get("summary"), f"{path}.summary") + read_content(item.get("content"), f"{path}.content")
-    parts += _read_output(item.get("output"), f"{path}.output")
+    parts = read_content(item["summary"], f"{path}.summary") if "summary" in item else ()
+    parts += read_content(item["content"], f"{path}.content") if "content" in item else ()
+    parts += _read_output(item["output"], f"{path}.output") if "output" in item else ()
     encrypted = wire.text_or_json(item.get("encrypted_content") or None)
     argument_field = None
     if kind in ("tool_call", "hosted"):
@@ -71,7 +117,7 @@ def read_item(item: Any, path: str) -> Item:
         call_id = wire.text(item.get("approval_request_id"))
     elif wire_type in ("mcp_approval_request", "local_shell_call_output"):
         call_id = call_id or item_id
-    return Item(
+    read = Item(
         kind,
         path,
         wire_type,
@@ -82,25 +128,27 @@ def read_item(item: Any, path: str) -> Item:
         arguments=wire.text_or_json(item[argument_field]) if argument_field else None,
         parts=parts,
         status=wire.text(item.get("status")),
-        phase=wire.text(item.get("phase")),
-        namespace=wire.text(item.get("namespace")),
-        caller_id=wire.text(wire.mapping(item.get("caller")).get("caller_id") or item.get("caller_id")),
-        is_async=item.get("async") is True,
-        runs_on_server=kind == "hosted" or item.get("execution") == "server",
-        images=_generated_images(item, path) if wire_type == "image_generation_call" else (),
+        native=wire_type not in _PORTABLE_TYPES,
+        runs_on_server=kind == "hosted",
         encrypted=bool(encrypted),
-        encrypted_digest=read_seal(encrypted) if encrypted else None,
-        extra=wire.extra(item, _FIELDS | {argument_field} if argument_field else _FIELDS),
+        encrypted_digest=EncryptedDigest.of(encrypted) if encrypted else None,
+        extra=wire.extra(item, _FIELDS | {argument_field: wire.ANY} if argument_field else _FIELDS),
     )
+    return _with_typed_extras(read, item) if read.extra else read
 
 
-def _generated_images(item: wire.Object, path: str) -> tuple[Part, ...]:
-    data = wire.text(item.get("result"))
-    return (read_generated_image(data, f"{path}.result"),) if data else ()
-
-
-def read_seal(encrypted: str) -> EncryptedDigest:
-    return EncryptedDigest(len(encrypted), hashlib.sha256(encrypted.encode()).hexdigest()[:12], encrypted[-12:])
+def _with_typed_extras(item: Item, fields: wire.Object) -> Item:
+    image = wire.text(fields.get("result")) if item.wire_type == "image_generation_call" else None
+    return replace(
+        item,
+        phase=wire.text(fields.get("phase")),
+        namespace=wire.text(fields.get("namespace")),
+        caller_id=wire.text(wire.mapping(fields.get("caller")).get("caller_id")),
+        is_async=fields.get("async") is True,
+        runs_on_server=item.runs_on_server or fields.get("execution") == "server",
+        loads_tools=type(fields.get("tools")) is list,
+        images=(read_generated_image(image, f"{item.path}.result"),) if image else (),
+    )
 
 
 def _kind(item: wire.Object, wire_type: str | None) -> ItemKind:
@@ -116,10 +164,17 @@ def _read_output(output: Any, path: str) -> tuple[Part, ...]:
 
 
 def read_response(body: wire.Object, streamed_items: tuple[Item, ...] = ()) -> Response:
-    """`streamed_items` stand in when the object holds no output of its own."""
-    final = tuple([read_item(item, f"output[{n}]") for n, item in enumerate(wire.sequence(body.get("output")))])
+    """Return the response. `streamed_items` stand in when the object holds no output of its own."""
+    output = wire.sequence(body.get("output"))
+    final = tuple([read_item(item, f"output[{n}]") for n, item in enumerate(output)])
     items = final or streamed_items
-    error = read_error(body)
+    error, usage = read_error(body), read_usage(body.get("usage"), "responses")
+    details = wire.mapping(body.get("incomplete_details"))
+    unread = wire.unread(body, _BODY_FIELDS)
+    for key, was_read in (("error", error), ("usage", usage)):
+        if was_read:
+            del unread[key]
+    unread |= {f"incomplete_details.{key}": value for key, value in wire.unread(details, {"reason": wire.TEXT}).items()}
     return Response(
         "responses",
         "responses",
@@ -127,25 +182,36 @@ def read_response(body: wire.Object, streamed_items: tuple[Item, ...] = ()) -> R
         model=wire.text(body.get("model")),
         finish="failed" if error else _finish(body, items),
         wire_finish=wire.text(body.get("status")),
-        incomplete_reason=wire.text(wire.mapping(body.get("incomplete_details")).get("reason")),
+        incomplete_reason=wire.text(details.get("reason")),
         items=items,
-        schema_violations=misshapen_response(body),
+        schema_violations=response_violations(body),
         rebuilt=bool(items) and not final,
         output_text_field=wire.text(body.get("output_text")),
-        usage=read_usage(body.get("usage"), "responses"),
+        logprobs_digest=logprobs_digest(_logprobs(output)),
+        usage=usage,
         error=error,
-        echo=Request(read_echo(body), tuple(read_tools(body.get("tools"), "tools")), _echoed_instructions(body)),
+        echo=_read_echo(body),
+        extra=wire.to_json(unread) if unread else None,
         keys=" ".join(body),
     )
 
 
-def read_instructions(instructions: Any) -> Item:
+def _logprobs(output: list[Any]) -> list[Any]:
+    parts = [part for item in output for part in wire.sequence(wire.mapping(item).get("content"))]
+    return [token for part in parts for token in wire.sequence(wire.mapping(part).get("logprobs"))]
+
+
+def _read_echo(body: wire.Object) -> Request:
+    settings = read_settings({key: value for key, value in body.items() if key in _ECHOED}, "responses")
+    items = (_read_instructions(body["instructions"]),) if wire.text(body.get("instructions")) else ()
+    tools = body.get("tools")
+    extra = wire.extra(unread_in_tools(tools, "tools"), {}) if tools else None
+    return Request(settings, tuple(read_tools(tools, "tools")), items, extra)
+
+
+def _read_instructions(instructions: Any) -> Item:
     parts = read_content(instructions, "instructions")
     return Item("message", "instructions", role="system", parts=parts, outside_history=True)
-
-
-def _echoed_instructions(body: wire.Object) -> tuple[Item, ...]:
-    return (read_instructions(body["instructions"]),) if wire.text(body.get("instructions")) else ()
 
 
 def _finish(body: wire.Object, items: tuple[Item, ...]) -> Finish | None:

@@ -1,4 +1,4 @@
-"""Responses events, read into steps and into every account that they give of the answer."""
+"""Responses events, read into steps and into every version that they give of the answer."""
 
 from collections.abc import Sequence
 from contextlib import suppress
@@ -6,33 +6,33 @@ from operator import itemgetter
 
 from msgspec.structs import replace
 
-from tapdiff.tap.model import ApiError, Channel, Item, Part, PartKind, Step, TextSource
+from tapdiff.tap.model import ApiError, Channel, EncryptedDigest, Item, Part, PartKind, Step, TextSource
 from tapdiff.tap.protocols import wire
 from tapdiff.tap.protocols.base import StreamContent
-from tapdiff.tap.protocols.content import read_part
-from tapdiff.tap.protocols.outcome import error_from, read_error
+from tapdiff.tap.protocols.errors import error_from, read_error
+from tapdiff.tap.protocols.openai.content import read_part
 from tapdiff.tap.protocols.responses.events import EVENTS, EventKind, step_kind
-from tapdiff.tap.protocols.responses.reader import read_item, read_response, read_seal
-from tapdiff.tap.protocols.shapes import lacking_in_event
+from tapdiff.tap.protocols.responses.reader import read_item, read_response
+from tapdiff.tap.protocols.responses.schema import lacking_in_event
 from tapdiff.tap.protocols.sse import DONE, Event
-from tapdiff.tap.protocols.streamed_text import PassageBuilder
+from tapdiff.tap.protocols.streamed_text import TextBuilder
 
 _PART_KINDS: dict[Channel, PartKind] = {"text": "text", "reasoning": "text", "refusal": "refusal", "summary": "summary"}
 _PLACE_FIELDS = ("type", "output_index", "item_id", "content_index", "summary_index")
 
 
 class _Slot:
-    """One output item, as far as the stream has told it."""
+    """One output item, as far as the stream has described it."""
 
     def __init__(self, index: int) -> None:
         self.index = index
         self.path = f"output[{index}]"
         self.item: Item | None = None
         self.done = False
-        self.late = False  # first spoken of after the terminal event, so no part of the answer
-        self.texts: dict[tuple[Channel, int], PassageBuilder] = {}
+        self.late = False  # first named after the terminal event, so no part of the answer
+        self.texts: dict[tuple[Channel, int], TextBuilder] = {}
 
-    def passage(self, channel: Channel, part_index: int | None) -> PassageBuilder:
+    def text(self, channel: Channel, part_index: int | None) -> TextBuilder:
         key = (channel, part_index or 0)
         if key not in self.texts:
             place = (
@@ -40,26 +40,26 @@ class _Slot:
                 if channel == "arguments"
                 else f"{'summary' if channel == 'summary' else 'content'}[{key[1]}]"
             )
-            self.texts[key] = PassageBuilder(channel, f"{self.path}.{place}")
+            self.texts[key] = TextBuilder(channel, f"{self.path}.{place}")
         return self.texts[key]
 
-    def tell_part(self, source: TextSource, position: int, part: Part, part_index: int | None) -> None:
+    def add_part(self, source: TextSource, position: int, part: Part, part_index: int | None) -> None:
         if part.kind in ("text", "refusal", "summary"):
             reasons = part.wire_type == "reasoning_text" or (self.item is not None and self.item.kind == "reasoning")
             channel: Channel = "reasoning" if part.kind == "text" and reasons else part.kind
-            self.passage(channel, part_index).tell(source, position, part.text)
+            self.text(channel, part_index).add_version(source, position, part.text)
 
-    def tell_item(self, source: TextSource, position: int, item: Item) -> None:
-        """An item that lacks a text which was streamed for it tells that text as empty."""
+    def add_item(self, source: TextSource, position: int, item: Item) -> None:
+        """Add a version of each text. One that was streamed, and that the item lacks, gets an empty version."""
         summaries = [part for part in item.parts if part.kind == "summary"]
         for parts in (summaries, [part for part in item.parts if part.kind != "summary"]):
             for index, part in enumerate(parts if item.kind in ("message", "reasoning") else ()):
-                self.tell_part(source, position, part, index)
+                self.add_part(source, position, part, index)
         if item.wire_type in ("function_call", "custom_tool_call") or ("arguments", 0) in self.texts:
-            self.passage("arguments", 0).tell(source, position, item.arguments or "")
-        for passage in self.texts.values():
-            if passage.channel in ("text", "refusal"):
-                passage.tell(source, position, "")
+            self.text("arguments", 0).add_version(source, position, item.arguments or "")
+        for builder in self.texts.values():
+            if builder.channel in ("text", "refusal"):
+                builder.add_version(source, position, "")
 
     def as_item(self) -> Item:
         if self.item and self.done:
@@ -80,7 +80,7 @@ class ResponsesStreamReader:
         self._response: wire.Object = {}
         self._ended_at: int | None = None
         self._error: ApiError | None = None
-        self._run: PassageBuilder | None = None
+        self._run: TextBuilder | None = None
 
     def read(self, events: Sequence[Event]) -> StreamContent:
         position = 0
@@ -121,12 +121,12 @@ class ResponsesStreamReader:
         elif kind:
             self._read_item_event(step, kind, fields)
 
-    def _read_run(self, passage: PassageBuilder, events: Sequence[Event], start: int) -> int:
-        """Most events are one more delta like the last, and take this short way. Gives the first that is not."""
+    def _read_run(self, builder: TextBuilder, events: Sequence[Event], start: int) -> int:
+        """Most events are one more delta like the last, and take this short way. Returns the first that is not."""
         step, first = self.steps[-1], events[start - 1]
         place = itemgetter(*(key for key in _PLACE_FIELDS if key in first.payload))
         expected, name, size, kind = place(first.payload), first.name, len(first.payload), step.type
-        sequence, deltas = step.sequence, passage.deltas
+        sequence, deltas = step.sequence, builder.deltas
         known = len(deltas)
         with suppress(KeyError, TypeError):  # an event of another shape ends the run too
             for event in map(events.__getitem__, range(start, len(events))):
@@ -173,25 +173,25 @@ class ResponsesStreamReader:
         if item and not slot.done:
             slot.item, slot.done = read_item(item, slot.path), kind.role == "item_done"
             if slot.done:
-                slot.tell_item("item", step.position, slot.item)
+                slot.add_item("item", step.position, slot.item)
             elif slot.item.wire_type == "function_call" and slot.item.arguments:
-                slot.passage("arguments", 0).prefilled = True
+                slot.text("arguments", 0).prefilled = True
             elif slot.item.wire_type == "message" and slot.item.text:
-                slot.passage("text", 0).prefilled = True
+                slot.text("text", 0).prefilled = True
         elif step.item_type == "output_text" and kind.role == "part_added" and fields["part"].get("text"):
-            slot.passage("text", step.part_index).prefilled = True
+            slot.text("text", step.part_index).prefilled = True
         elif kind.role == "part_done":
-            slot.tell_part("part", step.position, read_part(fields.get("part"), slot.path), step.part_index)
+            slot.add_part("part", step.position, read_part(fields.get("part"), slot.path), step.part_index)
         elif kind.channel and (text := wire.text(fields.get(kind.text_field or ""))) is not None:
-            passage = slot.passage(kind.channel, step.part_index)
+            builder = slot.text(kind.channel, step.part_index)
             if kind.role == "done":
-                passage.tell("done", step.position, text)
+                builder.add_version("done", step.position, text)
             else:
-                passage.add_delta(step.position, text)
-                self._run = passage if "type" in fields else None
+                builder.add_delta(step.position, text)
+                self._run = builder if "type" in fields else None
 
     def _slot_for(self, step: Step, opens: bool) -> _Slot:
-        """A known id names the item best. Then the index, and with neither it is the item last spoken of."""
+        """A known id names the item best. Then the index, and with neither it is the item last named."""
         slot = self._slots_by_id.get(step.item_id or "")
         index = step.output_index
         if index in self._slots and step.item_id and (held := self._slots[index].item) and held.id == step.item_id:
@@ -222,35 +222,35 @@ class ResponsesStreamReader:
         streamed = () if response.get("output") else tuple(slot.as_item() for slot in slots)
         answer = read_response(response, streamed)
         if ended_at is not None and not answer.rebuilt:
-            resealed = {}
+            changed = {}
             for slot, item in self._match_final(slots, answer.items):
-                slot.tell_item("final", ended_at, item)
+                slot.add_item("final", ended_at, item)
                 if (
                     item.encrypted_digest
                     and slot.done
                     and slot.item
                     and slot.item.encrypted_digest != item.encrypted_digest
                 ):
-                    resealed[item] = replace(item, streamed_digest=slot.item.encrypted_digest or read_seal(""))
-            if resealed:
-                answer = replace(answer, items=tuple([resealed.get(item, item) for item in answer.items]))
+                    changed[item] = replace(item, streamed_digest=slot.item.encrypted_digest or EncryptedDigest.of(""))
+            if changed:
+                answer = replace(answer, items=tuple([changed.get(item, item) for item in answer.items]))
         if self._error and not answer.error:
             answer = replace(answer, error=self._error, finish=answer.finish or "failed")
-        texts = [passage.build() for slot in slots for passage in slot.texts.values()]
-        return StreamContent(answer, self.steps, [passage for passage in texts if passage.versions])
+        texts = [builder.build() for slot in slots for builder in slot.texts.values()]
+        return StreamContent(answer, self.steps, [builder for builder in texts if builder.versions])
 
     def _match_final(self, slots: list[_Slot], final: tuple[Item, ...]) -> list[tuple[_Slot, Item]]:
         """By id where ids hold, and otherwise the items of each kind in their order."""
         matched: dict[int, tuple[_Slot, Item]] = {}
-        strangers = []
+        unmatched = []
         for item in final:
             slot = self._slots_by_id.get(item.id or "")
             if slot is None or slot.index in matched:
-                strangers.append(item)
+                unmatched.append(item)
             else:
                 matched[slot.index] = (slot, item)
         free: dict[str, list[_Slot]] = {}
-        for slot in reversed(slots if strangers else ()):
+        for slot in reversed(slots if unmatched else ()):
             if slot.index not in matched:
                 free.setdefault(slot.as_item().kind, []).append(slot)
-        return [*matched.values(), *((free[item.kind].pop(), item) for item in strangers if free.get(item.kind))]
+        return [*matched.values(), *((free[item.kind].pop(), item) for item in unmatched if free.get(item.kind))]

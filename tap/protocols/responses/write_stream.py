@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 
 from tapdiff.tap.protocols import wire
+from tapdiff.tap.protocols.openai.writing import deltas
 from tapdiff.tap.protocols.responses.events import EVENTS
-from tapdiff.tap.protocols.writing.deltas import deltas
 
 _ARGUMENTS = {
     "function_call": ("function_call_arguments", "arguments"),

@@ -2,9 +2,9 @@ import pytest
 from hypothesis import given
 
 from tapdiff.tap.protocols.fieldmap import other
-from tapdiff.tap.protocols.request import read_request
-from tapdiff.tap.protocols.writing.request import write_request
-from tapdiff.tap.protocols.writing.tools import is_strict_schema
+from tapdiff.tap.protocols.openai.writing import is_strict_schema
+from tapdiff.tap.protocols.registry import adapter
+from tapdiff.tap.protocols.write import write_request
 from tests.support import traffic as t
 from tests.support.generated_calls import PDF, PICTURE, SEEDED, chat_requests, responses_requests
 from tests.support.round_trip import read_back, request_facts, rewritten_request, unreported
@@ -153,7 +153,7 @@ def test_results_follow_their_calls_on_chat(between):
 
 def test_inline_data_that_was_not_restored_is_a_loss_and_never_its_digest():
     body = {"messages": [t.user([{"type": "file", "file": {"file_data": PDF}}])]}
-    written = write_request(read_request(body, "chat"), "chat", "responses")
+    written = write_request(adapter("chat").read_request(body), "chat", "responses")
     assert lost(written) == ["messages[0].content[0]"]
     assert "sha256" not in str(written.body)
 

@@ -4,8 +4,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from tapdiff.tap.model import Part, PartKind
-from tapdiff.tap.model import inline_reference as inline_reference
+from tapdiff.tap.model import Part, PartKind, inline_reference
 from tapdiff.tap.protocols import wire
 
 _TEXTS: dict[str | None, PartKind] = {
@@ -24,10 +23,12 @@ _ATTACHMENTS: dict[str | None, PartKind] = {
     "input_file": "file",
     "input_audio": "audio",
 }
-_TEXT_FIELDS = {"type", "text", "refusal", "annotations", "logprobs"}
+_TEXT_FIELDS = {"type": wire.TEXT, "text": wire.TEXT, "annotations": wire.LIST, "logprobs": wire.LIST}
+_REFUSAL_FIELDS = {"type": wire.TEXT, "refusal": wire.TEXT, "annotations": wire.LIST, "logprobs": wire.LIST}
 _INLINE = ("file_data", "data")
-_LOCATIONS = (*_INLINE, "url", "image_url", "file_url", "audio_url", "file_id")
-_ATTACHMENT_FIELDS = {"type", "filename", "detail", "format", "file", "input_audio", *_LOCATIONS}
+LOCATIONS = (*_INLINE, "url", "image_url", "file_url", "audio_url", "file_id")
+WRAPPERS = ("image_url", "file", "input_audio")  # the objects in which Chat nests an attachment's fields
+_ATTACHMENT_FIELDS = dict.fromkeys(("type", "filename", "detail", "format"), wire.TEXT)
 
 
 def read_content(content: Any, path: str) -> tuple[Part, ...]:
@@ -45,28 +46,43 @@ def read_part(part: Any, path: str) -> Part:
         return Part("other", path, wire.to_json(part))
     wire_type = wire.text(part.get("type"))
     if kind := _TEXTS.get(wire_type):
-        text = wire.text(part.get("refusal" if kind == "refusal" else "text")) or ""
-        return cited(Part(kind, path, text, wire_type, extra=wire.extra(part, _TEXT_FIELDS)), part.get("annotations"))
+        key, known = ("refusal", _REFUSAL_FIELDS) if kind == "refusal" else ("text", _TEXT_FIELDS)
+        read = Part(kind, path, wire.text(part.get(key)) or "", wire_type, extra=wire.extra(part, known))
+        return with_annotations(read, part["annotations"]) if part.get("annotations") else read
     if wire_type and (kind := _ATTACHMENTS.get(wire_type)):
         return _attachment(part, kind, wire_type, path)
-    return Part("other", path, wire_type=wire_type, extra=wire.extra(part, ("type",)))
+    return Part("other", path, wire_type=wire_type, extra=wire.extra(part, {"type": wire.TEXT}))
 
 
-def cited(part: Part, annotations: Any) -> Part:
-    sources, spans = [], []
-    for annotation in map(wire.mapping, wire.sequence(annotations)):
-        fields = annotation | wire.mapping(annotation.get("url_citation"))
+def with_annotations(part: Part, annotations: Any) -> Part:
+    flat, sources, spans = [], [], []
+    for annotation in wire.sequence(annotations):
+        fields = unwrapped(wire.mapping(annotation), "url_citation")
+        flat.append(fields or annotation)
         sources.append(str(fields.get("url") or fields.get("filename") or fields.get("file_id") or fields.get("type")))
         start, end = wire.integer(fields.get("start_index")), wire.integer(fields.get("end_index"))
         if start is not None and end is not None:
             spans.append((start, end))
-    return replace(part, citations=tuple(sources), spans=tuple(spans)) if sources else part
+    return replace(part, annotations=wire.to_json(flat), citations=tuple(sources), spans=tuple(spans)) if flat else part
+
+
+def unwrapped(fields: wire.Object, wrapper: str) -> wire.Object:
+    """Return the fields with those of one nested object beside them. An outer one that differs gets a `../` key."""
+    if type(inner := fields.get(wrapper)) is not dict:
+        return fields
+    outer = {key: value for key, value in fields.items() if key != wrapper}
+    shadowed = {f"../{key}": outer[key] for key in inner if key in outer and outer[key] != inner[key]}
+    return outer | inner | shadowed
+
+
+def logprobs_digest(tokens: list[Any]) -> str | None:
+    return inline_reference(wire.to_json(tokens)) if tokens else None
 
 
 def _attachment(part: wire.Object, kind: PartKind, wire_type: str, path: str) -> Part:
-    inner = next((part[key] for key in ("image_url", "file", "input_audio") if type(part.get(key)) is dict), None)
-    fields = part | (inner or {})
-    key, reference = next(((key, fields[key]) for key in _LOCATIONS if wire.text(fields.get(key))), (None, None))
+    wrapper = next((key for key in WRAPPERS if type(part.get(key)) is dict), None)
+    fields = unwrapped(part, wrapper) if wrapper else part
+    key, reference = next(((key, fields[key]) for key in LOCATIONS if wire.text(fields.get(key))), ("", None))
     audio_format = wire.text(fields.get("format"))
     media_type = f"audio/{audio_format}" if audio_format else None
     size = None
@@ -85,8 +101,8 @@ def _attachment(part: wire.Object, kind: PartKind, wire_type: str, path: str) ->
         media_type=media_type,
         size=size,
         detail=wire.text(fields.get("detail")),
-        nested=inner is not None,
-        extra=wire.extra(fields, _ATTACHMENT_FIELDS),
+        nested=wrapper is not None,
+        extra=wire.extra(fields, _ATTACHMENT_FIELDS | {key: wire.TEXT}),
     )
 
 

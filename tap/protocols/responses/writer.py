@@ -1,16 +1,29 @@
-"""An answer as a Responses object."""
+"""The Responses writer: a response as a Responses object."""
 
 from collections.abc import Iterator, Sequence
 from copy import deepcopy
+from typing import Any
 
 from tapdiff.tap.model import ApiError, Finish, Item, Request, Response
 from tapdiff.tap.protocols import wire
-from tapdiff.tap.protocols.fieldmap import FIELDS, meaning
-from tapdiff.tap.protocols.responses.write_input import write_call, write_output_parts, write_own_item
-from tapdiff.tap.protocols.writing.content import is_custom, is_portable
-from tapdiff.tap.protocols.writing.outcome import write_usage
-from tapdiff.tap.protocols.writing.tools import write_responses_tools
-from tapdiff.tap.protocols.writing.translation import Translation, put
+from tapdiff.tap.protocols.openai.restore import restore_request, restore_response
+from tapdiff.tap.protocols.openai.writing import (
+    is_custom,
+    put,
+    write_usage,
+)
+from tapdiff.tap.protocols.responses.events import TERMINAL
+from tapdiff.tap.protocols.responses.fields import WIRE_FIELDS
+from tapdiff.tap.protocols.responses.write_request import (
+    write_call,
+    write_output_parts,
+    write_own_item,
+    write_request,
+    write_tools,
+)
+from tapdiff.tap.protocols.responses.write_stream import write_events
+from tapdiff.tap.protocols.sse import Event
+from tapdiff.tap.protocols.translation import StreamEvent, Translation, Writer
 
 _INCOMPLETE: dict[Finish | None, str | None] = {
     "length": "max_output_tokens",
@@ -22,7 +35,26 @@ _CODES_OF_BOTH = ("server_error", "rate_limit_exceeded", "invalid_prompt")
 _NOT_ECHOED = ("model", "stream", "include[", "moderation", "context_management", "background_options", "storage_")
 
 
-def write_response(answer: Response, asked: Request, job: Translation, serial: str, created: int) -> wire.Object:
+class ResponsesWriter(Writer):
+    def write_request(self, request: Request, job: Translation) -> wire.Object:
+        return write_request(request, job)
+
+    def write_response(
+        self, response: Response, request: Request, job: Translation, serial: str, created: int
+    ) -> wire.Object:
+        return _write_response(response, request, job, serial, created)
+
+    def write_stream(self, body: wire.Object, request: Request) -> list[StreamEvent]:
+        return [*write_events(body)]
+
+    def restore_request(self, request: Request, body: wire.Object) -> Request:
+        return restore_request(request, body)
+
+    def restore_response(self, response: Response, body: wire.Object, events: Sequence[Event]) -> Response:
+        return restore_response(response, _gather_events(events) if events else body)
+
+
+def _write_response(answer: Response, request: Request, job: Translation, serial: str, created: int) -> wire.Object:
     finish = answer.finishes[0] if answer.finishes and not answer.error else answer.finish
     status = "incomplete" if finish in _INCOMPLETE else _UNFINISHED.get(finish, "completed")
     for index in range(1, len(answer.finishes)):
@@ -30,7 +62,7 @@ def write_response(answer: Response, asked: Request, job: Translation, serial: s
     output = list(_output([item for item in answer.items if not item.choice], job, serial))
     if output and status != "completed" and job.crosses and "status" in output[-1]:
         output[-1]["status"] = "incomplete"
-    if not asked.value("logprobs"):
+    if not request.value("logprobs"):
         for item in output:
             for part in item["content"] if item.get("type") == "message" else ():
                 part.pop("logprobs", None)
@@ -43,10 +75,10 @@ def write_response(answer: Response, asked: Request, job: Translation, serial: s
         "incomplete_details": {"reason": _INCOMPLETE[finish] or answer.incomplete_reason}
         if status == "incomplete"
         else None,
-        "model": answer.model or wire.text(asked.value("model")) or "",
+        "model": answer.model or wire.text(request.value("model")) or "",
         "output": output,
-        "usage": write_usage(answer.usage, job),
-    } | _echo(asked)
+        "usage": write_usage(answer.usage, job, all_counts=True),
+    } | _echo(request)
 
 
 def _output(items: Sequence[Item], job: Translation, serial: str) -> Iterator[wire.Object]:
@@ -55,7 +87,7 @@ def _output(items: Sequence[Item], job: Translation, serial: str) -> Iterator[wi
         status = item.status if item.status in ("completed", "incomplete") else None
         if item.kind == "reasoning" and not item.verbatim:
             yield _reasoning(item, job) | {"id": item.id or f"rs_{name}"}
-        elif not is_portable(item):
+        elif not item.is_portable:
             yield from write_own_item(item, job)
         elif item.kind == "tool_call":
             ids = {"id": item.id or f"{'ctc' if is_custom(item) else 'fc'}_{name}"}
@@ -74,7 +106,7 @@ def _output(items: Sequence[Item], job: Translation, serial: str) -> Iterator[wi
 
 def _reasoning(item: Item, job: Translation) -> wire.Object:
     if item.encrypted:
-        job.lose(f"{item.path}.encrypted_content", "it is not at hand")
+        job.lose(f"{item.path}.encrypted_content", "it is not available")
     summary = [{"type": "summary_text", "text": part.text} for part in item.parts if part.kind == "summary"]
     content = [{"type": "reasoning_text", "text": part.text} for part in item.parts if part.kind == "text"]
     return {"type": "reasoning", "summary": summary} | ({"content": content} if content else {})
@@ -88,16 +120,29 @@ def _error(error: ApiError | None, job: Translation) -> wire.Object:
     return {"code": code or "server_error", "message": error.message}
 
 
-def _echo(asked: Request) -> wire.Object:
-    """The request's settings, or their defaults. A tool's omitted `strict` stays null: no model applied one."""
-    instructions = next((item.text for item in asked.items[:1] if item.path == "instructions"), None)
-    tools = write_responses_tools(asked.tools, Translation("responses", "responses"))
+def _echo(request: Request) -> wire.Object:
+    """Return the request's settings, or their defaults. A tool's omitted `strict` stays null: no model applied one."""
+    instructions = next((item.text for item in request.items[:1] if item.outside_history), None)
+    tools = write_tools(request.tools, Translation("responses", "responses"))
     echo: wire.Object = {"instructions": instructions, "tools": tools}
-    for field in FIELDS.values():
-        if field.responses and not field.responses[0].startswith(_NOT_ECHOED):
-            setting = asked.setting(field.name)
-            if setting and field.name == "conversation":
-                echo["conversation"] = {"id": meaning(setting)}
-            elif setting or field.default_on("responses") is not None:
-                put(echo, field.responses[0], setting.value if setting else deepcopy(field.default_on("responses")))
+    for wire_field in WIRE_FIELDS:
+        path, setting = wire_field.paths[0], request.setting(wire_field.field.name)
+        if path.startswith(_NOT_ECHOED):
+            continue
+        if setting:
+            put(echo, path, {"id": setting.meaning} if path == "conversation" else setting.value)
+        elif wire_field.default is not None:
+            put(echo, path, deepcopy(wire_field.default))
     return echo
+
+
+def _gather_events(events: Sequence[Event]) -> wire.Object:
+    """Return the terminal event's response, or else the items as they were finished."""
+    items: dict[int | None, Any] = {}
+    for event in events:
+        fields = wire.mapping(event.payload)
+        if event.type in TERMINAL and (response := wire.mapping(fields.get("response"))).get("output"):
+            return response
+        if event.type in ("response.output_item.added", "response.output_item.done"):
+            items[wire.integer(fields.get("output_index"))] = fields.get("item")
+    return {"output": items}

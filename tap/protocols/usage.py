@@ -1,0 +1,38 @@
+"""Token counts, read through an adapter's `usage_fields`."""
+
+from typing import Any
+
+from tapdiff.tap.model import Protocol, Usage
+from tapdiff.tap.protocols import wire
+from tapdiff.tap.protocols.registry import adapter, adapters
+
+
+def read_usage(usage: Any, protocol: Protocol) -> Usage | None:
+    """Return the counts. Where this protocol's names are absent it reads another's, and says so in `names`."""
+    if type(usage) is not dict:
+        return None
+    own = _read_counts(usage, protocol)
+    if _has_counts(own):
+        return own
+    foreign = (_read_counts(usage, other.name) for other in adapters())
+    return next(filter(_has_counts, foreign), None if own.total is None else own)
+
+
+def _has_counts(usage: Usage) -> bool:
+    return usage.input is not None or usage.output is not None
+
+
+def _read_counts(usage: wire.Object, protocol: Protocol) -> Usage:
+    names = adapter(protocol)
+    rest = {key: dict(value) if type(value) is dict else value for key, value in usage.items()}
+    counts = {}
+    for count, path in names.usage_fields.items():
+        group, _, key = path.rpartition(".")
+        holder = wire.mapping(rest.get(group)) if group else rest
+        if (number := wire.integer(holder.get(key))) is not None:
+            counts[count] = number
+        if number is not None or holder.get(key) is None:
+            holder.pop(key, None)
+        if group and rest.get(group) == {}:
+            del rest[group]
+    return names.normalise_usage(Usage(protocol, extra=wire.extra(rest, {}), **counts))
