@@ -2,8 +2,10 @@
 
 import re
 
-# gpt-4o-2024-08-06, claude-sonnet-4-20250514, gpt-4-0613 and mistral-large-latest
-_SNAPSHOT = re.compile(r"-(?:\d{4}-\d\d-\d\d|\d{8}|\d{4}|latest)$")
+# gpt-4o-2024-08-06, claude-sonnet-4-20250514 (with @ on Vertex), gpt-4-0613, mistral-large-latest and llama3:latest
+_SNAPSHOT = re.compile(r"(?:-\d{4}-\d\d-\d\d|[-@]\d{8}|-\d{4}|[-:]latest)$")
+# One version is gpt-3.5 or gpt-35 (Azure), and claude-sonnet-4-5 or claude-sonnet-4.5 (OpenRouter).
+_VERSION_SEPARATOR = re.compile(r"(?<=\d)[.-](?=\d(?:-|$))|\.")
 
 
 def base_model(name: str) -> str:
@@ -12,5 +14,4 @@ def base_model(name: str) -> str:
 
 
 def same_model(one: str, another: str) -> bool:
-    """Dots do not count, since Azure writes gpt-3.5-turbo as gpt-35-turbo."""
-    return base_model(one).replace(".", "") == base_model(another).replace(".", "")
+    return _VERSION_SEPARATOR.sub("", base_model(one)) == _VERSION_SEPARATOR.sub("", base_model(another))

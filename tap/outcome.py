@@ -84,7 +84,8 @@ def describe(call: Call) -> str:
         case Outcome.PENDING | Outcome.CANCELLED as state:
             return f"a {state.value} response"
         case Outcome.COMPLETE:
-            return _status(call) + (f" ({call.response.wire_finish})" if call.response.wire_finish else "")
+            finish = identifier(call.response.wire_finish)
+            return _status(call) + (f" ({finish})" if finish else "")
 
 
 def identifier(text: str | None) -> str | None:
@@ -93,7 +94,7 @@ def identifier(text: str | None) -> str | None:
 
 
 def _lacks_end(call: Call) -> bool:
-    """Some Chat servers give no `finish_reason`, and still end their streams properly."""
+    """Return whether a stream stopped early. Some servers give no finish reason, and still send the done marker."""
     if call.stream is None or call.response.finish not in (None, "pending"):
         return False
     has_marker = any(step.kind == "done" for step in call.stream.steps)

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from contextlib import suppress
+from datetime import UTC
 from email.utils import parsedate_to_datetime
 
 from tapdiff.tap.exchange import header
@@ -28,5 +29,6 @@ def retry_after(response_headers: Sequence[tuple[str, str]], now: float) -> floa
             if math.isfinite(seconds := float(header(response_headers, name) or "") * unit):
                 return max(seconds, 0)
     with suppress(ValueError, OverflowError):
-        return max(parsedate_to_datetime(header(response_headers, "retry-after") or "").timestamp() - now, 0)
+        date = parsedate_to_datetime(header(response_headers, "retry-after") or "")
+        return max(date.replace(tzinfo=date.tzinfo or UTC).timestamp() - now, 0)  # an HTTP date is always in GMT
     return None

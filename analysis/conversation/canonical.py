@@ -1,4 +1,4 @@
-"""What an item says, apart from how a protocol writes it."""
+"""The content of an item, apart from how a protocol writes it."""
 
 from collections.abc import Iterable
 from functools import lru_cache
@@ -25,7 +25,7 @@ class CanonicalItem(NamedTuple):
 
 @lru_cache(maxsize=1 << 16)
 def canonical(item: Item) -> CanonicalItem | None:
-    """None for what only one protocol can carry, such as reasoning, and for an assistant's empty message."""
+    """Return the content, or None for an empty answer and for what not every protocol carries, such as reasoning."""
     if item.kind == "tool_call":
         return CanonicalItem("call", f"{item.name or item.wire_type}({canonical_json(item.arguments or '{}')})")
     if item.kind not in ("message", "tool_result"):
@@ -40,7 +40,7 @@ def canonical(item: Item) -> CanonicalItem | None:
 
 
 def canonical_json(text: str) -> str:
-    """One spelling for a JSON object, array or string. Other text stays as it is."""
+    """Return one spelling for a JSON object, array or string. Other text stays as it is."""
     if text.lstrip()[:1] not in ("{", "[", '"') or (value := wire.parse(text)) is wire.NOT_JSON:
         return text
     return _sorted_json(value).decode()
@@ -51,8 +51,8 @@ def by_model(item: Item) -> bool:
 
 
 def in_dialogue(item: Item) -> bool:
-    """Whether both protocols can carry it, and it is no system prompt."""
-    return (said := canonical(item)) is not None and said.speaker != "system"
+    """Return whether every protocol can carry it, and it is no system prompt."""
+    return (content := canonical(item)) is not None and content.role != "system"
 
 
 def dialogue(items: Iterable[Item]) -> list[Item]:

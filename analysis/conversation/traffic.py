@@ -1,5 +1,6 @@
 """Calls linked into turns and conversations."""
 
+import logging
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Iterator
 from dataclasses import dataclass, field
@@ -12,11 +13,16 @@ from tapdiff.analysis.conversation.canonical import by_model, canonical
 from tapdiff.analysis.conversation.turn import Turn
 from tapdiff.tap.exchange import header
 from tapdiff.tap.model import Call, Item, Request
+from tapdiff.tap.outcome import Outcome, outcome
 from tapdiff.tap.protocols import wire
-from tapdiff.tap.protocols.fieldmap import meaning
+from tapdiff.tap.retries import is_retried_status
 
-_RETRIED_STATUSES = (408, 409, 429)
-_NOTHING_SAID = 0
+_log = logging.getLogger(__name__)
+
+_EMPTY_DIALOGUE = 0  # its digest
+_RETRY_WINDOW = 50  # identical requests that a retry is sought among, so that a load test is not quadratic
+_LONGEST_RETRY_COUNT = 4  # digits
+_RETRIED_OUTCOMES = (Outcome.API_ERROR, Outcome.NO_RESPONSE, Outcome.TRUNCATED, Outcome.STALLED, Outcome.CLIENT_CLOSED)
 
 
 @dataclass
@@ -37,11 +43,11 @@ class Traffic:
         self._items: dict[tuple[str | None, str], Item] = {}
         self._conversations: dict[tuple[str | None, str], _StoredConversation] = defaultdict(_StoredConversation)
         self._digests: dict[Turn, int] = {}  # of the dialogue up to and with the answer
-        self._waiting: dict[Hashable, list[Turn]] = defaultdict(list)  # turns by what their follow-up would hold
-        self._asked: dict[Hashable, list[Turn]] = defaultdict(list)
+        self._by_answer: dict[Hashable, list[Turn]] = defaultdict(list)  # by the keys of `_answer_keys`
+        self._by_prompt: dict[Hashable, list[Turn]] = defaultdict(list)  # by the digest of their dialogue
         self._derived: dict[Callable[[Traffic], Any], Any] = {}
-        self._moved: dict[Call, int] = {}  # the `order` of a call that its file lists out of turn
-        for listed, call in zip(self.calls, _as_made(self.calls), strict=True):
+        self._moved: dict[Call, int] = {}  # the `order` of a call that its file lists out of time order
+        for listed, call in zip(self.calls, _in_time_order(self.calls), strict=True):
             if listed is not call:
                 self._moved[call] = listed.order
             self._link(call)
@@ -59,30 +65,27 @@ class Traffic:
             self._add_turn(call)
         elif call.operation in ("retrieve", "cancel") and (turn := self.response(call.resource_id, call.source)):
             self.turn_of[call] = turn
-            if (
-                call.answered
-                and turn.response.finish in (None, "pending")
-                and call.response.finish not in (None, "pending")
-            ):
+            if call.answered and _is_finished(call) and not _is_finished(turn.final):
+                _log.debug("Call #%d fetched the finished response of #%d.", call.number, turn.call.number)
                 turn.final = call
-                self._note_answer(turn, self._digests[turn])
+                self._index_answer(turn, self._digests[turn])
         elif call.operation == "conversation" and (call.status or 0) < 300:
             self._change_conversation(call)
 
     def response(self, response_id: str | None, source: str | None) -> Turn | None:
-        """Separate files can share an id, so another source's turn counts only where it is the only one."""
+        """Return the turn with a response id. Files can share ids, so another source's counts only if unique."""
         found = self._by_response.get(response_id or "", {})
         return found.get(source) or (next(iter(found.values())) if len(found) == 1 else None)
 
     def derived[Value](self, build: Callable[["Traffic"], Value]) -> Value:
-        """`build(self)`, worked out once: for rules that take the rest of the capture as evidence."""
+        """Return `build(self)`, computed once: for rules that take the rest of the capture as evidence."""
         if build not in self._derived:
             self._derived[build] = build(self)
         value: Value = self._derived[build]
         return value
 
     def conversations(self) -> list[list[Turn]]:
-        """Each tree of turns, in order of its first call."""
+        """Return each tree of turns, in order of its first call."""
         trees: dict[Turn, list[Turn]] = {}
         for turn in self.turns:
             trees[turn] = trees[turn.parent] if turn.parent else []
@@ -90,27 +93,28 @@ class Traffic:
         return [tree for turn, tree in trees.items() if turn.parent is None]
 
     def billed(self) -> Iterator[Call]:
-        """The calls whose usage counts. Polls repeat a response's usage, so only the one that finished it does."""
+        """Yield the calls whose usage counts. Polls repeat a response's usage, so only the last one counts."""
         for turn in self.turns:
             yield from turn.attempts
             yield turn.final
-        strangers = {
+        without_turn = {
             (call.source, call.response.id or call.id): call
             for call in self.calls
             if call.operation in ("compact", "retrieve") and call.response.usage and call not in self.turn_of
         }
-        yield from strangers.values()
+        yield from without_turn.values()
 
     def _add_turn(self, call: Call) -> None:
         turn = Turn(call, call, tuple([self._resolve(item, call) for item in (call.request or Request()).items]))
         stored = self._follow_chain(turn)
-        start = self._digests[turn.parent] if turn.parent else _NOTHING_SAID
+        start = self._digests[turn.parent] if turn.parent else _EMPTY_DIALOGUE
         if turn.chained and not turn.past_known and turn.parent is None:
             start = hash(str(call.value("previous_response_id") or call.value("conversation")))
         own = [item for item in (*turn.added, *turn.sent) if not item.is_instruction]
         digests = _digests(start, own)
-        same_question = self._asked[call.source, digests[-1]]
-        if earlier := _first_attempt(call, same_question):
+        same_prompt = self._by_prompt[call.source, digests[-1]]
+        if earlier := _first_attempt(call, same_prompt):
+            _log.debug("Call #%d is a retry of #%d.", call.number, earlier.call.number)
             earlier.attempts += (earlier.call,)
             earlier.call = earlier.final = call
             earlier.sent = turn.sent
@@ -122,10 +126,13 @@ class Traffic:
             if turn.parent:
                 turn.depth = turn.parent.depth + 1
                 turn.parent.children.append(turn)
+                _log.debug("Call #%d continues #%d, linked by %s.", call.number, turn.parent.call.number, turn.link)
+            elif turn.chained:
+                _log.debug("Call #%d has a %s, but no earlier turn in the capture has that id.", call.number, turn.link)
             self.turns.append(turn)
-            same_question.append(turn)
+            same_prompt.append(turn)
         self.turn_of[call] = turn
-        self._note_answer(turn, digests[-1])
+        self._index_answer(turn, digests[-1])
         if stored and turn.succeeded:
             stored.last, stored.added = turn, []
 
@@ -139,18 +146,18 @@ class Traffic:
         if previous := wire.text(call.value("previous_response_id")):
             turn.link, turn.parent = "previous_response_id", self.response(previous, call.source)
             turn.past_known = turn.parent is not None and turn.parent.past_known
-        elif conversation and (name := wire.text(meaning(conversation))):
+        elif conversation and (name := wire.text(conversation.meaning)):
             stored = self._conversations[call.source, name]
             turn.link, turn.parent, turn.added = "conversation", stored.last, tuple(stored.added)
             turn.past_known = stored.whole and (stored.last is None or stored.last.past_known)
         parent = turn.parent
         turn.extends_parent = parent is not None
         kept = (*parent.system, *turn.added) if parent else turn.added
-        turn.kept_system = tuple([item for item in kept if item.is_instruction and item.path != "instructions"])
+        turn.kept_system = tuple([item for item in kept if item.is_instruction and not item.outside_history])
         return stored
 
     def _follow_replay(self, turn: Turn, items: list[Item], digests: list[int]) -> int:
-        """Finds the turn whose answer the history ends with, and gives the number of items that are old."""
+        """Link to the last turn whose answer the history holds, and return how many items that accounts for."""
         source = turn.call.source
         for end in range(len(items), 0, -1):
             last = items[end - 1]
@@ -160,26 +167,26 @@ class Traffic:
             while start and by_model(items[start - 1]):
                 start -= 1
             # Best is the whole history. An app may also trim its start, or rewrite the answer before it replays it.
-            keys = [*_answer_keys(digests[end], items[start - 1 : start], items[start:end]), ("asked", digests[start])]
+            keys = [*_answer_keys(digests[end], items[start - 1 : start], items[start:end]), ("prompt", digests[start])]
             for key in keys:
-                if waiting := self._waiting.get((source, key)):
-                    while len(waiting) > 1 and waiting[0].children:
-                        del waiting[0]
-                    turn.link, turn.parent = "replay", waiting[0]
+                if candidates := self._by_answer.get((source, key)):
+                    while len(candidates) > 1 and candidates[0].children:
+                        del candidates[0]
+                    turn.link, turn.parent = "replay", candidates[0]
                     turn.extends_parent = self._digests[turn.parent] == digests[end]
                     return end
         return 0
 
-    def _note_answer(self, turn: Turn, asked: int) -> None:
+    def _index_answer(self, turn: Turn, prompt_digest: int) -> None:
         call, output = turn.final, turn.output
-        self._digests[turn] = said = _digests(asked, output)[-1]
+        self._digests[turn] = digest = _digests(prompt_digest, output)[-1]
         if call.response.id and call.answered:
             self._by_response[call.response.id][call.source] = turn
         self._items.update({(call.source, item.id): item for item in output if item.id})
         if output:
-            question = [item for item in turn.sent if not item.is_instruction][-1:]
-            for key in (*_answer_keys(said, question, output), ("asked", asked)):
-                self._waiting[call.source, key].append(turn)
+            last_input = [item for item in turn.sent if not item.is_instruction][-1:]
+            for key in (*_answer_keys(digest, last_input, output), ("prompt", prompt_digest)):
+                self._by_answer[call.source, key].append(turn)
 
     def _change_conversation(self, call: Call) -> None:
         created = call.method == "POST" and call.resource_id is None
@@ -195,8 +202,8 @@ class Traffic:
         stored.whole = stored.whole and call.method != "DELETE"
 
 
-def _as_made(calls: list[Call]) -> Iterator[Call]:
-    """Each file's calls by their times, if all have one. Cassetter, for one, sorts its entries by method and URL."""
+def _in_time_order(calls: list[Call]) -> Iterator[Call]:
+    """Return each file's calls in time order, if all have a time. Cassetter sorts its entries by method and URL."""
     by_source: dict[str | None, list[Call]] = defaultdict(list)
     for call in calls:
         by_source[call.source].append(call)
@@ -207,27 +214,31 @@ def _as_made(calls: list[Call]) -> Iterator[Call]:
     return (by_source[call.source].pop() for call in calls)
 
 
+def _is_finished(call: Call) -> bool:
+    return call.response.finish not in (None, "pending")
+
+
 def _digests(start: int, items: Iterable[Item]) -> list[int]:
-    """For each length of the dialogue, a digest of that much of it."""
+    """Return a digest of each prefix of the dialogue, from the empty one on."""
     digests = [start]
     for item in items:
-        said = canonical(item)
-        digests.append(hash((digests[-1], said)) if said else digests[-1])
+        content = canonical(item)
+        digests.append(hash((digests[-1], content)) if content else digests[-1])
     return digests
 
 
-def _answer_keys(said: int, question: Iterable[Item], answer: Iterable[Item]) -> list[Hashable]:
-    """Ways to know an answer again in a later request, the surest first."""
-    spoken = [item for item in answer if canonical(item)]
-    call_ids = tuple([item.call_id for item in spoken if item.call_id])
-    exchange = hash((*map(canonical, question), *map(canonical, spoken)))
-    return [("said", said, call_ids), ("said", said), ("ends", exchange, call_ids)] if spoken else []
+def _answer_keys(digest: int, last_input: Iterable[Item], answer: Iterable[Item]) -> list[Hashable]:
+    """Return keys that identify an answer in a later request, most specific first."""
+    comparable = [item for item in answer if canonical(item)]
+    call_ids = tuple([item.call_id for item in comparable if item.call_id])
+    exchange = hash((*map(canonical, last_input), *map(canonical, comparable)))
+    return [("dialogue", digest, call_ids), ("dialogue", digest), ("ends", exchange, call_ids)] if comparable else []
 
 
-def _first_attempt(call: Call, same_question: list[Turn]) -> Turn | None:
-    """The turn that a call tries again. The SDKs send no idempotency key, only a count of their retries."""
+def _first_attempt(call: Call, same_prompt: list[Turn]) -> Turn | None:
+    """Return the turn that a call retries. The SDKs send no idempotency key, only a count of their retries."""
     count = _retry_count(call)
-    for turn in reversed(same_question[-50:]):
+    for turn in reversed(same_prompt[-_RETRY_WINDOW:]):
         earlier = turn.call
         if turn.children or call.request is None:
             continue
@@ -243,13 +254,9 @@ def _first_attempt(call: Call, same_question: list[Turn]) -> Turn | None:
 
 def _retry_count(call: Call) -> int:
     count = header(call.request_headers, "x-stainless-retry-count") or ""
-    return int(count) if count.isascii() and count.isdigit() and len(count) < 5 else 0
+    return int(count) if count.isascii() and count.isdigit() and len(count) <= _LONGEST_RETRY_COUNT else 0
 
 
 def _worth_retrying(call: Call) -> bool:
-    if call.status is None:
-        return call.ending in ("no-connection", "timeout", "upstream-closed", "client-closed")
-    broke = (
-        call.answered and not call.gaps and call.response.finish in (("failed", None) if call.stream else ("failed",))
-    )
-    return broke or call.status in _RETRIED_STATUSES or call.status >= 500
+    ending = outcome(call)
+    return ending in _RETRIED_OUTCOMES or (ending is Outcome.HTTP_ERROR and is_retried_status(call.status))

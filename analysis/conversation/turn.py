@@ -1,4 +1,4 @@
-"""One question to the model, with the context that the model really saw."""
+"""One request to the model, with its retries and the context that the model really saw."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -14,7 +14,7 @@ class Turn:
     call: Call  # the last attempt
     final: Call  # where the answer is: `call`, or the poll or resumed stream that finished it
     sent: tuple[Item, ...]  # the request's items, with known item references resolved
-    attempts: tuple[Call, ...] = ()  # earlier tries at the same question, on either protocol
+    attempts: tuple[Call, ...] = ()  # earlier attempts at the same request, on any protocol
     link: Link | None = None  # how it continues; set even where the earlier turn is not in the capture
     parent: "Turn | None" = None
     children: list["Turn"] = field(default_factory=list)
@@ -22,9 +22,7 @@ class Turn:
     extends_parent: bool = False  # its context is just the parent's, the parent's answer and `new_items`
     past_known: bool = True  # False where the server holds context that the capture does not show
     added: tuple[Item, ...] = ()  # put into its stored conversation since the parent
-    new_items: tuple[
-        Item, ...
-    ] = ()  # what `added` and `sent` hold beyond the parent's context and answer, less the system
+    new_items: tuple[Item, ...] = ()  # of `added` and `sent`, those after the parent's answer, less system messages
     kept_system: tuple[Item, ...] = ()  # system messages that the server kept from earlier inputs
 
     @property
@@ -43,26 +41,28 @@ class Turn:
 
     @property
     def succeeded(self) -> bool:
+        """Whether an answer came that a later turn can continue from. It may be truncated or still pending."""
         return self.final.answered and self.response.finish not in ("failed", "cancelled")
 
     @property
     def system(self) -> tuple[Item, ...]:
-        """The system prompt in effect. `instructions` lasts one request, but system messages in `input` are kept."""
+        """The system prompt in effect. A system field lasts one request, but a chain keeps system messages."""
         own = [item for item in self.sent if item.is_instruction]
-        lead = 1 if own and own[0].path == "instructions" else 0
+        lead = 1 if own and own[0].outside_history else 0
         return (*own[:lead], *self.kept_system, *own[lead:])
 
     def backwards(self) -> Iterator[Item]:
-        """Its context from the last item to the first, less `instructions`. It walks the chain as far as it is read."""
+        """Yield its history from the last item to the first. It walks the chain only as far as it is read."""
         yield from _lasting(self.sent)
         yield from self._inherited_backwards()
 
     def inherited(self) -> list[Item]:
-        """What the server put before the request's own input, as far as the capture shows. It walks the chain."""
+        """Return what the server put before the input, as far as the capture shows. It walks the chain."""
         return list(self._inherited_backwards())[::-1]
 
     def context(self) -> list[Item]:
-        lead = 1 if self.sent and self.sent[0].path == "instructions" else 0
+        """Return everything that the model saw, in order. It walks the chain."""
+        lead = 1 if self.sent and self.sent[0].outside_history else 0
         return [*self.sent[:lead], *self.inherited(), *self.sent[lead:]]
 
     def _inherited_backwards(self) -> Iterator[Item]:
@@ -76,5 +76,5 @@ class Turn:
 
 
 def _lasting(items: tuple[Item, ...]) -> list[Item]:
-    """Those that a chain keeps, the last first."""
-    return [item for item in reversed(items) if item.path != "instructions"]
+    """Return the items that a chain keeps, the last first."""
+    return [item for item in reversed(items) if not item.outside_history]
