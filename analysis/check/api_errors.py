@@ -1,96 +1,133 @@
-"""What a failed call's status and error say."""
+"""Reading a failed call's error: what it means, what it names, and how a finding reports it."""
 
 import re
+from dataclasses import replace
 
-from tapdiff.analysis.findings.evidence import at_url, in_header
-from tapdiff.analysis.findings.finding import Evidence, Severity
+from tapdiff.analysis.check.error_signatures import SIGNATURES, ErrorKind, Signature
+from tapdiff.analysis.findings.evidence import at_url, in_header, in_response, of_failure
+from tapdiff.analysis.findings.finding import Evidence, Hit, Severity
+from tapdiff.tap.exchange import header
 from tapdiff.tap.model import ApiError, Call
-
-# What a rule that has found the reason for a refusal explains.
-REJECTION = ("request-rejected", "server-error", "failure-inside-200", "route-missing")
+from tapdiff.tap.outcome import describe, identifier
+from tapdiff.tap.protocols.routes import address
 
 _NO_ERROR = ApiError("")
-_IDENTIFIER = re.compile(r"[A-Za-z_][\w.\[\]-]{0,79}")
-_READ_LENGTH = 2000
+_READ_LENGTH = 2000  # an error gives its reason first, and may go on to quote the whole request
+_GENERIC_CODES = (None, "invalid_request_error", "invalid_request")
+_PROXY_NAMES = r"nginx|openresty|cloudflare|cloudfront|apache|envoy|caddy|haproxy|traefik|varnish"
+
+
+def has_error(call: Call) -> bool:
+    """Return whether there is an error to read: an error status, or an error under a success status."""
+    return (call.status or 0) >= 400 or call.response.error is not None
 
 
 def error_of(call: Call) -> ApiError:
     return call.response.error or _NO_ERROR
 
 
-def failed(call: Call) -> bool:
-    return (call.status or 0) >= 400 or call.response.error is not None
-
-
-def identifier(text: str | None) -> str | None:
-    """Some servers put a sentence, or the status again, where a code belongs."""
-    return text if text and _IDENTIFIER.fullmatch(text) else None
-
-
-def code_of(call: Call) -> str | None:
+def error_code(call: Call) -> str | None:
     error = error_of(call)
     return identifier(error.code) or identifier(error.type)
 
 
 def error_text(call: Call) -> str:
+    """Return the error's code, type, param and message, one to a line."""
     error = error_of(call)
-    words = error.message[:_READ_LENGTH] or call.response.excerpt
-    return f"{error.code or ''} {error.type or ''} {error.param or ''} {words}"
+    message = error.message[:_READ_LENGTH] or call.response.excerpt
+    return "\n".join([error.code or "", error.type or "", error.param or "", message])
 
 
-def says(call: Call, pattern: str) -> bool:
-    """The last resort, where status and structure cannot tell."""
-    return failed(call) and re.search(pattern, error_text(call), re.IGNORECASE) is not None
+def error_is(call: Call, *kinds: ErrorKind) -> bool:
+    """Return whether the call's error matches a signature of one of these kinds."""
+    return has_error(call) and any(matches(call, signature) for kind in kinds for signature in SIGNATURES[kind])
 
 
-def names(call: Call, *words: str | None) -> bool:
-    """Whether the error holds one of these fields or ids as a whole word."""
-    text = error_text(call) if failed(call) else ""
+def matches(call: Call, signature: Signature) -> bool:
+    if signature.statuses and call.status not in signature.statuses:
+        return False
+    if signature.code and error_code(call) != signature.code:
+        return False
+    flags = re.IGNORECASE | re.MULTILINE | re.DOTALL
+    return not signature.pattern or re.search(signature.pattern, error_text(call), flags) is not None
+
+
+def error_names(call: Call, *words: str | None) -> bool:
+    """Return whether the error holds one of these fields or ids as a whole word."""
+    text = error_text(call) if has_error(call) else ""
     return any(word in text and re.search(rf"(?<![\w\\-]){re.escape(word)}(?![\w-])", text) for word in words if word)
 
 
 def refused_over(call: Call, *words: str | None) -> bool:
-    """Whether a fault in these fields is why the request failed: the error names one, or names nothing else."""
-    if not failed(call):
-        return False
+    """Return whether a fault in these fields is why the request failed: the error names one, or names nothing else."""
     error = error_of(call)
-    unspecific = not error.param and identifier(error.code) in (None, "invalid_request_error", "invalid_request")
-    return names(call, *words) or (call.status in (400, 422) and unspecific)
+    is_generic = not error.param and identifier(error.code) in _GENERIC_CODES
+    return error_names(call, *words) or (call.status in (400, 422) and is_generic)
 
 
-def outcome(call: Call) -> str:
-    """Such as "429 rate_limit_exceeded (request id req_1)"."""
-    request_id = f"(request id {call.request_id})" if call.request_id else None
-    return " ".join(
-        str(part)
-        for part in (call.status or ("an answer" if call.answered else "an error"), code_of(call), request_id)
-        if part
+def describe_error(call: Call) -> str:
+    """Return such as "HTTP 429 (rate_limit_exceeded), request id req_1"."""
+    return describe(call) + _request_id(call)
+
+
+def describe_exchange(call: Call) -> str:
+    """Return such as "POST /v1/responses got HTTP 404 with an HTML page from nginx"."""
+    request = f"{call.method} {address(call.url).path}" if call.url else "The call"
+    status = f"HTTP {call.status}" if call.status and not has_error(call) else describe(call)
+    page = f" with an HTML page{_page_author(call)}" if call.response.shape == "html" else ""
+    return f"{request} got {status}{page}{_request_id(call)}"
+
+
+def _request_id(call: Call) -> str:
+    return f", request id {call.request_id}" if call.request_id else ""
+
+
+def _page_author(call: Call) -> str:
+    server = header(call.response_headers, "server") or ""
+    proxy = re.search(_PROXY_NAMES, f"{call.response.excerpt} {server}", re.IGNORECASE)
+    return f" from {proxy[0] if proxy else server[:40]}" if proxy or server else ""
+
+
+def error_evidence(call: Call) -> tuple[Evidence, ...]:
+    """Return the URL and status, the error or the start of the body, and the request id."""
+    evidence = [at_url(call)]
+    if call.response.error:
+        evidence.append(of_failure(call))
+    elif call.response.excerpt:
+        evidence.append(in_response(call, "", call.response.excerpt, public=False))
+    if call.request_id:
+        evidence.append(in_header(call, "request id", call.request_id))
+    return tuple(evidence)
+
+
+def with_refusal(hit: Hit, call: Call, refused: bool, otherwise: str = "") -> Hit:
+    """Return a hit on a request, completed with what the server did about the fault.
+
+    If the server `refused` the request over it, the hit is an error and the root cause of the failure. If not, it
+    keeps its severity, its message ends with `otherwise`, and any failure of the call is reported beside it.
+    """
+    if not refused:
+        return replace(hit, message=f"{hit.message} {otherwise}".rstrip(), root_cause=False)
+    return replace(
+        hit,
+        message=f"{hit.message} The server refused it with {describe_error(call)}.",
+        evidence=(*hit.evidence, *error_evidence(call)),
+        severity="error",
     )
 
 
-def refusal_evidence(call: Call) -> tuple[Evidence, ...]:
-    answer, error = call.response, call.response.error
-    found = [at_url(call)]
-    if error and (call.stream or error.position is not None):
-        last = call.stream.events - 1 if call.stream else None
-        found.append(
-            Evidence(call, "event", error.path, error.message, last if error.position is None else error.position)
-        )
-    elif error or answer.excerpt:
-        found.append(
-            Evidence(call, "response", error.path if error else "", error.message if error else answer.excerpt)
-        )
-    return (*found, in_header(call, "request id", call.request_id)) if call.request_id else tuple(found)
+# Until ids.py uses `with_refusal`.
+REJECTION = ("request-rejected", "server-error", "failure-inside-200", "route-missing")
+names = error_names
 
 
-def consequence(call: Call, refused: bool, otherwise: str = "") -> str:
-    """The sentence that ends a message about a request."""
-    return f" The server refused it with {outcome(call)}." if refused else f" {otherwise}".rstrip()
+def consequence(call: Call, refused: bool) -> str:
+    return f" The server refused it with {describe_error(call)}." if refused else ""
 
 
-def grave_if(refused: bool, otherwise: Severity = "warning") -> Severity:
-    return "error" if refused else otherwise
+def grave_if(refused: bool) -> Severity:
+    return "error" if refused else "warning"
 
 
 def shown_if(call: Call, refused: bool) -> tuple[Evidence, ...]:
-    return refusal_evidence(call) if refused else ()
+    return error_evidence(call) if refused else ()

@@ -6,7 +6,7 @@ from tapdiff.analysis.conversation.traffic import Traffic
 from tapdiff.analysis.conversation.turn import Turn
 from tapdiff.tap.model import Call, Item, Request, Setting
 
-_UNASKED = Request()
+_NO_REQUEST = Request()
 
 
 def by_a_program(item: Item) -> bool:
@@ -15,15 +15,16 @@ def by_a_program(item: Item) -> bool:
 
 
 class Subject:
-    __slots__ = ("asker", "call", "first_sent", "request", "response", "settings", "traffic", "turn")
+    __slots__ = ("asker", "call", "first_sent", "request", "request_call", "response", "settings", "traffic", "turn")
 
     def __init__(self, call: Call, traffic: Traffic) -> None:
         self.call = call
         self.response = call.response
         self.traffic = traffic
         self.turn: Turn | None = traffic.turn_of.get(call)
-        self.asker = self.turn.call if self.turn and not call.generates else call  # a poll asks nothing itself
-        self.request = self.asker.request or _UNASKED
+        # A poll has no request of its own.
+        self.asker = self.request_call = self.turn.call if self.turn and not call.generates else call
+        self.request = self.request_call.request or _NO_REQUEST
         self.settings: dict[str | None, Setting] = {setting.name: setting for setting in self.request.settings}
         self.first_sent = self._first_sent()
 
@@ -36,7 +37,7 @@ class Subject:
         return setting and setting.value
 
     def _first_sent(self) -> tuple[Item, ...]:
-        """The request's items, less those that the turn before sent just so, which were judged there."""
+        """Return the request's items, less those that the previous turn sent too, which were checked there."""
         items, parent = self.request.items, self.parent
         if not (parent and parent.call.request and self.turn and self.turn.link == "replay" and self.call.answered):
             return items

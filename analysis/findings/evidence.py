@@ -7,19 +7,16 @@ that a server wrote.
 from tapdiff.analysis.findings.finding import ABSENT, Evidence
 from tapdiff.analysis.findings.formatting import quoted
 from tapdiff.tap.model import Call, Setting, Step
-from tapdiff.tap.protocols.fieldmap import USAGE_PATHS
-from tapdiff.tap.protocols.responses.events import TERMINAL
+from tapdiff.tap.protocols.base import Feature
+from tapdiff.tap.protocols.fields import is_sensitive
+from tapdiff.tap.protocols.registry import adapter, response_adapter
 from tapdiff.tap.protocols.routes import address
-
-# Settings that can hold a user's own words or identity.
-_PRIVATE = ("metadata", "user", "safety_identifier", "prompt_cache_key", "prompt", "prediction", "stop")
-_SHORT_VALUE = 80
 
 
 def at_url(call: Call) -> Evidence:
-    asked = f"{call.method} {address(call.url).path}" if call.url else "(not recorded)"
-    outcome = call.status or ("no answer" if call.response.shape == "empty" else "unknown status")
-    return Evidence(call, "url", value=f"{asked} → {outcome}", public=True)
+    request = f"{call.method} {address(call.url).path}" if call.url else "(not recorded)"
+    status = call.status or ("no answer" if call.response.shape == "empty" else "unknown status")
+    return Evidence(call, "url", value=f"{request} → {status}", public=True)
 
 
 def in_request(call: Call, path: str, value: object = ABSENT, *, public: bool = True) -> Evidence:
@@ -27,13 +24,7 @@ def in_request(call: Call, path: str, value: object = ABSENT, *, public: bool = 
 
 
 def of_setting(call: Call, setting: Setting) -> Evidence:
-    return in_request(call, setting.path, setting.json, public=is_harmless(setting))
-
-
-def is_harmless(setting: Setting) -> bool:
-    if setting.name is None:
-        return setting.json[:1] not in '"[{'
-    return setting.name not in _PRIVATE and len(setting.json) <= _SHORT_VALUE
+    return in_request(call, setting.path, setting.json, public=not is_sensitive(setting))
 
 
 def in_response(call: Call, path: str, value: object = ABSENT, *, public: bool = True) -> Evidence:
@@ -45,11 +36,12 @@ def in_answer(call: Call, path: str, value: object = ABSENT, *, public: bool = T
     """Return a path in the response. In a stream, that is a path in the event that ended it."""
     if call.stream is None:
         return in_response(call, path, value, public=public)
-    endings = ("usage",) if path.startswith("usage") and call.response.shape == "chat" else ("finish_reason", *TERMINAL)
-    end = next((step for step in call.stream.steps if step.type in endings), None)
-    if end and end.type in TERMINAL:
-        path = f"response.{path}"
-    return Evidence(call, "event", path, str(value), end.position if end else call.stream.events, public)
+    if call.response.protocol is not None:
+        api = response_adapter(call)
+        kind = "usage" if path.startswith(api.paths.usage) and api.has(Feature.USAGE_ON_REQUEST) else "end"
+        if step := next((step for step in call.stream.steps if step.kind == kind), None):
+            return at_event(call, step.position, api.paths.terminal_prefix + path, value, public=public)
+    return at_event(call, call.stream.events, path, value, public=public)
 
 
 def in_event(call: Call, step: Step, path: str = "type", value: object = None) -> Evidence:
@@ -62,7 +54,7 @@ def at_event(call: Call, position: int | None, path: str, value: object = ABSENT
 
 
 def missing_event(call: Call, position: int, name: str) -> Evidence:
-    """`position` is where it should have been."""
+    """Return an event that is absent. `position` is where it should have been."""
     return Evidence(call, "event", name, ABSENT, position)
 
 
@@ -71,17 +63,16 @@ def in_header(call: Call, name: str, value: str | None) -> Evidence:
 
 
 def how_it_finished(call: Call) -> Evidence:
-    path = "choices[0].finish_reason" if call.response.shape == "chat" else "status"
-    return in_answer(call, path, call.response.wire_finish or ABSENT)
+    return in_answer(call, response_adapter(call).paths.finish, call.response.wire_finish or ABSENT)
 
 
 def of_usage(call: Call, count: str) -> Evidence:
     """Return one token count, by its name in `Usage`, such as "input"."""
     usage = call.response.usage
     if usage is None:
-        return in_answer(call, "usage")
+        return in_answer(call, response_adapter(call).paths.usage)
     value = getattr(usage, count)
-    return in_answer(call, f"usage.{USAGE_PATHS[usage.names][count]}", ABSENT if value is None else value)
+    return in_answer(call, adapter(usage.names).usage_path(count), ABSENT if value is None else value)
 
 
 def of_failure(call: Call) -> Evidence:

@@ -58,6 +58,7 @@ class Hit:
     fix: str | None = None
     calls: tuple[Call, ...] = ()  # the calls at fault, where that is not just the last evidence's
     size: float = 0  # of a difference, to hold it against the same one between two runs of a baseline
+    root_cause: bool = True  # False where the rule is one, but this hit is not why the call went wrong
 
     @property
     def subjects(self) -> tuple[Call, ...]:
@@ -67,7 +68,7 @@ class Hit:
 class Stage(Enum):
     """The part of a call that a rule is about, in the order in which a fault spreads."""
 
-    TRANSPORT = "transport"  # the connection, and how long it lasted
+    TRANSPORT = "transport"  # the connection, and whether the host lets the call in
     ROUTE = "route"  # the URL, and whether the host serves it
     REQUEST = "request"  # whether the server accepts the request
     CONTEXT = "context"  # what the model is given: system prompt, history, attachments and tools
@@ -86,7 +87,8 @@ class Rule:
     _: KW_ONLY
     explanation: str  # its first paragraph is the summary
     fix: str
-    family: str = ""  # set by the rule set, from the name of the module that declares it
+    module: str = ""  # that declares it; set by the rule set
+    family: str = ""  # its heading in the documentation; by default, the name of that module
     stage: Stage | None = None  # None for a rule about a whole capture or run
     protocols: tuple[str, ...] = ()  # empty for all
     root_cause: bool = False  # a hit means that the call went wrong at this stage

@@ -105,9 +105,12 @@ class RuleSet[**Subject]:
     def _add(self, rule: Rule, module: str) -> Rule:
         if rule.protocols and self._protocol_of is None:
             raise ValueError(f"{rule.name} names protocols, but its rule set has no protocol_of")
+        if rule.name in REGISTERED:
+            raise ValueError(f"two rules are named {rule.name}")
         rule = replace(
             rule,
             explanation=inspect.cleandoc(rule.explanation),
+            module=module,
             family=rule.family or module.rpartition(".")[2].replace("_", " "),
             stage=rule.stage or self._stage,
         )

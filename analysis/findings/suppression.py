@@ -5,8 +5,8 @@ A hit is suppressed by another of at least its severity, in one of two ways.
 - By stage. A `root_cause` rule means that the call went wrong at the rule's stage. It suppresses the rules that are a
   `symptom_of` that stage. Both sides have to declare it, so an independent fault is never hidden: a request with a
   wrong field suppresses `request-rejected`, and leaves a broken stream on the same call to be reported.
-- By name. `explains` lists single rules, for a cause that holds between just two of them. It may also list a stage,
-  for a rule that has seen both sides of a gateway and so knows more about that stage than the rules of `check`.
+- By name. `explains` lists single rules, as "rule" or "rule:cause", for a link between just two of them. It may also
+  list a stage, for a rule that has seen both sides of a gateway and so knows more about it than the rules of `check`.
 
 Two hits that would suppress each other are both kept.
 """
@@ -39,11 +39,12 @@ def suppress(hits: Hits, causes: Hits | None = None, *, covered: Mapping[str, st
     return kept
 
 
-def explains(cause: Rule, effect: Rule) -> bool:
+def explains(cause: Rule, effect: Rule, *, root_cause: bool = True) -> bool:
     """Return whether a hit of `cause` suppresses a hit of `effect` that is no more severe."""
     if effect.name in cause.explains:
         return True
-    return _by_stage(cause, effect) and not (cause.name in effect.explains or _by_stage(effect, cause))
+    is_mutual = cause.name in effect.explains or _by_stage(effect, cause)
+    return root_cause and not is_mutual and _by_stage(cause, effect)
 
 
 def _by_stage(cause: Rule, effect: Rule) -> bool:
@@ -52,6 +53,7 @@ def _by_stage(cause: Rule, effect: Rule) -> bool:
 
 def _cause_of(rule: Rule, hit: Hit, causes: Hits) -> Rule | None:
     for other, other_hit in causes:
-        if explains(other, rule) and rank(other, other_hit) <= rank(rule, hit):
+        follows = explains(other, rule, root_cause=other_hit.root_cause) or f"{rule.name}:{hit.cause}" in other.explains
+        if follows and rank(other, other_hit) <= rank(rule, hit):
             return other
     return None

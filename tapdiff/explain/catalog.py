@@ -1,22 +1,30 @@
 """Every rule of every command."""
 
 import difflib
+from importlib import import_module
 
-from tapdiff.analysis import compare
-from tapdiff.analysis.check import rules
 from tapdiff.analysis.findings.finding import Rule
 from tapdiff.analysis.findings.result import Command
-from tapdiff.analysis.gateway import rules as gateway_rules
-from tapdiff.probe.rules import PROBE_RULES
+from tapdiff.analysis.findings.ruleset import REGISTERED
 from tapdiff.tap.errors import TapdiffError
 
-RULES_BY_COMMAND: dict[Command, list[Rule]] = {
-    "check": rules.RULES,
-    "compare": compare.RULES,
-    "gateway": gateway_rules.RULES,
-    "probe": PROBE_RULES.rules,
+# Importing each of these registers a command's rules, which are declared in it or below it.
+_MODULES: dict[Command, str] = {
+    "check": "tapdiff.analysis.check",
+    "compare": "tapdiff.analysis.compare",
+    "gateway": "tapdiff.analysis.gateway",
+    "probe": "tapdiff.probe.rules",
 }
-RULES = {rule.name: rule for group in RULES_BY_COMMAND.values() for rule in group}
+
+
+def _rules_in(module: str) -> list[Rule]:
+    import_module(module)
+    rules = [rule for rule in REGISTERED.values() if rule.module.startswith(module)]
+    return sorted(rules, key=lambda rule: rule.family)
+
+
+RULES_BY_COMMAND = {command: _rules_in(module) for command, module in _MODULES.items()}
+RULES = {rule.name: rule for rules in RULES_BY_COMMAND.values() for rule in rules}
 
 
 def rule_named(name: str) -> Rule:

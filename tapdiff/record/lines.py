@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from rich.text import Text
 
-from tapdiff.analysis.check.live import LiveCheck
+from tapdiff.analysis.check import LiveCheck
 from tapdiff.analysis.findings.formatting import counted
 from tapdiff.analysis.report.escaping import one_line
 from tapdiff.analysis.report.terminal import SEVERITY_STYLES

@@ -5,7 +5,7 @@ from collections import deque
 from collections.abc import Iterator
 from pathlib import Path
 
-from tapdiff.analysis.check.live import LiveCheck
+from tapdiff.analysis.check import LiveCheck
 from tapdiff.analysis.findings.finding import Finding
 from tapdiff.cli.output import console, remark
 from tapdiff.config import load_options

@@ -3,33 +3,49 @@
 import difflib
 import re
 from collections.abc import Iterator
+from typing import NamedTuple
 
-from tapdiff.analysis.check.api_errors import code_of, error_of, error_text, names, refusal_evidence, says
+from tapdiff.analysis.check.api_errors import (
+    describe_exchange,
+    error_evidence,
+    error_is,
+    error_names,
+    error_of,
+    error_text,
+)
+from tapdiff.analysis.check.error_signatures import ErrorKind
 from tapdiff.analysis.check.rules.registry import FAILURE_RULES
 from tapdiff.analysis.check.subject import Subject
-from tapdiff.analysis.check.working_routes import (
-    BY_PATH,
-    ENDPOINTS,
-    NO_ROUTE,
-    base_path,
-    reached,
-    what_it_got,
-    working_routes,
+from tapdiff.analysis.check.working_routes import WorkingRoute, base_path, host_record
+from tapdiff.analysis.conversation.traffic import Traffic
+from tapdiff.analysis.findings.evidence import (
+    in_request,
 )
-from tapdiff.analysis.findings.evidence import in_request
-from tapdiff.analysis.findings.finding import Evidence, Hit
+from tapdiff.analysis.findings.finding import Evidence, Hit, Stage
 from tapdiff.tap.model import Call
-from tapdiff.tap.protocols.fieldmap import TITLES, other
+from tapdiff.tap.protocols.registry import adapter, request_adapter
 from tapdiff.tap.protocols.routes import address
 
-_UNKNOWN = r"not.found|not exist|unknown|invalid model|no model|not a valid|no endpoints|not available|decommissioned"
+RULES = FAILURE_RULES.at(Stage.ROUTE)
+
+_MISSING = (ErrorKind.NOT_FOUND, ErrorKind.UNKNOWN_NAME)
+_OTHER_API = {"chat": "responses", "responses": "chat"}
+_TYPO_SIMILARITY = 0.8  # by difflib's ratio: up to two wrong characters in a name of ten
 
 
-@FAILURE_RULES.rule(
+class _MissingObject(NamedTuple):
+    kind: str  # such as "stored response"
+    id: str
+    where: str = ""  # such as " in previous_response_id"; empty where the URL names it
+    evidence: tuple[Evidence, ...] = ()
+
+
+@RULES.rule(
     "error",
     "app",
     fix="Check the model's name against GET /v1/models. On Azure it is the deployment's name.",
-    explains=(*BY_PATH, "azure-path-wrong", "authentication-failed"),
+    root_cause=True,
+    explains=("azure-path-wrong", "authentication-failed"),
 )
 def model_not_found(subject: Subject) -> Iterator[Hit]:
     """The route is there, but it does not know the model.
@@ -39,31 +55,38 @@ def model_not_found(subject: Subject) -> Iterator[Hit]:
     call = subject.call
     deployment = re.search("/deployments/([^/]+)", address(call.url).path)
     model = deployment[1] if deployment else call.model
-    named = names(call, model) and not (deployment and deployment[0] in error_text(call))
-    about_model = named or error_of(call).param == "model" or says(call, r"\bmodel\b[^.]{0,60}not.found")
-    if code_of(call) not in ("model_not_found", "DeploymentNotFound", "unknown_model") and not (
-        call.generates and about_model and (says(call, _UNKNOWN) or call.status == 404) and not _about_a_field(call)
-    ):
+    # An error that only repeats the URL has the deployment's name in it too.
+    is_named = error_names(call, model) and not (deployment and deployment[0] in error_text(call))
+    if not (error_is(call, ErrorKind.UNKNOWN_MODEL) or _implies_unknown_model(call, is_named)):
         return
-    known = subject.traffic.derived(reached).models.get(address(call.url).origin, set()) - {model}
-    nearest = difflib.get_close_matches(model or "", sorted(known), n=1, cutoff=0.8)
+    known = sorted(host_record(subject).models - {model})
+    nearest = difflib.get_close_matches(model or "", known, n=1, cutoff=_TYPO_SIMILARITY)
     yield Hit(
-        f"The server does not know the model {model or 'that was asked for'}: {what_it_got(call)}."
+        f"The server does not know the model {model or 'that was asked for'}: {describe_exchange(call)}."
         + (f" {nearest[0]} works on the same host." if nearest else ""),
-        (*([in_request(call, "model", model)] if model and not deployment else []), *refusal_evidence(call)),
+        (*([in_request(call, "model", model)] if model and not deployment else []), *error_evidence(call)),
         cause=model or "",
     )
 
 
-def _about_a_field(call: Call) -> bool:
-    return error_of(call).param not in (None, "", "model") or says(call, "parameter|argument|previous.response")
+def _implies_unknown_model(call: Call, is_named: bool) -> bool:
+    """Return whether the error says that something is missing, and is about the model and no other field."""
+    param = error_of(call).param
+    if not call.generates or param not in (None, "", "model"):
+        return False
+    if error_is(call, ErrorKind.ABOUT_A_PARAMETER, ErrorKind.ABOUT_PREVIOUS_RESPONSE):
+        return False
+    is_about_model = is_named or param == "model" or error_is(call, ErrorKind.MODEL_NOT_FOUND)
+    return is_about_model and (call.status == 404 or error_is(call, *_MISSING))
 
 
-@FAILURE_RULES.rule(
+@RULES.rule(
     "error",
     "app",
     fix="Call this model on the API that it supports, or choose another model.",
-    explains=(*BY_PATH, "model-not-found"),
+    protocols=tuple(_OTHER_API),
+    root_cause=True,
+    explains=("model-not-found",),
 )
 def model_on_wrong_api(subject: Subject) -> Iterator[Hit]:
     """The model exists, but not on this API.
@@ -71,26 +94,26 @@ def model_on_wrong_api(subject: Subject) -> Iterator[Hit]:
     Some models are served on Responses only, and gateways often offer Responses for only some of theirs.
     """
     call = subject.call
-    if not (call.protocol and call.generates and call.model and call.status in (400, *NO_ROUTE)):
+    if not (call.generates and call.model and error_is(call, ErrorKind.MODEL_ON_OTHER_API)):
         return
-    stated = code_of(call) in ("unsupported_api_for_model", "OperationNotSupported") or says(
-        call, r"only supported in \S*responses|not a chat model|model.{0,80}not support.{0,30}(responses|completions)\b"
-    )
-    if stated and not says(call, "reasoning.effort"):
-        elsewhere = ENDPOINTS[other(call.protocol)]
+    if not error_is(call, ErrorKind.ABOUT_REASONING_EFFORT):
+        api = request_adapter(call)
         yield Hit(
-            f"The model {call.model} is not served on {TITLES[call.protocol]}: {what_it_got(call)}. Try {elsewhere}.",
-            (in_request(call, "model", call.model), *refusal_evidence(call)),
+            f"The model {call.model} is not served on {api.title}: {describe_exchange(call)}. "
+            f"Try {adapter(_OTHER_API[api.name]).endpoint}.",
+            (in_request(call, "model", call.model), *error_evidence(call)),
             cause=call.model,
         )
 
 
-@FAILURE_RULES.rule(
+@RULES.rule(
     "error",
     "server",
     fix="Send the history in input when the stored copy is gone. Behind a gateway, keep a conversation on one "
     "account and deployment.",
-    explains=(*BY_PATH, "model-not-found"),
+    root_cause=True,
+    symptom_of=(Stage.REQUEST,),
+    explains=("model-not-found",),
 )
 def stored_object_gone(subject: Subject) -> Iterator[Hit]:
     """A response, item or conversation that the call names is not on the server.
@@ -98,42 +121,57 @@ def stored_object_gone(subject: Subject) -> Iterator[Hit]:
     It expired or was deleted, it belongs to another account, region or replica, or the server stores nothing.
     """
     call = subject.call
-    if not (found := _missing_object(subject)):
+    if not (missing := _missing_object(subject)):
         return
-    what, name, place = found
-    reach = subject.traffic.derived(reached)
-    maker = subject.traffic.response(name, call.source)
-    if deleter := reach.deleted.get(name):
-        why = f"Call #{deleter.number} deleted it."
-    elif maker and address(maker.call.url).origin != address(call.url).origin:
-        why = f"Call #{maker.call.number} made it on another host."
-    elif maker:
-        why = f"Call #{maker.call.number} made it on this host, which did not store it, or not where this call went."
+    creator = subject.traffic.response(missing.id, call.source)
+    if deletion := subject.traffic.derived(_deletions).get(missing.id):
+        why = f"Call #{deletion.number} deleted it."
+    elif creator and address(creator.call.url).origin != address(call.url).origin:
+        why = f"Call #{creator.call.number} made it on another host."
+    elif creator:
+        why = f"Call #{creator.call.number} made it on this host, which did not store it, or not where this call went."
     else:
         why = "It has expired, was never stored, or belongs to another account."
     yield Hit(
-        f"The {what} was not found: {what_it_got(call)}. {why}",
-        (*place, *refusal_evidence(call)),
-        cause=what.partition(" in ")[0],
+        f"The {missing.kind}{missing.where} was not found: {describe_exchange(call)}. {why}",
+        (*missing.evidence, *error_evidence(call)),
+        cause=missing.kind,
         severity="warning" if call.operation == "delete" else None,
     )
 
 
-def _missing_object(subject: Subject) -> tuple[str, str, tuple[Evidence, ...]] | None:
+def _deletions(traffic: Traffic) -> dict[str | None, Call]:
+    """Return the calls that deleted a stored object, by its id."""
+    return {
+        call.resource_id: call for call in traffic.calls if call.method == "DELETE" and 200 <= (call.status or 0) < 300
+    }
+
+
+def _missing_object(subject: Subject) -> _MissingObject | None:
     call = subject.call
-    if call.response.shape == "html" or not (call.status == 404 or says(call, _UNKNOWN + "|expired")):
+    if call.response.shape == "html" or not (call.status == 404 or error_is(call, *_MISSING, ErrorKind.EXPIRED)):
         return None
     if call.resource_id and not call.generates:
         kind = "conversation" if call.operation == "conversation" else "response"
-        return f"stored {kind}", call.resource_id, ()
-    for item in subject.request.items:
-        if names(call, item.id) and not says(call, "required|duplicate"):
-            what = f"stored item in {item.path} ({item.wire_type or 'item_reference'})"
-            return what, item.id or "", (in_request(call, f"{item.path}.id", item.id),)
+        return _MissingObject(f"stored {kind}", call.resource_id)
+    if not error_is(call, ErrorKind.REQUIRED_ITEM, ErrorKind.DUPLICATE_ITEM):
+        for item in subject.request.items:
+            if item.id and error_names(call, item.id):
+                where = f" in {item.path} ({item.wire_type or 'item_reference'})"
+                return _MissingObject("stored item", item.id, where, (in_request(call, f"{item.path}.id", item.id),))
     for field, kind in (("previous_response_id", "response"), ("conversation", "conversation")):
-        if name := subject.value(field):
-            name = str(name.get("id") if isinstance(name, dict) else name)
-            route_works = (base_path(call), call.protocol) in working_routes(subject) and not names(call, call.model)
-            if names(call, field, name) or says(call, f"previous.{kind}") or (call.status == 404 and route_works):
-                return f"stored {kind} in {field}", name, (in_request(call, field, name),)
+        setting = subject.settings.get(field)
+        if setting and setting.meaning and _link_is_missing(subject, field, linked_id := str(setting.meaning)):
+            return _MissingObject(f"stored {kind}", linked_id, f" in {field}", (in_request(call, field, linked_id),))
     return None
+
+
+def _link_is_missing(subject: Subject, field: str, linked_id: str) -> bool:
+    """Return whether the error names the link, or is a 404 that neither the route nor the model accounts for."""
+    call = subject.call
+    if error_names(call, field, linked_id):
+        return True
+    if field == "previous_response_id" and error_is(call, ErrorKind.ABOUT_PREVIOUS_RESPONSE):
+        return True
+    route_works = WorkingRoute(base_path(call), call.protocol) in host_record(subject).routes
+    return call.status == 404 and route_works and not error_names(call, call.model)

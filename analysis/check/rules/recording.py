@@ -9,6 +9,7 @@ from tapdiff.tap.exchange import Notice
 
 
 def _reported(notices: Sequence[Notice], kind: str, lead: str, noun: str, plural: str | None = None) -> Iterator[Hit]:
+    """Yield one hit for all notices of a kind. Their count, with `noun`, goes into the braces of `lead`."""
     if found := [notice for notice in notices if notice.kind == kind]:
         amount = counted(sum(notice.count for notice in found), noun, plural)
         yield Hit(f"{lead.format(amount)}: {listed(dict.fromkeys(notice.message for notice in found), most=4)}.", ())
@@ -41,7 +42,7 @@ def file_unreadable(notices: Sequence[Notice]) -> Iterator[Hit]:
     return _reported(notices, "unreadable-file", "The import could not read {} to the end", "file")
 
 
-@NOTICE_RULES.rule("warning", "recording", fix="Export the file again, or mend the entry that is named.")
+@NOTICE_RULES.rule("warning", "recording", fix="Export the file again, or correct the entry that is named.")
 def entry_unreadable(notices: Sequence[Notice]) -> Iterator[Hit]:
     """An imported file holds entries that could not be read.
 

@@ -15,7 +15,7 @@ def _requested_protocol(subject: Subject, *_: object) -> str | None:
 
 
 def _streamed_protocol(call: Call, *_: object) -> str | None:
-    return call.response.shape
+    return call.response.protocol
 
 
 # Every call to a model API.
@@ -34,15 +34,3 @@ CHUNK_RULES = RuleSet[[Call, Stream]](Stage.STREAM, _streamed_protocol)
 OTHER_RULES = RuleSet[[Call]](Stage.ROUTE)
 # What the capture itself lacks.
 NOTICE_RULES = RuleSet[[Sequence[Notice]]]()
-
-RULE_SETS = (
-    CALL_RULES,
-    FAILURE_RULES,
-    REQUEST_RULES,
-    ANSWER_RULES,
-    STREAM_RULES,
-    EVENT_RULES,
-    CHUNK_RULES,
-    OTHER_RULES,
-    NOTICE_RULES,
-)

@@ -3,29 +3,21 @@
 from collections.abc import Iterator
 from itertools import pairwise
 
-from tapdiff.analysis.check.api_errors import (
-    REJECTION,
-    code_of,
-    consequence,
-    grave_if,
-    names,
-    outcome,
-    refusal_evidence,
-    says,
-    shown_if,
-)
+from tapdiff.analysis.check.api_errors import describe_error, error_evidence, error_is, error_names, with_refusal
+from tapdiff.analysis.check.error_signatures import ErrorKind
 from tapdiff.analysis.check.rules.registry import ANSWER_RULES, FAILURE_RULES, REQUEST_RULES
 from tapdiff.analysis.check.subject import Subject
 from tapdiff.analysis.conversation.canonical import by_model
 from tapdiff.analysis.conversation.turn import Turn
 from tapdiff.analysis.findings.evidence import in_answer, in_request
-from tapdiff.analysis.findings.finding import Hit
+from tapdiff.analysis.findings.finding import Hit, Stage
 from tapdiff.tap.model import Item, Request
-
-_COMMENTARY = '"phase":"commentary"'
+from tapdiff.tap.protocols.base import Feature
+from tapdiff.tap.protocols.registry import request_adapter
 
 
 def _replayed(subject: Subject) -> Turn | None:
+    """Return the previous turn, if this request replays it on the same protocol."""
     turn = subject.turn
     if turn and turn.link == "replay" and turn.parent and turn.parent.call.protocol == subject.call.protocol:
         return turn.parent
@@ -43,39 +35,43 @@ def _since_the_user(items: tuple[Item, ...]) -> Iterator[Item]:
     "warning",
     "app",
     fix="Append every item of the response's output to input, the reasoning with its encrypted_content too.",
-    explains=(*REJECTION, "stored-object-gone"),
+    root_cause=True,
 )
 def reasoning_not_replayed(subject: Subject, request: Request) -> Iterator[Hit]:
     """A tool loop sends a tool call back without the reasoning item that came with it.
 
-    The model loses its train of thought and reasons again. OpenAI refuses a call that keeps its item id but not its
+    The model has to reason again. OpenAI refuses a call that keeps its item id but not its
     reasoning, and some providers refuse the same on Chat, where the field is `reasoning_content` or a signature.
     """
     call, parent = subject.call, _replayed(subject)
-    refused = says(
-        call, r"without its required .?reasoning|reasoning_content.{0,60}(passed|missing)|missing.{0,4}reasoning"
-    )
-    if says(call, r"missing.{0,20}thought.?signature|expected .?thinking.? or"):
+    if error_is(call, ErrorKind.SIGNATURE_MISSING):
         message = "The history replays a tool call without the thought_signature or thinking block that came with it."
         fix = "Send the assistant's message back whole, with the fields that the provider added to it."
-        yield Hit(message + consequence(call, True), refusal_evidence(call), "signature", "error", fix=fix)
+        yield with_refusal(Hit(message, (), cause="signature", fix=fix), call, refused=True)
         return
-    thought = next((item for item in parent.output if item.kind == "reasoning"), None) if parent else None
-    lost = False
-    if parent and thought and call.protocol == "responses" and parent.response.finish == "tool_calls":
-        loop = list(_since_the_user(subject.first_sent))
-        kept = any(item.kind in ("reasoning", "reference") for item in loop)
-        lost = not kept and any(item.kind == "tool_call" for item in loop)
-    if lost or refused:
-        chat = call.protocol == "chat"
-        usable = thought is not None and bool(thought.encrypted or thought.text or subject.value("store") is not False)
-        shown = [in_answer(parent.final, f"{thought.path}.type", "reasoning")] if parent and thought else []
-        yield Hit(
-            f"The history replays the model's {'tool_calls' if chat else 'function_call or message'} without the "
-            f"{'reasoning_content' if chat else 'reasoning item'} that came with it." + consequence(call, refused),
-            (*shown, in_request(call, "messages" if chat else "input", "no reasoning"), *shown_if(call, refused)),
-            severity=grave_if(refused, "warning" if usable else "note"),
-        )
+    refused = error_is(call, ErrorKind.REASONING_MISSING)
+    reasoning = next((item for item in parent.output if item.kind == "reasoning"), None) if parent else None
+    if not (refused or (parent and reasoning and _drops_reasoning(subject, parent))):
+        return
+    api = request_adapter(call)
+    if api.has(Feature.REASONING_ITEMS):
+        message = "The history replays the model's function_call or message without the reasoning item"
+    else:
+        message = "The history replays the model's tool_calls without the reasoning_content"
+    evidence = [in_request(call, api.paths.history, "no reasoning")]
+    if parent and reasoning:
+        evidence.insert(0, in_answer(parent.final, f"{reasoning.path}.type", "reasoning"))
+    can_replay = reasoning and (reasoning.encrypted or reasoning.text or subject.value("store") is not False)
+    hit = Hit(f"{message} that came with it.", tuple(evidence), severity=None if can_replay else "note")
+    yield with_refusal(hit, call, refused)
+
+
+def _drops_reasoning(subject: Subject, parent: Turn) -> bool:
+    """Return whether the request continues a tool loop with its calls, but with no reasoning."""
+    if parent.response.finish != "tool_calls" or not request_adapter(subject.call).has(Feature.REASONING_ITEMS):
+        return False
+    kinds = {item.kind for item in _since_the_user(subject.first_sent)}
+    return "tool_call" in kinds and kinds.isdisjoint(("reasoning", "reference"))
 
 
 @REQUEST_RULES.rule(
@@ -83,7 +79,9 @@ def reasoning_not_replayed(subject: Subject, request: Request) -> Iterator[Hit]:
     "app",
     fix='With store: false, send each item whole. Ask for include: ["reasoning.encrypted_content"], and send that back '
     "in the reasoning item.",
-    explains=(*REJECTION, "stored-object-gone", "model-not-found", "base-path-wrong", "reasoning-not-replayed"),
+    protocols=("responses",),
+    root_cause=True,
+    explains=("model-not-found", "reasoning-not-replayed"),
 )
 def unstored_item_sent_by_id(subject: Subject, request: Request) -> Iterator[Hit]:
     """With `store: false`, an item is sent by its id alone: an `item_reference`, or reasoning with nothing encrypted.
@@ -92,24 +90,28 @@ def unstored_item_sent_by_id(subject: Subject, request: Request) -> Iterator[Hit
     the item, and it is a warning.
     """
     call, parent = subject.call, subject.parent
-    if call.protocol != "responses" or call.socket:
+    if call.socket:
         return
     made_unstored = parent is not None and parent.call.value("store") is False
-    if not made_unstored and (parent or subject.value("store") is not False) and not says(call, "not persisted"):
+    if (
+        not made_unstored
+        and (parent or subject.value("store") is not False)
+        and not error_is(call, ErrorKind.ITEM_NOT_STORED)
+    ):
         return
     for item in subject.first_sent:
         bare = item.kind == "reasoning" and not item.encrypted and all(part.kind == "summary" for part in item.parts)
         if not (item.id and (bare or item.kind == "reference")):
             continue
-        refused = names(call, item.id) or call.status == 404 or says(call, "not persisted")
+        refused = error_names(call, item.id) or call.status == 404 or error_is(call, ErrorKind.ITEM_NOT_STORED)
         if refused or (made_unstored and call.answered):
             what = "a reasoning item with an id and no encrypted_content" if bare else "an item_reference"
-            yield Hit(
-                f"{item.path} is {what}, but with store: false the server keeps nothing under that id."
-                + consequence(call, refused),
-                (in_request(call, f"{item.path}.id", item.id), *shown_if(call, refused)),
-                severity=grave_if(refused),
+            hit = Hit(
+                f"{item.path} is {what}, but with store: false the server keeps nothing under that id.",
+                (in_request(call, f"{item.path}.id", item.id),),
+                severity="warning",
             )
+            yield with_refusal(hit, call, refused)
             return
 
 
@@ -117,7 +119,7 @@ def unstored_item_sent_by_id(subject: Subject, request: Request) -> Iterator[Hit
     "error",
     "app",
     fix="Keep or drop a reasoning item together with the item that followed it, and keep that item's id.",
-    explains=(*REJECTION, "stored-object-gone"),
+    root_cause=True,
 )
 def reasoning_without_its_item(subject: Subject) -> Iterator[Hit]:
     """A reasoning item is sent back without the message or call that followed it, and is refused.
@@ -129,20 +131,18 @@ def reasoning_without_its_item(subject: Subject) -> Iterator[Hit]:
         return
     pairs = pairwise([*subject.request.items, None])
     alone = (item for item, after in pairs if item and item.kind == "reasoning" and not (after and by_model(after)))
-    orphan = next((item for item in alone if names(call, item.id)), None)
-    if orphan or says(call, "required following item"):
+    orphan = next((item for item in alone if error_names(call, item.id)), None)
+    if orphan or error_is(call, ErrorKind.FOLLOWING_ITEM_MISSING):
         where = f"{orphan.path} is a reasoning item" if orphan else "The history has a reasoning item"
-        yield Hit(
-            f"{where} without the following message or function_call that it belongs to." + consequence(call, True),
-            refusal_evidence(call),
-        )
+        message = f"{where} without the following message or function_call that it belongs to."
+        yield with_refusal(Hit(message, ()), call, refused=True)
 
 
 @FAILURE_RULES.rule(
     "error",
     "gateway",
     fix="Keep a conversation on one account, region and provider. When it has to move, drop its reasoning items.",
-    explains=(*REJECTION, "stored-object-gone"),
+    root_cause=True,
 )
 def encrypted_reasoning_refused(subject: Subject) -> Iterator[Hit]:
     """The server cannot decrypt a reasoning item's `encrypted_content`.
@@ -151,9 +151,11 @@ def encrypted_reasoning_refused(subject: Subject) -> Iterator[Hit]:
     the partial value from `response.output_item.added`.
     """
     call = subject.call
-    if code_of(call) == "invalid_encrypted_content" or says(call, "encrypted.content.{0,200}(verified|decrypt)"):
-        message = f"The server cannot read the encrypted_content of a reasoning item: it answered {outcome(call)}."
-        yield Hit(message, refusal_evidence(call))
+    if error_is(call, ErrorKind.ENCRYPTED_CONTENT_INVALID):
+        message = (
+            f"The server cannot read the encrypted_content of a reasoning item: it answered {describe_error(call)}."
+        )
+        yield Hit(message, error_evidence(call))
 
 
 @ANSWER_RULES.rule("warning", "server", fix="Have the gateway pass on include, and encrypted_content in the answer.")
@@ -174,24 +176,22 @@ def encrypted_reasoning_missing(subject: Subject) -> Iterator[Hit]:
             )
 
 
-@REQUEST_RULES.rule("warning", "app", fix="Send assistant messages back with their phase.")
+@REQUEST_RULES.rule("warning", "app", fix="Send assistant messages back with their phase.", stage=Stage.CONTEXT)
 def phase_not_replayed(subject: Subject, request: Request) -> Iterator[Hit]:
     """A message with `phase: commentary` is sent back without its phase.
 
     The model then takes its own remarks on the way for final answers, and may stop early.
     """
-    parent = _replayed(subject)
-    for said in parent.output if parent else ():
-        if parent and said.extra and _COMMENTARY in said.extra:
-            again = next(
-                (item for item in subject.first_sent if item.role == said.role and item.text == said.text), None
+    if (parent := _replayed(subject)) is None:
+        return
+    for commentary in (item for item in parent.output if item.phase == "commentary"):
+        copies = (item for item in subject.first_sent if (item.role, item.text) == (commentary.role, commentary.text))
+        if (replayed := next(copies, None)) and replayed.phase is None:
+            yield Hit(
+                f"{replayed.path} replays a message without its phase, which was commentary.",
+                (
+                    in_answer(parent.final, f"{commentary.path}.phase", "commentary"),
+                    in_request(subject.call, f"{replayed.path}.phase"),
+                ),
             )
-            if again and '"phase"' not in (again.extra or ""):
-                yield Hit(
-                    f"{again.path} replays a message without its phase, which was commentary.",
-                    (
-                        in_answer(parent.final, f"{said.path}.phase", "commentary"),
-                        in_request(subject.call, f"{again.path}.phase"),
-                    ),
-                )
-                return
+            return

@@ -4,53 +4,61 @@ import re
 from collections.abc import Iterator
 from urllib.parse import parse_qs
 
-from tapdiff.analysis.check.api_errors import refusal_evidence, says
+from tapdiff.analysis.check.api_errors import describe_exchange, error_evidence, error_is
+from tapdiff.analysis.check.error_signatures import AUTH_STATUSES, NO_ROUTE_STATUSES, ErrorKind
 from tapdiff.analysis.check.rules.registry import CALL_RULES, FAILURE_RULES, OTHER_RULES
 from tapdiff.analysis.check.subject import Subject
-from tapdiff.analysis.check.working_routes import (
-    BY_PATH,
-    BY_STATUS,
-    ENDPOINTS,
-    NO_ROUTE,
-    base_path,
-    what_it_got,
-    working_routes,
-)
+from tapdiff.analysis.check.working_routes import WorkingRoute, base_path, host_record
 from tapdiff.analysis.findings.evidence import at_url, in_answer, in_header
-from tapdiff.analysis.findings.finding import Hit
+from tapdiff.analysis.findings.finding import Hit, Stage
 from tapdiff.analysis.findings.formatting import listed
 from tapdiff.tap.exchange import header
 from tapdiff.tap.model import Call
-from tapdiff.tap.protocols.fieldmap import TITLES, other
+from tapdiff.tap.outcome import Outcome, outcome
+from tapdiff.tap.protocols.registry import request_adapter, response_adapter
 from tapdiff.tap.protocols.routes import address
 from tapdiff.tap.protocols.sse import DONE
+from tapdiff.tap.retries import TIMEOUT_STATUSES
+
+RULES = FAILURE_RULES.at(Stage.ROUTE)
 
 _VERSION = re.compile(r"/v\d")
 _DOUBLED = re.compile(
-    r"(/[^/]+(?:/[^/]+)?)\1(?=/|$)|/v\d+(?:/openai|/api)?/v\d+(?=/)|/(?:chat/completions|responses)/(?:v\d+/)?"
-    r"(?:chat/completions|responses)$|//\w+"
+    r"""
+      (/[^/]+(?:/[^/]+)?) \1 (?=/|$)     # one or two segments twice
+    | /v\d+ (?:/openai|/api)? /v\d+ (?=/)  # two versions
+    | /(?:chat/completions|responses)/ (?:v\d+/)? (?:chat/completions|responses)$  # two endpoints
+    | //\w+                              # a base URL that ends in a slash
+    """,
+    re.VERBOSE,
 )
+_SEARCHED_PATH_LENGTH = 500  # the back-reference makes the search quadratic
 _FIRST_AZURE_RESPONSES = "2025-03-01"
+_PROXY_STATUS_MEANINGS = {
+    **dict.fromkeys(NO_ROUTE_STATUSES, "has no route for this path"),
+    **dict.fromkeys(AUTH_STATUSES, "blocked the call"),
+    **dict.fromkeys(TIMEOUT_STATUSES, "hit its timeout while it waited for the API"),
+    413: "found the body too large (in nginx, client_max_body_size)",
+    429: "applied a rate limit of its own",
+}
 
 
 def _has_no_route(call: Call) -> bool:
-    """Some servers say so with 200 or 500, and a router's 404 may mean that no provider takes the request."""
-    if call.status in NO_ROUTE:
-        return not says(call, "no (allowed )?(endpoints|providers)")
-    return (
-        call.status in (200, 500) and not call.stream and says(call, r"unexpected endpoint|^\S* \S* +not implemented")
-    )
+    """Return whether the server says that it lacks the route. An error in a stream that began is about more."""
+    began_stream = call.stream is not None and call.status not in NO_ROUTE_STATUSES
+    return error_is(call, ErrorKind.NO_ROUTE) and not (began_stream or error_is(call, ErrorKind.NO_PROVIDER))
 
 
-def _missed(call: Call) -> bool:
+def _missed_the_api(call: Call) -> bool:
     return _has_no_route(call) or (call.response.shape == "html" and (call.status or 0) < 300)
 
 
-@FAILURE_RULES.rule(
+@RULES.rule(
     "error",
     "app",
     fix="End the base URL at the version, with no slash or endpoint after it, and let only one layer add the prefix.",
-    explains=(*BY_PATH, "azure-path-wrong", "stored-object-gone"),
+    root_cause=True,
+    explains=("azure-path-wrong", "stored-object-gone"),
 )
 def path_doubled(subject: Subject) -> Iterator[Hit]:
     """The path holds its version prefix or its endpoint twice, as in `/v1/v1/responses`.
@@ -58,16 +66,17 @@ def path_doubled(subject: Subject) -> Iterator[Hit]:
     The base URL already has what the SDK or a gateway then adds.
     """
     call = subject.call
-    if _missed(call) and (found := _DOUBLED.search(address(call.url).path[-500:])):
-        yield Hit(f"{what_it_got(call)}. The path is doubled at {found[0]}.", refusal_evidence(call))
+    if _missed_the_api(call) and (found := _DOUBLED.search(address(call.url).path[-_SEARCHED_PATH_LENGTH:])):
+        yield Hit(f"{describe_exchange(call)}. The path is doubled at {found[0]}.", error_evidence(call))
 
 
-@FAILURE_RULES.rule(
+@RULES.rule(
     "error",
     "app",
     fix="Use the base URL https://RESOURCE.openai.azure.com/openai/v1/ with no api-version, and name the deployment "
     "in model.",
-    explains=BY_PATH,
+    protocols=("chat", "responses"),
+    root_cause=True,
 )
 def azure_path_wrong(subject: Subject) -> Iterator[Hit]:
     """An Azure call has a path or `api-version` that Azure does not serve.
@@ -81,10 +90,10 @@ def azure_path_wrong(subject: Subject) -> Iterator[Hit]:
     on_azure = (
         ".azure." in origin or version or "/openai/deployments/" in path or header(call.request_headers, "api-key")
     )
-    if not on_azure or not (_missed(call) or (call.status == 400 and says(call, "api.version"))):
+    if not on_azure or not (_missed_the_api(call) or (call.status == 400 and error_is(call, ErrorKind.API_VERSION))):
         return
-    dated, responses = version[:1].isdigit(), call.protocol == "responses"
-    if responses and "/deployments/" in path:
+    dated, on_responses = version[:1].isdigit(), call.protocol == "responses"
+    if on_responses and "/deployments/" in path:
         fault = "Azure's Responses route has no /deployments/ segment: it is /openai/v1/responses"
     elif "/openai/" not in path and "/models/" not in path:
         fault = "Azure's routes begin with /openai, as in /openai/v1/responses"
@@ -92,42 +101,51 @@ def azure_path_wrong(subject: Subject) -> Iterator[Hit]:
         fault = f"/openai/v1/ takes no dated api-version, and this call has {version[:30]}"
     elif "/openai/v1/" not in path and not version:
         fault = "Outside /openai/v1/, Azure needs an api-version, and this call has none"
-    elif (responses and dated and version < _FIRST_AZURE_RESPONSES) or says(call, "api.version"):
+    elif (on_responses and dated and version < _FIRST_AZURE_RESPONSES) or error_is(call, ErrorKind.API_VERSION):
         fault = f"api-version {version[:30]} does not have this route: Responses needs 2025-03-01-preview or later"
     else:
         return
-    yield Hit(f"{what_it_got(call)}. {fault}.", refusal_evidence(call), cause=fault.partition(" ")[0])
+    yield Hit(f"{describe_exchange(call)}. {fault}.", error_evidence(call), cause=fault.partition(" ")[0])
 
 
-@FAILURE_RULES.rule("error", "app", fix="Correct the base URL. It usually ends in /v1.", explains=BY_STATUS)
+@RULES.rule(
+    "error",
+    "app",
+    fix="Correct the base URL. It usually ends in /v1.",
+    root_cause=True,
+    symptom_of=(Stage.ROUTE, Stage.REQUEST),
+    explains=("route-missing",),
+)
 def base_path_wrong(subject: Subject) -> Iterator[Hit]:
     """The path lacks its version prefix, or has another prefix than the calls that worked.
 
     Many gateways answer such a path with their web console and status 200.
     """
     call = subject.call
-    if not (_missed(call) and call.generates and call.protocol and call.url):
+    if not (_missed_the_api(call) and call.generates and call.protocol and call.url):
         return
     path = address(call.url).path
-    base, endpoint = base_path(call), ENDPOINTS[call.protocol]
+    base, endpoint = base_path(call), request_adapter(call).endpoint
+    working = host_record(subject).routes
     # A deployment's prefix on Azure is no guide to any other path.
-    worked = {route: witness for route, witness in working_routes(subject).items() if "/deployments/" not in route[0]}
-    if any(known == base for known, _ in worked):
+    routes = [route for route in working if "/deployments/" not in route.base]
+    if any(route.base == base for route in routes):
         return
-    if worked:
-        (right, _), witness = max(worked.items(), key=lambda route: route[0][1] == call.protocol)
-        fault = f"Calls to this host work under {right or '/'}, so the path is most likely {right}{endpoint}"
-        yield Hit(f"{what_it_got(call)}. {fault}.", (at_url(witness), *refusal_evidence(call)))
+    if routes:
+        right = max(routes, key=lambda route: route.protocol == call.protocol)
+        fault = f"Calls to this host work under {right.base or '/'}, so the path is most likely {right.base}{endpoint}"
+        yield Hit(f"{describe_exchange(call)}. {fault}.", (at_url(working[right]), *error_evidence(call)))
     elif not _VERSION.search(path) and "/openai/" not in path:
         fault = f"The path has no version prefix, and is most likely {base}/v1{endpoint}"
-        yield Hit(f"{what_it_got(call)}. {fault}.", refusal_evidence(call))
+        yield Hit(f"{describe_exchange(call)}. {fault}.", error_evidence(call))
 
 
-@FAILURE_RULES.rule(
+@RULES.rule(
     "error",
     "server",
     fix="Add the route to the proxy, upgrade the server to a version that has it, or put a translating gateway first.",
-    explains=("request-rejected", "server-error", "proxy-page", "failure-inside-200"),
+    root_cause=True,
+    symptom_of=(Stage.ROUTE, Stage.REQUEST),
 )
 def route_missing(subject: Subject) -> Iterator[Hit]:
     """The host has no such route, most often none for Responses although Chat works.
@@ -138,10 +156,13 @@ def route_missing(subject: Subject) -> Iterator[Hit]:
     call = subject.call
     if not _has_no_route(call) or not (call.protocol or call.generates):
         return
-    worked, base = working_routes(subject), base_path(call)
-    title = TITLES[call.protocol] if call.protocol else "this call"
-    same = call.protocol and worked.get((base, call.protocol))
-    sibling = call.protocol and worked.get((base, other(call.protocol)))
+    base = base_path(call)
+    title = request_adapter(call).title if call.protocol else "this call"
+    same = sibling = None
+    if call.protocol:
+        working = host_record(subject).routes
+        same = working.get(WorkingRoute(base, call.protocol))
+        sibling = next((worked for route, worked in working.items() if route.base == base), None)
     if not call.generates:
         fault = "The host does not have this part of the API"
     elif same:
@@ -152,15 +173,18 @@ def route_missing(subject: Subject) -> Iterator[Hit]:
         return
     else:
         fault = f"The host seems to have no route for {title}, though no call that worked is there to confirm it"
-    witnesses = [at_url(witness) for witness in (same or sibling,) if witness]
-    yield Hit(f"{what_it_got(call)}. {fault}.", (*witnesses, *refusal_evidence(call)), cause=call.operation)
+    worked = same or sibling
+    evidence = (*([at_url(worked)] if worked else []), *error_evidence(call))
+    yield Hit(f"{describe_exchange(call)}. {fault}.", evidence, cause=call.operation)
 
 
 @CALL_RULES.rule(
     "error",
     "app",
     fix="Move to Responses, with Conversations in place of threads.",
-    explains=(*BY_PATH, "path-doubled"),
+    stage=Stage.ROUTE,
+    root_cause=True,
+    explains=("path-doubled",),
 )
 def assistants_api_retired(subject: Subject) -> Iterator[Hit]:
     """The app calls the Assistants API, which OpenAI has retired.
@@ -169,19 +193,21 @@ def assistants_api_retired(subject: Subject) -> Iterator[Hit]:
     """
     call = subject.call
     if call.operation == "assistants":
-        gone = call.status in (*NO_ROUTE, 410)
+        gone = call.status in (*NO_ROUTE_STATUSES, 410)
         yield Hit(
-            f"{what_it_got(call)}. The Assistants API (assistants, threads and runs) is retired.",
-            refusal_evidence(call) if gone else (at_url(call),),
+            f"{describe_exchange(call)}. The Assistants API (assistants, threads and runs) is retired.",
+            error_evidence(call) if gone else (at_url(call),),
             severity=None if gone else "warning",
         )
 
 
-@FAILURE_RULES.rule(
+@RULES.rule(
     "error",
     "gateway",
     fix="Look in that proxy's log and configuration: its routes, upstream, timeouts and limit on body size.",
-    explains=("request-rejected", "server-error", "authentication-failed", "timed-out", "rate-limited"),
+    stage=Stage.TRANSPORT,
+    root_cause=True,
+    symptom_of=(Stage.ROUTE,),
 )
 def proxy_page(subject: Subject) -> Iterator[Hit]:
     """A proxy in front of the API answered with an error page of its own.
@@ -191,15 +217,8 @@ def proxy_page(subject: Subject) -> Iterator[Hit]:
     call = subject.call
     if call.response.shape != "html" or (call.status or 0) < 400:
         return
-    meanings = {
-        **dict.fromkeys(NO_ROUTE, "has no route for this path"),
-        **dict.fromkeys((401, 403, 407), "blocked the call"),
-        **dict.fromkeys((408, 504, 522, 524), "hit its timeout while it waited for the API"),
-        413: "found the body too large (in nginx, client_max_body_size)",
-        429: "applied a rate limit of its own",
-    }
-    meaning = meanings.get(call.status or 0, "got no answer from the API behind it")
-    yield Hit(f"{what_it_got(call)}. A front proxy {meaning}.", refusal_evidence(call), cause=str(call.status))
+    meaning = _PROXY_STATUS_MEANINGS.get(call.status or 0, "got no answer from the API behind it")
+    yield Hit(f"{describe_exchange(call)}. A front proxy {meaning}.", error_evidence(call), cause=str(call.status))
 
 
 @OTHER_RULES.rule(
@@ -215,11 +234,11 @@ def websocket_refused(call: Call) -> Iterator[Hit]:
     """
     upgrade = (header(call.request_headers, "upgrade") or "").lower() == "websocket" or call.url.startswith("ws")
     if upgrade and call.status not in (None, 101) and not call.socket and address(call.url).path.endswith("/responses"):
-        message = f"{what_it_got(call)}, so the upgrade to a WebSocket failed."
-        yield Hit(message, refusal_evidence(call), severity="note" if call.status == 426 else None)
+        message = f"{describe_exchange(call)}, so the upgrade to a WebSocket failed."
+        yield Hit(message, error_evidence(call), severity="note" if call.status == 426 else None)
 
 
-@FAILURE_RULES.rule("error", "app", fix="Put the address that it redirects to in the base URL.")
+@RULES.rule("error", "app", fix="Put the address that it redirects to in the base URL.")
 def redirected(subject: Subject) -> Iterator[Hit]:
     """The call was redirected.
 
@@ -231,14 +250,19 @@ def redirected(subject: Subject) -> Iterator[Hit]:
         keeps = call.status in (307, 308) or call.method == "GET"
         target = address(header(call.response_headers, "location") or "")
         yield Hit(
-            f"{what_it_got(call)}, a redirect."
+            f"{describe_exchange(call)}, a redirect."
             + ("" if keeps else " Clients follow it with a GET, and lose the request."),
             (at_url(call), in_header(call, "location", target.origin.rpartition("@")[2] + target.path)),
             severity="warning" if keeps else None,
         )
 
 
-@FAILURE_RULES.rule("error", "server", fix="Check the base URL, and what the proxy in front serves at this path.")
+@RULES.rule(
+    "error",
+    "server",
+    fix="Check the base URL, and what the proxy in front serves at this path.",
+    symptom_of=(Stage.ROUTE,),
+)
 def not_an_answer(subject: Subject) -> Iterator[Hit]:
     """The status is 200, but the body is a web page, plain text, other JSON or nothing.
 
@@ -246,12 +270,11 @@ def not_an_answer(subject: Subject) -> Iterator[Hit]:
     file is usually the recorder's loss, and is no error.
     """
     call, answer = subject.call, subject.response
-    unseen = "response-body" in call.gaps or call.ending not in ("complete", "unknown")
-    if not call.generates or call.answered or answer.error or unseen or not 200 <= (call.status or 0) < 300:
+    if outcome(call) is not Outcome.NO_ANSWER or not 200 <= (call.status or 0) < 300:
         return
     if answer.shape == "empty" and call.ending == "unknown":
         stated = header(call.response_headers, "content-length") == "0"
-        message = f"{what_it_got(call)}, but the body is empty. The recorder may have failed to keep it."
+        message = f"{describe_exchange(call)}, but the body is empty. The recorder may have failed to keep it."
         fix = "Record the call with `tapdiff record`, which tells a lost body from an empty one."
         yield Hit(message, (at_url(call),), severity="warning" if stated else "note", party="recording", fix=fix)
         return
@@ -260,7 +283,7 @@ def not_an_answer(subject: Subject) -> Iterator[Hit]:
     if answer.excerpt.startswith('"{'):
         bodies["json"] = "a JSON string that holds the object, so it was encoded twice"
     body = bodies.get(answer.shape) or _unreadable_body(subject)
-    yield Hit(f"{what_it_got(call)}, but the body is {body}.", refusal_evidence(call), cause=answer.shape)
+    yield Hit(f"{describe_exchange(call)}, but the body is {body}.", error_evidence(call), cause=answer.shape)
 
 
 def _unreadable_body(subject: Subject) -> str:
@@ -268,32 +291,33 @@ def _unreadable_body(subject: Subject) -> str:
     if stream is None:
         lines = subject.value("stream") and start.startswith("{")
         return "JSON lines without the data: prefix and blank line of SSE frames" if lines else "not JSON"
-    if all(step.type == DONE for step in stream.steps):
+    if all(step.kind == "done" for step in stream.steps):
         return f"an empty stream, with no event before {DONE if stream.steps else 'its end'}"
     if start.startswith("data: data:"):
         return "a stream whose frames have the data: prefix twice"
-    if any(flaw.kind == "not-json" for flaw in stream.framing_errors):
+    if any(error.kind == "not-json" for error in stream.framing_errors):
         return "a stream whose data: frames are not JSON, as when no blank line parts them"
-    return "a stream of neither protocol"
+    return "a stream of no known protocol"
 
 
 @CALL_RULES.rule(
     "error",
     "server",
     fix="Translate the answer as well as the request, or route this path to a server that speaks its protocol.",
+    stage=Stage.ROUTE,
     explains=("usage-in-other-names",),
 )
 def answer_in_other_protocol(subject: Subject) -> Iterator[Hit]:
-    """A Responses call is answered in Chat's shape, or the reverse.
+    """A call is answered in another protocol's shape, such as a Responses call in Chat's.
 
     The SDKs do not check, so the app fails later, on an `output` or `choices` that is None.
     """
     call = subject.call
-    if call.answered and call.protocol and call.response.shape != call.protocol:
-        chat = ("chat.completion.chunk frames" if call.stream else "a chat.completion") + " with choices"
-        responses = "response.* events" if call.stream else "a response with output"
-        got, wanted = (chat, responses) if call.protocol == "responses" else (responses, chat)
+    if call.answered and call.protocol and call.response.protocol != call.protocol:
+        got, wanted = response_adapter(call), request_adapter(call)
+        no_end = f" The stream has no {wanted.paths.terminal_event}." if call.stream else ""
         yield Hit(
-            f"{what_it_got(call)}, but in the shape of {TITLES[other(call.protocol)]}: {got}, in place of {wanted}.",
-            (at_url(call), in_answer(call, "output" if call.protocol == "responses" else "choices")),
+            f"{describe_exchange(call)}, but in the shape of {got.full_title}: "
+            f"it has {got.paths.answers}, in place of {wanted.paths.answers}.{no_end}",
+            (at_url(call), in_answer(call, wanted.paths.answers)),
         )

@@ -3,38 +3,39 @@
 import math
 import re
 from collections.abc import Iterator
-from typing import Any
 
 from tapdiff.analysis.check.rules.registry import ANSWER_RULES
 from tapdiff.analysis.check.schema_validation import NOT_JSON, violation
 from tapdiff.analysis.check.subject import Subject
-from tapdiff.analysis.findings.evidence import in_answer, in_request, is_harmless, of_setting
-from tapdiff.analysis.findings.finding import ABSENT, Hit
+from tapdiff.analysis.findings.evidence import (
+    in_answer,
+    in_request,
+    of_setting,
+    of_usage,
+)
+from tapdiff.analysis.findings.finding import ABSENT, Hit, Stage
 from tapdiff.analysis.findings.formatting import counted, listed, quoted
-from tapdiff.tap.model import Item, Request, Response, Setting
+from tapdiff.tap.model import Item, Request, Response, Setting, Tool
+from tapdiff.tap.model_names import base_model, same_model
 from tapdiff.tap.protocols import wire
-from tapdiff.tap.protocols.fieldmap import FIELDS, LOGPROBS_INCLUDE, USAGE_PATHS, meaning
+from tapdiff.tap.protocols.base import Adapter, Feature
+from tapdiff.tap.protocols.fields import is_sensitive
+from tapdiff.tap.protocols.registry import adapter, adapters, request_adapter, response_adapter
+from tapdiff.tap.protocols.responses.fields import LOGPROBS_INCLUDE
 
 # Fields that OpenAI echoes just as they were sent.
 _ECHOED = frozenset(
-    {
-        *("output_limit", "temperature", "top_p", "store", "tool_choice", "previous_response_id", "reasoning_effort"),
-        *(
-            "output_format",
-            "parallel_tool_calls",
-            "verbosity",
-            "truncation",
-            "max_tool_calls",
-            "metadata",
-            "background",
-            "prompt_cache_key",
-            "service_tier",
-        ),
-    }
-)
+    [
+        "background", "max_tool_calls", "metadata", "output_format", "output_limit", "parallel_tool_calls",
+        "previous_response_id", "prompt_cache_key", "reasoning_effort", "service_tier", "store", "temperature",
+        "tool_choice", "top_p", "truncation", "verbosity",
+    ]
+)  # fmt: skip
+_INCLUDE_PATH = f"include[{LOGPROBS_INCLUDE}]"
 _LIMIT_SLACK = 2  # some servers count the tokens that end a message
-_SMALLEST_LIMIT = 16  # on Responses; gateways raise a smaller one to it
-_SNAPSHOT = re.compile(r"-(?:\d{4}-\d\d-\d\d|\d{4}|preview|latest|turbo)\b")
+_FLOAT32_TOLERANCE = 1e-5  # some servers keep a temperature in 32 bits
+_LARGEST_FLOAT = 1e300  # a larger integer would overflow in a comparison with a float
+_ALIAS_SUFFIX = re.compile(r"-(?:preview|turbo)\b", re.IGNORECASE)  # gpt-4-turbo-preview answers as gpt-4-0125-preview
 _OPENAI_MODEL = re.compile(r"(?:gpt-\d[\d.]*o?|o\d)(?:-(?:mini|nano|pro|codex))*")
 
 
@@ -42,7 +43,7 @@ _OPENAI_MODEL = re.compile(r"(?:gpt-\d[\d.]*o?|o\d)(?:-(?:mini|nano|pro|codex))*
     "error",
     "server",
     fix="Find which field this server or gateway reads the limit from, and cap the answer in the app until it does.",
-    explains=("setting-not-applied",),
+    explains=("setting-not-applied:output_limit",),
 )
 def output_limit_ignored(subject: Subject) -> Iterator[Hit]:
     """The answer has more tokens than the request allows.
@@ -57,15 +58,20 @@ def output_limit_ignored(subject: Subject) -> Iterator[Hit]:
     allowed = (limit + _LIMIT_SLACK) * max(wire.integer(subject.value("n")) or 1, 1)
     if usage.output <= allowed or "prediction" in subject.settings or any(map(_is_server_work, answer.items)):
         return
-    thought = usage.reasoning or (usage.output if any(item.kind == "reasoning" for item in answer.items) else 0)
-    only_reasoning = usage.output - thought <= allowed
-    if not (only_reasoning and answer.shape == "chat"):
-        name = USAGE_PATHS[usage.names]["output"]
+    reasoning = usage.reasoning or (usage.output if any(item.kind == "reasoning" for item in answer.items) else 0)
+    only_reasoning = usage.output - reasoning <= allowed
+    if not only_reasoning or response_adapter(subject.call).has(Feature.REASONING_ITEMS):
+        name = adapter(usage.names).usage_fields["output"]
         yield Hit(
             f"{setting.path} is {limit:,}, but the server ignored it: {name} is {usage.output:,}.",
-            (of_setting(subject.asker, setting), in_answer(subject.call, f"usage.{name}", usage.output)),
-            severity="warning" if only_reasoning or usage.output <= _SMALLEST_LIMIT else None,
+            (of_setting(subject.request_call, setting), of_usage(subject.call, "output")),
+            severity="warning" if only_reasoning or usage.output <= _largest_minimum_limit() else None,
         )
+
+
+def _largest_minimum_limit() -> int:
+    """Return the limit to which a gateway may have to raise a smaller one, for the sake of its upstream."""
+    return max(api.fields["output_limit"].minimum or 0 for api in adapters() if "output_limit" in api.fields)
 
 
 def _is_server_work(item: Item) -> bool:
@@ -76,7 +82,8 @@ def _is_server_work(item: Item) -> bool:
     "error",
     "server",
     fix="Use a server and route that enforce the format, or validate the answer in the app and ask again.",
-    explains=("setting-not-applied",),
+    symptom_of=(Stage.CONTENT,),
+    explains=("setting-not-applied:output_format",),
 )
 def output_format_ignored(subject: Subject) -> Iterator[Hit]:
     """The request asks for JSON, and the answer is not JSON or does not fit the schema.
@@ -88,34 +95,36 @@ def output_format_ignored(subject: Subject) -> Iterator[Hit]:
     setting, answer = subject.settings.get("output_format"), subject.response
     if not setting or answer.finish != "stop":
         return
-    wanted, texts = wire.mapping(meaning(setting)), _final_texts(answer)
+    wanted, texts = wire.mapping(setting.meaning), _final_texts(answer)
     kind, text = wanted.get("type"), "".join(texts)
     if kind not in ("json_schema", "json_object") or not text.strip():
         return
-    if fault := _misfit(wanted, text):
-        strict, last_fits = wanted.get("strict") is True, not _misfit(wanted, texts[-1])
+    if fault := _format_violation(wanted, text):
+        strict, last_fits = wanted.get("strict") is True, not _format_violation(wanted, texts[-1])
         yield Hit(
             f"{setting.path} asks for {'a strict ' if strict else ''}{kind}, but the answer's text "
             + ("is not JSON." if fault == NOT_JSON else f"does not fit the schema: {fault}.")
             + (f" output_text joins {len(texts)} messages, of which the last alone would fit." if last_fits else ""),
             (
-                in_request(subject.asker, f"{setting.path}.type", kind),
+                in_request(subject.request_call, f"{setting.path}.type", kind),
                 in_answer(subject.call, answer.items[-1].path, quoted(text), public=False),
             ),
             severity=None if (strict or fault == NOT_JSON) and not last_fits else "warning",
         )
 
 
-def _misfit(wanted: wire.Object, text: str) -> str | None:
+def _format_violation(wanted: wire.Object, text: str) -> str | None:
     return NOT_JSON if wire.parse(text) is wire.NOT_JSON else violation(wire.to_json(wanted.get("schema")), text)
 
 
 def _final_texts(answer: Response) -> list[str]:
     messages = (item for item in answer.items if item.kind == "message" and not item.choice)
-    return [item.text for item in messages if item.text and '"phase":"commentary"' not in (item.extra or "")]
+    return [item.text for item in messages if item.text and item.phase != "commentary"]
 
 
-@ANSWER_RULES.rule("error", "server", fix="Use a server that has this setting, or do its work in the app.")
+@ANSWER_RULES.rule(
+    "error", "server", fix="Use a server that has this setting, or do its work in the app.", protocols=("chat",)
+)
 def chat_setting_ignored(subject: Subject) -> Iterator[Hit]:
     """A Chat answer has more or fewer choices than `n`, or runs on past a `stop` sequence.
 
@@ -132,7 +141,7 @@ def chat_setting_ignored(subject: Subject) -> Iterator[Hit]:
         )
     if "stop" in settings:
         text = answer.output_text
-        if stop := next((s for s in wire.sequence(meaning(settings["stop"])) if wire.text(s) and s in text), None):
+        if stop := next((s for s in wire.sequence(settings["stop"].meaning) if wire.text(s) and s in text), None):
             after = text.partition(stop)[2]
             if (stop + after).strip():
                 shown = in_answer(call, "choices[0].message.content", quoted(stop + after), public=False)
@@ -153,15 +162,17 @@ def reasoning_not_turned_off(subject: Subject) -> Iterator[Hit]:
     if subject.value("reasoning_effort") == "none":
         answer, setting = subject.response, subject.settings["reasoning_effort"]
         tokens = answer.usage and answer.usage.reasoning
-        thought = next((item for item in answer.items if item.kind == "reasoning" and item.text.strip()), None)
-        if tokens or thought:
+        reasoning = next((item for item in answer.items if item.kind == "reasoning" and item.text.strip()), None)
+        if tokens or reasoning:
             sign = f"reasoning_tokens is {tokens:,}" if tokens else "the answer holds reasoning"
-            place = (
-                in_answer(subject.call, thought.path, "reasoning")
-                if thought
-                else in_answer(subject.call, "usage", tokens)
+            shown = (
+                in_answer(subject.call, reasoning.path, "reasoning")
+                if reasoning
+                else of_usage(subject.call, "reasoning")
             )
-            yield Hit(f"{setting.path} is none, but was ignored: {sign}.", (of_setting(subject.asker, setting), place))
+            yield Hit(
+                f"{setting.path} is none, but was ignored: {sign}.", (of_setting(subject.request_call, setting), shown)
+            )
 
 
 @ANSWER_RULES.rule(
@@ -172,18 +183,17 @@ def logprobs_missing(subject: Subject) -> Iterator[Hit]:
 
     Chat asks with `logprobs: true`, and Responses with `include`. On Responses, `top_logprobs` alone does not ask.
     """
-    answer, asker = subject.response, subject.asker
-    asked = subject.settings.get("logprobs")
-    if answer.has_logprobs or not answer.output_text:
+    call, answer, settings = subject.call, subject.response, subject.settings
+    if answer.has_logprobs or settings.keys().isdisjoint(("logprobs", "top_logprobs")) or not answer.output_text:
         return
-    place = "choices[0].logprobs" if answer.shape == "chat" else "output[].content[].logprobs"
-    if asked and asked.value is True:
-        message = f"The request has {asked.path}, but the answer's {place} is empty or missing."
-        yield Hit(message, (of_setting(asker, asked), in_answer(subject.call, place)))
-    elif asker.protocol == "responses" and subject.value("top_logprobs"):
+    path = response_adapter(call).paths.logprobs
+    if subject.value("logprobs") is True:
+        message = f"The request has {settings['logprobs'].path}, but the answer's {path} is empty or missing."
+        yield Hit(message, (of_setting(subject.request_call, settings["logprobs"]), in_answer(call, path)))
+    elif subject.value("top_logprobs") and request_adapter(subject.request_call).path_of("logprobs") == _INCLUDE_PATH:
         yield Hit(
             f"top_logprobs is set, but include does not list {LOGPROBS_INCLUDE}, and the answer has no logprobs.",
-            (of_setting(asker, subject.settings["top_logprobs"]), in_answer(subject.call, place)),
+            (of_setting(subject.request_call, settings["top_logprobs"]), in_answer(call, path)),
             cause="include",
             party="app",
             fix=f'Add "{LOGPROBS_INCLUDE}" to include. It stands for Chat\'s logprobs: true.',
@@ -203,76 +213,90 @@ def setting_not_applied(subject: Subject) -> Iterator[Hit]:
     sent with `store: false` is an error. A field that the response does not have at all proves nothing.
     """
     echo, request = subject.response.echo, subject.request
-    if echo is None or subject.asker.protocol != "responses":
+    if echo is None or subject.request_call.protocol != subject.response.protocol:
         return
-    present = subject.response.keys.split()
-    echoed = {setting.name: setting for setting in echo.settings}
+    api, present = response_adapter(subject.call), subject.response.keys.split()
+    echoed_settings = {setting.name: setting for setting in echo.settings}
     for setting in request.settings:
         if setting.name in _ECHOED and setting.path.partition(".")[0] in present:
-            back = echoed.get(setting.name)
-            if not (back and back.json == setting.json) and not _agrees(setting, back):
-                yield _changed(subject, setting, back)
-    if request.items and "instructions" in present:
+            echoed = echoed_settings.get(setting.name)
+            if not (echoed and echoed.json == setting.json) and not _agrees(setting, echoed, api):
+                yield _changed(subject, setting, echoed)
+    if request.items and api.paths.system in present:
         yield from _instructions_changed(subject, echo)
-    if request.tools and "tools" in present and request.tools != echo.tools:
+    if request.tools and api.paths.tools in present and request.tools != echo.tools:
         yield from _tools_dropped(subject, echo)
 
 
-def _agrees(sent: Setting, back: Setting | None) -> bool:
-    asked: Any = meaning(sent)
-    if back is None:
-        return bool(asked == FIELDS[sent.name or ""].default_on("responses")) or asked == "none"
+def _agrees(sent: Setting, echoed: Setting | None, api: Adapter) -> bool:
+    wanted = sent.meaning
+    if echoed is None:
+        return wanted in (api.default_of(sent.name or ""), "none")
     if sent.name in ("previous_response_id", "prompt_cache_key"):
         return True  # gateways echo the upstream's own id
     if sent.name == "service_tier":  # the echo is the tier that served it, which has other names
-        return asked in ("auto", "default") or back.value != "default"
-    got: Any = meaning(back)
-    if type(asked) in (int, float) and type(got) in (int, float):
-        return abs(asked) > 1e300 or abs(got) > 1e300 or math.isclose(asked, got, rel_tol=1e-5)
-    if type(asked) is dict and type(got) is dict:
-        keys = asked if sent.name == "metadata" else ("type", "name") if asked.get("type") == "function" else ()
-        same_kind = sent.name != "output_format" or asked.get("type") == got.get("type")
-        return same_kind and all(asked.get(key) == got.get(key) for key in keys)
-    return bool(asked == got)
+        return wanted in ("auto", "default") or echoed.value != "default"
+    got = echoed.meaning
+    if type(wanted) in (int, float) and type(got) in (int, float):
+        return max(abs(wanted), abs(got)) > _LARGEST_FLOAT or math.isclose(wanted, got, rel_tol=_FLOAT32_TOLERANCE)
+    if type(wanted) is dict and type(got) is dict:
+        return all(wanted.get(key) == got.get(key) for key in _echoed_keys(sent))
+    return bool(wanted == got)
 
 
-def _changed(subject: Subject, sent: Setting, back: Setting | None) -> Hit:
-    plain = all(is_harmless(setting) and setting.json[:1] != "{" for setting in (sent, back) if setting)
-    values = f"as {sent.json}, but the response echoes {back.json if back else 'null'}"
+def _echoed_keys(setting: Setting) -> list[str]:
+    """Return the keys of an object that must come echoed unchanged. Servers fill in and rewrite the others."""
+    if setting.name == "metadata":
+        return list(setting.meaning)
+    if setting.meaning.get("type") == "function":
+        return ["type", "name"]
+    return ["type"] if setting.name == "output_format" else []
+
+
+def _changed(subject: Subject, sent: Setting, echoed: Setting | None) -> Hit:
+    echoed_json = echoed.json if echoed else "null"
+    if any(is_sensitive(setting) or type(setting.value) is dict for setting in (sent, echoed) if setting):
+        message = f"{sent.path} was sent with one value, and the response echoes another."
+    else:
+        message = f"{sent.path} was sent as {sent.json}, but the response echoes {echoed_json}."
     return Hit(
-        f"{sent.path} was sent {values if plain else 'with one value, and the response echoes another'}.",
+        message,
         (
-            of_setting(subject.asker, sent),
-            in_answer(subject.call, sent.path, back.json if back else "null", public=not back or is_harmless(back)),
+            of_setting(subject.request_call, sent),
+            in_answer(subject.call, sent.path, echoed_json, public=not (echoed and is_sensitive(echoed))),
         ),
         cause=sent.name or "",
-        severity="error" if back and (sent.name, sent.json, back.json) == ("store", "false", "true") else None,
+        severity="error" if (sent.name, sent.json, echoed_json) == ("store", "false", "true") else None,
     )
 
 
 def _instructions_changed(subject: Subject, echo: Request) -> Iterator[Hit]:
-    first, back = subject.request.items[0], echo.items[0].text if echo.items else ""
-    sent = first.text if first.path == "instructions" else ""
+    first, echoed = subject.request.items[0], echo.items[0].text if echo.items else ""
+    sent = first.text if first.outside_history else ""
     # A server may make them from system messages, from a saved prompt, or from an earlier turn's.
     derived = not sent and (any(item.is_instruction for item in subject.request.items) or subject.parent)
-    if sent.strip() != back.strip() and "prompt" not in subject.settings and not derived:
+    if sent.strip() != echoed.strip() and "prompt" not in subject.settings and not derived:
         yield Hit(
-            f"The request has instructions, but the response echoes {'other ones' if back else 'none'}."
+            f"The request has instructions, but the response echoes {'other ones' if echoed else 'none'}."
             if sent
             else "The request has no instructions, but the response echoes some: the server added a system prompt.",
             (
-                in_request(subject.asker, "instructions", quoted(sent) if sent else ABSENT, public=False),
-                in_answer(subject.call, "instructions", quoted(back) if back else ABSENT, public=False),
+                in_request(subject.request_call, "instructions", quoted(sent) if sent else ABSENT, public=False),
+                in_answer(subject.call, "instructions", quoted(echoed) if echoed else ABSENT, public=False),
             ),
             cause="instructions",
         )
 
 
+def _unversioned(tool: Tool) -> str:
+    """Return "web_search" for web_search_preview_2025_03_11, since a server may echo either."""
+    return tool.label.partition("_20")[0].removesuffix("_preview")
+
+
 def _tools_dropped(subject: Subject, echo: Request) -> Iterator[Hit]:
-    kept = {tool.label.partition("_20")[0].removesuffix("_preview") for tool in echo.tools}
+    kept = {_unversioned(tool) for tool in echo.tools}
     called = {item.name for item in subject.response.items}
-    sent = [tool.label for tool in subject.request.tools if tool.path.startswith("tools")]
-    lost = [label for label in sent if label.partition("_20")[0].removesuffix("_preview") not in kept]
+    lost = [tool.label for tool in subject.request.tools if not tool.in_history and _unversioned(tool) not in kept]
     if lost and called.isdisjoint(lost):
         yield Hit(
             f"The request's tools include {listed(lost)}, but the tools that the response echoes do not.",
@@ -295,16 +319,17 @@ def other_model_answered(subject: Subject) -> Iterator[Hit]:
     A dated snapshot or a provider's prefix is the same model. Aliases and Azure deployments can have any name, so
     it is a warning only where the request names one of OpenAI's models, and a note otherwise.
     """
-    asked, got = subject.value("model"), subject.response.model
-    if not (isinstance(asked, str) and got) or asked == got:
+    requested, answered = subject.value("model"), subject.response.model
+    if not (isinstance(requested, str) and answered) or requested == answered:
         return
-    one, another = (_SNAPSHOT.sub("", name.lower().rpartition("/")[2]) for name in (asked, got))
-    certain = _OPENAI_MODEL.fullmatch(one) and "/deployments/" not in subject.asker.url
-    akin = (one in another or another in one) and not (certain and _OPENAI_MODEL.fullmatch(another))
-    if one.replace(".", "") != another.replace(".", "") and not akin:
+    one, another = (base_model(_ALIAS_SUFFIX.sub("", name)) for name in (requested, answered))
+    is_openai_model = _OPENAI_MODEL.fullmatch(one) and "/deployments/" not in subject.request_call.url
+    # llama3 may answer as llama3:8b, but gpt-5 is not gpt-5-mini.
+    is_variant = (one in another or another in one) and not (is_openai_model and _OPENAI_MODEL.fullmatch(another))
+    if not (same_model(one, another) or is_variant):
         yield Hit(
-            f"The request asks for the model {asked[:80]}, but {got[:80]} answered.",
-            (in_request(subject.asker, "model", asked), in_answer(subject.call, "model", got)),
-            cause=asked,
-            severity=None if certain else "note",
+            f"The request asks for the model {requested[:80]}, but {answered[:80]} answered.",
+            (in_request(subject.request_call, "model", requested), in_answer(subject.call, "model", answered)),
+            cause=requested,
+            severity=None if is_openai_model else "note",
         )

@@ -2,39 +2,39 @@
 
 from collections.abc import Iterator
 
-from tapdiff.analysis.check.api_errors import (
-    REJECTION,
-    consequence,
-    failed,
-    grave_if,
-    names,
-    refusal_evidence,
-    says,
-    shown_if,
-)
+from tapdiff.analysis.check.api_errors import error_is, error_names, has_error, with_refusal
+from tapdiff.analysis.check.error_signatures import ErrorKind
 from tapdiff.analysis.check.rules.registry import ANSWER_RULES, REQUEST_RULES
 from tapdiff.analysis.check.subject import Subject
 from tapdiff.analysis.conversation.canonical import by_model, canonical
 from tapdiff.analysis.conversation.turn import Turn
-from tapdiff.analysis.findings.evidence import in_answer, in_request
-from tapdiff.analysis.findings.finding import Hit
+from tapdiff.analysis.findings.evidence import in_answer, in_request, of_setting, of_usage
+from tapdiff.analysis.findings.finding import Hit, Stage
 from tapdiff.analysis.findings.formatting import counted, quoted
-from tapdiff.tap.model import Item, Request
-from tapdiff.tap.protocols.fieldmap import USAGE_PATHS
+from tapdiff.analysis.metrics.token_estimates import whole_input
+from tapdiff.tap.model import Call, Item, Request
+from tapdiff.tap.protocols.base import Feature
+from tapdiff.tap.protocols.registry import adapter, request_adapter
 
-_SIBLINGS_SEARCHED = 20
+CONTEXT_RULES = REQUEST_RULES.at(Stage.CONTEXT)
+
+_SIBLINGS_SEARCHED = 20  # keeps the check linear where thousands of calls fork from one response
+_OVERLAP_SHARE = 0.5  # a call that starts this early in another cannot have waited for it, even with inexact times
+_COUNTED_ANSWER_SHARE = 0.5  # of the previous answer's tokens, the least that it adds when it is read back as input
+_REPLAYED_REASONING_FACTOR = 2  # reasoning takes more tokens when it is read back
 
 
 def _chained_to(subject: Subject) -> Turn | None:
     turn = subject.turn
-    return turn.parent if turn and turn.chained and subject.call.protocol == "responses" else None
+    return turn.parent if turn and turn.chained and request_adapter(subject.call).has(Feature.CHAINING) else None
 
 
 @REQUEST_RULES.rule(
     "error",
     "app",
     fix="Set store to true on every response that will be continued, or send the history in input.",
-    explains=(*REJECTION, "stored-object-gone", "history-ignored", "model-not-found", "base-path-wrong"),
+    root_cause=True,
+    explains=("history-ignored", "model-not-found"),
 )
 def previous_response_not_stored(subject: Subject, request: Request) -> Iterator[Hit]:
     """`previous_response_id` names a response that was made with `store: false`.
@@ -43,33 +43,31 @@ def previous_response_not_stored(subject: Subject, request: Request) -> Iterator
     answers anyway, it is a warning.
     """
     call, parent = subject.call, _chained_to(subject)
-    if (
-        not parent
-        or "previous_response_id" not in subject.settings
-        or (call.socket and call.socket == parent.call.socket)
-    ):
+    if not parent or "previous_response_id" not in subject.settings:
         return
+    if call.socket and call.socket == parent.call.socket:
+        return
+    sent_unstored = parent.call.value("store") is False
+    refused = not error_is(call, ErrorKind.UNKNOWN_MODEL) and (
+        call.status == 404 or error_is(call, ErrorKind.ABOUT_PREVIOUS_RESPONSE, ErrorKind.NOT_FOUND)
+    )
     echo = parent.response.echo
-    asked = parent.call.value("store") is False
-    refused = call.status == 404 or says(call, "previous.response|not.found")
-    if (asked and call.answered and not failed(call)) or (
-        refused and (asked or (echo and echo.value("store") is False))
-    ):
-        how = "was made with store: false" if asked else "came back with store: false"
-        yield Hit(
-            f"previous_response_id names the response of call #{parent.call.number}, which {how}."
-            + consequence(call, refused, "The server answered, but OpenAI would not find that history."),
-            (
-                in_request(parent.call, "store", "false") if asked else in_answer(parent.final, "store", "false"),
-                in_request(call, "previous_response_id", parent.response.id),
-                *shown_if(call, refused),
-            ),
-            severity=grave_if(refused),
-            party=None if asked else "server",
-        )
+    if sent_unstored and (refused or (call.answered and not has_error(call))):
+        how, store = "was made with store: false", in_request(parent.call, "store", "false")
+    elif refused and echo and echo.value("store") is False:
+        how, store = "came back with store: false", in_answer(parent.final, "store", "false")
+    else:
+        return
+    hit = Hit(
+        f"previous_response_id names the response of call #{parent.call.number}, which {how}.",
+        (store, in_request(call, "previous_response_id", parent.response.id)),
+        severity="warning",
+        party=None if sent_unstored else "server",
+    )
+    yield with_refusal(hit, call, refused, "The server answered, but OpenAI would not find that history.")
 
 
-@REQUEST_RULES.rule("warning", "app", fix="After every turn, keep the new response's id for the next call.")
+@CONTEXT_RULES.rule("warning", "app", fix="After every turn, keep the new response's id for the next call.")
 def previous_response_id_stale(subject: Subject, request: Request) -> Iterator[Hit]:
     """A follow-up names an older response, although that one has been continued since.
 
@@ -79,14 +77,18 @@ def previous_response_id_stale(subject: Subject, request: Request) -> Iterator[H
     call, turn, parent = subject.call, subject.turn, _chained_to(subject)
     if not (turn and parent and turn.link == "previous_response_id") or parent.children[0] is turn:
         return
-    asked = list(map(canonical, turn.new_items))
-    siblings = [t for t in parent.children[:_SIBLINGS_SEARCHED] if t.call.source == call.source]
-    earlier = [t for t in siblings if subject.traffic.precedes(t.call, turn.call) and t.succeeded]
-    if not earlier or any(list(map(canonical, sibling.new_items)) == asked for sibling in earlier):
+    new_items = list(map(canonical, turn.new_items))
+    earlier = [
+        sibling
+        for sibling in parent.children[:_SIBLINGS_SEARCHED]
+        if sibling.call.source == call.source
+        and sibling.succeeded
+        and subject.traffic.precedes(sibling.call, turn.call)
+    ]
+    if not earlier or any(list(map(canonical, sibling.new_items)) == new_items for sibling in earlier):
         return
     skipped = earlier[-1].final
-    began, took = skipped.started_at, skipped.total_ms
-    if began and took and call.started_at and began != call.started_at < began + took / 2000:
+    if _overlaps(call, skipped):
         return
     yield Hit(
         f"previous_response_id is stale: it names the response of call #{parent.call.number}, which call "
@@ -95,11 +97,19 @@ def previous_response_id_stale(subject: Subject, request: Request) -> Iterator[H
     )
 
 
+def _overlaps(call: Call, earlier: Call) -> bool:
+    """Return whether a call began while an earlier one ran. Equal times mean that the file has no real ones."""
+    if not (call.started_at and earlier.started_at and earlier.total_ms) or call.started_at == earlier.started_at:
+        return False
+    return call.started_at < earlier.started_at + earlier.total_ms / 1000 * _OVERLAP_SHARE
+
+
 @REQUEST_RULES.rule(
     "warning",
     "app",
     fix="With previous_response_id or conversation, send only the new items in input. Or send the history and no link.",
-    explains=(*REJECTION, "system-prompt-repeated", "tool-result-repeated"),
+    root_cause=True,
+    explains=("system-prompt-repeated", "tool-result-repeated"),
 )
 def history_replayed_and_chained(subject: Subject, request: Request) -> Iterator[Hit]:
     """A call sends the history in `input`, and also links to it with `previous_response_id` or `conversation`.
@@ -107,40 +117,47 @@ def history_replayed_and_chained(subject: Subject, request: Request) -> Iterator
     The model sees every earlier turn twice, and the app pays for both. OpenAI refuses items whose id it already holds.
     """
     call, turn, parent = subject.call, subject.turn, _chained_to(subject)
-    if not (turn and parent):
+    if not (turn and parent and (repeated := _first_repeated_item(turn, parent))):
         return
-    own = [item for item in turn.sent if not item.is_instruction]
-    if len(own) < 2:
-        return
-    said = {canonical(item) for item in parent.output if item.kind == "message"} - {None}
-    ids = {name for item in parent.output for name in (item.id, item.call_id) if name}
-    again = next((i for i in own if by_model(i) and (i.id in ids or i.call_id in ids or canonical(i) in said)), None)
-    before = [canonical(item) for item in parent.sent if not item.is_instruction]
-    users_again = (
-        before and len(own) > len(before) and own[0].role and list(map(canonical, own[: len(before)])) == before
+    hit = Hit(
+        f"input replays history that {turn.link} already supplies, from {repeated.path} on, so the model sees it "
+        "twice.",
+        (
+            in_request(call, turn.link or "", parent.response.id if turn.link != "conversation" else "set"),
+            in_request(call, repeated.path, quoted(repeated.text or repeated.name or ""), public=False),
+        ),
     )
-    if repeated := own[0] if users_again else again:
-        refused = says(call, "duplicate")
-        yield Hit(
-            f"input replays history that {turn.link} already supplies, from {repeated.path} on, so the model sees it "
-            "twice." + consequence(call, refused),
-            (
-                in_request(call, turn.link or "", parent.response.id if turn.link != "conversation" else "set"),
-                in_request(call, repeated.path, quoted(repeated.text or repeated.name or ""), public=False),
-                *shown_if(call, refused),
-            ),
-            severity=grave_if(refused),
-        )
+    yield with_refusal(hit, call, error_is(call, ErrorKind.DUPLICATE_ITEM))
 
 
-@REQUEST_RULES.rule("warning", "app", fix="Pass instructions on every call.")
+def _first_repeated_item(turn: Turn, parent: Turn) -> Item | None:
+    """Return the first item of a request that the previous turn sent or received. One item alone is no history."""
+    sent = [item for item in turn.sent if not item.is_instruction]
+    if len(sent) < 2:
+        return None
+    sent_before = [canonical(item) for item in parent.sent if not item.is_instruction]
+    if (
+        0 < len(sent_before) < len(sent)
+        and sent[0].role
+        and list(map(canonical, sent[: len(sent_before)])) == sent_before
+    ):
+        return sent[0]
+    messages = {canonical(item) for item in parent.output if item.kind == "message"} - {None}
+    ids = {name for item in parent.output for name in (item.id, item.call_id) if name}
+    for item in filter(by_model, sent):
+        if item.id in ids or item.call_id in ids or canonical(item) in messages:
+            return item
+    return None
+
+
+@CONTEXT_RULES.rule("warning", "app", fix="Pass instructions on every call.")
 def instructions_stopped(subject: Subject, request: Request) -> Iterator[Hit]:
     """A chained follow-up has no `instructions`, although the turn before had.
 
     `instructions` lasts for one request. Neither `previous_response_id` nor a conversation carries it over.
     """
     turn, parent = subject.turn, _chained_to(subject)
-    if not (turn and parent and parent.sent) or parent.sent[0].path != "instructions" or "prompt" in subject.settings:
+    if not (turn and parent and parent.sent) or not parent.sent[0].outside_history or "prompt" in subject.settings:
         return
     if not any(item.is_instruction for item in request.items):
         yield Hit(
@@ -153,7 +170,7 @@ def instructions_stopped(subject: Subject, request: Request) -> Iterator[Hit]:
         )
 
 
-@REQUEST_RULES.rule("warning", "app", fix="Move the system prompt to instructions, or send it on the first turn only.")
+@CONTEXT_RULES.rule("warning", "app", fix="Move the system prompt to instructions, or send it on the first turn only.")
 def system_prompt_repeated(subject: Subject, request: Request) -> Iterator[Hit]:
     """A chained follow-up sends a system message that the server has kept from an earlier turn.
 
@@ -163,7 +180,7 @@ def system_prompt_repeated(subject: Subject, request: Request) -> Iterator[Hit]:
     if not (turn and turn.kept_system and _chained_to(subject)):
         return
     for item in request.items:
-        if item.is_instruction and item.path != "instructions" and canonical(item) in map(canonical, turn.kept_system):
+        if item.is_instruction and not item.outside_history and canonical(item) in map(canonical, turn.kept_system):
             yield Hit(
                 f"{item.path} repeats a {item.role} message that {turn.link} already supplies, so copies pile up.",
                 (in_request(subject.call, item.path, quoted(item.text), public=False),),
@@ -171,7 +188,7 @@ def system_prompt_repeated(subject: Subject, request: Request) -> Iterator[Hit]:
             return
 
 
-@REQUEST_RULES.rule("warning", "app", fix="Pass tools on every call on which the model may use them.")
+@CONTEXT_RULES.rule("warning", "app", fix="Pass tools on every call on which the model may use them.")
 def tools_stopped(subject: Subject, request: Request) -> Iterator[Hit]:
     """A chained follow-up has no `tools`, although the turn before had.
 
@@ -179,30 +196,28 @@ def tools_stopped(subject: Subject, request: Request) -> Iterator[Hit]:
     """
     parent = None if request.tools else _chained_to(subject)
     before = parent.call.request.tools if parent and parent.call.request else ()
-    if parent and before and before[0].path.startswith("tools") and "prompt" not in subject.settings:
+    if parent and before and not before[0].in_history and "prompt" not in subject.settings:
         yield Hit(
             "This chained follow-up sends no tools, and Responses does not carry them over.",
             (in_request(parent.call, "tools", counted(len(before), "tool")), in_request(subject.call, "tools")),
         )
 
 
-@REQUEST_RULES.rule("error", "app", fix="Send one of the two.", explains=(*REJECTION, "stored-object-gone"))
+@REQUEST_RULES.rule("error", "app", fix="Send one of the two.", root_cause=True)
 def two_history_links(subject: Subject, request: Request) -> Iterator[Hit]:
     """A request has both `previous_response_id` and `conversation`, which exclude each other."""
-    if "conversation" in subject.settings and "previous_response_id" in subject.settings:
-        call = subject.call
-        refused = names(call, "conversation", "previous_response_id") or call.status == 400
-        yield Hit(
-            "The request has both previous_response_id and conversation." + consequence(call, refused),
-            refusal_evidence(call),
-            severity=grave_if(refused),
-        )
+    call, links = subject.call, ("previous_response_id", "conversation")
+    if all(link in subject.settings for link in links):
+        evidence = tuple(of_setting(call, subject.settings[link]) for link in links)
+        hit = Hit("The request has both previous_response_id and conversation.", evidence, severity="warning")
+        yield with_refusal(hit, call, error_names(call, *links) or call.status == 400)
 
 
 @ANSWER_RULES.rule(
     "error",
     "server",
     fix="Send the history in input, as this server does not keep it. If it is sent, raise the server's context size.",
+    stage=Stage.USAGE,
     explains=("input-tokens-jumped", "setting-not-applied", "input-not-counted"),
 )
 def history_ignored(subject: Subject) -> Iterator[Hit]:
@@ -215,26 +230,26 @@ def history_ignored(subject: Subject) -> Iterator[Hit]:
     before = parent and parent.response.usage
     if not (turn and parent and usage and usage.input and before and before.input) or usage.input == before.input:
         return
-    visible = (before.output or 0) - (before.reasoning or 0) if before.reasoning is not None else 0
-    counted_in_all = usage.input + (usage.cached if usage.cached and usage.cached > usage.input else 0)
-    if counted_in_all >= before.input + (visible // 2 if turn.chained else 0) or not _should_grow(
-        subject, turn, parent
-    ):
+    least = before.input
+    if turn.chained and before.reasoning is not None:
+        least += int(((before.output or 0) - before.reasoning) * _COUNTED_ANSWER_SHARE)
+    counted_input = whole_input(usage) or 0
+    if counted_input >= least or not _should_grow(subject, turn, parent):
         return
-    if counted_in_all + _earlier_reasoning(parent) >= before.input + (visible // 2 if turn.chained else 0):
+    if counted_input + _earlier_reasoning(parent) >= least:
         return
-    path = f"usage.{USAGE_PATHS[usage.names]['input']}"
     link = turn.link if turn.chained else "The history that was sent"
     yield Hit(
-        f"{link} seems to be ignored: this follow-up counts {usage.input:,} {path.partition('.')[2]}, although the "
-        f"turn before had {before.input:,} and then an answer.",
-        (in_answer(parent.final, path, before.input), in_answer(subject.call, path, usage.input)),
+        f"{link} seems to be ignored: this follow-up counts {usage.input:,} "
+        f"{adapter(usage.names).usage_fields['input']}, although the turn before had {before.input:,} "
+        "and then an answer.",
+        (of_usage(parent.final, "input"), of_usage(subject.call, "input")),
         severity=None if turn.chained and usage.input < before.input else "warning",
     )
 
 
 def _should_grow(subject: Subject, turn: Turn, parent: Turn) -> bool:
-    """Whether this turn's context holds all of the last one's, counted in the same way."""
+    """Return whether this turn's context holds all of the last one's, counted in the same way."""
     now, then = subject.request, parent.call.request
     if then is None or now.tools != then.tools or any(tool.kind != "function" for tool in now.tools):
         return False
@@ -247,10 +262,12 @@ def _should_grow(subject: Subject, turn: Turn, parent: Turn) -> bool:
     if parent.parent is None and any(item.kind == "reasoning" for item in parent.sent):
         return False  # reasoning of unknown size, which counts until the user's next message
     if turn.chained:
-        return [item for item in turn.system if item.path == "instructions"] == [
-            item for item in parent.system if item.path == "instructions"
-        ]
+        return _instructions(turn) == _instructions(parent)
     return now.items[: len(then.items)] == then.items
+
+
+def _instructions(turn: Turn) -> list[Item]:
+    return [item for item in turn.sent if item.outside_history]
 
 
 def _is_plain(item: Item) -> bool:
@@ -258,23 +275,29 @@ def _is_plain(item: Item) -> bool:
 
 
 def _earlier_reasoning(turn: Turn) -> int:
-    """Reasoning counts as input during a tool loop, and is dropped at the user's next message."""
+    """Return the reasoning tokens of a tool loop, which count as input until the user's next message."""
     tokens = 0
     while turn.parent and turn.parent.response.finish == "tool_calls":
         turn = turn.parent
         if any(item.kind == "reasoning" for item in turn.output) and turn.response.usage:
-            tokens += 2 * (turn.response.usage.output or 0)  # it takes more tokens when it is read back
+            tokens += _REPLAYED_REASONING_FACTOR * (turn.response.usage.output or 0)
     return tokens
 
 
-@ANSWER_RULES.rule("note", "app", fix="Set store to false unless the app continues from stored responses.")
+@ANSWER_RULES.rule(
+    "note",
+    "app",
+    fix="Set store to false unless the app continues from stored responses.",
+    stage=Stage.REQUEST,
+    protocols=("responses",),
+)
 def stored_by_default(subject: Subject) -> Iterator[Hit]:
     """A Responses request does not set `store`, so the provider keeps the prompt and the answer.
 
     On OpenAI that is for at least 30 days. Chat keeps nothing unless it is asked to, or the project is set to.
     """
     call, echo = subject.call, subject.response.echo
-    if call.protocol == "responses" and call.generates and call.request and "store" not in subject.settings:
+    if call.generates and call.request and "store" not in subject.settings:
         relies = bool(subject.turn and (subject.turn.chained or any(child.chained for child in subject.turn.children)))
         if not relies and not (echo and echo.value("store") is False):
             yield Hit("store is not set, and on Responses it defaults to true.", (in_request(call, "store"),))

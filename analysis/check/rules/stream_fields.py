@@ -4,7 +4,6 @@ from collections import Counter
 from collections.abc import Iterator
 from datetime import UTC, datetime
 
-from tapdiff.analysis.check.api_errors import identifier
 from tapdiff.analysis.check.rules.registry import EVENT_RULES
 from tapdiff.analysis.check.rules.sdk_claims import crashes_helpers
 from tapdiff.analysis.check.stream_index import COMPLETED, ITEM_ADDED, ITEM_DONE, StreamIndex, Track
@@ -13,6 +12,7 @@ from tapdiff.analysis.findings.finding import ABSENT, Evidence, Hit
 from tapdiff.analysis.findings.formatting import counted, listed
 from tapdiff.tap.exchange import header
 from tapdiff.tap.model import Call, Step
+from tapdiff.tap.outcome import identifier
 from tapdiff.tap.protocols.responses.events import EVENTS, UNPLACED
 from tapdiff.tap.protocols.routes import address
 

@@ -1,43 +1,37 @@
 """Whether every tool call in a request's history has its one result, in the right place."""
 
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple
 
-from tapdiff.analysis.check.api_errors import (
-    REJECTION,
-    consequence,
-    failed,
-    grave_if,
-    names,
-    refused_over,
-    says,
-    shown_if,
-)
+from tapdiff.analysis.check.api_errors import error_is, error_names, has_error, refused_over, with_refusal
+from tapdiff.analysis.check.error_signatures import ErrorKind
 from tapdiff.analysis.check.rules.registry import REQUEST_RULES
 from tapdiff.analysis.check.subject import Subject
-from tapdiff.analysis.findings.evidence import in_answer, in_request
-from tapdiff.analysis.findings.finding import ABSENT, Hit
+from tapdiff.analysis.findings.evidence import (
+    in_answer,
+    in_request,
+)
+from tapdiff.analysis.findings.finding import ABSENT, Evidence, Hit, Severity
 from tapdiff.analysis.findings.formatting import listed
 from tapdiff.tap.model import Call, Item, Request
+from tapdiff.tap.protocols.base import Feature
+from tapdiff.tap.protocols.registry import adapters, request_adapter
 
 # Calls that only the app can answer. A server runs some of the others itself.
 _APP_CALLS = ("function", "custom", "function_call", "custom_tool_call", "computer_call", "apply_patch_call")
+_SHOWN_ID_LENGTH = 80  # some gateways pack a signature of thousands of characters into an id
 
 
-class _Words(NamedTuple):
-    call: str
-    result: str
-    key: str
+def _id_key(call: Call) -> str:
+    """Return the field by which a tool result names its call."""
+    return request_adapter(call).paths.result_call_id
 
 
-def _words(call: Call) -> _Words:
-    if call.protocol == "chat":
-        return _Words("entry of tool_calls", "message with role tool", "tool_call_id")
-    return _Words("function_call", "function_call_output", "call_id")
+def _result_id(call: Call, result: Item) -> Evidence:
+    return in_request(call, f"{result.path}.{_id_key(call)}", result.call_id or ABSENT)
 
 
 def _is_result(item: Item) -> bool:
-    """Legacy function results have no id to join them by."""
+    """Return whether it is a result that names its call. Legacy function results have no id."""
     return item.kind == "tool_result" and item.role != "function" and item.wire_type != "tool_search_output"
 
 
@@ -46,7 +40,7 @@ def _own_turn(subject: Subject) -> bool:
 
 
 def _recent(subject: Subject) -> Sequence[Item]:
-    """The part of the context in which calls and results are new."""
+    """Return the part of the context in which calls and results are new."""
     turn = subject.turn
     if not turn or not _own_turn(subject):
         return subject.first_sent
@@ -56,14 +50,21 @@ def _recent(subject: Subject) -> Sequence[Item]:
 
 
 def _refused(call: Call, item: Item) -> bool:
-    return names(call, item.call_id) or refused_over(call, item.path, "input", "messages", "call_id", "tool_call_id")
+    """A gateway's upstream may name the field in any protocol's words."""
+    fields = (
+        [path for api in adapters() for path in (api.paths.history, api.paths.result_call_id)]
+        if has_error(call)
+        else []
+    )
+    return error_names(call, item.call_id) or refused_over(call, item.path, *fields)
 
 
 @REQUEST_RULES.rule(
     "error",
     "app",
     fix="Answer a call with its call_id, and send the call itself before it, or link to the response that made it.",
-    explains=(*REJECTION, "tool-call-unanswered", "stored-object-gone", "previous-response-id-stale"),
+    root_cause=True,
+    explains=("tool-call-unanswered", "previous-response-id-stale"),
 )
 def tool_result_without_call(subject: Subject, request: Request) -> Iterator[Hit]:
     """A tool result matches no call in the history.
@@ -84,15 +85,17 @@ def tool_result_without_call(subject: Subject, request: Request) -> Iterator[Hit
     for result in results:
         if result.call_id in known:
             continue
-        if not _saw_every_call(subject) and not (names(call, result.call_id) and says(call, "no tool call")):
+        if not _saw_every_call(subject) and not (
+            error_names(call, result.call_id) and error_is(call, ErrorKind.TOOL_CALL_MISSING)
+        ):
             continue
-        words, refused = _words(call), _refused(call, result)
-        yield Hit(
-            f"{result.path} is a {result.wire_type or words.result} {_why_unmatched(subject, result, context)}."
-            + consequence(call, refused),
-            (in_request(call, f"{result.path}.{words.key}", result.call_id or ABSENT), *shown_if(call, refused)),
-            severity=grave_if(refused or bool(result.call_id)),
+        kind = result.wire_type or request_adapter(call).terms.tool_result
+        hit = Hit(
+            f"{result.path} is a {kind} {_why_unmatched(subject, result, context)}.",
+            (_result_id(call, result),),
+            severity=None if result.call_id else "warning",
         )
+        yield with_refusal(hit, call, _refused(call, result))
         return
 
 
@@ -105,18 +108,18 @@ def _saw_every_call(subject: Subject) -> bool:
 
 
 def _why_unmatched(subject: Subject, result: Item, context: Sequence[Item]) -> str:
-    words, turn = _words(subject.call), subject.turn
+    api, key, turn = request_adapter(subject.call), _id_key(subject.call), subject.turn
     if not result.call_id:
-        return f"with no {words.key}"
-    lead = f"whose {words.key} {result.call_id[:80]} matches no {words.call} in the history"
+        return f"with no {key}"
+    lead = f"whose {key} {result.call_id[:_SHOWN_ID_LENGTH]} matches no {api.terms.tool_call} in the history"
     if meant := next((item for item in context if item.kind == "tool_call" and item.id == result.call_id), None):
         return f"{lead}. It is the item id of the call to {meant.name}, whose call_id is {meant.call_id}"
     if turn and turn.chained and turn.parent:
         later = (child for child in turn.parent.children if any(i.call_id == result.call_id for i in child.output))
-        if maker := next(later, None):
-            return f"{lead}. Call #{maker.call.number} made it, but {turn.link} is stale and names an older response"
+        if creator := next(later, None):
+            return f"{lead}. Call #{creator.call.number} made it, but {turn.link} is stale and names an older response"
     if not any(item.kind == "tool_call" for item in context):
-        link = "" if subject.call.protocol == "chat" or (turn and turn.chained) else " or previous_response_id set"
+        link = " or previous_response_id set" if api.has(Feature.CHAINING) and not (turn and turn.chained) else ""
         return f"{lead}. No call is replayed{link}"
     return lead
 
@@ -125,7 +128,8 @@ def _why_unmatched(subject: Subject, result: Item, context: Sequence[Item]) -> s
     "error",
     "app",
     fix="Send one result for every call, also for a failed or cancelled one, and all of them in one request.",
-    explains=(*REJECTION, "previous-response-id-stale", "stored-object-gone"),
+    root_cause=True,
+    explains=("previous-response-id-stale",),
 )
 def tool_call_unanswered(subject: Subject, request: Request) -> Iterator[Hit]:
     """The conversation goes on while a tool call has no result.
@@ -136,32 +140,37 @@ def tool_call_unanswered(subject: Subject, request: Request) -> Iterator[Hit]:
     calls = [item for item in recent if item.kind == "tool_call" and item.wire_type in _APP_CALLS and item.call_id]
     answered = {item.call_id for item in recent if item.kind == "tool_result"} if calls else ()
     waiting = [item for item in calls if item.call_id not in answered and _awaits_result(subject, item)]
-    words = _words(call)
     if waiting and not any(item.kind == "reference" for item in recent):
         first, parent = waiting[0], subject.parent
-        refused = _refused(call, first)
-        made = (
-            in_answer(parent.final, first.path, first.call_id) if parent and first.path.startswith("output") else None
+        if parent and _is_stored_output(subject, first):
+            evidence = in_answer(parent.final, first.path, first.call_id)
+        else:
+            evidence = in_request(call, first.path, first.call_id)
+        tools = listed(dict.fromkeys(item.name or "a tool" for item in waiting))
+        ids = listed((str(item.call_id)[:_SHOWN_ID_LENGTH] for item in waiting), most=3)
+        message = (
+            f"No {request_adapter(call).terms.tool_result} answers the call to {tools} with {_id_key(call)} {ids}."
         )
-        yield Hit(
-            f"No {words.result} answers the call to {listed(dict.fromkeys(i.name or 'a tool' for i in waiting))} with "
-            f"{words.key} {listed((str(item.call_id)[:80] for item in waiting), most=3)}." + consequence(call, refused),
-            (made or in_request(call, first.path, first.call_id), *shown_if(call, refused)),
-            calls=(call,),
-        )
-    elif failed(call) and says(call, "no tool output found"):
-        message = f"The stored history has a {words.call} that no {words.result} answers."
-        yield Hit(message + consequence(call, True), shown_if(call, True))
+        yield with_refusal(Hit(message, (evidence,), calls=(call,)), call, _refused(call, first))
+    elif error_is(call, ErrorKind.TOOL_RESULT_MISSING):
+        terms = request_adapter(call).terms
+        message = f"The stored history has a {terms.tool_call} that no {terms.tool_result} answers."
+        yield with_refusal(Hit(message, ()), call, refused=True)
+
+
+def _is_stored_output(subject: Subject, item: Item) -> bool:
+    """Return whether an item of the context comes from the previous answer, and not from this request."""
+    return item.path.startswith(request_adapter(subject.call).paths.answers)
 
 
 def _awaits_result(subject: Subject, item: Item) -> bool:
     """An async call may be answered later, and one in an answer that never finished may not have been stored."""
-    unfinished = item.path.startswith("output") and subject.parent and subject.parent.response.finish != "tool_calls"
-    return '"async":true' not in (item.extra or "") and not (unfinished and subject.call.answered)
+    unfinished = _is_stored_output(subject, item) and subject.parent and subject.parent.response.finish != "tool_calls"
+    return not item.is_async and not (unfinished and subject.call.answered)
 
 
 @REQUEST_RULES.rule(
-    "error", "app", fix="Put each result after its call. On Chat, put nothing between them.", explains=REJECTION
+    "error", "app", fix="Put each result after its call. On Chat, put nothing between them.", root_cause=True
 )
 def tool_result_out_of_order(subject: Subject, request: Request) -> Iterator[Hit]:
     """A tool result comes before its call, or another message stands between the two.
@@ -169,39 +178,37 @@ def tool_result_out_of_order(subject: Subject, request: Request) -> Iterator[Hit
     Chat allows nothing in between. Responses does, so there it is reported only when the server refuses it.
     """
     call, items = subject.call, subject.first_sent
-    places: dict[str | None, int] = {}
-    for place, item in enumerate(items):
+    call_positions: dict[str | None, int] = {}
+    for position, item in enumerate(items):
         if item.kind == "tool_call":
-            places.setdefault(item.call_id, place)
-    last_message = -1
-    for place, item in enumerate(items if places else ()):
+            call_positions.setdefault(item.call_id, position)
+    if not call_positions:
+        return
+    api, last_message = request_adapter(call), -1
+    for position, item in enumerate(items):
         if item.kind == "message":
-            last_message = place
+            last_message = position
         elif item.kind == "tool_call":
-            places[item.call_id] = place  # some servers use the same ids on every turn
-        elif (
-            _is_result(item) and item.call_id and (made := places.get(item.call_id)) is not None and made < last_message
-        ):
-            if call.protocol == "chat" or names(call, item.call_id, "tool_use", "tool_calls"):
-                yield _misplaced(
-                    call, item, f"is parted from its call in {items[made].path} by {items[last_message].path}"
-                )
+            call_positions[item.call_id] = position  # some servers use the same ids on every turn
+        elif _is_result(item) and item.call_id and (called_at := call_positions.get(item.call_id)) is not None:
+            if called_at > position:
+                fault = f"comes before its {api.terms.tool_call} in {items[called_at].path}"
+                yield _misplaced(call, item, fault, "error")
                 return
-        elif _is_result(item) and item.call_id and places.get(item.call_id, 0) > place:
-            yield _misplaced(call, item, f"comes before its {_words(call).call} in {items[places[item.call_id]].path}")
-            return
+            if called_at < last_message and (
+                api.has(Feature.ADJACENT_RESULTS) or error_names(call, item.call_id, "tool_use", "tool_calls")
+            ):
+                fault = f"is separated from its call in {items[called_at].path} by {items[last_message].path}"
+                yield _misplaced(call, item, fault, "warning")
+                return
 
 
-def _misplaced(call: Call, result: Item, fault: str) -> Hit:
-    words, refused = _words(call), _refused(call, result)
-    return Hit(
-        f"The history is out of order: the {words.result} in {result.path} {fault}." + consequence(call, refused),
-        (in_request(call, f"{result.path}.{words.key}", result.call_id), *shown_if(call, refused)),
-        severity=grave_if(refused or "before" in fault),
-    )
+def _misplaced(call: Call, result: Item, fault: str, severity: Severity) -> Hit:
+    message = f"The history is out of order: the {request_adapter(call).terms.tool_result} in {result.path} {fault}."
+    return with_refusal(Hit(message, (_result_id(call, result),), severity=severity), call, _refused(call, result))
 
 
-@REQUEST_RULES.rule("warning", "app", fix="Send each call and each result once.", explains=REJECTION)
+@REQUEST_RULES.rule("warning", "app", fix="Send each call and each result once.", root_cause=True)
 def tool_result_repeated(subject: Subject, request: Request) -> Iterator[Hit]:
     """One tool call has two results.
 
@@ -213,11 +220,7 @@ def tool_result_repeated(subject: Subject, request: Request) -> Iterator[Hit]:
         if item.kind == "tool_call":
             answered.pop(item.call_id or "", None)
         elif _is_result(item) and item.call_id and (first := answered.setdefault(item.call_id, item)) is not item:
-            words, refused = _words(call), _refused(call, item)
-            yield Hit(
-                f"{item.path} is a duplicate {words.result}: {first.path} has the same {words.key}."
-                + consequence(call, refused),
-                (in_request(call, f"{item.path}.{words.key}", item.call_id), *shown_if(call, refused)),
-                severity=grave_if(refused),
-            )
+            kind = request_adapter(call).terms.tool_result
+            message = f"{item.path} is a duplicate {kind}: {first.path} has the same {_id_key(call)}."
+            yield with_refusal(Hit(message, (_result_id(call, item),)), call, _refused(call, item))
             return

@@ -1,215 +1,283 @@
-"""One protocol's fields and shapes, sent to the other."""
+"""Chat's fields and shapes in a Responses request, and the reverse: the usual remains of a migration."""
 
 import re
 from collections.abc import Iterator
+from dataclasses import replace
+from typing import NamedTuple
 
-from tapdiff.analysis.check.api_errors import REJECTION, consequence, grave_if, names, refused_over, shown_if
+from tapdiff.analysis.check.api_errors import error_names, refused_over, with_refusal
 from tapdiff.analysis.check.rules.registry import REQUEST_RULES
 from tapdiff.analysis.check.subject import Subject
-from tapdiff.analysis.findings.evidence import in_request, of_setting
-from tapdiff.analysis.findings.finding import Hit, Severity
+from tapdiff.analysis.findings.evidence import (
+    in_request,
+    of_setting,
+)
+from tapdiff.analysis.findings.finding import Hit, Rule, Stage
 from tapdiff.analysis.findings.formatting import quoted
-from tapdiff.tap.model import Item, Part, Protocol, Request, Setting
+from tapdiff.tap.model import Item, Part, Request, Setting
 from tapdiff.tap.protocols import wire
-from tapdiff.tap.protocols.fieldmap import BY_PATH, STRUCTURE, TITLES, other
+from tapdiff.tap.protocols.base import Adapter, Feature, Field
+from tapdiff.tap.protocols.registry import adapter, request_adapter
 
-_FOLLOW_ON = ("tool-result-without-call", "tool-call-unanswered", "undeclared-tool-called", "setting-not-applied")
-_NO_EQUIVALENT = {
+RULES = [
+    Rule(
+        "chat-field-on-responses",
+        "warning",
+        "app",
+        explanation="""A Responses request has a field that only Chat knows, such as `max_tokens`, `messages` or `n`.
+
+        OpenAI refuses it. Many other servers answer 200 and ignore it. It is an error where it was refused, or where
+        the answer shows that it had no effect, and a note where it only restates a default.
+        """,
+        fix="Use the Responses name for the field.",
+        protocols=("responses",),
+        root_cause=True,
+        explains=("tool-call-unanswered", "undeclared-tool-called"),
+    ),
+    Rule(
+        "responses-field-on-chat",
+        "warning",
+        "app",
+        explanation="""A Chat request has a field that only Responses knows, such as `max_output_tokens` or `input`.
+
+        OpenAI refuses it, and many other servers ignore it. Several gateways do take a `reasoning` object on Chat, so
+        that is a note unless it was refused.
+        """,
+        fix="Use the Chat name for the field.",
+        protocols=("chat",),
+        root_cause=True,
+        explains=("tool-result-without-call",),
+    ),
+    Rule(
+        "nesting-of-other-protocol",
+        "warning",
+        "app",
+        explanation="""A function tool, `tool_choice` or JSON Schema format is nested as on Chat in a Responses request,
+        or the reverse.
+
+        Chat wraps the fields in `function` or `json_schema`, and Responses does not. OpenAI refuses the wrong form.
+        Other servers may drop the tool or the schema.
+        """,
+        fix="On Responses, put the fields beside type. On Chat, nest them in an object named after the type.",
+        protocols=("chat", "responses"),
+        root_cause=True,
+        explains=("undeclared-tool-called", "setting-not-applied", "output-format-ignored", "tool-choice-ignored"),
+    ),
+    Rule(
+        "content-part-of-other-protocol",
+        "warning",
+        "app",
+        explanation="""A message has a content part of the other protocol, or of the wrong role.
+
+        Chat has `text`, `image_url` and `file`. Responses has `input_text`, `input_image` and `input_file`, with flat
+        fields, and `output_text` for what the assistant said. A server that does not refuse the part may drop it.
+        """,
+        fix="Convert each content part to this protocol's type.",
+        protocols=("chat", "responses"),
+        root_cause=True,
+    ),
+    Rule(
+        "tool-turn-of-other-protocol",
+        "warning",
+        "app",
+        explanation="""Tool calls or results are written as the other protocol writes them.
+
+        Responses has no role `tool` and no `tool_calls` on a message. Chat has no `function_call_output` items.
+        """,
+        fix="On Responses, send function_call and function_call_output items joined by call_id. On Chat, send "
+        "tool_calls and messages with role tool.",
+        protocols=("chat", "responses"),
+        root_cause=True,
+        explains=("tool-result-without-call", "tool-call-unanswered"),
+    ),
+]
+
+
+class _Migration(NamedTuple):
+    """The mistakes in a request of one protocol, by an app that was written for the other."""
+
+    source: str  # that other protocol
+    field_rule: str
+    part_types: dict[str, str]  # the source's types of content part, each with the right one
+    tolerated_part_types: tuple[str, ...]  # its own types, which servers often take in the wrong form or role
+
+
+_RESPONSES_PART_TYPES = {"text": "input_text", "image_url": "input_image", "file": "input_file"}
+_MIGRATIONS = {
+    "responses": _Migration(
+        "chat",
+        "chat-field-on-responses",
+        _RESPONSES_PART_TYPES | {"output_text": "input_text"},
+        ("input_text", "output_text"),
+    ),
+    "chat": _Migration(
+        "responses",
+        "responses-field-on-chat",
+        {theirs: ours for ours, theirs in _RESPONSES_PART_TYPES.items()} | {"output_text": "text"},
+        ("image_url",),
+    ),
+}
+# What replaces a field, where the adapters' tables cannot say.
+_REPLACEMENTS = {"instructions": "a system message", "functions": "tools", "web_search_options": "a web_search tool"}
+_FIXES_WITHOUT_REPLACEMENT = {
     "n": "Make one call for each answer.",
     "stream_options.include_usage": "Remove it: response.completed always has the usage.",
     "previous_response_id": "Send the whole history in messages.",
     "conversation": "Send the whole history in messages.",
 }
+_EXTENSIONS = ("reasoning.", "stream_options.", "include[")  # harmless, or taken by servers other than OpenAI's
+_TOOL_TURN_FIELDS = ("tool", "tool_calls", "tool_call_id", "role", "input", "messages")
+
 _JAVASCRIPT_OBJECT = "[object Object]"
 _DATA_URL = re.compile(r"data:(image/\w{1,8}|application/pdf);base64,[\w+/]{64}")
-_PART_NAMES = {"text": "input_text", "image_url": "input_image", "file": "input_file"}
-_CHAT_PART_NAMES = {"output_text": "text"} | {theirs: ours for ours, theirs in _PART_NAMES.items()}
 
 
-@REQUEST_RULES.rule("warning", "app", fix="Use the Responses name for the field.", explains=(*REJECTION, *_FOLLOW_ON))
-def chat_field_on_responses(subject: Subject, request: Request) -> Iterator[Hit]:
-    """A Responses request has a field that only Chat knows, such as `max_tokens`, `messages`, `response_format` or `n`.
-
-    OpenAI refuses it. Many other servers answer 200 and ignore it. It is an error where it was refused, or where the
-    answer shows that it had no effect, and a note where it only restates a default.
-    """
-    if subject.call.protocol == "responses" and None in subject.settings:
-        yield from _foreign_fields(subject, request, "responses")
-
-
-@REQUEST_RULES.rule("warning", "app", fix="Use the Chat name for the field.", explains=(*REJECTION, *_FOLLOW_ON))
-def responses_field_on_chat(subject: Subject, request: Request) -> Iterator[Hit]:
-    """A Chat request has a field that only Responses knows, such as `max_output_tokens`, `input` or `instructions`.
-
-    OpenAI refuses it, and many other servers ignore it. Several gateways do take a `reasoning` object on Chat, so
-    that is a note unless it was refused.
-    """
-    if subject.call.protocol == "chat" and None in subject.settings:
-        yield from _foreign_fields(subject, request, "chat")
-
-
-def _foreign_fields(subject: Subject, request: Request, protocol: Protocol) -> Iterator[Hit]:
-    call, origin = subject.call, other(protocol)
+@REQUEST_RULES.table(RULES)
+def _check_request(subject: Subject, request: Request) -> Iterator[tuple[str, Hit]]:
+    if (migration := _MIGRATIONS.get(subject.call.protocol or "")) is None:
+        return
+    api = request_adapter(subject.call)
     for setting in request.settings:
-        field = BY_PATH[origin].get(setting.path)
-        if setting.name or not (field or setting.path in STRUCTURE[origin]):
-            continue
-        right = next(iter(field.paths(protocol)), None) if field else STRUCTURE[origin][setting.path]
-        idle = bool(field and setting.value == field.default_on(origin))
-        tolerated = idle or _is_extension(subject, setting) or (field is not None and field.name in subject.settings)
-        words = (setting.path, setting.path.partition(".")[0], right if not field else None)
-        refused = names(call, *words) if tolerated else refused_over(call, *words)
-        proof = None if tolerated or not call.answered else _proof_ignored(subject, setting, field and field.name)
-        severity: Severity = grave_if(refused or bool(proof), "note" if tolerated else "warning")
-        yield Hit(
-            f"The request has {setting.path}, a {TITLES[origin]} field. {TITLES[protocol]} "
-            + (f"takes {right} in its place." if right else "has no such field.")
-            + consequence(call, refused, proof or ("" if tolerated else "A server that accepts it may ignore it.")),
-            (of_setting(call, setting), *shown_if(call, refused)),
-            cause=setting.path,
-            severity=severity,
-            fix=f"Send {right} in place of {setting.path}."
-            if right
-            else _NO_EQUIVALENT.get(setting.path, "Remove it."),
-        )
+        if setting.name is None and (hit := _foreign_field(subject, setting, api, adapter(migration.source))):
+            yield migration.field_rule, hit
+    for hit in _wrong_nesting(subject, api):
+        yield "nesting-of-other-protocol", hit
+    for hit in _foreign_parts(subject, api, migration):
+        yield "content-part-of-other-protocol", hit
+    if hit := _foreign_tool_turn(subject, api):
+        yield "tool-turn-of-other-protocol", hit
 
 
-def _is_extension(subject: Subject, setting: Setting) -> bool:
-    """Whether it is harmless, or known to be taken by servers other than OpenAI's."""
-    echo = subject.response.echo
-    echoed = echo is not None and any((s.path, s.value) == (setting.path, setting.value) for s in echo.settings)
-    return echoed or setting.path.startswith(("reasoning.", "stream_options.", "include["))
+def _foreign_field(subject: Subject, setting: Setting, api: Adapter, source: Adapter) -> Hit | None:
+    """Return a hit if a setting that `api` lacks is a field of `source`."""
+    call, path = subject.call, setting.path
+    field = source.fields_by_path.get(path)
+    words = [path, path.partition(".")[0]]
+    if field:
+        replacement = api.path_of(field.name)
+    elif path in source.structure:
+        replacement = api.paths.history if path == source.paths.history else _REPLACEMENTS.get(path)
+        words.append(replacement or path)  # the error may only say that the right one is missing
+    else:
+        return None
+    advice = f"takes {replacement} in its place" if replacement else "has no such field"
+    fix = f"Send {replacement} in place of {path}." if replacement else _FIXES_WITHOUT_REPLACEMENT.get(path)
+    hit = Hit(
+        f"The request has {path}, a {source.title} field. {api.title} {advice}.",
+        (of_setting(call, setting),),
+        cause=path,
+        fix=fix or "Remove it.",
+    )
+    if _is_tolerated(subject, setting, field, source):
+        return with_refusal(replace(hit, severity="note"), call, error_names(call, *words))
+    if call.answered and (proof := _proof_ignored(subject, setting, field, source)):
+        return with_refusal(replace(hit, severity="error"), call, refused_over(call, *words), proof)
+    return with_refusal(hit, call, refused_over(call, *words), "A server that accepts it may ignore it.")
 
 
-def _proof_ignored(subject: Subject, setting: Setting, name: str | None) -> str | None:
-    answer, value = subject.response, setting.value
-    made = answer.usage and answer.usage.output
-    if name == "output_limit" and made and made > (limit := wire.integer(value) or made):
-        return f"The server ignored it: the answer has {made:,} tokens, against a limit of {limit:,}."
-    if name == "output_format" and answer.finish == "stop" and wire.parse(answer.output_text) is wire.NOT_JSON:
+def _is_tolerated(subject: Subject, setting: Setting, field: Field | None, source: Adapter) -> bool:
+    """Return whether it restates a default, stands beside the right field, or is known to work on this server."""
+    if field and (setting.value == source.default_of(field.name) or field.name in subject.settings):
+        return True
+    echoed = subject.response.echo.settings if subject.response.echo else ()
+    is_echoed = any((one.path, one.value) == (setting.path, setting.value) for one in echoed)
+    return is_echoed or setting.path.startswith(_EXTENSIONS)
+
+
+def _proof_ignored(subject: Subject, setting: Setting, field: Field | None, source: Adapter) -> str | None:
+    """Return the sentence that says how the answer shows that the field had no effect, if it does."""
+    response, name = subject.response, field and field.name
+    tokens, limit = response.usage and response.usage.output, wire.integer(setting.value)
+    if name == "output_limit" and tokens and limit and tokens > limit:
+        return f"The server ignored it: the answer has {tokens:,} tokens, against a limit of {limit:,}."
+    if name == "output_format" and response.finish == "stop" and wire.parse(response.output_text) is wire.NOT_JSON:
         return "The server ignored it: the answer is not JSON."
     if name == "n":
         return "The server ignored it, and gave one answer."
-    if name in ("previous_response_id", "conversation"):
+    if field and field.effect == "state":
         return "The model saw none of the stored history."
-    if setting.path in ("messages", "input") and not any(item.path != "instructions" for item in subject.request.items):
+    if setting.path == source.paths.history and all(item.outside_history for item in subject.request.items):
         return "That is the whole prompt, so a server that ignores it asks the model nothing."
     return None
 
 
-@REQUEST_RULES.rule(
-    "warning",
-    "app",
-    fix="On Responses, put the fields beside type. On Chat, nest them in an object named after the type.",
-    explains=(*REJECTION, *_FOLLOW_ON, "output-format-ignored", "tool-choice-ignored"),
-)
-def nesting_of_other_protocol(subject: Subject, request: Request) -> Iterator[Hit]:
-    """A function tool, `tool_choice` or JSON Schema format is nested as on Chat in a Responses request, or the reverse.
+def _wrong_nesting(subject: Subject, api: Adapter) -> Iterator[Hit]:
+    call, nests = subject.call, api.has(Feature.NESTED_VARIANTS)
 
-    Chat wraps the fields in `function` or `json_schema`, and Responses does not. OpenAI refuses the wrong form. Other
-    servers may drop the tool or the schema.
-    """
-    call, on_chat = subject.call, subject.call.protocol == "chat"
-    wrong = [
-        (tool.path, tool.kind, "tools", tool.label)
-        for tool in request.tools
-        if tool.nested != on_chat and tool.kind in ("function", "custom") and tool.path.startswith("tools")
-    ][:1]
+    def hit_on(path: str, kind: str, fields: str, shown: str, cause: str) -> Hit:
+        if nests:
+            message = f"{path} has its {fields} beside type, as on Responses. Chat needs it nested under {kind}."
+        else:
+            message = f"{path} has its {fields} nested under {kind}, as on Chat. Responses needs it flat, beside type."
+        hit = Hit(message, (in_request(call, path if nests else f"{path}.{kind}", shown),), cause=cause)
+        return with_refusal(hit, call, refused_over(call, path, path.partition("[")[0].partition(".")[0]))
+
+    for tool in subject.request.tools:
+        if tool.nested != nests and tool.kind in ("function", "custom") and tool.path.startswith(api.paths.tools):
+            yield hit_on(tool.path, tool.kind, "name and parameters", tool.label, cause="tools")
+            break
     for name in ("tool_choice", "output_format"):
         setting = subject.settings.get(name)
-        if setting and setting.json[:1] == "{" and setting.path != "function_call":
-            kind = wire.text(setting.value.get("type"))
-            if kind in ("function", "custom", "json_schema") and (kind in setting.value) != on_chat:
-                wrong.append((setting.path, kind, name, kind))
-    for path, kind, cause, label in wrong:
-        refused = refused_over(call, path, path.partition("[")[0].partition(".")[0])
-        inner = "name and schema" if kind == "json_schema" else "name and parameters" if cause == "tools" else "name"
-        how = (
-            f"has its {inner} beside type, as on Responses. Chat needs it nested under {kind}"
-            if on_chat
-            else f"has its {inner} nested under {kind}, as on Chat. Responses needs it flat, beside type"
-        )
-        yield Hit(
-            f"{path} {how}." + consequence(call, refused),
-            (in_request(call, path if on_chat else f"{path}.{kind}", label), *shown_if(call, refused)),
-            cause=cause,
-            severity=grave_if(refused),
-        )
+        # Only the preferred path: Chat's legacy `function_call` is flat.
+        value = wire.mapping(setting.value) if setting and setting.path == api.path_of(name) else {}
+        kind = wire.text(value.get("type"))
+        if setting and kind in ("function", "custom", "json_schema") and (kind in value) != nests:
+            yield hit_on(setting.path, kind, "name and schema" if kind == "json_schema" else "name", kind, cause=name)
 
 
-@REQUEST_RULES.rule("warning", "app", fix="Convert each content part to this protocol's type.", explains=REJECTION)
-def content_part_of_other_protocol(subject: Subject, request: Request) -> Iterator[Hit]:
-    """A message has a content part of the other protocol, or of the wrong role.
-
-    Chat has `text`, `image_url` and `file`. Responses has `input_text`, `input_image` and `input_file`, with flat
-    fields, and `output_text` for what the assistant said. A server that does not refuse the part may drop it.
-    """
+def _foreign_parts(subject: Subject, api: Adapter, migration: _Migration) -> Iterator[Hit]:
+    """Yield a hit on the first part of each wrong type."""
     call, seen = subject.call, set()
     for item in subject.first_sent:
         for part in item.parts:
-            if part.wire_type and part.wire_type not in seen and (right := _right_part(item, part, call.protocol)):
-                seen.add(part.wire_type)
-                refused = refused_over(call, part.path, part.wire_type, item.path)
-                native = ("image_url",) if call.protocol == "chat" else ("input_text", "output_text")
-                slight = call.answered and part.wire_type in native
-                yield Hit(
-                    f"{part.path} has type {part.wire_type}, where {TITLES[call.protocol or 'chat']} needs {right}."
-                    + consequence(call, refused),
-                    (in_request(call, f"{part.path}.type", part.wire_type), *shown_if(call, refused)),
-                    cause=part.kind,
-                    severity=grave_if(refused, "note" if slight else "warning"),
-                )
+            if not part.wire_type or part.wire_type in seen or not (right := _right_part(item, part, api, migration)):
+                continue
+            seen.add(part.wire_type)
+            hit = Hit(
+                f"{part.path} has type {part.wire_type}, where {api.title} needs {right}.",
+                (in_request(call, f"{part.path}.type", part.wire_type),),
+                cause=part.kind,
+                severity="note" if call.answered and part.wire_type in migration.tolerated_part_types else None,
+            )
+            yield with_refusal(hit, call, refused_over(call, part.path, part.wire_type, item.path))
 
 
-def _right_part(item: Item, part: Part, protocol: Protocol | None) -> str | None:
-    wire_type = part.wire_type or ""
-    if protocol == "chat":
-        flat_image = wire_type == "image_url" and not part.nested
-        return "image_url to be an object with url" if flat_image else _CHAT_PART_NAMES.get(wire_type)
-    if item.kind not in ("message", "tool_result"):
+def _right_part(item: Item, part: Part, api: Adapter, migration: _Migration) -> str | None:
+    """Return what should stand in place of a part, or None if it is right."""
+    if api.name == "chat":
+        if part.wire_type == "image_url" and not part.nested:
+            return "image_url to be an object with url"
+    elif item.kind not in ("message", "tool_result"):
         return None
-    if item.role == "assistant":
-        return "output_text for an assistant's message" if wire_type in ("text", "input_text") else None
-    if part.nested and wire_type in ("input_image", "input_file"):
+    elif item.role == "assistant":
+        return "output_text for an assistant's message" if part.wire_type in ("text", "input_text") else None
+    elif part.nested and part.wire_type in ("input_image", "input_file"):
         return "its fields flat, and image_url as a string and no object"
-    return "input_text" if wire_type == "output_text" else _PART_NAMES.get(wire_type)
+    return migration.part_types.get(part.wire_type or "")
 
 
-@REQUEST_RULES.rule(
-    "warning",
-    "app",
-    fix="On Responses, send function_call and function_call_output items joined by call_id. On Chat, send tool_calls "
-    "and messages with role tool.",
-    explains=(*REJECTION, *_FOLLOW_ON),
-)
-def tool_turn_of_other_protocol(subject: Subject, request: Request) -> Iterator[Hit]:
-    """Tool calls or results are written as the other protocol writes them.
-
-    Responses has no role `tool` and no `tool_calls` on a message. Chat has no `function_call_output` items.
-    """
+def _foreign_tool_turn(subject: Subject, api: Adapter) -> Hit | None:
     call = subject.call
+    find_fault = _responses_item_on_chat if api.name == "chat" else _chat_tool_turn_on_responses
     for item in subject.first_sent:
-        if item.kind == "message" and (fault := _foreign_tool_turn(item, call.protocol)):
-            refused = refused_over(call, item.path, "tool", "tool_calls", "tool_call_id", "role", "input", "messages")
-            yield Hit(
-                f"{item.path} {fault}." + consequence(call, refused),
-                (in_request(call, item.path, item.wire_type or item.role), *shown_if(call, refused)),
-                severity=grave_if(refused),
-            )
-            return
+        if item.kind == "message" and (fault := find_fault(item)):
+            hit = Hit(f"{item.path} {fault}.", (in_request(call, item.path, item.wire_type or item.role),))
+            return with_refusal(hit, call, refused_over(call, item.path, *_TOOL_TURN_FIELDS))
+    return None
 
 
-def _foreign_tool_turn(item: Item, protocol: Protocol | None) -> str | None:
-    wanted = "a function_call item for each of tool_calls, and a function_call_output with call_id for each result"
-    if protocol == "chat":
-        if item.role is None and item.wire_type:
-            return (
-                f"is a Responses item of type {item.wire_type[:40]}. Chat needs tool_calls, and messages with role tool"
-            )
-    elif item.role in ("tool", "function"):
-        return f"is a Chat message with role {item.role} and tool_call_id. Responses needs {wanted}"
-    elif item.extra and '"tool_calls":[' in item.extra:
-        return f"has Chat's tool_calls, which a message with role tool answers. Responses needs {wanted}"
+def _responses_item_on_chat(item: Item) -> str | None:
+    if item.role is None and item.wire_type:
+        return f"is a Responses item of type {item.wire_type[:40]}. Chat needs tool_calls, and messages with role tool"
+    return None
+
+
+def _chat_tool_turn_on_responses(item: Item) -> str | None:
+    needed = "a function_call item for each of tool_calls, and a function_call_output with call_id for each result"
+    if item.role in ("tool", "function"):
+        return f"is a Chat message with role {item.role} and tool_call_id. Responses needs {needed}"
+    if item.extra and type(wire.mapping(wire.parse(item.extra)).get("tool_calls")) is list:
+        return f"has Chat's tool_calls, which a message with role tool answers. Responses needs {needed}"
     return None
 
 
@@ -218,6 +286,7 @@ def _foreign_tool_turn(item: Item, protocol: Protocol | None) -> str | None:
     "app",
     fix="Send an image or file as a content part. On Responses, a function_call_output's output may be a list of "
     "input_image and input_file parts. On Chat, put them in a user message after the result.",
+    stage=Stage.CONTEXT,
 )
 def content_sent_as_string(subject: Subject, request: Request) -> Iterator[Hit]:
     """A message or tool result holds a base64 image or PDF as text, or is just `[object Object]`.

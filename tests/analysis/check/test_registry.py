@@ -1,35 +1,59 @@
+"""What must hold for every rule of every command."""
+
+import re
 from graphlib import TopologicalSorter
 from pathlib import Path
 
 import pytest
 
-from tapdiff.analysis.check.rules import RULES
+from tapdiff.analysis.findings.finding import Stage
+from tapdiff.analysis.findings.suppression import explains
 from tapdiff.explain import catalog, rule_docs
+from tapdiff.tap.protocols.registry import adapters
 from tests.support.cli import tapdiff
 
-HERE = Path(__file__).parent
+TESTS = Path(__file__).parents[2]
+TESTS_OF = {
+    "check": TESTS / "analysis" / "check",
+    "compare": TESTS / "analysis" / "compare",
+    "gateway": TESTS / "analysis" / "gateway",
+    "probe": TESTS / "tapdiff" / "probe",
+}
+RULES = list(catalog.RULES.values())
 
 
-@pytest.mark.parametrize("rule", RULES, ids=lambda rule: rule.name)
-def test_a_rule_is_explained_and_tested(rule):
-    assert rule.summary.endswith(".")
-    assert rule.fix.endswith(".")
-    assert rule.name in (HERE / f"test_{rule.family.replace(' ', '_')}.py").read_text(encoding="utf-8")
+@pytest.mark.parametrize("command", catalog.RULES_BY_COMMAND)
+def test_every_rule_is_named_by_a_test_of_its_command(command):
+    files = [path for path in TESTS_OF[command].rglob("test_*.py") if path != Path(__file__)]
+    words = {word for path in files for word in re.findall(r"[\w-]+", path.read_text(encoding="utf-8"))}
+    assert catalog.RULES_BY_COMMAND[command]
+    assert [rule.name for rule in catalog.RULES_BY_COMMAND[command] if rule.name not in words] == []
 
 
-def test_no_two_rules_of_any_command_share_a_name():
-    distinct = {rule for group in catalog.RULES_BY_COMMAND.values() for rule in group}
-    assert len(distinct) == len(catalog.RULES)
+def test_every_rule_has_a_summary_and_a_fix():
+    assert [rule.name for rule in RULES if not (rule.summary.endswith(".") and rule.fix.endswith("."))] == []
 
 
-def test_rules_explain_only_rules_that_exist_and_never_each_other():
+def test_rules_name_only_rules_and_protocols_that_exist():
+    explained = {name.partition(":")[0] for rule in RULES for name in rule.explains if not isinstance(name, Stage)}
+    assert explained - set(catalog.RULES) == set()
+    assert {protocol for rule in RULES for protocol in rule.protocols} <= {adapter.name for adapter in adapters()}
+
+
+def test_every_root_cause_has_a_stage_and_every_symptom_a_cause():
+    stages = {rule.stage for rule in RULES if rule.root_cause}
+    assert None not in stages
+    assert [rule.name for rule in RULES if not stages.issuperset(rule.symptom_of)] == []
+
+
+def test_no_rules_suppress_each_other_in_a_circle():
     """In a circle, every one of them would be dropped."""
-    order = TopologicalSorter({rule.name: rule.explains for rule in catalog.RULES.values()}).static_order()
-    assert set(order) == set(catalog.RULES)
+    effects = {cause.name: [effect.name for effect in RULES if explains(cause, effect)] for cause in RULES}
+    assert len(list(TopologicalSorter(effects).static_order())) == len(RULES)
 
 
 def test_the_rules_page_is_up_to_date():
-    page = (HERE.parents[2] / "docs" / "rules.md").read_text(encoding="utf-8")
+    page = (TESTS.parent / "docs" / "rules.md").read_text(encoding="utf-8")
     assert page == rule_docs.markdown(), "run: python scripts/write_rules_page.py"
 
 

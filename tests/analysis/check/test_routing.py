@@ -61,9 +61,11 @@ def upgrade(status):
         on_responses("Hi", b"", {"ending": "unknown"}),
         on_responses("Hi", b"", {"gaps": ["response-body"]}),
     ),
-    fails("error answer-in-other-protocol", "chat.completion|choices", on_responses("Hi", completion("Hello."))),
+    fails("error answer-in-other-protocol", "Chat Completions|choices", on_responses("Hi", completion("Hello."))),
     fails(
-        "error answer-in-other-protocol", "chat.completion.chunk", on_responses("Hi", chat_chunks(completion("Hello.")))
+        "error answer-in-other-protocol",
+        "choices|no response.completed",
+        on_responses("Hi", chat_chunks(completion("Hello."))),
     ),
     fails("error answer-in-other-protocol", "output", on_chat("Hi", response("Hello."))),
     fails("error not-an-answer", "data: prefix twice", on_chat("Hi", b"data: data: {}\n\n", stream=True)),

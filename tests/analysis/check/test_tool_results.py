@@ -69,7 +69,7 @@ BOTH = (function_output(ONE), function_output(TWO))
     Case("error tool-result-out-of-order", "before", replay(BOTH[0], ONE), replay(ONE, assistant("Wait."), BOTH[0])),
     Case(
         "warning tool-result-out-of-order",
-        "parted",
+        "separated",
         on_chat_with(CHAT_CALLING, user("Hurry."), chat_output(CHAT_CALL)),
         replay(ONE, BOTH[0]),
     ),

@@ -46,3 +46,9 @@ def test_the_rules_of_a_table_share_one_check(rules):
     assert names(rules.evaluate("chat")) == ["any", "chat-only"]
     assert names(rules.evaluate("responses")) == ["any"]
     assert {rule.stage for rule in rules.rules} == {Stage.CONTENT}
+
+
+def test_a_name_cannot_be_used_twice(rules):
+    rules.rule("note", "app", fix="Fix it.")(always_hit)
+    with pytest.raises(ValueError, match="two rules are named always-hit"):
+        RuleSet().rule("note", "app", fix="Fix it.")(always_hit)

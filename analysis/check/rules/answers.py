@@ -1,39 +1,54 @@
 """Whether an answer is whole, and says so truthfully."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 
-from tapdiff.analysis.check.api_errors import identifier
 from tapdiff.analysis.check.rules.registry import ANSWER_RULES, CALL_RULES
-from tapdiff.analysis.check.subject import Subject, by_a_program
-from tapdiff.analysis.check.working_routes import reached
+from tapdiff.analysis.check.subject import Subject
+from tapdiff.analysis.check.working_routes import host_record
 from tapdiff.analysis.conversation.canonical import canonical, dialogue
-from tapdiff.analysis.findings.evidence import at_url, how_it_finished, in_answer, of_setting
-from tapdiff.analysis.findings.finding import ABSENT, Hit
+from tapdiff.analysis.findings.evidence import at_url, how_it_finished, in_answer, of_setting, of_usage
+from tapdiff.analysis.findings.finding import ABSENT, Hit, Stage
 from tapdiff.analysis.findings.formatting import listed, quoted
-from tapdiff.tap.model import Response
+from tapdiff.tap.model import Call, Response, Usage
+from tapdiff.tap.outcome import identifier
 from tapdiff.tap.protocols import wire
-from tapdiff.tap.protocols.fieldmap import USAGE_PATHS
-from tapdiff.tap.protocols.routes import address
+from tapdiff.tap.protocols.base import Feature
+from tapdiff.tap.protocols.registry import adapter, response_adapter
 
 _WHOLE = ("stop", "tool_calls")
 _SENTENCE_ENDS = tuple(".!?。！？`")  # noqa: RUF001
-_FEW_TOKENS = 32  # that a server may spend unseen, on a template or a call that it dropped
+# An answer is cut far below its limit if it has less than this share of it, and lacks more than this many tokens,
+# which a server may spend unseen on a template or on a call that it dropped.
+_EARLY_CUT_SHARE = 0.5
+_UNSEEN_TOKENS = 32
+_PREPARATORY_ITEMS = ("mcp_list_tools", "web_search_call")  # they lead to an answer, and are none
+_VITAL_FIELDS = ("arguments", "content", "text", "output", "message")
 _VITAL_TYPES = ('"output_text"', '"function_call"')
-_CHAT_REASONS = ("stop", "length", "tool_calls", "content_filter", "function_call")
 
 
-def _has_substance(answer: Response) -> bool:
+def _has_content(answer: Response) -> bool:
+    """Return whether the answer has anything for the app to use: text, a refusal, media or a tool call."""
     for item in answer.items:
         if item.kind == "message":
-            if any(part.text.strip() or part.kind != "text" for part in item.parts) or '"images"' in (item.extra or ""):
+            if any(part.text.strip() or part.kind != "text" for part in item.parts) or item.images:
                 return True
-        elif item.kind != "reasoning" and item.wire_type not in ("mcp_list_tools", "web_search_call"):
+        elif item.kind != "reasoning" and item.wire_type not in _PREPARATORY_ITEMS:
             return True
     return False
 
 
-def _ending(answer: Response) -> str:
-    return f"{'finish_reason' if answer.shape == 'chat' else 'status'} is {identifier(answer.wire_finish)}"
+def _finish_field(call: Call) -> str:
+    return response_adapter(call).paths.finish.rpartition(".")[2]
+
+
+def _ending(call: Call) -> str:
+    """Return such as "finish_reason is stop"."""
+    return f"{_finish_field(call)} is {identifier(call.response.wire_finish)}"
+
+
+def _output_count(usage: Usage) -> str:
+    return adapter(usage.names).usage_fields["output"]
 
 
 @ANSWER_RULES.rule(
@@ -41,14 +56,8 @@ def _ending(answer: Response) -> str:
     "server",
     fix="Report status incomplete with the reason max_output_tokens, or finish_reason length. Until then, have the app "
     "compare the output tokens with its limit.",
-    explains=(
-        "structured-output-broken",
-        "answer-turned-empty",
-        "output-format-ignored",
-        "tool-arguments-not-json",
-        "answer-empty",
-        "tool-choice-ignored",
-    ),
+    root_cause=True,
+    explains=("tool-arguments-not-json", "tool-choice-ignored"),
 )
 def cut_off_reported_complete(subject: Subject) -> Iterator[Hit]:
     """An answer was cut off, but its status says that it is complete.
@@ -61,24 +70,28 @@ def cut_off_reported_complete(subject: Subject) -> Iterator[Hit]:
         return
     usage = answer.usage
     if limit and usage and usage.output and usage.output == limit.value and not any(i.choice for i in answer.items):
-        name = USAGE_PATHS[usage.names]["output"]
-        last = (answer.items[-1].arguments or answer.items[-1].text).rstrip() if answer.items else ""
-        closed = wire.parse(last) is not wire.NOT_JSON or usage.output == 1 or last.endswith(_SENTENCE_ENDS)
-        truthful = (address(call.url).origin, call.protocol) in subject.traffic.derived(reached).reports_cuts
-        if truthful and closed:
+        may_be_whole = usage.output == 1 or _ends_cleanly(answer)
+        if may_be_whole and call.protocol in host_record(subject).reports_truncation:
             return
         yield Hit(
-            f"The answer {'may have been' if closed else 'was'} cut off: {name} equals {limit.path}, "
-            f"{usage.output:,}. Yet {_ending(answer)}, not {'length' if answer.shape == 'chat' else 'incomplete'}.",
-            (of_setting(subject.asker, limit), in_answer(call, f"usage.{name}", usage.output), how_it_finished(call)),
-            severity="warning" if closed else None,
+            f"The answer {'may have been' if may_be_whole else 'was'} cut off: {_output_count(usage)} equals "
+            f"{limit.path}, {usage.output:,}. Yet {_ending(call)}, "
+            f"not {response_adapter(call).wire_finishes['length']}.",
+            (of_setting(subject.request_call, limit), of_usage(call, "output"), how_it_finished(call)),
+            severity="warning" if may_be_whole else None,
         )
     elif reason := identifier(answer.incomplete_reason):
         evidence = (in_answer(call, "incomplete_details.reason", reason), how_it_finished(call))
-        yield Hit(f"incomplete_details gives the reason {reason}, yet {_ending(answer)}.", evidence)
+        yield Hit(f"incomplete_details gives the reason {reason}, yet {_ending(call)}.", evidence)
     elif answer.items and (item := answer.items[-1]).status == "incomplete" and item.kind in ("message", "tool_call"):
         evidence = (in_answer(call, f"{item.path}.status", item.status), how_it_finished(call))
-        yield Hit(f"{item.path} is incomplete, yet the response's {_ending(answer)}.", evidence)
+        yield Hit(f"{item.path} is incomplete, yet the response's {_ending(call)}.", evidence)
+
+
+def _ends_cleanly(answer: Response) -> bool:
+    """Return whether the last item is whole JSON, or ends a sentence."""
+    last = (answer.items[-1].arguments or answer.items[-1].text).rstrip() if answer.items else ""
+    return last.endswith(_SENTENCE_ENDS) or wire.parse(last) is not wire.NOT_JSON
 
 
 @ANSWER_RULES.rule(
@@ -96,25 +109,40 @@ def answer_cut_off(subject: Subject) -> Iterator[Hit]:
     call, answer, limit = subject.call, subject.response, subject.settings.get("output_limit")
     if answer.finish not in ("length", "incomplete") or answer.incomplete_reason == "steered":
         return
+    at_limit, early_tokens = "", None
+    if limit and answer.finish == "length":
+        at_limit = f" at {limit.path} {limit.json[:20]}"
+        if early_tokens := _tokens_if_far_below(answer.usage, wire.integer(limit.value)):
+            at_limit = f" after {early_tokens:,} tokens, far below {limit.path} {limit.json[:20]}"
     reason = identifier(answer.incomplete_reason)
-    why = f", with the reason {reason}" if reason else ", and incomplete_details gives no reason"
-    at = f" at {limit.path} {limit.json[:20]}" if limit and answer.finish == "length" else ""
-    most, usage = limit and wire.integer(limit.value), answer.usage
-    # The total also holds the reasoning that some providers count apart.
-    made = max(usage.output or 0, (usage.total or 0) - (usage.input or 0)) if usage else 0
-    early = bool(at and most and 0 < made < min(most / 2, most - _FEW_TOKENS))
-    if early:
-        at = f" after {made:,} tokens, far below{at.removeprefix(' at')}"
-    empty, thought = not _has_substance(answer), answer.usage and answer.usage.reasoning
-    spent = f" reasoning_tokens took {thought:,}, and" if thought else ""
-    yield Hit(
-        f"The answer was cut off{at}: {_ending(answer)}{'' if answer.shape == 'chat' else why}."
-        + (f"{spent or ' So'} the output text is empty." if empty else ""),
-        (*([of_setting(subject.asker, limit)] if limit else []), how_it_finished(call)),
-        cause="early" if early else "empty" if empty else answer.finish,
-        party="server" if early or (answer.finish == "incomplete" and not reason) else None,
-        fix="Look for a lower limit in the server or gateway, or a context window that is full." if early else None,
+    message = f"The answer was cut off{at_limit}: {_ending(call)}"
+    if reason:
+        message += f", with the reason {reason}"
+    elif answer.wire_finish == "incomplete":
+        message += ", and incomplete_details gives no reason"
+    is_empty = not _has_content(answer)
+    if is_empty:
+        reasoning = answer.usage and answer.usage.reasoning
+        message += f". reasoning_tokens took {reasoning:,}, and" if reasoning else ". So"
+        message += " the output text is empty"
+    hit = Hit(
+        f"{message}.",
+        (*([of_setting(subject.request_call, limit)] if limit else []), how_it_finished(call)),
+        cause="empty" if is_empty else answer.finish,
+        party="server" if answer.finish == "incomplete" and not reason else None,
     )
+    if early_tokens:
+        fix = "Look for a lower limit in the server or gateway, or a context window that is full."
+        hit = replace(hit, cause="early", party="server", fix=fix)
+    yield hit
+
+
+def _tokens_if_far_below(usage: Usage | None, limit: int | None) -> int | None:
+    if not (usage and limit):
+        return None
+    # The total also holds the reasoning that some providers count apart.
+    tokens = max(usage.output or 0, (usage.total or 0) - (usage.input or 0))
+    return tokens if tokens < min(limit * _EARLY_CUT_SHARE, limit - _UNSEEN_TOKENS) else None
 
 
 @CALL_RULES.rule("warning", "server", fix="Give every answer a status, or a finish_reason that OpenAI defines.")
@@ -127,20 +155,20 @@ def answer_unfinished(subject: Subject) -> Iterator[Hit]:
     call, answer = subject.call, subject.response
     if not (call.generates and call.answered):
         return
-    chat = answer.shape == "chat"
-    if call.stream and not (chat and call.stream.steps[-1].type == "[DONE]"):
+    api = response_adapter(call)
+    # Without its [DONE], a stream that does not say how it ended is truncated, and the stream rules report that.
+    if call.stream and not (api.has(Feature.DONE_MARKER) and call.stream.steps[-1].kind == "done"):
         return
     if answer.finish is None and (answer.items or call.stream):
-        name = "finish_reason" if chat else "status"
-        odd = f": the API has no {name} {answer.wire_finish}" if identifier(answer.wire_finish) else ""
-        yield Hit(
-            f"The answer has no valid {name}, so it may have been cut off{odd}.", (how_it_finished(call),), "absent"
-        )
+        name = _finish_field(call)
+        unknown = f": the API has no {name} {answer.wire_finish}" if identifier(answer.wire_finish) else ""
+        message = f"The answer has no valid {name}, so it may have been cut off{unknown}."
+        yield Hit(message, (how_it_finished(call),), cause="absent")
     elif answer.finish == "pending" and call.request and not subject.value("background"):
-        message = f"The request is not a background one, yet the response's {_ending(answer)}."
+        message = f"The request is not a background one, yet the response's {_ending(call)}."
         yield Hit(message, (how_it_finished(call),), cause="pending", severity="error" if not answer.items else None)
-    elif chat and answer.wire_finish and answer.wire_finish not in _CHAT_REASONS and answer.finish != "failed":
-        yield Hit(f"{_ending(answer)}, which Chat does not have.", (how_it_finished(call),), "unknown")
+    elif answer.wire_finish and answer.finish != "failed" and answer.wire_finish not in api.finish_values:
+        yield Hit(f"{_ending(call)}, which {api.title} does not have.", (how_it_finished(call),), cause="unknown")
 
 
 @ANSWER_RULES.rule("warning", "server", fix="Give each finished item the status completed.")
@@ -151,7 +179,7 @@ def item_unfinished(subject: Subject) -> Iterator[Hit]:
     """
     answer = subject.response
     for item in answer.items if answer.finish in _WHOLE and not answer.rebuilt else ():
-        if item.status == "in_progress" and item.wire_type in ("message", "function_call") and not by_a_program(item):
+        if item.status == "in_progress" and item.wire_type in ("message", "function_call") and not item.caller_id:
             evidence = (in_answer(subject.call, f"{item.path}.status", item.status), how_it_finished(subject.call))
             yield Hit(f"The {item.wire_type} in {item.path} is in_progress, yet the response is completed.", evidence)
             return
@@ -181,6 +209,7 @@ def hosted_tool_failed(subject: Subject) -> Iterator[Hit]:
     "warning",
     "model",
     fix="Have the app handle an empty answer. If tokens were counted, look for a gateway or parser that lost the text.",
+    symptom_of=(Stage.CONTENT,),
 )
 def answer_empty(subject: Subject) -> Iterator[Hit]:
     """The answer is reported as complete, but has no text, refusal or tool call.
@@ -189,26 +218,30 @@ def answer_empty(subject: Subject) -> Iterator[Hit]:
     although tokens were written, or where the JSON that was asked for came as reasoning.
     """
     call, answer = subject.call, subject.response
-    if answer.finish not in ("stop", None) or answer.wire_finish == "tool_calls" or _has_substance(answer):
+    if answer.finish not in ("stop", None) or answer.wire_finish == "tool_calls" or _has_content(answer):
         return
-    usage, chat = answer.usage, answer.shape == "chat"
-    written = (usage.output or 0) - (usage.reasoning or 0) if usage else 0
-    only_reasoning = any(item.kind == "reasoning" for item in answer.items)
-    place = ("choices[0].message.content" if answer.items else "choices") if chat else "output"
-    thought = answer.items[0].text if only_reasoning and "output_format" in subject.settings else ""
-    if type(wire.parse(thought)) is dict:
-        message = (
-            f"The answer is empty: {place} has no text, and the JSON that was asked for is in {answer.items[0].path}."
+    api, usage = response_adapter(call), answer.usage
+    has_choices = api.has(Feature.CHOICES)
+    path = api.paths.text if has_choices and answer.items else api.paths.answers
+    evidence = (in_answer(call, path, "(empty)"),)
+    has_reasoning = any(item.kind == "reasoning" for item in answer.items)
+    if has_reasoning and "output_format" in subject.settings and type(wire.parse(answer.items[0].text)) is dict:
+        yield Hit(
+            f"The answer is empty: {path} has no text, and the JSON that was asked for is in {answer.items[0].path}.",
+            evidence,
+            cause="misfiled",
+            severity="error",
+            party="server",
+            fix="Start the server with this model's reasoning parser, or turn its reasoning off.",
         )
-        fix = "Start the server with this model's reasoning parser, or turn its reasoning off."
-        yield Hit(message, (in_answer(call, place, "(empty)"),), "misfiled", "error", "server", fix)
         return
+    written = (usage.output or 0) - (usage.reasoning or 0) if usage else 0
     yield Hit(
-        f"The answer is empty: {place} has {'only reasoning, and ' if only_reasoning else ''}no text or tool call"
-        + (f", although {_ending(answer)}" if answer.wire_finish else "")
-        + (f" and {USAGE_PATHS[usage.names]['output']} is {usage.output:,}." if usage and usage.output else "."),
-        (in_answer(call, place, "(empty)"),),
-        severity="error" if not answer.items and (written > 0 or chat) else None,
+        f"The answer is empty: {path} has {'only reasoning, and ' if has_reasoning else ''}no text or tool call"
+        + (f", although {_ending(call)}" if answer.wire_finish else "")
+        + (f" and {_output_count(usage)} is {usage.output:,}." if usage and usage.output else "."),
+        evidence,
+        severity="error" if not answer.items and (written > 0 or has_choices) else None,
         party=None if answer.items else "server",
     )
 
@@ -223,7 +256,11 @@ def output_unfit_to_replay(subject: Subject) -> Iterator[Hit]:
     message with a `phase` is OpenAI's own, and passes.
     """
     answer = subject.response
-    if answer.shape != "responses" or answer.finish not in _WHOLE or not _has_substance(answer):
+    if (
+        answer.finish not in _WHOLE
+        or not response_adapter(subject.call).has(Feature.ITEM_IDS)
+        or not _has_content(answer)
+    ):
         return
     last = answer.items[-1]
     if last.kind == "reasoning" and all(item.kind != "reasoning" for item in answer.items[:-1]):
@@ -231,7 +268,7 @@ def output_unfit_to_replay(subject: Subject) -> Iterator[Hit]:
         yield Hit(message, (in_answer(subject.call, f"{last.path}.type", last.wire_type),), cause="order")
     for item in answer.items if answer.finish == "tool_calls" else ():
         blank = all(part.kind == "text" and not part.text for part in item.parts)
-        if item.kind == "message" and blank and '"phase"' not in (item.extra or ""):
+        if item.kind == "message" and blank and item.phase is None:
             message = f"{item.path} is an empty message beside a function_call."
             yield Hit(message, (in_answer(subject.call, f"{item.path}.content", "(empty)"),), cause="empty")
             return
@@ -253,23 +290,28 @@ def compaction_missing(subject: Subject) -> Iterator[Hit]:
         )
 
 
-@CALL_RULES.rule("warning", "server", fix="Store a response as it was given, under the id that the app got.")
+@CALL_RULES.rule(
+    "warning",
+    "server",
+    fix="Store a response as it was given, under the id that the app got.",
+    protocols=("responses",),
+)
 def stored_response_differs(subject: Subject) -> Iterator[Hit]:
     """A response that is fetched again has another id than was asked for, or says something else than when it was made.
 
     Later turns build on the stored copy, and an app that polls cannot tell that the answer is its own.
     """
     call, answer, turn = subject.call, subject.response, subject.turn
-    if call.operation != "retrieve" or not (turn and call.answered) or call.stream or answer.shape != "responses":
+    if call.operation != "retrieve" or not (turn and call.answered) or call.stream or answer.protocol != call.protocol:
         return
     if answer.id and answer.id != call.resource_id:
         message = "The response that was retrieved has another id than the one in the path."
         yield Hit(message, (at_url(call), in_answer(call, "id", answer.id)), cause="id")
     elif turn.response.finish in _WHOLE and subject.traffic.precedes(turn.final, call):
-        made, kept = ([canonical(item) for item in dialogue(one.items)] for one in (turn.response, answer))
-        if made != kept:
+        created, stored = ([canonical(item) for item in dialogue(one.items)] for one in (turn.response, answer))
+        if created != stored:
             yield Hit(
-                f"The output of the retrieved response {'differs from' if kept else 'is empty, unlike'} that of call "
+                f"The output of the retrieved response {'differs from' if stored else 'is empty, unlike'} that of call "
                 f"#{turn.final.number}, which made it.",
                 tuple(in_answer(c, "output", quoted(c.response.output_text), public=False) for c in (turn.final, call)),
             )
@@ -283,7 +325,7 @@ def answer_refused(subject: Subject) -> Iterator[Hit]:
     """
     call, answer = subject.call, subject.response
     if answer.finish == "content_filter":
-        message = f"A content_filter stopped the answer: {_ending(answer)}."
+        message = f"A content_filter stopped the answer: {_ending(call)}."
         fix = "Have the app check status or finish_reason, and review the filter's settings."
         yield Hit(message, (how_it_finished(call),), cause="filter", party="server", fix=fix)
     elif part := next((part for item in answer.items for part in item.parts if part.kind == "refusal"), None):
@@ -322,4 +364,4 @@ def answer_field_missing(subject: Subject) -> Iterator[Hit]:
 def _is_vital(path: str, wanted: str) -> bool:
     if path.endswith("message.content"):  # some providers give Chat a list of parts, which their own clients read
         return False
-    return path.endswith(("arguments", "content", "text", "output", "message")) or wanted.startswith(_VITAL_TYPES)
+    return path.endswith(_VITAL_FIELDS) or wanted.startswith(_VITAL_TYPES)
