@@ -6,6 +6,7 @@ from functools import cached_property
 from typing import Literal
 
 from tapdiff.analysis.conversation.traffic import Traffic
+from tapdiff.analysis.diff.equivalence import DEFAULT, Equivalence
 from tapdiff.analysis.findings.finding import SEVERITIES, Evidence, Finding, worst_first
 from tapdiff.analysis.findings.formatting import counted
 from tapdiff.analysis.findings.options import Options
@@ -29,6 +30,7 @@ class Pair:
     before: Call  # for a gateway, the client's side
     after: Call
     matched_by: str
+    equivalence: Equivalence = DEFAULT  # by which the command compared the two requests
 
 
 @dataclass(frozen=True, slots=True)
