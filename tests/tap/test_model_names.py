@@ -8,6 +8,7 @@ from tapdiff.tap.model_names import same_model
     [
         ("gpt-4o", "gpt-4o-2024-08-06"),
         ("gpt-4", "gpt-4-0613"),
+        ("gpt-4-vision-preview", "gpt-4-1106-vision-preview"),
         ("openai/GPT-4o", "gpt-4o"),
         ("gpt-3.5-turbo", "gpt-35-turbo"),
         ("mistral-large-latest", "mistral-large-2411"),

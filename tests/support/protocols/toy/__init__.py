@@ -1,0 +1,1 @@
+"""A made-up protocol, which only the tests install."""
