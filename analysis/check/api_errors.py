@@ -14,6 +14,8 @@ from tapdiff.tap.protocols.routes import address
 _NO_ERROR = ApiError("")
 _READ_LENGTH = 2000  # an error gives its reason first, and may go on to quote the whole request
 _GENERIC_CODES = (None, "invalid_request_error", "invalid_request")
+# Some servers give these a plain 400 too.
+_UNRELATED_TO_FIELDS = (ErrorKind.KEY_REFUSED, ErrorKind.QUOTA_USED_UP, ErrorKind.CONTEXT_TOO_LONG)
 _PROXY_NAMES = r"nginx|openresty|cloudflare|cloudfront|apache|envoy|caddy|haproxy|traefik|varnish"
 
 
@@ -60,9 +62,11 @@ def error_names(call: Call, *words: str | None) -> bool:
 
 def refused_over(call: Call, *words: str | None) -> bool:
     """Return whether a fault in these fields is why the request failed: the error names one, or names nothing else."""
+    if error_names(call, *words):
+        return True
     error = error_of(call)
     is_generic = not error.param and identifier(error.code) in _GENERIC_CODES
-    return error_names(call, *words) or (call.status in (400, 422) and is_generic)
+    return call.status in (400, 422) and is_generic and not error_is(call, *_UNRELATED_TO_FIELDS)
 
 
 def describe_error(call: Call) -> str:

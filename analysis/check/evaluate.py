@@ -37,7 +37,7 @@ def evaluate_call(call: Call, traffic: Traffic) -> Hits:
     hits = _all_hits(subject)
     if not hits:
         return hits
-    hits = suppress(_without_placeholder_ids(hits) if call.answered else hits)
+    hits = suppress(hits, covered=_on_placeholder_ids(hits) if call.answered else None)
     if (turn := subject.turn) and _was_recovered(call, turn, traffic):
         return [(rule, _as_recovered(rule, hit, call, turn)) for rule, hit in hits]
     return hits
@@ -87,9 +87,13 @@ def _all_hits(subject: Subject) -> Hits:
     return hits
 
 
-def _without_placeholder_ids(hits: Hits) -> Hits:
-    """Return the hits that rest on no id that was replaced before the recording was published."""
-    return [(rule, hit) for rule, hit in hits if not any(map(_is_placeholder_id, hit.evidence))]
+def _on_placeholder_ids(hits: Hits) -> dict[str, str]:
+    """Return, for `suppress`, the hits that rest on an id that was replaced before the recording was published."""
+    return {
+        f"{rule.name}:{hit.cause}": "its id is a placeholder"
+        for rule, hit in hits
+        if any(map(_is_placeholder_id, hit.evidence))
+    }
 
 
 def _is_placeholder_id(evidence: Evidence) -> bool:

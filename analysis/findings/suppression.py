@@ -22,13 +22,16 @@ _log = logging.getLogger(__name__)
 def suppress(hits: Hits, causes: Hits | None = None, *, covered: Mapping[str, str] | None = None) -> Hits:
     """Return the hits on one call, or one pair of calls, that nothing explains.
 
-    `causes` are the hits themselves by default. `covered` holds what a command has already accounted for in another
-    way: it maps "rule" or "rule:cause" to the reason, as a clause for the log.
+    `covered` holds what a command has already accounted for in another way: it maps "rule" or "rule:cause" to the
+    reason, as a clause for the log. `causes` are by default the hits that are not covered.
     """
+    covered = covered or {}
+    reasons = [covered.get(rule.name) or covered.get(f"{rule.name}:{hit.cause}") for rule, hit in hits]
+    if causes is None:
+        causes = [entry for entry, reason in zip(hits, reasons, strict=True) if not reason]
     kept = []
-    for rule, hit in hits:
-        reason = covered and (covered.get(rule.name) or covered.get(f"{rule.name}:{hit.cause}"))
-        if not reason and (cause := _cause_of(rule, hit, hits if causes is None else causes)):
+    for (rule, hit), reason in zip(hits, reasons, strict=True):
+        if not reason and (cause := _cause_of(rule, hit, causes)):
             reason = f"{cause.name} explains it"
         if not reason:
             kept.append((rule, hit))

@@ -27,7 +27,10 @@ rules of `check` on their traffic.
 
 Each rule gives its usual severity, and who is usually at fault. From one side of the wire a gateway cannot be told
 from the provider behind it, so "server" is whatever answered. A failure that a retry or a fall-back to the other API
-recovered from is a warning. Where one fault causes others in the same call, only the cause is reported.
+recovered from is a warning.
+
+Where one fault causes others in the same call, only the cause is reported, and `--verbose` says what was left out and
+why. Faults that are independent, such as a wrong request field and a broken stream, are all reported.
 """
 
 

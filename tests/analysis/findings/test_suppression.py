@@ -67,3 +67,19 @@ def test_each_suppression_is_logged_with_its_call_and_reason(caplog):
     with caplog.at_level(logging.DEBUG, "tapdiff"):
         suppress([(one, Hit("", (at_url(call),))) for one in (WRONG_FIELD, REJECTED)])
     assert caplog.messages == ["Suppressed rejected on call #1: wrong-field explains it."]
+
+
+def test_a_hit_that_was_not_the_cause_leaves_the_symptom():
+    hits = [(WRONG_FIELD, Hit("", (), root_cause=False)), (REJECTED, Hit("", ()))]
+    assert suppress(hits) == hits
+
+
+def test_a_covered_hit_suppresses_nothing():
+    hits = [(WRONG_FIELD, Hit("", ())), (REJECTED, Hit("", ()))]
+    assert suppress(hits, covered={"wrong-field": "its id is a placeholder"}) == hits[1:]
+
+
+def test_explains_can_name_one_cause_of_a_rule():
+    hits = [(rule("cause", explains=("rejected:tools",)), Hit("", ()))]
+    hits += [(REJECTED, Hit("", (), cause=cause)) for cause in ("store", "tools")]
+    assert suppress(hits) == hits[:2]

@@ -1,0 +1,59 @@
+import pytest
+
+from tapdiff.analysis.findings.evidence import how_it_finished, of_answer_text, of_failure, of_setting, of_usage
+from tests.support.traffic import (
+    api_error,
+    capture_of,
+    chat_chunks,
+    completion,
+    on_chat,
+    on_responses,
+    response,
+    response_events,
+)
+
+EVENTS = response_events(response("Hello."))
+
+
+def call_of(exchange):
+    return capture_of(exchange).calls[0]
+
+
+@pytest.mark.parametrize(
+    ("exchange", "finish", "usage"),
+    [
+        (on_chat("Hi", completion("Hello.")), "response choices[0].finish_reason", "response usage.prompt_tokens"),
+        (on_responses("Hi", response("Hello.")), "response status", "response usage.input_tokens"),
+        (
+            on_responses("Hi", EVENTS),
+            f"event {len(EVENTS) - 1} response.status",
+            f"event {len(EVENTS) - 1} response.usage.input_tokens",
+        ),
+    ],
+)
+def test_evidence_has_the_path_of_its_protocol(exchange, finish, usage):
+    call = call_of(exchange)
+    assert (how_it_finished(call).where, of_usage(call, "input").where) == (finish, usage)
+
+
+def test_a_shared_report_shows_a_number_but_no_identity():
+    call = call_of(on_chat("Hi", completion("Hello."), temperature=0.2, user="ada"))
+    shown = {
+        name: of_setting(call, call.request.setting(name)).shown(content=False) for name in ("temperature", "user")
+    }
+    assert shown == {"temperature": "0.2", "user": "(left out)"}
+
+
+@pytest.mark.parametrize(
+    "exchange",
+    [
+        on_chat("Hi", completion("Private words.")),
+        on_chat("Hi", api_error("Private words."), {"status": 400}),
+        on_chat("Hi", [*chat_chunks(completion("Hello."))[:2], api_error("Private words.")]),
+        on_chat("Hi", b"Private words.", {"status": 502}),
+    ],
+)
+def test_an_answer_or_a_servers_sentence_is_shown_only_with_content(exchange):
+    call = call_of(exchange)
+    assert "Private words." in of_answer_text(call).shown(content=True)
+    assert "Private" not in of_answer_text(call).shown(content=False) + of_failure(call).shown(content=False)
