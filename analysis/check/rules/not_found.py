@@ -174,4 +174,5 @@ def _link_is_missing(subject: Subject, field: str, linked_id: str) -> bool:
     if field == "previous_response_id" and error_is(call, ErrorKind.ABOUT_PREVIOUS_RESPONSE):
         return True
     route_works = WorkingRoute(base_path(call), call.protocol) in host_record(subject).routes
-    return call.status == 404 and route_works and not error_names(call, call.model)
+    is_about_model = error_names(call, call.model) or error_is(call, ErrorKind.UNKNOWN_MODEL)
+    return call.status == 404 and route_works and not is_about_model

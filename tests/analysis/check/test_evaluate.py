@@ -46,8 +46,8 @@ def test_an_unknown_model_is_not_blamed_on_an_unstored_response():
 
 
 def test_an_ignored_limit_explains_its_own_echo_and_no_other():
-    usage = {"input_tokens": 10, "output_tokens": 90, "total_tokens": 100}
-    answer = response("word " * 80) | {"usage": usage, "max_output_tokens": None, "temperature": 1}
+    answer = response("word " * 80) | {"max_output_tokens": None, "temperature": 1}
+    answer["usage"] = answer["usage"] | {"input_tokens": 10, "output_tokens": 90, "total_tokens": 100}
     found = findings(on_responses("Hi", answer, max_output_tokens=20, temperature=0.2))
     assert [(one.rule, one.cause) for one in found] == [
         ("output-limit-ignored", ""),
