@@ -46,10 +46,10 @@ def measure(calls):
         for number in random.Random(1).choices(range(calls // 2), k=LOOKUPS):
             body = json.dumps({"model": t.MODEL, "input": asked(number)}).encode()
             began = time.process_time()
-            reply = player.respond("POST", "/v1/responses", body)
+            response = player.respond("POST", "/v1/responses", body)
             times.append(time.process_time() - began)
-            assert reply.status == status
-            assert status != 200 or f"Cancelled {number}.".encode() in reply.pieces[0]
+            assert response.status == status
+            assert status != 200 or f"Cancelled {number}.".encode() in response.chunks[0]
         seconds[kind] = statistics.median(times)
     return seconds
 

@@ -17,8 +17,8 @@ from tapdiff.analysis.compare import compare
 from tapdiff.analysis.findings.options import Options
 from tapdiff.replay.plan import ReplayOptions
 from tapdiff.replay.requests import request_for
-from tapdiff.replay.restoring import restored_traffic
-from tapdiff.serve.question import question_of, recorded_question
+from tapdiff.replay.rewriting import restored_traffic
+from tapdiff.serve.prompt import prompt_of, recorded_prompt
 from tapdiff.serve.recording_index import RecordingIndex
 from tapdiff.sources import open_source
 from tapdiff.tap.model import Request
@@ -40,7 +40,7 @@ class Tally:
             print(f"{trial}: {place}: {faults!s:.400}")
 
 
-def try_request(turn, place, tally, library):
+def try_request(turn, place, tally, index):
     """Gives the request's body on the other protocol, and back on its own."""
     source, recorded = turn.call.protocol, turn.call.request
     settings = tuple(s for s in recorded.settings if s.name not in ("previous_response_id", "conversation"))
@@ -53,9 +53,9 @@ def try_request(turn, place, tally, library):
         if origin == source:
             tally.note("request fits the SDK's types", place, sdk_types.request_faults(written.body, target))
             if turn.past_known and not written.losses:
-                match = library.find(question_of(read.items, read))
-                same = recorded_question(match.recording.turn)[:2] == recorded_question(turn)[:2]
-                faults = match.nearness.obstacle or match.nearness.differences or not same
+                match = index.find(prompt_of(read.items, read, target))
+                same = recorded_prompt(match.recording.turn).content == recorded_prompt(turn).content
+                faults = match.score.mismatch or match.score.differences or not same
                 tally.note("request that lost nothing finds its recording", place, faults)
         request, bodies[target] = read, written.body
     tally.note("request goes there and back with each loss reported", place, silent)
@@ -89,11 +89,11 @@ def serious(result):
 def try_file(path, tally):
     capture = open_source(path)
     traffic = restored_traffic(capture, lambda _: True)
-    library = RecordingIndex(traffic)
+    index = RecordingIndex(traffic)
     known_findings = {finding.rule for finding in check(capture, Options()).findings}
     for turn in traffic.turns:
         place = f"{path} #{turn.call.number}"
-        bodies = try_request(turn, place, tally, library) if turn.call.request else None
+        bodies = try_request(turn, place, tally, index) if turn.call.request else None
         if bodies and turn.succeeded and turn.response.finish != "pending":
             try_answer(turn, bodies, known_findings, place, tally)
 
@@ -118,11 +118,11 @@ def try_strangers(folder, pairs, tally):
         restored_traffic(open_source([folder / row[side] for row in pairs]), lambda _: False)
         for side in ("before", "after")
     )
-    library = RecordingIndex(before)
+    index = RecordingIndex(before)
     for turn in after.turns:
-        recording, nearness = library.find(recorded_question(turn))
+        recording, score = index.find(recorded_prompt(turn))
         place = f"{turn.call.source} #{turn.call.number}"
-        if not nearness.obstacle:
+        if not score.mismatch:
             source = Path(recording.turn.call.source)
             stranger = source if source.parent != Path(turn.call.source).parent else None
             tally.note("answer that is served comes from its own scenario", place, stranger)

@@ -164,8 +164,13 @@ class Client:
 
 
 def retry_delay(exchange: Exchange, retries: int, now: float) -> float | None:
-    """Return the seconds to wait before the next try, after `retries` earlier retries. None means not to retry."""
-    if not is_retried(exchange.status, exchange.response_headers):
+    """Return the seconds to wait before the next try, after `retries` earlier retries. None means not to retry.
+
+    Like the SDKs, it retries a broken connection or a timeout too, unless a stream had begun.
+    """
+    is_stream = "text/event-stream" in (header(exchange.response_headers, "content-type") or "")
+    is_broken = exchange.ending in ("no-connection", "upstream-closed", "timeout") and not is_stream
+    if not (is_broken or is_retried(exchange.status, exchange.response_headers)):
         return None
     if b"insufficient_quota" in exchange.response_body:  # a 429 that no waiting cures
         return None

@@ -1,7 +1,7 @@
 """`tapdiff replay`"""
 
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated
 
 import typer
 
@@ -17,8 +17,12 @@ def command(
     capture: Annotated[str, typer.Argument(help="A capture, or a file that `import` reads.")],
     to: Annotated[str, typer.Option(metavar="BASE_URL", help="The provider or gateway to send the calls to.")],
     protocol: Annotated[
-        Literal["chat", "responses"] | None,
-        typer.Option("--as", help="Translate every call to this protocol. Without it, each keeps its own."),
+        str | None,
+        typer.Option(
+            "--as",
+            metavar="PROTOCOL",
+            help="Translate every call to chat or responses. Without it, each keeps its own.",
+        ),
     ] = None,
     output: Annotated[
         Path | None, typer.Option("--output", "-o", metavar="CAPTURE", help="A new folder for the capture.")
@@ -34,10 +38,10 @@ def command(
         bool, typer.Option("--yes", "-y", help="Send more than 20 calls without asking.", rich_help_panel=_CARE)
     ] = False,
     concurrency: Annotated[
-        int, typer.Option(min=1, max=64, metavar="N", help="Calls under way at once.", rich_help_panel=_CARE)
+        int, typer.Option(min=1, max=64, metavar="N", help="Calls in flight at once.", rich_help_panel=_CARE)
     ] = 4,
     retries: Annotated[
-        int, typer.Option(min=0, max=10, metavar="N", help="Further tries after a 429 or 5xx.", rich_help_panel=_CARE)
+        int, typer.Option(min=0, max=10, metavar="N", help="Retries of what the SDKs retry.", rich_help_panel=_CARE)
     ] = 2,
     allow_actions: Annotated[
         bool,

@@ -1,33 +1,35 @@
-"""What a replay would do, said before it does it."""
+"""What a replay will send, what it skips and what it may cost."""
 
 import json
 import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
 
+from msgspec.structs import replace
 from rich.text import Text
 
 from tapdiff.analysis.findings.formatting import counted, listed
 from tapdiff.analysis.findings.options import Price
+from tapdiff.analysis.metrics.prices import estimate
 from tapdiff.analysis.report.escaping import one_line
-from tapdiff.replay.losses import Losses, numbered
-from tapdiff.replay.plan import Plan
-from tapdiff.replay.requests import PATHS, Outgoing
+from tapdiff.replay.plan import ReplayPlan
+from tapdiff.replay.requests import ReplayRequest
+from tapdiff.replay.rewriting import LossReport, call_numbers
 from tapdiff.tap.client import Target
 from tapdiff.tap.protocols import wire
-from tapdiff.tap.protocols.fieldmap import TITLES
+from tapdiff.tap.protocols.routes import address
 
 _CONTROLS = re.compile("[\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069]")
 
 
-def describe(
-    plan: Plan, requests: Iterable[Outgoing], target: Target, own_prices: Mapping[str, Price]
+def summary(
+    plan: ReplayPlan, requests: Iterable[ReplayRequest], target: Target, own_prices: Mapping[str, Price]
 ) -> Iterator[str | Text]:
-    losses = Losses()
+    losses = LossReport()
     protocols = Counter[str]()
-    for outgoing in requests:
-        protocols[TITLES[outgoing.protocol]] += 1
-        losses.add(outgoing.turn.call.number, outgoing.losses)
+    for request in requests:
+        protocols[request.adapter.title] += 1
+        losses.add(request.turn.call.number, request.losses)
     key = f"with the key in {target.key_env}" if target.key_env else "with no key from the environment"
     yield Text(one_line(f"{counted(len(plan.turns), 'call')} to {target} on {listed(protocols)}, {key}"), "bold")
     yield _cost(plan, own_prices)
@@ -37,25 +39,40 @@ def describe(
     yield from losses.lines()
 
 
-def skipped(plan: Plan) -> Iterator[str]:
+def skipped(plan: ReplayPlan) -> Iterator[str]:
     for reason, turns in plan.skipped.items():
-        yield f"Skipped {numbered(turn.call.number for turn in turns)}: {reason}"
+        yield f"Skipped {call_numbers(turn.call.number for turn in turns)}: {reason}"
 
 
-def as_json(outgoing: Outgoing) -> str:
-    """One JSON document, in which captured text cannot steer a terminal."""
+def as_json(request: ReplayRequest) -> str:
+    """Return one JSON document, in which captured text cannot steer a terminal."""
     document = {
-        "call": outgoing.turn.call.number,
-        "path": PATHS[outgoing.protocol],
-        "body": wire.parse(outgoing.body),
-        "losses": [loss._asdict() for loss in outgoing.losses],
+        "call": request.turn.call.number,
+        "path": request.path,
+        "body": wire.parse(request.body),
+        "losses": [loss._asdict() for loss in request.losses],
     }
     text = json.dumps(document, indent=2, ensure_ascii=False)
     return _CONTROLS.sub(lambda control: f"\\u{ord(control[0]):04x}", text)
 
 
-def _cost(plan: Plan, own_prices: Mapping[str, Price]) -> str:
-    dollars, priced = plan.estimate(own_prices)
+def estimated_costs(plan: ReplayPlan, own_prices: Mapping[str, Price]) -> Iterator[float]:
+    """Yield the cost of each call that can be priced: its recorded tokens, uncached, as the target first sees them."""
+    options = plan.options
+    origin = address(options.base_url).origin
+    for turn in plan.turns:
+        usage = turn.response.usage
+        if usage and usage.input is not None and usage.output is not None:
+            models = (options.model,) if options.model else (turn.call.model, turn.response.model)
+            if (
+                cost := estimate(replace(usage, cached=0), tuple(filter(None, models)), origin, own_prices)
+            ) is not None:
+                yield cost
+
+
+def _cost(plan: ReplayPlan, own_prices: Mapping[str, Price]) -> str:
+    costs = list(estimated_costs(plan, own_prices))
+    dollars, priced = sum(costs), len(costs)
     if not priced:
         return "Estimated cost: unknown. No price is known for the model, or no usage was recorded."
     amount = f"${dollars:,.2f}" if dollars >= 0.01 or not dollars else "under $0.01"

@@ -5,6 +5,8 @@ from typing import Annotated
 
 import typer
 
+from tapdiff.cli.verbose import Verbose
+
 
 def command(
     capture: Annotated[str, typer.Argument(help="The capture, or importable file, that holds the answers.")],
@@ -13,14 +15,14 @@ def command(
     ] = None,
     port: Annotated[int, typer.Option(min=0, max=65535, metavar="N", help="The app's port; 0 is any free one.")] = 0,
     output: Annotated[
-        Path | None, typer.Option("--output", "-o", metavar="CAPTURE", help="Record what is asked into a new capture.")
+        Path | None, typer.Option("--output", "-o", metavar="CAPTURE", help="Record the calls into a new capture.")
     ] = None,
     inject: Annotated[
         list[str] | None,
         typer.Option(
             metavar="FAULT[@N]",
-            help="cut-stream, dropped-connection, repeated-events, 429, incomplete or responses-404. It strikes each "
-            "question once, or with @N only the Nth call. Repeatable.",
+            help="cut-stream, dropped-connection, repeated-events, 429, incomplete or responses-404. It is injected "
+            "once for each distinct request, or with @N only into the Nth call. Repeatable.",
         ),
     ] = None,
     exact: Annotated[bool, typer.Option("--exact", help="Refuse a request that matches only nearly.")] = False,
@@ -28,6 +30,7 @@ def command(
         Path | None, typer.Option(metavar="FILE", help="Take `volatile` from this file, not from tapdiff.toml.")
     ] = None,
     quiet: Annotated[bool, typer.Option("--quiet", "-q", help="Print no line for each call.")] = False,
+    verbose: Verbose = False,
 ) -> None:
     """Answer an app from a capture, on either protocol, with no model and no key.
 
@@ -39,9 +42,9 @@ def command(
     """
     from tapdiff.cli.output import read_source
     from tapdiff.config import load_options
-    from tapdiff.serve.faults import Fault
+    from tapdiff.serve.faults import InjectedFault
     from tapdiff.serve.run import load_player, serve
 
-    faults, options = [Fault.parse(text) for text in inject or ()], load_options(config)
+    faults, options = [InjectedFault.parse(text) for text in inject or ()], load_options(config)
     player = load_player(read_source(capture), options, faults, exact=exact)
     raise typer.Exit(serve(player, capture, port=port, output=output, command=app or (), quiet=quiet))

@@ -18,10 +18,10 @@ STREAM_KINDS = KINDS[:3]
 
 
 @dataclass
-class Fault:
+class InjectedFault:
     kind: str
-    call: int | None = None  # the one request that it strikes, counted from 1
-    struck: set[Hashable] = field(default_factory=set)
+    call: int | None = None  # the only call that gets it, counted from 1
+    occasions: set[Hashable] = field(default_factory=set)  # on which it was injected
 
     @classmethod
     def parse(cls, text: str) -> Self:
@@ -33,16 +33,16 @@ class Fault:
     def __str__(self) -> str:
         return f"{self.kind}@{self.call}" if self.call else self.kind
 
-    def strikes(self, call: int, occasion: Hashable) -> bool:
-        """Once for each occasion, so that the app's next try can succeed."""
-        if occasion in self.struck or self.call not in (None, call):
+    def inject(self, call: int, occasion: Hashable) -> bool:
+        """Return whether to inject it now. That is once for each occasion, so that the app's retry can succeed."""
+        if occasion in self.occasions or self.call not in (None, call):
             return False
-        self.struck.add(occasion)
+        self.occasions.add(occasion)
         return True
 
 
-def cut(events: list[StreamEvent], share: float = 0.5) -> list[StreamEvent]:
-    """The stream up to a delta: `share` of the way through them."""
+def truncated(events: list[StreamEvent], share: float) -> list[StreamEvent]:
+    """Return the stream up to the given share of its deltas."""
     deltas = [position for position, event in enumerate(events) if _is_delta(event)]
     return events[: deltas[max(int(len(deltas) * share) - 1, 0)] + 1] if deltas else events[:1]
 
@@ -52,14 +52,16 @@ def repeated(events: list[StreamEvent]) -> list[StreamEvent]:
 
 
 def incomplete(answer: Response) -> Response:
-    """As if the output limit had struck half way through the last thing that the model said."""
+    """Return the answer as if the output limit had ended it half way through its last item."""
     last = {item.choice: item for item in answer.items if item.kind in ("message", "tool_call")}
     items = [_halved(item) if item is last.get(item.choice) else item for item in answer.items]
     return replace(answer, items=tuple(items), finish="length", finishes=("length",) * len(answer.finishes))
 
 
 def _halved(item: Item) -> Item:
-    parts = [replace(p, text=p.text[: len(p.text) // 2], citations=(), verbatim=None) for p in item.parts[-1:]]
+    parts = [
+        replace(part, text=part.text[: len(part.text) // 2], citations=(), verbatim=None) for part in item.parts[-1:]
+    ]
     arguments = item.arguments and item.arguments[: len(item.arguments) // 2]
     return replace(item, parts=(*item.parts[:-1], *parts), arguments=arguments, status="incomplete")
 

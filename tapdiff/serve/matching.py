@@ -1,4 +1,4 @@
-"""Whether a request is still the question that was recorded, and how it differs."""
+"""Whether a recorded answer still fits a request whose prompt differs, and how the prompt differs."""
 
 import re
 from collections import defaultdict
@@ -9,13 +9,19 @@ from functools import lru_cache
 
 from tapdiff.analysis.diff.text import similarity, words
 from tapdiff.analysis.diff.volatile import MARK, Mask, is_id
-from tapdiff.serve.question import Line, Question
+from tapdiff.serve.prompt import CanonicalPrompt, PromptItem
 
-# The least share of words that two texts must have in common. A tool's result is no question, and may differ more.
-SIMILAR_PROMPT = 0.75
-SIMILAR_RESULT = 0.5
+# The least share of words that two texts must have in common.
+_SIMILAR_TEXT = 0.75  # allows an edited sentence in a short prompt, and not a prompt for another task
+_SIMILAR_RESULT = 0.5  # a tool result with new values keeps its keys, which are about half of its words
+_MOST_CANDIDATES = 20  # recorded items that one changed item is compared with, which keeps a long history linear
 
-EDITED_SYSTEM = "its system prompt was edited"
+# What a difference adds to the distance. Only their order matters: it ranks the recordings that fit.
+_COSMETIC = 0.1
+_MISSING_OR_REPEATED = 1.0
+_EDITED = 1.5  # new words can ask for another answer, which missing ones cannot
+
+EDITED_SYSTEM_PROMPT = "its system prompt was edited"
 
 _TO_THE_SECOND = re.compile(r"\d:\d\d:\d\d|T\d{6}|\d{10}")
 _YEAR = re.compile(r"\d{4}")
@@ -26,153 +32,147 @@ _NUMBER = re.compile(r"(?<!\d)\d{1,4}(?!\d)")
 class MatchScore:
     differences: list[str] = field(default_factory=list)
     distance: float = 0
-    obstacle: str | None = None  # why the recorded answer is no answer to this request
+    mismatch: str | None = None  # why the recorded answer does not fit the request
 
-    def differs(self, how: str, distance: float = 1) -> None:
-        if how not in self.differences:
-            self.differences.append(how)
+    def add(self, difference: str, distance: float = _MISSING_OR_REPEATED) -> None:
+        if difference not in self.differences:
+            self.differences.append(difference)
             self.distance += distance
 
 
-class Judge:
+class _MismatchError(Exception):
+    """Ends a comparison. Its message is the reason."""
+
+
+class PromptMatcher:
+    """A request may lack part of the recorded prompt, or repeat it. It may hold nothing that the model never saw."""
+
     def __init__(self, volatile: Sequence[str] = ()) -> None:
         self._mask = Mask(volatile)
-        self._own_patterns = [re.compile(pattern) for pattern in volatile]
-        self.blurred = lru_cache(maxsize=1 << 16)(self._blurred)
+        self._user_patterns = [re.compile(pattern) for pattern in volatile]
+        self.masked = lru_cache(maxsize=1 << 16)(self._masked)
 
-    def _blurred(self, text: str) -> str:
+    def score(self, live: CanonicalPrompt, recorded: CanonicalPrompt, answer: str) -> MatchScore:
+        score = MatchScore()
+        try:
+            if live.items != recorded.items:
+                self._compare_items(live, recorded, answer, score)
+            if live.system != recorded.system:
+                self._compare_system(self.masked(live.system), self.masked(recorded.system), score)
+        except _MismatchError as mismatch:
+            score.mismatch = str(mismatch)
+        return score
+
+    def _masked(self, text: str) -> str:
+        """Return the text with single spaces, and a mark for each timestamp and id."""
         return " ".join(self._mask(text).split())
 
-    def nearness(self, live: Question, recorded: Question, answer: str) -> MatchScore:
-        """A request may have lost something, or hold it twice. It may not hold anything that the model never saw."""
-        found = MatchScore()
-        if live.lines != recorded.lines:
-            found.obstacle = self._compare_lines(live, recorded, answer, found)
-        if live.system != recorded.system and not found.obstacle:
-            found.obstacle = self._compare_system(live.system, recorded.system, found)
-        return found
-
-    def _compare_system(self, live: str, recorded: str, found: MatchScore) -> str | None:
-        ours, theirs = words(self.blurred(live)), words(self.blurred(recorded))
-        if self.blurred(live) == self.blurred(recorded):
-            found.differs("its system prompt differs in spacing, times or ids", 0.1)
-        elif _is_part_of(ours, theirs):
-            found.differs("it lacks part of the system prompt" if ours else "it has no system prompt")
-        elif not theirs:
-            return "it has a system prompt, and the recording has none"
-        elif not self.blurred(live).replace(self.blurred(recorded), "").strip():
-            found.differs("it repeats the system prompt")
-        elif similarity(self.blurred(live), self.blurred(recorded)) >= SIMILAR_PROMPT:
-            found.differs(EDITED_SYSTEM, 1.5)
+    def _compare_system(self, live: str, recorded: str, score: MatchScore) -> None:
+        live_words, recorded_words = words(live), words(recorded)
+        if live == recorded:
+            score.add("its system prompt differs in spacing, times or ids", _COSMETIC)
+        elif _is_part_of(live_words, recorded_words):
+            score.add("it lacks part of the system prompt" if live_words else "it has no system prompt")
+        elif not recorded_words:
+            raise _MismatchError("it has a system prompt, and the recording has none")
+        elif not live.replace(recorded, "").strip():
+            score.add("it repeats the system prompt")
+        elif similarity(live, recorded) >= _SIMILAR_TEXT:
+            score.add(EDITED_SYSTEM_PROMPT, _EDITED)
         else:
-            return "its system prompt is another one"
-        return None
+            raise _MismatchError("its system prompt is another one")
 
-    def _compare_lines(self, live: Question, recorded: Question, answer: str, found: MatchScore) -> str | None:
-        if self.blurred(live.asked) != self.blurred(recorded.asked):
-            return "the user's last message differs"
-        if live.step != recorded.step:
-            return "it is at another step of the tool calls"
-        if obstacle := self._compare_line(_last_words(live), _last_words(recorded), answer, found):
-            return obstacle
-        unchanged = set(live.lines) & set(recorded.lines)
-        counterparts: dict[tuple[str, str], list[Line]] = defaultdict(list)
-        for line in recorded.lines:
-            counterparts[self._place(line)].append(line)
-        for line in dict.fromkeys(live.lines):
-            if line in unchanged:
+    def _compare_items(self, live: CanonicalPrompt, recorded: CanonicalPrompt, answer: str, score: MatchScore) -> None:
+        if self.masked(live.last_user_item.text) != self.masked(recorded.last_user_item.text):
+            raise _MismatchError("the user's last message differs")
+        if live.tool_step != recorded.tool_step:
+            raise _MismatchError("it is at another step of the tool calls")
+        self._compare_item(live.last_user_item, recorded.last_user_item, answer, score)
+        unchanged = set(live.items) & set(recorded.items)
+        counterparts: dict[tuple[str, str], list[PromptItem]] = defaultdict(list)
+        for item in recorded.items:
+            counterparts[self._slot(item)].append(item)
+        for item in dict.fromkeys(live.items):
+            if item in unchanged:
                 continue
-            if recorded.system and line == Line("user", recorded.system):
-                found.differs("it sends the system prompt as a user's message")
+            if recorded.system and item == PromptItem("user", recorded.system):
+                score.add("it sends the system prompt as a user's message")
                 continue
-            candidates = counterparts[self._place(line)]
+            candidates = counterparts[self._slot(item)]
             changed = [other for other in candidates if other not in unchanged] or candidates
             if not changed:
-                return "its history holds something that the recording does not"
-            closest = max(changed[-20:], key=lambda other: self._similarity(line, other))
-            if obstacle := self._compare_line(line, closest, answer, found):
-                return obstacle
-        if obstacle := self._compare_latest_results(live, recorded, answer, found):
-            return obstacle
-        if len(live.lines) != len(recorded.lines):
-            found.differs(f"it {'lacks' if len(live.lines) < len(recorded.lines) else 'repeats'} part of the history")
-        elif not found.differences:
-            found.differs("its history is in another order", 0.1)
-        return None
-
-    def _compare_latest_results(self, live: Question, recorded: Question, answer: str, found: MatchScore) -> str | None:
-        """What the model is about to answer must be the same, even if an earlier poll once gave that result."""
+                raise _MismatchError("its history holds something that the recording does not")
+            closest = max(changed[-_MOST_CANDIDATES:], key=lambda other: self._similarity(item, other))
+            self._compare_item(item, closest, answer, score)
+        # The results that the model is about to read must match, even if an earlier poll once gave the same.
         expected = _latest_results(recorded)
-        for call, line in _latest_results(live).items():
-            if call in expected and (obstacle := self._compare_line(line, expected[call], answer, found)):
-                return obstacle
-        return None
+        for call, item in _latest_results(live).items():
+            self._compare_item(item, expected.get(call, item), answer, score)
+        if len(live.items) != len(recorded.items):
+            score.add(f"it {'lacks' if len(live.items) < len(recorded.items) else 'repeats'} part of the history")
+        elif not score.differences:
+            score.add("its history is in another order", _COSMETIC)
 
-    def _place(self, line: Line) -> tuple[str, str]:
-        """Lines can stand for each other only where this is equal."""
-        if line.speaker in ("assistant", "result"):
-            return line.speaker, line.answers
-        return line.speaker, self.blurred(line.text) if line.speaker == "user" else line.text
+    def _slot(self, item: PromptItem) -> tuple[str, str]:
+        """Return what two items must share for one to be a changed form of the other."""
+        if item.role in ("assistant", "result"):
+            return item.role, item.call
+        return item.role, self.masked(item.text) if item.role == "user" else item.text
 
-    def _similarity(self, one: Line, another: Line) -> float:
-        return similarity(self.blurred(one.text), self.blurred(another.text))
+    def _similarity(self, one: PromptItem, another: PromptItem) -> float:
+        return similarity(self.masked(one.text), self.masked(another.text))
 
-    def _compare_line(self, live: Line, recorded: Line, answer: str, found: MatchScore) -> str | None:
+    def _compare_item(self, live: PromptItem, recorded: PromptItem, answer: str, score: MatchScore) -> None:
         if live.attachments != recorded.attachments:
             if not set(live.attachments) <= set(recorded.attachments):
-                return "an attachment differs"
-            found.differs("it lacks an attachment")
+                raise _MismatchError("an attachment differs")
+            score.add("it lacks an attachment")
         if live.text == recorded.text:
-            return None
-        if live.speaker == "user":
-            found.differs("a message differs in spacing, times or ids", 0.1)
-            return self._meaningful_change(live.text, recorded.text, answer)
-        what = "a tool's result" if live.speaker == "result" else "an earlier answer"
+            return
+        if live.role == "user":
+            score.add("a message differs in spacing, times or ids", _COSMETIC)
+            self._compare_masked_values(live.text, recorded.text, answer)
+            return
+        what = "a tool's result" if live.role == "result" else "an earlier answer"
         shared = self._similarity(live, recorded)
-        if shared < (SIMILAR_RESULT if live.speaker == "result" else SIMILAR_PROMPT):
-            return f"{what} differs too much"
-        found.differs(f"{what} differs a little", 0.1)
-        found.distance += 1 - shared
-        return None
+        if shared < (_SIMILAR_RESULT if live.role == "result" else _SIMILAR_TEXT):
+            raise _MismatchError(f"{what} differs too much")
+        score.add(f"{what} differs a little", _COSMETIC)
+        score.distance += 1 - shared
 
-    def _meaningful_change(self, live: str, recorded: str, answer: str) -> str | None:
-        """A date or an id in a user's words can be the very thing that is asked about."""
-        for pattern in self._own_patterns:
+    def _compare_masked_values(self, live: str, recorded: str, answer: str) -> None:
+        """Refuse another date or id in a user's message where it may be the very thing that is asked about."""
+        for pattern in self._user_patterns:
             live, recorded = pattern.sub(MARK, live), pattern.sub(MARK, recorded)
         values = self._mask.found(live)
-        is_dated_today = any(map(_names_today, values))
+        is_dated_today = any(map(_is_today, values))
         for new, old in zip(values, self._mask.found(recorded), strict=False):
             if new == old:
                 continue
             if old in answer:
-                return "a time or id differs that the recorded answer quotes"
-            if is_id(new) or _names_today(new) or (is_dated_today and not _YEAR.search(new)):
+                raise _MismatchError("a time or id differs that the recorded answer quotes")
+            if is_id(new) or _is_today(new) or (is_dated_today and not _YEAR.search(new)):
                 continue
             if not _TO_THE_SECOND.search(new) or not all(map(is_id, self._mask.found(answer))):
-                return "a date or time differs, and is not the present one"
-        return None
+                raise _MismatchError("a date or time differs, and is not the present one")
 
 
-def _last_words(question: Question) -> Line:
-    return next(line for line in reversed(question.lines) if line.speaker == "user")
-
-
-def _latest_results(question: Question) -> dict[str, Line]:
-    results: dict[str, Line] = {}
-    for line in reversed(question.lines):
-        if line.speaker != "result":
+def _latest_results(prompt: CanonicalPrompt) -> dict[str, PromptItem]:
+    results: dict[str, PromptItem] = {}
+    for item in reversed(prompt.items):
+        if item.role != "result":
             break
-        results[line.answers] = max(line, results.get(line.answers, line))  # of twin calls, one in any order
+        results[item.call] = max(item, results.get(item.call, item))  # of equal calls, the same one in any order
     return results
 
 
-def _is_part_of(ours: list[str], theirs: list[str]) -> bool:
-    rest = iter(theirs)
-    return len(ours) < len(theirs) and all(word in rest for word in ours)
+def _is_part_of(part: list[str], whole: list[str]) -> bool:
+    rest = iter(whole)
+    return len(part) < len(whole) and all(word in rest for word in part)
 
 
-def _names_today(text: str) -> bool:
-    """In any order of its parts, and in any time zone."""
+def _is_today(text: str) -> bool:
+    """Return whether a text holds today's date, with its parts in any order and in any time zone."""
     numbers = set(map(int, _NUMBER.findall(text)))
     days = [date.today() + timedelta(offset) for offset in (-1, 0, 1)]
     return any({day.year, day.day} <= numbers and (day.month in numbers or f"{day:%b}" in text) for day in days)

@@ -1,183 +1,197 @@
-"""Requests in, replies out. For one thread at a time."""
+"""Turns each HTTP request into its response. It does no I/O, and serves one thread at a time."""
 
+import logging
 import secrets
 import time
 from collections import Counter
 from collections.abc import Hashable, Sequence
 
 from tapdiff.analysis.findings.formatting import quoted_difference
-from tapdiff.analysis.metrics.measures import stops_short
-from tapdiff.replay.losses import Losses
+from tapdiff.replay.rewriting import LossReport
 from tapdiff.serve import faults
-from tapdiff.serve.endpoints import answer_from_state
-from tapdiff.serve.faults import STREAM_KINDS, Fault
-from tapdiff.serve.question import Question, question_of
-from tapdiff.serve.recording_index import Match, RecordingIndex, holds_outcome
-from tapdiff.serve.replies import (
+from tapdiff.serve.faults import InjectedFault
+from tapdiff.serve.prompt import CanonicalPrompt, prompt_of, recorded_prompt
+from tapdiff.serve.recording_index import PromptMatch, RecordedTurn, RecordingIndex, is_playable
+from tapdiff.serve.served_response import (
     NO_RETRY,
     QUICK_RETRY,
     RefusedError,
-    Reply,
-    Verdict,
-    error_reply,
-    json_reply,
-    stream_reply,
+    ServedAs,
+    ServedResponse,
+    error_response,
+    json_response,
+    no_recorded_answer,
+    refusal,
+    stream_response,
 )
-from tapdiff.serve.state import State
-from tapdiff.serve.verbatim import Verbatim
+from tapdiff.serve.storage import Storage
+from tapdiff.serve.verbatim import VerbatimIndex
 from tapdiff.tap.exchange import SERVED_HEADER, header
-from tapdiff.tap.model import ApiError, Call, Protocol, Request
+from tapdiff.tap.model import ApiError, Call, Request
+from tapdiff.tap.outcome import Outcome, outcome
 from tapdiff.tap.protocols import wire
+from tapdiff.tap.protocols.base import Adapter, Route
 from tapdiff.tap.protocols.openai.writing import WRITTEN_AS_ZERO
 from tapdiff.tap.protocols.registry import adapter
 from tapdiff.tap.protocols.routes import address, route
 from tapdiff.tap.protocols.write import fits, restore_request, write_answer, write_stream
+from tapdiff.tap.retries import retry_after
+
+_log = logging.getLogger(__name__)
 
 MATCH_HEADER = "x-tapdiff-match"
-_BAD_GATEWAY = 502
 
 
 class Player:
     def __init__(
-        self, library: RecordingIndex, injected: Sequence[Fault] = (), verbatim: Verbatim | None = None
+        self, index: RecordingIndex, injected: Sequence[InjectedFault] = (), verbatim: VerbatimIndex | None = None
     ) -> None:
-        self.library = library
+        self.index = index
         self.faults = injected
-        self.verdicts = Counter[Verdict]()
-        self.losses = Losses()
-        self.calls = 0  # requests for an answer, retries among them
-        self.others_refused = 0
-        self._state = State(library)
-        self._verbatim = verbatim or Verbatim()
+        self.losses = LossReport()
+        self.calls = 0  # model calls, retries among them
+        self.served_calls = Counter[ServedAs]()
+        self.served_others = Counter[ServedAs]()
+        self._storage = Storage(index)
+        self._verbatim = verbatim or VerbatimIndex()
 
-    def respond(self, method: str, url: str, body: bytes) -> Reply:
-        earlier = self.calls
+    def respond(self, method: str, url: str, body: bytes) -> ServedResponse:
+        routed = route(method, url)
+        protocol = adapter(routed.protocol) if routed.protocol and routed.operation == "create" else None
+        self.calls += protocol is not None
         try:
-            reply = self._route(method, url, body)
-        except RefusedError as refusal:
-            reply = refusal.reply
-        if self.calls > earlier:
-            reply.call = self.calls
-            self.verdicts[reply.verdict] += 1
-        elif reply.verdict == "refused":
-            self.others_refused += 1
-        reply.headers["x-request-id"] = f"req_{secrets.token_hex(16)}"
-        return reply
+            response = self._model_call(protocol, url, body) if protocol else self._other(routed, method, url, body)
+        except RefusedError as refused:
+            response = refused.response
+        response.call = self.calls if protocol else None
+        (self.served_calls if protocol else self.served_others)[response.kind] += 1
+        response.headers["x-request-id"] = f"req_{secrets.token_hex(16)}"
+        return response
 
-    def _route(self, method: str, url: str, raw: bytes) -> Reply:
-        routed, path = route(method, url), address(url).path
-        body = wire.parse(raw) if raw else {}
-        if routed.operation == "create" and routed.protocol:
-            self.calls += 1
-            if routed.protocol == "responses" and self._strikes("responses-404", self.calls):
-                return _injected("responses-404", error_reply(404, ApiError("", f"Invalid URL ({method} {path})")))
-            if type(body) is not dict or not body:
-                raise RefusedError(400, "The request's body is no JSON object.", "invalid_json")
-            return self._create(routed.protocol, body)
-        reply = answer_from_state(self._state, routed, method, url, wire.mapping(body))
-        reply = reply or self._verbatim.answer(method, url, raw)
-        if reply is None and method == "GET" and path.endswith("/models"):
-            names = dict.fromkeys(filter(None, (turn.call.model for turn in self.library.recordings)))
+    @property
+    def unmatched(self) -> int:
+        """Return how many requests were refused because the capture has no answer for them."""
+        return self.served_calls["unmatched"] + self.served_others["unmatched"]
+
+    def unplayed(self) -> list[Call]:
+        """Return the recorded calls whose answer never went out whole."""
+        calls = [turn.call for turn, recording in self.index.recordings.items() if not recording.plays]
+        return [call for call in calls if call.id not in self._verbatim.played]
+
+    def _other(self, routed: Route, method: str, url: str, raw: bytes) -> ServedResponse:
+        path = address(url).path
+        stored = self._storage.respond(routed, method, url, wire.mapping(wire.parse(raw)))
+        if response := stored or self._verbatim.respond(method, url, raw):
+            return response
+        if method == "GET" and path.endswith("/models"):
+            names = dict.fromkeys(filter(None, (turn.call.model for turn in self.index.recordings)))
             models = [{"id": name, "object": "model", "created": 0, "owned_by": "tapdiff"} for name in names]
-            reply = json_reply({"object": "list", "data": models})
-        if reply is None:
-            raise RefusedError(404, f"tapdiff serve has no recorded answer for {method} {path}.", "no_recorded_answer")
-        return reply
+            return json_response({"object": "list", "data": models})
+        return no_recorded_answer(404, f"The capture has no equal {method} {path}.")
 
-    def _create(self, protocol: Protocol, body: wire.Object) -> Reply:
-        request = restore_request(adapter(protocol).read_request(body), body, protocol)
-        question = question_of(self._state.context(request), request)
-        match = self.library.find(question, stream=bool(request.value("stream")))
-        if match.nearness.obstacle:
-            return self._unmatched(question, match)
-        number, differences = match.recording.turn.call.number, match.nearness.differences
-        reply = self._play(match, protocol, request, body)
-        remarks = [f"answered from #{number}, though {' and '.join(differences)}"] if differences else []
-        if reply.verdict != "refused":
-            reply.verdict = "near" if differences else "exact"
-        reply.remark = "; ".join(filter(None, [*remarks, reply.remark]))
-        reply.headers |= {SERVED_HEADER: str(number), MATCH_HEADER: "near" if differences else "exact"}
-        return reply
+    def _model_call(self, protocol: Adapter, url: str, raw: bytes) -> ServedResponse:
+        if self._inject(missing_route := f"{protocol.name}-404", self.calls):
+            error = ApiError("", f"Invalid URL (POST {address(url).path})")
+            return _injected(missing_route, error_response(404, error))
+        if protocol.writer() is None:
+            if response := self._verbatim.respond("POST", url, raw):
+                response.kind = "exact"
+                return response
+            return no_recorded_answer(
+                400, f"No equal call was recorded, and tapdiff cannot translate to {protocol.title}."
+            )
+        if not (body := wire.mapping(wire.parse(raw))):
+            return refusal(400, "The request's body is no JSON object.", "invalid_json")
+        request = restore_request(protocol.read_request(body, url), body, protocol.name)
+        prompt = prompt_of(self._storage.context(request), request, protocol.name)
+        match = self.index.find(prompt, stream=bool(request.value("stream")))
+        if match.score.mismatch:
+            return _unmatched(prompt, match)
+        number, differences = match.recording.turn.call.number, match.score.differences
+        _log.debug("Call %d matches recorded call #%d.", self.calls, number)
+        response = self._play(match.recording, protocol, request, body)
+        kind: ServedAs = "near" if differences else "exact"
+        if response.kind == "other":
+            response.kind = kind
+        remark = f"answered from #{number}, though {' and '.join(differences)}" if differences else ""
+        response.remark = "; ".join(filter(None, [remark, response.remark]))
+        response.headers |= {SERVED_HEADER: str(number), MATCH_HEADER: kind}
+        return response
 
-    def _unmatched(self, live: Question, nearest: Match) -> Reply:
-        number = nearest.recording.turn.call.number
-        ours, theirs = quoted_difference(live.asked, self.library.asked_in(nearest.recording))
-        words = f"Both ask {ours}." if ours == theirs else f"It asks {theirs}, and this request {ours}."
-        message = (
-            f"tapdiff serve has no recorded answer for this request. "
-            f"The nearest call is #{number}, but {nearest.nearness.obstacle}. {words}"
-        )
-        reply = RefusedError(400, message, "no_recorded_answer").reply
-        reply.verdict, reply.remark = "unmatched", message.partition(". ")[2]
-        return reply
-
-    def _play(self, match: Match, protocol: Protocol, request: Request, sent: wire.Object) -> Reply:
-        """A recording counts as played once its last outcome has gone out whole."""
-        recording = match.recording
-        occasion = (recording, recording.plays)
-        if self._strikes("429", occasion):
+    def _play(self, recording: RecordedTurn, protocol: Adapter, request: Request, sent: wire.Object) -> ServedResponse:
+        """Return the recording's next attempt. It counts as played once its last one has gone out whole."""
+        play = (recording, recording.plays)
+        if self._inject("429", play):
             error = ApiError("", "Rate limit reached (injected by tapdiff serve).", "rate_limit_exceeded", "requests")
-            return _injected("429", error_reply(429, error, {"retry-after": "1"} | QUICK_RETRY))
-        call = recording.next_call(protocol)
+            return _injected("429", error_response(429, error, {"retry-after": "1"} | QUICK_RETRY))
+        call = recording.next_call(protocol.name)
         is_last = call is recording.turn.final
         fault = None
-        if is_last and recording.turn.succeeded and holds_outcome(call):
-            possible = ("incomplete", *(STREAM_KINDS if request.value("stream") else ()))
-            fault = next((kind for kind in possible if self._strikes(kind, occasion)), None)
+        if is_last and recording.turn.succeeded and is_playable(call):
+            possible = ("incomplete", *(faults.STREAM_KINDS if request.value("stream") else ()))
+            fault = next((kind for kind in possible if self._inject(kind, play)), None)
         if is_last and fault in (None, "repeated-events"):
-            self.library.played(recording)
-        reply = _recorded_failure(call, request) or self._answer(call, protocol, request, sent, fault)
-        return _injected(fault, reply) if fault else reply
+            self.index.mark_played(recording)
+        if not is_playable(call):
+            return no_recorded_answer(502, f"It is call #{call.number}, whose answer was not recorded.")
+        response = self._answer(call, protocol, request, sent, fault) if call.answered else _failure(call, request)
+        return _injected(fault, response) if fault else response
 
-    def _answer(self, call: Call, protocol: Protocol, request: Request, sent: wire.Object, fault: str | None) -> Reply:
-        if not fits(call.response, protocol):
-            message = f"The recorded answer of call #{call.number} holds only items that Chat does not have."
-            return RefusedError(_BAD_GATEWAY, message, "no_recorded_answer").reply
+    def _answer(
+        self, call: Call, protocol: Adapter, request: Request, sent: wire.Object, fault: str | None
+    ) -> ServedResponse:
+        if not fits(call.response, protocol.name):
+            reason = f"The answer of call #{call.number} holds only items that {protocol.title} does not have."
+            return no_recorded_answer(502, reason)
         answer = faults.incomplete(call.response) if fault == "incomplete" else call.response
-        body, losses = write_answer(answer, request, protocol, serial=secrets.token_hex(16), created=int(time.time()))
-        # No app misses a count of 0, or the ending of a stream that is cut again below.
+        serial = secrets.token_hex(16)
+        body, losses = write_answer(answer, request, protocol.name, serial=serial, created=int(time.time()))
+        # No app misses a count of 0, or the ending of a stream that is truncated again below.
         self.losses.add(call.number, [loss for loss in losses if answer.finish and loss.reason != WRITTEN_AS_ZERO])
-        streams, was_cut = bool(request.value("stream")), stops_short(call)
-        if was_cut and not streams:
-            return RefusedError(_BAD_GATEWAY, f"The recorded answer of call #{call.number} was cut short.").reply
-        if protocol == "responses":
-            self._state.keep_response(request, sent.get("input"), body)
+        is_truncated = call.response.finish is None and outcome(call) is not Outcome.COMPLETE
+        if is_truncated and not request.value("stream"):
+            return refusal(502, f"The recorded answer of call #{call.number} was truncated.")
+        self._storage.store(protocol, request, sent, body)
+        if request.value("stream"):
+            events = write_stream(body, request, protocol.name)
+            if is_truncated or fault in ("cut-stream", "dropped-connection"):
+                events = faults.truncated(events, share=1 if is_truncated else 0.5)
+            response = stream_response(faults.repeated(events) if fault == "repeated-events" else events)
+            response.dropped = fault == "dropped-connection" or (is_truncated and call.ending == "upstream-closed")
+        elif "error" in body and "failed" not in protocol.wire_finishes:  # it can only report a failure by status
+            response = json_response({"error": body["error"]}, 500, NO_RETRY)
         else:
-            self._state.keep_completion(request, body)
-        if not streams:
-            failed = protocol == "chat" and "error" in body
-            reply = json_reply({"error": body["error"]}, 500, NO_RETRY) if failed else json_reply(body)
-        else:
-            events = write_stream(body, request, protocol)
-            if was_cut or fault in ("cut-stream", "dropped-connection"):
-                events = faults.cut(events, 1 if was_cut else 0.5)
-            reply = stream_reply(faults.repeated(events) if fault == "repeated-events" else events)
-            reply.dropped = fault == "dropped-connection" or (was_cut and call.ending == "upstream-closed")
-        wanted, held = wire.integer(request.value("n")) or 1, len(answer.finishes) or 1
-        reply.remark = f"it asks for {wanted} choices, and #{call.number} has {held}" if wanted > held else ""
-        return reply
+            response = json_response(body)
+        wanted, recorded = wire.integer(request.value("n")) or 1, len(answer.finishes) or 1
+        if wanted > recorded:
+            response.remark = f"it asks for {wanted} choices, and #{call.number} has {recorded}"
+        return response
 
-    def _strikes(self, kind: str, occasion: Hashable) -> bool:
-        return any(fault.strikes(self.calls, occasion) for fault in self.faults if fault.kind == kind)
+    def _inject(self, kind: str, occasion: Hashable) -> bool:
+        return any(fault.inject(self.calls, occasion) for fault in self.faults if fault.kind == kind)
 
 
-def _recorded_failure(call: Call, request: Request) -> Reply | None:
-    if not holds_outcome(call):
-        message = f"This request is call #{call.number} of the capture, whose answer was not recorded."
-        return RefusedError(_BAD_GATEWAY, message, "no_recorded_answer").reply
-    if call.answered:
-        return None
+def _unmatched(live: CanonicalPrompt, nearest: PromptMatch) -> ServedResponse:
+    turn = nearest.recording.turn
+    ours, theirs = quoted_difference(live.last_user_item.text, recorded_prompt(turn).last_user_item.text)
+    quotes = f"Both ask {ours}." if ours == theirs else f"It asks {theirs}, and this request {ours}."
+    return no_recorded_answer(400, f"The nearest call is #{turn.call.number}, but {nearest.score.mismatch}. {quotes}")
+
+
+def _failure(call: Call, request: Request) -> ServedResponse:
+    """Return a recorded error, so that the SDK retries it just if it did then."""
     error, status = call.response.error, call.status or 0
-    if error and status < 400:  # it came with a 200, so the SDK did not try again and use up the next recording
-        return error_reply(500 if call.stream or request.value("stream") else 200, error, NO_RETRY)
+    if error and status < 400:  # a retry would use up the next recording
+        return error_response(500 if call.stream or request.value("stream") else 200, error, NO_RETRY)
     status = status if status < 600 else 500
-    wait = header(call.response_headers, "retry-after") or ""
-    retry = header(call.response_headers, "x-should-retry")
-    headers = QUICK_RETRY | ({"retry-after": wait} if wait.isascii() and wait.isdigit() else {})
-    headers |= {"x-should-retry": retry} if retry in ("true", "false") else {}
-    return error_reply(status, error or ApiError("", call.response.excerpt or f"HTTP {status}"), headers)
+    headers = dict(QUICK_RETRY)
+    if (wait := retry_after(call.response_headers, call.started_at or time.time())) is not None:
+        headers["retry-after"] = f"{wait:.0f}"
+    if (advice := header(call.response_headers, "x-should-retry")) in ("true", "false"):
+        headers["x-should-retry"] = advice
+    return error_response(status, error or ApiError("", call.response.excerpt or f"HTTP {status}"), headers)
 
 
-def _injected(kind: str, reply: Reply) -> Reply:
-    reply.remark = f"injected {kind}"
-    return reply
+def _injected(kind: str, response: ServedResponse) -> ServedResponse:
+    response.remark = f"injected {kind}"
+    return response

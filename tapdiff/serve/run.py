@@ -1,12 +1,20 @@
-"""A playback from start to end."""
+"""The I/O of `serve`: the HTTP server, the app's process and the terminal."""
 
 import asyncio
 import os
 import shlex
-from collections.abc import Iterator, Sequence
+import socket
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import Future
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from rich.text import Text
+from tornado.http1connection import HTTP1Connection
+from tornado.httpserver import HTTPServer
+from tornado.iostream import StreamClosedError
+from tornado.web import Application, RequestHandler
 
 from tapdiff.analysis.findings.formatting import counted
 from tapdiff.analysis.findings.options import Options
@@ -15,22 +23,24 @@ from tapdiff.record.app import App
 from tapdiff.record.plan import RecordedSide, RecordingPlan
 from tapdiff.record.settings import settings_for
 from tapdiff.record.terminal import print_status
-from tapdiff.replay.losses import numbered
-from tapdiff.replay.restoring import restored_traffic
-from tapdiff.serve.faults import Fault
+from tapdiff.replay.rewriting import call_numbers, restored_traffic
+from tapdiff.serve.faults import InjectedFault
 from tapdiff.serve.player import Player
-from tapdiff.serve.recording_index import RecordingIndex, holds_outcome
-from tapdiff.serve.replies import Reply, Verdict
-from tapdiff.serve.server import serving
-from tapdiff.serve.verbatim import BASE_PATH, Verbatim, is_played_as_is
+from tapdiff.serve.recording_index import RecordingIndex, is_playable
+from tapdiff.serve.served_response import ServedAs, ServedResponse, refusal
+from tapdiff.serve.verbatim import BASE_PATH, VerbatimIndex, is_served_verbatim
+from tapdiff.tap.content_encoding import MAX_DECODED_BYTES, decode_body
 from tapdiff.tap.errors import TapdiffError
 from tapdiff.tap.protocols.write import answer_needs_log
 from tapdiff.tap.recorder.listener import LOOPBACK, Listener, Upstream
 from tapdiff.tap.store.capture import Capture
 
-NOTHING_ASKED = 2
+SOME_UNMATCHED = 1
+NO_CALLS = 2
+# A web page can point a name of its own at 127.0.0.1, and must not read the recorded answers that way.
+_LOCAL_NAMES = ("127.0.0.1", "localhost", "host.docker.internal")
 _AZURE_ENDPOINT = "AZURE_OPENAI_ENDPOINT"
-_VERDICTS: dict[Verdict, tuple[str, str]] = {
+_LABELS: dict[ServedAs, tuple[str, str]] = {
     "exact": ("matched", ""),
     "near": ("matched nearly", "yellow"),
     "unmatched": ("matched nothing", "red"),
@@ -38,50 +48,118 @@ _VERDICTS: dict[Verdict, tuple[str, str]] = {
 }
 
 
-def load_player(capture: Capture, options: Options, faults: Sequence[Fault] = (), *, exact: bool = False) -> Player:
-    library = RecordingIndex(restored_traffic(capture, answer_needs_log), options.volatile, exact=exact)
-    if not any(holds_outcome(turn.final) for turn in library.recordings):
-        raise TapdiffError(f"{capture.name} holds no Chat Completions or Responses call with its request and answer")
-    return Player(library, faults, Verbatim(capture.exchanges(filter(is_played_as_is, capture.calls))))
+def load_player(
+    capture: Capture, options: Options, faults: Sequence[InjectedFault] = (), *, exact: bool = False
+) -> Player:
+    index = RecordingIndex(restored_traffic(capture, answer_needs_log), options.volatile, exact=exact)
+    if not any(is_playable(turn.final) for turn in index.recordings):
+        raise TapdiffError(f"{capture.name} holds no model call with its request and answer")
+    return Player(index, faults, VerbatimIndex(capture.exchanges(filter(is_served_verbatim, capture.calls))))
 
 
 def serve(player: Player, name: str, *, port: int, output: Path | None, command: Sequence[str], quiet: bool) -> int:
-    """Until the command ends or, without one, until a signal. Returns the exit status."""
+    """Serve until the command ends or, without one, until a signal. Return the exit status."""
     # This server is its own upstream, so that the app gets the settings that `record` would give it.
     listener = Listener(Upstream("http", LOOPBACK, 0, BASE_PATH), port=0 if output else port)
     if command:
-        _stand_in_for_key()
-    azure = _claim_azure_endpoint(listener)
+        _set_placeholder_key()
+    azure = _redirect_azure(listener)
 
-    def tell(reply: Reply) -> None:
-        if reply.remark and not quiet:
-            label, style = _VERDICTS.get(reply.verdict, ("", ""))
-            lead = f"{label}: " if reply.verdict in ("unmatched", "refused") else ""
-            place = f"call {reply.call}: " if reply.call else ""
-            print_status(Text(one_line(f"{place}{lead}{reply.remark}"), style))
+    def print_remark(response: ServedResponse) -> None:
+        if response.remark and not quiet:
+            label, style = _LABELS.get(response.kind, ("", ""))
+            lead = f"{label}: " if response.kind in ("unmatched", "refused") else ""
+            place = f"call {response.call}: " if response.call else ""
+            print_status(Text(one_line(f"{place}{lead}{response.remark}"), style))
 
-    with listener.socket, serving(player, listener.socket, tell):
+    with listener.socket, serving(player, listener.socket, print_remark):
         if output:
             from tapdiff.record.run import record
 
-            print_status(*_opening(player, name, ""))
+            print_status(*_banner(player, name, ""))
             status = record(
                 RecordingPlan([RecordedSide(output, Upstream.parse(listener.url), port)], command, quiet=quiet)
             )
         else:
             settings = settings_for(listener, {}) | azure
-            status = asyncio.run(_run(command, settings, [*_opening(player, name, listener.url)]))
-    print_status(*_closing(player))
+            status = asyncio.run(_run_app(command, settings, [*_banner(player, name, listener.url)]))
+    print_status(*_summary(player))
     if output and player.calls:
         print_status(
             Text(one_line(f"To see what the app changed: tapdiff compare {shlex.join([name, str(output)])}"), "dim")
         )
-    return status or (NOTHING_ASKED if command and not player.calls else 0)
+    if status:
+        return status
+    if command and not player.calls:
+        return NO_CALLS
+    return SOME_UNMATCHED if player.unmatched else 0
 
 
-async def _run(command: Sequence[str], settings: dict[str, str], opening: list[str | Text]) -> int:
+class _PlayerHandler(RequestHandler):
+    def initialize(self, player: Player, on_response: Callable[[ServedResponse], None]) -> None:
+        self._player, self._on_response = player, on_response
+
+    def compute_etag(self) -> None:
+        return None
+
+    async def post(self) -> None:
+        response = self._respond()
+        self._on_response(response)
+        self.set_status(response.status)
+        self.set_header("server", "tapdiff serve (no model)")
+        for name, value in response.headers.items():
+            self.set_header(name, value)
+        with suppress(StreamClosedError):  # the app may hang up at any time
+            for chunk in filter(None, response.chunks):
+                self.write(chunk)
+                if response.streamed:
+                    await self.flush()
+            if response.dropped:
+                self.detach().close()
+
+    get = delete = put = patch = post
+
+    def _respond(self) -> ServedResponse:
+        request = self.request
+        if request.host_name not in _LOCAL_NAMES:
+            return refusal(403, "tapdiff serve answers only as 127.0.0.1 or localhost.")
+        if request.headers.get("upgrade", "").lower() == "websocket":
+            return refusal(426, "tapdiff serve speaks HTTP, not WebSocket.")
+        if isinstance(request.connection, HTTP1Connection):
+            request.connection.stream.set_nodelay(True)
+        body = decode_body(request.body, request.headers.get("content-encoding", ""))
+        return self._player.respond(request.method or "", request.uri or "", body)
+
+
+@contextmanager
+def serving(player: Player, listening: socket.socket, on_response: Callable[[ServedResponse], None]) -> Iterator[None]:
+    """Serve HTTP on a thread. One event loop answers every connection, so the player sees one request at a time."""
+    stopper: Future[Callable[[], object]] = Future()
+
+    async def run() -> None:
+        routes = [(r".*", _PlayerHandler, {"player": player, "on_response": on_response})]
+        application = Application(routes, log_function=lambda _: None)
+        server = HTTPServer(application, max_body_size=MAX_DECODED_BYTES, max_buffer_size=MAX_DECODED_BYTES)
+        listening.setblocking(False)
+        server.add_socket(listening)
+        loop, stop = asyncio.get_running_loop(), asyncio.Event()
+        stopper.set_result(lambda: loop.call_soon_threadsafe(stop.set))
+        await stop.wait()
+        server.stop()
+        await server.close_all_connections()
+
+    thread = threading.Thread(target=asyncio.run, args=[run()], name="tapdiff-serve", daemon=True)
+    thread.start()
+    try:
+        yield
+    finally:
+        stopper.result()()
+        thread.join()
+
+
+async def _run_app(command: Sequence[str], settings: dict[str, str], banner: list[str | Text]) -> int:
     app = App()
-    print_status(*opening)
+    print_status(*banner)
     if command:
         return await app.run(command, settings)
     exports = [f"  export {name}={shlex.quote(value)}" for name, value in settings.items()]
@@ -90,38 +168,40 @@ async def _run(command: Sequence[str], settings: dict[str, str], opening: list[s
     return 0
 
 
-def _stand_in_for_key() -> None:
-    """The SDKs refuse to start without a key. Given one, the Agents SDK would upload its traces to OpenAI."""
+def _set_placeholder_key() -> None:
+    """Set a key, without which the SDKs do not start, and keep the Agents SDK from uploading its traces with it."""
     if not os.environ.get("OPENAI_API_KEY"):
         os.environ["OPENAI_API_KEY"] = "tapdiff-serve-needs-no-key"
         os.environ.setdefault("OPENAI_AGENTS_DISABLE_TRACING", "1")
 
 
-def _claim_azure_endpoint(listener: Listener) -> dict[str, str]:
-    """The SDKs' Azure clients ignore OPENAI_BASE_URL, and would call the real model."""
-    claimed = {_AZURE_ENDPOINT: listener.url.removesuffix(BASE_PATH)} if os.environ.get(_AZURE_ENDPOINT) else {}
-    os.environ.update(claimed)  # where a recorder stands in front, it moves this on to its own port
-    return claimed
+def _redirect_azure(listener: Listener) -> dict[str, str]:
+    """Point Azure's endpoint variable here. The SDKs' Azure clients ignore OPENAI_BASE_URL."""
+    variables = {_AZURE_ENDPOINT: listener.url.removesuffix(BASE_PATH)} if os.environ.get(_AZURE_ENDPOINT) else {}
+    os.environ.update(variables)  # where a recorder stands in front, it moves this on to its own port
+    return variables
 
 
-def _opening(player: Player, name: str, url: str) -> Iterator[str | Text]:
-    turns = player.library.recordings
+def _banner(player: Player, name: str, url: str) -> Iterator[str | Text]:
+    turns = player.index.recordings
     yield Text(one_line(f"Serving {counted(len(turns), 'recorded call')} from {name}{url and f' on {url}'}"), "bold")
     if uncounted := sum(turn.succeeded and turn.response.usage is None for turn in turns):
         yield f"Recorded without usage, and served without it: {counted(uncounted, 'answer')}."
 
 
-def _closing(player: Player) -> Iterator[str | Text]:
+def _summary(player: Player) -> Iterator[str | Text]:
     if not player.calls:
-        yield Text("No call came for Chat Completions or Responses.", "bold red")
+        yield Text("No model call came.", "bold red")
         return
-    counts = [f"{count:,} {label}" for kind, (label, _) in _VERDICTS.items() if (count := player.verdicts[kind])]
+    counts = [f"{count:,} {label}" for kind, (label, _) in _LABELS.items() if (count := player.served_calls[kind])]
     yield Text(f"Served {counted(player.calls, 'call')}{': ' if counts else ''}{', '.join(counts)}.", "bold")
-    if player.others_refused:
-        yield Text(f"Refused {counted(player.others_refused, 'other request')}.", "red")
-    if unplayed := [turn.call.number for turn, one in player.library.recordings.items() if not one.plays]:
-        yield f"Never played whole: {counted(len(unplayed), 'recorded call')} ({numbered(unplayed)})."
+    if refused := player.served_others["unmatched"] + player.served_others["refused"]:
+        yield Text(f"Refused {counted(refused, 'other request')}.", "red")
+    if unplayed := [call.number for call in player.unplayed()]:
+        yield f"Never played whole: {counted(len(unplayed), 'recorded call')} ({call_numbers(unplayed)})."
     yield from player.losses.lines()
     for fault in player.faults:
-        if not fault.struck:
+        if not fault.occasions:
             yield Text(f"--inject {fault} met no call that it applies to.", "yellow")
+    if player.unmatched:
+        yield Text(f"FAIL  The capture had no answer for {counted(player.unmatched, 'request')}.", "bold red")

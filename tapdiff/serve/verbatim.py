@@ -1,53 +1,63 @@
-"""Recorded requests of any other kind, such as for embeddings or files. Only the very same request gets the answer."""
+"""Recorded responses that are served byte for byte, and only to an equal request.
+
+They are those of other endpoints, such as embeddings or files, and of protocols that have no writer.
+"""
 
 from collections import defaultdict
 from collections.abc import Iterable
-from dataclasses import dataclass
 from hashlib import sha256
+from itertools import chain
+from typing import NamedTuple
 from urllib.parse import parse_qsl
 
 from tapdiff.analysis.conversation.canonical import canonical_json
-from tapdiff.serve.replies import QUICK_RETRY, Reply
+from tapdiff.serve.served_response import QUICK_RETRY, ServedResponse
 from tapdiff.tap.exchange import Exchange, header
 from tapdiff.tap.model import Call
+from tapdiff.tap.protocols.registry import adapter
 from tapdiff.tap.protocols.routes import address
 from tapdiff.tap.redact import MARK
 
 BASE_PATH = "/v1"
 
 
-def is_played_as_is(call: Call) -> bool:
-    return call.operation in ("other", "compact", "count") and call.status is not None and not call.gaps
+def is_served_verbatim(call: Call) -> bool:
+    has_no_writer = call.protocol is not None and adapter(call.protocol).writer() is None
+    return (
+        (has_no_writer or call.operation in ("other", "compact", "count")) and call.status is not None and not call.gaps
+    )
 
 
-@dataclass
-class _Recorded:
+class _RecordedResponse(NamedTuple):
+    exchange_id: str
     url: str
     status: int
     content_type: str
     body: bytes
-    played: bool = False
 
 
-class Verbatim:
+class VerbatimIndex:
     def __init__(self, exchanges: Iterable[Exchange] = ()) -> None:
-        self._recorded: dict[tuple[str, str, bytes], list[_Recorded]] = defaultdict(list)
+        self.played: set[str] = set()  # exchange ids
+        self._by_key: dict[tuple[str, str, bytes], list[_RecordedResponse]] = defaultdict(list)
         for exchange in sorted(exchanges, key=lambda one: one.order):
             kind = header(exchange.response_headers, "content-type") or ""
             kind = kind if kind and kind.isascii() and kind.isprintable() else "application/json"
-            recorded = _Recorded(exchange.url, exchange.status or 200, kind, exchange.response_body)
-            self._recorded[_key(exchange.method, exchange.url, exchange.request_body)].append(recorded)
+            recorded = _RecordedResponse(
+                exchange.id, exchange.url, exchange.status or 200, kind, exchange.response_body
+            )
+            self._by_key[_key(exchange.method, exchange.url, exchange.request_body)].append(recorded)
 
-    def answer(self, method: str, url: str, body: bytes) -> Reply | None:
-        """Equal requests get their answers in order, and then the last again: a job that is polled stays done."""
-        alike = self._recorded.get(_key(method, url, body), [])
-        found = next((one for one in alike if not one.played and _same_place(url, one.url)), None)
-        found = found or next((one for one in reversed(alike) if _same_place(url, one.url)), None)
+    def respond(self, method: str, url: str, body: bytes) -> ServedResponse | None:
+        """Return the responses to equal requests in order, and then the last again: a job that is polled stays done."""
+        candidates = self._by_key.get(_key(method, url, body), [])
+        unplayed = (each for each in candidates if each.exchange_id not in self.played)
+        found = next((each for each in chain(unplayed, reversed(candidates)) if _same_url(url, each.url)), None)
         if found is None:
             return None
-        found.played = True
+        self.played.add(found.exchange_id)
         retry = QUICK_RETRY if found.status >= 400 else {}
-        return Reply(found.status, [found.body], {"content-type": found.content_type} | retry)
+        return ServedResponse(found.status, [found.body], {"content-type": found.content_type} | retry)
 
 
 def _key(method: str, url: str, body: bytes) -> tuple[str, str, bytes]:
@@ -58,8 +68,8 @@ def _key(method: str, url: str, body: bytes) -> tuple[str, str, bytes]:
     return method, address(url).path.rpartition("/")[2], sha256(body).digest()
 
 
-def _same_place(live: str, recorded: str) -> bool:
-    """Whatever the base URL was, and whichever credentials or version of Azure's API its query held."""
+def _same_url(live: str, recorded: str) -> bool:
+    """Return whether two URLs are equal apart from the base URL, credentials and Azure's API version."""
     ours, theirs = address(live), address(recorded)
     ignored = {"api-version", *(name for name, value in parse_qsl(theirs.query) if MARK in value)}
     queries = [sorted(pair for pair in parse_qsl(one.query) if pair[0] not in ignored) for one in (ours, theirs)]

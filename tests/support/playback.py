@@ -5,10 +5,10 @@ import socket
 from contextlib import contextmanager
 
 from tapdiff.analysis.conversation.traffic import Traffic
-from tapdiff.serve.faults import Fault
+from tapdiff.serve.faults import InjectedFault
 from tapdiff.serve.player import Player
 from tapdiff.serve.recording_index import RecordingIndex
-from tapdiff.serve.server import serving
+from tapdiff.serve.run import serving
 from tests.support import traffic as t
 from tests.support.round_trip import PATHS, read_whole
 
@@ -17,16 +17,16 @@ def player_of(*exchanges, inject=(), volatile=(), exact=False):
     calls = [read_whole(exchange) for exchange in exchanges]
     for number, call in enumerate(calls, 1):
         call.number = number
-    return Player(RecordingIndex(Traffic(calls), volatile, exact=exact), [Fault.parse(text) for text in inject])
+    return Player(RecordingIndex(Traffic(calls), volatile, exact=exact), [InjectedFault.parse(text) for text in inject])
 
 
 def ask(player, protocol, asked, **fields):
     """The call as the app saw it."""
     asked = [t.user(asked)] if isinstance(asked, str) else asked
     body = {"model": t.MODEL, "messages" if protocol == "chat" else "input": asked} | fields
-    reply = player.respond("POST", "/v1" + PATHS[protocol], json.dumps(body).encode())
-    headers = list(reply.headers.items())
-    raw = t.exchange(PATHS[protocol], body, b"".join(reply.pieces), status=reply.status, response_headers=headers)
+    response = player.respond("POST", "/v1" + PATHS[protocol], json.dumps(body).encode())
+    headers = list(response.headers.items())
+    raw = t.exchange(PATHS[protocol], body, b"".join(response.chunks), status=response.status, response_headers=headers)
     return read_whole(raw)
 
 

@@ -47,8 +47,8 @@ def test_a_replay_pairs_exactly_and_changes_nothing(tmp_path, app, protocols):
         )
     for protocol in protocols:
         new = tmp_path / protocol
-        with ScriptedServer() as stranger:  # it knows none of the recorded ids
-            done = tapdiff("replay", old, "--to", stranger.base_url, "--as", protocol, "-o", new, env=environment())
+        with ScriptedServer() as other_server:  # it knows none of the recorded ids
+            done = tapdiff("replay", old, "--to", other_server.base_url, "--as", protocol, "-o", new, env=environment())
         assert done.returncode == 0, done.stderr
         report = reported("compare", old, new)
         origins = {one.id: dict(one.request_headers)["x-tapdiff-replay-of"] for one in stored(new)}
@@ -148,9 +148,9 @@ def test_an_interrupted_replay_keeps_what_it_has(tmp_path):
         with subprocess.Popen([TAPDIFF, "replay", *arguments], stderr=subprocess.PIPE, env=environment()) as process:
             eventually(lambda: len(origin.requests) == 3)
             process.send_signal(signal.SIGINT)
-            said = process.communicate(timeout=PATIENCE)[1]
+            stderr = process.communicate(timeout=PATIENCE)[1]
     assert process.returncode == 130
-    assert b"3 of 9 calls (2 answered, 1 interrupted)" in said
+    assert b"3 of 9 calls (2 answered, 1 interrupted)" in stderr
     assert [one.ending for one in stored(tmp_path / "new")] == ["complete", "complete", "interrupted"]
 
 
@@ -169,8 +169,8 @@ def test_it_refuses_before_sending_where_it_could_not_save_or_has_nothing_to_sen
     assert origin.requests == []
 
 
-def test_a_stream_that_stops_short_is_no_answer(tmp_path):
+def test_a_truncated_stream_is_no_answer(tmp_path):
     capture = t.write_capture(tmp_path / "old", t.on_chat("Hi", t.chat_chunks(t.completion("Hello there, reader."))))
     with served(player_of(*stored(capture), inject=["cut-stream"])) as base_url:
         done = replay(capture, base_url)
-    assert (done.returncode, "1 got no whole answer" in done.stderr) == (1, True)
+    assert (done.returncode, "1 got a truncated stream" in done.stderr) == (1, True)

@@ -5,6 +5,7 @@ import pytest
 from tapdiff.analysis.conversation.traffic import Traffic
 from tapdiff.analysis.findings.options import Price
 from tapdiff.replay.plan import ReplayOptions, plan_replay
+from tapdiff.replay.preview import estimated_costs
 from tapdiff.replay.requests import request_for
 from tests.support import traffic as t
 from tests.support.generated_calls import PICTURE
@@ -66,9 +67,9 @@ def test_reasoning_that_is_only_an_id_is_not_relied_on_even_there():
 
 
 def test_item_ids_and_references_do_not_reach_another_server():
-    said = t.message("One")
-    history = [t.user("Hi"), {"type": "item_reference", "id": said["id"]}, t.message("Two"), t.user("More")]
-    body = sent(t.on_responses("Hi", t.response(said)), t.on_responses(history, t.response("Three")))[1].body
+    earlier = t.message("One")
+    history = [t.user("Hi"), {"type": "item_reference", "id": earlier["id"]}, t.message("Two"), t.user("More")]
+    body = sent(t.on_responses("Hi", t.response(earlier)), t.on_responses(history, t.response("Three")))[1].body
     assert json.loads(body)["input"] == [t.user("Hi"), t.assistant("One"), t.assistant("Two"), t.user("More")]
 
 
@@ -92,9 +93,9 @@ def test_chat_gets_the_strictness_that_responses_applied():
         t.tool("track", t.schema("id", note="string")),
         t.tool("track", t.schema("id", "note"), strict=True),
     )
-    [outgoing] = sent(t.on_responses("Hi", t.response("Hello", tools=[applied]), tools=[loose]), protocol="chat")
-    assert json.loads(outgoing.body)["tools"] == [t.chat_tool("track", t.schema("id", "note"), strict=True)]
-    assert outgoing.losses == ()
+    [request] = sent(t.on_responses("Hi", t.response("Hello", tools=[applied]), tools=[loose]), protocol="chat")
+    assert json.loads(request.body)["tools"] == [t.chat_tool("track", t.schema("id", "note"), strict=True)]
+    assert request.losses == ()
 
 
 @pytest.mark.parametrize("protocol", ["chat", "responses"])
@@ -164,7 +165,7 @@ def test_a_retried_call_is_sent_once_and_the_limit_counts_what_is_sent():
 def test_the_estimate_counts_on_no_cache_and_says_what_it_covers():
     counted = t.on_chat("Hi", t.completion("Hello", usage=t.chat_usage(1_000_000, 500_000, cached=900_000)))
     plan = planned(counted, t.on_chat("Ho", t.completion("Hello", usage=None)))
-    assert plan.estimate({t.MODEL: Price(input=2, output=8, cached=0)}) == (6, 1)
+    assert list(estimated_costs(plan, {t.MODEL: Price(input=2, output=8, cached=0)})) == [6]
 
 
 @pytest.mark.parametrize(

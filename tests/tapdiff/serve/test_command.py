@@ -51,19 +51,19 @@ def greeting(tmp_path):
 
 
 def test_a_faithful_migration_says_the_same_and_compares_clean_both_ways(on_chat, tmp_path):
-    before, said = on_chat
+    before, printed = on_chat
     there = served(before, "-o", tmp_path / "after", "--", *assistant("responses"))
     back = served(tmp_path / "after", "--", *assistant("chat"))
-    assert [(done.returncode, done.stdout) for done in (there, back)] == [(0, said)] * 2
+    assert [(done.returncode, done.stdout) for done in (there, back)] == [(0, printed)] * 2
     assert "6 calls: 6 matched." in there.stderr
     assert serious("compare", before, tmp_path / "after") == set()
     assert serious("check", tmp_path / "after") == set()
 
 
 def test_a_hasty_migration_is_answered_so_that_compare_shows_its_faults(on_chat, tmp_path):
-    before, said = on_chat
+    before, printed = on_chat
     done = served(before, "-o", tmp_path / "after", "--", *assistant("responses_hasty"))
-    assert (done.returncode, done.stdout) == (0, said)
+    assert (done.returncode, done.stdout) == (0, printed)
     assert "it has no system prompt" in done.stderr
     assert {"system-prompt-lost", "storage-changed"} <= serious("compare", before, tmp_path / "after")
 
@@ -72,10 +72,10 @@ def test_a_hasty_migration_is_answered_so_that_compare_shows_its_faults(on_chat,
     ("old", "new"), [("chat plain", "responses streamed chained"), ("responses plain chained", "chat streamed")]
 )
 def test_an_agents_sdk_app_runs_on_the_other_protocol(tmp_path, old, new):
-    said = recorded(tmp_path / "before", *AGENT, *old.split())
+    printed = recorded(tmp_path / "before", *AGENT, *old.split())
     done = served(tmp_path / "before", "--exact", "--", *AGENT, *new.split())
-    assert (done.returncode, done.stdout) == (0, said), done.stderr
-    assert "Moby-Dick" in said
+    assert (done.returncode, done.stdout) == (0, printed), done.stderr
+    assert "Moby-Dick" in printed
 
 
 @pytest.mark.parametrize(("code", "status"), [("raise SystemExit(7)", 7), ("pass", 2)])
@@ -117,8 +117,9 @@ def test_without_a_command_it_serves_until_a_signal(tmp_path):
         finally:
             server.send_signal(signal.SIGTERM)
         closing = server.stderr.read()
-    assert server.returncode == 0
+    assert server.returncode == 1
     assert "Served 1 call: 1 matched nothing.\nRefused 1 other request." in closing
+    assert "FAIL  The capture had no answer for 2 requests." in closing
     assert "call 0" not in closing
     assert "cut-stream met no call" in closing
     assert "\x1b" not in closing

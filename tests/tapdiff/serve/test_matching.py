@@ -2,7 +2,7 @@ from datetime import datetime
 
 import pytest
 
-from tapdiff.serve.matching import Judge
+from tapdiff.serve.matching import PromptMatcher
 from tapdiff.tap.exchange import header
 from tests.support import traffic as t
 from tests.support.playback import ask, player_of
@@ -94,7 +94,7 @@ def test_a_near_request_is_answered_unless_exact_is_asked_for(case):
 
 
 @pytest.mark.parametrize("case", OTHER)
-def test_another_question_gets_no_answer(case):
+def test_another_prompt_gets_no_answer(case):
     assert outcome(*OTHER[case]) is None
 
 
@@ -168,7 +168,7 @@ def test_a_tools_schema_tells_equal_prompts_apart():
     assert ask(player, "chat", "Hi", tools=tools["price"]).response.output_text == "price"
 
 
-def test_long_results_are_weighed_without_aligning_them(monkeypatch):
+def test_long_results_are_compared_without_aligning_them(monkeypatch):
     words = [f"w{n}" for n in range(6_000)]
     monkeypatch.delattr("tapdiff.analysis.diff.text.Indel")
     assert outcome(tracked(" ".join(words)), tracked(" ".join(words[:-50]))) == "near"
@@ -196,9 +196,9 @@ def test_a_follow_up_that_lost_its_history_continues_what_was_just_played():
     assert ask(player, "chat", [SYSTEM, t.user("Yes")]).response.output_text == "Cancelled 77."
 
 
-def test_a_near_lookup_weighs_few_recordings_however_many_there_are(monkeypatch):
-    player, weighed, weigh = player_of(*many_conversations(500)), [], Judge.nearness
-    monkeypatch.setattr(Judge, "nearness", lambda *arguments: weighed.append(1) or weigh(*arguments))
+def test_a_near_lookup_scores_few_recordings_however_many_there_are(monkeypatch):
+    player, scored, score = player_of(*many_conversations(500)), [], PromptMatcher.score
+    monkeypatch.setattr(PromptMatcher, "score", lambda *arguments: scored.append(1) or score(*arguments))
     call = ask(player, "chat", [t.user("Cancel order 432."), t.assistant("Sure?"), t.user("Yes")])
     assert call.response.output_text == "Cancelled 432."
-    assert 0 < len(weighed) < 50
+    assert 0 < len(scored) < 50

@@ -4,7 +4,7 @@ import pytest
 
 from tapdiff.analysis.check import check
 from tapdiff.analysis.findings.options import Options
-from tapdiff.serve.faults import Fault
+from tapdiff.serve.faults import InjectedFault
 from tapdiff.tap.errors import TapdiffError
 from tapdiff.tap.exchange import header
 from tapdiff.tap.store.capture import Capture
@@ -55,8 +55,8 @@ def test_a_response_that_was_not_stored_cannot_be_continued_or_fetched():
 
 def test_an_item_reference_stands_for_its_item():
     player = player_of(*talk())
-    said = ask(player, "responses", "One?").response.items[0]
-    history = [t.system("Be brief."), t.user("One?"), {"type": "item_reference", "id": said.id}, t.user("Next?")]
+    printed = ask(player, "responses", "One?").response.items[0]
+    history = [t.system("Be brief."), t.user("One?"), {"type": "item_reference", "id": printed.id}, t.user("Next?")]
     assert match(ask(player, "responses", history)) == ("2", "exact")
 
 
@@ -124,19 +124,19 @@ def test_an_answer_that_was_not_recorded_or_that_chat_cannot_hold_is_an_error():
 
 def test_choices_are_never_made_up():
     player = player_of(t.on_responses("Hi", t.response("Hello")))
-    reply = player.respond("POST", "/v1/chat/completions", json.dumps({"messages": [t.user("Hi")], "n": 3}).encode())
-    assert len(json.loads(reply.pieces[0])["choices"]) == 1
-    assert reply.remark == "it asks for 3 choices, and #1 has 1"
+    response = player.respond("POST", "/v1/chat/completions", json.dumps({"messages": [t.user("Hi")], "n": 3}).encode())
+    assert len(json.loads(response.chunks[0])["choices"]) == 1
+    assert response.remark == "it asks for 3 choices, and #1 has 1"
 
 
 @BOTH
 @pytest.mark.parametrize("fault", ["cut-stream", "429", "incomplete"])
 def test_an_injected_fault_is_one_that_check_finds_and_the_next_try_succeeds(protocol, fault):
     player = player_of(t.on_chat("Hi", t.completion(LONG)), t.on_chat("Hi", t.completion("Later")), inject=[fault])
-    struck, again = (ask(player, protocol, "Hi", stream=True) for _ in range(2))
-    assert errors_in(struck)
-    assert LONG.startswith(struck.response.output_text)
-    assert struck.response.output_text != LONG
+    injected, again = (ask(player, protocol, "Hi", stream=True) for _ in range(2))
+    assert errors_in(injected)
+    assert LONG.startswith(injected.response.output_text)
+    assert injected.response.output_text != LONG
     assert (again.response.output_text, errors_in(again)) == (LONG, set())
 
 
@@ -144,7 +144,7 @@ def test_an_injected_fault_is_one_that_check_finds_and_the_next_try_succeeds(pro
 def test_repeated_events_double_the_deltas(protocol):
     player = player_of(t.on_chat("Hi", t.completion(LONG)), inject=["repeated-events"])
     call = ask(player, protocol, "Hi", stream=True)
-    assert len(call.stream.texts[0].accounts[0].text) == 2 * len(LONG)
+    assert len(call.stream.texts[0].versions[0].text) == 2 * len(LONG)
     assert errors_in(call)
 
 
@@ -153,7 +153,7 @@ def test_responses_can_be_missing():
     assert [ask(player, protocol, "Hi").status for protocol in ("responses", "responses", "chat")] == [404, 404, 200]
 
 
-def test_a_fault_can_strike_one_call():
+def test_a_fault_can_be_injected_into_one_call():
     player = player_of(t.on_chat("Hi", t.completion("Hello")), inject=["429@2"])
     assert [ask(player, "chat", "Hi").status for _ in range(4)] == [200, 429, 200, 200]
 
@@ -161,7 +161,7 @@ def test_a_fault_can_strike_one_call():
 @pytest.mark.parametrize("text", ["", "500", "429@0", "429@x"])
 def test_an_unknown_fault_is_refused(text):
     with pytest.raises(TapdiffError, match="cut-stream"):
-        Fault.parse(text)
+        InjectedFault.parse(text)
 
 
 @pytest.mark.parametrize("path", ["/v1/responses", "/v1/chat/completions"])
@@ -177,6 +177,6 @@ def test_an_unknown_fault_is_refused(text):
     ],
 )
 def test_a_bad_request_gets_an_api_error(path, body):
-    reply = player_of(*talk()).respond("POST", path, body)
-    assert reply.status in (400, 404)
-    assert json.loads(reply.pieces[0])["error"]["message"]
+    response = player_of(*talk()).respond("POST", path, body)
+    assert response.status in (400, 404)
+    assert json.loads(response.chunks[0])["error"]["message"]
