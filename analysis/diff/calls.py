@@ -8,6 +8,7 @@ from tapdiff.analysis.diff.change import Change, ChangeKind, Diff, Location, Rea
 from tapdiff.analysis.diff.equivalence import DEFAULT, Equivalence, Same
 from tapdiff.analysis.diff.items import diff_items
 from tapdiff.analysis.diff.json_values import struct_fields, walk_json
+from tapdiff.analysis.diff.paths import without_positions
 from tapdiff.analysis.diff.settings import diff_settings
 from tapdiff.analysis.diff.tools import diff_tools, renamed_tools
 from tapdiff.analysis.diff.usage import diff_usage
@@ -19,12 +20,13 @@ from tapdiff.tap.protocols.registry import adapter
 NORMAL_FINISHES = ("stop", "tool_calls")
 
 # Every other field of `Response` is compared as JSON. These are compared in a way of their own,
-_OWN_WAY = ("items", "usage", "finish", "wire_finish", "incomplete_reason", "id", "model", "has_logprobs", "error")
+_OWN_WAY = ("items", "usage", "finish", "wire_finish", "incomplete_reason", "has_logprobs", "logprobs_digest", "error")
 # these are what the reader made of the body's form, which `check` judges,
 _FORM = ("shape", "protocol", "schema_violations", "rebuilt", "keys")
-# and these only repeat the request or the items.
-_REPEATED = ("echo", "output_text_field")
+# and these only repeat the request or another field.
+_REPEATED = ("echo", "output_text_field", "finishes")
 _HANDLED = frozenset([*_OWN_WAY, *_FORM, *_REPEATED])
+_BOOKKEEPING = ("created", "created_at", "completed_at", "obfuscation")  # times, and the padding on a chunk
 
 
 @dataclass(frozen=True)
@@ -41,7 +43,14 @@ class RequestDiff:
 @dataclass(frozen=True)
 class ResponseDiff:
     items: Diff[Item]
-    fields: Diff[Location]  # how it finished, its model, its usage and all else
+    finish: Diff[Location]
+    usage: Diff[Location]
+    other: Diff[Location]  # its model, its log probabilities, an error, and every field that the model does not know
+
+    @property
+    def fields(self) -> Diff[Location]:
+        """All but the items."""
+        return Diff((*self.finish.rows, *self.other.rows, *self.usage.rows))
 
     @property
     def changes(self) -> list[Change]:
@@ -81,9 +90,11 @@ def diff_responses(
     """Return the differences between two calls' responses. `items` and `tool_names` are as for `diff_items`."""
     one, another = source.response, target.response
     compared = items or (one.items, another.items)
-    fields = [*_finish(source, target), *_fields(source, target, equivalence), *diff_usage(one.usage, another.usage)]
     return ResponseDiff(
-        diff_items(*compared, equivalence, tool_names=tool_names, in_response=True), Diff(tuple(fields))
+        diff_items(*compared, equivalence, tool_names=tool_names, in_response=True),
+        Diff(tuple(_finish(source, target))),
+        Diff(tuple(diff_usage(one.usage, another.usage))),
+        Diff(tuple(_fields(source, target, equivalence))),
     )
 
 
@@ -137,9 +148,7 @@ def _fields(source: Call, target: Call, equivalence: Equivalence) -> Iterator[Ro
 
 def _values(response: Response) -> dict[str, Any]:
     return {
-        "id": response.id,
-        "model": response.model,
-        "logprobs": response.has_logprobs or None,
+        "logprobs": response.logprobs_digest or response.has_logprobs or None,
         "error": response.error and struct_fields(response.error, ("path", "position")),
         "service_tier": response.echo and response.echo.value("service_tier"),  # the one that served it
     } | struct_fields(response, _HANDLED)
@@ -147,12 +156,19 @@ def _values(response: Response) -> dict[str, Any]:
 
 def _path(call: Call, name: str) -> str:
     protocol = _adapter(call)
-    return protocol.paths.logprobs if protocol and name.startswith("logprobs") else name
+    if protocol is None:
+        return name
+    paths = {"logprobs": protocol.paths.logprobs, "wire_finishes": without_positions(protocol.paths.finish)}
+    return paths.get(name, name)
 
 
 def _reason(name: str, before: Any, after: Any, equivalence: Equivalence) -> Reason | Same | None:
     if name == "model" and before and after and same_model(before, after):
         return Reason.SAME_MODEL
+    if name in _BOOKKEEPING:
+        return Same.BOOKKEEPING
+    if name == "logprobs" and True in (before, after) and before and after:
+        return Same.SPELLING  # a side has them where the reader takes no digest
     if name == "id" and equivalence.same_id("response_id", before, after):
         return Same.ID
     return Same.EMPTY if before in (None, {}, [], "") and after in (None, {}, [], "") else None

@@ -27,7 +27,7 @@ class Same(Enum):
     # Items
     REGROUPED = auto()  # texts that were joined or split
     RESULT_ATTACHMENT = auto()  # an attachment in a tool's result on one side, and in a user message on the other
-    BOOKKEEPING = auto()  # what SDKs and gateways put on items for themselves, or an id or status on one side only
+    BOOKKEEPING = auto()  # what SDKs and gateways add for themselves, a response's times, an id or status on one side
     TOOL_DEFINITIONS = auto()  # tools that an item of the history defines, which are compared as tools
     # Responses
     FOLLOWS_FROM_ITEMS = auto()  # a normal ending with tool calls, and one without

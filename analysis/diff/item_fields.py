@@ -16,10 +16,13 @@ from tapdiff.tap.protocols import wire
 # Every other field of `Item` and `Part` is compared as JSON. These say where and how a thing is written,
 _FORM = ("path", "kind", "nested", "outside_history", "verbatim")
 # these are read from fields that `extra` holds too, or follow from another field,
-_DERIVED = ("phase", "namespace", "caller_id", "is_async", "runs_on_server", "images", "encrypted", "size")
-# and these are compared in a way of their own below.
-_OWN_WAY = ("parts", "text", "reference", "arguments", "name", "beside", "encrypted_digest", "streamed_digest")
-_RENAMED = ("wire_type", "media_type", "detail", "citations", "spans")
+_DERIVED = (
+    *("phase", "namespace", "caller_id", "is_async", "runs_on_server", "loads_tools", "images"),
+    *("native", "encrypted", "size", "citations", "spans"),
+)
+# and these are compared below, in a way of their own or under their name on the wire.
+_OWN_WAY = ("parts", "text", "reference", "arguments", "beside", "encrypted_digest", "streamed_digest")
+_RENAMED = ("wire_type", "name", "media_type", "annotations")
 _HANDLED = frozenset([*_FORM, *_DERIVED, *_OWN_WAY, *_RENAMED])
 
 _BOOKKEEPING = ("provider_specific_fields", "parsed", "parsed_arguments", "index", "token_id", "padding")
@@ -76,7 +79,7 @@ def unmatched(segment: Segment, kind: ChangeKind, reason: Reason | None, context
     location = segment.location
     source, target = (None, location) if kind is ChangeKind.ADDED else (location, None)
     whole = Change(Topic.ITEM, kind, source, target, reason, segment.kind)
-    if segment.item.kind == "other" and not context.in_response and "tools" in _item_fields(segment).values:
+    if segment.item.kind == "other" and not context.in_response and _only_defines_tools(segment.item):
         return [replace(whole, reason=Same.TOOL_DEFINITIONS)]
     if segment.kind != "empty":
         return [whole]
@@ -94,6 +97,10 @@ def unmatched(segment: Segment, kind: ChangeKind, reason: Reason | None, context
             )
             changes.append(replace(change, source=None) if kind is ChangeKind.ADDED else replace(change, target=None))
     return changes
+
+
+def _only_defines_tools(item: Item) -> bool:
+    return item.loads_tools and not item.parts and wire.mapping(parsed(item.extra)).keys() == {"tools"}
 
 
 def call_id_location(segment: Segment) -> Location:
@@ -152,10 +159,8 @@ def _part_fields(segment: Segment) -> _Fields:
         "type": part.wire_type,
         "filename": part.name,
         "media_type": part.media,
-        "detail": part.detail,
         "reference": part.reference if part.text else None,  # of audio with a transcript
-        "annotations": list(part.citations) or None,
-        "annotation_spans": [list(span) for span in part.spans] or None,
+        "annotations": parsed(part.annotations),
     }
     holders = dict.fromkeys(("detail", "filename"), f"{part.path}.{part.wire_type}") if part.nested else {}
     if part.wire_type is None:  # content given as a string has its annotations on the message
@@ -189,8 +194,6 @@ def _field_changes(
         return
     for found in walk_json(before.values, after.values, context.equivalence):
         key = str(found.keys[0])
-        if key == "annotation_spans" and before.values.get("annotations") != after.values.get("annotations"):
-            continue  # it follows from that change
         holders = [
             segment.location._replace(path=fields.holders.get(key) or ((of_part and segment.part) or segment.item).path)
             for segment, fields in ((one, before), (another, after))
@@ -211,7 +214,12 @@ def _equivalent(found: JsonDifference, item: Item, context: ItemContext) -> Same
         return Same.BOOKKEEPING
     if key == "name" and one_sided and item.kind == "tool_result":
         return Same.BOOKKEEPING  # the call has it
-    if key == "tools" and not context.in_response and item.kind in ("tool_result", "other"):
+    if (
+        key == "tools"
+        and not context.in_response
+        and item.kind in ("tool_result", "other")
+        and type(before or after) is list
+    ):
         return Same.TOOL_DEFINITIONS
     is_id = key == "id" or key.endswith("_id")
     if is_id and (key == "call_id" or not one_sided) and context.equivalence.same_id(key, before, after):

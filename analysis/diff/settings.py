@@ -7,7 +7,7 @@ from typing import Any
 
 from tapdiff.analysis.diff.change import Change, ChangeKind, Diff, Location, Reason, Row, Topic
 from tapdiff.analysis.diff.equivalence import DEFAULT, Equivalence, Same
-from tapdiff.analysis.diff.json_values import JsonDifference, value_at, walk_json
+from tapdiff.analysis.diff.json_values import JsonDifference, parsed, value_at, walk_json
 from tapdiff.analysis.diff.schema import diff_schemas
 from tapdiff.tap.model import Protocol, Request, Setting
 from tapdiff.tap.model_names import same_model
@@ -33,6 +33,7 @@ _SECOND_NAMES = {
 class _RequestSettings:
     settings: tuple[Setting, ...]
     tools: frozenset[str]  # the labels of those on offer
+    namespaces: frozenset[str | None]
     protocol: Adapter
 
 
@@ -40,11 +41,21 @@ def diff_settings(
     source: Request, target: Request, protocols: tuple[Protocol, Protocol], equivalence: Equivalence = DEFAULT
 ) -> Diff[Setting]:
     """Return a row for each setting. A row with neither side is for an omission that means two different things."""
-    one, another = (
-        _RequestSettings(request.settings, frozenset([tool.label for tool in request.tools]), adapter(protocol))
-        for request, protocol in zip((source, target), protocols, strict=True)
-    )
-    return _diff(one, another, equivalence)
+    return _diff(_settings_of(source, protocols[0]), _settings_of(target, protocols[1]), equivalence)
+
+
+def _settings_of(request: Request, protocol: Protocol) -> _RequestSettings:
+    labels = frozenset([tool.label for tool in request.tools])
+    namespaces = frozenset([tool.namespace for tool in request.tools])
+    return _RequestSettings((*request.settings, *_unread(request)), labels, namespaces, adapter(protocol))
+
+
+def _unread(request: Request) -> Iterator[Setting]:
+    """Yield as settings what is neither an item nor a tool. A namespace's own fields are named tools.NAMESPACE.KEY."""
+    for path, value in wire.mapping(parsed(request.extra)).items():
+        holder, _, key = path.rpartition(".")
+        namespace = next((tool.namespace for tool in request.tools if tool.path.startswith(f"{holder}.")), None)
+        yield Setting(namespace and f"tools.{namespace}.{key}", path, wire.to_json(value))
 
 
 def canonical_setting(setting: Setting, protocol: Protocol) -> Any:
@@ -70,7 +81,7 @@ def _diff(source: _RequestSettings, target: _RequestSettings, equivalence: Equiv
 
 def _name(setting: Setting) -> str:
     field = field_of(setting)
-    return field.name if field else setting.path
+    return field.name if field else setting.name or setting.path
 
 
 def _counterpart(setting: Setting, source: _RequestSettings, target: _RequestSettings) -> Setting | None:
@@ -117,6 +128,8 @@ def _needless(setting: Setting, side: _RequestSettings, other: _RequestSettings)
         return Same.DEFAULT
     if _is_empty(value):
         return Same.EMPTY
+    if any(name.startswith(f"tools.{namespace}.") for namespace in side.namespaces - other.namespaces):
+        return Same.NAMESPACE
     if setting.name and _second_names(setting, other):
         return Same.SECOND_NAME
     if (

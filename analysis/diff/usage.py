@@ -10,9 +10,9 @@ from tapdiff.tap.model import Usage
 from tapdiff.tap.protocols.base import Adapter
 from tapdiff.tap.protocols.registry import adapter
 
-MAIN_COUNTS = ("input", "output", "total")
+COUNTS = [name for name in Usage.__struct_fields__ if name not in ("names", "extra")]
 
-_COUNTS = [name for name in Usage.__struct_fields__ if name not in ("names", "extra")]
+_MAIN_COUNTS = ("input", "output", "total")
 
 
 def diff_usage(source: Usage | None, target: Usage | None) -> Iterator[Row[Location]]:
@@ -35,14 +35,14 @@ def _row(name: str, source: Location, target: Location, reason: Reason | Same | 
 
 
 def _counts(source: Usage, target: Usage) -> Iterator[Row[Location]]:
-    for count in _COUNTS:
+    for count in COUNTS:
         one, another = (
             Location(adapter(side.names).usage_path(count), getattr(side, count)) for side in (source, target)
         )
         if one.value is None and another.value is None:
             continue
         same = None
-        if count not in MAIN_COUNTS and not one.value:
+        if count not in _MAIN_COUNTS and not one.value:
             same = (
                 Same.EMPTY
                 if not another.value
@@ -80,7 +80,7 @@ def _flat(usage: Usage) -> dict[str, Location]:
     """Return each detail by a name that is the same on every protocol, such as usage.input_details.audio_tokens."""
     protocol = adapter(usage.names)
     found = {}
-    pending: list[tuple[str, Any]] = [(protocol.paths.usage, struct_fields(usage, (*_COUNTS, "names")))]
+    pending: list[tuple[str, Any]] = [(protocol.paths.usage, struct_fields(usage, (*COUNTS, "names")))]
     while pending:
         path, value = pending.pop()
         if type(value) is dict:

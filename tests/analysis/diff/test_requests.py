@@ -148,6 +148,23 @@ def test_unknown_types_are_compared_as_json(item):
     assert changes(with_depth(1), responses([])) == [("REMOVED", "other", (), None)]
 
 
+def test_an_item_that_defines_tools_is_excused_only_if_it_holds_nothing_else():
+    update, plain = {"type": "configuration_update", "tools": GET}, responses([], tools=GET)
+    assert changes(responses([update]), plain) == []
+    assert changes(responses([update | {"reasoning": {"effort": "low"}}]), plain) == [("REMOVED", "other", (), None)]
+
+
+def test_a_namespaces_own_fields_go_by_its_name():
+    def shop(description):
+        return {"type": "namespace", "name": "shop", "description": description, "tools": GET}
+
+    source, other = responses(tools=[shop("Orders."), tool("put")]), tool("put")
+    assert changes(source, responses(tools=[other, shop("Orders.")])) == []
+    assert changes(source, responses(tools=[shop("Refunds."), other])) == [
+        ("CHANGED", "tools.shop.description", (), None)
+    ]
+
+
 class Lenient(Equivalence):
     def mask(self, text):
         return "".join(character for character in text if not character.isdigit())
