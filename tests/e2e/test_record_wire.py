@@ -35,7 +35,7 @@ class Bench:
         self.origin, self.run = origin, run
 
     def prepare(self, answer):
-        self.origin.response, self.origin.release = answer, threading.Event()
+        self.origin.answer, self.origin.release = answer, threading.Event()
         self._before = len(stored(self.run.capture))
         return self.run.client()
 
