@@ -141,4 +141,6 @@ def other(protocol: Protocol) -> Protocol:
 
 def meaning(setting: Setting) -> Any:
     """A setting's value in one form for both protocols: Responses' flat one, less what only restates a default."""
-    return setting.meaning
+    from tapdiff.tap.protocols.openai.settings import _neutral_value
+
+    return _neutral_value(setting.name, setting.value)

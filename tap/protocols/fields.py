@@ -70,10 +70,14 @@ def field_named(name: str | None) -> Field | None:
     return _by_name().get(name)
 
 
+def field_at(path: str) -> Field | None:
+    """Return the field that any protocol has at a wire path."""
+    return next((adapter.fields_by_path[path] for adapter in adapters() if path in adapter.fields_by_path), None)
+
+
 def field_of(setting: Setting) -> Field | None:
     """Return a setting's field, even where it was sent under another protocol's path."""
-    foreign = (adapter.fields_by_path.get(setting.path) for adapter in adapters())
-    return field_named(setting.name) or next(filter(None, foreign), None)
+    return field_named(setting.name) or field_at(setting.path)
 
 
 def is_sensitive(setting: Setting) -> bool:

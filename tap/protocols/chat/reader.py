@@ -8,7 +8,13 @@ from tapdiff.tap.model import Finish, Item, Part, Request, Response, Tool, inlin
 from tapdiff.tap.protocols import wire
 from tapdiff.tap.protocols.chat.schema import completion_violations
 from tapdiff.tap.protocols.errors import read_error
-from tapdiff.tap.protocols.openai.content import logprobs_digest, read_content, unwrapped, with_annotations
+from tapdiff.tap.protocols.openai.content import (
+    logprobs_digest,
+    read_content,
+    read_plain_message,
+    unwrapped,
+    with_annotations,
+)
 from tapdiff.tap.protocols.openai.settings import read_settings
 from tapdiff.tap.protocols.openai.tools import read_tools, unread_in_tools
 from tapdiff.tap.protocols.usage import read_usage
@@ -68,6 +74,8 @@ def _read_web_search_options(options: wire.Object) -> Tool:
 def read_message(message: Any, path: str, choice: int = 0, default_role: str | None = None) -> list[Item]:
     if type(message) is not dict:
         return [Item("other", path, parts=read_content(message, path))]
+    if not choice and (plain := read_plain_message(message, path)):
+        return [plain]
     role = wire.text(message.get("role")) or default_role
     name = wire.text(message.get("name"))
     parts = _read_parts(message, path)

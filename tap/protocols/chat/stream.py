@@ -79,7 +79,7 @@ class _Choice:
         self.unknown_beside: wire.Object = {}  # beside the delta; the last value holds
         self.logprobs: list[Any] = []
         self.audio: list[wire.Object] = []
-        self.audio_ended = False  # OpenAI ends spoken answers with `expires_at`, and often no finish_reason
+        self.audio_ended = False  # OpenAI ends audio responses with `expires_at`, and often no finish_reason
         self.finish_reason: str | None = None
 
     def call_for(self, index: int | None, call_id: str | None, name: str | None) -> _ToolCall:
@@ -237,7 +237,7 @@ class ChatStreamReader:
             and (step_type in TOKEN_STEPS or step_type == "chunk")
             and (last.output_index, last.response_id, last.lacks) == (choice, self._chunk_id, self._lacks)
             and last.position + last.count == self._position
-            and all(getattr(last, key) == value for key, value in details.items())
+            and (not details or all(getattr(last, key) == value for key, value in details.items()))
         ):
             last.count += 1
             last.last_ms = event.ms
@@ -249,14 +249,16 @@ class ChatStreamReader:
     def _finish(self) -> StreamContent:
         choices = [self._choices[index] for index in sorted(self._choices)]
         repeated = {key: end[key] for end in self._ends for key in _REPEATED_FIELDS if end.get(key)}
-        answer = read_completion(self._completion | repeated | {"choices": [choice.as_wire() for choice in choices]})
-        answer = replace(answer, schema_violations=chunk_violations(self._completion))  # the rest is of our own making
-        names = " ".join([answer.keys, *map(wire.keys, self._ends)]).split()
-        answer = replace(answer, keys=" ".join(dict.fromkeys(names)))
+        response = read_completion(self._completion | repeated | {"choices": [choice.as_wire() for choice in choices]})
+        response = replace(
+            response, schema_violations=chunk_violations(self._completion)
+        )  # the rest is of our own making
+        names = " ".join([response.keys, *map(wire.keys, self._ends)]).split()
+        response = replace(response, keys=" ".join(dict.fromkeys(names)))
         if self._error:
-            answer = replace(answer, error=self._error, finish="failed")
+            response = replace(response, error=self._error, finish="failed")
         builders = [text for c in choices for text in (*c.texts.values(), *(call.arguments for call in c.calls))]
-        return StreamContent(answer, self.steps, [builder.build() for builder in builders if builder.deltas])
+        return StreamContent(response, self.steps, [builder.build() for builder in builders if builder.deltas])
 
 
 def _without(fields: wire.Object, known: set[str]) -> wire.Object:

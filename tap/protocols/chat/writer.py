@@ -46,12 +46,12 @@ class ChatWriter(Writer):
         return restore_response(response, _gather_chunks(events) if events else body)
 
 
-def _write_completion(answer: Response, request: Request, job: Translation, serial: str, created: int) -> wire.Object:
+def _write_completion(response: Response, request: Request, job: Translation, serial: str, created: int) -> wire.Object:
     """Return the completion. One that failed holds `error` beside what it has of its choices."""
     by_choice: dict[int, list[Item]] = defaultdict(list)
-    for item in answer.items:
+    for item in response.items:
         by_choice[item.choice].append(item)
-    finishes = answer.finishes or (answer.finish,)
+    finishes = response.finishes or (response.finish,)
     wanted = max(wire.integer(request.value("n")) or 1, 1)
     for index in range(wanted, len(finishes)):
         job.lose(f"choices[{index}]", "the request asks for fewer choices")
@@ -59,17 +59,17 @@ def _write_completion(answer: Response, request: Request, job: Translation, seri
     for index, finish in enumerate(finishes[:wanted]):
         message, logprobs = _message(by_choice[index], job, f"{serial}{index}")
         reason = _finish_reason(finish, "tool_calls" in message, job)
-        if reason == "tool_calls" and answer.wire_finish == "stop" and not answer.finishes:
+        if reason == "tool_calls" and response.wire_finish == "stop" and not response.finishes:
             reason = "stop"  # as after a forced call
         if "tool_calls" in message and any(tool.path.startswith("functions") for tool in request.tools):
             reason = _make_legacy(message, reason, job)
         scores = {"content": logprobs, "refusal": None} if logprobs and request.value("logprobs") else None
         choices.append({"index": index, "message": message, "logprobs": scores, "finish_reason": reason})
-    model = answer.model or wire.text(request.value("model")) or ""
+    model = response.model or wire.text(request.value("model")) or ""
     body = {"id": f"chatcmpl-{serial}", "object": "chat.completion", "created": created, "model": model}
-    body |= {"choices": choices} | present(usage=write_usage(answer.usage, job))
-    if answer.finish in _NEVER_FINISHED:
-        body |= write_error(answer.error or ApiError("", f"The response ended as {answer.wire_finish}."))
+    body |= {"choices": choices} | present(usage=write_usage(response.usage, job))
+    if response.finish in _NEVER_FINISHED:
+        body |= write_error(response.error or ApiError("", f"The response ended as {response.wire_finish}."))
     return body
 
 

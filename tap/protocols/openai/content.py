@@ -1,10 +1,10 @@
-"""Content parts. One reader takes both protocols' shapes, since requests often carry the wrong one."""
+"""Messages and content parts. One reader takes both protocols' shapes, since requests often carry the wrong one."""
 
 from typing import Any
 
 from msgspec.structs import replace
 
-from tapdiff.tap.model import Part, PartKind, inline_reference
+from tapdiff.tap.model import Item, Part, PartKind, inline_reference
 from tapdiff.tap.protocols import wire
 
 _TEXTS: dict[str | None, PartKind] = {
@@ -25,10 +25,19 @@ _ATTACHMENTS: dict[str | None, PartKind] = {
 }
 _TEXT_FIELDS = {"type": wire.TEXT, "text": wire.TEXT, "annotations": wire.LIST, "logprobs": wire.LIST}
 _REFUSAL_FIELDS = {"type": wire.TEXT, "refusal": wire.TEXT, "annotations": wire.LIST, "logprobs": wire.LIST}
+_PLAIN_ROLES = ("user", "assistant", "system", "developer")
 _INLINE = ("file_data", "data")
 LOCATIONS = (*_INLINE, "url", "image_url", "file_url", "audio_url", "file_id")
 WRAPPERS = ("image_url", "file", "input_audio")  # the objects in which Chat nests an attachment's fields
 _ATTACHMENT_FIELDS = dict.fromkeys(("type", "filename", "detail", "format"), wire.TEXT)
+
+
+def read_plain_message(message: wire.Object, path: str) -> Item | None:
+    """Return a message that has only a role and a text. Most of a long history is such, and is read much faster."""
+    role, text = message.get("role"), message.get("content")
+    if len(message) == 2 and type(text) is str and role in _PLAIN_ROLES:
+        return Item("message", path, role=role, parts=(Part("text", f"{path}.content", text),))
+    return None
 
 
 def read_content(content: Any, path: str) -> tuple[Part, ...]:

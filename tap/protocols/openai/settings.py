@@ -5,10 +5,10 @@ from typing import Any
 
 from tapdiff.tap.model import Protocol, Setting
 from tapdiff.tap.protocols import wire
+from tapdiff.tap.protocols.fields import field_at
 from tapdiff.tap.protocols.registry import adapter
 
 GROUPS = ("text", "reasoning", "stream_options")  # objects that only group other fields
-_WITH_OWN_FORMS = frozenset(["output_format", "tool_choice", "stop", "conversation"])
 
 
 def read_settings(body: wire.Object, protocol: Protocol) -> tuple[Setting, ...]:
@@ -18,11 +18,16 @@ def read_settings(body: wire.Object, protocol: Protocol) -> tuple[Setting, ...]:
     for path, value in _leaves(body):
         if value is not None and path not in structure:
             name = fields[path].name if path in fields else None
-            neutral = _neutral_value(name, value) if name in _WITH_OWN_FORMS else value
+            neutral = _neutral_value(name or _foreign_name(path), value) if type(value) in (dict, str) else value
             settings.append(
                 Setting(name, path, wire.to_json(value), None if neutral == value else wire.to_json(neutral))
             )
     return tuple(settings)
+
+
+def _foreign_name(path: str) -> str | None:
+    field = field_at(path)
+    return field.name if field else None
 
 
 def _leaves(body: wire.Object) -> Iterator[tuple[str, Any]]:

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 from tapdiff.tap.model import EncryptedDigest, Finish, Item, ItemKind, Part, Request, Response
 from tapdiff.tap.protocols import wire
 from tapdiff.tap.protocols.errors import read_error
-from tapdiff.tap.protocols.openai.content import logprobs_digest, read_content, read_generated_image
+from tapdiff.tap.protocols.openai.content import logprobs_digest, read_content, read_generated_image, read_plain_message
 from tapdiff.tap.protocols.openai.settings import GROUPS, read_settings
 from tapdiff.tap.protocols.openai.tools import read_tools, unread_in_tools
 from tapdiff.tap.protocols.responses.fields import WIRE_FIELDS
@@ -102,6 +102,8 @@ def read_conversation_request(body: wire.Object) -> Request:
 def read_item(item: Any, path: str) -> Item:
     if type(item) is not dict:
         return Item("other", path, parts=read_content(item, path))
+    if plain := read_plain_message(item, path):
+        return plain
     wire_type = wire.text(item.get("type"))
     kind = _kind(item, wire_type)
     item_id = wire.text(item.get("id"))

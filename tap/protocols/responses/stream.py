@@ -218,29 +218,28 @@ class ResponsesStreamReader:
     def _finish(self) -> StreamContent:
         slots = [self._slots[index] for index in sorted(self._slots) if not self._slots[index].late]
         ended_at = self._ended_at
-        response = self._response if ended_at is not None else self._response | {"output": None, "status": None}
-        streamed = () if response.get("output") else tuple(slot.as_item() for slot in slots)
-        answer = read_response(response, streamed)
-        if ended_at is not None and not answer.rebuilt:
-            changed = {}
-            for slot, item in self._match_final(slots, answer.items):
-                slot.add_item("final", ended_at, item)
-                if (
-                    item.encrypted_digest
-                    and slot.done
-                    and slot.item
-                    and slot.item.encrypted_digest != item.encrypted_digest
-                ):
-                    changed[item] = replace(item, streamed_digest=slot.item.encrypted_digest or EncryptedDigest.of(""))
-            if changed:
-                answer = replace(answer, items=tuple([changed.get(item, item) for item in answer.items]))
-        if self._error and not answer.error:
-            answer = replace(answer, error=self._error, finish=answer.finish or "failed")
+        body = self._response if ended_at is not None else self._response | {"output": None, "status": None}
+        streamed = () if body.get("output") else tuple(slot.as_item() for slot in slots)
+        response = read_response(body, streamed)
+        if ended_at is not None and not response.rebuilt:
+            response = replace(response, items=self._with_final(slots, response.items, ended_at))
+        if self._error and not response.error:
+            response = replace(response, error=self._error, finish=response.finish or "failed")
         texts = [builder.build() for slot in slots for builder in slot.texts.values()]
-        return StreamContent(answer, self.steps, [builder for builder in texts if builder.versions])
+        return StreamContent(response, self.steps, [text for text in texts if text.versions])
+
+    def _with_final(self, slots: list[_Slot], final: tuple[Item, ...], position: int) -> tuple[Item, ...]:
+        """Add the final version of each text. Return the items, noting any that was streamed with other encryption."""
+        changed = {}
+        for slot, item in self._match_final(slots, final):
+            slot.add_item("final", position, item)
+            streamed = slot.item if slot.done else None
+            if item.encrypted_digest and streamed and streamed.encrypted_digest != item.encrypted_digest:
+                changed[item] = replace(item, streamed_digest=streamed.encrypted_digest or EncryptedDigest.of(""))
+        return tuple([changed.get(item, item) for item in final]) if changed else final
 
     def _match_final(self, slots: list[_Slot], final: tuple[Item, ...]) -> list[tuple[_Slot, Item]]:
-        """By id where ids hold, and otherwise the items of each kind in their order."""
+        """Pair by id where ids hold, and otherwise the items of each kind in their order."""
         matched: dict[int, tuple[_Slot, Item]] = {}
         unmatched = []
         for item in final:

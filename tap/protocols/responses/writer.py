@@ -54,12 +54,12 @@ class ResponsesWriter(Writer):
         return restore_response(response, _gather_events(events) if events else body)
 
 
-def _write_response(answer: Response, request: Request, job: Translation, serial: str, created: int) -> wire.Object:
-    finish = answer.finishes[0] if answer.finishes and not answer.error else answer.finish
+def _write_response(response: Response, request: Request, job: Translation, serial: str, created: int) -> wire.Object:
+    finish = response.finishes[0] if response.finishes and not response.error else response.finish
     status = "incomplete" if finish in _INCOMPLETE else _UNFINISHED.get(finish, "completed")
-    for index in range(1, len(answer.finishes)):
+    for index in range(1, len(response.finishes)):
         job.lacks(f"choices[{index}]", "choices beyond the first")
-    output = list(_output([item for item in answer.items if not item.choice], job, serial))
+    output = list(_output([item for item in response.items if not item.choice], job, serial))
     if output and status != "completed" and job.crosses and "status" in output[-1]:
         output[-1]["status"] = "incomplete"
     if not request.value("logprobs"):
@@ -71,13 +71,13 @@ def _write_response(answer: Response, request: Request, job: Translation, serial
         "object": "response",
         "created_at": created,
         "status": status,
-        "error": _error(answer.error, job) if status == "failed" else None,
-        "incomplete_details": {"reason": _INCOMPLETE[finish] or answer.incomplete_reason}
+        "error": _error(response.error, job) if status == "failed" else None,
+        "incomplete_details": {"reason": _INCOMPLETE[finish] or response.incomplete_reason}
         if status == "incomplete"
         else None,
-        "model": answer.model or wire.text(request.value("model")) or "",
+        "model": response.model or wire.text(request.value("model")) or "",
         "output": output,
-        "usage": write_usage(answer.usage, job, all_counts=True),
+        "usage": write_usage(response.usage, job, all_counts=True),
     } | _echo(request)
 
 
