@@ -48,6 +48,7 @@ type StepKind = Literal[
     "unreadable",  # its data is no JSON object
     "other",
 ]
+type FramingKind = Literal["not-json", "not-utf8", "unterminated", "stray-line", "no-data"]
 type TextSource = Literal["deltas", "done", "part", "item", "final"]
 
 ATTACHMENTS = ("image", "file", "audio")
@@ -308,7 +309,7 @@ class StreamedText(Value, frozen=True):
 
 
 class FramingError(Value, frozen=True):
-    kind: Literal["not-json", "not-utf8", "unterminated", "stray-line"]
+    kind: FramingKind
     position: int
     excerpt: str
 

@@ -79,11 +79,7 @@ def _all_hits(subject: Subject) -> Hits:
     if call.answered and ended is Outcome.COMPLETE and has_new_answer:
         hits += registry.ANSWER_RULES.evaluate(subject)
     if call.stream and call.answered:
-        hits += registry.STREAM_RULES.evaluate(call, call.stream)
-        if call.response.protocol == "chat":
-            hits += registry.CHUNK_RULES.evaluate(call, call.stream)
-        else:
-            hits += registry.EVENT_RULES.evaluate(call, StreamIndex(call, call.stream))
+        hits += registry.STREAM_RULES.evaluate(call, StreamIndex(call, call.stream))
     return hits
 
 

@@ -10,6 +10,7 @@ next state or the rule that the event breaks. An input that the table does not l
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from enum import StrEnum, auto
+from functools import cached_property
 from typing import NamedTuple
 
 
@@ -56,9 +57,9 @@ type Events = bool | tuple[str, ...]  # all events, none, or those of these type
 class Illegal:
     """A transition that breaks a rule of `check`.
 
-    In `message`, {event} is the offending event and {index} its index. {other} is the event that it conflicts with,
-    {other_index} that event's index, and {type} the type that it gives the element. {comes} says whether it comes late
-    or never, {takes} names the deltas that {type} takes, and {count} counts the elements of this kind.
+    In `message`, {event} is the offending `Step`, and {index} its index with the field's name. {other} is the `Step`
+    that it conflicts with, and {comes} says whether that one comes late or never. {takes} names the delta that the
+    element's type calls for.
     """
 
     rule: str
@@ -74,7 +75,7 @@ class Illegal:
 type Table = Mapping[State, Mapping[Input, State | Illegal]]
 
 
-@dataclass(frozen=True, slots=True, eq=False)
+@dataclass(frozen=True, eq=False)
 class Element:
     name: str
     level: Level
@@ -83,6 +84,20 @@ class Element:
     closer: str = ""
     index_field: str = ""  # where its events number it, from 0
     delta_types: Mapping[str, str] = field(default_factory=dict)  # the type that it must have, by delta event
+
+    def delta_for(self, wire_type: str | None) -> str | None:
+        """Return the delta event that an element of this type takes."""
+        return next((event for event, needed in self.delta_types.items() if needed == wire_type), None)
+
+    @cached_property
+    def transitions(self) -> dict[tuple[State, Input], State | Illegal]:
+        """The table, with the row for any state merged into each other row."""
+        common = self.table.get(State.ANY, {})
+        return {
+            (state, given): transition
+            for state in State
+            for given, transition in {**common, **self.table.get(state, {})}.items()
+        }
 
 
 class Move(NamedTuple):

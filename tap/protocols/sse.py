@@ -4,12 +4,12 @@ import re
 from bisect import bisect_left
 from collections.abc import Sequence
 from itertools import accumulate, pairwise, repeat
-from typing import Any, Literal
+from typing import Any
 
 import msgspec
 from msgspec import Struct
 
-from tapdiff.tap.model import FramingError
+from tapdiff.tap.model import FramingError, FramingKind
 from tapdiff.tap.protocols import wire
 
 DONE = "[DONE]"
@@ -68,7 +68,7 @@ class _Framer:
         self.framing_errors: list[FramingError] = []
         self._clock = clock
 
-    def flag(self, kind: Literal["not-json", "not-utf8", "unterminated", "stray-line"], raw: bytes) -> None:
+    def flag(self, kind: FramingKind, raw: bytes) -> None:
         if len(self.framing_errors) < _FLAW_LIMIT or kind == "unterminated":
             self.framing_errors.append(FramingError(kind, len(self.events), wire.excerpt(raw)))
 
@@ -112,6 +112,8 @@ def _read_line_by_line(body: bytes, clock: _Clock) -> Framed:
     framer = _Framer(clock)
     name: bytes | None = None
     data: list[bytes] = []
+    # The Python SDK takes a frame for an event if it has a name or a retry time, or once any frame had an id.
+    frame_line = id_line = b""
     offset = len(_BOM) if body.startswith(_BOM) else 0
     for line in body[offset:].splitlines(keepends=True):
         offset += len(line)
@@ -120,11 +122,18 @@ def _read_line_by_line(body: bytes, clock: _Clock) -> Framed:
             data.append(value.removeprefix(b" "))
         elif field == b"event":
             name = value.removeprefix(b" ")
+            frame_line = line if name else frame_line
+        elif field == b"retry":
+            frame_line = line if value.strip().isdigit() else frame_line
+        elif field == b"id":
+            id_line = line if value.removeprefix(b" ") else b""
         elif line[0] in b"\r\n":
             if data:
                 framer.dispatch(name, b"\n".join(data), offset)
-            name, data = None, []
-        elif field.strip() and field not in (b"id", b"retry") and line[-1] in b"\r\n":
+            elif frame_line or id_line:
+                framer.flag("no-data", (frame_line or id_line).rstrip())
+            name, data, frame_line = None, [], b""
+        elif field.strip() and line[-1] in b"\r\n":
             framer.flag("stray-line", line.rstrip())
     if data:
         framer.flag("unterminated", data[-1])

@@ -1,36 +1,30 @@
 """Ids that should name one response or one item."""
 
-import re
 from collections.abc import Iterable, Iterator
 
-from tapdiff.analysis.check.api_errors import REJECTION, consequence, grave_if, names, shown_if
+from tapdiff.analysis.check.api_errors import error_names, with_refusal
 from tapdiff.analysis.check.rules.registry import ANSWER_RULES, REQUEST_RULES
 from tapdiff.analysis.check.subject import Subject
 from tapdiff.analysis.conversation.canonical import canonical
 from tapdiff.analysis.conversation.traffic import Traffic
 from tapdiff.analysis.findings.evidence import in_answer, in_request
-from tapdiff.analysis.findings.finding import Evidence, Hit
+from tapdiff.analysis.findings.finding import Hit
 from tapdiff.tap.model import Call, Item, Request
+from tapdiff.tap.protocols.base import Feature
+from tapdiff.tap.protocols.registry import response_adapter
 
-_LONGEST_CALL_ID = 64
-# A numbered one, such as call_REDACTED_2, still tells ids apart.
-_PLACEHOLDER = re.compile(r"(?:redacted|filtered|scrubbed|placeholder|xxx|\*\*\*)[]>*_]*$|^<\D*>$", re.IGNORECASE)
-
-
-def is_scrubbed_id(evidence: Evidence) -> bool:
-    """Whether whoever published the recording put a placeholder there, so that equal ids prove nothing."""
-    return evidence.place != "header" and evidence.path.endswith("id") and bool(_PLACEHOLDER.search(evidence.value))
+_LONGEST_CALL_ID = 64  # OpenAI refuses a longer one in a request
 
 
 def _first_answers(traffic: Traffic) -> dict[tuple[str | None, str | None], Call]:
     return {(turn.call.source, turn.response.id): turn.final for turn in reversed(traffic.turns) if turn.succeeded}
 
 
-def _said(call: Call) -> list[tuple[str, str | None]]:
+def _content(call: Call) -> list[tuple[str, str | None]]:
     return [(item.text, item.arguments) for item in call.response.items]
 
 
-def _asks_another_thing(first: Call, call: Call) -> bool:
+def _prompts_differ(first: Call, call: Call) -> bool:
     if not (first.generates and first.request and call.request):
         return False
     return list(map(canonical, first.request.items)) != list(map(canonical, call.request.items))
@@ -49,23 +43,26 @@ def response_id_reused(subject: Subject) -> Iterator[Hit]:
     if subject.value("previous_response_id") == response_id:
         yield Hit(
             "The response's id is a duplicate of its previous_response_id.",
-            (in_request(subject.asker, "previous_response_id", response_id), in_answer(call, "id", response_id)),
+            (in_request(subject.request_call, "previous_response_id", response_id), in_answer(call, "id", response_id)),
         )
         return
     first = subject.traffic.derived(_first_answers).get((call.source, response_id), call)
     if not call.generates or first is call:
         return
-    # Nothing refers to a completion by its id, so on Chat only a cache's mistake matters.
-    renamed = _said(first) != _said(call)
-    if (subject.response.shape == "responses") if renamed else _asks_another_thing(first, call):
-        what = (
-            "another answer under the same id" if renamed else "this answer to another prompt, so a cache mixed them up"
-        )
-        yield Hit(
-            f"The response's id is a duplicate: call #{first.number} gave {what}.",
-            (in_answer(first, "id", response_id), in_answer(call, "id", response_id)),
-            severity="warning",
-        )
+    if _content(first) != _content(call):
+        # Without chaining nothing refers to a response by its id, and only a cache's mistake matters.
+        if not response_adapter(call).has(Feature.CHAINING):
+            return
+        what = "another answer under the same id"
+    elif _prompts_differ(first, call):
+        what = "this answer to another prompt, so a cache mixed them up"
+    else:
+        return
+    yield Hit(
+        f"The response's id is a duplicate: call #{first.number} gave {what}.",
+        (in_answer(first, "id", response_id), in_answer(call, "id", response_id)),
+        severity="warning",
+    )
 
 
 @ANSWER_RULES.rule(
@@ -77,7 +74,7 @@ def call_id_too_long(subject: Subject) -> Iterator[Hit]:
     Some gateways pack a provider's signature into it. The history then fails on any other route.
     """
     if item := next((item for item in subject.response.items if len(item.call_id or "") > _LONGEST_CALL_ID), None):
-        key, length = "id" if subject.response.shape == "chat" else "call_id", len(item.call_id or "")
+        key, length = response_adapter(subject.call).paths.call_id, len(item.call_id or "")
         yield Hit(
             f"The {key} of the tool call in {item.path} is too long: {length:,} characters, over {_LONGEST_CALL_ID}.",
             (in_answer(subject.call, f"{item.path}.{key}", item.call_id, public=False),),
@@ -103,11 +100,11 @@ def item_id_reused(subject: Subject) -> Iterator[Hit]:
     shared = _sharing_an_id((*(parent.output if parent else ()), *items))
     if shared and any(item is shared[1] for item in items):
         first, item = shared
-        maker = parent.final if parent and all(own is not first for own in items) else call
-        other = first.path if maker is call else f"{first.path} of the turn before"
+        source = parent.final if parent and all(own is not first for own in items) else call
+        other = first.path if source is call else f"{first.path} of the turn before"
         yield Hit(
             f"{item.path} has a duplicate id: {other} has the same.",
-            (in_answer(maker, f"{first.path}.id", item.id), in_answer(call, f"{item.path}.id", item.id)),
+            (in_answer(source, f"{first.path}.id", item.id), in_answer(call, f"{item.path}.id", item.id)),
         )
 
 
@@ -115,7 +112,8 @@ def item_id_reused(subject: Subject) -> Iterator[Hit]:
     "warning",
     "app",
     fix="Append each output item to the history once, and leave out ids that a gateway made up.",
-    explains=(*REJECTION, "stored-object-gone", "tool-result-repeated"),
+    root_cause=True,
+    explains=("tool-result-repeated",),
 )
 def item_sent_twice(subject: Subject, request: Request) -> Iterator[Hit]:
     """Two items in `input` have the same `id`.
@@ -125,9 +123,6 @@ def item_sent_twice(subject: Subject, request: Request) -> Iterator[Hit]:
     call = subject.call
     if shared := _sharing_an_id(subject.first_sent):
         first, item = shared
-        refused = names(call, item.id)
-        yield Hit(
-            f"{item.path} is a duplicate item: {first.path} has the same id." + consequence(call, refused),
-            (in_request(call, f"{item.path}.id", item.id), *shown_if(call, refused)),
-            severity=grave_if(refused),
-        )
+        message = f"{item.path} is a duplicate item: {first.path} has the same id."
+        hit = Hit(message, (in_request(call, f"{item.path}.id", item.id),))
+        yield with_refusal(hit, call, error_names(call, item.id))

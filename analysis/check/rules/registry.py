@@ -7,7 +7,7 @@ from tapdiff.analysis.check.subject import Subject
 from tapdiff.analysis.findings.finding import Stage
 from tapdiff.analysis.findings.ruleset import RuleSet
 from tapdiff.tap.exchange import Notice
-from tapdiff.tap.model import Call, Request, Stream
+from tapdiff.tap.model import Call, Request
 
 
 def _requested_protocol(subject: Subject, *_: object) -> str | None:
@@ -26,10 +26,8 @@ FAILURE_RULES = RuleSet[[Subject]](Stage.REQUEST, _requested_protocol)
 REQUEST_RULES = RuleSet[[Subject, Request]](Stage.REQUEST, _requested_protocol)
 # Answers that are complete.
 ANSWER_RULES = RuleSet[[Subject]](Stage.CONTENT, _requested_protocol)
-# Streams of any protocol, Responses streams, and Chat streams.
-STREAM_RULES = RuleSet[[Call, Stream]](Stage.STREAM, _streamed_protocol)
-EVENT_RULES = RuleSet[[Call, StreamIndex]](Stage.STREAM, _streamed_protocol)
-CHUNK_RULES = RuleSet[[Call, Stream]](Stage.STREAM, _streamed_protocol)
+# Streamed answers.
+STREAM_RULES = RuleSet[[Call, StreamIndex]](Stage.STREAM, _streamed_protocol)
 # Requests that are no call to a model API.
 OTHER_RULES = RuleSet[[Call]](Stage.ROUTE)
 # What the capture itself lacks.

@@ -1,12 +1,16 @@
-"""What the official SDKs do with a broken stream. The tests hold each claim about Python against the real SDK."""
+"""What findings say about the official SDKs. The tests hold each claim against the real Python and Node SDKs."""
 
 from tapdiff.tap.model import Call
 
-PYTHON_HELPER = "The Python SDK's stream helper crashes on this"
+PYTHON_CRASHES = " The Python SDK's stream helper crashes on this."
+NODE_CRASHES = " The Node SDK's stream helper crashes on this."
+BOTH_CRASH = " The stream helpers of the Python and Node SDKs crash on this."
 
 
-def crashes_helpers(call: Call, crashes: bool = True, *, node: bool = False) -> str:
-    """A sentence to end a message with. The helpers read SSE, so nothing is claimed of a WebSocket."""
-    if not crashes or call.socket:
+def crash_claim(call: Call, *, python: bool = False, node: bool = False) -> str:
+    """Return a sentence to end a message with. The helpers read SSE, so nothing is claimed of a WebSocket."""
+    if call.socket or not (python or node):
         return ""
-    return f" {PYTHON_HELPER}{', and so does the Node one' if node else ''}."
+    if python and node:
+        return BOTH_CRASH
+    return PYTHON_CRASHES if python else NODE_CRASHES

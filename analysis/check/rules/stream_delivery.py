@@ -1,56 +1,52 @@
-"""How a stream of either protocol was framed, paced and ended."""
+"""How a stream was framed, paced and ended."""
 
 from collections.abc import Iterator
 
 from tapdiff.analysis.check.rules.registry import ANSWER_RULES, CALL_RULES, STREAM_RULES
-from tapdiff.analysis.check.rules.sdk_claims import crashes_helpers
+from tapdiff.analysis.check.rules.sdk_claims import crash_claim
+from tapdiff.analysis.check.stream_index import StreamIndex
 from tapdiff.analysis.check.subject import Subject
-from tapdiff.analysis.findings.evidence import in_event, in_header, in_request, missing_event
-from tapdiff.analysis.findings.finding import Evidence, Hit
+from tapdiff.analysis.findings.evidence import at_event, in_event, in_header, in_request, missing_event
+from tapdiff.analysis.findings.finding import Hit, Stage
 from tapdiff.analysis.findings.formatting import counted
 from tapdiff.tap.exchange import header
 from tapdiff.tap.model import Call, FramingError, Stream
-from tapdiff.tap.protocols.responses.events import TERMINAL
+from tapdiff.tap.outcome import Outcome, identifier, outcome
+from tapdiff.tap.protocols.base import Feature
+from tapdiff.tap.protocols.registry import response_adapter
 from tapdiff.tap.protocols.sse import DONE
 
-_LONG_SILENCE_MS = 10_000
-_NOTICEABLE_MS = 1000
-_FASTEST_DELTA_MS = 0.4  # 2,500 tokens a second
-_FEW_DELTAS, _MANY_DELTAS = 5, 40
-_DELTAS_IN_A_BUFFER = 12
-_HOW_IT_ENDED = {"upstream-closed": " The server's side broke the connection.", "timeout": " The connection timed out."}
-_FLAWS = {
+_LONG_SILENCE_MS = 10_000  # a model that is writing does not pause this long
+_NOTICEABLE_MS = 1000  # a shorter wait bothers no user
+_FASTEST_DELTA_MS = 0.4  # 2,500 tokens a second, which the fastest hosts reach
+_FEW_DELTAS = 5  # fewer may share a packet on any network
+_MANY_DELTAS = 40  # enough to judge a pace by
+_DELTAS_IN_A_BUFFER = 12  # a proxy's 4 KB buffer holds at least this many events
+_BUFFER_FILL_MS = 250  # bursts that are closer together still read as a stream
+_CONNECTION_ENDINGS = {
+    "upstream-closed": " The server's side broke the connection.",
+    "timeout": " The connection timed out.",
+}
+_FRAMING_MESSAGES = {
     "not-json": "A data: frame is not JSON, or no JSON object, as when it is split or no blank line ends it.",
     "not-utf8": "A frame is not valid UTF-8, which clients refuse or show as U+FFFD.",
     "stray-line": "The stream holds a line that is no SSE field, so clients skip it and lose what it says.",
+    "no-data": "A frame has no data: line, and the Python SDK parses it as JSON all the same because of {field}. "
+    "Put that field in a frame with data, and send keep-alives as comments in a stream without ids.",
 }
 
 
-def _is_unfinished(call: Call, stream: Stream) -> bool:
-    if call.response.finish not in (None, "pending"):
-        return False
-    endings = (DONE,) if call.response.shape == "chat" else TERMINAL
-    return not any(step.type in endings for step in stream.steps)
-
-
-def _awaited(call: Call) -> str:
-    return "finish_reason" if call.response.shape == "chat" else "response.completed"
-
-
 def _frames_run_together(stream: Stream) -> bool:
-    """Whether the last frame is several `data:` lines with no blank line between, and not one that was torn."""
-    last = [flaw for flaw in stream.framing_errors if flaw.position == stream.events - 1]
+    """Return whether the last frame is several `data:` lines with no blank line between, and not a truncated one."""
+    last = [error for error in stream.framing_errors if error.position == stream.events - 1]
     return len(last) > 1 and last[0].kind == "unterminated" and last[1].excerpt != last[0].excerpt
-
-
-def _recording_stopped(call: Call) -> bool:
-    return call.ending == "interrupted" or "response-body" in call.gaps
 
 
 @CALL_RULES.rule(
     "error",
     "server",
     fix="Look for a timeout or a crash between the app and the model. The app should treat such a stream as failed.",
+    stage=Stage.STREAM,
 )
 def stream_never_finished(subject: Subject) -> Iterator[Hit]:
     """A stream stops without the event that ends it.
@@ -59,37 +55,40 @@ def stream_never_finished(subject: Subject) -> Iterator[Hit]:
     A stream that the app closed or cancelled, or that the recorder did not see to its end, is not counted.
     """
     call, stream = subject.call, subject.call.stream
-    if not (stream and call.answered and _is_unfinished(call, stream)):
+    if not stream or outcome(call) is not Outcome.TRUNCATED or any(step.kind == "end" for step in stream.steps):
         return
     cancelled = subject.turn is not None and subject.turn.response.finish == "cancelled"
-    if not (cancelled or call.ending == "client-closed" or _recording_stopped(call) or _frames_run_together(stream)):
-        chat, last = call.response.shape == "chat", stream.steps[-1]
-        ending = f"no finish_reason and no {DONE}" if chat else "no response.completed or other terminal event"
-        closed = any(step.type == "response.output_item.done" for step in stream.steps[-2:])
-        verdict = "may be truncated" if closed else "is truncated"
-        yield Hit(
-            f"The stream stops after {last.type}, with {ending}: the answer {verdict}."
-            + _HOW_IT_ENDED.get(call.ending, "")
-            + crashes_helpers(call, not chat),
-            (in_event(call, last), missing_event(call, stream.events, _awaited(call))),
-        )
+    if cancelled or "response-body" in call.gaps or _frames_run_together(stream):
+        return
+    protocol, last = response_adapter(call), stream.steps[-1]
+    has_marker, grammar = protocol.has(Feature.DONE_MARKER), protocol.grammar
+    item_closed = grammar and any(step.type == grammar.item.closer for step in stream.steps[-2:])
+    yield Hit(
+        f"The stream stops after {last.type}, with no {protocol.paths.terminal_event} "
+        f"{f'and no {DONE}' if has_marker else 'or other terminal event'}: "
+        f"the answer {'may be' if item_closed else 'is'} truncated.{_CONNECTION_ENDINGS.get(call.ending, '')}"
+        + crash_claim(call, python=not has_marker, node=has_marker),
+        (in_event(call, last), missing_event(call, stream.events, protocol.paths.terminal_event)),
+    )
 
 
 @STREAM_RULES.rule("note", "app", fix="If no user cancelled it, look for a crash or a read timeout in the app.")
-def stream_abandoned(call: Call, stream: Stream) -> Iterator[Hit]:
+def stream_abandoned(call: Call, index: StreamIndex) -> Iterator[Hit]:
     """The app hung up before the stream's end.
 
     Users cancel answers, so this is a note. After a long silence it looks like a timeout, and is a warning. Hanging
     up right after the last event is a success.
     """
-    if call.ending == "client-closed" and _is_unfinished(call, stream) and not call.value("background"):
-        last = stream.steps[-1]
+    if index.end or call.ending != "client-closed" or call.value("background"):
+        return
+    if outcome(call) in (Outcome.CLIENT_CLOSED, Outcome.STALLED):
+        last, awaited = index.steps[-1], response_adapter(call).paths.terminal_event
         silence = call.total_ms - last.last_ms if call.total_ms and last.last_ms is not None else 0
         stalled = silence >= _LONG_SILENCE_MS
         yield Hit(
-            f"The app closed the stream after {last.type}, before {_awaited(call)}."
+            f"The app closed the stream after {last.type}, before {awaited}."
             + (f" Nothing had come for {silence / 1000:.0f} s, so it looks like a timeout." if stalled else ""),
-            (in_event(call, last), missing_event(call, stream.events, _awaited(call))),
+            (in_event(call, last), missing_event(call, index.stream.events, awaited)),
             severity="warning" if stalled else None,
         )
 
@@ -98,57 +97,65 @@ def stream_abandoned(call: Call, stream: Stream) -> Iterator[Hit]:
     "error",
     "server",
     fix="Pass the stream's bytes on unchanged, and write each event as one data: line followed by a blank line.",
-    explains=(
-        "stream-text-differs",
-        "sequence-broken",
-        "text-garbled",
-        "closing-event-missing",
-        "item-never-announced",
-        "part-never-announced",
-        "stream-start-missing",
-    ),
+    root_cause=True,
+    explains=("text-garbled", "item-never-announced", "part-never-announced", "stream-start-missing"),
 )
-def frame_malformed(call: Call, stream: Stream) -> Iterator[Hit]:
-    """A frame of the stream is not JSON, not UTF-8 or not SSE.
+def frame_malformed(call: Call, index: StreamIndex) -> Iterator[Hit]:
+    """A frame of the stream is not JSON, not UTF-8 or not SSE, or has no data.
 
-    The usual cause is a proxy that treats each network chunk as a whole frame. The torn last frame of a stream that
-    was cut off is reported as that.
+    The usual cause is a proxy that treats each network chunk as a whole frame. The incomplete last frame of a
+    truncated stream is reported as that. SSE allows a frame with only `retry:`, `event:` or `id:`, but the Python SDK
+    crashes on it.
     """
-    torn = next((flaw.position for flaw in stream.framing_errors if flaw.kind == "unterminated"), None)
-    torn = None if _frames_run_together(stream) else torn
-    hollow = [
-        FramingError("not-json", step.position, "(no JSON object)")
-        for step in stream.steps
-        if step.type == "unreadable"
+    stream = index.stream
+    errors = [
+        *stream.framing_errors,
+        *(
+            FramingError("not-json", step.position, "(no JSON object)")
+            for step in stream.steps
+            if step.kind == "unreadable"
+        ),
     ]
-    if flaw := next((f for f in (*stream.framing_errors, *hollow) if f.kind in _FLAWS and f.position != torn), None):
-        ignored = any(step.type == DONE and step.position <= flaw.position for step in stream.steps)
-        harmless = ignored or (flaw.kind == "stray-line" and "{" not in flaw.excerpt)
+    unterminated = {error.position for error in errors if error.kind == "unterminated"}
+    if not _frames_run_together(stream):
+        errors = [error for error in errors if error.position not in unterminated]
+    if error := next((error for error in errors if error.kind in _FRAMING_MESSAGES), None):
+        read = _is_read(error, stream)
+        skipped = error.kind == "stray-line"
         yield Hit(
-            _FLAWS[flaw.kind] + crashes_helpers(call, flaw.kind != "stray-line" and not ignored),
-            (Evidence(call, "event", "data", flaw.excerpt, flaw.position),),
-            cause=flaw.kind,
-            severity="warning" if harmless else None,
+            _FRAMING_MESSAGES[error.kind].format(field=_sse_field(error))
+            + crash_claim(call, python=read and not skipped, node=read and error.kind == "not-json"),
+            (at_event(call, error.position, "data", error.excerpt, public=False),),
+            cause=error.kind,
+            severity="warning" if not read or (skipped and "{" not in error.excerpt) else None,
         )
 
 
+def _sse_field(error: FramingError) -> str:
+    """Return the field in a frame's excerpt, with its value if that is only a name."""
+    field, _, value = error.excerpt.partition(":")
+    return (
+        f"the line {field}: {identifier(value.strip()) or '…'}" if field == "event" else f"the stream's {field}: line"
+    )
+
+
+def _is_read(error: FramingError, stream: Stream) -> bool:
+    """The SDKs read nothing after the marker."""
+    return not any(step.kind == "done" and step.position < error.position for step in stream.steps)
+
+
 @STREAM_RULES.rule("error", "server", fix="End every frame, also the last, with a blank line.")
-def last_frame_unterminated(call: Call, stream: Stream) -> Iterator[Hit]:
+def last_frame_unterminated(call: Call, index: StreamIndex) -> Iterator[Hit]:
     """The terminal event lacks the blank line that ends a frame.
 
     An SSE client drops such a frame, so it never sees the response end. Files often lose their last blank line, so
     this is reported only where the recording shows that the body ended there.
     """
-    if (
-        stream.framing_errors
-        and stream.framing_errors[-1].kind == "unterminated"
-        and call.ending == "complete"
-        and call.url
-    ):
-        last = stream.steps[-1]
-        if last.type in TERMINAL and sum(step.type in TERMINAL for step in stream.steps) == 1:
-            message = f"No blank line follows {last.type}, so SSE clients drop that event."
-            yield Hit(message + crashes_helpers(call), (in_event(call, last),))
+    errors, last = index.stream.framing_errors, index.stream.steps[-1]
+    unterminated = errors and errors[-1].kind == "unterminated" and call.ending == "complete" and call.url
+    if unterminated and last is index.end and not response_adapter(call).has(Feature.DONE_MARKER):
+        message = f"No blank line follows {last.type}, so SSE clients drop that event."
+        yield Hit(message + crash_claim(call, python=True), (in_event(call, last),))
 
 
 @STREAM_RULES.rule(
@@ -157,7 +164,7 @@ def last_frame_unterminated(call: Call, stream: Stream) -> Iterator[Hit]:
     fix="Turn off buffering and compression for text/event-stream. In nginx: proxy_buffering off, gzip off, or the "
     "header X-Accel-Buffering: no.",
 )
-def stream_buffered(call: Call, stream: Stream) -> Iterator[Hit]:
+def stream_buffered(call: Call, index: StreamIndex) -> Iterator[Hit]:
     """A stream was held back on the way, and arrived at once or in a few bursts.
 
     The answer is whole, but the user waits for it as if nothing were streamed. It is reported when, after a second or
@@ -165,7 +172,8 @@ def stream_buffered(call: Call, stream: Stream) -> Iterator[Hit]:
     """
     if (call.total_ms or 0) < _NOTICEABLE_MS:
         return
-    deltas = sum(passage.deltas for passage in stream.texts)
+    stream = index.stream
+    deltas = sum(text.deltas for text in stream.texts)
     if deltas >= _FEW_DELTAS and (found := _held_whole(call, stream, deltas) or _held_in_part(call, stream)):
         encoding = header(call.response_headers, "content-encoding")
         yield Hit(
@@ -175,36 +183,42 @@ def stream_buffered(call: Call, stream: Stream) -> Iterator[Hit]:
         )
 
 
-def _worked_unseen(call: Call) -> bool:
+def _had_hidden_work(call: Call) -> bool:
+    """Return whether reasoning or a hosted tool can explain a silence."""
     usage = call.response.usage
     return bool(usage and usage.reasoning) or any(item.kind in ("reasoning", "hosted") for item in call.response.items)
 
 
 def _held_whole(call: Call, stream: Stream, deltas: int) -> str | None:
+    """Return a clause about a stream whose events all came at once."""
     first, last = stream.steps[0].first_ms, stream.steps[-1].last_ms
     if first is None or last is None:
         first, last = call.headers_ms, call.total_ms
     if first is None or last is None or first < _NOTICEABLE_MS or last - first > deltas * _FASTEST_DELTA_MS:
         return None
-    if call.response.shape == "chat" and deltas < _MANY_DELTAS and _worked_unseen(call):
-        return None  # Chat sends nothing while the model thinks
+    if deltas < _MANY_DELTAS and _had_hidden_work(call) and not response_adapter(call).has(Feature.REASONING_ITEMS):
+        return None  # such a protocol sends nothing while the model reasons
     return f"nothing came for {first / 1000:.1f} s, then all {stream.events:,} events within {last - first:.0f} ms"
 
 
 def _held_in_part(call: Call, stream: Stream) -> str | None:
-    texts = [step for step in stream.steps if step.type in ("response.output_text.delta", "delta.content")]
+    """Return a clause about a text that came at once, or in a few bursts."""
+    texts = [step for step in stream.steps if step.kind == "text"]
     deltas = sum(step.count for step in texts)
     if deltas < _MANY_DELTAS or not stream.bursts or texts[0].first_ms is None or texts[-1].last_ms is None:
         return None
     first, span = texts[0].first_ms, texts[-1].last_ms - texts[0].first_ms
-    if first >= _NOTICEABLE_MS and span <= deltas * _FASTEST_DELTA_MS / 2 and not _worked_unseen(call):
+    # The events before the text came in time, so it takes twice the pace to rule out a fast model.
+    if first >= _NOTICEABLE_MS and span <= deltas * _FASTEST_DELTA_MS / 2 and not _had_hidden_work(call):
         return f"no text came for {first / 1000:.1f} s, then all {deltas:,} deltas within {span:.0f} ms"
-    if deltas >= stream.bursts * _DELTAS_IN_A_BUFFER and span >= stream.bursts * _NOTICEABLE_MS / 4:
+    if deltas >= stream.bursts * _DELTAS_IN_A_BUFFER and span >= stream.bursts * _BUFFER_FILL_MS:
         return f"{deltas:,} deltas came in {counted(stream.bursts, 'burst')} over {span / 1000:.1f} s"
     return None
 
 
-@CALL_RULES.rule("error", "server", fix="Answer with an event stream when stream is true, and only then.")
+@CALL_RULES.rule(
+    "error", "server", fix="Answer with an event stream when stream is true, and only then.", stage=Stage.STREAM
+)
 def stream_setting_ignored(subject: Subject) -> Iterator[Hit]:
     """A request for a stream got one JSON body, or a request for none got a stream.
 
@@ -242,7 +256,7 @@ def json_mislabelled(subject: Subject) -> Iterator[Hit]:
 
 
 @STREAM_RULES.rule("warning", "server", fix="Send Content-Type: text/event-stream.")
-def stream_mislabelled(call: Call, stream: Stream) -> Iterator[Hit]:
+def stream_mislabelled(call: Call, index: StreamIndex) -> Iterator[Hit]:
     """An event stream has another `Content-Type` than `text/event-stream`.
 
     The Python and Node SDKs read it anyway. Browsers and stricter clients refuse it, and proxies buffer it.

@@ -1,371 +1,296 @@
-"""Responses events that are missing, repeated or out of order."""
+"""Events that are missing, repeated or out of order. Each protocol's grammar.py says which events break which rule."""
 
 import re
 from collections.abc import Iterator
+from dataclasses import replace
+from itertools import pairwise
 
-from tapdiff.analysis.check.rules.registry import EVENT_RULES
-from tapdiff.analysis.check.rules.sdk_claims import crashes_helpers
-from tapdiff.analysis.check.stream_index import COMPLETED, CREATED, ITEM_ADDED, ITEM_DONE, StreamIndex, Track, role_of
+from tapdiff.analysis.check.rules.registry import STREAM_RULES
+from tapdiff.analysis.check.rules.sdk_claims import crash_claim
+from tapdiff.analysis.check.stream_index import StreamIndex, Violation
 from tapdiff.analysis.findings.evidence import at_url, in_event, missing_event
-from tapdiff.analysis.findings.finding import Hit, Severity
-from tapdiff.analysis.findings.formatting import counted
+from tapdiff.analysis.findings.finding import Evidence, Hit, Stage
 from tapdiff.tap.model import Call, Step
-from tapdiff.tap.protocols.responses.events import EVENTS
-from tapdiff.tap.protocols.sse import DONE
+from tapdiff.tap.protocols.grammar import Input, Level, includes
 
 _STARTING_AFTER = re.compile(r"[?&]starting_after=([0-9]{1,9})\b")
-_SEQUENCE = ("sequence-broken",)
-# Each text event that belongs inside a part, with the name of that part's own events.
-_PART_OF = {
-    f"response.{text}.{stage}": f"response.{part}"
-    for text, part in [
-        ("output_text", "content_part"),
-        ("refusal", "content_part"),
-        ("reasoning_summary_text", "reasoning_summary_part"),
-    ]
-    for stage in ("delta", "done")
-}
-# The type of item that each delta belongs to.
-_ITEM_OF = {
-    "response.output_text.delta": "message",
-    "response.function_call_arguments.delta": "function_call",
-    "response.custom_tool_call_input.delta": "custom_tool_call",
-    "response.reasoning_text.delta": "reasoning",
-    "response.reasoning_summary_text.delta": "reasoning",
-}
-_CLOSED_BY = {
-    name: f"{name.rpartition('.')[0]}.done" for name, kind in EVENTS.items() if kind.role in ("delta", "part_added")
-}
-# Events for which the Python helper looks up the item.
-_LOOKED_UP = (
-    "response.content_part.added",
-    "response.output_text.delta",
-    "response.output_text.done",
-    "response.function_call_arguments.delta",
-)
 
 
-@EVENT_RULES.rule("error", "server", fix="Open every stream with response.created.", explains=_SEQUENCE)
-def stream_start_missing(call: Call, outline: StreamIndex) -> Iterator[Hit]:
+def worst_violation(call: Call, index: StreamIndex, rule: str) -> list[Hit]:
+    """Return a hit for the first of a rule's most severe violations, if it has any."""
+    found = [violation for violation in index.violations if violation.illegal.rule == rule]
+    return [_hit(call, index, min(found, key=lambda violation: violation.minor))] if found else []
+
+
+def _hit(call: Call, index: StreamIndex, violation: Violation) -> Hit:
+    illegal, step, other, element = violation.illegal, violation.step, violation.other, violation.target.element
+    takes = other and element.delta_for(other.item_type)
+    message = illegal.message.format(
+        event=step,
+        index=f"{element.index_field} {violation.target.index_in(step) or 0}",
+        other=other or Step(_missing(violation), step.position),
+        comes="comes only later" if other else "never comes",
+        takes=f", which takes {takes}" if takes else "",
+    )
+    python = includes(illegal.crashes_python, step.type) and not _another_takes_its_place(index, violation)
+    node = includes(illegal.crashes_node, step.type)
+    return Hit(
+        message + crash_claim(call, python=python, node=node),
+        _evidence(call, violation),
+        cause=f"{element.name} {violation.input}",
+        severity="warning" if violation.minor else None,
+    )
+
+
+def _another_takes_its_place(index: StreamIndex, violation: Violation) -> bool:
+    """The Python helper goes by position and not by id, so it may put an event into another element that fits."""
+    target, step = violation.target, violation.step
+    if violation.input is Input.OPENED_AS_OTHER:
+        return step.output_index != target.head.output_index
+    if violation.illegal.other is not Input.OPEN or violation.input is Input.OPEN_AGAIN:
+        return False
+    openers = [one for one in index.steps if one.type == target.element.opener and one.position < step.position]
+    if target.element.level is Level.PART:
+        openers = [one for one in openers if one.slot == step.slot]
+    return len(openers) > (target.index_in(step) or 0)
+
+
+def _missing(violation: Violation) -> str:
+    element = violation.target.element
+    return element.opener if violation.illegal.other is Input.OPEN else element.closer
+
+
+def _evidence(call: Call, violation: Violation) -> tuple[Evidence, ...]:
+    step, other, target = violation.step, violation.other, violation.target
+    steps = (other, step) if other else (step,)
+    match violation.input:
+        case Input.INDEX_TAKEN | Input.INDEX_CHANGED | Input.INDEX_SKIPPED:
+            return tuple(in_event(call, one, target.element.index_field, target.index_in(one)) for one in steps)
+        case Input.OPENED_AS_OTHER | Input.CLOSED_AS_OTHER if other:
+            return in_event(call, other, f"{target.element.name}.type", other.item_type), in_event(call, step)
+        case _ if other:
+            return in_event(call, other), in_event(call, step)
+        case _:
+            return missing_event(call, step.position, _missing(violation)), in_event(call, step)
+
+
+@STREAM_RULES.rule("error", "server", fix="Open every stream with response.created.", explains=("sequence-broken",))
+def stream_start_missing(call: Call, index: StreamIndex) -> list[Hit]:
     """A Responses stream does not begin with `response.created`.
 
     The official stream helpers build the response from that event, and refuse any other first, even `keepalive`.
     A resumed stream starts in the middle, and is not held to this.
     """
-    events = (step for step in outline.steps if step.type in EVENTS or not (call.socket or step.type == "unreadable"))
-    first = next(events, None)
-    if first and first.type not in (CREATED, "error") and not outline.resumed:
-        late = next((step for step in outline.steps if step.type == CREATED), None)
-        yield Hit(
-            f"The stream begins with {first.type}, and {CREATED} {'comes only later' if late else 'never comes'}."
-            + crashes_helpers(call, node=True),
-            (in_event(call, first), in_event(call, late) if late else missing_event(call, first.position, CREATED)),
-        )
+    return worst_violation(call, index, "stream-start-missing")
 
 
-@EVENT_RULES.rule(
+@STREAM_RULES.rule(
     "error",
     "server",
     fix="Send each event once, and the terminal event last. Look for two layers that both write the stream.",
-    explains=("final-output-differs", "closing-event-missing", "sequence-broken"),
+    explains=("final-output-differs", "sequence-broken"),
 )
-def events_after_end(call: Call, outline: StreamIndex) -> Iterator[Hit]:
+def events_after_end(call: Call, index: StreamIndex) -> list[Hit]:
     """Events follow the one that ended the response, or `[DONE]`.
 
     A client that stops at the terminal event loses them. One that reads on shows the text twice, or runs a tool twice.
     """
-    marker = next((step for step in outline.steps[:-1] if step.type == DONE), None)
-    if marker and outline.end:
-        message = f"{DONE} comes before {outline.end.type}, and the SDKs stop reading at it."
-        yield Hit(message + crashes_helpers(call), (in_event(call, marker), in_event(call, outline.end)), cause=DONE)
-    late = [step for step in outline.after_end if step.type in EVENTS]
-    if late and outline.end:
-        again = late[0].type == CREATED
-        amount = counted(sum(step.count for step in late), "more event")
-        what = f"the stream starts again from {CREATED}: {amount}" if again else f"the stream sends {amount}"
-        yield Hit(
-            f"After {outline.end.type}, {what}"
-            + (", a duplicate of the response." if again else f", the first being {late[0].type}."),
-            (in_event(call, outline.end), in_event(call, late[0])),
-            cause="restart" if again else late[0].type,
-        )
+    return worst_violation(call, index, "events-after-end")
 
 
-@EVENT_RULES.rule(
+@STREAM_RULES.rule(
     "error",
     "server",
     fix="Retry or fall back only before the first event is sent. After that, end the stream with response.failed.",
-    explains=(
-        *("event-repeated", "output-index-wrong", "stream-id-changed", "final-output-differs", "sequence-broken"),
-        *("closing-event-missing", "stream-text-differs", "text-doubled", "event-out-of-order"),
-    ),
+    root_cause=True,
+    explains=("stream-id-changed", "final-output-differs", "text-doubled"),
 )
-def stream_restarted(call: Call, outline: StreamIndex) -> Iterator[Hit]:
+def stream_restarted(call: Call, index: StreamIndex) -> Iterator[Hit]:
     """A second `response.created` comes in the middle of the output.
 
     A gateway retried or fell back after it had passed events on, so the app gets the start of one answer and then the
     whole of another.
     """
-    begun = outline.tracks[0].steps[0].position if outline.tracks else None
-    starts = [step for step in outline.steps if step.type == CREATED]
-    if begun is not None and starts and starts[0].position < begun < starts[-1].position:
-        first, again = starts[0], starts[-1]
-        renamed = ", with another response id" if again.response_id != first.response_id else ""
-        yield Hit(
-            f"The stream starts again in the middle of its output: a duplicate {CREATED} comes{renamed}.",
-            tuple(in_event(call, step, "response.id", step.response_id) for step in (first, again)),
-        )
+    for hit in worst_violation(call, index, "stream-restarted"):
+        yield replace(hit, message=f"{hit.message} It has another response id.") if id_change(index.steps) else hit
 
 
-@EVENT_RULES.rule(
+def id_change(steps: tuple[Step, ...]) -> tuple[Step, Step] | None:
+    """Return the first event with a response id, and the first with another."""
+    named = [step for step in steps if step.response_id]
+    return next(((named[0], step) for step in named if step.response_id != named[0].response_id), None)
+
+
+@STREAM_RULES.rule(
     "error",
     "server",
     fix="Send each event once. Look for a gateway that makes its own events and also passes on the upstream's.",
     explains=("sequence-broken", "event-out-of-order", "stream-text-differs", "text-doubled"),
 )
-def event_repeated(call: Call, outline: StreamIndex) -> Iterator[Hit]:
+def event_repeated(call: Call, index: StreamIndex) -> list[Hit]:
     """An event that should come once comes twice.
 
     Clients that collect items from the events then hold a message twice, or run a tool twice.
     """
-    seen: dict[tuple[str, int | None, int | None], Step] = {}
-    for step in outline.steps:
-        role = role_of(step)
-        if role in (None, "delta", "progress") or (role == "open" and step.type != CREATED):
-            continue
-        first = seen.setdefault((step.type, step.slot, step.part_index), step)
-        if first is not step and (role in ("open", "item_added", "item_done") or not step.lacks):
-            crashes = role == "item_added" and step.output_index == first.output_index and "item" not in step.lacks
-            yield Hit(
-                f"{step.type} is sent twice{'' if step.slot is None else ' for one item'}: the second is a duplicate."
-                + crashes_helpers(call, crashes, node=True),
-                (in_event(call, first), in_event(call, step)),
-                cause=step.type,
-                severity="error" if role in ("item_added", "item_done") else "warning",
-            )
-            return
+    return worst_violation(call, index, "event-repeated")
 
 
-@EVENT_RULES.rule(
+@STREAM_RULES.rule(
     "error",
     "server",
-    fix=f"Send {ITEM_ADDED} for each item before any other event about it.",
+    fix="Send response.output_item.added for each item before any other event about it.",
     explains=("part-never-announced", "sequence-broken", "output-index-wrong", "event-out-of-order"),
 )
-def item_never_announced(call: Call, outline: StreamIndex) -> Iterator[Hit]:
+def item_never_announced(call: Call, index: StreamIndex) -> list[Hit]:
     """Events arrive for an item that `response.output_item.added` has not announced.
 
     Clients have nowhere to put the deltas. An item that comes whole, in `response.output_item.done` alone, is a
     warning.
     """
-    for track in () if outline.resumed else outline.tracks:
-        first = track.steps[0]
-        if first is track.added:
-            continue
-        early = [step for step in track.steps if not track.added or step.position < track.added.position]
-        taken = {other.added.output_index for other in outline.tracks if other.added and other is not track}
-        crashes = any(step.type in _LOOKED_UP and step.output_index not in taken for step in early)
-        when = f"before its {ITEM_ADDED}" if track.added else f"for an item that no {ITEM_ADDED} announced"
-        yield Hit(
-            f"{first.type} arrives {when}." + crashes_helpers(call, crashes, node=True),
-            (
-                in_event(call, track.added) if track.added else missing_event(call, first.position, ITEM_ADDED),
-                in_event(call, first),
-            ),
-            severity="warning" if track.steps == [track.done] else None,
-        )
-        return
+    return worst_violation(call, index, "item-never-announced")
 
 
-@EVENT_RULES.rule(
+@STREAM_RULES.rule(
     "error",
     "server",
     fix="Stream each item with the events of its own type, under its own output_index and item_id.",
-    explains=(
-        *("part-never-announced", "closing-event-missing", "stream-text-differs", "text-never-streamed"),
-        "final-output-differs",
-    ),
+    root_cause=True,
+    explains=("part-never-announced", "final-output-differs"),
 )
-def delta_for_wrong_item(call: Call, outline: StreamIndex) -> Iterator[Hit]:
+def delta_for_wrong_item(call: Call, index: StreamIndex) -> list[Hit]:
     """A delta belongs to another type of item or part, as when a function call's arguments come as text.
 
     Clients drop it, or show it to the user. Reasoning that is streamed into another item is a warning, and so is a
     part that has the wrong type only when it is closed.
     """
-    for track in outline.tracks:
-        kind = track.added and track.added.item_type
-        if kind and (step := next((s for s in track.steps if _ITEM_OF.get(s.type, kind) != kind), None)):
-            right = next((name for name, item in _ITEM_OF.items() if item == kind), None)
-            yield Hit(
-                f"{step.type} arrives for a {kind[:40]} item{f', which takes {right}' if right else ''}.",
-                (in_event(call, track.head, "item.type", kind), in_event(call, step)),
-                cause=step.type,
-                severity="warning" if "reasoning" in step.type else None,
-            )
-            return
-        texts = {step.part_index: step for step in track.steps if step.type == "response.output_text.delta"}
-        for step in track.steps:
-            if "content_part" in step.type and step.part_index in texts and step.item_type not in (None, "output_text"):
-                opens = role_of(step) == "part_added"
-                yield Hit(
-                    f"{step.type} gives a part the type {(step.item_type or '')[:40]}, but its deltas are output_text."
-                    + crashes_helpers(call, opens and step in track.steps[:2] and kind == "message"),
-                    (in_event(call, step, "part.type", step.item_type), in_event(call, texts[step.part_index])),
-                    cause="part",
-                    severity=None if opens else "warning",
-                )
-                return
+    return worst_violation(call, index, "delta-for-wrong-item")
 
 
-@EVENT_RULES.rule(
+@STREAM_RULES.rule(
     "error",
     "server",
     fix="Announce each part before its text, and give the text events that part's index.",
-    explains=(
-        "sequence-broken",
-        "event-out-of-order",
-        "stream-text-differs",
-        "closing-event-missing",
-        "text-never-streamed",
-    ),
+    root_cause=True,
+    explains=("event-out-of-order",),
 )
-def part_never_announced(call: Call, outline: StreamIndex) -> Iterator[Hit]:
+def part_never_announced(call: Call, index: StreamIndex) -> list[Hit]:
     """Text arrives for a part that `response.content_part.added` has not announced.
 
     The stream helpers index into the item's content, and find nothing there. The same gap in a reasoning summary is
     a warning.
     """
-    for track in outline.tracks:
-        if outline.resumed and not track.added:
-            continue
-        announced: list[tuple[str, int | None]] = []
-        for step in track.steps:
-            if role_of(step) == "part_added":
-                announced.append((step.type.removesuffix(".added"), step.part_index))
-            elif (part := _PART_OF.get(step.type)) and not _is_announced(part, step.part_index, announced):
-                index_field = EVENTS[step.type].index_field
-                parts = sum(name == part for name, _ in announced)
-                crashes = "output_text" in step.type and (step.part_index or 0) >= parts
-                yield Hit(
-                    f"{step.type} arrives for {index_field} {step.part_index or 0}, which no {part}.added has "
-                    "announced." + crashes_helpers(call, crashes, node=True),
-                    (missing_event(call, step.position, f"{part}.added"), in_event(call, step)),
-                    cause=part,
-                    severity="warning" if "summary" in part else None,
-                )
-                return
-            elif "output_text" in step.type and part and (step.part_index or 0) >= len(announced):
-                yield Hit(
-                    f"{step.type} has content_index {step.part_index}, but the item has only "
-                    f"{counted(len(announced), 'part')}: the index counts from 0 in each item."
-                    + crashes_helpers(call, bool(track.added) and track.head.item_type == "message"),
-                    (in_event(call, step, "content_index", step.part_index),),
-                    cause="content_index",
-                )
-                return
+    return worst_violation(call, index, "part-never-announced")
 
 
-def _is_announced(part: str, index: int | None, announced: list[tuple[str, int | None]]) -> bool:
-    return any(name == part and (index == known or None in (index, known)) for name, known in reversed(announced))
-
-
-@EVENT_RULES.rule(
+@STREAM_RULES.rule(
     "error",
     "server",
     fix="Send an item's events in order: added, deltas, the text's done, the part's done, the item's done.",
     explains=("sequence-broken", "stream-text-differs"),
 )
-def event_out_of_order(call: Call, outline: StreamIndex) -> Iterator[Hit]:
+def event_out_of_order(call: Call, index: StreamIndex) -> list[Hit]:
     """An event arrives after the one that closed its text, part or item.
 
     A client that acts on a `.done` event has acted on less than the whole. Where only the `.done` events are
     swapped, nothing is lost, and it is a warning. Items may interleave.
     """
-    for track in outline.tracks:
-        closed: dict[tuple[str, int | None], Step] = {}
-        for step in track.steps:
-            closer = closed and (
-                closed.get((ITEM_DONE, None))
-                or closed.get((_CLOSED_BY.get(step.type, ""), step.part_index))
-                or closed.get((f"{_PART_OF.get(step.type)}.done", step.part_index))
-            )
-            if closer and closer.type != step.type and role_of(step) != "progress":
-                yield Hit(
-                    f"{step.type} arrives out of order, after {closer.type} has closed what it belongs to.",
-                    (in_event(call, closer), in_event(call, step)),
-                    cause=step.type,
-                    severity=None if role_of(step) == "delta" else "warning",
-                )
-                return
-            if step.type.endswith(".done"):
-                closed[step.type, step.part_index] = step
+    return worst_violation(call, index, "event-out-of-order")
 
 
-@EVENT_RULES.rule(
-    "error", "server", fix="Close every text, part and item with its .done event before the end.", explains=_SEQUENCE
+@STREAM_RULES.rule(
+    "error",
+    "server",
+    fix="Give each item the next output_index, from 0, and keep it in all of that item's events.",
+    root_cause=True,
+    explains=("stream-id-changed", "event-repeated"),
 )
-def closing_event_missing(call: Call, outline: StreamIndex) -> Iterator[Hit]:
+def output_index_wrong(call: Call, index: StreamIndex) -> list[Hit]:
+    """Two items share an `output_index`, or one item's events have several.
+
+    Clients keep items by this index, so text and arguments land in the wrong one. An index that only skips a number
+    is a warning.
+    """
+    return worst_violation(call, index, "output-index-wrong")
+
+
+@STREAM_RULES.rule(
+    "error",
+    "server",
+    fix="Close every text, part and item with its .done event before the end.",
+    symptom_of=(Stage.STREAM,),
+    explains=("sequence-broken",),
+)
+def closing_event_missing(call: Call, index: StreamIndex) -> list[Hit]:
     """The response completes while an item, part or text is still open.
 
     Agents such as Codex take messages and tool calls from `response.output_item.done` alone, so without it they lose
     them. Other missing `.done` events are warnings. A response that fails or is cut off may leave items open.
     """
-    if not outline.end or outline.end.type != COMPLETED:
-        return
-    for track in outline.tracks:
-        if not (missing := _unclosed(track)):
+    if not (index.violations and index.grammar and index.end):
+        return []
+    hits = []
+    for item in index.items:
+        missing = [
+            _missing(violation)
+            for violation in reversed(index.violations)  # the innermost first
+            if violation.illegal.rule == "closing-event-missing" and violation.target.item == item.item
+        ]
+        if not missing or item.wire_type in index.grammar.unclosed_items:
             continue
-        kind = track.head.item_type if track.added or track.done else None
-        severity: Severity = "warning"
-        if ITEM_DONE in missing and kind in ("message", "function_call", "custom_tool_call"):
-            severity = "error"
-        elif kind == "mcp_list_tools":  # OpenAI closes only the last of several
-            continue
-        position = track.done.position if track.done else track.steps[-1].position + track.steps[-1].count
-        yield Hit(
-            f"{COMPLETED} arrives, but the {kind or 'output'} item never got {' or '.join(missing)}.",
+        missing = list(dict.fromkeys(missing))
+        position = item.closed.position if item.closed else item.steps[-1].position + item.steps[-1].count
+        hit = Hit(
+            f"{index.end.type} arrives, but the {item.wire_type or 'output'} item never got {' or '.join(missing)}.",
             tuple(missing_event(call, position, name) for name in missing),
             cause=missing[-1],
-            severity=severity,
         )
-        return
+        if not item.closed and item.wire_type in index.grammar.essential_items:
+            return [hit]
+        hits.append(replace(hit, severity="warning"))
+    return hits[:1]
 
 
-def _unclosed(track: Track) -> list[str]:
-    sent = {(step.type, step.part_index) for step in track.steps}
-    owed = [(_CLOSED_BY[step.type], step.part_index) for step in reversed(track.steps) if step.type in _CLOSED_BY]
-    missing = [name for name, index in owed if (name, index) not in sent and (name, None) not in sent]
-    return [*dict.fromkeys(missing), *([] if track.done else [ITEM_DONE])]
-
-
-@EVENT_RULES.rule(
-    "warning", "server", fix="Number the events from 0 in steps of 1, after any that a gateway adds or removes."
+@STREAM_RULES.rule(
+    "warning",
+    "server",
+    fix="Number the events from 0 in steps of 1, after any that a gateway adds or removes.",
+    protocols=("responses",),
+    symptom_of=(Stage.STREAM,),
 )
-def sequence_broken(call: Call, outline: StreamIndex) -> Iterator[Hit]:
+def sequence_broken(call: Call, index: StreamIndex) -> Iterator[Hit]:
     """`sequence_number` does not start at 0 or after `starting_after`, or skips, repeats or runs backwards.
 
     Events were dropped, repeated or reordered on the way, or a gateway numbers them wrongly. Resuming a stream with
     `starting_after` relies on these numbers. Where text was lost too, that is reported instead.
     """
-    last: Step | None = None
-    for step in outline.steps:
-        if step.sequence is None:
-            continue
-        if last and last.sequence is not None:
-            previous, between = last.sequence + last.count - 1, step.position - last.position - last.count
-            if not previous < step.sequence <= previous + 1 + between:
-                fault = "a gap" if step.sequence > previous else "a repeat" if step.sequence == previous else "disorder"
-                yield Hit(
-                    f"sequence_number goes from {previous} to {step.sequence} at {step.type}: {fault} in the events.",
-                    (in_event(call, step, "sequence_number", step.sequence),),
-                )
-                return
-        last = step
-    if (first := outline.steps[0]).type == CREATED and first.sequence and call.generates:
-        message = f"sequence_number starts at {first.sequence} in {CREATED}, not at 0."
-        yield Hit(message, (in_event(call, first, "sequence_number", first.sequence),), cause="start")
-    after = _STARTING_AFTER.search(call.url)
-    if after and first.sequence is not None and first.sequence != int(after[1]) + 1:
-        message = f"The stream is resumed with starting_after {after[1]}, but its sequence_number starts at"
-        evidence = (at_url(call), in_event(call, first, "sequence_number", first.sequence))
-        yield Hit(f"{message} {first.sequence}, so events are repeated or lost.", evidence, cause="resumed")
+    step, cause = index.steps[0], "start"
+    resumed_after = _STARTING_AFTER.search(call.url)
+    if found := sequence_break(index.steps):
+        (step, message), cause = found, ""
+    elif step.sequence and call.generates and index.grammar and step.type == index.grammar.response.opener:
+        message = f"sequence_number starts at {step.sequence} in {step.type}, not at 0."
+    elif resumed_after and step.sequence not in (None, int(resumed_after[1]) + 1):
+        cause = "resumed"
+        message = (
+            f"The stream is resumed with starting_after {resumed_after[1]}, but its sequence_number starts at "
+            f"{step.sequence}, so events are repeated or lost."
+        )
+    else:
+        return
+    number = in_event(call, step, "sequence_number", step.sequence)
+    yield Hit(message, (at_url(call), number) if cause == "resumed" else (number,), cause)
+
+
+def sequence_break(steps: tuple[Step, ...]) -> tuple[Step, str] | None:
+    """Return the first event whose `sequence_number` does not follow the one before, and a sentence about it."""
+    numbered = [(step.sequence, step) for step in steps if step.sequence is not None]
+    for (start, before), (number, step) in pairwise(numbered):
+        last = start + before.count - 1
+        # Events with no number of their own may still have used one up.
+        if not last < number <= start + step.position - before.position:
+            if number > last:
+                fault = "a gap, so events were lost"
+            else:
+                fault = "a repeat in the events" if number == last else "the events were repeated or reordered"
+            return step, f"sequence_number goes from {last} to {number} at {step.type}: {fault}."
+    return None

@@ -1,197 +1,29 @@
-"""Every account of an answer's text must say the same, once, in whole characters."""
+"""The text of an answer must come once, in whole characters, and without the model's own markup."""
 
 import re
 from collections.abc import Iterator
-from itertools import pairwise
+from typing import NamedTuple
 
-from tapdiff.analysis.check.rules.registry import ANSWER_RULES, STREAM_RULES
-from tapdiff.analysis.check.stream_index import starts_midway
-from tapdiff.analysis.check.subject import Subject, by_a_program
-from tapdiff.analysis.conversation.canonical import canonical_json
+from tapdiff.analysis.check.rules.registry import ANSWER_RULES
+from tapdiff.analysis.check.rules.stream_text import LONG_TEXT, describe_difference, in_version, is_varied
+from tapdiff.analysis.check.subject import Subject
 from tapdiff.analysis.findings.evidence import in_answer
-from tapdiff.analysis.findings.finding import Evidence, Hit, Severity
-from tapdiff.analysis.findings.formatting import counted, first_difference, quoted, quoted_difference
-from tapdiff.tap.model import Call, Stream, StreamedText, TextVersion
+from tapdiff.analysis.findings.finding import Hit
+from tapdiff.analysis.findings.formatting import counted, quoted, quoted_difference
+from tapdiff.tap.protocols.base import Feature
+from tapdiff.tap.protocols.registry import response_adapter
 
 _REPLACEMENT = "\ufffd"
 # The bytes of a character of two, three or four, each read as Latin-1 or Windows-1252.
-_FOLLOWER = "[\x80-\xbf€‚ƒ„…†‡ˆ‰Š‹ŒŽ‘’“”•–—˜™š›œžŸ]"  # noqa: RUF001
+_CONTINUATION = "[\x80-\xbf€‚ƒ„…†‡ˆ‰Š‹ŒŽ‘’“”•–—˜™š›œžŸ]"  # noqa: RUF001
 _PUNCTUATION = "[\xa0»…\u2019\u201c\u201d\u2013\u2014]"  # which French and Spanish do put after an accent
-_MOJIBAKE = re.compile(f"[ÃÐÑ]{_FOLLOWER}|[â-í](?!{_PUNCTUATION}{{2}}){_FOLLOWER}{{2}}|ð{_FOLLOWER}{{3}}")
+_MOJIBAKE = re.compile(f"[ÃÐÑ]{_CONTINUATION}|[â-í](?!{_PUNCTUATION}{{2}}){_CONTINUATION}{{2}}|ð{_CONTINUATION}{{3}}")
 _CONTROL_TOKEN = re.compile(
     r"\A\s*<think>|</think>|<[|\uff5c][\w\u2581]{3,30}[|\uff5c]>(?!`| [a-z])|<end_of_turn>"
     r"|\Aanalysis(?=[A-Z])|assistantfinal|\ue200cite|</s>\s*\Z"
 )
-_FEW_CHARACTERS = 6  # different ones, as in "hahaha", which repeats on purpose
-_RUN_TOGETHER = re.compile(r"[A-Z][a-z]{8}[A-Za-z',.!?-]*[.!?]")
-_SHORT_WORD = re.compile("the|and|with|has|you|will|that|from|for|can")  # which tell a sentence from one long word
-_WORDS_IN_NO_DELTA = 60  # more than any server that streams puts in its first
-_LONG_ENOUGH = 40  # characters that do not repeat by chance
-
-
-def _event_at(stream: Stream, account: TextVersion) -> str:
-    return next(step.type for step in reversed(stream.steps) if step.position <= account.position)
-
-
-def _told(call: Call, passage: StreamedText, account: TextVersion, shown: str) -> Evidence:
-    label = f"{passage.path} (joined deltas)" if account.source == "deltas" else passage.path
-    return Evidence(call, "event", label, shown, account.position)
-
-
-def _subject(passage: StreamedText) -> str:
-    return "The arguments string" if passage.channel == "arguments" else f"The {passage.channel}"
-
-
-def _doubling(passage: StreamedText) -> str | None:
-    """How the deltas say their text more than once, if they plainly do."""
-    if passage.prefilled and passage.deltas:
-        return "the .added event that announces it is not empty, and clients append the deltas to what it holds"
-    if passage.resent:
-        return "the last delta repeats the whole text"
-    if passage.extensions >= 3 and passage.extensions + passage.repeats >= passage.deltas - 1:
-        return "each delta is cumulative, and repeats all the text before it"
-    if passage.paired and passage.deltas >= 6:
-        return "every delta is sent twice"
-    return None
-
-
-@STREAM_RULES.rule(
-    "error",
-    "server",
-    fix="Make the deltas, the .done events and the final output from one and the same text.",
-    explains=("sequence-broken", "message-repeated", "spaces-lost"),
-)
-def stream_text_differs(call: Call, stream: Stream) -> Iterator[Hit]:
-    """The joined deltas, the `.done` events and the final output do not agree.
-
-    What the user watched is not what the app keeps, or a tool runs with other arguments than were streamed. A
-    difference in white space alone, or in reasoning, is a warning.
-    """
-    for passage in stream.texts:
-        if all(account.text is None for account in passage.versions[1:]):
-            continue
-        for (earlier, one), (later, another) in pairwise(passage.each_version()):
-            if one == another or (passage.channel == "arguments" and _same_arguments(one, another)):
-                continue
-            if earlier.source == "deltas" and starts_midway(call, stream) and another.endswith(one):
-                continue
-            slight = passage.channel in ("reasoning", "summary") or one.split() == another.split()
-            severity: Severity = "warning" if slight else "error"
-            source = f"the joined {_event_at(stream, earlier)} events" if earlier.source == "deltas" else None
-            shown = quoted_difference(one, another)
-            yield Hit(
-                f"{_subject(passage)} in {_event_at(stream, later)} differs from that in "
-                f"{source or _event_at(stream, earlier)}: {_difference(one, another)}.{_lost_events(stream)}",
-                (_told(call, passage, earlier, shown[0]), _told(call, passage, later, shown[1])),
-                cause=passage.channel,
-                severity=severity,
-            )
-            return
-
-
-def _same_arguments(one: str, another: str) -> bool:
-    return canonical_json(one or "{}") == canonical_json(another or "{}")
-
-
-def _difference(one: str, another: str) -> str:
-    if not another:
-        return f"it is empty, against {counted(len(one), 'character')}"
-    doubled = ", as it is doubled" if another == one * 2 else ""
-    return f"{len(another):,} characters against {len(one):,}{doubled}, parting at {first_difference(one, another):,}"
-
-
-def _lost_events(stream: Stream) -> str:
-    for step, following in pairwise(stream.steps):
-        if step.sequence is None or following.sequence is None or following.sequence == step.sequence + step.count:
-            continue
-        last = step.sequence + step.count - 1
-        fault = "a gap, so events were lost" if following.sequence > last else "so events were repeated or reordered"
-        return f" sequence_number goes from {last} to {following.sequence}, {fault}."
-    return ""
-
-
-@STREAM_RULES.rule(
-    "error",
-    "server",
-    fix="Send each piece of text in exactly one delta. The whole text belongs in the .done event only.",
-    explains=(
-        "stream-text-differs",
-        "sequence-broken",
-        "tool-arguments-not-json",
-        "output-format-ignored",
-        "message-repeated",
-        "output-not-counted",
-    ),
-)
-def text_doubled(call: Call, stream: Stream) -> Iterator[Hit]:
-    """The deltas hold their text more than once.
-
-    Each is sent twice, each repeats all that came before, the last one is the whole text again, or the `.added` event
-    already held it. An app that joins them shows doubled text, or gets arguments that are not JSON.
-    """
-    for passage in stream.texts:
-        if not (how := _doubling(passage)):
-            continue
-        (deltas, joined), *others = passage.each_version()
-        confirmed = any(text != joined for _, text in others)
-        if confirmed or passage.prefilled or len(set(joined)) > _FEW_CHARACTERS:
-            against = f", and they differ from {_event_at(stream, others[0][0])}" if confirmed else ""
-            yield Hit(
-                f"{_subject(passage)} is doubled in {_event_at(stream, deltas)}: {how}{against}."
-                + _lost_events(stream),
-                (_told(call, passage, deltas, quoted(joined)),),
-                cause=passage.channel,
-            )
-            return
-
-
-@STREAM_RULES.rule(
-    "warning",
-    "server",
-    fix="Send text and arguments as deltas while they are written.",
-    explains=("stream-steps-changed",),
-)
-def text_never_streamed(call: Call, stream: Stream) -> Iterator[Hit]:
-    """A streamed answer has text or function arguments that no delta carried, or a long text in a single delta.
-
-    An app that goes by the deltas gets nothing, or gets it only when all is written.
-    """
-    functions = {
-        f"{item.path}.arguments"
-        for item in call.response.items
-        if item.wire_type == "function_call" and item.arguments != "{}" and not by_a_program(item)
-    }
-    for passage in stream.texts:
-        if passage.deltas > 1 or not (
-            passage.channel == "text" or (passage.path in functions and not passage.prefilled)
-        ):
-            continue
-        account, text = passage.each_version()[-1]
-        if text and not passage.deltas:
-            delta = "output_text" if passage.channel == "text" else "function_call_arguments"
-            message = f"{_event_at(stream, account)} holds {passage.channel} that no response.{delta}.delta carried."
-        elif passage.channel == "text" and (words := len(text.split())) >= _WORDS_IN_NO_DELTA:
-            message = f"All {words:,} words of the text come in a single delta, so the stream is one in name only."
-        else:
-            continue
-        if not starts_midway(call, stream):
-            yield Hit(message, (_told(call, passage, account, quoted(text)),), cause=passage.channel)
-            return
-
-
-@STREAM_RULES.rule("warning", "gateway", fix="Pass each delta on as it is, also one that is only white space.")
-def spaces_lost(call: Call, stream: Stream) -> Iterator[Hit]:
-    """The deltas of an English text join up with no space between its words.
-
-    Something on the way trims each delta.
-    """
-    for passage in stream.texts:
-        if passage.channel == "text" and passage.deltas >= _FEW_CHARACTERS:
-            account, text = passage.each_version()[0]
-            if len(text) >= _LONG_ENOUGH and _RUN_TOGETHER.fullmatch(text) and len(set(_SHORT_WORD.findall(text))) > 1:
-                message = "The joined deltas have no space between their words: the whitespace was trimmed from each."
-                yield Hit(message, (_told(call, passage, account, quoted(text)),))
-                return
+_CONTROL_MARKS = ("<", "analysis", "final", "\ue200")  # every match holds one, and they are much faster to look for
+_EXCERPT_MARGIN = 20  # characters to show on each side of a garbled one
 
 
 @ANSWER_RULES.rule(
@@ -208,7 +40,7 @@ def output_text_differs(subject: Subject) -> Iterator[Hit]:
     if field is not None and field != (joined := answer.output_text):
         shown = quoted_difference(field, joined)
         yield Hit(
-            f"The body's own output_text differs from the text in output: {_difference(joined, field)}.",
+            f"The body's own output_text differs from the text in output: {describe_difference(joined, field)}.",
             (
                 in_answer(subject.call, "output_text", shown[0], public=False),
                 in_answer(subject.call, "output", shown[1], public=False),
@@ -221,11 +53,8 @@ def output_text_differs(subject: Subject) -> Iterator[Hit]:
     "error",
     "server",
     fix="Have the app read only the last message, and report the request id to the provider.",
-    explains=(
-        "structured-output-broken",
-        "output-format-ignored",
-        "item-id-reused",
-    ),
+    root_cause=True,
+    explains=("item-id-reused",),
 )
 def message_repeated(subject: Subject) -> Iterator[Hit]:
     """The output holds the same message twice, as two items or within one.
@@ -234,18 +63,14 @@ def message_repeated(subject: Subject) -> Iterator[Hit]:
     which fails to parse. Plain text is a warning.
     """
     seen: dict[str, str] = {}
-    whole = "content" if subject.response.shape == "chat" else "output_text"
+    whole = response_adapter(subject.call).paths.text.rpartition(".")[2]
     for item in subject.response.items:
         text = item.text.strip() if item.kind == "message" and not item.choice else ""
         first, half = seen.setdefault(text, item.path), len(text) // 2
         is_json = text[:1] in ("{", "[")
         if text and first != item.path:
             what = f"{item.path} is a duplicate of the message in {first}"
-        elif (
-            (half >= _LONG_ENOUGH or is_json)
-            and text[:half].strip() == text[half:].strip()
-            and len(set(text)) > _FEW_CHARACTERS
-        ):
+        elif (half >= LONG_TEXT or is_json) and text[:half].strip() == text[half:].strip() and is_varied(text):
             what = f"The text in {item.path} is doubled"
         else:
             continue
@@ -266,38 +91,49 @@ def message_repeated(subject: Subject) -> Iterator[Hit]:
 def text_garbled(subject: Subject) -> Iterator[Hit]:
     """The answer holds U+FFFD, or UTF-8 that was read as Latin-1.
 
-    Something decoded half a character, or used the wrong charset. It is an error where another account of the same
+    Something decoded half a character, or used the wrong charset. It is an error where another version of the same
     text is whole. Otherwise the model may have written it, and it is a warning.
     """
     call = subject.call
-    for passage in call.stream.texts if call.stream else ():
-        for account in passage.versions:
-            if account.text and (damage := _damage(account.text)) and not _was_sent(subject, damage[1]):
-                whole = any(text and not _damage(text) for _, text in passage.each_version())
-                evidence = _told(call, passage, account, damage[2])
-                where = "deltas" if account.source == "deltas" else "final " + passage.channel
-                yield Hit(f"There is {damage[0]} in the {where}.", (evidence,), severity=None if whole else "warning")
+    for text in call.stream.texts if call.stream else ():
+        for version in text.versions:
+            if (garbled := _find_garbled(version.text or "")) and not _was_sent(subject, garbled.characters):
+                whole_elsewhere = any(other and not _find_garbled(other) for _, other in text.each_version())
+                where = "deltas" if version.source == "deltas" else f"final {text.channel}"
+                yield Hit(
+                    f"There is {garbled.what} in the {where}.",
+                    (in_version(call, text, version, garbled.excerpt),),
+                    severity=None if whole_elsewhere else "warning",
+                )
                 return
     for item in () if call.stream else subject.response.items:
-        if (damage := _damage(item.arguments or item.text)) and not _was_sent(subject, damage[1]):
-            evidence = in_answer(call, item.path, damage[2], public=False)
-            yield Hit(f"There is {damage[0]} in {item.path}.", (evidence,), severity="warning")
+        if (garbled := _find_garbled(item.arguments or item.text)) and not _was_sent(subject, garbled.characters):
+            evidence = in_answer(call, item.path, garbled.excerpt, public=False)
+            yield Hit(f"There is {garbled.what} in {item.path}.", (evidence,), severity="warning")
             return
 
 
-def _damage(text: str) -> tuple[str, str, str] | None:
-    """What is wrong, the characters that show it, and their surroundings."""
+class _Garbled(NamedTuple):
+    what: str
+    characters: str
+    excerpt: str
+
+
+def _find_garbled(text: str) -> _Garbled | None:
     if text.isascii():
         return None
-    if (at := text.find(_REPLACEMENT)) >= 0:
-        return "U+FFFD, the mark of a broken UTF-8 character,", _REPLACEMENT, quoted(text[max(at - 20, 0) : at + 20])
-    if found := _MOJIBAKE.search(text):
-        return "UTF-8 that was decoded as Latin-1", found[0], quoted(text[max(found.start() - 20, 0) :][:40])
-    return None
+    if _REPLACEMENT in text:
+        what, characters = "U+FFFD, the mark of a broken UTF-8 character,", _REPLACEMENT
+    elif found := _MOJIBAKE.search(text):
+        what, characters = "UTF-8 that was decoded as Latin-1", found[0]
+    else:
+        return None
+    offset = text.index(characters)
+    return _Garbled(what, characters, quoted(text[max(offset - _EXCERPT_MARGIN, 0) : offset + _EXCERPT_MARGIN]))
 
 
 def _was_sent(subject: Subject, text: str) -> bool:
-    """A model may well quote its prompt."""
+    """Return whether the prompt holds this text, so that the model may be quoting it."""
     return any(text in part.text for item in subject.request.items if item.role != "assistant" for part in item.parts)
 
 
@@ -308,7 +144,7 @@ def control_tokens_in_text(subject: Subject) -> Iterator[Hit]:
     The server should have parsed it out, so the user reads the model's reasoning or its end-of-turn token.
     """
     text = subject.response.output_text
-    found = _CONTROL_TOKEN.search(text) if any(mark in text for mark in ("<", "analysis", "final", "\ue200")) else None
+    found = _CONTROL_TOKEN.search(text) if any(mark in text for mark in _CONTROL_MARKS) else None
     if (
         found
         and not _was_sent(subject, token := found[0].strip())
@@ -330,9 +166,9 @@ def reasoning_in_text(subject: Subject) -> Iterator[Hit]:
     The user reads it, and structured output fails to parse.
     """
     for item in subject.response.items:
-        thought = "".join([part.text for part in item.parts]).strip() if item.kind == "reasoning" else ""
-        if len(thought) >= _LONG_ENOUGH and subject.response.output_text.lstrip().startswith(thought):
-            evidence = in_answer(subject.call, item.path, quoted(thought), public=False)
+        reasoning = "".join([part.text for part in item.parts]).strip() if item.kind == "reasoning" else ""
+        if len(reasoning) >= LONG_TEXT and subject.response.output_text.lstrip().startswith(reasoning):
+            evidence = in_answer(subject.call, item.path, quoted(reasoning), public=False)
             yield Hit(f"The reasoning in {item.path} leaks into output_text, which begins with it.", (evidence,))
             return
 
@@ -347,16 +183,19 @@ def citation_misplaced(subject: Subject) -> Iterator[Hit]:
     or UTF-16 units. Two zeros stand for no place, and pass.
     """
     answer = subject.response
+    by_message = response_adapter(subject.call).has(Feature.MESSAGE_CITATIONS)
     for item in answer.items if answer.finish in ("stop", "tool_calls") else ():
         for part in item.parts:
-            # Chat cites into the message, even where its content is a list.
-            text = (item.text if answer.shape == "chat" else part.text) if part.spans else ""
+            if not part.spans:
+                continue
+            cited = item if by_message else part
+            text = cited.text
             units = len(text.encode("utf-16-le")) // 2
             if span := next((span for span in part.spans if not 0 <= span[0] <= span[1] <= units), None):
                 start, end = span
                 fault = "are reversed" if start > end else f"lie outside its text of {counted(len(text), 'character')}"
-                in_bytes = " They seem to count UTF-8 bytes." * (0 <= start <= end <= len(text.encode()))
-                path = f"{item.path if answer.shape == 'chat' else part.path}.annotations"
+                in_bytes = " They seem to count UTF-8 bytes." if 0 <= start <= end <= len(text.encode()) else ""
+                path = f"{cited.path}.annotations"
                 yield Hit(
                     f"A citation in {path} has start_index {start:,} and end_index {end:,}, which {fault}.{in_bytes}",
                     (in_answer(subject.call, path, f"{start} to {end}"),),

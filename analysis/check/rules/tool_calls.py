@@ -1,17 +1,18 @@
 """The tool calls that a model makes."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from tapdiff.analysis.check.rules.registry import ANSWER_RULES
 from tapdiff.analysis.check.schema_validation import violation
-from tapdiff.analysis.check.subject import Subject, by_a_program
+from tapdiff.analysis.check.subject import Subject
 from tapdiff.analysis.findings.evidence import how_it_finished, in_answer, in_request, of_setting
 from tapdiff.analysis.findings.finding import ABSENT, Hit
 from tapdiff.analysis.findings.formatting import counted, listed, quoted
 from tapdiff.tap.model import Item, Tool
 from tapdiff.tap.protocols import wire
-from tapdiff.tap.protocols.fieldmap import meaning
+from tapdiff.tap.protocols.base import Feature
+from tapdiff.tap.protocols.registry import response_adapter
 
 _FUNCTIONS = ("function", "function_call")
 _HOSTED = ("web_search", "file_search", "code_interpreter", "image_generation")
@@ -20,10 +21,16 @@ _CALL_MARKUP = re.compile(
     r'|\A\s*(?:```(?:json)?\s*)?\[?\s*\{\s*(?:"type":\s*"function",\s*)?"name":\s*"[^"]+",\s*"(?:arguments|parameters)"'
     r"|\A\[\w+\((?=\w+=|\))"
 )
+_NAME_WITHIN = 300  # characters from the start of a call's markup, which may first give an id or a channel
 
 
 def _function_calls(subject: Subject) -> list[Item]:
     return [item for item in subject.response.items if item.kind == "tool_call" and item.wire_type in _FUNCTIONS]
+
+
+def _is_legacy(call: Item) -> bool:
+    """Return whether a call comes in Chat's old `function_call` field, which has no id."""
+    return call.path.endswith(".function_call")
 
 
 def _declared(tools: tuple[Tool, ...], name: str | None) -> Tool | None:
@@ -43,11 +50,11 @@ def tool_call_incomplete(subject: Subject) -> Iterator[Hit]:
 
     The app cannot run it, or cannot say which call a result belongs to.
     """
-    key = "id" if subject.response.shape == "chat" else "call_id"
+    key = response_adapter(subject.call).paths.call_id
     seen: dict[tuple[int, str], Item] = {}
     for item in _function_calls(subject):
-        lacking = "name" if not item.name else key if not item.call_id and "function_call" not in item.path else None
-        if lacking:
+        if not item.name or not (item.call_id or _is_legacy(item)):
+            lacking = key if item.name else "name"
             message = f"The call in {item.path} has no {lacking}."
             yield Hit(message, (in_answer(subject.call, f"{item.path}.{lacking}"),), cause="absent")
             return
@@ -111,20 +118,23 @@ def undeclared_tool_called(subject: Subject) -> Iterator[Hit]:
     It made the name up, remembers a tool that is no longer sent, or a gateway changed the name on the way.
     """
     tools, turn = subject.request.tools, subject.turn
-    if subject.asker.request is None or not subject.asker.generates or "prompt" in subject.settings:
+    if subject.request_call.request is None or not subject.request_call.generates or "prompt" in subject.settings:
         return
     for item in _function_calls(subject):
         if not item.name or _declared(tools, item.name):
             continue
-        loaded_earlier = turn and turn.chained and (not turn.past_known or any(map(_brings_tools, turn.inherited())))
-        if loaded_earlier or any(map(_brings_tools, subject.response.items)):
+        loaded_earlier = turn and turn.chained and (not turn.past_known or _loads_tools(turn.inherited()))
+        if loaded_earlier or _loads_tools(subject.response.items):
             return
         declared = listed(tool.label for tool in tools) or "none"
         # Markup in a name is the parser's doing, and a call where none was offered is how gateways get JSON.
         mangled = not tools or not re.fullmatch(r"[\w.-]+", item.name)
         yield Hit(
             f"The model calls {item.name[:80]}, which is not among the request's tools ({declared}).",
-            (in_request(subject.asker, "tools", declared), in_answer(subject.call, f"{item.path}.name", item.name)),
+            (
+                in_request(subject.request_call, "tools", declared),
+                in_answer(subject.call, f"{item.path}.name", item.name),
+            ),
             cause=item.name,
             party="server" if mangled else None,
         )
@@ -144,19 +154,18 @@ def tool_call_in_wrong_form(subject: Subject) -> Iterator[Hit]:
     alone may be enough.
     """
     tools, calls = subject.request.tools, _function_calls(subject)
-    legacy_only = all(item.path.endswith(".function_call") for item in calls)
+    legacy_only = all(map(_is_legacy, calls))
     for item in calls:
         candidates = [tool for tool in tools if item.name and tool.name == item.name]
         if candidates and all(tool.kind == "custom" for tool in candidates):
-            wanted = (
-                "custom_tool_call with input" if subject.response.shape == "responses" else "custom call with input"
-            )
+            nested = response_adapter(subject.call).has(Feature.NESTED_VARIANTS)
+            wanted = f"{'custom call' if nested else 'custom_tool_call'} with input"
             yield Hit(
                 f"{item.name} is a custom tool, but its call is a {item.wire_type} with arguments, not a {wanted}.",
                 (in_answer(subject.call, f"{item.path}.type", item.wire_type),),
                 cause="custom",
             )
-        elif candidates and all(tool.namespace for tool in candidates) and '"namespace"' not in (item.extra or ""):
+        elif candidates and all(tool.namespace for tool in candidates) and not item.namespace:
             yield Hit(
                 f"{item.name} is declared in the namespace {candidates[0].namespace}, but its call has no namespace.",
                 (in_answer(subject.call, f"{item.path}.namespace"),),
@@ -168,8 +177,8 @@ def tool_call_in_wrong_form(subject: Subject) -> Iterator[Hit]:
             yield Hit(message, (in_answer(subject.call, item.path, item.name),), cause="legacy")
 
 
-def _brings_tools(item: Item) -> bool:
-    return '"tools":' in (item.extra or "")
+def _loads_tools(items: Iterable[Item]) -> bool:
+    return any(item.loads_tools for item in items)
 
 
 @ANSWER_RULES.rule(
@@ -239,10 +248,7 @@ def tool_arguments_break_schema(subject: Subject) -> Iterator[Hit]:
     "error",
     "server",
     fix="Use a server that enforces this setting, or check the answer in the app.",
-    explains=(
-        "answer-changed-kind",
-        "tool-calls-changed",
-    ),
+    explains=("answer-changed-kind", "tool-calls-changed"),
 )
 def tool_choice_ignored(subject: Subject) -> Iterator[Hit]:
     """The answer does not obey `tool_choice` or `parallel_tool_calls: false`, or goes past `max_tool_calls`.
@@ -254,31 +260,38 @@ def tool_choice_ignored(subject: Subject) -> Iterator[Hit]:
     answer, settings = subject.response, subject.settings
     if not subject.request.tools or answer.finish not in ("stop", "tool_calls"):
         return
-    calls = _left_to_the_app(answer.items)
-    made = listed(item.name or item.wire_type or "" for item in calls) or "no tool"
-    if (choice := settings.get("tool_choice")) and (demand := _unmet_choice(meaning(choice), calls, answer.items)):
+    calls = _calls_for_the_app(answer.items)
+    called = listed(item.name or item.wire_type or "" for item in calls) or "no tool"
+    if (choice := settings.get("tool_choice")) and (demand := _unmet_choice(choice.meaning, calls, answer.items)):
         yield Hit(
-            f"tool_choice {demand}, but the model called {made}.",
-            (of_setting(subject.asker, choice), in_answer(subject.call, _output_path(subject), made)),
+            f"tool_choice {demand}, but the model called {called}.",
+            (of_setting(subject.request_call, choice), in_answer(subject.call, _tool_calls_path(subject), called)),
             cause="tool_choice",
         )
     if len(calls) > 1 and subject.value("parallel_tool_calls") is False:
         yield Hit(
-            f"parallel_tool_calls is false, but the answer has {counted(len(calls), 'call')}: {made}.",
-            (of_setting(subject.asker, settings["parallel_tool_calls"]), in_answer(subject.call, calls[1].path, made)),
+            f"parallel_tool_calls is false, but the answer has {counted(len(calls), 'call')}: {called}.",
+            (
+                of_setting(subject.request_call, settings["parallel_tool_calls"]),
+                in_answer(subject.call, calls[1].path, called),
+            ),
             cause="parallel_tool_calls",
         )
-    ran = sum(i.kind == "hosted" and i.status == "completed" and i.wire_type != "mcp_list_tools" for i in answer.items)
+    hosted = [item for item in answer.items if item.kind == "hosted" and item.wire_type != "mcp_list_tools"]
+    ran = sum(item.status == "completed" for item in hosted)
     if ran > (most := wire.integer(subject.value("max_tool_calls")) or ran):
         yield Hit(
             f"max_tool_calls is {most}, but the server ran {counted(ran, 'call')} to hosted tools.",
-            (of_setting(subject.asker, settings["max_tool_calls"]), in_answer(subject.call, "output", ran)),
+            (
+                of_setting(subject.request_call, settings["max_tool_calls"]),
+                in_answer(subject.call, _tool_calls_path(subject), ran),
+            ),
             cause="max_tool_calls",
             severity="warning" if ran > most + 1 else "note",
         )
 
 
-def _left_to_the_app(items: tuple[Item, ...]) -> list[Item]:
+def _calls_for_the_app(items: tuple[Item, ...]) -> list[Item]:
     answered = {item.call_id for item in items if item.kind == "tool_result" and item.call_id}
     return [
         item
@@ -287,15 +300,16 @@ def _left_to_the_app(items: tuple[Item, ...]) -> list[Item]:
         and not item.choice
         and item.call_id not in answered
         and item.wire_type not in ("tool_search_call", "program", "mcp_approval_request")
-        and not by_a_program(item)
+        and not item.caller_id
     ]
 
 
-def _output_path(subject: Subject) -> str:
-    return "choices[0].message.tool_calls" if subject.response.shape == "chat" else "output"
+def _tool_calls_path(subject: Subject) -> str:
+    return response_adapter(subject.call).paths.tool_calls
 
 
 def _unmet_choice(choice: object, calls: list[Item], items: tuple[Item, ...]) -> str | None:
+    """Return what `tool_choice` demands, as the end of a sentence, if the answer does not do it."""
     if any(part.kind == "refusal" for item in items for part in item.parts):
         return None
     match choice:
@@ -317,13 +331,8 @@ def _unmet_choice(choice: object, calls: list[Item], items: tuple[Item, ...]) ->
     "error",
     "server",
     fix="Start the server with the tool parser and chat template for this model.",
-    explains=(
-        "answer-changed-kind",
-        "tool-choice-ignored",
-        "control-tokens-in-text",
-        "finish-reason-wrong",
-        "answer-empty",
-    ),
+    root_cause=True,
+    explains=("tool-choice-ignored", "control-tokens-in-text", "finish-reason-wrong"),
 )
 def tool_call_left_in_text(subject: Subject) -> Iterator[Hit]:
     """The model wrote a call to a declared tool, and the server passed it on as text.
@@ -339,7 +348,7 @@ def tool_call_left_in_text(subject: Subject) -> Iterator[Hit]:
     if not text and not parsed:
         text, place = "".join([item.text for item in answer.items if item.kind == "reasoning"]), "reasoning"
     found = _CALL_MARKUP.search(text)
-    if found and (tool := next((t for t in tools if t.name and t.name in text[found.start() :][:300]), None)):
+    if found and (tool := next((t for t in tools if t.name and t.name in text[found.start() :][:_NAME_WITHIN]), None)):
         markup = "JSON" if found[0].endswith('"') else "code" if found[0].endswith("(") else found[0].strip()
         yield Hit(
             f"A call to {tool.name} came back as {markup} in the {place}, "
@@ -357,10 +366,10 @@ def finish_reason_wrong(subject: Subject) -> Iterator[Hit]:
     tool, which is a warning. A forced `tool_choice` normally ends in `stop`.
     """
     answer, call = subject.response, subject.call
-    if answer.shape != "chat" or any(item.choice for item in answer.items):
+    if not response_adapter(call).has(Feature.TOOL_CALL_FINISH) or any(item.choice for item in answer.items):
         return
     if answer.wire_finish == "tool_calls" and answer.finish == "stop":
-        evidence = (how_it_finished(call), in_answer(call, _output_path(subject), ABSENT))
+        evidence = (how_it_finished(call), in_answer(call, _tool_calls_path(subject), ABSENT))
         yield Hit("finish_reason is tool_calls, but the message has no tool call.", evidence, cause="lost")
     free_choice = call.request is not None and subject.value("tool_choice") in (None, "auto")
     if answer.wire_finish == "stop" and answer.finish == "tool_calls" and free_choice:

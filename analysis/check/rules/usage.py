@@ -1,37 +1,46 @@
 """The arithmetic of one call's tokens."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 
+from tapdiff.analysis.check.rules.chat_streams import read_to_end
 from tapdiff.analysis.check.rules.registry import ANSWER_RULES
-from tapdiff.analysis.check.subject import Subject, by_a_program
+from tapdiff.analysis.check.subject import Subject
 from tapdiff.analysis.conversation.turn import Turn
-from tapdiff.analysis.findings.evidence import in_answer, in_request
-from tapdiff.analysis.findings.finding import Evidence, Hit
+from tapdiff.analysis.findings.evidence import in_answer, in_request, of_usage
+from tapdiff.analysis.findings.finding import Evidence, Hit, Stage
+from tapdiff.analysis.metrics.token_estimates import TextSize, high_estimate, item_texts, may_be_too_few
 from tapdiff.tap.exchange import SERVED_HEADER, header
 from tapdiff.tap.model import Item, Part, Usage
-from tapdiff.tap.protocols.fieldmap import TITLES, USAGE_PATHS
+from tapdiff.tap.protocols.base import Adapter, Feature
+from tapdiff.tap.protocols.registry import adapter, response_adapter
 
+_RULES = ANSWER_RULES.at(Stage.USAGE)
+
+_INCLUDE_USAGE = "stream_options.include_usage"
 # On Chat these leave reasoning out of the completion tokens, and may not say how much there was.
 _COUNT_REASONING_APART = ("gemini", "grok")
-_MOST_CHARACTERS_A_TOKEN = 20  # prose has about four
-_FEW_CHARACTERS_A_TOKEN = 3
-_TOKENS_AROUND_A_MESSAGE = 8
 _SHORT_PROMPT = 400  # characters; in a longer one, an attachment hides in the error of the estimate
 _UNSEEN_TOKENS = 256  # for a message's frame, and reasoning that OpenAI rounds down
-_FEW_WORDS = 200
-_SIZEABLE_IMAGE = 5000  # bytes
+_FEW_PROMPT_WORDS = 200  # servers that cut a prompt keep more than this
+_FEW_ANSWER_WORDS = 20  # too few to hold a count against
+_FAR_TOO_FEW = 2  # a wrong output count is a first chunk's, so it misses the lowest estimate by at least this factor
+_SIZEABLE_IMAGE = 5000  # bytes; a smaller one may cost only a few tokens
+
+
+def _field(protocol: Adapter, count: str) -> str:
+    return protocol.usage_path(count).rpartition(".")[2]
 
 
 def _name(usage: Usage, count: str) -> str:
-    return USAGE_PATHS[usage.names][count].rpartition(".")[2]
+    """Return the name under which the server gave a count."""
+    return _field(adapter(usage.names), count)
 
 
-def _counts(subject: Subject, usage: Usage, *counts: str) -> tuple[Evidence, ...]:
-    paths = USAGE_PATHS[usage.names]
-    return tuple(in_answer(subject.call, f"usage.{paths[count]}", getattr(usage, count)) for count in counts)
+def _counts(subject: Subject, *counts: str) -> tuple[Evidence, ...]:
+    return tuple(of_usage(subject.call, count) for count in counts)
 
 
-@ANSWER_RULES.rule(
+@_RULES.rule(
     "warning",
     "server",
     fix="Report usage with every answer. A gateway that streams from Chat must ask for stream_options.include_usage.",
@@ -42,41 +51,46 @@ def usage_missing(subject: Subject) -> Iterator[Hit]:
     Cost tracking sees nothing, and agents cannot tell how full their context is. A Chat stream has usage only with
     `stream_options.include_usage`, so without that it is a note.
     """
-    call, usage = subject.call, subject.response.usage
-    wanted = (
-        "prompt_tokens and completion_tokens" if subject.response.shape == "chat" else "input_tokens and output_tokens"
-    )
+    call, usage, protocol = subject.call, subject.response.usage, response_adapter(subject.call)
     if usage:
-        if lacking := next((count for count in ("input", "output", "total") if getattr(usage, count) is None), None):
-            path = f"usage.{_name(usage, lacking)}"
-            yield Hit(f"{path} is missing.", (in_answer(call, path),), cause="count")
-        elif usage.names == "responses" and None in (usage.cached, usage.reasoning):
-            path = f"usage.{USAGE_PATHS['responses']['cached' if usage.cached is None else 'reasoning']}"
-            yield Hit(f"{path} is missing, which strictly typed clients refuse.", (in_answer(call, path),), "details")
+        yield from _count_missing(subject, usage)
     elif header(call.response_headers, SERVED_HEADER):
         return  # `serve` invents no counts for an answer that was recorded without them
-    elif not call.stream:
-        yield Hit(f"The answer has no usage that gives {wanted} as numbers.", (in_answer(call, "usage"),))
-    elif subject.response.shape == "responses":
-        yield Hit(
-            f"response.{subject.response.wire_finish} has no usage that gives {wanted} as numbers.",
-            (in_answer(call, "usage"),),
-        )
-    elif not subject.value("stream_options.include_usage"):
-        path = "stream_options.include_usage"
+    elif not (call.stream and protocol.has(Feature.USAGE_ON_REQUEST)):
+        end = next((step.type for step in call.stream.steps if step.kind == "end"), None) if call.stream else None
+        wanted = f"{_field(protocol, 'input')} and {_field(protocol, 'output')}"
+        yield Hit(f"{end or 'The answer'} has no usage that gives {wanted} as numbers.", (in_answer(call, "usage"),))
+    elif not subject.value(_INCLUDE_USAGE):
         if call.request:
-            message = f"The stream has no usage, as the request does not set {path}."
-            yield Hit(message, (in_request(call, path),), "unasked", "note", "app", f"Set {path} to true.")
-    elif call.ending not in ("client-closed", "interrupted") and not call.gaps:
-        message = "The stream has no usage chunk, although stream_options.include_usage is true."
-        yield Hit(message, (in_answer(call, "usage"),))
+            yield Hit(
+                f"The stream has no usage, as the request does not set {_INCLUDE_USAGE}.",
+                (in_request(call, _INCLUDE_USAGE),),
+                cause="unasked",
+                severity="note",
+                party="app",
+                fix=f"Set {_INCLUDE_USAGE} to true.",
+            )
+    elif read_to_end(call):
+        yield Hit(f"The stream has no usage chunk, although {_INCLUDE_USAGE} is true.", (in_answer(call, "usage"),))
 
 
-@ANSWER_RULES.rule(
+def _count_missing(subject: Subject, usage: Usage) -> Iterator[Hit]:
+    protocol = adapter(usage.names)
+    details = ("cached", "reasoning") if protocol.has(Feature.STRICT_USAGE) else ()
+    for count in ("input", "output", "total", *details):
+        if getattr(usage, count) is None and count in protocol.usage_fields:
+            path = protocol.usage_path(count)
+            why, cause = (", which strictly typed clients refuse", "details") if count in details else ("", "count")
+            yield Hit(f"{path} is missing{why}.", (in_answer(subject.call, path),), cause)
+            return
+
+
+@_RULES.rule(
     "warning",
     "server",
     fix="Pass on the upstream's real counts, or leave usage out.",
-    explains=("usage-lost", "usage-sums-wrong", "output-not-counted", "input-not-counted"),
+    root_cause=True,
+    explains=("usage-lost",),
 )
 def usage_zero(subject: Subject) -> Iterator[Hit]:
     """`usage` counts no tokens, although there was a prompt or an answer.
@@ -87,17 +101,19 @@ def usage_zero(subject: Subject) -> Iterator[Hit]:
     answer, usage = subject.response, subject.response.usage
     if not usage or (usage.input != 0 and usage.output != 0):
         return
-    wrote = any((item.text or item.arguments) and not by_a_program(item) for item in answer.items)
-    zeros = ["input"] * (usage.input == 0 and not usage.cached) + ["output"] * (usage.output == 0 and wrote)
+    wrote = any((item.text or item.arguments) and not item.caller_id for item in answer.items)
+    zeros = ["input"] if usage.input == 0 and not usage.cached else []
+    zeros += ["output"] if usage.output == 0 and wrote else []
     if zeros and (wrote or answer.finish == "stop"):
         names = " and ".join(_name(usage, count) for count in zeros)
-        yield Hit(f"usage gives zero for a real call: 0 {names}.", _counts(subject, usage, *zeros))
+        yield Hit(f"usage gives zero for a real call: 0 {names}.", _counts(subject, *zeros))
 
 
-@ANSWER_RULES.rule(
+@_RULES.rule(
     "error",
     "server",
     fix="Count cached tokens within the input, reasoning within the output, and make the total their sum.",
+    symptom_of=(Stage.USAGE,),
 )
 def usage_sums_wrong(subject: Subject) -> Iterator[Hit]:
     """The counts in `usage` contradict each other.
@@ -109,56 +125,59 @@ def usage_sums_wrong(subject: Subject) -> Iterator[Hit]:
     usage = subject.response.usage
     if not usage or usage.input is None or usage.output is None:
         return
-    chat, surplus = subject.response.shape == "chat", (usage.total or 0) - usage.input - usage.output
-    counts_apart = chat and any(name in (subject.call.model or "").lower() for name in _COUNT_REASONING_APART)
-    apart = counts_apart or (chat and surplus == usage.reasoning != 0)
-    if negative := next((count for count in USAGE_PATHS["chat"] if (getattr(usage, count) or 0) < 0), None):
-        yield Hit(f"usage has a negative {_name(usage, negative)}.", _counts(subject, usage, negative), "negative")
+    lenient = not response_adapter(subject.call).has(Feature.STRICT_USAGE)
+    surplus = (usage.total or 0) - usage.input - usage.output
+    known_apart = lenient and any(name in (subject.call.model or "").lower() for name in _COUNT_REASONING_APART)
+    apart = known_apart or (lenient and surplus == usage.reasoning != 0)
+    if negative := next((name for name in adapter(usage.names).usage_fields if (getattr(usage, name) or 0) < 0), None):
+        yield Hit(f"usage has a negative {_name(usage, negative)}.", _counts(subject, negative), "negative")
     elif usage.total is not None and surplus and not (apart and surplus > 0):
+        explained = " The difference is reasoning_tokens, which belong in the output."
         yield Hit(
-            f"usage.total_tokens is {usage.total:,}, but {_name(usage, 'input')} {usage.input:,} and "
+            f"usage.{_name(usage, 'total')} is {usage.total:,}, but {_name(usage, 'input')} {usage.input:,} and "
             f"{_name(usage, 'output')} {usage.output:,} make {usage.input + usage.output:,}."
-            + (" The difference is reasoning_tokens, which belong in the output." * (surplus == usage.reasoning)),
-            _counts(subject, usage, "input", "output", "total"),
+            + (explained if surplus == usage.reasoning else ""),
+            _counts(subject, "input", "output", "total"),
             cause="total",
-            severity="warning" if chat and surplus > 0 and usage.reasoning is None else None,
+            severity="warning" if lenient and surplus > 0 and usage.reasoning is None else None,
         )
     elif (usage.cached or 0) > usage.input:
-        yield _part_exceeds_whole(subject, usage, "cached", "input", slight=counts_apart)
+        yield _part_exceeds_whole(subject, usage, "cached", "input", minor=known_apart)
     elif (usage.reasoning or 0) > usage.output and not apart:
-        yield _part_exceeds_whole(subject, usage, "reasoning", "output", slight=chat)
+        yield _part_exceeds_whole(subject, usage, "reasoning", "output", minor=lenient)
 
 
-def _part_exceeds_whole(subject: Subject, usage: Usage, part: str, whole: str, slight: bool) -> Hit:
+def _part_exceeds_whole(subject: Subject, usage: Usage, part: str, whole: str, *, minor: bool) -> Hit:
     return Hit(
         f"In usage, {_name(usage, part)} is {getattr(usage, part):,}, more than the {getattr(usage, whole):,} "
         f"{_name(usage, whole)} that it is part of.",
-        _counts(subject, usage, part, whole),
+        _counts(subject, part, whole),
         cause=part,
-        severity="warning" if slight else None,
+        severity="warning" if minor else None,
     )
 
 
-@ANSWER_RULES.rule("error", "server", fix="Rename the counts when translating between the protocols.")
+@_RULES.rule("error", "server", fix="Rename the counts when translating between the protocols.")
 def usage_in_other_names(subject: Subject) -> Iterator[Hit]:
     """`usage` has the other protocol's field names, such as `prompt_tokens` on Responses.
 
     The SDKs then give None for the counts that the app reads.
     """
-    usage, shape = subject.response.usage, subject.response.shape
-    if usage and usage.names != shape and shape in ("chat", "responses"):
-        wanted = USAGE_PATHS[shape]
+    usage, protocol = subject.response.usage, response_adapter(subject.call)
+    if usage and usage.names != protocol.name:
         yield Hit(
-            f"usage has {TITLES[usage.names]}'s {_name(usage, 'input')} and {_name(usage, 'output')}, in place of "
-            f"{wanted['input']} and {wanted['output']}.",
-            _counts(subject, usage, "input", "output"),
+            f"usage has {adapter(usage.names).title}'s {_name(usage, 'input')} and {_name(usage, 'output')}, in place "
+            f"of {_field(protocol, 'input')} and {_field(protocol, 'output')}.",
+            _counts(subject, "input", "output"),
         )
 
 
-def _characters(items: Iterable[Item]) -> int:
-    return sum(
-        [len(part.text) for item in items if item.kind != "reasoning" for part in item.parts if part.kind == "text"]
-    )
+def _uncounted_words(texts: list[str], tokens: int, least: int) -> int | None:
+    """Return the words in `texts`, if they are more than `least` and more than `tokens` can hold."""
+    if not may_be_too_few(tokens, sum(map(len, texts))):
+        return None
+    size = TextSize.of(texts)
+    return size.words if size.words > least and tokens < size.fewest_tokens else None
 
 
 def _costs_tokens(part: Part) -> bool:
@@ -167,15 +186,12 @@ def _costs_tokens(part: Part) -> bool:
     return part.media_type == "application/pdf" or (part.name or part.reference or "").endswith(".pdf")
 
 
-def _words(items: Iterable[Item]) -> int:
-    return sum([len(item.text.split()) for item in items if item.kind != "reasoning"])
-
-
-@ANSWER_RULES.rule(
+@_RULES.rule(
     "warning",
     "server",
     fix="Check that this server and model read such input, and that the context size is large enough. Otherwise send "
     "the file's text.",
+    symptom_of=(Stage.USAGE,),
 )
 def input_not_counted(subject: Subject) -> Iterator[Hit]:
     """The input tokens are too few for what was sent, so the model did not get all of it.
@@ -191,36 +207,28 @@ def input_not_counted(subject: Subject) -> Iterator[Hit]:
             yield from _attachment_ignored(subject, usage, usage.input - earlier, (*subject.parent.output, *items))
         return
     tokens, name = usage.input + (usage.cached or 0) + (usage.cache_write or 0), _name(usage, "input")
-    characters = _characters(items)
     # Deferred tools, and those that may not be called, need not reach the model.
     offered = subject.request.tools if subject.value("tool_choice") != "none" else ()
-    described = [
-        t.description for t in offered if t.description and t.kind == "function" and not (t.extra or t.namespace)
+    descriptions = [
+        tool.description or "" for tool in offered if tool.kind == "function" and not (tool.extra or tool.namespace)
     ]
-    if sum(map(len, described)) > tokens * 8 and sum(len(text.split()) for text in described) > max(
-        tokens * 2, _FEW_WORDS
-    ):
+    if _uncounted_words(descriptions, tokens, _FEW_PROMPT_WORDS):
         message = (
             f"{name} is {usage.input:,}, too few for the descriptions in tools: the server seems to have dropped them."
         )
-        yield Hit(message, _counts(subject, usage, "input"), cause="tools")
-        return
-    if (
-        characters > tokens * 8
-        and (words := _words(items)) > max(tokens * 2, _FEW_WORDS)
-        and not subject.value("truncation")
-    ):
+        yield Hit(message, _counts(subject, "input"), cause="tools")
+    elif (words := _uncounted_words(item_texts(items), tokens, _FEW_PROMPT_WORDS)) and not subject.value("truncation"):
         message = (
             f"The prompt has {words:,} words, but {name} is {usage.input:,}: the server seems to have truncated it, "
             "or dropped its system prompt or instructions."
         )
-        yield Hit(message, _counts(subject, usage, "input"), cause="text")
+        yield Hit(message, _counts(subject, "input"), cause="text")
     else:
         yield from _attachment_ignored(subject, usage, tokens, items)
 
 
 def _carried_over(turn: Turn) -> int | None:
-    """The input tokens of the turn before, where all of them must count again. Reasoning and hosted tools may not."""
+    """Return the input tokens of the turn before, if all must count again. Reasoning and hosted tools may not."""
     parent = turn.parent
     if not (parent and parent.response.usage and parent.call.request and turn.call.request):
         return None
@@ -232,21 +240,25 @@ def _carried_over(turn: Turn) -> int | None:
 
 
 def _attachment_ignored(subject: Subject, usage: Usage, tokens: int, items: Sequence[Item]) -> Iterator[Hit]:
-    characters = _characters(items)
-    as_text = characters / _FEW_CHARACTERS_A_TOKEN + _TOKENS_AROUND_A_MESSAGE * len(items)
-    if characters >= _SHORT_PROMPT or tokens > as_text:
+    characters = sum(map(len, item_texts(items)))
+    if characters >= _SHORT_PROMPT or tokens > high_estimate(characters, len(items)):
         return
     parts = (part for item in items for part in item.parts if part.kind in ("image", "file"))
     if part := next(filter(_costs_tokens, parts), None):
         yield Hit(
             f"{_name(usage, 'input')} is {usage.input:,}, about what the text alone takes, so the server seems to have "
             f"ignored the {part.wire_type}{f' {part.name}' if part.name else ''}.",
-            (in_request(subject.asker, part.path, part.name or part.wire_type), *_counts(subject, usage, "input")),
+            (in_request(subject.request_call, part.path, part.name or part.wire_type), *_counts(subject, "input")),
             cause=part.kind,
         )
 
 
-@ANSWER_RULES.rule("warning", "server", fix="Count the whole answer. From a running count, take the last value.")
+@_RULES.rule(
+    "warning",
+    "server",
+    fix="Count the whole answer. From a running count, take the last value.",
+    symptom_of=(Stage.USAGE,),
+)
 def output_not_counted(subject: Subject) -> Iterator[Hit]:
     """The output tokens are far too few for the answer's text, or none are counted for its reasoning.
 
@@ -256,15 +268,15 @@ def output_not_counted(subject: Subject) -> Iterator[Hit]:
     usage, items = subject.response.usage, subject.response.items
     if usage and usage.reasoning == 0 and any(item.kind == "reasoning" and item.text.strip() for item in items):
         message = "The answer holds the model's reasoning, but reasoning_tokens is 0."
-        yield Hit(message, _counts(subject, usage, "reasoning"), cause="reasoning")
-    if not (usage and usage.output) or _characters(items) <= usage.output * _MOST_CHARACTERS_A_TOKEN:
+        yield Hit(message, _counts(subject, "reasoning"), cause="reasoning")
+    if not (usage and usage.output):
         return
-    if (words := _words(items)) > max(usage.output * 4, 20):
+    if words := _uncounted_words(item_texts(items), usage.output * _FAR_TOO_FEW, _FEW_ANSWER_WORDS):
         message = f"The answer has {words:,} words, but usage.{_name(usage, 'output')} is {usage.output:,}."
-        yield Hit(message, _counts(subject, usage, "output"))
+        yield Hit(message, _counts(subject, "output"))
 
 
-@ANSWER_RULES.rule("warning", "server", fix="Look for a tool or reasoning parser, or a gateway, that drops output.")
+@_RULES.rule("warning", "server", fix="Look for a tool or reasoning parser, or a gateway, that drops output.")
 def output_lost(subject: Subject) -> Iterator[Hit]:
     """The output tokens, less the reasoning, are many more than the answer has bytes.
 
@@ -277,7 +289,7 @@ def output_lost(subject: Subject) -> Iterator[Hit]:
     written = usage.output - usage.reasoning
     plain = (item.kind == "message" and not item.extra and len(item.parts) == 1 and item.text for item in answer.items)
     if written > _UNSEEN_TOKENS and answer.finish == "stop" and answer.items and all(plain):
-        size = sum([len(part.text.encode()) for item in answer.items for part in item.parts])
-        if written > size * 2 + _UNSEEN_TOKENS:
-            message = f"{_name(usage, 'output')} counts {written:,} tokens of text, but only {size:,} bytes arrived."
-            yield Hit(message, _counts(subject, usage, "output"))
+        size, name = TextSize.of(item_texts(answer.items)), _name(usage, "output")
+        if written > size.most_tokens + _UNSEEN_TOKENS:
+            message = f"{name} counts {written:,} tokens of text, but only {size.bytes:,} bytes arrived."
+            yield Hit(message, _counts(subject, "output"))

@@ -28,30 +28,40 @@ _PYTHON_LOOKS_UP = (*_TEXT_EVENTS, "response.content_part.added", "response.func
 
 _NO_START = Illegal(
     "stream-start-missing",
-    "The stream begins with {event}, and {other} {comes}.",
+    "The stream begins with {event.type}, and {other.type} {comes}.",
     Input.OPEN,
     to=State.STARTED,
     crashes_python=True,
     crashes_node=True,
 )
 _RESTARTED = Illegal(
-    "stream-restarted", "The stream starts again in the middle of its output: a duplicate {event} comes.", Input.OPEN
+    "stream-restarted",
+    "The stream starts again in the middle of its output: a duplicate {event.type} comes.",
+    Input.OPEN,
+    stop=True,
 )
 _AFTER_END = Illegal(
-    "events-after-end", "After {other}, the stream sends more events, the first being {event}.", Input.CLOSE, stop=True
+    "events-after-end",
+    "After {other.type}, the stream sends more events, the first being {event.type}.",
+    Input.CLOSE,
+    stop=True,
 )
-_SENT_AGAIN = replace(_AFTER_END, message="After {other}, the stream starts again from {event}, with a duplicate.")
+_SENT_AGAIN = replace(
+    _AFTER_END, message="After {other.type}, the stream starts again from {event.type}, with a duplicate."
+)
 _AFTER_MARKER = Illegal(
     "events-after-end",
-    "{other} comes before {event}, and the SDKs stop reading at it.",
+    "{other.type} comes before {event.type}, and the SDKs stop reading at it.",
     Input.CLOSE,
     crashes_python=True,
 )
-_OPENED_TWICE = Illegal("event-repeated", "{event} is sent twice: the second is a duplicate.", Input.OPEN, minor=True)
+_OPENED_TWICE = Illegal(
+    "event-repeated", "{event.type} is sent twice: the second is a duplicate.", Input.OPEN, minor=True
+)
 _CLOSED_TWICE = replace(_OPENED_TWICE, other=Input.CLOSE)
 _NO_ITEM = Illegal(
     "item-never-announced",
-    "{event} arrives before its item is announced: {other} {comes}.",
+    "{event.type} arrives before its item is announced: {other.type} {comes}.",
     Input.OPEN,
     to=State.OPEN,
     crashes_python=_PYTHON_LOOKS_UP,
@@ -59,7 +69,7 @@ _NO_ITEM = Illegal(
 )
 _NO_PART = Illegal(
     "part-never-announced",
-    "{event} arrives for {index} before that part is announced: {other} {comes}.",
+    "{event.type} arrives for {index} before that part is announced: {other.type} {comes}.",
     Input.OPEN,
     to=State.OPEN,
     minor=("response.reasoning_summary_text.delta", "response.reasoning_summary_text.done"),
@@ -67,11 +77,13 @@ _NO_PART = Illegal(
     crashes_node=True,
 )
 _LATE_DELTA = Illegal(
-    "event-out-of-order", "{event} arrives out of order, after {other} has closed what it belongs to.", Input.CLOSE
+    "event-out-of-order",
+    "{event.type} arrives out of order, after {other.type} has closed what it belongs to.",
+    Input.CLOSE,
 )
 _LATE_EVENT = replace(_LATE_DELTA, minor=True)
-_UNCLOSED = Illegal("closing-event-missing", "{event} arrives, but the {type} item never got {other}.", Input.CLOSE)
-_PART_RETYPED = "{other} gives a part the type {type}, but its deltas are {event}."
+_UNCLOSED = Illegal("closing-event-missing", "{event.type} arrives, but {other.type} never did.", Input.CLOSE)
+_PART_RETYPED = "{other.type} gives a part the type {other.item_type:.40}, but its deltas are {event.type}."
 
 _MARKER: Table = {
     State.NEW: {Input.CLOSE: State.CLOSED},
@@ -102,11 +114,11 @@ _ITEM: Table = {
         Input.PROGRESS: _NO_ITEM,
         Input.INNER: _NO_ITEM,
         Input.DELTA: _NO_ITEM,
-        Input.CLOSE: replace(_NO_ITEM, to=State.CLOSED, minor=True),  # the item comes whole
+        Input.CLOSE: replace(_NO_ITEM, to=State.CLOSED, minor=True, crashes_node=False),  # the item comes whole
     },
     State.OPEN: {Input.CLOSE: State.CLOSED, Input.COMPLETE: _UNCLOSED},
     State.CLOSED: {
-        Input.OPEN: Illegal("item-never-announced", "{other} arrives before its {event}.", Input.CLOSE),
+        Input.OPEN: Illegal("item-never-announced", "{other.type} arrives before its {event.type}.", Input.CLOSE),
         Input.INNER: _LATE_EVENT,
         Input.DELTA: _LATE_DELTA,
     },
@@ -114,16 +126,25 @@ _ITEM: Table = {
         Input.OPEN_AGAIN: replace(_OPENED_TWICE, minor=False, crashes_python=True, crashes_node=True),
         Input.CLOSE_AGAIN: replace(_CLOSED_TWICE, minor=False),
         Input.INDEX_TAKEN: Illegal(
-            "output-index-wrong", "Two items share {index} in {event}.", crashes_python=(ITEM_ADDED,)
+            "output-index-wrong",
+            "Two items share {index} in {event.type}.",
+            crashes_python=(ITEM_ADDED,),
+            crashes_node=(ITEM_ADDED,),
         ),
         Input.INDEX_CHANGED: Illegal(
-            "output-index-wrong", "An item has {other_index} in {other}, but {index} in {event}."
+            "output-index-wrong",
+            "An item has output_index {other.output_index} in {other.type}, but {index} in {event.type}.",
+            crashes_node=True,
         ),
         Input.INDEX_SKIPPED: Illegal(
-            "output-index-wrong", "{event} has {index}, but the response has only {count}, counted from 0.", minor=True
+            "output-index-wrong", "{event.type} has {index}, which skips a number: items count from 0.", minor=True
         ),
         Input.OPENED_AS_OTHER: Illegal(
-            "delta-for-wrong-item", "{event} arrives for a {type} item{takes}.", minor=_REASONING_DELTAS
+            "delta-for-wrong-item",
+            "{event.type} arrives for a {other.item_type:.40} item{takes}.",
+            minor=_REASONING_DELTAS,
+            crashes_python=_PYTHON_LOOKS_UP,
+            crashes_node=True,
         ),
     },
 }
@@ -136,9 +157,11 @@ _PART: Table = {
         Input.CLOSE_AGAIN: _CLOSED_TWICE,
         Input.INDEX_SKIPPED: Illegal(
             "part-never-announced",
-            "{event} has {index}, but the item has only {count}: the index counts from 0 in each item.",
+            "{event.type} has {index}, which skips a number: parts count from 0 in each item.",
+            minor=("response.reasoning_summary_part.added",),
+            crashes_node=True,
         ),
-        Input.OPENED_AS_OTHER: Illegal("delta-for-wrong-item", _PART_RETYPED, crashes_python=True),
+        Input.OPENED_AS_OTHER: Illegal("delta-for-wrong-item", _PART_RETYPED, crashes_python=True, crashes_node=True),
         Input.CLOSED_AS_OTHER: Illegal("delta-for-wrong-item", _PART_RETYPED, minor=True),
     },
 }

@@ -1,17 +1,17 @@
-"""What the findings say of the Python SDK's stream helpers, held against the real ones over a socket."""
+"""What findings say about the SDKs' stream helpers, held against the real Python and Node ones over a socket."""
 
 import json
-import threading
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
-import openai
 import pytest
 
-from tapdiff.analysis.check.rules.sdk_claims import PYTHON_HELPER
+from tapdiff.analysis.check.rules.sdk_claims import BOTH_CRASH, NODE_CRASHES, PYTHON_CRASHES
 from tests.support import traffic as build
 from tests.support.damage import slots
-from tests.support.judging import changed, findings, without
+from tests.support.judging import changed, findings, stripped, without
+from tests.support.stream_helpers import node_helper, python_helper
 
+HELPERS = {"python": python_helper, "node": node_helper}
+CLAIMS = {"python": (PYTHON_CRASHES, BOTH_CRASH), "node": (NODE_CRASHES, BOTH_CRASH)}
 REASONING = {"type": "reasoning", "id": "rs_1", "summary": []}
 TOOLS = [build.tool("look_up")]
 FINAL = build.response(REASONING, "Hello.", build.function_call("look_up"), tools=TOOLS)
@@ -21,50 +21,22 @@ CHUNKS = build.chat_chunks(
 )
 
 
-class _Playing(BaseHTTPRequestHandler):
-    def do_POST(self):
-        self.rfile.read(int(self.headers["content-length"]))
-        self.send_response(200)
-        self.send_header("content-type", "text/event-stream")
-        self.end_headers()
-        self.wfile.write(self.server.body)
-
-    def log_message(self, *_):
-        pass
+@pytest.fixture(scope="module", params=HELPERS)
+def sdk(request):
+    return request.param
 
 
 @pytest.fixture(scope="module")
-def sdk():
-    """Gives a stream helper a body, and returns its final answer or what it raised."""
-    server = ThreadingHTTPServer(("127.0.0.1", 0), _Playing)
-    threading.Thread(target=server.serve_forever, daemon=True).start()
-    client = openai.OpenAI(base_url=f"http://127.0.0.1:{server.server_port}/v1", api_key="none", max_retries=0)
-
-    def play(body, chat=False):
-        server.body = body
-        helper = (
-            client.chat.completions.stream(model="m", messages=[])
-            if chat
-            else client.responses.stream(model="m", input="")
-        )
-        try:
-            with helper as stream:
-                list(stream)
-                return stream.get_final_completion() if chat else stream.get_final_response()
-        except (RuntimeError, LookupError, TypeError, AttributeError, AssertionError, ValueError) as error:
-            return error
-
-    with client:
-        yield play
-    server.shutdown()
-    server.server_close()
+def read(sdk):
+    with HELPERS[sdk]() as helper:
+        yield helper
 
 
 def body_of(events):
     return b"".join(map(build.frame, events))
 
 
-def judged(body, chat=False):
+def checked(body, chat=False):
     wire = {"response_body": body, "piece_sizes": [], "piece_times_us": []}
     if chat:
         return findings(build.on_chat("Hi", [], wire, tools=[build.chat_tool("look_up")]))
@@ -108,69 +80,121 @@ def framing_faults(events):
         ("empty data", b"data:\n\n"),
         ("early marker", b"data: [DONE]\n\n"),
         ("null", b"data: null\n\n"),
+        ("comment", b": ping\n\n"),
+        ("retry alone", b"retry: 3000\n\n"),
+        ("event alone", b"event: ping\n\n"),
+        ("id alone", b"id: 7\n\n"),
     ]:
         yield name, body_of(events[:3]) + extra + body_of(events[3:])
+    yield "retry with data", b"retry: 3000\n" + body
+    yield "id with data", b"id: 7\n" + body
+    yield "comment after an id", b"id: 7\n" + body_of(events[:3]) + b": ping\n\n" + body_of(events[3:])
+    yield "event alone at the end", body + b"event: ping\n\n"
+
+
+def type_faults(events):
+    """Events and parts of another type. Chunks have none."""
+    for place, event in enumerate(events if events is EVENTS else ()):
+        before, after = events[:place], events[place + 1 :]
+        yield f"unknown event at {place}", [*before, {"type": "response.ping"}, event, *after]
+        if event["type"].endswith(".delta"):
+            for name in ("output_text", "function_call_arguments", "reasoning_text", "reasoning"):
+                retyped = event | {"type": f"response.{name}.delta", "content_index": 0}
+                yield f"{name} at {place}", [*before, retyped, *after]
+        if "part" in event:
+            yield f"part type at {place}", [*before, event | {"part": {"type": "text", "text": ""}}, *after]
 
 
 def broken_bodies(events):
-    yield from ((name, body_of(broken)) for name, broken in (*reorderings(events), *field_faults(events)))
+    for name, broken in (*reorderings(events), *field_faults(events), *type_faults(events)):
+        yield name, body_of(broken)
     yield from framing_faults(events)
 
 
-@pytest.mark.parametrize(
-    ("events", "chat", "claiming"),
-    [
-        (
-            EVENTS,
-            False,
-            "stream-start-missing events-after-end event-repeated item-never-announced part-never-announced "
-            "event-field-missing stream-id-changed output-index-wrong stream-never-finished frame-malformed "
-            "last-frame-unterminated",
-        ),
-        (CHUNKS, True, "chunk-field-missing tool-fragment-index-wrong frame-malformed"),
-    ],
-    ids=["responses", "chat"],
+def claiming(sdk, found):
+    return {finding.rule for finding in found if any(claim in finding.message for claim in CLAIMS[sdk])}
+
+
+ON_BOTH = (
+    "stream-start-missing event-repeated item-never-announced part-never-announced event-field-missing "
+    "stream-id-changed output-index-wrong delta-for-wrong-item frame-malformed"
 )
-def test_every_claim_of_a_crash_is_true_and_no_crash_goes_unreported(sdk, events, chat, claiming):
-    assert not isinstance(sdk(body_of(events), chat), Exception)
-    false_claims, unreported, claimed_by = [], [], set()
+RULES_THAT_CLAIM = {
+    ("python", "responses"): f"{ON_BOTH} events-after-end stream-never-finished last-frame-unterminated",
+    ("node", "responses"): f"{ON_BOTH} event-unknown",
+    ("python", "chat"): "chunk-field-missing tool-fragment-index-wrong frame-malformed",
+    ("node", "chat"): "stream-never-finished frame-malformed",
+}
+
+
+@pytest.mark.parametrize("protocol", ["responses", "chat"])
+def test_every_claim_of_a_crash_is_true_and_no_crash_goes_unreported(sdk, read, protocol):
+    chat = protocol == "chat"
+    events = CHUNKS if chat else EVENTS
+    assert read(body_of(events), chat).error is None
+    wrong, rules = [], set()
     for name, body in broken_bodies(events):
-        outcome, found = sdk(body, chat), judged(body, chat)
-        claims = {finding.rule for finding in found if PYTHON_HELPER in finding.message}
-        claimed_by |= claims
-        if claims and not isinstance(outcome, Exception):
-            false_claims.append((name, claims))
-        if isinstance(outcome, Exception) and not any(finding.at_least("warning") for finding in found):
-            unreported.append((name, outcome))
-    assert (false_claims, unreported) == ([], []), "\n".join(map(str, false_claims + unreported))
-    assert claimed_by == set(claiming.split())
+        error, found = read(body, chat).error, checked(body, chat)
+        claims = claiming(sdk, found)
+        rules |= claims
+        if claims and not error:
+            wrong.append(f"{name}: no crash, though {claims} says so")
+        if error and not any(finding.at_least("warning") for finding in found):
+            wrong.append(f"{name}: nothing reports {error}")
+    assert not wrong, "\n".join(wrong)
+    assert rules == set(RULES_THAT_CLAIM[sdk, protocol].split())
 
 
-def test_an_empty_final_output_loses_the_text_and_a_null_one_does_not(sdk):
-    assert sdk(body_of(changed(EVENTS, "completed", response=FINAL | {"output": []}))).output_text == ""
-    assert sdk(body_of(changed(EVENTS, "completed", response=FINAL | {"output": None}))).output_text == "Hello."
+@pytest.mark.parametrize(
+    ("body", "rule", "crashes"),
+    [
+        (b"retry: 3000\n\n" + body_of(EVENTS), "frame-malformed", "python"),
+        (b"event: ping\n\n" + body_of(EVENTS), "frame-malformed", "python"),
+        (body_of(stripped(EVENTS, "item_id")), "event-field-missing", "node"),
+    ],
+    ids=["retry alone", "event alone", "no item_id"],
+)
+def test_a_fault_that_crashes_only_one_sdk_is_an_error_and_names_it(sdk, read, body, rule, crashes):
+    [finding] = checked(body)
+    assert (finding.rule, finding.severity) == (rule, "error")
+    assert bool(read(body).error) == bool(claiming(sdk, [finding])) == (sdk == crashes)
 
 
-def test_unknown_events_and_missing_done_events_are_survived(sdk):
-    events = without([*EVENTS[:2], {"type": "response.ping"}, *EVENTS[2:]], "output_text.done", "output_item.done")
-    assert sdk(body_of(events)).output_text == "Hello."
+def test_an_empty_final_output_loses_the_text_and_a_null_one_does_not(read):
+    def text_with(output):
+        return read(body_of(changed(EVENTS, "completed", response=FINAL | {"output": output}))).answer["output_text"]
+
+    assert (text_with([]), text_with(None)) == ("", "Hello.")
 
 
-def test_chunks_of_another_object_are_skipped(sdk):
+def test_both_do_without_sequence_numbers_event_lines_and_a_texts_done_event(read):
+    events = stripped(without(EVENTS, "output_text.done"), "sequence_number")
+    body = "".join(f"data: {json.dumps(event)}\n\n" for event in events).encode()
+    assert read(body).answer["output_text"] == "Hello."
+
+
+def test_only_python_passes_an_unknown_event_through(sdk, read):
+    assert bool(read(body_of([*EVENTS, {"type": "response.ping"}])).error) == (sdk == "node")
+
+
+def message_from(read, chunks):
+    return read(body_of(chunks), chat=True).answer["choices"][0]["message"]
+
+
+def test_both_do_without_the_marker_and_survive_a_finish_reason_after_each_call(read):
+    assert len(message_from(read, [*CHUNKS[:7], CHUNKS[-3], *CHUNKS[7:-1]])["tool_calls"]) == 2
+
+
+def test_only_python_skips_chunks_of_another_object(sdk, read):
     chunks = [CHUNKS[0], CHUNKS[1] | {"object": "chat.completion"}, *CHUNKS[2:]]
-    assert sdk(body_of(chunks), chat=True).choices[0].message.content == "o."
+    assert message_from(read, chunks)["content"] == {"python": "o.", "node": "Hello."}[sdk]
 
 
-def test_a_name_in_several_fragments_is_joined(sdk):
-    chunks = [*CHUNKS[:4], *CHUNKS[3:]]
-    assert sdk(body_of(chunks), chat=True).choices[0].message.tool_calls[0].function.name == "look_uplook_up"
+def test_only_python_joins_a_name_in_several_fragments(sdk, read):
+    [call, _] = message_from(read, [*CHUNKS[:4], *CHUNKS[3:]])["tool_calls"]
+    assert call["function"]["name"] == {"python": "look_uplook_up", "node": "look_up"}[sdk]
 
 
-def test_a_role_in_several_chunks_is_joined(sdk):
-    assert sdk(body_of([CHUNKS[0], *CHUNKS]), chat=True).choices[0].message.role == "assistantassistant"
-
-
-def test_text_for_a_part_of_another_type_crashes(sdk):
-    body = body_of(changed(EVENTS, "content_part.added", part={"type": "text", "text": ""}))
-    assert isinstance(sdk(body), AssertionError)
-    assert [finding.rule for finding in judged(body) if PYTHON_HELPER in finding.message] == ["delta-for-wrong-item"]
+def test_only_python_joins_a_role_in_several_chunks(sdk, read):
+    role = message_from(read, [CHUNKS[0], *CHUNKS])["role"]
+    assert role == {"python": "assistantassistant", "node": "assistant"}[sdk]

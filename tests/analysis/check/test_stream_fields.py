@@ -1,12 +1,14 @@
 import json
 
-from tests.support.judging import Case, changed, each, place_of, stripped, verdicts
-from tests.support.traffic import function_call, message, numbered, on_responses, response, response_events, tool
+from tests.support.judging import Case, changed, each, stripped, verdicts
+from tests.support.traffic import function_call, numbered, on_responses, response, response_events, tool, usage
 
 TOOLS = [tool("look_up")]
 FINAL = response("The order has shipped.", tools=TOOLS)
 EVENTS = response_events(FINAL)
 CALL = function_call("look_up")
+UNNAMED_CALL = {key: value for key, value in CALL.items() if key != "id"} | {"arguments": ""}
+ONE_CALL = response_events(response(CALL, tools=TOOLS))
 BOTH = response("One moment.", CALL, tools=TOOLS)
 TWO_ITEMS = response_events(BOTH)
 
@@ -28,31 +30,25 @@ def framed(name_of):
     return stream(EVENTS, response_body=body, piece_sizes=[], piece_times_us=[])
 
 
-CITATION = {"type": "url_citation", "url": "https://shop.test", "start_index": 0, "end_index": 3}
-CITING = FINAL | {"output": [message("The order.", annotations=[CITATION])]}
 THOUGHT = {"type": "reasoning", "id": "rs_1", "summary": []}
 
 
-def with_event(final, name, **fields):
-    """One more event about the first item, just before it is closed."""
-    events = response_events(final)
-    place = place_of(events, "output_item.done")
-    event = {"type": f"response.{name}", "output_index": 0, "item_id": final["output"][0]["id"], "content_index": 0}
-    return numbered([*events[:place], event | fields, *events[place:]])
-
-
-def with_reasoning():
-    events = with_event(response(THOUGHT, "Hello.", tools=TOOLS), "reasoning_text.delta", delta="Hm.")
-    place = place_of(events, "output_item.done")
-    events.insert(place, events[place - 1] | {"type": "response.reasoning_text.done", "text": "Hm."})
-    return numbered(events)
+def open_responses_reasoning():
+    thought = THOUGHT | {"content": [{"type": "reasoning_text", "text": "Hm."}]}
+    events = response_events(response(thought, "Hello.", tools=TOOLS, usage=usage(20, 30, reasoning=12)))
+    place = {"item_id": "rs_1", "output_index": 0, "content_index": 0}
+    reasoning = [
+        {"type": "response.reasoning.delta", "delta": "Hm.", **place},
+        {"type": "response.reasoning.done", "text": "Hm.", **place},
+    ]
+    return numbered([*events[:3], *reasoning, *events[3:]])
 
 
 @each(
     broken(
         "error event-field-missing", "output_index|content_index", stripped(EVENTS, "output_index", "content_index")
     ),
-    broken("warning event-field-missing", "item_id", stripped(EVENTS, "item_id")),
+    broken("error event-field-missing", "item_id|Node", stripped(EVENTS, "item_id")),
     broken(
         "error event-field-missing",
         "item.content",
@@ -68,23 +64,13 @@ def with_reasoning():
         ending_with(TWO_ITEMS, output=[BOTH["output"][0], CALL | {"call_id": "x"}]),
     ),
     broken("warning stream-id-changed", "another id", ending_with(EVENTS, output=[FINAL["output"][0] | {"id": "x"}])),
-    broken(
-        "error output-index-wrong",
-        "share output_index 0",
-        [e | {"output_index": 0} if "output_index" in e else e for e in TWO_ITEMS],
-    ),
-    broken("error output-index-wrong", "but 3", changed(EVENTS, "output_text.delta", output_index=3)),
-    broken(
-        "warning output-index-wrong",
-        "no item has 0",
-        [e | {"output_index": 1} if "output_index" in e else e for e in EVENTS],
-    ),
-    broken("error ending-contradicts-status", "incomplete", ending_with(EVENTS, status="incomplete")),
-    broken("error final-output-empty", "response.completed|output", ending_with(EVENTS, output=[])),
-    broken("warning final-output-empty", "no output", ending_with(EVENTS, output=None)),
-    broken("error final-output-differs", "function_call|missing", ending_with(TWO_ITEMS, output=BOTH["output"][:1])),
-    broken("error final-output-differs", "never streamed", ending_with(EVENTS, output=[*FINAL["output"], CALL])),
     broken("warning event-unknown", "response.ping", numbered([*EVENTS[:2], {"type": "response.ping"}, *EVENTS[2:]])),
+    broken("warning event-unknown", "response.reasoning.delta|Node", open_responses_reasoning()),
+    broken(
+        "error stream-id-changed",
+        "item.id|Node",
+        changed(ONE_CALL, "output_item.added", item=UNNAMED_CALL),
+    ),
     Case("warning event-name-wrong", "message", framed(lambda _: "event: message\n"), stream(EVENTS)),
     Case("warning event-name-wrong", "no event: line", framed(lambda _: ""), stream(EVENTS)),
     broken(
@@ -92,28 +78,11 @@ def with_reasoning():
         "item.name|response.output_item.done",
         [e | {"item": CALL | {"name": ""}} if e.get("item") == CALL else e for e in TWO_ITEMS],
     ),
-    broken("warning final-output-differs", "order", ending_with(TWO_ITEMS, output=BOTH["output"][::-1])),
     Case(
         "warning sequence-number-missing",
         "every event",
         stream(stripped(EVENTS, "sequence_number"), started_at=1_790_000_000.0),
         stream(EVENTS, started_at=1_790_000_000.0),
-    ),
-    Case(
-        "warning item-detail-differs",
-        "citations that no",
-        stream(response_events(CITING)),
-        stream(with_event(CITING, "output_text.annotation.added", annotation=CITATION)),
-    ),
-    broken("warning item-detail-differs", "gave citations", with_event(FINAL, "output_text.annotation.added")),
-    broken("warning item-detail-differs", "reasoning was streamed", with_reasoning()),
-    broken(
-        "warning item-detail-differs",
-        "encrypted_content",
-        ending_with(
-            response_events(FINAL | {"output": [THOUGHT, *FINAL["output"]]}),
-            output=[THOUGHT | {"encrypted_content": "gAAA"}, *FINAL["output"]],
-        ),
     ),
     broken(
         "error stream-id-changed",
@@ -124,11 +93,6 @@ def with_reasoning():
 )
 def test_trips_and_its_twin_does_not(case):
     case.check()
-
-
-def test_the_codex_backend_leaves_the_final_output_to_its_client():
-    codex = stream(ending_with(EVENTS, output=[]), url="https://host.test/backend-api/codex/responses")
-    assert verdicts(codex) == ["warning final-output-empty"]
 
 
 def test_a_patch_streams_its_diff():

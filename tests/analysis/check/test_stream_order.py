@@ -1,10 +1,11 @@
 import json
 
-from tests.support.judging import Case, changed, each, findings, moved, repeated, verdicts, without
-from tests.support.traffic import MODEL, exchange, numbered, on_responses, response, response_events
+from tests.support.judging import Case, changed, each, findings, moved, repeated, stripped, verdicts, without
+from tests.support.traffic import MODEL, exchange, message, numbered, on_responses, response, response_events
 
 FINAL = response("The order has shipped.")
 EVENTS = response_events(FINAL)
+TWO_ITEMS = response_events(response("One moment.", "It has shipped."))
 
 
 def stream(events, **wire):
@@ -48,7 +49,7 @@ def resumed(after, events):
     ),
     broken(
         "error part-never-announced",
-        "content_index 1|1 part",
+        "content_index 1|skips",
         [e | {"content_index": 1} if "content_index" in e else e for e in EVENTS],
     ),
     broken(
@@ -62,6 +63,17 @@ def resumed(after, events):
         changed(EVENTS, "content_part.done", part={"type": "reasoning_text", "text": "Hm."}),
     ),
     Case("warning sequence-broken", "starting_after 5", resumed(5, EVENTS), resumed(5, EVENTS[6:])),
+    broken(
+        "error output-index-wrong",
+        "share output_index 0",
+        [e | {"output_index": 0} if "output_index" in e else e for e in TWO_ITEMS],
+    ),
+    broken("error output-index-wrong", "but output_index 3", changed(EVENTS, "output_text.delta", output_index=3)),
+    broken(
+        "warning output-index-wrong",
+        "output_index 1|skips",
+        [e | {"output_index": 1} if "output_index" in e else e for e in EVENTS],
+    ),
 )
 def test_trips_and_its_twin_does_not(case):
     case.check()
@@ -96,3 +108,20 @@ def test_a_websocket_has_no_framing_and_events_of_its_own():
 def test_an_item_that_first_comes_after_the_end_is_no_part_of_the_answer():
     empty = response_events(FINAL | {"output": []})
     assert verdicts(stream(numbered([*empty, *EVENTS[2:-1]]))) == ["error answer-empty", "error events-after-end"]
+
+
+def test_a_minor_violation_does_not_hide_a_later_error_of_the_same_rule():
+    events = repeated(repeated(EVENTS, "created"), "output_item.done")
+    assert verdicts(stream(events)) == ["error event-repeated"]
+
+
+def test_a_missing_field_does_not_hide_a_missing_event():
+    events = stripped(without(EVENTS, "output_item.done"), "item_id")
+    assert verdicts(stream(events)) == ["error closing-event-missing", "error event-field-missing"]
+
+
+def test_parts_without_an_index_are_taken_in_their_order():
+    item = message("First part.")
+    item["content"] += message("Second part.")["content"]
+    found = verdicts(stream(stripped(response_events(response(item)), "content_index")))
+    assert found == ["error event-field-missing"]

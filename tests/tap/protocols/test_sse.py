@@ -43,9 +43,10 @@ def test_any_chunking_gives_the_same_result_and_each_event_the_time_of_its_last_
         lambda body: body.replace(b"\n", b"\r"),
         lambda body: b"\xef\xbb\xbf" + body,
         lambda body: body.replace(b"data: ", b"data:"),
-        lambda body: body.replace(b"\n\n", b"\n\n: keep-alive\n\nid: 1\nretry: 5\n"),
+        lambda body: body.replace(b"\n\n", b"\n\n: keep-alive\n\n"),
+        lambda body: body.replace(b"\n\n", b"\n\nid: 1\nretry: 5\n"),
     ],
-    ids=["CRLF", "CR", "BOM", "no space", "comments and ids"],
+    ids=["CRLF", "CR", "BOM", "no space", "comments", "ids"],
 )
 def test_every_legal_spelling_gives_the_same_result(whole, respell):
     assert meaning(replace(whole, response_body=respell(whole.response_body))) == meaning(whole)
@@ -61,6 +62,21 @@ def test_every_legal_spelling_gives_the_same_result(whole, respell):
 def test_the_bulk_reader_agrees_with_the_line_reader(pieces):
     body = b"data: {}\n\n" + b"".join(pieces) + b"\n\n"
     assert read_events(body) == read_events(b": a comment rules the bulk reader out\n" + body)
+
+
+@pytest.mark.parametrize(
+    ("frames", "excerpts"),
+    [
+        (b"retry: 5\n\n", ["retry: 5"]),
+        (b"event: ping\n\n", ["event: ping"]),
+        (b"id: 1\n\n: keep-alive\n\n", ["id: 1", "id: 1"]),
+        (b"retry: soon\n\nevent:\n\nid:\n\n: keep-alive\n\n", []),
+    ],
+)
+def test_a_frame_without_data_is_no_event_and_is_flagged_where_the_python_sdk_takes_it_for_one(frames, excerpts):
+    (event,), errors = read_events(frames + b"data: {}\n\n")
+    assert event.name is None
+    assert [(error.kind, error.excerpt) for error in errors] == [("no-data", excerpt) for excerpt in excerpts]
 
 
 def test_data_lines_join_with_a_newline():

@@ -1,0 +1,203 @@
+"""A stream gives each text several times: in deltas, in `.done` events and in the final output. All must agree."""
+
+import re
+from collections.abc import Iterator
+from itertools import pairwise
+
+from tapdiff.analysis.check.rules.registry import STREAM_RULES
+from tapdiff.analysis.check.rules.stream_order import sequence_break
+from tapdiff.analysis.check.stream_index import StreamIndex
+from tapdiff.analysis.conversation.canonical import canonical_json
+from tapdiff.analysis.findings.evidence import at_event
+from tapdiff.analysis.findings.finding import Evidence, Hit, Stage
+from tapdiff.analysis.findings.formatting import counted, first_difference, quoted, quoted_difference
+from tapdiff.tap.model import Call, Stream, StreamedText, TextVersion
+
+LONG_TEXT = 40  # characters; a text this long does not repeat by chance
+_FEW_DISTINCT_CHARACTERS = 6  # as in "hahaha", which repeats on purpose
+_FEW_DELTAS = 6  # fewer can pair up, or hold no space, by chance
+_CUMULATIVE_DELTAS = 3  # one or two may happen to begin with the delta before
+_MOST_WORDS_IN_A_DELTA = 60  # more than any server that streams puts in its first
+_RUN_TOGETHER = re.compile(r"[A-Z][a-z]{8}[A-Za-z',.!?-]*[.!?]")
+_SHORT_WORD = re.compile("the|and|with|has|you|will|that|from|for|can")  # which tell a sentence from one long word
+
+
+def is_varied(text: str) -> bool:
+    """Return whether a repeat in this text is unlikely to be meant."""
+    return len(set(text)) > _FEW_DISTINCT_CHARACTERS
+
+
+def in_version(call: Call, text: StreamedText, version: TextVersion, shown: str) -> Evidence:
+    path = f"{text.path} (joined deltas)" if version.source == "deltas" else text.path
+    return at_event(call, version.position, path, shown, public=False)
+
+
+def describe_difference(one: str, another: str) -> str:
+    """Return a clause on how `another` differs, which quotes neither text."""
+    if not another:
+        return f"it is empty, against {counted(len(one), 'character')}"
+    doubled = ", as it is doubled" if another == one * 2 else ""
+    offset = first_difference(one, another)
+    return f"{len(another):,} characters against {len(one):,}{doubled}, first differing at {offset:,}"
+
+
+def _event_at(stream: Stream, version: TextVersion) -> str:
+    return next(step.type for step in reversed(stream.steps) if step.position <= version.position)
+
+
+def _noun(text: StreamedText) -> str:
+    return "The arguments string" if text.channel == "arguments" else f"The {text.channel}"
+
+
+def _parts_unnumbered(index: StreamIndex) -> bool:
+    """Return whether an item has several texts, and deltas that do not say which of them they belong to."""
+    return len(index.stream.texts) > len(index.items) and any(
+        step.kind == "text" and step.lacks and step.part_index is None for step in index.steps
+    )
+
+
+def _lost_events(index: StreamIndex) -> str:
+    found = sequence_break(index.steps)
+    return f" {found[1]}" if found else ""
+
+
+@STREAM_RULES.rule(
+    "error",
+    "server",
+    fix="Make the deltas, the .done events and the final output from one and the same text.",
+    symptom_of=(Stage.STREAM,),
+    explains=("sequence-broken", "message-repeated", "spaces-lost"),
+)
+def stream_text_differs(call: Call, index: StreamIndex) -> Iterator[Hit]:
+    """The joined deltas, the `.done` events and the final output do not agree.
+
+    What the user watched is not what the app keeps, or a tool runs with other arguments than were streamed. A
+    difference in white space alone, or in reasoning, is a warning.
+    """
+    for text in () if _parts_unnumbered(index) else index.stream.texts:
+        if all(version.text is None for version in text.versions[1:]):
+            continue
+        for (earlier, one), (later, another) in pairwise(text.each_version()):
+            if one == another or (text.channel == "arguments" and _same_arguments(one, another)):
+                continue
+            if earlier.source == "deltas" and index.resumed and another.endswith(one):
+                continue
+            minor = text.channel in ("reasoning", "summary") or one.split() == another.split()
+            source = _event_at(index.stream, earlier)
+            shown = quoted_difference(one, another)
+            yield Hit(
+                f"{_noun(text)} in {_event_at(index.stream, later)} differs from that in "
+                f"{f'the joined {source} events' if earlier.source == 'deltas' else source}: "
+                f"{describe_difference(one, another)}.{_lost_events(index)}",
+                (in_version(call, text, earlier, shown[0]), in_version(call, text, later, shown[1])),
+                cause=text.channel,
+                severity="warning" if minor else None,
+            )
+            return
+
+
+def _same_arguments(one: str, another: str) -> bool:
+    return canonical_json(one or "{}") == canonical_json(another or "{}")
+
+
+@STREAM_RULES.rule(
+    "error",
+    "server",
+    fix="Send each piece of text in exactly one delta. The whole text belongs in the .done event only.",
+    explains=(
+        "stream-text-differs",
+        "sequence-broken",
+        "tool-arguments-not-json",
+        "output-format-ignored",
+        "message-repeated",
+        "output-not-counted",
+    ),
+)
+def text_doubled(call: Call, index: StreamIndex) -> Iterator[Hit]:
+    """The deltas hold their text more than once.
+
+    Each is sent twice, each repeats all that came before, the last one is the whole text again, or the `.added` event
+    already held it. An app that joins them shows doubled text, or gets arguments that are not JSON.
+    """
+    for text in index.stream.texts:
+        if not (how := _doubling(text)):
+            continue
+        (deltas, joined), *others = text.each_version()
+        confirmed = any(other != joined for _, other in others)
+        if confirmed or text.prefilled or is_varied(joined):
+            against = f", and they differ from {_event_at(index.stream, others[0][0])}" if confirmed else ""
+            yield Hit(
+                f"{_noun(text)} is doubled in {_event_at(index.stream, deltas)}: {how}{against}.{_lost_events(index)}",
+                (in_version(call, text, deltas, quoted(joined)),),
+                cause=text.channel,
+            )
+            return
+
+
+def _doubling(text: StreamedText) -> str | None:
+    """Return a clause on how the deltas hold their text more than once, if they plainly do."""
+    if text.prefilled and text.deltas:
+        return "the .added event that announces it is not empty, and clients append the deltas to what it holds"
+    if text.resent:
+        return "the last delta repeats the whole text"
+    if text.extensions >= _CUMULATIVE_DELTAS and text.extensions + text.repeats >= text.deltas - 1:
+        return "each delta is cumulative, and repeats all the text before it"
+    if text.paired and text.deltas >= _FEW_DELTAS:
+        return "every delta is sent twice"
+    return None
+
+
+@STREAM_RULES.rule(
+    "warning",
+    "server",
+    fix="Send text and arguments as deltas while they are written.",
+    symptom_of=(Stage.STREAM,),
+    explains=("stream-steps-changed",),
+)
+def text_never_streamed(call: Call, index: StreamIndex) -> Iterator[Hit]:
+    """A streamed answer has text or function arguments that no delta carried, or a long text in a single delta.
+
+    An app that goes by the deltas gets nothing, or gets it only when all is written.
+    """
+    for text in () if index.resumed or _parts_unnumbered(index) else index.stream.texts:
+        if text.deltas > 1 or not (text.channel == "text" or _is_written_by_model(call, text)):
+            continue
+        version, whole = text.each_version()[-1]
+        if whole and not text.deltas:
+            delta = _delta_event(index, "message" if text.channel == "text" else "function_call")
+            message = f"{_event_at(index.stream, version)} holds {text.channel} that no {delta} carried."
+        elif text.channel == "text" and (words := len(whole.split())) >= _MOST_WORDS_IN_A_DELTA:
+            message = f"All {words:,} words of the text come in a single delta, so the stream is one in name only."
+        else:
+            continue
+        yield Hit(message, (in_version(call, text, version, quoted(whole)),), cause=text.channel)
+        return
+
+
+def _is_written_by_model(call: Call, text: StreamedText) -> bool:
+    """Return whether a text is a function's arguments that the model wrote token by token."""
+    return not text.prefilled and any(
+        text.path == f"{item.path}.arguments" and item.arguments != "{}" and not item.caller_id
+        for item in call.response.items
+        if item.wire_type == "function_call"
+    )
+
+
+def _delta_event(index: StreamIndex, item_type: str) -> str:
+    return (index.grammar and index.grammar.item.delta_for(item_type)) or "delta"
+
+
+@STREAM_RULES.rule("warning", "gateway", fix="Pass each delta on as it is, also one that is only white space.")
+def spaces_lost(call: Call, index: StreamIndex) -> Iterator[Hit]:
+    """The deltas of an English text join up with no space between its words.
+
+    Something on the way trims each delta.
+    """
+    for text in index.stream.texts:
+        if text.channel != "text" or text.deltas < _FEW_DELTAS:
+            continue
+        version, joined = text.each_version()[0]
+        if len(joined) >= LONG_TEXT and _RUN_TOGETHER.fullmatch(joined) and len(set(_SHORT_WORD.findall(joined))) > 1:
+            message = "The joined deltas have no space between their words: the whitespace was trimmed from each."
+            yield Hit(message, (in_version(call, text, version, quoted(joined)),))
+            return
