@@ -1,17 +1,13 @@
 """Compares two runs of an app, or two populations of its calls."""
 
-from tapdiff.analysis.compare.populations import CANARY_RULES, canary
-from tapdiff.analysis.compare.rules import PAIR_RULES, RUN_RULES
-from tapdiff.analysis.compare.totals import TOTAL_RULES
+from tapdiff.analysis.compare.populations import canary
 from tapdiff.analysis.compare.verdict import compare
 from tapdiff.analysis.findings.options import Options
 from tapdiff.analysis.findings.result import Result
 from tapdiff.tap.errors import TapdiffError
 from tapdiff.tap.store.capture import Capture
 
-__all__ = ["RULES", "canary", "compare", "judge"]
-
-RULES = [*PAIR_RULES.rules, *RUN_RULES.rules, *TOTAL_RULES.rules, *CANARY_RULES.rules]
+__all__ = ["canary", "compare", "judge"]
 
 
 def judge(

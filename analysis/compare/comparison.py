@@ -5,18 +5,20 @@ tool results and histories, and may hand over to another agent, so the rules mus
 """
 
 import logging
+from collections import defaultdict
 from dataclasses import dataclass
-from fnmatch import fnmatchcase
 from functools import cached_property
 from itertools import pairwise
 from typing import NamedTuple
 
+from tapdiff.analysis.compare.equivalence import Equivalences, ModelOutput
 from tapdiff.analysis.compare.pairing import Pairing
 from tapdiff.analysis.compare.text_similarity import TextMatcher
 from tapdiff.analysis.compare.turns import ContextSize, context_sizes, is_user_turn, offered_tools, text_of, tool_calls
-from tapdiff.analysis.conversation.canonical import CanonicalItem, canonical
 from tapdiff.analysis.conversation.traffic import Traffic
 from tapdiff.analysis.conversation.turn import Turn
+from tapdiff.analysis.diff import Change, IgnoredFields
+from tapdiff.analysis.diff.paths import without_positions
 from tapdiff.analysis.diff.volatile import Mask
 from tapdiff.analysis.findings.options import Options
 from tapdiff.tap.model import Request
@@ -61,6 +63,10 @@ class Comparison:
     def __init__(self, before: Traffic, after: Traffic, options: Options) -> None:
         self.before, self.after, self.options = before, after, options
         self.texts = TextMatcher(Mask(options.volatile), before, after)
+        self.model_output = ModelOutput([*before.turns, *after.turns])
+        self.equivalences = Equivalences(self.texts.mask, self.model_output)
+        self.ignored_fields = IgnoredFields(options.ignore_fields)
+        self.ignored_changes: dict[str, dict[str, None]] = defaultdict(dict)  # for each rule, the paths in order
         self.pairing = Pairing(before, after, self.texts, options.pair_by)
         self.pair_of: dict[Turn, TurnPair] = {}
         self.pairs = [self._add_pair(turn) for turn in before.turns if turn in self.pairing.partner]
@@ -69,10 +75,11 @@ class Comparison:
                 for turn in self.unpaired(side):
                     logger.debug("%s #%d is unpaired: %s.", label, turn.call.number, self.pairing.why_unpaired(turn))
 
-    def ignores(self, *names: str | None) -> bool:
-        """Whether the team ignores a field under any of its names. Only `*` is special: paths hold brackets."""
-        patterns = [pattern.replace("[", "[[]") for pattern in self.options.ignore_fields]
-        return any(fnmatchcase(name, pattern) for pattern in patterns for name in names if name)
+    def is_ignored(self, change: Change, rule: str) -> bool:
+        """Return whether `ignore-fields` covers a change, and if so note which rule would have reported it."""
+        if ignored := self.ignored_fields.covers(change):
+            self.ignored_changes[rule][without_positions(change.locations[-1].path)] = None
+        return ignored
 
     def unpaired(self, side: Traffic) -> list[Turn]:
         copies = {copy for copies in self.pairing.copies.values() for copy in copies}
@@ -120,24 +127,8 @@ class Comparison:
         return found
 
     @cached_property
-    def model_output(self) -> dict[CanonicalItem, bool]:
-        """All that the models wrote in either run, and whether each came in an answer that called a tool."""
-        return {
-            content: turn.response.finish == "tool_calls"
-            for turn in (*self.before.turns, *self.after.turns)
-            for item in turn.response.items
-            if (content := canonical(item))
-        }
-
-    @cached_property
     def context_size(self) -> dict[Turn, ContextSize]:
         return self.before.derived(context_sizes) | self.after.derived(context_sizes)
-
-    @cached_property
-    def tool_of(self) -> dict[str | None, str | None]:
-        """The tool behind each call id, for a result whose call has gone from the history."""
-        turns = (*self.before.turns, *self.after.turns)
-        return {item.call_id: item.name for turn in turns for item in tool_calls(turn)}
 
     @cached_property
     def previous_after(self) -> dict[Turn, Turn]:

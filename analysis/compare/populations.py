@@ -3,8 +3,7 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from tapdiff.analysis.check import blind_spots, side_from
-from tapdiff.analysis.check.rules import evaluate_traffic
+from tapdiff.analysis.check import evaluate_traffic, not_checked, side_from
 from tapdiff.analysis.compare.regressions import classify_faults, with_status
 from tapdiff.analysis.compare.totals import by_model, threshold_figures
 from tapdiff.analysis.conversation.traffic import Traffic
@@ -123,7 +122,7 @@ def canary(before: Capture, after: Capture | None, options: Options) -> Result:
             if figure.unit in ("share", "ms") or figure.key == "calls"
         ],
         tables=[_table(contrasts), by_model(billed, _LABELS, options.prices)],
-        not_checked=["What the app sent: no calls were paired.", *(s for side in sides for s in blind_spots(side))],
+        not_checked=["What the app sent: no calls were paired.", *(s for side in sides for s in not_checked(side))],
     )
 
 

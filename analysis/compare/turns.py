@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from itertools import takewhile
 from typing import NamedTuple
 
-from tapdiff.analysis.conversation.canonical import by_model, canonical, dialogue
+from tapdiff.analysis.conversation.canonical import by_model, canonical, in_dialogue
 from tapdiff.analysis.conversation.traffic import Traffic
 from tapdiff.analysis.conversation.turn import Turn
 from tapdiff.tap.model import Item, Tool
@@ -38,8 +38,17 @@ def text_of(items: Iterable[Item]) -> str:
     return "\n".join([content.text for item in items if (content := canonical(item))])
 
 
+def in_history(item: Item) -> bool:
+    """Return whether an item is part of the dialogue, or of a type that tapdiff has no special knowledge of.
+
+    That leaves out the system prompt, which is compared by itself, and reasoning and hosted tool calls, which the model
+    writes in some runs and not in others.
+    """
+    return in_dialogue(item) or (item.kind == "other" and item.wire_type != "compaction")
+
+
 class ContextSize(NamedTuple):
-    """The size of the dialogue that the model saw, without the system prompt."""
+    """The size of the history that the model saw, without the system prompt."""
 
     items: int = 0
     text_bytes: int = 0
@@ -52,10 +61,10 @@ def context_sizes(traffic: Traffic) -> dict[Turn, ContextSize]:
     for turn in traffic.turns:
         parent = turn.parent if turn.extends_parent else None
         inherited = sizes[parent] if parent else ContextSize()
-        items = dialogue((*parent.output, *turn.new_items) if parent else turn.context())
+        items = list(filter(in_history, (*parent.output, *turn.new_items) if parent else turn.context()))
         contents = list(filter(None, map(canonical, items)))
         sizes[turn] = ContextSize(
-            inherited.items + len(contents),
+            inherited.items + len(items),
             inherited.text_bytes + sum(len(content.text.encode(errors="replace")) for content in contents),
             inherited.attachments + sum(len(content.attachments) for content in contents),
         )

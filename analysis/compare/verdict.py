@@ -5,8 +5,7 @@ from collections.abc import Iterator, Sequence
 from functools import partial
 from operator import lt
 
-from tapdiff.analysis.check import blind_spots, side_from
-from tapdiff.analysis.check.rules import evaluate_traffic
+from tapdiff.analysis.check import evaluate_traffic, not_checked, side_from
 from tapdiff.analysis.compare.baseline import HitsByPair, without_noise
 from tapdiff.analysis.compare.checklist import checklist
 from tapdiff.analysis.compare.comparison import Comparison
@@ -14,7 +13,7 @@ from tapdiff.analysis.compare.regressions import classify_faults, with_status
 from tapdiff.analysis.compare.rules import PAIR_RULES, RUN_RULES
 from tapdiff.analysis.compare.totals import TOTAL_RULES, by_model, total_changes
 from tapdiff.analysis.findings.finding import Hits
-from tapdiff.analysis.findings.formatting import counted
+from tapdiff.analysis.findings.formatting import counted, listed
 from tapdiff.analysis.findings.options import Options
 from tapdiff.analysis.findings.result import Pair, Result, Side
 from tapdiff.analysis.findings.suppression import suppress
@@ -58,7 +57,7 @@ def compare(before: Capture, after: Capture, options: Options, baseline: Capture
         measure(billed, options.prices),
         list(_call_pairs(comparison)),
         [turn.call for side in sides for turn in comparison.unpaired(side.traffic)],
-        not_checked=[*(sentence for side in sides for sentence in blind_spots(side)), *_not_compared(comparison)],
+        not_checked=[*(sentence for side in sides for sentence in not_checked(side)), *_not_compared(comparison)],
     )
     result.tables.append(checklist(comparison.before, comparison.after, result.findings, result.fails))
     if len({call.model for calls in billed for call in calls}) > 1:
@@ -104,16 +103,16 @@ def _suppress_symptoms(faults: Hits, differences: HitsByPair, comparison: Compar
 
 
 def _call_pairs(comparison: Comparison) -> Iterator[Pair]:
-    pairing = comparison.pairing
+    pairing, equivalence = comparison.pairing, comparison.equivalences.masked
     for pair in comparison.pairs:
         before, after = pair.turns
         for attempts in zip(before.attempts, after.attempts, strict=False):
-            yield Pair(*attempts, "same failed attempt")
-        yield Pair(before.call, after.call, pairing.matched_by[before])
+            yield Pair(*attempts, "same failed attempt", equivalence)
+        yield Pair(before.call, after.call, pairing.matched_by[before], equivalence)
         for copy in pairing.copies.get(after, ()):
-            yield Pair(before.call, copy.call, "one of n identical calls")
+            yield Pair(before.call, copy.call, "one of n identical calls", equivalence)
         for copy in pairing.copies.get(before, ()):
-            yield Pair(copy.call, after.call, "one of n identical calls")
+            yield Pair(copy.call, after.call, "one of n identical calls", equivalence)
 
 
 def _not_compared(comparison: Comparison) -> Iterator[str]:
@@ -124,6 +123,8 @@ def _not_compared(comparison: Comparison) -> Iterator[str]:
     turns = (pair.after for pair in pairs)
     if fell_back := sum(any(call.protocol != turn.call.protocol for call in turn.attempts) for turn in turns):
         yield f"The first protocol of {counted(fell_back, 'call')} after: the fall-back was compared in its place."
+    for rule, paths in comparison.ignored_changes.items():
+        yield f"Changes to {listed(paths)}: ignore-fields covers them, so {rule} was not applied."
 
 
 def _scope(comparison: Comparison) -> str:

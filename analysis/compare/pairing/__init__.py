@@ -2,11 +2,12 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Hashable, Sequence
+from functools import cached_property
 from itertools import product
 
 from tapdiff.analysis.compare.pairing.conversations import ConversationMatcher, Conversations
 from tapdiff.analysis.compare.pairing.matches import MAX_COMBINATIONS, Matches, group_by_key
-from tapdiff.analysis.compare.text_similarity import TextMatcher, is_transcript, without_spaces, words
+from tapdiff.analysis.compare.text_similarity import TextMatcher, is_transcript, similarity, without_spaces, words
 from tapdiff.analysis.compare.turns import answered_tools, is_user_turn, offered_tools, text_of
 from tapdiff.analysis.conversation.canonical import canonical, dialogue
 from tapdiff.analysis.conversation.traffic import Traffic
@@ -16,6 +17,8 @@ from tapdiff.tap.exchange import REPLAY_HEADER, header
 from tapdiff.tap.protocols import wire
 
 PAIR_KEYS = ("x-tapdiff-pair", "tapdiff_pair")
+
+_CONVINCING_SIMILARITY = 0.8  # two different questions from one template rarely share this many of their words
 
 
 class Pairing(Matches):
@@ -48,6 +51,18 @@ class Pairing(Matches):
 
     def first_turn(self, turn: Turn) -> Turn:
         return self.conversation_of[turn][0]
+
+    def is_guess(self, before: Turn) -> bool:
+        """Return whether a pair rests on loosely similar messages, in a conversation that opens as others do."""
+        if self.matched_by[before] != "same conversation, similar message":
+            return False
+        texts = self._unquoted_text(before), self._unquoted_text(self.partner[before])
+        is_common = self._openings[self._masked_key(self.first_turn(before))] > 1
+        return is_common and similarity(*texts) < _CONVINCING_SIMILARITY
+
+    @cached_property
+    def _openings(self) -> Counter[str]:
+        return Counter(map(self._masked_key, _first_turns(self._sides[0])))
 
     def why_unpaired(self, turn: Turn) -> str:
         """Return the reason that a turn has no partner, as a clause that quotes no content."""

@@ -10,10 +10,11 @@ from operator import attrgetter
 from rapidfuzz.fuzz import partial_ratio
 
 from tapdiff.analysis.compare.comparison import Comparison, TurnPair
-from tapdiff.analysis.compare.json_changes import MISSING, Change, changes
 from tapdiff.analysis.compare.rules.registry import PAIR_RULES, of_answer
 from tapdiff.analysis.compare.turns import offered_tools, text_of, tool_calls, tool_name
 from tapdiff.analysis.conversation.turn import Turn
+from tapdiff.analysis.diff.change import path_suffix
+from tapdiff.analysis.diff.json_values import JsonDifference, diff_json, parsed
 from tapdiff.analysis.findings.evidence import at_event, in_response
 from tapdiff.analysis.findings.finding import Hit, Severity, Stage
 from tapdiff.analysis.findings.formatting import counted, listed
@@ -79,21 +80,22 @@ def tool_calls_changed(pair: TurnPair, comparison: Comparison) -> Iterator[Hit]:
         yield Hit(message, tuple(map(of_answer, pair.turns)), severity=_severity(pair))
 
 
-def _is_rewording(change: Change) -> bool:
-    if type(change.before) is str and type(change.after) is str:
-        return bool(change.before and change.after) and _NUMBER.findall(change.before) == _NUMBER.findall(change.after)
-    return all(value is MISSING or value is None for value in (change.before, change.after))
+def _is_rewording(change: JsonDifference) -> bool:
+    was, now = wire.text(change.source), wire.text(change.target)
+    return bool(was and now and _NUMBER.findall(was) == _NUMBER.findall(now))
 
 
-def _is_enum_value(turn: Turn, name: str | None, change: Change) -> bool:
+def _is_enum_value(turn: Turn, name: str | None, change: JsonDifference) -> bool:
     """Return whether both values are among the schema's fixed choices, and so are not free text."""
     schema = next((tool.parameters or "" for tool in offered_tools(turn) if tool.name == name), "")
-    return '"enum"' in schema and change.shown(0) in schema and change.shown(1) in schema
+    return '"enum"' in schema and all(wire.to_json(value) in schema for value in (change.source, change.target))
 
 
-def _replaces_name_from_prompt(turn: Turn, change: Change) -> bool:
+def _replaces_name_from_prompt(turn: Turn, change: JsonDifference) -> bool:
     """Return whether a name that the model copied from the prompt was replaced by one that is nothing like it."""
-    names = [value.lower() for value in (change.before, change.after) if _PROPER_NAME.fullmatch(wire.text(value) or "")]
+    names = [
+        value.lower() for value in (change.source, change.target) if _PROPER_NAME.fullmatch(wire.text(value) or "")
+    ]
     if len(names) < 2:
         return False
     prompt = text_of(turn.new_items).lower()
@@ -115,12 +117,11 @@ def tool_arguments_changed(pair: TurnPair, comparison: Comparison) -> Iterator[H
     if [item.name for item in before] != [item.name for item in after]:
         return
     for one, another in zip(before, after, strict=True):
-        texts = [comparison.texts.mask(item.arguments or "{}") for item in (one, another)]
-        parsed = [wire.parse(item.arguments or "{}") for item in (one, another)]
+        found = diff_json(
+            parsed(one.arguments or "{}"), parsed(another.arguments or "{}"), comparison.equivalences.masked
+        )
         found = [
-            change
-            for change in changes(*(texts if any(value is wire.NOT_JSON for value in parsed) else parsed))
-            if comparison.texts.mask(change.shown(0)) != comparison.texts.mask(change.shown(1))
+            change for change in found if not comparison.equivalences.masked.same_value(change.source, change.target)
         ]
         if not found:
             continue
@@ -131,7 +132,7 @@ def tool_arguments_changed(pair: TurnPair, comparison: Comparison) -> Iterator[H
             or _is_enum_value(pair.after, one.name, change)
             or (len(before) == 1 and _replaces_name_from_prompt(pair.after, change))
         ]
-        paths = listed(change.path.lstrip(".") or "its input" for change in significant or found)
+        paths = listed(path_suffix(change.keys).lstrip(".") or "its input" for change in significant or found)
         evidence = (
             in_response(pair.before.final, one.path, one.arguments or "", public=False),
             in_response(pair.after.final, another.path, another.arguments or "", public=False),

@@ -1,148 +1,122 @@
-"""The request's parameters, under each side's own names."""
+"""Changes in the request's parameters, under each side's own names."""
 
-import re
 from collections.abc import Iterator
 
+from tapdiff.analysis.compare.changes import changes_for
 from tapdiff.analysis.compare.comparison import Comparison, TurnPair
-from tapdiff.analysis.compare.json_changes import changes
-from tapdiff.analysis.compare.parameters import Difference, differences
-from tapdiff.analysis.compare.rules.registry import PAIR_RULES, got, protocol, sent
-from tapdiff.analysis.findings.finding import Evidence, Hit, Severity
+from tapdiff.analysis.compare.rules.registry import (
+    PAIR_RULES,
+    crosses_protocols,
+    is_public,
+    of_change,
+    sides_of,
+    value_of,
+)
+from tapdiff.analysis.conversation.turn import Turn
+from tapdiff.analysis.diff import Change, ChangeKind, Location, Reason
+from tapdiff.analysis.diff.change import path_suffix
+from tapdiff.analysis.findings.evidence import in_request, in_response, of_setting
+from tapdiff.analysis.findings.finding import SEVERITIES, Evidence, Hit, Severity, Stage
 from tapdiff.analysis.findings.formatting import counted, listed
-from tapdiff.tap.model import Setting, Tool
 from tapdiff.tap.protocols import wire
-from tapdiff.tap.protocols.fieldmap import TITLES
+from tapdiff.tap.protocols.fields import field_named
+from tapdiff.tap.protocols.registry import request_adapter
 
-_OWN_RULE = ("store", "n", "output_format", "model")
-_NEED_TOOLS = ("tool_choice", "parallel_tool_calls")
-_LEAST_RESPONSES_LIMIT = 16
-_SNAPSHOT = re.compile(r"-\d{4}-?\d\d-?\d\d$")
+RULES = PAIR_RULES.at(Stage.REQUEST)
+
+_MAX_VALUE_IN_MESSAGE = 80  # characters; a longer value is only shown as evidence
 _SUBSTITUTES = {
     "stop": "Cut the text at the stop sequence in the app.",
     "seed": "Do not rely on repeatable sampling, or keep this call on Chat.",
 }
+_SCHEMA_SEVERITIES: dict[object, Severity] = {Reason.MADE_STRICT: "note", Reason.PROPERTY_ORDER: "warning"}
 
 
-def _differences(pair: TurnPair, comparison: Comparison, *names: str) -> Iterator[Difference]:
-    """Those with the given names, or else all that have no rule of their own."""
-    requests = pair.requests
-    if not requests or requests[0].settings == requests[1].settings or not comparison.same_agent(pair):
-        return
-    protocols = protocol(pair.before), protocol(pair.after)
-    for found in differences(requests[0].settings, requests[1].settings, protocols):
-        if (found.name not in names) if names else (found.name in _OWN_RULE or found.effect == "state"):
-            continue
-        if found.name in _NEED_TOOLS and not (requests[0].tools and requests[1].tools):
-            continue
-        if found.name == "tool_choice" and _same_choice(found, requests[1].tools):
-            continue
-        if found.effect == "transport" and not all(found.field and found.field.paths(p) for p in protocols):
-            continue
-        if not comparison.ignores(found.name, *_paths(pair, found)):
-            yield found
+def _severity(pair: TurnPair, change: Change) -> Severity:
+    """Return the severity of a change in a setting, by what the setting affects."""
+    field, protocols = field_named(change.name), [request_adapter(turn.call) for turn in pair.turns]
+    if change.reason is Reason.RAISED_TO_MINIMUM:
+        return "note"
+    if field is None or field.effect == "behaviour":
+        one_sided = change.kind is not ChangeKind.CHANGED and not change.keys
+        has_no_form = crosses_protocols(pair) and any(change.name not in protocol.fields for protocol in protocols)
+        return "warning" if one_sided and has_no_form else "error"
+    if field.effect == "contract":
+        return "error"
+    # Stating the default in place of a value is as bad as omitting it.
+    lost = value_of(change.target) in (None, protocols[1].default_of(change.name))
+    if field.effect == "bookkeeping":
+        moves_price = change.name == "service_tier" and change.kind is ChangeKind.CHANGED
+        return "warning" if lost or moves_price else "note"
+    return "warning" if lost and change.name == "stream" else "note"
 
 
-def _same_choice(found: Difference, tools: tuple[Tool, ...]) -> bool:
-    """Allowing every tool, or naming the only one, says no more than `auto` or `required` does."""
-    offered = {tool.label for tool in tools}
-
-    def plain(choice: object) -> object:
-        fields = wire.mapping(choice)
-        named = wire.sequence(fields.get("tools")) if fields.get("type") == "allowed_tools" else [fields]
-        labels = {wire.text(tool.get("name") or tool.get("type")) for tool in map(wire.mapping, named)}
-        return fields.get("mode", "required") if labels == offered else choice
-
-    return plain(found.values[0]) == plain(found.values[1])
+def _stated(change: Change, side: Location) -> str:
+    """Return "path = value", or the path alone where the value may not be posted in public."""
+    value = wire.to_json(side.value)
+    return f"{side.path} = {value}" if is_public(change, side) and len(value) < _MAX_VALUE_IN_MESSAGE else side.path
 
 
-def _paths(pair: TurnPair, found: Difference) -> list[str]:
-    return [
-        setting.path if setting else next(iter(found.field.paths(protocol(turn)) if found.field else ()), found.name)
-        for turn, setting in zip(pair.turns, (found.before, found.after), strict=True)
-    ]
+def _describe(change: Change) -> str:
+    before, after = (side if side and side.value is not None else None for side in sides_of(change))
+    if before and after:
+        if _stated(change, before) == before.path or _stated(change, after) == after.path:
+            return f"{after.path} does not have the value that {before.path} had."
+        return f"Before, the call sent {_stated(change, before)}. After, it sends {_stated(change, after)}."
+    if after:
+        return f"After, the call sends {_stated(change, after)}, which it did not before."
+    path = change.locations[-1].path
+    if before:
+        return f"Before, the call sent {_stated(change, before)}. After, it sends no {path}."
+    return f"Neither call sends {path}, and its default is not the same on the two protocols."
 
 
-def _is_plain(setting: Setting) -> bool:
-    """Whether a value is a number, a switch or one of the API's own words, and so can be posted in public."""
-    return not isinstance(setting.value, str | list | dict) or setting.name in (
-        "model",
-        "reasoning_effort",
-        "verbosity",
-        "service_tier",
-        "truncation",
-        "tool_choice",
-    )
+def _cause(change: Change) -> str:
+    return change.name + path_suffix(change.keys[:1])
 
 
-def _evidence(pair: TurnPair, found: Difference) -> tuple[Evidence, ...]:
-    return tuple(
-        sent(turn, path, setting.json, public=_is_plain(setting)) if setting else sent(turn, path)
-        for turn, path, setting in zip(pair.turns, _paths(pair, found), (found.before, found.after), strict=True)
-    )
-
-
-def _spelt(setting: Setting) -> str:
-    return f"{setting.path} = {setting.json}" if _is_plain(setting) and len(setting.json) < 80 else setting.path
-
-
-def _severity(found: Difference) -> Severity:
-    """Stating the default in place of a value is as bad as omitting it."""
-    lost = found.after is None or (found.field is not None and found.values[1] == found.field.default)
-    if found.effect == "contract":
-        return "error" if lost else "warning"
-    if found.effect == "bookkeeping":
-        return "warning" if lost or (found.name == "service_tier" and found.before) else "note"
-    return "note" if found.effect == "transport" and not (lost and found.name == "stream") else "warning"
-
-
-@PAIR_RULES.rule("warning", "app", fix="Send it again.")
+@RULES.rule("error", "app", fix="Send it again.")
 def parameter_lost(pair: TurnPair, comparison: Comparison) -> Iterator[Hit]:
-    """A parameter that was sent before is not sent after, under either protocol's name.
+    """A parameter that was sent before is not sent after, or only in a form that the new protocol does not read.
 
-    That includes those with no form on Responses, such as `seed`, `stop` and the penalties. Omitting a default is no
-    loss. It is an error where the app relies on the form of the answer, as with `tool_choice`, and a note where only
-    the delivery changes, other than `stream` itself.
+    Omitting a default is no loss. It is a warning where the new protocol has no such parameter, as with `seed`, `stop`
+    and the penalties on Responses, and for bookkeeping such as `metadata`. It is a note where only the delivery
+    changes, other than `stream` itself.
     """
-    for found in _differences(pair, comparison):
-        if found.before is None or found.after is not None:
-            continue
-        path, title = _paths(pair, found)[1], TITLES[protocol(pair.after)]
-        if found.field and not found.field.paths(protocol(pair.after)):
-            message = f"Before, the call sent {_spelt(found.before)}. {title} has no such parameter."
-            fix = _SUBSTITUTES.get(found.name, f"Do without it, or keep this call on {TITLES[protocol(pair.before)]}.")
-        else:
-            default = "" if found.values[1] is None else f", so it is {wire.to_json(found.values[1])}"
-            message = f"Before, the call sent {_spelt(found.before)}. After, it sends no {path}{default}."
-            fix = f"Pass {path}." if found.field else f"Pass {path}, if the server takes it on {title}."
-        yield Hit(message, _evidence(pair, found), found.name, _severity(found), fix=fix)
+    for change in changes_for("parameter-lost", pair, comparison):
+        before, after = (request_adapter(turn.call) for turn in pair.turns)
+        message, severity = _describe(change), _severity(pair, change)
+        path = after.path_of(change.name)
+        fix = f"Pass {path}." if path else f"Pass {change.locations[-1].path}, if the server takes it on {after.title}."
+        if change.reason is Reason.NO_FORM:
+            message = (
+                f"Before, the call sent {_stated(change, change.locations[0])}. {after.title} has no such parameter."
+            )
+            fix = _SUBSTITUTES.get(change.name, f"Do without it, or keep this call on {before.title}.")
+        elif change.kind is ChangeKind.CHANGED:
+            message = f"{change.locations[-1].path} is still in the form that {before.title} takes."
+            fix = f"Pass {path} in the form that {after.title} takes."
+            severity = severity if pair.after.succeeded else "note"  # `check` reports the rejected request
+        elif (default := after.default_of(change.name)) is not None:
+            message = f"{message.removesuffix('.')}, so it is {wire.to_json(default)}."
+        yield Hit(message, of_change(pair, change), change.name, severity, fix=fix)
 
 
-@PAIR_RULES.rule("warning", "app", fix="Send the same value, or add the field to `ignore-fields` if this is meant.")
+@RULES.rule("error", "app", fix="Send the same value, or add the field to `ignore-fields` if this is meant.")
 def parameter_changed(pair: TurnPair, comparison: Comparison) -> Iterator[Hit]:
-    """A parameter has another value, or is new.
+    """A parameter has another value, or is new. This covers parameters that tapdiff does not know.
 
-    It is only a note for those that cannot change the answer, such as `metadata`, and for a limit that was raised to
-    Responses' minimum of 16. A value that gives way to the default weighs as much as one that is lost.
+    It is a warning for a new parameter that the old protocol did not have. It is a note for those that cannot change
+    the answer, such as `metadata`, and for a limit that was raised to the least that the new protocol accepts. A value
+    that is replaced by the default weighs as much as one that is lost.
     """
-    for found in _differences(pair, comparison):
-        masked = [comparison.texts.mask(wire.to_json(value)) for value in found.values]
-        if found.after is None or masked[0] == masked[1]:
-            continue
-        was, now = found.values
-        forced = found.name == "output_limit" and now == _LEAST_RESPONSES_LIMIT > (wire.integer(was) or now)
-        severity = "note" if forced else _severity(found)
-        if found.before is None:
-            message = f"After, the call sends {_spelt(found.after)}, which it did not before."
-        elif _spelt(found.before) != found.before.path and _spelt(found.after) != found.after.path:
-            message = f"Before, the call sent {_spelt(found.before)}. After, it sends {_spelt(found.after)}."
-        else:
-            message = f"{found.after.path} does not have the value that {found.before.path} had."
-        sizes = [value for value in found.values if isinstance(value, int | float)]
-        size = abs(sizes[0] - sizes[1]) if len(sizes) == 2 else 0
-        yield Hit(message, _evidence(pair, found), found.name, severity, size=size)
+    for change in changes_for("parameter-changed", pair, comparison):
+        was, now = map(value_of, sides_of(change))
+        size = abs(was - now) if isinstance(was, int | float) and isinstance(now, int | float) else 0
+        yield Hit(_describe(change), of_change(pair, change), _cause(change), _severity(pair, change), size=size)
 
 
-@PAIR_RULES.rule(
+@RULES.rule(
     "warning",
     "app",
     fix="If this is meant, add model to `ignore-fields`. To judge the protocol alone, change one at a time.",
@@ -150,60 +124,94 @@ def parameter_changed(pair: TurnPair, comparison: Comparison) -> Iterator[Hit]:
 )
 def model_changed(pair: TurnPair, comparison: Comparison) -> Iterator[Hit]:
     """Another model is asked for. Pinning a snapshot, or adding a gateway's prefix, is only a note."""
-    for found in _differences(pair, comparison, "model"):
-        if found.before and found.after:
-            was, now = (_SNAPSHOT.sub("", str(name).rpartition("/")[2]) for name in found.values)
-            message = f"The model was {found.values[0]}, and is {found.values[1]}."
-            yield Hit(message, _evidence(pair, found), str(found.values), "note" if was == now else None)
+    for change in changes_for("model-changed", pair, comparison):
+        was, now = map(value_of, sides_of(change))
+        message = f"The model was {was}, and is {now}." if was and now else _describe(change)
+        # A request with no model has it in its URL or its stored prompt.
+        is_minor = change.reason is Reason.SAME_MODEL or not (was and now)
+        yield Hit(message, of_change(pair, change), str((was, now)), "note" if is_minor else None)
 
 
-@PAIR_RULES.rule(
+def schema_severity(change: Change) -> Severity:
+    """Return the severity of a change in a tool's definition or an output format."""
+    return _SCHEMA_SEVERITIES.get(change.reason, "error")
+
+
+def _format_severity(change: Change) -> Severity:
+    if change.keys == ("name",):
+        return "note"
+    return "warning" if change.keys == ("strict",) and value_of(change.target) else schema_severity(change)
+
+
+@RULES.rule(
     "error",
     "app",
     fix="On Responses it is text.format, with name, schema and strict beside type.",
     explains=("structured-output-broken",),
 )
 def output_format_changed(pair: TurnPair, comparison: Comparison) -> Iterator[Hit]:
-    """`response_format` or `text.format` asks for another form of answer.
+    """`response_format` or `text.format` asks for another form of answer: another type, schema or strictness.
 
-    It is an error when the format or its schema is gone, since nothing then holds the model to it. Another schema,
-    a lost `strict` or a new format is a warning, and another name alone a note.
+    Turning `strict` on, or putting the properties in another order, is a warning. Another name alone is a note.
     """
-    for found in _differences(pair, comparison, "output_format"):
-        was, now = map(wire.mapping, found.values)
-        paths, evidence = _paths(pair, found), _evidence(pair, found)
-        if was.get("type") != now.get("type") or ("schema" in was) > ("schema" in now):
-            weaker = now.get("type") == "text" or "schema" in was
-            state = f"{paths[1]} asks for {now.get('type')}" if found.after else f"there is no {paths[1]}"
-            had = f"{paths[0]} asked for {was.get('type')}" if found.before else f"there was no {paths[0]}"
-            message = f"Before, {had}. After, {state}."
-            yield Hit(message, evidence, "type", None if weaker else "warning")
-        else:
-            changed = [change.path[1:] for change in changes(was, now)]
-            message = f"{paths[1]} differs from {paths[0]} in {listed(changed)}."
-            if was.get("strict") and not now.get("strict"):
-                message += " It is no longer strict, so answers may break the schema."
-            yield Hit(
-                message, evidence, "schema", "note" if changed == ["name"] else "warning", fix="Send the same format."
-            )
+    if not (changes := changes_for("output-format-changed", pair, comparison)):
+        return
+    worst = min(changes, key=lambda change: SEVERITIES.index(_format_severity(change)))
+    if worst.keys in ((), ("type",)):
+        was, now = map(_requested_format, pair.turns)
+        yield Hit(f"Before, the call had {was}. After, it has {now}.", of_change(pair, worst), "type")
+        return
+    paths = [request_adapter(turn.call).path_of("output_format") for turn in pair.turns]
+    message = f"{paths[1]} differs from {paths[0]} in {listed(path_suffix(change.keys)[1:] for change in changes)}."
+    if any(change.keys == ("strict",) and not value_of(change.target) for change in changes):
+        message += " It is no longer strict, so answers may break the schema."
+    yield Hit(message, of_change(pair, worst), "schema", _format_severity(worst), fix="Send the same format.")
 
 
-@PAIR_RULES.rule("warning", "app", fix="Responses has no n: make that many identical calls.")
+def _requested_format(turn: Turn) -> str:
+    if setting := turn.call.request and turn.call.request.setting("output_format"):
+        return f"a {setting.path} of type {wire.mapping(setting.meaning).get('type')}"
+    return f"no {request_adapter(turn.call).path_of('output_format') or 'output format'}"
+
+
+@RULES.rule("warning", "app", fix="Responses has no n: make that many identical calls.")
 def choices_changed(pair: TurnPair, comparison: Comparison) -> Iterator[Hit]:
-    """The app gets another number of candidate answers. `n` identical calls are a faithful replacement for `n`."""
-    for found in _differences(pair, comparison, "n"):
-        calls = [1 + len(comparison.pairing.copies.get(turn, ())) for turn in pair.turns]
-        was, now = (count * (wire.integer(n) or 1) for count, n in zip(calls, found.values, strict=True))
-        if was != now:
-            how = [
-                f"n = {n}" if count == 1 and n != 1 else counted(count, "call")
-                for count, n in zip(calls, found.values, strict=True)
-            ]
-            message = f"Before, {how[0]} gave {counted(was, 'candidate')}. After, {how[1]} gives {now}."
-            yield Hit(message, _evidence(pair, found))
+    """The app gets another number of candidate answers. `n` identical calls are a faithful replacement for `n`.
+
+    It is an error within one protocol, where `n` could have been kept.
+    """
+    for change in changes_for("choices-changed", pair, comparison):
+        candidates, how = [], []
+        for turn, side in zip(pair.turns, sides_of(change), strict=True):
+            calls, n = 1 + len(comparison.pairing.copies.get(turn, ())), wire.integer(value_of(side)) or 1
+            candidates.append(calls * n)
+            how.append(f"n = {n}" if calls == 1 and n != 1 else counted(calls, "call"))
+        if candidates[0] != candidates[1]:
+            message = (
+                f"Before, {how[0]} gave {counted(candidates[0], 'candidate')}. After, {how[1]} gives {candidates[1]}."
+            )
+            yield Hit(message, of_change(pair, change), severity=None if crosses_protocols(pair) else "error")
 
 
-@PAIR_RULES.rule(
+def _reported_store(turn: Turn) -> object:
+    return turn.response.echo.value("store") if turn.response.echo else None
+
+
+def _is_stored(turn: Turn) -> bool:
+    """Return what the response reports, or else what the request asks for, or else the protocol's default."""
+    values = _reported_store(turn), turn.call.value("store"), request_adapter(turn.call).default_of("store")
+    return bool(next((value for value in values if value is not None), False))
+
+
+def _store_evidence(turn: Turn) -> Evidence:
+    if setting := turn.call.request and turn.call.request.setting("store"):
+        return of_setting(turn.call, setting)
+    if (reported := _reported_store(turn)) is not None:
+        return in_response(turn.final, "store", wire.to_json(reported))
+    return in_request(turn.call, "store")
+
+
+@RULES.rule(
     "warning",
     "app",
     fix="Pass store: false, unless the app chains with previous_response_id.",
@@ -213,32 +221,25 @@ def storage_changed(pair: TurnPair, comparison: Comparison) -> Iterator[Hit]:
     """Calls that the app never asked to have stored are now stored, or those that it did are not.
 
     An omitted `store` follows the project's setting on Chat, which is off for new organisations. On Responses it
-    means true, for at least 30 days. Storage counts as on where the answer says so, or else where it was asked for.
+    means true, for at least 30 days. It is a note where the response does not confirm that default, and where the app
+    turns off storage that it never asked for.
     """
-    if not pair.requests or comparison.ignores("store"):
+    before, after = pair.turns
+    if not changes_for("storage-changed", pair, comparison) or _is_stored(before) == _is_stored(after):
         return
-    asked = [request.value("store") for request in pair.requests]
-    echoed = [turn.response.echo.value("store") if turn.response.echo else None for turn in pair.turns]
-    was, now = (sent_value if echo is None else echo for sent_value, echo in zip(asked, echoed, strict=True))
-    if now is True and not was and (protocol(pair.before) == "chat" or was is False):
-        how = "asks for it with store: true" if asked[1] else "omits store, which on Responses means true"
-        message, cause, fix = (
-            f"The provider now stores these calls. Before, that was not asked for. After, the app {how}.",
-            "on",
-            None,
-        )
-    elif asked[0] is True and not asked[1] and (now is False or protocol(pair.after) == "chat"):
-        message, cause, fix = (
-            "Before, store: true kept these calls. After, they are not stored.",
-            "off",
-            "Pass store: true.",
-        )
+    evidence, asked = tuple(map(_store_evidence, pair.turns)), after.call.value("store")
+    if _is_stored(after):
+        confirmed = asked or _reported_store(after)
+        title = request_adapter(after.call).title
+        how = "asks for it with store: true" if asked else f"omits store, which on {title} means true"
+        message = f"The provider {'now stores' if confirmed else 'may now store'} these calls. "
+        message += f"Before, that was not asked for. After, the app {how}."
+        yield Hit(message, evidence, "on", None if confirmed else "note", calls=(after.call,))
+    elif asked:
+        return  # the server did not apply it, which `check` reports
+    elif before.call.value("store"):
+        message = "Before, store: true kept these calls. After, they are not stored."
+        yield Hit(message, evidence, "off", fix="Pass store: true.", calls=(after.call,))
     else:
-        return
-    shown = [
-        sent(turn, "store") if value is None else sent(turn, "store", wire.to_json(value), public=True)
-        for turn, value in zip(pair.turns, asked, strict=True)
-    ]
-    if asked[1] is None and echoed[1] is not None:
-        shown[1] = got(pair.after, "store", wire.to_json(echoed[1]), public=True)
-    yield Hit(message, tuple(shown), cause, fix=fix, calls=(pair.after.call,))
+        message = "Before, these calls were stored by default. After, they are not stored."
+        yield Hit(message, evidence, "off", "note", fix="Nothing, if this is meant.", calls=(after.call,))

@@ -1,49 +1,48 @@
-"""The system prompt that the model saw, on every turn."""
+"""Changes in the system prompt that the model sees, on every turn."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 
+from tapdiff.analysis.compare.changes import changes_for
 from tapdiff.analysis.compare.comparison import Comparison, TurnPair
-from tapdiff.analysis.compare.rules.registry import PAIR_RULES, history_path, protocol, sent
+from tapdiff.analysis.compare.rules.history import field_changed
+from tapdiff.analysis.compare.rules.registry import PAIR_RULES, describe_edit, of_change, of_item
 from tapdiff.analysis.compare.text_similarity import distance, without_spaces
 from tapdiff.analysis.compare.turns import text_of
 from tapdiff.analysis.conversation.traffic import Traffic
 from tapdiff.analysis.conversation.turn import Turn
-from tapdiff.analysis.findings.finding import Hit
-from tapdiff.analysis.findings.formatting import quoted, quoted_difference
+from tapdiff.analysis.diff import Change
+from tapdiff.analysis.findings.finding import Hit, Stage
+from tapdiff.tap.protocols.base import Feature
+from tapdiff.tap.protocols.registry import request_adapter
 
-_FOLLOWS = ("answer-changed-kind", "input-tokens-jumped")
+RULES = PAIR_RULES.at(Stage.CONTEXT)
+
+_ON_EVERY_CALL = "Pass instructions on every call."
+_CHAIN_KEEPS_THEM = "a chain keeps the system messages in input."
 
 
-def _only_instructions(traffic: Traffic) -> bool:
-    """Whether the app gives its system prompts as `instructions`, and never where a chain would keep them."""
-    return {item.path for turn in traffic.turns for item in turn.system} == {"instructions"}
+def _never_in_history(traffic: Traffic) -> bool:
+    """Return whether the app sends system prompts, and never where a chain would keep them."""
+    return {item.outside_history for turn in traffic.turns for item in turn.system} == {True}
 
 
-def _known(turn: Turn, side: Traffic, comparison: Comparison) -> bool:
-    """A stored past that is not in the capture may hold system messages, unless the app is seen to send them."""
+def _is_visible(turn: Turn, side: Traffic, comparison: Comparison) -> bool:
+    """Return False where a stored history that the capture does not show may hold the system prompt."""
     if turn.past_known or turn.system or comparison.pairing.first_turn(turn).system:
         return True
-    return turn.link == "previous_response_id" and not turn.call.value("prompt") and side.derived(_only_instructions)
+    return turn.link == "previous_response_id" and not turn.call.value("prompt") and side.derived(_never_in_history)
 
 
-def _comparable(pair: TurnPair, comparison: Comparison) -> bool:
-    return (
-        pair.requests is not None and not comparison.ignores("instructions", "system") and comparison.same_agent(pair)
-    )
+def _moved_into_message(pair: TurnPair, comparison: Comparison) -> bool:
+    after = pair.after
+    items = (*(comparison.pairing.first_turn(after).sent if after.chained else ()), *after.sent)
+    user_text = text_of(item for item in items if item.role == "user")
+    return without_spaces(text_of(pair.before.system)) in without_spaces(user_text)
 
 
-def _usual_path(turn: Turn) -> str:
-    return "instructions" if protocol(turn) == "responses" else "messages[0]"
-
-
-def _folded(text: str, turn: Turn, comparison: Comparison) -> bool:
-    """Whether a system prompt stands inside another message."""
-    items = (*(comparison.pairing.first_turn(turn).sent if turn.chained else ()), *turn.sent)
-    return without_spaces(text) in without_spaces(text_of(item for item in items if item.role == "user"))
-
-
-@PAIR_RULES.rule(
-    "error", "app", fix="Send the system prompt on every call.", explains=(*_FOLLOWS, "instructions-stopped")
+@RULES.rule(
+    "error", "app", fix="Send the system prompt on every call.", root_cause=True, explains=("instructions-stopped",)
 )
 def system_prompt_lost(pair: TurnPair, comparison: Comparison) -> Iterator[Hit]:
     """The model saw a system prompt before, and sees none after.
@@ -53,82 +52,76 @@ def system_prompt_lost(pair: TurnPair, comparison: Comparison) -> Iterator[Hit]:
     may hold some, it is a warning if the call itself used to send `instructions`.
     """
     before, after = pair.turns
-    if (
-        not before.system
-        or text_of(after.system)
-        or not (text := text_of(before.system))
-        or not _comparable(pair, comparison)
-    ):
-        return
-    if _folded(text, after, comparison):
-        return
-    evidence = (sent(before, history_path(before, before.system[0]), quoted(text)), sent(after, _usual_path(after)))
-    if not _known(after, comparison.after, comparison):
-        if before.chained and before.system[0].path == "instructions" and not after.call.value("prompt"):
-            message = "Before, this chained call sent instructions. After, it sends none, and its past is not recorded."
-            yield Hit(message, evidence, "unseen", "warning", fix="Pass instructions on every call.")
-    elif after.chained:
-        yield Hit(
-            f"Before, the system prompt was sent on this turn. This call continues with {after.link} and sends no "
-            "instructions, which Responses does not carry over.",
-            evidence,
-            "chained",
-            fix="Pass instructions on every call.",
-        )
-    else:
-        place = "instructions or system message" if protocol(after) == "responses" else "system message"
-        yield Hit(f"Before, the call had a system prompt. After, it has no {place}.", evidence)
+    for change in changes_for("system-prompt-lost", pair, comparison):
+        evidence, protocol = of_change(pair, change), request_adapter(after.call)
+        if _moved_into_message(pair, comparison):
+            continue  # `system-prompt-changed` reports it
+        if not _is_visible(after, comparison.after, comparison):
+            if before.chained and before.system[0].outside_history and not after.call.value("prompt"):
+                message = (
+                    "Before, this chained call sent instructions. After, it sends none, and its past is not recorded."
+                )
+                yield Hit(message, evidence, "unseen", "warning", fix=_ON_EVERY_CALL)
+        elif after.chained:
+            message = (
+                f"Before, the system prompt was sent on this turn. This call continues with {after.link} and sends no "
+                f"{protocol.paths.system}, which {protocol.title} does not carry over."
+            )
+            yield Hit(message, evidence, "chained", fix=_ON_EVERY_CALL)
+        else:
+            field = f"{protocol.paths.system} or " if protocol.has(Feature.SYSTEM_FIELD) else ""
+            yield Hit(f"Before, the call had a system prompt. After, it has no {field}system message.", evidence)
 
 
-@PAIR_RULES.rule(
-    "warning",
+@RULES.rule(
+    "error",
     "app",
     fix="Send the same text. If a part changes on every run, add its pattern to `volatile`.",
+    root_cause=True,
     explains=("system-prompt-repeated",),
 )
 def system_prompt_changed(pair: TurnPair, comparison: Comparison) -> Iterator[Hit]:
     """The system prompt is another text, is new, is there twice, or has moved into a user's message.
 
     A move between `instructions`, a system message and a developer message is no change, and neither are timestamps
-    and ids. It is an error when one of several system messages is gone.
+    and ids.
     """
+    for change in changes_for("system-prompt-lost", pair, comparison):
+        if _moved_into_message(pair, comparison):
+            message = "The system prompt has moved into a user's message, where it has less weight."
+            yield Hit(message, of_change(pair, change), "moved")
+    for change in changes_for("system-prompt-changed", pair, comparison):
+        if change.keys or change.name != "text":
+            yield field_changed(pair, change)
+        elif _is_visible(pair.before, comparison.before, comparison):
+            yield _text_changed(pair, comparison, change)
+
+
+def _text_changed(pair: TurnPair, comparison: Comparison, change: Change) -> Hit:
     before, after = pair.turns
-    one, another = text_of(before.system), text_of(after.system)
-    if comparison.texts.same(before, one, after, another) or not _comparable(pair, comparison):
-        return
-    if not (_known(before, comparison.before, comparison) and _known(after, comparison.after, comparison)):
-        return
-    if not another and not _folded(one, after, comparison):
-        return
-    paths = [history_path(turn, turn.system[0]) if turn.system else _usual_path(turn) for turn in pair.turns]
-    shown = quoted_difference(one, another)
-    evidence = tuple(
-        sent(turn, path, text) if turn.system else sent(turn, path)
-        for turn, path, text in zip(pair.turns, paths, shown, strict=True)
-    )
-    masked = [without_spaces(comparison.texts.mask(text)) for text in (one, another)]
-    size = distance(one, another)
-    gone = [item for item in before.system if without_spaces(comparison.texts.mask(text_of([item]))) not in masked[1]]
-    if not another:
-        yield Hit("The system prompt has moved into a user's message, where it has less weight.", evidence, "folded")
-    elif not one:
-        yield Hit(f"There is a system prompt in {paths[1]}, where there was none.", evidence, "added", size=size)
-    elif masked[1].count(masked[0]) > 1:
-        message = f"The model sees the system prompt {masked[1].count(masked[0])} times, where it saw it once."
-        fix = (
-            "Send it as instructions, or in input on the first turn alone: a chain keeps the system messages in input."
-        )
-        yield Hit(message, evidence, "repeated", fix=fix)
-    elif gone and len(after.system) < len(before.system) and masked[1] in masked[0]:
-        lost = sent(before, history_path(before, gone[0]), quoted(text_of(gone[:1])))
-        message = f"Of {len(before.system)} system and developer messages, {len(gone)} did not reach {paths[1]}."
-        yield Hit(message, (lost, evidence[1]), "partly lost", "error", fix="Send every one of them.")
-    elif after.kept_system and len(after.system) > len(before.system) and masked[1].endswith(masked[0]):
+    was, now = text_of(before.system), text_of(after.system)
+    evidence = of_change(pair, change)
+    hit, path = Hit("", evidence, size=distance(was, now)), evidence[1].path
+    if not was:
+        return replace(hit, message=f"There is a system prompt in {path}, where there was none.", cause="added")
+
+    def masked(text: str) -> str:
+        return without_spaces(comparison.texts.mask(text))
+
+    old, new = masked(was), masked(now)
+    if (times := new.count(old)) > 1:
+        message = f"The model sees the system prompt {times} times, where it saw it once."
+        fix = f"Send it as instructions, or in input on the first turn alone: {_CHAIN_KEEPS_THEM}"
+        return Hit(message, evidence, "repeated", fix=fix)
+    lost = [item for item in before.system if masked(text_of([item])) not in new]
+    if lost and len(after.system) < len(before.system) and new in old:
+        message = f"Of {len(before.system)} system and developer messages, {len(lost)} did not reach {path}."
+        return Hit(message, (of_item(before, lost[0]), evidence[1]), "partly lost", fix="Send every one of them.")
+    if after.kept_system and len(after.system) > len(before.system) and new.endswith(old):
         message = f"The system prompt has been replaced, but {after.link} still gives the model the earlier one too."
-        fix = "Send a system prompt that changes as instructions: a chain keeps the system messages in input."
-        yield Hit(message, evidence, "kept", fix=fix, size=size)
-    elif masked[1] in masked[0]:
-        message = f"The system prompt in {paths[1]} is only a part of the one that {paths[0]} had."
-        yield Hit(message, evidence, "shortened", size=size)
-    else:
-        yield Hit(f"The system prompt in {paths[1]} is not the text that {paths[0]} had.", evidence, size=size)
+        fix = f"Send a system prompt that changes as instructions: {_CHAIN_KEEPS_THEM}"
+        return replace(hit, message=message, cause="kept", fix=fix)
+    if new in old:
+        message = f"The system prompt in {path} is only a part of what it was: {describe_edit(was, now)}."
+        return replace(hit, message=message, cause="shortened")
+    return replace(hit, message=f"The system prompt in {path} changed: {describe_edit(was, now)}.")

@@ -4,7 +4,8 @@ from collections.abc import Iterator
 from statistics import fmean
 
 from tapdiff.analysis.compare.comparison import Comparison, TurnPair
-from tapdiff.analysis.compare.rules.attachments import attachment_name, attachments
+from tapdiff.analysis.compare.context import attachments
+from tapdiff.analysis.compare.rules.attachments import attachment_name
 from tapdiff.analysis.compare.rules.registry import PAIR_RULES, history_path
 from tapdiff.analysis.compare.turns import offered_tools, text_of
 from tapdiff.analysis.conversation.canonical import canonical, dialogue

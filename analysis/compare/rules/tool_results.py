@@ -1,132 +1,139 @@
-"""What the app returned for the model's tool calls."""
+"""Changes in what the app returns for the model's tool calls."""
 
 import re
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import NamedTuple
 
+from tapdiff.analysis.compare.changes import result_changes
 from tapdiff.analysis.compare.comparison import Comparison, TurnPair
-from tapdiff.analysis.compare.history import rewritten
-from tapdiff.analysis.compare.rules.registry import (
-    FOLLOWS_FROM_CONTEXT,
-    PAIR_RULES,
-    got,
-    history_path,
-    item_at,
-    protocol,
-    sent,
-)
+from tapdiff.analysis.compare.context import attachments, moves_result_files, rewritten_tool_rounds
+from tapdiff.analysis.compare.rules.history import field_changed, item_noun
+from tapdiff.analysis.compare.rules.registry import PAIR_RULES, history_path, of_answer, of_item
 from tapdiff.analysis.compare.text_similarity import distance
-from tapdiff.analysis.compare.turns import is_user_turn, text_of, tool_calls
+from tapdiff.analysis.compare.turns import is_user_turn, text_of, tool_calls, tool_name
 from tapdiff.analysis.conversation.turn import Turn
-from tapdiff.analysis.findings.finding import Evidence, Hit, Severity
+from tapdiff.analysis.findings.evidence import in_request
+from tapdiff.analysis.findings.finding import Evidence, Hit, Severity, Stage
 from tapdiff.analysis.findings.formatting import listed, quoted_difference
-from tapdiff.tap.model import ATTACHMENTS, Item
+from tapdiff.tap.model import Item
+
+RULES = PAIR_RULES.at(Stage.CONTEXT)
 
 
-class _Form(NamedTuple):
+class _Corruption(NamedTuple):
     pattern: re.Pattern[str]
     name: str
-    severity: Severity
-    fix: str
+    fix: str = "Serialise the result as JSON, once."
 
 
-_SERIALISE = "Serialise the result as JSON, once."
-_SPOILT_FORMS = (
-    _Form(re.compile(r"\A\Z"), "empty", "error", "Return what the tool gave."),
-    _Form(
+_CORRUPTIONS = (
+    _Corruption(re.compile(r"\A\Z"), "empty", "Return what the tool gave."),
+    _Corruption(
         re.compile(r"\[object \w+\]| object \S{0,80} ?at 0x"),
         "an object's name, such as [object Object], and not its data",
-        "error",
-        _SERIALISE,
     ),
-    _Form(
+    _Corruption(
         re.compile(r";base64,[\w+/]{64}"),
         "base64 inside a string, which the model reads as text",
-        "error",
         "On Responses, give output as a list of input_image or input_file parts.",
     ),
-    _Form(re.compile(r'\A"\[?\{\\"'), "JSON that is encoded twice", "warning", _SERIALISE),
-    _Form(re.compile(r"\A\[?\{'"), "a Python repr", "warning", _SERIALISE),
+    _Corruption(re.compile(r'\A"\[?\{\\"'), "JSON that is encoded twice"),
+    _Corruption(re.compile(r"\A\[?\{'"), "a Python repr"),
 )
 
 
-class _Result(NamedTuple):
+class _ToolResult(NamedTuple):
     tool: str
-    call: str  # its name and arguments
+    call: str  # the name and the masked arguments
     item: Item
     text: str
 
 
-def _results(turn: Turn, comparison: Comparison) -> list[_Result]:
+def _results(turn: Turn, comparison: Comparison) -> list[_ToolResult]:
     calls = {item.call_id: item for item in tool_calls(turn.parent)} if turn.parent else {}
     return [
-        _Result(call.name or str(call.wire_type), comparison.texts.mask(text_of([call])), item, text_of([item]))
+        _ToolResult(tool_name(call), comparison.texts.mask(text_of([call])), item, text_of([item]))
         for item in turn.new_items
         if item.kind == "tool_result" and (call := calls.get(item.call_id))
     ]
 
 
-def _carrier(turn: Turn) -> str:
-    return "tool message" if protocol(turn) == "chat" else "function_call_output"
-
-
 def _evidence(turns: tuple[Turn, Turn], one: Item, another: Item) -> tuple[Evidence, ...]:
-    paths = map(history_path, turns, (one, another))
-    return tuple(map(sent, turns, paths, quoted_difference(text_of([one]), text_of([another]))))
+    texts = quoted_difference(text_of([one]), text_of([another]))
+    return tuple(
+        in_request(turn.call, history_path(turn, item), text, public=False)
+        for turn, item, text in zip(turns, (one, another), texts, strict=True)
+    )
 
 
-def _is_text(result: _Result) -> bool:
-    return not any(part.kind in ATTACHMENTS for part in result.item.parts)
-
-
-@PAIR_RULES.rule(
+@RULES.rule(
     "warning",
     "app",
     fix="Return the same result. If the tool itself varies, use --baseline or `volatile`.",
-    explains=(*FOLLOWS_FROM_CONTEXT, "content-sent-as-string"),
+    root_cause=True,
+    explains=("content-sent-as-string",),
 )
 def tool_result_changed(pair: TurnPair, comparison: Comparison) -> Iterator[Hit]:
-    """The app answers the same tool call with another result, or spoils a result on the way.
+    """The app answers the same tool call with another result, or corrupts a result on the way.
 
-    Results are compared as JSON where they are JSON. One that is newly encoded twice, or the like, is reported whatever
-    the arguments were. It is an error when the data is lost, or goes to the wrong call.
+    Results are compared as JSON where they are JSON. Another result is a warning, since a tool's data may have changed.
+    It is an error where the app itself is the cause: the result is newly empty, encoded twice or the like, goes to the
+    wrong call, or is altered when it is replayed, or an approval is reversed.
     """
-
-    def same(one: _Result, another: _Result) -> bool:
-        return comparison.texts.same(pair.before, one.text, pair.after, another.text)
-
     before, after = (_results(turn, comparison) for turn in pair.turns)
-    where = f"in the {_carrier(pair.after)}"
-    for result in filter(_is_text, after):
-        kin = [one for one in before if one.tool == result.tool]
-        twins = [one for one in kin if one.call == result.call and _is_text(one)]
-        if not kin or any(same(one, result) for one in twins):
-            continue
-        evidence = _evidence(pair.turns, (twins or kin)[0].item, result.item)
-        forms = (form for form in _SPOILT_FORMS if form.pattern.search(result.text))
-        if form := next((f for f in forms if not any(f.pattern.search(one.text) for one in twins or kin)), None):
-            # Other arguments may rightly find nothing.
-            severity = form.severity if twins or result.text else "warning"
-            yield Hit(
-                f"The result of {result.tool} {where} is now {form.name}.", evidence, form.name, severity, fix=form.fix
-            )
-        elif twins and any(same(one, result) for one in before) and any(same(twins[0], other) for other in after):
-            message = f"The call of {result.tool} gets the result that belongs to another call, {where}."
-            yield Hit(
-                message, evidence, "swapped", "error", fix="Match each result to its call by call_id, not by order."
-            )
-        elif twins:
-            size = distance(twins[0].text, result.text)
-            yield Hit(f"The same call of {result.tool} gets another result {where}.", evidence, result.tool, size=size)
-    if (rewrite := rewritten(pair, comparison)) and (changed := rewrite.changed):
-        message = (
-            f"An earlier {_carrier(pair.after)} is replayed with other content. Before, results were kept as sent."
-        )
+    for result in after:
+        yield from _compare_result(result, before, after, pair, comparison)
+    if (rewrite := rewritten_tool_rounds(pair, comparison)) and (changed := rewrite.changed):
+        noun = item_noun(changed[0][1], pair.after)
+        message = f"An earlier {noun} is replayed with other content. Before, results were kept as sent."
         evidence = _evidence((rewrite.earlier, pair.after), *changed[0])
-        yield Hit(message, evidence, "replayed", fix="Replay each result as it was first sent.", size=len(changed))
+        yield Hit(
+            message, evidence, "replayed", "error", fix="Replay each result as it was first sent.", size=len(changed)
+        )
 
 
-@PAIR_RULES.rule(
+def _compare_result(
+    result: _ToolResult, before: list[_ToolResult], after: list[_ToolResult], pair: TurnPair, comparison: Comparison
+) -> Iterator[Hit]:
+    def same(one: _ToolResult, another: _ToolResult) -> bool:
+        return not result_changes(one.item, another.item, pair, comparison)
+
+    def text_has_to_differ(one: _ToolResult) -> bool:
+        return bool(attachments([one.item])) and moves_result_files(pair)
+
+    same_tool = [one for one in before if one.tool == result.tool]
+    same_call = [one for one in same_tool if one.call == result.call and not text_has_to_differ(one)]
+    if not same_tool or text_has_to_differ(result) or any(same(one, result) for one in same_call):
+        return
+    evidence = _evidence(pair.turns, (same_call or same_tool)[0].item, result.item)
+    where = f"in the {item_noun(result.item, pair.after)}"
+    for corruption in _CORRUPTIONS if not attachments([result.item]) else ():
+        search = corruption.pattern.search
+        if search(result.text) and not any(search(one.text) for one in same_call or same_tool):
+            severity: Severity = "error" if same_call or result.text else "warning"  # other arguments may find nothing
+            message = f"The result of {result.tool} {where} is now {corruption.name}."
+            yield Hit(message, evidence, corruption.name, severity, fix=corruption.fix)
+            return
+    if not same_call:
+        return  # it follows from the other arguments
+    original = same_call[0]
+    if any(same(one, result) for one in before) and any(same(original, other) for other in after):
+        message = f"The call of {result.tool} gets the result that belongs to another call, {where}."
+        yield Hit(message, evidence, "swapped", "error", fix="Match each result to its call by call_id, not by order.")
+        return
+    changes = result_changes(original.item, result.item, pair, comparison)
+    if not all(change.keys for change in changes):
+        message = f"The same call of {result.tool} gets another result {where}."
+        yield Hit(message, evidence, result.tool, size=distance(original.text, result.text))
+        return
+    for change in changes:
+        hit = field_changed(pair, change)
+        is_the_tools_data = hit.severity == "error" and change.keys != ("approve",)
+        yield replace(hit, severity="warning") if is_the_tools_data else hit
+
+
+@RULES.rule(
     "error",
     "app",
     fix="Run every tool call in the answer and send back its result. Responses has no finish_reason: "
@@ -139,12 +146,9 @@ def tool_loop_stopped(pair: TurnPair, comparison: Comparison) -> Iterator[Hit]:
     the answer.
     """
     if comparison.tool_loop_stopped(pair):
-        calls, follow_up = tool_calls(pair.after), next(turn for turn in pair.before.children if not is_user_turn(turn))
-        names = listed(dict.fromkeys(item.name or str(item.wire_type) for item in calls))
+        follow_up = next(turn for turn in pair.before.children if not is_user_turn(turn))
         result = next(item for item in follow_up.new_items if item.kind == "tool_result")
-        evidence = (
-            item_at(follow_up, result),
-            got(pair.after, calls[0].path, f"calls {names}", public=True),
-        )
-        message = f"The model calls {names}, and no later call returns a {_carrier(pair.after)}. Before, one did."
-        yield Hit(message, evidence)
+        names = listed(dict.fromkeys(map(tool_name, tool_calls(pair.after))))
+        noun = item_noun(result, pair.after)
+        message = f"The model calls {names}, and no later call returns a {noun}. Before, one did."
+        yield Hit(message, (of_item(follow_up, result), of_answer(pair.after)))

@@ -1,212 +1,174 @@
-"""The tools that the model was offered."""
+"""Changes in the tools that the model is offered."""
 
-from collections.abc import Iterator
-from dataclasses import replace
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
 from functools import lru_cache
-from typing import Any
+from typing import NamedTuple
 
+from tapdiff.analysis.compare.changes import changes_for
 from tapdiff.analysis.compare.comparison import Comparison, TurnPair
-from tapdiff.analysis.compare.json_changes import (
-    MISSING,
-    Change,
-    changes,
-    optional_properties,
-    plain_schema,
-    strict_schema,
-)
-from tapdiff.analysis.compare.rules.registry import PAIR_RULES, protocol, sent
+from tapdiff.analysis.compare.rules.parameters import schema_severity
+from tapdiff.analysis.compare.rules.registry import PAIR_RULES, of_change
+from tapdiff.analysis.compare.turns import offered_tools
 from tapdiff.analysis.conversation.turn import Turn
-from tapdiff.analysis.findings.finding import Evidence, Hit, Severity
+from tapdiff.analysis.diff import Change, ChangeKind, Location, Reason
+from tapdiff.analysis.diff.change import path_suffix
+from tapdiff.analysis.diff.json_values import parsed
+from tapdiff.analysis.diff.schema import optional_properties
+from tapdiff.analysis.findings.evidence import in_request, in_response
+from tapdiff.analysis.findings.finding import SEVERITIES, Evidence, Hit, Severity, Stage
 from tapdiff.analysis.findings.formatting import listed
 from tapdiff.tap.model import Tool
 from tapdiff.tap.protocols import wire
+from tapdiff.tap.protocols.base import Feature
+from tapdiff.tap.protocols.registry import request_adapter
 
-_FOLLOWS = ("answer-changed-kind", "tool-calls-changed", "citations-lost", "input-tokens-jumped")
-_DEFAULTS = {"search_context_size": "medium", "user_location": {"type": "approximate"}, "format": {"type": "text"}}
+RULES = PAIR_RULES.at(Stage.CONTEXT)
 
-
-@lru_cache(maxsize=256)
-def _by_name(tools: tuple[Tool, ...]) -> dict[str, Tool]:
-    """Web search has preview and dated types. A namespace is only needed where two tools share a name."""
-    named: dict[str, Tool] = {}
-    for tool in tools:
-        name = "web_search" if tool.kind.startswith("web_search") else tool.label
-        named[f"{tool.namespace}.{name}" if name in named and tool.namespace else name] = tool
-    return named
+_MAX_NAMES = 12  # in one message; enough for all the tools of most agents
 
 
-def _offered(pair: TurnPair, comparison: Comparison) -> tuple[dict[str, Tool], dict[str, Tool]]:
-    requests = pair.requests
-    if (
-        not requests
-        or not (requests[0].tools or requests[1].tools)
-        or comparison.ignores("tools")
-        or not comparison.same_agent(pair)
-    ):
-        return {}, {}
-    return _by_name(requests[0].tools), _by_name(requests[1].tools)
+def _the_tools(names: Sequence[str]) -> str:
+    return f"the tool{'s' * (len(names) > 1)} {listed(names, most=_MAX_NAMES)}"
 
 
-def _kept(pair: TurnPair, comparison: Comparison) -> Iterator[tuple[str, Tool, Tool]]:
-    before, after = _offered(pair, comparison)
-    return ((name, tool, after[name]) for name, tool in before.items() if name in after)
-
-
-def _searches_by_itself(turn: Turn, name: str) -> bool:
-    """On Chat, OpenAI's search models search with no option given."""
-    return name == "web_search" and protocol(turn) == "chat" and "search" in (turn.call.model or "")
-
-
-def _only_in(tools: dict[str, Tool], others: dict[str, Tool], other_turn: Turn, comparison: Comparison) -> list[str]:
-    missing = (name for name in tools if name not in others)
-    return [
-        name
-        for name in missing
-        if not comparison.ignores(f"tools.{name}") and not _searches_by_itself(other_turn, name)
-    ]
-
-
-def _named(names: list[str]) -> str:
-    return f"the tool{'s' * (len(names) > 1)} {listed(names, most=12)}"
-
-
-def _field_path(tool: Tool, field: str) -> str:
-    return f"{tool.path}.{tool.kind}{field}" if tool.nested else f"{tool.path}{field}"
-
-
-@PAIR_RULES.rule(
+@RULES.rule(
     "error",
     "app",
     fix="Send it in tools on every call: previous_response_id does not carry tools over.",
-    explains=(*_FOLLOWS, "tools-stopped"),
+    root_cause=True,
+    explains=("citations-lost", "tools-stopped"),
 )
 def tool_lost(pair: TurnPair, comparison: Comparison) -> Iterator[Hit]:
     """A tool that the model was offered before is not offered after.
 
     Chat's `web_search_options` and `functions` count as tools.
     """
-    before, after = _offered(pair, comparison)
-    lost = _only_in(before, after, pair.after, comparison)
-
-    def evidence(name: str) -> tuple[Evidence, ...]:
-        return sent(pair.before, before[name].path, name, public=True), sent(pair.after, "tools")
-
-    if "web_search" in lost and before["web_search"].path == "web_search_options":
-        lost.remove("web_search")
-        message = "Before, web_search_options turned web search on. After, tools has no web_search tool."
-        yield Hit(message, evidence("web_search"), "web_search", fix='Add {"type": "web_search"} to tools.')
-    if lost and after:
-        yield Hit(f"tools no longer has {_named(lost)}.", evidence(lost[0]), listed(lost))
+    lost = []
+    for change in changes_for("tool-lost", pair, comparison):
+        if change.locations[0].path == "web_search_options" and request_adapter(pair.after.call).has(
+            Feature.HOSTED_TOOLS
+        ):
+            message = "Before, web_search_options turned web search on. After, tools has no web_search tool."
+            yield Hit(message, of_change(pair, change), "web_search", fix='Add {"type": "web_search"} to tools.')
+        else:
+            lost.append(change)
+    names = [change.name for change in lost]
+    if lost and offered_tools(pair.after):
+        yield Hit(f"tools no longer has {_the_tools(names)}.", of_change(pair, lost[0]), listed(names))
     elif lost:
-        yield Hit(f"The call has no tools, where it had {listed(lost, most=12)}.", evidence(lost[0]), "all")
+        message = f"The call has no tools, where it had {listed(names, most=_MAX_NAMES)}."
+        yield Hit(message, of_change(pair, lost[0]), "all")
 
 
-@PAIR_RULES.rule("warning", "app", fix="Check that the model is meant to have it.", explains=_FOLLOWS)
+@RULES.rule(
+    "error",
+    "app",
+    fix="Remove it, or add tools.NAME to `ignore-fields` if the model is meant to have it.",
+    root_cause=True,
+    explains=("citations-lost",),
+)
 def tool_added(pair: TurnPair, comparison: Comparison) -> Iterator[Hit]:
     """The model is offered a tool after that it was not offered before."""
-    before, after = _offered(pair, comparison)
-    if added := _only_in(after, before, pair.before, comparison):
-        evidence = (sent(pair.before, "tools"), sent(pair.after, after[added[0]].path, added[0], public=True))
-        yield Hit(f"tools now has {_named(added)}.", evidence, listed(added))
+    if changes := changes_for("tool-added", pair, comparison):
+        names = [change.name for change in changes]
+        yield Hit(f"tools now has {_the_tools(names)}.", of_change(pair, changes[0]), listed(names))
 
 
-def _definition(tool: Tool) -> dict[str, Any]:
-    options = wire.mapping(wire.parse(tool.extra or "{}"))
-    definition = {key: value for key, value in options.items() if value is not False and value != _DEFAULTS.get(key)}
-    schema = wire.mapping(plain_schema(wire.parse(tool.parameters or "{}")))
-    if tool.kind in ("function", "custom"):
-        definition |= {"type": tool.kind, "parameters": {"type": "object"} | schema}
-    return definition | ({"description": " ".join(tool.description.split())} if tool.description else {})
+class _Edit(NamedTuple):
+    """How a tool's definition changed, in words that fit every tool with the same change."""
+
+    clause: str
+    severity: Severity
 
 
-@lru_cache(maxsize=4096)
-def _definition_changes(before: Tool, after: Tool) -> list[Change]:
-    return list(changes(_definition(before), _definition(after)))
+def _edit(changes: list[Change]) -> tuple[_Edit, Change]:
+    """Return the edit that one tool's changes add up to, and the change that shows it best."""
+    if lost := [c for c in changes if c.kind is ChangeKind.REMOVED and "properties" in c.keys[-2:] and _is_schema(c)]:
+        return _Edit(f"has lost {_paths(lost)}", schema_severity(lost[0])), lost[0]
+    worst = min(changes, key=lambda change: SEVERITIES.index(schema_severity(change)))
+    if worst.reason is Reason.WRONG_SHAPE:
+        return _Edit("is nested in a way that its protocol does not read", "error"), worst
+    if worst.reason is Reason.PROPERTY_ORDER:
+        return _Edit("has its properties in another order, which the model follows", schema_severity(worst)), worst
+    return _Edit(f"differs in {_paths(changes)}", schema_severity(worst)), worst
 
 
-def _only_made_strict(before: Tool, after: Tool) -> bool:
-    was, now = _definition(before), _definition(after)
-    return after.strict is True and was | {"parameters": strict_schema(was.get("parameters"))} == now
+def _is_schema(change: Change) -> bool:
+    return isinstance(change.locations[0].value, dict)
 
 
-@PAIR_RULES.rule("warning", "app", fix="Send the same definition.", explains=("tool-arguments-changed",))
+def _paths(changes: list[Change]) -> str:
+    return listed(path_suffix(change.keys)[1:] for change in changes)
+
+
+@RULES.rule("error", "app", fix="Send the same definition.", root_cause=True)
 def tool_changed(pair: TurnPair, comparison: Comparison) -> Iterator[Hit]:
-    """A tool has another description, schema or option.
+    """A tool has another name, description, schema or option.
 
-    Chat's nesting, the order of keys and of `required`, `title` and `$schema` are no change. It is an error when
-    parameters are gone, and a note when a schema was only rewritten as strict mode demands.
+    Chat's nesting, `$ref`, the order of `required`, `title` and `$schema` are no change. It is a warning when only the
+    order of the properties changed, and a note when a schema was only rewritten as strict mode demands.
     """
-    alike: dict[tuple[str, Severity | None], list[tuple[str, Hit]]] = {}
-    for name, before, after in _kept(pair, comparison):
-        found = [
-            change
-            for change in _definition_changes(before, after)
-            if comparison.texts.mask(change.shown(0)) != comparison.texts.mask(change.shown(1))
-            and not comparison.ignores(f"tools.{name}", f"tools.{name}{change.path}")
-        ]
-        if not found:
-            continue
-        gone = [
-            c for c in found if c.after is MISSING and "properties" in c.path.split(".")[-2:] and type(c.before) is dict
-        ]
-        change = (gone or found)[0]
-        evidence = tuple(
-            sent(turn, _field_path(tool, change.path), change.shown(side))
-            for side, (turn, tool) in enumerate(zip(pair.turns, (before, after), strict=True))
-        )
-        paths = listed(change.path[1:] for change in gone or found)
-        severity: Severity | None = "error" if gone else "note" if _only_made_strict(before, after) else None
-        alike.setdefault((paths, severity), []).append((name, Hit("", evidence, size=len(found))))
-    for (paths, severity), hits in alike.items():
-        names = [name for name, _ in hits]
-        message = f"The definition of {_named(names)} {'has lost' if severity == 'error' else 'differs in'} {paths}."
-        yield replace(hits[0][1], message=message, cause=listed(names), severity=severity)
+    by_tool: dict[str, list[Change]] = defaultdict(list)
+    for change in changes_for("tool-changed", pair, comparison):
+        by_tool[change.name].append(change)
+    by_edit: dict[_Edit, list[Change]] = defaultdict(list)
+    for edit, change in map(_edit, by_tool.values()):
+        by_edit[edit].append(change)
+    for edit, changes in by_edit.items():
+        names = [change.name for change in changes]
+        message = f"The definition of {_the_tools(names)} {edit.clause}."
+        yield Hit(message, of_change(pair, changes[0]), listed(names), edit.severity, size=len(by_tool[names[0]]))
 
 
-def _strictness(turn: Turn, name: str, tool: Tool) -> tuple[bool | None, Evidence]:
-    """What was applied: None where it was left to a server that does not say."""
-    path = _field_path(tool, ".strict")
-    if tool.strict is not None:
-        return tool.strict, sent(turn, path, wire.to_json(tool.strict), public=True)
-    if protocol(turn) == "chat":
-        return False, sent(turn, path, "(absent, which means false)", public=True)
-    echoed = _by_name(turn.response.echo.tools).get(name) if turn.response.echo else None
-    if echoed is None or echoed.strict is None:
-        return None, sent(turn, path)
-    return echoed.strict, Evidence(
-        turn.final, "response", f"{echoed.path}.strict", wire.to_json(echoed.strict), public=True
-    )
+def _applied_strict(turn: Turn, side: Location) -> tuple[bool | None, Evidence]:
+    """Return whether a tool was strict, or None where that was left to a server that does not report it."""
+    if side.value is not None:
+        return side.value, in_request(turn.call, side.path, wire.to_json(side.value))
+    if not request_adapter(turn.call).has(Feature.STRICT_BY_DEFAULT):
+        return False, in_request(turn.call, side.path, "(absent, which means false)")
+    reported = _by_label(turn.response.echo.tools).get(side.tool.label) if turn.response.echo and side.tool else None
+    if reported is None or reported.strict is None:
+        return None, in_request(turn.call, side.path)
+    return reported.strict, in_response(turn.final, f"{reported.path}.strict", wire.to_json(reported.strict))
+
+
+@lru_cache(maxsize=256)
+def _by_label(tools: tuple[Tool, ...]) -> dict[str, Tool]:
+    return {tool.label: tool for tool in tools}
 
 
 @lru_cache(maxsize=4096)
-def _optional(tool: Tool) -> list[str]:
-    return list(dict.fromkeys(optional_properties(wire.parse(tool.parameters or "{}"))))
+def _optional_arguments(tool: Tool | None) -> list[str]:
+    return optional_properties(parsed(tool.parameters)) if tool else []
 
 
-@PAIR_RULES.rule(
-    "warning", "app", fix="Set strict outright on every function tool.", explains=("tool-arguments-changed",)
-)
+@RULES.rule("error", "app", fix="Set strict explicitly on every function tool.", explains=("tool-arguments-changed",))
 def tool_strictness_changed(pair: TurnPair, comparison: Comparison) -> Iterator[Hit]:
     """A function tool is strict on one side only.
 
     An omitted `strict` means false on Chat. On Responses it means strict wherever the schema allows, and the server
-    then makes optional arguments required. Where a tool has no optional argument, turning strict is only a note.
+    then makes optional arguments required. The response is believed where it reports what was
+    applied. Where a tool has no optional argument, turning strict is only a note.
     """
-    for name, before, after in _kept(pair, comparison):
-        if after.kind != "function" or (before.strict is not None and before.strict == after.strict):
-            continue
-        (was, one), (now, another) = _strictness(pair.before, name, before), _strictness(pair.after, name, after)
-        if was is None or was == now or comparison.ignores("strict", f"tools.{name}", f"tools.{name}.strict"):
-            continue
-        evidence, optional = (one, another), _optional(after)
+    for change in changes_for("tool-strictness-changed", pair, comparison):
+        source, target = change.locations
+        (was, before), (now, after) = _applied_strict(pair.before, source), _applied_strict(pair.after, target)
+        if was == now:
+            continue  # the server applied the same on both sides
+        name, optional, title = change.name, _optional_arguments(target.tool), request_adapter(pair.after.call).title
         if was and now is False:
-            yield Hit(
-                f"The tool {name} is no longer strict, so its arguments may break the schema.", evidence, "loosened"
-            )
-        elif not was and now:
-            how = "still omits strict, which Responses applied as true" if after.strict is None else "is now strict"
+            message = f"The tool {name} is no longer strict, so its arguments may break the schema."
+            yield Hit(message, (before, after), "loosened")
+        elif was is False and now:
+            how = "is now strict" if target.value else f"still omits strict, which {title} applied as true"
             effect = f": its optional {listed(optional)} must now be given" if optional else ""
-            yield Hit(f"The tool {name} {how}{effect}.", evidence, "tightened", None if optional else "note")
-        elif not was and optional and pair.after.succeeded:
-            message = f"The tool {name} still omits strict, which Responses may apply as true. The answer does not say."
-            yield Hit(message, evidence, "unknown", "note")
+            yield Hit(f"The tool {name} {how}{effect}.", (before, after), "tightened", None if optional else "note")
+        elif was is False and optional:
+            effect = f"its optional {listed(optional)} must then be given"
+            message = f"The tool {name} still omits strict, which {title} applies as true: {effect}."
+            yield Hit(message, (before, after), "tightened")
+        else:
+            when = "before" if was is None else "after"
+            message = f"The tool {name} omits strict {when}, and the response does not say what the server applied."
+            yield Hit(message, (before, after), "unknown", "note")

@@ -2,7 +2,7 @@
 
 import pytest
 
-from tapdiff.analysis.compare import history
+from tapdiff.analysis.compare import context
 from tapdiff.analysis.conversation.canonical import canonical
 from tests.support import traffic as t
 from tests.support.comparing import compared, finding, verdict
@@ -48,7 +48,7 @@ def items_read(before, after):
 
 @pytest.mark.parametrize("runs", RUNS)
 def test_twice_the_turns_read_twice_the_items(runs, monkeypatch):
-    monkeypatch.setattr(history, "_FARTHEST", 10)
+    monkeypatch.setattr(context, "_MAX_LOOKBACK", 10)
     assert items_read(*RUNS[runs](120)) < 2.2 * items_read(*RUNS[runs](60))
 
 
@@ -73,4 +73,5 @@ def test_a_stale_chain_is_found_after_the_runs_have_drifted():
 def test_a_message_added_in_an_extra_tool_round_is_not_doubled_history():
     steps = errands(2, 2)
     steps[1] = steps[1]._replace(said="Remember to be polite.")
-    assert verdict(play(errands(2, 1), "chained"), play(steps, "chained")).get("history-added") == "warning"
+    added = finding(compared(play(errands(2, 1), "chained"), play(steps, "chained")), "history-added")
+    assert "that it did not see before" in added.message

@@ -92,14 +92,14 @@ def test_drift_does_not_hide_what_a_replay_drops(steps, rewrite, rule):
     ("result", "severity", "words"),
     [
         ("[object Object]", "error", "[object Object]"),
-        (json.dumps(FIND.result), "warning", "encoded twice"),
-        ("{'state': 'sent'}", "warning", "Python repr"),
+        (json.dumps(FIND.result), "error", "encoded twice"),
+        ("{'state': 'sent'}", "error", "Python repr"),
         (json.dumps({"image_url": IMAGE}), "error", "base64"),
         ("", "warning", "empty"),
     ],
     ids=range(5),
 )
-def test_a_spoilt_result_is_named_whatever_the_arguments(result, severity, words):
+def test_a_corrupted_result_is_named_whatever_the_arguments(result, severity, words):
     steps = [ORDER[0]._replace(answer=[Use("find", '{"id":"order 7"}', result), TRACK]), ORDER[1]]
     found = compared(play(ORDER[:2], "chat"), play(steps, "chained"))
     assert serious(found) == {"tool-result-changed": severity}
@@ -235,8 +235,8 @@ def looking(style, *urls):
     ("before", "after", "tokens", "expected"),
     [
         ("https://a.test/1.png?signed=1", ["https://a.test/1.png?signed=2"], 900, {}),
-        ("https://a.test/1.png", ["https://a.test/2.png"], 900, {"attachment-changed": "warning"}),
-        (IMAGE, [IMAGE, IMAGE], 1800, {"attachment-changed": "warning"}),
+        ("https://a.test/1.png", ["https://a.test/2.png"], 900, {"attachment-changed": "error"}),
+        (IMAGE, [IMAGE, IMAGE], 1800, {"attachment-changed": "error"}),
         (IMAGE, [IMAGE], 2500, {}),
         (IMAGE, [IMAGE], 55_000, {"input-tokens-jumped": "warning"}),
     ],
@@ -263,7 +263,7 @@ def test_speakers_that_lose_their_names():
         ({"service_tier": "flex"}, {"service_tier": "priority"}, "warning"),
     ],
 )
-def test_a_value_that_gives_way(before, after, severity):
+def test_a_value_that_is_replaced(before, after, severity):
     runs = play(ORDER[:1], "chat", sending(**before)), play(ORDER[:1], "chained", sending(**after))
     assert verdict(*runs) == {"parameter-changed": severity}
 
@@ -284,7 +284,7 @@ def test_a_schema_rewritten_for_strict_mode_is_only_a_note():
     before = play(TALK, "chat", sending(tools=[t.chat_tool("find", t.schema("id", note="string"))]))
     assert verdict(before, play(TALK, "chained", sending(tools=[t.tool("find", strict, strict=True)]))) == {}
     required = sending(tools=[t.tool("find", t.schema("id", "note"), strict=True)])
-    assert verdict(before, play(TALK, "chained", required)) == {"tool-changed": "warning"}
+    assert verdict(before, play(TALK, "chained", required)) == {"tool-changed": "error"}
 
 
 @pytest.mark.parametrize(

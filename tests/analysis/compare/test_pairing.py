@@ -88,7 +88,7 @@ def test_an_edited_prompt_pairs_with_its_clear_nearest_and_the_edit_is_reported(
     result = compared(chats("Something else entirely", one), responses(another, "Something else entirely"))
     assert numbers(result) == [(1, 2), (2, 1)]
     assert result.pairs[1].matched_by == "similar opening"
-    assert serious(result) == {"message-changed": "warning"}
+    assert serious(result) == {"message-changed": "error"}
 
 
 def test_a_prompt_that_quotes_an_earlier_answer_pairs_although_the_answers_differ():

@@ -93,7 +93,7 @@ def test_a_baseline_that_varies_by_a_word_does_not_excuse_a_rewritten_prompt():
 
     before, baseline = prompted("Be brief and kind. Mood: calm."), prompted("Be brief and kind. Mood: glad.")
     assert verdict(before, prompted("Be brief and kind. Mood: warm."), baseline) == {}
-    assert verdict(before, prompted("Answer at length, in French."), baseline) == {"system-prompt-changed": "warning"}
+    assert verdict(before, prompted("Answer at length, in French."), baseline) == {"system-prompt-changed": "error"}
 
 
 def test_a_baseline_of_another_app_is_refused():

@@ -85,13 +85,13 @@ def test_instructions_that_stop_are_one_error_under_both_names():
         (
             with_fields(replayed, lambda *_: {"instructions": "Be chatty."}),
             "system-prompt-changed",
-            "warning",
+            "error",
             [1, 2, 3],
         ),
         (
             with_fields(chained, lambda q, *_: {"instructions": None, "asked": [t.system(PROMPT), q]}),
             "system-prompt-changed",
-            "warning",
+            "error",
             [2, 3],
         ),
     ],
@@ -108,7 +108,7 @@ def test_timestamps_and_the_teams_own_patterns_are_no_change():
         return responses_run(with_fields(chained, lambda *_: {"instructions": prompt}))
 
     assert verdict(chat_run("Today is 2026-03-01 09:00."), after("Today is 2026-03-02 17:45.")) == {}
-    assert verdict(chat_run("Build red-fox."), after("Build old-owl.")) == {"system-prompt-changed": "warning"}
+    assert verdict(chat_run("Build red-fox."), after("Build old-owl.")) == {"system-prompt-changed": "error"}
     assert verdict(chat_run("Build red-fox."), after("Build old-owl."), volatile=(r"\w+-\w+",)) == {}
 
 
@@ -125,7 +125,7 @@ def test_one_of_two_system_messages_gone_is_an_error_and_joining_them_is_not():
 def test_a_system_prompt_folded_into_the_question_is_not_lost():
     before = t.on_chat([t.system(PROMPT), t.user("Hi there")], t.completion("A"))
     after = t.on_responses(f"{PROMPT}\nHi there", t.response("A"), store=False)
-    assert verdict(before, after) == {"system-prompt-changed": "warning"}
+    assert verdict(before, after) == {"system-prompt-changed": "error"}
 
 
 def test_a_past_that_is_not_in_the_capture_is_not_checked_rather_than_lost():
@@ -176,7 +176,7 @@ def tool_run(protocol, arguments, result):
     [
         ('{ "id": "the park" }', '{"b": 2,  "a": 1}', {}),
         ('{"id": "a park"}', '{"a": 9}', {}),
-        ('{"id": "the park"}', '"{\\"a\\": 1, \\"b\\": 2}"', {"tool-result-changed": "warning"}),
+        ('{"id": "the park"}', '"{\\"a\\": 1, \\"b\\": 2}"', {"tool-result-changed": "error"}),
         ('{"id": "the park"}', "", {"tool-result-changed": "error"}),
     ],
     ids=["same JSON", "follows from other arguments", "encoded twice", "empty"],
@@ -194,10 +194,10 @@ PICTURE = "data:image/png;base64,AAAA"
     [
         ([{"image_url": PICTURE, "detail": "high"}], {}),
         ([{"file_id": "file-1", "detail": "high"}], {}),
-        ([{"image_url": PICTURE}], {"attachment-changed": "warning"}),
-        ([{"image_url": PICTURE + "BBBB", "detail": "high"}], {"attachment-changed": "warning"}),
+        ([{"image_url": PICTURE}], {"attachment-changed": "error"}),
+        ([{"image_url": PICTURE + "BBBB", "detail": "high"}], {"attachment-changed": "error"}),
         ([{"image_url": PICTURE.replace("png", "PNG"), "detail": "high"}], {}),
-        ([{"image_url": PICTURE.replace("png", "jpeg"), "detail": "high"}], {"attachment-changed": "warning"}),
+        ([{"image_url": PICTURE.replace("png", "jpeg"), "detail": "high"}], {"attachment-changed": "error"}),
         ([], {"attachment-lost": "error"}),
     ],
 )

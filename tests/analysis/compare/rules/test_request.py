@@ -59,13 +59,13 @@ def test_a_renamed_or_moved_field_is_no_difference(chat, responses):
 @pytest.mark.parametrize(
     ("chat", "responses", "rule", "severity", "paths"),
     [
-        ({"max_tokens": 50}, {}, "parameter-lost", "warning", ["max_tokens", "max_output_tokens"]),
-        ({"reasoning_effort": "low"}, {}, "parameter-lost", "warning", ["reasoning_effort", "reasoning.effort"]),
+        ({"max_tokens": 50}, {}, "parameter-lost", "error", ["max_tokens", "max_output_tokens"]),
+        ({"reasoning_effort": "low"}, {}, "parameter-lost", "error", ["reasoning_effort", "reasoning.effort"]),
         *(({name: 1}, {}, "parameter-lost", "warning", [name] * 2) for name in ("seed", "frequency_penalty", "top_k")),
         ({"stop": "END"}, {}, "parameter-lost", "warning", ["stop"] * 2),
         (TWO[0] | {"tool_choice": "none"}, TWO[1], "parameter-lost", "error", ["tool_choice"] * 2),
-        (TWO[0] | {"parallel_tool_calls": False}, TWO[1], "parameter-lost", "warning", ["parallel_tool_calls"] * 2),
-        ({"temperature": 0}, {"temperature": 0.7}, "parameter-changed", "warning", ["temperature"] * 2),
+        (TWO[0] | {"parallel_tool_calls": False}, TWO[1], "parameter-lost", "error", ["parallel_tool_calls"] * 2),
+        ({"temperature": 0}, {"temperature": 0.7}, "parameter-changed", "error", ["temperature"] * 2),
         ({}, {"truncation": "auto"}, "parameter-changed", "warning", ["truncation"] * 2),
         ({}, {"model": "other"}, "model-changed", "warning", ["model"] * 2),
         ({"n": 3}, {}, "choices-changed", "warning", ["n"] * 2),
@@ -74,18 +74,18 @@ def test_a_renamed_or_moved_field_is_no_difference(chat, responses):
             CHAT_FORMAT,
             text_format(strict=False),
             "output-format-changed",
-            "warning",
-            ["response_format", "text.format"],
+            "error",
+            ["response_format.json_schema.strict", "text.format.strict"],
         ),
         (TWO[0], {"tools": TWO[1]["tools"][:1]}, "tool-lost", "error", ["tools[0]", "tools"]),
         (TWO[0], {}, "tool-lost", "error", ["tools[0]", "tools"]),
         ({"web_search_options": {}}, {}, "tool-lost", "error", ["web_search_options", "tools"]),
-        ({"tools": TWO[0]["tools"][:1]}, TWO[1], "tool-added", "warning", ["tools", "tools[0]"]),
+        ({"tools": TWO[0]["tools"][:1]}, TWO[1], "tool-added", "error", ["tools", "tools[0]"]),
         (
             {"tools": [t.chat_tool("a", description="Finds.")]},
             {"tools": [t.tool("a", strict=False)]},
             "tool-changed",
-            "warning",
+            "error",
             ["tools[0].function.description", "tools[0].description"],
         ),
         (
@@ -99,7 +99,7 @@ def test_a_renamed_or_moved_field_is_no_difference(chat, responses):
             {"tools": [t.chat_tool("a", strict=True)]},
             {"tools": [t.tool("a", strict=False)]},
             "tool-strictness-changed",
-            "warning",
+            "error",
             ["tools[0].function.strict", "tools[0].strict"],
         ),
         ({"store": True}, {"store": False}, "storage-changed", "warning", ["store"] * 2),
@@ -142,7 +142,7 @@ def test_storage_that_the_answer_shows_as_on_is_one_warning_for_the_run():
 
 @pytest.mark.parametrize(
     ("schema", "expected"),
-    [(t.schema("id", shelf="string"), {"tool-strictness-changed": "warning"}), (t.schema("id"), {})],
+    [(t.schema("id", shelf="string"), {"tool-strictness-changed": "error"}), (t.schema("id"), {})],
 )
 def test_an_omitted_strict_that_flips_matters_where_an_argument_was_optional(schema, expected):
     echo = [t.tool("a", schema, strict=True)]

@@ -1,0 +1,220 @@
+"""Diffs the requests of a pair, and assigns each change to the rule that reports it.
+
+`rule_for` is total: a change that no specific rule takes goes to the general rule of its topic. The only changes left
+out are those that this module names as the same between two runs, and those in `ignore-fields`, which are listed.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
+from functools import lru_cache
+
+from tapdiff.analysis.compare.comparison import Comparison, TurnPair
+from tapdiff.analysis.compare.context import histories, history_equivalence, without_variation
+from tapdiff.analysis.compare.equivalence import Masked
+from tapdiff.analysis.compare.turns import offered_tools, text_of
+from tapdiff.analysis.conversation.turn import Turn
+from tapdiff.analysis.diff import (
+    Change,
+    ChangeKind,
+    Diff,
+    Location,
+    Reason,
+    Row,
+    Same,
+    Topic,
+    diff_item,
+    diff_items,
+    diff_settings,
+    diff_tools,
+)
+from tapdiff.tap.model import ATTACHMENTS, Item, Setting, Tool
+from tapdiff.tap.model_names import same_model
+from tapdiff.tap.protocols.base import Feature
+from tapdiff.tap.protocols.fields import field_named
+from tapdiff.tap.protocols.registry import request_adapter
+
+_SETTING_RULES = {
+    "model": "model-changed",
+    "output_format": "output-format-changed",
+    "n": "choices-changed",
+    "store": "storage-changed",
+}
+_NEVER_MASKED = (("model", ()), ("prompt", ("id",)))  # their dates and ids are the app's own choice
+_MOVES = (Reason.ROLE, Reason.REORDERED)  # the text itself is the same
+
+
+def rule_for(change: Change) -> str:
+    """Return the name of the rule that reports a change in a request."""
+    removed, added = change.kind is ChangeKind.REMOVED, change.kind is ChangeKind.ADDED
+    whole = not change.keys
+    if change.topic is Topic.SETTING:
+        unread = change.reason in (Reason.WRONG_NAME, Reason.WRONG_SHAPE)
+        if unread or change.name not in _SETTING_RULES:
+            return "parameter-lost" if unread or (removed and whole) else "parameter-changed"
+        return _SETTING_RULES[change.name]
+    if change.topic is Topic.TOOL:
+        if change.keys == ("strict",):
+            return "tool-strictness-changed"
+        return "tool-lost" if removed and whole else "tool-added" if added and whole else "tool-changed"
+    if _is_attachment(change):
+        return "attachment-lost" if removed and whole else "attachment-changed"
+    if any(location.item and location.item.is_instruction for location in change.locations):
+        return "system-prompt-lost" if removed and whole else "system-prompt-changed"
+    if removed and change.keys == ("name",):
+        return "speaker-names-lost"
+    return "history-lost" if removed and whole else "history-added" if added and whole else "message-changed"
+
+
+def changes_for(rule: str, pair: TurnPair, comparison: Comparison) -> Sequence[Change]:
+    """Return the changes in a pair's requests that a rule has to report."""
+    return _changes_by_rule(pair, comparison).get(rule, ())
+
+
+@lru_cache(maxsize=1)  # the rules ask about one pair in a row
+def _changes_by_rule(pair: TurnPair, comparison: Comparison) -> dict[str, list[Change]]:
+    if pair.requests is None:
+        return {}
+    changes = _history_changes(pair, comparison)
+    if comparison.same_agent(pair):
+        settings = diff_settings(*pair.requests, _protocols(pair), comparison.equivalences.masked)
+        changes += _setting_changes(settings, comparison.equivalences.masked)
+        changes += [change for change in tool_diff(pair, comparison).changes if not _searches_anyway(pair, change)]
+        changes += _system_prompt_changes(pair, comparison)
+    by_rule = defaultdict(list)
+    for change in changes:
+        if not comparison.is_ignored(change, rule := rule_for(change)):
+            by_rule[rule].append(change)
+    return by_rule
+
+
+def _protocols(pair: TurnPair) -> tuple[str, str]:
+    return request_adapter(pair.before.call).name, request_adapter(pair.after.call).name
+
+
+@lru_cache(maxsize=1024)  # the diff returns the same object for the same settings
+def _setting_changes(settings: Diff[Setting], equivalence: Masked) -> list[Change]:
+    changes = []
+    for row in settings.rows:
+        for change in (*row.changes, *row.equivalences):
+            field = field_named(change.name)
+            was, now = (side.value if side else None for side in (change.source, change.target))
+            if field and field.effect == "state":
+                continue  # what a chain supplies is compared as history
+            if change.reason is Same.MASKED and (change.name, change.keys) in _NEVER_MASKED:
+                changes.append(replace(change, reason=Reason.SAME_MODEL if same_model(str(was), str(now)) else None))
+            elif isinstance(change.reason, Reason) or not (change.reason or equivalence.same_value(was, now)):
+                changes.append(change)
+    return changes
+
+
+def tool_diff(pair: TurnPair, comparison: Comparison) -> Diff[Tool]:
+    before, after = map(offered_tools, pair.turns)
+    return diff_tools(before, after, _protocols(pair), comparison.equivalences.masked)
+
+
+def _searches_anyway(pair: TurnPair, change: Change) -> bool:
+    """Where a protocol has no hosted tools, OpenAI's search models search the web with no option given."""
+    if change.name != "web_search" or (change.source and change.target):
+        return False
+    call = (pair.after if change.source else pair.before).call
+    return "search" in (call.model or "") and not request_adapter(call).has(Feature.HOSTED_TOOLS)
+
+
+def _system_prompt_changes(pair: TurnPair, comparison: Comparison) -> list[Change]:
+    """The text of all system messages counts as one, however it is divided among them."""
+    before, after = pair.before.system, pair.after.system
+    if before == after:
+        return []
+    changes = [change for change in _system_diff(before, after, comparison.equivalences.masked) if not _is_text(change)]
+    was, now = text_of(before), text_of(after)
+    if not comparison.texts.same(pair.before, was, pair.after, now):
+        kind = ChangeKind.between(was or None, now or None)
+        changes.append(Change(Topic.ITEM, kind, _system_prompt(pair.before), _system_prompt(pair.after), name="text"))
+    return changes
+
+
+@lru_cache(maxsize=256)
+def _system_diff(before: tuple[Item, ...], after: tuple[Item, ...], equivalence: Masked) -> list[Change]:
+    return diff_items(before, after, equivalence).changes
+
+
+def _system_prompt(turn: Turn) -> Location:
+    return _joined(turn.system) if text_of(turn.system) else Location(request_adapter(turn.call).paths.system)
+
+
+def _history_changes(pair: TurnPair, comparison: Comparison) -> list[Change]:
+    ends = histories(pair, comparison)
+    if ends.before == ends.after:
+        return []
+    before = without_variation(ends.before, pair.before, pair, comparison)
+    after = without_variation(ends.after, pair.after, pair, comparison)
+    rows = diff_items(before, after, history_equivalence(pair, comparison)).rows
+    changes = [change for row in rows if row.changes for change in _row_changes(row, pair, comparison)]
+    one_sided = [change for change in changes if _is_text(change) and change.kind is not ChangeKind.CHANGED]
+    removed = items_of(change.source for change in one_sided)
+    added = items_of(change.target for change in one_sided)
+    # A message that mostly quotes an earlier answer has too little in common with its counterpart to be aligned.
+    if {item.role for item in removed} == {item.role for item in added} and _same_text(
+        removed, added, pair, comparison
+    ):
+        return [change for change in changes if change not in one_sided]
+    return changes
+
+
+def result_changes(before: Item, after: Item, pair: TurnPair, comparison: Comparison) -> list[Change]:
+    """Return the changes between two results of the model's tool calls. Their files are compared with the history."""
+    if not diff_item(before, after).changes:
+        return []  # masking a long result is slow, and most results are equal without it
+    changes = _row_changes(diff_item(before, after, comparison.equivalences.masked), pair, comparison)
+    return [one for one in changes if not _is_attachment(one) and not comparison.is_ignored(one, "tool-result-changed")]
+
+
+def _row_changes(row: Row[Item], pair: TurnPair, comparison: Comparison) -> Iterator[Change]:
+    """Yield a row's changes, with all those in the text of a message as one."""
+    if not (row.sources and row.targets):
+        yield from row.changes
+        return
+    if _is_edited_answer(row, pair, comparison):
+        return
+    in_text = [change for change in row.changes if _is_text(change) and change.reason not in _MOVES]
+    yield from (change for change in row.changes if change not in in_text)
+    if in_text and not _same_text(row.sources, row.targets, pair, comparison):
+        yield Change(Topic.ITEM, ChangeKind.CHANGED, _joined(row.sources), _joined(row.targets), name=in_text[0].name)
+
+
+def _same_text(before: Sequence[Item], after: Sequence[Item], pair: TurnPair, comparison: Comparison) -> bool:
+    """A system prompt that moved into the message is reported as a change of the system prompt."""
+    was, now = text_of(before), text_of(after)
+    with_system = text_of(pair.before.system) + was, text_of(pair.after.system) + now
+    return any(
+        comparison.texts.same(pair.before, one, pair.after, another) for one, another in ((was, now), with_system)
+    )
+
+
+def _is_edited_answer(row: Row[Item], pair: TurnPair, comparison: Comparison) -> bool:
+    """An app that edits answers before it replays them, as by clipping, sends the model's words in another form."""
+    is_answer = all(item.role == "assistant" for item in (*row.sources, *row.targets))
+    return (
+        is_answer
+        and bool(pair.before.parent and pair.after.parent)
+        and not comparison.model_output.wrote(row.sources[0])
+    )
+
+
+def items_of(locations: Iterable[Location | None]) -> list[Item]:
+    """Return the items that the locations are in, each once."""
+    return list({id(place.item): place.item for place in locations if place and place.item}.values())
+
+
+def _joined(items: Sequence[Item]) -> Location:
+    return Location(items[0].path, text_of(items), item=items[0])
+
+
+def _is_text(change: Change) -> bool:
+    return not change.keys and change.name in ("text", "refusal", "result")
+
+
+def _is_attachment(change: Change) -> bool:
+    """A part of an unknown type, such as a video, counts as one."""
+    return change.name in ATTACHMENTS or (change.name == "other" and any(place.part for place in change.locations))

@@ -1,0 +1,94 @@
+"""What two runs of one app may differ in, beyond the diff's own equivalences: volatile text, and the model's output."""
+
+from collections.abc import Sequence
+
+from tapdiff.analysis.compare.text_similarity import MIN_QUOTE_LENGTH, similarity
+from tapdiff.analysis.conversation.canonical import canonical
+from tapdiff.analysis.conversation.turn import Turn
+from tapdiff.analysis.diff import Equivalence
+from tapdiff.analysis.diff.volatile import Mask
+from tapdiff.tap.model import Item, Part
+from tapdiff.tap.protocols import wire
+
+_MIN_REWORDING_SIMILARITY = 0.3  # unrelated sentences share about this much in words such as "the" and "is"
+
+
+class ModelOutput:
+    """All that the models wrote in either run, to tell it from the examples that an app scripts into a history."""
+
+    def __init__(self, turns: Sequence[Turn]) -> None:
+        output = [(item, turn) for turn in turns for item in turn.response.items]
+        self._came_with_calls = {canonical(item): turn.response.finish == "tool_calls" for item, turn in output}
+        self._unknown_types = {item.wire_type for item, _ in output if item.kind == "other"}
+        sent_calls = (item for turn in turns for item in turn.new_items if item.kind == "tool_call")
+        self._scripted_call_ids = {item.call_id for item in sent_calls if not self.wrote(item)}
+
+    def wrote(self, item: Item) -> bool:
+        if item.kind == "other":
+            return item.wire_type in self._unknown_types
+        content = canonical(item)
+        return content is not None and content in self._came_with_calls
+
+    def is_preamble(self, item: Item) -> bool:
+        """Return whether an item is text that the model wrote beside its tool calls."""
+        return item.kind == "message" and self._came_with_calls.get(canonical(item), False)
+
+    def is_tool_round(self, item: Item) -> bool:
+        """Return whether an item is a tool call that the model made, or the result of one."""
+        if item.kind == "tool_result":
+            return item.call_id not in self._scripted_call_ids
+        return item.kind == "tool_call" and self.wrote(item)
+
+
+class Masked(Equivalence):
+    """Timestamps, ids and the `volatile` patterns are no difference."""
+
+    def __init__(self, mask: Mask) -> None:
+        self._mask = mask
+
+    def mask(self, text: str) -> str:
+        return self._mask(text)
+
+    def same_value(self, source: object, target: object) -> bool:
+        """Return whether two JSON values are the same once masked. A timestamp may be a number."""
+        return self.mask(wire.to_json(source)) == self.mask(wire.to_json(target))
+
+    def same_reference(self, source: Part, target: Part) -> bool:
+        """An upload gets a new file id every time, and a signed URL a new query."""
+        if source.size or target.size:
+            return False
+        one, another = ((part.reference or "").partition("?")[0] for part in (source, target))
+        return self.mask(one) == self.mask(another) if "://" in one + another else bool(one and another)
+
+    def is_rewording(self, source: Item, target: Item) -> bool:
+        one, another = source.text, target.text
+        if source.role != "user" or one in another or another in one:
+            return True
+        return similarity(one, another) >= _MIN_REWORDING_SIMILARITY
+
+
+class InHistory(Masked):
+    """Of the model's answers and tool rounds, only their presence counts. Other rules compare their content."""
+
+    def __init__(self, mask: Mask, model_output: ModelOutput, shortest_answer: int) -> None:
+        super().__init__(mask)
+        self._model_output = model_output
+        self._shortest_answer = shortest_answer
+
+    def opaque(self, item: Item) -> bool:
+        if item.kind != "message":
+            return self._model_output.is_tool_round(item)
+        return item.role == "assistant" and self._model_output.wrote(item) and self._is_long_enough(item)
+
+    def _is_long_enough(self, answer: Item) -> bool:
+        return not self._shortest_answer or len(answer.text) >= self._shortest_answer
+
+
+class Equivalences:
+    """One instance of each for a comparison, since the diff caches its results by instance."""
+
+    def __init__(self, mask: Mask, model_output: ModelOutput) -> None:
+        self.masked = Masked(mask)
+        self.follow_up = InHistory(mask, model_output, 0)
+        # In a first turn, a short answer such as "yes" is the app's example, even if a model wrote it elsewhere.
+        self.first_turn = InHistory(mask, model_output, MIN_QUOTE_LENGTH)
