@@ -22,7 +22,6 @@ from tapdiff.serve.prompt import prompt_of, recorded_prompt
 from tapdiff.serve.recording_index import RecordingIndex
 from tapdiff.sources import open_source
 from tapdiff.tap.model import Request
-from tapdiff.tap.protocols.fieldmap import other
 from tapdiff.tap.protocols.openai.writing import write_error
 from tapdiff.tap.protocols.write import fits
 from tests.support import round_trip, sdk_types
@@ -46,7 +45,7 @@ def try_request(turn, place, tally, index):
     settings = tuple(s for s in recorded.settings if s.name not in ("previous_response_id", "conversation"))
     request = Request(settings, recorded.tools, tuple(turn.context()))
     silent, bodies = [], {}
-    for origin, target in ((source, other(source)), (other(source), source)):
+    for origin, target in ((source, round_trip.OTHER[source]), (round_trip.OTHER[source], source)):
         written, read = round_trip.rewritten_request(request, origin, target)
         before, after = round_trip.request_facts(request, origin), round_trip.request_facts(read, target)
         silent += round_trip.unreported(before, after, written.losses)
@@ -67,9 +66,9 @@ def try_answer(turn, bodies, known_findings, place, tally):
     for stream in (False, True):
         answer = turn.response
         for protocol, body in bodies.items():
-            asked = {key: value for key, value in body.items() if key != "stream_options"} | {"stream": stream}
-            asked |= {"stream_options": {"include_usage": True}} if stream and protocol == "chat" else {}
-            raw, written, events = round_trip.answered(answer, asked, protocol)
+            request_body = {key: value for key, value in body.items() if key != "stream_options"} | {"stream": stream}
+            request_body |= {"stream_options": {"include_usage": True}} if stream and protocol == "chat" else {}
+            raw, written, events = round_trip.answered(answer, request_body, protocol)
             read = round_trip.read_whole(raw).response
             before, after = round_trip.answer_facts(answer), round_trip.answer_facts(read)
             silent += round_trip.unreported(before, after, written.losses)
@@ -112,8 +111,8 @@ def try_pair(folder, row, tally):
     tally.note("translation equals its real twin, storage aside", row["before"], serious(result) - {"storage-changed"})
 
 
-def try_strangers(folder, pairs, tally):
-    """Every scenario's Chat side is served at once, and asked what the Responses sides asked."""
+def try_all_at_once(folder, pairs, tally):
+    """Every scenario's Chat side is served at once, and gets the requests of the Responses sides."""
     before, after = (
         restored_traffic(open_source([folder / row[side] for row in pairs]), lambda _: False)
         for side in ("before", "after")
@@ -124,8 +123,8 @@ def try_strangers(folder, pairs, tally):
         place = f"{turn.call.source} #{turn.call.number}"
         if not score.mismatch:
             source = Path(recording.turn.call.source)
-            stranger = source if source.parent != Path(turn.call.source).parent else None
-            tally.note("answer that is served comes from its own scenario", place, stranger)
+            wrong_source = source if source.parent != Path(turn.call.source).parent else None
+            tally.note("answer that is served comes from its own scenario", place, wrong_source)
 
 
 def rows(path):
@@ -143,7 +142,7 @@ def main(folder):
         for row in pairs:
             if row["equivalent"] == "1":
                 try_pair(folder, row, tally)
-        try_strangers(folder, [row for row in pairs if row["distinct"] == "1"], tally)
+        try_all_at_once(folder, [row for row in pairs if row["distinct"] == "1"], tally)
     for trial, count in tally.tried.items():
         print(f"{count - tally.failed[trial]:,} of {count:,}: {trial}")
     return 1 if tally.failed or not tally.tried else 0

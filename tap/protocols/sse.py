@@ -17,7 +17,7 @@ DONE = "[DONE]"
 _BOM = b"\xef\xbb\xbf"
 _FIRST_LINE = re.compile(rb"(?:\xef\xbb\xbf)?\s*(?:data|event|id|retry)?:")
 _PLAIN_FRAME = re.compile(rb"(?:event: ([!-~]+)\n)?data: (.+)\n\n")
-_FLAW_LIMIT = 100
+_MOST_FRAMING_ERRORS = 100  # a body that is no stream at all would have one on every line
 _decode = msgspec.json.Decoder().decode
 
 
@@ -69,7 +69,7 @@ class _Framer:
         self._clock = clock
 
     def flag(self, kind: FramingKind, raw: bytes) -> None:
-        if len(self.framing_errors) < _FLAW_LIMIT or kind == "unterminated":
+        if len(self.framing_errors) < _MOST_FRAMING_ERRORS or kind == "unterminated":
             self.framing_errors.append(FramingError(kind, len(self.events), wire.excerpt(raw)))
 
     def dispatch(self, name: bytes | None, raw: bytes, end: int) -> None:

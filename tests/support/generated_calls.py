@@ -66,21 +66,21 @@ _CITED = {"url": "https://example.test/", "title": "A page", "start_index": 0, "
 
 @st.composite
 def _chat_round(draw):
-    asked = t.user(draw(texts | st.lists(_chat_parts, min_size=1, max_size=3))) | draw(some(name=names))
+    question = t.user(draw(texts | st.lists(_chat_parts, min_size=1, max_size=3))) | draw(some(name=names))
     calls = draw(st.lists(st.builds(t.chat_call, names, arguments), max_size=2))
     if not calls:
-        return [asked, t.assistant(draw(texts))]
+        return [question, t.assistant(draw(texts))]
     results = [t.chat_output(call, draw(texts)) for call in calls]
-    return [asked, t.assistant(draw(st.none() | texts)) | {"tool_calls": calls}, *results]
+    return [question, t.assistant(draw(st.none() | texts)) | {"tool_calls": calls}, *results]
 
 
 @st.composite
 def _responses_round(draw):
     parts = st.lists(_responses_parts, min_size=1, max_size=3)
-    said = st.lists(_reasoning | st.just(_SEARCH) | texts.map(t.message) | texts.map(t.assistant), max_size=3)
+    outputs = st.lists(_reasoning | st.just(_SEARCH) | texts.map(t.message) | texts.map(t.assistant), max_size=3)
     calls = draw(st.lists(st.builds(t.function_call, names, arguments), max_size=2))
     results = [t.function_output(call, draw(texts | parts)) for call in calls]
-    return [t.user(draw(texts | parts)), *draw(said), *calls, *results]
+    return [t.user(draw(texts | parts)), *draw(outputs), *calls, *results]
 
 
 @st.composite

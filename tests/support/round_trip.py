@@ -5,12 +5,13 @@ from collections import Counter
 
 from tapdiff.analysis.conversation.canonical import canonical_json
 from tapdiff.tap.model import Request
-from tapdiff.tap.protocols.fieldmap import FIELDS, USAGE_PATHS, meaning
 from tapdiff.tap.protocols.openai.writing import is_strict_schema
 from tapdiff.tap.protocols.read import read_call
+from tapdiff.tap.protocols.registry import adapter
 from tapdiff.tap.protocols.write import finish_key, frame, restore, write_answer, write_request, write_stream
 from tests.support.traffic import exchange
 
+OTHER = {"chat": "responses", "responses": "chat"}
 PATHS = {"chat": "/chat/completions", "responses": "/responses"}
 
 
@@ -27,24 +28,27 @@ def rewritten_request(request, source, target):
     return written, read_back(written.body, target)
 
 
-def answered(answer, asked, protocol):
-    """The exchange in which the request body `asked` gets this answer, what was written, and its events."""
-    request = read_back(asked, protocol)
+def answered(answer, request_body, protocol):
+    """The exchange in which `request_body` gets this answer, what was written, and its events."""
+    request = read_back(request_body, protocol)
     written = write_answer(answer, request, protocol, serial="0123456789abcdef", created=1_790_000_000)
-    if not asked.get("stream"):
-        return exchange(PATHS[protocol], asked, written.body), written, []
+    if not request_body.get("stream"):
+        return exchange(PATHS[protocol], request_body, written.body), written, []
     events = write_stream(written.body, request, protocol)
     headers = [("content-type", "text/event-stream")]
-    return exchange(PATHS[protocol], asked, b"".join(map(frame, events)), response_headers=headers), written, events
+    return (
+        exchange(PATHS[protocol], request_body, b"".join(map(frame, events)), response_headers=headers),
+        written,
+        events,
+    )
 
 
 def request_facts(request: Request, protocol):
     """Everything that it means, as (wire path, fact), in words that are the same on both protocols."""
     facts = list(_item_facts(request.items))
     for setting in request.settings:
-        field = FIELDS.get(setting.name)
-        if field is None or meaning(setting) != field.default_on(protocol):
-            facts.append((setting.path, ("setting", setting.name or setting.path, _canonical(meaning(setting)))))
+        if setting.meaning != adapter(protocol).default_of(setting.name):
+            facts.append((setting.path, ("setting", setting.name or setting.path, _canonical(setting.meaning))))
     if protocol == "responses" and request.value("store") is not False:
         facts.append(("store", ("setting", "store", "true")))
     for tool in request.tools:
@@ -68,7 +72,7 @@ def answer_facts(answer):
     ]
     facts += [("model", ("model", answer.model))]
     facts += [("error", ("error", answer.error.message))] if answer.error else []
-    for name, path in USAGE_PATHS[answer.usage.names].items() if answer.usage else ():
+    for name, path in adapter(answer.usage.names).usage_fields.items() if answer.usage else ():
         facts += [(f"usage.{path}", (name, count))] if (count := getattr(answer.usage, name)) else []
     return facts
 

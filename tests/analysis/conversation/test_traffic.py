@@ -79,9 +79,12 @@ def test_interleaved_conversations_link_by_their_replayed_history():
 
 
 def test_history_that_is_trimmed_still_links_but_does_not_extend_its_parent():
-    said = [t.user("Q1"), t.assistant("A1"), t.user("Q2"), t.assistant("A2"), t.user("Q3")]
+    messages = [t.user("Q1"), t.assistant("A1"), t.user("Q2"), t.assistant("A2"), t.user("Q3")]
     traffic = linked(
-        *(t.on_chat(history, t.completion(f"A{n}")) for n, history in enumerate([said[:1], said[:3], said[2:]], 1))
+        *(
+            t.on_chat(history, t.completion(f"A{n}"))
+            for n, history in enumerate([messages[:1], messages[:3], messages[2:]], 1)
+        )
     )
     assert parents(traffic) == [None, 1, 2]
     assert [turn.extends_parent for turn in traffic.turns] == [False, True, False]

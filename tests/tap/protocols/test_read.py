@@ -178,3 +178,46 @@ def test_a_chat_streams_unknown_fields_add_up_to_the_completions():
     [plain], [streamed] = (read_call(t.on_chat("Hi", reply)).response.items for reply in (whole, chunks))
     assert plain == streamed
     assert "c2ln" in plain.extra and "One two" in plain.beside and "hint" in plain.beside
+
+
+def test_fields_that_rules_ask_about_are_typed_and_not_found_in_text():
+    call = t.function_call("find") | {"namespace": "shop", "async": True, "caller": {"caller_id": "call_p"}}
+    lookalike = t.function_call("find") | {"note": {"namespace": "shop", "async": True, "phase": "commentary"}}
+    reply = t.response(t.message("One moment") | {"phase": "commentary"}, call, lookalike)
+    items = read_call(t.on_responses("Hi", reply)).response.items
+    assert [(item.phase, item.namespace, item.is_async, item.caller_id) for item in items] == [
+        ("commentary", None, False, None),
+        (None, "shop", True, "call_p"),
+        (None, None, False, None),
+    ]
+
+
+def test_a_generated_image_reads_the_same_from_both_protocols():
+    data = "iVBORw0KGgoAAAANSUhEUg=="
+    completion = t.completion("")
+    image = {"type": "image_url", "image_url": {"url": f"data:image/png;base64,{data}"}}
+    completion["choices"][0]["message"]["images"] = [image]
+    response = t.response({"type": "image_generation_call", "id": "ig_1", "result": data})
+    for exchange in (t.on_chat("Draw", completion), t.on_responses("Draw", response)):
+        (item,) = read_call(exchange).response.items
+        assert [(part.kind, part.size, item.image_data(part)) for part in item.images] == [("image", 16, data)]
+
+
+def test_steps_have_the_same_kinds_on_both_protocols():
+    chat = t.on_chat("Hi", t.chat_chunks(t.completion("Hello", t.chat_call("find"))))
+    responses = t.on_responses("Hi", t.response_events(t.response("Hello", t.function_call("find"))))
+    for exchange in (chat, responses):
+        kinds = dict.fromkeys(step.kind for step in read_call(exchange).stream.steps)
+        assert [kind for kind in kinds if kind not in ("other", "usage", "done")] == ["text", "arguments", "end"]
+
+
+def test_an_answer_keeps_its_own_protocol_on_another_route():
+    call = read_call(t.on_responses("Hi", t.completion("Hello")))
+    assert (call.protocol, call.response.protocol, call.response.output_text) == ("responses", "chat", "Hello")
+
+
+def test_a_stream_of_an_unknown_api_keeps_its_event_types_and_its_error():
+    events = [{"type": "started"}, {"type": "error", "error": {"message": "Overloaded"}}]
+    call = read_call(t.exchange("/unknown", {"text": "Hi"}, events))
+    assert [step.type for step in call.stream.steps] == ["started", "error"]
+    assert (call.protocol, call.response.error.message) == (None, "Overloaded")

@@ -95,4 +95,4 @@ def test_data_lines_join_with_a_newline():
 )
 def test_what_a_client_would_throw_away_is_kept_as_a_flaw(tail, kind):
     _, framing_errors = read_events(b"data: {}\n\n" + tail)
-    assert [(flaw.kind, flaw.position) for flaw in framing_errors] == [(kind, 1)]
+    assert [(error.kind, error.position) for error in framing_errors] == [(kind, 1)]

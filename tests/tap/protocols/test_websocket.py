@@ -17,8 +17,11 @@ REFUSAL = {"type": "error", "status": 400, "error": {"message": "No."}}
 CLIENT_TYPES = ("response.create", "response.steer", "content_part_buffer.append")
 
 
-def events(id, lane=None, **fields):
-    return [event | ({"stream_id": lane} if lane else {}) for event in response_events(response("Hi", id=id, **fields))]
+def events(id, stream_id=None, **fields):
+    return [
+        event | ({"stream_id": stream_id} if stream_id else {})
+        for event in response_events(response("Hi", id=id, **fields))
+    ]
 
 
 def ack(kind, **fields):
@@ -58,19 +61,22 @@ def test_a_call_is_returned_by_the_message_that_ends_it():
     assert socket.close("client-closed", 11.0) == []
 
 
-def test_requests_in_one_lane_are_answered_in_turn():
+def test_requests_in_one_stream_ids_are_answered_in_turn():
     second = CREATE | {"generate": False}
     calls = split(CREATE, second, *events("r1"), *events("r2")[:1], ending="upstream-closed")
-    assert [(asked, len(got)) for asked, got in contents(calls)] == [(CREATE, len(events("r1"))), (second, 1)]
+    assert [(request_body, len(got)) for request_body, got in contents(calls)] == [
+        (CREATE, len(events("r1"))),
+        (second, 1),
+    ]
     assert [call.ending for call in calls] == ["complete", "upstream-closed"]
 
 
-def test_lanes_interleave():
+def test_stream_ids_interleave():
     a, b, replies = CREATE | {"stream_id": "a"}, CREATE | {"stream_id": "b"}, (events("r2", "b"), events("r1", "a"))
     assert contents(split(a, b, *chain(*zip_longest(*replies)))) == [(a, replies[1]), (b, replies[0])]
 
 
-def test_a_server_that_ignores_lanes():
+def test_a_server_that_ignores_stream_ids():
     a, b, first, second = CREATE | {"stream_id": "a"}, CREATE | {"stream_id": "b"}, events("r1"), events("r2")
     assert contents(split(a, b, *first, *second)) == [(a, first), (b, second)]
 
@@ -127,6 +133,6 @@ MESSAGES += [reply[at] for reply in (events("r1"), events("r2"), events("r3", "a
 @given(st.lists(st.sampled_from(MESSAGES), max_size=25), st.sampled_from(["/v1/responses", "/v1/realtime"]))
 def test_every_message_is_kept_exactly_once_in_any_order(messages, path):
     calls = split(*messages, path=path)
-    kept = [one for asked, got in contents(calls) for one in (asked, *got) if one]
+    kept = [one for request_body, got in contents(calls) for one in (request_body, *got) if one]
     assert Counter(map(json.dumps, kept)) == Counter(map(json.dumps, messages))
     assert len({call.id for call in calls}) == len({call.order for call in calls}) == len(calls)

@@ -4,10 +4,9 @@ from hypothesis import strategies as st
 
 from tapdiff.analysis.check import check
 from tapdiff.analysis.findings.options import Options
-from tapdiff.tap.protocols.fieldmap import other
 from tests.support import traffic as t
 from tests.support.generated_calls import SEEDED, completions, responses
-from tests.support.round_trip import answer_facts, answered, read_whole, unreported
+from tests.support.round_trip import OTHER, answer_facts, answered, read_whole, unreported
 from tests.support.sdk_types import answer_faults, stream_faults
 
 ANSWERS = completions().map(lambda body: ("chat", body)) | responses().map(lambda body: ("responses", body))
@@ -16,11 +15,11 @@ SCORES = [{"token": "Hi", "logprob": -0.1, "bytes": [72, 105], "top_logprobs": [
 
 def asking(protocol, stream=False, **fields):
     if protocol == "responses":
-        asked = {"input": "Hi", "tools": [t.tool(name, strict=True) for name in ("get_order", "track")]}
+        request_body = {"input": "Hi", "tools": [t.tool(name, strict=True) for name in ("get_order", "track")]}
     else:
-        asked = {"messages": [t.user("Hi")], "tools": [t.chat_tool(name) for name in ("get_order", "track")]}
-        asked |= {"stream_options": {"include_usage": True}} if stream else {}
-    return asked | {"model": t.MODEL, "stream": stream} | fields
+        request_body = {"messages": [t.user("Hi")], "tools": [t.chat_tool(name) for name in ("get_order", "track")]}
+        request_body |= {"stream_options": {"include_usage": True}} if stream else {}
+    return request_body | {"model": t.MODEL, "stream": stream} | fields
 
 
 def recorded(protocol, reply, **fields):
@@ -42,7 +41,7 @@ def findings(raw):
 def test_there_and_back_keeps_the_meaning_or_reports_the_loss(drawn, stream):
     source, body = drawn
     answer = read_whole(recorded(source, body)).response
-    for target in (other(source), source):
+    for target in (OTHER[source], source):
         raw, (sent, losses), events = answered(answer, asking(target, stream), target)
         read = read_whole(raw).response
         before = [fact for fact in answer_facts(answer) if not (answer.error and fact[0].startswith("usage"))]

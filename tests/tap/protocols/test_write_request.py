@@ -1,13 +1,12 @@
 import pytest
 from hypothesis import given
 
-from tapdiff.tap.protocols.fieldmap import other
 from tapdiff.tap.protocols.openai.writing import is_strict_schema
 from tapdiff.tap.protocols.registry import adapter
 from tapdiff.tap.protocols.write import write_request
 from tests.support import traffic as t
 from tests.support.generated_calls import PDF, PICTURE, SEEDED, chat_requests, responses_requests
-from tests.support.round_trip import read_back, request_facts, rewritten_request, unreported
+from tests.support.round_trip import OTHER, read_back, request_facts, rewritten_request, unreported
 from tests.support.sdk_types import request_faults
 
 REQUESTS = chat_requests().map(lambda body: ("chat", body)) | responses_requests().map(lambda body: ("responses", body))
@@ -44,10 +43,10 @@ def test_writing_on_its_own_protocol_loses_nothing(drawn):
 def test_there_and_back_keeps_the_meaning_or_reports_the_loss(drawn):
     source, body = drawn
     request = read_back(body, source)
-    for origin in (source, other(source)):
-        written, read = rewritten_request(request, origin, other(origin))
-        assert unreported(request_facts(request, origin), request_facts(read, other(origin)), written.losses) == []
-        assert request_faults(written.body, other(origin)) == []
+    for origin in (source, OTHER[source]):
+        written, read = rewritten_request(request, origin, OTHER[origin])
+        assert unreported(request_facts(request, origin), request_facts(read, OTHER[origin]), written.losses) == []
+        assert request_faults(written.body, OTHER[origin]) == []
         request = read
 
 
