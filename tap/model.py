@@ -48,7 +48,7 @@ type StepKind = Literal[
     "unreadable",  # its data is no JSON object
     "other",
 ]
-type FramingKind = Literal["not-json", "not-utf8", "unterminated", "stray-line", "no-data"]
+type FramingKind = Literal["not-json", "not-utf8", "unterminated", "unknown-line", "no-data"]
 type TextSource = Literal["deltas", "done", "part", "item", "final"]
 
 ATTACHMENTS = ("image", "file", "audio")

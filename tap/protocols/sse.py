@@ -134,7 +134,7 @@ def _read_line_by_line(body: bytes, clock: _Clock) -> Framed:
                 framer.flag("no-data", (frame_line or id_line).rstrip())
             name, data, frame_line = None, [], b""
         elif field.strip() and line[-1] in b"\r\n":
-            framer.flag("stray-line", line.rstrip())
+            framer.flag("unknown-line", line.rstrip())
     if data:
         framer.flag("unterminated", data[-1])
         framer.dispatch(name, b"\n".join(data), offset)

@@ -30,7 +30,7 @@ _CONNECTION_ENDINGS = {
 _FRAMING_MESSAGES = {
     "not-json": "A data: frame is not JSON, or no JSON object, as when it is split or no blank line ends it.",
     "not-utf8": "A frame is not valid UTF-8, which clients refuse or show as U+FFFD.",
-    "stray-line": "The stream holds a line that is no SSE field, so clients skip it and lose what it says.",
+    "unknown-line": "The stream holds a line that is no SSE field, so clients skip it and lose what it says.",
     "no-data": "A frame has no data: line, and the Python SDK parses it as JSON all the same because of {field}. "
     "Put that field in a frame with data, and send keep-alives as comments in a stream without ids.",
 }
@@ -121,7 +121,7 @@ def frame_malformed(call: Call, index: StreamIndex) -> Iterator[Hit]:
         errors = [error for error in errors if error.position not in unterminated]
     if error := next((error for error in errors if error.kind in _FRAMING_MESSAGES), None):
         read = _is_read(error, stream)
-        skipped = error.kind == "stray-line"
+        skipped = error.kind == "unknown-line"
         yield Hit(
             _FRAMING_MESSAGES[error.kind].format(field=_sse_field(error))
             + crash_claim(call, python=read and not skipped, node=read and error.kind == "not-json"),

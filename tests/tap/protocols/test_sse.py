@@ -90,7 +90,7 @@ def test_data_lines_join_with_a_newline():
         (b"data: {\n\n", "not-json"),
         (b'data: "\xe4\xbd"\n\n', "not-utf8"),
         (b"data: {}\n", "unterminated"),
-        (b"oops\n\n", "stray-line"),
+        (b"oops\n\n", "unknown-line"),
     ],
 )
 def test_what_a_client_would_throw_away_is_kept_as_a_flaw(tail, kind):
