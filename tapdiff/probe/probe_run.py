@@ -68,13 +68,13 @@ class ProbeRun:
         for session in self.sessions:
             probes = sum(each.requests for each in self.capabilities if session.builder.protocol in each.subjects)
             # A protocol gets either the search for its route or its probes, never both.
-            total += max(BASELINE_REQUESTS + probes, 1 + MOST_GUESSES) + bool(session.builder.older_limit_field)
+            total += BASELINE_REQUESTS + bool(session.builder.older_limit_field) + max(probes, MOST_GUESSES)
         return total
 
     @property
     def has_wrong_base_url(self) -> bool:
         found_elsewhere = any(route.better_call for route in self.routes.values())
-        return found_elsewhere and not self.routes[self.responses].result.works
+        return found_elsewhere and not self.responses.is_served
 
     def results_of(self, name: str) -> dict[ProbeSession, ProbeResult]:
         return {session: session.results[name] for session in self.sessions if name in session.results}
@@ -120,7 +120,7 @@ class ProbeRun:
 
 
 def _skipped(capability: Capability, session: ProbeSession) -> ProbeResult | None:
-    if not session.results[ROUTES].works:
+    if not session.is_served:
         return ProbeResult("skipped")
     for need in capability.needs:
         if not session.results[need.name].works:

@@ -15,6 +15,9 @@ QUESTION = (
     "Answer with the code word alone, or with NONE if you cannot find it."
 )
 TWO_LOOKUPS = "Look up the code word and the opening hours. Call the tool twice, both calls at once, in this turn."
+UNLISTED_LOOKUP = (
+    'Call the tool once, with the entry "parking", exactly so, even if its schema does not list that entry.'
+)
 COUNTING = "Count from 1 to 80, with a comma and a space between the numbers. Write nothing else."
 FRUIT = "Name one fruit."
 PUZZLE = "Which is larger, 37 times 43 or 39 times 41, and by how much? Think it through, then answer in one line."

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import replace
 
-from tapdiff.analysis.check.rules import evaluate_call
+from tapdiff.analysis.check import evaluate_call
 from tapdiff.analysis.conversation.traffic import Traffic
 from tapdiff.analysis.findings.finding import Hit, Hits, Rule, gather
 from tapdiff.analysis.findings.formatting import counted, listed
@@ -74,15 +74,14 @@ def _covered(run: ProbeRun, session: ProbeSession, call: Call) -> dict[str, str]
     A probe covers its rules on its own calls, and on all calls of a protocol where it found a fault.
     """
     covered: dict[str, str] = {}
-    route = session.results[ROUTES]
     for capability in run.capabilities:
         result = session.results.get(capability.name)
-        is_own_call = result and call in result.calls and call not in route.calls
+        is_own_call = result and call in result.calls and call not in session.results[ROUTES].calls
         if is_own_call or (result and result.support in ("silently ignored", "faulty")):
             covered |= dict.fromkeys(capability.covers, f"the probe {capability.name} tests the same")
     if was_still_writing(call):
         covered["stream-never-finished"] = "the probe's own timeout ended the stream"
-    if route.works and session.briefing_tokens is None and session.repeats_code_word:
+    if session.is_served and session.briefing_tokens is None and session.repeats_code_word:
         covered["input-not-counted"] = "the input tokens did not show a briefing that the model read"
     return covered
 
@@ -155,18 +154,19 @@ def _why(details: dict[str, str]) -> str:
 
 def _in_place_of_matrix(run: ProbeRun) -> str:
     """Return one line for a matrix in which every probe was skipped."""
-    routes = run.results_of(ROUTES)
-    if any(result.works for result in routes.values()):
+    if any(session.is_served for session in run.sessions):
         return ""
-    failures = ", ".join(f"{session.title}: {result.detail}" for session, result in routes.items())
+    failures = ", ".join(f"{session.title}: {session.results[ROUTES].detail}" for session in run.sessions)
     return f"skipped, as neither route works ({failures})."
 
 
 def _not_checked(run: ProbeRun, table: Table) -> Iterator[str]:
     """Yield the probes that proved nothing about Responses."""
-    if not run.responses.results[ROUTES].works:
+    if not run.responses.is_served:
         yield "Any behaviour of Responses: its route does not work."
         return
+    if run.responses.always_streams:
+        yield "On Responses, calls without a stream: they fail, so every probe used a stream."
     for support, why in (("inconclusive", "the result was inconclusive"), ("skipped", "an earlier step did not work")):
         if names := [name.text for name, _, responses, _ in table.rows if responses.text == support]:
             yield f"On Responses, {listed(names, most=len(names))}: {why}."

@@ -21,7 +21,7 @@ def closed_object(**properties: wire.Object) -> wire.Object:
     return {"type": "object", "properties": properties, "required": list(properties), "additionalProperties": False}
 
 
-_FUNCTION = {
+_FUNCTION: wire.Object = {
     "name": TOOL_NAME,
     "description": TOOL_DESCRIPTION,
     "parameters": closed_object(entry={"type": "string", "enum": list(ENTRIES)}),
@@ -50,15 +50,20 @@ class ChatBuilder:
         named = {"name": "answer", "strict": True, "schema": schema}
         return {"response_format": {"type": "json_schema", "json_schema": named}}
 
-    def tool(self) -> wire.Object:
-        return {"type": "function", "function": _FUNCTION}
+    def reasoning_effort(self, effort: str) -> wire.Object:
+        return {"reasoning_effort": effort}
+
+    def tool(self, *, strict: bool = False) -> wire.Object:
+        return {"type": "function", "function": _FUNCTION | ({"strict": True} if strict else {})}
 
     def tool_result(self, call_id: str | None, text: str) -> wire.Object:
         return {"role": "tool", "tool_call_id": call_id, "content": text}
 
-    def as_history(self, response: wire.Object) -> list[wire.Object]:
-        choices = wire.sequence(response.get("choices"))[:1]
-        return [_without_empty_fields(wire.mapping(choice).get("message")) for choice in choices]
+    def output_of(self, response: wire.Object) -> list[Any]:
+        return [wire.mapping(choice).get("message") for choice in wire.sequence(response.get("choices"))[:1]]
+
+    def as_history(self, output: list[Any]) -> list[wire.Object]:
+        return list(map(_without_empty_fields, output))
 
 
 class ResponsesBuilder:
@@ -82,15 +87,21 @@ class ResponsesBuilder:
     def output_format(self, schema: wire.Object) -> wire.Object:
         return {"text": {"format": {"type": "json_schema", "name": "answer", "strict": True, "schema": schema}}}
 
-    def tool(self) -> wire.Object:
-        return {"type": "function", "strict": False, **_FUNCTION}
+    def reasoning_effort(self, effort: str) -> wire.Object:
+        return {"reasoning": {"effort": effort}}
+
+    def tool(self, *, strict: bool = False) -> wire.Object:
+        return {"type": "function", "strict": strict, **_FUNCTION}
 
     def tool_result(self, call_id: str | None, text: str) -> wire.Object:
         return {"type": "function_call_output", "call_id": call_id, "output": text}
 
-    def as_history(self, response: wire.Object) -> list[wire.Object]:
+    def output_of(self, response: wire.Object) -> list[Any]:
+        return wire.sequence(response.get("output"))
+
+    def as_history(self, output: list[Any]) -> list[wire.Object]:
         """Return the output less reasoning that is only an id, which was not stored, and the ids that require it."""
-        items = [_without_empty_fields(item) for item in wire.sequence(response.get("output"))]
+        items = list(map(_without_empty_fields, output))
         usable = [
             item for item in items if item.get("type") != "reasoning" or item.keys() & {"encrypted_content", "content"}
         ]

@@ -3,21 +3,22 @@
 import re
 from dataclasses import dataclass, replace
 
+from tapdiff.analysis.check.api_errors import error_is, error_names
+from tapdiff.analysis.check.error_signatures import ErrorKind
 from tapdiff.analysis.findings.evidence import of_answer_text
 from tapdiff.probe.prompts import QUESTION
 from tapdiff.probe.request_builders import user
-from tapdiff.probe.session import ProbeResponse, ProbeResult, ProbeSession, UnansweredError, rejected
+from tapdiff.probe.session import ProbeResponse, ProbeResult, ProbeSession, UnansweredError, is_unavailable, refused
 from tapdiff.tap.exchange import header
 from tapdiff.tap.model import Call
 from tapdiff.tap.outcome import describe
 
-BASELINE_REQUESTS = 2
+BASELINE_REQUESTS = 4  # two, and the same two as streams if those fail
 MOST_GUESSES = 6  # enough for each usual mistake, and few enough to send to a server that is not the user's
 
 _ENDPOINT = re.compile(r"/(?:responses|chat/completions|chat|completions|models)$")
 _VERSION = re.compile(r"/v\d\w*$")
 _DOUBLED = re.compile(r"(/v\d\w*)\1+(?=/|$)")
-_UNKNOWN_MODEL_CODES = ("model_not_found", "DeploymentNotFound")
 _NO_ROUTE_STATUSES = (301, 302, 303, 307, 308, 404, 405, 501)
 
 
@@ -32,19 +33,25 @@ class RouteSearch:
 def find_route(session: ProbeSession, base_path: str) -> RouteSearch:
     builder = session.builder
     response = session.attempt(user(QUESTION))
-    if builder.older_limit_field and _refuses_field(response.call, builder.limit_field):
+    if (
+        builder.older_limit_field
+        and response.call.status in (400, 422)
+        and error_names(response.call, builder.limit_field)
+    ):
         session.excuse(response)
         builder.limit_field = builder.older_limit_field
         response = session.attempt(user(QUESTION))
     call = response.call
-    if _is_served(session, call):
-        return RouteSearch(_send_baselines(session, response), call)
-    result = _failure(call)
+    result = _send_baselines(session, response) if _has_answer(session, call) else _failure(call)
+    if result.works:
+        return RouteSearch(result, call)
+    if _may_work_streamed(session, call) and _switch_to_streams(session):
+        return RouteSearch(replace(result, detail=f"{result.detail}, but streams work"), call)
     for path in other_base_paths(base_path) if _lacks_route(session, call) else ():
         other = session.excuse(session.attempt(user(QUESTION), base_path=path)).call
         # A refused key or model shows that the route exists.
         is_refused = other.response.error and (other.status == 401 or _lacks_model(session, other))
-        if _is_served(session, other) or is_refused:
+        if _has_answer(session, other) or is_refused:
             return RouteSearch(result, call, path, other)
         if other.status is None:
             break
@@ -61,7 +68,7 @@ def other_base_paths(path: str) -> list[str]:
 
 
 def _send_baselines(session: ProbeSession, bare: ProbeResponse) -> ProbeResult:
-    if bare.call.stream:
+    if bare.call.stream and not session.always_streams:
         proof = "A request that asked for no stream was answered with one, which the SDKs cannot read."
         return ProbeResult("faulty", "streams unasked", proof, (of_answer_text(bare.call),))
     try:
@@ -69,21 +76,40 @@ def _send_baselines(session: ProbeSession, bare: ProbeResponse) -> ProbeResult:
         session.briefed = session.ask(session.briefing_for("briefed"))
     except UnansweredError as stop:
         return stop.result
+    session.is_served = True
     return ProbeResult("works")
 
 
-def _is_served(session: ProbeSession, call: Call) -> bool:
+def _may_work_streamed(session: ProbeSession, call: Call) -> bool:
+    """Return whether the failure may be that of plain calls alone, and not of the address, key, quota or model."""
+    if call.ending == "no-connection" or call.response.shape == "html" or _lacks_model(session, call):
+        return False
+    return call.status not in (401, 402, 403, 429, *_NO_ROUTE_STATUSES)
+
+
+def _switch_to_streams(session: ProbeSession) -> bool:
+    """Stream every request from now on, if that works."""
+    start, session.always_streams = len(session.calls), True
+    response = session.attempt(user(QUESTION))
+    if response.call.stream and _has_answer(session, response.call) and _send_baselines(session, response).works:
+        return True
+    session.excused.update(session.calls[start:])  # the plain call shows the same fault
+    session.always_streams = False
+    return False
+
+
+def _has_answer(session: ProbeSession, call: Call) -> bool:
     return call.answered and call.response.protocol == session.builder.protocol
 
 
 def _failure(call: Call) -> ProbeResult:
     evidence = (of_answer_text(call),)
-    if call.status is None or call.status == 429 or call.status >= 500:
+    if call.status is None or (is_unavailable(call) and call.status not in (401, 402)):
         return ProbeResult("inconclusive", describe(call), f"The request got {describe(call)}.", evidence)
     if call.status < 300:
         what = "the other protocol's response" if call.answered else describe(call)
         return ProbeResult("faulty", what, f"The request got {what}.", evidence)
-    result = rejected(call)
+    result = refused(call)
     if header(call.response_headers, "location"):
         return replace(result, proof=f"{result.proof} The redirect was not followed.")
     return result
@@ -97,12 +123,7 @@ def _lacks_route(session: ProbeSession, call: Call) -> bool:
 
 def _lacks_model(session: ProbeSession, call: Call) -> bool:
     error = call.response.error
-    if error is None or error.code in _UNKNOWN_MODEL_CODES or error.param == "model":
+    if error is None or error_is(call, ErrorKind.UNKNOWN_MODEL) or error.param == "model":
         return error is not None
     # Between slashes, the name is only part of the URL that was not found.
     return bool(re.search(rf"(?<![\w/-]){re.escape(session.model)}(?![\w/-])", error.message))
-
-
-def _refuses_field(call: Call, field: str) -> bool:
-    error = call.response.error
-    return call.status in (400, 422) and error is not None and (error.param == field or field in error.message)

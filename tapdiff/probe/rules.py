@@ -41,7 +41,9 @@ def wrong_base_url(run: ProbeRun) -> Iterator[Hit]:
 
 @PROBE_RULES.rule("error", "server", fix="Turn on the server's Responses route, or keep this endpoint on Chat.")
 def responses_not_served(run: ProbeRun) -> Iterator[Hit]:
-    """The plainest Responses request gets no usable answer, so nothing more can be tried.
+    """The plainest Responses request gets no usable answer.
+
+    If the same request works as a stream, the other probes use streams. Otherwise they are skipped.
 
     Where a rule of `check` can name the cause, such as a missing route or an unknown model, it is reported instead.
     """
@@ -75,10 +77,10 @@ def capability_ignored(run: ProbeRun) -> Iterator[Hit]:
 
 @PROBE_RULES.rule("error", "server", fix="Have the server report what really happened.")
 def capability_faulty(run: ProbeRun) -> Iterator[Hit]:
-    """The server acts on a request, but reports the result wrongly.
+    """The server fails on a request, or reports its result wrongly.
 
-    Examples are an answer that was cut off and is called complete, token counts that do not follow the input, and a
-    bad value that is refused with a 200 or a 500.
+    Examples are a valid request that gets a 500, an answer that was cut off and is called complete, token counts that
+    do not follow the input, and a bad value that is refused with a 200 or a 500.
     """
     return _hits(run, "faulty", "mishandles")
 

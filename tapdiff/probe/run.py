@@ -91,7 +91,7 @@ class _ProbeSender:
             # A timeout or a broken connection is a result, and so is an error that the request itself caused.
             delay = retry_delay(exchange, self._retries, time.time()) if call.status and is_unavailable(call) else None
             if delay is None or self._retries == _MOST_RETRIES:
-                return ProbeResponse(call, exchange.response_body)
+                return ProbeResponse(call, exchange)
             self._retries += 1
             self._progress(f"    status {call.status}: trying again in {delay:g} s")
             time.sleep(delay)
@@ -100,7 +100,7 @@ class _ProbeSender:
 def _require_access(run: ProbeRun, target: Target) -> None:
     """Stop if the server cannot be reached or refuses the key. It has not failed the probes: they could not run."""
     calls = [route.call for route in run.routes.values()]
-    if all(call.status is None for call in calls):
+    if all(call.status is None for call in calls) and not any(session.is_served for session in run.sessions):
         failure = calls[-1].failure or "no answer"
         advice = ". If it has a private CA, name that with --ca" if "certificate" in failure.lower() else ""
         raise TapdiffError(f"cannot reach {target}: {failure}{advice}")

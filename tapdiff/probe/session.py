@@ -10,13 +10,16 @@ from tapdiff.analysis.findings.evidence import of_answer_text
 from tapdiff.analysis.findings.finding import Evidence, Severity
 from tapdiff.probe.prompts import QUESTION, CodeWord
 from tapdiff.probe.request_builders import RequestBuilder, user
-from tapdiff.tap.model import Call
+from tapdiff.tap.exchange import Exchange
+from tapdiff.tap.model import Call, Item, Request
 from tapdiff.tap.outcome import describe
 from tapdiff.tap.protocols import wire
 from tapdiff.tap.protocols.base import Adapter
 from tapdiff.tap.protocols.registry import adapter
+from tapdiff.tap.protocols.write import restore, write_request
 from tapdiff.tap.retries import is_retried_status
 
+CRASHED = 500  # the one status that neither refuses a request nor says that the server is busy
 _LEAST_BRIEFING_TOKENS = 40  # the briefing has about 100 words, so any tokenizer counts more
 _STILL_WRITING_SHARE = 0.75  # a token in the last quarter of the timeout shows a slow model, not a stalled server
 
@@ -49,7 +52,7 @@ class ProbeRequest(NamedTuple):
 
 class ProbeResponse(NamedTuple):
     call: Call
-    body: bytes
+    exchange: Exchange
 
     @property
     def text(self) -> str:
@@ -62,6 +65,10 @@ class ProbeResponse(NamedTuple):
         if usage is None or usage.input is None:
             return None
         return usage.input + usage.cached if usage.cached and usage.cached > usage.input else usage.input
+
+    @property
+    def tool_calls(self) -> list[Item]:
+        return [item for item in self.call.response.items if item.kind == "tool_call"]
 
     @property
     def hit_limit(self) -> bool:
@@ -89,6 +96,8 @@ class ProbeSession:
     calls: list[Call] = field(default_factory=list)
     excused: set[Call] = field(default_factory=set)  # meant to fail, or judged by their probe alone
     results: dict[str, ProbeResult] = field(default_factory=dict)  # by the probe's name
+    is_served: bool = False  # both baselines were answered, so the probes can run
+    always_streams: bool = False  # since plain calls fail
     on_chat: ProbeResult | None = None  # the control: what the running probe found on Chat
     counts_tool_results: bool = False  # a tool result raised the input tokens, which it need not behind a prompt cache
 
@@ -138,6 +147,7 @@ class ProbeSession:
         """Send a request, and return whatever comes back."""
         body = {"model": self.model, **self.builder.conversation(list(items), instructions)}
         body |= {self.builder.limit_field: limit or self.max_tokens, **fields}
+        body |= self.builder.streamed if self.always_streams else {}
         return self._send(ProbeRequest("POST", self.adapter.endpoint, wire.to_json(body).encode(), base_path))
 
     def ask(self, *items: wire.Object, **fields: Any) -> ProbeResponse:
@@ -152,7 +162,7 @@ class ProbeSession:
         if call.answered and call.response.finish != "failed" and not call.gaps and not is_broken:
             return response
         if is_refusal(call):
-            raise UnansweredError(rejected(self.excuse(response).call))
+            raise UnansweredError(refused(self.excuse(response).call))
         raise UnansweredError(inconclusive(call))
 
     def excuse(self, response: ProbeResponse) -> ProbeResponse:
@@ -166,7 +176,13 @@ class ProbeSession:
         return self.excuse(self._send(ProbeRequest(method, f"{self.adapter.endpoint}/{segment}")))
 
     def as_history(self, response: ProbeResponse) -> list[wire.Object]:
-        return self.builder.as_history(wire.mapping(wire.parse(response.body)))
+        """Return the response's output as an app sends it back: as it came, or rebuilt from its stream."""
+        if response.call.stream is None:
+            output = self.builder.output_of(wire.mapping(wire.parse(response.exchange.response_body)))
+        else:
+            request, name = Request(items=restore(*response).response.items), self.adapter.name
+            output = write_request(request, name, name).body[self.adapter.paths.history]
+        return self.builder.as_history(output)
 
     def _send(self, request: ProbeRequest) -> ProbeResponse:
         response = self.transport(request)
@@ -174,7 +190,11 @@ class ProbeSession:
         return response
 
 
-def rejected(call: Call) -> ProbeResult:
+def refused(call: Call) -> ProbeResult:
+    """Return the result for a valid request that got an error status."""
+    if call.status == CRASHED:
+        proof = "It answered a valid request with status 500, which the SDKs retry and monitoring counts as an outage."
+        return ProbeResult("faulty", "status 500", proof, (of_answer_text(call),), "error")
     proof = f"The server answered with status {call.status}."
     return ProbeResult("rejected", f"status {call.status}", proof, (of_answer_text(call),))
 
@@ -188,7 +208,7 @@ def inconclusive(call: Call) -> ProbeResult:
 def is_unavailable(call: Call) -> bool:
     """Return whether the call failed for a reason outside the request: the network, the key, the quota or the load."""
     # The SDKs retry a 500 or 501 too, but servers answer so to a request that they cannot handle.
-    return call.status in (None, 401, 402) or (is_retried_status(call.status) and call.status not in (500, 501))
+    return call.status in (None, 401, 402) or (is_retried_status(call.status) and call.status not in (CRASHED, 501))
 
 
 def is_refusal(call: Call) -> bool:

@@ -10,14 +10,14 @@ from rich.text import Text
 
 from tapdiff.analysis.findings.formatting import counted, listed
 from tapdiff.analysis.findings.options import Price
-from tapdiff.analysis.metrics.prices import estimate
+from tapdiff.analysis.metrics.prices import cost
 from tapdiff.analysis.report.escaping import one_line
 from tapdiff.replay.plan import ReplayPlan
 from tapdiff.replay.requests import ReplayRequest
 from tapdiff.replay.rewriting import LossReport, call_numbers
 from tapdiff.tap.client import Target
+from tapdiff.tap.model import Request
 from tapdiff.tap.protocols import wire
-from tapdiff.tap.protocols.routes import address
 
 _CONTROLS = re.compile("[\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069]")
 
@@ -32,7 +32,7 @@ def summary(
         losses.add(request.turn.call.number, request.losses)
     key = f"with the key in {target.key_env}" if target.key_env else "with no key from the environment"
     yield Text(one_line(f"{counted(len(plan.turns), 'call')} to {target} on {listed(protocols)}, {key}"), "bold")
-    yield _cost(plan, own_prices)
+    yield _cost_line(plan, own_prices)
     if plan.beyond_limit:
         yield f"Beyond --limit: {counted(plan.beyond_limit, 'call')}."
     yield from (Text(one_line(line), "yellow") for line in skipped(plan))
@@ -58,19 +58,19 @@ def as_json(request: ReplayRequest) -> str:
 
 def estimated_costs(plan: ReplayPlan, own_prices: Mapping[str, Price]) -> Iterator[float]:
     """Yield the cost of each call that can be priced: its recorded tokens, uncached, as the target first sees them."""
-    options = plan.options
-    origin = address(options.base_url).origin
     for turn in plan.turns:
-        usage = turn.response.usage
-        if usage and usage.input is not None and usage.output is not None:
-            models = (options.model,) if options.model else (turn.call.model, turn.response.model)
-            if (
-                cost := estimate(replace(usage, cached=0), tuple(filter(None, models)), origin, own_prices)
-            ) is not None:
-                yield cost
+        call, response = turn.call, turn.response
+        request, usage = call.request or Request(), response.usage and replace(response.usage, cached=0)
+        if model := plan.options.model:
+            others = [setting for setting in request.settings if setting.name != "model"]
+            request, response = replace(request, settings=tuple(others)), replace(response, model=model)
+        url = plan.options.base_url.partition("?")[0].rstrip("/") + plan.options.adapter_for(turn).endpoint
+        replayed = replace(call, url=url, started_at=None, request=request, response=replace(response, usage=usage))
+        if (dollars := cost(replayed, own_prices)) is not None:
+            yield dollars
 
 
-def _cost(plan: ReplayPlan, own_prices: Mapping[str, Price]) -> str:
+def _cost_line(plan: ReplayPlan, own_prices: Mapping[str, Price]) -> str:
     costs = list(estimated_costs(plan, own_prices))
     dollars, priced = sum(costs), len(costs)
     if not priced:

@@ -10,6 +10,8 @@ def test_the_servers_faults_are_found_and_the_models_weakness_is_none(llama_serv
         for finding in result.findings
         if finding.severity == "error"
     }
+    # It refuses an image for a text model with a 500, on both protocols.
+    assert {call.status for call in errors.pop("image")} == {500}
     assert errors.keys() == {"output-limit", "structured-output", "chaining", "event-field-missing"}
     assert {call.protocol for calls in errors.values() for call in calls} == {"responses"}
     on_chat, on_responses = states(result, "Chat"), states(result)

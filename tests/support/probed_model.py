@@ -46,6 +46,8 @@ def answer(prompt, weak=False):
     if "Count from" in question:
         return ", ".join(map(str, range(1, 81)))
     if prompt.tools and prompt.tool_choice != "none" and not any(kind == "call" for kind, _ in prompt.entries):
+        if '"parking"' in question:
+            return [json.dumps({"entry": ENTRIES[0] if prompt.tools[0].get("strict") else "parking"})]
         entries = prompt.tools[0]["parameters"]["properties"]["entry"]["enum"]
         return [json.dumps({"entry": entry}) for entry in entries if entry in question]
     if "code word" not in question:

@@ -72,7 +72,8 @@ class ProbedServer(ThreadingHTTPServer):
         calls = (
             [traffic.chat_call("look_up", arguments) for arguments in generated] if isinstance(generated, list) else []
         )
-        usage = counts and traffic.chat_usage(*counts)
+        reasons = self._reasons(body.get("reasoning_effort"), faults)
+        usage = counts and traffic.chat_usage(*counts, reasoning=int(reasons))
         final = traffic.completion(None if calls else generated, *calls, finish=cut and "length", usage=usage)
         if not body.get("stream") or "ignores-stream" in faults:
             return final
@@ -88,8 +89,7 @@ class ProbedServer(ThreadingHTTPServer):
             history = self.stored[previous][1]
         if "rejects-reasoning-items" in faults and any(item.get("type") == "reasoning" for item in items):
             raise RefusedError(400, "The encrypted content could not be verified.", code="invalid_encrypted_content")
-        if "reasoning" in body and not self.reasons:
-            raise RefusedError(400, "Unsupported parameter.", param="reasoning.effort", code="unsupported_parameter")
+        reasons = self._reasons(body.get("reasoning", {}).get("effort"), faults)
         if "drops-history" in faults and "tools" not in body:
             items = items[-1:]
         history = history + [entry for item in items for entry in _entries(item)]
@@ -103,7 +103,7 @@ class ProbedServer(ThreadingHTTPServer):
             if isinstance(generated, list)
             else [generated]
         )
-        if "reasoning" in body:
+        if reasons:
             secret = {} if "no-encrypted-content" in faults else {"encrypted_content": "gAAAA"}
             output.insert(0, {"type": "reasoning", "id": traffic.fresh("rs_"), "summary": [], **secret})
         fields = {name: body[name] for name in _ECHOED if name in body} | {"store": body.get("store", True)}
@@ -116,7 +116,16 @@ class ProbedServer(ThreadingHTTPServer):
         streams = body.get("stream") and "ignores-stream" not in faults
         return _with_faults(traffic.response_events(final), faults) if streams or "always-streams" in faults else final
 
+    def _reasons(self, effort, faults):
+        if effort and not self.reasons:
+            raise RefusedError(400, "Unsupported parameter.", param="reasoning.effort", code="unsupported_parameter")
+        if effort == "none" and "rejects-effort-none" in faults:
+            raise RefusedError(400, "Unsupported value: 'none'.", param="reasoning.effort", code="unsupported_value")
+        return bool(effort) and "drops-effort" not in faults and (effort != "none" or "keeps-reasoning" in faults)
+
     def _run(self, body, prompt, limit, faults):
+        if "streams-only" in faults and not body.get("stream"):
+            raise RefusedError(400, "Stream must be set to true.")
         if body["model"] != MODEL:
             raise RefusedError(404, f"The model `{body['model']}` does not exist.", code="model_not_found")
         if isinstance(body.get("temperature"), str) and "accepts-anything" not in faults:
@@ -125,6 +134,10 @@ class ProbedServer(ThreadingHTTPServer):
         for kind in {kind for kind, _ in prompt.entries} | ({"tools"} if prompt.tools else set()):
             if f"rejects-{kind}" in faults:
                 raise RefusedError(400, f"{kind} is not supported.")
+            if f"crashes-on-{kind}" in faults:
+                raise RefusedError(500, "Internal error.")
+        if "drops-strict" in faults:
+            prompt.tools = [tool | {"strict": False} for tool in prompt.tools]
         prompt = Prompt(
             [(kind, text) for kind, text in prompt.entries if f"drops-{kind}" not in faults],
             [] if "drops-tools" in faults else prompt.tools,
@@ -135,7 +148,8 @@ class ProbedServer(ThreadingHTTPServer):
             prompt.entries.pop()
         generated, cut = answer(prompt, self.weak), False
         if isinstance(generated, str) and limit and len(tokens(generated)) > limit and "ignores-limit" not in faults:
-            generated, cut = "".join(tokens(generated)[:limit]), "hides-cut-off" not in faults
+            hidden = "hides-cut-off" in faults or ("hides-streamed-cut-off" in faults and body.get("stream"))
+            generated, cut = "".join(tokens(generated)[:limit]), not hidden
         counts = 10 if "constant-usage" in faults else prompt.tokens, len(tokens("".join(generated)))
         return generated, cut, None if "no-usage" in faults else counts
 

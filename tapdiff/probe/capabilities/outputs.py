@@ -1,5 +1,7 @@
 """Does the answer take the form that was asked for?"""
 
+from typing import Any
+
 from tapdiff.analysis.findings.evidence import how_it_finished, of_answer_text, of_usage
 from tapdiff.probe.capabilities.base import OUT_OF_TOKENS, capability, sent
 from tapdiff.probe.prompts import COUNTING, FRUIT
@@ -44,22 +46,47 @@ def not_streamed(response: ProbeResponse) -> ProbeResult:
     return ProbeResult("silently ignored", "answered with JSON", proof, (sent(response.call, "stream"),), "error")
 
 
+_LIMIT_FIX = (
+    "Have the server stop at the limit and say so. Until then, compare the output tokens with the limit yourself."
+)
+_LIMIT_RULES = ("output-limit-ignored", "cut-off-reported-complete", "setting-not-applied:output_limit")
+
+
 @capability(
     chat="the output limit",
     responses="max_output_tokens",
     requests=2,
-    fix="Have the server stop at the limit and say so. Until then, compare the output tokens with the limit yourself.",
-    covers=("output-limit-ignored", "cut-off-reported-complete", "setting-not-applied:output_limit"),
+    fix=_LIMIT_FIX,
+    covers=_LIMIT_RULES,
 )
 def output_limit(session: ProbeSession) -> ProbeResult:
+    return _count_to_limit(session)
+
+
+@capability(
+    chat="the output limit in a stream",
+    responses="max_output_tokens in a stream",
+    requests=2,
+    needs=(streaming, output_limit),
+    fix=_LIMIT_FIX,
+    covers=_LIMIT_RULES,
+)
+def streamed_cut_off(session: ProbeSession) -> ProbeResult:
+    """Repeat `output_limit` as a stream, since gateways translate a stream's ending with other code."""
+    return _count_to_limit(session, **session.builder.streamed)
+
+
+def _count_to_limit(session: ProbeSession, **fields: Any) -> ProbeResult:
     """Try two limits, since a model may end by itself at one, but not at both."""
     responses = []
     for limit in _LIMITS:
-        response = session.attempt(user(COUNTING), limit=limit)
+        response = session.attempt(user(COUNTING), limit=limit, **fields)
         if response.call.status in (400, 422):  # the field is known to be taken, so only this value was not
             session.excuse(response)
             return ProbeResult("inconclusive", f"a limit as low as {limit} was refused")
         responses.append(session.require(response))
+        if response.call.response.finish is None:  # the rules of `check` report that
+            return ProbeResult("inconclusive", "the answer has no ending")
         written = _tokens_written(response)
         if written > limit + _OVERRUN_TOKENS:
             evidence = (

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from tapdiff.analysis.findings.evidence import in_response, of_answer_text
 from tapdiff.probe.capabilities.base import OUT_OF_TOKENS, capability, recall, sent
-from tapdiff.probe.prompts import PUZZLE, QUESTION, THANKS
+from tapdiff.probe.prompts import QUESTION
 from tapdiff.probe.request_builders import user
 from tapdiff.probe.session import (
     ProbeResponse,
@@ -14,9 +14,6 @@ from tapdiff.probe.session import (
     is_refusal,
 )
 from tapdiff.tap.model import Call
-from tapdiff.tap.protocols import wire
-
-_REASONING: wire.Object = {"reasoning": {"effort": "low"}, "include": ["reasoning.encrypted_content"]}
 
 
 @capability(
@@ -35,7 +32,8 @@ def chaining(session: ProbeSession) -> ProbeResult:
         )
     except UnansweredError as stop:
         # Under zero data retention a server echoes store: false, and then rightly refuses the chain.
-        return replace(stop.result, severity="warning") if echoed_store(first) is False else stop.result
+        is_announced = echoed_store(first) is False and stop.result.support == "rejected"
+        return replace(stop.result, severity="warning") if is_announced else stop.result
 
 
 @capability(
@@ -101,38 +99,3 @@ def _is_copy(read: ProbeResponse, original: Call) -> bool:
 def echoed_store(call: Call) -> bool | None:
     stored = call.response.echo.value("store") if call.response.echo else None
     return stored if isinstance(stored, bool) else None
-
-
-@capability(
-    responses="encrypted reasoning",
-    requests=2,
-    optional=True,
-    fix="With a reasoning model, have the server return encrypted_content and take it back, or chain stored responses.",
-    covers=("encrypted-reasoning-missing",),
-)
-def encrypted_reasoning(session: ProbeSession) -> ProbeResult:
-    first = session.attempt(user(PUZZLE), **_REASONING)
-    if is_refusal(first.call) and not any(map(_reasoned, session.calls)):
-        session.excuse(first)
-        return ProbeResult("inconclusive", f"refused with {first.call.status}, as for a model that does not reason")
-    session.require(first)
-    if first.hit_limit:
-        return OUT_OF_TOKENS
-    if not _reasoned(first.call):
-        return ProbeResult("inconclusive", "the model did not reason")
-    items = [item for item in first.call.response.items if item.kind == "reasoning"]
-    if not any(item.encrypted for item in items):
-        lacking = in_response(first.call, f"{items[0].path}.encrypted_content" if items else "output")
-        proof = "The model reasoned, but no encrypted_content came back, although include asked for it."
-        return ProbeResult("silently ignored", "no encrypted_content", proof, (lacking,))
-    try:
-        session.ask(user(PUZZLE), *session.as_history(first), user(THANKS), **_REASONING)
-    except UnansweredError as stop:
-        proof = f"{stop.result.proof} The reasoning that it refused was its own."
-        return replace(stop.result, proof=proof, severity="error")
-    return ProbeResult("works")
-
-
-def _reasoned(call: Call) -> bool:
-    usage = call.response.usage
-    return bool(usage and usage.reasoning) or any(item.kind == "reasoning" for item in call.response.items)

@@ -2,10 +2,10 @@
 
 from dataclasses import replace
 
-from tapdiff.analysis.findings.evidence import of_answer_text
+from tapdiff.analysis.findings.evidence import in_response, of_answer_text
 from tapdiff.probe.capabilities.base import OUT_OF_TOKENS, arrived, capability, input_counts, missed, recall, sent
 from tapdiff.probe.capabilities.outputs import not_streamed, streaming
-from tapdiff.probe.prompts import FRUIT, QUESTION, TOOL_NAME, TWO_LOOKUPS
+from tapdiff.probe.prompts import ENTRIES, FRUIT, QUESTION, TOOL_NAME, TWO_LOOKUPS, UNLISTED_LOOKUP
 from tapdiff.probe.request_builders import user
 from tapdiff.probe.session import (
     ProbeResponse,
@@ -56,7 +56,7 @@ def tool_choice(session: ProbeSession) -> ProbeResult:
         (FRUIT, session.builder.forced_tool, "The model called no tool, although tool_choice named one."),
     ):
         response = _offer_tool(session, user(question), tool_choice=choice)
-        called = any(item.kind == "tool_call" for item in response.call.response.items)
+        called = bool(response.tool_calls)
         if not called and response.hit_limit and choice != "none":
             return OUT_OF_TOKENS
         if called == (choice == "none"):
@@ -65,6 +65,34 @@ def tool_choice(session: ProbeSession) -> ProbeResult:
                 "silently ignored", "a tool was called" if called else "no tool was called", proof, evidence
             )
     return ProbeResult("works")
+
+
+@capability(
+    chat="a tool's strict",
+    responses="a tool's strict",
+    requests=2,
+    needs=(tools,),
+    optional=True,
+    fix="Have the server enforce strict or refuse it. Until then, validate each call's arguments yourself.",
+    covers=("tool-arguments-break-schema", "setting-not-applied:strict"),
+)
+def tool_strict(session: ProbeSession) -> ProbeResult:
+    """Ask for arguments that the schema forbids. Arguments that fit prove `strict` only if they do not without it."""
+    strict = session.ask(user(UNLISTED_LOOKUP), tools=[session.builder.tool(strict=True)])
+    if call := _call_outside_schema(strict):
+        proof = "The model called a strict tool with arguments that its schema forbids."
+        arguments = in_response(strict.call, f"{call.path}.arguments", call.arguments, public=False)
+        return ProbeResult("silently ignored", "the arguments break the schema", proof, (arguments,))
+    if not _valid_calls(strict):
+        return OUT_OF_TOKENS if strict.hit_limit else ProbeResult("inconclusive", "the model called no tool")
+    if _call_outside_schema(_offer_tool(session, user(UNLISTED_LOOKUP))):
+        return ProbeResult("works")
+    return ProbeResult("inconclusive", "the model keeps to the schema without strict too")
+
+
+def _call_outside_schema(response: ProbeResponse) -> Item | None:
+    allowed = [{"entry": entry} for entry in ENTRIES]
+    return next((call for call in _valid_calls(response) if wire.parse(call.arguments or "") not in allowed), None)
 
 
 @capability(
@@ -98,7 +126,7 @@ def streamed_tools(session: ProbeSession) -> ProbeResult:
 
 
 def _no_call(session: ProbeSession, first: ProbeResponse) -> ProbeResult:
-    if any(item.kind == "tool_call" for item in first.call.response.items):
+    if first.tool_calls:
         return OUT_OF_TOKENS if first.hit_limit else ProbeResult("inconclusive", "the call was malformed", arrived=True)
     return missed(session, first, session.bare, "called no tool")
 
@@ -109,7 +137,7 @@ def _offer_tool(session: ProbeSession, *items: wire.Object, **fields: object) ->
 
 def _valid_calls(response: ProbeResponse) -> list[Item]:
     """Return the tool calls, or none unless all are valid: a server may rightly refuse to take a broken one back."""
-    calls = [item for item in response.call.response.items if item.kind == "tool_call"]
+    calls = response.tool_calls
     valid = all(
         call.name == TOOL_NAME and call.call_id and wire.mapping(wire.parse(call.arguments or "")) for call in calls
     )

@@ -12,7 +12,8 @@ from tests.support.probing import findings, probe, states, unusual
 
 IGNORED, REJECTED, FAULTY = "silently ignored", "rejected", "faulty"
 RULE_OF = {IGNORED: "capability-ignored", REJECTED: "capability-rejected", FAULTY: "capability-faulty"}
-NO_MORE_TOOLS = {"tool-choice": "skipped", "parallel-tools": "skipped", "streamed-tools": "skipped"}
+NO_MORE_TOOLS = dict.fromkeys(["tool-choice", "tool-strict", "parallel-tools", "streamed-tools"], "skipped")
+NO_STREAMED_CUT_OFF = {"streamed-cut-off": "skipped"}
 
 
 @pytest.fixture
@@ -39,7 +40,7 @@ def test_a_healthy_server_passes_everything(run):
         ("rejects-developer", "developer-role", REJECTED, "error", {}),
         ("ignores-tool-choice", "tool-choice", IGNORED, "error", {}),
         ("keeps-one-result", "parallel-tools", IGNORED, "error", {}),
-        ("ignores-stream", "streaming", IGNORED, "error", {"streamed-tools": "skipped"}),
+        ("ignores-stream", "streaming", IGNORED, "error", {"streamed-tools": "skipped"} | NO_STREAMED_CUT_OFF),
         ("drops-tools", "tools", IGNORED, "error", NO_MORE_TOOLS),
         ("drops-tool", "tools", IGNORED, "error", NO_MORE_TOOLS),
         ("rejects-tools", "tools", REJECTED, "error", NO_MORE_TOOLS),
@@ -47,8 +48,13 @@ def test_a_healthy_server_passes_everything(run):
         ("ignores-chain", "chaining", IGNORED, "error", {}),
         ("stores-nothing", "chaining", REJECTED, "error", {"store-false": "inconclusive"}),
         ("stores-all", "store-false", IGNORED, "error", {}),
-        ("ignores-limit", "output-limit", IGNORED, "error", {}),
-        ("hides-cut-off", "output-limit", FAULTY, "error", {}),
+        ("ignores-limit", "output-limit", IGNORED, "error", NO_STREAMED_CUT_OFF),
+        ("hides-cut-off", "output-limit", FAULTY, "error", NO_STREAMED_CUT_OFF),
+        ("hides-streamed-cut-off", "streamed-cut-off", FAULTY, "error", {}),
+        ("drops-strict", "tool-strict", IGNORED, "error", {}),
+        ("keeps-reasoning", "reasoning-effort", IGNORED, "error", {}),
+        ("drops-effort", "reasoning-effort", IGNORED, "warning", {"encrypted-reasoning": "inconclusive"}),
+        ("crashes-on-image", "image", FAULTY, "error", {}),
         ("ignores-schema", "structured-output", IGNORED, "error", {}),
         ("drops-image", "image", IGNORED, "error", {}),
         ("rejects-image", "image", REJECTED, "error", {}),
@@ -70,11 +76,11 @@ def test_one_fault_is_one_finding(run, fault, capability, state, severity, knock
 
 
 def test_a_named_tool_that_is_not_called(run):
-    def wilful(seen):
+    def disobedient(seen):
         named = isinstance(seen.body.get("tool_choice"), dict)
         return answering("tools", "An apple.", tools=seen.body["tools"])(seen) if named else None
 
-    result = run(intercept=wilful, only=["tool-choice"])
+    result = run(intercept=disobedient, only=["tool-choice"])
     assert (unusual(result), findings(result)) == ({"tool-choice": IGNORED}, [("error", "capability-ignored")])
 
 
@@ -147,6 +153,37 @@ def test_a_text_only_model_is_a_note(run):
     result = run("rejects-image", chat=["rejects-image"], only=["image"])
     assert findings(result) == [("note", "capability-rejected")]
     assert states(result)["image"] == states(result, "Chat")["image"] == REJECTED
+
+
+def test_a_500_is_an_error_even_where_chat_gives_one_too(run):
+    result = run("crashes-on-image", chat=["crashes-on-image"], only=["image"])
+    assert findings(result) == [("error", "capability-faulty")]
+
+
+@pytest.mark.parametrize("name", ["reasoning-effort", "encrypted-reasoning"])
+def test_a_500_does_not_pass_for_a_model_that_does_not_reason(run, name):
+    result = run(intercept=lambda seen: (500, traffic.api_error()) if "reasoning" in seen.body else None, only=[name])
+    assert (findings(result), unusual(result)) == ([("error", "capability-faulty")], {name: FAULTY})
+
+
+def test_a_model_that_cannot_turn_reasoning_off_is_no_fault(run):
+    result = run("rejects-effort-none", only=["reasoning-effort"])
+    assert (findings(result), unusual(result)) == ([], {})
+
+
+def test_a_model_that_does_not_reason_proves_nothing_about_the_effort(run):
+    result = run(reasons=False, only=["reasoning-effort"])
+    assert (findings(result), unusual(result)) == ([], {"reasoning-effort": "inconclusive"})
+
+
+def test_a_model_that_always_keeps_to_the_schema_proves_nothing_about_strict(run):
+    call = traffic.function_call("look_up", '{"entry": "code word"}')
+
+    def obedient(seen):
+        return answering("tools", call, tools=seen.body["tools"])(seen) if "parking" in str(seen.body) else None
+
+    result = run(intercept=obedient, only=["tool-strict"])
+    assert (findings(result), unusual(result)) == ([], {"tool-strict": "inconclusive"})
 
 
 def test_a_fault_of_both_protocols_is_one_finding(run):

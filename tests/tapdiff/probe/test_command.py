@@ -10,6 +10,7 @@ import threading
 
 import pytest
 
+from tapdiff.probe.capabilities import CAPABILITIES
 from tapdiff.tap.store.capture import open_capture
 from tests.support.cli import TAPDIFF, tapdiff
 from tests.support.probed_server import MODEL, ProbedServer
@@ -55,6 +56,11 @@ def test_json_alone_goes_to_standard_output_and_the_key_goes_only_to_the_server(
     assert [row["Responses"] for row in report["tables"]["capabilities"]] == ["works", "silently ignored"]
     assert {(seen.headers["authorization"], seen.headers["x-team"]) for seen in server.seen} == {(f"Bearer {KEY}", "a")}
     assert KEY not in done.stdout + done.stderr + str(list(capture.exchanges(capture.calls)))
+
+
+def test_the_help_lists_every_probe():
+    listed = re.sub(r"\s", "", tapdiff("probe", "--help").stdout)
+    assert ",".join(["routes", *(each.name for each in CAPABILITIES)]) in listed
 
 
 def test_azures_dated_api(run):

@@ -73,7 +73,6 @@ def test_an_unknown_model_starts_no_search(tmp_path):
         (200, traffic.completion("NONE")),
         (200, {"ok": True}),
         (200, PAGE),
-        (200, traffic.response_events(traffic.response("NONE"))),
         (200, traffic.response(status="failed", error={"code": "server_error", "message": "Oops."})),
     ],
 )
@@ -82,6 +81,46 @@ def test_a_responses_route_that_is_of_no_use_is_one_error(tmp_path, answer):
         result = probe(server.base_url, tmp_path, "instructions")
     assert [finding.severity for finding in result.findings] == ["error"]
     assert states(result)["instructions"] == "skipped"
+
+
+def test_a_route_that_answers_only_the_shortest_request_is_not_served(tmp_path):
+    def refuse_long_input(seen):
+        return (400, traffic.api_error("No.")) if len(str(seen.body.get("input"))) > 300 else None
+
+    with ProbedServer(intercept=refuse_long_input) as server:
+        result = probe(server.base_url, tmp_path, "instructions")
+    assert (findings(result), states(result)["instructions"]) == ([("error", "responses-not-served")], "skipped")
+
+
+@pytest.mark.parametrize("failure", [(200, None), (500, traffic.api_error("Oops."))])
+def test_the_probes_use_streams_where_only_plain_calls_fail(tmp_path, failure):
+    def fail_plain_calls(seen):
+        return failure if "input" in seen.body and not seen.body.get("stream") else None
+
+    with ProbedServer("drops-pdf", intercept=fail_plain_calls) as server:
+        result = probe(server.base_url, tmp_path)
+    assert unusual(result) == {"routes": "faulty", "pdf": "silently ignored"}
+    assert [finding.severity for finding in result.findings] == ["error", "error"]
+    assert "every probe used a stream" in result.not_checked[0]
+
+
+def test_a_server_that_only_streams_is_probed_on_both_protocols(tmp_path):
+    with ProbedServer("streams-only", chat=["streams-only"]) as server:
+        result = probe(server.base_url, tmp_path)
+    assert unusual(result) == unusual(result, "Chat") == {"routes": "rejected"}
+    assert not result.passed
+    replayed = [
+        seen.body["input"][1]
+        for seen in server.seen
+        if seen.headers["x-tapdiff-probe"] == "encrypted-reasoning" and len(seen.body["input"]) > 1
+    ]
+    assert [item["encrypted_content"] for item in replayed] == ["gAAAA"]
+
+
+def test_a_stream_in_answer_to_a_plain_call_is_one_error(tmp_path):
+    with ProbedServer("always-streams") as server:
+        result = probe(server.base_url, tmp_path, "instructions")
+    assert ([finding.severity for finding in result.findings], unusual(result)) == (["error"], {"routes": "faulty"})
 
 
 def test_an_older_chat_server_gets_max_tokens(tmp_path):

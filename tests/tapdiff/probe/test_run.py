@@ -1,4 +1,4 @@
-"""What the probes send, and how they bear a server that is unwell."""
+"""What the probes send, and how they handle a server that is busy or failing."""
 
 import threading
 from collections import Counter
@@ -21,7 +21,13 @@ def names(**choice):
 def test_only_brings_what_a_probe_needs_and_skip_takes_what_needs_it():
     assert names(only=["streamed-tools,pdf"]) == ["streaming", "tools", "streamed-tools", "pdf"]
     assert names(only=["routes"]) == []
-    assert set(names()) - set(names(skip=["tools"])) == {"tools", "tool-choice", "parallel-tools", "streamed-tools"}
+    assert set(names()) - set(names(skip=["tools"])) == {
+        "tools",
+        "tool-choice",
+        "tool-strict",
+        "parallel-tools",
+        "streamed-tools",
+    }
 
 
 @pytest.mark.parametrize("faults", [(), ("constant-usage", "drops-system", "drops-pdf", "drops-tool", "hides-cut-off")])
@@ -89,13 +95,13 @@ def test_a_redirect_to_another_origin_is_a_finding_and_is_not_followed(tmp_path)
     assert ([finding.severity for finding in result.findings], elsewhere.seen) == (["error"], [])
 
 
-def test_all_that_a_server_kept_against_its_word_is_deleted(tmp_path):
+def test_all_that_a_server_stored_despite_store_false_is_deleted(tmp_path):
     with ProbedServer("stores-all") as server:
         result = probe(server.base_url, tmp_path)
     assert (server.stored, result.tables[0].note) == ({}, "")
 
 
-def test_what_cannot_be_deleted_is_said(tmp_path):
+def test_what_cannot_be_deleted_is_reported(tmp_path):
     with ProbedServer("no-retrieval") as server:
         result = probe(server.base_url, tmp_path, "chaining")
     assert findings(result) == []
