@@ -14,7 +14,7 @@ _MOST_VISITS = 100_000  # a few references that each name the next one twice wou
 
 
 def violation(schema_json: str, instance_text: str) -> str | None:
-    """Where and why the text does not fit, quoting none of its values. None if it fits or the schema is unusable."""
+    """Return where and why the text does not fit, quoting no value, or None if it fits or the schema is unusable."""
     validator = _validator(schema_json)
     if validator is None:
         return None
@@ -30,11 +30,11 @@ def violation(schema_json: str, instance_text: str) -> str | None:
 
 @lru_cache(maxsize=1024)
 def _validator(schema_json: str) -> "Validator | None":
-    """Offline, so no `$ref` is fetched, and with the regex engine that matches in linear time."""
+    """Return a validator that fetches no `$ref`, and whose regular expressions match in linear time."""
     import jsonschema_rs
 
     schema = wire.parse(schema_json)
-    if type(schema) is not dict or not _is_tame(schema):
+    if type(schema) is not dict or not _is_safe_to_compile(schema):
         return None
     try:
         return jsonschema_rs.validator_for(
@@ -44,8 +44,8 @@ def _validator(schema_json: str) -> "Validator | None":
         return None
 
 
-def _is_tame(schema: wire.Object) -> bool:
-    """Whether its references are plain pointers into itself, and stay few when written out up to any recursion."""
+def _is_safe_to_compile(schema: wire.Object) -> bool:
+    """Return whether its references only point into itself, and stay few when written out up to any recursion."""
     waiting: list[tuple[Any, tuple[str, ...]]] = [(schema, ())]
     for _ in range(_MOST_VISITS):
         if not waiting:

@@ -8,7 +8,7 @@ from typing import Literal
 from tapdiff.tap.model import Call
 
 type Severity = Literal["error", "warning", "note"]
-# "server" is whatever answered: from one side, a gateway cannot be told from the provider behind it.
+# "server" is whatever answered: from one side, a gateway looks the same as the provider behind it.
 type Party = Literal["app", "server", "gateway", "provider", "model", "network", "recording"]
 type Place = Literal["url", "request", "response", "event", "header"]
 # In a comparison, whether a fault came with the change, was already there, or went with it.
@@ -16,12 +16,12 @@ type Status = Literal["new", "existing", "fixed"]
 
 SEVERITIES: tuple[Severity, ...] = ("error", "warning", "note")
 ABSENT = "(absent)"
-VALUE_LENGTH = 160
+VALUE_LENGTH = 160  # two lines of a terminal
 
 
 @dataclass(frozen=True, slots=True)
 class Evidence:
-    """A place on the wire, and what stands there."""
+    """A location in a request or response, and the value there."""
 
     call: Call
     place: Place
@@ -31,6 +31,7 @@ class Evidence:
     public: bool = False  # the value is no prompt, answer or server's sentence, so a shared report may show it
 
     def shown(self, *, content: bool) -> str:
+        """Return the value for a report. Without `content`, only a public one is given."""
         if not (content or self.public or self.value == ABSENT):
             return "(left out)"
         return self.value if len(self.value) <= VALUE_LENGTH else self.value[: VALUE_LENGTH - 1] + "…"
@@ -133,6 +134,7 @@ class Finding:
 
 
 def gather(hits: Iterable[tuple[Rule, Hit]]) -> list[Finding]:
+    """Return one finding for each rule, cause and severity."""
     findings: dict[tuple[str, str, Severity], Finding] = {}
     for rule, hit in hits:
         severity = hit.severity or rule.severity

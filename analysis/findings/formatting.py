@@ -7,6 +7,7 @@ from rapidfuzz.distance import Prefix
 from tapdiff.tap.protocols import wire
 
 _LEAD = 30  # characters shown before a difference
+_QUOTED_LENGTH = 400  # more than a report shows, so that only the report marks where it cuts
 
 
 def counted(count: int, noun: str, plural: str | None = None) -> str:
@@ -14,7 +15,7 @@ def counted(count: int, noun: str, plural: str | None = None) -> str:
 
 
 def listed(names: Iterable[str], most: int = 6) -> str:
-    """Such as "a, b and c", or "a, b and 4 more"."""
+    """Return such as "a, b and c", or "a, b and 4 more"."""
     shown = list(names)
     if len(shown) > most:
         shown[most - 1 :] = [f"{len(shown) - most + 1} more"]
@@ -22,7 +23,7 @@ def listed(names: Iterable[str], most: int = 6) -> str:
 
 
 def quoted(text: str) -> str:
-    return wire.to_json(text[:400])
+    return wire.to_json(text[:_QUOTED_LENGTH])
 
 
 def first_difference(one: str, another: str) -> int:
@@ -30,7 +31,7 @@ def first_difference(one: str, another: str) -> int:
 
 
 def quoted_difference(one: str, another: str) -> tuple[str, str]:
-    """Both texts, from a little before the place where they part."""
+    """Return both texts, from a little before their first difference."""
     start = max(first_difference(one, another) - _LEAD, 0)
     lead = "…" if start else ""
     return quoted(lead + one[start:]), quoted(lead + another[start:])

@@ -104,5 +104,5 @@ class Result:
         return self._sides[call]
 
     def name_of(self, call: Call) -> str:
-        """Such as "after #4"."""
+        """Return such as "after #4"."""
         return f"{self.side_of(call).label} #{call.number}".lstrip()

@@ -85,7 +85,7 @@ def moved(events, name, after):
 
 
 def with_deltas(events, pieces):
-    """Other text deltas, with every other account of the text as it was."""
+    """Other text deltas, with every other version of the text as it was."""
     place = place_of(events, "output_text.delta")
     rest = [event for event in events if not is_type(event, "output_text.delta")]
     return numbered([*rest[:place], *(events[place] | {"delta": piece} for piece in pieces), *rest[place:]])

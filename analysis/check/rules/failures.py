@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator
 from dataclasses import replace
+from typing import NamedTuple
 
 from tapdiff.analysis.check.api_errors import (
     describe_error,
@@ -67,7 +68,8 @@ def authentication_failed(subject: Subject) -> Iterator[Hit]:
     call = subject.call
     if not error_is(call, ErrorKind.KEY_REFUSED):
         return
-    problem, fix = "The key lacks permission" if call.status == 403 else "Authentication failed", None
+    problem = "The key lacks permission" if call.status == 403 else "Authentication failed"
+    fix = None
     if error_is(call, ErrorKind.REGION_NOT_SERVED):
         problem, fix = "The caller's region is not served", "Call from a region that this provider serves."
     yield replace(_reported(call, problem), cause=problem, fix=fix)
@@ -294,20 +296,17 @@ def request_rejected(subject: Subject) -> Iterator[Hit]:
     if not 400 <= (call.status or 0) < 500:
         return
     param = identifier(error_of(call).param) or _pydantic_location(call)
-    setting = _named_setting(subject, param)
-    path, what = _named_member(subject, param) if not setting else ("", "")
-    if (
-        not (setting or param or path)
-        and subject.request.tools
-        and error_names(call, "tool use", "tools", "tool calling")
-    ):
-        path = "tools"
-    field = (param or (setting.path if setting else path)) + (f" ({what})" if what else "")
-    yield Hit(
-        f"The server refused {f'{field} in ' if field else ''}the request with {describe_error(call)}.",
-        (*([of_setting(call, setting)] if setting else []), *error_evidence(call)),
-        cause=(setting and setting.name) or _neutral_field(param) or error_code(call) or str(call.status),
-    )
+    evidence, cause = error_evidence(call), _neutral_field(param)
+    if setting := _named_setting(subject, param):
+        what = f"{setting.path} in the request"
+        evidence, cause = (of_setting(call, setting), *evidence), setting.name or cause
+    elif member := _named_member(subject, param):
+        kind = f" ({member.kind})" if member.kind else ""
+        what = f"{param or member.path}{kind} in the request"
+    else:
+        what = f"{param} in the request" if param else "the request"
+    message = f"The server refused {what} with {describe_error(call)}."
+    yield Hit(message, evidence, cause=cause or error_code(call) or str(call.status))
 
 
 def _neutral_field(param: str | None) -> str:
@@ -338,22 +337,34 @@ def _named_setting(subject: Subject, param: str | None) -> Setting | None:
     return None
 
 
-def _named_member(subject: Subject, param: str | None) -> tuple[str, str]:
-    """Return the path and kind of the tool or item that the error points into, or whose type, role or id it gives."""
-    request = subject.request
-    members = [(tool.path, tool.kind, [tool.name, tool.kind]) for tool in request.tools]
-    members += [(i.path, i.wire_type or i.role or "", [i.id, i.wire_type, i.role]) for i in request.items]
-    for path, kind, words in members:
-        if param and path.endswith("]") and param.startswith(path):
-            return path, identifier(kind) or ""
-        if not param and error_names(subject.call, *(word for word in words if word not in _EVERYDAY_TYPES)):
-            return path, identifier(kind) or ""
+class _Member(NamedTuple):
+    """A tool or an item of a request."""
+
+    path: str
+    kind: str | None
+    names: tuple[str | None, ...] = ()  # by which an error may refer to it
+
+
+def _named_member(subject: Subject, param: str | None) -> _Member | None:
+    """Return the tool or item that the error's `param` points into, or without one, that its message mentions."""
+    call, request = subject.call, subject.request
+    members = [_Member(tool.path, identifier(tool.kind), (tool.name, tool.kind)) for tool in request.tools]
+    for item in request.items:
+        members.append(
+            _Member(item.path, identifier(item.wire_type or item.role), (item.id, item.wire_type, item.role))
+        )
+    if param:
+        return next((member for member in members if member.path.endswith("]") and param.startswith(member.path)), None)
+    for member in members:
+        if error_names(call, *(name for name in member.names if name not in _EVERYDAY_TYPES)):
+            return member
+    # Servers that refuse a role seldom say which, and it is nearly always the newest.
     developer = next((item for item in request.items if item.role == "developer"), None)
-    return (
-        (developer.path, "role developer")
-        if developer and not param and error_names(subject.call, "role")
-        else ("", "")
-    )
+    if developer and error_names(call, "role"):
+        return _Member(developer.path, "role developer")
+    if request.tools and error_names(call, "tool use", "tools", "tool calling"):
+        return _Member("tools", None)
+    return None
 
 
 def _is_mentioned(call: Call, path: str) -> bool:

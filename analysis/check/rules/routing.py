@@ -1,4 +1,4 @@
-"""Calls that never reached a model, told apart by their path, their error and the rest of the capture."""
+"""Calls that never reached a model, diagnosed by their path, their error and the rest of the capture."""
 
 import re
 from collections.abc import Iterator

@@ -25,6 +25,7 @@ _REPLAYED_REASONING_FACTOR = 2  # reasoning takes more tokens when it is read ba
 
 
 def _chained_to(subject: Subject) -> Turn | None:
+    """Return the previous turn, if the server supplies it as this request's history."""
     turn = subject.turn
     return turn.parent if turn and turn.chained and request_adapter(subject.call).has(Feature.CHAINING) else None
 

@@ -35,14 +35,15 @@ def _is_result(item: Item) -> bool:
     return item.kind == "tool_result" and item.role != "function" and item.wire_type != "tool_search_output"
 
 
-def _own_turn(subject: Subject) -> bool:
+def _has_own_turn(subject: Subject) -> bool:
+    """Return whether the turn describes this request. After a fall-back, it describes the other protocol's."""
     return subject.turn is not None and subject.turn.call.protocol == subject.call.protocol
 
 
 def _recent(subject: Subject) -> Sequence[Item]:
     """Return the part of the context in which calls and results are new."""
     turn = subject.turn
-    if not turn or not _own_turn(subject):
+    if not turn or not _has_own_turn(subject):
         return subject.first_sent
     if turn.chained:
         return (*(turn.parent.output if turn.parent else ()), *turn.added, *turn.sent)
@@ -50,13 +51,11 @@ def _recent(subject: Subject) -> Sequence[Item]:
 
 
 def _refused(call: Call, item: Item) -> bool:
-    """A gateway's upstream may name the field in any protocol's words."""
-    fields = (
-        [path for api in adapters() for path in (api.paths.history, api.paths.result_call_id)]
-        if has_error(call)
-        else []
-    )
-    return error_names(call, item.call_id) or refused_over(call, item.path, *fields)
+    """Return whether the request failed over this item. A gateway's upstream may use any protocol's field names."""
+    if not has_error(call):
+        return False
+    fields = [path for api in adapters() for path in (api.paths.history, api.paths.result_call_id)]
+    return refused_over(call, item.call_id, item.path, *fields)
 
 
 @REQUEST_RULES.rule(
@@ -80,7 +79,7 @@ def tool_result_without_call(subject: Subject, request: Request) -> Iterator[Hit
     known = {item.call_id for item in _recent(subject) if item.kind == "tool_call"}
     if all(item.call_id in known for item in results):
         return
-    context = turn.context() if turn and _own_turn(subject) else request.items
+    context = turn.context() if turn and _has_own_turn(subject) else request.items
     known = {item.call_id for item in context if item.kind == "tool_call"}
     for result in results:
         if result.call_id in known:
@@ -100,7 +99,7 @@ def tool_result_without_call(subject: Subject, request: Request) -> Iterator[Hit
 
 
 def _saw_every_call(subject: Subject) -> bool:
-    """The server keeps all of an answer that the capture has only the start of, as when nobody polled for it."""
+    """Return whether the capture shows the whole history. It lacks the end of an answer that nobody polled for."""
     turn = subject.turn
     if not (turn and turn.past_known):
         return False
@@ -164,7 +163,7 @@ def _is_stored_output(subject: Subject, item: Item) -> bool:
 
 
 def _awaits_result(subject: Subject, item: Item) -> bool:
-    """An async call may be answered later, and one in an answer that never finished may not have been stored."""
+    """Return whether a result is due. An async call may wait, and one in an unfinished answer may not be stored."""
     unfinished = _is_stored_output(subject, item) and subject.parent and subject.parent.response.finish != "tool_calls"
     return not item.is_async and not (unfinished and subject.call.answered)
 

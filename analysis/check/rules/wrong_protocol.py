@@ -70,7 +70,7 @@ RULES = [
         explanation="""A message has a content part of the other protocol, or of the wrong role.
 
         Chat has `text`, `image_url` and `file`. Responses has `input_text`, `input_image` and `input_file`, with flat
-        fields, and `output_text` for what the assistant said. A server that does not refuse the part may drop it.
+        fields, and `output_text` for the assistant's text. A server that does not refuse the part may drop it.
         """,
         fix="Convert each content part to this protocol's type.",
         protocols=("chat", "responses"),
