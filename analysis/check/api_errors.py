@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from tapdiff.analysis.check.error_signatures import SIGNATURES, ErrorKind, Signature
 from tapdiff.analysis.findings.evidence import at_url, in_header, in_response, of_failure
-from tapdiff.analysis.findings.finding import Evidence, Hit, Severity
+from tapdiff.analysis.findings.finding import Evidence, Hit
 from tapdiff.tap.exchange import header
 from tapdiff.tap.model import ApiError, Call
 from tapdiff.tap.outcome import describe, identifier
@@ -118,20 +118,3 @@ def with_refusal(hit: Hit, call: Call, refused: bool, otherwise: str = "") -> Hi
         evidence=(*hit.evidence, *error_evidence(call)),
         severity="error",
     )
-
-
-# Until ids.py uses `with_refusal`.
-REJECTION = ("request-rejected", "server-error", "failure-inside-200", "route-missing")
-names = error_names
-
-
-def consequence(call: Call, refused: bool) -> str:
-    return f" The server refused it with {describe_error(call)}." if refused else ""
-
-
-def grave_if(refused: bool) -> Severity:
-    return "error" if refused else "warning"
-
-
-def shown_if(call: Call, refused: bool) -> tuple[Evidence, ...]:
-    return error_evidence(call) if refused else ()

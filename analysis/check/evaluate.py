@@ -15,6 +15,7 @@ from tapdiff.analysis.findings.suppression import suppress
 from tapdiff.tap.exchange import Notice
 from tapdiff.tap.model import Call
 from tapdiff.tap.outcome import Outcome, outcome
+from tapdiff.tap.protocols.base import Feature
 from tapdiff.tap.protocols.registry import request_adapter
 
 REMEMBERED_CALLS = 200  # by `LiveCheck`: enough to find a turn's parent among many conversations at once
@@ -74,6 +75,9 @@ def _all_hits(subject: Subject) -> Hits:
         hits += registry.FAILURE_RULES.evaluate(subject)
     if call.generates and call.request:
         hits += registry.REQUEST_RULES.evaluate(subject, call.request)
+        # A failed attempt shares its turn with the fall-back, which may have been on another protocol.
+        if turn and turn.chained and turn.parent and request_adapter(call).has(Feature.CHAINING):
+            hits += registry.CHAINED_RULES.evaluate(subject, turn, turn.parent)
     # Of the polls for a background response, only the one that finished its turn brings a new answer.
     has_new_answer = call.generates or (call.operation == "retrieve" and (not turn or call is turn.final))
     if call.answered and ended is Outcome.COMPLETE and has_new_answer:

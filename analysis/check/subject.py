@@ -9,13 +9,10 @@ from tapdiff.tap.model import Call, Item, Request, Setting
 _NO_REQUEST = Request()
 
 
-def by_a_program(item: Item) -> bool:
-    """Whether the model's own program made this call. No model runs for it, and it stays `in_progress`."""
-    return '"caller_id"' in (item.extra or "")
-
-
 class Subject:
-    __slots__ = ("asker", "call", "first_sent", "request", "request_call", "response", "settings", "traffic", "turn")
+    """A call with its turn and the request that it answers, looked up once for all rules."""
+
+    __slots__ = ("call", "first_sent", "request", "request_call", "response", "settings", "traffic", "turn")
 
     def __init__(self, call: Call, traffic: Traffic) -> None:
         self.call = call
@@ -23,7 +20,7 @@ class Subject:
         self.traffic = traffic
         self.turn: Turn | None = traffic.turn_of.get(call)
         # A poll has no request of its own.
-        self.asker = self.request_call = self.turn.call if self.turn and not call.generates else call
+        self.request_call = self.turn.call if self.turn and not call.generates else call
         self.request = self.request_call.request or _NO_REQUEST
         self.settings: dict[str | None, Setting] = {setting.name: setting for setting in self.request.settings}
         self.first_sent = self._first_sent()
@@ -34,7 +31,7 @@ class Subject:
 
     def value(self, name: str) -> Any:
         setting = self.settings.get(name)
-        return setting and setting.value
+        return None if setting is None else setting.value
 
     def _first_sent(self) -> tuple[Item, ...]:
         """Return the request's items, less those that the previous turn sent too, which were checked there."""

@@ -96,6 +96,9 @@ class Rule:
     symptom_of: tuple[Stage, ...] = ()  # a root cause at one of these stages would produce this fault too
     explains: tuple[str | Stage, ...] = ()  # single rules, or whole stages, whose hits only follow from this one
 
+    def applies_to(self, protocol: str | None) -> bool:
+        return not self.protocols or protocol in self.protocols
+
     @property
     def summary(self) -> str:
         return self.explanation.partition("\n\n")[0].replace("\n", " ")

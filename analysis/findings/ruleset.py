@@ -36,6 +36,7 @@ class RuleSet[**Subject]:
         self._stage = stage
         self._protocol_of = protocol_of
         self._checks: list[tuple[Rule, Check[Subject]]] = []
+        self._by_protocol: dict[str | None, list[tuple[Rule, Check[Subject]]]] = {}  # filled as protocols turn up
         self._tables: list[_Table[Subject]] = []
         self.rules: list[Rule] = []
 
@@ -89,16 +90,13 @@ class RuleSet[**Subject]:
     def evaluate(self, *args: Subject.args, **kwargs: Subject.kwargs) -> Hits:
         """Return the hits of the rules that apply to the subject's protocol, with nothing suppressed."""
         protocol = self._protocol_of(*args, **kwargs) if self._protocol_of else None
-        hits = [
-            (rule, hit)
-            for rule, check in self._checks
-            if not rule.protocols or protocol in rule.protocols
-            for hit in check(*args, **kwargs)
-        ]
+        if protocol not in self._by_protocol:
+            self._by_protocol[protocol] = [(rule, check) for rule, check in self._checks if rule.applies_to(protocol)]
+        hits = [(rule, hit) for rule, check in self._by_protocol[protocol] for hit in check(*args, **kwargs)]
         for table in self._tables:
             for name, hit in table.check(*args, **kwargs):
                 rule = table.rules[name]
-                if not rule.protocols or protocol in rule.protocols:
+                if rule.applies_to(protocol):
                     hits.append((rule, hit))
         return hits
 
@@ -116,4 +114,5 @@ class RuleSet[**Subject]:
         )
         REGISTERED[rule.name] = rule
         self.rules.append(rule)
+        self._by_protocol.clear()
         return rule

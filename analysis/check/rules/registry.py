@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from tapdiff.analysis.check.stream_index import StreamIndex
 from tapdiff.analysis.check.subject import Subject
+from tapdiff.analysis.conversation.turn import Turn
 from tapdiff.analysis.findings.finding import Stage
 from tapdiff.analysis.findings.ruleset import RuleSet
 from tapdiff.tap.exchange import Notice
@@ -24,6 +25,8 @@ CALL_RULES = RuleSet[[Subject]](Stage.CONTENT, _requested_protocol)
 FAILURE_RULES = RuleSet[[Subject]](Stage.REQUEST, _requested_protocol)
 # Calls that ask a model for an answer, however they ended.
 REQUEST_RULES = RuleSet[[Subject, Request]](Stage.REQUEST, _requested_protocol)
+# Requests whose history the server supplies, with their turn and the previous one.
+CHAINED_RULES = RuleSet[[Subject, Turn, Turn]](Stage.CONTEXT, _requested_protocol)
 # Answers that are complete.
 ANSWER_RULES = RuleSet[[Subject]](Stage.CONTENT, _requested_protocol)
 # Streamed answers.

@@ -3,6 +3,7 @@
 import math
 import re
 from collections.abc import Iterator
+from functools import lru_cache
 
 from tapdiff.analysis.check.rules.registry import ANSWER_RULES
 from tapdiff.analysis.check.schema_validation import NOT_JSON, violation
@@ -13,7 +14,7 @@ from tapdiff.analysis.findings.evidence import (
     of_setting,
     of_usage,
 )
-from tapdiff.analysis.findings.finding import ABSENT, Hit, Stage
+from tapdiff.analysis.findings.finding import ABSENT, Hit, Severity, Stage
 from tapdiff.analysis.findings.formatting import counted, listed, quoted
 from tapdiff.tap.model import Item, Request, Response, Setting, Tool
 from tapdiff.tap.model_names import base_model, same_model
@@ -320,16 +321,23 @@ def other_model_answered(subject: Subject) -> Iterator[Hit]:
     it is a warning only where the request names one of OpenAI's models, and a note otherwise.
     """
     requested, answered = subject.value("model"), subject.response.model
-    if not (isinstance(requested, str) and answered) or requested == answered:
+    if not (isinstance(requested, str) and answered):
         return
-    one, another = (base_model(_ALIAS_SUFFIX.sub("", name)) for name in (requested, answered))
-    is_openai_model = _OPENAI_MODEL.fullmatch(one) and "/deployments/" not in subject.request_call.url
-    # llama3 may answer as llama3:8b, but gpt-5 is not gpt-5-mini.
-    is_variant = (one in another or another in one) and not (is_openai_model and _OPENAI_MODEL.fullmatch(another))
-    if not (same_model(one, another) or is_variant):
+    if severity := _model_mismatch(requested, answered, is_deployment="/deployments/" in subject.request_call.url):
         yield Hit(
             f"The request asks for the model {requested[:80]}, but {answered[:80]} answered.",
             (in_request(subject.request_call, "model", requested), in_answer(subject.call, "model", answered)),
             cause=requested,
-            severity=None if is_openai_model else "note",
+            severity=severity,
         )
+
+
+@lru_cache
+def _model_mismatch(requested: str, answered: str, *, is_deployment: bool) -> Severity | None:
+    one, another = (base_model(_ALIAS_SUFFIX.sub("", name)) for name in (requested, answered))
+    is_openai_model = _OPENAI_MODEL.fullmatch(one) and not is_deployment
+    # llama3 may answer as llama3:8b, but gpt-5 is not gpt-5-mini.
+    is_variant = (one in another or another in one) and not (is_openai_model and _OPENAI_MODEL.fullmatch(another))
+    if is_variant or same_model(one, another):
+        return None
+    return "warning" if is_openai_model else "note"

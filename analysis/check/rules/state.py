@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from tapdiff.analysis.check.api_errors import error_is, error_names, has_error, with_refusal
 from tapdiff.analysis.check.error_signatures import ErrorKind
-from tapdiff.analysis.check.rules.registry import ANSWER_RULES, REQUEST_RULES
+from tapdiff.analysis.check.rules.registry import ANSWER_RULES, CHAINED_RULES, REQUEST_RULES
 from tapdiff.analysis.check.subject import Subject
 from tapdiff.analysis.conversation.canonical import by_model, canonical
 from tapdiff.analysis.conversation.turn import Turn
@@ -13,10 +13,7 @@ from tapdiff.analysis.findings.finding import Hit, Stage
 from tapdiff.analysis.findings.formatting import counted, quoted
 from tapdiff.analysis.metrics.token_estimates import whole_input
 from tapdiff.tap.model import Call, Item, Request
-from tapdiff.tap.protocols.base import Feature
-from tapdiff.tap.protocols.registry import adapter, request_adapter
-
-CONTEXT_RULES = REQUEST_RULES.at(Stage.CONTEXT)
+from tapdiff.tap.protocols.registry import adapter
 
 _SIBLINGS_SEARCHED = 20  # keeps the check linear where thousands of calls fork from one response
 _OVERLAP_SHARE = 0.5  # a call that starts this early in another cannot have waited for it, even with inexact times
@@ -24,27 +21,22 @@ _COUNTED_ANSWER_SHARE = 0.5  # of the previous answer's tokens, the least that i
 _REPLAYED_REASONING_FACTOR = 2  # reasoning takes more tokens when it is read back
 
 
-def _chained_to(subject: Subject) -> Turn | None:
-    """Return the previous turn, if the server supplies it as this request's history."""
-    turn = subject.turn
-    return turn.parent if turn and turn.chained and request_adapter(subject.call).has(Feature.CHAINING) else None
-
-
-@REQUEST_RULES.rule(
+@CHAINED_RULES.rule(
     "error",
     "app",
     fix="Set store to true on every response that will be continued, or send the history in input.",
+    stage=Stage.REQUEST,
     root_cause=True,
     explains=("history-ignored", "model-not-found"),
 )
-def previous_response_not_stored(subject: Subject, request: Request) -> Iterator[Hit]:
+def previous_response_not_stored(subject: Subject, turn: Turn, parent: Turn) -> Iterator[Hit]:
     """`previous_response_id` names a response that was made with `store: false`.
 
     The server has nothing to continue from. One WebSocket connection may chain unstored responses. Where the server
     answers anyway, it is a warning.
     """
-    call, parent = subject.call, _chained_to(subject)
-    if not parent or "previous_response_id" not in subject.settings:
+    call = subject.call
+    if "previous_response_id" not in subject.settings:
         return
     if call.socket and call.socket == parent.call.socket:
         return
@@ -68,15 +60,15 @@ def previous_response_not_stored(subject: Subject, request: Request) -> Iterator
     yield with_refusal(hit, call, refused, "The server answered, but OpenAI would not find that history.")
 
 
-@CONTEXT_RULES.rule("warning", "app", fix="After every turn, keep the new response's id for the next call.")
-def previous_response_id_stale(subject: Subject, request: Request) -> Iterator[Hit]:
+@CHAINED_RULES.rule("warning", "app", fix="After every turn, keep the new response's id for the next call.")
+def previous_response_id_stale(subject: Subject, turn: Turn, parent: Turn) -> Iterator[Hit]:
     """A follow-up names an older response, although that one has been continued since.
 
     The turns in between are lost to the model. Forking on purpose is legal, so asking the same again, calls that
     overlap in time, and calls in separate files are not counted.
     """
-    call, turn, parent = subject.call, subject.turn, _chained_to(subject)
-    if not (turn and parent and turn.link == "previous_response_id") or parent.children[0] is turn:
+    call = subject.call
+    if turn.link != "previous_response_id" or parent.children[0] is turn:
         return
     new_items = list(map(canonical, turn.new_items))
     earlier = [
@@ -105,20 +97,21 @@ def _overlaps(call: Call, earlier: Call) -> bool:
     return call.started_at < earlier.started_at + earlier.total_ms / 1000 * _OVERLAP_SHARE
 
 
-@REQUEST_RULES.rule(
+@CHAINED_RULES.rule(
     "warning",
     "app",
     fix="With previous_response_id or conversation, send only the new items in input. Or send the history and no link.",
+    stage=Stage.REQUEST,
     root_cause=True,
     explains=("system-prompt-repeated", "tool-result-repeated"),
 )
-def history_replayed_and_chained(subject: Subject, request: Request) -> Iterator[Hit]:
+def history_replayed_and_chained(subject: Subject, turn: Turn, parent: Turn) -> Iterator[Hit]:
     """A call sends the history in `input`, and also links to it with `previous_response_id` or `conversation`.
 
     The model sees every earlier turn twice, and the app pays for both. OpenAI refuses items whose id it already holds.
     """
-    call, turn, parent = subject.call, subject.turn, _chained_to(subject)
-    if not (turn and parent and (repeated := _first_repeated_item(turn, parent))):
+    call = subject.call
+    if (repeated := _first_repeated_item(turn, parent)) is None:
         return
     hit = Hit(
         f"input replays history that {turn.link} already supplies, from {repeated.path} on, so the model sees it "
@@ -151,16 +144,15 @@ def _first_repeated_item(turn: Turn, parent: Turn) -> Item | None:
     return None
 
 
-@CONTEXT_RULES.rule("warning", "app", fix="Pass instructions on every call.")
-def instructions_stopped(subject: Subject, request: Request) -> Iterator[Hit]:
+@CHAINED_RULES.rule("warning", "app", fix="Pass instructions on every call.")
+def instructions_stopped(subject: Subject, turn: Turn, parent: Turn) -> Iterator[Hit]:
     """A chained follow-up has no `instructions`, although the turn before had.
 
     `instructions` lasts for one request. Neither `previous_response_id` nor a conversation carries it over.
     """
-    turn, parent = subject.turn, _chained_to(subject)
-    if not (turn and parent and parent.sent) or not parent.sent[0].outside_history or "prompt" in subject.settings:
+    if not (parent.sent and parent.sent[0].outside_history) or "prompt" in subject.settings:
         return
-    if not any(item.is_instruction for item in request.items):
+    if not any(item.is_instruction for item in subject.request.items):
         yield Hit(
             f"This follow-up chains with {turn.link} and sends no instructions. Responses does not carry them over, "
             "so the model has lost its system prompt.",
@@ -171,16 +163,13 @@ def instructions_stopped(subject: Subject, request: Request) -> Iterator[Hit]:
         )
 
 
-@CONTEXT_RULES.rule("warning", "app", fix="Move the system prompt to instructions, or send it on the first turn only.")
-def system_prompt_repeated(subject: Subject, request: Request) -> Iterator[Hit]:
+@CHAINED_RULES.rule("warning", "app", fix="Move the system prompt to instructions, or send it on the first turn only.")
+def system_prompt_repeated(subject: Subject, turn: Turn, parent: Turn) -> Iterator[Hit]:
     """A chained follow-up sends a system message that the server has kept from an earlier turn.
 
     Unlike `instructions`, messages in `input` stay in the history, so one more copy piles up with every turn.
     """
-    turn = subject.turn
-    if not (turn and turn.kept_system and _chained_to(subject)):
-        return
-    for item in request.items:
+    for item in subject.request.items:
         if item.is_instruction and not item.outside_history and canonical(item) in map(canonical, turn.kept_system):
             yield Hit(
                 f"{item.path} repeats a {item.role} message that {turn.link} already supplies, so copies pile up.",
@@ -189,15 +178,14 @@ def system_prompt_repeated(subject: Subject, request: Request) -> Iterator[Hit]:
             return
 
 
-@CONTEXT_RULES.rule("warning", "app", fix="Pass tools on every call on which the model may use them.")
-def tools_stopped(subject: Subject, request: Request) -> Iterator[Hit]:
+@CHAINED_RULES.rule("warning", "app", fix="Pass tools on every call on which the model may use them.")
+def tools_stopped(subject: Subject, turn: Turn, parent: Turn) -> Iterator[Hit]:
     """A chained follow-up has no `tools`, although the turn before had.
 
     Tools are not carried over, so the model can call none on this turn.
     """
-    parent = None if request.tools else _chained_to(subject)
-    before = parent.call.request.tools if parent and parent.call.request else ()
-    if parent and before and not before[0].in_history and "prompt" not in subject.settings:
+    before = parent.call.request.tools if parent.call.request else ()
+    if before and not subject.request.tools and not before[0].in_history and "prompt" not in subject.settings:
         yield Hit(
             "This chained follow-up sends no tools, and Responses does not carry them over.",
             (in_request(parent.call, "tools", counted(len(before), "tool")), in_request(subject.call, "tools")),
