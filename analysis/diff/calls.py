@@ -163,7 +163,7 @@ def _path(call: Call, name: str) -> str:
 
 
 def _reason(name: str, before: Any, after: Any, equivalence: Equivalence) -> Reason | Same | None:
-    if name == "model" and before and after and same_model(before, after):
+    if name == "model" and type(before) is type(after) is str and same_model(before, after):
         return Reason.SAME_MODEL
     if name in _BOOKKEEPING:
         return Same.BOOKKEEPING

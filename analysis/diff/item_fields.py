@@ -194,13 +194,15 @@ def _field_changes(
         return
     for found in walk_json(before.values, after.values, context.equivalence):
         key = str(found.keys[0])
+        if key == "media_type" and one.content != another.content and None in (found.source, found.target):
+            continue  # only inline data has one, so this follows from the other reference
         holders = [
             segment.location._replace(path=fields.holders.get(key) or ((of_part and segment.part) or segment.item).path)
             for segment, fields in ((one, before), (another, after))
         ]
         reason = found.reason or _equivalent(found, one.item, context) or _role_reason(found, another.item)
         change = found._replace(reason=reason).change(Topic.ITEM, one.kind, *holders)
-        if found.keys == ("call_id",):
+        if found.keys == ("call_id",) and one.item.call_id != another.item.call_id:
             change = replace(change, source=call_id_location(one), target=call_id_location(another))
         yield change
 

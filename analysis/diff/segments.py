@@ -50,7 +50,7 @@ def segments_of(item: Item) -> tuple[Segment, ...]:
     if item.kind == "tool_result" or is_reasoning:
         return (Segment("reasoning" if is_reasoning else "result", role, "", item), *segments)
     if item.images:
-        return (Segment("other", role, "images", item), *segments)
+        return (Segment("other", role, "images", item),)
     return tuple(segments) or (Segment("empty", role, "", item),)
 
 

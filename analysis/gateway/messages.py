@@ -1,109 +1,201 @@
-"""Fates as hits: one sentence for the first, and the names of all the others."""
+"""The words and the evidence for a graded change."""
 
-from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
-from tapdiff.analysis.findings.finding import ABSENT, Evidence, Finding, Hit, Place, Severity
-from tapdiff.analysis.findings.formatting import listed
-from tapdiff.analysis.gateway.grading.trace import LOST, WAY_BACK, Trace
-from tapdiff.analysis.gateway.rules.registry import Case
+from tapdiff.analysis.diff import Change, ChangeKind, Location, Reason, Topic
+from tapdiff.analysis.diff.change import path_suffix
+from tapdiff.analysis.diff.segments import Segment, segment_at
+from tapdiff.analysis.findings.evidence import in_request, in_response
+from tapdiff.analysis.findings.finding import ABSENT, Evidence, Finding, Hit
+from tapdiff.analysis.findings.formatting import listed, quoted, quoted_difference
+from tapdiff.analysis.gateway.grading import GradedCall
+from tapdiff.analysis.gateway.grading.graded import Aspect, Graded, Treatment
+from tapdiff.analysis.gateway.grading.items import STORED, is_stored, wire_type
+from tapdiff.tap.model import ATTACHMENTS, EncryptedDigest, Tool
+from tapdiff.tap.protocols import wire
+from tapdiff.tap.protocols.fields import field_named, is_sensitive_value
 
-_MOST_SHOWN = 4  # fates with evidence, in one hit
-_MOST_NAMED = 200
+_MOST_NAMED = 200  # things in one finding's message; more than any request has tools
+_LONGEST_VALUE = 80  # characters in a sentence; the evidence has more
+_LONGEST_FILE_NAME = 100
+_ID_KEYS = ("id", "call_id", "name")
+_PUBLIC_ITEM_KEYS = (*_ID_KEYS, "detail", "filename", "media_type", "phase", "status", "choice", "encrypted_content")
+_NOUNS = {"id": "the id", "call_id": "the call id", "name": "the name", "arguments": "the arguments"}
 
 
 @dataclass(frozen=True, slots=True)
 class NamingHit(Hit):
-    names: tuple[str, ...] = ()  # what it is about; its message names the first
-
-
-def by_field(trace: Trace) -> str:
-    """Each field whose loss is an error has a finding of its own. Lesser losses share one."""
-    return trace.field if trace.severity == "error" else ""
-
-
-def by_fate(trace: Trace) -> str:
-    return f"{trace.fate} {(trace.topic == 'input' and trace.group) or trace.field}"
-
-
-def hits(case: Case, traces: Iterable[Trace], cause: Callable[[Trace], str] = by_fate) -> Iterator[Hit]:
-    groups: dict[tuple[str, Severity | None], list[Trace]] = defaultdict(list)
-    for trace in traces:
-        groups[cause(trace), trace.severity].append(trace)
-    for (key, severity), group in groups.items():
-        shown = tuple([one for trace in group[:_MOST_SHOWN] for one in evidence(case, trace)])
-        names = tuple([_name(trace) for trace in group])
-        yield NamingHit(sentence(group[0]), shown, key, severity, calls=(case.proxied.client,), names=names)
+    names: tuple[str, ...] = ()  # of all that it is about; its message names the first
 
 
 def name_everything(findings: Iterable[Finding]) -> None:
-    """A finding has its first hit's words, which must not hide the other fields, tools and files."""
+    """Add the other fields, tools and files to each finding's message, which is that of its first hit."""
     for finding in findings:
         names = dict.fromkeys(name for hit in finding.hits if isinstance(hit, NamingHit) for name in hit.names)
         if others := list(names)[1:]:
             finding.message += f" The same goes for {listed(others, most=_MOST_NAMED)}."
 
 
-def evidence(case: Case, trace: Trace) -> Iterator[Evidence]:
-    back = trace.topic in WAY_BACK
-    place: Place = "response" if back else "request"
-    calls = (case.said, case.told) if back else (case.proxied.client, case.proxied.forwarded)
-    for call, spot in zip(calls, (trace.source, trace.target), strict=True):
-        if spot:
-            yield Evidence(call, place, spot.path, spot.value, public=trace.public)
-    if trace.fate == "echoed" and trace.source:
-        yield Evidence(case.proxied.client, "response", trace.source.path, trace.source.value, public=trace.public)
+def short_name(entry: Graded) -> str:
+    """Return how a list names an entry."""
+    assert entry.change
+    if entry.aspect is Aspect.MODEL:
+        return "{} (to {})".format(*shown_values(entry.change))
+    name = _subject(entry) or _path(entry.change)
+    return f"{name} ({_no_form(entry)})" if entry.reason is Reason.NO_FORM else name
 
 
-def sentence(trace: Trace) -> str:
-    source, target = trace.source, trace.target
-    label = trace.label
-    elsewhere = target.path if source and target and target.path != source.path else None
-    side = "the client's answer" if trace.topic in WAY_BACK else "the upstream request"
-    if trace.fate == "added":
-        value = f" ({target.value})" if target and trace.public and not trace.subject else ""
-        text = f"The gateway added {target.path if target and not trace.subject else label}{value} to {side}"
-    elif trace.fate in LOST:
-        value = f" ({source.value})" if source and trace.public and not trace.subject else ""
-        lacks = f", so {side} has no {elsewhere or trace.path}" if elsewhere or not source else f" from {side}"
-        lacks = lacks if source or not target else f": {side} has no {target.path}"
-        echo = ", yet its response echoes it as if it had been applied" if trace.fate == "echoed" else ""
-        text = f"The gateway dropped {label}{value}{lacks}{echo}"
-    else:
-        shown = source and target and trace.public and source.value != target.value
-        values = f" from {_spoken(source.value)} to {_spoken(target.value)}" if source and target and shown else ""
-        text = f"The gateway changed {label}{values}" + (f" ({elsewhere} in {side})" if elsewhere else "")
-    return f"{text}. {trace.remark[0].upper()}{trace.remark[1:]}." if _opens(trace.remark) else _joined(text, trace)
+def sentence(entry: Graded) -> str:
+    """Return what the gateway did, and why it matters. It quotes no prompt or answer."""
+    change = entry.change
+    assert change
+    remarks = [entry.remark if entry.severity else ""]
+    if change.reason is Reason.NO_FORM:
+        remarks.append(f"{_no_form(entry)}.")
+    elif change.reason is Reason.ROLE and (target := segment_at(change.target)):
+        remarks.append(f"It became {describe(target)}.")
+    return " ".join(filter(None, [f"The gateway {_action(entry, change)}.", *remarks]))
 
 
-def _opens(remark: str) -> bool:
-    """A remark that starts with a field's or model's name must keep its case."""
-    return remark.partition(" ")[0] in (
-        "it",
-        "its",
-        "the",
-        "a",
-        "an",
-        "no",
-        "one",
-        "that",
-        "parallel",
-        "Chat",
-        "Responses",
+def _action(entry: Graded, change: Change) -> str:
+    subject, source, target = _subject(entry), change.source, change.target
+    label = subject or _path(change)
+    side = "the client's answer" if entry.aspect.in_response else "the upstream request"
+    before, after = shown_values(change)
+    is_public = _is_public(change)
+    elsewhere = _shown_path(target) if source and target and target.path != source.path else None
+    if entry.treatment is Treatment.ADDED:
+        return f"added {label}{f' ({after})' if is_public and not subject else ''} to {side}"
+    if entry.treatment in (Treatment.DROPPED, Treatment.ECHOED):
+        value = f" ({before})" if source and is_public and not subject else ""
+        place = f", so {side} has no {elsewhere}" if elsewhere else f" from {side}"
+        place = f": {side} has no {target.path}" if target and not source else place
+        is_echoed = entry.treatment is Treatment.ECHOED
+        return f"dropped {label}{value}{place}" + ", yet its response echoes it as if it had been applied" * is_echoed
+    values = (
+        f" from {_shortened(before)} to {_shortened(after)}"
+        if source and target and is_public and before != after
+        else ""
     )
+    return f"changed {label}{values}" + (f" ({elsewhere} in {side})" if elsewhere else "")
 
 
-def _joined(text: str, trace: Trace) -> str:
-    return f"{text}: {trace.remark}." if trace.remark else f"{text}."
+def _no_form(entry: Graded) -> str:
+    assert entry.target_protocol
+    return f"{entry.target_protocol.title} has no form for it"
 
 
-def _spoken(value: str) -> str:
-    return "omitted" if value == ABSENT else value if len(value) <= 80 else f"{value[:79]}…"
+def _path(change: Change) -> str:
+    return change.locations[-1 if change.kind is ChangeKind.ADDED else 0].path
 
 
-def _name(trace: Trace) -> str:
-    if trace.topic == "model" and trace.source and trace.target:
-        return f"{trace.source.value} (to {trace.target.value})"
-    name = trace.label if trace.fate != "added" or trace.subject or not trace.target else trace.target.path
-    return f"{name} ({trace.remark})" if trace.remark.endswith("no form for it") else name
+def _shown_path(location: Location) -> str:
+    return STORED if is_stored(location) else location.path
+
+
+def _shortened(value: str) -> str:
+    if value == ABSENT:
+        return "omitted"
+    return value if len(value) <= _LONGEST_VALUE else f"{value[: _LONGEST_VALUE - 1]}…"
+
+
+def _subject(entry: Graded) -> str:
+    """Return how a message names what changed, or "" where its path says it all."""
+    change = entry.change
+    if entry.subject or change is None:
+        return entry.subject
+    location = change.locations[0]
+    if tool := location.tool:
+        return _describe_tool(tool) if change.keys in ((), ("type",)) else f"{location.path} of the tool {tool.label}"
+    if (segment := segment_at(location)) is None:
+        return ""
+    if not change.keys or change.reason is Reason.DEVELOPER_AS_SYSTEM:
+        return describe(segment)
+    inside = path_suffix(change.keys)[1:]
+    return f"{_NOUNS.get(inside, inside)} of {describe(segment)}"
+
+
+def _describe_tool(tool: Tool) -> str:
+    return f"the {tool.kind} tool {tool.name} ({tool.path})" if tool.name else f"the {tool.kind} tool ({tool.path})"
+
+
+def describe(segment: Segment) -> str:
+    """Return a phrase such as "the file rota.pdf (input_file at input[0].content[1])"."""
+    item, part = segment.item, segment.part
+    if item.outside_history:
+        return item.path
+    where = "earlier in the chain" if item.path == STORED else f"at {segment.location.path}"
+    if segment.kind in ("text", "empty"):
+        return f"the {item.role or item.kind} text {where}"
+    typed = f"{wire_type(segment)} {where}"
+    if part and segment.kind in ATTACHMENTS:
+        return f"the {' '.join(filter(None, [segment.kind, part.name or _file_name(part.reference or '')]))} ({typed})"
+    if segment.kind in ("call", "result"):
+        what = f"the tool call {item.name or ''}" if segment.kind == "call" else "the tool result"
+        return f"{what.strip()} ({', '.join(filter(None, [item.call_id, typed]))})"
+    return f"the {wire_type(segment)}{' with encrypted_content' if item.encrypted else ''} {where}"
+
+
+def _file_name(reference: str) -> str | None:
+    """Return a file id, or the end of a URL without its query, which may hold a signature."""
+    if reference.startswith("sha256:"):
+        return None
+    return reference.partition("?")[0].rpartition("/")[2][-_LONGEST_FILE_NAME:]
+
+
+def evidence(call: GradedCall, entry: Graded) -> Iterator[Evidence]:
+    change = entry.change
+    if change is None:
+        return
+    is_public, (before, after) = _is_public(change), shown_values(change)
+    if entry.aspect.in_response:
+        at, source, target = in_response, call.upstream, call.client
+    else:
+        at, source, target = in_request, call.proxied.client, call.proxied.forwarded
+    if change.source:
+        yield at(source, _shown_path(change.source), before, public=is_public)
+    if change.target:
+        yield at(target, _shown_path(change.target), after, public=is_public)
+    if change.source and entry.treatment is Treatment.ECHOED:
+        yield in_response(source, change.source.path, before, public=is_public)
+
+
+def shown_values(change: Change) -> tuple[str, str]:
+    """Return both values as text. Two long texts are shown from where they differ."""
+    before, after = change.source and change.source.value, change.target and change.target.value
+    is_content = change.topic is Topic.ITEM and change.keys in ((), ("arguments",))
+    if is_content and type(before) is type(after) is str and before != after:
+        return quoted_difference(before, after)
+    return _shown(change, change.source), _shown(change, change.target)
+
+
+def _shown(change: Change, location: Location | None) -> str:
+    if location is None or (value := location.value) is None:
+        return ABSENT
+    if isinstance(value, EncryptedDigest):
+        return f"{value.size:,} characters (sha256:{value.digest})"
+    if not change.keys and (segment := segment_at(location)):
+        return quoted(value or wire_type(segment))
+    if not change.keys and location.setting:
+        return location.setting.json
+    if (change.topic, change.name) == (Topic.USAGE, "usage"):
+        return ", ".join(f"{path} {count}" for path, count in value.items())
+    is_name = (
+        change.name == "model" or change.topic is Topic.FINISH or (location.tool and change.keys in ((), ("type",)))
+    )
+    is_id = change.topic is Topic.ITEM and change.keys[0] in _ID_KEYS
+    return value if value and type(value) is str and (is_name or is_id) else wire.to_json(value)
+
+
+def _is_public(change: Change) -> bool:
+    """Return whether a shared report may show a change's values."""
+    keys = change.keys
+    if change.topic is Topic.ITEM:
+        return bool(keys) and keys[0] in _PUBLIC_ITEM_KEYS and (keys[0] != "name" or change.name == "call")
+    if change.topic is Topic.TOOL:
+        return keys in ((), ("name",), ("strict",)) or keys[-1] == "type" or keys[-1] == "required"
+    if change.topic in (Topic.FINISH, Topic.USAGE):
+        return True
+    field = None if "schema" in keys or "description" in keys else field_named(change.name)
+    return not any(is_sensitive_value(field, location.value) for location in change.locations)

@@ -1,9 +1,10 @@
 """Which upstream calls each client call caused. The two sides need share no id, nor even a clock.
 
-Calls are put in buckets by what they have in common, the surest clue first. Within a bucket a call looks only at its
-nearest neighbours in time, so the work grows with the number of calls even where they are all the same.
+Calls are put in buckets by what they have in common, the most specific key first. Within a bucket a call looks only at
+its nearest neighbours in time, so the work grows with the number of calls even where they are all the same.
 """
 
+import logging
 from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable
@@ -16,17 +17,27 @@ from rapidfuzz.fuzz import partial_ratio
 
 from tapdiff.analysis.check import api_calls
 from tapdiff.analysis.conversation.traffic import Traffic
-from tapdiff.analysis.gateway.fingerprint import BY_CONTENT, agreement, forwarded_ids, last_text, read_clues
-from tapdiff.analysis.gateway.proxied_call import ProxiedCall, broke, hung_up
+from tapdiff.analysis.gateway.fingerprint import (
+    KEYS,
+    LAST_RESORT,
+    STRONG_KEYS,
+    agreement,
+    fingerprint,
+    forwarded_ids,
+    last_text,
+)
+from tapdiff.analysis.gateway.proxied_call import ProxiedCall, caller_left, server_failed
 from tapdiff.tap.model import Call
 
-_NEIGHBOURS = 16
+_NEIGHBOURS = 16  # candidates in a bucket that a call looks at; it bounds the work where all calls are the same
 _SLACK = 0.002  # seconds; HAR rounds its times to the millisecond
-_ALIKE = 85  # of 100
-_COMPARED_CHARACTERS = 300
-_LEAST_CHARACTERS = 12
+_ALIKE = 85  # of 100; a message inside a template, or with a few words masked, scores above it
+_COMPARED_CHARACTERS = 300  # of a message; a partial match takes quadratic time
+_LEAST_CHARACTERS = 12  # a shorter message is found inside any other
 
-type Key = Callable[[Call], Hashable]
+_log = logging.getLogger(__name__)
+
+type _Key = Callable[[Call], Hashable]
 
 
 @dataclass(frozen=True)
@@ -40,17 +51,17 @@ def pair(client: Traffic, upstream: Traffic) -> Pairing:
     pairer = _Pairer(api_calls(client), api_calls(upstream))
     pairer.by_id()
     pairer.set_clocks()
-    for way in BY_CONTENT:
-        pairer.by_content(way, timed=True)
+    for key_name in STRONG_KEYS:
+        pairer.by_content(key_name, timed=True)
     pairer.attach_rounds(upstream)
     pairer.attach_attempts(timed=True, answered=False)
-    for way in BY_CONTENT:
-        pairer.by_content(way, timed=False)
+    for key_name in STRONG_KEYS:
+        pairer.by_content(key_name, timed=False)
     pairer.match("time", attrgetter("operation"), timed=True)
     pairer.match("similar question", attrgetter("operation"), timed=False, fits=pairer.alike)
     pairer.attach_attempts(timed=True, answered=True)  # only now, when no client call can claim them
     pairer.attach_attempts(timed=False, answered=False)
-    pairer.by_content("first message and outcome", timed=False)
+    pairer.by_content(LAST_RESORT, timed=False)
     proxied_calls = sorted(pairer.proxied_calls, key=lambda proxied: proxied.client.number)
     return Pairing(proxied_calls, list(pairer.clients), list(pairer.upstreams))
 
@@ -60,7 +71,7 @@ class _Pairer:
         self.clients = dict.fromkeys(clients)  # those still free, in order
         self.upstreams = dict.fromkeys(upstreams)
         self.proxied_calls: list[ProxiedCall] = []
-        self._clues = {call: read_clues(call) for call in (*clients, *upstreams)}
+        self._fingerprints = {call: fingerprint(call) for call in (*clients, *upstreams)}
         self._skew = 0.0  # what to add to the upstream side's clock
         self._clocks_set = False
 
@@ -88,26 +99,28 @@ class _Pairer:
         if sum(self._during(*pair) for pair in timed) * 2 < len(timed):
             self._skew = median(_middle(client) - _middle(upstream) for client, upstream in timed)
 
-    def by_content(self, way: str, *, timed: bool) -> None:
+    def by_content(self, key_name: str, *, timed: bool) -> None:
         self.match(
-            f"{way} and time" if timed else way,
-            partial(self._key, way),
+            f"{key_name} and time" if timed else key_name,
+            partial(self._key, key_name),
             timed=timed,
             fits=None if timed else self._may_be_late,
         )
 
     def _may_be_late(self, client: Call, upstream: Call) -> bool:
         """A failed call is not paired with an answer that the clocks put outside it: the gateway refused it."""
-        return not (self._clocks_set and broke(client) and client.started_at and upstream.started_at) or broke(upstream)
+        return not (
+            self._clocks_set and server_failed(client) and client.started_at and upstream.started_at
+        ) or server_failed(upstream)
 
-    def match(self, how: str, key: Key, *, timed: bool, fits: Callable[[Call, Call], bool] | None = None) -> None:
+    def match(self, how: str, key: _Key, *, timed: bool, fits: Callable[[Call, Call], bool] | None = None) -> None:
         upstreams = _buckets(self.upstreams, key)
         for found, clients in _buckets(self.clients, key).items():
             waiting = upstreams.get(found, [])
             if timed:
                 waiting.sort(key=_start)
             # A call that the gateway refused must not take the place of a like one that it forwarded.
-            for client in sorted(clients, key=broke):
+            for client in sorted(clients, key=server_failed):
                 first = bisect_left(waiting, _start(client) - self._skew - _SLACK, key=_start) if timed else 0
                 near = [
                     place
@@ -119,9 +132,9 @@ class _Pairer:
                     self._join(client, waiting.pop(max(scores, key=scores.__getitem__)), how)
 
     def alike(self, client: Call, upstream: Call) -> bool:
-        mine, theirs = (last_text(call)[:_COMPARED_CHARACTERS] for call in (client, upstream))
-        long_enough = min(len(mine), len(theirs)) >= _LEAST_CHARACTERS
-        return long_enough and self._may_be_late(client, upstream) and partial_ratio(mine, theirs) >= _ALIKE
+        one, another = (last_text(call)[:_COMPARED_CHARACTERS] for call in (client, upstream))
+        long_enough = min(len(one), len(another)) >= _LEAST_CHARACTERS
+        return long_enough and self._may_be_late(client, upstream) and partial_ratio(one, another) >= _ALIKE
 
     def attach_rounds(self, traffic: Traffic) -> None:
         """A gateway that runs tools itself goes upstream several times, each time with the answer before."""
@@ -140,20 +153,20 @@ class _Pairer:
 
     def attach_attempts(self, *, timed: bool, answered: bool) -> None:
         """A free upstream call that asks what a paired one asks is another try: a failed one, or any if `answered`."""
-        asked: dict[Hashable, list[ProxiedCall]] = defaultdict(list)
+        by_message: dict[Hashable, list[ProxiedCall]] = defaultdict(list)
         for proxied in self.proxied_calls:
-            asked[self._clues[proxied.forwarded].last_words].append(proxied)
+            by_message[self._fingerprints[proxied.forwarded].last_message].append(proxied)
         place: Callable[[Call], float] = _start if timed else attrgetter("number")
-        for proxied_calls in asked.values():
+        for proxied_calls in by_message.values():
             proxied_calls.sort(key=lambda proxied: place(proxied.upstream))
-        for call in [call for call in self.upstreams if answered or broke(call) or hung_up(call)]:
-            proxied_calls = asked.get(self._clues[call].last_words or "nothing", [])
+        for call in [call for call in self.upstreams if answered or server_failed(call) or caller_left(call)]:
+            proxied_calls = by_message.get(self._fingerprints[call].last_message or "nothing", [])
             at = bisect_left(proxied_calls, place(call), key=lambda proxied: place(proxied.upstream))
             near = proxied_calls[at : at + _NEIGHBOURS] + proxied_calls[max(at - _NEIGHBOURS, 0) : at][::-1]
             owners = (one for one in near if (self._during(one.client, call) if timed else _follows(call, one)))
             if owner := next(owners, None):
                 del self.upstreams[call]
-                if broke(owner.upstream) and (call.number > owner.upstream.number or not broke(call)):
+                if server_failed(owner.upstream) and (call.number > owner.upstream.number or not server_failed(call)):
                     call, owner.upstream = owner.upstream, call
                 owner.attempts.append(call)
 
@@ -164,11 +177,12 @@ class _Pairer:
         return True
 
     def _join(self, client: Call, upstream: Call, how: str) -> None:
+        _log.debug("Paired client call #%d with upstream call #%d by %s.", client.number, upstream.number, how)
         del self.clients[client], self.upstreams[upstream]
         self.proxied_calls.append(ProxiedCall(client, upstream, how))
 
-    def _key(self, way: str, call: Call) -> Hashable:
-        return self._clues[call].key(way)
+    def _key(self, key_name: str, call: Call) -> Hashable:
+        return KEYS[key_name](self._fingerprints[call])
 
     def _during(self, client: Call, upstream: Call) -> bool:
         if not client.started_at or not upstream.started_at:
@@ -176,12 +190,12 @@ class _Pairer:
         return client.started_at - _SLACK <= upstream.started_at + self._skew <= _end(client) + _SLACK
 
     def _fit(self, client: Call, upstream: Call, timed: bool) -> tuple[float, ...]:
-        mine, theirs = self._clues[client], self._clues[upstream]
-        same_end = broke(client) == broke(upstream)
+        one, another = self._fingerprints[client], self._fingerprints[upstream]
+        same_end = server_failed(client) == server_failed(upstream)
         same_usage = _tokens(client) == _tokens(upstream)
         # An answer is passed on as soon as it is whole, so the ends are closer than the starts.
         lag = _end(client) - _end(upstream) - self._skew if timed else 0
-        content = (same_end, mine.system == theirs.system, agreement(client, upstream), same_usage)
+        content = (same_end, one.system == another.system, agreement(client, upstream), same_usage)
         return (*content, lag >= -_SLACK, -abs(lag))
 
 
@@ -189,10 +203,10 @@ def _follows(attempt: Call, proxied: ProxiedCall) -> bool:
     """Whether the order of the calls makes it a retry, where the times cannot."""
     if attempt.started_at and proxied.client.started_at:
         return False
-    return attempt.number < proxied.upstream.number or broke(proxied.upstream)
+    return attempt.number < proxied.upstream.number or server_failed(proxied.upstream)
 
 
-def _buckets(calls: Iterable[Call], key: Key) -> dict[Hashable, list[Call]]:
+def _buckets(calls: Iterable[Call], key: _Key) -> dict[Hashable, list[Call]]:
     buckets = defaultdict(list)
     for call in calls:
         if (found := key(call)) is not None:

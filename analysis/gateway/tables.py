@@ -1,13 +1,16 @@
-"""The table of fields against fates, and that of delays."""
+"""The table of what the gateway did to each field, and that of the delay it added."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
-from tapdiff.analysis.findings.finding import Severity
+from tapdiff.analysis.diff import Reason, Same
+from tapdiff.analysis.findings.finding import Evidence, Severity
 from tapdiff.analysis.findings.formatting import listed
 from tapdiff.analysis.findings.result import Cell, Table, Tone
-from tapdiff.analysis.gateway.grading.trace import FATES, WAY_BACK, Fate, Trace
+from tapdiff.analysis.gateway.grading import GradedCall
+from tapdiff.analysis.gateway.grading.graded import Aspect, Graded, Treatment
+from tapdiff.analysis.gateway.messages import evidence, shown_values
 from tapdiff.analysis.gateway.proxied_call import ProxiedCall
 from tapdiff.analysis.gateway.timing import added_ms, added_to_first_token_ms
 from tapdiff.analysis.metrics.measures import percentile, spell
@@ -15,6 +18,17 @@ from tapdiff.tap.model import Call
 
 _TONES: dict[Severity | None, Tone] = {"error": "bad", "warning": "warning", "note": "plain", None: "plain"}
 _RANKS: dict[Severity | None, int] = {"error": 0, "warning": 1, "note": 2, None: 3}
+_EQUIVALENCES: dict[object, str] = {
+    Same.DEFAULT: "the default",
+    Same.EMPTY: "empty",
+    Same.SECOND_NAME: "a second name for it",
+    Same.NO_TOOLS: "it had no effect",
+    Same.ALL_TOOLS: "it allows every tool",
+    Same.ALWAYS_ON: "the other protocol always reports usage",
+    Same.RESTATED: "another count says the same",
+    Same.ID: "replaced, and restored",
+}
+_MOST_REMARKS = 3  # in one row, which must fit a terminal
 _DELAYS: dict[str, Callable[[ProxiedCall], float | None]] = {
     "First token": added_to_first_token_ms,
     "Whole call": added_ms,
@@ -22,61 +36,69 @@ _DELAYS: dict[str, Callable[[ProxiedCall], float | None]] = {
 
 
 @dataclass
-class _Row:
-    calls: dict[Fate, dict[Call, None]] = field(default_factory=lambda: defaultdict(dict))
-    worst: dict[Fate, Severity | None] = field(default_factory=dict)
-    remarks: dict[str, None] = field(default_factory=dict)
+class _Count:
+    """The calls in which a field got one treatment."""
+
+    evidence: tuple[Evidence, ...]  # in the first of them
+    calls: dict[Call, None] = field(default_factory=dict)
+    worst: Severity | None = None
+
+
+@dataclass
+class _FieldCounts:
+    counts: dict[Treatment, _Count] = field(default_factory=dict)
+    remarks: set[str] = field(default_factory=set)
 
     @property
     def rank(self) -> int:
-        return min(_RANKS[severity] for severity in self.worst.values())
+        return min(_RANKS[count.worst] for count in self.counts.values())
 
 
-class FateTally:
+class FieldTable:
+    """Built a call at a time, so that no call's entries need be kept."""
+
     def __init__(self) -> None:
-        self._rows: dict[tuple[bool, str], _Row] = defaultdict(_Row)
+        self._fields: dict[tuple[bool, str], _FieldCounts] = defaultdict(_FieldCounts)
 
-    def add(self, call: Call, traces: Iterable[Trace]) -> None:
-        for trace in set(traces):
-            row = self._rows[trace.topic in WAY_BACK, trace.field]
-            row.calls[trace.fate][call] = None
-            row.worst[trace.fate] = min(row.worst.get(trace.fate), trace.severity, key=_RANKS.__getitem__)
-            if remark := _remark(trace):
-                row.remarks[remark] = None
+    def add(self, call: GradedCall) -> None:
+        ignored = set(call.ignored)
+        for entry in call.entries:
+            row = self._fields[entry.aspect.in_response, entry.field]
+            if (count := row.counts.get(entry.treatment)) is None:
+                count = row.counts[entry.treatment] = _Count(tuple(evidence(call, entry)))
+            count.calls[call.proxied.client] = None
+            if entry.severity and entry not in ignored:
+                count.worst = min(count.worst, entry.severity, key=_RANKS.__getitem__)
+            row.remarks.add("ignored" if entry in ignored else _remark(entry))
 
     def table(self) -> Table:
-        ordered = sorted(self._rows.items(), key=lambda entry: (entry[0][0], entry[1].rank, entry[0][1]))
+        ordered = sorted(self._fields.items(), key=lambda entry: (entry[0][0], entry[1].rank, entry[0][1]))
         rows = [
             (
-                Cell(f"response {name}" if back else name),
-                *(_count(row, fate) for fate in FATES),
-                Cell(listed(sorted(row.remarks), most=3), "muted"),
+                Cell(f"response {name}" if in_response else name),
+                *(_cell(treatment, row.counts.get(treatment)) for treatment in Treatment),
+                Cell(listed(sorted(row.remarks - {""}), most=_MOST_REMARKS), "muted"),
             )
-            for (back, name), row in ordered
+            for (in_response, name), row in ordered
         ]
-        columns = ("Field", *map(str.capitalize, FATES), "Remark")
+        columns = ("Field", *(treatment.value for treatment in Treatment), "Remark")
         note = "Each number counts calls. Echoed is dropped, but repeated in the response as if applied."
-        return Table("fates", "What the gateway did to each field", columns, rows, note)
+        return Table("fates", "What the gateway did to each field", columns, rows, note)  # the key is released
 
 
-def _remark(trace: Trace) -> str:
-    if trace.ignored:
-        return "ignored"
-    if trace.remark.endswith("no form for it"):
-        return f"no form in {trace.remark.partition(' ')[0]}"
-    if trace.topic == "model" and trace.source and trace.target:
-        return f"{trace.source.value} as {trace.target.value}"
-    if trace.severity is None and trace.remark:
-        return trace.remark
-    renamed = trace.fate == "translated" and trace.topic in ("field", "finish") and trace.target
-    return f"as {trace.target.path}" if renamed and trace.target and trace.target.path != trace.field else ""
+def _remark(entry: Graded) -> str:
+    if entry.reason is Reason.NO_FORM and entry.target_protocol:
+        return f"no form in {entry.target_protocol.title}"
+    if entry.aspect is Aspect.MODEL and entry.change:
+        return " as ".join(shown_values(entry.change))
+    return "" if entry.severity else entry.remark or _EQUIVALENCES.get(entry.reason, "")
 
 
-def _count(row: _Row, fate: Fate) -> Cell:
-    if not (calls := row.calls.get(fate)):
+def _cell(treatment: Treatment, count: _Count | None) -> Cell:
+    if count is None:
         return Cell("", value=0)
-    tone = "good" if fate in ("kept", "translated") else _TONES[row.worst[fate]]
-    return Cell(f"{len(calls):,}", tone, tuple(calls), len(calls))
+    tone = "good" if treatment.is_faithful else _TONES[count.worst]
+    return Cell(f"{len(count.calls):,}", tone, tuple(count.calls), len(count.calls), count.evidence)
 
 
 def delay_table(proxied_calls: Sequence[ProxiedCall]) -> Table | None:

@@ -3,12 +3,11 @@
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from tapdiff.analysis.gateway.proxied_call import ProxiedCall, broke, hung_up
+from tapdiff.analysis.gateway.proxied_call import ProxiedCall, caller_left, server_failed
 from tapdiff.tap.model import Call
-from tapdiff.tap.protocols.response import carries_tokens
 
 
-class Flow(NamedTuple):
+class TokenTimes(NamedTuple):
     """When a stream's tokens came, in milliseconds since its request."""
 
     first: float
@@ -19,37 +18,37 @@ class Flow(NamedTuple):
         return self.last - self.first
 
 
-def flows(proxied: ProxiedCall) -> tuple[Flow, Flow] | None:
-    """The client's and the upstream's, measured in the same way."""
+def token_times(proxied: ProxiedCall) -> tuple[TokenTimes, TokenTimes] | None:
+    """Return the client's and the upstream's, measured in the same way."""
     client, upstream = proxied.client, proxied.upstream
-    if not (client.stream and upstream.stream) or hung_up(client) or proxied.rounds:
+    if not (client.stream and upstream.stream) or caller_left(client) or proxied.rounds:
         return None
-    for measure in (_token_flow, _body_flow):
-        mine, theirs = measure(client), measure(upstream)
-        if mine and theirs:
-            return mine, theirs
+    for measure in (_from_events, _from_body):
+        at_client, at_upstream = measure(client), measure(upstream)
+        if at_client and at_upstream:
+            return at_client, at_upstream
     return None
 
 
-def _token_flow(call: Call) -> Flow | None:
+def _from_events(call: Call) -> TokenTimes | None:
     """Reasoning does not count: a gateway that leaves it out has not held the text back."""
     steps = [
         step
         for step in (call.stream.steps if call.stream else ())
-        if carries_tokens(step.type) and "reasoning" not in step.type
+        if step.carries_tokens and step.kind not in ("reasoning", "summary")
     ]
     first, last = (steps[0].first_ms, steps[-1].last_ms) if steps else (None, None)
-    return None if first is None or last is None else Flow(first, last)
+    return None if first is None or last is None else TokenTimes(first, last)
 
 
-def _body_flow(call: Call) -> Flow | None:
+def _from_body(call: Call) -> TokenTimes | None:
     """Some recorders put all the time before the headers, so a span of zero is unknown."""
     known = call.headers_ms is not None and call.total_ms is not None and call.total_ms > call.headers_ms
-    return Flow(call.headers_ms or 0, call.total_ms or 0) if known else None
+    return TokenTimes(call.headers_ms or 0, call.total_ms or 0) if known else None
 
 
 def look_swapped(proxied_calls: Iterable[ProxiedCall]) -> bool:
-    """Whether every upstream call began before its client's and ended after it, which no gateway can bring about."""
+    """Return whether every upstream call began before its client's and ended after it, which no gateway can do."""
     inside_out = []
     for proxied in proxied_calls:
         client, upstream = proxied.client, proxied.upstream
@@ -60,13 +59,13 @@ def look_swapped(proxied_calls: Iterable[ProxiedCall]) -> bool:
 
 
 def added_ms(proxied: ProxiedCall) -> float | None:
-    """The client's wait less the upstream's. A call with several tries has no such figure."""
+    """Return the client's wait less the upstream's. A call with several tries has no such figure."""
     client, upstream = proxied.client, proxied.upstream
-    if proxied.attempts or proxied.rounds or hung_up(client) or broke(client):
+    if proxied.attempts or proxied.rounds or caller_left(client) or server_failed(client):
         return None
     return client.total_ms - upstream.total_ms if client.total_ms and upstream.total_ms else None
 
 
 def added_to_first_token_ms(proxied: ProxiedCall) -> float | None:
-    found = None if proxied.attempts else flows(proxied)
+    found = None if proxied.attempts else token_times(proxied)
     return found[0].first - found[1].first if found else None

@@ -1,58 +1,76 @@
 """Calls that are on one side only, and why."""
 
+import logging
+from collections.abc import Hashable
 from dataclasses import dataclass, field
 
-from tapdiff.analysis.gateway.fingerprint import read_clues
+from tapdiff.analysis.gateway.fingerprint import fingerprint
 from tapdiff.analysis.gateway.pairing import Pairing
-from tapdiff.analysis.gateway.proxied_call import broke, hung_up
+from tapdiff.analysis.gateway.proxied_call import caller_left, server_failed
 from tapdiff.tap.model import Call
+from tapdiff.tap.outcome import describe
+
+_log = logging.getLogger(__name__)
 
 
 @dataclass
 class Coverage:
-    """How much of the client's side is accounted for."""
+    """How much of the client's side is explained."""
 
     paired: int
-    least: float  # the share that must be
+    min_paired: float  # the share that must be
     upstream_only: list[Call]
     refused: list[Call] = field(default_factory=list)
     served: list[tuple[Call, Call | None]] = field(default_factory=list)  # each with the call whose answer it repeats
-    misserved: list[tuple[Call, Call]] = field(default_factory=list)  # with the answer to another question
+    served_wrongly: list[tuple[Call, Call]] = field(default_factory=list)  # with the answer to another request
     unexplained: list[Call] = field(default_factory=list)
 
 
-def account_for(pairing: Pairing, least: float) -> Coverage:
-    coverage = Coverage(len(pairing.proxied_calls), least, pairing.upstream_only)
+def explain_unpaired(pairing: Pairing, min_paired: float) -> Coverage:
+    """Return the unpaired calls by the reason that they have no counterpart, and log each reason."""
+    coverage = Coverage(len(pairing.proxied_calls), min_paired, pairing.upstream_only)
     forwarded = [proxied.client for proxied in pairing.proxied_calls] if pairing.client_only else []
     by_content = {_content(call): call for call in forwarded if call.answered}
     by_id = {call.response.id: call for call in forwarded if call.response.id and call.generates}
     for call in pairing.client_only:
-        original = by_id.get(call.response.id or "") if call.generates else None
-        if broke(call):
+        same_id = by_id.get(call.response.id or "") if call.generates else None
+        same_content = by_content.get(_content(call))
+        if server_failed(call):
             coverage.refused.append(call)
-        elif original and _request(original) != _request(call) and _answer(original) == _answer(call):
-            coverage.misserved.append((call, original))
-        elif (original := by_content.get(_content(call))) or _says_cached(call) or not call.generates or hung_up(call):
-            coverage.served.append((call, original))
+            why = f"it ended in {describe(call)}, and no upstream call fits it, so the gateway refused it"
+        elif (
+            same_id and _request(same_id) != _request(call) and fingerprint(same_id).answer == fingerprint(call).answer
+        ):
+            coverage.served_wrongly.append((call, same_id))
+            why = f"it got the response of client call #{same_id.number}, whose request differs"
+        elif why := _why_served(call, same_content):
+            coverage.served.append((call, same_content))
         else:
             coverage.unexplained.append(call)
+            why = "no free upstream call shares an id, a message, its answer or its time"
+        _log.debug("Client call #%d is unpaired: %s.", call.number, why)
+    for call in pairing.upstream_only:
+        _log.debug("Upstream call #%d is unpaired: no client call fits it, as a request, retry or round.", call.number)
     return coverage
 
 
-def _answer(call: Call) -> int | None:
-    return read_clues(call).answer
+def _why_served(call: Call, same_content: Call | None) -> str:
+    """Return why the gateway needed no upstream call, or "" if nothing shows that."""
+    if same_content:
+        return f"it repeats the request and the answer of client call #{same_content.number}"
+    if any("cache" in name.lower() and "hit" in value.lower() for name, value in call.response_headers):
+        return "a response header reports a cache hit"
+    if not call.generates:
+        return "it asks no model, so the gateway may answer it from its own store"
+    return "the client left before the gateway went upstream" if caller_left(call) else ""
 
 
-def _content(call: Call) -> tuple[int | None, int | None]:
-    clues = read_clues(call)
-    return clues.question, clues.answer
+def _content(call: Call) -> Hashable:
+    digests = fingerprint(call)
+    return digests.dialogue, digests.answer
 
 
 def _request(call: Call) -> object:
-    clues = read_clues(call)
+    digests = fingerprint(call)
     tools = call.request and [tool.label for tool in call.request.tools]
-    return clues.question, clues.system, tools, call.value("output_format"), call.value("previous_response_id")
-
-
-def _says_cached(call: Call) -> bool:
-    return any("cache" in name.lower() and "hit" in value.lower() for name, value in call.response_headers)
+    return digests.dialogue, digests.system, tools, call.value("output_format"), call.value("previous_response_id")

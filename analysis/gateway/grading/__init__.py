@@ -1,1 +1,102 @@
-"""How much each change that a gateway made matters."""
+"""How much each change that a gateway made matters. The diff finds the changes, and this package grades them."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+
+from tapdiff.analysis.conversation.traffic import Traffic
+from tapdiff.analysis.conversation.turn import Turn
+from tapdiff.analysis.diff import IgnoredFields, diff_requests, diff_responses
+from tapdiff.analysis.diff.tools import renamed_tools
+from tapdiff.analysis.gateway.fingerprint import fingerprint
+from tapdiff.analysis.gateway.grading.graded import Direction, Graded, Protocols
+from tapdiff.analysis.gateway.grading.history import Histories, grade_history
+from tapdiff.analysis.gateway.grading.response import grade_response, upstream_items
+from tapdiff.analysis.gateway.grading.settings import grade_headers, grade_query, grade_settings
+from tapdiff.analysis.gateway.grading.tools import grade_tools
+from tapdiff.analysis.gateway.id_mapping import GatewayEquivalence, IdMapping
+from tapdiff.analysis.gateway.proxied_call import ProxiedCall, caller_left, partly_recorded, server_failed
+from tapdiff.tap.model import Call
+from tapdiff.tap.protocols.registry import request_adapter, response_adapter
+
+
+@dataclass(eq=False, slots=True)
+class GradedCall:
+    """A client call and its upstream call, with all that the gateway did between them."""
+
+    proxied: ProxiedCall
+    client: Call  # where each side's response is: the call itself, or the poll that finished it
+    upstream: Call
+    compares_responses: bool
+    entries: list[Graded] = field(default_factory=list)  # all of them, for the table
+    reported: list[Graded] = field(default_factory=list)  # those with a severity
+    ignored: list[Graded] = field(default_factory=list)  # those with a severity that `ignore-fields` covers
+
+
+class Grader:
+    def __init__(
+        self, client: Traffic, upstream: Traffic, proxied_calls: Sequence[ProxiedCall], ignored: IgnoredFields
+    ) -> None:
+        self._client, self._upstream, self._ignored = client, upstream, ignored
+        self._upstream_of = {proxied.client: proxied.upstream for proxied in proxied_calls}
+        mapping = IdMapping(proxied_calls)
+        self._in_request = GatewayEquivalence(mapping, in_response=False)
+        self._in_response = GatewayEquivalence(mapping, in_response=True)
+
+    def grade(self, proxied: ProxiedCall) -> GradedCall:
+        client, upstream = _final(proxied.client, self._client), _final(proxied.upstream, self._upstream)
+        compares = _brings_answer(proxied.client, self._client) and _are_comparable(client, upstream)
+        call = GradedCall(proxied, client, upstream, compares)
+        call.entries = list(self._entries(call))
+        for entry in call.entries:
+            if entry.severity and entry.change:
+                is_ignored = self._ignored.covers(entry.change) or self._ignored.matches(entry.field)
+                (call.ignored if is_ignored else call.reported).append(entry)
+        return call
+
+    def _entries(self, call: GradedCall) -> Iterator[Graded]:
+        sent, forwarded = call.proxied.client, call.proxied.forwarded
+        client_names: dict[str, str] = {}
+        if sent.protocol and forwarded.protocol:
+            direction = Direction(sent, forwarded, Protocols(request_adapter(sent), request_adapter(forwarded)))
+            if sent.method == "GET":
+                yield from grade_query(direction)
+            if sent.request and forwarded.request:
+                histories = Histories(_turn(sent, self._client), _turn(forwarded, self._upstream))
+                request = diff_requests(sent, forwarded, self._in_request, histories.items())
+                client_names = {after: before for before, after in renamed_tools(request.tools).items()}
+                yield from grade_settings(direction, request.settings)
+                yield from grade_headers(direction)
+                yield from grade_tools(direction, request.tools)
+                yield from grade_history(direction, histories, request.items, self._upstream_of)
+        client, upstream = call.client, call.upstream
+        if call.compares_responses:
+            direction = Direction(upstream, client, Protocols(response_adapter(upstream), response_adapter(client)))
+            items = upstream_items(upstream.response, client.response), client.response.items
+            response = diff_responses(upstream, client, self._in_response, items, client_names)
+            yield from grade_response(direction, response, call.proxied.rounds)
+
+
+def _turn(call: Call, traffic: Traffic) -> Turn:
+    return traffic.turn_of.get(call) or Turn(call, call, call.request.items if call.request else ())
+
+
+def _final(call: Call, traffic: Traffic) -> Call:
+    """Return the call itself, or the poll that fetched its answer from the background."""
+    turn = traffic.turn_of.get(call)
+    return turn.final if turn and turn.call is call else call
+
+
+def _brings_answer(call: Call, traffic: Traffic) -> bool:
+    """The poll that finishes a background call is compared as that call's response, and not again as its own."""
+    turn = traffic.turn_of.get(call)
+    is_last_poll = turn is not None and turn.call is not call and turn.final is call
+    return call.operation in ("create", "compact", "retrieve") and not is_last_poll
+
+
+def _are_comparable(client: Call, upstream: Call) -> bool:
+    """How a client's call failed is a finding of its own. An answer that both sides got in part is still compared."""
+    if server_failed(client):
+        return server_failed(upstream) and fingerprint(client).answer == fingerprint(upstream).answer is not None
+    if not (client.answered and upstream.answered) or partly_recorded(client) or partly_recorded(upstream):
+        return False
+    return not caller_left(client) and client.response.finish != "pending"

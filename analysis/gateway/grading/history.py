@@ -1,183 +1,241 @@
-"""The fate of what the model was given to read. A chain on one side may be replayed history on the other."""
+"""Grades for what the model was given to read. A chain on one side may be replayed history on the other."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import lru_cache
 from itertools import pairwise
 
-from tapdiff.analysis.conversation.traffic import Traffic
+import msgspec
+
 from tapdiff.analysis.conversation.turn import Turn
-from tapdiff.analysis.gateway.grading.content import describe, trace_content
-from tapdiff.analysis.gateway.grading.id_mapping import Swaps, trace_item_ids, trace_seals
-from tapdiff.analysis.gateway.grading.order import trace_order
-from tapdiff.analysis.gateway.grading.pieces import Link, Piece, cut, line_up
-from tapdiff.analysis.gateway.grading.trace import Location, Route, Trace, general, intact
-from tapdiff.tap.model import ATTACHMENTS, Call, Request, Setting
+from tapdiff.analysis.diff import Change, ChangeKind, Diff, Location, Reason, Same, Topic
+from tapdiff.analysis.diff.segments import Segment, segment_at, segments_of
+from tapdiff.analysis.gateway.grading.graded import Aspect, Direction, Grade, Graded, Treatment, arrived, graded
+from tapdiff.analysis.gateway.grading.items import STORED, field_of_segment, grade_items, is_call_id, is_stored
+from tapdiff.tap.model import Call, Item, Request, Setting
+from tapdiff.tap.protocols.base import Feature
+
+_PREVIOUS = "previous_response_id"
 
 
-def trace_history(
-    route: Route,
-    client: Traffic,
-    upstream: Traffic,
-    upstream_of: Mapping[Call, Call],
-    names: Mapping[str, str],
-    swaps: Swaps,
-) -> Iterator[Trace]:
-    mine, theirs = _turn(route.source, client), _turn(route.target, upstream)
-    sent, forwarded = _chain(route.source), _chain(route.target)
-    sources = _pieces(mine, with_past=bool(sent and not forwarded))
-    targets = _pieces(theirs, with_past=bool(forwarded and not sent))
-    links = list(line_up(sources, targets, names, back=False))
-    yield from trace_order("input", route, sources, targets, links)
-    links = _without_captions(links)
-    if sent and forwarded:
-        yield _chain_kept(mine, theirs, sent, forwarded, upstream_of)
-        links = _with_doubled_past(links, mine)
-    elif sent:
-        links, trace = _chain_replayed(route, mine, sent, links)
-        yield trace
-    elif forwarded:
-        yield Trace(
-            "history", forwarded.path, "added", None, Location(forwarded.path), remark="in place of the history"
+@dataclass(frozen=True)
+class Histories:
+    """The client's turn and the upstream's."""
+
+    client: Turn
+    upstream: Turn
+
+    @property
+    def chains(self) -> tuple[Setting | None, Setting | None]:
+        """The setting by which each side continues a stored conversation, if it does."""
+        return _chain(self.client.call), _chain(self.upstream.call)
+
+    def items(self) -> tuple[Sequence[Item], Sequence[Item]]:
+        """Return the items to compare. Where only one side chains, it gets the history that its server holds."""
+        sent, forwarded = self.chains
+        return (
+            _with_stored(self.client) if sent and not forwarded else self.client.sent,
+            _with_stored(self.upstream) if forwarded and not sent else self.upstream.sent,
         )
-    # What one side only refers to, and the capture does not show, the other side may spell out.
-    if _refers(mine, sent) and not (sent and forwarded):
-        spelled_out = any(map(_is_new_dialogue, links))
-        links = [link for link in links if link.relation != "new" and not (spelled_out and _is_reference(link.source))]
-    if _refers(theirs, forwarded) and not sent:
-        links = [link for link in links if link.relation != "lost" or not _may_be_past(link.source, sources)]
-    yield from trace_content("input", route, links, names)
-    yield from _call_ids(links, theirs)
-    yield from trace_seals("input", links, swaps)
-    yield from trace_item_ids("input", links, swaps)
-    if route.target_protocol == "chat" and (split := _split_turn(targets)) and not _split_turn(sources):
-        remark = "parallel tool_calls went upstream in separate assistant messages, but Chat needs them in one"
-        target = Location(split.path, split.item.name or "")
-        yield Trace("input", split.row, "changed", None, target, "error", describe(split), remark, public=True)
-
-
-def _turn(call: Call, traffic: Traffic) -> Turn:
-    return traffic.turn_of.get(call) or Turn(call, call, call.request.items if call.request else ())
 
 
 def _chain(call: Call) -> Setting | None:
     request = call.request or Request()
-    return request.setting("previous_response_id") or request.setting("conversation")
+    return request.setting(_PREVIOUS) or request.setting("conversation")
 
 
-def _pieces(turn: Turn, *, with_past: bool) -> list[Piece]:
-    lead = 1 if turn.sent and turn.sent[0].path == "instructions" else 0
-    past = cut(turn.inherited(), inherited=True) if with_past else []
-    return [*cut(turn.sent[:lead]), *past, *cut(turn.sent[lead:])]
+def _with_stored(turn: Turn) -> list[Item]:
+    system = [item for item in turn.sent[:1] if item.outside_history]
+    return [*system, *map(_stored, turn.inherited()), *turn.sent[len(system) :]]
+
+
+@lru_cache(maxsize=1 << 16)
+def _stored(item: Item) -> Item:
+    return msgspec.structs.replace(item, path=STORED)
+
+
+def grade_history(
+    direction: Direction, histories: Histories, items: Diff[Item], upstream_of: Mapping[Call, Call]
+) -> list[Graded]:
+    """Return the entries for a request's items, and for its link to a stored conversation."""
+    sent, forwarded = histories.chains
+    entries = _without_captions(grade_items(Aspect.INPUT, items, direction.protocols))
+    if sent and forwarded:
+        entries = [_chain_kept(direction, histories, upstream_of), *_with_stored_duplicates(entries, histories.client)]
+    elif sent:
+        entries = _chain_replayed(direction, histories.client, sent, items, entries)
+    elif forwarded:
+        change = Change(Topic.SETTING, ChangeKind.ADDED, None, _location(forwarded), name=forwarded.name or "")
+        entries.append(graded(Aspect.HISTORY, change, Grade(None, "in place of the history"), direction.protocols))
+    if bool(sent) != bool(forwarded):  # the system prompt has no fixed place among stored items
+        entries = [entry for entry in entries if entry.reason is not Reason.SYSTEM_MOVED]
+    entries = _without_references(entries, histories)
+    entries = _with_call_ids(entries, histories)
+    return [*(_with_echo(entry, direction) for entry in entries), *_split_calls(direction)]
+
+
+def _location(setting: Setting) -> Location:
+    return Location(setting.path, setting.meaning, setting)
+
+
+def _whole(entry: Graded, kind: ChangeKind) -> Segment | None:
+    """Return the segment that an entry is about, if all of it was added or removed, as `kind` says."""
+    change = entry.change
+    if change is None or change.kind is not kind or change.keys:
+        return None
+    return segment_at(change.source or change.target)
+
+
+def _is_new(entry: Graded) -> bool:
+    return entry.reason is not Reason.DUPLICATED and _whole(entry, ChangeKind.ADDED) is not None
+
+
+def _is_new_dialogue(entry: Graded) -> bool:
+    added = _whole(entry, ChangeKind.ADDED)
+    return added is not None and added.role != "system" and entry.reason is not Reason.DUPLICATED
+
+
+def _without_captions(entries: list[Graded]) -> list[Graded]:
+    """A tool's image may go upstream in a user message. That and the result may then point to each other."""
+    moved = [entry.locations for entry in entries if entry.reason is Same.RESULT_ATTACHMENT]
+    if not moved:
+        return entries
+    call_ids = {source.item.call_id for source, _ in moved if source.item}
+    carriers = {target.item for _, target in moved}
+
+    def is_caption(change: Change | None) -> bool:
+        if change is None or change.keys or change.reason not in (None, Reason.EXTENDED):
+            return False
+        source, target = segment_at(change.source), segment_at(change.target)
+        if target and target.kind == "result" and target.item.call_id in call_ids:
+            return source is None or source.content in target.content
+        return source is None and target is not None and target.kind == "text" and target.item in carriers
+
+    return [entry for entry in entries if not is_caption(entry.change)]
+
+
+def _with_stored_duplicates(entries: list[Graded], turn: Turn) -> list[Graded]:
+    """History that is written out beside the chain is read twice."""
+    if not any(map(_is_new_dialogue, entries)):
+        return entries
+    stored = {(segment.role, segment.content) for item in turn.inherited() for segment in segments_of(item)}
+
+    def regraded(entry: Graded) -> Graded:
+        added = _whole(entry, ChangeKind.ADDED)
+        if not (entry.change and added and (added.role, added.content) in stored):
+            return entry
+        change = replace(entry.change, reason=Reason.DUPLICATED)
+        return replace(entry, change=change, severity="error", remark="It is there twice.")
+
+    return list(map(regraded, entries))
+
+
+def _chain_kept(direction: Direction, histories: Histories, upstream_of: Mapping[Call, Call]) -> Graded:
+    """A gateway may give out response ids of its own, but must turn them back into the upstream's."""
+    client, (sent, forwarded) = histories.client, histories.chains
+    assert sent and forwarded
+    expected = None
+    if sent.name == forwarded.name == _PREVIOUS:
+        earlier = client.parent and upstream_of.get(client.parent.call)
+        keeps_ids = client.response.id is not None and client.response.id == histories.upstream.response.id
+        expected = (earlier and earlier.response.id) or (keeps_ids and sent.value)
+    if not expected or forwarded.value == expected:
+        return arrived(Aspect.HISTORY, sent.path, sent.path, reshaped=sent != forwarded)
+    change = Change(Topic.SETTING, ChangeKind.CHANGED, _location(sent), _location(forwarded), name=_PREVIOUS)
+    grade = Grade("error", f"The response that it continues is {expected} upstream.")
+    return graded(Aspect.HISTORY, change, grade, direction.protocols)
+
+
+def _chain_replayed(
+    direction: Direction, turn: Turn, chain: Setting, items: Diff[Item], entries: list[Graded]
+) -> list[Graded]:
+    """Return the entries with one for the chain. If no history took its place, that one stands for all of the loss."""
+    stored = [row for row in items.rows if any(item.path == STORED for item in row.sources)]
+    nothing_to_replay = turn.past_known and not stored
+    if nothing_to_replay or any(row.targets for row in stored) or any(map(_is_new_dialogue, entries)):
+        return [Graded(Aspect.HISTORY, chain.path, Treatment.TRANSLATED, remark="replayed as history"), *entries]
+    echo = direction.source.response.echo
+    treatment = Treatment.ECHOED if echo and echo.setting(chain.name or "") else None
+    change = Change(Topic.SETTING, ChangeKind.REMOVED, _location(chain), None, name=chain.name or "")
+    grade = Grade("error", "No history took its place, so the model saw this turn alone.", treatment)
+    others = [entry for entry in entries if not (entry.change and is_stored(entry.change.source))]
+    return [graded(Aspect.HISTORY, change, grade, direction.protocols), *others]
+
+
+def _without_references(entries: list[Graded], histories: Histories) -> list[Graded]:
+    """What one side only refers to, and the capture does not show, the other side may write out."""
+    sent, forwarded = histories.chains
+    if not (sent and forwarded) and _refers(histories.client, sent):
+        written_out = any(map(_is_new_dialogue, entries))
+        entries = [entry for entry in entries if not _is_new(entry) and not (written_out and _is_lost_reference(entry))]
+    if not sent and histories.client.sent and _refers(histories.upstream, forwarded):
+        entries = [entry for entry in entries if not _may_be_stored(entry, histories.client.sent[-1])]
+    return entries
 
 
 def _refers(turn: Turn, chain: Setting | None) -> bool:
     return (chain is not None and not turn.past_known) or any(item.kind == "reference" for item in turn.sent)
 
 
-def _is_new_dialogue(link: Link) -> bool:
-    return link.relation == "new" and link.target is not None and link.target.speaker != "system"
+def _is_lost_reference(entry: Graded) -> bool:
+    lost = _whole(entry, ChangeKind.REMOVED)
+    return lost is not None and lost.item.kind == "reference"
 
 
-def _without_captions(links: list[Link]) -> list[Link]:
-    """A tool's image goes to Chat as the user's. The result and that message may then point to each other."""
-    moved = [
-        (source.item.call_id, target.item)
-        for _, source, target in links
-        if source and target and source.kind in ATTACHMENTS and (source.speaker, target.speaker) == ("tool", "user")
-    ]
-    call_ids, carriers = {call_id for call_id, _ in moved}, {item for _, item in moved}
-
-    def is_caption(source: Piece | None, target: Piece) -> bool:
-        if target.kind == "result" and target.item.call_id in call_ids:
-            return source is None or source.content in target.content
-        return source is None and target.kind == "text" and target.item in carriers
-
-    return [
-        link
-        for link in links
-        if not (link.relation in ("new", "altered") and link.target and is_caption(link.source, link.target))
-    ]
+def _may_be_stored(entry: Graded, last: Item) -> bool:
+    lost = _whole(entry, ChangeKind.REMOVED)
+    return lost is not None and lost.item != last and not lost.item.outside_history
 
 
-def _with_doubled_past(links: list[Link], turn: Turn) -> list[Link]:
-    """History that is spelled out beside the chain is read twice."""
-    if not any(map(_is_new_dialogue, links)):
-        return links
-    past = {(piece.speaker, piece.content) for piece in cut(turn.inherited())}
-    return [
-        Link("doubled", None, target)
-        if relation == "new" and target and (target.speaker, target.content) in past
-        else Link(relation, source, target)
-        for relation, source, target in links
-    ]
-
-
-def _is_reference(piece: Piece | None) -> bool:
-    return piece is not None and piece.item.kind == "reference"
-
-
-def _may_be_past(piece: Piece | None, pieces: list[Piece]) -> bool:
-    return piece is not None and piece.item is not pieces[-1].item and piece.path != "instructions"
-
-
-def _chain_kept(mine: Turn, theirs: Turn, sent: Setting, forwarded: Setting, upstream_of: Mapping[Call, Call]) -> Trace:
-    """A gateway may give out ids of its own, but must turn them back into the upstream's."""
-    spots = Location(sent.path, sent.json), Location(forwarded.path, forwarded.json)
-    earlier = mine.parent and upstream_of.get(mine.parent.call)
-    expected = earlier.response.id if earlier and sent.name == forwarded.name == "previous_response_id" else None
-    keeps_ids = mine.response.id is not None and mine.response.id == theirs.response.id
-    if not expected and keeps_ids and sent.name == forwarded.name == "previous_response_id":
-        expected = sent.value
-    if expected and forwarded.value != expected:
-        remark = f"the response that it continues is {expected} upstream"
-        return Trace("history", sent.path, "changed", *spots, "error", "", remark, sent.name, public=True)
-    return intact("history", sent.path, sent.path) if sent == forwarded else Trace("history", sent.path, "translated")
-
-
-def _chain_replayed(route: Route, turn: Turn, chain: Setting, links: list[Link]) -> tuple[list[Link], Trace]:
-    """The chain's fate, and the links that it does not account for."""
-    past = [link for link in links if link.source and link.source.inherited]
-    unknown = any(map(_is_new_dialogue, links))
-    nothing_to_replay = turn.past_known and not past
-    if nothing_to_replay or unknown or any(link.target for link in past):
-        return links, Trace("history", chain.path, "translated", remark="replayed as history")
-    echo = route.source.response.echo
-    remark = "no history took its place, so the model saw this turn alone"
-    trace = Trace(
-        "history", chain.path, "dropped", Location(chain.path, chain.json), None, "error", "", remark, chain.name
+def _with_call_ids(entries: list[Graded], histories: Histories) -> list[Graded]:
+    """A gateway may rename a tool call with its result. In a chain, a result needs the id that the upstream gave."""
+    renamed = {entry for entry in entries if is_call_id(entry.change) and not entry.severity}
+    if not renamed:
+        return entries
+    calls, results = (
+        {item.call_id for item in histories.items()[0] if item.kind == kind} for kind in ("tool_call", "tool_result")
     )
-    own = [link for link in links if not (link.source and link.source.inherited)]
-    return own, trace._replace(fate="echoed") if echo and echo.setting(chain.name or "") else trace
+    parent = histories.upstream.parent if histories.upstream.chained else None
+    upstream_ids = {item.call_id for item in parent.output} if parent else set()
+
+    def regraded(entry: Graded) -> Graded:
+        before, after = (location.value for location in entry.locations)
+        if upstream_ids and before not in calls and after not in upstream_ids:
+            remark = "It no longer answers its own tool call."
+            return replace(entry, treatment=Treatment.CHANGED, severity="error", remark=remark)
+        is_accounted_for = entry.reason is Same.ID or after in upstream_ids or (before in calls and before in results)
+        return replace(entry, treatment=Treatment.TRANSLATED) if is_accounted_for else replace(entry, severity="note")
+
+    return [regraded(entry) if entry in renamed else entry for entry in entries]
 
 
-def _split_turn(pieces: list[Piece]) -> Piece | None:
-    """A Chat tool call that follows one in another message, whose result is then not where Chat requires it."""
-    for before, piece in pairwise(pieces):
-        if before.kind == piece.kind == "call":
-            (first, nested, _), (second, _, _) = (one.path.partition(".tool_calls") for one in (before, piece))
-            if nested and first != second:
-                return piece
+def _with_echo(entry: Graded, direction: Direction) -> Graded:
+    lost, echo = entry.severity and _whole(entry, ChangeKind.REMOVED), direction.source.response.echo
+    return (
+        replace(entry, treatment=Treatment.ECHOED)
+        if lost and lost.item.outside_history and echo and echo.items
+        else entry
+    )
+
+
+def _split_calls(direction: Direction) -> Iterator[Graded]:
+    """Yield the first of several parallel calls that the gateway put in messages of their own."""
+    client, upstream, protocols = direction
+    if protocols.target.has(Feature.ADJACENT_RESULTS) and (call := _split_call(upstream)):
+        if protocols.source.has(Feature.ADJACENT_RESULTS) and _split_call(client):
+            return
+        location = segments_of(call)[0].location
+        remark = (
+            "Parallel tool calls went upstream in separate assistant messages, "
+            f"but {protocols.target.title} needs them in one."
+        )
+        change = Change(Topic.ITEM, ChangeKind.CHANGED, None, location, name="call")
+        yield graded(Aspect.INPUT, change, Grade("error", remark), protocols, field=field_of_segment(location))
+
+
+def _split_call(call: Call) -> Item | None:
+    """Return a tool call that directly follows one in another message."""
+    for earlier, item in pairwise(call.request.items if call.request else ()):
+        if earlier.kind == item.kind == "tool_call" and earlier.path.partition(".")[0] != item.path.partition(".")[0]:
+            return item
     return None
-
-
-def _call_ids(links: list[Link], forwarded: Turn) -> Iterator[Trace]:
-    """A gateway may rename a tool call, if the call's result follows suit."""
-    joined = [(link.source, link.target) for link in links if link.source and link.target]
-    renamed = {source.item.call_id: target.item.call_id for source, target in joined if source.kind == "call"}
-    upstream_ids = {item.call_id for item in forwarded.parent.output} if forwarded.parent else None
-    for source, target in joined:
-        mine, theirs = source.item.call_id, target.item.call_id
-        if source.kind != "result" or target.kind != "result" or mine is None:
-            continue
-        if mine in renamed:
-            right = theirs == renamed[mine]
-        else:
-            right = theirs in upstream_ids if forwarded.chained and upstream_ids and mine != theirs else True
-        if not right:
-            spots = _id_spot(source), _id_spot(target)
-            subject, remark = f"the call id of {describe(source)}", "it no longer answers its own tool call"
-            yield Trace("input", general(spots[0].path), "changed", *spots, "error", subject, remark, public=True)
-
-
-def _id_spot(piece: Piece) -> Location:
-    path = f"{piece.item.path}.{'tool_call_id' if piece.item.role else 'call_id'}"
-    return Location(path, piece.item.call_id) if piece.item.call_id else Location(path)

@@ -2,23 +2,19 @@
 
 from collections.abc import Iterator
 
-from tapdiff.analysis.findings.finding import Evidence, Hit
+from tapdiff.analysis.findings.evidence import at_url, in_response
+from tapdiff.analysis.findings.finding import Hit
 from tapdiff.analysis.findings.formatting import counted
 from tapdiff.analysis.gateway.rules.registry import COVERAGE_RULES, EVIDENCE_RULES
 from tapdiff.analysis.gateway.unpaired import Coverage
 from tapdiff.tap.model import Call
-from tapdiff.tap.protocols.routes import address
 
 rule = COVERAGE_RULES.rule
 _ROUTE_THROUGH = "Record both sides at once, and point every one of the gateway's providers at the upstream listener."
 
 
-def _shown(call: Call) -> Evidence:
-    return Evidence(call, "url", value=f"{call.method} {address(call.url).path}", public=True)
-
-
 def _too_few(coverage: Coverage) -> bool:
-    return coverage.paired < coverage.least * (coverage.paired + len(coverage.unexplained))
+    return coverage.paired < coverage.min_paired * (coverage.paired + len(coverage.unexplained))
 
 
 @rule("error", "recording", fix=_ROUTE_THROUGH)
@@ -30,7 +26,7 @@ def gateway_too_few_paired(coverage: Coverage) -> Iterator[Hit]:
     if _too_few(coverage):
         total = counted(coverage.paired + len(coverage.unexplained), "client call")
         message = f"Only {coverage.paired:,} of {total} could be paired with an upstream call."
-        yield Hit(message, (_shown(coverage.unexplained[0]),), calls=tuple(coverage.unexplained))
+        yield Hit(message, (at_url(coverage.unexplained[0]),), calls=tuple(coverage.unexplained))
 
 
 @EVIDENCE_RULES.rule("error", "recording", fix="Record again, with at least one call that the upstream answers.")
@@ -40,16 +36,16 @@ def gateway_no_answer_compared(calls: list[Call]) -> Iterator[Hit]:
     The client left each call, or their bodies were not recorded. It is not reported where the run fails anyway.
     """
     message = "No call brought an answer through the gateway, so what it does to answers is untested."
-    yield Hit(message, (_shown(calls[0]),), calls=tuple(calls))
+    yield Hit(message, (at_url(calls[0]),), calls=tuple(calls))
 
 
 @rule("warning", "recording", fix=_ROUTE_THROUGH)
 def gateway_call_not_seen_upstream(coverage: Coverage) -> Iterator[Hit]:
-    """The client got an answer that no recorded upstream call accounts for, so nothing is known of its fields."""
+    """The client got an answer that no recorded upstream call explains, so nothing is known of its fields."""
     if not _too_few(coverage):
         for call in coverage.unexplained:
             message = f"The gateway answered a call for {call.model or 'a model'} with no recorded upstream call."
-            yield Hit(message, (_shown(call),))
+            yield Hit(message, (at_url(call),))
 
 
 @rule("note", "gateway", fix="Nothing, if the gateway is meant to cache or store responses.")
@@ -57,24 +53,24 @@ def gateway_served_call(coverage: Coverage) -> Iterator[Hit]:
     """The gateway dealt with a call itself: from its cache or its own store, or the client left before it went on."""
     for call, original in coverage.served:
         if call.generates and call.response.finish:
-            shown = (*([_shown(original)] if original else []), _shown(call))
+            shown = (*([at_url(original)] if original else []), at_url(call))
             yield Hit("The gateway answered from its cache, with no upstream call.", shown, "cache")
         else:
-            yield Hit("The gateway dealt with this call itself, with no upstream call.", (_shown(call),))
+            yield Hit("The gateway dealt with this call itself, with no upstream call.", (at_url(call),))
 
 
 @rule("error", "gateway", fix="Put the whole request in the cache's key, or turn off semantic caching for this route.")
 def gateway_served_wrong_answer(coverage: Coverage) -> Iterator[Hit]:
     """The gateway answered from its cache with the response to another request."""
-    for call, original in coverage.misserved:
+    for call, original in coverage.served_wrongly:
         message = "The gateway served a cached response to a request with another input, prompt, tools or format."
-        shown = [Evidence(one, "response", "id", one.response.id or "", public=True) for one in (original, call)]
+        shown = [in_response(one, "id", one.response.id or "") for one in (original, call)]
         yield Hit(message, tuple(shown))
 
 
 @rule("note", "gateway", fix="Nothing, if these are health checks or other clients' calls. They are billed.")
 def gateway_call_without_client(coverage: Coverage) -> Iterator[Hit]:
-    """The gateway called the upstream, and no recorded client call accounts for it."""
+    """The gateway called the upstream, and no recorded client call explains it."""
     if not _too_few(coverage):
         for call in coverage.upstream_only:
-            yield Hit("The gateway made an upstream call that no recorded client call caused.", (_shown(call),))
+            yield Hit("The gateway made an upstream call that no recorded client call caused.", (at_url(call),))

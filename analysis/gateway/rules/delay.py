@@ -2,16 +2,18 @@
 
 from collections.abc import Iterator
 
+from tapdiff.analysis.findings.evidence import at_event, in_header, in_response
 from tapdiff.analysis.findings.finding import Evidence, Hit
-from tapdiff.analysis.gateway.rules.registry import CROSSING_RULES, Case
-from tapdiff.analysis.gateway.timing import Flow, added_ms, flows
+from tapdiff.analysis.gateway.grading.graded import Aspect, Treatment
+from tapdiff.analysis.gateway.rules.registry import CALL_RULES, CheckedCall
+from tapdiff.analysis.gateway.timing import TokenTimes, added_ms, token_times
 from tapdiff.analysis.metrics.measures import spell
 from tapdiff.tap.exchange import header
 from tapdiff.tap.model import Call
 
-rule = CROSSING_RULES.rule
-_LEAST_HELD_MS = 250
-_LEAST_DELAY_MS = 1000
+rule = CALL_RULES.rule
+_LEAST_HELD_MS = 250  # less than this is scheduling noise, and no reader notices it
+_LEAST_DELAY_MS = 1000  # a healthy gateway adds tens of milliseconds, and a cold one some hundreds
 
 
 @rule(
@@ -20,38 +22,42 @@ _LEAST_DELAY_MS = 1000
     fix="Turn off buffering and compression for text/event-stream. In nginx: proxy_buffering off, and no gzip for it.",
     explains=("stream-buffered",),
 )
-def gateway_buffered_stream(case: Case) -> Iterator[Hit]:
+def gateway_buffered_stream(call: CheckedCall) -> Iterator[Hit]:
     """The upstream sent its tokens as they came, and the gateway held them back.
 
     The first token was held at least 250 ms longer than the last, and for at least half of the upstream's stream. A
     delay that is the same for every token is not buffering.
     """
-    client, upstream = case.proxied.client, case.proxied.upstream
-    shorter = any((trace.topic, trace.fate, trace.severity) == ("answer", "dropped", "error") for trace in case.traces)
-    if shorter or not (found := flows(case.proxied)):
+    client, upstream = call.graded.proxied.client, call.graded.proxied.upstream
+    # An answer that lost a part is over sooner for that reason.
+    shorter = any(
+        (entry.aspect, entry.treatment, entry.severity) == (Aspect.OUTPUT, Treatment.DROPPED, "error")
+        for entry in call.graded.reported
+    )
+    if shorter or not (found := token_times(call.graded.proxied)):
         return
-    mine, theirs = found
-    if theirs.span - mine.span >= max(_LEAST_HELD_MS, theirs.span / 2):
+    at_client, at_upstream = found
+    if at_upstream.span - at_client.span >= max(_LEAST_HELD_MS, at_upstream.span / 2):
         message = (
-            f"The gateway buffered the stream: the upstream sent its tokens over {spell(theirs.span, 'ms')}, "
-            f"and the client got them all within {spell(mine.span, 'ms')}."
+            f"The gateway buffered the stream: the upstream sent its tokens over {spell(at_upstream.span, 'ms')}, "
+            f"and the client got them all within {spell(at_client.span, 'ms')}."
         )
-        shown = [_arrival(upstream, theirs), _arrival(client, mine)]
+        shown = [_arrival(upstream, at_upstream), _arrival(client, at_client)]
         if encoding := header(client.response_headers, "content-encoding"):
-            shown.append(Evidence(client, "header", "content-encoding", encoding, public=True))
+            shown.append(in_header(client, "content-encoding", encoding))
         yield Hit(message, tuple(shown))
 
 
-def _arrival(call: Call, flow: Flow) -> Evidence:
-    return Evidence(call, "event", value=f"from {spell(flow.first, 'ms')} to {spell(flow.last, 'ms')}", public=True)
+def _arrival(call: Call, times: TokenTimes) -> Evidence:
+    return at_event(call, None, "", f"from {spell(times.first, 'ms')} to {spell(times.last, 'ms')}")
 
 
 @rule("warning", "gateway", fix="Look for a queue, a rate limit, a guardrail or a slow database in the gateway.")
-def gateway_slow(case: Case) -> Iterator[Hit]:
+def gateway_slow(call: CheckedCall) -> Iterator[Hit]:
     """The gateway added over a second to a call, and more than the upstream itself took."""
-    client, upstream = case.proxied.client, case.proxied.upstream
-    added = added_ms(case.proxied)
+    client, upstream = call.graded.proxied.client, call.graded.proxied.upstream
+    added = added_ms(call.graded.proxied)
     if added is not None and added > max(_LEAST_DELAY_MS, upstream.total_ms or 0):
-        times = [(call, spell(call.total_ms or 0, "ms")) for call in (upstream, client)]
-        message = f"The gateway added a delay of {spell(added, 'ms')} to a call that took the upstream {times[0][1]}."
-        yield Hit(message, tuple([Evidence(call, "response", "time", took, public=True) for call, took in times]))
+        took, waited = (spell(side.total_ms or 0, "ms") for side in (upstream, client))
+        message = f"The gateway added a delay of {spell(added, 'ms')} to a call that took the upstream {took}."
+        yield Hit(message, (in_response(upstream, "time", took), in_response(client, "time", waited)))

@@ -1,0 +1,194 @@
+"""Grades for what a gateway did to a response: its items, how it finished, its other fields and its stream."""
+
+import re
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+import msgspec
+
+from tapdiff.analysis.diff import Change, ChangeKind, Diff, Location, Reason, ResponseDiff, Row, Same, Topic
+from tapdiff.analysis.diff.calls import NORMAL_FINISHES
+from tapdiff.analysis.diff.paths import without_positions
+from tapdiff.analysis.findings.formatting import counted
+from tapdiff.analysis.gateway.grading.graded import Aspect, Direction, Grade, Graded, Treatment, arrived, graded
+from tapdiff.analysis.gateway.grading.items import grade_items, is_call_id
+from tapdiff.analysis.gateway.grading.usage import grade_usage
+from tapdiff.analysis.gateway.proxied_call import caller_left, server_failed
+from tapdiff.tap.model import Call, Item, Response
+from tapdiff.tap.protocols.base import Feature
+
+_THINKING = re.compile(r"\s*<think>(.*?)</think>(.*)", re.DOTALL)
+_BARE_TAGS = re.compile(r"<think>\s*</think>")
+_FINISHES_WITH_CALLS = ("tool_calls", "function_call")
+_STREAMED_CHANNELS = {"reasoning": ("reasoning", "summary"), "tool_call": ("arguments",)}
+_SOURCES = ("citations", "search_results")  # where Perplexity and others list what an answer cites
+_OF_FAILURES = ("error", "excerpt")  # the rules about failures judge these
+_RATE_LIMITS = "x-ratelimit-"
+
+
+def upstream_items(upstream: Response, client: Response) -> Sequence[Item]:
+    """Return the upstream's items. Open models write reasoning into the text, and a gateway may move it out."""
+    if not any(item.kind == "reasoning" for item in client.items):
+        return upstream.items
+    return [part for item in upstream.items for part in _without_think_tags(item)]
+
+
+def _without_think_tags(item: Item) -> list[Item]:
+    if item.kind != "message" or not item.parts or not (found := _THINKING.match(item.parts[0].text)):
+        return [item]
+    reasoning, text = (msgspec.structs.replace(item.parts[0], text=group) for group in found.groups())
+    return [
+        Item("reasoning", item.path, parts=(reasoning,), choice=item.choice),
+        msgspec.structs.replace(item, parts=(text, *item.parts[1:])),
+    ]
+
+
+def grade_response(direction: Direction, diff: ResponseDiff, rounds: Sequence[Call]) -> Iterator[Graded]:
+    """Yield the entries for a response. `rounds` are the earlier calls of a tool loop that the gateway ran itself."""
+    upstream, client, _ = direction
+    yield from _items(direction, diff.items, ran_tools=bool(rounds))
+    if upstream.response.finish not in (None, "pending") and not (server_failed(upstream) or caller_left(upstream)):
+        yield from (_finish(direction, row) for row in diff.finish.rows)
+    for row in diff.other.rows:
+        yield from _field(direction, row)
+    yield from _deltas(direction)
+    if not server_failed(client):
+        yield from _rate_limits(direction)
+        yield from grade_usage(direction, diff.usage.rows, rounds)
+
+
+def _items(direction: Direction, items: Diff[Item], *, ran_tools: bool) -> Iterator[Graded]:
+    for entry in grade_items(Aspect.OUTPUT, items, direction.protocols):
+        change = entry.change
+        if change and change.kind is ChangeKind.ADDED and change.target and not change.keys:
+            # Reasoning that was put into the text is reported as that, without the tags around it.
+            if _BARE_TAGS.fullmatch(change.target.value) or (ran_tools and change.reason is not Reason.DUPLICATED):
+                continue
+        elif change and is_call_id(change) and change.name == "call" and not entry.severity:
+            yield _call_id(direction, entry)
+            continue
+        yield entry
+
+
+def _call_id(direction: Direction, entry: Graded) -> Graded:
+    """A new id is survivable if the gateway restores it, which the next request shows."""
+    source, target = entry.locations
+    entry = replace(entry, field="tool call id")
+    if not source.value or (target.item and target.item.path.endswith(".function_call")):  # Chat's old form has no id
+        return replace(entry, treatment=Treatment.TRANSLATED)
+    before, after = (
+        Counter(item.call_id for item in call.response.items if item.kind == "tool_call")
+        for call in (direction.source, direction.target)
+    )
+    if not target.value or after[target.value] > before[source.value]:
+        treatment = Treatment.CHANGED if target.value else Treatment.DROPPED
+        remark = "The client cannot say which call a result answers."
+        return replace(entry, treatment=treatment, severity="error", remark=remark)
+    if entry.reason is Same.ID:
+        return entry
+    is_item_id = source.item is not None and target.value == source.item.id
+    return replace(entry, severity="warning", remark="That is the item's id, not its call_id." if is_item_id else "")
+
+
+def _finish(direction: Direction, row: Row[Location]) -> Graded:
+    protocols = direction.protocols
+    field = protocols.source.paths.finish
+    for change in (*row.changes, *row.equivalences):
+        if grade := _grade_finish(direction, change):
+            return graded(Aspect.FINISH, change, grade, protocols, field=field)
+    return arrived(Aspect.FINISH, field, protocols.target.paths.finish)
+
+
+def _grade_finish(direction: Direction, change: Change) -> Grade | None:
+    upstream, client, protocols = direction
+    before, after = upstream.response.finish, client.response.finish
+    if before == after and after in NORMAL_FINISHES and _mislabels_calls(direction):
+        return Grade("error", "A client runs the tool calls if, and only if, finish_reason is tool_calls.")
+    # A protocol with no general "incomplete" has only the output limit to report.
+    is_nearest = (before, after) == ("incomplete", "length") and protocols.differ
+    if isinstance(change.reason, Same) or is_nearest:
+        return None
+    if before == after:
+        return Grade("note", "It means the same, in other words.")
+    if after in NORMAL_FINISHES:
+        due = protocols.target.wire_finishes.get(before) if before else None
+        advice = f"It should be {due}: the" if due else "The"
+        return Grade("error", f"{advice} client takes an unfinished answer for a whole one.")
+    if after == "incomplete":
+        return Grade("warning", "Its incomplete_details.reason does not say so.")
+    return Grade("error")
+
+
+def _mislabels_calls(direction: Direction) -> bool:
+    client = direction.target
+    if not direction.protocols.target.has(Feature.TOOL_CALL_FINISH) or isinstance(client.value("tool_choice"), dict):
+        return False  # after a forced call, OpenAI itself says `stop`
+    makes_calls = any(item.kind == "tool_call" for item in client.response.items)
+    return makes_calls != (client.response.wire_finish in _FINISHES_WITH_CALLS)
+
+
+def _field(direction: Direction, row: Row[Location]) -> Iterator[Graded]:
+    if row.sources and row.targets and not row.changes and not row.equivalences:
+        yield arrived(Aspect.OUTPUT, *[without_positions(side[0].path) for side in (row.sources, row.targets)])
+    for change in row.changes:
+        is_added_to_envelope = change.kind is ChangeKind.ADDED and not change.keys
+        if change.name not in _OF_FAILURES and not is_added_to_envelope:
+            yield graded(Aspect.OUTPUT, change, _grade_field(direction, change), direction.protocols)
+
+
+def _grade_field(direction: Direction, change: Change) -> Grade:
+    upstream, client, protocols = direction
+    before, after = (location.value for location in change.locations)
+    dropped = change.kind is ChangeKind.REMOVED
+    if change.name == "model" and not dropped:
+        # Giving the client its own alias back is usual. Whether that hides another model shows in the request.
+        is_alias = change.reason is Reason.SAME_MODEL or after in (client.value("model"), upstream.value("model"))
+        return Grade(treatment=Treatment.TRANSLATED) if is_alias else Grade("note")
+    if change.name == "logprobs" and dropped:
+        return Grade("error" if client.value("logprobs") is True else None)
+    if change.name == "service_tier":  # the tier that served a call sets its price
+        if not dropped:
+            return Grade("note" if (before, after) == ("default", "auto") else "warning")
+        was_chosen = client.value("service_tier") not in (None, "auto", "default")
+        return Grade("warning" if was_chosen and not protocols.differ else None)
+    if change.name in _SOURCES:
+        return Grade("warning")
+    # A translation builds a new envelope, so the table is enough for what it leaves out of the old one.
+    return Grade(None if dropped and protocols.differ else "note")
+
+
+def _deltas(direction: Direction) -> Iterator[Graded]:
+    """Yield what the upstream streamed and the client got only at the end. `check` sees that for text."""
+    upstream, client, protocols = direction
+    if not (upstream.stream and client.stream):
+        return
+    for kind, channels in _STREAMED_CHANNELS.items():
+        streamed, passed_on = (
+            [text for text in stream.texts if text.channel in channels and text.deltas]
+            for stream in (upstream.stream, client.stream)
+        )
+        items = [item for item in client.response.items if item.kind == kind]
+        if (
+            streamed
+            and not passed_on
+            and any(item.arguments or any(part.text for part in item.parts) for item in items)
+        ):
+            name, source = f"{channels[0]} deltas", Location(streamed[0].path, counted(streamed[0].deltas, "delta"))
+            change = Change(Topic.RESPONSE, ChangeKind.REMOVED, source, None, name=name)
+            grade = Grade("warning", "The client gets them only in the finished item.")
+            yield graded(Aspect.OUTPUT, change, grade, protocols, field=name, subject=f"the {name}")
+
+
+def _rate_limits(direction: Direction) -> Iterator[Graded]:
+    """Clients pace themselves by the rate limit headers. A gateway may put its own limits in their place."""
+    given, passed_on = (
+        [value for name, value in call.response_headers if name.lower().startswith(_RATE_LIMITS)]
+        for call in (direction.source, direction.target)
+    )
+    field = f"header {_RATE_LIMITS}*"
+    if given and passed_on:
+        yield arrived(Aspect.OUTPUT, field, field)
+    elif given:
+        change = Change(Topic.RESPONSE, ChangeKind.REMOVED, Location(field, given[0]), Location(field), name=field)
+        yield graded(Aspect.OUTPUT, change, Grade("warning"), direction.protocols, subject=f"the {field}")
