@@ -26,6 +26,7 @@ class Outcome(Enum):
 _FAILURES = frozenset(
     [Outcome.HTTP_ERROR, Outcome.API_ERROR, Outcome.NO_RESPONSE, Outcome.NO_ANSWER, Outcome.TRUNCATED, Outcome.STALLED]
 )
+_STALL_MS = 10_000  # a model that is writing does not pause this long
 _IDENTIFIER = re.compile(r"[A-Za-z_][\w.\[\]-]{0,79}", re.ASCII)
 _NO_RESPONSE: dict[Ending, str] = {
     "no-connection": "no connection",
@@ -49,7 +50,8 @@ def outcome(call: Call) -> Outcome:
     if call.ending == "interrupted" or ("response-body" in call.gaps and call.ending in ("complete", "unknown")):
         return Outcome.UNRECORDED
     if call.ending == "client-closed":
-        return Outcome.CLIENT_CLOSED if call.answered or (status and not call.generates) else Outcome.STALLED
+        was_receiving = call.answered or (status and not call.generates)
+        return Outcome.CLIENT_CLOSED if was_receiving and silence_ms(call) < _STALL_MS else Outcome.STALLED
     if call.answered:
         return Outcome.TRUNCATED
     if call.ending in _NO_RESPONSE or (not status and response.shape == "empty"):
@@ -76,7 +78,7 @@ def describe(call: Call) -> str:
         case Outcome.TRUNCATED:
             return "a truncated stream"
         case Outcome.STALLED:
-            return "no answer before the client gave up"
+            return "a stream that stalled" if call.answered else "no answer before the client gave up"
         case Outcome.CLIENT_CLOSED:
             return "a response that the client closed early"
         case Outcome.UNRECORDED:
@@ -86,6 +88,12 @@ def describe(call: Call) -> str:
         case Outcome.COMPLETE:
             finish = identifier(call.response.wire_finish)
             return _status(call) + (f" ({finish})" if finish else "")
+
+
+def silence_ms(call: Call) -> float:
+    """Return the time from a stream's last event to the end of the call, or 0 if that is unknown."""
+    last_ms = call.stream.steps[-1].last_ms if call.stream and call.stream.steps else None
+    return call.total_ms - last_ms if call.total_ms and last_ms is not None else 0
 
 
 def identifier(text: str | None) -> str | None:

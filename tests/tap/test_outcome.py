@@ -30,6 +30,8 @@ def on_chat(reply, **wire):
         (on_chat(CHUNKS[:2]), Outcome.TRUNCATED, True),
         (on_responses(EVENTS[:-1], ending="upstream-closed"), Outcome.TRUNCATED, True),
         (on_responses(EVENTS[:-1], ending="client-closed"), Outcome.CLIENT_CLOSED, False),
+        (on_responses(EVENTS[:-1], ending="client-closed", total_ms=30_000), Outcome.STALLED, True),
+        (on_responses(EVENTS, ending="client-closed", total_ms=30_000), Outcome.COMPLETE, False),
         (on_responses(EVENTS[:-1], ending="interrupted"), Outcome.UNRECORDED, False),
         (on_responses(b"", gaps=["response-body"]), Outcome.UNRECORDED, False),
         (on_responses(RUNNING, {"background": True}), Outcome.PENDING, False),
