@@ -28,9 +28,13 @@ def render_json(result: Result, *, content: bool = True) -> str:
 
 def pair_row(pair: Pair, result: Result) -> dict[str, object]:
     row: dict[str, object] = {"before": pair.before.id, "after": pair.after.id, "matched_by": pair.matched_by}
-    for label, side, asked in zip(("before", "after"), result.sides, (pair.before, pair.after), strict=True):
-        call = turn.final if (turn := side.traffic.turn_of.get(asked)) and turn.call is asked else asked
-        row[f"{label}_seq"] = asked.number
+    for label, side, request_call in zip(("before", "after"), result.sides, (pair.before, pair.after), strict=True):
+        call = (
+            turn.final
+            if (turn := side.traffic.turn_of.get(request_call)) and turn.call is request_call
+            else request_call
+        )
+        row[f"{label}_seq"] = request_call.number
         row.update({f"{label}_{key}": read(call) for key, (_, read) in TOKENS.items()})
         row.update({f"{label}_{key}_ms": read(call) for key, (_, read) in TIMES.items()})
         row[f"{label}_cost"] = cost(call, result.options.prices)

@@ -20,7 +20,7 @@ _LONGEST_ARGUMENT = 100_000  # Linux refuses one of 128 KiB
 
 
 def curl_command(exchange: Exchange) -> str:
-    """The key is `$OPENAI_API_KEY` only for api.openai.com. Any other host gets `$API_KEY`."""
+    """Return the command. The key is `$OPENAI_API_KEY` for api.openai.com, and `$API_KEY` for any other host."""
     method, url, body = _over_http(exchange)
     to_openai = bool(_OPENAI.match(url))
     key = "OPENAI_API_KEY" if to_openai else "API_KEY"
@@ -30,6 +30,8 @@ def curl_command(exchange: Exchange) -> str:
         flags.append("--head" if method == "HEAD" else f"-X {shlex.quote(one_line(method))}")
     lines = [f"curl {' '.join(flags)} {target}"]
     for name, value in _headers(exchange, to_openai, bool(body)):
+        if name.lower() == "authorization" and value == MARK:  # a cassette masks the scheme with the key
+            value = f"Bearer {MARK}"
         # A captured name must not choose which of the user's variables is sent.
         variable = key if name.lower() in _KEY_HEADERS else "KEY_FOR_" + re.sub(r"\W", "_", name).upper()
         lines.append("-H " + _with_variable(f"{name}: {value}" if value else f"{name};", variable))
@@ -44,7 +46,7 @@ def curl_command(exchange: Exchange) -> str:
 
 
 def _over_http(exchange: Exchange) -> tuple[str, str, bytes]:
-    """A WebSocket message becomes the streamed POST that asks the same."""
+    """Return the method, URL and body. A WebSocket message becomes the equivalent streamed POST."""
     if not exchange.socket:
         return exchange.method, exchange.url, exchange.request_body
     message = wire.mapping(wire.parse(exchange.request_body))
@@ -73,7 +75,7 @@ def _can_be_pasted(text: str) -> bool:
 
 
 def _printf(text: str) -> str:
-    """A command that writes the exact bytes. It is built into the shell, so its argument has no limit."""
+    """Return a command that writes the exact bytes. It is built into the shell, so its argument has no limit."""
 
     def octal(found: re.Match[str]) -> str:
         if _can_be_pasted(found[0]):

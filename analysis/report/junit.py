@@ -7,7 +7,7 @@ from xml.etree.ElementTree import Element, SubElement, indent, tostring
 from tapdiff.analysis.findings.finding import Finding
 from tapdiff.analysis.findings.result import Result
 from tapdiff.analysis.report.escaping import one_line
-from tapdiff.analysis.report.messages import evidence_lines, extent, standing, verdict
+from tapdiff.analysis.report.messages import calls_label, evidence_lines, severity_label, verdict
 
 # Jenkins and GitLab take [[ATTACHMENT|path]] in a test's output as an order to publish that file.
 _DIRECTIVE = re.compile(r"\[(?=\[[A-Z]+\|)")
@@ -50,7 +50,7 @@ def render_junit(result: Result, *, content: bool = False) -> str:
 
 def _details(finding: Finding, result: Result, content: bool) -> str:
     return _text(
-        f"{standing(finding)}  {finding.rule}  {extent(finding, result)}".rstrip(),
+        f"{severity_label(finding)}  {finding.rule}  {calls_label(finding, result)}".rstrip(),
         finding.message,
         *(f"  {line}" for line in evidence_lines(finding, result, content=content)),
         f"Fix ({finding.party}): {finding.hint}",

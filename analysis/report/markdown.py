@@ -6,7 +6,7 @@ from tapdiff.analysis.findings.finding import Finding
 from tapdiff.analysis.findings.formatting import counted, listed
 from tapdiff.analysis.findings.result import Result, Table
 from tapdiff.analysis.report.escaping import clipped, markdown_block, markdown_cell, markdown_code, markdown_prose
-from tapdiff.analysis.report.messages import evidence_lines, extent, standing, verdict
+from tapdiff.analysis.report.messages import calls_label, evidence_lines, severity_label, verdict
 
 # GitHub refuses a comment of more than 65,536 characters. The rest is room for what a workflow adds.
 MAX_BYTES = 60_000
@@ -25,7 +25,7 @@ def render_markdown(result: Result, *, content: bool = False) -> str:
     appendix = _fitting(sections, _APPENDIX_BYTES)
 
     def prominent(finding: Finding) -> bool:
-        return result.fails(finding) or standing(finding) in ("error", "warning")
+        return result.fails(finding) or severity_label(finding) in ("error", "warning")
 
     findings = sorted(result.findings, key=lambda finding: not prominent(finding))
     room = MAX_BYTES - _FRAME_BYTES - sum(map(_size, head + appendix))
@@ -63,8 +63,8 @@ def _fold(summary: str, *blocks: str) -> str:
 
 
 def _finding(finding: Finding, result: Result, content: bool) -> str:
-    word = standing(finding)
-    where = f" in {_prose(extent(finding, result))}" if finding.calls else ""
+    word = severity_label(finding)
+    where = f" in {_prose(calls_label(finding, result))}" if finding.calls else ""
     blocks = [f"{_MARKS[word]} **{word}** {markdown_code(finding.rule)}{where}", _prose(finding.message)]
     if word == finding.severity:
         evidence = "\n".join(evidence_lines(finding, result, content=content))

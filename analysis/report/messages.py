@@ -1,26 +1,30 @@
-"""How the Markdown and JUnit reports word a finding."""
+"""Wording that the reports and `show` share."""
+
+import msgspec
 
 from tapdiff.analysis.findings.finding import Finding
 from tapdiff.analysis.findings.formatting import counted, listed
 from tapdiff.analysis.findings.result import Result
 from tapdiff.analysis.report.escaping import clipped, one_line
+from tapdiff.tap.protocols import wire
 
-_STANDINGS = {"existing": "already there", "fixed": "fixed"}
+_LONGEST_INLINE_JSON = 72
+_STATUS_LABELS = {"existing": "already there", "fixed": "fixed"}
 _PLACE_LENGTH = 80
 _MOST_EVIDENCE = 12
 
 
-def standing(finding: Finding) -> str:
-    """Its severity, unless it did not come with the change."""
-    return _STANDINGS.get(finding.status or "", finding.severity)
+def severity_label(finding: Finding) -> str:
+    """Return its severity, or its status if it did not come with the change."""
+    return _STATUS_LABELS.get(finding.status or "", finding.severity)
 
 
 def verdict(result: Result) -> str:
     return f"{'PASS' if result.passed else 'FAIL'}: {result.tally}"
 
 
-def extent(finding: Finding, result: Result) -> str:
-    """Such as "3 calls: after #2, #4 and #6". Empty for a finding about no call."""
+def calls_label(finding: Finding, result: Result) -> str:
+    """Return words such as "3 calls: after #2, #4 and #6". Empty for a finding about no call."""
     calls = finding.calls
     if not calls:
         return ""
@@ -30,7 +34,7 @@ def extent(finding: Finding, result: Result) -> str:
 
 
 def evidence_lines(finding: Finding, result: Result, *, content: bool) -> list[str]:
-    """In aligned columns: the call, the place and the value."""
+    """Return the call, the place and the value of each piece of evidence, in aligned columns."""
     rows = [
         (result.name_of(one.call), one_line(clipped(one.where, _PLACE_LENGTH)), one_line(one.shown(content=content)))
         for one in finding.evidence[:_MOST_EVIDENCE]
@@ -39,3 +43,11 @@ def evidence_lines(finding: Finding, result: Result, *, content: bool) -> list[s
     lines = [f"{name:{names}}  {place:{places}}  {value}" for name, place, value in rows]
     more = len(finding.evidence) - len(rows)
     return [*lines, f"and {more:,} more"] if more else lines
+
+
+def readable_json(text: str) -> str:
+    """Return a JSON object or array with its escapes undone, indented unless it is short. Other text stays as it is."""
+    if text.lstrip()[:1] not in ("{", "[") or (value := wire.parse(text)) is wire.NOT_JSON:
+        return text
+    compact = wire.to_json(value)
+    return msgspec.json.format(compact, indent=2 if len(compact) > _LONGEST_INLINE_JSON else 0)

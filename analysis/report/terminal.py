@@ -13,7 +13,7 @@ from tapdiff.analysis.findings.finding import Finding, Severity
 from tapdiff.analysis.findings.formatting import counted, listed
 from tapdiff.analysis.findings.result import Cell, Result, Table, Tone
 from tapdiff.analysis.report.escaping import one_line
-from tapdiff.analysis.report.messages import extent, standing
+from tapdiff.analysis.report.messages import calls_label, severity_label
 
 SEVERITY_STYLES: dict[Severity, str] = {"error": "bold red", "warning": "bold yellow", "note": "cyan"}
 TONE_STYLES: dict[Tone, str] = {"plain": "", "good": "green", "warning": "yellow", "bad": "bold red", "muted": "dim"}
@@ -54,10 +54,10 @@ def _plain(text: str, style: str = "") -> Text:
 def _finding(finding: Finding, result: Result, content: bool) -> RenderableType:
     settled = finding.status in ("existing", "fixed")
     head = Text.assemble(
-        (standing(finding), "dim" if settled else SEVERITY_STYLES[finding.severity]),
+        (severity_label(finding), "dim" if settled else SEVERITY_STYLES[finding.severity]),
         "  ",
         (finding.rule, "bold"),
-        (f"   {extent(finding, result)}", "dim"),
+        (f"   {calls_label(finding, result)}", "dim"),
     )
     if settled:
         return Group(head, Padding(_plain(finding.message), (0, 0, 0, 2), expand=False))

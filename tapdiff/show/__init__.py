@@ -1,1 +1,1 @@
-"""The views of `tapdiff show`. Each yields lines, and prints nothing."""
+"""`tapdiff show`. command.py parses the options, and viewer.py reads and prints. The views only yield lines."""

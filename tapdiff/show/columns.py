@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from rich.cells import cell_len, set_cell_size
 from rich.text import Text
 
-type Cell = tuple[str, str]  # its text, already inert, and its style
+from tapdiff.show.lines import StyledText
 
 GAP = "  "
 _WIDEST_PADDING = 80
@@ -20,12 +20,14 @@ class Columns:
     crop: bool = False  # whether a cell that is too wide is cut, or pushes the rest of its row along
 
     @classmethod
-    def around(cls, titles: Sequence[str], rows: Sequence[Sequence[Cell]], right: Container[int] = ()) -> "Columns":
+    def around(
+        cls, titles: Sequence[str], rows: Sequence[Sequence[StyledText]], right: Container[int] = ()
+    ) -> "Columns":
         texts = zip(titles, *([text for text, _ in row] for row in rows), strict=True)
         return cls(titles, [max(map(cell_len, column)) for column in texts], right)
 
     def shrink(self, room: int, narrowest: int, whole: Container[str] = ()) -> None:
-        """Takes from the widest columns of text until a row fits, and cuts their cells. Those titled `whole` stay."""
+        """Take from the widest columns of text until a row fits, and cut their cells. Those titled `whole` stay."""
         self.crop = True
         self.widths = [min(width, room) for width in self.widths]
         texts = [index for index, title in enumerate(self.titles) if index not in self.right and title not in whole]
@@ -38,7 +40,7 @@ class Columns:
     def head(self) -> Text:
         return self.row([(title, "bold") for title in self.titles])
 
-    def row(self, cells: Sequence[Cell]) -> Text:
+    def row(self, cells: Sequence[StyledText]) -> Text:
         line = Text()
         for index, ((text, style), width) in enumerate(zip(cells, self.widths, strict=True)):
             spare = (width if self.crop else min(width, _WIDEST_PADDING)) - cell_len(text)

@@ -1,16 +1,10 @@
 """`tapdiff show`"""
 
-from enum import StrEnum
 from typing import Annotated, Any
 
 import typer
 
 from tapdiff.tap.errors import TapdiffError
-
-
-class Api(StrEnum):
-    chat = "chat"
-    responses = "responses"
 
 
 def _filter(*flags: str, **details: Any) -> Any:
@@ -35,7 +29,9 @@ def command(
         bool, typer.Option("--prompt", help="Instructions, developer messages and tools, as Markdown.")
     ] = False,
     follow: Annotated[bool, typer.Option("--follow", "-f", help="List calls as they finish, until Ctrl-C.")] = False,
-    protocol: Annotated[Api | None, _filter(help="Those on this API.")] = None,
+    protocol: Annotated[
+        str | None, _filter(metavar="NAME", help="Those on this API, such as chat or responses.")
+    ] = None,
     model: Annotated[str | None, _filter(metavar="NAME", help="Those to or from this model. `*` is any text.")] = None,
     status: Annotated[str | None, _filter(metavar="CODE", help="Those with this status, such as 429 or 5xx.")] = None,
     tool: Annotated[str | None, _filter(metavar="NAME", help="Those whose answer calls this tool.")] = None,
@@ -70,9 +66,8 @@ def command(
       tapdiff show captures/after --follow
     """
     from tapdiff.explain.catalog import rule_named
-    from tapdiff.show.follow import follow_capture
     from tapdiff.show.selection import Filters
-    from tapdiff.show.viewer import Viewer
+    from tapdiff.show.viewer import Viewer, follow_capture
 
     filters = Filters(
         protocol=protocol,

@@ -1,4 +1,4 @@
-"""One call as the model saw it: its settings, its context and its answer, then what `check` says of it."""
+"""One call as the model saw it: its settings, its context and its answer, then its findings."""
 
 from collections.abc import Iterator, Mapping, Sequence
 
@@ -9,15 +9,17 @@ from tapdiff.analysis.conversation.turn import Turn
 from tapdiff.analysis.findings.finding import Finding
 from tapdiff.analysis.findings.formatting import counted, listed
 from tapdiff.analysis.findings.options import Price
-from tapdiff.analysis.metrics.measures import spell, went_wrong
+from tapdiff.analysis.metrics.measures import spell
 from tapdiff.analysis.metrics.prices import cost
+from tapdiff.analysis.report.differences import ShownCall
 from tapdiff.analysis.report.escaping import clipped
 from tapdiff.show import facts
-from tapdiff.show.items import item_lines, readable_json, tool_label, tool_name
+from tapdiff.show.findings import finding_lines
+from tapdiff.show.items import indent_long_json, item_lines, tool_label, tool_name
 from tapdiff.show.lines import BLANK, Limit, Line, labelled, plain, quotation, spaced
-from tapdiff.show.verdicts import finding_lines
 from tapdiff.tap.exchange import Exchange
-from tapdiff.tap.model import Call, Item, Request
+from tapdiff.tap.model import Call, Request
+from tapdiff.tap.outcome import failed
 
 _OLD = Limit(lines=6, characters=500)
 _NEW = Limit(lines=40, characters=4_000)
@@ -26,7 +28,7 @@ _SETTING_LENGTH = 100
 
 
 def title(call: Call) -> Line:
-    status = (str(call.status or "no response"), "bold red" if went_wrong(call) else "green")
+    status = (str(call.status or "no response"), "bold red" if failed(call) else "green")
     return Line(spaced((f"#{call.number}", "bold"), (facts.request_line(call), ""), status))
 
 
@@ -41,7 +43,7 @@ def conversation(
 ) -> Iterator[Line]:
     turn = traffic.turn_of.get(call)
     yield title(call)
-    yield from (labelled(label, plain(text)) for label, text in _particulars(call, turn, prices, full) if text)
+    yield from (labelled(label, plain(text)) for label, text in _summary(call, turn, prices, full) if text)
     if call.request is None:
         yield from _body("request body", exchange.request_body, full)
     else:
@@ -54,7 +56,7 @@ def conversation(
         yield from finding_lines(finding)
 
 
-def _particulars(call: Call, turn: Turn | None, prices: Mapping[str, Price], full: bool) -> Iterator[tuple[str, str]]:
+def _summary(call: Call, turn: Turn | None, prices: Mapping[str, Price], full: bool) -> Iterator[tuple[str, str]]:
     request, answer = call.request or Request(), call.response
     if call.protocol:
         answered_by = f"answered by {answer.model}" if answer.model not in (None, call.model) else None
@@ -82,48 +84,43 @@ def _links(call: Call, turn: Turn) -> Iterator[str]:
     if turn.attempts:
         yield "tried in " + listed(f"#{one.number}" for one in (*turn.attempts, turn.call))
     if call is not turn.call and call not in turn.attempts:
-        yield f"asked in #{turn.call.number}"
+        yield f"requested in #{turn.call.number}"
     if turn.children:
         yield "continued by " + listed(f"#{child.call.number}" for child in turn.children)
 
 
-def context_of(call: Call, turn: Turn | None) -> list[Item]:
-    """An earlier attempt may have been on the other protocol, so it is shown as it was sent."""
-    return turn.context() if turn and call is turn.call else list((call.request or Request()).items)
-
-
 def _context(call: Call, turn: Turn | None, full: bool) -> Iterator[Line]:
-    items = context_of(call, turn)
-    own = turn if turn and call is turn.call else None
-    lead = int(bool(items) and items[0].path == "instructions")
+    shown = ShownCall.of(call, turn)
+    items, own = shown.context(), shown.turn
+    lead = int(bool(items) and items[0].outside_history)
     rebuilt = range(lead, lead + len(items) - len(own.sent)) if own else range(0)
     old = len(items) - len(own.new_items) if own else 0
-    called = {item.call_id: tool_name(item) for item in items if item.kind == "tool_call" and item.call_id}
+    tool_names = {item.call_id: tool_name(item) for item in items if item.kind == "tool_call" and item.call_id}
     folded = range(_FIRST_ITEMS, len(items) - _LAST_ITEMS)
     if own and not own.past_known:
         yield from (BLANK, Line(Text("The server held more context than the capture shows.", "yellow")))
-    for place, item in enumerate(items):
-        if not full and len(folded) > 1 and place in folded:
-            if place == folded[0]:
+    for index, item in enumerate(items):
+        if not full and len(folded) > 1 and index in folded:
+            if index == folded[0]:
                 yield from (BLANK, Line(Text(f"… {counted(len(folded), 'more item')} with --full", "dim")))
             continue
-        limit = None if full else _OLD if place < old and own and own.parent else _NEW
+        limit = None if full else _OLD if index < old and own and own.parent else _NEW
         yield BLANK
-        origin = "rebuilt: held by the server" if place in rebuilt else item.path
-        yield from item_lines(item, called, limit, origin, full=full)
+        origin = "rebuilt: held by the server" if index in rebuilt else item.path
+        yield from item_lines(item, tool_names, limit, origin, full=full)
 
 
 def _answer(call: Call, exchange: Exchange | None, full: bool, heading: str = "answer") -> Iterator[Line]:
-    answer, trouble = call.response, facts.trouble(call)
+    answer, failure = call.response, facts.failure(call)
     finish = (answer.finish, "" if answer.finish in ("stop", "tool_calls") else "yellow")
     yield BLANK
     yield Line(spaced((f"── {heading} ──", "bold"), finish, ("rebuilt from the events" * answer.rebuilt, "yellow")))
     for item in answer.items:
         yield BLANK
         yield from item_lines(item, {}, None if full or item.kind == "message" else _NEW, item.path, full=full)
-    if trouble:
+    if failure:
         yield BLANK
-        yield from quotation(trouble, None if full else _NEW, "red")
+        yield from quotation(failure, None if full else _NEW, "red")
     if exchange and not call.answered and not answer.error:
         yield from _body("response body", exchange.response_body, full)
 
@@ -131,4 +128,4 @@ def _answer(call: Call, exchange: Exchange | None, full: bool, heading: str = "a
 def _body(name: str, body: bytes, full: bool) -> Iterator[Line]:
     if body:
         yield from (BLANK, Line(spaced((name, "bold"), (counted(len(body), "byte"), "dim"))))
-        yield from quotation(readable_json(body.decode(errors="backslashreplace")), None if full else _NEW)
+        yield from quotation(indent_long_json(body.decode(errors="backslashreindex")), None if full else _NEW)

@@ -1,180 +1,198 @@
-"""What differs between two calls, on either protocol. `compare` judges such differences; this only shows them."""
+"""`show --diff`: the rows in which the diff found a change. It shows them, where `compare` and `gateway` judge."""
 
-from collections.abc import Iterable, Iterator, Sequence
-from itertools import groupby, zip_longest
-from typing import NamedTuple
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NamedTuple
 
-from rapidfuzz.distance import Indel
 from rich.text import Text
 
-from tapdiff.analysis.conversation.canonical import canonical, canonical_json
-from tapdiff.analysis.conversation.traffic import Traffic
+from tapdiff.analysis.conversation.canonical import canonical_json
+from tapdiff.analysis.diff import Change, Location, Row, diff_responses
 from tapdiff.analysis.diff.text import word_diff
 from tapdiff.analysis.findings.formatting import counted
+from tapdiff.analysis.report.differences import ShownCall, change_field, change_reason, default_values, diff_calls
 from tapdiff.analysis.report.escaping import printable
 from tapdiff.show import facts
-from tapdiff.show.conversation import context_of
-from tapdiff.show.items import part_text, speaker, tool_label, tool_name
+from tapdiff.show.items import part_text, role_label, tool_label, tool_name
 from tapdiff.show.lines import BLANK, GUTTER, Line, hanging, plain, spaced
 from tapdiff.tap.exchange import Exchange
-from tapdiff.tap.model import Call, Item, Request
+from tapdiff.tap.model import Call, Item, Setting, Tool
 from tapdiff.tap.protocols import wire
-from tapdiff.tap.protocols.fieldmap import meaning
 
 _MARKS = {"same": ("", "", ""), "removed": ("[-", "-]", "red"), "added": ("{+", "+}", "green")}
 _AROUND = 120  # characters kept on each side of a change
 _ONE_SIDED_LENGTH = 1_000
+_FIELDS_IN_TEXT = ("", "name", "arguments")  # a change in these shows in an item's own text
 
 
-class Subject(NamedTuple):
+class DiffSide(NamedTuple):
     name: str
-    call: Call
+    shown: ShownCall
     exchange: Exchange
-    traffic: Traffic
 
 
-class _Entry(NamedTuple):
-    kind: str  # only entries of one kind are held against each other
-    text: str
-    path: str = ""
+class _ChangedText(NamedTuple):
+    """What to print for one change. A side is None where it lacks the thing."""
+
+    label: str
+    before: str | None
+    after: str | None
+    note: str = ""
+    is_block: bool = False  # its text goes under its label, and not beside it
+    by_word: bool = True
 
 
-def difference(before: Subject, after: Subject, *, full: bool) -> Iterator[Line]:
-    for sign, style, subject in (("- ", "red", before), ("+ ", "green", after)):
-        name = spaced((subject.name, f"bold {style}"), (facts.request_line(subject.call), ""))
+type _Section = list[list[_ChangedText]]  # an entry for each row, which is empty where the sides are the same
+
+
+def difference(before: DiffSide, after: DiffSide, *, full: bool) -> Iterator[Line]:
+    for sign, style, side in (("- ", "red", before), ("+ ", "green", after)):
+        name = spaced((side.name, f"bold {style}"), (facts.request_line(side.shown.call), ""))
         yield hanging(Text(sign, style), name)
-    yield from _section("settings", _by_kind(_settings(before), _settings(after)), full, inline=True)
-    yield from _section("tools", _by_kind(_tools(before, after), _tools(after, before)), full, inline=True)
-    for heading, read in (("context", _context), ("answer", _answer)):
-        yield from _section(heading, _in_order(read(before), read(after)), full, inline=False)
-    yield from _section("outcome", _by_kind(_outcome(before), _outcome(after)), full, inline=True, by_word=False)
-
-
-def _settings(subject: Subject) -> list[_Entry]:
-    settings = (subject.call.request or Request()).settings
-    return [_Entry(one.name or one.path, canonical_json(wire.to_json(meaning(one))), one.path) for one in settings]
-
-
-def _tools(subject: Subject, other: Subject) -> list[_Entry]:
-    """Field by field, but for a tool that the other call lacks."""
-    in_other = set(map(tool_label, (other.call.request or Request()).tools))
-    entries = []
-    for tool in (subject.call.request or Request()).tools:
-        name = tool_label(tool)
-        if name not in in_other:
-            entries.append(_Entry(name, tool.description or tool.kind))
+    for heading, rows in _sections(before, after).items():
+        if not rows:
             continue
-        strict = None if tool.strict is None else wire.to_json(tool.strict)
-        fields = {"type": tool.kind, "description": tool.description, "parameters": tool.parameters, "strict": strict}
-        for field, text in (fields | {"options": tool.extra}).items():
-            entries += [_Entry(f"{name} {field}", canonical_json(text))] if text else []
-    return entries
+        same = rows.count([])
+        tally = (
+            "the same" if same == len(rows) else f"{len(rows) - same:,} different, {same:,} the same" if same else ""
+        )
+        yield from (BLANK, Line(spaced((f"── {heading} ──", "bold"), (tally, "dim"))))
+        yield from (line for row in rows for changed in row for line in _lines(changed, full))
 
 
-def _context(subject: Subject) -> list[_Entry]:
-    call = subject.call
-    if call.request is None:
-        return _body(subject.exchange.request_body)
-    sent = set(map(id, call.request.items))
-    items = context_of(call, subject.traffic.turn_of.get(call))
-    return [entry for item in items for entry in _item(item, item.path if id(item) in sent else "rebuilt")]
-
-
-def _answer(subject: Subject) -> list[_Entry]:
-    call = subject.call
-    if not call.answered and not call.response.error:
-        return _body(subject.exchange.response_body)
-    return [entry for item in call.response.items for entry in _item(item, item.path)]
-
-
-def _outcome(subject: Subject) -> list[_Entry]:
-    call = subject.call
-    told = {
-        "status": str(call.status or "no response"),
-        "model": call.response.model,
-        "finish": call.response.finish,
-        "trouble": facts.trouble(call),
-        "delivery": facts.delivery(call),
-        "tokens": facts.tokens(call),
-        "time": facts.times(call),
+def _sections(before: DiffSide, after: DiffSide) -> dict[str, _Section]:
+    calls = before.shown.call, after.shown.call
+    diff = diff_calls(before.shown, after.shown)
+    sent = [set(call.request.items if call.request else ()) for call in calls]
+    received = [set(side.shown.final.response.items) for side in (before, after)]
+    # What the reader could not parse is compared as text.
+    request_bodies = [None if side.shown.call.request else side.exchange.request_body for side in (before, after)]
+    response_bodies = [
+        None if _has_answer(side.shown.call) else side.exchange.response_body for side in (before, after)
+    ]
+    return {
+        "settings": _changed(diff.settings, lambda row: _setting(row, calls)),
+        "tools": _changed(diff.tools, _tool),
+        "context": _changed(diff.context, lambda row: _items(row, sent)) + _bodies(request_bodies),
+        "answer": _changed(diff.answer, lambda row: _items(row, received)) + _bodies(response_bodies),
+        "outcome": _outcome(before.shown.final, after.shown.final),
     }
-    return [_Entry(name, text) for name, text in told.items() if text]
 
 
-def _body(body: bytes) -> list[_Entry]:
-    return [_Entry("body", body.decode(errors="backslashreplace"))] if body else []
+def _changed[Thing](rows: Sequence[Row[Thing]], texts: Callable[[Row[Thing]], Iterator[_ChangedText]]) -> _Section:
+    return [list(texts(row)) if row.changes else [] for row in rows]
 
 
-def _item(item: Item, path: str) -> list[_Entry]:
-    if item.kind == "message" and canonical(item) is None:
-        return []  # Chat wraps tool calls in an empty message
+def _json(value: Any) -> str | None:
+    return None if value is None else canonical_json(wire.to_json(value))
+
+
+def _value(location: Location | None) -> str | None:
+    value = location.value if location else None
+    return value if isinstance(value, str) else _json(value)
+
+
+def _arrow(*names: str) -> str:
+    return " → ".join(dict.fromkeys(filter(None, names)))
+
+
+def _reasons(changes: Sequence[Change]) -> str:
+    return ", ".join(dict.fromkeys(filter(None, map(change_reason, changes))))
+
+
+def _field(label: str, change: Change) -> _ChangedText:
+    return _ChangedText(label, _value(change.source), _value(change.target), change_reason(change))
+
+
+def _setting(row: Row[Setting], calls: Sequence[Call]) -> Iterator[_ChangedText]:
+    if row.sources or row.targets:
+        before, after = (_json(side[0].meaning) if side else None for side in (row.sources, row.targets))
+    else:  # both sides omit it, and their defaults differ
+        before, after = (_json(value) or "unset" for value in default_values(row.changes[0], calls))
+    paths = [setting.path for setting in (*row.sources, *row.targets)] or [row.changes[0].name]
+    yield _ChangedText(_arrow(*paths), before, after, _reasons(row.changes))
+
+
+def _tool(row: Row[Tool]) -> Iterator[_ChangedText]:
+    label = _arrow(*map(tool_label, (*row.sources, *row.targets)))
+    if row.sources and row.targets:
+        yield from (_field(f"{label} {change_field(change)}".strip(), change) for change in row.changes)
+    else:
+        before, after = (side[0].description or side[0].kind if side else None for side in (row.sources, row.targets))
+        yield _ChangedText(label, before, after, _reasons(row.changes))
+
+
+def _items(row: Row[Item], on_the_wire: Sequence[set[Item]]) -> Iterator[_ChangedText]:
+    sides = row.sources, row.targets
+    roles = [" + ".join(dict.fromkeys(role_label(item)[0] for item in items)) for items in sides]
+    paths = [
+        ", ".join(dict.fromkeys(item.path if item in own else "rebuilt" for item in items))
+        for items, own in zip(sides, on_the_wire, strict=True)
+    ]
+    before, after = ("\n".join(map(_item_text, items)) if items else None for items in sides)
+    note = "  ".join(filter(None, [_arrow(*paths), _reasons(row.changes)]))
+    yield _ChangedText(_arrow(*roles), before, after, note, is_block=True)
+    for change in row.changes:
+        if (field := change_field(change)) not in _FIELDS_IN_TEXT:
+            yield _field(f"  {field}", change)._replace(note="")
+
+
+def _item_text(item: Item) -> str:
     call = f"{name}({canonical_json(item.arguments or '')})" if (name := tool_name(item)) else ""
-    said = [canonical_json(part_text(part)) for part in item.parts]
-    texts = said if item.kind in ("message", "tool_result") else [call, *said]
-    texts += [f"[cites {citation}]" for part in item.parts for citation in dict.fromkeys(part.citations)]
+    parts = [canonical_json(part_text(part)) for part in item.parts]
+    texts = parts if item.kind in ("message", "tool_result") else [call, *parts]
     bare = item.id if item.kind == "reference" else canonical_json(item.extra or "")
-    return [_Entry(speaker(item)[0], "\n".join(filter(None, texts)) or bare or "", path)]
+    return "\n".join(filter(None, texts)) or bare or ""
 
 
-type _Match = tuple[_Entry | None, _Entry | None]
+def _has_answer(call: Call) -> bool:
+    return call.answered or call.response.error is not None
 
 
-def _by_kind(olds: Sequence[_Entry], news: Sequence[_Entry]) -> Iterator[_Match]:
-    for kind in dict.fromkeys(entry.kind for entry in (*olds, *news)):
-        yield from zip_longest(*([entry for entry in side if entry.kind == kind] for side in (olds, news)))
+def _bodies(bodies: Sequence[bytes | None]) -> _Section:
+    before, after = (body.decode(errors="backslashreplace") if body else None for body in bodies)
+    if before is None and after is None:
+        return []
+    return [[] if before == after else [_ChangedText("body", before, after, is_block=True)]]
 
 
-def _in_order(olds: Sequence[_Entry], news: Sequence[_Entry]) -> Iterator[_Match]:
-    """Equal entries are aligned first, and those between them by their kind."""
-    for same, old, new in _aligned(olds, news, fields=2):
-        stretches = [(same, old, new)] if same else _aligned(old, new, fields=1)
-        for alike, gone, come in stretches:
-            yield from zip(gone, come, strict=True) if alike else [*zip_longest(gone, ()), *zip_longest((), come)]
+def _outcome(before: Call, after: Call) -> _Section:
+    """Return the responses' fields beside their items, and then how the responses were delivered."""
+
+    def field(row: Row[Location]) -> Iterator[_ChangedText]:
+        for change in row.changes:
+            yield _field(_arrow(*(location.path for location in change.locations)), change)._replace(by_word=False)
+
+    rows = _changed(diff_responses(before, after, items=((), ())).fields.rows, field)
+    for label, fact in {"failure": facts.failure, "delivery": facts.delivery, "time": facts.times}.items():
+        if (texts := (fact(before) or None, fact(after) or None)) != (None, None):
+            rows.append([] if texts[0] == texts[1] else [_ChangedText(label, *texts, by_word=False)])
+    return rows
 
 
-def _aligned(
-    olds: Sequence[_Entry], news: Sequence[_Entry], fields: int
-) -> Iterator[tuple[bool, Sequence[_Entry], Sequence[_Entry]]]:
-    opcodes = Indel.opcodes([entry[:fields] for entry in olds], [entry[:fields] for entry in news])
-    for same, run in groupby(opcodes, lambda step: step.tag == "equal"):
-        steps = list(run)
-        yield same, olds[steps[0].src_start : steps[-1].src_end], news[steps[0].dest_start : steps[-1].dest_end]
-
-
-def _section(
-    heading: str, matches: Iterable[_Match], full: bool, *, inline: bool, by_word: bool = True
-) -> Iterator[Line]:
-    both = list(matches)
-    changed = [(old, new) for old, new in both if not (old and new and old.text == new.text)]
-    if not both:
-        return
-    same = len(both) - len(changed)
-    tally = "the same" if not changed else f"{len(changed):,} different, {same:,} the same" if same else ""
-    yield from (BLANK, Line(spaced((f"── {heading} ──", "bold"), (tally, "dim"))))
-    for old, new in changed:
-        sign, style = ("~", "yellow") if old and new else ("-", "red") if old else ("+", "green")
-        entries = [entry for entry in (old, new) if entry]
-        paths = " → ".join(dict.fromkeys(entry.path for entry in entries if entry.path))
-        if old and new:
-            text = _marked(old.text, new.text, full) if by_word else plain(f"{old.text} → {new.text}")
-        else:
-            text = Text(
-                printable(entries[0].text if full else _shortened(entries[0].text, _ONE_SIDED_LENGTH, 0)), style
-            )
-        if inline and "\n" not in text:
-            label = plain(paths or entries[0].kind, "bold")
-            yield hanging(Text(f"{sign} ", style), Text("  ").join([label, text]))
-        else:
-            yield Line(spaced((f"{sign} {entries[0].kind}", f"bold {style}"), (paths, "dim")))
-            yield from (Line(line, GUTTER) for line in (text.split(allow_blank=True) if text else ()))
+def _lines(changed: _ChangedText, full: bool) -> Iterator[Line]:
+    before, after = changed.before, changed.after
+    if before is not None and after is not None:
+        sign, style = "~", "yellow"
+        text = _marked(before, after, full) if changed.by_word else plain(f"{before} → {after}")
+    else:
+        sign, style, whole = ("+", "green", after or "") if before is None else ("-", "red", before)
+        text = Text(printable(whole if full else _shortened(whole, _ONE_SIDED_LENGTH, 0)), style)
+    if changed.is_block or "\n" in text:
+        yield Line(spaced((f"{sign} {changed.label}", f"bold {style}"), (changed.note, "dim")))
+        yield from (Line(line, GUTTER) for line in (text.split(allow_blank=True) if text else ()))
+    else:
+        pieces = [plain(changed.label, "bold"), text, plain(changed.note and f"({changed.note})", "dim")]
+        yield hanging(Text(f"{sign} ", style), Text("  ").join(filter(None, pieces)))
 
 
 def _marked(before: str, after: str, full: bool) -> Text:
+    if before == after and not full:
+        return Text(printable(_shortened(before, _AROUND, 0)))
     pieces = word_diff(before, after)
     text = Text()
-    for place, (change, piece) in enumerate(pieces):
+    for index, (change, piece) in enumerate(pieces):
         if change == "same" and not full:
-            piece = _shortened(piece, _AROUND * (place > 0), _AROUND * (place < len(pieces) - 1))
+            piece = _shortened(piece, _AROUND * (index > 0), _AROUND * (index < len(pieces) - 1))
         opening, closing, style = _MARKS[change]
         text.append(opening + printable(piece) + closing, style)
     return text

@@ -9,10 +9,10 @@ from rich.text import Text
 from tapdiff.analysis.findings.finding import Finding
 from tapdiff.analysis.report.escaping import clipped, one_line
 from tapdiff.show import facts
-from tapdiff.show.columns import Cell, Columns
+from tapdiff.show.columns import Columns
 from tapdiff.show.conversation import title
-from tapdiff.show.lines import BLANK, Line, hanging, plain, quotation
-from tapdiff.show.verdicts import finding_title
+from tapdiff.show.findings import finding_title
+from tapdiff.show.lines import BLANK, Line, StyledText, hanging, plain, quotation
 from tapdiff.tap.model import Call, Step, Stream
 from tapdiff.tap.protocols import wire
 from tapdiff.tap.protocols.sse import Event
@@ -26,13 +26,13 @@ _EXCERPT_LENGTH = 200
 def timeline(
     call: Call, stream: Stream, events: Sequence[Event], findings: Sequence[Finding], width: int | None, *, full: bool
 ) -> Iterator[Line]:
-    """A run of deltas is one row. With `full`, each event has its own, and its data below."""
-    marked: dict[int | None, list[Finding]] = defaultdict(list)
+    """Yield a row for each run of deltas. With `full`, each event has its own, and its data below."""
+    findings_at: dict[int | None, list[Finding]] = defaultdict(list)
     for finding in findings:
         places = [one.event for one in finding.evidence if one.call is call and one.place == "event"]
-        marked[next((at for at in reversed(places) if at is not None and at < len(events)), None)].append(finding)
+        findings_at[next((at for at in reversed(places) if at is not None and at < len(events)), None)].append(finding)
     steps = {step.position: step for step in stream.steps}
-    alone = range(len(events)) if full else [at for at in marked if at is not None]
+    alone = range(len(events)) if full else [at for at in findings_at if at is not None]
     after_runs = (step.position + step.count for step in stream.steps)
     bounds = {0, len(events), *steps, *after_runs, *alone, *(at + 1 for at in alone)}
     runs = [range(*ends) for ends in pairwise(sorted(bound for bound in bounds if bound <= len(events)))]
@@ -52,20 +52,20 @@ def timeline(
         yield Line(columns.row(row))
         if full:
             yield from quotation(events[run.start].data.decode(errors="backslashreplace"), None, "dim")
-        yield from (_mark("  ^ ", finding) for finding in marked.get(run.start, ()))
-    if marked.get(None):
+        yield from (_finding_line("  ^ ", finding) for finding in findings_at.get(run.start, ()))
+    if findings_at.get(None):
         yield BLANK
-        yield from (_mark("", finding) for finding in marked[None])
+        yield from (_finding_line("", finding) for finding in findings_at[None])
 
 
-def _mark(pointer: str, finding: Finding) -> Line:
+def _finding_line(pointer: str, finding: Finding) -> Line:
     return hanging(Text(pointer), Text("  ").join([finding_title(finding), plain(finding.message)]))
 
 
-def _cells(run: range, events: Sequence[Event], step: Step | None, end_ms: float, prefix: str) -> list[Cell]:
+def _cells(run: range, events: Sequence[Event], step: Step | None, end_ms: float, prefix: str) -> list[StyledText]:
     first = events[0]
     text = "".join(_delta(event) for event in events)
-    carried = wire.to_json(text[:_EXCERPT_LENGTH]) if text else _particulars(first, step)
+    carried = wire.to_json(text[:_EXCERPT_LENGTH]) if text else _event_summary(first, step)
     return [
         (f"{run[0]}-{run[-1]}" if len(run) > 1 else str(run[0]), "dim"),
         (facts.duration(first.ms), ""),
@@ -80,7 +80,7 @@ def _cells(run: range, events: Sequence[Event], step: Step | None, end_ms: float
 
 
 def _bar(events: Sequence[Event], end_ms: float) -> str:
-    """Buffered events all stand in one place."""
+    """Return a bar that is lit where the events arrived. Buffered events all stand in one place."""
     times = [event.ms for event in events if event.ms is not None and end_ms]
     lit = {min(int(ms / end_ms * _TIMELINE_CELLS), _TIMELINE_CELLS - 1) for ms in times}
     return "".join("█" if cell in lit else "·" for cell in range(_TIMELINE_CELLS))
@@ -97,15 +97,15 @@ def _delta(event: Event) -> str:
     return "".join(piece for piece in pieces if isinstance(piece, str))
 
 
-def _particulars(event: Event, step: Step | None) -> str:
+def _event_summary(event: Event, step: Step | None) -> str:
     if event.payload is None:
         return wire.excerpt(event.data)
     payload = wire.mapping(event.payload)
     error = wire.mapping(wire.mapping(payload.get("response")).get("error") or payload.get("error")) or payload
-    told = [
+    texts = [
         wire.text(fields.get(key)) for fields, key in ((payload, "text"), (payload, "arguments"), (error, "message"))
     ]
     named = (step.item_type, step.name, step.call_id, step.status) if step else ()
     return " ".join(
-        [*filter(None, named), *(wire.to_json(text[:_EXCERPT_LENGTH]) for text in told if text is not None)]
+        [*filter(None, named), *(wire.to_json(text[:_EXCERPT_LENGTH]) for text in texts if text is not None)]
     )

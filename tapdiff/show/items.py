@@ -2,22 +2,21 @@
 
 from collections.abc import Iterator, Mapping
 
-import msgspec
 from rich.text import Text
 
-from tapdiff.show.lines import Limit, Line, quotation, spaced
+from tapdiff.analysis.report.messages import readable_json
+from tapdiff.show.lines import Limit, Line, StyledText, quotation, spaced
 from tapdiff.tap.model import ATTACHMENTS, Item, Part, Tool
-from tapdiff.tap.protocols import wire
 
-_SPEAKER_STYLES = {"system": "magenta", "developer": "magenta", "user": "cyan", "assistant": "green"}
+_ROLE_STYLES = {"system": "magenta", "developer": "magenta", "user": "cyan", "assistant": "green"}
 _ONE_LINE_OF_JSON = 100
 
 
-def speaker(item: Item) -> tuple[str, str]:
-    """Who or what it is, and the style for that."""
+def role_label(item: Item) -> StyledText:
+    """Return the item's role or kind, and the style for that."""
     match item.kind:
         case "message":
-            return item.role or "message", "bold " + _SPEAKER_STYLES.get(item.role or "", "")
+            return item.role or "message", "bold " + _ROLE_STYLES.get(item.role or "", "")
         case "tool_call":
             return "tool call", "bold yellow"
         case "tool_result":
@@ -36,9 +35,9 @@ def tool_label(tool: Tool) -> str:
 
 
 def item_lines(
-    item: Item, called: Mapping[str, str | None], limit: Limit | None, origin: str, *, full: bool
+    item: Item, tool_names: Mapping[str, str | None], limit: Limit | None, origin: str, *, full: bool
 ) -> Iterator[Line]:
-    """`called` gives the tool behind each call id, and `origin` says where the item comes from."""
+    """Yield the item. `tool_names` gives the tool behind each call id, and `origin` says where the item comes from."""
     details = (
         item.call_id or (item.id if item.kind == "reference" else None),
         "encrypted" if item.encrypted else None,
@@ -46,18 +45,18 @@ def item_lines(
         f"choice {item.choice}" if item.choice else None,
         origin,
     )
-    name = tool_name(item) or called.get(item.call_id or "")
-    yield Line(Text("  ").join([spaced(speaker(item), (name, "bold")), spaced(*((d, "dim") for d in details))]))
+    name = tool_name(item) or tool_names.get(item.call_id or "")
+    yield Line(Text("  ").join([spaced(role_label(item), (name, "bold")), spaced(*((d, "dim") for d in details))]))
     if item.arguments:
-        yield from quotation(readable_json(item.arguments), limit)
+        yield from quotation(indent_long_json(item.arguments), limit)
     for part in item.parts:
         if text := part_text(part):
             style = "yellow" if part.kind == "refusal" else "italic" if item.kind == "reasoning" else ""
-            yield from quotation(readable_json(text) if item.kind == "tool_result" else text, limit, style)
+            yield from quotation(indent_long_json(text) if item.kind == "tool_result" else text, limit, style)
         for citation in dict.fromkeys(part.citations):
             yield from quotation(f"[cites {citation}]", limit, "dim")
     if item.extra and (full or not (item.parts or item.arguments)):
-        yield from quotation(f"[fields] {readable_json(item.extra)}", limit, "dim")
+        yield from quotation(f"[fields] {indent_long_json(item.extra)}", limit, "dim")
 
 
 def part_text(part: Part) -> str:
@@ -70,8 +69,6 @@ def part_text(part: Part) -> str:
     return part.text or (f"[{part.wire_type}] {part.extra or ''}" if part.kind == "other" else "")
 
 
-def readable_json(text: str) -> str:
-    """A long JSON object or array, indented. Other text stays as it is."""
-    if len(text) <= _ONE_LINE_OF_JSON or text[0] not in "{[" or (value := wire.parse(text)) is wire.NOT_JSON:
-        return text
-    return msgspec.json.format(wire.to_json(value), indent=2)
+def indent_long_json(text: str) -> str:
+    """Return JSON indented if it would not fit on a line. Other text stays exactly as it was sent."""
+    return readable_json(text) if len(text) > _ONE_LINE_OF_JSON else text

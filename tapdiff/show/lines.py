@@ -17,6 +17,9 @@ _NARROWEST = 20
 _WRAPPED_AT_ONCE = 20_000  # Rich takes more than linear time over one long line
 
 
+type StyledText = tuple[str, str]  # a text with its controls spelt out, and its style
+
+
 class Line(NamedTuple):
     body: Text
     lead: Text = Text()  # stands before the body
@@ -36,7 +39,7 @@ def plain(text: str, style: str = "") -> Text:
 
 
 def spaced(*parts: tuple[str | None, str], gap: str = "  ") -> Text:
-    """Those of some texts, each with its style, that are not empty."""
+    """Join the texts that are not empty, each in its style."""
     return Text(gap).join(plain(text, style) for text, style in parts if text)
 
 
@@ -57,22 +60,24 @@ def quotation(text: str, limit: Limit | None, style: str = "") -> Iterator[Line]
 
 
 def print_lines(lines: Iterable[Line], console: Console) -> None:
-    """Only a terminal's lines are wrapped: in a pipe, `grep` needs them whole."""
+    """Print the lines. Only a terminal's are wrapped: in a pipe, `grep` needs them whole."""
     wrap = console.file.isatty()
     for batch in batched(lines, _LINES_AT_ONCE):
-        rows = [row for line in batch for row in (_wrapped(line, console) if wrap else [_led(line.lead, line.body)])]
+        rows = [
+            row for line in batch for row in (_wrapped(line, console) if wrap else [_with_lead(line.lead, line.body)])
+        ]
         console.print(Text("\n").join(rows), soft_wrap=True)
 
 
 def _wrapped(line: Line, console: Console) -> Iterator[Text]:
     room = max(console.width - line.lead.cell_len, _NARROWEST)
     if line.body.cell_len <= room and "\t" not in line.body:
-        yield _led(line.lead, line.body)
+        yield _with_lead(line.lead, line.body)
         return
-    stretches = line.body.divide(range(_WRAPPED_AT_ONCE, len(line.body), _WRAPPED_AT_ONCE))
-    for number, row in enumerate(row for stretch in stretches for row in stretch.wrap(console, room)):
-        yield _led(line.hang if number and line.hang else line.lead, row)
+    pieces = line.body.divide(range(_WRAPPED_AT_ONCE, len(line.body), _WRAPPED_AT_ONCE))
+    for number, row in enumerate(row for piece in pieces for row in piece.wrap(console, room)):
+        yield _with_lead(line.hang if number and line.hang else line.lead, row)
 
 
-def _led(lead: Text, body: Text) -> Text:
+def _with_lead(lead: Text, body: Text) -> Text:
     return Text.assemble(lead, body) if lead else body

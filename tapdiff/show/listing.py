@@ -1,59 +1,66 @@
 """Calls, one to a line."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from datetime import UTC, datetime
+
+from rich.text import Text
 
 from tapdiff.analysis.conversation.canonical import by_model
 from tapdiff.analysis.conversation.traffic import Traffic
 from tapdiff.analysis.findings.finding import Finding
 from tapdiff.analysis.findings.formatting import counted
-from tapdiff.analysis.metrics.measures import went_wrong
 from tapdiff.analysis.report.escaping import clipped, one_line
 from tapdiff.analysis.report.terminal import SEVERITY_STYLES
 from tapdiff.show import facts
-from tapdiff.show.columns import Cell, Columns
+from tapdiff.show.columns import Columns
+from tapdiff.show.findings import finding_title
 from tapdiff.show.items import part_text, tool_name
-from tapdiff.show.lines import BLANK, Line, plain
+from tapdiff.show.lines import BLANK, Line, StyledText, hanging, plain
 from tapdiff.tap.model import Call, Item, Request
+from tapdiff.tap.outcome import failed
 from tapdiff.tap.protocols.routes import address
 
 _NUMBERS = ("#", "in", "out", "took")
-_SHARED = {"api": "on", "model": "to"}  # said once, below the list, where all calls agree
+_SHARED = {"api": "on", "model": "to"}  # written once, below the list, where all calls agree
 _DISPENSABLE = ("utc", "in", "out", "model", "took")  # in the order in which a narrow terminal loses them
 _ROOM_FOR_TEXT = 18
 _EXCERPT_LENGTH = 60
 _LATEST_TIME = 2.5e11  # seconds; datetime holds no later one
+# A call's number is its index by start time, so it is not known while an earlier call may still be running.
+_LIVE_WIDTHS = {"id": 16, "utc": 8, "api": 9, "model": 18, "status": 6, "in": 7, "out": 6, "took": 7, "answered": 60}
+_LIVE_WHEN_NARROW = ("id", "utc", "status", "took", "answered")
+_NARROW = 110
 
 
-def call_cells(call: Call) -> dict[str, Cell]:
-    """What can be said of a call without the rest of its capture."""
+def _call_cells(call: Call) -> dict[str, StyledText]:
+    """Return the cells that need nothing but the call itself."""
     usage = call.response.usage
-    sent, made = (usage.input, usage.output) if usage else (None, None)
+    input_count, output_count = (usage.input, usage.output) if usage else (None, None)
     timed = call.started_at is not None and 0 < call.started_at < _LATEST_TIME
     return {
         "utc": (f"{datetime.fromtimestamp(call.started_at or 0, UTC):%H:%M:%S}" if timed else "", "dim"),
         "api": (facts.api(call), ""),
         "model": (_excerpt(call.model or "", 32), ""),
-        "status": (str(call.status or "---"), "bold red" if went_wrong(call) else "green"),
-        "in": ("" if sent is None else f"{sent:,}", ""),
-        "out": ("" if made is None else f"{made:,}", ""),
+        "status": (str(call.status or "---"), "bold red" if failed(call) else "green"),
+        "in": ("" if input_count is None else f"{input_count:,}", ""),
+        "out": ("" if output_count is None else f"{output_count:,}", ""),
         "took": (facts.duration(call.total_ms or None), ""),
-        "asked": (_asked(call), "cyan"),
-        "answered": _answered(call),
+        "asked": (_request_cell(call), "cyan"),
+        "answered": _response_cell(call),
     }
 
 
 def listing(
     calls: Sequence[Call], traffic: Traffic, findings: Mapping[Call, Sequence[Finding]], width: int | None
 ) -> Iterator[Line]:
-    """`width` is a terminal's. A pipe has none, and gets every column."""
+    """Yield the list. `width` is a terminal's. A pipe has none, and gets every column."""
     total = counted(len(traffic.calls), "call")
     if not calls:
         yield Line(plain(f"None of {total} matches." if traffic.calls else "The capture holds no calls."))
         return
     rows = [
         {"#": (str(call.number), "bold"), "follows": (_follows(call, traffic), "dim")}
-        | call_cells(call)
+        | _call_cells(call)
         | {"finding": _worst(findings.get(call, ()))}
         for call in calls
     ]
@@ -69,7 +76,7 @@ def listing(
     yield Line(plain(f"{shown}{about}. Add a call's number to read it.", "dim"))
 
 
-def _columns(titles: list[str], rows: list[dict[str, Cell]], width: int | None) -> Columns:
+def _columns(titles: list[str], rows: list[dict[str, StyledText]], width: int | None) -> Columns:
     widths = Columns.around(titles, [[row[title] for title in titles] for row in rows]).widths
     wanted = dict(zip(titles, widths, strict=True))
     for title in _DISPENSABLE:
@@ -91,39 +98,61 @@ def _follows(call: Call, traffic: Traffic) -> str:
     tries = [*turn.attempts, turn.call]
     if call not in tries:
         return f"#{turn.call.number} poll"
-    if place := tries.index(call):
-        return f"#{tries[place - 1].number} retry"
+    if index := tries.index(call):
+        return f"#{tries[index - 1].number} retry"
     return f"#{turn.parent.call.number}" if turn.parent else "unseen" if turn.chained and not turn.past_known else ""
 
 
-def _worst(findings: Sequence[Finding]) -> Cell:
-    grave = [finding for finding in findings if finding.at_least("warning")]
-    if not grave:
+def _worst(findings: Sequence[Finding]) -> StyledText:
+    serious = [finding for finding in findings if finding.at_least("warning")]
+    if not serious:
         return "", ""
-    return grave[0].rule + (f" +{len(grave) - 1}" if grave[1:] else ""), SEVERITY_STYLES[grave[0].severity]
+    return serious[0].rule + (f" +{len(serious) - 1}" if serious[1:] else ""), SEVERITY_STYLES[serious[0].severity]
 
 
-def _said(item: Item) -> str:
-    """Words come before attachments, as they tell calls apart."""
+def _item_excerpt(item: Item) -> str:
+    """Return the item's text, or else its attachments: text tells calls apart better."""
     return item.text or " ".join(map(part_text, item.parts)) or f"[{item.wire_type or 'empty'}]"
 
 
-def _asked(call: Call) -> str:
+def _request_cell(call: Call) -> str:
     if not call.generates:
         return _excerpt(f"{call.method} {address(call.url).path}")
     items = (call.request or Request()).items
     last = next((item for item in reversed(items) if not item.is_instruction and not by_model(item)), None)
     if last is None:
-        return _excerpt(_said(items[-1]) if items else "")
-    return _excerpt(f"[result] {_said(last)}" if last.kind == "tool_result" else _said(last))
+        return _excerpt(_item_excerpt(items[-1]) if items else "")
+    return _excerpt(f"[result] {_item_excerpt(last)}" if last.kind == "tool_result" else _item_excerpt(last))
 
 
-def _answered(call: Call) -> Cell:
-    if trouble := facts.trouble(call):
-        return _excerpt((call.response.error and call.response.error.message) or trouble), "red"
+def _response_cell(call: Call) -> StyledText:
+    if failure := facts.failure(call):
+        return _excerpt((call.response.error and call.response.error.message) or failure), "red"
     items, finish = call.response.items, call.response.finish
     calls = [f"{tool_name(item)}({item.arguments or ''})" for item in items if item.kind == "tool_call"]
-    said = " ".join(calls or [_said(item) for item in items if item.kind == "message" and item.parts])
+    text = " ".join(calls or [_item_excerpt(item) for item in items if item.kind == "message" and item.parts])
     if finish not in (None, "stop", "tool_calls"):
-        return _excerpt(f"[{finish}] {said}"), "yellow"
-    return _excerpt(said), "yellow" if calls else ""
+        return _excerpt(f"[{finish}] {text}"), "yellow"
+    return _excerpt(text), "yellow" if calls else ""
+
+
+class LiveListing:
+    """Calls as they finish, in columns of fixed widths."""
+
+    def __init__(self, width: int | None) -> None:
+        titles = _LIVE_WHEN_NARROW if width and width < _NARROW else list(_LIVE_WIDTHS)
+        widths = [_LIVE_WIDTHS[title] for title in titles]
+        self._columns = Columns(titles, widths, [n for n, title in enumerate(titles) if title in _NUMBERS])
+        if width:
+            self._columns.shrink(width, narrowest=_LIVE_WIDTHS["model"])
+
+    def head(self) -> Line:
+        return Line(self._columns.head())
+
+    def lines(self, call: Call, findings: Iterable[Finding]) -> Iterator[Line]:
+        cells = {"id": (one_line(call.id), "dim")} | _call_cells(call)
+        if not cells["answered"][0] and not call.generates:
+            cells["answered"] = cells["asked"]
+        yield Line(self._columns.row([cells[title] for title in self._columns.titles]))
+        for finding in findings:
+            yield hanging(Text("  "), Text("  ").join([finding_title(finding), plain(finding.message)]))

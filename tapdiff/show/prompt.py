@@ -1,4 +1,4 @@
-"""The prompt surface as Markdown: all that the app tells the model apart from the dialogue."""
+"""The prompt as Markdown: all that the app tells the model apart from the dialogue."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
@@ -15,37 +15,37 @@ from tapdiff.tap.model import Call, Item, Setting, Tool
 _SETTINGS = {"prompt": "Stored prompt", "tool_choice": "Tool choice", "output_format": "Output format"}
 
 
-class _Surface(NamedTuple):
+class _Prompt(NamedTuple):
     messages: tuple[Item, ...]
     tools: tuple[Tool, ...]
     settings: tuple[Setting, ...]
 
 
 def prompt_markdown(calls: Iterable[Call], traffic: Traffic) -> str:
-    """Each distinct surface once, with the calls that sent it. Empty if none of them asks a model anything."""
-    senders: dict[_Surface, list[Call]] = defaultdict(list)
+    """Return each distinct prompt once, with the calls that sent it. Empty if none is a model call."""
+    senders: dict[_Prompt, list[Call]] = defaultdict(list)
     for call in calls:
         if call.generates and (request := call.request):
             turn = traffic.turn_of[call]
             messages = turn.system if call is turn.call else tuple(i for i in request.items if i.is_instruction)
             settings = tuple(setting for setting in request.settings if setting.name in _SETTINGS)
-            senders[_Surface(messages, request.tools, settings)].append(call)
-    return "\n".join(f"{block}\n" for surface, calls in senders.items() for block in _blocks(surface, calls))
+            senders[_Prompt(messages, request.tools, settings)].append(call)
+    return "\n".join(f"{block}\n" for prompt, calls in senders.items() for block in _blocks(prompt, calls))
 
 
-def _blocks(surface: _Surface, calls: list[Call]) -> Iterator[str]:
+def _blocks(prompt: _Prompt, calls: list[Call]) -> Iterator[str]:
     yield "# Prompt of " + markdown_prose(listed((f"#{call.number}" for call in calls), most=10))
-    if not any(surface):
+    if not any(prompt):
         yield "No instructions and no tools."
-    for item in surface.messages:
-        kind = "Instructions" if item.path == "instructions" else f"{(item.role or '').capitalize()} message"
+    for item in prompt.messages:
+        kind = "Instructions" if item.outside_history else f"{(item.role or '').capitalize()} message"
         yield f"## {kind}"
         yield markdown_block("\n".join(map(part_text, item.parts)).replace("\r\n", "\n"))
-    if surface.tools:
+    if prompt.tools:
         yield "## Tools"
-    for tool in surface.tools:
+    for tool in prompt.tools:
         yield from _tool(tool)
-    for setting in surface.settings:
+    for setting in prompt.settings:
         yield from (f"## {_SETTINGS[setting.name or '']}", _json(setting.json))
 
 

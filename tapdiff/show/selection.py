@@ -7,9 +7,10 @@ from fnmatch import fnmatchcase
 
 from tapdiff.analysis.findings.finding import Finding
 from tapdiff.analysis.findings.formatting import counted
-from tapdiff.analysis.metrics.measures import went_wrong
 from tapdiff.tap.errors import TapdiffError
 from tapdiff.tap.model import Call, Request
+from tapdiff.tap.outcome import failed
+from tapdiff.tap.protocols.registry import adapters
 from tapdiff.tap.store.capture import Capture
 
 _NUMBER = re.compile(r"#?([0-9]{1,7})")
@@ -17,7 +18,7 @@ _STATUS = re.compile(r"[1-5][0-9x]{2}", re.IGNORECASE)
 
 
 def find_call(capture: Capture, name: str) -> Call:
-    """By its number, its id, its response's id or the server's request id."""
+    """Return a call by its number, its id, its response's id or the server's request id."""
     calls = capture.calls
     if (number := _NUMBER.fullmatch(name)) and 1 <= int(number[1]) <= len(calls):
         return calls[int(number[1]) - 1]
@@ -42,6 +43,9 @@ class Filters:
     flagged: bool = False
 
     def __post_init__(self) -> None:
+        names = [adapter.name for adapter in adapters()]
+        if self.protocol is not None and self.protocol not in names:
+            raise TapdiffError(f"--protocol takes {' or '.join(names)}, not {self.protocol}")
         if self.status is not None and not _STATUS.fullmatch(self.status):
             raise TapdiffError(f"--status takes a code such as 429 or a class such as 5xx, not {self.status}")
 
@@ -56,7 +60,7 @@ class Filters:
             or (self.tool and all((item.name or item.wire_type) != self.tool for item in call.response.items))
             or (self.rule and all(finding.rule != self.rule for finding in findings))
             or (self.slower_than is not None and (call.total_ms or 0) <= self.slower_than * 1000)
-            or (self.failed and not went_wrong(call))
+            or (self.failed and not failed(call))
             or (self.flagged and not any(finding.at_least("warning") for finding in findings))
             or (self.search and not _mentions(call, self.search.casefold()))
         )

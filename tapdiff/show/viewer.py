@@ -1,29 +1,39 @@
-"""One capture, and the views of it."""
+"""Reads a capture and prints a view of it. All the input and output of `show` is here."""
 
 import os
+import time
+from collections import deque
+from collections.abc import Iterator
 from functools import cached_property
+from pathlib import Path
 
-from tapdiff.analysis.check import check
+from tapdiff.analysis.check import LiveCheck, check
 from tapdiff.analysis.check.rules import evaluate_traffic
 from tapdiff.analysis.conversation.traffic import Traffic
 from tapdiff.analysis.findings.finding import Finding
 from tapdiff.analysis.report.curl import curl_command
+from tapdiff.analysis.report.differences import ShownCall
+from tapdiff.analysis.report.escaping import one_line
 from tapdiff.cli.output import console, read_source, remark, write_data
 from tapdiff.cli.report_files import open_in_browser, require_destination, save, temporary_page
 from tapdiff.config import load_options
 from tapdiff.show.conversation import conversation
-from tapdiff.show.difference import Subject, difference
+from tapdiff.show.difference import DiffSide, difference
 from tapdiff.show.events import timeline
+from tapdiff.show.findings import findings_by_call
 from tapdiff.show.lines import print_lines
-from tapdiff.show.listing import listing
+from tapdiff.show.listing import LiveListing, listing
 from tapdiff.show.prompt import prompt_markdown
-from tapdiff.show.raw import http_bytes
 from tapdiff.show.selection import Filters, find_call
-from tapdiff.show.verdicts import findings_by_call
 from tapdiff.tap.errors import TapdiffError
-from tapdiff.tap.exchange import Exchange, Gap
+from tapdiff.tap.exchange import Exchange, Gap, Headers, Notice
 from tapdiff.tap.model import Call
-from tapdiff.tap.protocols.read import read_call_and_events
+from tapdiff.tap.protocols.read import read_call, read_call_and_events
+from tapdiff.tap.store.folder import is_capture, require_known_format
+from tapdiff.tap.store.log import LogTail
+
+_EARLIER_CALLS = 10
+_POLL_SECONDS = 0.2
 
 
 class Viewer:
@@ -72,13 +82,13 @@ class Viewer:
         print_lines(lines, self._screen)
 
     def difference(self, call: Call, other: str) -> None:
-        """`other` names a call of this capture, or is CAPTURE:N, or a capture in which to take the same number."""
+        """Print the diff with `other`: a call of this capture, CAPTURE:N, or a capture in which to take the same N."""
         source, _, name = other.rpartition(":")
         if not other.isdigit() and os.path.lexists(other):
             source, name = other, str(call.number)
         viewer = Viewer(source) if source else self
-        subjects = self._subject(call, named=bool(source)), viewer._subject(viewer.find(name), named=bool(source))
-        print_lines(difference(*subjects, full=self._full), self._screen)
+        sides = self._diff_side(call, named=bool(source)), viewer._diff_side(viewer.find(name), named=bool(source))
+        print_lines(difference(*sides, full=self._full), self._screen)
 
     def prompt(self, calls: list[Call]) -> None:
         if not (markdown := prompt_markdown(calls, self._traffic)):
@@ -88,7 +98,7 @@ class Viewer:
     def raw(self, call: Call) -> None:
         for gap in call.gaps:
             remark(_lacks(call, gap))
-        write_data(http_bytes(self._exchange(call)))
+        write_data(_http_bytes(self._exchange(call)))
 
     def body(self, call: Call, which: Gap) -> None:
         exchange = self._exchange(call)
@@ -123,10 +133,52 @@ class Viewer:
     def _exchange(self, call: Call) -> Exchange:
         return next(self._capture.exchanges([call]))
 
-    def _subject(self, call: Call, *, named: bool) -> Subject:
+    def _diff_side(self, call: Call, *, named: bool) -> DiffSide:
         name = f"{self._capture.name} #{call.number}" if named else f"#{call.number}"
-        return Subject(name, call, self._exchange(call), self._traffic)
+        return DiffSide(name, ShownCall.of(call, self._traffic.turn_of.get(call)), self._exchange(call))
 
 
 def _lacks(call: Call, gap: Gap) -> str:
     return f"the {gap.replace('-', ' ')} of #{call.number} was not recorded"
+
+
+def _http_bytes(exchange: Exchange) -> bytes:
+    """Return the request, then the response: each as a start line, headers, an empty line and the stored body."""
+    version = exchange.http_version or "HTTP/1.1"
+    request = _head(f"{exchange.method} {exchange.url} {version}", exchange.request_headers) + exchange.request_body
+    if exchange.status is None and not exchange.response_body:
+        return request
+    response = _head(f"{version} {exchange.status or ''}", exchange.response_headers) + exchange.response_body
+    return request + b"\n\n" * bool(exchange.request_body) + response
+
+
+def _head(start: str, headers: Headers) -> bytes:
+    return "\n".join(map(one_line, [start, *(f"{name}: {value}" for name, value in headers), "", ""])).encode()
+
+
+def follow_capture(source: str, filters: Filters, last: int | None) -> None:
+    """Print the last few calls and then each new one, until interrupted."""
+    path = Path(source)
+    if not is_capture(path):
+        raise TapdiffError(f"--follow needs a capture's folder, and {source} is none")
+    require_known_format(path)
+    ignore, screen = load_options().ignore, console()
+    tail, live, rows = LogTail(path), LiveCheck(), LiveListing(screen.width if screen.file.isatty() else None)
+
+    def new_calls() -> Iterator[tuple[Call, list[Finding]]]:
+        for record in tail.read_new():
+            if isinstance(record, Notice):
+                remark(record.message)
+                continue
+            call = read_call(record)
+            findings = [finding for finding in live.findings_for(call) if finding.rule not in ignore]
+            if filters.keep(call, findings):
+                yield call, [one for one in findings if one.at_least("warning") or one.rule == filters.rule]
+
+    earlier = deque(new_calls(), maxlen=last or _EARLIER_CALLS)
+    print_lines([rows.head(), *(line for call, findings in earlier for line in rows.lines(call, findings))], screen)
+    while is_capture(path):
+        for call, findings in new_calls():
+            print_lines(rows.lines(call, findings), screen)
+        time.sleep(_POLL_SECONDS)
+    raise TapdiffError(f"{source} was removed")

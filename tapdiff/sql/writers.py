@@ -13,8 +13,8 @@ from rich.text import Text
 
 from tapdiff.analysis.findings.formatting import counted
 from tapdiff.analysis.report.escaping import one_line, printable_json, spreadsheet_text
-from tapdiff.show.columns import Cell, Columns
-from tapdiff.show.lines import BLANK, Line
+from tapdiff.show.columns import Columns
+from tapdiff.show.lines import BLANK, Line, StyledText
 from tapdiff.sql.database import QueryResult
 
 _MEASURED_ROWS = 1_000
@@ -89,7 +89,7 @@ def _text(value: object) -> str:
     return value.decode(errors="backslashreplace") if isinstance(value, bytes) else _encode(value).decode()
 
 
-def _cell(value: object) -> Cell:
+def _cell(value: object) -> StyledText:
     return ("NULL", "dim") if value is None else (one_line(_text(value)), "")
 
 

@@ -1,53 +1,72 @@
 // The keyboard. templates/parts/keys.html lists the keys.
 
+/** @import { Turn } from "page/types.js" */
+import { turnOf } from "page/data.js";
+import { byId, query } from "page/dom.js";
+import { list } from "page/list.js";
+import { evidenceLink, go, readRoute } from "page/route.js";
+import { TABS } from "page/turn.js";
+
+const inCalls = () => !byId("calls").hidden;
+
+/** @param {1 | -1} direction */
 function stepFinding(direction) {
-  const summaries = [...document.querySelectorAll(".finding > summary")];
-  const current = summaries.findIndex((summary) => summary.parentNode.contains(document.activeElement));
-  summaries[Math.max(current + direction, 0)]?.focus();
+  const findings = [...document.querySelectorAll(".finding")];
+  const current = findings.findIndex((finding) => finding.contains(document.activeElement));
+  findings[Math.max(current + direction, 0)]?.querySelector("summary")?.focus();
 }
 
+/** @type {(direction: 1 | -1, wanted?: (turn: Turn) => boolean) => void} */
 function stepTurn(direction, wanted = () => true) {
   const route = readRoute();
-  const current = route.call ? list.entries.indexOf(CALLS.get(route.call)?.entry) : 0;
-  const ahead = direction > 0 ? list.entries.slice(current + 1) : list.entries.slice(0, Math.max(current, 0)).reverse();
+  const chosen = route.call ? turnOf(route.call) : list.turns[0];
+  const current = chosen ? list.turns.indexOf(chosen) : -1;
+  const ahead = direction > 0 ? list.turns.slice(current + 1) : list.turns.slice(0, Math.max(current, 0)).reverse();
   const next = ahead.find(wanted);
   if (next) go({ call: next.key, tab: route.tab });
 }
 
 function goToEvidence() {
-  if (!inCalls()) {
-    const finding = document.activeElement.closest(".finding") ?? document.querySelector(".finding");
-    return finding?.querySelector(".proof:last-child")?.click();
+  if (inCalls()) {
+    const turn = turnOf(readRoute().call) ?? list.turns[0];
+    const hit = turn?.detail?.hits.find((one) => one.evidence.length);
+    if (hit) location.hash = evidenceLink(hit.evidence[hit.evidence.length - 1], hit.finding);
+  } else {
+    const finding = document.activeElement?.closest(".finding") ?? query(document, ".finding");
+    if (finding) query(finding, ".evidence:last-child")?.click();
   }
-  const entry = CALLS.get(readRoute().call)?.entry ?? list.entries[0];
-  const mark = entry?.detail?.marks.find((one) => one.proofs.length);
-  if (mark) location.hash = proofLink(mark.proofs.at(-1), mark.finding);
 }
 
-const inCalls = () => !byId("calls").hidden;
-const withFinding = (entry) => entry.findings.length > 0;
-const KEYS = new Map([
-  ["j", () => (inCalls() ? stepTurn(1) : stepFinding(1))],
-  ["k", () => (inCalls() ? stepTurn(-1) : stepFinding(-1))],
-  ["n", () => (inCalls() ? stepTurn(1, withFinding) : stepFinding(1))],
-  ["p", () => (inCalls() ? stepTurn(-1, withFinding) : stepFinding(-1))],
-  ["e", goToEvidence],
-  ["s", () => byId("to-summary").click()],
-  ["c", () => byId("to-calls").click()],
-  ["t", () => byId("theme").click()],
-  ["?", () => byId("keys").togglePopover()],
-  ["/", () => byId("search").select()],
-  ...Object.keys(TABS).map((name, n) => [
-    String(n + 1),
-    () => inCalls() && document.querySelector(`.chosen button[data-tab=${name}]`)?.click(),
-  ]),
-]);
+/** @param {Turn} turn */
+const hasFinding = (turn) => turn.findings.length > 0;
 
-addEventListener("keydown", (event) => {
-  if (event.target.matches("input, select, textarea")) {
-    if (event.target.id === "search" && ["Enter", "Escape"].includes(event.key)) event.target.blur();
-  } else if (KEYS.has(event.key) && !(event.ctrlKey || event.metaKey || event.altKey)) {
+/** @type {Map<string, () => unknown>} */
+const KEYS = new Map(
+  Object.entries({
+    j: () => (inCalls() ? stepTurn(1) : stepFinding(1)),
+    k: () => (inCalls() ? stepTurn(-1) : stepFinding(-1)),
+    n: () => (inCalls() ? stepTurn(1, hasFinding) : stepFinding(1)),
+    p: () => (inCalls() ? stepTurn(-1, hasFinding) : stepFinding(-1)),
+    e: goToEvidence,
+    s: () => byId("to-summary").click(),
+    c: () => byId("to-calls").click(),
+    t: () => byId("theme").click(),
+    "?": () => byId("keys").togglePopover(),
+    "/": () => /** @type {HTMLInputElement} */ (byId("search")).select(),
+  }),
+);
+for (const [n, name] of Object.keys(TABS).entries()) {
+  KEYS.set(String(n + 1), () => inCalls() && query(document, `.chosen button[data-tab=${name}]`)?.click());
+}
+
+/** @param {KeyboardEvent} event */
+export function handleKey(event) {
+  const target = /** @type {HTMLElement} */ (event.target);
+  const action = KEYS.get(event.key);
+  if (target.matches("input, select, textarea")) {
+    if (target.id === "search" && ["Enter", "Escape"].includes(event.key)) target.blur();
+  } else if (action && !(event.ctrlKey || event.metaKey || event.altKey)) {
     event.preventDefault();
-    KEYS.get(event.key)();
+    action();
   }
-});
+}

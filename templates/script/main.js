@@ -1,58 +1,75 @@
-// Shows what the address says, and wires up the controls.
+// The entry point. It shows what the address names, and wires up the controls.
 
+/** @import { Route } from "page/types.js" */
+/** @import { Navigation } from "page/route.js" */
+import { scrollToTurn, showNoTurn, showTurn } from "page/cards.js";
+import { DATA } from "page/data.js";
+import { byId, control, query } from "page/dom.js";
+import { handleKey } from "page/keys.js";
+import { fillFilters, showList } from "page/list.js";
+import { address, onNavigate, readRoute } from "page/route.js";
+import { highlightSearch, setSearch } from "page/search.js";
+
+const THEME_KEY = "tapdiff-theme";
 let summaryScroll = 0;
 
+/** @param {boolean} wasInCalls */
 function showSummary(wasInCalls) {
-  const target = byId(location.hash.slice(1));
-  if (target?.matches("details")) target.open = true;
+  const target = document.getElementById(location.hash.slice(1));
+  if (target instanceof HTMLDetailsElement) target.open = true;
   if (target) target.scrollIntoView();
   else if (wasInCalls) scrollTo(0, summaryScroll);
 }
 
-function showCalls(route, stay) {
+/** @type {(route: Route, navigation: Navigation) => void} */
+function showCalls(route, { keepScroll }) {
   setSearch(route.q);
   byId("to-calls").setAttribute("href", location.hash);
-  if (![...byId("show").options].some((option) => option.value === (route.show ?? ""))) fillFilters(route.show);
-  for (const name of ["show", "sort"]) byId(name).value = route[name] ?? "";
+  const offered = [...byId("show").querySelectorAll("option")].map((option) => option.value);
+  if (!offered.includes(route.show ?? "")) fillFilters(route.show);
+  control("show").value = route.show ?? "";
+  control("sort").value = route.sort ?? "";
   const chosen = showList(route);
-  if (chosen) showTurn(chosen, route);
-  else showNothing(route);
+  if (!chosen) {
+    showNoTurn(route);
+    highlightSearch();
+    return;
+  }
+  const card = showTurn(chosen, route);
   const matches = highlightSearch();
-  if (chosen && !stay) scrollToTurn(chosen, route, matches);
+  if (keepScroll) query(card, ".tabs [aria-pressed=true]")?.focus({ preventScroll: true });
+  else scrollToTurn(chosen, card, route, matches);
 }
 
-function show({ stay = false } = {}) {
+/** @param {Navigation} navigation */
+function render(navigation) {
   const route = readRoute();
-  const [wasInCalls, calls] = [inCalls(), Boolean(route.call || route.view)];
+  const wasInCalls = !byId("calls").hidden;
+  const inCalls = Boolean(route.call || route.view);
   if (!wasInCalls) summaryScroll = scrollY;
-  byId("summary").hidden = calls;
-  byId("calls").hidden = !calls;
-  byId("to-summary").ariaCurrent = calls ? null : "page";
-  byId("to-calls").ariaCurrent = calls ? "page" : null;
-  byId("search").value = route.q ?? "";
-  if (calls) showCalls(route, stay);
+  byId("summary").hidden = inCalls;
+  byId("calls").hidden = !inCalls;
+  byId("to-summary").ariaCurrent = inCalls ? null : "page";
+  byId("to-calls").ariaCurrent = inCalls ? "page" : null;
+  control("search").value = route.q ?? "";
+  if (inCalls) showCalls(route, navigation);
   else showSummary(wasInCalls);
 }
 
-// Moves within the conversations, without a step in the browser's history.
-function go(route, options = {}) {
-  history.replaceState(null, "", link(route));
-  show(options);
-  if (options.stay) document.querySelector(".chosen .tabs [aria-pressed=true]").focus({ preventScroll: true });
+/** @param {Route} changes */
+function narrowList(changes) {
+  const { q, show, sort } = readRoute();
+  const next = address({ view: "calls", q, show, sort, ...changes });
+  if (byId("calls").hidden) history.pushState(null, "", next);
+  else history.replaceState(null, "", next);
+  render({});
 }
 
-function narrowDown(changes) {
-  const { q, show: filter, sort } = readRoute();
-  history[inCalls() ? "replaceState" : "pushState"](
-    null,
-    "",
-    address({ view: "calls", q, show: filter, sort, ...changes }),
-  );
-  show();
-}
-
-// Storage may be denied to a local file or a sandboxed frame. The theme then lasts until a reload.
-function stored(use) {
+/**
+ * Storage may be denied to a local file or a sandboxed frame. The theme then lasts until a reload.
+ * @type {<Value>(use: (storage: Storage) => Value) => Value | null}
+ */
+function withStorage(use) {
   try {
     return use(localStorage);
   } catch {
@@ -61,19 +78,20 @@ function stored(use) {
 }
 
 function switchTheme() {
-  const root = document.documentElement;
-  const dark = root.dataset.theme ? root.dataset.theme === "dark" : matchMedia("(prefers-color-scheme: dark)").matches;
-  root.dataset.theme = dark ? "light" : "dark";
-  stored((storage) => storage.setItem("tapdiff-theme", root.dataset.theme));
+  const { dataset } = document.documentElement;
+  const dark = dataset.theme ? dataset.theme === "dark" : matchMedia("(prefers-color-scheme: dark)").matches;
+  const theme = dark ? "light" : "dark";
+  dataset.theme = theme;
+  withStorage((storage) => storage.setItem(THEME_KEY, theme));
 }
 
-document.documentElement.dataset.theme = stored((storage) => storage.getItem("tapdiff-theme")) ?? "";
+document.documentElement.dataset.theme = withStorage((storage) => storage.getItem(THEME_KEY)) ?? "";
 document.documentElement.classList.add("has-script");
 byId("theme").addEventListener("click", switchTheme);
-byId("search").addEventListener("input", (event) => narrowDown({ q: event.target.value }));
-for (const name of ["show", "sort"])
-  byId(name).addEventListener("change", (event) => narrowDown({ [name]: event.target.value }));
-addEventListener("hashchange", () => show());
+byId("search").addEventListener("input", () => narrowList({ q: control("search").value }));
+byId("show").addEventListener("change", () => narrowList({ show: control("show").value }));
+byId("sort").addEventListener("change", () => narrowList({ sort: control("sort").value }));
+addEventListener("keydown", handleKey);
 history.scrollRestoration = "manual";
 if (DATA.start && !location.hash) history.replaceState(null, "", address({ call: DATA.start }));
-show();
+onNavigate(render);

@@ -1,30 +1,79 @@
-// What the page shows is in its address, so a link survives a reload. analysis/report/page/links.py writes some too.
+// What the page shows is in its address, so a link survives a reload. analysis/report/html/links.py writes some too.
 
-const readRoute = () => Object.fromEntries(new URLSearchParams(location.hash.slice(1)));
+/** @import { DetailView, EvidenceView, Focus, Route } from "page/types.js" */
+import { CALLS, callKey, DATA, sameCall } from "page/data.js";
 
-function address(route) {
-  return `#${new URLSearchParams(Object.entries(route).filter(([, value]) => value != null && value !== ""))}`;
+/** @typedef {Partial<Record<keyof Route, string | number>>} RouteFields */
+/** @typedef {{ keepScroll?: boolean }} Navigation */
+
+/** @type {(navigation: Navigation) => void} */
+let render;
+
+/** @returns {Route} */
+export const readRoute = () => Object.fromEntries(new URLSearchParams(location.hash.slice(1)));
+
+/** @param {RouteFields} route */
+export function address(route) {
+  const fields = Object.entries(route).filter(([, value]) => value != null && value !== "");
+  return `#${new URLSearchParams(fields.map(([name, value]) => [name, String(value)]))}`;
 }
 
-// A link that keeps the search, the filter and the order.
-function link(route) {
+/**
+ * Returns an address that keeps the search, the filter and the order.
+ * @param {RouteFields} route
+ */
+export function link(route) {
   const { q, show, sort } = readRoute();
   return address({ ...route, q, show, sort });
 }
 
-function proofLink(proof, finding) {
-  const { place, path, event } = proof;
-  return link({ call: callKey(proof.side, proof.number), place, path, event, finding });
+/** @type {(evidence: EvidenceView, finding: number) => string} */
+export function evidenceLink(evidence, finding) {
+  const { place, path, event } = evidence;
+  return link({ call: callKey(evidence), place, path, event, finding });
 }
 
-// The evidence that a route points at, if any.
-function focusOf(route) {
-  const call = CALLS.get(route.call);
+/**
+ * Calls `listener` now, and whenever the address changes.
+ * @param {(navigation: Navigation) => void} listener
+ */
+export function onNavigate(listener) {
+  render = listener;
+  addEventListener("hashchange", () => render({}));
+  render({});
+}
+
+/**
+ * Moves within the conversations, without a step in the browser's history.
+ * @type {(route: RouteFields, navigation?: Navigation) => void}
+ */
+export function go(route, navigation = {}) {
+  history.replaceState(null, "", link(route));
+  render(navigation);
+}
+
+/** @type {(route: Route) => Focus | null} */
+export function focusOf(route) {
+  const call = CALLS.get(route.call ?? "");
   if (!call) return null;
   const event = route.event ? Number(route.event) : undefined;
   const finding = route.finding ? Number(route.finding) : undefined;
-  return { side: call.side, number: call.number, place: route.place, path: route.path ?? "", event, finding };
+  const { place, path = "", cell } = route;
+  return { side: call.side, number: call.number, place, path, event, finding, cell };
 }
 
-const samePlace = (proof, focus) =>
-  ["side", "number", "place", "path", "event"].every((key) => proof[key] === focus?.[key]);
+/** @type {(evidence: EvidenceView, focus: Focus | null) => boolean} */
+export const isFocused = (evidence, focus) =>
+  sameCall(evidence, focus) &&
+  evidence.place === focus?.place &&
+  evidence.path === focus.path &&
+  evidence.event === focus.event;
+
+/**
+ * Returns the evidence of the table cell or the finding in focus.
+ * @type {(detail: DetailView, focus: Focus | null) => EvidenceView[]}
+ */
+export function relatedEvidence(detail, focus) {
+  if (focus?.cell) return DATA.cells[focus.cell]?.evidence ?? [];
+  return detail.hits.filter((hit) => hit.finding === focus?.finding).flatMap((hit) => hit.evidence);
+}

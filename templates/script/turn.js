@@ -1,150 +1,180 @@
 // One turn's card: its calls, its findings, and a tab for each way to look at it.
 
-const anyPicked = (view, test) => view.sides.some((side) => test(view.picked[side]));
-const TABS = {
-  conversation: { label: "Conversation", draw: dialogueTab },
+/** @import { CallView, Child, DetailView, Focus, Route, TabContext, Turn } from "page/types.js" */
+import { callKey, callName, rowsOf, sameCall, showCommand, turnOf } from "page/data.js";
+import { aside, copyButton, fill, h, icon, tag } from "page/dom.js";
+import { findingsView } from "page/findings.js";
+import { counted, formatMs } from "page/format.js";
+import { focusOf, go, link, relatedEvidence } from "page/route.js";
+import { columns } from "page/tabs/columns.js";
+import { conversationTab } from "page/tabs/conversation.js";
+import { halfOf, requestTab, responseTab } from "page/tabs/raw.js";
+import { settingsSections, settingsTab } from "page/tabs/settings.js";
+import { arrivalFacts, arrivalsOf, curve, endOf, streamTab } from "page/tabs/stream.js";
+import { textTab, versionsDiffer } from "page/tabs/text.js";
+
+/**
+ * @typedef {object} Tab
+ * @property {string} label
+ * @property {(context: TabContext) => Child} draw
+ * @property {boolean} [aligned] Whether it draws `context.alignment`.
+ * @property {(context: TabContext) => boolean} [offered]
+ * @property {(context: TabContext) => boolean} [differs]
+ */
+
+const SPARK_HEIGHT = 26;
+
+/** @type {Record<string, Tab>} */
+export const TABS = {
+  conversation: { label: "Conversation", draw: conversationTab, aligned: true },
   settings: {
     label: "Settings",
     draw: settingsTab,
-    differs: (view) =>
-      view.detail.sections.some(
-        (section) => ["settings", "tools"].includes(section.kind) && rowsOf(section).some((row) => row.differs),
-      ),
+    aligned: true,
+    differs: ({ alignment }) =>
+      settingsSections(alignment)
+        .flatMap(rowsOf)
+        .some((row) => row.differs),
   },
-  stream: { label: "Stream", draw: streamTab, offered: (view) => anyPicked(view, (call) => call.runs) },
+  stream: { label: "Stream", draw: streamTab, offered: ({ calls }) => calls.some((call) => call.runs) },
   text: {
     label: "Text",
-    draw: accountsTab,
-    offered: (view) => passagesOf(view).length,
-    differs: (view) => passagesOf(view).some((passage) => passage.accounts.some((account) => account.parts_at != null)),
+    draw: textTab,
+    offered: ({ calls }) => calls.some((call) => call.texts),
+    differs: ({ calls }) => calls.some((call) => call.texts?.some(versionsDiffer)),
   },
   request: { label: "Request", draw: requestTab },
   response: { label: "Response", draw: responseTab },
 };
 
-// `shown` are the calls whose conversation is drawn, and `picked` those whose bytes are: a link can pick a retry.
-function viewOf(entry, focus) {
-  const detail = entry.detail;
-  const find = (side, number) => detail.calls[side].find((call) => call.number === number);
-  const shown = detail.shown.map((number, side) => find(side, number));
-  const picked = shown.map((call, side) => {
-    const related = detail.marks.filter((mark) => mark.finding === focus?.finding).flatMap((mark) => mark.proofs);
-    const wanted = [focus, ...related].find((proof) => proof?.side === side && find(side, proof.number));
-    return wanted ? find(side, wanted.number) : call;
-  });
-  return { detail, focus, shown, picked, sides: [...SIDES.keys()].filter((side) => detail.calls[side].length) };
+/** @type {(detail: DetailView, numbers: (number | null)[]) => CallView[]} */
+const callsNumbered = (detail, numbers) => detail.calls.flat().filter((call) => call.number === numbers[call.side]);
+
+/**
+ * Chooses a call on each side: the one in focus, or one that the finding in focus cites, or else the last attempt.
+ * @type {(detail: DetailView, focus: Focus | null) => TabContext}
+ */
+function contextOf(detail, focus) {
+  const { alignments } = detail;
+  const wanted = [focus, ...relatedEvidence(detail, focus)];
+  const numbers = detail.calls.map(
+    (calls, side) =>
+      wanted.find((one) => calls.some((call) => sameCall(call, one)))?.number ?? alignments[0].calls[side],
+  );
+  const alignment =
+    alignments.find((one) => one.calls.every((number, side) => number === numbers[side])) ??
+    alignments.find((one) => focus && one.calls[focus.side] === focus.number) ??
+    alignments[0];
+  return { detail, focus, alignment, calls: callsNumbered(detail, numbers) };
 }
 
-function callStrip(view, side, span, tab) {
-  const call = view.picked[side];
+/** @type {(call: CallView, siblings: CallView[], span: number, tab: string) => HTMLElement} */
+function callStrip(call, siblings, span, tab) {
   const facts = new Map(call.facts);
   const tokens =
     facts.has("Input tokens") && `${facts.get("Input tokens")} in, ${facts.get("Output tokens") ?? "?"} out`;
-  const outcome = (one) => tag([one.failed && icon("error"), one.outcome], one.failed ? "error" : "");
-  const choice = (one) =>
+  const figures = [call.model, tokens, facts.get("Cost"), call.total_ms && formatMs(call.total_ms)];
+  const outcome = tag([call.failed && icon("error"), call.outcome], call.failed ? "error" : "");
+  const choices = siblings.map((one) =>
     h(
       "a.ref",
-      {
-        href: link({
-          call: callKey(side, one.number),
-          tab: ["conversation", "settings"].includes(tab) ? "response" : tab,
-        }),
-        "aria-current": one === call,
-      },
+      { href: link({ call: callKey(one), tab }), "aria-current": one === call },
       `#${one.number} ${one.outcome}`,
-    );
-  const others = view.detail.calls[side];
+    ),
+  );
+  const spark = {
+    href: link({ call: callKey(call), tab: "stream" }),
+    "aria-label": "Stream timeline",
+    title: arrivalFacts(call),
+  };
   return h(
     "div.strip",
     h(
       "div",
-      h("p", h("b", callName(side, call.number)), h("code", call.path), outcome(call)),
-      aside(
-        [call.model, tokens, facts.get("Cost"), call.total_ms && spellMs(call.total_ms)].filter(Boolean).join(" · "),
-      ),
-      others.length > 1 && h("p.refs", h("span.aside", counted(others.length, "call")), others.map(choice)),
+      h("p", h("b", callName(call)), h("code", call.path), outcome),
+      aside(figures.filter(Boolean).join(" · ")),
+      choices.length > 1 && h("p.refs", h("span.aside", counted(choices.length, "call")), choices),
     ),
-    arrivalsOf(call).length > 0 &&
-      span > 0 &&
-      h(
-        "a.spark",
-        {
-          href: link({ call: callKey(side, call.number), tab: "stream" }),
-          "aria-label": "Stream timeline",
-          title: arrivalFacts(call),
-        },
-        curve(call, span, side, 26),
-      ),
+    arrivalsOf(call).length > 0 && span > 0 && h("a.spark", spark, curve(call, span, SPARK_HEIGHT)),
   );
 }
 
-function tabBar(entry, view, current) {
+/** @type {(turn: Turn, context: TabContext, current: string) => HTMLElement} */
+function tabBar(turn, context, current) {
+  const { focus } = context;
+  const route = { call: focus ? callKey(focus) : turn.key, finding: focus?.finding, cell: focus?.cell };
   const buttons = Object.entries(TABS).map(([name, tab]) => {
-    const click = () =>
-      go(
-        {
-          call: view.focus ? callKey(view.focus.side, view.focus.number) : entry.key,
-          tab: name,
-          finding: view.focus?.finding,
-        },
-        { stay: true },
-      );
     const attributes = {
-      click,
+      click: () => go({ ...route, tab: name }, { keepScroll: true }),
       "data-tab": name,
       "aria-pressed": String(name === current),
-      disabled: !(tab.offered?.(view) ?? true),
+      disabled: tab.offered?.(context) === false,
     };
-    return h("button", attributes, tab.label, tab.differs?.(view) && h("span.unequal", { title: "differs" }, "≠"));
+    return h("button", attributes, tab.label, tab.differs?.(context) && h("span.unequal", { title: "differs" }, "≠"));
   });
   return h("div.tabs", { role: "group", "aria-label": "Views of this turn" }, buttons);
 }
 
-function withoutDetail(entry) {
-  const commands = entry.calls.flatMap((numbers, side) =>
-    numbers.slice(0, 1).map((number) => showCommand(side, number)),
-  );
-  return [
-    h(
-      "div.panel.left-out-detail",
-      aside("To keep this page small, the details of this turn are left out. To see them:"),
-      commands.map((command) =>
-        h(
-          "div.toolbar",
-          h("code.target", command),
-          copyButton("Copy", () => command),
-        ),
+/** @param {Turn} turn */
+function withoutDetail(turn) {
+  const commands = turn.calls.flatMap(([number], side) => (number ? [showCommand({ side, number })] : []));
+  return h(
+    "div.panel.left-out-detail",
+    aside("To keep this page small, the details of this turn are left out. To see them:"),
+    commands.map((command) =>
+      h(
+        "div.toolbar",
+        h("code.target", command),
+        copyButton("Copy", () => command),
       ),
     ),
-  ];
+  );
 }
 
-// Evidence about a stream as a whole, such as its timing, is on the timeline.
-const tabFor = (proof, call) =>
-  proof.place === "event" && proof.event == null && !proof.path ? "stream" : halfOf(proof, call);
+/**
+ * Returns the name of the tab that the route asks for, or that holds the place in focus.
+ * @type {(context: TabContext, route: Route) => string}
+ */
+function chooseTab(context, route) {
+  const { focus } = context;
+  const call = context.calls.find((one) => sameCall(one, focus));
+  let wanted = route.tab ?? "";
+  if (focus?.place && call) {
+    const aboutWholeStream = focus.place === "event" && focus.event == null && !focus.path;
+    wanted = aboutWholeStream ? "stream" : halfOf(focus, call);
+  }
+  return Object.hasOwn(TABS, wanted) && TABS[wanted].offered?.(context) !== false ? wanted : "conversation";
+}
 
-function drawTurn(card, entry, route = {}) {
-  const title = h("a", { href: link({ call: entry.key }) }, h("b", `Turn ${entry.turn}`), h("span", entry.title));
-  const pairing = entry.unpaired
-    ? tag("unpaired", "warning")
-    : entry.matched_by && h("span.aside", `paired: ${entry.matched_by}`);
-  const parent = entry.follows && CALLS.get(callKey(...entry.follows))?.entry;
-  const branch =
+/** @param {Turn} turn */
+function turnHeading(turn) {
+  const parent = turnOf(turn.follows);
+  return h(
+    "h3",
+    h("a", { href: link({ call: turn.key }) }, h("b", `Turn ${turn.ordinal}`), h("span", turn.title)),
     parent &&
-    parent.turn !== entry.turn - 1 &&
-    h("a.ref", { href: link({ call: parent.key }) }, `follows turn ${parent.turn}`);
-  const head = h("h3", title, branch, pairing);
-  if (!entry.detail) return fill(card, head, marksView(entry, focusOf(route)), withoutDetail(entry));
-  const view = viewOf(entry, focusOf(route));
-  const wanted = route.place ? tabFor(view.focus, view.picked[view.focus.side]) : route.tab;
-  const tab = Object.hasOwn(TABS, wanted) && (TABS[wanted].offered?.(view) ?? true) ? wanted : "conversation";
-  const span = Math.max(...view.sides.map((side) => endOf(view.picked[side])));
+      parent.ordinal !== turn.ordinal - 1 &&
+      h("a.ref", { href: link({ call: parent.key }) }, `follows turn ${parent.ordinal}`),
+    turn.unpaired ? tag("unpaired", "warning") : turn.matched_by && h("span.aside", `paired: ${turn.matched_by}`),
+  );
+}
+
+/** @type {(card: HTMLElement, turn: Turn, route?: Route) => HTMLElement} */
+export function drawTurn(card, turn, route = {}) {
+  const { detail } = turn;
+  const focus = focusOf(route);
+  const top = [turnHeading(turn), findingsView(turn, focus)];
+  if (!detail) return fill(card, top, withoutDetail(turn));
+  const context = contextOf(detail, focus);
+  const tab = chooseTab(context, route);
+  // Two retries are never aligned with each other, so the strips must name the calls that are.
+  if (TABS[tab].aligned) context.calls = callsNumbered(detail, context.alignment.calls);
+  const span = Math.max(...context.calls.map(endOf));
   return fill(
     card,
-    head,
-    marksView(entry, view.focus),
-    h("div.strips", columns(view.sides.map((side) => callStrip(view, side, span, tab)))),
-    tabBar(entry, view, tab),
-    h("div.panel", { "data-tab": tab }, TABS[tab].draw(view)),
+    top,
+    h("div.strips", columns(context.calls.map((call) => callStrip(call, detail.calls[call.side], span, tab)))),
+    tabBar(turn, context, tab),
+    h("div.panel", { "data-tab": tab }, TABS[tab].draw(context)),
   );
 }

@@ -27,11 +27,11 @@ def browser():
 @pytest.fixture
 def visit(browser, tmp_path):
     """Opens a page's HTML from a file. Keywords go to Playwright's context."""
-    file, contexts, trouble = tmp_path / "report.html", [], []
+    file, contexts, problems = tmp_path / "report.html", [], []
 
     def note_request(request):
         if not request.url.startswith((file.as_uri(), "data:")):
-            trouble.append(request.url)
+            problems.append(request.url)
 
     def open_page(html, fragment="", **options):
         file.write_text(html, encoding="utf-8")
@@ -40,14 +40,14 @@ def visit(browser, tmp_path):
         page.set_default_timeout(PATIENCE_MS)
         page.on("request", note_request)
         for event in ("console", "pageerror", "dialog"):
-            page.on(event, lambda what: trouble.append(what))
+            page.on(event, lambda what: problems.append(what))
         page.goto(file.as_uri() + fragment)
         return page
 
     yield open_page
     for context in contexts:
         context.close()
-    assert trouble == []
+    assert problems == []
 
 
 @pytest.fixture(scope="session")

@@ -4,7 +4,7 @@ import pytest
 from playwright.sync_api import expect
 
 from tapdiff.analysis.report.html import render_html
-from tests.support.pages import compared, saying_everywhere
+from tests.support.pages import compared, text_everywhere
 
 MARKUP = "</script></title></svg>\"'><img src=x class=planted onerror=alert(1)><b class=planted>{{7*7}}\u202e\x1b"
 
@@ -36,7 +36,7 @@ TOUR = """() => {
 
 @pytest.fixture(scope="module")
 def marked_up(tmp_path_factory):
-    sides = (saying_everywhere(f"{MARKUP} {word}", MARKUP) for word in ("one", "two"))
+    sides = (text_everywhere(f"{MARKUP} {word}", MARKUP) for word in ("one", "two"))
     return compared(tmp_path_factory.mktemp("markup"), *sides)
 
 

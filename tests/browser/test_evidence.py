@@ -14,7 +14,7 @@ from tests.support.pages import SYSTEM, checked, through_gateway
 def test_one_click_leads_from_the_verdict_to_the_request(visit, report):
     page = visit(report)
     expect(page.locator("h1")).to_contain_text("FAIL")
-    page.locator(".finding", has_text="system-prompt-lost").locator(".proof").last.click()
+    page.locator(".finding", has_text="system-prompt-lost").locator(".evidence").last.click()
     for _ in ("clicked", "reloaded"):
         before, after = (page.locator(f".chosen .panel [data-side={side}] .cited") for side in ("before", "after"))
         expect(before.filter(has_text=SYSTEM)).to_be_visible()
@@ -27,12 +27,12 @@ def test_one_click_leads_from_the_verdict_to_the_request(visit, report):
 
 def test_all_evidence_leads_to_a_highlight(visit, report):
     page = visit(report)
-    links = [link.get_attribute("href") for link in page.locator("#summary .proof").all()]
+    links = [link.get_attribute("href") for link in page.locator("#summary .evidence").all()]
     assert len(links) > 5
     for link in links:
         page.evaluate("link => location.hash = link", link)
-        expect(page.locator(f'.chosen .proof[aria-current][href="{link}"]')).to_be_attached()
-        expect(page.locator(".chosen .aimed, .chosen .cited:not(.line)").first).to_be_in_viewport()
+        expect(page.locator(f'.chosen .evidence[aria-current][href="{link}"]')).to_be_attached()
+        expect(page.locator(".chosen .focused, .chosen .cited:not(.line)").first).to_be_in_viewport()
 
 
 def test_a_path_in_a_streamed_answer_is_found_in_its_event(visit, report):
@@ -84,6 +84,9 @@ def test_a_retried_call_can_be_picked(visit, tmp_path):
     tries = [t.on_chat("Hello?", t.api_error("Busy."), {"status": 503}), t.on_chat("Hello?", t.completion("Hi."))]
     page = visit(render_html(checked(tmp_path, *tries)), "#view=calls")
     page.get_by_role("link", name="#1 HTTP 503").click()
+    expect(page.locator(".block.error")).to_contain_text("Busy.")
+    expect(page.locator(".block.assistant")).to_have_count(0)
+    page.get_by_role("button", name="Response").click()
     expect(page.locator(".pane")).to_contain_text("Busy.")
     assert json.loads(page.locator(".pane").inner_text()) == t.api_error("Busy.")
 
@@ -100,6 +103,6 @@ def test_a_turn_that_was_left_out_names_the_command(visit, tmp_path, monkeypatch
 def test_a_request_id_is_highlighted_in_the_header_that_carried_it(visit, tmp_path):
     wire = {"status": 401, "response_headers": [("date", "today"), ("apim-request-id", "req-77")]}
     page = visit(render_html(checked(tmp_path, t.on_chat("Hello?", t.api_error(), wire))))
-    page.locator(".proof", has_text="req-77").click()
-    expect(page.locator(".aimed")).to_have_text("apim-request-id: req-77")
+    page.locator(".evidence", has_text="req-77").click()
+    expect(page.locator(".focused")).to_have_text("apim-request-id: req-77")
     expect(page.locator(".line.absent")).to_have_count(0)

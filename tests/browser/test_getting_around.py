@@ -10,7 +10,7 @@ from tests.support.pages import checked
 TABS = ("conversation", "settings", "stream", "text", "request", "response")
 
 
-def test_search_finds_the_turn_that_said_it_and_survives_a_reload(visit, report):
+def test_search_finds_the_turn_that_added_it_and_survives_a_reload(visit, report):
     page = visit(report)
     page.keyboard.press("/")
     page.keyboard.type("on FRIDAY.")
@@ -50,7 +50,7 @@ def test_the_keyboard_alone_gets_to_the_evidence_and_back(visit, report):
     expect(page.locator("h1")).to_be_visible()
 
 
-def test_a_long_conversation_is_drawn_a_stretch_at_a_time(visit, tmp_path):
+def test_a_long_conversation_is_drawn_a_part_at_a_time(visit, tmp_path):
     replies = [t.response(f"Answer {n}.") for n in range(200)]
     previous = [None, *(reply["id"] for reply in replies)]
     turns = [t.on_responses(f"Question {n}?", replies[n], previous_response_id=previous[n]) for n in range(200)]
@@ -88,14 +88,14 @@ def test_a_narrow_window_never_scrolls_sideways(visit, report):
     "fragment", ["#call=after-99", "#call=x&tab=y", "#call=after-1&tab=constructor&finding=99&show=z"]
 )
 def test_a_stale_link_still_shows_a_page(visit, report, fragment):
-    expect(visit(report, fragment).locator("#thread > *").first).to_be_visible()
+    expect(visit(report, fragment).locator("#conversation > *").first).to_be_visible()
 
 
 def test_the_verdict_findings_and_charts_need_no_script(visit, report, migrated):
     page = visit(report, java_script_enabled=False)
     expect(page.locator("h1")).to_have_text(f"FAIL {migrated.tally}")
     expect(page.locator(".finding .message")).to_have_text([finding.message for finding in migrated.findings])
-    expect(page.locator(".finding .standing")).to_have_text([finding.severity for finding in migrated.findings])
-    expect(page.locator(".proof", has_text="(absent)").first).to_be_visible()
+    expect(page.locator(".finding .severity")).to_have_text([finding.severity for finding in migrated.findings])
+    expect(page.locator(".evidence", has_text="(absent)").first).to_be_visible()
     expect(page.locator("#table-checklist")).to_be_visible()
     expect(page.locator("#charts figure")).to_have_count(3)

@@ -1,4 +1,4 @@
-"""Conversations, streams and the accounts of a text."""
+"""Conversations, streams and the versions of a text."""
 
 from playwright.sync_api import expect
 
@@ -32,17 +32,17 @@ def test_differences_are_placed_rightly_after_emoji_and_in_chinese(visit, tmp_pa
 
 def test_the_first_differing_character_is_marked(visit, report):
     page = visit(report, "#call=after-3&tab=text")
-    differing = page.locator(".accounts tr.differs")
+    differing = page.locator(".versions tr.differs")
     expect(differing.locator("th")).to_have_text(".done event")
     expect(differing.locator("mark")).to_have_text("3")
     expect(differing).to_contain_text("differs at character 10")
-    expect(page.locator(".accounts").last.locator("tr").first.locator("mark")).to_have_text("2")
-    expect(page.locator(".accounts tr", has_text="output_text")).to_contain_text("not sent")
+    expect(page.locator(".versions").last.locator("tr").first.locator("mark")).to_have_text("2")
+    expect(page.locator(".versions tr", has_text="output_text")).to_contain_text("not sent")
 
 
 def test_the_timeline_merges_deltas_and_marks_a_missing_event_in_place(visit, report):
     page = visit(report, "#call=after-3&tab=stream")
-    before, after = page.locator("section.lane").all()
+    before, after = page.locator("section.timeline").all()
     assert before.bounding_box()["y"] < after.bounding_box()["y"]
     expect(before.locator(".chip.deltas")).to_have_text("delta.content\N{MULTIPLICATION SIGN}9")
     expect(after.locator(".chip.missing")).to_contain_text("content_part.added")
@@ -53,7 +53,7 @@ def test_the_timeline_merges_deltas_and_marks_a_missing_event_in_place(visit, re
 
 def test_a_buffered_stream_is_a_cliff_at_the_end_of_the_shared_axis(visit, report):
     page = visit(report, "#call=after-3&tab=stream")
-    expect(page.locator("section.lane").last).to_contain_text("all at once")
+    expect(page.locator("section.timeline").last).to_contain_text("all at once")
     rise = "path => [...Array(1000).keys()].filter(x => path.isPointInFill(new DOMPoint(x, 99)))"
     live, held = (area.evaluate(rise) for area in page.locator(".plot .area").all())
     assert live[-1] < 150 < 950 < held[0]

@@ -33,8 +33,8 @@ def through_gateway(folder, client, upstream):
 def migration(folder):
     """Turn 2 loses its system prompt. In a second conversation, the stream is held back and contradicts itself."""
     old_call, new_call = t.chat_call("get_order"), t.function_call("get_order")
-    asked = [t.system(SYSTEM), t.user("Where is order 7?")]
-    history = [*asked, t.assistant(None) | {"tool_calls": [old_call]}, t.chat_output(old_call, "In Leeds")]
+    messages = [t.system(SYSTEM), t.user("Where is order 7?")]
+    history = [*messages, t.assistant(None) | {"tool_calls": [old_call]}, t.chat_output(old_call, "In Leeds")]
     first, stock = t.response(new_call), "We hold 12 copies of Middlemarch."
     events = [
         event | {"text": stock.replace("12", "13")} if event["type"] == "response.output_text.done" else event
@@ -44,7 +44,7 @@ def migration(folder):
     times = {"piece_times_us": [3_000_000] * len(events), "total_ms": 3020.0}
     key = {"request_headers": [("authorization", "Bearer REDACTED")]}
     before = [
-        t.on_chat(asked, t.completion(None, old_call), tools=[t.chat_tool("get_order")], max_tokens=50),
+        t.on_chat(messages, t.completion(None, old_call), tools=[t.chat_tool("get_order")], max_tokens=50),
         t.on_chat(history, t.completion("It left Leeds on Monday."), tools=[t.chat_tool("get_order")]),
         t.on_chat("Is it in stock?", t.chat_chunks(t.completion(stock))),
     ]
@@ -64,7 +64,7 @@ def migration(folder):
     return compared(folder, before, after)
 
 
-def saying_everywhere(words, name="plain"):
+def text_everywhere(words, name="plain"):
     """Traffic with `words` wherever a prompt or an answer can stand, and `name` in every name, id and type."""
     call = t.function_call(name, json.dumps({"id": words}), call_id=name)
     parts = [
@@ -91,12 +91,12 @@ def saying_everywhere(words, name="plain"):
         "prompt": {"id": "p", "variables": {"v": words}},
         name: words,
     }
-    asked = [t.user(parts), {"role": name, "content": words}, {"type": name, "note": words}]
+    messages = [t.user(parts), {"role": name, "content": words}, {"type": name, "note": words}]
     tools = [t.tool(name, t.schema(name), description=words)]
     failure = {"status": None, "ending": "no-connection", "failure": words}
     return [
         t.on_responses(
-            asked,
+            messages,
             [*events[:2], {"type": name, "note": words}, words, *events[2:]],
             wire,
             model=name,
@@ -119,29 +119,29 @@ class PageData:
 
     def __init__(self, html):
         self.data = json.loads(re.search(r'<script id="data"[^>]*>(.*?)</script>', html, re.DOTALL)[1])
-        self.entries = self.data["entries"]
+        self.turns = self.data["turns"]
 
-    def _pooled(self, pool, ranges):
+    def _look_up(self, table, ranges):
         pairs = zip(ranges[::2], ranges[1::2], strict=True)
-        return [value for start, count in pairs for value in self.data[pool][start : start + count]]
+        return [value for start, count in pairs for value in self.data[table][start : start + count]]
 
     def text(self, text):
-        return "".join(self._pooled("pieces", text)) if isinstance(text, list) else text
+        return "".join(self._look_up("pieces", text)) if isinstance(text, list) else text
 
-    def rows(self, entry, *kinds, folded=False):
-        sections = self.entries[entry]["detail"]["sections"]
+    def rows(self, turn, *kinds, folded=False):
+        sections = self.turns[turn]["detail"]["alignments"][0]["sections"]
         wanted = [one for one in sections if one["kind"] in kinds and one.get("folded", False) == folded]
-        return [row for section in wanted for row in self._pooled("rows", section["rows"])]
+        return [row for section in wanted for row in self._look_up("rows", section["rows"])]
 
-    def said(self, entry, *kinds, folded=False):
+    def texts(self, turn, *kinds, folded=False):
         """For each row, each side's text."""
-        rows = self.rows(entry, *kinds, folded=folded)
+        rows = self.rows(turn, *kinds, folded=folded)
         return [[block and self.text(block.get("text", "")) for block in row["blocks"]] for row in rows]
 
-    def call(self, entry, side=0):
-        return self.entries[entry]["detail"]["calls"][side][-1]
+    def call(self, turn, side=0):
+        return self.turns[turn]["detail"]["calls"][side][-1]
 
     @property
     def detailed(self):
         """The numbers of the last side's calls that have details."""
-        return {number for entry in self.entries if "detail" in entry for number in entry["calls"][-1]}
+        return {number for turn in self.turns if "detail" in turn for number in turn["calls"][-1]}

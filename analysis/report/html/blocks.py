@@ -1,18 +1,22 @@
-"""One item of a conversation, made legible."""
+"""Items, settings, tools and errors as the blocks that the page draws."""
 
 import re
+from collections.abc import Sequence
+from typing import Any
 
-import msgspec
-
-from tapdiff.analysis.report.html.interning import Texts
-from tapdiff.analysis.report.html.view import Attachment, Block, BlockKind
-from tapdiff.tap.model import ATTACHMENTS, Item, Part
+from tapdiff.analysis.report.html.interning import PageTexts
+from tapdiff.analysis.report.html.view import AttachmentView, BlockKind, BlockView
+from tapdiff.analysis.report.messages import readable_json
+from tapdiff.tap.model import ATTACHMENTS, Call, Item, Part, Setting, Tool
+from tapdiff.tap.outcome import identifier
 from tapdiff.tap.protocols import wire
+from tapdiff.tap.protocols.fields import is_sensitive
 
-_LONGEST_INLINE_JSON = 72
 _BASE64 = re.compile(r"(?<![\w+/])[\w+/]{1000,}={0,2}", re.ASCII)
 _IMAGE_TYPES = {"iVBORw0K": "image/png", "/9j/": "image/jpeg", "R0lGOD": "image/gif", "UklGR": "image/webp"}
-_LARGEST_IMAGE = 1_000_000  # characters
+_LARGEST_IMAGE = 1_000_000  # characters of base64, which is a tenth of the page
+_ARGUMENTS_LENGTH = 160
+_NAME_LENGTH = 500
 _KINDS: dict[str, BlockKind] = {
     "tool_call": "call",
     "tool_result": "result",
@@ -23,79 +27,122 @@ _LABELS = {"call": "Tool call", "result": "Tool result", "reasoning": "Reasoning
 _PLAIN_TOOL_TYPES = (None, "function", "function_call", "function_call_output")
 
 
-def kind_of(item: Item) -> BlockKind:
-    if item.kind != "message":
-        return _KINDS.get(item.kind, "other")
-    return "system" if item.is_instruction else "assistant" if item.role == "assistant" else "user"
+def items_text(items: Sequence[Item]) -> str:
+    return "\n\n".join(filter(None, map(_item_text, items)))
 
 
-def legible(text: str) -> str:
-    """JSON with its escapes undone, indented unless it is short. Other text stays as it is."""
-    if text.lstrip()[:1] not in ("{", "[") or (value := wire.parse(text)) is wire.NOT_JSON:
-        return text
-    compact = wire.to_json(value)
-    return msgspec.json.format(compact, indent=2 if len(compact) > _LONGEST_INLINE_JSON else 0)
-
-
-def text_of(item: Item) -> str:
-    """What a hosted tool made, such as an image, stands as its size."""
-    text = _whole_text(item)
-    return _BASE64.sub(lambda blob: f"… ({_size(blob[0])} in base64)", text) if item.kind == "hosted" else text
-
-
-def _whole_text(item: Item) -> str:
+def _item_text(item: Item) -> str:
     parts = (part.text or (part.extra if part.kind == "other" else "") for part in item.parts)
     extra = item.extra if item.kind in ("hosted", "other") or not (item.parts or item.arguments) else None
-    return "\n\n".join(map(legible, filter(None, [item.arguments, *parts, extra])))
+    text = "\n\n".join(map(readable_json, filter(None, [item.arguments, *parts, extra])))
+    if item.kind == "hosted" or item.images:
+        return _BASE64.sub(lambda blob: f"… ({_size(blob[0])} in base64)", text)
+    return text
 
 
-def block(item: Item, call: Item | None, rebuilt: bool, texts: Texts) -> Block:
-    """`call` is the tool call that a result answers."""
-    kind, text = kind_of(item), text_of(item)
-    attachments = [_attachment(part, texts) for part in item.parts if part.kind in ATTACHMENTS]
-    attachments += _images_made(item, texts) if kind == "hosted" else ()
+def item_block(items: Sequence[Item], tool_call: Item | None, rebuilt: bool, texts: PageTexts) -> BlockView:
+    """Return the block for an item, or for several that the other side has as one. A result answers `tool_call`."""
+    item, text = items[0], items_text(items)
+    kind = _kind(item)
+    parts = [part for one in items for part in one.parts]
+    attachments = [_attachment(part, texts) for part in parts if part.kind in ATTACHMENTS]
+    attachments += [_generated_image(one, image, texts) for one in items for image in one.images]
     own_type = "" if item.wire_type in _PLAIN_TOOL_TYPES else item.wire_type
     tags = {
         "rebuilt": rebuilt,
-        "refusal": any(part.kind == "refusal" for part in item.parts),
-        "summary": any(part.kind == "summary" for part in item.parts),
+        f"{len(items)} items": len(items) > 1,
+        "refusal": any(part.kind == "refusal" for part in parts),
+        "summary": any(part.kind == "summary" for part in parts),
         "encrypted": item.encrypted,
         "empty": not (text or attachments or item.encrypted or item.kind == "reference"),
         f"choice {item.choice}": item.choice,
         item.status: item.status not in (None, "completed"),
         own_type: kind in ("call", "hosted") and item.name and own_type,
     }
-    name = item.name or (call and call.name) or own_type
-    return Block(
+    name = item.name or (tool_call and tool_call.name) or own_type or ""
+    arguments = " ".join(readable_json(tool_call.arguments or "").split()) if tool_call else ""
+    citations = dict.fromkeys(citation for part in parts for citation in part.citations)
+    return BlockView(
         kind,
-        _LABELS.get(kind) or (item.role or item.wire_type or item.kind).replace("_", " ").capitalize(),
+        " + ".join(dict.fromkeys(map(_label, items))),
         path="" if rebuilt else item.path,  # it would be a path in an earlier call
-        name=name or "" if kind in ("call", "result", "hosted") else "",
+        name=name if kind in ("call", "result", "hosted") else "",
         text=texts.add(text),
         code=kind in ("call", "result", "hosted", "other") or text.startswith(('{"', "{\n", "[\n")),
         call_id=item.call_id or (item.kind == "reference" and item.id) or "",
-        asked=texts.add(" ".join(legible(call.arguments or "").split()), 160) if call else "",
+        call_arguments=texts.add(arguments, _ARGUMENTS_LENGTH),
         tags=[tag for tag, applies in tags.items() if tag and applies],
         attachments=attachments,
-        citations=[texts.add(cited, 500) for cited in dict.fromkeys(c for part in item.parts for c in part.citations)],
+        citations=[texts.add(citation, _NAME_LENGTH) for citation in citations],
     )
+
+
+def _kind(item: Item) -> BlockKind:
+    if item.kind != "message":
+        return _KINDS.get(item.kind, "other")
+    return "system" if item.is_instruction else "assistant" if item.role == "assistant" else "user"
+
+
+def _label(item: Item) -> str:
+    return _LABELS.get(_kind(item)) or (item.role or item.wire_type or item.kind).replace("_", " ").capitalize()
 
 
 def _size(base64: str) -> str:
     return f"{len(base64) * 3 / 4000:,.1f} kB"
 
 
-def _images_made(item: Item, texts: Texts) -> list[Attachment]:
-    return [
-        Attachment("image", "", f"{media}, {_size(blob)}", "", texts.whole(f"data:{media};base64,{blob}"))
-        for blob in _BASE64.findall(item.extra or "")
-        for start, media in _IMAGE_TYPES.items()
-        if blob.startswith(start) and len(blob) <= _LARGEST_IMAGE
-    ]
+def _generated_image(item: Item, image: Part, texts: PageTexts) -> AttachmentView:
+    data = item.image_data(image) or ""
+    media_type = next((media for start, media in _IMAGE_TYPES.items() if data.startswith(start)), None)
+    if media_type is None:
+        return _attachment(image, texts)
+    facts = f"{media_type}, {_size(data)}"
+    if len(data) > _LARGEST_IMAGE:
+        return AttachmentView("image", "", f"{facts}, not drawn: too large for this page", "")
+    return AttachmentView("image", "", facts, "", texts.whole(f"data:{media_type};base64,{data}"))
 
 
-def _attachment(part: Part, texts: Texts) -> Attachment:
+def _attachment(part: Part, texts: PageTexts) -> AttachmentView:
     size = None if part.size is None else f"{part.size / 1000:,.1f} kB inline"
     facts = ", ".join(filter(None, [part.media_type, size, part.detail and f"detail {part.detail}"]))
     name = part.name or (part.reference if part.size is None else None)
-    return Attachment(part.kind, part.path, facts, texts.add(name or "", 500))
+    return AttachmentView(part.kind, part.path, facts, texts.add(name or "", _NAME_LENGTH))
+
+
+def setting_text(setting: Setting) -> str:
+    return readable_json(wire.to_json(setting.meaning))
+
+
+def setting_block(setting: Setting, texts: PageTexts) -> BlockView:
+    text = setting_text(setting)
+    shown = texts.add(text) if is_sensitive(setting) else text
+    return BlockView("setting", setting.name or setting.path, setting.path, text=shown, code=True)
+
+
+def omitted_setting_block(name: str, path: str, default: Any) -> BlockView:
+    meaning = "" if default is None else f", which means {wire.to_json(default)}"
+    return BlockView("setting", name, path, text=f"not sent{meaning}")
+
+
+def tool_text(tool: Tool) -> str:
+    strict = None if tool.strict is None else f"strict: {wire.to_json(tool.strict)}"
+    return "\n".join(map(readable_json, filter(None, [tool.description, strict, tool.parameters, tool.extra])))
+
+
+def tool_block(tool: Tool, texts: PageTexts) -> BlockView:
+    return BlockView("tool", tool.kind, tool.path, tool.label, texts.add(tool_text(tool)), code=True)
+
+
+def failure_block(call: Call, texts: PageTexts) -> BlockView | None:
+    """Return what came back in place of an answer, or broke it off."""
+    response = call.response
+    if error := response.error:
+        code, kind, param = map(identifier, (error.code, error.type, error.param))
+        tags = [tag for tag in (kind, param and f"param {param}") if tag]
+        return BlockView("error", "Error", error.path, code or "", texts.add(error.message), tags=tags)
+    if response.excerpt and not response.items:
+        text = texts.add(readable_json(response.excerpt))
+        return BlockView("other", "Body", name=response.shape, text=text, code=True)
+    if call.failure and not response.finish:
+        return BlockView("error", "Connection", name=call.ending, text=texts.add(call.failure))
+    return None

@@ -28,23 +28,23 @@ class Bin:
 
 
 @dataclass(frozen=True)
-class Lane:
+class Histogram:
     side: str
     count: int
     bins: list[Bin]
-    marks: list[tuple[str, str, float]]  # a percentile's name, its value, and its place
+    percentiles: list[tuple[str, str, float]]  # a percentile's name, its value, and its place
 
 
 @dataclass(frozen=True)
 class Distribution:
     title: str
-    lanes: list[Lane]
+    histograms: list[Histogram]
     ticks: list[tuple[str, float]]
     logarithmic: bool
 
 
 def token_bars(result: Result) -> dict[str, list[Bar]]:
-    """By kind. Empty where no usage was reported."""
+    """Return the bars for each kind of token. Empty where no usage was reported."""
     measures = [m for m in result.measures if m.key in TOKENS and any(value is not None for value in m.values)]
     most = max((value or 0 for measure in measures for value in measure.values), default=0)
     return {
@@ -59,11 +59,13 @@ def token_bars(result: Result) -> dict[str, list[Bar]]:
 def distributions(result: Result) -> Iterator[Distribution]:
     for title, read in TIMES.values():
         samples = [[max(ms, 0) for ms in readings(side.traffic.billed(), read)] for side in result.sides]
-        if pooled := sorted(ms for sample in samples for ms in sample):
-            logarithmic = pooled[-1] > _WIDEST_LINEAR_SPREAD * max(pooled[len(pooled) // 2], 1)
-            ticks, place = (_log_axis if logarithmic else _linear_axis)(pooled)
-            lanes = [_lane(side.label, sample, place) for side, sample in zip(result.sides, samples, strict=True)]
-            yield Distribution(title, lanes, [(_tick(ms), place(ms)) for ms in ticks], logarithmic)
+        if times := sorted(ms for sample in samples for ms in sample):
+            logarithmic = times[-1] > _WIDEST_LINEAR_SPREAD * max(times[len(times) // 2], 1)
+            ticks, place = (_log_axis if logarithmic else _linear_axis)(times)
+            histograms = [
+                _histogram(side.label, sample, place) for side, sample in zip(result.sides, samples, strict=True)
+            ]
+            yield Distribution(title, histograms, [(_tick(ms), place(ms)) for ms in ticks], logarithmic)
 
 
 type _Axis = tuple[list[float], Callable[[float], float]]
@@ -86,10 +88,10 @@ def _tick(ms: float) -> str:
     return f"{ms / 1000:g} s" if ms >= 1000 else f"{ms:g} ms" if ms else "0"
 
 
-def _lane(side: str, times: list[float], place: Callable[[float], float]) -> Lane:
+def _histogram(side: str, times: list[float], place: Callable[[float], float]) -> Histogram:
     counts = Counter(min(floor(place(ms) * _BINS), _BINS - 1) for ms in times)
     tallest = max(counts.values(), default=0)
     bins = [Bin(n / _BINS, 1 / _BINS, count / tallest, count) for n, count in sorted(counts.items())]
     values = {name: percentile(times, share) for name, share in (("p50", 0.5), ("p95", 0.95))}
-    marks = [(name, spell(ms, "ms"), place(ms)) for name, ms in values.items() if ms is not None]
-    return Lane(side, len(times), bins, marks)
+    percentiles = [(name, spell(ms, "ms"), place(ms)) for name, ms in values.items() if ms is not None]
+    return Histogram(side, len(times), bins, percentiles)

@@ -6,16 +6,16 @@ from itertools import pairwise
 
 import msgspec
 
-from tapdiff.analysis.report.html.view import Ranges, Text
+from tapdiff.analysis.report.html.view import PageText, Ranges
 
 LONGEST_TEXT = 200_000
-_SHORTEST_POOLED = 200
-# Only the text nearby decides on a cut, so the same passage gives the same pieces wherever it stands.
+_SHORTEST_INTERNED = 200  # a shorter text saves less than its ranges cost
+# Only the text nearby decides on a cut, so the same text gives the same pieces wherever it stands.
 _CUTS = [re.compile(f"{mark}(?<=[^{mark}]{{40}}{mark})") for mark in ',"']
 
 
 def encode(value: object) -> bytes:
-    """JSON that can stand in a script element."""
+    """Return JSON that can stand in a script element."""
     return msgspec.json.encode(value).replace(b"<", rb"\u003c")
 
 
@@ -29,7 +29,7 @@ def ranges(numbers: Iterable[int]) -> Ranges:
     return flat
 
 
-class Pool[Value]:
+class InternTable[Value]:
     """Values numbered in order of arrival. Those added since `keep` can be dropped again."""
 
     def __init__(self) -> None:
@@ -55,23 +55,23 @@ class Pool[Value]:
             self.numbers.popitem()
 
 
-class Texts:
+class PageTexts:
     """The one way by which captured text gets into the page, and so the one place that leaves it out."""
 
     def __init__(self, *, content: bool) -> None:
         self.content = content
-        self.pieces = Pool[str]()
+        self.pieces = InternTable[str]()
 
-    def whole(self, text: str) -> Text:
+    def whole(self, text: str) -> PageText:
         if text and not self.content:
             return len(text)
-        if len(text) < _SHORTEST_POOLED:
+        if len(text) < _SHORTEST_INTERNED:
             return text
         ends = sorted([found.end() for cut in _CUTS for found in cut.finditer(text)])
         cuts = pairwise([0, *ends, len(text)])
         return ranges([self.pieces.add(piece, piece) for piece in [text[start:end] for start, end in cuts]])
 
-    def add(self, text: str, longest: int = LONGEST_TEXT) -> Text:
+    def add(self, text: str, longest: int = LONGEST_TEXT) -> PageText:
         return self.whole(clip(text, longest) if self.content else text)
 
 

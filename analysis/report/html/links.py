@@ -12,12 +12,12 @@ def side_key(side: Side) -> str:
 
 
 def call_key(result: Result, call: Call) -> str:
-    """Such as "after-4"."""
+    """Return a key such as "after-4"."""
     return f"{side_key(result.side_of(call))}{call.number}"
 
 
 def call_link(result: Result, call: Call) -> str:
-    return "#" + urlencode({"call": call_key(result, call)})
+    return _link(call=call_key(result, call))
 
 
 def cell_key(table: Table, row: int, column: int) -> str:
@@ -25,17 +25,26 @@ def cell_key(table: Table, row: int, column: int) -> str:
 
 
 def cell_link(result: Result, table: Table, row: int, column: int) -> str:
-    """To the cell's first call, with the list narrowed to its calls."""
-    first, *others = table.rows[row][column].calls
-    return call_link(result, first) + ("&" + urlencode({"show": cell_key(table, row, column)}) if others else "")
+    """Return a link to the cell's evidence or else its first call, with the list narrowed to its calls."""
+    cell, key = table.rows[row][column], cell_key(table, row, column)
+    show = key if len(cell.calls) > 1 else None
+    if cell.evidence:
+        return _link(**_place(result, cell.evidence[0]), cell=key, show=show)
+    return _link(call=call_key(result, cell.calls[0]), show=show)
 
 
 def evidence_link(result: Result, evidence: Evidence, finding: int) -> str:
-    fields = {
+    return _link(**_place(result, evidence), finding=finding)
+
+
+def _place(result: Result, evidence: Evidence) -> dict[str, str | int | None]:
+    return {
         "call": call_key(result, evidence.call),
         "place": evidence.place,
         "path": evidence.path or None,
         "event": evidence.event,
-        "finding": finding,
     }
+
+
+def _link(**fields: str | int | None) -> str:
     return "#" + urlencode({name: value for name, value in fields.items() if value is not None})

@@ -1,4 +1,7 @@
-"""The data that the page's script draws. Whatever may quote a prompt or an answer is a `Text`."""
+"""The data that the page's script draws. templates/script/view.d.ts repeats these types for the type checker.
+
+Whatever may quote a prompt or an answer is a `PageText`.
+"""
 
 from typing import Literal
 
@@ -6,10 +9,10 @@ from msgspec import Struct
 
 from tapdiff.analysis.findings.finding import Place, Severity
 
-# Ranges of a pool, as a flat list: start, count, start, count...
+# Ranges of `PageView.rows` or `PageView.pieces`, as a flat list: start, count, start, count...
 type Ranges = list[int]
-# A string, ranges of the pool of pieces, or only the length of a text that a shared report leaves out.
-type Text = str | Ranges | int
+# A string, ranges of pieces, or only the length of a text that a shared report leaves out.
+type PageText = str | Ranges | int
 type BlockKind = Literal[
     "system", "user", "assistant", "call", "result", "reasoning", "hosted", "other", "error", "setting", "tool"
 ]
@@ -19,100 +22,111 @@ class _View(Struct, omit_defaults=True, gc=False):
     pass
 
 
-class Attachment(_View):
+class AttachmentView(_View):
     kind: str
     path: str
     facts: str
-    name: Text
-    data: Text = ""  # an image as a data URL, where `path` does not lead to it in the request
+    name: PageText
+    data: PageText = ""  # an image as a data URL, where `path` does not lead to it in the request
 
 
-class Block(_View):
+class BlockView(_View):
     """A message, a tool call, a setting or the like, on one side."""
 
     kind: BlockKind
     label: str
     path: str = ""
     name: str = ""
-    text: Text = ""
+    text: PageText = ""
     code: bool = False  # the text is JSON or a program
     call_id: str = ""
-    asked: Text = ""  # for a tool result, the arguments of its call
+    call_arguments: PageText = ""  # for a tool result, those of its call
     tags: list[str] = []
-    attachments: list[Attachment] = []
-    citations: list[Text] = []
+    attachments: list[AttachmentView] = []
+    citations: list[PageText] = []
 
 
-class Row(_View):
-    blocks: list[Block | None]  # one for each side
-    differs: bool = False
-    diff: list[tuple[str, int]] = []  # each change of `word_diff`, and its length in code points
+class RowView(_View):
+    blocks: list[BlockView | None]  # one for each side
+    differs: bool = False  # the diff found a change in it
+    notes: list[str] = []  # on changes that the texts may not show
+    diff: list[tuple[str, int]] = []  # each piece of `word_diff`, and its length in code points
 
 
-class Section(_View):
+class SectionView(_View):
     kind: Literal["system", "history", "input", "answer", "settings", "tools"]
     rows: Ranges
     folded: bool = False
 
 
-class Account(_View):
+class AlignmentView(_View):
+    """One call of each side, lined up."""
+
+    calls: list[int | None]  # their numbers
+    responses: list[int | None]  # the calls that hold their answers
+    sections: list[SectionView]
+
+
+class TextVersionView(_View):
     source: str
-    length: int | None = None  # None where the call gave no such account
+    length: int | None = None  # None where the call sent no such version
     event: int | None = None
-    text: Text = ""
-    parts_at: int | None = None  # the first character that differs from the first account
+    text: PageText = ""
+    differs_at: int | None = None  # the first character that differs from the first version
 
 
-class Passage(_View):
+class StreamedTextView(_View):
     channel: str
     path: str
-    accounts: list[Account]
+    versions: list[TextVersionView]
 
 
-class Run(_View):
+class EventRunView(_View):
     """One event, or consecutive deltas of one type."""
 
     type: str
     position: int
     times: list[float | None]
-    data: list[Text | None]  # None for an event that was left out
+    data: list[PageText | None]  # None for an event that was left out
+    is_delta: bool = False
     about: str = ""
     event_name: str | None = None
 
 
-class Raw(_View):
-    headers: Text  # one on each line
+class HttpMessageView(_View):
+    headers: PageText  # one on each line
     size: int
-    body: Text | None = None
+    body: PageText | None = None
     clipped: bool = False
 
 
 class CallView(_View):
+    side: int
     number: int
     method: str
     path: str
-    url: Text
+    url: PageText
     status: int | None
     outcome: str
     failed: bool
     facts: list[tuple[str, str]]
-    request: Raw
-    response: Raw
+    request: HttpMessageView
+    response: HttpMessageView
     model: str | None = None
     chained_by: str | None = None  # the field by which the server finds its history
     past_unknown: bool = False
     headers_ms: float | None = None
     first_token_ms: float | None = None
     total_ms: float | None = None
-    failure: Text = ""
+    failure: PageText = ""
     gaps: list[str] = []
-    flaws: list[tuple[int, str, Text]] = []
-    runs: list[Run] = []
-    passages: list[Passage] = []
-    curl: Text | None = None
+    framing_errors: list[tuple[int, str, PageText]] = []
+    runs: list[EventRunView] = []
+    texts: list[StreamedTextView] = []
+    curl: PageText | None = None
 
 
-class Proof(_View):
+class EvidenceView(_View):
     side: int
     number: int
     place: Place
@@ -124,31 +138,29 @@ class Proof(_View):
     event: int | None = None
 
 
-class Mark(_View):
-    """A finding, as it shows in one case."""
+class HitView(_View):
+    """One occurrence of a finding, in the turn at fault or in a turn that its evidence cites."""
 
     finding: int
     message: str
-    proofs: list[Proof]
-    elsewhere: bool = False  # the fault is in another case
+    evidence: list[EvidenceView]
 
 
-class Detail(_View):
-    sections: list[Section]
-    calls: list[list[CallView]]
-    shown: list[int | None]  # on each side, the number of the call that the sections show
-    marks: list[Mark]
+class DetailView(_View):
+    calls: list[list[CallView]]  # for each side
+    alignments: list[AlignmentView]  # of the last attempts, and then one for each other call
+    hits: list[HitView]
 
 
-class Entry(_View):
-    """A line in the list of calls."""
+class TurnView(_View):
+    """A line in the list of turns."""
 
-    thread: int
+    conversation: int
     calls: list[list[int]]  # their numbers on each side, the one that is shown first
     title: str
     outcome: str
+    findings: list[int]
     model: str = ""
-    findings: list[int] = []
     failed: bool = False
     differs: bool = False
     unpaired: bool = False
@@ -156,8 +168,8 @@ class Entry(_View):
     ms: int | None = None
     tokens: int | None = None
     matched_by: str = ""
-    follows: tuple[int, int] | None = None  # the side and number of a call in the turn that it continues
-    detail: Detail | None = None
+    follows: str | None = None  # the key of a call in the turn that it continues
+    detail: DetailView | None = None
 
 
 class FindingView(_View):
@@ -173,19 +185,20 @@ class SideView(_View):
     show: str  # the command that shows one of its calls, less the number
 
 
-class Group(_View):
+class CellView(_View):
     """The calls behind a cell of a table."""
 
     label: str
     calls: list[str]
+    evidence: list[EvidenceView]
 
 
-class Traffic(_View):
+class PageView(_View):
     sides: list[SideView]
     findings: list[FindingView]
-    groups: dict[str, Group]
-    entries: list[Entry]
-    rows: list[Row]
+    cells: dict[str, CellView]
+    turns: list[TurnView]
+    rows: list[RowView]
     pieces: list[str]
     unlisted: int
     content: bool

@@ -68,7 +68,7 @@ def test_a_failed_attempt_shows_its_own_error():
     refused = on_chat("Hello", api_error("Slow down.", code="rate_limit_exceeded"), {"status": 429})
     lines = shown(refused, on_chat("Hello", completion("Hi.")), number=1)
     assert "turn 1, tried in #1 and #2" in lines
-    assert lines[-1] == "│ rate_limit_exceeded: Slow down."
+    assert lines[-1] == "│ HTTP 429 (rate_limit_exceeded): Slow down."
 
 
 def test_a_background_call_shows_the_answer_that_a_poll_brought():

@@ -1,4 +1,5 @@
-from tapdiff.show.difference import Subject, difference
+from tapdiff.analysis.report.differences import ShownCall
+from tapdiff.show.difference import DiffSide, difference
 from tests.support.screen import squeezed
 from tests.support.traffic import (
     assistant,
@@ -19,25 +20,26 @@ from tests.support.traffic import (
 from tests.support.views import text_of, traffic_of
 
 
+def diff_side(*exchanges):
+    traffic = traffic_of(*exchanges)
+    call = traffic.calls[-1]
+    return DiffSide("a call", ShownCall.of(call, traffic.turn_of.get(call)), exchanges[-1])
+
+
 def shown(before, *after, full=False):
     """`after` is a conversation, and its last call is the one that is shown."""
-    sides = [(traffic_of(*side), side[-1]) for side in ([before], after)]
-    subjects = [Subject("a call", traffic.calls[-1], last, traffic) for traffic, last in sides]
-    return squeezed(text_of(difference(*subjects, full=full)))[2:]
+    return squeezed(text_of(difference(diff_side(before), diff_side(*after), full=full)))[2:]
 
 
 def test_a_faithful_chained_call_is_the_same_as_its_replayed_twin():
-    asked, made = chat_call("find", '{"a": 1, "b": 2}'), function_call("find", '{"b":2,"a":1}')
-    history = [system("Be brief."), user("Where?"), assistant(None) | {"tool_calls": [asked]}, chat_output(asked)]
-    before = on_chat(history, completion("Here."), max_tokens=9, tools=[chat_tool("find")])
-    settings = {"instructions": "Be brief.", "max_output_tokens": 9, "tools": [tool("find")]}
-    first = on_responses("Where?", response(made, id="resp_a"), **settings)
-    second = on_responses([function_output(made)], response("Here."), previous_response_id="resp_a", **settings)
-    assert shown(before, first, second) == [
-        "── settings ── 1 different, 2 the same",
-        '+ previous_response_id "resp_a"',
-        *(f"── {heading} ── the same" for heading in ("tools", "context", "answer", "outcome")),
-    ]
+    old_call, new_call = chat_call("find", '{"a": 1, "b": 2}'), function_call("find", '{"b":2,"a":1}')
+    history = [system("Be brief."), user("Where?"), assistant(None) | {"tool_calls": [old_call]}, chat_output(old_call)]
+    before = on_chat(history, completion("Here."), max_tokens=9, tools=[chat_tool("find")], store=True)
+    settings = {"instructions": "Be brief.", "max_output_tokens": 9, "tools": [tool("find", strict=False)]}
+    first = on_responses("Where?", response(new_call, id="resp_a"), **settings)
+    second = on_responses([function_output(new_call)], response("Here."), previous_response_id="resp_a", **settings)
+    headings = ("settings", "tools", "context", "answer")
+    assert shown(before, first, second)[:4] == [f"── {heading} ── the same" for heading in headings]
 
 
 def test_each_change_stands_under_both_sides_names():

@@ -43,7 +43,7 @@ def test_it_shows_the_last_calls_then_each_new_one_with_its_findings(tmp_path):
             assert next_line().startswith("the-new-one ")
             log.close()
             log.write([on_responses("Hello", response_events(response("Cut short"))[:-1])])
-            assert next_line().endswith("the stream never finished\n")
+            assert next_line().endswith("a truncated stream\n")
             assert next_line().startswith("  error  stream-never-finished")
     assert not (tmp_path / "tables").exists()
 

@@ -15,15 +15,15 @@ def taking(folder, times):
 )
 def test_every_call_is_in_a_bin_within_the_plot(tmp_path, times, logarithmic):
     (chart,) = distributions(taking(tmp_path, times))
-    (lane,) = chart.lanes
-    assert (chart.logarithmic, sum(one.count for one in lane.bins)) == (logarithmic, len(times))
-    assert all(0 <= one.start <= 1 - one.width + 1e-9 for one in lane.bins)
+    (histogram,) = chart.histograms
+    assert (chart.logarithmic, sum(one.count for one in histogram.bins)) == (logarithmic, len(times))
+    assert all(0 <= one.start <= 1 - one.width + 1e-9 for one in histogram.bins)
     assert [chart.ticks[0][1], chart.ticks[-1][1]] == pytest.approx([0, 1])
 
 
 def test_a_percentile_stands_at_its_time(tmp_path):
     (chart,) = distributions(taking(tmp_path, [100.0, 200.0, 390.0]))
-    assert chart.lanes[0].marks[0] == ("p50", "200 ms", dict(chart.ticks)["200 ms"])
+    assert chart.histograms[0].percentiles[0] == ("p50", "200 ms", dict(chart.ticks)["200 ms"])
 
 
 def test_token_bars_share_one_scale(tmp_path):

@@ -11,7 +11,7 @@ from tapdiff.analysis.report import html as page
 from tapdiff.analysis.report.curl import curl_command
 from tapdiff.analysis.report.html import calls, render_html
 from tests.support import traffic as t
-from tests.support.pages import PageData, checked, compared, saying_everywhere, stored, through_gateway
+from tests.support.pages import PageData, checked, compared, stored, text_everywhere, through_gateway
 
 
 def filler(seed, words=300):
@@ -20,7 +20,7 @@ def filler(seed, words=300):
 
 
 def test_a_shared_page_holds_no_prompt_or_answer(tmp_path):
-    result = compared(tmp_path, saying_everywhere("Zanzibar one"), saying_everywhere("Zanzibar two"))
+    result = compared(tmp_path, text_everywhere("Zanzibar one"), text_everywhere("Zanzibar two"))
     assert "Zanzibar" in render_html(result)
     shared = render_html(result, content=False)
     assert "Zanzibar" not in shared
@@ -29,8 +29,8 @@ def test_a_shared_page_holds_no_prompt_or_answer(tmp_path):
 
 def test_captured_text_cannot_end_the_script_element(tmp_path):
     words = "</script><!--<script>"
-    html = render_html(checked(tmp_path, *saying_everywhere(words, words)))
-    assert (html.count("<script"), html.count("</script"), html.count("<!--")) == (2, 2, 0)
+    html = render_html(checked(tmp_path, *text_everywhere(words, words)))
+    assert (html.count("<script"), html.count("</script"), html.count("<!--")) == (3, 3, 0)
 
 
 def test_bodies_and_the_curl_line_are_exact(tmp_path):
@@ -74,14 +74,14 @@ def test_a_full_page_keeps_the_worst_and_says_what_it_left_out(crowded, monkeypa
     html = render_html(crowded)
     data = PageData(html)
     assert len(json.dumps(data.data, separators=(",", ":"))) < 300_000
-    assert len(data.entries) == 200
+    assert len(data.turns) == 200
     assert 200 in data.detailed
     assert 150 not in data.detailed
     assert f"the worst {len(data.detailed)} of 200 turns" in html
     assert "tapdiff show run N" in html
 
 
-def test_the_calls_asked_for_are_there_whatever_the_room(crowded, monkeypatch):
+def test_the_chosen_calls_are_there_whatever_the_room(crowded, monkeypatch):
     monkeypatch.setattr(page, "MOST_BYTES", 0)
     data = PageData(render_html(crowded, first=crowded.sides[0].capture.calls[149:151]))
     assert (data.detailed, data.data["start"], data.data["unlisted"]) == ({150, 151}, "150", 198)
@@ -99,8 +99,8 @@ def test_a_gateways_retries_stand_beside_the_one_client_call(tmp_path):
     client = t.on_responses("Hello?", t.response("Hi."))
     upstream = [t.on_chat("Hello?", t.api_error(), {"status": 503}), t.on_chat("Hello?", t.completion("Hi."))]
     data = PageData(render_html(through_gateway(tmp_path, [client], upstream)))
-    assert [entry["calls"] for entry in data.entries] == [[[1], [2, 1]]]
-    assert data.said(0, "answer") == [["Hi.", "Hi."]]
+    assert [turn["calls"] for turn in data.turns] == [[[1], [2, 1]]]
+    assert data.texts(0, "answer") == [["Hi.", "Hi."]]
 
 
 def test_a_canary_splits_one_capture_between_the_sides(tmp_path):
@@ -108,4 +108,4 @@ def test_a_canary_splits_one_capture_between_the_sides(tmp_path):
         tmp_path / "run", [t.on_chat("One?", t.completion("1.")), t.on_responses("Two?", t.response("2."))]
     )
     data = PageData(render_html(canary(capture, None, Options())))
-    assert [entry["calls"] for entry in data.entries] == [[[1], []], [[], [2]]]
+    assert [turn["calls"] for turn in data.turns] == [[[1], []], [[], [2]]]

@@ -1,4 +1,4 @@
-"""What `check` says of each call."""
+"""The findings of `check` for each call."""
 
 from collections import defaultdict
 from collections.abc import Container, Iterable, Iterator
@@ -16,7 +16,7 @@ _PLACE_LENGTH = 60
 
 
 def findings_by_call(hits: Iterable[tuple[Rule, Hit]], ignore: Container[str]) -> dict[Call, list[Finding]]:
-    """Gathered for each call apart, so that a finding's words and evidence are that call's own."""
+    """Return the findings of each call, gathered apart so that their messages and evidence are that call's own."""
     own: dict[Call, list[tuple[Rule, Hit]]] = defaultdict(list)
     for rule, hit in hits:
         for call in hit.subjects if rule.name not in ignore else ():

@@ -9,10 +9,10 @@ def data_of(result):
 
 def test_a_chained_turn_lines_up_with_a_replayed_one(tmp_path):
     data = data_of(migration(tmp_path))
-    assert data.said(1, "system") == [[SYSTEM, None]]
-    assert data.said(1, "history", folded=True) == [["Where is order 7?"] * 2, ['{"id": "7"}'] * 2]
+    assert data.texts(1, "system") == [[SYSTEM, None]]
+    assert data.texts(1, "history", folded=True) == [["Where is order 7?"] * 2, ['{"id": "7"}'] * 2]
     assert [row["blocks"][1]["tags"] for row in data.rows(1, "history", folded=True)] == [["rebuilt"]] * 2
-    assert data.said(1, "input") == [["In Leeds"] * 2]
+    assert data.texts(1, "input") == [["In Leeds"] * 2]
 
 
 def test_history_that_one_side_lost_is_not_folded(tmp_path):
@@ -20,23 +20,23 @@ def test_history_that_one_side_lost_is_not_folded(tmp_path):
     first = t.response("1.")
     before = [t.on_chat("One?", t.completion("1.")), t.on_chat(history, t.completion("2."))]
     after = [t.on_responses("One?", first), t.on_responses(history[1:], t.response("2."))]
-    assert ["One?", None] in data_of(compared(tmp_path, before, after)).said(1, "input")
+    assert ["One?", None] in data_of(compared(tmp_path, before, after)).texts(1, "input")
 
 
 def test_answers_that_differed_are_folded_once_shown(tmp_path):
-    def run(said):
-        follow_up = [t.user("One?"), t.assistant(said), t.user("Two?")]
-        return [t.on_chat("One?", t.completion(said)), t.on_chat(follow_up, t.completion("2."))]
+    def run(text):
+        follow_up = [t.user("One?"), t.assistant(text), t.user("Two?")]
+        return [t.on_chat("One?", t.completion(text)), t.on_chat(follow_up, t.completion("2."))]
 
     data = data_of(compared(tmp_path, run("It is one."), run("It is 1.")))
     assert data.rows(0, "answer")[0]["diff"] == [["same", 6], ["removed", 3], ["added", 1], ["same", 1]]
-    assert data.said(1, "input") == [["Two?", "Two?"]]
+    assert data.texts(1, "input") == [["Two?", "Two?"]]
 
 
 def test_an_answer_that_the_app_rewrote_is_not_folded(tmp_path):
     rewritten = [t.user("Sum?"), t.assistant("Action: add\nObservation: 50")]
     result = checked(tmp_path, t.on_chat("Sum?", t.completion("Action: add")), t.on_chat(rewritten, t.completion("50")))
-    assert data_of(result).said(1, "input") == [["Action: add\nObservation: 50"]]
+    assert data_of(result).texts(1, "input") == [["Action: add\nObservation: 50"]]
 
 
 def test_each_result_stands_under_its_call(tmp_path):
@@ -44,7 +44,7 @@ def test_each_result_stands_under_its_call(tmp_path):
     calls = t.assistant(None) | {"tool_calls": [one, two]}
     messages = [t.user("Both?"), calls, t.chat_output(two, "second"), t.chat_output(one, "first")]
     data = data_of(checked(tmp_path, t.on_chat(messages, t.completion("Done."))))
-    assert [said for (said,) in data.said(0, "input")] == ["Both?", '{"id": "1"}', "first", '{"id": "2"}', "second"]
+    assert [text for (text,) in data.texts(0, "input")] == ["Both?", '{"id": "1"}', "first", '{"id": "2"}', "second"]
 
 
 def test_an_image_that_a_hosted_tool_made_is_an_attachment(tmp_path):
@@ -60,13 +60,18 @@ def test_a_renamed_setting_is_no_difference(tmp_path):
     data = data_of(migration(tmp_path))
     rows = data.rows(0, "settings", "tools")
     assert ["max_tokens", "max_output_tokens"] in [[block["path"] for block in row["blocks"]] for row in rows]
-    assert not any(row.get("differs") for row in (*rows, *data.rows(1, "settings")))
+    differing = [row for row in (*rows, *data.rows(1, "settings")) if row.get("differs")]
+    assert [(row["blocks"][0]["label"], row["notes"]) for row in differing] == [
+        ("store", ["the defaults differ"]),
+        ("function", ["strict: the defaults differ"]),
+        ("store", ["the defaults differ"]),
+    ]
 
 
 def test_the_output_text_field_is_held_against_the_items(tmp_path):
     result = checked(tmp_path, t.on_responses("Hi", t.response("Hello", " there", output_text="Hello")))
-    (passage,) = data_of(result).call(0)["passages"]
-    assert [(one["source"], one.get("parts_at")) for one in passage["accounts"]] == [
+    (streamed,) = data_of(result).call(0)["texts"]
+    assert [(one["source"], one.get("differs_at")) for one in streamed["versions"]] == [
         ("final items", None),
         ("output_text", 5),
     ]
