@@ -4,13 +4,12 @@ A stream opens and closes *elements*: the response, its items, their parts and t
 each event is an input to every element that it lies in. An element's table gives, for a state and an input, either the
 next state or the rule that the event breaks. An input that the table does not list is legal and changes nothing.
 
-`analysis/check/stream_index.py` runs these tables, and knows no event by name.
+`analysis/check/grammar_walker.py` runs these tables, and knows no event by name.
 """
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from enum import StrEnum, auto
-from functools import cached_property
 from typing import NamedTuple
 
 
@@ -89,15 +88,8 @@ class Element:
         """Return the delta event that an element of this type takes."""
         return next((event for event, needed in self.delta_types.items() if needed == wire_type), None)
 
-    @cached_property
-    def transitions(self) -> dict[tuple[State, Input], State | Illegal]:
-        """The table, with the row for any state merged into each other row."""
-        common = self.table.get(State.ANY, {})
-        return {
-            (state, given): transition
-            for state in State
-            for given, transition in {**common, **self.table.get(state, {})}.items()
-        }
+    def transition(self, state: State, given: Input) -> State | Illegal:
+        return self.table.get(state, {}).get(given) or self.table.get(State.ANY, {}).get(given) or state
 
 
 class Move(NamedTuple):
@@ -105,7 +97,7 @@ class Move(NamedTuple):
     input: Input
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True, eq=False)
 class Grammar:
     events: Mapping[str, tuple[Move, ...]]  # by event type, from the outermost element inwards
     other_events: tuple[Move, ...]

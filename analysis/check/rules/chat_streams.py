@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import partial
 
 from tapdiff.analysis.check.rules.registry import STREAM_RULES
 from tapdiff.analysis.check.rules.sdk_claims import crash_claim
@@ -15,7 +16,8 @@ from tapdiff.tap.model import Call, Step
 from tapdiff.tap.protocols import wire
 from tapdiff.tap.protocols.sse import DONE
 
-_CHAT = ("chat",)
+_rule = partial(STREAM_RULES.rule, protocols=("chat",))
+
 _FRAGMENT_PATH = "choices[].delta.tool_calls[]"
 # The last words of fields that only stricter clients than the official ones need.
 _MINOR_FIELDS = ("object", "type", "finish_reason", "role", "content", "id", "name")
@@ -30,11 +32,10 @@ def _identity(fragment: Step) -> dict[str, str]:
     return {field: value for field, value in (("function.name", fragment.name), ("id", fragment.call_id)) if value}
 
 
-@STREAM_RULES.rule(
+@_rule(
     "error",
     "server",
     fix=f"Send finish_reason after a choice's last delta, and {DONE} last of all.",
-    protocols=_CHAT,
     explains=("text-doubled", "chunk-id-changed", "finish-reason-repeated", "tool-arguments-not-json"),
 )
 def chunks_after_end(call: Call, index: StreamIndex) -> Iterator[Hit]:
@@ -49,7 +50,7 @@ def chunks_after_end(call: Call, index: StreamIndex) -> Iterator[Hit]:
         yield replace(hit, severity="warning") if finishes_again else hit
 
 
-@STREAM_RULES.rule("warning", "server", fix=f"End the stream with data: {DONE}.", protocols=_CHAT)
+@_rule("warning", "server", fix=f"End the stream with data: {DONE}.")
 def done_marker_missing(call: Call, index: StreamIndex) -> Iterator[Hit]:
     """A Chat stream has its `finish_reason`, but no `[DONE]`.
 
@@ -66,7 +67,7 @@ def read_to_end(call: Call) -> bool:
     return call.ending not in ("client-closed", "interrupted") and not call.gaps
 
 
-@STREAM_RULES.rule("warning", "server", fix="Send one finish_reason for each choice.", protocols=_CHAT)
+@_rule("warning", "server", fix="Send one finish_reason for each choice.")
 def finish_reason_repeated(call: Call, index: StreamIndex) -> list[Hit]:
     """A choice gets `finish_reason` more than once.
 
@@ -76,7 +77,7 @@ def finish_reason_repeated(call: Call, index: StreamIndex) -> list[Hit]:
     return worst_violation(call, index, "finish-reason-repeated")
 
 
-@STREAM_RULES.rule("warning", "server", fix="Send role in a choice's first chunk only.", protocols=_CHAT)
+@_rule("warning", "server", fix="Send role in a choice's first chunk only.")
 def role_repeated(call: Call, index: StreamIndex) -> Iterator[Hit]:
     """More than one chunk of a choice has `delta.role`.
 
@@ -89,7 +90,7 @@ def role_repeated(call: Call, index: StreamIndex) -> Iterator[Hit]:
         yield replace(hit, severity="note") if client and "python" not in client.lower() else hit
 
 
-@STREAM_RULES.rule("warning", "server", fix="Use one id for all chunks of a completion.", protocols=_CHAT)
+@_rule("warning", "server", fix="Use one id for all chunks of a completion.")
 def chunk_id_changed(call: Call, index: StreamIndex) -> Iterator[Hit]:
     """The chunks of one completion have different ids.
 
@@ -100,11 +101,10 @@ def chunk_id_changed(call: Call, index: StreamIndex) -> Iterator[Hit]:
         yield Hit("The chunk id changes within one stream.", evidence)
 
 
-@STREAM_RULES.rule(
+@_rule(
     "error",
     "server",
     fix="Give every chunk its object and choices, and every choice an index and a delta.",
-    protocols=_CHAT,
     explains=("answer-field-missing",),
 )
 def chunk_field_missing(call: Call, index: StreamIndex) -> Iterator[Hit]:
@@ -157,11 +157,10 @@ def _missing_fields(index: StreamIndex) -> dict[str, Step]:
     return first_without
 
 
-@STREAM_RULES.rule(
+@_rule(
     "error",
     "server",
     fix="Give every chunk of one answer the same choices[].index, counted from 0.",
-    protocols=_CHAT,
     explains=(
         "chat-setting-ignored",
         "answer-empty",
@@ -186,11 +185,10 @@ def choice_index_wrong(call: Call, index: StreamIndex) -> Iterator[Hit]:
         )
 
 
-@STREAM_RULES.rule(
+@_rule(
     "error",
     "server",
     fix="Number the tool calls of a choice from 0, and put that index in every fragment.",
-    protocols=_CHAT,
     explains=(
         "tool-arguments-not-json",
         "tool-arguments-break-schema",
@@ -231,9 +229,7 @@ def _starts_another_call(fragment: Step, opener: Step) -> bool:
     return bool(fragment.name and fragment.call_id) and opener.call_id not in (None, fragment.call_id)
 
 
-@STREAM_RULES.rule(
-    "warning", "server", fix="Send a tool call's id and name in its first fragment only.", protocols=_CHAT
-)
+@_rule("warning", "server", fix="Send a tool call's id and name in its first fragment only.")
 def tool_fragment_repeats_name(call: Call, index: StreamIndex) -> Iterator[Hit]:
     """Later fragments of a streamed tool call have an `id` or a `name` again.
 

@@ -2,10 +2,12 @@
 
 from collections import Counter
 from collections.abc import Iterator
+from functools import partial
 
+from tapdiff.analysis.check.grammar_walker import StreamedElement
 from tapdiff.analysis.check.rules.registry import STREAM_RULES
 from tapdiff.analysis.check.rules.stream_fields import on_codex_backend
-from tapdiff.analysis.check.stream_index import StreamedElement, StreamIndex
+from tapdiff.analysis.check.stream_index import StreamIndex
 from tapdiff.analysis.findings.evidence import in_answer, in_event, missing_event
 from tapdiff.analysis.findings.finding import ABSENT, Hit
 from tapdiff.analysis.findings.formatting import counted, listed
@@ -13,14 +15,15 @@ from tapdiff.tap.model import Call, Item, Step
 from tapdiff.tap.outcome import identifier
 from tapdiff.tap.protocols.responses.grammar import COMPLETED, GRAMMAR, ITEM_ADDED, ITEM_DONE
 
+_rule = partial(STREAM_RULES.rule, protocols=("responses",))
+
 _ANNOTATION = "response.output_text.annotation.added"
 
 
-@STREAM_RULES.rule(
+@_rule(
     "error",
     "server",
     fix="End with the event that matches the status: response.completed, response.incomplete or response.failed.",
-    protocols=("responses",),
     explains=("answer-cut-off", "answer-unfinished"),
 )
 def ending_contradicts_status(call: Call, index: StreamIndex) -> Iterator[Hit]:
@@ -38,11 +41,10 @@ def ending_contradicts_status(call: Call, index: StreamIndex) -> Iterator[Hit]:
         )
 
 
-@STREAM_RULES.rule(
+@_rule(
     "error",
     "server",
     fix="Put the finished items in the terminal event's output. Until then, collect response.output_item.done events.",
-    protocols=("responses",),
 )
 def final_output_empty(call: Call, index: StreamIndex) -> Iterator[Hit]:
     """`response.completed` has an empty `output`, although items were streamed.
@@ -67,11 +69,10 @@ def _comparable_end(call: Call, index: StreamIndex) -> Step | None:
     return index.end if completed and not (call.response.rebuilt or index.resumed) else None
 
 
-@STREAM_RULES.rule(
+@_rule(
     "error",
     "server",
     fix="Stream every item that the final output holds, and keep every streamed item in it.",
-    protocols=("responses",),
     explains=("sequence-broken", "answer-empty"),
 )
 def final_output_differs(call: Call, index: StreamIndex) -> Iterator[Hit]:
@@ -108,12 +109,7 @@ def final_output_differs(call: Call, index: StreamIndex) -> Iterator[Hit]:
         )
 
 
-@STREAM_RULES.rule(
-    "warning",
-    "server",
-    fix="Make an item's events and its copy in the final output from one source.",
-    protocols=("responses",),
-)
+@_rule("warning", "server", fix="Make an item's events and its copy in the final output from one source.")
 def item_detail_differs(call: Call, index: StreamIndex) -> Iterator[Hit]:
     """An item's reasoning, citations or `encrypted_content` are in its events or in the final output, but not in both.
 

@@ -1,6 +1,6 @@
 """Ids that should name one response or one item."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Hashable, Iterable, Iterator
 
 from tapdiff.analysis.check.api_errors import error_names, with_refusal
 from tapdiff.analysis.check.rules.registry import ANSWER_RULES, REQUEST_RULES
@@ -81,13 +81,17 @@ def call_id_too_long(subject: Subject) -> Iterator[Hit]:
         )
 
 
-def _sharing_an_id(items: Iterable[Item]) -> tuple[Item, Item] | None:
-    seen: dict[str, Item] = {}
+def first_duplicate(items: Iterable[Item], key: Callable[[Item], Hashable]) -> tuple[Item, Item] | None:
+    """Return the first two items with the same key. An empty key matches nothing."""
+    seen: dict[Hashable, Item] = {}
     for item in items:
-        # A local shell's result names its call by `id`.
-        if item.id and item.kind != "tool_result" and (first := seen.setdefault(item.id, item)) is not item:
+        if (value := key(item)) and (first := seen.setdefault(value, item)) is not item:
             return first, item
     return None
+
+
+def _own_id(item: Item) -> str | None:
+    return None if item.kind == "tool_result" else item.id  # a local shell's result names its call by `id`
 
 
 @ANSWER_RULES.rule("warning", "server", fix="Give every output item an id of its own, across the conversation.")
@@ -97,7 +101,7 @@ def item_id_reused(subject: Subject) -> Iterator[Hit]:
     Clients that keep items by id overwrite one with the other, and OpenAI refuses a history that holds both.
     """
     call, items, parent = subject.call, subject.response.items, subject.parent
-    shared = _sharing_an_id((*(parent.output if parent else ()), *items))
+    shared = first_duplicate((*(parent.output if parent else ()), *items), _own_id)
     if shared and any(item is shared[1] for item in items):
         first, item = shared
         source = parent.final if parent and all(own is not first for own in items) else call
@@ -121,7 +125,7 @@ def item_sent_twice(subject: Subject, request: Request) -> Iterator[Hit]:
     The app appended an answer twice, or replays what a server gave one id. OpenAI refuses it.
     """
     call = subject.call
-    if shared := _sharing_an_id(subject.first_sent):
+    if shared := first_duplicate(subject.first_sent, _own_id):
         first, item = shared
         message = f"{item.path} is a duplicate item: {first.path} has the same id."
         hit = Hit(message, (in_request(call, f"{item.path}.id", item.id),))

@@ -2,11 +2,13 @@
 
 from collections.abc import Iterator
 from datetime import UTC, datetime
+from functools import partial
 
+from tapdiff.analysis.check.grammar_walker import StreamedElement
 from tapdiff.analysis.check.rules.registry import STREAM_RULES
 from tapdiff.analysis.check.rules.sdk_claims import crash_claim
 from tapdiff.analysis.check.rules.stream_order import id_change
-from tapdiff.analysis.check.stream_index import StreamedElement, StreamIndex
+from tapdiff.analysis.check.stream_index import StreamIndex
 from tapdiff.analysis.findings.evidence import in_answer, in_event
 from tapdiff.analysis.findings.finding import ABSENT, Hit
 from tapdiff.analysis.findings.formatting import counted, listed
@@ -14,6 +16,8 @@ from tapdiff.tap.exchange import header
 from tapdiff.tap.model import Call, Step
 from tapdiff.tap.protocols.responses.events import EVENTS, UNPLACED
 from tapdiff.tap.protocols.routes import address
+
+_rule = partial(STREAM_RULES.rule, protocols=("responses",))
 
 # Open Responses' names for response.reasoning_text.*. The reader understands them, but OpenAI's SDKs do not.
 _OPEN_RESPONSES_EVENTS = {"response.reasoning.delta", "response.reasoning.done"}
@@ -51,11 +55,10 @@ def on_codex_backend(call: Call) -> bool:
     return "/codex/" in address(call.url).path or header(call.request_headers, "chatgpt-account-id") is not None
 
 
-@STREAM_RULES.rule(
+@_rule(
     "error",
     "server",
     fix="Send every field that the event's type requires. Until then, read the raw events without a stream helper.",
-    protocols=("responses",),
     explains=("sequence-number-missing", "answer-field-missing"),
 )
 def event_field_missing(call: Call, index: StreamIndex) -> Iterator[Hit]:
@@ -94,7 +97,7 @@ def _crashes_python(index: StreamIndex) -> bool:
     return False
 
 
-@STREAM_RULES.rule("warning", "server", fix="Number every event, from 0.", protocols=("responses",))
+@_rule("warning", "server", fix="Number every event, from 0.")
 def sequence_number_missing(call: Call, index: StreamIndex) -> Iterator[Hit]:
     """Events have no `sequence_number`.
 
@@ -111,11 +114,10 @@ def sequence_number_missing(call: Call, index: StreamIndex) -> Iterator[Hit]:
         )
 
 
-@STREAM_RULES.rule(
+@_rule(
     "error",
     "server",
     fix="Make each id once, and use it in every event and in the final response.",
-    protocols=("responses",),
     explains=("final-output-differs",),
 )
 def stream_id_changed(call: Call, index: StreamIndex) -> Iterator[Hit]:
@@ -201,12 +203,7 @@ def _final_id_change(call: Call, index: StreamIndex, end: Step) -> Iterator[Hit]
                 return
 
 
-@STREAM_RULES.rule(
-    "warning",
-    "server",
-    fix="Give each frame an event: line that equals the type in its data.",
-    protocols=("responses",),
-)
+@_rule("warning", "server", fix="Give each frame an event: line that equals the type in its data.")
 def event_name_wrong(call: Call, index: StreamIndex) -> Iterator[Hit]:
     """A frame's `event:` line is not the `type` in its data.
 
@@ -224,9 +221,7 @@ def event_name_wrong(call: Call, index: StreamIndex) -> Iterator[Hit]:
         yield Hit(message, (in_event(call, misnamed[0], "event:", ABSENT),), severity=None if call.url else "note")
 
 
-@STREAM_RULES.rule(
-    "warning", "server", fix="Use OpenAI's name for the event, or send it as an SSE comment.", protocols=("responses",)
-)
+@_rule("warning", "server", fix="Use OpenAI's name for the event, or send it as an SSE comment.")
 def event_unknown(call: Call, index: StreamIndex) -> Iterator[Hit]:
     """The stream holds an event of a type that the Responses API does not have.
 

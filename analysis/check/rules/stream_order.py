@@ -5,11 +5,12 @@ from collections.abc import Iterator
 from dataclasses import replace
 from itertools import pairwise
 
+from tapdiff.analysis.check.grammar_walker import Violation
 from tapdiff.analysis.check.rules.registry import STREAM_RULES
 from tapdiff.analysis.check.rules.sdk_claims import crash_claim
-from tapdiff.analysis.check.stream_index import StreamIndex, Violation
+from tapdiff.analysis.check.stream_index import StreamIndex
 from tapdiff.analysis.findings.evidence import at_url, in_event, missing_event
-from tapdiff.analysis.findings.finding import Evidence, Hit, Stage
+from tapdiff.analysis.findings.finding import Evidence, Hit, Rule, Stage
 from tapdiff.tap.model import Call, Step
 from tapdiff.tap.protocols.grammar import Input, Level, includes
 
@@ -18,7 +19,7 @@ _STARTING_AFTER = re.compile(r"[?&]starting_after=([0-9]{1,9})\b")
 
 def worst_violation(call: Call, index: StreamIndex, rule: str) -> list[Hit]:
     """Return a hit for the first of a rule's most severe violations, if it has any."""
-    found = [violation for violation in index.violations if violation.illegal.rule == rule]
+    found = index.violations and [violation for violation in index.violations if violation.illegal.rule == rule]
     return [_hit(call, index, min(found, key=lambda violation: violation.minor))] if found else []
 
 
@@ -74,28 +75,104 @@ def _evidence(call: Call, violation: Violation) -> tuple[Evidence, ...]:
             return missing_event(call, step.position, _missing(violation)), in_event(call, step)
 
 
-@STREAM_RULES.rule("error", "server", fix="Open every stream with response.created.", explains=("sequence-broken",))
-def stream_start_missing(call: Call, index: StreamIndex) -> list[Hit]:
-    """A Responses stream does not begin with `response.created`.
+_TABLE_RULES = [
+    Rule(
+        "stream-start-missing",
+        "error",
+        "server",
+        explanation="""A Responses stream does not begin with `response.created`.
 
-    The official stream helpers build the response from that event, and refuse any other first, even `keepalive`.
-    A resumed stream starts in the middle, and is not held to this.
-    """
-    return worst_violation(call, index, "stream-start-missing")
+        The official stream helpers build the response from that event, and refuse any other first, even `keepalive`. A
+        resumed stream starts in the middle, and is not held to this.""",
+        fix="Open every stream with response.created.",
+        explains=("sequence-broken",),
+    ),
+    Rule(
+        "events-after-end",
+        "error",
+        "server",
+        explanation="""Events follow the one that ended the response, or `[DONE]`.
+
+        A client that stops at the terminal event loses them. One that reads on shows the text twice, or runs a tool
+        twice.""",
+        fix="Send each event once, and the terminal event last. Look for two layers that both write the stream.",
+        explains=("final-output-differs", "sequence-broken"),
+    ),
+    Rule(
+        "event-repeated",
+        "error",
+        "server",
+        explanation="""An event that should come once comes twice.
+
+        Clients that collect items from the events then hold a message twice, or run a tool twice.""",
+        fix="Send each event once. Look for a gateway that makes its own events and also passes on the upstream's.",
+        explains=("sequence-broken", "event-out-of-order", "stream-text-differs", "text-doubled"),
+    ),
+    Rule(
+        "item-never-announced",
+        "error",
+        "server",
+        explanation="""Events arrive for an item that `response.output_item.added` has not announced.
+
+        Clients have nowhere to put the deltas. An item that comes whole, in `response.output_item.done` alone, is a
+        warning.""",
+        fix="Send response.output_item.added for each item before any other event about it.",
+        explains=("part-never-announced", "sequence-broken", "output-index-wrong", "event-out-of-order"),
+    ),
+    Rule(
+        "delta-for-wrong-item",
+        "error",
+        "server",
+        explanation="""A delta belongs to another type of item or part, as when a function call's arguments come as text.
+
+        Clients drop it, or show it to the user. Reasoning that is streamed into another item is a warning, and so is
+        a part that has the wrong type only when it is closed.""",
+        fix="Stream each item with the events of its own type, under its own output_index and item_id.",
+        root_cause=True,
+        explains=("part-never-announced", "final-output-differs"),
+    ),
+    Rule(
+        "part-never-announced",
+        "error",
+        "server",
+        explanation="""Text arrives for a part that `response.content_part.added` has not announced.
+
+        The stream helpers index into the item's content, and find nothing there. The same gap in a reasoning summary is
+        a warning.""",
+        fix="Announce each part before its text, and give the text events that part's index.",
+        root_cause=True,
+        explains=("event-out-of-order",),
+    ),
+    Rule(
+        "event-out-of-order",
+        "error",
+        "server",
+        explanation="""An event arrives after the one that closed its text, part or item.
+
+        A client that acts on a `.done` event has acted on less than the whole. Where only the `.done` events are
+        swapped, nothing is lost, and it is a warning. Items may interleave.""",
+        fix="Send an item's events in order: added, deltas, the text's done, the part's done, the item's done.",
+        explains=("sequence-broken", "stream-text-differs"),
+    ),
+    Rule(
+        "output-index-wrong",
+        "error",
+        "server",
+        explanation="""Two items share an `output_index`, or one item's events have several.
+
+        Clients keep items by this index, so text and arguments land in the wrong one. An index that only skips a number
+        is a warning.""",
+        fix="Give each item the next output_index, from 0, and keep it in all of that item's events.",
+        root_cause=True,
+        explains=("stream-id-changed", "event-repeated"),
+    ),
+]
 
 
-@STREAM_RULES.rule(
-    "error",
-    "server",
-    fix="Send each event once, and the terminal event last. Look for two layers that both write the stream.",
-    explains=("final-output-differs", "sequence-broken"),
-)
-def events_after_end(call: Call, index: StreamIndex) -> list[Hit]:
-    """Events follow the one that ended the response, or `[DONE]`.
-
-    A client that stops at the terminal event loses them. One that reads on shows the text twice, or runs a tool twice.
-    """
-    return worst_violation(call, index, "events-after-end")
+@STREAM_RULES.table(_TABLE_RULES)
+def _illegal_transitions(call: Call, index: StreamIndex) -> list[tuple[str, Hit]]:
+    rules = _TABLE_RULES if index.violations else ()
+    return [(rule.name, hit) for rule in rules for hit in worst_violation(call, index, rule.name)]
 
 
 @STREAM_RULES.rule(
@@ -119,98 +196,6 @@ def id_change(steps: tuple[Step, ...]) -> tuple[Step, Step] | None:
     """Return the first event with a response id, and the first with another."""
     named = [step for step in steps if step.response_id]
     return next(((named[0], step) for step in named if step.response_id != named[0].response_id), None)
-
-
-@STREAM_RULES.rule(
-    "error",
-    "server",
-    fix="Send each event once. Look for a gateway that makes its own events and also passes on the upstream's.",
-    explains=("sequence-broken", "event-out-of-order", "stream-text-differs", "text-doubled"),
-)
-def event_repeated(call: Call, index: StreamIndex) -> list[Hit]:
-    """An event that should come once comes twice.
-
-    Clients that collect items from the events then hold a message twice, or run a tool twice.
-    """
-    return worst_violation(call, index, "event-repeated")
-
-
-@STREAM_RULES.rule(
-    "error",
-    "server",
-    fix="Send response.output_item.added for each item before any other event about it.",
-    explains=("part-never-announced", "sequence-broken", "output-index-wrong", "event-out-of-order"),
-)
-def item_never_announced(call: Call, index: StreamIndex) -> list[Hit]:
-    """Events arrive for an item that `response.output_item.added` has not announced.
-
-    Clients have nowhere to put the deltas. An item that comes whole, in `response.output_item.done` alone, is a
-    warning.
-    """
-    return worst_violation(call, index, "item-never-announced")
-
-
-@STREAM_RULES.rule(
-    "error",
-    "server",
-    fix="Stream each item with the events of its own type, under its own output_index and item_id.",
-    root_cause=True,
-    explains=("part-never-announced", "final-output-differs"),
-)
-def delta_for_wrong_item(call: Call, index: StreamIndex) -> list[Hit]:
-    """A delta belongs to another type of item or part, as when a function call's arguments come as text.
-
-    Clients drop it, or show it to the user. Reasoning that is streamed into another item is a warning, and so is a
-    part that has the wrong type only when it is closed.
-    """
-    return worst_violation(call, index, "delta-for-wrong-item")
-
-
-@STREAM_RULES.rule(
-    "error",
-    "server",
-    fix="Announce each part before its text, and give the text events that part's index.",
-    root_cause=True,
-    explains=("event-out-of-order",),
-)
-def part_never_announced(call: Call, index: StreamIndex) -> list[Hit]:
-    """Text arrives for a part that `response.content_part.added` has not announced.
-
-    The stream helpers index into the item's content, and find nothing there. The same gap in a reasoning summary is
-    a warning.
-    """
-    return worst_violation(call, index, "part-never-announced")
-
-
-@STREAM_RULES.rule(
-    "error",
-    "server",
-    fix="Send an item's events in order: added, deltas, the text's done, the part's done, the item's done.",
-    explains=("sequence-broken", "stream-text-differs"),
-)
-def event_out_of_order(call: Call, index: StreamIndex) -> list[Hit]:
-    """An event arrives after the one that closed its text, part or item.
-
-    A client that acts on a `.done` event has acted on less than the whole. Where only the `.done` events are
-    swapped, nothing is lost, and it is a warning. Items may interleave.
-    """
-    return worst_violation(call, index, "event-out-of-order")
-
-
-@STREAM_RULES.rule(
-    "error",
-    "server",
-    fix="Give each item the next output_index, from 0, and keep it in all of that item's events.",
-    root_cause=True,
-    explains=("stream-id-changed", "event-repeated"),
-)
-def output_index_wrong(call: Call, index: StreamIndex) -> list[Hit]:
-    """Two items share an `output_index`, or one item's events have several.
-
-    Clients keep items by this index, so text and arguments land in the wrong one. An index that only skips a number
-    is a warning.
-    """
-    return worst_violation(call, index, "output-index-wrong")
 
 
 @STREAM_RULES.rule(

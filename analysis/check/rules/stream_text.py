@@ -52,7 +52,7 @@ def _noun(text: StreamedText) -> str:
 def _parts_unnumbered(index: StreamIndex) -> bool:
     """Return whether an item has several texts, and deltas that do not say which of them they belong to."""
     return len(index.stream.texts) > len(index.items) and any(
-        step.kind == "text" and step.lacks and step.part_index is None for step in index.steps
+        step.kind == "text" and step.part_index is None for item in index.items for step in item.steps if step.lacks
     )
 
 

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterable, Iterator
 
+from tapdiff.analysis.check.rules.ids import first_duplicate
 from tapdiff.analysis.check.rules.registry import ANSWER_RULES
 from tapdiff.analysis.check.schema_validation import violation
 from tapdiff.analysis.check.subject import Subject
@@ -51,20 +52,17 @@ def tool_call_incomplete(subject: Subject) -> Iterator[Hit]:
     The app cannot run it, or cannot say which call a result belongs to.
     """
     key = response_adapter(subject.call).paths.call_id
-    seen: dict[tuple[int, str], Item] = {}
-    for item in _function_calls(subject):
-        if not item.name or not (item.call_id or _is_legacy(item)):
-            lacking = key if item.name else "name"
-            message = f"The call in {item.path} has no {lacking}."
-            yield Hit(message, (in_answer(subject.call, f"{item.path}.{lacking}"),), cause="absent")
-            return
-        if item.call_id and (first := seen.setdefault((item.choice, item.call_id), item)) is not item:
-            yield Hit(
-                f"The call to {item.name} in {item.path} has a duplicate {key}: {first.path} has the same.",
-                tuple(in_answer(subject.call, f"{one.path}.{key}", one.call_id) for one in (first, item)),
-                cause="shared",
-            )
-            return
+    calls = _function_calls(subject)
+    if item := next((item for item in calls if not item.name or not (item.call_id or _is_legacy(item))), None):
+        lacking = key if item.name else "name"
+        message = f"The call in {item.path} has no {lacking}."
+        yield Hit(message, (in_answer(subject.call, f"{item.path}.{lacking}"),), cause="absent")
+    elif pair := first_duplicate(calls, lambda item: item.call_id and (item.choice, item.call_id)):
+        yield Hit(
+            f"The call to {pair[1].name} in {pair[1].path} has a duplicate {key}: {pair[0].path} has the same.",
+            tuple(in_answer(subject.call, f"{one.path}.{key}", one.call_id) for one in pair),
+            cause="shared",
+        )
 
 
 @ANSWER_RULES.rule(
@@ -75,16 +73,14 @@ def tool_call_repeated(subject: Subject) -> Iterator[Hit]:
 
     The app runs it twice. A model may mean that, as when it throws two dice, so calls without arguments pass.
     """
-    seen: dict[tuple[int, str | None, str | None], Item] = {}
-    for item in _function_calls(subject):
-        first = seen.setdefault((item.choice, item.name, item.arguments), item)
-        if first is not item and item.arguments not in (None, "", "{}"):
-            yield Hit(
-                f"{item.path} is a duplicate of {first.path}: {item.name} is called twice with the same arguments.",
-                tuple(in_answer(subject.call, one.path, one.call_id) for one in (first, item)),
-                cause=item.name or "",
-            )
-            return
+    calls = [item for item in _function_calls(subject) if item.arguments not in (None, "", "{}")]
+    if pair := first_duplicate(calls, lambda item: (item.choice, item.name, item.arguments)):
+        first, item = pair
+        yield Hit(
+            f"{item.path} is a duplicate of {first.path}: {item.name} is called twice with the same arguments.",
+            tuple(in_answer(subject.call, one.path, one.call_id) for one in pair),
+            cause=item.name or "",
+        )
 
 
 @ANSWER_RULES.rule("warning", "server", fix="Make call ids unique across the conversation.")
