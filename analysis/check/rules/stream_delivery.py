@@ -11,12 +11,11 @@ from tapdiff.analysis.findings.finding import Hit, Stage
 from tapdiff.analysis.findings.formatting import counted
 from tapdiff.tap.exchange import header
 from tapdiff.tap.model import Call, FramingError, Stream
-from tapdiff.tap.outcome import Outcome, identifier, outcome
+from tapdiff.tap.outcome import Outcome, identifier, outcome, silence_ms
 from tapdiff.tap.protocols.base import Feature
 from tapdiff.tap.protocols.registry import response_adapter
 from tapdiff.tap.protocols.sse import DONE
 
-_LONG_SILENCE_MS = 10_000  # a model that is writing does not pause this long
 _NOTICEABLE_MS = 1000  # a shorter wait bothers no user
 _FASTEST_DELTA_MS = 0.4  # 2,500 tokens a second, which the fastest hosts reach
 _FEW_DELTAS = 5  # fewer may share a packet on any network
@@ -31,8 +30,6 @@ _FRAMING_MESSAGES = {
     "not-json": "A data: frame is not JSON, or no JSON object, as when it is split or no blank line ends it.",
     "not-utf8": "A frame is not valid UTF-8, which clients refuse or show as U+FFFD.",
     "unknown-line": "The stream holds a line that is no SSE field, so clients skip it and lose what it says.",
-    "no-data": "A frame has no data: line, and the Python SDK parses it as JSON all the same because of {field}. "
-    "Put that field in a frame with data, and send keep-alives as comments in a stream without ids.",
 }
 
 
@@ -74,22 +71,25 @@ def stream_never_finished(subject: Subject) -> Iterator[Hit]:
 
 @STREAM_RULES.rule("note", "app", fix="If no user cancelled it, look for a crash or a read timeout in the app.")
 def stream_abandoned(call: Call, index: StreamIndex) -> Iterator[Hit]:
-    """The app hung up before the stream's end.
+    """The app closed the connection before the stream's end.
 
-    Users cancel answers, so this is a note. After a long silence it looks like a timeout, and is a warning. Hanging
-    up right after the last event is a success.
+    Users cancel answers, so this is a note. After a long silence the stream had stalled, the call failed, and it is
+    an error. Closing right after the last event is a success.
     """
     if index.end or call.ending != "client-closed" or call.value("background"):
         return
-    if outcome(call) in (Outcome.CLIENT_CLOSED, Outcome.STALLED):
-        last, awaited = index.steps[-1], response_adapter(call).paths.terminal_event
-        silence = call.total_ms - last.last_ms if call.total_ms and last.last_ms is not None else 0
-        stalled = silence >= _LONG_SILENCE_MS
+    last, awaited = index.steps[-1], response_adapter(call).paths.terminal_event
+    message = f"The app closed the stream after {last.type}, before {awaited}."
+    evidence = (in_event(call, last), missing_event(call, index.stream.events, awaited))
+    if outcome(call) is Outcome.CLIENT_CLOSED:
+        yield Hit(message, evidence)
+    elif outcome(call) is Outcome.STALLED:
         yield Hit(
-            f"The app closed the stream after {last.type}, before {awaited}."
-            + (f" Nothing had come for {silence / 1000:.0f} s, so it looks like a timeout." if stalled else ""),
-            (in_event(call, last), missing_event(call, index.stream.events, awaited)),
-            severity="warning" if stalled else None,
+            f"{message} It had stalled: nothing came for {silence_ms(call) / 1000:.0f} s, as in a timeout.",
+            evidence,
+            severity="error",
+            party="server",
+            fix="Look for what stopped sending between the model and the app, or raise the app's read timeout.",
         )
 
 
@@ -101,47 +101,61 @@ def stream_abandoned(call: Call, index: StreamIndex) -> Iterator[Hit]:
     explains=("text-garbled", "item-never-announced", "part-never-announced", "stream-start-missing"),
 )
 def frame_malformed(call: Call, index: StreamIndex) -> Iterator[Hit]:
-    """A frame of the stream is not JSON, not UTF-8 or not SSE, or has no data.
+    """A frame of the stream is not JSON, not UTF-8 or not SSE.
 
     The usual cause is a proxy that treats each network chunk as a whole frame. The incomplete last frame of a
-    truncated stream is reported as that. SSE allows a frame with only `retry:`, `event:` or `id:`, but the Python SDK
-    crashes on it.
+    truncated stream is reported as that.
     """
     stream = index.stream
-    errors = [
-        *stream.framing_errors,
-        *(
-            FramingError("not-json", step.position, "(no JSON object)")
-            for step in stream.steps
-            if step.kind == "unreadable"
-        ),
-    ]
-    unterminated = {error.position for error in errors if error.kind == "unterminated"}
+    unreadable = [step.position for step in stream.steps if step.kind == "unreadable"]
+    if not (stream.framing_errors or unreadable):
+        return
+    errors = [*stream.framing_errors, *(FramingError("not-json", at, "(no JSON object)") for at in unreadable)]
     if not _frames_run_together(stream):
-        errors = [error for error in errors if error.position not in unterminated]
-    if error := next((error for error in errors if error.kind in _FRAMING_MESSAGES), None):
-        read = _is_read(error, stream)
-        skipped = error.kind == "unknown-line"
+        truncated = {error.position for error in errors if error.kind == "unterminated"}
+        errors = [error for error in errors if error.position not in truncated]
+    if errors := [error for error in errors if error.kind in _FRAMING_MESSAGES]:
+        harmful = next((error for error in errors if _is_harmful(error, stream)), None)
+        error = harmful or errors[0]
+        crashes = harmful is not None and error.kind != "unknown-line"
         yield Hit(
-            _FRAMING_MESSAGES[error.kind].format(field=_sse_field(error))
-            + crash_claim(call, python=read and not skipped, node=read and error.kind == "not-json"),
+            _FRAMING_MESSAGES[error.kind]
+            + crash_claim(call, python=crashes, node=crashes and error.kind == "not-json"),
             (at_event(call, error.position, "data", error.excerpt, public=False),),
             cause=error.kind,
-            severity="warning" if not read or (skipped and "{" not in error.excerpt) else None,
+            severity=None if harmful else "warning",
         )
 
 
-def _sse_field(error: FramingError) -> str:
-    """Return the field in a frame's excerpt, with its value if that is only a name."""
-    field, _, value = error.excerpt.partition(":")
-    return (
-        f"the line {field}: {identifier(value.strip()) or '…'}" if field == "event" else f"the stream's {field}: line"
-    )
+def _is_harmful(error: FramingError, stream: Stream) -> bool:
+    """Clients read nothing after the marker, and a line that they skip is a loss only if it holds JSON."""
+    if any(step.kind == "done" and step.position < error.position for step in stream.steps):
+        return False
+    return error.kind != "unknown-line" or "{" in error.excerpt
 
 
-def _is_read(error: FramingError, stream: Stream) -> bool:
-    """The SDKs read nothing after the marker."""
-    return not any(step.kind == "done" and step.position < error.position for step in stream.steps)
+@STREAM_RULES.rule(
+    "error",
+    "server",
+    fix="Put retry: and id: lines in a frame that has data. Send keep-alives as comments, in a stream without ids.",
+)
+def frame_without_data(call: Call, index: StreamIndex) -> Iterator[Hit]:
+    """A frame has `event:`, `retry:` or `id:`, but no `data:` line.
+
+    SSE allows that, and the Node SDK skips it. The Python SDK parses the empty data as JSON and raises, with or
+    without its stream helper. Once any frame has had an `id:`, it does the same on a frame that is only a comment.
+    """
+    for error in index.stream.framing_errors:
+        if error.kind == "no-data" and _is_harmful(error, index.stream):
+            field, _, value = error.excerpt.partition(":")
+            name = identifier(value.strip()) if field == "event" else None
+            line = f"{field}: {name}" if name else f"{field}:"
+            yield Hit(
+                f'After a line "{line}", a frame ends with no data: line.' + crash_claim(call, python=True),
+                (at_event(call, error.position, f"{field}:", value.strip(), public=False),),
+                cause=field,
+            )
+            return
 
 
 @STREAM_RULES.rule("error", "server", fix="End every frame, also the last, with a blank line.")

@@ -123,7 +123,7 @@ _TABLE_RULES = [
         "delta-for-wrong-item",
         "error",
         "server",
-        explanation="""A delta belongs to another type of item or part, as when a function call's arguments come as text.
+        explanation="""A delta belongs to another type of item or part, as when a call's arguments come as text.
 
         Clients drop it, or show it to the user. Reasoning that is streamed into another item is a warning, and so is
         a part that has the wrong type only when it is closed.""",

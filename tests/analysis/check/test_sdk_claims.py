@@ -120,9 +120,10 @@ ON_BOTH = (
     "stream-id-changed output-index-wrong delta-for-wrong-item frame-malformed"
 )
 RULES_THAT_CLAIM = {
-    ("python", "responses"): f"{ON_BOTH} events-after-end stream-never-finished last-frame-unterminated",
+    ("python", "responses"): f"{ON_BOTH} events-after-end stream-never-finished "
+    "last-frame-unterminated frame-without-data",
     ("node", "responses"): f"{ON_BOTH} event-unknown",
-    ("python", "chat"): "chunk-field-missing tool-fragment-index-wrong frame-malformed",
+    ("python", "chat"): "chunk-field-missing tool-fragment-index-wrong frame-malformed frame-without-data",
     ("node", "chat"): "stream-never-finished frame-malformed",
 }
 
@@ -148,8 +149,8 @@ def test_every_claim_of_a_crash_is_true_and_no_crash_goes_unreported(sdk, read, 
 @pytest.mark.parametrize(
     ("body", "rule", "crashes"),
     [
-        (b"retry: 3000\n\n" + body_of(EVENTS), "frame-malformed", "python"),
-        (b"event: ping\n\n" + body_of(EVENTS), "frame-malformed", "python"),
+        (b"retry: 3000\n\n" + body_of(EVENTS), "frame-without-data", "python"),
+        (b"event: ping\n\n" + body_of(EVENTS), "frame-without-data", "python"),
         (body_of(stripped(EVENTS, "item_id")), "event-field-missing", "node"),
     ],
     ids=["retry alone", "event alone", "no item_id"],

@@ -1,4 +1,4 @@
-from tests.support.judging import Case, each, verdicts
+from tests.support.judging import Case, each, verdicts, without
 from tests.support.traffic import (
     chat_chunks,
     chat_usage,
@@ -47,7 +47,10 @@ def unpaced(headers_ms):
     ),
     Case("note stream-abandoned", "closed", stream(EVENTS[:7], ending="client-closed"), stream()),
     Case(
-        "warning stream-abandoned", "timeout", stream(EVENTS[:7], ending="client-closed", total_ms=60_000.0), stream()
+        "error stream-abandoned",
+        "stalled|timeout",
+        stream(EVENTS[:7], ending="client-closed", total_ms=60_000.0),
+        stream(),
     ),
     Case("error frame-malformed", "not JSON", raw(BODY.replace(b'"The "', b'"The ', 1)), raw(b": hello\n\n" + BODY)),
     Case(
@@ -57,9 +60,9 @@ def unpaced(headers_ms):
         raw(BODY.replace(b"\n", b"\r\n")),
     ),
     Case("error frame-malformed", "no SSE field", raw(BODY + b'{"error": "late"}\n'), raw(BODY)),
-    Case("error frame-malformed", "retry|Python", raw(b"retry: 3000\n\n" + BODY), raw(b"retry: 3000\n" + BODY)),
-    Case("error frame-malformed", "event: ping", raw(b"event: ping\n\n" + BODY), raw(b"event:\n\n" + BODY)),
-    Case("error frame-malformed", "id:", raw(b"id: 1\n" + BODY + b": ping\n\n"), raw(b"id: 1\n" + BODY)),
+    Case("error frame-without-data", "retry|Python", raw(b"retry: 3000\n\n" + BODY), raw(b"retry: 3000\n" + BODY)),
+    Case("error frame-without-data", "event: ping", raw(b"event: ping\n\n" + BODY), raw(b"event:\n\n" + BODY)),
+    Case("error frame-without-data", "id:", raw(b"id: 1\n" + BODY + b": ping\n\n"), raw(b"id: 1\n" + BODY)),
     Case("error last-frame-unterminated", "response.completed", raw(BODY[:-1]), raw(BODY[:-1], ending="unknown")),
     Case("warning stream-buffered", "3.0 s", paced(EVENTS, lambda _: 3000), paced(EVENTS, lambda n: 3000 + 20 * n)),
     Case("warning stream-buffered", "buffers", unpaced(3000.0), unpaced(None)),
@@ -100,3 +103,13 @@ def test_a_background_stream_that_the_app_cancels_has_no_terminal_event():
     opened = EVENTS[0]["response"]
     cancel = exchange(f"/responses/{opened['id']}/cancel", None, opened | {"status": "cancelled"})
     assert verdicts(on_responses("Hi", EVENTS[:7], background=True), cancel) == []
+
+
+def test_a_harmless_framing_fault_hides_no_other():
+    assert verdicts(raw(b"hello\n" + BODY.replace(b'"The "', b'"The ', 1))) == ["error frame-malformed"]
+    unannounced = b"".join(map(frame, without(EVENTS, "content_part.added")))
+    assert verdicts(raw(b"retry: 5\n\n" + unannounced)) == ["error frame-without-data", "error part-never-announced"]
+
+
+def test_a_frame_without_data_after_the_marker_is_never_read():
+    assert verdicts(raw(BODY + b"data: [DONE]\n\nevent: ping\n\n")) == []
