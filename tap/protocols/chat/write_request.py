@@ -21,7 +21,7 @@ from tapdiff.tap.protocols.openai.writing import (
 from tapdiff.tap.protocols.registry import adapter
 from tapdiff.tap.protocols.translation import CLIENT_TOOLS, Translation, file_id
 
-_AUDIO_FORMATS = {"mpeg": "mp3", "x-wav": "wav", "wave": "wav"}
+_AUDIO_FORMATS = {"mp3": "mp3", "mpeg": "mp3", "wav": "wav", "x-wav": "wav", "wave": "wav"}  # all that it takes
 _RESPONSES_CACHE_OPTIONS = ("prewarm", "comparison_response_id")
 
 
@@ -115,7 +115,10 @@ def _part(part: Part, job: Translation) -> wire.Object | None:
             job.lacks(f"{part.path}.detail")
         return nested(present(type="file", filename=part.name, file_data=data, file_id=stored))
     if part.kind == "audio" and data:
-        subtype = (part.media_type or "").partition("/")[2]
+        subtype = (part.media or "").partition("/")[2]
+        if job.crosses and subtype not in _AUDIO_FORMATS:
+            job.lacks(part.path, f"{subtype or 'such'} audio, only wav and mp3")
+            return None
         sound = data.partition(",")[2] if data.startswith("data:") else data
         return nested({"type": "input_audio", "data": sound, "format": _AUDIO_FORMATS.get(subtype, subtype)})
     if part.kind in ATTACHMENTS:

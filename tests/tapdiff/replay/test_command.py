@@ -125,6 +125,13 @@ def test_retry_after_is_obeyed_and_both_attempts_are_one_turn(tmp_path):
     assert [pair["after"] for pair in reported("compare", capture, tmp_path / "new")["pairs"]] == [attempts[1].id]
 
 
+@pytest.mark.parametrize("fail", [lambda peer: peer.reset(), lambda peer: peer.reply(522, t.api_error())])
+def test_what_the_sdks_retry_is_retried(tmp_path, fail):
+    with Origin(lambda peer: fail(peer) if len(peer.server.requests) == 1 else answer(peer)) as origin:
+        done = replay(questions(tmp_path, 1), origin.base_url)
+    assert (done.returncode, len(stored(tmp_path / "new"))) == (0, 2)
+
+
 @pytest.mark.parametrize(("status", "exit_status", "sent", "kept"), [(400, 1, 3, 3), (401, 2, 1, 0)])
 def test_failures_are_kept_and_a_refused_key_stops_the_rest(tmp_path, status, exit_status, sent, kept):
     with Origin(lambda peer: peer.reply(status, t.api_error())) as origin:
@@ -161,6 +168,7 @@ def test_it_refuses_before_sending_where_it_could_not_save_or_has_nothing_to_sen
         for source, more, words in (
             (capture, [], "-o"),
             (capture, ["-o", acting], "exists"),
+            (capture, ["--dry-run", "--as", "chats"], "--as takes chat or responses"),
             (acting, ["--dry-run"], "--allow-actions"),
         ):
             done = tapdiff("replay", source, "--to", origin.base_url, *more, env=environment())

@@ -13,6 +13,7 @@ from tests.support.round_trip import read_whole
 
 HOME, ELSEWHERE = "https://api.example.test", "http://127.0.0.1:4000"
 THOUGHT = {"type": "reasoning", "id": "rs_1", "summary": [], "encrypted_content": "gAAAA"}
+MCP = {"type": "mcp", "server_label": "tickets", "server_url": "https://tickets.example.test"}
 SEARCH = {"type": "web_search_call", "id": "ws_1", "status": "completed"}
 
 
@@ -114,7 +115,7 @@ def test_the_model_comes_from_the_option_or_from_azures_path():
 
 
 @pytest.mark.parametrize(
-    "kind", ["mcp", "shell", "local_shell", "computer", "computer_use_preview", "not_yet_invented"]
+    "kind", ["mcp", "shell", "local_shell", "computer", "computer_use_preview", "not_yet_invented", "custom_deployment"]
 )
 def test_tools_that_act_are_sent_only_when_asked_for(kind):
     tools = [{"type": kind}]
@@ -122,6 +123,49 @@ def test_tools_that_act_are_sent_only_when_asked_for(kind):
     inside = t.on_responses([{"type": "additional_tools", "tools": tools}, t.user("Ho")], t.response("Hello"))
     assert planned(on_top, inside).turns == []
     assert len(planned(on_top, inside, allow_actions=True).turns) == 2
+
+
+def update(**tools):
+    return {"input": [{"type": "configuration_update", "tools": tools}, t.user("Hi")]}
+
+
+def places_for(tool):
+    namespace = {"type": "namespace", "name": "office", "tools": [tool]}
+    return [
+        {"tools": [tool]},
+        {"tools": [namespace]},
+        update(add=[{"definition": tool}]),
+        update(add=[{"definition": namespace}]),
+        update(replace=[{"definition": tool}]),
+        {"input": [t.user("Hi"), {"type": "tool_search_output", "execution": "server", "tools": [tool]}]},
+        {"input": [{"type": "not_yet_invented", "agent": {"tools": [tool]}}, t.user("Hi")]},
+        {"not_yet_invented": {"helpers": [{"name": "clerk", "tools": [tool]}]}},
+    ]
+
+
+def interpreter(policy):
+    return {"type": "code_interpreter", "container": {"type": "auto", "network_policy": {"type": policy}}}
+
+
+@pytest.mark.parametrize("fields", [*places_for(MCP), *places_for(interpreter("allowlist"))])
+def test_a_tool_that_acts_is_found_wherever_the_request_holds_it(fields):
+    recorded = t.on_responses("Hi", t.response("Hello"), **fields)
+    assert ["--allow-actions" in reason for reason in planned(recorded).skipped] == [True]
+    assert len(planned(recorded, allow_actions=True).turns) == 1
+
+
+@pytest.mark.parametrize(
+    "fields",
+    [
+        *places_for({"type": "web_search_preview_2025_03_11"}),
+        *places_for(t.tool("plan", t.schema("tools"))),
+        {"tools": [interpreter("disabled")]},
+        update(remove=[{"type": "mcp", "server_label": "tickets"}]),
+        {"text": {"format": {"type": "json_schema", "name": "plan", "schema": t.schema("tools")}}},
+    ],
+)
+def test_harmless_tools_and_schemas_that_mention_tools_are_sent(fields):
+    assert planned(t.on_responses("Hi", t.response("Hello"), **fields)).skipped == {}
 
 
 def test_tools_that_act_are_found_in_an_inherited_history():
@@ -178,7 +222,7 @@ def test_the_estimate_counts_on_no_cache_and_says_what_it_covers():
         ("/openai/responses?api-version=1", "/openai/deployments/prod?api-version=2", True),
     ],
 )
-def test_another_provider_behind_the_same_gateway_is_a_stranger(recorded_at, target, known):
+def test_another_provider_behind_the_same_gateway_is_another_server(recorded_at, target, known):
     recorded = t.on_responses([t.user("Hi"), THOUGHT, t.user("Ho")], t.response("Hello"), {"url": HOME + recorded_at})
     assert (b"gAAAA" in sent(recorded, origin=HOME + target)[0].body) == known
 
@@ -206,6 +250,35 @@ def test_tools_that_act_are_found_behind_a_stored_prompt():
     recorded = t.on_responses("Hi", t.response("Paid", tools=[{"type": "mcp"}]), prompt={"id": "pmpt_1"})
     assert ["--allow-actions" in reason for reason in planned(recorded, origin=HOME).skipped] == [True]
     assert len(planned(recorded, origin=HOME, allow_actions=True).turns) == 1
+
+
+def audio(kind, **fields):
+    part = {"type": "input_audio", "audio_url": f"data:audio/{kind};base64,YWJj"} | fields
+    return t.user([{"type": "input_text", "text": "Describe it."}, part])
+
+
+@pytest.mark.parametrize(("kind", "on_chat"), [("wav", "wav"), ("mpeg", "mp3"), ("webm", None), ("pcm", None)])
+def test_audio_that_chat_does_not_take_is_left_out_and_reported(kind, on_chat):
+    [request] = sent(t.on_responses([audio(kind)], t.response("Rain")), protocol="chat")
+    content = json.loads(request.body)["messages"][0]["content"]
+    if on_chat:
+        assert (content[1]["input_audio"], request.losses) == ({"data": "YWJj", "format": on_chat}, ())
+    else:
+        assert content == "Describe it."
+        assert [(loss.path, kind in loss.reason) for loss in request.losses] == [("input[0].content[1]", True)]
+
+
+def test_raw_audio_keeps_its_sample_rate_when_a_chain_is_written_out():
+    message, first = audio("pcm", format={"type": "audio/pcm", "sample_rate": 24000}), t.response("Rain")
+    follow_up = t.on_responses("And then?", t.response("Wind"), previous_response_id=first["id"])
+    request = sent(t.on_responses([message], first), follow_up)[1]
+    assert (json.loads(request.body)["input"][0], request.losses) == (message, ())
+
+
+def test_the_estimate_is_for_the_model_that_will_be_asked():
+    recorded = t.on_chat("Hi", t.completion("Hello", usage=t.chat_usage(1_000_000, 0)))
+    prices = {t.MODEL: Price(input=2, output=8), "other": Price(input=5, output=8)}
+    assert list(estimated_costs(planned(recorded, model="other"), prices)) == [5]
 
 
 def test_a_secret_that_the_capture_lacks_is_reported():

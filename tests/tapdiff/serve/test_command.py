@@ -83,6 +83,23 @@ def test_the_status_is_the_commands_or_says_that_nothing_was_asked(greeting, cod
     assert served(greeting, "--", sys.executable, "-c", code).returncode == status
 
 
+@pytest.mark.parametrize(
+    ("call", "status"),
+    [
+        ("responses.create(model='m', input='Ho')", 1),
+        ("embeddings.create(model='m', input='Hi')", 1),
+        ("responses.retrieve('resp_unknown')", 0),  # a provider refuses this too
+    ],
+)
+def test_a_request_with_no_recorded_answer_fails_the_run_even_if_the_app_goes_on(greeting, call, status):
+    code = (
+        "import contextlib, openai; client = openai.OpenAI(); client.responses.create(model='m', input='Hi')\n"
+        f"with contextlib.suppress(openai.APIStatusError): client.{call}"
+    )
+    done = served(greeting, "--", sys.executable, "-c", code)
+    assert (done.returncode, "FAIL" in done.stderr) == (status, bool(status))
+
+
 def test_a_stand_in_key_does_not_switch_on_the_upload_of_traces(greeting):
     code = "import os; print(os.environ['OPENAI_AGENTS_DISABLE_TRACING'])"
     assert served(greeting, "--", sys.executable, "-c", code).stdout == "1\n"

@@ -162,6 +162,15 @@ def test_other_tools_or_another_output_format_match_only_nearly(change, match):
     assert strict.status == (200 if match == "exact" else 400)
 
 
+def test_a_schema_with_its_references_written_out_is_the_same():
+    inner = t.schema("id")
+    with_ref = {"type": "object", "properties": {"order": {"$ref": "#/$defs/order"}}, "$defs": {"order": inner}}
+    form = {"type": "json_schema", "json_schema": {"name": "order", "schema": with_ref}}
+    player = player_of(t.on_chat("Hi", t.completion("{}"), response_format=form), exact=True)
+    inlined = {"type": "json_schema", "name": "order", "schema": {"type": "object", "properties": {"order": inner}}}
+    assert ask(player, "responses", "Hi", text={"format": inlined}).status == 200
+
+
 def test_a_tools_schema_tells_equal_prompts_apart():
     tools = {field: [t.chat_tool("extract", t.schema(field))] for field in ("name", "price")}
     player = player_of(*(t.on_chat("Hi", t.completion(field), tools=tools[field]) for field in tools))

@@ -92,8 +92,9 @@ def test_a_refusal_that_caused_a_fall_back_is_played_only_on_its_own_protocol():
 
 @BOTH
 def test_a_recorded_error_is_played(protocol):
-    call = ask(player_of(failing(400)), protocol, "Hi", stream=True)
-    assert (call.status, call.response.error.message) == (400, "No.")
+    player = player_of(failing(400))
+    call = ask(player, protocol, "Hi", stream=True)
+    assert (call.status, call.response.error.message, player.unmatched) == (400, "No.", 0)
 
 
 def test_a_failed_response_is_an_error_on_chat():
@@ -120,6 +121,7 @@ def test_an_answer_that_was_not_recorded_or_that_chat_cannot_hold_is_an_error():
     player = player_of(lost, drawn)
     assert [ask(player, "chat", asked).status for asked in ("Hi", "Draw")] == [502, 502]
     assert ask(player, "responses", "Draw").response.items[0].wire_type == "image_generation_call"
+    assert player.unmatched == 2
 
 
 def test_choices_are_never_made_up():
