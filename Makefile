@@ -3,9 +3,11 @@ PYTHON ?=
 BIN := .venv/bin
 INSTALLED := .venv/.installed
 DEMO := build/demo
+OLDEST := build/oldest
+OLDEST_TESTS ?= tests/tap tests/analysis tests/docs tests/tapdiff/sql tests/tapdiff/test_api.py tests/e2e/test_main_path.py
 GATEWAYS ?= litellm nginx llama-server
 
-.PHONY: help demo test test-gateways test-clients lint docs install-proof samples
+.PHONY: help demo test test-gateways test-clients test-oldest lint docs install-proof samples
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "make %-14s %s\n", $$1, $$2 }' Makefile
@@ -24,16 +26,24 @@ test-gateways: $(INSTALLED) ## Install real gateways and test against them. For 
 test-clients: $(INSTALLED) ## Install real SDKs and Codex, and record each. Needs Node
 	$(BIN)/python -m tests.clients.run
 
-lint: $(INSTALLED) ## Check style, types and the import layers
+test-oldest: $(INSTALLED) ## Run the main tests on the lowest versions that pyproject.toml allows
+	$(BIN)/python -m venv --clear --without-pip $(OLDEST)
+	$(BIN)/python -m uv pip install --quiet --python $(OLDEST)/bin/python --resolution lowest-direct --editable .
+	$(BIN)/python -m uv pip freeze --quiet --python $(OLDEST)/bin/python --exclude-editable >$(OLDEST)/versions.txt
+	$(BIN)/python -m uv pip install --quiet --python $(OLDEST)/bin/python -c $(OLDEST)/versions.txt --editable '.[dev]'
+	$(OLDEST)/bin/python -m pytest -n auto $(OLDEST_TESTS)
+
+lint: $(INSTALLED) ## Check style, types and the import layers, and the page's scripts. Needs Node
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+	scripts/lint-page.sh
 
 docs: $(INSTALLED) ## Generate the pages on rules, tables and the command line again
 	for script in scripts/write_*.py; do $(BIN)/python $$script || exit; done
 
-install-proof: $(INSTALLED) ## Run the demo on a wheel, and on the last commit installed from a git URL
+install-proof: $(INSTALLED) ## Install the last commit as a wheel, an sdist, a checkout and a git URL, and use each
 	scripts/prove-install.sh
 
 samples: demo ## Record the sample captures again
