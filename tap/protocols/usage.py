@@ -2,6 +2,8 @@
 
 from typing import Any
 
+from msgspec.structs import replace
+
 from tapdiff.tap.model import Protocol, Usage
 from tapdiff.tap.protocols import wire
 from tapdiff.tap.protocols.registry import adapter, adapters
@@ -35,4 +37,7 @@ def _read_counts(usage: wire.Object, protocol: Protocol) -> Usage:
             holder.pop(key, None)
         if group and rest.get(group) == {}:
             del rest[group]
-    return names.normalise_usage(Usage(protocol, extra=wire.extra(rest, {}), **counts))
+    read = names.normalise_usage(Usage(protocol, extra=wire.extra(rest, {}), **counts))
+    if "total" not in names.usage_fields and read.input is not None and read.output is not None:
+        return replace(read, total=read.input + read.output)
+    return read
