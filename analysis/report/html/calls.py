@@ -18,7 +18,7 @@ from tapdiff.analysis.report.html.view import CallView, EventRunView, HttpMessag
 from tapdiff.tap.exchange import Exchange, Headers
 from tapdiff.tap.model import Call, Step, StreamedText, TextSource
 from tapdiff.tap.outcome import Outcome, describe, failed, outcome
-from tapdiff.tap.protocols.read import read_call_and_events
+from tapdiff.tap.protocols.read_response import read_response
 from tapdiff.tap.protocols.registry import adapter, response_adapter
 from tapdiff.tap.protocols.routes import address
 from tapdiff.tap.protocols.sse import Event
@@ -57,7 +57,7 @@ def call_view(
     texts: PageTexts,
 ) -> CallView:
     """Return the call's view. Of a run of deltas, only `longest_run` and those near `cited_events` keep data."""
-    events = read_call_and_events(exchange)[1] if call.stream else ()
+    events = read_response(exchange, call.protocol).events if call.stream else ()
     framing_errors = call.stream.framing_errors if call.stream else ()
     request = _message(exchange.request_headers, exchange.request_body, texts)
     # A stream's events say all that its body does, unless the framing is broken.

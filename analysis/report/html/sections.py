@@ -6,13 +6,21 @@ The diff lines the sides up and says what differs. This module only chooses what
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 from itertools import groupby
 from typing import Any, NamedTuple
 
 from tapdiff.analysis.conversation.canonical import canonical
 from tapdiff.analysis.diff import Change, Row
 from tapdiff.analysis.diff.text import word_diff
-from tapdiff.analysis.report.differences import ShownCall, change_field, change_reason, default_values, diff_calls
+from tapdiff.analysis.report.differences import (
+    CallDiff,
+    ShownCall,
+    change_field,
+    change_reason,
+    default_values,
+    diff_calls,
+)
 from tapdiff.analysis.report.escaping import clipped
 from tapdiff.analysis.report.html import blocks
 from tapdiff.analysis.report.html.interning import InternTable, PageTexts, clip, ranges
@@ -55,7 +63,7 @@ class SectionWriter:
     def __init__(self, texts: PageTexts) -> None:
         self.rows = InternTable[RowView]()
         self._texts = texts
-        self._differences: dict[PageTurn, set[Hashable]] = {}
+        self._diffs: dict[PageTurn, CallDiff] = {}
 
     def alignments(self, turn: PageTurn) -> list[AlignmentView]:
         """Return the turn's last attempts side by side, and then each other call in the place of its side's."""
@@ -67,9 +75,7 @@ class SectionWriter:
         return alignments
 
     def _alignment(self, turn: PageTurn, calls: _ShownCalls, answer_only: bool = False) -> AlignmentView:
-        aligned = _align(turn, calls)
-        if calls is turn.shown:
-            self._differences[turn] = _differing_items(aligned)
+        aligned = _align(calls, self._diff(turn, calls))
         answer = [_ItemRow(one, True, (False,) * len(calls)) for one in aligned.answer]
         answer_rows = [*map(self._item_row, _results_under_calls(answer)), *self._failure_rows(calls)]
         sections = [SectionView("answer", ranges(answer_rows))]
@@ -99,22 +105,28 @@ class SectionWriter:
                 dialogue.append(row)
         same_system = turn.parent is not None and _system_prompts(calls) == _system_prompts(turn.parent.shown)
         yield SectionView("system", ranges(map(self._item_row, system)), folded=same_system)
-        for is_history, rows in groupby(dialogue, lambda row: self._is_history(row, turn)):
+        shown_differences = self._shown_differences(turn.parent)
+        for is_history, rows in groupby(dialogue, lambda row: _is_history(row, shown_differences)):
             yield SectionView(
                 "history" if is_history else "input", ranges(map(self._item_row, rows)), folded=is_history
             )
 
-    def _is_history(self, row: _ItemRow, turn: PageTurn) -> bool:
-        """Return whether a row is old, and either the same on both sides or different as the turn before showed."""
-        if row.is_new:
-            return False
-        if all(change.name == "reasoning" for change in row.aligned.changes):
-            return True
-        if (parent := turn.parent) is None:
-            return False
-        if parent not in self._differences:
-            self._differences[parent] = _differing_items(_align(parent, parent.shown))
-        return _contents(row.aligned) in self._differences[parent]
+    def _diff(self, turn: PageTurn, calls: _ShownCalls) -> CallDiff | None:
+        present = [shown for shown in calls if shown]
+        if len(present) < 2:
+            return None
+        if calls is not turn.shown:
+            return diff_calls(present[0], present[1], turn.equivalence)
+        if turn not in self._diffs:
+            parent = turn.parent
+            earlier = self._diffs.get(parent) if parent and parent.equivalence is turn.equivalence else None
+            self._diffs[turn] = diff_calls(present[0], present[1], turn.equivalence, earlier)
+        return self._diffs[turn]
+
+    def _shown_differences(self, turn: PageTurn | None) -> set[Hashable]:
+        diff = self._diff(turn, turn.shown) if turn else None
+        rows = (*diff.context, *diff.answer) if diff else ()
+        return {_contents((row.sources, row.targets)) for row in rows if row.changes}
 
     def _item_row(self, row: _ItemRow) -> int:
         key = (_key(row.aligned), row.rebuilt, row.tool_calls)
@@ -160,11 +172,9 @@ class SectionWriter:
         return row
 
 
-def _align(turn: PageTurn, calls: _ShownCalls) -> _AlignedCalls:
-    present = [shown for shown in calls if shown]
-    diff = diff_calls(present[0], present[1], turn.equivalence) if len(present) > 1 else None
+def _align(calls: _ShownCalls, diff: CallDiff | None) -> _AlignedCalls:
     answer = _from_diff(diff.answer) if diff else _unaligned(calls, lambda shown: shown.final.response.items)
-    if diff and all(shown.call.request for shown in present):
+    if diff and all(shown and shown.call.request for shown in calls):
         return _AlignedCalls(_from_diff(diff.settings), _from_diff(diff.tools), _from_diff(diff.context), answer)
     return _AlignedCalls(
         _unaligned(calls, lambda shown: (shown.call.request or Request()).settings),
@@ -251,13 +261,18 @@ def _system_prompts(calls: _ShownCalls) -> list[object]:
     return [shown and shown.turn and list(map(canonical, shown.turn.system)) for shown in calls]
 
 
-def _contents(aligned: _Aligned[Item]) -> Hashable:
+def _is_history(row: _ItemRow, shown_differences: set[Hashable]) -> bool:
+    """Return whether a row is old, and either the same on both sides or different as the turn before showed."""
+    changes = row.aligned.changes
+    if row.is_new or not changes:
+        return not row.is_new
+    return _contents(row.aligned.sides) in shown_differences or all(change.name == "reasoning" for change in changes)
+
+
+@lru_cache(maxsize=1 << 14)
+def _contents(sides: tuple[tuple[Item, ...], ...]) -> Hashable:
     """Return a key by which a row is recognised in the next turn, where its items have other paths."""
-    return tuple([tuple([canonical(item) or item.wire_type for item in items]) for items in aligned.sides])
-
-
-def _differing_items(aligned: _AlignedCalls) -> set[Hashable]:
-    return {_contents(one) for one in (*aligned.context, *aligned.answer) if one.changes}
+    return tuple([tuple([canonical(item) or item.wire_type for item in items]) for items in sides])
 
 
 def _key(aligned: _Aligned[Any]) -> Hashable:

@@ -101,3 +101,7 @@ def test_only_openai_gets_the_openai_key(url, to_openai):
 @pytest.mark.parametrize("url", ["", "file:///notes.txt", "--config=notes.txt"])
 def test_what_is_no_web_address_becomes_a_variable(url):
     assert curl_command(request(url=url)).startswith('curl --no-buffer "$URL"')
+
+
+def test_a_wholly_masked_authorization_header_gets_its_scheme_back(send):
+    assert send(request_headers=[("Authorization", "REDACTED")]).headers["authorization"] == "Bearer mine"

@@ -1,5 +1,4 @@
-from tapdiff.analysis.report.differences import ShownCall
-from tapdiff.show.difference import DiffSide, difference
+from tapdiff.show.difference import difference
 from tests.support.screen import squeezed
 from tests.support.traffic import (
     assistant,
@@ -17,13 +16,7 @@ from tests.support.traffic import (
     tool,
     user,
 )
-from tests.support.views import text_of, traffic_of
-
-
-def diff_side(*exchanges):
-    traffic = traffic_of(*exchanges)
-    call = traffic.calls[-1]
-    return DiffSide("a call", ShownCall.of(call, traffic.turn_of.get(call)), exchanges[-1])
+from tests.support.views import diff_side, text_of
 
 
 def shown(before, *after, full=False):

@@ -2,14 +2,16 @@
 
 import json
 import random
+import re
 
+import msgspec
 import pytest
 
 from tapdiff.analysis.compare import canary
 from tapdiff.analysis.findings.options import Options
 from tapdiff.analysis.report import html as page
 from tapdiff.analysis.report.curl import curl_command
-from tapdiff.analysis.report.html import calls, render_html
+from tapdiff.analysis.report.html import calls, render_html, view
 from tests.support import traffic as t
 from tests.support.pages import PageData, checked, compared, stored, text_everywhere, through_gateway
 
@@ -109,3 +111,27 @@ def test_a_canary_splits_one_capture_between_the_sides(tmp_path):
     )
     data = PageData(render_html(canary(capture, None, Options())))
     assert [turn["calls"] for turn in data.turns] == [[[1], []], [[], [2]]]
+
+
+def test_the_scripts_types_have_the_fields_of_the_data():
+    """A field with a default is not always written, so it must be optional for the type checker."""
+    declarations = (page.TEMPLATES / "script" / "view.d.ts").read_text(encoding="utf-8")
+    declared = {
+        name: re.findall(r"^  (\w+\??):", body, re.MULTILINE)
+        for name, body in re.findall(r"interface (\w+) {(.*?)^}", declarations, re.DOTALL | re.MULTILINE)
+    }
+    structs = {name: one for name, one in vars(view).items() if re.fullmatch(r"[A-Z]\w+View", name)}
+    assert declared == {
+        name: [field.name + ("" if field.required else "?") for field in msgspec.structs.fields(struct)]
+        for name, struct in structs.items()
+    }
+
+
+def test_the_scripts_nonce_is_never_in_the_captured_text(tmp_path):
+    def nonce_of(html):
+        return re.search(r"script-src 'nonce-([^']+)';", html)[1]
+
+    first = nonce_of(render_html(checked(tmp_path / "first", t.on_chat("Hello?", t.completion("Hi.")))))
+    html = render_html(checked(tmp_path / "second", t.on_chat(first, t.completion("Hi."))))
+    assert first in html
+    assert nonce_of(html) != first
