@@ -9,6 +9,8 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import lru_cache
 
+from msgspec import structs
+
 from tapdiff.analysis.compare.comparison import Comparison, TurnPair
 from tapdiff.analysis.compare.context import histories, history_equivalence, without_variation
 from tapdiff.analysis.compare.equivalence import Masked
@@ -145,27 +147,43 @@ def _system_prompt(turn: Turn) -> Location:
 
 def _history_changes(pair: TurnPair, comparison: Comparison) -> list[Change]:
     ends = histories(pair, comparison)
-    if ends.before == ends.after:
+    if _are_identical(ends.before, ends.after):
         return []
     before = without_variation(ends.before, pair.before, pair, comparison)
     after = without_variation(ends.after, pair.after, pair, comparison)
     rows = diff_items(before, after, history_equivalence(pair, comparison)).rows
     changes = [change for row in rows if row.changes for change in _row_changes(row, pair, comparison)]
-    one_sided = [change for change in changes if _is_text(change) and change.kind is not ChangeKind.CHANGED]
-    removed = items_of(change.source for change in one_sided)
-    added = items_of(change.target for change in one_sided)
     # A message that mostly quotes an earlier answer has too little in common with its counterpart to be aligned.
-    if {item.role for item in removed} == {item.role for item in added} and _same_text(
-        removed, added, pair, comparison
-    ):
-        return [change for change in changes if change not in one_sided]
+    unaligned = dict.fromkeys(change for change in changes if _is_text(change) and len(change.locations) == 1)
+    removed, added = items_of(change.source for change in unaligned), items_of(change.target for change in unaligned)
+    same_roles = {item.role for item in removed} == {item.role for item in added}
+    if unaligned and same_roles and _same_text(removed, added, pair, comparison):
+        return [change for change in changes if change not in unaligned]
     return changes
+
+
+def _are_identical(before: Sequence[Item], after: Sequence[Item]) -> bool:
+    """Return whether only their paths, call ids and each protocol's type names differ.
+
+    Most pairs end here, which saves masking and aligning their texts.
+    """
+    if len(before) != len(after) or any(item.kind == "tool_call" for item in before):
+        return before == after  # the diff checks that each result has the id of the right call
+    return list(map(_without_form, before)) == list(map(_without_form, after))
+
+
+def _without_form(item: Item) -> Item:
+    if item.kind not in ("message", "tool_result") or any(part.kind != "text" for part in item.parts):
+        return item
+    parts = tuple([structs.replace(part, path="", wire_type=None) for part in item.parts])
+    role = item.role if item.kind == "message" else None
+    return structs.replace(item, path="", wire_type=None, role=role, call_id=None, parts=parts)
 
 
 def result_changes(before: Item, after: Item, pair: TurnPair, comparison: Comparison) -> list[Change]:
     """Return the changes between two results of the model's tool calls. Their files are compared with the history."""
-    if not diff_item(before, after).changes:
-        return []  # masking a long result is slow, and most results are equal without it
+    if _are_identical([before], [after]):
+        return []
     changes = _row_changes(diff_item(before, after, comparison.equivalences.masked), pair, comparison)
     return [one for one in changes if not _is_attachment(one) and not comparison.is_ignored(one, "tool-result-changed")]
 

@@ -1,6 +1,5 @@
 """Whether two runs send the same text, apart from what must differ between runs, and how far apart two texts are."""
 
-import re
 from collections.abc import Iterable, Iterator, Sequence
 from functools import cache, lru_cache
 from itertools import chain
@@ -9,12 +8,11 @@ from rapidfuzz.distance import Indel, Postfix, Prefix
 
 from tapdiff.analysis.conversation.traffic import Traffic
 from tapdiff.analysis.conversation.turn import Turn
+from tapdiff.analysis.diff.text import words as all_words
 from tapdiff.analysis.diff.volatile import MARK, Mask
 from tapdiff.tap.model import Item
 from tapdiff.tap.protocols import wire
 
-# Chinese and Japanese have no spaces, so each of their characters counts as a word.
-_WORD = re.compile(r"[\u3040-\u30ff\u3400-\u9fff]|[^\W\u3040-\u30ff\u3400-\u9fff]+")
 _MAX_WORDS = 4000  # an edit distance takes quadratic time, so a longer text is measured by its two ends
 _RECENT_ANSWERS = 32  # a pipeline quotes a recent answer; this leaves room for concurrent calls in between
 _MAX_QUOTES_PER_ANSWER = 8  # each one is searched for in every later prompt
@@ -83,7 +81,8 @@ def without_spaces(text: str) -> str:
 
 @lru_cache(maxsize=1 << 12)
 def words(text: str) -> Sequence[str]:
-    found = _WORD.findall(text.lower())
+    """Return the words of a text, or of its two ends if it is long. Pairing asks about each text many times."""
+    found = all_words(text)
     return found if len(found) <= _MAX_WORDS else found[: _MAX_WORDS // 2] + found[-_MAX_WORDS // 2 :]
 
 

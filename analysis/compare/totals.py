@@ -56,10 +56,10 @@ def _paired_totals(comparison: Comparison) -> Iterator[tuple[Measure, int]]:
         totals: tuple[list[float], list[float]] = ([], [])
         count = 0
         for before, after in groups:
-            values = readings(before, read), readings(after, read)
-            if (len(values[0]), len(values[1])) == (len(before), len(after)) and before and after:
-                totals[0].extend(values[0])
-                totals[1].extend(values[1])
+            was, now = readings(before, read), readings(after, read)
+            if was and now and len(was) == len(before) and len(now) == len(after):
+                totals[0].extend(was)
+                totals[1].extend(now)
                 count += 1
         figures = tuple(percentile(side, 0.5) if unit == "ms" else sum(side) if side else None for side in totals)
         yield Measure(key, f"{title}, p50" if unit == "ms" else title, unit, figures), count

@@ -9,7 +9,7 @@ from typing import Literal
 from tapdiff.analysis.findings.options import Price
 from tapdiff.analysis.metrics.prices import billed_output, cost
 from tapdiff.tap.model import Call, Usage
-from tapdiff.tap.protocols.sse import DONE
+from tapdiff.tap.outcome import failed
 
 type Unit = Literal["count", "tokens", "share", "usd", "ms"]
 type Reading = Callable[[Call], float | None]
@@ -63,36 +63,8 @@ def spell(value: float, unit: Unit) -> str:
 
 
 def percentile(values: Sequence[float], share: float) -> float | None:
-    """By nearest rank, so it is always a value that was measured."""
+    """Return the percentile by nearest rank, so it is always a value that was measured."""
     return sorted(values)[max(ceil(share * len(values)) - 1, 0)] if values else None
-
-
-def says_done(call: Call) -> bool:
-    return call.stream is not None and any(step.type == DONE for step in call.stream.steps)
-
-
-def stops_short(call: Call) -> bool:
-    """Whether it is a stream with no ending. Some servers give no `finish_reason`, and still end theirs properly."""
-    if call.stream is None or call.response.finish is not None:
-        return False
-    return call.response.shape != "chat" or not says_done(call)
-
-
-def failed(call: Call) -> bool:
-    """Whether a model call ended with no usable answer, for a reason that is not the recording's."""
-    if call.gaps and call.response.shape == "empty" and (call.status or 200) < 300:
-        return False
-    if not call.answered:
-        return call.ending != "interrupted"
-    by_the_server = call.ending in ("upstream-closed", "timeout") or (
-        call.ending in ("complete", "unknown") and not call.gaps
-    )
-    return call.response.finish == "failed" or (stops_short(call) and by_the_server)
-
-
-def went_wrong(call: Call) -> bool:
-    """`failed`, for any request."""
-    return failed(call) if call.generates else bool(call.failure) or (call.status or 0) >= 400
 
 
 def _tokens(count: Callable[[Usage], int | None]) -> Reading:
@@ -116,7 +88,7 @@ def readings(calls: Iterable[Call], read: Reading) -> list[float]:
 
 
 def measure(sides: Sequence[Sequence[Call]], prices: Mapping[str, Price]) -> list[Measure]:
-    """Totals over each side's calls. Where only some calls report a figure, its note says how many."""
+    """Return the totals over each side's calls. Where only some calls report a figure, its note says how many."""
     measures = [
         Measure("calls", "Calls", "count", tuple(len(calls) for calls in sides)),
         Measure("failures", "Failed calls", "count", tuple(sum(map(failed, calls)) for calls in sides)),
@@ -143,5 +115,5 @@ def _total(key: str, title: str, unit: Unit, sides: Sequence[Sequence[Call]], re
 
 def _cache_hit_rate(calls: Sequence[Call]) -> float | None:
     usages = [usage for call in calls if (usage := call.response.usage) and usage.input and usage.cached is not None]
-    sent = sum(usage.input or 0 for usage in usages)
-    return sum(usage.cached or 0 for usage in usages) / sent if sent else None
+    inputs = sum(usage.input or 0 for usage in usages)
+    return sum(usage.cached or 0 for usage in usages) / inputs if inputs else None
