@@ -22,7 +22,6 @@ _log = logging.getLogger(__name__)
 _EMPTY_DIALOGUE = 0  # its digest
 _RETRY_WINDOW = 50  # identical requests that a retry is sought among, so that a load test is not quadratic
 _LONGEST_RETRY_COUNT = 4  # digits
-_RETRIED_OUTCOMES = (Outcome.API_ERROR, Outcome.NO_RESPONSE, Outcome.TRUNCATED, Outcome.STALLED, Outcome.CLIENT_CLOSED)
 
 
 @dataclass
@@ -247,7 +246,8 @@ def _first_attempt(call: Call, same_prompt: list[Turn]) -> Turn | None:
                 return turn
         elif (earlier.url, earlier.request) == (call.url, call.request):
             unanswered = not turn.succeeded or earlier.ending not in ("complete", "unknown")
-            if (_retry_count(earlier) == count - 1 and unanswered) if count else _worth_retrying(earlier):
+            is_counted_retry = unanswered and _retry_count(earlier) == count - 1
+            if is_counted_retry if count else _worth_retrying(earlier):
                 return turn
     return None
 
@@ -258,5 +258,12 @@ def _retry_count(call: Call) -> int:
 
 
 def _worth_retrying(call: Call) -> bool:
-    ending = outcome(call)
-    return ending in _RETRIED_OUTCOMES or (ending is Outcome.HTTP_ERROR and is_retried_status(call.status))
+    """Return whether an identical request after this call is a retry, and not the same prompt sent on purpose."""
+    match outcome(call):
+        case Outcome.HTTP_ERROR:
+            return is_retried_status(call.status)
+        case Outcome.API_ERROR:
+            return call.answered  # it failed partway; a bare error under 200 rejects the request itself
+        case Outcome.NO_RESPONSE | Outcome.TRUNCATED | Outcome.STALLED | Outcome.CLIENT_CLOSED:
+            return True
+    return False

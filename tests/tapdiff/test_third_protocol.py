@@ -150,3 +150,24 @@ def test_the_page_shows_the_calls(capture, tmp_path, command):
     before = [] if command == "check" else [capture(chat_run())]
     tapdiff(command, *before, capture(toy_run(start=100.001, heat=0.9)), "--html", tmp_path / "report.html")
     assert "turns[1].blocks[0]" in (tmp_path / "report.html").read_text()
+
+
+def test_every_command_handles_failed_calls(capture, tmp_path):
+    healthy = toy_run()[0]
+    failures = [
+        *((status, json.dumps(t.api_error()).encode()) for status in (200, 400, 401, 404, 429, 529)),
+        (404, json.dumps(t.api_error("The model was not found.", code="model_not_found")).encode()),
+        (200, b"<html>Sign in</html>"),
+        (200, json.dumps(t.completion(ANSWER)).encode()),
+        (None, b""),
+    ]
+    upstream, client = [], []
+    for n, (status, body) in enumerate(failures):
+        request = json.loads(healthy.request_body) | {"turns": [{"from": "person", "blocks": [{"say": f"Order {n}?"}]}]}
+        upstream.append(t.exchange(f"/models/{t.MODEL}:talk", request, body, status=status, started_at=10.0 * n + 1))
+        client.append(t.on_chat([t.system(SYSTEM), t.user(f"Order {n}?")], t.completion("A"), {"started_at": 10.0 * n}))
+    failed, page = capture(upstream), ("--html", tmp_path / "report.html")
+    assert findings("check", failed, *page)
+    assert findings("compare", capture(client), failed, *page)
+    assert findings("gateway", capture(client), failed, *page)
+    assert "529" in tapdiff("show", failed)

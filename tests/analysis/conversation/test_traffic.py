@@ -1,4 +1,5 @@
 import json
+import logging
 
 import yaml
 
@@ -170,3 +171,31 @@ def test_a_file_in_which_a_time_is_missing_keeps_its_order():
         t.on_responses("Q2", t.response("A2"), {"source": "a"}, previous_response_id=first["id"]),
     )
     assert parents(traffic) == [None, 1]
+
+
+def test_the_same_request_is_a_retry_only_after_an_answer_that_broke():
+    chunks = t.chat_chunks(t.completion("Hello there"))
+
+    def turns_after(first):
+        return len(linked(t.on_chat("Hi", first, stream=True), t.on_chat("Hi", chunks)).turns)
+
+    assert turns_after(chunks[:2]) == 1
+    assert turns_after([*chunks[:2], t.api_error()]) == 1
+    assert turns_after([*chunks[:2], "[DONE]"]) == 2
+    assert turns_after(t.api_error()) == 2
+
+
+def test_linking_logs_its_decisions_without_content(caplog):
+    first = t.response("Private answer")
+    with caplog.at_level(logging.DEBUG, "tapdiff.analysis.conversation"):
+        linked(
+            t.on_responses("Private question", t.api_error(), {"status": 500}),
+            t.on_responses("Private question", first),
+            t.on_responses("More", t.response("A"), previous_response_id=first["id"]),
+            t.on_responses("More", t.response("A"), previous_response_id="resp_elsewhere"),
+        )
+    assert caplog.messages == [
+        "Call #2 is a retry of #1.",
+        "Call #3 continues #2, linked by previous_response_id.",
+        "Call #4 has a previous_response_id, but no earlier turn in the capture has that id.",
+    ]
