@@ -6,17 +6,12 @@ from copy import copy
 from dataclasses import dataclass, replace
 from typing import Self
 
-from tapdiff.analysis.findings.finding import Hit, Party, Rule, Severity, Stage
-from tapdiff.analysis.findings.finding import Hits as Hits
-from tapdiff.analysis.findings.finding import rank as rank
-from tapdiff.analysis.findings.suppression import suppress
+from tapdiff.analysis.findings.finding import Hit, Hits, Party, Rule, Severity, Stage
 
 type Check[**Subject] = Callable[Subject, Iterable[Hit]]
 type TableCheck[**Subject] = Callable[Subject, Iterable[tuple[str, Hit]]]  # each hit with the name of its rule
 
 REGISTERED: dict[str, Rule] = {}  # the rules of every module imported so far, by name
-
-unexplained = suppress
 
 
 @dataclass(frozen=True, slots=True)

@@ -7,8 +7,7 @@ from collections.abc import Iterator
 from functools import cached_property
 from pathlib import Path
 
-from tapdiff.analysis.check import LiveCheck, check
-from tapdiff.analysis.check.rules import evaluate_traffic
+from tapdiff.analysis.check import LiveCheck, check, evaluate_traffic
 from tapdiff.analysis.conversation.traffic import Traffic
 from tapdiff.analysis.findings.finding import Finding
 from tapdiff.analysis.report.curl import curl_command

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import pytest
 
-from tapdiff.analysis.check.rules import evaluate_traffic
+from tapdiff.analysis.check import evaluate_traffic
 from tapdiff.analysis.conversation.traffic import Traffic
 from tapdiff.analysis.findings.finding import gather
 from tests.support.traffic import api_error, capture_of, numbered, on_chat, on_responses

@@ -23,6 +23,3 @@ from tapdiff.analysis.check.rules import (  # noqa: F401
     usage,
     wrong_protocol,
 )
-
-from tapdiff.analysis.check.evaluate import evaluate_call as evaluate_call  # isort: skip
-from tapdiff.analysis.check.evaluate import evaluate_traffic as evaluate_traffic  # isort: skip

@@ -7,7 +7,7 @@ from pathlib import Path
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from tapdiff.analysis.check.rules import evaluate_traffic
+from tapdiff.analysis.check import evaluate_traffic
 from tapdiff.analysis.conversation.traffic import Traffic
 from tapdiff.analysis.findings.finding import gather
 from tapdiff.tap.store.capture import open_capture

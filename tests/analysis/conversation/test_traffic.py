@@ -3,7 +3,7 @@ import logging
 
 import yaml
 
-from tapdiff.analysis.check.rules import evaluate_traffic
+from tapdiff.analysis.check import evaluate_traffic
 from tapdiff.analysis.conversation.traffic import Traffic
 from tapdiff.tap.importers import import_files
 from tapdiff.tap.store.capture import open_capture
