@@ -32,7 +32,7 @@ type Operation = Literal[
 type PartKind = Literal["text", "refusal", "summary", "image", "file", "audio", "other"]
 type ItemKind = Literal["message", "tool_call", "tool_result", "reasoning", "hosted", "reference", "other"]
 type Finish = Literal["stop", "tool_calls", "length", "content_filter", "incomplete", "failed", "cancelled", "pending"]
-type Shape = Literal["chat", "responses", "error", "json", "html", "text", "empty"]
+type Shape = Literal["answer", "error", "json", "html", "text", "empty"]
 type Channel = Literal["text", "refusal", "reasoning", "summary", "arguments"]
 type StepKind = Literal[
     "text",  # this and the next four are deltas of the channel with that name

@@ -17,11 +17,6 @@ class CanonicalItem(NamedTuple):
     text: str
     attachments: tuple[str, ...] = ()
 
-    @property
-    def speaker(self) -> str:
-        """To be removed: use `role`."""
-        return self.role
-
 
 @lru_cache(maxsize=1 << 16)
 def canonical(item: Item) -> CanonicalItem | None:

@@ -73,7 +73,6 @@ class Feature(Enum):
     """What a protocol can do, or demands. Code outside an adapter asks for these, never for a protocol's name."""
 
     CHAINING = auto()  # the server keeps the history, and a request can continue it by id
-    ECHO = auto()  # a response repeats the settings and tools that were applied
     SYSTEM_FIELD = auto()  # the system prompt has a request field of its own
     CHOICES = auto()  # a response can hold several alternative answers
     ITEM_IDS = auto()  # each output item has an id and a status

@@ -184,7 +184,7 @@ def read_completion(body: wire.Object) -> Response:
     reason = next((reason for reason in reasons if reason and reason.lower() in _FINISHES), None)
     reason = reason or next(filter(None, reasons), None)
     return Response(
-        "chat",
+        "answer",
         "chat",
         id=wire.text(body.get("id")),
         model=wire.text(body.get("model")),

@@ -52,7 +52,6 @@ class ResponsesAdapter(Adapter):
     features = frozenset(
         [
             Feature.CHAINING,
-            Feature.ECHO,
             Feature.STRICT_USAGE,
             Feature.SYSTEM_FIELD,
             Feature.ITEM_IDS,

@@ -178,7 +178,7 @@ def read_response(body: wire.Object, streamed_items: tuple[Item, ...] = ()) -> R
             del unread[key]
     unread |= {f"incomplete_details.{key}": value for key, value in wire.unread(details, {"reason": wire.TEXT}).items()}
     return Response(
-        "responses",
+        "answer",
         "responses",
         id=wire.text(body.get("id")),
         model=wire.text(body.get("model")),
