@@ -12,12 +12,10 @@ from tapdiff.analysis.conversation.canonical import canonical
 from tapdiff.analysis.conversation.turn import Turn
 from tapdiff.analysis.diff.volatile import is_id
 from tapdiff.tap.model import Setting
-from tapdiff.tap.protocols.fieldmap import FIELDS
+from tapdiff.tap.protocols.fields import field_named
 
 type Conversations = dict[Turn, list[Turn]]  # all the turns, by the first
 type Normaliser = Callable[[Turn, str], Hashable]  # returns None for a text that must not match
-
-_KEY_SETTINGS = {name for name, field in FIELDS.items() if field.effect in ("contract", "behaviour")} | {"stream"}
 
 
 class _Scope(StrEnum):
@@ -141,4 +139,9 @@ class ConversationMatcher:
 
 def _key_settings(turn: Turn) -> list[Setting]:
     settings = turn.call.request.settings if turn.call.request else ()
-    return [setting for setting in settings if setting.name in _KEY_SETTINGS]
+    return [setting for setting in settings if _is_key(setting)]
+
+
+def _is_key(setting: Setting) -> bool:
+    field = field_named(setting.name)
+    return field is not None and (field.effect in ("contract", "behaviour") or field.name == "stream")
