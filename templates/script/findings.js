@@ -1,7 +1,8 @@
-// A turn's findings. Each has a tag. One is written out: that in focus, or the worst that is new to the conversation.
+// A turn's findings, each as a tag. One is written out: that in focus, or the worst that is new to the conversation.
+// A table cell in focus is named in its place.
 
 /** @import { Child, EvidenceView, Focus, HitView, Turn } from "page/types.js" */
-import { CONVERSATIONS, callName, FINDINGS, rankOf, severityLabel, TONES, toneOf } from "page/data.js";
+import { CONVERSATIONS, callName, DATA, FINDINGS, rankOf, severityLabel, TONES, toneOf } from "page/data.js";
 import { h, icon, prose } from "page/dom.js";
 import { evidenceLink, isFocused, link } from "page/route.js";
 
@@ -47,13 +48,15 @@ export function findingsView(turn, focus) {
   /** @param {number} index */
   const isSeriousAndNew = (index) =>
     rankOf(FINDINGS[index]) < TONES.indexOf("note") && !earlier.some((one) => one.findings.includes(index));
-  const writtenOut = focus?.finding ?? turn.findings.find(isSeriousAndNew);
+  const cell = DATA.cells[focus?.cell ?? ""];
+  const writtenOut = cell ? undefined : (focus?.finding ?? turn.findings.find(isSeriousAndNew));
   const tags = turn.findings.map((index) => {
     const evidence = hits.find((hit) => hit.finding === index)?.evidence.at(-1);
     return findingTag(index, evidence ? evidenceLink(evidence, index) : link({ call: turn.key, finding: index }));
   });
   return [
     tags.length > 0 && h("div.tags", tags),
+    cell && h("div.hit.note", h("span.severity", "Marked below"), h("p", prose(cell.label))),
     hits.filter((hit) => hit.finding === writtenOut).map((hit) => hitView(hit, focus)),
   ];
 }

@@ -1,6 +1,6 @@
 // Which turns a search and a filter leave, and in what order.
 
-/** @import { BlockView, FindingView, Route, RowView, Turn } from "page/types.js" */
+/** @import { AlignmentView, BlockView, FindingView, Route, RowView, Turn } from "page/types.js" */
 import {
   callName,
   callsOf,
@@ -102,16 +102,15 @@ const turnWords = cached((/** @type {Turn} */ turn) => {
 });
 
 /**
- * Returns whether the turn matches the search. Folded history is skipped, so a phrase leads to the turn that added it.
- * @param {Turn} turn
+ * Returns whether a row matches the search. Folded history is skipped, so a phrase leads to the turn that added it.
+ * @param {AlignmentView} alignment
  */
-function matches(turn) {
-  const sections = (turn.detail?.alignments ?? []).flatMap((alignment) => alignment.sections);
-  return (
-    matchesSearch(turnWords(turn)) ||
-    sections.some((section) => !section.folded && rowsOf(section).some((row) => matchesSearch(rowWords(row))))
-  );
-}
+export const alignmentMatches = ({ sections }) =>
+  pattern !== null &&
+  sections.some((section) => !section.folded && rowsOf(section).some((row) => matchesSearch(rowWords(row))));
+
+/** @param {Turn} turn */
+const matches = (turn) => matchesSearch(turnWords(turn)) || turn.detail?.alignments.some(alignmentMatches);
 
 /** @param {Route} route */
 export function selectTurns(route) {

@@ -6,6 +6,7 @@ import { aside, copyButton, fill, h, icon, tag } from "page/dom.js";
 import { findingsView } from "page/findings.js";
 import { counted, formatMs } from "page/format.js";
 import { focusOf, go, link, relatedEvidence } from "page/route.js";
+import { alignmentMatches } from "page/search.js";
 import { columns } from "page/tabs/columns.js";
 import { conversationTab } from "page/tabs/conversation.js";
 import { halfOf, requestTab, responseTab } from "page/tabs/raw.js";
@@ -52,14 +53,15 @@ const callsNumbered = (detail, numbers) => detail.calls.flat().filter((call) => 
 
 /**
  * Chooses a call on each side: the one in focus, or one that the finding in focus cites, or else the last attempt.
+ * With nothing in focus, it is the attempt that matches the search.
  * @type {(detail: DetailView, focus: Focus | null) => TabContext}
  */
 function contextOf(detail, focus) {
   const { alignments } = detail;
+  const fallback = (!focus && alignments.find(alignmentMatches)) || alignments[0];
   const wanted = [focus, ...relatedEvidence(detail, focus)];
   const numbers = detail.calls.map(
-    (calls, side) =>
-      wanted.find((one) => calls.some((call) => sameCall(call, one)))?.number ?? alignments[0].calls[side],
+    (calls, side) => wanted.find((one) => calls.some((call) => sameCall(call, one)))?.number ?? fallback.calls[side],
   );
   const alignment =
     alignments.find((one) => one.calls.every((number, side) => number === numbers[side])) ??

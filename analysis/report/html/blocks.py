@@ -121,7 +121,7 @@ def setting_block(setting: Setting, texts: PageTexts) -> BlockView:
 
 def omitted_setting_block(name: str, path: str, default: Any) -> BlockView:
     meaning = "" if default is None else f", which means {wire.to_json(default)}"
-    return BlockView("setting", name, path, text=f"not sent{meaning}")
+    return BlockView("setting", name, path, text=f"(not sent{meaning})", code=True)
 
 
 def tool_text(tool: Tool) -> str:
