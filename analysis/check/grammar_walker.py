@@ -11,6 +11,7 @@ from tapdiff.tap.protocols.grammar import Element, Grammar, Illegal, Input, Leve
 
 _ORDER_FIELDS = ("type", "slot", "output_index", "part_index", "item_type")  # all that the walker reads of a step
 _order_fields = attrgetter(*_ORDER_FIELDS)
+_MOST_CACHED_STEPS = 64  # about ten items; a longer order seldom comes twice, and would only fill memory
 
 
 @dataclass(slots=True, eq=False)
@@ -65,7 +66,7 @@ class Violation:
 
 
 def find_violations(grammar: Grammar, steps: Sequence[Step], *, resumed: bool = False) -> list[Violation]:
-    if _is_legal(grammar, tuple(map(_order_fields, steps)), resumed):
+    if len(steps) <= _MOST_CACHED_STEPS and _is_legal(grammar, tuple(map(_order_fields, steps)), resumed):
         return []
     return _Walker(grammar, resumed).walk(steps)
 

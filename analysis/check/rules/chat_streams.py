@@ -23,6 +23,10 @@ _FRAGMENT_PATH = "choices[].delta.tool_calls[]"
 _MINOR_FIELDS = ("object", "type", "finish_reason", "role", "content", "id", "name")
 
 
+def _has(index: StreamIndex, step_type: str) -> bool:
+    return step_type in [step.type for step in index.stream.steps]
+
+
 def _fragments(index: StreamIndex) -> list[Step]:
     return [step for step in index.stream.steps if step.type == "delta.tool_calls"]
 
@@ -57,7 +61,7 @@ def done_marker_missing(call: Call, index: StreamIndex) -> Iterator[Hit]:
     The official SDKs end with the connection. Other clients wait for the marker, or report a broken stream.
     """
     finished = call.response.finish not in (None, "failed")
-    if finished and read_to_end(call) and all(step.kind != "done" for step in index.stream.steps):
+    if finished and read_to_end(call) and not _has(index, DONE):
         message = f"The stream has a finish_reason, but ends without {DONE}."
         yield Hit(message, (missing_event(call, index.stream.events, DONE),))
 
@@ -116,7 +120,6 @@ def chunk_field_missing(call: Call, index: StreamIndex) -> Iterator[Hit]:
     a string, a tool call's `type`, its `id` and `name` in its first fragment, and a `finish_reason` that is null and
     not empty until the end.
     """
-    has_role = any(step.type == "delta.role" for step in index.stream.steps)
     if first_without := _missing_fields(index):
         steps = first_without.values()
         minor = all(name.endswith(_MINOR_FIELDS) for name in first_without)
@@ -132,7 +135,7 @@ def chunk_field_missing(call: Call, index: StreamIndex) -> Iterator[Hit]:
             cause=min(first_without),
             severity="warning" if minor or all(step.type == "chunk" for step in steps) else None,
         )
-    elif call.url and call.response.finish and call.response.items and not has_role:
+    elif call.url and call.response.finish and call.response.items and not _has(index, "delta.role"):
         message = "No chunk has delta.role, so the message that a client builds from them has no role."
         yield Hit(message, (missing_event(call, 0, "delta.role"),), cause="role", severity="warning")
 

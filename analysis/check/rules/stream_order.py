@@ -85,7 +85,6 @@ _TABLE_RULES = [
         The official stream helpers build the response from that event, and refuse any other first, even `keepalive`. A
         resumed stream starts in the middle, and is not held to this.""",
         fix="Open every stream with response.created.",
-        explains=("sequence-broken",),
     ),
     Rule(
         "events-after-end",
@@ -96,7 +95,7 @@ _TABLE_RULES = [
         A client that stops at the terminal event loses them. One that reads on shows the text twice, or runs a tool
         twice.""",
         fix="Send each event once, and the terminal event last. Look for two layers that both write the stream.",
-        explains=("final-output-differs", "sequence-broken"),
+        explains=("final-output-differs",),
     ),
     Rule(
         "event-repeated",
@@ -106,7 +105,7 @@ _TABLE_RULES = [
 
         Clients that collect items from the events then hold a message twice, or run a tool twice.""",
         fix="Send each event once. Look for a gateway that makes its own events and also passes on the upstream's.",
-        explains=("sequence-broken", "event-out-of-order", "stream-text-differs", "text-doubled"),
+        explains=("event-out-of-order", "stream-text-differs", "text-doubled"),
     ),
     Rule(
         "item-never-announced",
@@ -117,7 +116,7 @@ _TABLE_RULES = [
         Clients have nowhere to put the deltas. An item that comes whole, in `response.output_item.done` alone, is a
         warning.""",
         fix="Send response.output_item.added for each item before any other event about it.",
-        explains=("part-never-announced", "sequence-broken", "output-index-wrong", "event-out-of-order"),
+        explains=("part-never-announced", "output-index-wrong", "event-out-of-order"),
     ),
     Rule(
         "delta-for-wrong-item",
@@ -152,7 +151,7 @@ _TABLE_RULES = [
         A client that acts on a `.done` event has acted on less than the whole. Where only the `.done` events are
         swapped, nothing is lost, and it is a warning. Items may interleave.""",
         fix="Send an item's events in order: added, deltas, the text's done, the part's done, the item's done.",
-        explains=("sequence-broken", "stream-text-differs"),
+        explains=("stream-text-differs",),
     ),
     Rule(
         "output-index-wrong",
@@ -213,16 +212,15 @@ def closing_event_missing(call: Call, index: StreamIndex) -> list[Hit]:
     """
     if not (index.violations and index.grammar and index.end):
         return []
+    missing_by_item: dict[int | None, list[str]] = {}
+    for violation in reversed(index.violations):  # the innermost first
+        if violation.illegal.rule == "closing-event-missing":
+            missing_by_item.setdefault(violation.target.item, []).append(_missing(violation))
     hits = []
     for item in index.items:
-        missing = [
-            _missing(violation)
-            for violation in reversed(index.violations)  # the innermost first
-            if violation.illegal.rule == "closing-event-missing" and violation.target.item == item.item
-        ]
-        if not missing or item.wire_type in index.grammar.unclosed_items:
+        if item.item not in missing_by_item or item.wire_type in index.grammar.unclosed_items:
             continue
-        missing = list(dict.fromkeys(missing))
+        missing = list(dict.fromkeys(missing_by_item[item.item]))
         position = item.closed.position if item.closed else item.steps[-1].position + item.steps[-1].count
         hit = Hit(
             f"{index.end.type} arrives, but the {item.wire_type or 'output'} item never got {' or '.join(missing)}.",
@@ -246,8 +244,11 @@ def sequence_broken(call: Call, index: StreamIndex) -> Iterator[Hit]:
     """`sequence_number` does not start at 0 or after `starting_after`, or skips, repeats or runs backwards.
 
     Events were dropped, repeated or reordered on the way, or a gateway numbers them wrongly. Resuming a stream with
-    `starting_after` relies on these numbers. Where text was lost too, that is reported instead.
+    `starting_after` relies on these numbers. Where an event is out of place or text was lost, that is reported
+    instead.
     """
+    if any(violation.input is not Input.COMPLETE for violation in index.violations):
+        return
     step, cause = index.steps[0], "start"
     resumed_after = _STARTING_AFTER.search(call.url)
     if found := sequence_break(index.steps):

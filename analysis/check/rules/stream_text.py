@@ -159,8 +159,17 @@ def text_never_streamed(call: Call, index: StreamIndex) -> Iterator[Hit]:
 
     An app that goes by the deltas gets nothing, or gets it only when all is written.
     """
-    for text in () if index.resumed or _parts_unnumbered(index) else index.stream.texts:
-        if text.deltas > 1 or not (text.channel == "text" or _is_written_by_model(call, text)):
+    undivided = [text for text in index.stream.texts if text.deltas <= 1]
+    if not undivided or index.resumed or _parts_unnumbered(index):
+        return
+    # The model writes nothing for empty arguments, or for a call that its program makes.
+    written = {
+        f"{item.path}.arguments"
+        for item in call.response.items
+        if item.wire_type == "function_call" and item.arguments != "{}" and not item.caller_id
+    }
+    for text in undivided:
+        if not (text.channel == "text" or (text.path in written and not text.prefilled)):
             continue
         version, whole = text.each_version()[-1]
         if whole and not text.deltas:
@@ -172,15 +181,6 @@ def text_never_streamed(call: Call, index: StreamIndex) -> Iterator[Hit]:
             continue
         yield Hit(message, (in_version(call, text, version, quoted(whole)),), cause=text.channel)
         return
-
-
-def _is_written_by_model(call: Call, text: StreamedText) -> bool:
-    """Return whether a text is a function's arguments that the model wrote token by token."""
-    return not text.prefilled and any(
-        text.path == f"{item.path}.arguments" and item.arguments != "{}" and not item.caller_id
-        for item in call.response.items
-        if item.wire_type == "function_call"
-    )
 
 
 def _delta_event(index: StreamIndex, item_type: str) -> str:

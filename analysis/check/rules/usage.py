@@ -125,13 +125,16 @@ def usage_sums_wrong(subject: Subject) -> Iterator[Hit]:
     usage = subject.response.usage
     if not usage or usage.input is None or usage.output is None:
         return
+    surplus = 0 if usage.total is None else usage.total - usage.input - usage.output
+    parts_fit = 0 <= (usage.cached or 0) <= usage.input and 0 <= (usage.reasoning or 0) <= usage.output
+    if parts_fit and not surplus and (usage.cache_write or 0) >= 0:
+        return
     lenient = not response_adapter(subject.call).has(Feature.STRICT_USAGE)
-    surplus = (usage.total or 0) - usage.input - usage.output
     known_apart = lenient and any(name in (subject.call.model or "").lower() for name in _COUNT_REASONING_APART)
     apart = known_apart or (lenient and surplus == usage.reasoning != 0)
     if negative := next((name for name in adapter(usage.names).usage_fields if (getattr(usage, name) or 0) < 0), None):
         yield Hit(f"usage has a negative {_name(usage, negative)}.", _counts(subject, negative), "negative")
-    elif usage.total is not None and surplus and not (apart and surplus > 0):
+    elif surplus and not (apart and surplus > 0):
         explained = " The difference is reasoning_tokens, which belong in the output."
         yield Hit(
             f"usage.{_name(usage, 'total')} is {usage.total:,}, but {_name(usage, 'input')} {usage.input:,} and "
@@ -206,21 +209,22 @@ def input_not_counted(subject: Subject) -> Iterator[Hit]:
         if (earlier := _carried_over(subject.turn)) and earlier <= usage.input and subject.parent:
             yield from _attachment_ignored(subject, usage, usage.input - earlier, (*subject.parent.output, *items))
         return
-    tokens, name = usage.input + (usage.cached or 0) + (usage.cache_write or 0), _name(usage, "input")
+    tokens = usage.input + (usage.cached or 0) + (usage.cache_write or 0)
     # Deferred tools, and those that may not be called, need not reach the model.
     offered = subject.request.tools if subject.value("tool_choice") != "none" else ()
     descriptions = [
         tool.description or "" for tool in offered if tool.kind == "function" and not (tool.extra or tool.namespace)
     ]
-    if _uncounted_words(descriptions, tokens, _FEW_PROMPT_WORDS):
+    if descriptions and _uncounted_words(descriptions, tokens, _FEW_PROMPT_WORDS):
+        name = _name(usage, "input")
         message = (
             f"{name} is {usage.input:,}, too few for the descriptions in tools: the server seems to have dropped them."
         )
         yield Hit(message, _counts(subject, "input"), cause="tools")
     elif (words := _uncounted_words(item_texts(items), tokens, _FEW_PROMPT_WORDS)) and not subject.value("truncation"):
         message = (
-            f"The prompt has {words:,} words, but {name} is {usage.input:,}: the server seems to have truncated it, "
-            "or dropped its system prompt or instructions."
+            f"The prompt has {words:,} words, but {_name(usage, 'input')} is {usage.input:,}: the server seems to have "
+            "truncated it, or dropped its system prompt or instructions."
         )
         yield Hit(message, _counts(subject, "input"), cause="text")
     else:
@@ -240,11 +244,11 @@ def _carried_over(turn: Turn) -> int | None:
 
 
 def _attachment_ignored(subject: Subject, usage: Usage, tokens: int, items: Sequence[Item]) -> Iterator[Hit]:
-    characters = sum(map(len, item_texts(items)))
-    if characters >= _SHORT_PROMPT or tokens > high_estimate(characters, len(items)):
+    parts = [part for item in items for part in item.parts if part.kind in ("image", "file")]
+    if not (part := next(filter(_costs_tokens, parts), None)):
         return
-    parts = (part for item in items for part in item.parts if part.kind in ("image", "file"))
-    if part := next(filter(_costs_tokens, parts), None):
+    characters = sum(map(len, item_texts(items)))
+    if characters < _SHORT_PROMPT and tokens <= high_estimate(characters, len(items)):
         yield Hit(
             f"{_name(usage, 'input')} is {usage.input:,}, about what the text alone takes, so the server seems to have "
             f"ignored the {part.wire_type}{f' {part.name}' if part.name else ''}.",
@@ -281,7 +285,7 @@ def output_lost(subject: Subject) -> Iterator[Hit]:
     """The output tokens, less the reasoning, are many more than the answer has bytes.
 
     The model wrote more than arrived, or the count is wrong. Without `reasoning_tokens`, hidden reasoning could
-    explain it, and nothing is said.
+    explain it, and it is not reported.
     """
     answer, usage = subject.response, subject.response.usage
     if not (usage and usage.output and usage.reasoning is not None) or "prediction" in subject.settings:

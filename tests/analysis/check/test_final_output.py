@@ -23,7 +23,7 @@ def broken(verdict, words, events):
 
 CITATION = {"type": "url_citation", "url": "https://shop.test", "start_index": 0, "end_index": 3}
 CITING = FINAL | {"output": [message("The order.", annotations=[CITATION])]}
-THOUGHT = {"type": "reasoning", "id": "rs_1", "summary": []}
+REASONING = {"type": "reasoning", "id": "rs_1", "summary": []}
 
 
 def with_event(final, name, **fields):
@@ -35,7 +35,7 @@ def with_event(final, name, **fields):
 
 
 def with_reasoning():
-    events = with_event(response(THOUGHT, "Hello.", tools=TOOLS), "reasoning_text.delta", delta="Hm.")
+    events = with_event(response(REASONING, "Hello.", tools=TOOLS), "reasoning_text.delta", delta="Hm.")
     place = place_of(events, "output_item.done")
     events.insert(place, events[place - 1] | {"type": "response.reasoning_text.done", "text": "Hm."})
     return numbered(events)
@@ -60,8 +60,8 @@ def with_reasoning():
         "warning item-detail-differs",
         "encrypted_content",
         ending_with(
-            response_events(FINAL | {"output": [THOUGHT, *FINAL["output"]]}),
-            output=[THOUGHT | {"encrypted_content": "gAAA"}, *FINAL["output"]],
+            response_events(FINAL | {"output": [REASONING, *FINAL["output"]]}),
+            output=[REASONING | {"encrypted_content": "gAAA"}, *FINAL["output"]],
         ),
     ),
 )

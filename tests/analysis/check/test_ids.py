@@ -2,7 +2,7 @@ from tests.support.judging import Case, each, refused, verdicts
 from tests.support.traffic import function_call, message, on_responses, response, response_events, tool, usage, user
 
 FIRST = response("It has shipped.")
-SAID = FIRST["output"][0]
+MESSAGE = FIRST["output"][0]
 TOOLS = [tool("look_up"), tool("cancel")]
 
 
@@ -27,14 +27,14 @@ def streams_two_calls(**ids):
     Case(
         "warning item-id-reused",
         "turn before",
-        [on_responses("Hi", FIRST), follow_up(response(message("Monday.") | {"id": SAID["id"]}))],
+        [on_responses("Hi", FIRST), follow_up(response(message("Monday.") | {"id": MESSAGE["id"]}))],
         [on_responses("Hi", FIRST), follow_up(response("Monday."))],
     ),
     Case(
         "error item-sent-twice",
         "input[2]|input[1]|refused",
-        refused([user("Hi"), SAID, SAID], text=f"Duplicate item found with id {SAID['id']}."),
-        on_responses([user("Hi"), SAID, user("When?")], response("Monday.")),
+        refused([user("Hi"), MESSAGE, MESSAGE], text=f"Duplicate item found with id {MESSAGE['id']}."),
+        on_responses([user("Hi"), MESSAGE, user("When?")], response("Monday.")),
     ),
     Case(
         "warning call-id-too-long",

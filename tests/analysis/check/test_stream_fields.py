@@ -30,12 +30,12 @@ def framed(name_of):
     return stream(EVENTS, response_body=body, piece_sizes=[], piece_times_us=[])
 
 
-THOUGHT = {"type": "reasoning", "id": "rs_1", "summary": []}
+REASONING = {"type": "reasoning", "id": "rs_1", "summary": []}
 
 
 def open_responses_reasoning():
-    thought = THOUGHT | {"content": [{"type": "reasoning_text", "text": "Hm."}]}
-    events = response_events(response(thought, "Hello.", tools=TOOLS, usage=usage(20, 30, reasoning=12)))
+    item = REASONING | {"content": [{"type": "reasoning_text", "text": "Hm."}]}
+    events = response_events(response(item, "Hello.", tools=TOOLS, usage=usage(20, 30, reasoning=12)))
     place = {"item_id": "rs_1", "output_index": 0, "content_index": 0}
     reasoning = [
         {"type": "response.reasoning.delta", "delta": "Hm.", **place},

@@ -12,7 +12,7 @@ from tests.support.traffic import (
 
 TEXT = "The order has shipped, and it will arrive on Monday."
 CHINESE = response_events(response("订单已发货"))
-THOUGHT = {"type": "reasoning", "id": "rs_1", "summary": [], "content": [{"type": "reasoning_text", "text": TEXT}]}
+REASONING = {"type": "reasoning", "id": "rs_1", "summary": [], "content": [{"type": "reasoning_text", "text": TEXT}]}
 JSON = {"format": {"type": "json_object"}}
 
 
@@ -20,19 +20,19 @@ def stream(events):
     return on_responses("Hi", events, tools=[tool("look_up")] if "look_up" in str(events) else [])
 
 
-def says(*texts, asked="Hi", **request):
-    return on_responses(asked, response(*texts), **request)
+def answering(*texts, prompt="Hi", **request):
+    return on_responses(prompt, response(*texts), **request)
 
 
-def thinks(text):
-    return on_responses("Hi", response(THOUGHT, text, usage=usage(20, 30, reasoning=12)))
+def with_reasoning(text):
+    return on_responses("Hi", response(REASONING, text, usage=usage(20, 30, reasoning=12)))
 
 
 def cites(start, end, text="Sunny 🌞 in Zürich.", chat=False):
     """That text has 18 code points, 19 UTF-16 units and 22 bytes."""
     place = {"url": "https://weather.test", "start_index": start, "end_index": end}
     if not chat:
-        return says(message(text, annotations=[{"type": "url_citation", **place}]))
+        return answering(message(text, annotations=[{"type": "url_citation", **place}]))
     reply = completion(text)
     reply["choices"][0]["message"]["annotations"] = [{"type": "url_citation", "url_citation": place}]
     return on_chat("Hi", reply)
@@ -46,9 +46,12 @@ def cites(start, end, text="Sunny 🌞 in Zürich.", chat=False):
         on_responses("Hi", response(TEXT, output_text=TEXT)),
     ),
     Case(
-        "error message-repeated", "output_text|JSON", says('{"a":1}', '{"a":1}', text=JSON), says('{"a":1}', text=JSON)
+        "error message-repeated",
+        "output_text|JSON",
+        answering('{"a":1}', '{"a":1}', text=JSON),
+        answering('{"a":1}', text=JSON),
     ),
-    Case("warning message-repeated", "output[1]", says(TEXT, TEXT), says("One moment.", TEXT)),
+    Case("warning message-repeated", "output[1]", answering(TEXT, TEXT), answering("One moment.", TEXT)),
     Case(
         "warning message-repeated",
         "doubled",
@@ -59,21 +62,36 @@ def cites(start, end, text="Sunny 🌞 in Zürich.", chat=False):
     Case(
         "warning text-garbled",
         "Latin-1",
-        says("订单".encode().decode("latin-1")),
-        says("Où est «\xa0l'été\xa0» à São Tomé ?"),
+        answering("订单".encode().decode("latin-1")),
+        answering("Où est «\xa0l'été\xa0» à São Tomé ?"),
     ),
-    Case("warning text-garbled", "U+FFFD", says("It is \ufffd."), says("It is \ufffd.", asked="What is \ufffd?")),
-    Case("warning control-tokens-in-text", "<think>", says("<think>Hm.</think>Yes."), says("Use <b> for bold.")),
-    Case("warning reasoning-in-text", "output[0]", thinks(f"{TEXT} Yes."), thinks("Yes.")),
+    Case(
+        "warning text-garbled",
+        "U+FFFD",
+        answering("It is \ufffd."),
+        answering("It is \ufffd.", prompt="What is \ufffd?"),
+    ),
+    Case(
+        "warning control-tokens-in-text", "<think>", answering("<think>Hm.</think>Yes."), answering("Use <b> for bold.")
+    ),
+    Case("warning reasoning-in-text", "output[0]", with_reasoning(f"{TEXT} Yes."), with_reasoning("Yes.")),
     Case("warning citation-misplaced", "end_index 400|outside", cites(0, 400), cites(0, 18)),
     Case("warning citation-misplaced", "UTF-8 bytes", cites(0, 22), cites(0, 19)),
     Case("warning citation-misplaced", "start_index -1", cites(-1, 4), cites(0, 0)),
     Case("warning citation-misplaced", "reversed", cites(9, 4, chat=True), cites(4, 9, chat=True)),
-    Case("warning control-tokens-in-text", "</s>", says("Hello.</s>"), says("Write <s>old</s>")),
-    Case("warning control-tokens-in-text", "<|tool_sep|>", says("A<|tool_sep|>"), says("a <|> b")),
-    Case("warning control-tokens-in-text", "citation", says("Sunny. \ue200cite\ue202turn0"), says("To cite: final.")),
+    Case("warning control-tokens-in-text", "</s>", answering("Hello.</s>"), answering("Write <s>old</s>")),
+    Case("warning control-tokens-in-text", "<|tool_sep|>", answering("A<|tool_sep|>"), answering("a <|> b")),
     Case(
-        "warning control-tokens-in-text", "template", says("analysisSay hi.assistantfinalHi."), says("analysis is hard")
+        "warning control-tokens-in-text",
+        "citation",
+        answering("Sunny. \ue200cite\ue202turn0"),
+        answering("To cite: final."),
+    ),
+    Case(
+        "warning control-tokens-in-text",
+        "template",
+        answering("analysisSay hi.assistantfinalHi."),
+        answering("analysis is hard"),
     ),
 )
 def test_trips_and_its_twin_does_not(case):
@@ -81,5 +99,5 @@ def test_trips_and_its_twin_does_not(case):
 
 
 def test_what_only_looks_like_leaked_markup_passes():
-    assert verdicts(says("A token such as <|endoftext|> ends it, or `<|im_end|>`.")) == []
-    assert verdicts(says('<s class="old">5</s>')) == []
+    assert verdicts(answering("A token such as <|endoftext|> ends it, or `<|im_end|>`.")) == []
+    assert verdicts(answering('<s class="old">5</s>')) == []

@@ -18,8 +18,8 @@ ESSAY = " ".join(f"word{n}" for n in range(3000))
 APART = chat_usage(20, 5, reasoning=90) | {"total_tokens": 115}
 
 
-def counts(reported, asked="Hi", text="Hello."):
-    return on_responses(asked, response(text, usage=reported))
+def counts(reported, prompt="Hi", text="Hello."):
+    return on_responses(prompt, response(text, usage=reported))
 
 
 def chat_counts(reported, **request):
@@ -30,9 +30,9 @@ def chat_stream(reported, **request):
     return on_chat("Hi", chat_chunks(completion("Hello.", usage=reported)), **request)
 
 
-def thinks(tokens):
-    thought = {"type": "reasoning", "id": "rs_1", "summary": [], "content": [{"type": "reasoning_text", "text": "Hm."}]}
-    return on_responses("Hi", response(thought, "Hello.", usage=usage(reasoning=tokens)))
+def with_reasoning(tokens):
+    item = {"type": "reasoning", "id": "rs_1", "summary": [], "content": [{"type": "reasoning_text", "text": "Hm."}]}
+    return on_responses("Hi", response(item, "Hello.", usage=usage(reasoning=tokens)))
 
 
 def fails(verdict, words, call):
@@ -89,7 +89,7 @@ WITH_USAGE = {"stream_options": {"include_usage": True}}
         counts(usage(20, 6000), text=ESSAY),
     ),
     fails("warning usage-missing", "input_tokens_details", counts(usage() | {"input_tokens_details": None})),
-    Case("warning output-not-counted", "reasoning_tokens is 0", thinks(0), thinks(2)),
+    Case("warning output-not-counted", "reasoning_tokens is 0", with_reasoning(0), with_reasoning(2)),
     Case("warning output-lost", "900 tokens|6 bytes", counts(usage(20, 900)), counts(usage(20, 900, reasoning=832))),
     Case(
         "warning input-not-counted",
@@ -129,9 +129,9 @@ def test_the_tokens_of_speech_are_no_lost_text():
 def test_an_attachment_on_a_chained_turn_must_add_to_the_turn_before():
     def chain(tokens, **first):
         greeting = response("Hello.", usage=usage(500, 3))
-        asked = [user([{"type": "input_text", "text": "Sum this up."}, PDF])]
+        prompt = [user([{"type": "input_text", "text": "Sum this up."}, PDF])]
         reply = response("A rota.", usage=usage(tokens, 3))
-        return on_responses("Hi", greeting, **first), on_responses(asked, reply, previous_response_id=greeting["id"])
+        return on_responses("Hi", greeting, **first), on_responses(prompt, reply, previous_response_id=greeting["id"])
 
     assert verdicts(*chain(514)) == ["warning input-not-counted"]
     assert verdicts(*chain(900)) == []
