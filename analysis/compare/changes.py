@@ -234,5 +234,6 @@ def _is_text(change: Change) -> bool:
 
 
 def _is_attachment(change: Change) -> bool:
-    """A part of an unknown type, such as a video, counts as one."""
-    return change.name in ATTACHMENTS or (change.name == "other" and any(place.part for place in change.locations))
+    """A message's part of an unknown type, such as a video, counts as one."""
+    in_message = any(place.part and place.item and place.item.kind == "message" for place in change.locations)
+    return change.name in ATTACHMENTS or (change.name == "other" and in_message)

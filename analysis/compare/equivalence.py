@@ -1,5 +1,6 @@
 """What two runs of one app may differ in, beyond the diff's own equivalences: volatile text, and the model's output."""
 
+import re
 from collections.abc import Sequence
 
 from tapdiff.analysis.compare.text_similarity import MIN_QUOTE_LENGTH, similarity
@@ -11,6 +12,8 @@ from tapdiff.tap.model import Item, Part
 from tapdiff.tap.protocols import wire
 
 _MIN_REWORDING_SIMILARITY = 0.3  # unrelated sentences share about this much in words such as "the" and "is"
+# S3, Cloud Storage and CloudFront write Signature, Azure writes sig, and other stores a token.
+_SIGNED_QUERY = re.compile(r"[?&][\w-]*(?:sig|signature|signed|token)=", re.IGNORECASE)
 
 
 class ModelOutput:
@@ -57,7 +60,7 @@ class Masked(Equivalence):
         """An upload gets a new file id every time, and a signed URL a new query."""
         if source.size or target.size:
             return False
-        one, another = ((part.reference or "").partition("?")[0] for part in (source, target))
+        one, another = (_without_signature(part.reference or "") for part in (source, target))
         return self.mask(one) == self.mask(another) if "://" in one + another else bool(one and another)
 
     def is_rewording(self, source: Item, target: Item) -> bool:
@@ -65,6 +68,11 @@ class Masked(Equivalence):
         if source.role != "user" or one in another or another in one:
             return True
         return similarity(one, another) >= _MIN_REWORDING_SIMILARITY
+
+
+def _without_signature(url: str) -> str:
+    """Any other query may be all that names the file."""
+    return url.partition("?")[0] if _SIGNED_QUERY.search(url) else url
 
 
 class InHistory(Masked):

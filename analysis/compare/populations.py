@@ -14,7 +14,7 @@ from tapdiff.analysis.findings.result import Cell, Result, Side, Table
 from tapdiff.analysis.findings.ruleset import RuleSet
 from tapdiff.analysis.metrics import intervals
 from tapdiff.analysis.metrics.intervals import Estimate
-from tapdiff.analysis.metrics.measures import Unit, measure, readings, spell
+from tapdiff.analysis.metrics.measures import Measure, Unit, measure, readings, spell
 from tapdiff.tap.errors import TapdiffError
 from tapdiff.tap.model import Call
 from tapdiff.tap.outcome import failed
@@ -109,21 +109,23 @@ def canary(before: Capture, after: Capture | None, options: Options) -> Result:
     findings = classify_faults(faults[0], faults[1], lambda _: (), share_has_grown)
     findings += with_status([entry for contrast in contrasts for entry in CANARY_RULES.evaluate(contrast)], "new")
     billed = [list(side.traffic.billed()) for side in sides]
+    # Totals of two populations of different sizes say nothing about the change.
+    comparable = [one for one in measure(billed, options.prices) if one.unit in ("share", "ms") or one.key == "calls"]
     return Result(
         "compare",
         sides,
         options,
         f"Compared {counted(len(calls[0]), 'call')} {names[0]} with {len(calls[1]):,} {names[1]}, as populations.",
         findings,
-        # Totals of two populations of different sizes say nothing about the change.
-        [
-            figure
-            for figure in measure(billed, options.prices)
-            if figure.unit in ("share", "ms") or figure.key == "calls"
-        ],
+        [*comparable, _error_rate(calls)],
         tables=[_table(contrasts), by_model(billed, _LABELS, options.prices)],
         not_checked=["What the app sent: no calls were paired.", *(s for side in sides for s in not_checked(side))],
     )
+
+
+def _error_rate(calls: Sequence[Sequence[Call]]) -> Measure:
+    shares = tuple(sum(map(failed, side)) / len(side) if side else None for side in calls)
+    return Measure("error_rate", "Error rate", "share", shares)
 
 
 def _two_protocols(capture: Capture) -> list[Adapter]:
@@ -174,16 +176,19 @@ def _table(contrasts: Sequence[Contrast]) -> Table:
         if not contrast.estimates:
             rows.append((*head, Cell("-"), Cell("-"), Cell("-"), Cell("too few calls", "muted")))
             continue
-        change = contrast.change
-        outcome = (
-            Cell("higher", "warning")
-            if change.low > 0
-            else Cell("lower", "good")
-            if change.high < 0
-            else Cell("no clear change")
-        )
+        change, outcome = contrast.change, _direction(contrast)
         rows.append(
             (*head, *(Cell(contrast.formatted(estimate)) for estimate in (*contrast.estimates, change)), outcome)
         )
     columns = ("Figure", "Calls", "Before", "After", "Difference", "Outcome")
     return Table("canary", "Canary", columns, rows, "In brackets: 95% confidence intervals.")
+
+
+def _direction(contrast: Contrast) -> Cell:
+    """A difference too small to show in the printed figures is not worth naming, however certain it is."""
+    before, after = (spell(estimate.value, contrast.unit) for estimate in contrast.estimates)
+    if before != after and contrast.change.low > 0:
+        return Cell("higher", "warning")
+    if before != after and contrast.change.high < 0:
+        return Cell("lower", "good")
+    return Cell("no clear change")

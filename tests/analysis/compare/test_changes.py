@@ -103,6 +103,18 @@ def test_a_reversed_approval_is_an_error():
     assert verdict(run(True), run(True)) == {}
 
 
+def test_a_result_with_parts_of_an_unknown_type_is_compared():
+    def run(stdout):
+        first = t.response({"type": "shell_call", "id": "sh_1", "call_id": "c1", "action": {"commands": ["make"]}})
+        result = {"type": "shell_call_output", "call_id": "c1", "output": [{"stdout": stdout, "stderr": ""}]}
+        return [
+            t.on_responses("Build it", first, store=True),
+            t.on_responses([result], t.response("Done."), store=True, previous_response_id=first["id"]),
+        ]
+
+    assert "shell_call_output" in finding(compared(run("Built."), run("")), "tool-result-changed").message
+
+
 def test_another_snapshot_of_a_model_is_not_masked_as_a_date():
     result = compared(sending(model="gpt-x-2026-01-01"), sending(model="gpt-x-2026-06-01"))
     assert finding(result, "model-changed").severity == "note"

@@ -236,11 +236,12 @@ def looking(style, *urls):
     [
         ("https://a.test/1.png?signed=1", ["https://a.test/1.png?signed=2"], 900, {}),
         ("https://a.test/1.png", ["https://a.test/2.png"], 900, {"attachment-changed": "error"}),
+        ("https://a.test/photo?id=1", ["https://a.test/photo?id=2"], 900, {"attachment-changed": "error"}),
         (IMAGE, [IMAGE, IMAGE], 1800, {"attachment-changed": "error"}),
         (IMAGE, [IMAGE], 2500, {}),
         (IMAGE, [IMAGE], 55_000, {"input-tokens-jumped": "warning"}),
     ],
-    ids=["signed again", "another image", "twice", "counted otherwise", "counted as text"],
+    ids=["signed again", "another image", "another query", "twice", "counted otherwise", "counted as text"],
 )
 def test_images(before, after, tokens, expected):
     runs = (

@@ -51,6 +51,13 @@ def test_equal_populations_pass_with_their_sizes_shown():
 def test_a_higher_error_rate_fails():
     result = live(population("chat", 400, failures=4), population("responses", 50, failures=8))
     assert serious(result)["error-rate-rose"] == "error"
+    assert next(m.values for m in result.measures if m.key == "error_rate") == (0.01, 0.16)
+
+
+def test_a_difference_too_small_to_print_is_no_clear_change():
+    chat = [on_chat(f"a {n}", completion("A"), {"total_ms": 22.1}) for n in range(30)]
+    responses = [on_responses(f"b {n}", response("A"), {"total_ms": 22.2}, store=False) for n in range(30)]
+    assert outcomes(live(chat, responses))["Total time, median"] == "no clear change"
 
 
 @pytest.mark.parametrize(
