@@ -201,17 +201,25 @@ def _field_changes(
             for segment, fields in ((one, before), (another, after))
         ]
         reason = found.reason or _equivalent(found, one.item, context) or _role_reason(found, another.item)
+        if found.keys == ("type",) and _types_correspond(found, one, another):
+            reason = Same.SPELLING
         change = found._replace(reason=reason).change(Topic.ITEM, one.kind, *holders)
         if found.keys == ("call_id",) and one.item.call_id != another.item.call_id:
             change = replace(change, source=call_id_location(one), target=call_id_location(another))
         yield change
 
 
+def _types_correspond(found: JsonDifference, one: Segment, another: Segment) -> bool:
+    """Return whether two types are names that the readers know for one kind of thing, such as text and input_text."""
+    if one.item.native and another.item.native:
+        return False
+    read = [(side.item.wire_type, side.part and side.part.wire_type) for side in (one, another)]
+    return found.source in read[0] and found.target in read[1]
+
+
 def _equivalent(found: JsonDifference, item: Item, context: ItemContext) -> Same | None:
     key, before, after = str(found.keys[0]), found.source, found.target
     one_sided = before is None or after is None
-    if found.keys == ("type",):
-        return Same.SPELLING  # segments of different kinds do not get here
     if key.rpartition(".")[2] in _BOOKKEEPING or (one_sided and key in ("id", "status")):
         return Same.BOOKKEEPING
     if key == "name" and one_sided and item.kind == "tool_result":

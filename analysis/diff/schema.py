@@ -8,8 +8,8 @@ from tapdiff.analysis.diff.equivalence import DEFAULT, Equivalence, Same
 from tapdiff.analysis.diff.json_values import JsonDifference, value_at, walk_json
 from tapdiff.tap.protocols import wire
 
-_LABELS = ("$schema", "$id", "$comment", "title", "strict")  # some SDKs copy a tool's `strict` into its schema
-_ANNOTATIONS = ("description", "examples", "default")
+_LABELS = ("$schema", "$id", "$comment", "title")
+_ANNOTATIONS = ("description", "examples", "default", "strict")
 _SETS = ("required", "enum", "type")
 _OMITTED_IF_EMPTY = ("required", "properties", "description")
 _DEFINITIONS = ("$defs", "definitions")
@@ -79,6 +79,8 @@ def _keyword_differences(
             shared = [name for name in names if name in (another.value or ())]
             compared = shared if keyword in _DEFINITIONS else dict.fromkeys([*names, *others])
             inner += [(one.child(name), another.child(name)) for name in compared]
+        elif keyword == "strict" and None in (one.value, another.value):
+            continue  # some SDKs copy a tool's `strict` into its schema, where it means nothing
         elif keyword in _SUBSCHEMAS:
             inner.append((one, another))
         elif keyword not in _SETS or _as_set(one.value) != _as_set(another.value):
@@ -156,6 +158,8 @@ def normalize(schema: Any) -> Any:
                 result[keyword] = [wire.parse(member) for member in _as_set(child.value)]
             elif keyword in _SUBSCHEMAS:
                 result[keyword] = normal(child, above)
+            elif keyword == "strict":
+                continue
             elif keyword not in _SCHEMA_MAPS or type(child.value) is not dict:
                 result[keyword] = child.value
             elif keyword not in _DEFINITIONS:

@@ -41,16 +41,14 @@ def _counts(source: Usage, target: Usage) -> Iterator[Row[Location]]:
         )
         if one.value is None and another.value is None:
             continue
-        same = None
-        if count not in _MAIN_COUNTS and not one.value:
-            same = (
-                Same.EMPTY
-                if not another.value
-                else Same.RESTATED
-                if _has_detail(source, count, another.value)
-                else None
-            )
-        yield _row(f"usage.{count}", one, another, same)
+        reason: Reason | Same | None = None
+        if count not in _MAIN_COUNTS and not one.value and not another.value:
+            reason = Same.EMPTY
+        elif count not in _MAIN_COUNTS and not one.value and _has_detail(source, count, another.value):
+            reason = Same.RESTATED
+        elif another.value is None and count not in adapter(target.names).usage_fields:
+            reason = Reason.NO_FORM
+        yield _row(f"usage.{count}", one, another, reason)
 
 
 def _has_detail(usage: Usage, count: str, value: int) -> bool:

@@ -6,12 +6,13 @@ from dataclasses import replace
 
 from tapdiff.analysis.check import evaluate_traffic
 from tapdiff.analysis.diff.paths import overlap
-from tapdiff.analysis.findings.finding import Hit, Hits, Party, Rule, Severity, rank
+from tapdiff.analysis.findings.finding import Hit, Hits, Party, Rule, Severity, Stage, rank
 from tapdiff.analysis.findings.result import Side
 from tapdiff.analysis.findings.suppression import suppress
 from tapdiff.analysis.gateway.grading import GradedCall
 from tapdiff.analysis.gateway.grading.graded import Aspect
 from tapdiff.analysis.gateway.proxied_call import caller_left, server_failed
+from tapdiff.analysis.gateway.rules.changes import RESPONSE_FAMILY
 from tapdiff.analysis.gateway.rules.registry import CheckedCall
 from tapdiff.tap.model import Call
 from tapdiff.tap.protocols.base import Feature
@@ -65,15 +66,21 @@ def _uncovered(rule: Rule, hit: Hit, own: Hits, reason: str | None) -> bool:
 
 def _from_upstream(call: CheckedCall, own: Hits) -> Iterator[tuple[Rule, Hit]]:
     graded = call.graded
-    request_differs = any(entry.severity == "error" and not entry.aspect.in_response for entry in graded.reported)
+    in_request = {entry.severity for entry in graded.reported if not entry.aspect.in_response} - {"note"}
+    # What the gateway did to the response came later, so it explains nothing upstream.
+    causes = [(rule, hit) for rule, hit in own if rule.family != RESPONSE_FAMILY]
     for rule, hit in call.on_upstream:
         party = hit.party or rule.party
         if party != "app":
             source: Party = "model" if party == "model" else "provider"
             yield rule, _attributed(rule, hit, "Upstream of the gateway", source, lesser=True)
             continue
-        reason = "the gateway's change to the request is an error already" if request_differs else None
-        if _uncovered(rule, hit, own, reason or _reported_elsewhere(rule, hit, call.on_client, graded)):
+        reason = "the gateway's change to the request is an error already" if "error" in in_request else None
+        if not _uncovered(rule, hit, causes, reason or _reported_elsewhere(rule, hit, call.on_client, graded)):
+            continue
+        if rule.stage is Stage.CONTENT and not in_request:  # such as an answer cut off at the app's own limit
+            yield rule, _attributed(rule, hit, "In the app's own request", "app", lesser=True)
+        else:
             # The client got no reasoning item that it could have sent back.
             unavoidable = rule.name == "reasoning-not-replayed" and not _has_reasoning_items(graded.client)
             yield rule, _attributed(rule, hit, "In the gateway's request, not the app's", "gateway", lesser=unavoidable)

@@ -21,7 +21,13 @@ _LONGEST_VALUE = 80  # characters in a sentence; the evidence has more
 _LONGEST_FILE_NAME = 100
 _ID_KEYS = ("id", "call_id", "name")
 _PUBLIC_ITEM_KEYS = (*_ID_KEYS, "detail", "filename", "media_type", "phase", "status", "choice", "encrypted_content")
-_NOUNS = {"id": "the id", "call_id": "the call id", "name": "the name", "arguments": "the arguments"}
+_NOUNS = {
+    "role": "the role",
+    "id": "the id",
+    "call_id": "the call id",
+    "name": "the name",
+    "arguments": "the arguments",
+}
 
 
 @dataclass(frozen=True, slots=True)
@@ -65,6 +71,8 @@ def _action(entry: Graded, change: Change) -> str:
     before, after = shown_values(change)
     is_public = _is_public(change)
     elsewhere = _shown_path(target) if source and target and target.path != source.path else None
+    if change.reason is Reason.NO_FORM and change.topic is Topic.ITEM:
+        elsewhere = None  # the path where it would belong is not one of that protocol
     if entry.treatment is Treatment.ADDED:
         return f"added {label}{f' ({after})' if is_public and not subject else ''} to {side}"
     if entry.treatment in (Treatment.DROPPED, Treatment.ECHOED):
@@ -110,7 +118,7 @@ def _subject(entry: Graded) -> str:
         return _describe_tool(tool) if change.keys in ((), ("type",)) else f"{location.path} of the tool {tool.label}"
     if (segment := segment_at(location)) is None:
         return ""
-    if not change.keys or change.reason is Reason.DEVELOPER_AS_SYSTEM:
+    if not change.keys:
         return describe(segment)
     inside = path_suffix(change.keys)[1:]
     return f"{_NOUNS.get(inside, inside)} of {describe(segment)}"

@@ -21,6 +21,7 @@ from tapdiff.tap.protocols.base import Feature
 _THINKING = re.compile(r"\s*<think>(.*?)</think>(.*)", re.DOTALL)
 _BARE_TAGS = re.compile(r"<think>\s*</think>")
 _FINISHES_WITH_CALLS = ("tool_calls", "function_call")
+_INCOMPLETE_REASONS: dict[str | None, str] = {"length": "max_output_tokens"}
 _STREAMED_CHANNELS = {"reasoning": ("reasoning", "summary"), "tool_call": ("arguments",)}
 _SOURCES = ("citations", "search_results")  # where Perplexity and others list what an answer cites
 _OF_FAILURES = ("error", "excerpt")  # the rules about failures judge these
@@ -113,6 +114,8 @@ def _grade_finish(direction: Direction, change: Change) -> Grade | None:
         return Grade("note", "It means the same, in other words.")
     if after in NORMAL_FINISHES:
         due = protocols.target.wire_finishes.get(before) if before else None
+        if due and due == protocols.target.wire_finishes.get("incomplete") and before != "incomplete":
+            due += f", with the reason {_INCOMPLETE_REASONS.get(before, before)}"
         advice = f"It should be {due}: the" if due else "The"
         return Grade("error", f"{advice} client takes an unfinished answer for a whole one.")
     if after == "incomplete":

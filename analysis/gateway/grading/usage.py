@@ -64,6 +64,8 @@ def _grade(direction: Direction, change: Change) -> Grade:
     count = change.name.removeprefix("usage.")
     if count not in COUNTS:
         return _detail(change)
+    if change.reason is Reason.NO_FORM:
+        return Grade("note")  # the main counts still include it
     reported = direction.source.response.usage
     if count == "output" and reported and change.target and change.target.value == billed_output(reported):
         return Grade(None, "with the reasoning tokens", Treatment.TRANSLATED)

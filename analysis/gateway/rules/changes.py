@@ -10,6 +10,8 @@ from tapdiff.analysis.gateway.grading.graded import Aspect, Graded, Treatment
 from tapdiff.analysis.gateway.messages import NamingHit, evidence, sentence, short_name
 from tapdiff.analysis.gateway.rules.registry import CALL_RULES, CheckedCall
 
+RESPONSE_FAMILY = "answers"
+
 _MOST_SHOWN = 4  # changes with evidence in one hit; the message names the others
 _LOST = (Treatment.DROPPED, Treatment.ECHOED)
 _OR_IGNORE = "If that is meant, list the field under ignore-fields."
@@ -204,7 +206,7 @@ _RULE_FOR = {(aspect, treatment): rule for (aspect, treatments), rule in _TABLE.
 
 
 @CALL_RULES.table(
-    replace(rule, family="answers" if aspect.in_response else "requests") for (aspect, _), rule in _TABLE.items()
+    replace(rule, family=RESPONSE_FAMILY if aspect.in_response else "requests") for (aspect, _), rule in _TABLE.items()
 )
 def _changes(call: CheckedCall) -> Iterator[tuple[str, Hit]]:
     groups: dict[tuple[str, str, Severity | None], list[Graded]] = defaultdict(list)

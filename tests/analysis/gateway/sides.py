@@ -14,12 +14,12 @@ def through(client, upstream, **options):
     return gateway(*captures, Options(**options))
 
 
-def responses(asked="Say hello.", reply=None, **request):
-    return on_responses(asked, response(HELLO) if reply is None else reply, **{"store": False} | request)
+def responses(items="Say hello.", reply=None, **request):
+    return on_responses(items, response(HELLO) if reply is None else reply, **{"store": False} | request)
 
 
-def chat(asked="Say hello.", reply=None, **request):
-    return on_chat(asked, completion(HELLO) if reply is None else reply, **{"store": False} | request)
+def chat(items="Say hello.", reply=None, **request):
+    return on_chat(items, completion(HELLO) if reply is None else reply, **{"store": False} | request)
 
 
 def during(start, milliseconds=400, **wire):
@@ -36,8 +36,8 @@ def only(result, rule, severity="error"):
     return result.findings[0].message
 
 
-def fates(result):
-    """Each field of the table, with the fates that it has."""
+def treatments(result):
+    """Each field of the table, with the columns that count it."""
     table = result.tables[0]
     return {
         row[0].text: {name.lower() for name, cell in zip(table.columns, row, strict=True) if cell.value}

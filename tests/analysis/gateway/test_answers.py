@@ -21,16 +21,16 @@ WITH_USAGE = {"stream_options": {"include_usage": True}}
 TWO_CALLS = completion(None, chat_call("get", call_id="call_1"), chat_call("put", call_id="call_2"))
 
 
-def answered(told, said):
+def answered(at_client, at_upstream):
     """A Responses client and a Chat upstream."""
     tools = [make(name, strict=True) for make in (tool, chat_tool) for name in ("get", "put")]
-    return through(responses(reply=told, tools=tools[:2]), chat(reply=said, tools=tools[2:]))
+    return through(responses(reply=at_client, tools=tools[:2]), chat(reply=at_upstream, tools=tools[2:]))
 
 
-def saying(**fields):
-    said = completion(HELLO)
-    said["choices"][0]["message"] |= fields
-    return said
+def with_message_fields(**fields):
+    at_upstream = completion(HELLO)
+    at_upstream["choices"][0]["message"] |= fields
+    return at_upstream
 
 
 def test_faithful_streams_are_quiet_both_ways():
@@ -43,9 +43,9 @@ def test_several_messages_may_become_one_text():
     assert through(chat(reply=completion("One.\n\nTwo.")), responses(reply=response("One.", "Two."))).findings == []
 
 
-@pytest.mark.parametrize("told", ["Hellothere.", "there.", HELLO + HELLO])
-def test_changed_text(told):
-    assert "there" not in only(answered(response(told), completion(HELLO)), "gateway-changed-output")
+@pytest.mark.parametrize("at_client", ["Hellothere.", "there.", HELLO + HELLO])
+def test_changed_text(at_client):
+    assert "there" not in only(answered(response(at_client), completion(HELLO)), "gateway-changed-output")
 
 
 def test_a_lost_tool_call_is_named():
@@ -70,24 +70,26 @@ def test_arguments_that_arrive_only_at_the_end():
 
 
 def test_a_refusal_passed_off_as_text():
-    result = answered(response("I cannot."), saying(content=None, refusal="I cannot."))
+    result = answered(response("I cannot."), with_message_fields(content=None, refusal="I cannot."))
     assert "refusal" in only(result, "gateway-changed-output")
 
 
 def test_reasoning():
     thought = {"type": "reasoning", "id": "rs_1", "summary": [{"type": "summary_text", "text": "Think first."}]}
-    said = saying(reasoning_content="Think first.")
-    assert serious(answered(response(thought, HELLO), said)) == []
+    at_upstream = with_message_fields(reasoning_content="Think first.")
+    assert serious(answered(response(thought, HELLO), at_upstream)) == []
     assert serious(answered(response(thought, HELLO), completion(f"<think>Think first.</think>{HELLO}"))) == []
-    assert "reasoning_content" in only(answered(response(HELLO), said), "gateway-dropped-output", "warning")
-    assert "reasoning" in only(answered(response(f"Think first.{HELLO}"), said), "gateway-changed-output")
+    assert "reasoning_content" in only(answered(response(HELLO), at_upstream), "gateway-dropped-output", "warning")
+    assert "reasoning" in only(answered(response(f"Think first.{HELLO}"), at_upstream), "gateway-changed-output")
 
 
 def test_citations():
     cited = {"url": "https://news.example.test/a"}
-    said = saying(annotations=[{"type": "url_citation", "url_citation": cited}])
-    assert serious(answered(response(message(HELLO, annotations=[{"type": "url_citation", **cited}])), said)) == []
-    assert "annotations" in only(answered(response(HELLO), said), "gateway-dropped-output")
+    at_upstream = with_message_fields(annotations=[{"type": "url_citation", "url_citation": cited}])
+    assert (
+        serious(answered(response(message(HELLO, annotations=[{"type": "url_citation", **cited}])), at_upstream)) == []
+    )
+    assert "annotations" in only(answered(response(HELLO), at_upstream), "gateway-dropped-output")
 
 
 def test_a_citation_that_marks_other_words():
@@ -97,17 +99,17 @@ def test_a_citation_that_marks_other_words():
 
 
 def test_log_probabilities():
-    said = completion(HELLO)
-    said["choices"][0]["logprobs"] = {"content": [{"token": "Hello", "logprob": -0.1}]}
-    bare, full = (chat(reply=reply, logprobs=True) for reply in (completion(HELLO), said))
+    at_upstream = completion(HELLO)
+    at_upstream["choices"][0]["logprobs"] = {"content": [{"token": "Hello", "logprob": -0.1}]}
+    bare, full = (chat(reply=reply, logprobs=True) for reply in (completion(HELLO), at_upstream))
     assert "logprobs" in only(through(bare, full), "gateway-dropped-output")
     assert serious(through(full, full)) == []
 
 
 def test_a_cut_off_answer_must_say_so():
-    said = completion(HELLO, finish="length")
-    assert serious(answered(response(HELLO, **CUT), said)) == []
-    assert "from length to completed" in only(answered(response(HELLO), said), "gateway-changed-finish")
+    at_upstream = completion(HELLO, finish="length")
+    assert serious(answered(response(HELLO, **CUT), at_upstream)) == []
+    assert "from length to completed" in only(answered(response(HELLO), at_upstream), "gateway-changed-finish")
     assert "to stop" in only(through(chat(), responses(reply=response(HELLO, **CUT))), "gateway-changed-finish")
 
 
@@ -118,7 +120,7 @@ def test_tool_calls_that_end_in_stop():
 
 
 @pytest.mark.parametrize(
-    ("told", "said", "rule", "severity", "words"),
+    ("at_client", "at_upstream", "rule", "severity", "words"),
     [
         (None, chat_usage(), "gateway-lost-usage", "error", "prompt_tokens 20"),
         (usage(0, 0), chat_usage(), "gateway-changed-usage", "error", "usage.prompt_tokens from 20 to 0"),
@@ -126,8 +128,10 @@ def test_tool_calls_that_end_in_stop():
         (usage(), None, "gateway-invented-usage", "warning", "the gateway's own"),
     ],
 )
-def test_usage(told, said, rule, severity, words):
-    assert words in only(answered(response(HELLO, usage=told), completion(HELLO, usage=said)), rule, severity)
+def test_usage(at_client, at_upstream, rule, severity, words):
+    assert words in only(
+        answered(response(HELLO, usage=at_client), completion(HELLO, usage=at_upstream)), rule, severity
+    )
 
 
 def test_a_chat_stream_gets_usage_only_if_it_asks():
@@ -148,27 +152,27 @@ def test_broken_characters_are_named_as_such():
 
 
 def test_a_lost_finish_reason():
-    told = completion(HELLO)
-    told["choices"][0]["finish_reason"] = None
-    assert "finish_reason" in only(through(chat(reply=told), responses()), "gateway-changed-finish")
+    at_client = completion(HELLO)
+    at_client["choices"][0]["finish_reason"] = None
+    assert "finish_reason" in only(through(chat(reply=at_client), responses()), "gateway-changed-finish")
 
 
 def test_no_arguments_must_stay_json():
-    told, said = function_call("get", "", "call_1"), chat_call("get", "{}", "call_1")
-    result = through(responses(reply=response(told)), chat(reply=completion(None, said)))
+    at_client, at_upstream = function_call("get", "", "call_1"), chat_call("get", "{}", "call_1")
+    result = through(responses(reply=response(at_client)), chat(reply=completion(None, at_upstream)))
     assert ("gateway-changed-output", "error") in serious(result)
 
 
 def test_reasoning_may_be_both_summary_and_content():
     summary, content = ([{"type": kind, "text": "Hm."}] for kind in ("summary_text", "reasoning_text"))
     thought = {"type": "reasoning", "id": "rs_1", "summary": summary, "content": content}
-    assert serious(answered(response(thought, HELLO), saying(reasoning_content="Hm."))) == []
+    assert serious(answered(response(thought, HELLO), with_message_fields(reasoning_content="Hm."))) == []
 
 
 def test_the_old_function_call_has_no_id_to_lose():
-    told = saying(content=None, function_call=chat_call("get")["function"])
-    told["choices"][0]["finish_reason"] = "function_call"
-    client = chat(reply=told, functions=[chat_tool("get")["function"]])
+    at_client = with_message_fields(content=None, function_call=chat_call("get")["function"])
+    at_client["choices"][0]["finish_reason"] = "function_call"
+    client = chat(reply=at_client, functions=[chat_tool("get")["function"]])
     upstream = responses(reply=response(function_call("get")), tools=[tool("get", strict=False)])
     assert serious(through(client, upstream)) == []
 
@@ -230,7 +234,9 @@ def test_a_signature_that_comes_with_a_tool_call(streamed, fields, path):
 
 
 def test_a_picture_that_is_the_whole_message():
-    made = saying(content="", images=[{"type": "image_url", "image_url": {"url": "data:image/png;base64,AAAA"}}])
+    made = with_message_fields(
+        content="", images=[{"type": "image_url", "image_url": {"url": "data:image/png;base64,AAAA"}}]
+    )
     assert "images" in only(through(chat(reply=completion("")), chat(reply=made)), "gateway-dropped-output")
 
 
@@ -258,8 +264,10 @@ def test_a_chat_client_misses_no_step_that_chat_cannot_show(step):
 
 
 def test_a_translation_may_leave_out_a_providers_aside_but_not_a_signature():
-    assert serious(answered(response(HELLO), saying(provider_metadata={"region": "north"}))) == []
-    assert "extra_content" in only(answered(response(HELLO), saying(**SIGNATURE)), "gateway-dropped-output", "warning")
+    assert serious(answered(response(HELLO), with_message_fields(provider_metadata={"region": "north"}))) == []
+    assert "extra_content" in only(
+        answered(response(HELLO), with_message_fields(**SIGNATURE)), "gateway-dropped-output", "warning"
+    )
 
 
 def test_a_warning_does_not_hide_an_error_in_the_stream():
@@ -281,11 +289,41 @@ def test_tool_calls_that_are_spread_over_choices():
 
 
 def test_reasoning_put_into_the_text_is_one_finding():
-    told, said = completion(f"<think>\nThink first.\n</think>{HELLO}"), saying(reasoning="Think first.")
-    assert "reasoning" in only(through(chat(reply=told), chat(reply=said)), "gateway-changed-output")
+    at_client, at_upstream = (
+        completion(f"<think>\nThink first.\n</think>{HELLO}"),
+        with_message_fields(reasoning="Think first."),
+    )
+    assert "reasoning" in only(through(chat(reply=at_client), chat(reply=at_upstream)), "gateway-changed-output")
 
 
 def test_a_stream_that_lost_its_tool_calls_is_not_also_buffered():
-    said = response("One moment.", function_call("get"), function_call("get"))
+    at_upstream = response("One moment.", function_call("get"), function_call("get"))
     client = chat(reply=chat_chunks(completion("One moment.", usage=None)), tools=[chat_tool("get")])
-    only(through(client, responses(reply=response_events(said), tools=[tool("get")])), "gateway-dropped-output")
+    only(through(client, responses(reply=response_events(at_upstream), tools=[tool("get")])), "gateway-dropped-output")
+
+
+def test_a_choices_own_field_is_a_note_when_a_pass_through_loses_or_alters_it():
+    def filtered(results):
+        whole = completion(HELLO)
+        whole["choices"][0]["content_filter_results"] = results
+        return chat(reply=whole)
+
+    upstream = filtered({"hate": {"filtered": False}})
+    for client, rule in ((filtered(None), "dropped"), (filtered({"hate": {"filtered": True}}), "changed")):
+        (finding,) = through(client, upstream).findings
+        assert (finding.rule, finding.severity) == (f"gateway-{rule}-output", "note")
+        assert "choices[0].content_filter_results" in finding.message
+
+
+def test_a_changed_answer_does_not_hide_a_fault_of_the_envelope():
+    client = response("Hello.")
+    del client["created_at"]
+    rules = {finding.rule for finding in through(responses(reply=client), responses()).findings}
+    assert rules == {"gateway-changed-output", "answer-field-missing"}
+
+
+def test_the_apps_own_limit_is_not_blamed_on_the_gateway():
+    *events, _ = response_events(cut := response(HELLO, **CUT))
+    client = responses(reply=numbered([*events, {"type": "response.completed", "response": cut}]), max_output_tokens=16)
+    upstream = chat(reply=chat_chunks(completion(HELLO, finish="length")), max_tokens=16, **WITH_USAGE)
+    assert [f.party for f in through(client, upstream).findings if f.rule == "answer-cut-off"] == ["app"]

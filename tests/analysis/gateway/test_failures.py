@@ -118,7 +118,7 @@ def test_a_rejection_of_a_history_that_the_gateway_built():
         ("messages", "context_length_exceeded", "upstream-failed", "warning"),
     ],
 )
-def test_a_rejected_translation_is_told_from_a_rejected_value(param, code, rule, severity):
+def test_a_rejected_translation_differs_from_a_rejected_value(param, code, rule, severity):
     rejected = {"reply": api_error(param=param, code=code), "wire": {"status": 400}}
     client = responses(max_output_tokens=50, **rejected)
     assert param in only(through(client, chat(max_tokens=50, parallel_tool_calls=True, **rejected)), rule, severity)
@@ -130,9 +130,9 @@ def test_an_error_may_name_the_clients_own_field():
     only(result, "upstream-failed", "warning")
 
 
-@pytest.mark.parametrize(("told", "said"), [(400, 429), (429, 400), (400, 503)])
-def test_a_4xx_can_change_whether_clients_retry(told, said):
-    only(through(failing(chat, told), failing(chat, said)), "gateway-changed-error")
+@pytest.mark.parametrize(("at_client", "at_upstream"), [(400, 429), (429, 400), (400, 503)])
+def test_a_4xx_can_change_whether_clients_retry(at_client, at_upstream):
+    only(through(failing(chat, at_client), failing(chat, at_upstream)), "gateway-changed-error")
 
 
 def test_a_lost_error_type():
@@ -202,7 +202,7 @@ def test_502_for_the_providers_own_failure_is_fair():
     only(through(failing(chat, 502, text="Bad gateway."), failing(chat, 503)), "upstream-failed", "warning")
 
 
-class TestHops:
+class TestAttribution:
     broken = numbered([event for event in EVENTS if event["type"] != "response.output_item.added"])
 
     def test_a_fault_on_the_client_side_alone_is_the_gateways(self):

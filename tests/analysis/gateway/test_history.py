@@ -1,6 +1,6 @@
 import pytest
 
-from tests.analysis.gateway.sides import HELLO, PDF, chat, fates, only, responses, serious, through
+from tests.analysis.gateway.sides import HELLO, PDF, chat, only, responses, serious, through, treatments
 from tests.support.traffic import (
     assistant,
     chat_call,
@@ -44,7 +44,7 @@ def test_only_the_last_system_message_survives():
 def test_dropped_instructions_that_are_echoed():
     result = through(responses(reply=response(HELLO, instructions="Be brief."), instructions="Be brief."), chat())
     assert "echoes" in only(result, "gateway-dropped-input")
-    assert fates(result)["instructions"] == {"echoed"}
+    assert treatments(result)["instructions"] == {"echoed"}
 
 
 @pytest.mark.parametrize(
@@ -77,7 +77,7 @@ def test_a_lost_attachment_is_named_without_its_signature():
 
 
 @pytest.mark.parametrize("field", [{"detail": "high"}, {"cache_control": {"type": "ephemeral"}}])
-def test_a_parts_own_fields_have_fates(field):
+def test_a_parts_own_fields_have_rows(field):
     image = {"type": "input_image", "image_url": IMAGE}
     result = through(responses([user([QUESTION, image | field])]), responses([user([QUESTION, image])]))
     assert next(iter(field)) in only(result, "gateway-dropped-input", "warning")
@@ -158,7 +158,7 @@ class TestChains:
     def test_replayed_history_is_faithful(self):
         result = self.replayed(user("I am Ada."), assistant("Noted."))
         assert serious(result) == []
-        assert fates(result)["previous_response_id"] == {"translated"}
+        assert treatments(result)["previous_response_id"] == {"translated"}
 
     def test_no_history_is_one_finding(self):
         assert "previous_response_id" in only(self.replayed(), "gateway-lost-history")
@@ -172,14 +172,16 @@ class TestChains:
         only(through(self.follow_up, chat("Who am I?", store=None)), "gateway-lost-history")
 
     def test_the_gateways_own_id_must_be_turned_back(self):
-        theirs = response("Noted.")
+        upstream_first = response("Noted.")
 
         def continuing(response_id):
             follow_up = responses("Who am I?", previous_response_id=response_id, store=True)
-            return through([self.opening, self.follow_up], [responses("I am Ada.", theirs, store=True), follow_up])
+            return through(
+                [self.opening, self.follow_up], [responses("I am Ada.", upstream_first, store=True), follow_up]
+            )
 
-        assert serious(continuing(theirs["id"])) == []
-        assert theirs["id"] in only(continuing(self.first["id"]), "gateway-lost-history")
+        assert serious(continuing(upstream_first["id"])) == []
+        assert upstream_first["id"] in only(continuing(self.first["id"]), "gateway-lost-history")
 
     def test_history_beside_the_chain_is_read_twice(self):
         history = [user("I am Ada."), assistant("Noted."), user("Who am I?")]

@@ -1,15 +1,15 @@
 import pytest
 
-from tests.analysis.gateway.sides import HELLO, fates, only, responses, serious, through
+from tests.analysis.gateway.sides import HELLO, only, responses, serious, through, treatments
 from tests.support.traffic import function_call, function_output, response, response_events, tool, user
 
-SEALED = "gAAAAABpQk1-c2VhbGVkIHRob3VnaHRzIG9mIGEgbW9kZWw="
-WRAPPED = f"hop:cm91dGUx;{SEALED}"
-SPOILT = [SEALED[:20], SEALED.replace("-", "+"), f"{SEALED}AAAA"]
+ENCRYPTED = "gAAAAABpQk1-c2VhbGVkIHRob3VnaHRzIG9mIGEgbW9kZWw="
+WRAPPED = f"gw:cm91dGUx;{ENCRYPTED}"
+SPOILT = [ENCRYPTED[:20], ENCRYPTED.replace("-", "+"), f"{ENCRYPTED}AAAA"]
 
 
-def thought(sealed=SEALED, **fields):
-    return {"type": "reasoning", "id": "rs_1", "summary": [], "encrypted_content": sealed} | fields
+def thought(encrypted=ENCRYPTED, **fields):
+    return {"type": "reasoning", "id": "rs_1", "summary": [], "encrypted_content": encrypted} | fields
 
 
 def asking(item):
@@ -39,10 +39,12 @@ def test_an_altered_value_that_is_replayed_is_one_finding():
     only(through(loop(thought(SPOILT[0])), loop(thought(), replayed=thought(SPOILT[0]))), "gateway-changed-output")
 
 
-def test_what_a_gateway_swaps_and_turns_back_is_translated():
-    result = through(loop(thought(WRAPPED, id="hop_1"), "hop_2"), loop(thought()))
+def test_what_a_gateway_replaces_and_restores_is_translated():
+    result = through(loop(thought(WRAPPED, id="gw_1"), "gw_2"), loop(thought()))
     assert serious(result) == []
-    assert fates(result)["input[].encrypted_content"] == fates(result)["response tool call id"] == {"translated"}
+    assert (
+        treatments(result)["input[].encrypted_content"] == treatments(result)["response tool call id"] == {"translated"}
+    )
 
 
 def test_a_prefix_that_is_never_seen_taken_off():
@@ -64,8 +66,8 @@ def streaming(done, final):
     return responses(reply=[*events, response_events(answer | {"output": [thought(final), answer["output"][1]]})[-1]])
 
 
-def test_a_stream_may_seal_the_same_reasoning_twice():
-    upstream = streaming(SEALED, SEALED[::-1])
-    assert serious(through(streaming(SEALED, SEALED), upstream)) == []
-    only(through(streaming(SPOILT[0], SEALED[::-1]), upstream), "gateway-changed-output")
-    assert "output_item.done" in only(through(streaming(None, SEALED[::-1]), upstream), "gateway-dropped-output")
+def test_a_stream_may_encrypt_the_same_reasoning_twice():
+    upstream = streaming(ENCRYPTED, ENCRYPTED[::-1])
+    assert serious(through(streaming(ENCRYPTED, ENCRYPTED), upstream)) == []
+    only(through(streaming(SPOILT[0], ENCRYPTED[::-1]), upstream), "gateway-changed-output")
+    assert "output_item.done" in only(through(streaming(None, ENCRYPTED[::-1]), upstream), "gateway-dropped-output")

@@ -137,3 +137,10 @@ def test_the_work_grows_with_the_number_of_calls_even_if_all_are_alike(monkeypat
     result = through(*([chat(wire=during(0)) for _ in range(count)] for _ in range(2)))
     assert len(result.pairs) == count
     assert count <= len(compared) <= 20 * count
+
+
+def test_the_log_says_why_a_call_is_unpaired_and_quotes_nothing(caplog):
+    with caplog.at_level("DEBUG", "tapdiff.analysis.gateway"):
+        through([chat("A secret question."), chat("A secret question.")], chat("A secret question."))
+    assert "Client call #2 is unpaired: it repeats the request and the answer of client call #1." in caplog.messages
+    assert "secret" not in caplog.text

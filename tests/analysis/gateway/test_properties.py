@@ -3,7 +3,7 @@
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from tests.analysis.gateway.sides import chat, fates, responses, serious, through
+from tests.analysis.gateway.sides import chat, responses, serious, through, treatments
 
 quick = settings(derandomize=True, max_examples=30, deadline=None, database=None)
 
@@ -39,7 +39,7 @@ def sent(body):
 @given(BODIES)
 def test_any_request_that_is_passed_on_is_kept(body):
     result = through(sent(body), sent(body))
-    assert set().union(*fates(result).values()) == {"kept"}
+    assert set().union(*treatments(result).values()) == {"kept"}
     assert [finding.rule for finding in result.findings if finding.party == "gateway"] == []
 
 

@@ -1,6 +1,6 @@
 import pytest
 
-from tests.analysis.gateway.sides import HELLO, chat, fates, only, responses, serious, through
+from tests.analysis.gateway.sides import HELLO, chat, only, responses, serious, through, treatments
 from tests.support.traffic import chat_chunks, chat_tool, completion, response, response_events, schema, tool
 
 FORMAT = {"name": "reply", "schema": schema("text"), "strict": True}
@@ -29,7 +29,7 @@ class TestEveryCombination:
     def test_a_faithful_gateway_is_quiet(self, client, upstream):
         result = through(client(), upstream())
         assert result.findings == []
-        assert set().union(*fates(result).values()) == ({"kept"} if client is upstream else {"kept", "translated"})
+        assert set().union(*treatments(result).values()) == ({"kept"} if client is upstream else {"kept", "translated"})
 
     def test_a_lost_field_that_changes_the_answer_is_an_error(self, client, upstream):
         assert "temperature (0.2)" in only(through(client(), upstream(temperature=None)), "gateway-dropped-field")
@@ -37,12 +37,12 @@ class TestEveryCombination:
     def test_a_changed_value_names_both(self, client, upstream):
         assert "from 0.2 to 0.7" in only(through(client(), upstream(temperature=0.7)), "gateway-changed-field")
 
-    def test_unknown_and_nested_fields_have_fates(self, client, upstream):
+    def test_unknown_and_nested_fields_have_rows(self, client, upstream):
         result = through(client(), upstream(top_k=None, metadata={"route": "a"}))
         message = only(result, "gateway-dropped-field", "warning")
         assert "top_k" in message
         assert "metadata.team" in message
-        assert fates(result)["metadata.route"] == {"added"}
+        assert treatments(result)["metadata.route"] == {"added"}
 
 
 def test_a_loss_is_named_on_both_sides():
@@ -58,10 +58,10 @@ def test_a_nested_loss_has_each_sides_own_path():
     assert "response_format.json_schema.strict" in message
 
 
-def test_an_echo_of_what_was_dropped_is_its_own_fate():
+def test_an_echo_of_what_was_dropped_has_its_own_column():
     result = through(responses(reply=response(HELLO, truncation="auto"), truncation="auto"), chat())
     assert "Chat has no form for it" in only(result, "gateway-echoed-dropped-field", "warning")
-    assert fates(result)["truncation"] == {"echoed"}
+    assert treatments(result)["truncation"] == {"echoed"}
 
 
 def test_a_decisive_field_with_no_form_is_still_an_error():
@@ -117,7 +117,7 @@ def test_a_dropped_beta_header():
     ("asked", "used", "severity"),
     [("openai/gpt-4o", "gpt-4o-2024-08-06", None), ("house", "gpt-4o", "note"), ("gpt-4o", "gpt-4o-mini", "warning")],
 )
-def test_an_alias_is_told_from_a_substitution(asked, used, severity):
+def test_an_alias_differs_from_a_substitution(asked, used, severity):
     result = through(*(chat(reply=completion(HELLO, model=name), model=name) for name in (asked, used)))
     assert [(f.rule, f.severity) for f in result.findings] == (
         [("gateway-changed-model", severity)] if severity else []
@@ -128,7 +128,7 @@ def test_an_alias_is_told_from_a_substitution(asked, used, severity):
 def test_an_ignored_field_keeps_its_row_but_is_no_finding(pattern):
     result = through(responses(max_output_tokens=50), chat(), ignore_fields=(pattern,))
     assert result.findings == []
-    assert fates(result)["max_output_tokens"] == {"dropped"}
+    assert treatments(result)["max_output_tokens"] == {"dropped"}
 
 
 @pytest.mark.parametrize(("pattern", "ignored"), [("include[*]", True), ("include", True), ("includ[e]*", False)])
@@ -137,7 +137,7 @@ def test_brackets_in_a_pattern_are_literal(pattern, ignored):
     assert (result.findings == []) is ignored
 
 
-def test_storing_against_the_clients_wish():
+def test_storing_against_the_clients_setting():
     assert "from false to true" in only(through(responses(), responses(store=True)), "gateway-changed-field")
 
 
@@ -168,3 +168,14 @@ def test_a_dropped_include_is_an_error_once_it_bites():
 def test_a_number_may_pass_through_single_precision():
     assert through(chat(temperature=0.7), chat(temperature=0.699999988079071)).findings == []
     only(through(chat(temperature=0.7), chat(temperature=0.699)), "gateway-changed-field")
+
+
+def test_user_may_go_upstream_under_the_name_that_replaced_it():
+    result = through(responses(user="u-17"), responses(safety_identifier="u-17"))
+    assert (result.findings, treatments(result)["user"]) == ([], {"translated"})
+
+
+def test_a_cell_of_the_table_has_the_evidence_of_its_field():
+    rows = {row[0].text: row for row in through(responses(max_output_tokens=50), chat()).tables[0].rows}
+    shown = [(one.path, one.value) for cell in rows["max_output_tokens"] for one in cell.evidence]
+    assert shown == [("max_output_tokens", "50"), ("max_completion_tokens", "(absent)")]

@@ -47,6 +47,8 @@ def test_a_providers_own_name_for_a_main_count():
 
 
 def test_sums_that_were_wrong_upstream_are_not_the_gateways():
-    told, said = (counts | {"total_tokens": 90} for counts in (usage(), chat_usage()))
-    del said["completion_tokens_details"]
-    assert through(responses(reply=response(HELLO, usage=told)), chat(reply=completion(HELLO, usage=said))).passed
+    at_client, at_upstream = (counts | {"total_tokens": 90} for counts in (usage(), chat_usage()))
+    del at_upstream["completion_tokens_details"]
+    assert through(
+        responses(reply=response(HELLO, usage=at_client)), chat(reply=completion(HELLO, usage=at_upstream))
+    ).passed
