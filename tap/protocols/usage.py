@@ -16,8 +16,9 @@ def read_usage(usage: Any, protocol: Protocol) -> Usage | None:
     own = _read_counts(usage, protocol)
     if _has_counts(own):
         return own
-    foreign = (_read_counts(usage, other.name) for other in adapters())
-    return next(filter(_has_counts, foreign), None if own.total is None else own)
+    foreign = filter(_has_counts, [_read_counts(usage, other.name) for other in adapters()])
+    # Protocols share some names, so the one that leaves least unread is taken.
+    return min(foreign, key=lambda read: len(read.extra or ""), default=None if own.total is None else own)
 
 
 def _has_counts(usage: Usage) -> bool:

@@ -1,7 +1,7 @@
 """Typed views of JSON that may hold anything. A value of the wrong type reads as absent, and is kept as `extra`."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
 from typing import Any
 
 import msgspec
@@ -60,6 +60,10 @@ def mapping(value: Any) -> Object:
 
 def sequence(value: Any) -> list[Any]:
     return value if type(value) is list else []
+
+
+def without(fields: Object, keys: Container[str]) -> Object:
+    return {key: value for key, value in fields.items() if key not in keys}
 
 
 def unread(fields: Object, known: FieldTypes) -> Object:

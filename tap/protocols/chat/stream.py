@@ -184,7 +184,7 @@ class ChatStreamReader:
             choice.finish_reason = reason
             self._step("finish_reason", index, status=reason)
         if not _CHOICE_FIELDS.issuperset(fields):
-            choice.unknown_beside |= wire.unread(_without(fields, _CHOICE_FIELDS), {"error": wire.ANY})
+            choice.unknown_beside |= wire.unread(wire.without(fields, _CHOICE_FIELDS), {"error": wire.ANY})
             if error := read_error(fields, f"choices[{choice.index}].", self._position):
                 self._fail(error)
 
@@ -201,7 +201,7 @@ class ChatStreamReader:
                 self._step("delta.audio", index)
         choice.annotations += wire.sequence(delta.get("annotations"))
         if not _DELTA_FIELDS.issuperset(delta):
-            choice.unknown.append(_without(delta, _DELTA_FIELDS))
+            choice.unknown.append(wire.without(delta, _DELTA_FIELDS))
 
     def _read_fragment(self, choice: _Choice, index: int | None, fragment: wire.Object, step_type: str) -> None:
         custom = wire.mapping(fragment.get("custom"))
@@ -212,8 +212,8 @@ class ChatStreamReader:
         call.custom = call.custom or bool(custom)
         call.typed = call.typed or choice.legacy or bool(fragment.get("type"))
         if not (_CALL_FIELDS.issuperset(fragment) and _FUNCTION_FIELDS.issuperset(inner)):
-            call.unknown.append(_without(fragment, _CALL_FIELDS))
-            call.unknown_inner.append(_without(inner, _FUNCTION_FIELDS))
+            call.unknown.append(wire.without(fragment, _CALL_FIELDS))
+            call.unknown_inner.append(wire.without(inner, _FUNCTION_FIELDS))
         if (name and not call.typed) or fragment.get("type") not in (None, "function", "custom"):
             self._lacks = self._lacks or ("choices[].delta.tool_calls[].type",)
         if piece := wire.text_or_json(inner.get("input" if custom else "arguments")):
@@ -259,10 +259,6 @@ class ChatStreamReader:
             response = replace(response, error=self._error, finish="failed")
         builders = [text for c in choices for text in (*c.texts.values(), *(call.arguments for call in c.calls))]
         return StreamContent(response, self.steps, [builder.build() for builder in builders if builder.deltas])
-
-
-def _without(fields: wire.Object, known: set[str]) -> wire.Object:
-    return {key: value for key, value in fields.items() if key not in known}
 
 
 def _text_of(value: Any) -> str:

@@ -6,6 +6,7 @@ from typing import Any
 from tapdiff.tap.model import ATTACHMENTS, Item, Part, Request, Setting, Tool
 from tapdiff.tap.protocols import wire
 from tapdiff.tap.protocols.chat.fields import INCLUDE_USAGE
+from tapdiff.tap.protocols.chat.reader import MESSAGE_FIELDS
 from tapdiff.tap.protocols.openai.writing import (
     SEARCH_OPTIONS,
     explicit_value,
@@ -63,7 +64,7 @@ def _write_messages(items: Iterable[Item], job: Translation) -> list[wire.Object
             assistant = None
         elif item.role != "assistant":
             content = write_content(item.parts, job, _part, text_only=job.crosses and item.role != "user")
-            begin(present(role=item.role, name=item.name, content=content) | job.carry(item.extra, item.path))
+            begin(present(role=item.role, name=item.name, content=content) | message_extras(item, job))
             assistant = None
         elif assistant and assistant["content"] is None and not assistant.keys() & {"refusal", "audio"}:
             if "tool_calls" in assistant:
@@ -77,9 +78,16 @@ def _write_messages(items: Iterable[Item], job: Translation) -> list[wire.Object
 def add_tool_call(message: wire.Object, item: Item, job: Translation) -> None:
     kind, key = ("custom", "input") if is_custom(item) else ("function", "arguments")
     beside = wire.fields_of(item.beside)
-    call = nested({"type": kind, "name": item.name or "", key: item.arguments or ""} | beside.get("function", {}))
-    message.setdefault("tool_calls", []).append({"id": item.call_id} | call | job.carry(item.extra, item.path))
-    message |= beside.get("message", {})
+    inner = {"name": item.name or "", key: item.arguments or ""}
+    call = {"id": item.call_id, "type": kind, kind: inner | wire.without(beside.get("function", {}), inner)}
+    message.setdefault("tool_calls", []).append(call | wire.without(job.carry(item.extra, item.path), call))
+    of_message = beside.get("message", {})
+    message |= wire.without(of_message, MESSAGE_FIELDS) | present(name=wire.text(of_message.get("name")))
+
+
+def message_extras(item: Item, job: Translation) -> wire.Object:
+    """Return a message's unknown fields. A known one is in `extra` only if it was malformed, and is left out."""
+    return wire.without(job.carry(item.extra, item.path), MESSAGE_FIELDS)
 
 
 def _result(item: Item, job: Translation) -> wire.Object:
@@ -98,7 +106,7 @@ def _assistant_message(item: Item, job: Translation) -> wire.Object:
         write_content(content_parts, job, _part, text_only=True) if content_parts or not (refusal or audio) else None
     )
     fields = present(name=item.name, refusal=refusal, audio=audio and {"id": audio.reference})
-    return {"role": "assistant", "content": content} | fields | job.carry(item.extra, item.path)
+    return {"role": "assistant", "content": content} | fields | message_extras(item, job)
 
 
 def reasoning_key(item: Item) -> str:

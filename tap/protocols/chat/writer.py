@@ -10,7 +10,7 @@ from tapdiff.tap.model import ApiError, Finish, Item, Request, Response
 from tapdiff.tap.protocols import wire
 from tapdiff.tap.protocols.chat.fields import INCLUDE_USAGE
 from tapdiff.tap.protocols.chat.reader import REASONING_FIELDS
-from tapdiff.tap.protocols.chat.write_request import add_tool_call, reasoning_key, write_request
+from tapdiff.tap.protocols.chat.write_request import add_tool_call, message_extras, reasoning_key, write_request
 from tapdiff.tap.protocols.openai.restore import restore_request, restore_response
 from tapdiff.tap.protocols.openai.writing import (
     deltas,
@@ -91,7 +91,7 @@ def _message(items: Sequence[Item], job: Translation, serial: str) -> tuple[wire
             elif "tool_calls" in message:
                 job.lose(item.path, "Chat puts an answer's text before its tool calls")
             logprobs += _add_parts(message, item, job)
-            message |= job.carry(item.extra, item.path)
+            message |= message_extras(item, job)
     if message["content"] is None and not (message["refusal"] or message.keys() & {"tool_calls", "audio"}):
         message["content"] = ""
     return message, logprobs

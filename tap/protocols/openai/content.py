@@ -79,7 +79,7 @@ def unwrapped(fields: wire.Object, wrapper: str) -> wire.Object:
     """Return the fields with those of one nested object beside them. An outer one that differs gets a `../` key."""
     if type(inner := fields.get(wrapper)) is not dict:
         return fields
-    outer = {key: value for key, value in fields.items() if key != wrapper}
+    outer = wire.without(fields, (wrapper,))
     shadowed = {f"../{key}": outer[key] for key in inner if key in outer and outer[key] != inner[key]}
     return outer | inner | shadowed
 

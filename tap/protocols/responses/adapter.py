@@ -74,7 +74,7 @@ class ResponsesAdapter(Adapter):
     grammar = GRAMMAR
 
     def route_message(self, message: wire.Object) -> tuple[Route, wire.Object]:
-        body = {key: value for key, value in message.items() if key not in _SOCKET_FIELDS}
+        body = wire.without(message, _SOCKET_FIELDS)
         if message.get("generate") is False:  # it only prepares state
             return Route(self.name, "prepare"), body
         return Route(self.name, "create" if message.get("type") == "response.create" else "other"), body

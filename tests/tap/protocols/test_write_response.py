@@ -161,3 +161,14 @@ def test_a_providers_own_fields_stay_on_their_protocol_and_are_reported_on_the_o
 def test_a_tool_call_ends_on_chat_as_it_was_recorded_there(finish):
     reply = t.completion(None, t.chat_call("track"), finish=finish)
     assert written("chat", reply, "chat")[1].body["choices"][0]["finish_reason"] == finish
+
+
+@pytest.mark.parametrize("stream", [False, True])
+def test_a_malformed_field_of_a_recorded_completion_is_not_written_again(stream):
+    completion = t.completion("Looking", t.chat_call("find") | {"type": "tool_call", "index": 0})
+    completion["choices"][0]["message"] |= {"function_call": "none", "trace": "t1"}
+    recorded = read_whole(t.on_chat("Hi", completion)).response
+    _, written, _ = answered(recorded, {"model": t.MODEL, "messages": [t.user("Hi")], "stream": stream}, "chat")
+    message = written.body["choices"][0]["message"]
+    assert (message["tool_calls"][0]["type"], message["trace"]) == ("function", "t1")
+    assert "function_call" not in message
