@@ -55,7 +55,7 @@ def at_event(call: Call, position: int | None, path: str, value: object = ABSENT
 
 def missing_event(call: Call, position: int, name: str) -> Evidence:
     """Return an event that is absent. `position` is where it should have been."""
-    return Evidence(call, "event", name, ABSENT, position)
+    return Evidence(call, "event", name, ABSENT, position, is_event=True)
 
 
 def in_header(call: Call, name: str, value: str | None) -> Evidence:

@@ -29,6 +29,7 @@ class Evidence:
     value: str = ABSENT
     event: int | None = None  # the position in the stream, where `place` is "event"
     public: bool = False  # the value is no prompt, answer or server's sentence, so a shared report may show it
+    is_event: bool = False  # `path` names a whole event that is missing, and not a field of one
 
     def shown(self, *, content: bool) -> str:
         """Return the value for a report. Without `content`, only a public one is given."""
