@@ -16,7 +16,7 @@ _LIST_MARK = re.compile(r"^([0-9]+)(?=[.)](?: |$))")
 
 
 def printable(text: str) -> str:
-    """The text with control characters spelt out. Wrap it in `rich.text.Text`, so that markup stays text too."""
+    """Return the text with control characters escaped. Wrap it in `rich.text.Text`, so that markup stays text too."""
     return _CONTROLS.sub(lambda found: found[0].encode("unicode_escape").decode(), text)
 
 
@@ -25,7 +25,7 @@ def one_line(text: str) -> str:
 
 
 def printable_json(json: str) -> str:
-    """The same value, with the control characters that JSON allows in a string escaped too."""
+    """Return the same value, with the control characters that JSON allows in a string escaped too."""
     return _CONTROLS.sub(lambda found: f"\\u{ord(found[0]):04x}", json)
 
 
@@ -34,7 +34,7 @@ def clipped(text: str, length: int) -> str:
 
 
 def spreadsheet_text(text: str) -> str:
-    """A CSV cell that no spreadsheet takes for a formula."""
+    """Return a CSV cell that no spreadsheet takes for a formula."""
     return "'" + text if _FORMULA.match(text) else text
 
 
@@ -50,7 +50,7 @@ def markdown_block(text: str, language: str = "text") -> str:
 
 
 def markdown_prose(text: str) -> str:
-    """One line in which all but plain words and numbers is code.
+    """Return one line in which all but plain words and numbers is code.
 
     Escapes would not do: GitHub finds mentions, issue numbers and emoji after it has undone them, but never in code.
     """

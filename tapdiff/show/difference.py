@@ -41,7 +41,7 @@ class _ChangedText(NamedTuple):
     by_word: bool = True
 
 
-type _Section = list[list[_ChangedText]]  # an entry for each row, which is empty where the sides are the same
+type _ChangedRows = list[list[_ChangedText]]  # an entry for each row, which is empty where the sides are the same
 
 
 def difference(before: DiffSide, after: DiffSide, *, full: bool) -> Iterator[Line]:
@@ -59,7 +59,7 @@ def difference(before: DiffSide, after: DiffSide, *, full: bool) -> Iterator[Lin
         yield from (line for row in rows for changed in row for line in _lines(changed, full))
 
 
-def _sections(before: DiffSide, after: DiffSide) -> dict[str, _Section]:
+def _sections(before: DiffSide, after: DiffSide) -> dict[str, _ChangedRows]:
     calls = before.shown.call, after.shown.call
     diff = diff_calls(before.shown, after.shown)
     sent = [set(call.request.items if call.request else ()) for call in calls]
@@ -78,7 +78,7 @@ def _sections(before: DiffSide, after: DiffSide) -> dict[str, _Section]:
     }
 
 
-def _changed[Thing](rows: Sequence[Row[Thing]], texts: Callable[[Row[Thing]], Iterator[_ChangedText]]) -> _Section:
+def _changed[Thing](rows: Sequence[Row[Thing]], texts: Callable[[Row[Thing]], Iterator[_ChangedText]]) -> _ChangedRows:
     return [list(texts(row)) if row.changes else [] for row in rows]
 
 
@@ -148,14 +148,14 @@ def _has_answer(call: Call) -> bool:
     return call.answered or call.response.error is not None
 
 
-def _bodies(bodies: Sequence[bytes | None]) -> _Section:
+def _bodies(bodies: Sequence[bytes | None]) -> _ChangedRows:
     before, after = (body.decode(errors="backslashreplace") if body else None for body in bodies)
     if before is None and after is None:
         return []
     return [[] if before == after else [_ChangedText("body", before, after, is_block=True)]]
 
 
-def _outcome(before: Call, after: Call) -> _Section:
+def _outcome(before: Call, after: Call) -> _ChangedRows:
     """Return the responses' fields beside their items, and then how the responses were delivered."""
 
     def field(row: Row[Location]) -> Iterator[_ChangedText]:

@@ -1,4 +1,4 @@
-"""Lines for a terminal or a pipe. Captured text gets in only as `rich.text.Text`, with its controls spelt out."""
+"""Lines for a terminal or a pipe. Captured text gets in only as `rich.text.Text`, with its controls escaped."""
 
 from collections.abc import Iterable, Iterator
 from itertools import batched
@@ -17,7 +17,7 @@ _NARROWEST = 20
 _WRAPPED_AT_ONCE = 20_000  # Rich takes more than linear time over one long line
 
 
-type StyledText = tuple[str, str]  # a text with its controls spelt out, and its style
+type StyledText = tuple[str, str]  # a text with its controls escaped, and its style
 
 
 class Line(NamedTuple):

@@ -40,7 +40,7 @@ _OUTPUT_TEXT = "output_text"
 
 
 def outcome_label(call: Call) -> str:
-    """Return how the call ended. A whole answer goes by its finish, which is spelt alike on every protocol."""
+    """Return how the call ended. A whole answer goes by its finish, which is the same on every protocol."""
     finish = call.response.finish
     return finish.replace("_", " ") if finish and outcome(call) is Outcome.COMPLETE else describe(call)
 

@@ -46,7 +46,7 @@ def test_history_that_the_capture_lacks_is_owned_up_to():
 
 
 def test_long_histories_and_texts_fold_but_the_answer_does_not():
-    history = [said for n in range(20) for said in (user(f"Question {n}"), assistant(f"Answer {n}"))]
+    history = [message for n in range(20) for message in (user(f"Question {n}"), assistant(f"Answer {n}"))]
     call = on_chat([*history, user("x" * 5_000)], completion("y" * 5_000))
     folded, full = shown(call), shown(call, full=True)
     assert {"… 26 more items with --full", "│ … 1,000 more characters with --full", "│ " + "y" * 5_000} <= set(folded)

@@ -19,10 +19,10 @@ def headings(text):
 
 def test_each_distinct_prompt_stands_once_without_the_dialogue():
     tools = [chat_tool("find", description="Look it up.", strict=True)]
-    asked = [on_chat([system("Be brief."), user(f"Question {n}")], completion("Yes."), tools=tools) for n in range(2)]
-    text = markdown(*asked, on_chat("Question 3", completion("No.")))
+    calls = [on_chat([system("Be brief."), user(f"Question {n}")], completion("Yes."), tools=tools) for n in range(2)]
+    text = markdown(*calls, on_chat("Question 3", completion("No.")))
     assert headings(text) == ["Prompt of #1 and #2", "System message", "Tools", "find", "Prompt of #3"]
-    assert all(said in text for said in ("Be brief.", "Look it up.", "strict", '"additionalProperties": false'))
+    assert all(expected in text for expected in ("Be brief.", "Look it up.", "strict", '"additionalProperties": false'))
     assert "Question" not in text
 
 
