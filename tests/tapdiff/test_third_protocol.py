@@ -63,12 +63,12 @@ def toy_run(last=None, start=100.0, **changes):
     ]
 
 
-def chat_run(start=100.0):
+def chat_run(start=100.0, reasoning=0):
     call = t.chat_call("find", call_id="call_1")
     fields = {"tools": [FIND], "max_completion_tokens": 200, "temperature": 0.2}
     first = [t.system(SYSTEM), t.user(QUESTION)]
     second = [*first, t.assistant(None) | {"tool_calls": [call]}, t.chat_output(call)]
-    usage = t.chat_usage(60, 12, 20)
+    usage = t.chat_usage(60, 12, 20, reasoning)
     return [
         t.on_chat(first, t.completion(None, call, usage=usage), {"started_at": start}, **fields),
         t.on_chat(second, t.completion(ANSWER, usage=usage), {"started_at": start + 5}, **fields),
@@ -119,7 +119,7 @@ def test_compare_knows_a_field_that_only_this_protocol_has(capture):
 
 def test_gateway_passes_a_faithful_translation_in_either_direction(capture):
     assert findings("gateway", capture(chat_run()), capture(toy_run(start=100.001))) == {}
-    assert findings("gateway", capture(toy_run()), capture(chat_run(start=100.001))) == {}
+    assert findings("gateway", capture(toy_run()), capture(chat_run(start=100.001, reasoning=4))) == {}
 
 
 def test_gateway_finds_a_dropped_field(capture):
