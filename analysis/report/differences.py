@@ -7,6 +7,7 @@ from typing import Any, NamedTuple, Self
 from tapdiff.analysis.conversation.turn import Turn
 from tapdiff.analysis.diff import DEFAULT, Change, ChangeKind, Equivalence, Reason, Row, Same, diff_items, diff_requests
 from tapdiff.analysis.diff.change import path_suffix
+from tapdiff.analysis.diff.segments import segments_of
 from tapdiff.analysis.diff.tools import renamed_tools
 from tapdiff.tap.model import Call, Item, Setting, Tool
 from tapdiff.tap.protocols.fields import field_named
@@ -102,6 +103,16 @@ def _extended(
     if any(change.kind is not ChangeKind.CHANGED and change.name != "reasoning" for change in appended.changes):
         return None
     return (*earlier.context, *appended.rows)
+
+
+def answers_differ(source: Call, target: Call) -> bool:
+    """Return whether the diff finds any change in two answers' items."""
+    answers = source.response.items, target.response.items
+    # The list of turns asks this of every pair, and most answers are one text, which needs no alignment.
+    match [[segment for item in items for segment in segments_of(item)] for items in answers]:
+        case [[one], [another]] if one.kind == another.kind == "text" and one.content != another.content:
+            return True
+    return bool(diff_items(*answers, in_response=True).changes)
 
 
 def _without_state(row: Row[Setting]) -> Row[Setting]:

@@ -18,8 +18,9 @@ from tapdiff.analysis.report.escaping import printable
 from tapdiff.analysis.report.html.charts import distributions, token_bars
 from tapdiff.analysis.report.html.interning import encode
 from tapdiff.analysis.report.html.links import call_link, cell_link, evidence_link
-from tapdiff.analysis.report.html.page_data import MOST_EVIDENCE, MOST_TABLE_ROWS, page_data, show_command
+from tapdiff.analysis.report.html.page_data import MOST_EVIDENCE, MOST_TABLE_ROWS, build_page_data, show_command
 from tapdiff.tap.model import Call
+from tapdiff.tap.store.gc import no_collections
 
 MOST_BYTES = 10_000_000
 MOST_FINDINGS = 300
@@ -40,7 +41,8 @@ def render_html(result: Result, *, content: bool = True, first: Sequence[Call] =
         token_bars=token_bars(result),
         distributions=list(distributions(result)),
     )
-    page = page_data(result, findings, first, MOST_BYTES - len(summary.encode()), content)
+    with no_collections():
+        page = build_page_data(result, findings, first, MOST_BYTES - len(summary.encode()), content)
     data = encode(page).decode()
     style = "\n".join((TEMPLATES / "style" / f"{name}.css").read_text(encoding="utf-8") for name in _STYLES)
     # The modules that a script imports inherit its nonce, which they would not its hash. This nonce is a digest of

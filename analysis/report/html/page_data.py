@@ -25,8 +25,6 @@ from tapdiff.analysis.report.html.view import (
 )
 from tapdiff.tap.exchange import Exchange
 from tapdiff.tap.model import Call
-from tapdiff.tap.protocols.responses.events import EVENTS
-from tapdiff.tap.protocols.sse import DONE
 
 MOST_TURNS = 20_000
 MOST_DETAILS = 1000
@@ -39,10 +37,11 @@ _MOST_BYTES_READ = 200_000_000  # of raw exchanges, which are all in memory at o
 _MOST_TOO_LARGE = 20  # turns that did not fit, after which the page counts as full
 _EVENT_BYTES = 250  # about what one delta takes
 _SHORTEST_RUN = 6
-_EVENT_NAMES = {*EVENTS, DONE, "delta.role"}
 
 
-def page_data(result: Result, findings: Sequence[Finding], first: Sequence[Call], room: int, content: bool) -> PageView:
+def build_page_data(
+    result: Result, findings: Sequence[Finding], first: Sequence[Call], room: int, content: bool
+) -> PageView:
     """Return data of about `room` bytes. The start of `first` gets its details whatever those take."""
     turns = PageTurns(result, findings)
     required = {turns.of_call[call] for call in first[:MOST_REQUIRED]}
@@ -123,10 +122,9 @@ def _evidence_views(evidence: Sequence[Evidence], result: Result, content: bool)
 
 
 def _is_missing_event(evidence: Evidence) -> bool:
-    """Return whether a whole event is absent, and not a field of one."""
+    """Return whether a whole event is absent: one that is named, or the last, which would have held the field."""
     stream = evidence.call.stream
-    past_the_end = stream is not None and evidence.event == stream.events
-    return evidence.value == ABSENT and evidence.place == "event" and (past_the_end or evidence.path in _EVENT_NAMES)
+    return evidence.is_event or (evidence.value == ABSENT and stream is not None and evidence.event == stream.events)
 
 
 def _readable_at_once(turns: list[PageTurn], required: int) -> Iterator[PageTurn]:

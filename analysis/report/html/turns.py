@@ -5,10 +5,10 @@ from dataclasses import dataclass, field
 from itertools import count
 from typing import NamedTuple
 
-from tapdiff.analysis.diff import DEFAULT, Equivalence, diff_items
+from tapdiff.analysis.diff import DEFAULT, Equivalence
 from tapdiff.analysis.findings.finding import SEVERITIES, Finding, Hit
 from tapdiff.analysis.findings.result import Result
-from tapdiff.analysis.report.differences import ShownCall
+from tapdiff.analysis.report.differences import ShownCall, answers_differ
 from tapdiff.analysis.report.escaping import clipped
 from tapdiff.analysis.report.html.calls import outcome_label
 from tapdiff.analysis.report.html.links import call_key
@@ -99,7 +99,6 @@ class PageTurns:
         finals, shown = turn.finals, [one.call for one in turn.shown if one]
         last, usage = finals[-1], finals[-1].response.usage
         title = self._probe_of.get(shown[0]) or _title(turn, content) or f"{last.method} {address(last.url).path}"
-        answers = [call.response.items for call in finals]
         return TurnView(
             turn.conversation,
             [[call.number for call in sorted(calls, key=lambda call: call not in shown)] for calls in turn.calls],
@@ -108,7 +107,7 @@ class PageTurns:
             findings=list(dict.fromkeys(one.finding for one in turn.hits)),
             model=" → ".join(dict.fromkeys(call.model[:_TITLE_LENGTH] for call in finals if call.model)),
             failed=any(map(failed, turn.all_calls)),
-            differs=len(answers) > 1 and bool(diff_items(answers[0], answers[1], in_response=True).changes),
+            differs=len(finals) > 1 and answers_differ(finals[0], finals[1]),
             unpaired=not self._unpaired.isdisjoint(shown),
             streamed=any(call.stream for call in turn.all_calls),
             ms=round(last.total_ms) if last.total_ms else None,

@@ -2,7 +2,7 @@
 
 import pytest
 
-from tapdiff.analysis.report.differences import ShownCall, diff_calls
+from tapdiff.analysis.report.differences import ShownCall, answers_differ, diff_calls
 from tapdiff.analysis.report.html import render_html
 from tapdiff.show.difference import difference
 from tests.support import traffic as t
@@ -103,3 +103,14 @@ def test_extending_the_earlier_turn_gives_the_rows_of_the_whole_context(last):
 
     earlier, later = zip(turns("It is 1.", [t.user("Three?")]), turns("It is one.", last), strict=True)
     assert summary(diff_calls(*later, earlier=diff_calls(*earlier))) == summary(diff_calls(*later))
+
+
+@pytest.mark.parametrize(
+    ("texts", "differs"),
+    [(["It is one."], False), (["It is one.\n"], False), (["It is", " one."], False), (["It is 1."], True), ([], True)],
+)
+def test_the_list_and_the_rows_agree_on_whether_answers_differ(texts, differs):
+    exchanges = t.on_chat("One?", t.completion("It is one.")), t.on_responses("One?", t.response(*texts))
+    source, target = (diff_side(exchange).shown for exchange in exchanges)
+    assert answers_differ(source.call, target.call) == differs
+    assert any(row.changes for row in diff_calls(source, target).answer) == differs
