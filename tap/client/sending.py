@@ -170,7 +170,7 @@ def retry_delay(exchange: Exchange, retries: int, now: float) -> float | None:
     """
     is_stream = "text/event-stream" in (header(exchange.response_headers, "content-type") or "")
     is_broken = exchange.ending in ("no-connection", "upstream-closed", "timeout") and not is_stream
-    if not (is_broken or is_retried(exchange.status, exchange.response_headers)):
+    if not is_retried(503 if is_broken else exchange.status, exchange.response_headers):  # x-should-retry still counts
         return None
     if b"insufficient_quota" in exchange.response_body:  # a 429 that no waiting cures
         return None

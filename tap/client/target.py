@@ -46,6 +46,20 @@ class Target:
         dated = "api-version" in self.base.params
         return dated or bool(_AZURE_HOST.search(self.base.host)) or "/openai/deployments/" in self.path
 
+    @property
+    def key_source(self) -> str:
+        return f"the key in {self.key_env}" if self.key_env else "no key from the environment"
+
+    def access_error(self, status: int | None, failure: str | None) -> str | None:
+        """Return the message for a call that got no response or whose key was refused, and None for any other."""
+        if status is None:
+            advice = ". If it has a private CA, name that with --ca" if "certificate" in (failure or "").lower() else ""
+            return f"cannot reach {self}: {failure or 'no answer'}{advice}"
+        if status == 401:
+            advice = f"check {self.key_source}" if self.key_env else "name its key's variable with --key-env"
+            return f"{self} answered 401{f' ({failure})' if failure else ''}: {advice}"
+        return None
+
     def under(self, path: str) -> "Target":
         """Return another base URL on the same origin, which may therefore have the same key."""
         base = self.base.copy_with(path=path)

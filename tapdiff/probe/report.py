@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from tapdiff.analysis.check import evaluate_call
 from tapdiff.analysis.conversation.traffic import Traffic
-from tapdiff.analysis.findings.finding import Hit, Hits, Rule, gather
+from tapdiff.analysis.findings.finding import Hit, Hits, Rule, Stage, gather
 from tapdiff.analysis.findings.formatting import counted, listed
 from tapdiff.analysis.findings.options import Options
 from tapdiff.analysis.findings.result import Cell, Result, Side, Table, Tone
@@ -132,7 +132,7 @@ def _broken_rules(session: ProbeSession, check_hits: Hits) -> dict[str, Hits]:
         for rule, hit in check_hits:
             if _severity(rule, hit) != "note" and rule.name not in placed and set(hit.subjects) & set(result.calls):
                 placed.add(rule.name)
-                is_about_usage = rule.family == usage.name and usage.name in session.results
+                is_about_usage = rule.stage is Stage.USAGE and usage.name in session.results
                 broken[usage.name if is_about_usage else name].append((rule, hit))
     return broken
 

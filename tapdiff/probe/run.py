@@ -62,10 +62,9 @@ def run_probes(
 
 
 def _announcement(run: ProbeRun, target: Target, max_tokens: int) -> str:
-    key = f"the key in {target.key_env}" if target.key_env else "no key from the environment"
     return (
-        f"Probing {target} with {key}: at most {run.most_requests + _MOST_RETRIES} requests, each capped at "
-        f"{max_tokens:,} output tokens, and one more to delete each response that gets stored."
+        f"Probing {target} with {target.key_source}: at most {run.most_requests + _MOST_RETRIES} requests, "
+        f"each capped at {max_tokens:,} output tokens, and one more to delete each response that gets stored."
     )
 
 
@@ -99,15 +98,10 @@ class _ProbeSender:
 
 def _require_access(run: ProbeRun, target: Target) -> None:
     """Stop if the server cannot be reached or refuses the key. It has not failed the probes: they could not run."""
-    calls = [route.call for route in run.routes.values()]
-    if all(call.status is None for call in calls) and not any(session.is_served for session in run.sessions):
-        failure = calls[-1].failure or "no answer"
-        advice = ". If it has a private CA, name that with --ca" if "certificate" in failure.lower() else ""
-        raise TapdiffError(f"cannot reach {target}: {failure}{advice}")
-    if all(call.status == 401 for call in calls):
-        refusal = f"{target} answered 401 {of_failure(calls[-1]).shown(content=True)}"
-        advice = f"check the key in {target.key_env}" if target.key_env else "name its key's variable with --key-env"
-        raise TapdiffError(f"{refusal}: {advice}")
+    chat, responses = (route.call for route in run.routes.values())
+    error = target.access_error(responses.status, responses.failure or of_failure(responses).shown(content=True))
+    if error and chat.status == responses.status and not any(session.is_served for session in run.sessions):
+        raise TapdiffError(error)
 
 
 def _with_calls(calls: Sequence[Call], capture: Capture) -> Capture:

@@ -67,7 +67,7 @@ def command(
     Examples:
       tapdiff replay captures/before --to https://api.openai.com/v1 --as responses --dry-run
       tapdiff replay captures/before --to https://api.openai.com/v1 --as responses -o captures/trial
-      tapdiff replay captures/before --to http://localhost:4000/v1 --key-env GATEWAY_KEY -o captures/hop
+      tapdiff replay captures/before --to http://localhost:4000/v1 --key-env GATEWAY_KEY -o captures/gw
     """
     if output is None and not dry_run:
         raise TapdiffError("name the new capture with -o, or look at the requests with --dry-run")

@@ -30,8 +30,8 @@ def summary(
     for request in requests:
         protocols[request.adapter.title] += 1
         losses.add(request.turn.call.number, request.losses)
-    key = f"with the key in {target.key_env}" if target.key_env else "with no key from the environment"
-    yield Text(one_line(f"{counted(len(plan.turns), 'call')} to {target} on {listed(protocols)}, {key}"), "bold")
+    heading = f"{counted(len(plan.turns), 'call')} to {target} on {listed(protocols)}, with {target.key_source}"
+    yield Text(one_line(heading), "bold")
     yield _cost_line(plan, own_prices)
     if plan.beyond_limit:
         yield f"Beyond --limit: {counted(plan.beyond_limit, 'call')}."

@@ -43,7 +43,7 @@ SOME_FAILED = 1
 INTERRUPTED = 130
 _BATCH = 1000  # requests whose bytes are in memory at once
 _ANSWERED = "answered"
-_RETRY_COUNT_HEADER = "x-stainless-retry-count"  # as the SDKs send it, which is how attempts are told from new calls
+_RETRY_COUNT_HEADER = "x-stainless-retry-count"  # as the SDKs send it, to mark a retry
 
 
 def plan_for(capture: Capture, options: ReplayOptions) -> ReplayPlan:
@@ -172,16 +172,12 @@ class _ReplaySender:
         target, is_first = self._client.target, not self.outcomes
         pause = retry_after(exchange.response_headers, time.time()) or 0
         self.outcomes[_outcome_label(exchange)] += 1
-        if is_first and exchange.ending == "no-connection":
-            self._give_up(f"cannot reach {target}: {exchange.failure}")
-        elif is_first and exchange.status == 401 and target.key_env:
-            self._give_up(f"{target} refused the key in {target.key_env}")
-        elif is_first and exchange.status == 401:
-            self._give_up(f"{target} wants a key: name its variable with --key-env")
+        if is_first and (exchange.ending == "no-connection" or exchange.status == 401):
+            self._give_up(target.access_error(exchange.status, exchange.failure))
         elif is_retried(exchange.status, exchange.response_headers) and pause > LONGEST_RETRY_AFTER:
             self._give_up(f"{target} asks for a pause of {pause:,.0f} s")
 
-    def _give_up(self, reason: str) -> None:
+    def _give_up(self, reason: str | None) -> None:
         self.gave_up = self.gave_up or reason
         self._stop.set()
 

@@ -32,7 +32,7 @@ class _StoredResponse:
 
 
 @dataclass
-class _StoredConversation:
+class _ServedConversation:
     body: wire.Object
     past: tuple[Item, ...] = ()  # from before the capture
     items: list[wire.Object] = field(default_factory=list)
@@ -43,7 +43,7 @@ class Storage:
         self._index = index
         self._completions: dict[str, wire.Object] = {}  # responses of a protocol that cannot chain
         self._responses: dict[str, _StoredResponse | None] = {}  # None once deleted
-        self._conversations: dict[str, _StoredConversation | None] = {}
+        self._conversations: dict[str, _ServedConversation | None] = {}
         self._items = {item.id: item for turn in index.recordings for item in turn.output if item.id}
 
     def context(self, request: Request) -> list[Item]:
@@ -105,7 +105,7 @@ class Storage:
                 return None if found is None else json_response(found)
             case "conversation" if method == "POST":
                 name, items = f"conv_{secrets.token_hex(16)}", _as_listed(wire.sequence(body.get("items")))
-                self._conversations[name] = created = _StoredConversation(_conversation_body(name, body), items=items)
+                self._conversations[name] = created = _ServedConversation(_conversation_body(name, body), items=items)
                 return json_response(created.body)
         return None
 
@@ -133,9 +133,9 @@ class Storage:
                 return conversation.body
         return None
 
-    def _conversation(self, name: str) -> _StoredConversation:
+    def _conversation(self, name: str) -> _ServedConversation:
         if name not in self._conversations and name in self._index.external_ids:
-            self._conversations[name] = _StoredConversation(_conversation_body(name, {}), (external_history(name),))
+            self._conversations[name] = _ServedConversation(_conversation_body(name, {}), (external_history(name),))
         return _required(self._conversations.get(name), "Conversation", name)
 
     def _response(self, name: str) -> _StoredResponse:

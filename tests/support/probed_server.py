@@ -194,23 +194,23 @@ class _Handler(BaseHTTPRequestHandler):
         seen = Seen(self.command, self.path, {name.lower(): value for name, value in self.headers.items()}, body)
         self.server.seen.append(seen)
         try:
-            status, reply, *headers = self.server.intercept(seen) or (200, self.server.respond(seen))
+            status, response, *headers = self.server.intercept(seen) or (200, self.server.respond(seen))
         except RefusedError as refusal:
-            status, reply, headers = refusal.status, refusal.body, []
-        self._send(status, reply, dict(headers))
+            status, response, headers = refusal.status, refusal.body, []
+        self._send(status, response, dict(headers))
 
     do_GET = do_DELETE = do_POST
 
-    def _send(self, status, reply, headers):
-        if isinstance(reply, list) and self.request_version == "HTTP/1.0":  # which has no chunks
+    def _send(self, status, response, headers):
+        if isinstance(response, list) and self.request_version == "HTTP/1.0":  # which has no chunks
             headers |= {"content-type": "text/event-stream; charset=utf-8", "connection": "close"}
-            pieces = list(map(traffic.frame, reply))
-        elif isinstance(reply, list):
+            pieces = list(map(traffic.frame, response))
+        elif isinstance(response, list):
             headers |= {"content-type": "text/event-stream; charset=utf-8", "transfer-encoding": "chunked"}
-            pieces = [b"%x\r\n%b\r\n" % (len(frame), frame) for frame in (*map(traffic.frame, reply), b"")]
+            pieces = [b"%x\r\n%b\r\n" % (len(frame), frame) for frame in (*map(traffic.frame, response), b"")]
         else:
-            pieces = [reply if isinstance(reply, bytes) else json.dumps(reply).encode()]
-            kind = "text/html" if isinstance(reply, bytes) else "application/json"
+            pieces = [response if isinstance(response, bytes) else json.dumps(response).encode()]
+            kind = "text/html" if isinstance(response, bytes) else "application/json"
             headers |= {"content-type": kind, "content-length": str(len(pieces[0]))}
         self.send_response(status)
         for name, value in headers.items():

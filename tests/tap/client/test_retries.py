@@ -37,6 +37,7 @@ def test_an_empty_account_is_not_retried():
         ("timeout", {"status": None}, 0.5),
         ("upstream-closed", {}, 0.5),
         ("upstream-closed", {"response_headers": [("content-type", "text/event-stream")]}, None),
+        ("upstream-closed", {"response_headers": [("x-should-retry", "false")]}, None),
         ("interrupted", {"status": None}, None),
     ],
 )
