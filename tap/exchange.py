@@ -19,7 +19,7 @@ type Ending = Literal[
     "upstream-closed",
     "no-connection",  # refused, unresolvable, or TLS failed
     "timeout",
-    "interrupted",  # the recorder was stopped
+    "interrupted",  # the recorder was stopped or killed first, or the call is still in flight
     "unknown",  # an imported format that does not say
 ]
 
@@ -55,6 +55,8 @@ class Exchange(Struct, tag="exchange", kw_only=True, omit_defaults=True):
     failure: str | None = None  # the transport's own words
     gaps: list[Gap] = []
     redacted: list[str] = []  # where secrets were replaced
+    # Written while the call was open, with the ending "interrupted". A later record with its id takes its place.
+    in_flight: bool = False
 
 
 class Notice(Struct, tag="notice", frozen=True, omit_defaults=True):

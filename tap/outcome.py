@@ -82,7 +82,7 @@ def describe(call: Call) -> str:
         case Outcome.CLIENT_CLOSED:
             return "a response that the client closed early"
         case Outcome.UNRECORDED:
-            return "a response that was not recorded to its end"
+            return "a call still in flight" if call.in_flight else "a response that was not recorded to its end"
         case Outcome.PENDING | Outcome.CANCELLED as state:
             return f"a {state.value} response"
         case Outcome.COMPLETE:

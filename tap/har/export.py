@@ -21,8 +21,7 @@ from tapdiff.tap.errors import TapdiffError
 from tapdiff.tap.exchange import Exchange, Headers, Notice, header
 from tapdiff.tap.har import schema as har
 from tapdiff.tap.protocols.routes import address
-from tapdiff.tap.store.folder import segments
-from tapdiff.tap.store.log import read_segment
+from tapdiff.tap.store.log import read_log
 
 type _Object = dict[str, object]
 
@@ -64,17 +63,14 @@ def _collect(
         "PRAGMA journal_mode = OFF; PRAGMA synchronous = OFF;"
         "CREATE TABLE entries (position INTEGER, id TEXT, json BLOB); CREATE INDEX in_order ON entries (position, id)"
     )
-    count, notices, parts = 0, [], segments(capture)
-    for done, segment in enumerate(parts, 1):
-        for record in read_segment(segment):
-            if isinstance(record, Notice):
-                notices.append(record)
-            else:
-                entry = msgspec.json.encode(_entry(record))
-                database.execute("INSERT INTO entries VALUES (?, ?, ?)", (record.order, record.id, entry))
-                count += 1
-        if on_progress:
-            on_progress(done, len(parts))
+    count, notices = 0, []
+    for record in read_log(capture, on_progress):
+        if isinstance(record, Notice):
+            notices.append(record)
+        else:
+            entry = msgspec.json.encode(_entry(record))
+            database.execute("INSERT INTO entries VALUES (?, ?, ?)", (record.order, record.id, entry))
+            count += 1
     if not count:
         raise TapdiffError(f"{capture} holds no requests")
     return count, notices

@@ -91,6 +91,7 @@ class Extension(Struct, kw_only=True, omit_defaults=True):
     failure: str | None = None
     gaps: list[Gap] = []
     redacted: list[str] = []
+    in_flight: bool = False
     url: str | None = None  # where it is not the valid absolute URL that HAR demands
 
 

@@ -1,5 +1,6 @@
 """The mitmproxy addon. It lets every response stream, times each piece, and queues the exchange for writing."""
 
+import asyncio
 import re
 import time
 from collections.abc import Sequence
@@ -9,7 +10,7 @@ from mitmproxy.proxy.mode_specs import ProxyMode, ReverseMode
 
 from tapdiff.tap.exchange import Ending
 from tapdiff.tap.protocols.routes import Route, belongs_to_another_api, route
-from tapdiff.tap.recorder.in_flight import InFlight, url_of
+from tapdiff.tap.recorder.in_flight import FIRST_SNAPSHOT_MS, InFlight, url_of
 from tapdiff.tap.recorder.messages import CallCounts, SocketClosed, SocketData, SocketOpened, count_host
 from tapdiff.tap.recorder.mitmproxy_internals.layers import LayerAccess
 from tapdiff.tap.recorder.outbox import Outbox
@@ -33,6 +34,7 @@ class Recorder(LayerAccess):
         self._counts = CallCounts()
         self._last_order = 0
         self._stopped = False
+        self._snapshot_timer: asyncio.TimerHandle | None = None
 
     @property
     def open_calls(self) -> int:
@@ -68,6 +70,7 @@ class Recorder(LayerAccess):
             return
         self._last_order = max(time.time_ns(), self._last_order + 1)
         self._open[flow.id] = InFlight(flow, self._last_order, only_if_model_call=forward)
+        self._schedule_snapshots()
 
     def responseheaders(self, flow: http.HTTPFlow) -> None:
         assert flow.response
@@ -108,6 +111,19 @@ class Recorder(LayerAccess):
             ending = _client_ending(in_flight) if flow.websocket.closed_by_client else "upstream-closed"
             self._outbox.put(SocketClosed(in_flight.exchange.id, ending, time.time()))
 
+    def _schedule_snapshots(self) -> None:
+        if self._open and not self._snapshot_timer:
+            self._snapshot_timer = asyncio.get_running_loop().call_later(FIRST_SNAPSHOT_MS / 1000, self._take_snapshots)
+
+    def _take_snapshots(self) -> None:
+        """Put the open calls in the log, so that killing the recorder cannot hide them."""
+        self._snapshot_timer = None
+        for in_flight in self._open.values():
+            # A WebSocket's calls have ids of their own, so none of them would replace a snapshot of its handshake.
+            if (snapshot := in_flight.snapshot_if_due()) and not _is_upgrade(in_flight.flow.request):
+                self._outbox.offer(snapshot)
+        self._schedule_snapshots()
+
     def _may_be_model_call(self, request: http.Request) -> bool:
         if not self._hosts.search(f"{request.host}:{request.port}"):
             return False
@@ -135,5 +151,8 @@ def _client_ending(in_flight: InFlight) -> Ending:
 
 
 def _opens_responses_socket(request: http.Request, url: str) -> bool:
-    upgrades = request.headers.get("upgrade", "").lower() == "websocket"
-    return upgrades and route("POST", url) == _SOCKET_ROUTE
+    return _is_upgrade(request) and route("POST", url) == _SOCKET_ROUTE
+
+
+def _is_upgrade(request: http.Request) -> bool:
+    return request.headers.get("upgrade", "").lower() == "websocket"

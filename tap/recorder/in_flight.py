@@ -2,19 +2,33 @@
 
 import secrets
 import time
+from typing import NamedTuple
 
 from mitmproxy import http
+from msgspec.structs import replace
 
 from tapdiff.tap.content_encoding import MAX_DECODED_BYTES
-from tapdiff.tap.exchange import Ending, Exchange, Headers
+from tapdiff.tap.exchange import Ending, Exchange, Gap, Headers
 from tapdiff.tap.recorder.messages import RawExchange
 from tapdiff.tap.recorder.mitmproxy_internals.chunks import ChunkRun
 
 MAX_BODY_BYTES = MAX_DECODED_BYTES
 
+# A snapshot costs the writer as much as a finished call, so these keep snapshots few and small.
+FIRST_SNAPSHOT_MS = 100  # a call that is faster needs none
+_FIRST_SNAPSHOT_BYTES = 64 << 10  # a larger request is left out of the first
+_SILENT_SECONDS = 1  # a call that is silent this long may have stalled, so all that is known of it is written
+_SNAPSHOT_BYTES_PER_SECOND = 100_000  # a large call must be silent for longer
+
+
+class _Progress(NamedTuple):
+    has_request: bool
+    status: int | None
+    pieces: int
+
 
 class InFlight:
-    __slots__ = ("_clock", "exchange", "flow", "interrupted", "raw", "unopened_server")
+    __slots__ = ("_clock", "_snapshot_holds", "_snapshots", "exchange", "flow", "interrupted", "raw", "unopened_server")
 
     def __init__(self, flow: http.HTTPFlow, order: int, *, only_if_model_call: bool) -> None:
         request = flow.request
@@ -22,6 +36,8 @@ class InFlight:
         self.unopened_server = None if flow.server_conn.connected else flow.server_conn
         self.interrupted = False  # the recorder got a stop signal while this was open
         self._clock = time.monotonic_ns()
+        self._snapshots = 0
+        self._snapshot_holds: _Progress | None = None
         self.exchange = Exchange(
             id=secrets.token_hex(8),
             order=order,
@@ -58,6 +74,36 @@ class InFlight:
     def silent_seconds(self) -> float:
         times = self.raw.times_ns
         return (self.elapsed_ms() - (times[-1] / 1e6 if times else self.exchange.headers_ms or 0)) / 1000
+
+    def snapshot_if_due(self) -> RawExchange | None:
+        """Return the call as it stands, for the log, if it has just begun or has fallen silent since the last time."""
+        body, raw = self.flow.request.raw_content, self.raw
+        now = _Progress(body is not None, self.exchange.status, len(raw.pieces))
+        if not self._snapshots:
+            if self.elapsed_ms() < FIRST_SNAPSHOT_MS:
+                return None
+            is_small = body is not None and len(body) <= _FIRST_SNAPSHOT_BYTES
+            return self._snapshot(_Progress(is_small, now.status, pieces=0))
+        size = len(body or b"") + raw.response_bytes
+        silence = (_SILENT_SECONDS + size / _SNAPSHOT_BYTES_PER_SECOND) * 2 ** (self._snapshots - 1)
+        return self._snapshot(now) if now != self._snapshot_holds and self.silent_seconds() >= silence else None
+
+    def _snapshot(self, holds: _Progress) -> RawExchange:
+        self._snapshots += 1
+        self._snapshot_holds = holds
+        body = self.flow.request.raw_content if holds.has_request else None
+        gaps: list[Gap] = ["response-body"] if body is not None else ["request-body", "response-body"]
+        exchange = replace(
+            self.exchange,
+            request_body=body or b"",
+            total_ms=self.elapsed_ms(),
+            ending="interrupted",
+            gaps=gaps,
+            in_flight=True,
+        )
+        raw = self.raw
+        pieces, times_ns = raw.pieces[: holds.pieces], raw.times_ns[: holds.pieces]
+        return RawExchange(exchange, raw.only_if_model_call, pieces, times_ns, sum(map(len, pieces)))
 
     def end(self, ending: Ending, failure: str | None = None) -> RawExchange:
         exchange, body = self.exchange, self.flow.request.raw_content

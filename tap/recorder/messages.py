@@ -32,6 +32,16 @@ class WriterConfig:
     watcher: Watcher | None = None
 
 
+@dataclass(frozen=True)
+class WriterStart:
+    """The first message to a writer process."""
+
+    config: WriterConfig
+    name: str  # that its segments begin with
+    earlier_names: Sequence[str] = ()  # of the writers that died before it
+    open_sockets: Sequence[Exchange] = ()  # the handshakes of the WebSockets that they left open
+
+
 @dataclass(slots=True)
 class RawExchange:
     """An exchange as it was forwarded: neither decoded nor redacted, and with its response body in `pieces`."""

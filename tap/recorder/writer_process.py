@@ -5,15 +5,14 @@ import pickle
 import signal
 import sys
 from collections.abc import Iterator
-from pathlib import Path
-from typing import BinaryIO
+from typing import BinaryIO, NamedTuple
 from urllib.parse import urlsplit
 
 import msgspec
 from msgspec.structs import replace
 
 from tapdiff.tap.content_encoding import decode_pieces
-from tapdiff.tap.exchange import Exchange, Gap, Headers
+from tapdiff.tap.exchange import Exchange, Gap, Headers, Record
 from tapdiff.tap.protocols.read import read_call
 from tapdiff.tap.protocols.responses.websocket import SocketSplitter
 from tapdiff.tap.protocols.routes import route
@@ -23,38 +22,59 @@ from tapdiff.tap.recorder.messages import (
     SocketClosed,
     SocketData,
     SocketOpened,
-    WriterConfig,
     WriterMessage,
+    WriterStart,
     count_host,
 )
 from tapdiff.tap.redact import redact
-from tapdiff.tap.store.folder import segments
-from tapdiff.tap.store.log import LogWriter
+from tapdiff.tap.store.folder import log_bytes, spare_bytes
+from tapdiff.tap.store.log import LogWriter, close_after_crash, latest
+
+_SOCKET_RESUMED = "the process that writes the log died in the middle of a call over a WebSocket"
+
+
+class _Prepared(NamedTuple):
+    exchange: Exchange  # decoded and redacted
+    api: str | None
 
 
 class CaptureWriter:
-    def __init__(self, config: WriterConfig) -> None:
-        self._config = config
-        self._log = LogWriter(config.capture)
-        self._at_most_bytes = 0  # the log is no larger than this
-        self._capped = False
-        self._sockets: dict[str, SocketSplitter] = {}
+    def __init__(self, start: WriterStart) -> None:
+        self._config = start.config
+        self._log = LogWriter(start.config.capture, name=start.name)
+        self._at_most_bytes = log_bytes(start.config.capture)  # the log is no larger than this
+        self._sockets = {handshake.id: SocketSplitter(handshake) for handshake in start.open_sockets}
         self._unused_handshakes: dict[str, Exchange] = {}
+        self._in_flight: set[str] = set()  # calls with a snapshot in the log, which their end must replace
+        self._already_stored: set[str] = set()  # by a writer that died before it could say so
+        # A splitter numbers its calls from 1, so those of a resumed socket need ids of their own.
+        self._resumed_sockets = set(self._sockets)
+        self._restarts = len(start.earlier_names)
+        for name in start.earlier_names:
+            with contextlib.suppress(OSError):  # the segment then stays unfinished
+                self._note_stored(close_after_crash(start.config.capture, name))
 
     def write_batch(self, batch: list[WriterMessage]) -> CallCounts:
         counts = CallCounts()
-        kept: list[tuple[Exchange, str | None]] = []
+        kept: list[_Prepared] = []
         for message in batch:
             try:
                 kept += self._prepare(message, counts)
             except Exception as error:  # one strange call must not cost the others. Its message may hold a secret
-                counts.lost[f"tapdiff failed on a call with {type(error).__name__}"] += 1
-        if not kept:
+                if not (isinstance(message, RawExchange) and message.exchange.in_flight):
+                    counts.lost[f"tapdiff failed on a call with {type(error).__name__}"] += 1
+        finished = [one for one in kept if not one.exchange.in_flight]
+        finished_ids = self._already_stored.union(one.exchange.id for one in finished)
+        fresh = [
+            exchange
+            for exchange, _ in kept
+            if exchange.id not in (finished_ids if exchange.in_flight else self._already_stored)
+        ]
+        self._already_stored.clear()  # only the first batch can have been sent before
+        if fresh and (cause := self._write(fresh)):
+            counts.lost[cause] += len(finished)
             return counts
-        if cause := self._write([exchange for exchange, _ in kept]):
-            counts.lost[cause] += len(kept)
-            return counts
-        for exchange, api in kept:
+        for exchange, api in finished:
             _count(counts, exchange, api)
             if self._config.watcher:
                 self._config.watcher.show(exchange)
@@ -65,16 +85,33 @@ class CaptureWriter:
         with contextlib.suppress(OSError):
             self._log.close()
 
-    def _prepare(self, message: WriterMessage, counts: CallCounts) -> Iterator[tuple[Exchange, str | None]]:
-        only_if_model_call = isinstance(message, RawExchange) and message.only_if_model_call
-        for exchange in self._finished_by(message):
-            api = _api(exchange, read_bodies=only_if_model_call)
-            if api or not only_if_model_call:
-                yield redact(exchange, self._config.patterns), api
-            else:
-                count_host(counts.not_stored, urlsplit(exchange.url).hostname or "")
+    def _note_stored(self, records: list[Record]) -> None:
+        for record in latest(records):
+            if isinstance(record, Exchange):
+                (self._in_flight if record.in_flight else self._already_stored).add(record.id)
 
-    def _finished_by(self, message: WriterMessage) -> list[Exchange]:
+    def _prepare(self, message: WriterMessage, counts: CallCounts) -> Iterator[_Prepared]:
+        only_if_model_call = isinstance(message, RawExchange) and message.only_if_model_call
+        for exchange in self._exchanges_of(message):
+            if exchange.socket in self._resumed_sockets:
+                exchange.id += f"-{self._restarts}"
+                if "request-body" in exchange.gaps:  # its request and first events went to the writer that died
+                    counts.lost[_SOCKET_RESUMED] += 1
+                    continue
+            api = _api(exchange, read_bodies=only_if_model_call)
+            if exchange.in_flight:
+                # With no response yet, a request to an unknown path cannot be told from the app's other traffic.
+                if only_if_model_call and not (api and _api_of_route(exchange)):
+                    continue
+                self._in_flight.add(exchange.id)
+            elif exchange.id in self._in_flight:
+                self._in_flight.remove(exchange.id)
+            elif only_if_model_call and not api:
+                count_host(counts.not_stored, urlsplit(exchange.url).hostname or "")
+                continue
+            yield _Prepared(redact(exchange, self._config.patterns), api)
+
+    def _exchanges_of(self, message: WriterMessage) -> list[Exchange]:
         match message:
             case RawExchange():
                 return [decoded(message)]
@@ -84,7 +121,8 @@ class CaptureWriter:
                 return []
             case SocketData(socket, from_client, content, at):
                 self._unused_handshakes.pop(socket, None)
-                return self._sockets[socket].feed(from_client, content, at)
+                finished = self._sockets[socket].feed(from_client, content, at)
+                return finished + self._sockets[socket].just_requested()
             case SocketClosed(socket, ending, at, missed_messages):
                 unfinished = self._sockets.pop(socket).close(ending, at)
                 if unused := self._unused_handshakes.pop(socket, None):
@@ -94,28 +132,21 @@ class CaptureWriter:
                 return unfinished
 
     def _write(self, exchanges: list[Exchange]) -> str | None:
-        """Returns the cause if they are lost."""
-        cap = self._config.max_bytes
-        if self._capped:
+        """Return the cause if they are lost."""
+        capture, cap = self._config.capture, self._config.max_bytes
+        if cap is not None and self._at_most_bytes >= cap:
             return f"the log reached its size cap of {cap:,} bytes"
+        size = len(msgspec.msgpack.encode(exchanges))
         try:
+            if size > spare_bytes(capture):
+                return "its disk is nearly full, and the rest is left to the app"
             self._log.write(exchanges)
         except OSError as error:
             return f"the log cannot be written: {error.strerror}"
-        if cap is not None:
-            self._at_most_bytes += len(msgspec.msgpack.encode(exchanges))
-            if self._at_most_bytes >= cap:  # only then is it worth asking the disk
-                self._at_most_bytes = _log_bytes(self._config.capture)
-                self._capped = self._at_most_bytes >= cap
+        self._at_most_bytes += size
+        if cap is not None and self._at_most_bytes >= cap:  # only then is it worth asking the disk
+            self._at_most_bytes = log_bytes(capture)
         return None
-
-
-def _log_bytes(capture: Path) -> int:
-    total = 0
-    for segment in segments(capture):
-        with contextlib.suppress(FileNotFoundError):  # old segments may be moved away at any time
-            total += segment.stat().st_size
-    return total
 
 
 def decoded(raw: RawExchange) -> Exchange:
@@ -141,13 +172,17 @@ def _encoding(headers: Headers) -> str:
 
 def _api(exchange: Exchange, *, read_bodies: bool) -> str | None:
     """Return the model API that the exchange belongs to. The cheapest evidence that settles it is used."""
-    routed = route(exchange.method, exchange.url)
-    if routed.operation != "other" and not read_bodies:
-        return routed.protocol or routed.operation
+    if not read_bodies and (api := _api_of_route(exchange)):
+        return api
     for view in (replace(exchange, response_body=b"", piece_sizes=[], piece_times_us=[]), exchange):
         if (call := read_call(view)).operation != "other":
             return call.protocol or call.operation
     return None
+
+
+def _api_of_route(exchange: Exchange) -> str | None:
+    routed = route(exchange.method, exchange.url)
+    return None if routed.operation == "other" else routed.protocol or routed.operation
 
 
 def _count(counts: CallCounts, exchange: Exchange, api: str | None) -> None:
@@ -163,8 +198,8 @@ def _count(counts: CallCounts, exchange: Exchange, api: str | None) -> None:
 
 def serve(inbox: BinaryIO, replies: BinaryIO) -> None:
     """Runs until the proxy's process closes the inbox or dies, and stores all that it had sent by then."""
-    config: WriterConfig = pickle.load(inbox)
-    writer = CaptureWriter(config)
+    start: WriterStart = pickle.load(inbox)
+    config, writer = start.config, CaptureWriter(start)
     if config.watcher:
         config.watcher.start()
     counts = CallCounts()  # the first reply shows that the writer is ready

@@ -13,10 +13,19 @@ from msgspec.structs import force_setattr, replace
 from tapdiff.tap.errors import TapdiffError
 from tapdiff.tap.exchange import Exchange, Notice
 from tapdiff.tap.model import Call, Request, Response, Stream
-from tapdiff.tap.store.derive import Progress, can_refresh, read_model, refresh, shortened_segments, stored_model
-from tapdiff.tap.store.folder import is_capture, require_known_format, segments
+from tapdiff.tap.protocols.read import read_call
+from tapdiff.tap.store.derive import (
+    Progress,
+    can_refresh,
+    never_finished,
+    read_model,
+    refresh,
+    shortened_segments,
+    stored_model,
+)
+from tapdiff.tap.store.folder import is_capture, missing_segments, require_known_format, segments
 from tapdiff.tap.store.gc import no_collections
-from tapdiff.tap.store.log import read_segment
+from tapdiff.tap.store.log import cut_notice, read_segment
 
 
 @dataclass(frozen=True, eq=False)
@@ -60,17 +69,30 @@ def open_capture(
     if stored:
         refresh(path, on_progress)
     calls: list[Call] = []
-    notices = [Notice("damaged-log", f"{name} is cut short or missing") for name in shortened]
+    cut = list(map(cut_notice, sorted({*shortened, *missing_segments(path)})))
+    notices = list(cut)
+    in_flight: list[tuple[Exchange, str]] = []
     interner = _Interner()
     with no_collections():
         for segment in segments(path):
             model = stored_model(path, segment) if stored else read_model(segment)
             calls += map(interner.share, model.calls)
-            notices += model.notices
+            notices += [notice for notice in model.notices if notice not in cut]
+            in_flight += [(exchange, segment.name) for exchange in model.in_flight]
+        calls += map(interner.share, _unfinished_calls(in_flight, calls))
     calls.sort(key=attrgetter("order", "id"))
     for number, call in enumerate(calls, 1):
         call.number = number
     return Capture(path, name or os.fsencode(path).decode(errors="replace"), calls, notices)
+
+
+def _unfinished_calls(in_flight: list[tuple[Exchange, str]], finished: list[Call]) -> list[Call]:
+    """Return the calls that never finished, given each record of a call in flight with its segment's name."""
+    if not in_flight:
+        return []
+    segment_of = {id(exchange): segment for exchange, segment in in_flight}
+    exchanges = never_finished((exchange for exchange, _ in in_flight), {call.id for call in finished})
+    return [replace(read_call(exchange), segment=segment_of[id(exchange)]) for exchange in exchanges]
 
 
 class _Interner:

@@ -3,70 +3,93 @@
 import hashlib
 import os
 import re
-from collections.abc import Callable
+import zlib
+from collections.abc import Callable, Container, Iterable
 from functools import cache, partial
 from pathlib import Path
 
 import msgspec
 from filelock import FileLock
 
-from tapdiff.tap.exchange import Notice
+from tapdiff.tap.exchange import Exchange, Notice
 from tapdiff.tap.model import Call
 from tapdiff.tap.protocols.read import read_call_and_events
 from tapdiff.tap.protocols.sse import Event
 from tapdiff.tap.store.folder import replacing, segments
 from tapdiff.tap.store.gc import no_collections
-from tapdiff.tap.store.log import COMPRESSION, read_segment
+from tapdiff.tap.store.log import COMPRESSION, latest, read_segment
 from tapdiff.tap.store.parallel import in_parallel
 from tapdiff.tap.store.schema import TABLES
 from tapdiff.tap.zstd import zstd
 
 type Progress = Callable[[int, int], None]  # segments done, and in all
 
-_PARQUET_END = b"PAR1"
 _DOCSTRING = re.compile(rb'(\A|:\n +)""".*?"""', re.DOTALL)
 _COMMENT = re.compile(rb"\n *#.*| {2}# .*")  # a test checks that neither pattern takes code from a reader
-_NO_SEGMENT = "empty"  # names the parts that give a capture with no log its columns
+# Names the parts that hold the calls which never finished. They also give a capture with no log its columns.
+_UNFINISHED = "unfinished"
+_JOINED = "all"
+_READ_BYTES = 1 << 20
 
 
 class SegmentModel(msgspec.Struct):
-    calls: list[Call]
+    calls: list[Call]  # those that finished
     notices: list[Notice]
+    in_flight: list[Exchange]  # those that did not finish in this segment
+
+
+class _CallId(msgspec.Struct, gc=False):
+    id: str
+
+
+class _SegmentIds(msgspec.Struct):
+    """As much of a `SegmentModel` as shows which calls never finished."""
+
+    calls: list[_CallId]
+    in_flight: list[Exchange]
 
 
 class _Index(msgspec.Struct):
-    """What the derived files were made from."""
+    """What the derived files were made from. Each entry is keyed by the stem of a segment, or of other parts."""
 
     readers: str = ""
     sizes: dict[str, int] = {}
+    checksums: dict[str, int | None] = {}
+    has_in_flight: dict[str, bool] = {}
 
 
 def refresh(capture: Path, on_progress: Progress | None = None) -> None:
-    """Bring the derived files up to date with the log and with this release's readers."""
+    """Bring the derived files up to date with the log and with this release's readers, and rebuild damaged ones."""
     for folder in (capture / "derived", capture / "tables", *(capture / "tables" / name for name in TABLES)):
         folder.mkdir(mode=0o700, exist_ok=True)
     with FileLock(capture / "derived" / "lock", mode=0o600):
         # Sizes are taken first, so that a segment which grows meanwhile counts as stale next time.
-        wanted = _Index(reader_version(), {s.stem: s.stat().st_size for s in segments(capture)} or {_NO_SEGMENT: 0})
+        sizes = {segment.stem: segment.stat().st_size for segment in segments(capture)}
         built = _read_index(capture)
-        stale = [
-            stem
-            for stem, size in wanted.sizes.items()
-            if (built.readers, built.sizes.get(stem)) != (wanted.readers, size)
-            or not (_model_path(capture, stem).exists() and all(map(_is_whole, _parts(capture, stem).values())))
-        ]
-        joined = capture / "tables" / "exchanges" / "all.parquet"
-        if not stale and built == wanted and _is_whole(joined):
+        if built.readers != reader_version():
+            built = _Index()
+        intact = {stem for stem, checksum in built.checksums.items() if checksum == _checksum(capture, stem)}
+        stale = [stem for stem, size in sizes.items() if stem not in intact or built.sizes.get(stem) != size]
+        if not stale and built.sizes == sizes and intact and intact == built.checksums.keys():
             return
         from tapdiff.tap.store.tables import join_exchanges
 
-        for done, _ in enumerate(in_parallel(partial(_build, capture), stale), 1):
+        has_in_flight = {stem: built.has_in_flight.get(stem, False) for stem in sizes}
+        for done, found in enumerate(in_parallel(partial(_build, capture), stale)):
+            has_in_flight[stale[done]] = found
             if on_progress:
-                on_progress(done, len(stale))
-        join_exchanges([_parts(capture, stem)["exchanges"] for stem in wanted.sizes], joined)
-        _remove_leftovers(capture, set(wanted.sizes))
+                on_progress(done + 1, len(stale))
+        stems = list(sizes)
+        unfinished = _read_unfinished(capture, stems) if any(has_in_flight.values()) else []
+        if unfinished or not stems:
+            _build_unfinished(capture, unfinished)
+            stems.append(_UNFINISHED)
+        join_exchanges([_parts(capture, stem)["exchanges"] for stem in stems], _joined_path(capture))
+        _remove_leftovers(capture, set(stems))
+        kept = sizes.keys() - stale
+        checksums = {s: built.checksums[s] if s in kept else _checksum(capture, s) for s in [*stems, _JOINED]}
         with replacing(capture / "derived" / "index.json") as file:
-            file.write(msgspec.json.encode(wanted))
+            file.write(msgspec.json.encode(_Index(reader_version(), sizes, checksums, has_in_flight)))
 
 
 def shortened_segments(capture: Path) -> list[str]:
@@ -89,30 +112,63 @@ def stored_model(capture: Path, segment: Path) -> SegmentModel:
 
 
 def read_model(segment: Path, on_call: Callable[[Call, tuple[Event, ...]], None] | None = None) -> SegmentModel:
-    model = SegmentModel([], [])
+    model = SegmentModel([], [], [])
     for record in read_segment(segment):
         if isinstance(record, Notice):
             model.notices.append(record)
-            continue
-        call, events = read_call_and_events(record)
-        call.segment = segment.name
-        model.calls.append(call)
-        if on_call:
-            on_call(call, events)
+        elif record.in_flight:
+            model.in_flight.append(record)
+        else:
+            call, events = read_call_and_events(record)
+            call.segment = segment.name
+            model.calls.append(call)
+            if on_call:
+                on_call(call, events)
     return model
 
 
+def never_finished(in_flight: Iterable[Exchange], finished_ids: Container[str]) -> list[Exchange]:
+    """Return the last record of each call that was in flight in one segment, and finished in none."""
+    records = latest(exchange for exchange in in_flight if exchange.id not in finished_ids)
+    return [record for record in records if isinstance(record, Exchange)]
+
+
 @no_collections()
-def _build(capture: Path, stem: str) -> None:
+def _build(capture: Path, stem: str) -> bool:
+    """Write a segment's parts, and return whether it ends with calls in flight."""
     from tapdiff.tap.store.tables import TableRows
 
     rows = TableRows()
-    segment = capture / "log" / f"{stem}.seg"
-    model = read_model(segment, rows.add) if segment.exists() else SegmentModel([], [])
+    model = read_model(capture / "log" / f"{stem}.seg", rows.add)
     for name, path in _parts(capture, stem).items():
         rows.write(name, path)
     with replacing(_model_path(capture, stem)) as file:
         file.write(zstd.compress(msgspec.msgpack.encode(model), options=COMPRESSION))
+    return bool(model.in_flight)
+
+
+def _read_unfinished(capture: Path, stems: list[str]) -> list[Exchange]:
+    in_flight: list[Exchange] = []
+    finished_ids: set[str] = set()
+    for stem in stems:
+        segment = msgspec.msgpack.decode(zstd.decompress(_model_path(capture, stem).read_bytes()), type=_SegmentIds)
+        in_flight += segment.in_flight
+        finished_ids.update(call.id for call in segment.calls)
+    return never_finished(in_flight, finished_ids)
+
+
+def _build_unfinished(capture: Path, exchanges: list[Exchange]) -> None:
+    from tapdiff.tap.store.tables import TableRows
+
+    rows = TableRows()
+    for exchange in exchanges:
+        rows.add(*read_call_and_events(exchange))
+    for name, path in _parts(capture, _UNFINISHED).items():
+        rows.write(name, path)
+
+
+def _joined_path(capture: Path) -> Path:
+    return capture / "tables" / "exchanges" / f"{_JOINED}.parquet"
 
 
 def _model_path(capture: Path, stem: str) -> Path:
@@ -124,13 +180,20 @@ def _parts(capture: Path, stem: str) -> dict[str, Path]:
     return {name: folder / f"{stem}.parquet" for name, folder in folders.items()}
 
 
-def _is_whole(table: Path) -> bool:
+def _checksum(capture: Path, stem: str) -> int | None:
+    """Return the CRC-32 of all the derived files with a stem, or None if one cannot be read."""
+    paths = [_joined_path(capture)] if stem == _JOINED else list(_parts(capture, stem).values())
+    if stem not in (_JOINED, _UNFINISHED):
+        paths.append(_model_path(capture, stem))
+    checksum = 0
     try:
-        with table.open("rb") as file:
-            file.seek(-len(_PARQUET_END), os.SEEK_END)
-            return file.read() == _PARQUET_END
+        for path in paths:
+            with path.open("rb") as file:
+                while data := file.read(_READ_BYTES):
+                    checksum = zlib.crc32(data, checksum)
     except OSError:
-        return False
+        return None
+    return checksum
 
 
 def _remove_leftovers(capture: Path, stems: set[str]) -> None:

@@ -1,24 +1,31 @@
 """The layout of a capture's folder, and its format version."""
 
+import math
 import os
 import secrets
 import shutil
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
 
 import msgspec
+from filelock import FileLock
 
 from tapdiff.tap.errors import TapdiffError
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 MANIFEST = "capture.json"
 SEGMENT_SUFFIX = ".seg"
+
+# A recording leaves the lesser of these free on its disk, for the app. More would refuse a disk that has ample room.
+RESERVED_BYTES = 512 << 20
+RESERVED_SHARE = 0.05
 
 
 class Manifest(msgspec.Struct):
     format: int
+    segments: list[str] = []  # every one that was begun, so that a copy which lacks one is known
 
 
 def is_capture(path: Path) -> bool:
@@ -81,12 +88,22 @@ def remove_capture(path: Path, new_folders: Sequence[Path]) -> None:
             folder.rmdir()
 
 
-def require_known_format(path: Path) -> None:
+def _read_manifest(path: Path) -> Manifest:
     try:
-        version = msgspec.json.decode((path / MANIFEST).read_bytes(), type=Manifest).format
+        return msgspec.json.decode((path / MANIFEST).read_bytes(), type=Manifest)
     except msgspec.DecodeError as error:
         raise TapdiffError(f"{path / MANIFEST} is damaged: {error}") from None
-    if version > FORMAT_VERSION:
+
+
+def add_to_manifest(path: Path, segment_names: Iterable[str]) -> None:
+    with FileLock(path / "log" / ".lock", mode=0o600):
+        names = sorted({*_read_manifest(path).segments, *segment_names})
+        with replacing(path / MANIFEST) as file:
+            file.write(msgspec.json.format(msgspec.json.encode(Manifest(FORMAT_VERSION, names))) + b"\n")
+
+
+def require_known_format(path: Path) -> None:
+    if (version := _read_manifest(path).format) > FORMAT_VERSION:
         raise TapdiffError(
             f"{path} has capture format {version}, and this tapdiff reads up to {FORMAT_VERSION}: upgrade tapdiff"
         )
@@ -96,9 +113,31 @@ def segments(path: Path) -> list[Path]:
     return sorted((path / "log").glob(f"*{SEGMENT_SUFFIX}"))
 
 
+def log_bytes(path: Path) -> int:
+    total = 0
+    for segment in segments(path):
+        with suppress(FileNotFoundError):  # old segments may be moved away at any time
+            total += segment.stat().st_size
+    return total
+
+
+def spare_bytes(path: Path) -> float:
+    """Return how much a recording may still write to a capture's disk."""
+    disk = shutil.disk_usage(path)
+    if not disk.total:  # some network file systems report no sizes
+        return math.inf
+    return disk.free - min(RESERVED_BYTES, disk.total * RESERVED_SHARE)
+
+
+def missing_segments(path: Path) -> list[str]:
+    listed = _read_manifest(path).segments  # read first, since a writer lists a segment after it has made it
+    return sorted(set(listed) - {segment.name for segment in segments(path)})
+
+
 def link_log(capture: Path, new: Path) -> None:
     """Make a capture that reads another's log."""
     create_capture(new)
+    add_to_manifest(new, _read_manifest(capture).segments)
     for segment in segments(capture):
         (new / "log" / segment.name).symlink_to(segment.resolve())
 

@@ -1,21 +1,27 @@
-"""The append-only raw log. docs/capture-format.md describes the bytes."""
+"""The raw log. docs/capture-format.md describes the bytes."""
 
+import os
 import secrets
 import struct
 import time
 import zlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import BinaryIO, Self
+from typing import Self
 
 import msgspec
 
 from tapdiff.tap.exchange import Exchange, Notice, Record
-from tapdiff.tap.store.folder import SEGMENT_SUFFIX, create_private, segments
+from tapdiff.tap.store.folder import SEGMENT_SUFFIX, add_to_manifest, missing_segments, replacing, segments
 from tapdiff.tap.zstd import zstd
 
-MAGIC = b"TAPDIFF\x01"
+MAGIC = b"TAPDIFF\x02"
+FORMAT_1_MAGIC = b"TAPDIFF\x01"  # its segments have no written size
+# It follows the magic, and is set after each block. A file that is shorter was cut: a killed writer leaves none such.
+WRITTEN_SIZE = struct.Struct("<Q")
 BLOCK_HEAD = struct.Struct("<II")  # length, CRC-32
+_HEADER_BYTES = len(MAGIC) + WRITTEN_SIZE.size
+_END = BLOCK_HEAD.pack(0, 0)
 
 # A segment is one zstd stream whose window spans all of it, so history that is sent again costs a back-reference.
 WINDOW_LOG = 25
@@ -35,16 +41,17 @@ _decode_block = msgspec.msgpack.Decoder(list[Exchange | Notice]).decode
 class LogWriter:
     """Appends to segments of its own, so any number of writers can share a capture. For one thread at a time."""
 
-    def __init__(self, capture: Path, segment_bytes: int = SEGMENT_BYTES) -> None:
-        self._folder = capture / "log"
+    def __init__(self, capture: Path, segment_bytes: int = SEGMENT_BYTES, *, name: str | None = None) -> None:
+        self._capture = capture
         self._segment_bytes = segment_bytes
+        self._name = name or new_writer_name()
         self._segment: _Segment | None = None
+        self._segments_begun = 0
 
     def write(self, records: Sequence[Record]) -> None:
         """Hand one block to the operating system. After an OSError, the next write starts a new segment."""
         if self._segment is None:
-            name = f"{time.strftime('%Y%m%dT%H%M%S', time.gmtime())}-{secrets.token_hex(4)}{SEGMENT_SUFFIX}"
-            self._segment = _Segment(create_private(self._folder / name, buffering=0))
+            self._segment = self._begin_segment()
         try:
             self._segment.append(msgspec.msgpack.encode(records))
         except OSError:
@@ -57,8 +64,7 @@ class LogWriter:
     def close(self) -> None:
         if (segment := self._segment) is not None:
             self._segment = None
-            with segment.file:
-                segment.put(b"")
+            segment.close()
 
     def __enter__(self) -> Self:
         return self
@@ -66,38 +72,122 @@ class LogWriter:
     def __exit__(self, *_: object) -> None:
         self.close()
 
+    def _begin_segment(self) -> "_Segment":
+        self._segments_begun += 1
+        path = self._capture / "log" / f"{self._name}-{self._segments_begun:06}{SEGMENT_SUFFIX}"
+        with replacing(path) as file:  # so that no reader finds a segment without its header
+            file.write(MAGIC + WRITTEN_SIZE.pack(_HEADER_BYTES))
+        add_to_manifest(self._capture, [path.name])
+        return _Segment(path, _HEADER_BYTES)
+
+
+def new_writer_name() -> str:
+    return f"{time.strftime('%Y%m%dT%H%M%S', time.gmtime())}-{secrets.token_hex(4)}"
+
 
 class _Segment:
-    def __init__(self, file: BinaryIO) -> None:
-        self.file = file
+    def __init__(self, path: Path, size: int) -> None:
+        self.file = path.open("r+b", buffering=0)
         self.raw_bytes = 0
+        self._size = size
         self._compressor = zstd.ZstdCompressor(options=COMPRESSION)
 
     def append(self, raw: bytes) -> None:
-        self.put(self._compressor.compress(raw, zstd.ZstdCompressor.FLUSH_BLOCK))
+        block = self._compressor.compress(raw, zstd.ZstdCompressor.FLUSH_BLOCK)
+        self._extend(BLOCK_HEAD.pack(len(block), zlib.crc32(block)) + block)
         self.raw_bytes += len(raw)
 
-    def put(self, block: bytes) -> None:
-        head = (b"" if self.raw_bytes else MAGIC) + BLOCK_HEAD.pack(len(block), zlib.crc32(block))
-        rest = memoryview(head + block)
+    def close(self) -> None:
+        with self.file:
+            self._extend(_END)
+
+    def _extend(self, data: bytes) -> None:
+        self.file.seek(self._size)
+        rest = memoryview(data)
         while rest:  # an unbuffered write may be short
             rest = rest[self.file.write(rest) :]
+        self._size += len(data)
+        self.file.seek(len(MAGIC))
+        self.file.write(WRITTEN_SIZE.pack(self._size))
+
+
+def close_after_crash(capture: Path, writer_name: str) -> list[Record]:
+    """Close the last segment of a writer that has died, and return the records that it holds."""
+    last = max((path for path in segments(capture) if path.name.startswith(writer_name)), default=None)
+    if last is None:
+        return []
+    reader = SegmentReader(last)
+    records = list(reader.read_new())
+    if not reader.finished and not reader.is_cut:
+        os.truncate(last, reader.offset)
+        _Segment(last, reader.offset).close()
+    return records
+
+
+def read_log(capture: Path, on_progress: Callable[[int, int], None] | None = None) -> Iterator[Record]:
+    """Yield each call of a capture once, and every notice. `on_progress` is given the segments done, and in all."""
+
+    def every_record() -> Iterator[Record]:
+        yield from map(cut_notice, missing_segments(capture))
+        paths = segments(capture)
+        for done, path in enumerate(paths, 1):
+            yield from read_segment(path)
+            if on_progress:
+                on_progress(done, len(paths))
+
+    return latest(every_record())
 
 
 def read_segment(path: Path) -> Iterator[Record]:
-    """Every whole record, then a notice if the segment does not end as a closed one does."""
+    """Yield each call of one segment once, and every notice. A call that is in flight may finish in another."""
     reader = SegmentReader(path)
-    yield from reader.read_new()
-    if not reader.finished:
+    yield from latest(reader.read_new())
+    if reader.finished:
+        return
+    if reader.is_cut:
+        yield cut_notice(path.name)
+    else:
         torn = f", and a torn tail of {reader.pending} bytes was skipped" if reader.pending else ""
         yield Notice("unfinished-log", f"{path.name} was not closed: its recorder is still running or was killed{torn}")
+
+
+def latest(records: Iterable[Record]) -> Iterator[Record]:
+    """Yield the records, but of a call in flight only its last one, at the end, and only if it did not finish."""
+    finished: set[str] = set()
+    in_flight: dict[str, Exchange] = {}
+    for record in records:
+        if isinstance(record, Notice):
+            yield record
+        elif not record.in_flight:
+            finished.add(record.id)
+            in_flight.pop(record.id, None)
+            yield record
+        elif record.id not in finished:
+            earlier = in_flight.get(record.id, record)
+            in_flight[record.id] = max(record, earlier, key=lambda exchange: exchange.total_ms or 0)
+    yield from in_flight.values()
+
+
+def cut_notice(segment_name: str) -> Notice:
+    return Notice("damaged-log", f"{segment_name} is cut short or missing")
 
 
 def is_closed(path: Path) -> bool:
     """Whether a segment ends with the empty block that its writer leaves last."""
     with path.open("rb") as file:
-        file.seek(max(path.stat().st_size - BLOCK_HEAD.size, 0))
-        return file.read() == BLOCK_HEAD.pack(0, 0)
+        file.seek(max(path.stat().st_size - len(_END), 0))
+        return file.read() == _END
+
+
+def written_size(path: Path) -> int:
+    """Return how many bytes a segment says that its writer wrote, or 0 if it does not say."""
+    with path.open("rb") as file:
+        return _written_size(file.read(_HEADER_BYTES)) or 0
+
+
+def _written_size(header: bytes) -> int | None:
+    is_whole = header.startswith(MAGIC) and len(header) == _HEADER_BYTES
+    return WRITTEN_SIZE.unpack_from(header, len(MAGIC))[0] if is_whole else None
 
 
 class SegmentReader:
@@ -105,40 +195,59 @@ class SegmentReader:
 
     def __init__(self, path: Path) -> None:
         self.finished = False  # it is closed or damaged, so nothing more will come
+        self.offset = 0  # where the next block begins
         self.pending = 0  # bytes of a block that is not whole yet
         self._path = path
-        self._offset = 0
+        self._written_size: int | None = None
         self._decompressor = zstd.ZstdDecompressor()
 
+    @property
+    def is_cut(self) -> bool:
+        """Whether the blocks that were read end before those that were written. Ask it only if not `finished`."""
+        if self._written_size is None:  # format 1 wrote each block with one system call, which a kill rarely tears
+            return self.pending > 0 or self.offset <= len(MAGIC)
+        return self.offset < self._written_size
+
     def read_new(self) -> Iterator[Record]:
-        with self._path.open("rb") as file:
-            file.seek(self._offset)
-            data = memoryview(file.read())
-        start, at = self._offset, 0
-        if start == 0:
-            if not MAGIC.startswith(data[: len(MAGIC)]):
+        with self._path.open("rb", buffering=0) as file:
+            if not self.offset and not self._read_header(file.read(_HEADER_BYTES)):
                 yield self._damaged("is not a log segment")
+            if not self.offset:
                 return
-            at = min(len(MAGIC), len(data))
-        while at + BLOCK_HEAD.size <= len(data):
-            length, checksum = BLOCK_HEAD.unpack_from(data, at)
-            end = at + BLOCK_HEAD.size + length
-            if length == 0 and end == len(data):
+            file.seek(self.offset)
+            data = memoryview(file.read())
+        while len(data) >= BLOCK_HEAD.size:
+            if len(data) == len(_END) and data == _END:
                 self.finished = True
                 return
+            length, checksum = BLOCK_HEAD.unpack_from(data)
+            end = BLOCK_HEAD.size + length
             if end > len(data):
                 break
-            block = data[end - length : end]
-            try:
-                if zlib.crc32(block) != checksum:
-                    raise msgspec.DecodeError("wrong checksum")
-                records = _decode_block(self._decompressor.decompress(block))
-            except (zstd.ZstdError, msgspec.DecodeError, EOFError):
-                yield self._damaged(f"is damaged: its last {len(data) - at} bytes cannot be read")
+            if (records := self._decode(data[BLOCK_HEAD.size : end], checksum)) is None:
+                yield self._damaged(f"is damaged: its last {len(data)} bytes cannot be read")
                 return
-            at, self._offset = end, start + end
+            data = data[end:]
+            self.offset += end
             yield from records
-        self.pending = len(data) - at
+        self.pending = len(data)
+
+    def _read_header(self, header: bytes) -> bool:
+        """Move past the header if it is whole. Return False if it is that of another kind of file."""
+        if header.startswith(FORMAT_1_MAGIC):
+            self.offset = len(FORMAT_1_MAGIC)
+        elif not MAGIC.startswith(header[: len(MAGIC)]):
+            return False
+        elif len(header) == _HEADER_BYTES:
+            self._written_size = _written_size(header)
+            self.offset = _HEADER_BYTES
+        return True
+
+    def _decode(self, block: memoryview, checksum: int) -> list[Exchange | Notice] | None:
+        try:
+            return _decode_block(self._decompressor.decompress(block)) if zlib.crc32(block) == checksum else None
+        except (zstd.ZstdError, msgspec.DecodeError, EOFError):
+            return None
 
     def _damaged(self, how: str) -> Notice:
         self.finished = True
@@ -156,8 +265,21 @@ class LogTail:
         closed = sorted(filter(is_closed, segments(capture)), key=lambda path: path.stat().st_mtime_ns)
         self._finished = set(closed[:-1])
         self._readers: dict[Path, SegmentReader] = {}
+        self._in_flight: set[str] = set()
 
     def read_new(self) -> Iterator[Record]:
+        """Yield what was written since the last time. A slow call comes twice: in flight, and then finished."""
+        for record in latest(self._read_segments()):
+            if isinstance(record, Notice):
+                yield record
+            elif not record.in_flight:
+                self._in_flight.discard(record.id)
+                yield record
+            elif record.id not in self._in_flight:
+                self._in_flight.add(record.id)
+                yield record
+
+    def _read_segments(self) -> Iterator[Record]:
         for path in segments(self._capture):
             if path in self._finished:
                 continue

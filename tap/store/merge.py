@@ -7,9 +7,11 @@ from pathlib import Path
 
 from tapdiff.tap.errors import TapdiffError
 from tapdiff.tap.exchange import Exchange, Notice, Record
-from tapdiff.tap.store.folder import create_private, segments
-from tapdiff.tap.store.log import LogWriter, read_segment
+from tapdiff.tap.store.folder import add_to_manifest, create_private, missing_segments, segments
+from tapdiff.tap.store.log import LogWriter, read_segment, written_size
 from tapdiff.tap.store.new_capture import new_capture
+
+type _Identity = str | tuple[str, float | None] | Notice
 
 
 @dataclass
@@ -21,45 +23,52 @@ class Merged:
 def merge_captures(
     captures: Sequence[Path], target: Path, on_progress: Callable[[int, int], None] | None = None
 ) -> Merged:
-    """Segments are copied as they are, unless they repeat what is already there."""
+    """Segments are copied as they are, unless they repeat what is already there. What a capture lacks stays known."""
+    missing = {name for capture in captures for name in missing_segments(capture)}
     # Of two copies of a segment, the longer was taken later.
     sources = sorted((part for capture in captures for part in segments(capture)), key=lambda p: -p.stat().st_size)
-    merged = Merged()
-    seen: set[str | Notice] = set()
+    repeated = 0
+    seen: set[_Identity] = set()
+    call_ids: set[str] = set()
+    taken: dict[str, int] = {}  # each segment's name, with the size of its longest copy
     with new_capture(target), LogWriter(target) as log:
         for done, source in enumerate(sources, 1):
             copy = target / "log" / source.name
-            is_second_copy = copy.exists()
+            is_second_copy = source.name in taken
             if not is_second_copy:
                 with source.open("rb") as original, create_private(copy) as file:
                     shutil.copyfileobj(original, file)
+                    taken[source.name] = file.tell()
             # The copy is what is read, since a running recorder may have added to the original by now.
             records = list(read_segment(source if is_second_copy else copy))
-            if is_second_copy:  # how that copy ends says nothing of the longer one
+            if is_second_copy and written_size(source) <= taken[source.name]:  # the longer copy has all that it lost
                 records = [record for record in records if not _describes_segment(record)]
             fresh = [record for record in records if _identity(record) not in seen]
             seen.update(map(_identity, fresh))
-            repeated = _count(records) - _count(fresh)
-            if repeated and not is_second_copy:
+            call_ids.update(record.id for record in fresh if isinstance(record, Exchange))
+            repeated_here = _count_finished(records) - _count_finished(fresh)
+            if repeated_here and not is_second_copy:
                 copy.unlink()
-            if fresh and (repeated or is_second_copy):
+            if fresh and (repeated_here or is_second_copy):
                 log.write(fresh)
-            merged.exchanges += _count(fresh)
-            merged.repeated += repeated
+            repeated += repeated_here
             if on_progress:
                 on_progress(done, len(sources))
-        if not merged.exchanges:
+        if not call_ids:
             raise TapdiffError("the captures hold no requests")
-    return merged
+        add_to_manifest(target, (missing - taken.keys()) | {segment.name for segment in segments(target)})
+    return Merged(len(call_ids), repeated)
 
 
-def _identity(record: Record) -> str | Notice:
-    return record.id if isinstance(record, Exchange) else record
+def _identity(record: Record) -> _Identity:
+    if isinstance(record, Notice):
+        return record
+    return (record.id, record.total_ms) if record.in_flight else record.id
 
 
 def _describes_segment(record: Record) -> bool:
     return isinstance(record, Notice) and record.kind in ("unfinished-log", "damaged-log")
 
 
-def _count(records: list[Record]) -> int:
-    return sum(isinstance(record, Exchange) for record in records)
+def _count_finished(records: list[Record]) -> int:
+    return sum(isinstance(record, Exchange) and not record.in_flight for record in records)

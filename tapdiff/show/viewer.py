@@ -170,7 +170,8 @@ def follow_capture(source: str, filters: Filters, last: int | None) -> None:
                 remark(record.message)
                 continue
             call = read_call(record)
-            findings = [finding for finding in live.findings_for(call) if finding.rule not in ignore]
+            found = [] if record.in_flight else live.findings_for(call)  # it comes again when it has finished
+            findings = [finding for finding in found if finding.rule not in ignore]
             if filters.keep(call, findings):
                 yield call, [one for one in findings if one.at_least("warning") or one.rule == filters.rule]
 

@@ -18,7 +18,7 @@ from tapdiff.tap.store.folder import segments
 from tapdiff.tap.store.log import SEGMENT_BYTES
 from tests.support.cli import TAPDIFF
 from tests.support.origin import FRAMES, Origin, held_stream
-from tests.support.recording import ASK, PATIENCE, environment, eventually, memory_mb, recording, stored
+from tests.support.recording import ASK, PATIENCE, environment, eventually, in_flight, memory_mb, recording, stored
 
 BODY = b"".join(FRAMES)
 
@@ -48,7 +48,7 @@ def is_running(process_id):
     return bool(state) and not state.strip().startswith("Z")
 
 
-def test_after_sigkill_finished_calls_are_read_and_a_torn_tail_is_reported(tmp_path, origin):
+def test_after_sigkill_finished_calls_are_read_and_a_later_cut_is_reported(tmp_path, origin):
     with recording(tmp_path / "c", "--upstream", origin.base_url) as run:
         call(run, 20)
         run.wait_for_calls(20)
@@ -56,13 +56,27 @@ def test_after_sigkill_finished_calls_are_read_and_a_torn_tail_is_reported(tmp_p
         run.wait_for_calls(21)
         os.kill(run.writer_id(), signal.SIGKILL)
         run.stop(signal.SIGKILL)
-    assert len(open_capture(run.capture).calls) == 21
+    killed = open_capture(run.capture)
+    assert (len(killed.calls), {notice.kind for notice in killed.notices}) == (21, {"unfinished-log"})
 
     longest = max(segments(run.capture), key=lambda segment: segment.stat().st_size)
     os.truncate(longest, longest.stat().st_size - 3)
     torn = open_capture(run.capture)
-    assert len(torn.calls) == 20
-    assert any("torn tail" in notice.message for notice in torn.notices)
+    assert sum(not call.in_flight for call in torn.calls) == 20
+    assert "damaged-log" in {notice.kind for notice in torn.notices}
+
+
+def test_calls_in_flight_outlast_a_kill(tmp_path):
+    with (
+        Origin(held_stream) as origin,
+        recording(tmp_path / "c", "--upstream", origin.base_url) as run,
+        run.client().stream("POST", "/responses", json=ASK),
+    ):
+        eventually(lambda: [exchange for exchange in in_flight(run.capture) if exchange.response_body])
+        run.stop(signal.SIGKILL)
+    (kept,) = open_capture(run.capture).calls
+    assert (kept.ending, kept.model, kept.status, kept.stream.events) == ("interrupted", "test-model", 200, 1)
+    assert kept.total_ms - kept.stream.steps[-1].last_ms > 999
 
 
 def test_killing_the_proxy_leaves_no_process_and_a_capture_marked_unfinished(tmp_path, origin):
@@ -104,7 +118,7 @@ def can_mount():
 
 
 @pytest.mark.skipif(not can_mount(), reason="needs a private mount namespace, for a small disk")
-def test_a_full_disk(tmp_path, origin):
+def test_recording_stops_before_the_disk_is_full(tmp_path, origin):
     disk, copy = tmp_path / "disk", tmp_path / "copy"
     disk.mkdir()
     # The disk ends with the namespace, so the shell copies the capture out. It leaves the signal to the recorder.
@@ -118,7 +132,7 @@ def test_a_full_disk(tmp_path, origin):
         call(run, 3)
         os.killpg(run.process.pid, signal.SIGINT)
         run.wait()
-    assert_flowed_and_failed_loudly(run, "the log cannot be written: No space left on device", copy)
+    assert_flowed_and_failed_loudly(run, "its disk is nearly full", copy)
     assert len(stored(copy)) + lost(copy) == 14
     assert stored(copy)[0].response_body == BODY
 
@@ -155,17 +169,20 @@ def test_a_disk_that_stalls_cannot_grow_memory_without_bound(tmp_path, origin):
             grown = memory_mb(run.process.pid) - before
             run.wait_for("Calls are being lost")
         finally:
-            os.kill(writer, signal.SIGKILL)
+            os.kill(writer, signal.SIGCONT)
     assert grown < 1.6 * (MAX_BACKLOG_BYTES >> 20)
     assert_flowed_and_failed_loudly(run, "the disk cannot keep up")
-    assert lost(run.capture) == times
+    assert len(stored(run.capture)) + lost(run.capture) == times
 
 
-def test_traffic_outlives_the_process_that_writes(tmp_path, origin):
+def test_a_writer_that_dies_is_restarted_and_nothing_is_lost(tmp_path, origin):
     with recording(tmp_path / "c", "--upstream", origin.base_url) as run:
-        os.kill(run.writer_id(), signal.SIGKILL)
-        call(run, 3)
-    assert_flowed_and_failed_loudly(run, "the process that writes the log has died")
+        for count in (2, 4):
+            call(run, 2)
+            run.wait_for_calls(count)
+            os.kill(run.writer_id(), signal.SIGKILL)
+    assert (run.process.returncode, len(stored(run.capture)), stored(run.capture, Notice)) == (0, 4, [])
+    assert "Recorded 4 calls" in run.output
 
 
 def test_output_that_nobody_reads_holds_up_neither_traffic_nor_the_log(tmp_path, origin):

@@ -11,8 +11,7 @@ from mitmproxy.test import tflow
 
 from tapdiff.tap.exchange import Exchange
 from tapdiff.tap.importers import import_files
-from tapdiff.tap.store.folder import segments
-from tapdiff.tap.store.log import read_segment
+from tapdiff.tap.store.log import read_log
 from tests.support.traffic import frame, response, response_events
 
 URL = "https://api.example/v1/responses"
@@ -24,7 +23,7 @@ STREAM = b"".join(map(frame, EVENTS))
 
 def stored(capture):
     """The log's exchanges in order, and its notices' messages."""
-    records = [record for segment in segments(capture) for record in read_segment(segment)]
+    records = list(read_log(capture))
     exchanges = sorted((one for one in records if isinstance(one, Exchange)), key=lambda one: one.order)
     return exchanges, [one.message for one in records if not isinstance(one, Exchange)]
 

@@ -14,8 +14,7 @@ from pathlib import Path
 import httpx2
 
 from tapdiff.tap.exchange import Exchange, Notice
-from tapdiff.tap.store.folder import segments
-from tapdiff.tap.store.log import read_segment
+from tapdiff.tap.store.log import read_log
 from tests.support.cli import TAPDIFF
 
 ASK = {"model": "test-model", "input": "Say hello.", "stream": True}
@@ -37,8 +36,15 @@ def environment(**variables):
 
 
 def stored(capture, kind=Exchange):
-    records = [record for segment in segments(capture) for record in read_segment(segment) if type(record) is kind]
-    return records if kind is Notice else sorted(records, key=lambda exchange: exchange.order)
+    """The notices, or the calls that have finished."""
+    records = [record for record in read_log(capture) if type(record) is kind]
+    if kind is Notice:
+        return records
+    return sorted((exchange for exchange in records if not exchange.in_flight), key=lambda exchange: exchange.order)
+
+
+def in_flight(capture):
+    return [record for record in read_log(capture) if type(record) is Exchange and record.in_flight]
 
 
 class Recording:

@@ -60,15 +60,23 @@ class SocketSplitter:
         self._unmatched: _OpenExchange | None = None
         self._opened = 0
         self._finished: list[Exchange] = []
+        self._requested: _OpenExchange | None = None  # by the last message
 
     def feed(self, from_client: bool, content: bytes, at: float | None) -> list[Exchange]:
         """The exchanges that this message finished. `at` is in seconds since the epoch."""
         message = _read(content if self._carries_responses else b"", at)._replace(content=content)
+        self._requested = None
         if from_client:
             self._from_client(message)
         else:
             self._from_server(message)
         return self._take_finished()
+
+    def just_requested(self) -> list[Exchange]:
+        """Return the call that the last message began, as a call in flight, if that message asked for a response."""
+        if self._requested is None:
+            return []
+        return [replace(self._exchange(self._requested, "interrupted", None), gaps=["response-body"], in_flight=True)]
 
     def close(self, ending: Ending, at: float | None) -> list[Exchange]:
         """Whatever is still open. Only a response that was cut short gets the socket's ending."""
@@ -87,6 +95,7 @@ class SocketSplitter:
         entry = self._open(message.at, message)
         if message.type == "response.create":
             self._queues.setdefault(message.stream_id, _Queue()).waiting.append(entry)
+            self._requested = entry
         elif message.type == "response.steer":
             self._steers.append(entry)
         else:
@@ -196,11 +205,14 @@ class SocketSplitter:
         return _OpenExchange(self._opened, at, request)
 
     def _finish(self, entry: _OpenExchange, ending: Ending = "complete", at: float | None = None) -> None:
+        self._finished.append(self._exchange(entry, ending, at))
+
+    def _exchange(self, entry: _OpenExchange, ending: Ending, at: float | None) -> Exchange:
         handshake, start = self._handshake, entry.started_at
         times = [_microseconds(start, reply.at) for reply in entry.replies]
         total = _microseconds(start, entry.replies[-1].at if at is None and entry.replies else at)
         lacks_request = entry.request is None and entry.response_id is not None
-        exchange = replace(
+        return replace(
             handshake,
             id=f"{handshake.id}-{entry.number}",
             order=handshake.order + 1000 * (_microseconds(handshake.started_at, start) or 0) + entry.number,
@@ -217,7 +229,6 @@ class SocketSplitter:
             failure=None,
             gaps=["request-body"] if lacks_request else [],
         )
-        self._finished.append(exchange)
 
     def _take_finished(self) -> list[Exchange]:
         finished, self._finished = self._finished, []

@@ -1,16 +1,21 @@
+import shutil
 from itertools import pairwise
 
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from msgspec.structs import replace
 
-from tapdiff.tap.recorder.messages import RawExchange, SocketClosed, SocketData, SocketOpened, WriterConfig
+from tapdiff.tap.exchange import Notice
+from tapdiff.tap.recorder.messages import RawExchange, SocketClosed, SocketData, SocketOpened, WriterConfig, WriterStart
 from tapdiff.tap.recorder.writer_process import CaptureWriter, decoded
 from tapdiff.tap.store.folder import create_capture
 from tests.support import traffic
 from tests.support.compression import flushed
 from tests.support.origin import FRAMES
-from tests.support.recording import stored
+from tests.support.recording import in_flight, stored
+
+CREATE = b'{"type": "response.create", "model": "m"}'
+COMPLETED = b'{"type": "response.completed", "response": {"id": "resp_1"}}'
 
 
 def raw_exchange(pieces=FRAMES, **fields):
@@ -22,7 +27,7 @@ def raw_exchange(pieces=FRAMES, **fields):
 
 def write(tmp_path, *batch):
     create_capture(tmp_path / "c")
-    writer = CaptureWriter(WriterConfig(tmp_path / "c"))
+    writer = CaptureWriter(WriterStart(WriterConfig(tmp_path / "c"), "first"))
     counts = writer.write_batch(list(batch))
     writer.close()
     return counts, stored(tmp_path / "c")
@@ -67,3 +72,38 @@ def test_messages_that_the_recorder_missed_are_a_gap_and_not_the_fault_of_the_se
     assert [exchange.gaps for exchange in write(tmp_path, SocketOpened(opened), create, closed)[1]] == [
         ["response-body"]
     ]
+
+
+def test_a_request_on_a_socket_is_in_flight_until_its_response_ends(tmp_path):
+    create_capture(tmp_path)
+    writer, opened = CaptureWriter(WriterStart(WriterConfig(tmp_path), "first")), handshake()
+    counts = writer.write_batch([SocketOpened(opened), SocketData(opened.id, True, CREATE, 1.0)])
+    assert ([exchange.request_body for exchange in in_flight(tmp_path)], counts.calls) == ([CREATE], {})
+    writer.write_batch([SocketData(opened.id, False, COMPLETED, 2.0)])
+    writer.close()
+    assert (in_flight(tmp_path), len(stored(tmp_path))) == ([], 1)
+
+
+def test_a_restarted_writer_stores_a_repeated_batch_once_and_loses_only_what_was_half_read(tmp_path):
+    create_capture(tmp_path / "live")
+    first, opened = CaptureWriter(WriterStart(WriterConfig(tmp_path / "live"), "first")), handshake()
+    request, response = SocketData(opened.id, True, CREATE, 1.0), SocketData(opened.id, False, COMPLETED, 2.0)
+    first.write_batch([SocketOpened(opened), request, response, request])
+    first.write_batch(unconfirmed := [raw_exchange()])
+    capture = shutil.copytree(tmp_path / "live", tmp_path / "after the crash")
+    first.close()
+
+    second = CaptureWriter(WriterStart(WriterConfig(capture), "second", ["first"], [opened]))
+    assert second.write_batch(unconfirmed).calls.total() == 1
+    counts = second.write_batch([response, request, SocketData(opened.id, False, COMPLETED.replace(b"_1", b"_2"), 3.0)])
+    second.close()
+    assert (counts.calls.total(), counts.lost.total()) == (1, 1)
+    assert len({exchange.id for exchange in stored(capture)}) == len(stored(capture)) == 3
+    assert (len(in_flight(capture)), stored(capture, Notice)) == (1, [])
+
+
+def test_a_forward_proxy_keeps_no_snapshot_of_what_may_be_other_traffic(tmp_path):
+    snapshot = raw_exchange([], url="http://127.0.0.1/predict", status=None, in_flight=True)
+    snapshot.only_if_model_call = True
+    write(tmp_path, snapshot)
+    assert in_flight(tmp_path / "c") == []

@@ -13,6 +13,7 @@ from tapdiff.tap.store import derive
 from tapdiff.tap.store.capture import open_capture
 from tapdiff.tap.store.folder import create_capture, segments
 from tapdiff.tap.store.log import LogWriter
+from tapdiff.tap.store.merge import merge_captures
 from tapdiff.tap.store.schema import TABLES
 from tests.support import traffic as t
 
@@ -116,6 +117,18 @@ def test_derived_files_can_be_lost_or_damaged(capture, damage):
     assert len(open_capture(capture).calls) == len(table(capture, "exchanges")) == 3
 
 
+@pytest.mark.parametrize("files", ["tables/events/*", "tables/exchanges/*", "derived/*.parquet", "derived/*.calls"])
+def test_a_derived_file_with_a_wrong_bit_is_rebuilt(capture, files):
+    open_capture(capture)
+    (part,) = capture.glob(files)
+    whole = part.read_bytes()
+    harmed = bytearray(whole)
+    harmed[len(whole) // 3] ^= 1
+    part.write_bytes(harmed)
+    open_capture(capture)
+    assert part.read_bytes() == whole
+
+
 def test_builds_at_the_same_time_do_not_corrupt_the_tables(capture):
     for n in range(4):
         add(capture, f"prompt {n}")
@@ -147,7 +160,7 @@ def test_a_capture_is_private_and_ignores_itself(capture):
 
 
 def test_a_newer_format_is_refused(capture):
-    (capture / "capture.json").write_text('{"format": 2}')
+    (capture / "capture.json").write_text('{"format": 3}')
     with pytest.raises(TapdiffError, match="upgrade tapdiff"):
         open_capture(capture)
 
@@ -157,9 +170,14 @@ def test_a_capture_is_never_overwritten(capture):
         create_capture(capture)
 
 
-def test_a_capture_of_format_1_opens_whole():
+@pytest.mark.parametrize("merged", [False, True])
+def test_a_capture_of_format_1_opens_whole(tmp_path, merged):
     """These bytes are never recorded again: they stand for every capture that users already have."""
-    stored = open_capture(Path(__file__).with_name("format-1"), tables=False)
+    path = shutil.copytree(Path(__file__).with_name("format-1"), tmp_path / "old")
+    if merged:
+        merge_captures([path], path := tmp_path / "new")
+    stored = open_capture(path)
+    assert len(table(path, "exchanges")) == 3
     assert stored.notices == []
     assert [(call.protocol, call.status, call.response.output_text) for call in stored.calls] == [
         ("chat", 200, "Voilà 你好"),

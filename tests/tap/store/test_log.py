@@ -1,11 +1,17 @@
+import os
 import random
+import shutil
+from pathlib import Path
 
 import pytest
 
 from tapdiff.tap.exchange import Exchange, Notice
 from tapdiff.tap.store.folder import create_capture, segments
-from tapdiff.tap.store.log import LogWriter, read_segment
+from tapdiff.tap.store.log import BLOCK_HEAD, LogWriter, close_after_crash, read_segment
 from tests.support.traffic import completion, on_chat, user
+
+CALL, OTHER_CALL = (on_chat(question, completion("A")) for question in ("One", "Two"))
+(FORMAT_1,) = segments(Path(__file__).with_name("format-1"))
 
 
 @pytest.fixture
@@ -23,16 +29,71 @@ def test_what_is_written_is_read(written):
     assert list(read_segment(segment)) == exchanges
 
 
-def test_a_log_torn_at_any_byte_gives_its_whole_records_and_says_so(written):
+def test_a_log_cut_at_any_byte_gives_its_whole_records_and_is_damaged(written):
     segment, exchanges = written
     data, kept = segment.read_bytes(), []
     for size in range(len(data)):
         segment.write_bytes(data[:size])
         *records, notice = read_segment(segment)
-        assert (records, notice.kind) == (exchanges[: len(records)], "unfinished-log")
+        assert (records, notice.kind) == (exchanges[: len(records)], "damaged-log")
         kept.append(len(records))
     assert kept == sorted(kept)
     assert kept[-1] == 3
+
+
+@pytest.fixture
+def left_open(tmp_path):
+    """A copy of a segment whose writer was idle, as a kill would leave it."""
+    create_capture(tmp_path / "open")
+    with LogWriter(tmp_path / "open") as log:
+        log.write([CALL])
+        size_after_one = segments(tmp_path / "open")[0].stat().st_size
+        log.write([OTHER_CALL])
+        shutil.copytree(tmp_path / "open", tmp_path / "killed")
+    return segments(tmp_path / "killed")[0], size_after_one
+
+
+def kinds(records):
+    return [record.kind for record in records if isinstance(record, Notice)]
+
+
+def test_a_killed_writer_is_told_from_a_cut_even_between_two_blocks(left_open):
+    segment, size_after_one = left_open
+    assert kinds(read_segment(segment)) == ["unfinished-log"]
+    with segment.open("ab") as file:
+        file.write(b"half a block")
+    assert kinds(read_segment(segment)) == ["unfinished-log"]
+    os.truncate(segment, size_after_one)
+    assert kinds(read_segment(segment)) == ["damaged-log"]
+
+
+@pytest.mark.parametrize("kind", ["closed", "open", "format 1"])
+def test_any_wrong_bit_in_the_length_of_a_block_is_damage(written, left_open, tmp_path, kind):
+    source = {"closed": written[0], "open": left_open[0], "format 1": FORMAT_1}[kind]
+    data, copy = source.read_bytes(), tmp_path / "copy.seg"
+    at = 8 if kind == "format 1" else 16
+    while at < len(data):
+        for bit in range(32):
+            harmed = bytearray(data)
+            harmed[at + bit // 8] ^= 1 << bit % 8
+            copy.write_bytes(harmed)
+            assert kinds(read_segment(copy)) == ["damaged-log"]
+        at += BLOCK_HEAD.size + BLOCK_HEAD.unpack_from(data, at)[0]
+
+
+def test_format_1_shows_a_cut_unless_it_falls_between_blocks(tmp_path):
+    copy = tmp_path / "copy.seg"
+    for lost_bytes, kind in [(BLOCK_HEAD.size, "unfinished-log"), (20, "damaged-log")]:
+        copy.write_bytes(FORMAT_1.read_bytes()[:-lost_bytes])
+        assert kinds(read_segment(copy)) == [kind]
+
+
+def test_the_segment_of_a_writer_that_died_in_a_write_can_be_closed(left_open):
+    segment, _ = left_open
+    with segment.open("ab") as file:
+        file.write(b"half a block")
+    assert close_after_crash(segment.parent.parent, segment.name.rpartition("-")[0]) == [CALL, OTHER_CALL]
+    assert list(read_segment(segment)) == [CALL, OTHER_CALL]
 
 
 def test_a_flipped_byte_is_damage_not_data(written):

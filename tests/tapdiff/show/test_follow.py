@@ -48,6 +48,17 @@ def test_it_shows_the_last_calls_then_each_new_one_with_its_findings(tmp_path):
     assert not (tmp_path / "tables").exists()
 
 
+def test_a_call_in_flight_is_shown_once_and_again_when_it_has_finished(tmp_path):
+    create_capture(tmp_path)
+    started = on_chat("Hello", b"", {"id": "slow", "ending": "interrupted", "in_flight": True})
+    with following(tmp_path) as next_line, LogWriter(tmp_path) as log:
+        log.write([started])
+        assert next_line().endswith("a call still in flight\n")
+        log.write([started])
+        log.write([on_chat("Hello", completion("Done"), {"id": "slow"})])
+        assert next_line().endswith("Done\n")
+
+
 def test_filters_apply_to_new_calls(tmp_path):
     create_capture(tmp_path)
     with following(tmp_path, "--search", "wanted") as next_line, LogWriter(tmp_path) as log:
