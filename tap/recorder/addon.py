@@ -155,4 +155,4 @@ def _opens_responses_socket(request: http.Request, url: str) -> bool:
 
 
 def _is_upgrade(request: http.Request) -> bool:
-    return request.headers.get("upgrade", "").lower() == "websocket"
+    return str(request.headers.get("upgrade", "")).lower() == "websocket"

@@ -33,6 +33,7 @@ def on_chat(reply, **wire):
         (on_responses(EVENTS[:-1], ending="client-closed", total_ms=30_000), Outcome.STALLED, True),
         (on_responses(EVENTS, ending="client-closed", total_ms=30_000), Outcome.COMPLETE, False),
         (on_responses(EVENTS[:-1], ending="interrupted"), Outcome.UNRECORDED, False),
+        (on_responses(b"", ending="interrupted", status=None, in_flight=True), Outcome.UNRECORDED, False),
         (on_responses(b"", gaps=["response-body"]), Outcome.UNRECORDED, False),
         (on_responses(RUNNING, {"background": True}), Outcome.PENDING, False),
         (on_responses(t.response(status="cancelled")), Outcome.CANCELLED, False),
