@@ -77,7 +77,7 @@ class _Items:
         self.unmatched: dict[Placed, None] = {}
 
     def item_keys(self) -> list[int]:
-        """Return a key for each item. Results with the same content are told apart by the calls that they answer."""
+        """Return a key for each item. Results with the same content are distinguished by the calls that they answer."""
         keys = [_item_key(item, self.equivalence) for item in self.items]
         for index, item in enumerate(self.items):
             if item.kind == "tool_result" and (call := self.calls.get(item.call_id)):
@@ -108,9 +108,9 @@ class _Items:
 def aligned_segments(item: Item, equivalence: Equivalence) -> tuple[Segment, ...]:
     """Return an item's segments. An opaque item has only its first."""
     segments = segments_of(item)
-    return (
-        (next((one for one in segments if one.kind != "empty"), segments[0]),) if equivalence.opaque(item) else segments
-    )
+    if not equivalence.opaque(item):
+        return segments
+    return (next((one for one in segments if one.kind != "empty"), segments[0]),)
 
 
 def _content_key(segment: Segment, equivalence: Equivalence) -> Hashable:
@@ -135,10 +135,11 @@ def align(
     equal: list[tuple[int, int]] = []
     for step in LCSseq.opcodes(source.item_keys(), target.item_keys()):
         source_range, target_range = range(step.src_start, step.src_end), range(step.dest_start, step.dest_end)
-        is_equal = step.tag == "equal"
-        for side, indexes in ((source, source_range), (target, target_range)) if not is_equal else ():
+        if step.tag == "equal":
+            equal += zip(source_range, target_range, strict=True)
+            continue
+        for side, indexes in ((source, source_range), (target, target_range)):
             side.unmatched |= {placed: None for index in indexes for placed in side.placed(index, len(equal))}
-        equal += zip(source_range, target_range, strict=True) if is_equal else ()
     if not (source.unmatched or target.unmatched):
         return Alignment(equal, [], [])
     matches = list(_match_segments(source, target))
@@ -301,9 +302,9 @@ def _moves(source: _Items, target: _Items, equal: list[tuple[int, int]], matches
 
     The protocols order the segments of one turn freely, but for its texts. System text may move to the top.
     """
-    pairs = [(one, another) for relation, one, another, _ in matches if one and another and one.segment.kind != "empty"]
     if not _any_moved([(match.source, match.target) for match in matches if _is_equal(match)]):
         return []
+    pairs = [(one, another) for _, one, another, _ in matches if one and another and one.segment.kind != "empty"]
     for source_index, target_index in equal:
         pairs += zip(source.placed(source_index), target.placed(target_index), strict=True)
     pairs.sort(key=lambda pair: (pair[1].position, pair[0].position))

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from tapdiff.analysis.diff.change import Change, ChangeKind, Diff, Location, Reason, Row, Topic
+from tapdiff.analysis.diff.change import Change, ChangeKind, Diff, Location, Reason, Row, Topic, value_row
 from tapdiff.analysis.diff.equivalence import DEFAULT, Equivalence, Same
 from tapdiff.analysis.diff.items import diff_items
 from tapdiff.analysis.diff.json_values import struct_fields, walk_json
@@ -112,15 +112,12 @@ def _adapter(call: Call) -> Adapter | None:
     return adapter(protocol) if protocol else None
 
 
-def _row(source: Location, target: Location, found: Sequence[Change]) -> Row[Location]:
-    return Row.of([source] * (source.value is not None), [target] * (target.value is not None), found)
-
-
 def _finish(source: Call, target: Call) -> Iterator[Row[Location]]:
     one, another = source.response, target.response
     before, after = finish_location(source), finish_location(target)
     if (one.finish, before.value) == (another.finish, after.value):
-        yield from [_row(before, after, [])] if before.value else []
+        if before.value:
+            yield value_row(before, after, [])
         return
     same = None
     if one.finish != another.finish and one.finish in NORMAL_FINISHES and another.finish in NORMAL_FINISHES:
@@ -128,7 +125,7 @@ def _finish(source: Call, target: Call) -> Iterator[Row[Location]]:
     elif one.finish == another.finish and one.protocol != another.protocol:
         same = Same.SPELLING
     kind = ChangeKind.between(one.finish, another.finish) if one.finish or another.finish else ChangeKind.CHANGED
-    yield _row(before, after, [Change(Topic.FINISH, kind, before, after, same, "finish")])
+    yield value_row(before, after, [Change(Topic.FINISH, kind, before, after, same, "finish")])
 
 
 def _fields(source: Call, target: Call, equivalence: Equivalence) -> Iterator[Row[Location]]:
@@ -143,7 +140,7 @@ def _fields(source: Call, target: Call, equivalence: Equivalence) -> Iterator[Ro
             )
             for difference in walk_json(one.value, another.value, equivalence)
         ]
-        yield _row(one, another, [difference.change(Topic.RESPONSE, name, one, another) for difference in found])
+        yield value_row(one, another, [difference.change(Topic.RESPONSE, name, one, another) for difference in found])
 
 
 def _values(response: Response) -> dict[str, Any]:

@@ -127,6 +127,11 @@ class Diff[Thing]:
         return [change for row in self.rows for change in row.changes]
 
 
+def value_row(source: Location, target: Location, found: Iterable[Change]) -> Row[Location]:
+    """Return the row for one value of a response. A side that lacks the value is empty."""
+    return Row.of([] if source.value is None else [source], [] if target.value is None else [target], found)
+
+
 def path_suffix(keys: Keys) -> str:
     """Return keys as the end of a wire path, such as ".properties.id" or "[0].url"."""
     return "".join([f"[{key}]" if isinstance(key, int) else f".{key}" for key in keys])

@@ -47,7 +47,8 @@ def compare_segments(relation: Relation, one: Segment, another: Segment, context
     whole = Change(Topic.ITEM, ChangeKind.CHANGED, one.location, another.location, name=one.kind)
     equivalence = context.equivalence
     if equivalence.opaque(one.item) and equivalence.opaque(another.item):
-        yield from [replace(whole, reason=Same.OPAQUE)] if one.item != another.item else []
+        if one.item != another.item:
+            yield replace(whole, reason=Same.OPAQUE)
         return
     if relation is Relation.RECAST:
         yield replace(whole, reason=Reason.ROLE)

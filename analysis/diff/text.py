@@ -10,7 +10,7 @@ from typing import Literal
 
 from rapidfuzz.distance import Indel
 
-type Change = Literal["same", "removed", "added"]
+type Edit = Literal["same", "removed", "added"]
 type _Stretch = tuple[bool, str, str]  # whether it is the same, and its text before and after
 
 # Thai, Lao, Myanmar, Khmer, kana and Han put no space between words, so each character stands for one.
@@ -18,7 +18,7 @@ _UNSPACED = "\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff\u
 _WORD = re.compile(rf"[^\W{_UNSPACED}]+|\s+|.", re.DOTALL)
 _WORD_ONLY = re.compile(rf"[^\W{_UNSPACED}]+|[{_UNSPACED}]")
 _SENTENCE = re.compile(r"[^\n.,;\u3002\uff0c]*[\n.,;\u3002\uff0c]+|[^\n.,;\u3002\uff0c]+")
-_SENTENCES_IN_A_PASSAGE = 64
+_SENTENCES_IN_A_BLOCK = 64
 
 # Aligning n units with m takes n * m bits and as many steps, 64 at a time.
 _MOST_CELLS = 400_000_000
@@ -35,31 +35,31 @@ def similarity(one: str, another: str) -> float:
 
     Long texts are compared by their pairs of neighbouring words, which takes linear time.
     """
-    ours, theirs = words(one), words(another)
-    if min(len(ours), len(theirs)) <= _MOST_ALIGNED_WORDS:
-        return Indel.normalized_similarity(ours, theirs)
-    return 2 * (Counter(pairwise(ours)) & Counter(pairwise(theirs))).total() / (len(ours) + len(theirs) - 2)
+    first, second = words(one), words(another)
+    if min(len(first), len(second)) <= _MOST_ALIGNED_WORDS:
+        return Indel.normalized_similarity(first, second)
+    return 2 * (Counter(pairwise(first)) & Counter(pairwise(second))).total() / (len(first) + len(second) - 2)
 
 
-def word_diff(before: str, after: str) -> list[tuple[Change, str]]:
+def word_diff(before: str, after: str) -> list[tuple[Edit, str]]:
     """Without "added" the pieces spell `before`, and without "removed" `after`.
 
-    Texts too long to align word by word are aligned by sentence or passage first, so time stays in step with length.
+    Texts too long to align word by word are aligned by sentence or block first, so time stays in step with length.
     """
-    pieces: list[tuple[Change, str]] = []
-    stretches = _align(before, after, (_WORD.findall, _SENTENCE.findall, _passages))
+    pieces: list[tuple[Edit, str]] = []
+    stretches = _align(before, after, (_WORD.findall, _SENTENCE.findall, _blocks))
     for same, run in groupby(_without_islands(stretches), itemgetter(0)):
         _, olds, news = zip(*run, strict=True)
         pieces += [("same", "".join(olds))] if same else [("removed", "".join(olds)), ("added", "".join(news))]
     return [piece for piece in pieces if piece[1]]
 
 
-def _passages(text: str) -> list[str]:
+def _blocks(text: str) -> list[str]:
     """Runs of sentences. A sentence's own text says whether it ends a run, so an edit moves no later boundary."""
     ends = [
         found.end()
         for found in _SENTENCE.finditer(text)
-        if zlib.crc32(found[0].encode(errors="replace")) % _SENTENCES_IN_A_PASSAGE == 0
+        if zlib.crc32(found[0].encode(errors="replace")) % _SENTENCES_IN_A_BLOCK == 0
     ]
     return [text[start:end] for start, end in pairwise([0, *ends, len(text)])]
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import Any
 
-from tapdiff.analysis.diff.change import Change, ChangeKind, Location, Reason, Row, Topic
+from tapdiff.analysis.diff.change import Change, ChangeKind, Location, Reason, Row, Topic, value_row
 from tapdiff.analysis.diff.equivalence import Same
 from tapdiff.analysis.diff.json_values import struct_fields
 from tapdiff.tap.model import Usage
@@ -31,7 +31,7 @@ def diff_usage(source: Usage | None, target: Usage | None) -> Iterator[Row[Locat
 def _row(name: str, source: Location, target: Location, reason: Reason | Same | None = None) -> Row[Location]:
     kind = ChangeKind.between(source.value, target.value)
     found = [Change(Topic.USAGE, kind, source, target, reason, name)] if source.value != target.value else []
-    return Row.of([source] * (source.value is not None), [target] * (target.value is not None), found)
+    return value_row(source, target, found)
 
 
 def _counts(source: Usage, target: Usage) -> Iterator[Row[Location]]:

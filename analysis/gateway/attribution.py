@@ -66,7 +66,7 @@ def _uncovered(rule: Rule, hit: Hit, own: Hits, reason: str | None) -> bool:
 
 def _from_upstream(call: CheckedCall, own: Hits) -> Iterator[tuple[Rule, Hit]]:
     graded = call.graded
-    in_request = {entry.severity for entry in graded.reported if not entry.aspect.in_response} - {"note"}
+    request_differs = any(entry.severity == "error" and not entry.aspect.in_response for entry in graded.reported)
     # What the gateway did to the response came later, so it explains nothing upstream.
     causes = [(rule, hit) for rule, hit in own if rule.family != RESPONSE_FAMILY]
     for rule, hit in call.on_upstream:
@@ -75,10 +75,10 @@ def _from_upstream(call: CheckedCall, own: Hits) -> Iterator[tuple[Rule, Hit]]:
             source: Party = "model" if party == "model" else "provider"
             yield rule, _attributed(rule, hit, "Upstream of the gateway", source, lesser=True)
             continue
-        reason = "the gateway's change to the request is an error already" if "error" in in_request else None
+        reason = "the gateway's change to the request is an error already" if request_differs else None
         if not _uncovered(rule, hit, causes, reason or _reported_elsewhere(rule, hit, call.on_client, graded)):
             continue
-        if rule.stage is Stage.CONTENT and not in_request:  # such as an answer cut off at the app's own limit
+        if rule.stage is Stage.CONTENT:  # it follows from a field that crossed unchanged, such as an output limit
             yield rule, _attributed(rule, hit, "In the app's own request", "app", lesser=True)
         else:
             # The client got no reasoning item that it could have sent back.

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from functools import lru_cache
 
 from tapdiff.analysis.diff import Change, ChangeKind, Location, Reason, Topic
 from tapdiff.analysis.diff.change import path_suffix
@@ -43,6 +44,7 @@ def name_everything(findings: Iterable[Finding]) -> None:
             finding.message += f" The same goes for {listed(others, most=_MOST_NAMED)}."
 
 
+@lru_cache(maxsize=1 << 14)  # an agent's history has the same entries in every turn
 def short_name(entry: Graded) -> str:
     """Return how a list names an entry."""
     assert entry.change
@@ -202,7 +204,8 @@ def _is_public(change: Change) -> bool:
     if change.topic is Topic.ITEM:
         return bool(keys) and keys[0] in _PUBLIC_ITEM_KEYS and (keys[0] != "name" or change.name == "call")
     if change.topic is Topic.TOOL:
-        return keys in ((), ("name",), ("strict",)) or keys[-1] == "type" or keys[-1] == "required"
+        is_subschema = any(isinstance(location.value, dict) for location in change.locations)  # of a property so named
+        return keys in ((), ("name",), ("strict",)) or (keys[-1] in ("type", "required") and not is_subschema)
     if change.topic in (Topic.FINISH, Topic.USAGE):
         return True
     field = None if "schema" in keys or "description" in keys else field_named(change.name)

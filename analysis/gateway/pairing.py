@@ -41,13 +41,13 @@ type _Key = Callable[[Call], Hashable]
 
 
 @dataclass(frozen=True)
-class Pairing:
+class GatewayPairing:
     proxied_calls: list[ProxiedCall]
     client_only: list[Call]
     upstream_only: list[Call]
 
 
-def pair(client: Traffic, upstream: Traffic) -> Pairing:
+def pair(client: Traffic, upstream: Traffic) -> GatewayPairing:
     pairer = _Pairer(api_calls(client), api_calls(upstream))
     pairer.by_id()
     pairer.set_clocks()
@@ -63,7 +63,7 @@ def pair(client: Traffic, upstream: Traffic) -> Pairing:
     pairer.attach_attempts(timed=False, answered=False)
     pairer.by_content(LAST_RESORT, timed=False)
     proxied_calls = sorted(pairer.proxied_calls, key=lambda proxied: proxied.client.number)
-    return Pairing(proxied_calls, list(pairer.clients), list(pairer.upstreams))
+    return GatewayPairing(proxied_calls, list(pairer.clients), list(pairer.upstreams))
 
 
 class _Pairer:

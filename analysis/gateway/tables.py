@@ -18,7 +18,7 @@ from tapdiff.tap.model import Call
 
 _TONES: dict[Severity | None, Tone] = {"error": "bad", "warning": "warning", "note": "plain", None: "plain"}
 _RANKS: dict[Severity | None, int] = {"error": 0, "warning": 1, "note": 2, None: 3}
-_EQUIVALENCES: dict[object, str] = {
+_EQUIVALENCES: dict[Reason | Same | None, str] = {
     Same.DEFAULT: "the default",
     Same.EMPTY: "empty",
     Same.SECOND_NAME: "a second name for it",

@@ -5,7 +5,7 @@ from collections.abc import Hashable
 from dataclasses import dataclass, field
 
 from tapdiff.analysis.gateway.fingerprint import fingerprint
-from tapdiff.analysis.gateway.pairing import Pairing
+from tapdiff.analysis.gateway.pairing import GatewayPairing
 from tapdiff.analysis.gateway.proxied_call import caller_left, server_failed
 from tapdiff.tap.model import Call
 from tapdiff.tap.outcome import describe
@@ -26,7 +26,7 @@ class Coverage:
     unexplained: list[Call] = field(default_factory=list)
 
 
-def explain_unpaired(pairing: Pairing, min_paired: float) -> Coverage:
+def explain_unpaired(pairing: GatewayPairing, min_paired: float) -> Coverage:
     """Return the unpaired calls by the reason that they have no counterpart, and log each reason."""
     coverage = Coverage(len(pairing.proxied_calls), min_paired, pairing.upstream_only)
     forwarded = [proxied.client for proxied in pairing.proxied_calls] if pairing.client_only else []

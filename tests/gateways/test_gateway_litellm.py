@@ -3,7 +3,7 @@
 import openai
 import pytest
 
-from tests.gateways.hop import Hop, fields, finding, judged, scripted_provider, serious
+from tests.gateways.both_sides import BothSides, fields, finding, gateway_report, scripted_provider, serious
 from tests.support import traffic
 
 ORDER_TOOL = traffic.tool("get_order", description="Look up an order.", strict=True)
@@ -13,9 +13,9 @@ PDF = {"type": "input_file", "filename": "invoice.pdf", "file_data": "data:appli
 @pytest.fixture(scope="module")
 def through(start_litellm):
     with scripted_provider() as provider:
-        hop = Hop(provider.base_url)
-        url = start_litellm(hop.behind, traffic.MODEL)
-        yield lambda capture: hop.recorded(capture, url)
+        sides = BothSides(provider.base_url)
+        url = start_litellm(sides.behind, traffic.MODEL)
+        yield lambda capture: sides.recorded(capture, url)
 
 
 def test_translating_drops_fields_and_echoes_most_of_them(through, tmp_path):
@@ -36,7 +36,7 @@ def test_translating_drops_fields_and_echoes_most_of_them(through, tmp_path):
             truncation="auto",
             user="user-1",
         )
-    report = judged(tmp_path)
+    report = gateway_report(tmp_path)
     echoed = {"metadata", "store", "truncation", "user", "text.verbosity", "text.format.description"}
     assert fields(report, "Echoed") == echoed | {"reasoning.summary"}
     assert fields(report, "Dropped") == {"include[reasoning.encrypted_content]", "max_tool_calls"}
@@ -48,7 +48,7 @@ def test_translating_rewrites_developer_and_strict(through, tmp_path):
     asked = [{"role": "developer", "content": "Be brief."}, traffic.user("Hello.")]
     with through(tmp_path) as client:
         client.responses.create(model="to-chat", input=asked, tools=[traffic.tool("get_order")])
-    report = judged(tmp_path)
+    report = gateway_report(tmp_path)
     assert serious(report) == {"gateway-changed-tool"}
     assert "developer became system" in finding(report, "gateway-changed-input")["message"]
     assert "strict of the tool get_order from omitted to false" in finding(report, "gateway-changed-tool")["message"]
@@ -58,7 +58,7 @@ def test_a_stream_that_broke_off_is_reported_as_completed(through, tmp_path):
     with through(tmp_path) as client:
         *_, last = client.responses.create(model="to-chat", input="Start, then break off.", stream=True)
     assert last.type == "response.completed"
-    assert serious(judged(tmp_path)) == {"gateway-masked-error", "gateway-invented-usage"}
+    assert serious(gateway_report(tmp_path)) == {"gateway-masked-error", "gateway-invented-usage"}
 
 
 def test_a_chain_is_refused_by_the_gateway_itself(through, tmp_path):
@@ -66,7 +66,7 @@ def test_a_chain_is_refused_by_the_gateway_itself(through, tmp_path):
         first = client.responses.create(model="to-chat", input="My name is Ada.")
         with pytest.raises(openai.BadRequestError):
             client.responses.create(model="to-chat", input="What is my name?", previous_response_id=first.id)
-    report = judged(tmp_path)
+    report = gateway_report(tmp_path)
     assert serious(report) == {"gateway-refused-call"}
     assert "previous_response_id" in finding(report, "gateway-refused-call")["message"]
     assert len(report["pairs"]) == 1
@@ -79,7 +79,7 @@ def test_a_tool_round_trip_loses_nothing_but_the_event_lines(through, tmp_path, 
         (call,) = client.responses.create(model=model, input=history, tools=[ORDER_TOOL]).output
         history += [call.model_dump(exclude_none=True), traffic.function_output(call.model_dump(), "in transit")]
         list(client.responses.create(model=model, input=history, tools=[ORDER_TOOL], stream=True))
-    report = judged(tmp_path)
+    report = gateway_report(tmp_path)
     assert serious(report) == {"event-name-wrong"}
     assert finding(report, "event-name-wrong")["at_fault"] == "gateway"
     assert [(pair["before_seq"], pair["after_seq"]) for pair in report["pairs"]] == [(1, 1), (2, 2)]
@@ -89,7 +89,7 @@ def test_a_chain_with_the_gateways_own_ids_is_faithful(through, tmp_path):
     with through(tmp_path) as client:
         first = client.responses.create(model="passed", input="My name is Ada.")
         client.responses.create(model="passed", input="What is my name?", previous_response_id=first.id)
-    report = judged(tmp_path)
+    report = gateway_report(tmp_path)
     assert serious(report) == set()
     assert "previous_response_id" in fields(report, "Translated")
 
@@ -97,7 +97,7 @@ def test_a_chain_with_the_gateways_own_ids_is_faithful(through, tmp_path):
 def test_chat_translated_to_responses_is_stored_unasked(through, tmp_path):
     with through(tmp_path) as client:
         client.chat.completions.create(model="to-responses", messages=[traffic.system("Be brief."), traffic.user("Hi")])
-    report = judged(tmp_path)
+    report = gateway_report(tmp_path)
     assert serious(report) == {"gateway-changed-field"}
     assert fields(report, "Changed") == {"store", "model"}
 
@@ -105,7 +105,7 @@ def test_chat_translated_to_responses_is_stored_unasked(through, tmp_path):
 def test_a_fall_back_is_one_pair(through, tmp_path):
     with through(tmp_path) as client:
         client.chat.completions.create(model="falls-back", messages=[traffic.user("Hello.")])
-    report = judged(tmp_path)
+    report = gateway_report(tmp_path)
     assert f"from retired to {traffic.MODEL} after HTTP 404" in finding(report, "gateway-retried")["message"]
     assert [(pair["before_seq"], pair["after_seq"]) for pair in report["pairs"]] == [(1, 2)]
     assert report["passed"]

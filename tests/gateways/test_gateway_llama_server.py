@@ -1,20 +1,20 @@
 """`gateway` on a healthy nginx in front of the real llama-server, with a real model."""
 
-from tests.gateways.hop import Hop, judged
+from tests.gateways.both_sides import BothSides, gateway_report
 from tests.support import traffic
 
 
 def test_the_servers_faults_are_not_laid_at_the_gateway(start_nginx, llama_server, tmp_path):
-    hop = Hop(llama_server)
+    sides = BothSides(llama_server)
     ask = {"model": "small", "max_output_tokens": 16}
     answer_format = {"type": "json_schema", "name": "city", "schema": traffic.schema("city"), "strict": True}
-    with hop.recorded(tmp_path, start_nginx(hop.behind).healthy) as client:
+    with sides.recorded(tmp_path, start_nginx(sides.behind).healthy) as client:
         question = {"input": "What is the capital of France?", "text": {"format": answer_format}}
         answer = client.responses.create(**ask | question | {"max_output_tokens": 200})
         client.responses.create(input="Write a long story about a lighthouse.", **ask)
         list(client.responses.create(input="Say hello.", stream=True, **ask))
     assert "Paris" in answer.output_text
-    report = judged(tmp_path)
+    report = gateway_report(tmp_path)
     serious = [finding for finding in report["findings"] if finding["severity"] != "note"]
     assert {finding["at_fault"] for finding in serious} == {"provider"}
     for word in ("text.format", "max_output_tokens", "output_index"):

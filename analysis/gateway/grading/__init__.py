@@ -9,7 +9,7 @@ from tapdiff.analysis.diff import IgnoredFields, diff_requests, diff_responses
 from tapdiff.analysis.diff.tools import renamed_tools
 from tapdiff.analysis.gateway.fingerprint import fingerprint
 from tapdiff.analysis.gateway.grading.graded import Direction, Graded, Protocols
-from tapdiff.analysis.gateway.grading.history import Histories, grade_history
+from tapdiff.analysis.gateway.grading.history import ProxiedTurn, grade_history
 from tapdiff.analysis.gateway.grading.response import grade_response, upstream_items
 from tapdiff.analysis.gateway.grading.settings import grade_headers, grade_query, grade_settings
 from tapdiff.analysis.gateway.grading.tools import grade_tools
@@ -61,13 +61,13 @@ class Grader:
             if sent.method == "GET":
                 yield from grade_query(direction)
             if sent.request and forwarded.request:
-                histories = Histories(_turn(sent, self._client), _turn(forwarded, self._upstream))
-                request = diff_requests(sent, forwarded, self._in_request, histories.items())
+                turns = ProxiedTurn(_turn(sent, self._client), _turn(forwarded, self._upstream))
+                request = diff_requests(sent, forwarded, self._in_request, turns.items())
                 client_names = {after: before for before, after in renamed_tools(request.tools).items()}
                 yield from grade_settings(direction, request.settings)
                 yield from grade_headers(direction)
                 yield from grade_tools(direction, request.tools)
-                yield from grade_history(direction, histories, request.items, self._upstream_of)
+                yield from grade_history(direction, turns, request.items, self._upstream_of)
         client, upstream = call.client, call.upstream
         if call.compares_responses:
             direction = Direction(upstream, client, Protocols(response_adapter(upstream), response_adapter(client)))

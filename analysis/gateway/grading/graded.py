@@ -5,7 +5,7 @@ from enum import Enum, auto
 from functools import lru_cache
 from typing import NamedTuple
 
-from tapdiff.analysis.diff import Change, ChangeKind, Location, Reason
+from tapdiff.analysis.diff import Change, ChangeKind, Location, Reason, Same
 from tapdiff.analysis.diff.paths import without_positions
 from tapdiff.analysis.findings.finding import Severity
 from tapdiff.tap.model import Call
@@ -91,8 +91,8 @@ class Graded:
     target_protocol: Adapter | None = None
 
     @property
-    def reason(self) -> object:
-        return self.change and self.change.reason
+    def reason(self) -> Reason | Same | None:
+        return self.change.reason if self.change else None
 
     @property
     def locations(self) -> list[Location]:

@@ -19,8 +19,8 @@ _PREVIOUS = "previous_response_id"
 
 
 @dataclass(frozen=True)
-class Histories:
-    """The client's turn and the upstream's."""
+class ProxiedTurn:
+    """The client's turn and the upstream's, of one proxied call."""
 
     client: Turn
     upstream: Turn
@@ -55,22 +55,22 @@ def _stored(item: Item) -> Item:
 
 
 def grade_history(
-    direction: Direction, histories: Histories, items: Diff[Item], upstream_of: Mapping[Call, Call]
+    direction: Direction, turns: ProxiedTurn, items: Diff[Item], upstream_of: Mapping[Call, Call]
 ) -> list[Graded]:
     """Return the entries for a request's items, and for its link to a stored conversation."""
-    sent, forwarded = histories.chains
+    sent, forwarded = turns.chains
     entries = _without_captions(grade_items(Aspect.INPUT, items, direction.protocols))
     if sent and forwarded:
-        entries = [_chain_kept(direction, histories, upstream_of), *_with_stored_duplicates(entries, histories.client)]
+        entries = [_chain_kept(direction, turns, upstream_of), *_with_stored_duplicates(entries, turns.client)]
     elif sent:
-        entries = _chain_replayed(direction, histories.client, sent, items, entries)
+        entries = _chain_replayed(direction, turns.client, sent, items, entries)
     elif forwarded:
         change = Change(Topic.SETTING, ChangeKind.ADDED, None, _location(forwarded), name=forwarded.name or "")
         entries.append(graded(Aspect.HISTORY, change, Grade(None, "in place of the history"), direction.protocols))
     if bool(sent) != bool(forwarded):  # the system prompt has no fixed place among stored items
         entries = [entry for entry in entries if entry.reason is not Reason.SYSTEM_MOVED]
-    entries = _without_references(entries, histories)
-    entries = _with_call_ids(entries, histories)
+    entries = _without_references(entries, turns)
+    entries = _with_call_ids(entries, turns)
     return [*(_with_echo(entry, direction) for entry in entries), *_split_calls(direction)]
 
 
@@ -130,14 +130,14 @@ def _with_stored_duplicates(entries: list[Graded], turn: Turn) -> list[Graded]:
     return list(map(regraded, entries))
 
 
-def _chain_kept(direction: Direction, histories: Histories, upstream_of: Mapping[Call, Call]) -> Graded:
+def _chain_kept(direction: Direction, turns: ProxiedTurn, upstream_of: Mapping[Call, Call]) -> Graded:
     """A gateway may give out response ids of its own, but must turn them back into the upstream's."""
-    client, (sent, forwarded) = histories.client, histories.chains
+    client, (sent, forwarded) = turns.client, turns.chains
     assert sent and forwarded
     expected = None
     if sent.name == forwarded.name == _PREVIOUS:
         earlier = client.parent and upstream_of.get(client.parent.call)
-        keeps_ids = client.response.id is not None and client.response.id == histories.upstream.response.id
+        keeps_ids = client.response.id is not None and client.response.id == turns.upstream.response.id
         expected = (earlier and earlier.response.id) or (keeps_ids and sent.value)
     if not expected or forwarded.value == expected:
         return arrived(Aspect.HISTORY, sent.path, sent.path, reshaped=sent != forwarded)
@@ -162,14 +162,14 @@ def _chain_replayed(
     return [graded(Aspect.HISTORY, change, grade, direction.protocols), *others]
 
 
-def _without_references(entries: list[Graded], histories: Histories) -> list[Graded]:
+def _without_references(entries: list[Graded], turns: ProxiedTurn) -> list[Graded]:
     """What one side only refers to, and the capture does not show, the other side may write out."""
-    sent, forwarded = histories.chains
-    if not (sent and forwarded) and _refers(histories.client, sent):
+    sent, forwarded = turns.chains
+    if not (sent and forwarded) and _refers(turns.client, sent):
         written_out = any(map(_is_new_dialogue, entries))
         entries = [entry for entry in entries if not _is_new(entry) and not (written_out and _is_lost_reference(entry))]
-    if not sent and histories.client.sent and _refers(histories.upstream, forwarded):
-        entries = [entry for entry in entries if not _may_be_stored(entry, histories.client.sent[-1])]
+    if not sent and turns.client.sent and _refers(turns.upstream, forwarded):
+        entries = [entry for entry in entries if not _may_be_stored(entry, turns.client.sent[-1])]
     return entries
 
 
@@ -187,15 +187,15 @@ def _may_be_stored(entry: Graded, last: Item) -> bool:
     return lost is not None and lost.item != last and not lost.item.outside_history
 
 
-def _with_call_ids(entries: list[Graded], histories: Histories) -> list[Graded]:
+def _with_call_ids(entries: list[Graded], turns: ProxiedTurn) -> list[Graded]:
     """A gateway may rename a tool call with its result. In a chain, a result needs the id that the upstream gave."""
     renamed = {entry for entry in entries if is_call_id(entry.change) and not entry.severity}
     if not renamed:
         return entries
     calls, results = (
-        {item.call_id for item in histories.items()[0] if item.kind == kind} for kind in ("tool_call", "tool_result")
+        {item.call_id for item in turns.items()[0] if item.kind == kind} for kind in ("tool_call", "tool_result")
     )
-    parent = histories.upstream.parent if histories.upstream.chained else None
+    parent = turns.upstream.parent if turns.upstream.chained else None
     upstream_ids = {item.call_id for item in parent.output} if parent else set()
 
     def regraded(entry: Graded) -> Graded:
@@ -210,12 +210,12 @@ def _with_call_ids(entries: list[Graded], histories: Histories) -> list[Graded]:
 
 
 def _with_echo(entry: Graded, direction: Direction) -> Graded:
-    lost, echo = entry.severity and _whole(entry, ChangeKind.REMOVED), direction.source.response.echo
-    return (
-        replace(entry, treatment=Treatment.ECHOED)
-        if lost and lost.item.outside_history and echo and echo.items
-        else entry
-    )
+    """Return the entry as echoed if it is a lost system prompt that the client's response repeats."""
+    echo = direction.source.response.echo
+    if not (echo and echo.items and entry.severity):
+        return entry
+    lost = _whole(entry, ChangeKind.REMOVED)
+    return replace(entry, treatment=Treatment.ECHOED) if lost and lost.item.outside_history else entry
 
 
 def _split_calls(direction: Direction) -> Iterator[Graded]:

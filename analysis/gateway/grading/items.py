@@ -18,7 +18,7 @@ from tapdiff.tap.protocols.base import Adapter, Feature
 STORED = "(history)"  # the path given to items that a server holds for a chain, as they are in no body
 
 _OUT_OF_ORDER = "It is out of order, behind something that followed it."
-_BY_REASON: dict[object, Grade] = {
+_BY_REASON: dict[Reason | Same | None, Grade] = {
     Reason.REORDERED: Grade("error", _OUT_OF_ORDER),
     Reason.SYSTEM_MOVED: Grade("warning", _OUT_OF_ORDER),
     Reason.REASONING_MOVED: Grade("warning", _OUT_OF_ORDER),
@@ -126,14 +126,13 @@ def _grade_changes(aspect: Aspect, row: Row[Item], protocols: Protocols) -> Iter
             # Many servers of other protocols know only system.
             grade = Grade("note" if protocols.differ else "warning", "The role developer became system.")
             yield graded(aspect, change, grade, protocols, field=field_of_segment(location))
-        elif change.keys and (
-            grade_of_field := _BY_REASON.get(change.reason) or _field(aspect, change, segment, protocols)
-        ):
-            yield graded(aspect, change, grade_of_field, protocols)
-        elif change.kind is ChangeKind.REMOVED and segment.item.choice and not change.keys:
+        elif change.keys:
+            if grade_of_field := _BY_REASON.get(change.reason) or _field(aspect, change, segment, protocols):
+                yield graded(aspect, change, grade_of_field, protocols)
+        elif change.kind is ChangeKind.REMOVED and segment.item.choice:
             subject = f"choices[{segment.item.choice}]"
             yield graded(aspect, change, Grade("error"), protocols, field="choices[]", subject=subject)
-        elif not change.keys:
+        else:
             grade = _BY_REASON.get(change.reason) or _content(aspect, change, segment, protocols)
             yield graded(aspect, change, grade, protocols, field=field_of_segment(location))
 

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import lru_cache
 
 from tapdiff.analysis.diff.segments import segment_at
 from tapdiff.analysis.findings.finding import Hit, Rule, Severity, Stage
@@ -119,7 +120,7 @@ _TABLE: dict[tuple[Aspect, tuple[Treatment, ...]], Rule] = {
     (Aspect.INPUT, (Treatment.CHANGED,)): _rule(
         "gateway-changed-input",
         "error",
-        """Something that the model reads was rewritten, reordered, or given to another speaker.
+        """Something that the model reads was rewritten, reordered, or given to another role.
 
         The pieces of one turn may change places, and system text may move to the top. An attachment counts as changed
         if it went upstream in a form that cannot be read, such as a `file_url` given as a `file_id`, and reasoning if
@@ -160,8 +161,8 @@ _TABLE: dict[tuple[Aspect, tuple[Treatment, ...]], Rule] = {
         """The client got text or a tool call that the upstream did not send in that form.
 
         That covers rewritten text and arguments, a refusal or reasoning passed off as text, items given twice, another
-        `encrypted_content`, and tool call ids that can no longer be told apart. A gateway may swap those two if a later
-        request shows that it turns them back. A usage chunk that a Chat client did not ask for is a warning.
+        `encrypted_content`, and tool call ids that are no longer distinct. A gateway may replace those two if a later
+        request shows that it restores them. A usage chunk that a Chat client did not ask for is a warning.
         """,
         fix="Look for a guardrail in the gateway. Without one, its translation is at fault.",
         explains=_SPOILT_OUTPUT,
@@ -169,7 +170,7 @@ _TABLE: dict[tuple[Aspect, tuple[Treatment, ...]], Rule] = {
     (Aspect.FINISH, (Treatment.CHANGED, Treatment.DROPPED)): _rule(
         "gateway-changed-finish",
         "error",
-        """The client was told that the answer ended in another way than it did.
+        """The client's response says that the answer ended in another way than it did.
 
         Most often an answer that the output limit or a content filter cut short is reported as complete.
         """,
@@ -222,6 +223,7 @@ def _changes(call: CheckedCall) -> Iterator[tuple[str, Hit]]:
         yield name, NamingHit(message, shown, cause, severity, calls=(call.graded.proxied.client,), names=names)
 
 
+@lru_cache(maxsize=1 << 14)
 def _cause(entry: Graded) -> str:
     """Return what the changes that make one finding have in common."""
     if entry.aspect is Aspect.USAGE or (entry.aspect is Aspect.FIELD and entry.severity != "error"):

@@ -182,7 +182,7 @@ def upstream_failed(call: CheckedCall) -> Iterator[Hit]:
     fix="Have the gateway pass failures on. Until then, the app cannot tell a broken answer from a whole one.",
 )
 def gateway_masked_error(call: CheckedCall) -> Iterator[Hit]:
-    """The upstream failed or broke off, and the client was not told.
+    """The upstream failed or broke off, and the client got no error.
 
     The client got a normal ending, or a stream that stops without the error that the upstream gave.
     """

@@ -47,7 +47,7 @@ def _answer(peer):
     return None
 
 
-class Hop:
+class BothSides:
     """Point a gateway at `behind`, then record through it."""
 
     def __init__(self, provider_url):
@@ -63,7 +63,7 @@ class Hop:
                 yield client
 
 
-def judged(capture):
+def gateway_report(capture):
     return reported("gateway", capture / "client", capture / "upstream")
 
 
@@ -77,5 +77,5 @@ def finding(report, rule):
     return found
 
 
-def fields(report, fate):
-    return {row["Field"] for row in report["tables"]["fates"] if row[fate]}
+def fields(report, column):
+    return {row["Field"] for row in report["tables"]["fates"] if row[column]}
