@@ -7,7 +7,7 @@ from tapdiff.analysis.check.rules.sdk_claims import crash_claim
 from tapdiff.analysis.check.stream_index import StreamIndex
 from tapdiff.analysis.check.subject import Subject
 from tapdiff.analysis.findings.evidence import at_event, in_event, in_header, in_request, missing_event
-from tapdiff.analysis.findings.finding import Hit, Stage
+from tapdiff.analysis.findings.finding import Evidence, Hit, Stage
 from tapdiff.analysis.findings.formatting import counted
 from tapdiff.tap.exchange import header
 from tapdiff.tap.model import Call, FramingError, Stream
@@ -39,6 +39,13 @@ def _frames_run_together(stream: Stream) -> bool:
     return len(last) > 1 and last[0].kind == "unterminated" and last[1].excerpt != last[0].excerpt
 
 
+def _early_end(call: Call, stream: Stream) -> tuple[Evidence, ...]:
+    """Return the last event that came, and the one that should have ended the stream."""
+    last, awaited = stream.steps[-1], response_adapter(call).paths.terminal_event
+    last_event = at_event(call, last.position + last.count - 1, "type", last.type)
+    return last_event, missing_event(call, stream.events, awaited)
+
+
 @CALL_RULES.rule(
     "error",
     "server",
@@ -65,7 +72,7 @@ def stream_never_finished(subject: Subject) -> Iterator[Hit]:
         f"{f'and no {DONE}' if has_marker else 'or other terminal event'}: "
         f"the answer {'may be' if item_closed else 'is'} truncated.{_CONNECTION_ENDINGS.get(call.ending, '')}"
         + crash_claim(call, python=not has_marker, node=has_marker),
-        (in_event(call, last), missing_event(call, stream.events, protocol.paths.terminal_event)),
+        _early_end(call, stream),
     )
 
 
@@ -80,7 +87,7 @@ def stream_abandoned(call: Call, index: StreamIndex) -> Iterator[Hit]:
         return
     last, awaited = index.steps[-1], response_adapter(call).paths.terminal_event
     message = f"The app closed the stream after {last.type}, before {awaited}."
-    evidence = (in_event(call, last), missing_event(call, index.stream.events, awaited))
+    evidence = _early_end(call, index.stream)
     if outcome(call) is Outcome.CLIENT_CLOSED:
         yield Hit(message, evidence)
     elif outcome(call) is Outcome.STALLED:
@@ -193,7 +200,7 @@ def stream_buffered(call: Call, index: StreamIndex) -> Iterator[Hit]:
         yield Hit(
             f"Something along the way buffers the stream: {found}."
             + (f" It is compressed with {encoding}, a common cause." if encoding else ""),
-            (in_event(call, stream.steps[0]), *([in_header(call, "content-encoding", encoding)] if encoding else [])),
+            (at_event(call, None, "", found), *([in_header(call, "content-encoding", encoding)] if encoding else [])),
         )
 
 

@@ -211,6 +211,8 @@ def event_name_wrong(call: Call, index: StreamIndex) -> Iterator[Hit]:
     send no `event:` lines at all. In a pasted stream, which may have lost them, that is a note.
     """
     misnamed = [step for step in index.steps if step.event_name is not None and step.type in EVENTS]
+    if not call.url:  # pasting may leave spaces at the ends of lines
+        misnamed = [step for step in misnamed if (step.event_name or "").strip() != step.type]
     if not misnamed or call.socket:
         return
     if step := next((step for step in misnamed if step.event_name), None):

@@ -1,4 +1,4 @@
-from tests.support.judging import Case, each, verdicts, without
+from tests.support.judging import Case, each, findings, verdicts, without
 from tests.support.traffic import (
     chat_chunks,
     chat_usage,
@@ -113,3 +113,9 @@ def test_a_harmless_framing_fault_hides_no_other():
 
 def test_a_frame_without_data_after_the_marker_is_never_read():
     assert verdicts(raw(BODY + b"data: [DONE]\n\nevent: ping\n\n")) == []
+
+
+def test_a_truncated_stream_cites_its_last_event_and_a_buffered_one_the_whole_stream():
+    [truncated], [buffered] = findings(stream(EVENTS[:7])), findings(paced(EVENTS, lambda _: 3000))
+    assert [evidence.event for evidence in truncated.evidence] == [6, 7]
+    assert buffered.evidence[0].where == "stream"

@@ -25,9 +25,9 @@ def broken(verdict, words, events):
     return Case(verdict, words, stream(events), stream(TWO_ITEMS))
 
 
-def framed(name_of):
+def framed(name_of, **wire):
     body = "".join(f"{name_of(event)}data: {json.dumps(event)}\n\n" for event in EVENTS).encode()
-    return stream(EVENTS, response_body=body, piece_sizes=[], piece_times_us=[])
+    return stream(EVENTS, response_body=body, piece_sizes=[], piece_times_us=[], **wire)
 
 
 REASONING = {"type": "reasoning", "id": "rs_1", "summary": []}
@@ -109,3 +109,11 @@ def test_the_codex_backend_is_known_by_its_header_where_the_url_was_scrubbed():
     assert verdicts(stream(events, **scrubbed)) == ["error final-output-empty", "warning event-unknown"]
     codex = scrubbed | {"request_headers": [("ChatGPT-Account-Id", "**REDACTED**")]}
     assert verdicts(stream(events, **codex)) == ["note event-unknown", "warning final-output-empty"]
+
+
+def test_a_space_after_the_event_name_counts_only_on_the_wire():
+    def spaced(event):
+        return f"event: {event['type']} \n"
+
+    assert verdicts(framed(spaced)) == ["warning event-name-wrong"]
+    assert verdicts(framed(spaced, url="")) == []
