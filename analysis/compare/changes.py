@@ -30,7 +30,7 @@ from tapdiff.analysis.diff import (
     diff_settings,
     diff_tools,
 )
-from tapdiff.tap.model import ATTACHMENTS, Item, Setting, Tool
+from tapdiff.tap.model import ATTACHMENTS, Item, Request, Setting, Tool
 from tapdiff.tap.model_names import same_model
 from tapdiff.tap.protocols.base import Feature
 from tapdiff.tap.protocols.fields import field_named
@@ -79,15 +79,22 @@ def _changes_by_rule(pair: TurnPair, comparison: Comparison) -> dict[str, list[C
         return {}
     changes = _history_changes(pair, comparison)
     if comparison.same_agent(pair):
-        settings = diff_settings(*pair.requests, _protocols(pair), comparison.equivalences.masked)
+        before, after = map(_without_links, pair.requests)
+        settings = diff_settings(before, after, _protocols(pair), comparison.equivalences.masked)
         changes += _setting_changes(settings, comparison.equivalences.masked)
-        changes += [change for change in tool_diff(pair, comparison).changes if not _searches_anyway(pair, change)]
+        changes += [change for change in _tool_diff(pair, comparison).changes if not _searches_anyway(pair, change)]
         changes += _system_prompt_changes(pair, comparison)
     by_rule = defaultdict(list)
     for change in changes:
         if not comparison.is_ignored(change, rule := rule_for(change)):
             by_rule[rule].append(change)
     return by_rule
+
+
+def _without_links(request: Request) -> Request:
+    """Return a request without settings such as `previous_response_id`. What they supply is compared as history."""
+    settings = [one for one in request.settings if not (field := field_named(one.name)) or field.effect != "state"]
+    return structs.replace(request, settings=tuple(settings))
 
 
 def _protocols(pair: TurnPair) -> tuple[str, str]:
@@ -99,10 +106,7 @@ def _setting_changes(settings: Diff[Setting], equivalence: Masked) -> list[Chang
     changes = []
     for row in settings.rows:
         for change in (*row.changes, *row.equivalences):
-            field = field_named(change.name)
             was, now = (side.value if side else None for side in (change.source, change.target))
-            if field and field.effect == "state":
-                continue  # what a chain supplies is compared as history
             if change.reason is Same.MASKED and (change.name, change.keys) in _NEVER_MASKED:
                 changes.append(replace(change, reason=Reason.SAME_MODEL if same_model(str(was), str(now)) else None))
             elif isinstance(change.reason, Reason) or not (change.reason or equivalence.same_value(was, now)):
@@ -110,7 +114,7 @@ def _setting_changes(settings: Diff[Setting], equivalence: Masked) -> list[Chang
     return changes
 
 
-def tool_diff(pair: TurnPair, comparison: Comparison) -> Diff[Tool]:
+def _tool_diff(pair: TurnPair, comparison: Comparison) -> Diff[Tool]:
     before, after = map(offered_tools, pair.turns)
     return diff_tools(before, after, _protocols(pair), comparison.equivalences.masked)
 
@@ -167,8 +171,10 @@ def _are_identical(before: Sequence[Item], after: Sequence[Item]) -> bool:
 
     Most pairs end here, which saves masking and aligning their texts.
     """
+    if before == after:
+        return True
     if len(before) != len(after) or any(item.kind == "tool_call" for item in before):
-        return before == after  # the diff checks that each result has the id of the right call
+        return False  # the diff checks that each result has the id of the right call
     return list(map(_without_form, before)) == list(map(_without_form, after))
 
 

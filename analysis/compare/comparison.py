@@ -12,7 +12,7 @@ from itertools import pairwise
 from typing import NamedTuple
 
 from tapdiff.analysis.compare.equivalence import Equivalences, ModelOutput
-from tapdiff.analysis.compare.pairing import Pairing
+from tapdiff.analysis.compare.pairing import TurnPairing
 from tapdiff.analysis.compare.text_similarity import TextMatcher
 from tapdiff.analysis.compare.turns import ContextSize, context_sizes, is_user_turn, offered_tools, text_of, tool_calls
 from tapdiff.analysis.conversation.traffic import Traffic
@@ -67,7 +67,7 @@ class Comparison:
         self.equivalences = Equivalences(self.texts.mask, self.model_output)
         self.ignored_fields = IgnoredFields(options.ignore_fields)
         self.ignored_changes: dict[str, dict[str, None]] = defaultdict(dict)  # for each rule, the paths in order
-        self.pairing = Pairing(before, after, self.texts, options.pair_by)
+        self.pairing = TurnPairing(before, after, self.texts, options.pair_by)
         self.pair_of: dict[Turn, TurnPair] = {}
         self.pairs = [self._add_pair(turn) for turn in before.turns if turn in self.pairing.partner]
         if logger.isEnabledFor(logging.DEBUG):

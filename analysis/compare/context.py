@@ -23,7 +23,7 @@ from tapdiff.tap.protocols.registry import request_adapter
 _MAX_LOOKBACK = 200  # turns or items; to look further back on every turn of a broken chain would take quadratic time
 
 
-class Histories(NamedTuple):
+class HistoryEnds(NamedTuple):
     """The ends of a pair's two histories."""
 
     before: Sequence[Item]
@@ -43,9 +43,9 @@ def attachments(items: Sequence[Item]) -> list[Part]:
     return [part for item in items if item.role != "assistant" for part in item.parts if part.kind in ATTACHMENTS]
 
 
-def histories(pair: TurnPair, comparison: Comparison) -> Histories:
+def histories(pair: TurnPair, comparison: Comparison) -> HistoryEnds:
     if _only_new_items_count(pair):
-        return Histories(
+        return HistoryEnds(
             list(filter(in_history, pair.before.new_items)), list(filter(in_history, pair.after.new_items))
         )
     fork = _common_ancestor(pair, comparison)
@@ -61,7 +61,7 @@ def histories(pair: TurnPair, comparison: Comparison) -> Histories:
         if not turn.past_known and (not fork or len(items) < size)
     ]:
         before, after = (items[len(items) - min(*visible, len(items)) :] for items in (before, after))
-    return Histories(before, after, max(sizes) > limit)
+    return HistoryEnds(before, after, max(sizes) > limit)
 
 
 def _only_new_items_count(pair: TurnPair) -> bool:

@@ -21,7 +21,7 @@ PAIR_KEYS = ("x-tapdiff-pair", "tapdiff_pair")
 _CONVINCING_SIMILARITY = 0.8  # two different questions from one template rarely share this many of their words
 
 
-class Pairing(Matches):
+class TurnPairing(Matches):
     """The pairs of two runs, made from the most certain evidence to the least."""
 
     def __init__(self, before: Traffic, after: Traffic, texts: TextMatcher, pair_by: str | None = None) -> None:

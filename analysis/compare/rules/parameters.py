@@ -227,15 +227,15 @@ def storage_changed(pair: TurnPair, comparison: Comparison) -> Iterator[Hit]:
     before, after = pair.turns
     if not changes_for("storage-changed", pair, comparison) or _is_stored(before) == _is_stored(after):
         return
-    evidence, asked = tuple(map(_store_evidence, pair.turns)), after.call.value("store")
+    evidence, requested = tuple(map(_store_evidence, pair.turns)), after.call.value("store")
     if _is_stored(after):
-        confirmed = asked or _reported_store(after)
+        confirmed = requested or _reported_store(after)
         title = request_adapter(after.call).title
-        how = "asks for it with store: true" if asked else f"omits store, which on {title} means true"
+        how = "asks for it with store: true" if requested else f"omits store, which on {title} means true"
         message = f"The provider {'now stores' if confirmed else 'may now store'} these calls. "
         message += f"Before, that was not asked for. After, the app {how}."
         yield Hit(message, evidence, "on", None if confirmed else "note", calls=(after.call,))
-    elif asked:
+    elif requested:
         return  # the server did not apply it, which `check` reports
     elif before.call.value("store"):
         message = "Before, store: true kept these calls. After, they are not stored."
