@@ -6,10 +6,9 @@ cd "$(dirname "$0")/.."
 
 npm install --no-package-lock --no-audit --no-fund --ignore-scripts --prefer-offline --loglevel=error
 PATH="$PWD/node_modules/.bin:$PATH"
-cd templates/script
 
 if [ "${1:-}" = --fix ]; then
-    biome check --write .
+    biome check --write
 fi
 tsc
-biome check --error-on-warnings .
+biome check --error-on-warnings
