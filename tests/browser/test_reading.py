@@ -2,9 +2,11 @@
 
 from playwright.sync_api import expect
 
+from tapdiff.analysis.compare import canary
+from tapdiff.analysis.findings.options import Options
 from tapdiff.analysis.report.html import render_html
 from tests.support import traffic as t
-from tests.support.pages import PIXEL, checked, compared
+from tests.support.pages import PIXEL, checked, compared, stored
 
 
 def test_the_sides_stand_beside_each_other_with_the_changed_words_marked(visit, report):
@@ -65,3 +67,9 @@ def test_an_inline_image_is_drawn_and_a_remote_one_only_named(visit, tmp_path):
     page = visit(render_html(checked(tmp_path, sent)), "#view=calls")
     expect(page.locator("img")).to_have_js_property("naturalWidth", 1)
     expect(page.locator(".attachment").last).to_contain_text(urls[1])
+
+
+def test_the_tiles_of_a_canary_show_its_error_rate(visit, tmp_path):
+    calls = [t.on_chat("One?", t.completion("1.")), t.on_responses("Two?", t.api_error(), {"status": 500})]
+    page = visit(render_html(canary(stored(tmp_path / "run", calls), None, Options())))
+    expect(page.locator(".tiles > div", has_text="Error rate").locator("b")).to_contain_text("100")
