@@ -37,7 +37,7 @@ def test_each_migration_gets_its_own_finding_and_a_faithful_one_none(record):
         "no-history": {"history-lost": "error"},
         "doubled": {"history-added": "error"},
         "no-tool": {"tool-lost": "error"},
-        "no-limit": {"parameter-lost": "warning"},
+        "no-limit": {"parameter-lost": "error"},
     }
     reports = {variant: reported("compare", record("chat"), record(variant)) for variant in expected}
     found = {

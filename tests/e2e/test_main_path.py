@@ -33,8 +33,8 @@ def test_a_faithful_migration_passes_and_a_hasty_one_fails(tmp_path, mode):
     hasty = tapdiff("compare", tmp_path / "on_chat", tmp_path / "on_responses_hasty", *reports)
     assert hasty.returncode == 1
     assert [(f["rule"], f["severity"]) for f in json.loads((tmp_path / "report.json").read_text())["findings"]] == [
+        ("parameter-lost", "error"),
         ("system-prompt-lost", "error"),
-        ("parameter-lost", "warning"),
         ("storage-changed", "warning"),
         ("tool-strictness-changed", "note"),
     ]
