@@ -50,6 +50,7 @@ type StepKind = Literal[
 ]
 type FramingKind = Literal["not-json", "not-utf8", "unterminated", "unknown-line", "no-data"]
 type TextSource = Literal["deltas", "done", "part", "item", "final"]
+type WireKeys = tuple[tuple[str, str], ...]  # a field as Responses names it, and its own path below the item or tool
 
 ATTACHMENTS = ("image", "file", "audio")
 _DELTA_KINDS = frozenset(["text", "refusal", "reasoning", "summary", "arguments", "other_delta"])
@@ -60,6 +61,11 @@ _MEDIA_ALIASES = {"image/jpg": "image/jpeg", "audio/mp3": "audio/mpeg", "audio/x
 def inline_reference(base64_data: str) -> str:
     """Return the digest that stands in the model for data that was sent inline."""
     return "sha256:" + hashlib.sha256(base64_data.encode()).hexdigest()[:32]
+
+
+def inline_size(base64_data: str) -> int:
+    """Return the number of bytes that the data stands for."""
+    return len(base64_data.rstrip("=")) * 3 // 4
 
 
 class Value(Struct, frozen=True, omit_defaults=True, gc=False):
@@ -133,6 +139,11 @@ class Item(Value, frozen=True, cache_hash=True):
     extra: str | None = None
     beside: str | None = None  # a Chat call's unknown fields in its `function`, and in a `message` that has only calls
     verbatim: str | None = None  # the item as sent, if it is not portable
+    wire_keys: WireKeys = ()
+
+    def path_of(self, key: str) -> str:
+        """Return the wire path of `name`, `arguments`, `call_id`, `encrypted_content` or any other of its fields."""
+        return f"{self.path}.{dict(self.wire_keys).get(key, key)}"
 
     @property
     def text(self) -> str:
@@ -165,6 +176,7 @@ class Tool(Value, frozen=True, cache_hash=True):
     in_history: bool = False  # defined by an item of the history, such as a tool search's result
     extra: str | None = None
     verbatim: str | None = None  # a hosted tool as sent, or the fields of the namespace that holds this one
+    wire_keys: WireKeys = ()
 
     @property
     def label(self) -> str:
@@ -320,6 +332,7 @@ class Stream(Value, frozen=True):
     texts: tuple[StreamedText, ...] = ()
     framing_errors: tuple[FramingError, ...] = ()
     bursts: int | None = None  # groups of events that arrived together; None without times
+    is_array: bool = False  # the events are the members of one JSON array, not server-sent events
 
 
 class Call(Struct, kw_only=True, omit_defaults=True, gc=False, eq=False):

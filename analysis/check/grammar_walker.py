@@ -147,7 +147,7 @@ class _Walker:
         for step in target.steps:
             needed = target.element.delta_types.get(step.type)
             for typed, given in ((target.opened, Input.OPENED_AS_OTHER), (target.closed, Input.CLOSED_AS_OTHER)):
-                if needed and typed and typed.item_type not in (None, needed):
+                if needed and typed and typed.item_type not in (None, *needed):
                     self._feed(target, given, step, typed)
 
     def _check_indexes(self, siblings: list[StreamedElement]) -> None:

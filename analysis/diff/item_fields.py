@@ -14,7 +14,7 @@ from tapdiff.tap.model import ATTACHMENTS, EncryptedDigest, Item, Part, inline_r
 from tapdiff.tap.protocols import wire
 
 # Every other field of `Item` and `Part` is compared as JSON. These say where and how a thing is written,
-_FORM = ("path", "kind", "nested", "outside_history", "verbatim")
+_FORM = ("path", "kind", "nested", "outside_history", "verbatim", "wire_keys")
 # these are read from fields that `extra` holds too, or follow from another field,
 _DERIVED = (
     *("phase", "namespace", "caller_id", "is_async", "runs_on_server", "loads_tools", "images"),
@@ -108,7 +108,7 @@ def call_id_location(segment: Segment) -> Location:
     """Return where an item has its call id. Its key goes by the item's own shape, which need not be its protocol's."""
     item = segment.item
     key = "tool_call_id" if item.role else "id" if item.wire_type in ("function", "custom") else "call_id"
-    return segment.location._replace(path=f"{item.path}.{key}", value=item.call_id)
+    return segment.location._replace(path=item.path_of(key), value=item.call_id)
 
 
 def _field_change(one: Segment, another: Segment, found: JsonDifference) -> Change:

@@ -29,12 +29,20 @@ class JsonDifference(NamedTuple):
         return Change(
             topic,
             ChangeKind.between(self.source, self.target),
-            source._replace(path=source.path + path_suffix(self.keys), value=self.source),
-            target._replace(path=target.path + path_suffix(self.target_keys or self.keys), value=self.target),
+            source._replace(path=_wire_path(source, self.keys), value=self.source),
+            target._replace(path=_wire_path(target, self.target_keys or self.keys), value=self.target),
             self.reason,
             name,
             self.keys,
         )
+
+
+def _wire_path(holder: Location, keys: Keys) -> str:
+    """Return the path of a value. An item or a tool may have its own name for the first key."""
+    owner = holder.item or holder.tool
+    if owner and owner.wire_keys and owner.path == holder.path and keys:
+        keys = (*dict(owner.wire_keys).get(str(keys[0]), str(keys[0])).split("."), *keys[1:])
+    return holder.path + path_suffix(keys)
 
 
 def diff_json(source: Any, target: Any, equivalence: Equivalence = DEFAULT) -> list[JsonDifference]:

@@ -25,7 +25,7 @@ _OPTION_DEFAULTS = {
     "format": {"type": "text"},
 }
 # Fields of `Tool` that are compared in a way of their own, or only say where and how it is written.
-_HANDLED = ("kind", "parameters", "strict", "path", "nested", "in_history", "verbatim")
+_HANDLED = ("kind", "parameters", "strict", "path", "nested", "in_history", "verbatim", "wire_keys")
 
 
 def diff_tools(

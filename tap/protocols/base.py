@@ -7,10 +7,11 @@ from enum import Enum, auto
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
+from tapdiff.tap.exchange import Exchange
 from tapdiff.tap.model import Finish, Operation, Protocol, Request, Response, Step, StreamedText, Usage
 from tapdiff.tap.protocols import wire
 from tapdiff.tap.protocols.grammar import Grammar
-from tapdiff.tap.protocols.sse import Event
+from tapdiff.tap.protocols.sse import Event, Framed, frame_sse
 
 if TYPE_CHECKING:
     from tapdiff.tap.protocols.translation import Writer
@@ -93,6 +94,8 @@ class Feature(Enum):
     STRICT_USAGE = auto()  # usage must have its cached and reasoning counts, the latter always within the output
     MESSAGE_CITATIONS = auto()  # citations count from the start of a message's whole text, not of a part
     DONE_MARKER = auto()  # a stream ends with `data: [DONE]`
+    OPTIONAL_CALL_IDS = auto()  # a tool call needs no id; results then go by name and order
+    SIGNED_PARTS = auto()  # a text or tool call can carry encrypted reasoning, which is sent back on the same part
 
 
 class Route(NamedTuple):
@@ -123,6 +126,7 @@ class Adapter(ABC):
     name: Protocol
     title: str  # as findings name it
     full_title: str
+    rank = 100  # adapters are listed from the lowest, which also takes a body that several of them recognise
     endpoint: str  # the end of a model call's path
     routes: Sequence[RoutePattern]
     paths: WirePaths
@@ -173,6 +177,10 @@ class Adapter(ABC):
     def normalise_usage(self, usage: Usage) -> Usage:
         """Return counts as `Usage` defines them, given those at `usage_fields`. Override it for other arithmetic."""
         return usage
+
+    def frame_stream(self, exchange: Exchange) -> Framed | None:
+        """Return the response's events, or None if it is no stream. Override it for other framing than SSE."""
+        return frame_sse(exchange)
 
     def writer(self) -> "Writer | None":
         """Return what writes this protocol. Without one, its calls are served and replayed only as recorded."""

@@ -22,7 +22,7 @@ def error_from(error: Any, path: str, position: int | None = None) -> ApiError:
         path,
         wire.text_or_json(error.get(key) or error) or "",
         code=wire.text_or_json(error.get("code")),
-        type=wire.text(error.get("type")),
+        type=wire.text(error.get("type")) or wire.text(error.get("status")),  # the latter is Google's
         param=wire.text(error.get("param")),
         position=position,
         extra=wire.extra(error, {key: wire.ANY, "code": wire.ANY, "type": wire.TEXT, "param": wire.TEXT}),

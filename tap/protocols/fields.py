@@ -5,6 +5,7 @@ from functools import cache
 from typing import Any
 
 from tapdiff.tap.model import Setting
+from tapdiff.tap.protocols import wire
 from tapdiff.tap.protocols.base import Field, WireField
 from tapdiff.tap.protocols.registry import adapters
 
@@ -16,6 +17,7 @@ _COMMON = {
         Field("output_limit", "behaviour"),
         Field("output_format", "contract"),
         Field("reasoning_effort", "behaviour"),
+        Field("thinking", "behaviour"),  # whether and how long to reason; its meaning has Messages' form
         Field("verbosity", "behaviour"),
         Field("logprobs", "behaviour"),
         Field("top_logprobs", "behaviour"),
@@ -23,6 +25,7 @@ _COMMON = {
         Field("parallel_tool_calls", "behaviour"),
         Field("temperature", "behaviour"),
         Field("top_p", "behaviour"),
+        Field("top_k", "behaviour"),
         Field("n", "behaviour"),
         Field("stop", "behaviour", sensitive=True),
         Field("seed", "behaviour"),
@@ -46,7 +49,22 @@ _COMMON = {
 # A model, a tool, an id or one of the API's own words. The length allows for a Bedrock ARN. No URL matches.
 _IDENTIFIER = re.compile(r"(?!.*://)[\w.:/@+-]{0,128}", re.ASCII)
 # The keys with which the APIs spell a choice, as in {"type": "function", "name": "find"}. A schema has others.
-_CHOICE_KEYS = frozenset(["type", "name", "function", "custom", "mode", "tools", "allowed_tools", "id", "format"])
+_CHOICE_KEYS = frozenset(
+    [
+        "type",
+        "name",
+        "function",
+        "custom",
+        "mode",
+        "tools",
+        "allowed_tools",
+        "id",
+        "format",
+        "budget_tokens",
+        "display",
+        "disable_parallel_tool_use",
+    ]
+)
 _DEEPEST_CHOICE = 5  # allowed_tools.tools[0].function.name
 
 
@@ -58,6 +76,10 @@ def common(name: str, *paths: str, default: Any = None, minimum: int | None = No
 def own(field: Field, default: Any = None) -> WireField:
     """Return an adapter's entry for a field that only it has. Its path is its name."""
     return WireField(field, (field.name,), default)
+
+
+def setting_of(name: str | None, path: str, value: Any, meaning: Any) -> Setting:
+    return Setting(name, path, wire.to_json(value), None if meaning == value else wire.to_json(meaning))
 
 
 @cache

@@ -82,11 +82,11 @@ class Element:
     opener: str = ""  # the type of the event that opens it
     closer: str = ""
     index_field: str = ""  # where its events number it, from 0
-    delta_types: Mapping[str, str] = field(default_factory=dict)  # the type that it must have, by delta event
+    delta_types: Mapping[str, tuple[str, ...]] = field(default_factory=dict)  # the types that it may have, by delta
 
     def delta_for(self, wire_type: str | None) -> str | None:
         """Return the delta event that an element of this type takes."""
-        return next((event for event, needed in self.delta_types.items() if needed == wire_type), None)
+        return next((event for event, needed in self.delta_types.items() if wire_type in needed), None)
 
     def transition(self, state: State, given: Input) -> State | Illegal:
         return self.table.get(state, {}).get(given) or self.table.get(State.ANY, {}).get(given) or state

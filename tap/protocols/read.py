@@ -5,7 +5,7 @@ from tapdiff.tap.model import Call, Response, Stream
 from tapdiff.tap.protocols import wire
 from tapdiff.tap.protocols.read_response import read_response
 from tapdiff.tap.protocols.registry import adapter, adapters
-from tapdiff.tap.protocols.routes import Route, belongs_to_another_api, route
+from tapdiff.tap.protocols.routes import Route, address, belongs_to_another_api, route
 from tapdiff.tap.protocols.sse import Event
 
 _REQUEST_ID_HEADERS = ("x-request-id", "apim-request-id", "request-id", "x-amzn-requestid", "x-litellm-call-id")
@@ -74,7 +74,8 @@ def _settle_route(routed: Route, exchange: Exchange, body: wire.Object | None, r
         return Route(None, "other") if unrelated else routed
     if routed.operation != "other" or exchange.method != "POST" or belongs_to_another_api(exchange.url):
         return routed
-    candidates = sorted(adapters(), key=lambda candidate: candidate.name != response.protocol)
+    path = address(exchange.url).path
+    candidates = sorted(adapters(), key=lambda one: (one.name != response.protocol, not path.endswith(one.endpoint)))
     written_in = next((one.name for one in candidates if one.recognises_request(body)), None) if body else None
     if not exchange.url:
         protocol = written_in or response.protocol

@@ -8,12 +8,13 @@ from typing import Any, NamedTuple
 from msgspec.structs import replace
 
 from tapdiff.tap.exchange import Exchange, header
-from tapdiff.tap.model import Protocol, Response, Step, Stream
+from tapdiff.tap.model import Protocol, Response, Stream
 from tapdiff.tap.protocols import wire
 from tapdiff.tap.protocols.base import Adapter, StreamContent
 from tapdiff.tap.protocols.errors import error_from, read_error
 from tapdiff.tap.protocols.registry import adapter, adapters
-from tapdiff.tap.protocols.sse import DONE, Event, is_stream, read_events, read_messages
+from tapdiff.tap.protocols.sse import Event, Framed, frame_sse, read_messages
+from tapdiff.tap.protocols.steps import unreadable_step
 
 _HTML = re.compile(rb"(?:\xef\xbb\xbf)?\s*<(?:!doctype|html|head|body|title|h1|script|meta|div|!--)", re.IGNORECASE)
 _SAME_BURST_MS = 2.0  # events this close together came in one read of the socket
@@ -39,13 +40,26 @@ def _read_body(exchange: Exchange, expected: Adapter | None) -> ResponseBody:
     content_type = (header(exchange.response_headers, "content-type") or "").lower()
     if not body or body.isspace():
         return ResponseBody(Response("empty"))
-    if exchange.socket or is_stream(body, content_type):
-        return _read_stream(exchange, expected)
+    if framed := _frame(exchange, expected):
+        return _read_stream(exchange, framed, expected)
     parsed = wire.parse(body)
     if parsed is wire.NOT_JSON:
         is_html = _HTML.match(body) or ("html" in content_type and b"<" in body)
         return ResponseBody(Response("html" if is_html else "text", excerpt=wire.excerpt(body)))
     return ResponseBody(_read_json(parsed, body, expected, failed=(exchange.status or 0) >= 400))
+
+
+def _frame(exchange: Exchange, expected: Adapter | None) -> Framed | None:
+    if exchange.socket:
+        return read_messages(exchange.response_body, exchange.piece_sizes, exchange.piece_times_us)
+    if expected:
+        return expected.frame_stream(exchange)
+    if (framed := frame_sse(exchange)) or exchange.url:
+        return framed
+    for candidate in adapters():  # a pasted response can be in any protocol's framing
+        if (framed := candidate.frame_stream(exchange)) and any(map(candidate.recognises_event, framed.events)):
+            return framed
+    return None
 
 
 def _candidates(expected: Adapter | None) -> list[Adapter]:
@@ -72,9 +86,8 @@ def _read_json(parsed: Any, body: bytes, expected: Adapter | None, *, failed: bo
     )
 
 
-def _read_stream(exchange: Exchange, expected: Adapter | None) -> ResponseBody:
-    read = read_messages if exchange.socket else read_events
-    events, framing_errors = read(exchange.response_body, exchange.piece_sizes, exchange.piece_times_us)
+def _read_stream(exchange: Exchange, framed: Framed, expected: Adapter | None) -> ResponseBody:
+    events = framed.events
     candidates = _candidates(expected)
     recognised = next((one for event in events for one in candidates if one.recognises_event(event)), None)
     reader = recognised or expected
@@ -82,7 +95,7 @@ def _read_stream(exchange: Exchange, expected: Adapter | None) -> ResponseBody:
     if recognised is None:
         error = response.error
         response = Response("error" if error else "text", error=error, excerpt=wire.excerpt(exchange.response_body))
-    stream = Stream(len(events), tuple(steps), tuple(texts), tuple(framing_errors), _bursts(events))
+    stream = Stream(len(events), tuple(steps), tuple(texts), tuple(framed.errors), _bursts(events), framed.is_array)
     return ResponseBody(response, stream, tuple(events))
 
 
@@ -90,10 +103,8 @@ def _read_unknown_stream(events: Sequence[Event]) -> StreamContent:
     """Return the types and the first error of a stream in no known protocol."""
     steps, error = [], None
     for position, event in enumerate(events):
-        step = Step("unreadable", position, kind="unreadable", first_ms=event.ms, last_ms=event.ms)
-        if event.payload == DONE:
-            step.type, step.kind = DONE, "done"
-        elif type(fields := event.payload) is dict:
+        step = unreadable_step(position, event)
+        if type(fields := event.payload) is dict:
             step.type = wire.text(fields.get("type")) or event.name or ("error" if fields.get("error") else "untyped")
             step.kind, step.keys = "error" if step.type == "error" else "other", wire.keys(fields)
             if step.kind == "error":

@@ -4,6 +4,7 @@ import pkgutil
 from functools import cache
 from importlib import import_module
 from importlib.util import find_spec
+from operator import attrgetter
 
 from tapdiff.tap import protocols
 from tapdiff.tap.model import Call, Protocol
@@ -15,11 +16,11 @@ def _by_name() -> dict[Protocol, Adapter]:
     packages = pkgutil.iter_modules(protocols.__path__, f"{protocols.__name__}.")
     modules = sorted(f"{package.name}.adapter" for package in packages if package.ispkg)
     found: list[Adapter] = [import_module(module).ADAPTER for module in modules if find_spec(module)]
-    return {one.name: one for one in found}
+    return {one.name: one for one in sorted(found, key=attrgetter("rank"))}
 
 
 def adapters() -> tuple[Adapter, ...]:
-    """Return every adapter, in the order of their packages' names."""
+    """Return every adapter, by rank."""
     return tuple(_by_name().values())
 
 

@@ -20,7 +20,7 @@ _URL = re.compile(r"((?:[^:/?#]+:)?(?://[^/?#]*)?)([^?#]*)(?:\?([^#]*))?")
 
 # Other APIs whose requests also hold `model` with `input` or `messages`.
 _LOOKALIKES = re.compile(
-    r"/(?:embeddings?|embed|moderations|speech|messages|count_tokens|tokenize|rerank|classify|api/chat|v\d/chat"
+    r"/(?:embeddings?|embed|moderations|speech|count_tokens|tokenize|rerank|classify|api/chat|v\d/chat"
     r"|interactions|generation)/?$"
 )
 

@@ -1,14 +1,16 @@
 """Server-sent events, framed as the WHATWG standard says, but keeping what a client would throw away."""
 
+import json
 import re
 from bisect import bisect_left
 from collections.abc import Sequence
 from itertools import accumulate, pairwise, repeat
-from typing import Any
+from typing import Any, NamedTuple
 
 import msgspec
 from msgspec import Struct
 
+from tapdiff.tap.exchange import Exchange, header
 from tapdiff.tap.model import FramingError, FramingKind
 from tapdiff.tap.protocols import wire
 
@@ -18,6 +20,8 @@ _BOM = b"\xef\xbb\xbf"
 _FIRST_LINE = re.compile(rb"(?:\xef\xbb\xbf)?\s*(?:data|event|id|retry)?:")
 _PLAIN_FRAME = re.compile(rb"(?:event: ([!-~]+)\n)?data: (.+)\n\n")
 _MOST_FRAMING_ERRORS = 100  # a body that is no stream at all would have one on every line
+_ARRAY_SEPARATOR = re.compile(r"\s*[\[,]\s*")
+_scan_json = json.JSONDecoder().raw_decode
 _decode = msgspec.json.Decoder().decode
 
 
@@ -29,7 +33,10 @@ class Event(Struct, gc=False):
     type: str = ""  # set by the protocol's reader
 
 
-type Framed = tuple[list[Event], list[FramingError]]
+class Framed(NamedTuple):
+    events: list[Event]
+    errors: list[FramingError]
+    is_array: bool = False
 
 
 def is_stream(body: bytes, content_type: str) -> bool:
@@ -37,6 +44,12 @@ def is_stream(body: bytes, content_type: str) -> bool:
     if _FIRST_LINE.match(body):
         return True
     return "text/event-stream" in content_type and b"\ndata:" in body
+
+
+def frame_sse(exchange: Exchange) -> Framed | None:
+    """Return the response's events, or None if it is not made of server-sent events."""
+    body, content_type = exchange.response_body, (header(exchange.response_headers, "content-type") or "").lower()
+    return read_events(body, exchange.piece_sizes, exchange.piece_times_us) if is_stream(body, content_type) else None
 
 
 def read_events(body: bytes, sizes: Sequence[int] = (), times_us: Sequence[int] = ()) -> Framed:
@@ -49,7 +62,24 @@ def read_messages(body: bytes, sizes: Sequence[int] = (), times_us: Sequence[int
     framer = _Framer(_Clock(sizes, times_us))
     for start, end in pairwise(accumulate(sizes or [len(body)], initial=0)):
         framer.dispatch(None, body[start:end], end)
-    return framer.events, framer.framing_errors
+    return Framed(framer.events, framer.framing_errors)
+
+
+def read_array(body: bytes, sizes: Sequence[int] = (), times_us: Sequence[int] = ()) -> Framed:
+    """The members of a JSON array that is sent piece by piece, and may break off."""
+    framer = _Framer(_Clock(sizes, times_us))
+    text, end = body.decode("latin-1"), 0  # one character to a byte keeps the offsets
+    while separator := _ARRAY_SEPARATOR.match(text, end):
+        try:
+            end = _scan_json(text, separator.end())[1]
+        except (ValueError, RecursionError):
+            break
+        framer.dispatch(None, body[separator.end() : end], end)
+    if (rest := body[end:].strip(b"[, \r\n\t")) not in (b"", b"]"):
+        if not rest.endswith(b"}]") and not rest.endswith(b"\n]"):
+            framer.flag("unterminated", rest)
+        framer.dispatch(None, rest, len(body))
+    return Framed(framer.events, framer.framing_errors, is_array=True)
 
 
 class _Clock:
@@ -105,7 +135,7 @@ def _read_plain(body: bytes, clock: _Clock) -> Framed | None:
     except (ValueError, RecursionError):
         return None
     times = map(clock.ms_at, accumulate([len(frame) + 2 for frame in frames])) if clock.ends else repeat(None)
-    return list(map(Event, map(names.get, heads), data, times, payloads)), []
+    return Framed(list(map(Event, map(names.get, heads), data, times, payloads)), [])
 
 
 def _read_line_by_line(body: bytes, clock: _Clock) -> Framed:
@@ -138,4 +168,4 @@ def _read_line_by_line(body: bytes, clock: _Clock) -> Framed:
     if data:
         framer.flag("unterminated", data[-1])
         framer.dispatch(name, b"\n".join(data), offset)
-    return framer.events, framer.framing_errors
+    return Framed(framer.events, framer.framing_errors)

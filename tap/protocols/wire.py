@@ -62,6 +62,13 @@ def sequence(value: Any) -> list[Any]:
     return value if type(value) is list else []
 
 
+def each(value: Any, path: str) -> list[tuple[Any, str]]:
+    """Return a list's members with their paths. Any other value but null stands for a list of one."""
+    if type(value) is list:
+        return [(member, f"{path}[{index}]") for index, member in enumerate(value)]
+    return [] if value is None else [(value, path)]
+
+
 def without(fields: Object, keys: Container[str]) -> Object:
     return {key: value for key, value in fields.items() if key not in keys}
 

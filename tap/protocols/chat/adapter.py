@@ -18,6 +18,7 @@ class ChatAdapter(Adapter):
     name = "chat"
     title = "Chat"
     full_title = "Chat Completions"
+    rank = 1
     endpoint = "/chat/completions"
     routes = (
         RoutePattern("POST", endpoint, "create"),

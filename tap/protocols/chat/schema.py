@@ -1,7 +1,8 @@
 """Where a completion lacks what typed clients rely on."""
 
 from tapdiff.tap.protocols import wire
-from tapdiff.tap.protocols.openai.schema import Schema, Violation, envelope_violations, members, violations
+from tapdiff.tap.protocols.openai.schema import envelope_violations
+from tapdiff.tap.protocols.schema import Schema, Violation, members, violations
 
 _COMPLETION: Schema = {"id": str, "created": int, "choices": list}
 

@@ -4,7 +4,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from tapdiff.tap.model import Item, Part, PartKind, inline_reference
+from tapdiff.tap.model import Item, Part, PartKind, inline_reference, inline_size
 from tapdiff.tap.protocols import wire
 
 _TEXTS: dict[str | None, PartKind] = {
@@ -99,7 +99,7 @@ def _attachment(part: wire.Object, kind: PartKind, wire_type: str, path: str) ->
         if reference.startswith("data:"):
             head, _, reference = reference.partition(",")
             media_type = head.removeprefix("data:").partition(";")[0]
-        size = len(reference.rstrip("=")) * 3 // 4
+        size = inline_size(reference)
         reference = inline_reference(reference)
     return Part(
         kind,
@@ -117,4 +117,4 @@ def _attachment(part: wire.Object, kind: PartKind, wire_type: str, path: str) ->
 
 def read_generated_image(data: str, path: str) -> Part:
     """Return the part for an image that is given as bare base64."""
-    return Part("image", path, reference=inline_reference(data), size=len(data.rstrip("=")) * 3 // 4)
+    return Part("image", path, reference=inline_reference(data), size=inline_size(data))

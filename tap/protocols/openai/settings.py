@@ -5,7 +5,7 @@ from typing import Any
 
 from tapdiff.tap.model import Protocol, Setting
 from tapdiff.tap.protocols import wire
-from tapdiff.tap.protocols.fields import field_at
+from tapdiff.tap.protocols.fields import field_at, setting_of
 from tapdiff.tap.protocols.registry import adapter
 
 GROUPS = ("text", "reasoning", "stream_options")  # objects that only group other fields
@@ -19,9 +19,7 @@ def read_settings(body: wire.Object, protocol: Protocol) -> tuple[Setting, ...]:
         if value is not None and path not in structure:
             name = fields[path].name if path in fields else None
             neutral = _neutral_value(name or _foreign_name(path), value) if type(value) in (dict, str) else value
-            settings.append(
-                Setting(name, path, wire.to_json(value), None if neutral == value else wire.to_json(neutral))
-            )
+            settings.append(setting_of(name, path, value, neutral))
     return tuple(settings)
 
 

@@ -19,6 +19,7 @@ class ResponsesAdapter(Adapter):
     name = "responses"
     title = "Responses"
     full_title = "Responses"
+    rank = 2
     endpoint = "/responses"
     routes = (
         RoutePattern("POST", endpoint, "create"),

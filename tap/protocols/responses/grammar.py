@@ -181,10 +181,10 @@ _ITEM_ELEMENT = Element(
     ITEM_DONE,
     "output_index",
     delta_types={
-        "response.output_text.delta": "message",
-        "response.function_call_arguments.delta": "function_call",
-        "response.custom_tool_call_input.delta": "custom_tool_call",
-        **dict.fromkeys(_REASONING_DELTAS, "reasoning"),
+        "response.output_text.delta": ("message",),
+        "response.function_call_arguments.delta": ("function_call",),
+        "response.custom_tool_call_input.delta": ("custom_tool_call",),
+        **dict.fromkeys(_REASONING_DELTAS, ("reasoning",)),
     },
 )
 _CONTENT_PART = Element(
@@ -194,7 +194,7 @@ _CONTENT_PART = Element(
     "response.content_part.added",
     "response.content_part.done",
     "content_index",
-    delta_types={"response.output_text.delta": "output_text"},
+    delta_types={"response.output_text.delta": ("output_text",)},
 )
 _SUMMARY_PART = Element(
     "summary part",

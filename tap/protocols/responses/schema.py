@@ -3,8 +3,9 @@
 from collections.abc import Iterator
 
 from tapdiff.tap.protocols import wire
-from tapdiff.tap.protocols.openai.schema import Schema, Violation, envelope_violations, members, mismatches, violations
+from tapdiff.tap.protocols.openai.schema import envelope_violations
 from tapdiff.tap.protocols.responses.events import EVENTS
+from tapdiff.tap.protocols.schema import Schema, Violation, members, mismatches, violations
 
 _RESPONSE: Schema = {"id": str, "created_at": int, "output": list}
 _WHEN_CREATED: Schema = {**_RESPONSE, "model": str}

@@ -14,7 +14,8 @@ from tapdiff.tap.protocols.openai.content import read_part
 from tapdiff.tap.protocols.responses.events import EVENTS, EventKind, step_kind
 from tapdiff.tap.protocols.responses.reader import read_item, read_response
 from tapdiff.tap.protocols.responses.schema import lacking_in_event
-from tapdiff.tap.protocols.sse import DONE, Event
+from tapdiff.tap.protocols.sse import Event
+from tapdiff.tap.protocols.steps import unreadable_step
 from tapdiff.tap.protocols.streamed_text import TextBuilder
 
 _PART_KINDS: dict[Channel, PartKind] = {"text": "text", "reasoning": "text", "refusal": "refusal", "summary": "summary"}
@@ -93,10 +94,8 @@ class ResponsesStreamReader:
     def _read_event(self, position: int, event: Event) -> None:
         fields = event.payload
         if type(fields) is not dict:
-            event.type = DONE if fields == DONE else "unreadable"
-            self.steps.append(
-                Step(event.type, position, kind=step_kind(event.type), first_ms=event.ms, last_ms=event.ms)
-            )
+            self.steps.append(unreadable_step(position, event))
+            event.type = self.steps[-1].type
             return
         event.type = wire.text(fields.get("type")) or event.name or ("error" if fields.get("error") else "untyped")
         step = Step(

@@ -74,13 +74,13 @@ def test_the_bulk_reader_agrees_with_the_line_reader(pieces):
     ],
 )
 def test_a_frame_without_data_is_no_event_and_is_flagged_where_the_python_sdk_takes_it_for_one(frames, excerpts):
-    (event,), errors = read_events(frames + b"data: {}\n\n")
+    (event,), errors, _ = read_events(frames + b"data: {}\n\n")
     assert event.name is None
     assert [(error.kind, error.excerpt) for error in errors] == [("no-data", excerpt) for excerpt in excerpts]
 
 
 def test_data_lines_join_with_a_newline():
-    (event,), framing_errors = read_events(b'data: {"a":\ndata: 1}\n\n')
+    (event,), framing_errors, _ = read_events(b'data: {"a":\ndata: 1}\n\n')
     assert (event.payload, framing_errors) == ({"a": 1}, [])
 
 
@@ -94,5 +94,5 @@ def test_data_lines_join_with_a_newline():
     ],
 )
 def test_what_a_client_would_throw_away_is_kept_as_a_flaw(tail, kind):
-    _, framing_errors = read_events(b"data: {}\n\n" + tail)
+    _, framing_errors, _ = read_events(b"data: {}\n\n" + tail)
     assert [(error.kind, error.position) for error in framing_errors] == [(kind, 1)]

@@ -1,0 +1,1 @@
+"""Google's generateContent, on Google AI and on Vertex AI."""
