@@ -1,34 +1,32 @@
 """The mitmproxy addon. It lets every response stream, times each piece, and queues the exchange for writing."""
 
 import asyncio
-import re
 import time
-from collections.abc import Sequence
 
 from mitmproxy import ctx, http
-from mitmproxy.proxy.mode_specs import ProxyMode, ReverseMode
+from mitmproxy.proxy.mode_specs import ProxyMode
 
 from tapdiff.tap.exchange import Ending
-from tapdiff.tap.protocols.routes import Route, belongs_to_another_api, route
-from tapdiff.tap.recorder.in_flight import FIRST_SNAPSHOT_MS, InFlight, url_of
+from tapdiff.tap.protocols.routes import Route, route
+from tapdiff.tap.recorder.forwarding import goes_to_model_api, is_forward, may_go_to_model_api
+from tapdiff.tap.recorder.in_flight import FIRST_SNAPSHOT_MS, InFlight, is_upgrade, url_of
 from tapdiff.tap.recorder.messages import CallCounts, SocketClosed, SocketData, SocketOpened, count_host
 from tapdiff.tap.recorder.mitmproxy_internals.layers import LayerAccess
+from tapdiff.tap.recorder.model_apis import ModelApis
 from tapdiff.tap.recorder.outbox import Outbox
 
-# A model call to a wrong path is known by its body. curl sends JSON as a form, and fetch() as text, by default.
-_MAY_HOLD_JSON = re.compile(r"$|text/plain|application/(?:json|x-www-form-urlencoded)\b", re.IGNORECASE)
 _SOCKET_ROUTE = Route("responses", "create")  # the one WebSocket that `SocketSplitter` can split into calls
 
 
 class Recorder(LayerAccess):
-    """Records one listener, or all of them if `mode` is None. A forward listener keeps only model API calls."""
+    """Records one listener, or all of them if `mode` is None. A forward one keeps what goes to a model API."""
 
-    def __init__(self, outbox: Outbox, mode: ProxyMode | None = None, hosts: Sequence[str] = ()) -> None:
+    def __init__(self, outbox: Outbox, apis: ModelApis, mode: ProxyMode | None = None) -> None:
         super().__init__()
         self.name = f"tapdiff-{id(self)}"  # mitmproxy wants each addon's name to be unique
         self._outbox = outbox
         self._mode = mode
-        self._hosts = re.compile("|".join(hosts), re.IGNORECASE)
+        self._apis = apis
         self._open: dict[str, InFlight] = {}
         self._sockets: dict[str, InFlight] = {}
         self._counts = CallCounts()
@@ -63,14 +61,19 @@ class Recorder(LayerAccess):
         mode = flow.client_conn.proxy_mode
         if self._stopped or flow.response or (self._mode is not None and mode is not self._mode):
             return
-        forward = not isinstance(mode, ReverseMode)
-        if forward and not self._may_be_model_call(flow.request):
+        forward = is_forward(flow)
+        if forward and not may_go_to_model_api(self._apis, flow.request, url_of(flow.request)):
             flow.request.stream = True
             count_host(self._counts.not_stored, flow.request.host)
             return
         self._last_order = max(time.time_ns(), self._last_order + 1)
         self._open[flow.id] = InFlight(flow, self._last_order, only_if_model_call=forward)
         self._schedule_snapshots()
+
+    def request(self, flow: http.HTTPFlow) -> None:
+        in_flight = self._open.get(flow.id)
+        if in_flight and is_forward(flow) and goes_to_model_api(self._apis, flow.request, in_flight.exchange.url):
+            in_flight.raw.only_if_model_call = False
 
     def responseheaders(self, flow: http.HTTPFlow) -> None:
         assert flow.response
@@ -120,18 +123,9 @@ class Recorder(LayerAccess):
         self._snapshot_timer = None
         for in_flight in self._open.values():
             # A WebSocket's calls have ids of their own, so none of them would replace a snapshot of its handshake.
-            if (snapshot := in_flight.snapshot_if_due()) and not _is_upgrade(in_flight.flow.request):
+            if (snapshot := in_flight.snapshot_if_due()) and not is_upgrade(in_flight.flow.request):
                 self._outbox.offer(snapshot)
         self._schedule_snapshots()
-
-    def _may_be_model_call(self, request: http.Request) -> bool:
-        if not self._hosts.search(f"{request.host}:{request.port}"):
-            return False
-        url = url_of(request)
-        if route(request.method, url).operation != "other" or _opens_responses_socket(request, url):
-            return True
-        posts_json = request.method == "POST" and _MAY_HOLD_JSON.match(request.headers.get("content-type", ""))
-        return bool(posts_json) and not belongs_to_another_api(url)
 
     def _ending(self, in_flight: InFlight) -> Ending:
         """Return how a failed flow ended. mitmproxy's own message blames the client for timeouts and resets."""
@@ -151,8 +145,4 @@ def _client_ending(in_flight: InFlight) -> Ending:
 
 
 def _opens_responses_socket(request: http.Request, url: str) -> bool:
-    return _is_upgrade(request) and route("POST", url) == _SOCKET_ROUTE
-
-
-def _is_upgrade(request: http.Request) -> bool:
-    return str(request.headers.get("upgrade", "")).lower() == "websocket"
+    return is_upgrade(request) and route("POST", url) == _SOCKET_ROUTE

@@ -8,7 +8,6 @@ from collections.abc import Callable
 from pathlib import Path
 
 from mitmproxy import connection, http, tls
-from mitmproxy.proxy import layer, layers
 from mitmproxy.proxy.mode_specs import ProxyMode, ReverseMode
 
 from tapdiff.tap.exchange import Notice
@@ -77,13 +76,12 @@ class LostCalls:
 
 
 class ConnectionStats:
-    """An addon that counts one listener's connections, to explain an empty capture. It goes after NextLayer."""
+    """An addon that counts one listener's connections, to explain an empty capture."""
 
     def __init__(self, mode: ProxyMode, errors: ErrorReporter) -> None:
         self.name = f"connection-stats-{id(self)}"
         self.connections = 0
         self.without_password = 0
-        self.tunnelled: Counter[str] = Counter()  # hosts that were not decrypted
         self.distrusted: Counter[str] = Counter()  # hosts for which a client refused our certificate
         self._mode = mode
         self._errors = errors
@@ -102,11 +100,6 @@ class ConnectionStats:
     def requestheaders(self, flow: http.HTTPFlow) -> None:
         self.without_password += flow.client_conn.proxy_mode is self._mode and flow.response is not None
 
-    def next_layer(self, data: layer.NextLayer) -> None:
-        context = data.context
-        if context.client.proxy_mode is self._mode and context.server.address and type(data.layer) is layers.TCPLayer:
-            count_host(self.tunnelled, context.server.address[0])
-
     def tls_failed_client(self, data: tls.TlsData) -> None:
         client, server = data.context.client, data.context.server
         if client.proxy_mode is not self._mode:
@@ -120,7 +113,7 @@ class ConnectionStats:
             self._errors.report(
                 f"{who} broke off TLS with {host}: it does not trust the recorder's CA. Have it read SSL_CERT_FILE "
                 "or NODE_EXTRA_CA_CERTS, or record with --upstream, which needs no CA. "
-                "If that host is no model API, leave it undecrypted by naming those that are with --host."
+                "If that host is no model API, name those that are with --host."
             )
 
 

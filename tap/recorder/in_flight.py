@@ -129,6 +129,10 @@ def url_of(request: http.Request) -> str:
     return f"{request.scheme}://{host}{port}{_text(request.data.path)}"
 
 
+def is_upgrade(request: http.Request) -> bool:
+    return str(request.headers.get("upgrade", "")).lower() == "websocket"
+
+
 def _headers(headers: http.Headers) -> Headers:
     return [(_text(name), _text(value)) for name, value in headers.fields]
 

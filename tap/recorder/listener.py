@@ -1,10 +1,12 @@
 """A port that the recorder listens on, and where its traffic goes."""
 
+import contextlib
 import ipaddress
 import os
 import re
 import secrets
 import socket
+import urllib.request
 from dataclasses import dataclass
 from typing import Self
 from urllib.parse import urlsplit
@@ -99,9 +101,11 @@ def bracketed(host: str) -> str:
     return f"[{host}]" if ":" in host else host
 
 
-def host_pattern(host: str) -> str:
-    """`NAME`, `NAME:PORT` or `*.DOMAIN` as an expression that mitmproxy searches for in `host:port`."""
-    found = re.fullmatch(r"(?:https?://)?(\*\.)?(?:\[([\da-fA-F:]+)\]|([\w.-]+))(?::(\d+))?(?:/.*)?", host)
-    if not found:
-        raise TapdiffError("a host is a name such as api.openai.com, *.openai.azure.com or localhost:4000")
-    return rf"^{'.+[.]' if found[1] else ''}{re.escape(found[2] or found[3])}:{found[4] or r'\d+'}$"
+def no_proxy_covers(no_proxy: str, host: str, port: int) -> bool:
+    """Return whether a value of NO_PROXY names a host: by its name, its domain, or its address or network."""
+    for entry in no_proxy.split(","):
+        with contextlib.suppress(ValueError):  # most entries, and most hosts, are names
+            if ipaddress.ip_address(host) in ipaddress.ip_network(entry.strip(), strict=False):
+                return True
+    by_name = urllib.request.proxy_bypass_environment  # type: ignore[attr-defined]
+    return bool(by_name(f"{host}:{port}", {"no": no_proxy.strip().replace("*.", ".")}))

@@ -16,11 +16,14 @@ from mitmproxy.proxy.mode_specs import ProxyMode
 
 from tapdiff.tap.recorder import trust
 from tapdiff.tap.recorder.addon import Recorder
+from tapdiff.tap.recorder.decryption import Decryption
 from tapdiff.tap.recorder.diagnostics import ConnectionStats, CrashHandler, ErrorReporter
-from tapdiff.tap.recorder.listener import BACKLOG, Listener, bracketed, host_pattern
+from tapdiff.tap.recorder.forwarding import Rerouting, Transparency
+from tapdiff.tap.recorder.listener import BACKLOG, Listener
 from tapdiff.tap.recorder.mitmproxy_internals.chunks import chunk_runs
 from tapdiff.tap.recorder.mitmproxy_internals.patches import OPTIONS, ConnectionPatches, PassThrough
 from tapdiff.tap.recorder.mitmproxy_internals.server import ProxyServer
+from tapdiff.tap.recorder.model_apis import ModelApis
 from tapdiff.tap.recorder.outbox import Outbox
 from tapdiff.tap.recorder.proxy_auth import ProxyAuth
 from tapdiff.tap.recorder.upstream_proxy import UpstreamProxy
@@ -35,49 +38,65 @@ class ListenerAddons:
 
 
 class Proxy:
-    """Making one checks the settings and changes nothing. Only one may run in a process at a time."""
+    """Making one checks the settings and changes nothing. Only one may run in a process at a time.
 
-    def __init__(self, listeners: Sequence[Listener], hosts: Sequence[str], private_cas: Sequence[Path]) -> None:
-        self.addons: dict[Listener, ListenerAddons] = {}
+    With `playback`, a forward listener sends the requests for any model API there.
+    """
+
+    def __init__(
+        self,
+        listeners: Sequence[Listener],
+        apis: ModelApis,
+        errors: ErrorReporter,
+        private_cas: Sequence[Path] = (),
+        playback: Listener | None = None,
+    ) -> None:
+        self.addons: dict[Listener, ListenerAddons] = {}  # of the listeners that are recorded
         self.ca_variables: dict[str, str] = {}  # what makes an app trust this run's CA, while the proxy runs
         self._modes = {_mode(listener): listener for listener in listeners}
-        self._hosts = [host_pattern(host) for host in hosts]
+        self._apis = apis
+        self._errors = errors
+        self._rerouting = [Rerouting(apis, playback)] if playback else []
         self._roots = trust.upstream_roots(private_cas)
         self._upstream_proxy = UpstreamProxy(listeners)
         self._server = ProxyServer()
+        # An app that takes a private CA from the variables takes ours from them too. Its model may be behind that CA.
+        private_roots = trust.private_roots(private_cas, of_environment=not apis.environment_names_one)
+        self.decryption = Decryption(apis, private_roots, self._upstream_proxy, errors, offline=bool(playback))
 
     @property
     def open_connections(self) -> int:
         return self._server.open_connections
 
     @contextlib.asynccontextmanager
-    async def running(self, outboxes: Mapping[Listener, Outbox], errors: ErrorReporter) -> AsyncIterator[None]:
+    async def running(self, outboxes: Mapping[Listener, Outbox]) -> AsyncIterator[None]:
         for mode, listener in self._modes.items():
-            self.addons[listener] = ListenerAddons(
-                Recorder(outboxes[listener], mode, self._hosts), ConnectionStats(mode, errors)
-            )
+            if listener in outboxes:
+                recorder = Recorder(outboxes[listener], self._apis, mode)
+                self.addons[listener] = ListenerAddons(recorder, ConnectionStats(mode, self._errors))
         _allow_more_files()
         async with contextlib.AsyncExitStack() as stack:
             folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="tapdiff-")))
             stack.enter_context(chunk_runs())
-            crashes = CrashHandler(errors)
+            crashes = CrashHandler(self._errors)
             logging.getLogger().addHandler(crashes)
             stack.callback(logging.getLogger().removeHandler, crashes)
             stack.push_async_callback((await self._start(folder)).done)
             stack.push_async_callback(self._server.close_connections)
             for mode, listener in self._modes.items():
                 stack.callback((await self._server.listen(mode, listener.socket, BACKLOG)).close)
-                stack.callback(self.addons[listener].recorder.stop)
+            for addons in self.addons.values():
+                stack.callback(addons.recorder.stop)
             yield
 
     async def _start(self, folder: Path) -> master.Master:
         asyncio.get_running_loop().set_task_factory(asyncio.eager_task_factory)  # as Master.run does
         (folder / "upstream.pem").write_bytes(self._roots)
-        reverse = [f"{bracketed(to.host)}:{to.port}" for listener in self.addons if (to := listener.upstream)]
         with tempfile.TemporaryDirectory(dir=folder) as keys:  # the CA's key stays in memory only
             running = master.Master(options.Options(confdir=keys, server=False))
             running.addons.add(  # type: ignore[no-untyped-call]
                 self._server.addon,
+                self.decryption,
                 next_layer.NextLayer(),
                 tlsconfig.TlsConfig(),
                 disable_h2c.DisableH2C(),
@@ -85,17 +104,18 @@ class Proxy:
                 ConnectionPatches(),
                 *(addon for addons in self.addons.values() for addon in (addons.recorder, addons.stats)),
                 PassThrough(),
+                Transparency(),
+                *self._rerouting,
                 self._upstream_proxy,
             )
             running.options.update(  # type: ignore[no-untyped-call]
-                allow_hosts=[*self._hosts, *map(host_pattern, reverse)] if self._hosts else [],
                 ssl_verify_upstream_trusted_ca=str(folder / "upstream.pem"),
                 ssl_verify_upstream_trusted_confdir=ssl.get_default_verify_paths().capath,
                 **OPTIONS,
             )
             await running.running()
             ca = (Path(keys) / "mitmproxy-ca-cert.pem").read_bytes()
-        if any(listener.upstream is None for listener in self.addons):
+        if any(listener.upstream is None for listener in self._modes.values()):
             self.ca_variables = trust.app_variables(ca, folder)
         return running
 

@@ -10,6 +10,8 @@ from mitmproxy.proxy.mode_specs import ProxyMode
 
 from tapdiff.tap.recorder.listener import PROXY_USER, Listener
 
+OWN_ADDRESS = "this address is tapdiff's forward proxy, and no base URL: record with --upstream"
+
 
 class ProxyAuth:
     """An addon that goes before the recorder. mitmproxy's own proxyauth would also claim a reverse listener's keys."""
@@ -31,7 +33,7 @@ class ProxyAuth:
 
     def server_connect(self, data: server_hooks.ServerConnectionHookData) -> None:
         if data.server.address and self._listeners[data.client.proxy_mode].is_at(*data.server.address[:2]):
-            data.server.error = "this address is tapdiff's forward proxy, and no base URL: record with --upstream"
+            data.server.error = OWN_ADDRESS
 
     def _admit(self, flow: http.HTTPFlow) -> bool:
         listener = self._listeners[flow.client_conn.proxy_mode]

@@ -1,6 +1,7 @@
 """The recorder inside mitmdump or mitmweb, set up by mitmproxy's options."""
 
 import logging
+import os
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -11,6 +12,7 @@ from tapdiff.tap.recorder.addon import Recorder
 from tapdiff.tap.recorder.diagnostics import ErrorReporter
 from tapdiff.tap.recorder.messages import WriterConfig
 from tapdiff.tap.recorder.mitmproxy_internals.patches import OPTIONS, ConnectionPatches
+from tapdiff.tap.recorder.model_apis import ModelApis
 from tapdiff.tap.recorder.outbox import Outbox
 from tapdiff.tap.redact import compile_patterns
 from tapdiff.tap.store.derive import refresh
@@ -64,6 +66,8 @@ class Script:
         for name, value in OPTIONS.items():
             if not ctx.options.has_changed(name):  # type: ignore[no-untyped-call]
                 setattr(ctx.options, name, value)
-        recorder = Recorder(Outbox(WriterConfig(capture, patterns), ErrorReporter(logger.error)))
+        recorder = Recorder(
+            Outbox(WriterConfig(capture, patterns), ErrorReporter(logger.error)), ModelApis(environment=os.environ)
+        )
         self.addons.append(ctx.master.addons.register(recorder))  # type: ignore[no-untyped-call]
         self._recording = recorder, capture

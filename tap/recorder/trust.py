@@ -1,5 +1,7 @@
 """Certificate bundles: the roots that the recorder trusts upstream, and those that the app is given."""
 
+import base64
+import contextlib
 import os
 import ssl
 from collections.abc import Sequence
@@ -30,8 +32,13 @@ def upstream_roots(private_cas: Sequence[Path]) -> bytes:
             ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT).load_verify_locations(cadata=_certificates(path.read_bytes()))
         except (ssl.SSLError, ValueError):
             raise TapdiffError(f"{path} holds no certificate in PEM form") from None
-    named = [_named_by(variable) for variable in (*_ALWAYS, *_IF_SET, _NODE_EXTRA)]
-    return _bundle(_usual_roots(), *named, *(path.read_bytes() for path in private_cas))
+    return _bundle(_usual_roots(), _named_roots(), *(path.read_bytes() for path in private_cas))
+
+
+def private_roots(private_cas: Sequence[Path], *, of_environment: bool) -> set[bytes]:
+    """Return, in DER form, the CAs that the user names, and perhaps those that the variables add to the public ones."""
+    added = _as_der(_named_roots()) if of_environment else set()
+    return _as_der(*(path.read_bytes() for path in private_cas)) | (added and added - _as_der(_public_roots()))
 
 
 def app_variables(ca: bytes, folder: Path) -> dict[str, str]:
@@ -48,8 +55,23 @@ def app_variables(ca: bytes, folder: Path) -> dict[str, str]:
 
 
 def _usual_roots() -> bytes:
-    system = ssl.get_default_verify_paths().openssl_cafile
-    return _named_by("SSL_CERT_FILE") or _bundle(_read(system), _read(certifi.where()))
+    return _named_by("SSL_CERT_FILE") or _public_roots()
+
+
+def _public_roots() -> bytes:
+    return _bundle(_read(ssl.get_default_verify_paths().openssl_cafile), _read(certifi.where()))
+
+
+def _named_roots() -> bytes:
+    return _bundle(*map(_named_by, (*_ALWAYS, *_IF_SET, _NODE_EXTRA)))
+
+
+def _as_der(*files: bytes) -> set[bytes]:
+    certificates = set()
+    for body in _bodies(b"\n".join(files)):
+        with contextlib.suppress(ValueError):  # a damaged one can verify nothing
+            certificates.add(base64.b64decode(body))
+    return certificates
 
 
 def _named_by(variable: str) -> bytes:
@@ -66,6 +88,9 @@ def _bundle(*files: bytes) -> bytes:
 
 def _certificates(pem: bytes) -> str:
     """Each certificate once, and nothing else: a file may also hold comments, or a private key."""
+    return "".join(f"{ssl.PEM_HEADER}\n{body}\n{ssl.PEM_FOOTER}\n" for body in _bodies(pem))
+
+
+def _bodies(pem: bytes) -> list[str]:
     blocks = pem.decode("ascii", errors="ignore").split(ssl.PEM_HEADER)[1:]
-    bodies = dict.fromkeys("\n".join(block.partition(ssl.PEM_FOOTER)[0].split()) for block in blocks)
-    return "".join(f"{ssl.PEM_HEADER}\n{body}\n{ssl.PEM_FOOTER}\n" for body in bodies)
+    return list(dict.fromkeys("\n".join(block.partition(ssl.PEM_FOOTER)[0].split()) for block in blocks))

@@ -1,20 +1,21 @@
 """The proxy that the environment names. The app would have used it, but mitmproxy ignores those variables."""
 
+import asyncio
 import base64
 import contextlib
-import ipaddress
+import ssl
 import urllib.request
-from collections.abc import Sequence
+from collections.abc import AsyncIterator, Sequence
 from dataclasses import dataclass, field
 from typing import Literal
 from urllib.parse import unquote_to_bytes, urlsplit
 
-from mitmproxy import http
+from mitmproxy import ctx, http
 from mitmproxy.net.http.url import hostport
 from mitmproxy.proxy import layer, layers
 
 from tapdiff.tap.errors import TapdiffError
-from tapdiff.tap.recorder.listener import Listener, bracketed, is_loopback
+from tapdiff.tap.recorder.listener import Listener, bracketed, is_loopback, no_proxy_covers
 from tapdiff.tap.recorder.mitmproxy_internals.layers import through_upstream_proxy
 
 
@@ -65,6 +66,22 @@ class UpstreamProxy:
             server.via = (proxy.scheme, proxy.address)
             data.layer = through_upstream_proxy(data.context, data.layer)
 
+    @contextlib.asynccontextmanager
+    async def connect(self, host: str, port: int) -> AsyncIterator[tuple[asyncio.StreamReader, asyncio.StreamWriter]]:
+        """Open a connection of the recorder's own to a TLS server, on the route that the app's would take."""
+        proxy = self._proxy_for("https", host, port)
+        secure = proxy and proxy.scheme == "https"
+        roots = ssl.create_default_context(cafile=ctx.options.ssl_verify_upstream_trusted_ca) if secure else None
+        reader, writer = await asyncio.open_connection(*proxy.address if proxy else (host, port), ssl=roots)
+        with contextlib.closing(writer):
+            if proxy:
+                target = f"{bracketed(host)}:{port}"
+                login = f"Proxy-Authorization: {proxy.authorization}\r\n" if proxy.authorization else ""
+                writer.write(f"CONNECT {target} HTTP/1.1\r\nHost: {target}\r\n{login}\r\n".encode())
+                if not (await reader.readuntil(b"\r\n\r\n")).partition(b" ")[2].startswith(b"2"):
+                    raise ConnectionRefusedError
+            yield reader, writer
+
     def _needs(self, listener: Listener, scheme: str) -> bool:
         upstream = listener.upstream
         return upstream is None or (upstream.scheme == scheme and not self._is_exempt(upstream.host, upstream.port))
@@ -73,12 +90,7 @@ class UpstreamProxy:
         return None if scheme not in self._proxies or self._is_exempt(host, port) else self._proxies[scheme]
 
     def _is_exempt(self, host: str, port: int) -> bool:
-        for entry in self._exceptions.split(","):
-            with contextlib.suppress(ValueError):  # most entries, and most hosts, are names
-                if ipaddress.ip_address(host) in ipaddress.ip_network(entry.strip(), strict=False):
-                    return True
-        by_name = urllib.request.proxy_bypass_environment  # type: ignore[attr-defined]
-        return is_loopback(host) or bool(by_name(f"{host}:{port}", {"no": self._exceptions.replace("*.", ".")}))
+        return is_loopback(host) or no_proxy_covers(self._exceptions, host, port)
 
 
 def _parse(name: str, url: str) -> _ProxySetting:

@@ -7,6 +7,8 @@ import signal
 from collections.abc import Callable, Mapping, Sequence
 
 from tapdiff.cli.interruption import SIGNALLED, STOP_SIGNALS
+from tapdiff.record.settings import python_settings
+from tapdiff.record.watchdog import watchdog
 from tapdiff.tap.errors import TapdiffError
 
 GRACE_SECONDS = 30
@@ -28,16 +30,17 @@ class App:
     async def run(self, command: Sequence[str], settings: Mapping[str, str]) -> int:
         if self.stop_requested.is_set():
             return self.stop_status
-        try:
-            # Descriptors that the shell opened, as for <(...), are the command's. Python's own are never inherited.
-            self._process = await asyncio.create_subprocess_exec(
-                *command, env={**os.environ, **settings}, close_fds=False
-            )
-        except OSError as error:
-            raise TapdiffError(f"cannot run {command[0]}: {error.strerror}") from None
-        if self.stop_requested.is_set():
-            self._send(signal.SIGTERM)
-        status = await self._process.wait()
+        environment = {**os.environ, **settings, **python_settings(settings)}
+        with watchdog() as watch:
+            try:
+                # Descriptors that the shell opened, as for <(...), are the command's. Python's own are never inherited.
+                self._process = await asyncio.create_subprocess_exec(*command, env=environment, close_fds=False)
+            except OSError as error:
+                raise TapdiffError(f"cannot run {command[0]}: {error.strerror}") from None
+            watch(self._process.pid)
+            if self.stop_requested.is_set():
+                self._send(signal.SIGTERM)
+            status = await self._process.wait()
         return status if status >= 0 else SIGNALLED - status
 
     def _signalled(self, number: signal.Signals) -> None:

@@ -53,7 +53,9 @@ def command(
     ] = None,
     host: Annotated[
         list[str] | None,
-        typer.Option(metavar="NAME", help="Decrypt and record only this host. Repeatable.", rich_help_panel=_NETWORK),
+        typer.Option(
+            metavar="NAME", help="Decrypt and record this host, and no other. Repeatable.", rich_help_panel=_NETWORK
+        ),
     ] = None,
     upstream_ca: Annotated[
         list[Path] | None,
@@ -84,12 +86,12 @@ def command(
       tapdiff record captures/hop --gateway http://localhost:4000/v1 \\
           --upstream https://api.openai.com/v1 --upstream-port 8081 -- python app.py
     """
-    from tapdiff.record.plan import RecordedSide, RecordingPlan, around_gateway, parse_size
+    from tapdiff.record.plan import RecordedSide, RecordingPlan, around_gateway, parse_size, require_posix
     from tapdiff.tap.recorder.listener import Upstream
+    from tapdiff.tap.recorder.model_apis import ModelApis
     from tapdiff.tap.redact import compile_patterns
 
-    if os.name != "posix":
-        raise TapdiffError("recording needs Linux or macOS: on Windows, run it under WSL")
+    require_posix("record")
     if sys.argv[-len(app or ()) - 2 :] == ["--", str(capture), *(app or ())]:
         raise TapdiffError("name a new folder for the capture before --, as in: tapdiff record captures/a -- COMMAND")
     provider = None if upstream is None else Upstream.parse(upstream)
@@ -103,9 +105,9 @@ def command(
         sides = [RecordedSide(capture, provider, port)]
     plan = RecordingPlan(
         sides,
+        ModelApis(host or (), os.environ),
         command=app or (),
         listen=listen,
-        hosts=host or (),
         private_cas=upstream_ca or (),
         patterns=compile_patterns(redact or ()),
         max_bytes=None if max_size is None else parse_size(max_size),

@@ -1,12 +1,14 @@
 """What the user asked to have recorded, checked before anything is created."""
 
 import re
+import signal
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from tapdiff.tap.errors import TapdiffError
 from tapdiff.tap.recorder.listener import Upstream
+from tapdiff.tap.recorder.model_apis import ModelApis
 
 _UNITS = {"": 1, "k": 10**3, "m": 10**6, "g": 10**9, "t": 10**12, "ki": 2**10, "mi": 2**20, "gi": 2**30, "ti": 2**40}
 
@@ -25,13 +27,19 @@ class RecordedSide:
 @dataclass(frozen=True)
 class RecordingPlan:
     sides: Sequence[RecordedSide]  # the command is pointed at the first
+    apis: ModelApis
     command: Sequence[str] = ()
+    reroutes: bool = False  # the command's requests for any other model API go to the first side too
     listen: str | None = None
-    hosts: Sequence[str] = ()
     private_cas: Sequence[Path] = ()
     patterns: Sequence[re.Pattern[bytes]] = ()
     max_bytes: int | None = None
     quiet: bool = False
+
+
+def require_posix(command_name: str) -> None:
+    if not hasattr(signal, "SIGHUP"):
+        raise TapdiffError(f"{command_name} needs the signals of Linux or macOS: on Windows, run it under WSL")
 
 
 def around_gateway(

@@ -15,7 +15,7 @@ from tapdiff.record import summary
 from tapdiff.record.app import App
 from tapdiff.record.display import Display
 from tapdiff.record.plan import RecordedSide, RecordingPlan
-from tapdiff.record.settings import settings_for
+from tapdiff.record.settings import base_url_settings, kept_no_proxy, proxy_settings
 from tapdiff.record.terminal import print_status, print_warning
 from tapdiff.tap.errors import TapdiffError
 from tapdiff.tap.recorder.diagnostics import ErrorReporter
@@ -24,10 +24,11 @@ from tapdiff.tap.recorder.messages import CallCounts, WriterConfig
 from tapdiff.tap.recorder.outbox import Outbox
 from tapdiff.tap.recorder.proxy import Proxy
 from tapdiff.tap.store.derive import refresh
-from tapdiff.tap.store.folder import create_capture
+from tapdiff.tap.store.folder import create_capture, log_bytes, spare_bytes
 from tapdiff.tap.store.new_capture import remove_if_empty
 
 EMPTY_OR_INCOMPLETE = 2
+_TABLE_BYTES_PER_LOG_BYTE = 4  # four tables and the calls in neutral form, none of them as small as the log
 _POLL_SECONDS = 0.01
 _SLOW_CLOSE_SECONDS = 20
 _SETTLE_SECONDS = 0.5  # for the proxy to read what a command sent just before it ended
@@ -51,7 +52,12 @@ def record(plan: RecordingPlan) -> int:
             listener = Listener(side.upstream, plan.listen, side.port)
             stack.enter_context(listener.socket)
             sides[listener] = side
-        proxy = Proxy(list(sides), plan.hosts, plan.private_cas)
+        listeners = list(sides)
+        if plan.reroutes:
+            listeners.append(Listener(None))
+            stack.enter_context(listeners[-1].socket)
+        errors = ErrorReporter(print_warning)
+        proxy = Proxy(listeners, plan.apis, errors, plan.private_cas, listeners[0] if plan.reroutes else None)
         side_counts: dict[RecordedSide, CallCounts] = {}
 
         def nothing_recorded() -> bool:
@@ -64,7 +70,7 @@ def record(plan: RecordingPlan) -> int:
         for side in plan.sides:
             stack.callback(remove_if_unused, side.capture, create_capture(side.capture))
         with _restoring_signal_handlers():
-            status, began = asyncio.run(_run_proxy(plan, sides, proxy, side_counts))
+            status, began = asyncio.run(_run_proxy(plan, listeners, proxy, errors, side_counts))
         if not began and nothing_recorded():
             return status
 
@@ -74,6 +80,8 @@ def record(plan: RecordingPlan) -> int:
             if not counts.calls and not counts.lost:
                 command = plan.command if side is plan.sides[0] else ()
                 print_status(*summary.why_empty(side, counts, proxy.addons[listener].stats, command))
+        if not all(listener.upstream for listener in listeners):
+            print_status(*summary.unread(proxy.decryption.unread, kept_no_proxy(plan.apis), advice=not plan.reroutes))
     if nothing_recorded():
         return status or EMPTY_OR_INCOMPLETE
     built = [_build_tables(side.capture) for side in plan.sides]
@@ -85,6 +93,8 @@ def record(plan: RecordingPlan) -> int:
 
 def _build_tables(capture: Path) -> bool:
     try:
+        if spare_bytes(capture) < _TABLE_BYTES_PER_LOG_BYTE * log_bytes(capture):
+            raise TapdiffError("its disk is nearly full")
         with progress_bar("Building tables") as on_progress:
             refresh(capture, on_progress)
     except (OSError, TapdiffError) as error:
@@ -105,11 +115,15 @@ def _restoring_signal_handlers() -> Iterator[None]:
 
 
 async def _run_proxy(
-    plan: RecordingPlan, sides: dict[Listener, RecordedSide], proxy: Proxy, side_counts: dict[RecordedSide, CallCounts]
+    plan: RecordingPlan,
+    listeners: list[Listener],
+    proxy: Proxy,
+    errors: ErrorReporter,
+    side_counts: dict[RecordedSide, CallCounts],
 ) -> _ProxyExit:
     """Run the proxy and the command. `side_counts` is filled in however they end, also by an exception."""
     app = App()
-    errors = ErrorReporter(print_warning)
+    sides = dict(zip(listeners, plan.sides, strict=False))  # a listener that only reroutes comes last, and has none
     outboxes = {
         listener: Outbox(
             WriterConfig(side.capture, plan.patterns, plan.max_bytes, None if plan.quiet else Display(side.label)),
@@ -118,11 +132,16 @@ async def _run_proxy(
         for listener, side in sides.items()
     }
     try:
-        async with proxy.running(outboxes, errors):
+        async with proxy.running(outboxes):
             await asyncio.sleep(_POLL_SECONDS)  # for the loop to handle a signal that came during the start
             if app.stop_requested.is_set():
                 return _ProxyExit(app.stop_status, began=False)
-            settings = [settings_for(listener, proxy.ca_variables) for listener in sides]
+            settings = [
+                base_url_settings(one) if one.upstream else proxy_settings(one, plan.apis, proxy.ca_variables)
+                for one in sides
+            ]
+            if plan.reroutes:
+                settings[0] |= proxy_settings(listeners[-1], plan.apis, proxy.ca_variables, direct=listeners[0])
             for (listener, side), variables in zip(sides.items(), settings, strict=True):
                 print_status(
                     *summary.opening(side, listener, None if plan.command and side is plan.sides[0] else variables)

@@ -3,17 +3,16 @@
 import os
 import urllib.request
 from collections.abc import Mapping
+from pathlib import Path
 from urllib.parse import urlsplit
 
 from tapdiff.tap.recorder.listener import Listener
+from tapdiff.tap.recorder.model_apis import ModelApis
 
 
-def settings_for(listener: Listener, ca_variables: Mapping[str, str]) -> dict[str, str]:
-    if listener.upstream is None:
-        # The recorder honours NO_PROXY itself, so that calls to those hosts are recorded too.
-        proxies = {"HTTPS_PROXY": listener.url, "HTTP_PROXY": listener.url, "NO_PROXY": ""}
-        return _in_both_cases(proxies) | {"NODE_USE_ENV_PROXY": "1", **ca_variables}
-
+def base_url_settings(listener: Listener) -> dict[str, str]:
+    """Return the settings for a listener that stands in front of one API."""
+    assert listener.upstream
     settings = {"OPENAI_BASE_URL": listener.url}
     # LangChain and LiteLLM prefer the first of these, and the SDKs' Azure clients read the second.
     if "OPENAI_API_BASE" in os.environ:
@@ -26,6 +25,29 @@ def settings_for(listener: Listener, ca_variables: Mapping[str, str]) -> dict[st
         exempt = ",".join(filter(None, [proxies.get("no"), urlsplit(listener.url).hostname]))
         settings |= _in_both_cases({"NO_PROXY": exempt})
     return settings
+
+
+def proxy_settings(
+    listener: Listener, apis: ModelApis, ca_variables: Mapping[str, str], *, direct: Listener | None = None
+) -> dict[str, str]:
+    """Return the settings for a forward proxy. `direct` is a listener that the app may reach without it."""
+    exempt = [*kept_no_proxy(apis), *([f"{direct.host}:{direct.port}"] if direct else [])]
+    proxies = {"HTTPS_PROXY": listener.url, "HTTP_PROXY": listener.url, "NO_PROXY": ",".join(exempt)}
+    return _in_both_cases(proxies) | {"NODE_USE_ENV_PROXY": "1", **ca_variables}
+
+
+def kept_no_proxy(apis: ModelApis) -> list[str]:
+    """Return the entries of NO_PROXY that hide no model API. The recorder honours the others itself."""
+    entries = urllib.request.getproxies_environment().get("no", "").split(",")
+    return [entry.strip() for entry in entries if entry.strip() and not apis.hidden_by(entry)]
+
+
+def python_settings(settings: Mapping[str, str]) -> dict[str, str]:
+    """Return what a command needs beside `settings` if it is, or starts, Python. startup/sitecustomize.py says why."""
+    if "REQUESTS_CA_BUNDLE" not in settings or any(map(os.environ.get, ("REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE"))):
+        return {}
+    folders = [str(Path(__file__).with_name("startup")), os.environ.get("PYTHONPATH")]
+    return {"PYTHONPATH": os.pathsep.join(filter(None, folders))}
 
 
 def _in_both_cases(variables: dict[str, str]) -> dict[str, str]:

@@ -11,9 +11,12 @@ from tapdiff.analysis.findings.formatting import counted
 from tapdiff.analysis.report.escaping import one_line
 from tapdiff.record.plan import RecordedSide
 from tapdiff.tap.protocols.registry import adapters
+from tapdiff.tap.recorder.decryption import REMEDIES, Unread
 from tapdiff.tap.recorder.diagnostics import ConnectionStats
 from tapdiff.tap.recorder.listener import Listener, bracketed
 from tapdiff.tap.recorder.messages import CallCounts
+
+_MOST_UNREAD_HOSTS = 20  # the model may be any of them
 
 
 def opening(side: RecordedSide, listener: Listener, settings: Mapping[str, str] | None) -> Iterator[str | Text]:
@@ -28,7 +31,7 @@ def opening(side: RecordedSide, listener: Listener, settings: Mapping[str, str] 
         yield f"Start the {side.caller} with:"
         yield from (f"  export {name}={shlex.quote(value)}" for name, value in settings.items())
     if listener.on_every_address:
-        yield "From a container or another host, use this machine's address as stats from there."
+        yield "From a container or another host, use this machine's address as seen from there."
 
 
 def totals(capture: Path, counts: CallCounts) -> Iterator[str | Text]:
@@ -64,15 +67,24 @@ def why_empty(
         )
     if stats.without_password:
         causes.append(f"{counted(stats.without_password, 'request')} lacked the password in the printed proxy URL.")
-    if stats.tunnelled:
-        causes.append(f"Traffic to {_hosts(stats.tunnelled)} was not decrypted: check --host.")
+    apis = " or ".join(adapter.full_title for adapter in adapters())
     if counts.not_stored:
-        causes.append(
-            f"Requests to {_hosts(counts.not_stored)} were no Chat Completions or Responses calls, or not --host."
-        )
+        causes.append(f"Requests to {_hosts(counts.not_stored)} were no {apis} calls, or not --host.")
     if counts.other:
-        causes.append(f"{counted(counts.other, 'request')} came, none for Chat Completions or Responses.")
-    yield from (f"  - {cause}" for cause in causes or [f"{who} connected, but sent no HTTP request."])
+        causes.append(f"{counted(counts.other, 'request')} came, none for {apis}.")
+    yield from (f"  - {cause}" for cause in causes or [f"{who} connected, but sent no request that could be read."])
+
+
+def unread(hosts: Mapping[Unread, Counter[str]], no_proxy: Sequence[str], *, advice: bool) -> Iterator[str]:
+    """Yield a line for each kind of traffic that a forward proxy did not look at. `advice` names `record`'s options."""
+    for reason, counts in hosts.items():
+        yield f"Passed through unread: {_hosts(counts, most=_MOST_UNREAD_HOSTS)} ({reason.value})."
+        if advice:
+            yield f"  If that is a model API, {REMEDIES[reason]}."
+    if no_proxy:
+        yield f"Not sent through tapdiff, as NO_PROXY names them: {_hosts(Counter(no_proxy))}."
+        if advice:
+            yield f"  If a model API is among them, {REMEDIES[Unread.NO_MODEL_API]}."
 
 
 def _bypass_causes(side: RecordedSide, command: Sequence[str]) -> Iterator[str]:
@@ -100,9 +112,9 @@ def _api_title(api: str) -> str:
     return next((adapter.full_title for adapter in adapters() if adapter.name == api), api.capitalize())
 
 
-def _hosts(counts: Counter[str]) -> str:
-    named = ", ".join(host for host, _ in counts.most_common(5))
-    return named + (" and more" if len(counts) > 5 else "")
+def _hosts(counts: Counter[str], most: int = 5) -> str:
+    named = ", ".join(host for host, _ in counts.most_common(most))
+    return named + (" and more" if len(counts) > most else "")
 
 
 def _bold(line: str) -> Text:

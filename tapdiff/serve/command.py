@@ -42,9 +42,12 @@ def command(
     """
     from tapdiff.cli.output import read_source
     from tapdiff.config import load_options
+    from tapdiff.record.plan import require_posix
     from tapdiff.serve.faults import InjectedFault
     from tapdiff.serve.run import load_player, serve
 
+    require_posix("serve")
     faults, options = [InjectedFault.parse(text) for text in inject or ()], load_options(config)
-    player = load_player(read_source(capture), options, faults, exact=exact)
-    raise typer.Exit(serve(player, capture, port=port, output=output, command=app or (), quiet=quiet))
+    recorded = read_source(capture)
+    player = load_player(recorded, options, faults, exact=exact)
+    raise typer.Exit(serve(player, recorded, port=port, output=output, command=app or (), quiet=quiet))

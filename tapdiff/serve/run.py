@@ -21,8 +21,8 @@ from tapdiff.analysis.findings.options import Options
 from tapdiff.analysis.report.escaping import one_line
 from tapdiff.record.app import App
 from tapdiff.record.plan import RecordedSide, RecordingPlan
-from tapdiff.record.settings import settings_for
-from tapdiff.record.terminal import print_status
+from tapdiff.record.settings import base_url_settings, kept_no_proxy, proxy_settings
+from tapdiff.record.terminal import print_status, print_warning
 from tapdiff.replay.rewriting import call_numbers, restored_traffic
 from tapdiff.serve.faults import InjectedFault
 from tapdiff.serve.player import Player
@@ -33,10 +33,13 @@ from tapdiff.tap.content_encoding import MAX_DECODED_BYTES, decode_body
 from tapdiff.tap.errors import TapdiffError
 from tapdiff.tap.protocols.write import answer_needs_log
 from tapdiff.tap.recorder.listener import LOOPBACK, Listener, Upstream
+from tapdiff.tap.recorder.model_apis import ModelApis, key_variables
 from tapdiff.tap.store.capture import Capture
 
 SOME_UNMATCHED = 1
 NO_CALLS = 2
+STAND_IN_KEY = "tapdiff-serve-needs-no-key"
+_SHORTEST_KEY = 20  # a shorter value, such as "test", may be in another variable by chance
 # A web page can point a name of its own at 127.0.0.1, and must not read the recorded answers that way.
 _LOCAL_NAMES = ("127.0.0.1", "localhost", "host.docker.internal")
 _AZURE_ENDPOINT = "AZURE_OPENAI_ENDPOINT"
@@ -57,12 +60,17 @@ def load_player(
     return Player(index, faults, VerbatimIndex(capture.exchanges(filter(is_served_verbatim, capture.calls))))
 
 
-def serve(player: Player, name: str, *, port: int, output: Path | None, command: Sequence[str], quiet: bool) -> int:
+def serve(
+    player: Player, capture: Capture, *, port: int, output: Path | None, command: Sequence[str], quiet: bool
+) -> int:
     """Serve until the command ends or, without one, until a signal. Return the exit status."""
+    name = capture.name
+    apis = ModelApis(environment=os.environ)
+    apis.add_recorded(call.url for call in capture.calls if call.generates)
     # This server is its own upstream, so that the app gets the settings that `record` would give it.
     listener = Listener(Upstream("http", LOOPBACK, 0, BASE_PATH), port=0 if output else port)
     if command:
-        _set_placeholder_key()
+        _set_stand_in_keys()
     azure = _redirect_azure(listener)
 
     def print_remark(response: ServedResponse) -> None:
@@ -77,12 +85,13 @@ def serve(player: Player, name: str, *, port: int, output: Path | None, command:
             from tapdiff.record.run import record
 
             print_status(*_banner(player, name, ""))
-            status = record(
-                RecordingPlan([RecordedSide(output, Upstream.parse(listener.url), port)], command, quiet=quiet)
-            )
+            side = RecordedSide(output, Upstream.parse(listener.url), port)
+            status = record(RecordingPlan([side], apis, command, reroutes=bool(command), quiet=quiet))
         else:
-            settings = settings_for(listener, {}) | azure
-            status = asyncio.run(_run_app(command, settings, [*_banner(player, name, listener.url)]))
+            settings, banner = base_url_settings(listener) | azure, [*_banner(player, name, listener.url)]
+            status = asyncio.run(
+                _run_command(command, settings, banner, listener, apis) if command else _wait(settings, banner)
+            )
     print_status(*_summary(player))
     if output and player.calls:
         print_status(
@@ -157,22 +166,40 @@ def serving(player: Player, listening: socket.socket, on_response: Callable[[Ser
         thread.join()
 
 
-async def _run_app(command: Sequence[str], settings: dict[str, str], banner: list[str | Text]) -> int:
+async def _run_command(
+    command: Sequence[str], settings: dict[str, str], banner: list[str | Text], playback: Listener, apis: ModelApis
+) -> int:
+    """Run the command behind a forward proxy, which sends its requests for any model API to the playback."""
+    from tapdiff.record.summary import unread
+    from tapdiff.tap.recorder.diagnostics import ErrorReporter
+    from tapdiff.tap.recorder.proxy import Proxy
+
+    app, forward = App(), Listener(None)
+    with forward.socket:
+        proxy = Proxy([forward], apis, ErrorReporter(print_warning), playback=playback)
+        async with proxy.running({}):
+            print_status(*banner)
+            through_proxy = proxy_settings(forward, apis, proxy.ca_variables, direct=playback)
+            status = await app.run(command, settings | through_proxy)
+    print_status(*unread(proxy.decryption.unread, kept_no_proxy(apis), advice=False))
+    return status
+
+
+async def _wait(settings: dict[str, str], banner: list[str | Text]) -> int:
     app = App()
-    print_status(*banner)
-    if command:
-        return await app.run(command, settings)
     exports = [f"  export {name}={shlex.quote(value)}" for name, value in settings.items()]
-    print_status("Start the app with any key, and with:", *exports, "Stop with Ctrl-C.")
+    print_status(*banner, "Start the app with any key, and with:", *exports, "Stop with Ctrl-C.")
     await app.stop_requested.wait()
     return 0
 
 
-def _set_placeholder_key() -> None:
-    """Set a key, without which the SDKs do not start, and keep the Agents SDK from uploading its traces with it."""
-    if not os.environ.get("OPENAI_API_KEY"):
-        os.environ["OPENAI_API_KEY"] = "tapdiff-serve-needs-no-key"
-        os.environ.setdefault("OPENAI_AGENTS_DISABLE_TRACING", "1")
+def _set_stand_in_keys() -> None:
+    """Replace each model API's key, also where another variable repeats it. The SDKs do not start with none."""
+    names = {"OPENAI_API_KEY", *key_variables(os.environ)}
+    keys = {key for name in names if len(key := os.environ.get(name, "")) >= _SHORTEST_KEY}
+    names.update(name for name, value in os.environ.items() if value in keys)
+    os.environ.update(dict.fromkeys(names, STAND_IN_KEY))
+    os.environ["OPENAI_AGENTS_DISABLE_TRACING"] = "1"  # or the Agents SDK would try to upload its traces
 
 
 def _redirect_azure(listener: Listener) -> dict[str, str]:

@@ -163,7 +163,7 @@ except httpx2.ConnectError:
     pass
 """
     with Origin(tls=Authority(tmp_path).server()) as origin:
-        done = record(tmp_path / "c", *python(code.replace("{}", str(origin.port))))
+        done = record(tmp_path / "c", "--host", "localhost", *python(code.replace("{}", str(origin.port))))
     assert done.returncode == 2
     assert "distrusts the recorder's CA, for localhost" in done.stderr
     assert "--upstream" in done.stderr

@@ -8,6 +8,7 @@ from datetime import UTC, datetime
 from pathlib import Path
 
 import httpx2
+import pandas as pd
 import pytest
 
 from tests.support.origin import FRAMES, PRIVATE_NAME, Authority, Corporate, Origin, whole_stream
@@ -38,12 +39,28 @@ def test_a_forward_proxy_passes_everything_and_stores_only_model_calls(tmp_path,
         assert client.get(f"{secure.url}/weather").json() == {"size": 0}
         assert client.put(f"{plain.url}/upload", content=b"x" * 100_000).json() == {"size": 100_000}
         assert client.post(f"{secure.url}/surveys/7/responses", json={"stars": 5}).status_code == 200
-        assert client.post(f"{secure.url}/v1/embeddings", json={"model": "m", "input": "x"}).status_code == 200
+        assert client.post(f"{secure.url}/rooms/7/messages", json={"text": "Hi."}).status_code == 200
         calls = [f"{secure.base_url}/responses", f"{plain.base_url}/responses", f"{secure.base_url}/typo"]
         assert [client.post(url, json=ASK).status_code for url in calls] == [200, 200, 404]
         assert client.post(f"{run.settings['HTTP_PROXY']}/v1/chat/completions", json={"a": 1}).status_code == 502
     assert [kept.url for kept in stored(run.capture)] == calls
     assert "not stored, as no model API calls: requests to 127.0.0.1" in run.output
+
+
+@pytest.mark.parametrize("forward", [False, True])
+def test_the_calls_of_any_protocol_in_the_registry_are_stored(tmp_path, forward):
+    folder = Path(__file__).parents[1] / "support" / "protocols"
+    # Unlike a launcher, this reaches the writer process too.
+    registration = f"from tapdiff.tap import protocols; protocols.__path__.append({str(folder)!r})"
+    (tmp_path / "sitecustomize.py").write_text(registration)
+    with Origin(lambda peer: peer.reply(200, {"ref": "r", "blocks": [{"say": "Hello"}], "why": "DONE"})) as origin:
+        mode = [] if forward else ["--upstream", origin.base_url]
+        with recording(tmp_path / "c", *mode, env={"PYTHONPATH": tmp_path}) as run:
+            run.client().post(f"{origin.base_url if forward else ''}/models/m:talk", json={"turns": []})
+    assert (run.process.returncode, list(pd.read_parquet(run.capture / "tables" / "exchanges").protocol)) == (
+        0,
+        ["toy"],
+    )
 
 
 def test_the_ca_lasts_one_run_joins_the_roots_already_trusted_and_has_no_key_on_disk(tmp_path, authority):
@@ -62,10 +79,10 @@ def test_a_bad_upstream_certificate_stops_the_request_and_is_recorded(tmp_path, 
     (tmp_path / "other").mkdir()
     past = {"not_before": datetime(2001, 1, 1, tzinfo=UTC), "not_after": datetime(2002, 1, 1, tzinfo=UTC)}
     bad = [Authority(tmp_path / "other").server(), authority.server("another.test"), authority.server(**past)]
-    with recording(tmp_path / "c", "--upstream-ca", authority.pem) as run:
+    with recording(tmp_path / "c", "--upstream-ca", authority.pem, "--host", "127.0.0.1") as run:
         for tls in bad:
-            with Origin(tls=tls) as origin:
-                assert run.client().post(f"{origin.base_url}/responses", json=ASK).status_code == 502
+            with Origin(tls=tls) as origin, pytest.raises(httpx2.TransportError):
+                run.client().post(f"{origin.base_url}/responses", json=ASK)
             assert not origin.requests
     assert [(kept.ending, "Certificate verify failed" in kept.failure) for kept in stored(run.capture)] == [
         ("no-connection", True)

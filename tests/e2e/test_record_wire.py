@@ -307,7 +307,7 @@ def authority(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def forward(tmp_path_factory, authority):
-    with recording(tmp_path_factory.mktemp("h2") / "c", "--upstream-ca", authority.pem) as run:
+    with recording(tmp_path_factory.mktemp("h2") / "c", "--upstream-ca", authority.pem, "--host", "127.0.0.1") as run:
         yield run
 
 
@@ -379,7 +379,8 @@ def test_an_http2_client_gets_through_again_once_the_server_is_back(forward, aut
     with forward.client(http2=True) as client:
         with unused_port() as closed:
             port = closed.getsockname()[1]
-            assert client.post(f"https://127.0.0.1:{port}/v1/responses", json=ASK).status_code == 502
+            with pytest.raises(httpx2.TransportError):
+                client.post(f"https://127.0.0.1:{port}/v1/responses", json=ASK)
         with Origin(tls=authority.server(), port=port) as origin:
             assert client.post(f"{origin.base_url}/responses", json=ASK).content == BODY
     assert [kept.ending for kept in calls_to(forward, origin, 2)] == ["no-connection", "complete"]

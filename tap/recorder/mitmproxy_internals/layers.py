@@ -1,7 +1,8 @@
 """Access to the layers that run a connection, for the few things that no hook offers."""
 
 from mitmproxy import connection, http
-from mitmproxy.proxy import layer
+from mitmproxy.net.tls import starts_like_tls_record
+from mitmproxy.proxy import layer, layers
 from mitmproxy.proxy.context import Context
 from mitmproxy.proxy.layers.http import HttpLayer
 from mitmproxy.proxy.layers.http._upstream_proxy import HttpUpstreamProxy
@@ -39,6 +40,18 @@ class LayerAccess:
         """Return two layers for a client that asked for a tunnel: the one that granted it, and the one within."""
         context = self._contexts.get(client.id)
         return [one for one in context.layers if isinstance(one, HttpLayer)] if context else []
+
+
+def begins_tls_in_tunnel(data: layer.NextLayer) -> bool:
+    """Return whether a client that was granted a tunnel has begun a TLS handshake in it."""
+    context = data.context
+    in_tunnel = any(isinstance(one, HttpLayer) for one in context.layers) and not context.client.tls
+    return in_tunnel and starts_like_tls_record(data.data_client())  # type: ignore[no-untyped-call]
+
+
+def untouched_tunnel(context: Context) -> layer.Layer:
+    """Return a layer that relays bytes, and keeps no copy of them."""
+    return layers.TCPLayer(context, ignore=True)
 
 
 def through_upstream_proxy(context: Context, tunnel: layer.Layer) -> layer.Layer:

@@ -6,7 +6,7 @@ from collections import defaultdict
 from mitmproxy import connection, ctx, http, tls
 from mitmproxy.proxy import layer, layers, server_hooks
 
-from tapdiff.tap.recorder.mitmproxy_internals.layers import LayerAccess
+from tapdiff.tap.recorder.mitmproxy_internals.layers import LayerAccess, untouched_tunnel
 
 # mitmproxy hangs up after ten silent minutes, and a model may think for longer. Zero would not turn that off.
 IDLE_SECONDS = 24 * 60 * 60
@@ -59,7 +59,7 @@ class PassThrough:
         first_bytes: bytes = data.data_client()  # type: ignore[no-untyped-call]
         cleartext_http2 = not context.client.tls and first_bytes.startswith(_HTTP2_PREFACE)
         if isinstance(data.layer, layers.TCPLayer) or (cleartext_http2 and len(context.layers) > 2):
-            data.layer = layers.TCPLayer(context, ignore=True)
+            data.layer = untouched_tunnel(context)
 
     def websocket_message(self, flow: http.HTTPFlow) -> None:
         assert flow.websocket

@@ -1,10 +1,9 @@
-import re
 import socket
 
 import pytest
 
 from tapdiff.tap.errors import TapdiffError
-from tapdiff.tap.recorder.listener import Listener, Upstream, host_pattern
+from tapdiff.tap.recorder.listener import Listener, Upstream
 from tests.support.origin import unused_port
 
 
@@ -24,20 +23,6 @@ def test_a_base_url_keeps_its_path(given, base_url):
 def test_what_is_no_base_url_is_refused(given):
     with pytest.raises(TapdiffError):
         Upstream.parse(given)
-
-
-@pytest.mark.parametrize(
-    ("host", "matches", "misses"),
-    [
-        ("api.example.test", "api.example.test:443", "api.example.test.other.test:443"),
-        ("api.example.test", "api.example.test:8443", "myapi.example.test:443"),
-        ("*.example.test", "a.b.example.test:443", "badexample.test:443"),
-        ("https://localhost:4000/v1", "localhost:4000", "localhost:40001"),
-    ],
-)
-def test_a_host_matches_itself_alone(host, matches, misses):
-    assert re.search(host_pattern(host), matches)
-    assert not re.search(host_pattern(host), misses)
 
 
 def test_a_listener_cannot_be_its_own_upstream():

@@ -24,7 +24,11 @@ RELIED_ON = {
         f"{_HTTP}:HttpClient": "8401d422afda",
         f"{_HTTP}:HttpStream.state_stream_response_body": "3fb6320300d3",
     },
+    "handshake.py": {
+        "mitmproxy.addons.tlsconfig:TlsConfig.tls_start_server": "2e2dc9c25670",
+    },
     "layers.py": {
+        "mitmproxy.proxy.layers.tcp:TCPLayer": "5e842b94cd44",
         f"{_HTTP}:HttpLayer": "8da4a8a48e63",
         f"{_HTTP}:HttpStream.handle_protocol_error": "59fc3b2eeeab",
         f"{_HTTP}._upstream_proxy:HttpUpstreamProxy.make": "900a55dd107b",

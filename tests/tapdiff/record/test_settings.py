@@ -3,7 +3,7 @@ import os
 import pytest
 
 from tapdiff.record.plan import parse_size
-from tapdiff.record.settings import settings_for
+from tapdiff.record.settings import base_url_settings
 from tapdiff.tap.recorder.listener import Listener, Upstream
 
 
@@ -14,7 +14,7 @@ def settings(monkeypatch):
 
     def given(**variables):
         monkeypatch.setattr(os, "environ", variables)
-        found = settings_for(listener, {})
+        found = base_url_settings(listener)
         return {name: value.replace(f"http://127.0.0.1:{listener.port}", "LISTENER") for name, value in found.items()}
 
     return given

@@ -13,7 +13,7 @@ from examples.scripted_server import ScriptedServer
 from tests.support import traffic as t
 from tests.support.cli import TAPDIFF, reported, tapdiff
 from tests.support.origin import Origin
-from tests.support.recording import PATIENCE, environment
+from tests.support.recording import PATIENCE, environment, stored
 
 ROOT = Path(__file__).parents[3]
 AGENT = [sys.executable, ROOT / "tests/support/agents_app.py"]
@@ -100,9 +100,38 @@ def test_a_request_with_no_recorded_answer_fails_the_run_even_if_the_app_goes_on
     assert (done.returncode, "FAIL" in done.stderr) == (status, bool(status))
 
 
-def test_a_stand_in_key_does_not_switch_on_the_upload_of_traces(greeting):
-    code = "import os; print(os.environ['OPENAI_AGENTS_DISABLE_TRACING'])"
-    assert served(greeting, "--", sys.executable, "-c", code).stdout == "1\n"
+@pytest.mark.parametrize("records", [False, True])
+def test_an_app_with_base_urls_in_its_code_has_no_real_key_and_reaches_no_model(greeting, tmp_path, records):
+    key = "made-up-key-4be1c07d9a52"
+    with (
+        Origin(lambda peer: peer.reply(200, t.completion("Live"))) as real,
+        Origin(lambda peer: peer.reply(403, {})) as fence,  # the only way out for a request that is not rerouted
+    ):
+        code = f"""
+import httpx2, openai, os
+print("{key}" in os.environ.values(), os.environ["STRIPE_API_KEY"], os.environ["OPENAI_AGENTS_DISABLE_TRACING"])
+for base_url in ("https://api.openai.com/v1", "http://gateway.example.test/v1", "{real.base_url}"):
+    client = openai.OpenAI(base_url=base_url, max_retries=0)
+    print(*(event.delta for event in client.responses.create(model="m", input="Hi", stream=True)
+            if event.type == "response.output_text.delta"), sep="")
+try:
+    client.embeddings.create(model="e", input="Hi")
+except openai.NotFoundError:
+    print("refused", httpx2.post("{real.url}/orders", json={{"model": "Fiesta"}}).status_code)
+"""
+        keys = dict.fromkeys(["OPENAI_API_KEY", "ANTHROPIC_API_KEY", "A_COPY"], key) | {"STRIPE_API_KEY": "kept"}
+        variables = environment(**keys, HTTPS_PROXY=fence.url, HTTP_PROXY=fence.url, NO_PROXY="127.0.0.1")
+        output = ["-o", tmp_path / "after"] * records
+        done = tapdiff("serve", greeting, *output, "--", sys.executable, "-c", code, env=variables)
+    assert (done.returncode, done.stdout) == (1, "False kept 1\n" + "Hello\n" * 3 + "refused 200\n"), done.stderr
+    assert ([line for line, _ in real.requests], fence.requests) == (["POST /orders HTTP/1.1"], [])
+    assert not records or len(stored(tmp_path / "after")) == 4
+
+
+def test_without_the_signals_of_posix_it_says_so_in_one_line(greeting):
+    code = "import signal; del signal.SIGHUP; from tapdiff.cli import main; main()"
+    done = subprocess.run([sys.executable, "-c", code, "serve", greeting], capture_output=True, text=True, check=False)
+    assert (done.returncode, done.stderr.count("\n"), "WSL" in done.stderr) == (2, 1, True)
 
 
 @pytest.mark.parametrize("records", [False, True])
