@@ -125,7 +125,8 @@ def load(source: Source | Sequence[Source]) -> Capture:
 
 def check(capture: Capture | Source, *, ignore: Sequence[str] = (), config: Source | None = None) -> Report:
     """Find the faults in one capture, as `tapdiff check` does."""
-    return Report(tapdiff.analysis.check.check(_stored(capture), _options(config, ignore)))
+    options = _options(config, ignore)
+    return Report(tapdiff.analysis.check.check(_stored(capture, options), options))
 
 
 def compare(
@@ -138,13 +139,14 @@ def compare(
     config: Source | None = None,
 ) -> Report:
     """Report what changed between two captures, as `tapdiff compare` does."""
-    options, first = _options(config, ignore), _stored(before)
-    second, again = (None if source is None else _stored(source) for source in (after, baseline))
+    options = _options(config, ignore)
+    first = _stored(before, options)
+    second, again = (None if source is None else _stored(source, options) for source in (after, baseline))
     return Report(tapdiff.analysis.compare.judge(first, second, options, baseline=again, as_canary=canary))
 
 
-def _stored(capture: Capture | Source) -> StoredCapture:
-    return capture._stored if isinstance(capture, Capture) else open_source(capture)
+def _stored(capture: Capture | Source, options: Options) -> StoredCapture:
+    return capture._stored if isinstance(capture, Capture) else open_source(capture, options)
 
 
 def _options(config: Source | None, ignore: Sequence[str]) -> Options:

@@ -1,28 +1,49 @@
 """Options from tapdiff.toml, or from `[tool.tapdiff]` in pyproject.toml."""
 
+import re
 import tomllib
+from collections.abc import Sequence
 from pathlib import Path
 
 import msgspec
 
 from tapdiff.analysis.findings.options import Options
-from tapdiff.explain.catalog import rule_named
 from tapdiff.tap.errors import TapdiffError
+from tapdiff.tap.redact import compile_patterns
 
 
 def load_options(path: Path | None = None) -> Options:
-    """With no path, the nearest file that has any, from the working folder up to the repository's root."""
+    """Return the file's options. With no path, take the nearest file that has any, up to the repository's root."""
+    path, options = _find(path)
+    if options.ignore:
+        from tapdiff.explain.catalog import rule_named
+
+        try:
+            for name in options.ignore:
+                rule_named(name)
+        except TapdiffError as error:
+            raise TapdiffError(f"{path}: {error}") from None
+    return options
+
+
+def load_patterns(path: Path | None = None, given: Sequence[str] | None = None) -> list[re.Pattern[str]]:
+    """Return the patterns of `--redact` and of the `redact` key. Unlike `load_options`, it loads no rules."""
+    _, options = _find(path)
+    return compile_patterns([*(given or ()), *options.redact])
+
+
+def _find(path: Path | None) -> tuple[Path | None, Options]:
     if path is not None:
         if (options := _read(path)) is None:
             raise TapdiffError(f"{path} has no [tool.tapdiff] table")
-        return options
+        return path, options
     for folder in (Path.cwd(), *Path.cwd().parents):
         for candidate in (folder / "tapdiff.toml", folder / "pyproject.toml"):
             if candidate.is_file() and (options := _read(candidate)) is not None:
-                return options
+                return candidate, options
         if (folder / ".git").exists():
             break
-    return Options()
+    return None, Options()
 
 
 def _read(path: Path) -> Options | None:
@@ -30,15 +51,12 @@ def _read(path: Path) -> Options | None:
         document = tomllib.loads(path.read_text(encoding="utf-8-sig"))
         match document:
             case {"tool": {"tapdiff": table}} if path.name == "pyproject.toml" or len(document) == 1:
-                options = msgspec.convert(table, Options)
+                return msgspec.convert(table, Options)
             case _ if path.name == "pyproject.toml":
                 return None
             case _:
-                options = msgspec.convert(document, Options)
-        for name in options.ignore:
-            rule_named(name)
+                return msgspec.convert(document, Options)
     except UnicodeDecodeError:
         raise TapdiffError(f"{path} is not UTF-8, as TOML must be: save it as UTF-8") from None
-    except (tomllib.TOMLDecodeError, msgspec.ValidationError, TapdiffError) as error:
+    except (tomllib.TOMLDecodeError, msgspec.ValidationError) as error:
         raise TapdiffError(f"{path}: {error}") from None
-    return options

@@ -8,9 +8,12 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
+from tapdiff.analysis.findings.options import Options
+from tapdiff.config import load_patterns
 from tapdiff.tap.errors import TapdiffError
 from tapdiff.tap.importers import import_files
 from tapdiff.tap.importers.entry import as_text
+from tapdiff.tap.redact import compile_patterns
 from tapdiff.tap.store.capture import Capture, open_capture, require_capture
 from tapdiff.tap.store.derive import Progress, can_refresh
 from tapdiff.tap.store.folder import is_capture, link_log
@@ -19,9 +22,16 @@ type Source = str | os.PathLike[str]
 
 
 def open_source(
-    sources: Source | Sequence[Source], *, tables: bool = False, on_progress: Progress | None = None
+    sources: Source | Sequence[Source],
+    options: Options | None = None,
+    *,
+    tables: bool = False,
+    on_progress: Progress | None = None,
 ) -> Capture:
-    """Files go into a private temporary capture that lasts as long as the result. `tables` builds its tables too."""
+    """Open a capture, or import files into a private temporary one that lasts as long as the result.
+
+    Files are redacted as `options` say, or else the nearest configuration. `tables` builds the tables too.
+    """
     names = [os.fspath(s) for s in ([sources] if isinstance(sources, str | os.PathLike) else sources)]
     captures = [name for name in names if is_capture(Path(name))]
     if captures and len(names) > 1:
@@ -35,7 +45,8 @@ def open_source(
         if captures:  # a read-only one, whose tables must be built elsewhere
             link_log(Path(captures[0]), scratch / "capture")
         else:
-            import_files(names, scratch / "capture")
+            patterns = compile_patterns(options.redact) if options else load_patterns()
+            import_files(names, scratch / "capture", patterns=patterns)
         capture = open_capture(scratch / "capture", tables=tables, on_progress=on_progress)
     except BaseException:
         shutil.rmtree(scratch, ignore_errors=True)

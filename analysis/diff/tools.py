@@ -13,6 +13,7 @@ from tapdiff.tap.model import Protocol, Tool
 from tapdiff.tap.protocols import wire
 from tapdiff.tap.protocols.base import Adapter, Feature
 from tapdiff.tap.protocols.registry import adapter
+from tapdiff.tap.redact.values import MARK
 
 _CLIENT_KINDS = ("function", "custom")
 _WEB_SEARCH = "web_search"  # it has preview and dated types, and a form even where there are no hosted tools
@@ -148,7 +149,8 @@ def _equivalent(found: JsonDifference, one: Tool, another: Tool) -> Same | None:
         return Same.NAMESPACE
     if key == "description" and type(before) is type(after) is str and before.split() == after.split():
         return Same.WHITE_SPACE
-    if key in _SECRETS and (len(found.keys) > 1 or (before and after)):
+    has_digests = all(str(value).startswith(f"{MARK}_") for value in (before, after))  # a header that is no credential
+    if key in _SECRETS and not has_digests and (len(found.keys) > 1 or (before and after)):
         return Same.SECRET
     if before is not None and after is not None:
         return None

@@ -4,6 +4,8 @@ import re
 from collections.abc import Sequence
 from functools import lru_cache
 
+from tapdiff.tap.redact.values import MARK as REDACTED
+
 MARK = "\u2026"
 
 _MONTH = r"(?:Jan|Feb|Mar|Apr|May|Jun|Jul|Aug|Sep|Oct|Nov|Dec)[a-z]{0,6}\.?"
@@ -22,6 +24,7 @@ _IDS = [
     r"[0-9A-Fa-f]{8}(?:-[0-9A-Fa-f]{4}){3}-[0-9A-Fa-f]{12}",
     r"(?=[0-9]{0,127}[a-f])(?=[a-f]{0,127}[0-9])[0-9a-f]{8,128}",
     r"0x[0-9a-f]{8,16}",
+    rf"{REDACTED}(?:_[0-9a-f]{{8}})?(?!_)",  # it stands for a long random value, which would count as an id
     r"(?=[0-9]{0,127}[A-Za-z])(?=[A-Za-z]{0,127}[0-9])[0-9A-Za-z]{20,128}",
 ]
 _USUAL = re.compile(rf"(?<![0-9A-Za-z])(?=[0-9A-Za-z])(?:{'|'.join(_TIMES + _IDS)})(?![0-9A-Za-z])")
@@ -48,7 +51,7 @@ class Mask:
     def _mask(self, text: str) -> str:
         for pattern in self._patterns:
             text = pattern.sub(MARK, text)
-        return _USUAL.sub(MARK, text) if _DIGIT.search(text) else text
+        return _USUAL.sub(MARK, text) if _DIGIT.search(text) or REDACTED in text else text
 
 
 def is_id(found: str) -> bool:

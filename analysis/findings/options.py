@@ -37,6 +37,7 @@ class Options(_Section, frozen=True, kw_only=True):
     ignore: tuple[str, ...] = ()
     ignore_fields: tuple[str, ...] = ()
     volatile: tuple[str, ...] = ()
+    redact: tuple[str, ...] = ()
     pair_by: str | None = None
     thresholds: Thresholds = Thresholds()
     prices: dict[str, Price] = {}
@@ -47,3 +48,8 @@ class Options(_Section, frozen=True, kw_only=True):
                 re.compile(pattern)
             except re.error as error:
                 raise ValueError(f"the volatile pattern {pattern!r} is no regular expression: {error}") from None
+        for number, pattern in enumerate(self.redact, 1):
+            try:
+                re.compile(pattern)
+            except re.error as error:  # the pattern may be the secret itself, so it is not shown
+                raise ValueError(f"redact pattern {number} is no regular expression: {error}") from None

@@ -6,7 +6,7 @@ import shlex
 from tapdiff.analysis.report.escaping import one_line, printable
 from tapdiff.tap.exchange import Exchange, header
 from tapdiff.tap.protocols import wire
-from tapdiff.tap.redact.spans import MARK
+from tapdiff.tap.redact.values import ANY_MARK, MARK
 
 _TOKEN = re.compile(r"[A-Za-z0-9_][\w.-]*", re.ASCII)  # cURL would read a header that starts with @ from a file
 _OPENAI = re.compile(r"https://api\.openai\.com(?::443)?/", re.IGNORECASE)
@@ -67,7 +67,7 @@ def _headers(exchange: Exchange, to_openai: bool, has_body: bool) -> list[tuple[
 
 
 def _with_variable(text: str, variable: str) -> str:
-    return f'"${variable}"'.join(shlex.quote(piece) if piece else "" for piece in one_line(text).split(MARK))
+    return f'"${variable}"'.join(shlex.quote(piece) if piece else "" for piece in ANY_MARK.split(one_line(text)))
 
 
 def _can_be_pasted(text: str) -> bool:

@@ -46,7 +46,7 @@ class Client:
         *,
         timeout: float = 120,
         ca: Path | None = None,
-        patterns: Sequence[re.Pattern[bytes]] = (),
+        patterns: Sequence[re.Pattern[str]] = (),
         max_response_bytes: int = MAX_RESPONSE_BYTES,
     ) -> None:
         self.target = target

@@ -11,8 +11,7 @@ from httpx2 import URL, InvalidURL
 
 from tapdiff.tap.errors import TapdiffError
 from tapdiff.tap.exchange import header
-from tapdiff.tap.redact.echoes import Secrets
-from tapdiff.tap.redact.headers import redact_urls
+from tapdiff.tap.redact import shown_url
 
 OPENAI_KEY = "OPENAI_API_KEY"
 
@@ -35,7 +34,7 @@ class Target:
 
     def __str__(self) -> str:
         """Return the base URL, safe to print."""
-        return redact_urls(str(self.base), Secrets())
+        return shown_url(str(self.base))
 
     @property
     def path(self) -> str:

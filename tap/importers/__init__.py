@@ -42,7 +42,7 @@ def import_files(
     paths: Sequence[str],
     capture: Path,
     *,
-    patterns: Sequence[re.Pattern[bytes]] = (),
+    patterns: Sequence[re.Pattern[str]] = (),
     on_progress: Callable[[int, int], None] | None = None,
 ) -> Imported:
     """Create the capture and write its log. `on_progress` is given the bytes read so far and the bytes in all."""
@@ -81,7 +81,7 @@ def _batches(inputs: list[InputFile]) -> list[list[InputFile]]:
     return batches
 
 
-def _import_batch(capture: Path, patterns: Sequence[re.Pattern[bytes]], files: list[InputFile]) -> Imported:
+def _import_batch(capture: Path, patterns: Sequence[re.Pattern[str]], files: list[InputFile]) -> Imported:
     imported = Imported()
     block: list[Record] = []
     block_bytes = 0
@@ -105,7 +105,7 @@ def _import_batch(capture: Path, patterns: Sequence[re.Pattern[bytes]], files: l
     return imported
 
 
-def read_file(file: InputFile, patterns: Sequence[re.Pattern[bytes]]) -> Iterator[Record]:
+def read_file(file: InputFile, patterns: Sequence[re.Pattern[str]]) -> Iterator[Record]:
     """Yield a file's redacted exchanges, and a notice for each part that cannot be read.
 
     A file that was only found in a folder, and holds no traffic, yields nothing.

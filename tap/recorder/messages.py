@@ -27,7 +27,7 @@ class Watcher(Protocol):
 @dataclass(frozen=True)
 class WriterConfig:
     capture: Path
-    patterns: Sequence[re.Pattern[bytes]] = ()
+    patterns: Sequence[re.Pattern[str]] = ()
     max_bytes: int | None = None
     watcher: Watcher | None = None
 

@@ -4,52 +4,37 @@ import base64
 import re
 from collections.abc import Callable
 from contextlib import suppress
-from functools import lru_cache
 from urllib.parse import unquote
 
 from tapdiff.tap.exchange import Headers
-from tapdiff.tap.redact.echoes import Secrets, looks_random
-from tapdiff.tap.redact.spans import MARK
+from tapdiff.tap.redact.echoes import Secrets
+from tapdiff.tap.redact.values import KEY_LENGTH, MARK, NameKind, digest_mark, looks_like_key, looks_random, name_kind
 
-# Matched against a name's words, so "x-ratelimit-remaining-tokens" and "www-authenticate" are no match.
-_CREDENTIAL = re.compile(
-    r"(?:^|-)(?:authorization|authentication|auth|bearer|secret|password|passwd|jwt|assertion|apikey|"
-    r"\w*(?:key|token|secret)|credentials?|signature|sig|vk|pat|session|access-key-id)(?:-\d+)?$"
-)
-_INNOCENT = re.compile(
-    r"idempotency|rate-?limit|cache-key|routing-key|partition-key|surrogate-key|^sec-websocket-key|^access-control-"
-    r"|(?:page|next|continuation|per|first)-?token"
-)
-_WORD_BREAK = re.compile(r"[_.]|(?<=[a-z])(?=[A-Z])")
 _SCHEME = re.compile(r"\s*(?:(bearer|basic|digest|token|negotiate|ntlm|api-?key|key|aws4-hmac-sha256)(?:\s+|$))?", re.I)
 _COOKIE = re.compile(r"((?<![^=;\s])[^=;\s]*=|^(?=[^=;]+(?:;|$)))([^;]*)")
 _USER_INFO = re.compile(r"(?<=://)(?:([^/?#@:\s]*):)?([^/?#\s]*)(?=@)")
 _PARAMETER = re.compile(r"(?<![^?&#;])([\w.%-]+)=([^&#\s\"']+)")
 # Under any name: a bearer token, or a JSON Web Token as a load balancer adds one.
 _TOKEN = re.compile(r"[Bb]earer [\w.~+/-]{8,}=*|eyJ[\w=-]+\.eyJ[\w=-]+\.[\w=-]+")
+_SESSION_COOKIE = re.compile(r"(?i:sess(?:ion)?id|\bsid)=")
+_COLLECTION = re.compile(r"[a-zA-Z_-]{3,}s")
+_ID_PUNCTUATION = re.compile(r"[.:%]")
 _WEBSOCKET_KEY = re.compile(r"(?<=api-key\.)[^,\s]+")
 _JSON_MEMBER = re.compile(r'"([\w-]+)"\s*:\s*"((?:[^"\\]|\\.)+)"')
-
-
-@lru_cache(maxsize=1024)
-def names_credential(name: str) -> bool:
-    """For the name of a header, a cookie or a query parameter."""
-    words = as_words(name)
-    return bool(_CREDENTIAL.search(words)) and not _INNOCENT.search(words)
 
 
 def redact_headers(headers: Headers, secrets: Secrets) -> Headers:
     return [(name, _redact_value(name, value, secrets)) for name, value in headers]
 
 
-def redact_credential(value: str, secrets: Secrets) -> str:
-    """Keeps the scheme, and an empty value, since both help to explain a 401."""
+def redact_credential(value: str, secrets: Secrets, kind: NameKind = NameKind.CREDENTIAL) -> str:
+    """Return the mark for a value. Its scheme stays, as does an empty value, since both help to explain a 401."""
     scheme = _SCHEME.match(value)
     assert scheme  # it matches the empty string
     credential = value[scheme.end() :].strip()
     if not credential:
         return value
-    secrets.add(credential)
+    secrets.add(credential, NameKind.CREDENTIAL if scheme[1] else kind)
     if (scheme[1] or "").lower() == "basic":
         with suppress(ValueError):
             user, _, password = base64.b64decode(credential, validate=True).decode().partition(":")
@@ -57,29 +42,53 @@ def redact_credential(value: str, secrets: Secrets) -> str:
     return scheme[0] + MARK
 
 
-def as_words(name: str) -> str:
-    """secretAccessKey and secret_access_key both give secret-access-key."""
-    return _WORD_BREAK.sub("-", name).lower()
+def redact_url(url: str, secrets: Secrets, *, has_ids: bool = False) -> str:
+    """Return a URL without its password, its query's keys and any random segment of its path.
+
+    With `has_ids`, as in the URL of a call, a segment that reads as the id of an object stays.
+    """
+    parts = redact_urls(url, secrets).split("/")
+    for index in range(3, len(parts)):  # after the scheme and the host
+        segment, question_mark, _ = parts[index].partition("?")
+        if len(segment) >= KEY_LENGTH and MARK not in segment:
+            kind = name_kind(parts[index - 1].removesuffix("s"))
+            is_id = has_ids and not kind and _is_id(segment, parts[index - 1])
+            if not is_id and looks_random(segment):
+                secrets.add(segment, kind)
+                parts[index] = digest_mark(segment) + parts[index].removeprefix(segment)  # it may tell servers apart
+        if question_mark:
+            break
+    return "/".join(parts)
 
 
-def _names_credential_parameter(name: str) -> bool:
-    return name == "code" or names_credential(name)
+def _is_id(segment: str, previous: str) -> bool:
+    """An id follows the name of its collection, is a UUID, or has parts of its own, as in model:method."""
+    return bool(_COLLECTION.fullmatch(previous) or _ID_PUNCTUATION.search(segment)) or not looks_like_key(segment)
 
 
-def redact_urls(text: str, secrets: Secrets, is_credential: Callable[[str], bool] = _names_credential_parameter) -> str:
-    """The text without the passwords and query keys of the URLs in it. It may also be a bare query."""
+def _parameter_kind(name: str) -> NameKind:
+    return NameKind.AMBIGUOUS if name == "code" else name_kind(name)  # Azure Functions take their key so
 
-    def hide(found: re.Match[str], is_secret: bool) -> str:
-        if not is_secret:
+
+def redact_urls(text: str, secrets: Secrets, kind_of: Callable[[str], NameKind] = _parameter_kind) -> str:
+    """Return the text without the passwords and query keys of the URLs in it. It may also be a bare query."""
+
+    def hide(found: re.Match[str], kind: NameKind) -> str:
+        if not kind:
             return found[0]
-        secrets.add(found[2])
-        secrets.add(unquote(found[2]))
+        secrets.add(found[2], kind)
+        secrets.add(unquote(found[2]), kind)
         return found.string[found.start() : found.start(2)] + MARK
 
+    def hide_user(found: re.Match[str]) -> str:
+        if not found[2]:
+            return _user_key(found, secrets)
+        return hide(found, NameKind.AMBIGUOUS if found[1] is None else NameKind.PASSWORD)
+
     if "@" in text:
-        text = _USER_INFO.sub(lambda found: hide(found, True) if found[2] else _user_key(found, secrets), text)
+        text = _USER_INFO.sub(hide_user, text)
     if "=" in text:
-        text = _PARAMETER.sub(lambda found: hide(found, is_credential(found[1])), text)
+        text = _PARAMETER.sub(lambda found: hide(found, kind_of(found[1])), text)
     return text
 
 
@@ -92,8 +101,10 @@ def _user_key(found: re.Match[str], secrets: Secrets) -> str:
 
 
 def _redact_value(name: str, value: str, secrets: Secrets) -> str:
-    if names_credential(name) or _TOKEN.fullmatch(value):
+    if _TOKEN.fullmatch(value):
         return redact_credential(value, secrets)
+    if kind := name_kind(name):
+        return redact_credential(value, secrets, kind)
     name = name.lower().removesuffix("2")  # a gateway passes cookies on under a prefix, as in llm_provider-set-cookie
     if name.endswith("set-cookie"):  # some clients fold several into one line, so the attributes go too
         first = _COOKIE.search(value)
@@ -109,13 +120,11 @@ def _redact_value(name: str, value: str, secrets: Secrets) -> str:
 
 def _redact_cookie(found: re.Match[str], secrets: Secrets) -> str:
     name, value = found[1], found[2]
-    # Other cookies hold settings, such as a model's name.
-    if len(value) >= 32 or looks_random(value) or names_credential(name.rstrip("=")):
-        secrets.add(value.strip('"'))
+    secrets.add(value.strip('"'), NameKind.TOKEN if _SESSION_COOKIE.search(name) else name_kind(name.rstrip("=")))
     return name + MARK if value else name
 
 
 def _redact_member(found: re.Match[str], secrets: Secrets) -> str:
-    if not names_credential(found[1]):
+    if not (kind := name_kind(found[1])):
         return found[0]
-    return f'{found.string[found.start() : found.start(2)]}{redact_credential(found[2], secrets)}"'
+    return f'{found.string[found.start() : found.start(2)]}{redact_credential(found[2], secrets, kind)}"'

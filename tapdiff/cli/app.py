@@ -9,7 +9,7 @@ from typing import Annotated, NoReturn
 import typer
 
 from tapdiff.analysis.report.escaping import one_line, printable
-from tapdiff.cli import check, compare, export, gateway, import_, merge
+from tapdiff.cli import check, compare, export, gateway, import_, merge, scrub
 from tapdiff.cli.help_page import QuickHelpGroup, SectionedCommand
 from tapdiff.cli.interruption import Interruption
 from tapdiff.explain.command import command as explain
@@ -74,6 +74,7 @@ _COMMANDS: dict[str, Callable[..., None]] = {
     "explain": explain,
     "export": export.command,
     "merge": merge.command,
+    "scrub": scrub.command,
 }
 for _name, _command in _COMMANDS.items():
     _summary = (_command.__doc__ or "").partition("\n\n")[0]  # or the list of commands would cut it short

@@ -29,4 +29,4 @@ def command(
     from tapdiff.analysis.check import check
     from tapdiff.cli.output import read_source
 
-    return check(read_source(capture), options)
+    return check(read_source(capture, options), options)

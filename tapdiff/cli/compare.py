@@ -49,6 +49,6 @@ def command(
 
     ignored = (*options.ignore_fields, *(ignore_field or ()))
     options = replace(options, pair_by=pair_by or options.pair_by, ignore_fields=ignored)
-    first = read_source(before)
-    second, again = (None if name is None else read_source(name) for name in (after, baseline))
+    first = read_source(before, options)
+    second, again = (None if name is None else read_source(name, options) for name in (after, baseline))
     return judge(first, second, options, baseline=again, as_canary=canary)

@@ -41,4 +41,4 @@ def command(
     from tapdiff.cli.output import read_source
 
     options = replace(options, ignore_fields=(*options.ignore_fields, *(ignore_field or ())))
-    return gateway(read_source(client_side), read_source(upstream_side), options)
+    return gateway(read_source(client_side, options), read_source(upstream_side, options), options)

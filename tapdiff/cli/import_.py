@@ -5,14 +5,14 @@ from typing import Annotated
 
 import typer
 
+from tapdiff.cli.shared_options import Redact, RedactConfig
+
 
 def command(
     files: Annotated[list[str], typer.Argument(metavar="FILE...", help="Files or folders. - is standard input.")],
     output: Annotated[Path, typer.Option("--output", "-o", metavar="CAPTURE", help="The new capture's folder.")],
-    redact: Annotated[
-        list[str] | None,
-        typer.Option(metavar="REGEX", help="Also replace what this matches. Credentials always go. Repeatable."),
-    ] = None,
+    redact: Redact = None,
+    config: RedactConfig = None,
 ) -> None:
     """Make a capture from HAR, mitmproxy flows, VCR cassettes, claude-tap exports or a pasted response.
 
@@ -26,13 +26,13 @@ def command(
     from tapdiff.analysis.findings.formatting import counted
     from tapdiff.analysis.report.escaping import one_line
     from tapdiff.cli.output import progress_bar, remark
+    from tapdiff.config import load_patterns
     from tapdiff.tap.importers import import_files
-    from tapdiff.tap.redact import compile_patterns
     from tapdiff.tap.store.derive import refresh
     from tapdiff.tap.store.folder import missing_folders
     from tapdiff.tap.store.new_capture import removed_on_failure
 
-    patterns = compile_patterns(redact or ())
+    patterns = load_patterns(config, redact)
     new_folders = missing_folders(output)
     with progress_bar("Reading") as on_progress:
         imported = import_files(files, output, patterns=patterns, on_progress=on_progress)

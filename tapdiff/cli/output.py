@@ -15,6 +15,7 @@ from tapdiff.analysis.report.escaping import one_line, printable
 if TYPE_CHECKING:
     from rich.console import Console
 
+    from tapdiff.analysis.findings.options import Options
     from tapdiff.tap.store.capture import Capture
 
 _PIPE_WIDTH = 120
@@ -68,9 +69,9 @@ def progress_bar(label: str) -> Iterator[Callable[[int, int], None]]:
             bar.stop()
 
 
-def read_source(sources: str | Sequence[str], *, tables: bool = False) -> "Capture":
+def read_source(sources: str | Sequence[str], options: "Options | None" = None, *, tables: bool = False) -> "Capture":
     """Open a capture or importable files, with a progress bar."""
     from tapdiff.sources import open_source
 
     with progress_bar("Reading") as advance:
-        return open_source(sources, tables=tables, on_progress=advance)
+        return open_source(sources, options, tables=tables, on_progress=advance)

@@ -1,9 +1,20 @@
-"""Options that several commands take, declared once as the fields of a class."""
+"""Options that several commands take, declared once: alone, or as the fields of a class."""
 
 import functools
 import inspect
 from collections.abc import Callable
-from typing import Any
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+Redact = Annotated[
+    list[str] | None,
+    typer.Option(metavar="REGEX", help="Keep what this matches out of the capture. Credentials always go. Repeatable."),
+]
+RedactConfig = Annotated[
+    Path | None, typer.Option(metavar="FILE", help="Take `redact` from this file, not from tapdiff.toml.")
+]
 
 
 def with_shared_options[Shared, Returned](

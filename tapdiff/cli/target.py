@@ -7,10 +7,11 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from tapdiff.cli.shared_options import with_shared_options
+from tapdiff.cli.shared_options import Redact, with_shared_options
 from tapdiff.tap.errors import TapdiffError
 
 if TYPE_CHECKING:
+    from tapdiff.analysis.findings.options import Options
     from tapdiff.tap.client import Client
 
 _DAY_SECONDS = 86_400
@@ -36,12 +37,9 @@ class Access:
     api_version: Annotated[str | None, _option(metavar="DATE", help="Azure's api-version.")] = None
     timeout: Annotated[float, _option(metavar="SECONDS", help="How long one request may take in all.")] = 120
     ca: Annotated[Path | None, _option("--ca", metavar="FILE", help="Trust this private CA (PEM) alone.")] = None
-    redact: Annotated[
-        list[str] | None,
-        _option(metavar="REGEX", help="Keep what this matches out of the capture. Credentials always go. Repeatable."),
-    ] = None
+    redact: Redact = None
 
-    def client(self, base_url: str) -> "Client":
+    def client(self, base_url: str, options: "Options") -> "Client":
         """Refuses bad options, and sends nothing yet. Close it, or use it in a `with` block."""
         from tapdiff.tap.client import Client, target_for
         from tapdiff.tap.redact import compile_patterns
@@ -49,7 +47,8 @@ class Access:
         if not 0 < self.timeout <= _DAY_SECONDS:
             raise TapdiffError(f"--timeout must be above 0 and at most {_DAY_SECONDS:,} seconds")
         target = target_for(base_url, key_env=self.key_env, headers=self.header or (), api_version=self.api_version)
-        return Client(target, timeout=self.timeout, ca=self.ca, patterns=compile_patterns(self.redact or ()))
+        patterns = compile_patterns([*(self.redact or ()), *options.redact])
+        return Client(target, timeout=self.timeout, ca=self.ca, patterns=patterns)
 
 
 def with_access[Returned](run: Callable[..., Returned]) -> Callable[..., Returned]:

@@ -53,7 +53,7 @@ def command(
     if not model.strip() or not model.isprintable():
         raise TapdiffError("--model must be a model's name")
     capabilities = choose(only or (), skip or ())
-    with access.client(base_url) as client:
+    with access.client(base_url, options) as client:
         return run_probes(
             client,
             model,

@@ -65,6 +65,10 @@ def command(
         list[str] | None,
         typer.Option(metavar="REGEX", help="Also treat this as a secret. Repeatable.", rich_help_panel=_STORAGE),
     ] = None,
+    config: Annotated[
+        Path | None,
+        typer.Option(metavar="FILE", help="Take `redact` from this file, not tapdiff.toml.", rich_help_panel=_STORAGE),
+    ] = None,
     max_size: Annotated[
         str | None,
         typer.Option(metavar="SIZE", help="Stop storing at this log size, such as 2GB.", rich_help_panel=_STORAGE),
@@ -86,10 +90,10 @@ def command(
       tapdiff record captures/hop --gateway http://localhost:4000/v1 \\
           --upstream https://api.openai.com/v1 --upstream-port 8081 -- python app.py
     """
+    from tapdiff.config import load_patterns
     from tapdiff.record.plan import RecordedSide, RecordingPlan, around_gateway, parse_size, require_posix
     from tapdiff.tap.recorder.listener import Upstream
     from tapdiff.tap.recorder.model_apis import ModelApis
-    from tapdiff.tap.redact import compile_patterns
 
     require_posix("record")
     if sys.argv[-len(app or ()) - 2 :] == ["--", str(capture), *(app or ())]:
@@ -109,7 +113,7 @@ def command(
         command=app or (),
         listen=listen,
         private_cas=upstream_ca or (),
-        patterns=compile_patterns(redact or ()),
+        patterns=load_patterns(config, redact),
         max_bytes=None if max_size is None else parse_size(max_size),
         quiet=quiet,
     )

@@ -32,7 +32,7 @@ class RecordingPlan:
     reroutes: bool = False  # the command's requests for any other model API go to the first side too
     listen: str | None = None
     private_cas: Sequence[Path] = ()
-    patterns: Sequence[re.Pattern[bytes]] = ()
+    patterns: Sequence[re.Pattern[str]] = ()
     max_bytes: int | None = None
     quiet: bool = False
 

@@ -77,8 +77,9 @@ def command(
     from tapdiff.replay import run
     from tapdiff.replay.plan import ReplayOptions
 
-    options, source = load_options(config), read_source(capture)
-    with access.client(to) as client:
+    options = load_options(config)
+    source = read_source(capture, options)
+    with access.client(to, options) as client:
         replay_options = ReplayOptions(str(client.target), protocol, model, limit, allow_actions, same_account)
         plan = run.plan_for(source, replay_options)
         if dry_run or output is None:

@@ -16,9 +16,9 @@ from tapdiff.tap.protocols.registry import request_adapter
 from tapdiff.tap.protocols.routes import address
 from tapdiff.tap.protocols.translation import Loss
 from tapdiff.tap.protocols.write import write_request
-from tapdiff.tap.redact import MARK
+from tapdiff.tap.redact.values import ANY_MARK, MARK
 
-_REDACTED = re.compile(rf"\b{MARK}\b".encode())
+_REDACTED = re.compile(rf"{ANY_MARK.pattern}\b".encode())
 _DEPLOYMENT = re.compile(r"/deployments/([^/]+)/")
 _UP_TO_VERSION = re.compile(r".*/v\d\w*(?=/)")
 _CACHE_COMPARISON = "comparison_response_id"

@@ -26,8 +26,11 @@ def command(
         ),
     ] = None,
     exact: Annotated[bool, typer.Option("--exact", help="Refuse a request that matches only nearly.")] = False,
+    redact: Annotated[
+        list[str] | None, typer.Option(metavar="REGEX", help="A pattern that the capture was made with. Repeatable.")
+    ] = None,
     config: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="Take `volatile` from this file, not from tapdiff.toml.")
+        Path | None, typer.Option(metavar="FILE", help="Take `volatile` and `redact` from this file, not tapdiff.toml.")
     ] = None,
     quiet: Annotated[bool, typer.Option("--quiet", "-q", help="Print no line for each call.")] = False,
     verbose: Verbose = False,
@@ -40,6 +43,8 @@ def command(
       tapdiff serve captures/before --port 8080
       tapdiff serve captures/before --inject responses-404 -- pytest
     """
+    from msgspec.structs import replace
+
     from tapdiff.cli.output import read_source
     from tapdiff.config import load_options
     from tapdiff.record.plan import require_posix
@@ -48,6 +53,7 @@ def command(
 
     require_posix("serve")
     faults, options = [InjectedFault.parse(text) for text in inject or ()], load_options(config)
-    recorded = read_source(capture)
+    options = replace(options, redact=(*(redact or ()), *options.redact))
+    recorded = read_source(capture, options)
     player = load_player(recorded, options, faults, exact=exact)
     raise typer.Exit(serve(player, recorded, port=port, output=output, command=app or (), quiet=quiet))

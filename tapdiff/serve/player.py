@@ -1,6 +1,7 @@
 """Turns each HTTP request into its response. It does no I/O, and serves one thread at a time."""
 
 import logging
+import re
 import secrets
 import time
 from collections import Counter
@@ -24,9 +25,9 @@ from tapdiff.serve.served_response import (
     refusal,
     stream_response,
 )
-from tapdiff.serve.storage import Storage
+from tapdiff.serve.storage import Storage, new_serial
 from tapdiff.serve.verbatim import VerbatimIndex
-from tapdiff.tap.exchange import SERVED_HEADER, header
+from tapdiff.tap.exchange import SERVED_HEADER, Exchange, header
 from tapdiff.tap.model import ApiError, Call, Request
 from tapdiff.tap.outcome import Outcome, outcome
 from tapdiff.tap.protocols import wire
@@ -35,6 +36,7 @@ from tapdiff.tap.protocols.openai.writing import WRITTEN_AS_ZERO
 from tapdiff.tap.protocols.registry import adapter
 from tapdiff.tap.protocols.routes import address, route
 from tapdiff.tap.protocols.write import fits, restore_request, write_answer, write_stream
+from tapdiff.tap.redact import redact
 from tapdiff.tap.retries import retry_after
 
 _log = logging.getLogger(__name__)
@@ -44,10 +46,15 @@ MATCH_HEADER = "x-tapdiff-match"
 
 class Player:
     def __init__(
-        self, index: RecordingIndex, injected: Sequence[InjectedFault] = (), verbatim: VerbatimIndex | None = None
+        self,
+        index: RecordingIndex,
+        injected: Sequence[InjectedFault] = (),
+        verbatim: VerbatimIndex | None = None,
+        patterns: Sequence[re.Pattern[str]] = (),
     ) -> None:
         self.index = index
         self.faults = injected
+        self.patterns = patterns
         self.losses = LossReport()
         self.calls = 0  # model calls, retries among them
         self.served_calls = Counter[ServedAs]()
@@ -55,14 +62,17 @@ class Player:
         self._storage = Storage(index)
         self._verbatim = verbatim or VerbatimIndex()
 
-    def respond(self, method: str, url: str, body: bytes) -> ServedResponse:
+    def respond(self, method: str, url: str, body: bytes, headers: Sequence[tuple[str, str]] = ()) -> ServedResponse:
+        """Match the request as a capture would hold it, which is redacted."""
         routed = route(method, url)
         protocol = adapter(routed.protocol) if routed.protocol and routed.operation == "create" else None
         self.calls += protocol is not None
-        try:
-            response = self._model_call(protocol, url, body) if protocol else self._other(routed, method, url, body)
-        except RefusedError as refused:
-            response = refused.response
+        sent = Exchange(id="", order=0, method=method, url=url, request_headers=list(headers), request_body=body)
+        clean = redact(sent, self.patterns)
+        response = self._dispatch(routed, protocol, clean)
+        if response.kind == "unmatched" and (clean.url, clean.request_body) != (url, body):
+            unredacted = self._dispatch(routed, protocol, sent)  # the capture may be older than a pattern
+            response = response if unredacted.kind == "unmatched" else unredacted
         response.call = self.calls if protocol else None
         (self.served_calls if protocol else self.served_others)[response.kind] += 1
         response.headers["x-request-id"] = f"req_{secrets.token_hex(16)}"
@@ -77,6 +87,14 @@ class Player:
         """Return the recorded calls whose answer never went out whole."""
         calls = [turn.call for turn, recording in self.index.recordings.items() if not recording.plays]
         return [call for call in calls if call.id not in self._verbatim.played]
+
+    def _dispatch(self, routed: Route, protocol: Adapter | None, request: Exchange) -> ServedResponse:
+        try:
+            if protocol:
+                return self._model_call(protocol, request.url, request.request_body)
+            return self._other(routed, request.method, request.url, request.request_body)
+        except RefusedError as refused:
+            return refused.response
 
     def _other(self, routed: Route, method: str, url: str, raw: bytes) -> ServedResponse:
         path = address(url).path
@@ -144,7 +162,7 @@ class Player:
             reason = f"The answer of call #{call.number} holds only items that {protocol.title} does not have."
             return no_recorded_answer(502, reason)
         answer = faults.incomplete(call.response) if fault == "incomplete" else call.response
-        serial = secrets.token_hex(16)
+        serial = new_serial()
         body, losses = write_answer(answer, request, protocol.name, serial=serial, created=int(time.time()))
         # No app misses a count of 0, or the ending of a stream that is truncated again below.
         self.losses.add(call.number, [loss for loss in losses if answer.finish and loss.reason != WRITTEN_AS_ZERO])

@@ -34,6 +34,7 @@ from tapdiff.tap.errors import TapdiffError
 from tapdiff.tap.protocols.write import answer_needs_log
 from tapdiff.tap.recorder.listener import LOOPBACK, Listener, Upstream
 from tapdiff.tap.recorder.model_apis import ModelApis, key_variables
+from tapdiff.tap.redact import compile_patterns
 from tapdiff.tap.store.capture import Capture
 
 SOME_UNMATCHED = 1
@@ -57,7 +58,8 @@ def load_player(
     index = RecordingIndex(restored_traffic(capture, answer_needs_log), options.volatile, exact=exact)
     if not any(is_playable(turn.final) for turn in index.recordings):
         raise TapdiffError(f"{capture.name} holds no model call with its request and answer")
-    return Player(index, faults, VerbatimIndex(capture.exchanges(filter(is_served_verbatim, capture.calls))))
+    verbatim = VerbatimIndex(capture.exchanges(filter(is_served_verbatim, capture.calls)))
+    return Player(index, faults, verbatim, compile_patterns(options.redact))
 
 
 def serve(
@@ -86,7 +88,8 @@ def serve(
 
             print_status(*_banner(player, name, ""))
             side = RecordedSide(output, Upstream.parse(listener.url), port)
-            status = record(RecordingPlan([side], apis, command, reroutes=bool(command), quiet=quiet))
+            plan = RecordingPlan([side], apis, command, patterns=player.patterns, reroutes=bool(command), quiet=quiet)
+            status = record(plan)
         else:
             settings, banner = base_url_settings(listener) | azure, [*_banner(player, name, listener.url)]
             status = asyncio.run(
@@ -137,7 +140,7 @@ class _PlayerHandler(RequestHandler):
         if isinstance(request.connection, HTTP1Connection):
             request.connection.stream.set_nodelay(True)
         body = decode_body(request.body, request.headers.get("content-encoding", ""))
-        return self._player.respond(request.method or "", request.uri or "", body)
+        return self._player.respond(request.method or "", request.uri or "", body, list(request.headers.get_all()))
 
 
 @contextmanager

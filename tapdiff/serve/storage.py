@@ -23,6 +23,11 @@ _PAGE_SIZE = 20  # the API's default
 _MOST_DIGITS = 9  # of a number in a query; Python refuses to parse thousands
 
 
+def new_serial() -> str:
+    """Return 32 random hex digits for an id. Digits and letters alternate, so a `--redact` pattern finds no number."""
+    return "".join(secrets.choice("0123456789") + secrets.choice("abcdef") for _ in range(16))
+
+
 @dataclass(frozen=True)
 class _StoredResponse:
     body: wire.Object
@@ -104,7 +109,7 @@ class Storage:
                 found = self._conversation_endpoint(method, name, subpath, query, body)
                 return None if found is None else json_response(found)
             case "conversation" if method == "POST":
-                name, items = f"conv_{secrets.token_hex(16)}", _as_listed(wire.sequence(body.get("items")))
+                name, items = f"conv_{new_serial()}", _as_listed(wire.sequence(body.get("items")))
                 self._conversations[name] = created = _ServedConversation(_conversation_body(name, body), items=items)
                 return json_response(created.body)
         return None
@@ -186,7 +191,7 @@ def _as_listed(items: Iterable[object]) -> list[wire.Object]:
             if (text := wire.text(item.get("content"))) is not None:
                 as_output = {"type": "output_text", "annotations": []} if item["role"] == "assistant" else {}
                 item["content"] = [{"type": "input_text", "text": text} | as_output]
-        listed.append(item | {"id": item.get("id") or f"item_{secrets.token_hex(16)}"})
+        listed.append(item | {"id": item.get("id") or f"item_{new_serial()}"})
     return listed
 
 

@@ -129,7 +129,7 @@ def test_imports_are_redacted(tmp_path):
     key = "made-up-7c1d9e2b44f0a8"
     sent = {"headers": [{"name": "Authorization", "value": f"Bearer {key}"}], "cookies": [{"name": "a", "value": key}]}
     (tmp_path / "a").write_text(json.dumps(har(har_entry(f'{{"error": "bad key {key}"}}', request=sent))))
-    import_files([str(tmp_path / "a")], tmp_path / "out", patterns=[re.compile(b"commande")])
+    import_files([str(tmp_path / "a")], tmp_path / "out", patterns=[re.compile("commande")])
     everything = msgspec.msgpack.encode(stored(tmp_path / "out"))
     assert b"bad key REDACTED" in everything
     assert key.encode() not in everything

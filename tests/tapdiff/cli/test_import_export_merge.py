@@ -3,6 +3,7 @@ import json
 import pandas as pd
 import pytest
 
+from tapdiff.tap.redact.values import digest_mark
 from tests.support.cli import tapdiff
 from tests.support.importing import STREAM, har, har_entry
 
@@ -15,7 +16,7 @@ def test_import_export_and_merge(tmp_path):
 
     assert tapdiff("export", "one", "-o", "one.har", cwd=tmp_path).returncode == 0
     assert (tmp_path / "one.har").stat().st_mode & 0o777 == 0o600
-    assert b"est ma REDACTED?" in (tmp_path / "one.har").read_bytes()
+    assert f"est ma {digest_mark('commande')}?".encode() in (tmp_path / "one.har").read_bytes()
 
     piped = tapdiff("export", "a.har", "-o", "-", cwd=tmp_path).stdout
     assert tapdiff("import", "-", "-o", "two", cwd=tmp_path, input=piped).returncode == 0

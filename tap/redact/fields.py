@@ -8,15 +8,12 @@ from itertools import accumulate, pairwise
 
 import msgspec
 
-from tapdiff.tap.redact.echoes import Secrets, is_distinctive, looks_random
-from tapdiff.tap.redact.headers import as_words, names_credential, redact_credential, redact_urls
-from tapdiff.tap.redact.spans import MARK, STRING_CONTENT, Span
+from tapdiff.tap.redact.echoes import Secrets
+from tapdiff.tap.redact.headers import redact_credential, redact_url, redact_urls
+from tapdiff.tap.redact.spans import Span
+from tapdiff.tap.redact.strings import STRING_CONTENT
+from tapdiff.tap.redact.values import MARK, NameKind, digest_mark, looks_random, name_kind
 
-_CREDENTIAL = re.compile(
-    r"(?:^|-)(?:authorization|password|credentials|connection-string|secret|"
-    r"(?:api|secret|access|private|subscription|master|encoded)-?key|"
-    r"(?:access|refresh|id|session|auth|bearer|api|ad)-?token)$|^(?:client|api)secret$"
-)
 # The closing quote of a name that may matter, by its last letters. Most bodies hold none, and are never parsed.
 _NAME_END = re.compile(rb'"(?<=[yntdsgleYNTDSGLE]")(?<=(?i:key|eys|ken|ret|ets|ord|ion|ers|als|ing|url|ase)")\s*:')
 # Streams are long and many, and hold credentials only where they echo the request.
@@ -26,7 +23,10 @@ _URL_FIELDS = frozenset({"server_url", "api_base", "base_url"})
 _SERVER_LIST = "mcp_servers"
 _ATTACHMENT_URLS = frozenset({"image_url", "file_url", "video_url", "audio_url"})
 _SCHEMAS = frozenset({"schema", "json_schema", "input_schema", "output_schema", "properties"})
-_USER_DATA = frozenset({"metadata", "variables", "messages", "input", "output", "choices"})
+_USER_DATA = frozenset(
+    {"metadata", "variables", "messages", "input", "output", "choices", "content", "contents", "candidates", "item"}
+)
+_CREDENTIAL_FIELDS = frozenset({"secret", "credentials", "connection_string", "connectionString"})
 _HEADER_MAPS = frozenset({"headers", "extra_headers", "default_headers"})
 _KEY_MAPS = frozenset({"api_keys", "apiKeys", "credentials", "secrets"})
 _PLAIN_HEADERS = frozenset({"accept", "content-type", "user-agent", "mcp-protocol-version"})
@@ -38,7 +38,7 @@ _JSON_START = re.compile(rb"(?:\xef\xbb\xbf)?\s*[{\[]")
 type _Replacements = dict[tuple[str, str], str]  # a member's name and value, and the value to store
 
 
-def credential_spans(body: bytes, content_type: str | None, secrets: Secrets) -> list[Span]:
+def field_spans(body: bytes, content_type: str | None, secrets: Secrets) -> list[Span]:
     if _JSON_START.match(body):
         return _document_spans(body, 0, len(body), secrets) if _is_hinted(body) else []
     if content_type and "x-www-form-urlencoded" in content_type.lower():
@@ -47,8 +47,8 @@ def credential_spans(body: bytes, content_type: str | None, secrets: Secrets) ->
     return [span for start, end in _hinted_events(body) for span in _document_spans(body, start, end, secrets)]
 
 
-def message_spans(messages: bytes, sizes: list[int], secrets: Secrets) -> list[Span]:
-    """For a WebSocket's messages, which lie end to end."""
+def message_field_spans(messages: bytes, sizes: list[int], secrets: Secrets) -> list[Span]:
+    """Return the spans in a WebSocket's messages, which lie end to end."""
     if not _is_hinted(messages):
         return []
     edges = pairwise([0, *accumulate(sizes)])
@@ -66,22 +66,16 @@ def _may_hold_credential(raw_name: bytes) -> bool:
     name = raw_name.decode(errors="replace")
     containers = (_URL_FIELDS, _ATTACHMENT_URLS, _HEADER_MAPS, _KEY_MAPS, _WRAPPED, (_SERVER_LIST,))
     is_container = any(name in names for names in containers)
-    return is_container or _is_credential_field(name) or _is_credential_header(name) or _names_token(name)
+    return is_container or _is_credential_field(name) or _is_credential_header(name)
 
 
-@lru_cache(maxsize=1024)
 def _is_credential_field(name: str) -> bool:
-    return bool(_CREDENTIAL.search(as_words(name)))
+    return name_kind(name) >= NameKind.CREDENTIAL or name in _CREDENTIAL_FIELDS
 
 
-def _names_token(name: str) -> bool:
-    """hf_token does, and so does eos_token: the value must tell them apart."""
-    return name.lower().endswith("token") and names_credential(name)
-
-
-def _signs_url(parameter: str) -> bool:
+def _signature_kind(parameter: str) -> NameKind:
     """In a file's URL, `key` says which file it is."""
-    return parameter.lower() != "key" and names_credential(parameter)
+    return NameKind.ORDINARY if parameter.lower() == "key" else name_kind(parameter)
 
 
 def _hinted_events(stream: bytes) -> list[tuple[int, int]]:
@@ -113,7 +107,7 @@ def _document_spans(body: bytes, start: int, end: int, secrets: Secrets) -> list
 
 
 def _is_credential_header(name: str) -> bool:
-    return "-" in name and names_credential(name)
+    return "-" in name and bool(name_kind(name))
 
 
 def _members(body: bytes, start: int, end: int) -> Iterator[tuple[str, str, tuple[int, int]]]:
@@ -151,36 +145,24 @@ def _replacements(document: object, secrets: Secrets) -> _Replacements:
 
 
 def _redact_member(parent: str, name: str, value: str, in_user_data: bool, secrets: Secrets) -> str:
-    if name == "server_url" or (parent, name) == (_SERVER_LIST, "url"):
-        return _redact_path(redact_urls(value, secrets), secrets)
-    if name in _URL_FIELDS:
-        return redact_urls(value, secrets)
     if name in _ATTACHMENT_URLS or parent in _ATTACHMENT_URLS:
-        return redact_urls(value, secrets, _signs_url) if value.startswith("http") else value
+        return redact_urls(value, secrets, _signature_kind) if value.startswith("http") else value
+    if in_user_data:  # it is text, which one protocol sends as a string and another as an object
+        return value
+    if name in _URL_FIELDS or (parent, name) == (_SERVER_LIST, "url"):
+        return redact_url(value, secrets)
     if parent in _HEADER_MAPS:
-        if names_credential(name):
-            return redact_credential(value, secrets)
-        # A server may take its key in a header of any name, but a tenant's name is not to be cut out of prompts.
-        if in_user_data or name.lower() in _PLAIN_HEADERS or not value:
-            return value
-        return redact_credential(value, secrets) if len(value) >= 20 or looks_random(value) else MARK
-    if _WRAPPED.get(parent) == name or _is_credential_field(name):
-        return value if in_user_data and not is_distinctive(value) else redact_credential(value, secrets)
-    if (
-        (parent == "metadata" or not in_user_data)
-        and (parent in _KEY_MAPS or _names_token(name))
-        and looks_random(value)
-    ):
-        return redact_credential(value, secrets)
-    return value
+        return _redact_header(name, value, secrets)
+    is_credential = _WRAPPED.get(parent) == name or _is_credential_field(name)
+    is_token = (parent in _KEY_MAPS or name_kind(name) is NameKind.TOKEN) and looks_random(value)
+    return redact_credential(value, secrets) if is_credential or is_token else value
 
 
-def _redact_path(url: str, secrets: Secrets) -> str:
-    """Some MCP servers take their key as a segment of the path."""
-    parts = url.split("/")
-    for index, part in enumerate(parts[3:], 3):  # after the scheme and the host
-        segment = part.partition("?")[0]
-        if len(segment) >= 20 and looks_random(segment):
-            secrets.add(segment)
-            parts[index] = MARK + part.removeprefix(segment)
-    return "/".join(parts)
+def _redact_header(name: str, value: str, secrets: Secrets) -> str:
+    """A server may take its key in a header of any name. The digest still shows a change of tenant or repository."""
+    if kind := name_kind(name):
+        return redact_credential(value, secrets, kind)
+    if name.lower() in _PLAIN_HEADERS or not value or MARK in value:
+        return value
+    clean = redact_credential(value, secrets, kind)
+    return digest_mark(value) if clean == MARK and not looks_random(value) else clean

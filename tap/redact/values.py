@@ -1,0 +1,108 @@
+"""What a name or a value says about being a credential, and the mark that is stored in its place."""
+
+import re
+from enum import IntEnum
+from functools import lru_cache
+from hashlib import sha256
+
+# A mark is valid as it stands in JSON, a URL and a header.
+MARK = "REDACTED"
+ANY_MARK = re.compile(rf"{MARK}(?:_[0-9a-f]{{8}}|_[0-9a-f]{{2}})?")
+
+KEY_LENGTH = 20  # of the shortest keys that services issue; a random value this long cannot be guessed
+_RANDOM_LENGTH = 12  # shorter values mix letters and digits by convention: utf8mb4, PAYMENTS2
+_DISTINCTIVE_LENGTH = 8
+_DISTINCTIVE_LETTERS = 16  # with no digit, anything shorter may be a word
+_RANDOM_SWITCHES = 5  # between a letter and a digit; a name with two numbers in it has four
+_WORD_SHARE = 0.6  # of a value's letters and digits; names have more in words, and nearly all keys less
+
+
+class NameKind(IntEnum):
+    """How surely a name says that its value is a credential."""
+
+    ORDINARY = 0
+    AMBIGUOUS = 1  # key, session, signature: in a body these are mostly ids
+    TOKEN = 2  # token, secret, auth: a credential if the value is random
+    CREDENTIAL = 3  # api_key, access_token
+    PASSWORD = 4  # its value may be a word
+
+
+NAME_SUFFIX = r"(?:[_-]?v?\d{1,2}|[_-](?:base|b64|base64|value|prod|production|live|staging|dev|test|confirmation))?"
+_KEY_PURPOSES = (
+    "api|access|secret|private|subscription|master|account|signing|encryption|licen[cs]e|app|application|consumer"
+    "|admin|role|auth|virtual|functions|shared|encoded"
+)
+_NAME_ENDINGS = {
+    NameKind.PASSWORD: r"passw(?:or)?d|passphrase|passcode|\bpwd|\b(?:db|smtp|mail|admin|user|auth|redis)-?pass",
+    NameKind.CREDENTIAL: rf"authorization|-secret|(?:client|api|app)secret|\b(?:{_KEY_PURPOSES})-?key|apikey"
+    r"|\b(?:access|refresh|id|session|auth|bearer|api|ad|security|bot|private)-?token|client-key-data",
+    NameKind.TOKEN: r"token|secret|\b(?:auth|authentication|bearer|credentials?|jwt|pass)",
+    NameKind.AMBIGUOUS: r"key|\b(?:signature|sig|assertion|vk|pat|session|access-key-id|(?:access|auth)-code)",
+}
+_NAMES = {kind: re.compile(f"(?:{endings}){NAME_SUFFIX}$") for kind, endings in _NAME_ENDINGS.items()}
+_ORDINARY_NAME = re.compile(
+    r"idempotency|rate-?limit|^sec-websocket-key|^access-control-"
+    r"|(?:cache|routing|partition|surrogate|sort|primary|foreign|object|public|publishable|site)-?key"
+    r"|(?:page|next|continuation|pagination|cursor|sync|resume|per|first)-?token"
+)
+_WORD_BREAK = re.compile(r"[_. ]|(?<=[a-z])(?=[A-Z])")
+_PLACEHOLDER = re.compile(
+    r"(?:[-_ <>.*]|sk|none|not|no|null|nil|true|false|undefined|string|key|api|openai|azure|required|needed|used|dummy"
+    r"|fake|mock|test|example|your|goes|here|placeholder|change|me|redacted|filtered|scrubbed|hidden|access|token"
+    r"|secret|password|x)*+"
+    r"|[<\[]\D*[>\]]|\{.*\}|\$\w+|\$[{(].*|%\(?\w+(?:%|\)s)|your[-_ ]\D*|.*(?:\*\*\*|\.\.\.|…|xxxxx).*",
+    re.IGNORECASE,
+)
+_ALPHANUMERIC = re.compile(r"[A-Za-z0-9]")
+_HEX = re.compile(r"(?=[0-9]{,15}[a-f])(?=[a-f]{,15}[0-9])[0-9a-f]{16}")
+_SWITCH = re.compile(r"[A-Za-z](?=[0-9])|[0-9](?=[A-Za-z])")
+_WORD = re.compile(r"[A-Z]?[a-z]{3,}|[A-Z]{3,}(?![a-z])|(?<![^\W_])[A-Za-z]{1,3}(?![^\W_])|(?<=[a-z]{3})[A-Z][a-z]")
+_UNPRONOUNCEABLE = re.compile(r"[^aeiouy]{5}|^[^aeiouy]{4}|q[^ul]|[jvz][^aeiouysz]", re.IGNORECASE)
+_UUID = re.compile(r"[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}", re.IGNORECASE)
+
+
+@lru_cache(maxsize=1024)
+def name_kind(name: str) -> NameKind:
+    """Classify the name of a header, parameter, field or variable by its last words."""
+    words = _WORD_BREAK.sub("-", name).lower()
+    if name == "PWD" or _ORDINARY_NAME.search(words):  # the shell's working folder
+        return NameKind.ORDINARY
+    return next((kind for kind, ending in _NAMES.items() if ending.search(words)), NameKind.ORDINARY)
+
+
+def is_placeholder(value: str) -> bool:
+    """Return whether the value stands for a credential without being one: `your-key-here`, `${KEY}`, a mark."""
+    return MARK in value or bool(_PLACEHOLDER.fullmatch(value))
+
+
+def is_distinctive(value: str) -> bool:
+    """Return whether the value differs from ordinary text. A dummy key such as "test" or "EMPTY" does not."""
+    if len(value) < _DISTINCTIVE_LENGTH or is_placeholder(value) or not any(map(str.isalpha, value)):
+        return False
+    return len(value) >= _DISTINCTIVE_LETTERS or any(map(str.isdigit, value))
+
+
+def looks_random(value: str) -> bool:
+    """Return whether the value reads as generated, and not as words and numbers that a person joined."""
+    size = len(_ALPHANUMERIC.findall(value))
+    if size < _RANDOM_LENGTH:
+        return False
+    if len(_SWITCH.findall(value)) >= _RANDOM_SWITCHES or _HEX.search(value):
+        return True
+    letters = sum(map(str.isalpha, value))
+    in_words = sum(len(word) for word in _WORD.findall(value) if not _UNPRONOUNCEABLE.search(word))
+    return letters > size / 3 and in_words < _WORD_SHARE * letters
+
+
+def looks_like_key(value: str) -> bool:
+    """Return whether the value is long and random. A UUID is left out, since most are ids."""
+    return len(value) >= KEY_LENGTH and looks_random(value) and not _UUID.search(value)
+
+
+def digest_mark(secret: str) -> str:
+    """Return a mark that is equal for equal secrets, so that redacted texts compare as the originals do.
+
+    A secret that could be guessed gets 8 bits of digest, which one wrong guess in 256 has too.
+    """
+    digits = 8 if len(secret) >= KEY_LENGTH and looks_random(secret) else 2
+    return f"{MARK}_{sha256(secret.encode()).hexdigest()[:digits]}"

@@ -1,0 +1,277 @@
+"""The table of credentials, and ordinary text that resembles them. Every key here is made when the test runs."""
+
+import base64
+import json
+import random
+import string
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from tapdiff.tap.exchange import Exchange
+from tapdiff.tap.redact import redact
+from tapdiff.tap.redact.patterns import PATTERNS
+from tapdiff.tap.redact.values import digest_mark
+from tests.support import traffic
+
+RANDOM = random.Random(1)
+HEX = "0123456789abcdef"
+UPPER = string.ascii_uppercase + "234567"
+
+
+def made(size, letters=string.ascii_letters + string.digits):
+    return "".join(RANDOM.choices(letters, k=size))
+
+
+def fence(edge):
+    return f"-----{edge} RSA PRIVATE " + "KEY-----"
+
+
+def alone(*keys):
+    return [("%", key) for key in keys]
+
+
+# For each row of the table: texts in which % stands for the secret, each with its secret.
+SAMPLES = {
+    "OpenAI": alone("sk-" + made(48), "sk-" + made(32, HEX), f"sk-ant-api03-{made(20)}_{made(25)}-{made(9)}"),
+    "Google API": alone("AIza" + made(35)),
+    "Google OAuth": alone("ya29." + made(90), "GOCSPX-" + made(28)),
+    "Groq, xAI, Perplexity, Cerebras": alone(*(prefix + made(48) for prefix in ("gsk_", "xai-", "pplx-", "csk-"))),
+    "Hugging Face": alone("hf_" + made(34, string.ascii_letters)),
+    "Replicate, Fireworks": alone("r8_" + made(37), "fw_" + made(24)),
+    "NVIDIA, Pinecone, Tavily, LangSmith": alone("nvapi-" + made(64), "tvly-" + made(32), "lsv2_pt_" + made(42, HEX)),
+    "Amazon Bedrock": alone("bedrock-api-key-" + made(200) + "+/a="),
+    "AWS access key id": alone("AKIA" + made(16, UPPER), "ASIA" + made(16, UPPER)),
+    "DigitalOcean": alone("dop_v1_" + made(64, HEX)),
+    "Databricks": alone("dapi" + made(32, HEX)),
+    "Supabase, Netlify, PlanetScale": alone("sbp_" + made(40, HEX), "nfp_" + made(36), "pscale_pw_" + made(43)),
+    "Vault, Doppler": alone("hvs." + made(90), "dp.st.dev." + made(43)),
+    "Tailscale": alone(f"tskey-auth-{made(12)}-{made(32)}"),
+    "GitHub": alone("ghp_" + made(36), "ghs_" + made(36)),
+    "GitHub fine-grained": alone(f"github_pat_{made(22)}_{made(59)}"),
+    "GitLab": alone("glpat-" + made(20)),
+    "npm": alone("npm_" + made(36)),
+    "PyPI": alone("pypi-AgE" + made(150)),
+    "Docker, RubyGems": alone("dckr_pat_" + made(27), "rubygems_" + made(48, HEX)),
+    "Atlassian": alone("ATATT3" + made(180)),
+    "Stripe": alone("sk_live_" + made(99), "rk_test_" + made(24), "whsec_" + made(32)),
+    "Shopify, Square": alone("shpat_" + made(32, HEX), "sq0atp-" + made(22)),
+    "Slack": alone(f"xoxb-{made(12, string.digits)}-{made(24)}"),
+    "SendGrid": alone(f"SG.{made(22)}.{made(43)}"),
+    "Linear, Notion, Figma, Postman": alone("lin_api_" + made(40), "ntn_" + made(46), "figd_" + made(40)),
+    "Grafana, Sentry": alone("glsa_" + made(41), "sntryu_" + made(64, HEX)),
+    "Telegram": [(f"/bot{made(10, string.digits)}:%/getMe", "AA" + made(33))],
+    "Slack or Discord webhook": [("https://hooks.slack.com/services/T01/B02/%", made(24))],
+    "JSON Web Token": alone(f"eyJ{made(17)}.eyJ{made(40)}.{made(43)}"),
+    "age": alone("AGE-SECRET-KEY-1" + made(58, UPPER)),
+    "private key": [
+        (f"{fence('BEGIN')}\n%\n{fence('END')}", f"{made(64)}\n{made(62)}+/"),
+        (f"     1\t{fence('BEGIN')}\n     2\t%\n", made(64)),
+    ],
+    "password in a URL": [("postgres://app:%@db:5432/a", "p@ss!w0rd"), ("redis://:%@cache", "letmein")],
+    "key as a URL's user": [("git clone https://%@git.example/a.git", made(40, HEX))],
+    "signed URL": [("https://h/a?sv=1&sig=%&se=2", made(40) + "%3D"), ("/a?X-Amz-Signature=%", made(64, HEX))],
+    "bearer token": [("Send it with Bearer %.", made(32)), ("headers=[('a', 'bearer %')]", made(12, HEX))],
+    "basic authentication": [("header('Basic %')", base64.b64encode(b"me:letmein").decode())],
+    "curl's user and password": [("curl -u admin:% https://h", "Winter2026")],
+    "cookie header": [("curl -H 'Cookie: theme=dark; sid=%'", made(26))],
+    "assignment": [
+        ("AWS_SECRET_ACCESS_KEY=%", f"/{made(20)}+{made(18)}"),
+        ("POSTGRES_PASSWORD=%\nPORT=5432", "postgres"),
+        ("    POSTGRES_PASSWORD: %\n", "letmein"),
+        ("export DB_PASS='%'", "open sesame"),
+        ("url=${DB_PASSWORD:-%}", "hunter2"),
+        ("PGPASSWORD=% psql", "Tr0ub4dor&3"),
+        ("spring.datasource.password=%\n", "letmein"),
+        ("  password: %\n", "hunter2"),
+        ('{"password": "%", "n": 1}', "correct-horse-battery"),
+        ('{"newPassword":"%"}', 'a"b9!x&<>'),
+        ('{"access_token": "%"}', "3f2b8c1e-7a4d-4e0b-9c55-1d2e3f4a5b6c"),
+        ('{"token": "%"}', made(24)),
+        ('{"auths": {"h": {"auth": "%"}}}', made(30) + "=="),
+        ('{"name": "DB_PASSWORD", "value": "%"}', "hunter2"),
+        ("- name: API_TOKEN\n  value: %\n", made(20)),
+        ("SECRET_KEY = '%'", "django-insecure-8$#k(2m!x@0)f=q"),
+        ("SECRET_KEY_BASE=%", made(64, HEX)),
+        ("MAILGUN_KEY=%", made(32, HEX)),
+        ("OPENAI_API_KEY_2=%", made(32, HEX)),
+        ('os.environ["SERVICE_TOKEN"] = "%"', made(20)),
+        ('api_key: str = "%"', made(32, HEX)),
+        ("define('DB_PASSWORD', '%');", "hunter2"),
+        ("'client_secret' => '%',", f"a8Q~{made(30)}.b"),
+        ('apiKey := "%"', made(20)),
+        ("connect(user='a', password='%')", "s3cret"),
+        ("Server=db;User Id=sa;Password=%;Encrypt=true", "letmein"),
+        ("AccountName=a;AccountKey=%;EndpointSuffix=b", made(86) + "=="),
+        ("//registry.example/:_authToken=%", made(36, HEX)),
+        ("<password>%</password>", "hunter2"),
+        ("https://h/cb?access_token=%&state=1", made(30)),
+        ("curl -H 'X-Api-Key: %' h", made(32)),
+        ("Authorization: Token %", made(40, HEX)),
+        ("mysql --password=% shop", "letmein"),
+        ("My password is %.", "Summer2026!"),
+        ("The API key is `%`", made(32, HEX)),
+        ("**Password:** %", "hunter2"),
+        ("client-key-data: %", made(200)),
+        ("\x1b[01;31mAPI_KEY\x1b[m\x1b[K=%\x1b[0m", made(32)),
+    ],
+    "option or word after a name": [
+        ("deploy --token % --force", made(24)),
+        ("login --password % h", "hunter2"),
+        ("ENV API_KEY %", made(32, HEX)),
+        ("machine h login me password %", made(16)),
+    ],
+}
+
+ORDINARY = """\
+git checkout sk-JIRA1234FixLoginRedirect
+sk-learn-for-people-who-are-in-a-real-hurry and task-9fceb02d0ae598e95dc970b74767f193
+Is commit 9fceb02d0ae598e95dc970b74767f19372d61af8 in the release?
+Why does password = input() hang, and what is max_tokens=4096?
+password = request.form["password"]
+connect(password=password, token=self.token2, api_key=settings.S3_API_KEY)
+    password=db_password
+password: string;
+private_key: PKCS7PrivateKeyTypes = None
+private_key = Ed25519PrivateKey.from_private_bytes(d)
+password: Optional[str] = None
+if password == "hunter2":
+form.password = password1
+const apiKey = process.env.OPENAI_API_KEY
+token = base64.b64decode(raw2)
+OPENAI_API_KEY=your-api-key-here
+OPENAI_API_KEY=sk-proj-XXXXXXXXXXXXXXXXXXXXXXXX
+DB_PASSWORD=${DB_PASSWORD}
+DB_PASSWORD=<your password>
+token: ${{ secrets.GITHUB_TOKEN }}
+PASSWORD_MIN_LENGTH=12 TOKEN_URL=https://h/oauth2/token MAX_TOKENS=100000
+PWD=/tmp/pytest-of-me/tmpa8f3k2j9x1 GOOGLE_APPLICATION_CREDENTIALS=/home/me/app-4f8a9b2c1d3e.json
+REQUIRED = ["DB_PASSWORD", "S3_BUCKET"]
+{"password": "Passwort", "confirmPassword": "Repeat the password", "api_key": null, "secret": true}
+{"password": {"type": "string"}, "required": ["password", "user2"]}
+{"password": 12345678}
+{"key": "9fceb02d0ae598e95dc970b7", "idempotency_key": "9fceb02d0ae598e95dc970b7"}
+{"next_page_token": "9fceb02d0ae598e95dc970b7", "public_key": "9fceb02d0ae598e95dc970b7"}
+{"token": "0x6b175474e89094c44da98b954eedeac495271d0f", "eos_token": "<|im_end|>"}
+{"signature": "EqQBCkYIBxgCKkB9fceb02d0ae598e95dc970b7", "sort_key": "ORDER#2026-01-01"}
+The password is incorrect. The password is base64-encoded. The password is 8-20 characters.
+Password: required
+The secret is patience, and the key is C#m7.
+Send a Bearer token, or use Bearer authentication. Basic arithmetic.
+postgres://user:password@localhost:5432/db and postgres://u:${PASS}@h and http://h:8080/a@b
+ssh://git@git.example:22/a.git and docker run -u 1000:1000 image
+hf_hub_download, npm_config_registry, ASIAPACIFICHEADQUARTERS, xai-explainable-models-for-everyone-2026
+tokenizer = AutoTokenizer.from_pretrained("gpt2")
+monkey=9fceb02d0ae598e95dc970b7 bypass=9fceb02d0ae598e95dc970b7 first_pass = "draft2"
+"""
+
+
+def stored_request(body):
+    return redact(Exchange(id="a", order=0, method="POST", url="", request_body=body)).request_body
+
+
+def as_other_encoders_write(text):
+    """.NET, Gson and PHP escape punctuation that Python leaves as it is."""
+    letters = (f"\\u{ord(c):04X}" if c in "\"'+&<>=`" else json.dumps(c)[1:-1].replace("/", "\\/") for c in text)
+    return f'"{"".join(letters)}"'
+
+
+def streamed(text, size):
+    deltas = [{"content": text[at : at + size]} for at in range(0, len(text), size)]
+    body = b"".join(traffic.frame({"choices": [{"index": 0, "delta": delta}]}) for delta in deltas)
+    clean = redact(Exchange(id="a", order=0, method="POST", url="", response_body=body)).response_body
+    return "".join(json.loads(frame[5:])["choices"][0]["delta"]["content"] for frame in clean.split(b"\n\n")[:-1])
+
+
+def in_every_form(text):
+    """Return the texts that are stored for one: they should all be the same."""
+    stored = {json.loads(stored_request(f"[{as_other_encoders_write(text)}]".encode()))[0]}
+    body = text
+    for depth in (1, 2, 3):
+        body = json.dumps({"input": body})
+        clean = stored_request(body.encode())
+        assert stored_request(clean) == clean
+        for _ in range(depth):
+            clean = json.loads(clean)["input"]
+        stored.add(clean)
+    return stored | {streamed(text, 1), streamed(text, 7)}
+
+
+def test_each_row_has_samples():
+    assert [pattern.name for pattern in PATTERNS] == list(SAMPLES)
+
+
+@pytest.mark.parametrize(
+    ("name", "template", "secret"),
+    [pytest.param(name, *sample, id=f"{name} {n}") for name in SAMPLES for n, sample in enumerate(SAMPLES[name])],
+)
+def test_a_credential_gets_the_same_mark_in_every_form(name, template, secret):
+    text = "Voilà:\n" + template.replace("%", secret)
+    assert in_every_form(text) == {"Voilà:\n" + template.replace("%", digest_mark(secret))}
+    row = next(pattern for pattern in PATTERNS if pattern.name == name)
+    assert row.regex.search(text.replace("\x1b[m\x1b[K", "").encode())
+
+
+@pytest.mark.parametrize("text", ORDINARY.splitlines())
+def test_ordinary_text_stays(text):
+    assert in_every_form(text) == {text}
+
+
+@pytest.mark.parametrize("template", ["-%", "${KEY:-%}", "q=a%20%", "\x1b[31m%\x1b[0m", "(%)", "密钥%。"])
+def test_a_key_is_found_after_what_is_no_word(template):
+    key = "sk-" + made(48)
+    before, _, after = template.rpartition("%")
+    assert in_every_form(before + key + after) == {before + digest_mark(key) + after}
+
+
+def test_a_colour_code_inside_a_key_hides_nothing():
+    rest = made(48)
+    assert in_every_form(f"\x1b[31msk\x1b[m-{rest}") == {"\x1b[31m" + digest_mark(f"sk-{rest}")}
+
+
+def test_the_short_last_line_of_a_private_key_goes_too():
+    first, last = made(64), made(10) + "=="
+    text = f"{fence('BEGIN')}\n%s\n%s\n{fence('END')}"
+    assert in_every_form(text % (first, last)) == {text % (digest_mark(first), digest_mark(last))}
+
+
+def test_arguments_get_the_same_marks_as_an_object_and_as_a_string():
+    arguments = {"password": "hunter2", "token": made(30), "note": "a"}
+    body = json.loads(stored_request(json.dumps({"input": arguments, "arguments": json.dumps(arguments)}).encode()))
+    assert body["input"] == json.loads(body["arguments"]) != arguments
+
+
+def test_base64_stays():
+    raw = RANDOM.randbytes(1 << 20)
+    body = json.dumps([base64.b64encode(raw).decode(), base64.urlsafe_b64encode(raw).decode()]).encode()
+    assert stored_request(body) == body
+
+
+PIECES = [
+    "password",
+    "API_KEY",
+    "Bearer ",
+    "=",
+    ": ",
+    ",",
+    '"',
+    "'",
+    "\\",
+    "\n",
+    "hunter2",
+    "://a:",
+    "@h",
+    "\x1b[m",
+    "é",
+]
+TEXTS = st.lists(st.sampled_from([*PIECES, "value", made(24), "sk-" + made(30)]), max_size=7).map("".join)
+
+
+@settings(derandomize=True, max_examples=300, deadline=None)
+@given(TEXTS, TEXTS, TEXTS)
+def test_no_text_breaks_json(name, value, following):
+    document = {f"a {name}": value, "list": [value, following], "n": 1}
+    clean = json.loads(stored_request(json.dumps({"input": document, "nested": json.dumps(document)}).encode()))
+    for stored in (clean["input"], json.loads(clean["nested"])):
+        assert (len(stored), len(stored["list"]), stored["n"]) == (3, 2, 1)
