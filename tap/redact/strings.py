@@ -58,7 +58,7 @@ _remembered: dict[tuple[Search, int, int], list[Found]] = {}
 
 def compile_hint(expression: bytes) -> "Hint":
     options = re2.Options()
-    options.encoding = type(options.encoding).LATIN1  # bodies need not be UTF-8
+    options.encoding = re2.Options.Encoding.LATIN1  # type: ignore[attr-defined]  # bodies need not be UTF-8
     options.max_mem = _RE2_MEMORY
     options.log_errors = False  # its messages quote the expression, which may hold secrets
     return re2.compile(expression, options)
