@@ -88,7 +88,7 @@ class Report:
                 found.party,
                 found.message,
                 found.hint,
-                tuple(f"{name_of(shown.call)} {shown.where}: {shown.shown(content=True)}" for shown in found.evidence),
+                tuple(f"{name_of(shown.call)} {shown.where}: {shown.shown}" for shown in found.evidence),
                 tuple(call.id for call in found.calls),
             )
             for found in self._result.findings

@@ -98,7 +98,7 @@ def error_evidence(call: Call) -> tuple[Evidence, ...]:
     if call.response.error:
         evidence.append(of_failure(call))
     elif call.response.excerpt:
-        evidence.append(in_response(call, "", call.response.excerpt, public=False))
+        evidence.append(in_response(call, "", call.response.excerpt))
     if call.request_id:
         evidence.append(in_header(call, "request id", call.request_id))
     return tuple(evidence)

@@ -4,6 +4,8 @@ from functools import lru_cache
 from typing import TYPE_CHECKING, Any
 from urllib.parse import unquote
 
+from tapdiff.analysis.diff.change import path_suffix
+from tapdiff.analysis.findings.formatting import quoted
 from tapdiff.tap.protocols import wire
 
 if TYPE_CHECKING:
@@ -70,13 +72,13 @@ def _pointed_at(node: Any, pointer: str) -> Any:
 
 
 def _describe(error: "ValidationError") -> str:
-    where = "$" + "".join(f"[{step}]" if isinstance(step, int) else f".{step}" for step in error.instance_path)
+    where = "$" + path_suffix(tuple(error.instance_path))
     details = error.kind.as_dict()
     match error.kind.name:
         case "required":
-            return f"{where} lacks the required property {details['property']}"
+            return f"{where} lacks the required property {quoted(details['property'])}"
         case "additionalProperties":
-            return f"{where} has the property {details['unexpected'][0][:60]}, which the schema does not allow"
+            return f"{where} has the property {quoted(details['unexpected'][0][:60])}, which the schema does not allow"
         case "type":
             return f"{where} is not of type {' or '.join(details['types'])}"
         case keyword:

@@ -1,5 +1,6 @@
 """What the diff returns: rows that line two sides up, and the changes in each."""
 
+import re
 from collections.abc import Iterable
 from dataclasses import dataclass
 from enum import Enum, auto
@@ -8,6 +9,9 @@ from typing import Any, NamedTuple, Self
 
 from tapdiff.analysis.diff.equivalence import Same
 from tapdiff.tap.model import Item, Part, Setting, Tool
+from tapdiff.tap.protocols import wire
+
+_NEEDS_QUOTES = re.compile(r'[\s"]')
 
 type Keys = tuple[str | int, ...]  # the way down into a JSON value
 
@@ -134,4 +138,9 @@ def value_row(source: Location, target: Location, found: Iterable[Change]) -> Ro
 
 def path_suffix(keys: Keys) -> str:
     """Return keys as the end of a wire path, such as ".properties.id" or "[0].url"."""
-    return "".join([f"[{key}]" if isinstance(key, int) else f".{key}" for key in keys])
+    return "".join([f"[{key}]" if isinstance(key, int) else f".{_path_key(key)}" for key in keys])
+
+
+def _path_key(key: str) -> str:
+    """Return a key with a space or a quote in quotes, as jq writes it, so that a sentence shows where a path ends."""
+    return wire.to_json(key) if _NEEDS_QUOTES.search(key) else key

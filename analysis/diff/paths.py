@@ -18,7 +18,7 @@ class IgnoredFields:
     """
 
     def __init__(self, patterns: Iterable[str] = ()) -> None:
-        globs = [pattern.replace("[", "[[]") + tail for pattern in patterns for tail in ("", ".*", "[[]*")]
+        globs = [_unquoted(pattern).replace("[", "[[]") + tail for pattern in patterns for tail in ("", ".*", "[[]*")]
         self._pattern = re.compile("|".join(map(translate, globs))) if globs else None
 
     def __bool__(self) -> bool:
@@ -26,11 +26,15 @@ class IgnoredFields:
 
     def matches(self, *names: str | None) -> bool:
         """Return whether a field is ignored under any of these names or paths."""
-        return self._pattern is not None and any(self._pattern.match(name) for name in names if name)
+        return self._pattern is not None and any(self._pattern.match(_unquoted(name)) for name in names if name)
 
     def covers(self, change: Change) -> bool:
         """Return whether a change is in an ignored field."""
         return bool(self) and self.matches(*_names(change))
+
+
+def _unquoted(path: str) -> str:
+    return path.replace('"', "")  # a pattern may give a key with a space either way
 
 
 def _names(change: Change) -> Iterator[str]:

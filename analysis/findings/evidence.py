@@ -1,10 +1,10 @@
 """The constructors of `Evidence`, by where on the wire the value is.
 
-`public` says whether a shared report may show the value. Pass `public=False` for a prompt, an answer, or a sentence
-that a server wrote.
+A shared report shows a value only if it is a number or one of the capture's identifiers (report/sharing.py). Pass
+`public=True` for a value in our own words, such as "3 items".
 """
 
-from tapdiff.analysis.findings.finding import ABSENT, Evidence
+from tapdiff.analysis.findings.finding import ABSENT, Evidence, Place
 from tapdiff.analysis.findings.formatting import quoted
 from tapdiff.tap.model import Call, Setting, Step
 from tapdiff.tap.protocols.base import Feature
@@ -13,26 +13,30 @@ from tapdiff.tap.protocols.registry import adapter, response_adapter
 from tapdiff.tap.protocols.routes import address
 
 
+def _evidence(call: Call, place: Place, path: str, value: object, public: bool, event: int | None = None) -> Evidence:
+    return Evidence(call, place, path, str(value), event, public or isinstance(value, int | float))
+
+
 def at_url(call: Call) -> Evidence:
     request = f"{call.method} {address(call.url).path}" if call.url else "(not recorded)"
     status = call.status or ("no answer" if call.response.shape == "empty" else "unknown status")
     return Evidence(call, "url", value=f"{request} → {status}", public=True)
 
 
-def in_request(call: Call, path: str, value: object = ABSENT, *, public: bool = True) -> Evidence:
-    return Evidence(call, "request", path, str(value), public=public)
+def in_request(call: Call, path: str, value: object = ABSENT, *, public: bool = False) -> Evidence:
+    return _evidence(call, "request", path, value, public)
 
 
 def of_setting(call: Call, setting: Setting) -> Evidence:
     return in_request(call, setting.path, setting.json, public=not is_sensitive(setting))
 
 
-def in_response(call: Call, path: str, value: object = ABSENT, *, public: bool = True) -> Evidence:
+def in_response(call: Call, path: str, value: object = ABSENT, *, public: bool = False) -> Evidence:
     """Return a path in the response as a whole, whether or not it was streamed."""
-    return Evidence(call, "response", path, str(value), public=public)
+    return _evidence(call, "response", path, value, public)
 
 
-def in_answer(call: Call, path: str, value: object = ABSENT, *, public: bool = True) -> Evidence:
+def in_answer(call: Call, path: str, value: object = ABSENT, *, public: bool = False) -> Evidence:
     """Return a path in the response. In a stream, that is a path in the event that ended it."""
     if call.stream is None:
         return in_response(call, path, value, public=public)
@@ -44,13 +48,13 @@ def in_answer(call: Call, path: str, value: object = ABSENT, *, public: bool = T
     return at_event(call, call.stream.events, path, value, public=public)
 
 
-def in_event(call: Call, step: Step, path: str = "type", value: object = None) -> Evidence:
-    return Evidence(call, "event", path, str(step.type if value is None else value), step.position, public=True)
+def in_event(call: Call, step: Step, path: str = "type", value: object = None, *, public: bool = False) -> Evidence:
+    return at_event(call, step.position, path, step.type if value is None else value, public=public)
 
 
-def at_event(call: Call, position: int | None, path: str, value: object = ABSENT, *, public: bool = True) -> Evidence:
+def at_event(call: Call, position: int | None, path: str, value: object = ABSENT, *, public: bool = False) -> Evidence:
     """Return a path in the event at `position`, or in the stream as a whole for None."""
-    return Evidence(call, "event", path, str(value), position, public)
+    return _evidence(call, "event", path, value, public, position)
 
 
 def missing_event(call: Call, position: int, name: str) -> Evidence:
@@ -79,13 +83,13 @@ def of_failure(call: Call) -> Evidence:
     """Return what shows how a call failed: its error, how its answer finished, its body or the network's error."""
     if error := call.response.error:
         if call.stream is None and error.position is None:
-            return in_response(call, error.path, error.message, public=False)
+            return in_response(call, error.path, error.message)
         last = call.stream.events - 1 if call.stream else None
         position = last if error.position is None else error.position
-        return at_event(call, position, error.path, error.message, public=False)
+        return at_event(call, position, error.path, error.message)
     if call.answered:
         return how_it_finished(call)
-    return in_response(call, "", call.response.excerpt or call.failure or ABSENT, public=False)
+    return in_response(call, "", call.response.excerpt or call.failure or ABSENT)
 
 
 def of_answer_text(call: Call) -> Evidence:
@@ -95,4 +99,4 @@ def of_answer_text(call: Call) -> Evidence:
     part = next((part for item in call.response.items if item.kind == "message" for part in item.parts), None)
     if part is None:
         return in_response(call, "")
-    return in_response(call, part.path, quoted(call.response.output_text), public=False)
+    return in_response(call, part.path, quoted(call.response.output_text))

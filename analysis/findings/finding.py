@@ -28,13 +28,12 @@ class Evidence:
     path: str = ""  # a JSON path in that body or event, or a header's name
     value: str = ABSENT
     event: int | None = None  # the position in the stream, where `place` is "event"
-    public: bool = False  # the value is no prompt, answer or server's sentence, so a shared report may show it
+    public: bool = False  # the value is our own wording or a number, so a shared report may show it
     is_event: bool = False  # `path` names a whole event that is missing, and not a field of one
 
-    def shown(self, *, content: bool) -> str:
-        """Return the value for a report. Without `content`, only a public one is given."""
-        if not (content or self.public or self.value == ABSENT):
-            return "(left out)"
+    @property
+    def shown(self) -> str:
+        """The value, cut to the length that a report shows."""
         return self.value if len(self.value) <= VALUE_LENGTH else self.value[: VALUE_LENGTH - 1] + "…"
 
     @property
@@ -48,8 +47,9 @@ class Evidence:
 class Hit:
     """One occurrence of a fault.
 
-    `message` and `fix` are posted in public, so they name fields, tools, models, files, ids and numbers, but never
-    quote a prompt, an answer or a server's sentence. Those belong in the evidence.
+    `message` and `fix` name fields, tools, models, ids and numbers as they are. Any other captured text, such as a
+    file's name, goes through `formatting.quoted`, and a shared report leaves it out (report/sharing.py). A prompt, an
+    answer or a server's sentence belongs in the evidence.
     """
 
     message: str

@@ -23,6 +23,7 @@ def listed(names: Iterable[str], most: int = 6) -> str:
 
 
 def quoted(text: str) -> str:
+    """Return captured text as a message or a piece of evidence holds it. A shared report leaves out what is quoted."""
     return wire.to_json(text[:_QUOTED_LENGTH])
 
 

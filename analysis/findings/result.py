@@ -35,7 +35,7 @@ class Pair:
 
 @dataclass(frozen=True, slots=True)
 class Cell:
-    """Its text is posted in public, and says everything that its tone does."""
+    """Its text says everything that its tone does."""
 
     text: str
     tone: Tone = "plain"

@@ -21,7 +21,7 @@ _MOST_NAMED = 200  # things in one finding's message; more than any request has 
 _LONGEST_VALUE = 80  # characters in a sentence; the evidence has more
 _LONGEST_FILE_NAME = 100
 _ID_KEYS = ("id", "call_id", "name")
-_PUBLIC_ITEM_KEYS = (*_ID_KEYS, "detail", "filename", "media_type", "phase", "status", "choice", "encrypted_content")
+_PUBLIC_ITEM_KEYS = (*_ID_KEYS, "detail", "media_type", "phase", "status", "choice", "encrypted_content")
 _NOUNS = {
     "role": "the role",
     "id": "the id",
@@ -131,7 +131,7 @@ def _describe_tool(tool: Tool) -> str:
 
 
 def describe(segment: Segment) -> str:
-    """Return a phrase such as "the file rota.pdf (input_file at input[0].content[1])"."""
+    """Return a phrase such as `the file "rota.pdf" (input_file at input[0].content[1])`."""
     item, part = segment.item, segment.part
     if item.outside_history:
         return item.path
@@ -140,7 +140,8 @@ def describe(segment: Segment) -> str:
         return f"the {item.role or item.kind} text {where}"
     typed = f"{wire_type(segment)} {where}"
     if part and segment.kind in ATTACHMENTS:
-        return f"the {' '.join(filter(None, [segment.kind, part.name or _file_name(part.reference or '')]))} ({typed})"
+        name = part.name or _file_name(part.reference or "")
+        return f"the {segment.kind} {quoted(name)} ({typed})" if name else f"the {segment.kind} ({typed})"
     if segment.kind in ("call", "result"):
         what = f"the tool call {item.name or ''}" if segment.kind == "call" else "the tool result"
         return f"{what.strip()} ({', '.join(filter(None, [item.call_id, typed]))})"

@@ -6,17 +6,19 @@ from tapdiff.analysis.findings.finding import Evidence, Finding
 from tapdiff.analysis.findings.result import Pair, Result, Table
 from tapdiff.analysis.metrics.measures import TIMES, TOKENS
 from tapdiff.analysis.metrics.prices import cost
+from tapdiff.analysis.report.sharing import for_report
 from tapdiff.tap.model import Call
 
 
 def render_json(result: Result, *, content: bool = True) -> str:
+    result = for_report(result, content=content)
     report = {
         "command": result.command,
         "passed": result.passed,
         "scope": result.scope,
         "sides": [{"label": side.label, "capture": side.capture.name} for side in result.sides],
-        "findings": [_finding(finding, result, content) for finding in result.findings],
-        "ignored": [_finding(finding, result, content) for finding in result.ignored],
+        "findings": [_finding(finding, result) for finding in result.findings],
+        "ignored": [_finding(finding, result) for finding in result.ignored],
         "not_checked": result.not_checked,
         "measures": {m.key: {"unit": m.unit, "values": m.values, "note": m.note} for m in result.measures},
         "tables": {table.key: _rows(table) for table in result.tables},
@@ -41,7 +43,7 @@ def pair_row(pair: Pair, result: Result) -> dict[str, object]:
     return row
 
 
-def _finding(finding: Finding, result: Result, content: bool) -> dict[str, object]:
+def _finding(finding: Finding, result: Result) -> dict[str, object]:
     return {
         "rule": finding.rule,
         "severity": finding.severity,
@@ -49,14 +51,14 @@ def _finding(finding: Finding, result: Result, content: bool) -> dict[str, objec
         "at_fault": finding.party,
         "message": finding.message,
         "hint": finding.hint,
-        "evidence": [_evidence(evidence, result, content) for evidence in finding.evidence],
+        "evidence": [_evidence(evidence, result) for evidence in finding.evidence],
         "exchanges": [call.id for call in finding.calls],
     }
 
 
-def _evidence(evidence: Evidence, result: Result, content: bool) -> dict[str, object]:
+def _evidence(evidence: Evidence, result: Result) -> dict[str, object]:
     place = {"place": evidence.place, "event": evidence.event, "path": evidence.path}
-    return _call(evidence.call, result) | place | {"value": evidence.shown(content=content)}
+    return _call(evidence.call, result) | place | {"value": evidence.shown}
 
 
 def _call(call: Call, result: Result) -> dict[str, object]:

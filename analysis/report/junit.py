@@ -8,12 +8,14 @@ from tapdiff.analysis.findings.finding import Finding
 from tapdiff.analysis.findings.result import Result
 from tapdiff.analysis.report.escaping import one_line
 from tapdiff.analysis.report.messages import calls_label, evidence_lines, severity_label, verdict
+from tapdiff.analysis.report.sharing import for_report
 
 # Jenkins and GitLab take [[ATTACHMENT|path]] in a test's output as an order to publish that file.
 _DIRECTIVE = re.compile(r"\[(?=\[[A-Z]+\|)")
 
 
 def render_junit(result: Result, *, content: bool = False) -> str:
+    result = for_report(result, content=content)
     root = Element("testsuites", name="tapdiff")
     suite = SubElement(root, "testsuite", name=f"tapdiff {result.command}")
     named = Counter[str]()
@@ -30,7 +32,7 @@ def render_junit(result: Result, *, content: bool = False) -> str:
             body = SubElement(case(finding.rule), "failure", type=finding.severity, message=_text(finding.message))
         else:
             body = SubElement(case(finding.rule), "system-out")
-        body.text = _details(finding, result, content)
+        body.text = _details(finding, result)
     for finding in result.ignored:
         SubElement(case(finding.rule), "skipped", message=_text(f"Ignored: {finding.message}"))
     for sentence in result.not_checked:
@@ -48,11 +50,11 @@ def render_junit(result: Result, *, content: bool = False) -> str:
     return f'<?xml version="1.0" encoding="UTF-8"?>\n{tostring(root, encoding="unicode")}\n'
 
 
-def _details(finding: Finding, result: Result, content: bool) -> str:
+def _details(finding: Finding, result: Result) -> str:
     return _text(
         f"{severity_label(finding)}  {finding.rule}  {calls_label(finding, result)}".rstrip(),
         finding.message,
-        *(f"  {line}" for line in evidence_lines(finding, result, content=content)),
+        *(f"  {line}" for line in evidence_lines(finding, result)),
         f"Fix ({finding.party}): {finding.hint}",
     )
 

@@ -7,6 +7,7 @@ from tapdiff.analysis.findings.formatting import counted, listed
 from tapdiff.analysis.findings.result import Result, Table
 from tapdiff.analysis.report.escaping import clipped, markdown_block, markdown_cell, markdown_code, markdown_prose
 from tapdiff.analysis.report.messages import calls_label, evidence_lines, severity_label, verdict
+from tapdiff.analysis.report.sharing import for_report
 
 # GitHub refuses a comment of more than 65,536 characters. The rest is room for what a workflow adds.
 MAX_BYTES = 60_000
@@ -19,6 +20,7 @@ _MARKS = {"error": "❌", "warning": "⚠️", "note": "🔹", "already there": 
 
 
 def render_markdown(result: Result, *, content: bool = False) -> str:
+    result = for_report(result, content=content)
     mark = "✅" if result.passed else "❌"
     head = [f"## {mark} tapdiff {result.command}: {verdict(result)}", _prose(result.scope)]
     sections = [*_measures(result), *_caveats(result), *map(_table, result.tables)]
@@ -29,7 +31,7 @@ def render_markdown(result: Result, *, content: bool = False) -> str:
 
     findings = sorted(result.findings, key=lambda finding: not prominent(finding))
     room = MAX_BYTES - _FRAME_BYTES - sum(map(_size, head + appendix))
-    blocks = _fitting((_finding(finding, result, content) for finding in findings), room)
+    blocks = _fitting((_finding(finding, result) for finding in findings), room)
     unfolded = sum(map(prominent, findings))
     body = blocks[:unfolded]
     if rest := blocks[unfolded:]:
@@ -62,12 +64,12 @@ def _fold(summary: str, *blocks: str) -> str:
     return "\n\n".join([f"<details><summary>{summary}</summary>", *blocks, "</details>"])
 
 
-def _finding(finding: Finding, result: Result, content: bool) -> str:
+def _finding(finding: Finding, result: Result) -> str:
     word = severity_label(finding)
     where = f" in {_prose(calls_label(finding, result))}" if finding.calls else ""
     blocks = [f"{_MARKS[word]} **{word}** {markdown_code(finding.rule)}{where}", _prose(finding.message)]
     if word == finding.severity:
-        evidence = "\n".join(evidence_lines(finding, result, content=content))
+        evidence = "\n".join(evidence_lines(finding, result))
         blocks += [evidence and markdown_block(evidence), f"**Fix ({finding.party}):** {_prose(finding.hint)}"]
     return "\n\n".join(filter(None, blocks))
 

@@ -33,10 +33,10 @@ def calls_label(finding: Finding, result: Result) -> str:
     return f"{counted(len(calls), 'call')}: {listed([result.name_of(calls[0]), *rest])}"
 
 
-def evidence_lines(finding: Finding, result: Result, *, content: bool) -> list[str]:
+def evidence_lines(finding: Finding, result: Result) -> list[str]:
     """Return the call, the place and the value of each piece of evidence, in aligned columns."""
     rows = [
-        (result.name_of(one.call), one_line(clipped(one.where, _PLACE_LENGTH)), one_line(one.shown(content=content)))
+        (result.name_of(one.call), one_line(clipped(one.where, _PLACE_LENGTH)), one_line(one.shown))
         for one in finding.evidence[:_MOST_EVIDENCE]
     ]
     names, places = (max((len(row[column]) for row in rows), default=0) for column in (0, 1))

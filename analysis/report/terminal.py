@@ -14,6 +14,7 @@ from tapdiff.analysis.findings.formatting import counted, listed
 from tapdiff.analysis.findings.result import Cell, Result, Table, Tone
 from tapdiff.analysis.report.escaping import one_line
 from tapdiff.analysis.report.messages import calls_label, severity_label
+from tapdiff.analysis.report.sharing import for_report
 
 SEVERITY_STYLES: dict[Severity, str] = {"error": "bold red", "warning": "bold yellow", "note": "cyan"}
 TONE_STYLES: dict[Tone, str] = {"plain": "", "good": "green", "warning": "yellow", "bad": "bold red", "muted": "dim"}
@@ -23,8 +24,9 @@ _LONGEST_WHOLE_WORD = 12
 
 def print_result(result: Result, console: Console, *, content: bool = True) -> None:
     """The verdict comes last, where a terminal and a CI log leave the reader."""
+    result = for_report(result, content=content)
     for finding in result.findings:
-        _print_block(console, _finding(finding, result, content))
+        _print_block(console, _finding(finding, result))
     for table in result.tables:
         _print_block(console, _plain(f"{table.title}: {table.brief}") if table.brief else _table(table, console.width))
     if any(value is not None for measure in result.measures for value in measure.values):
@@ -51,7 +53,7 @@ def _plain(text: str, style: str = "") -> Text:
     return Text(one_line(text), style)
 
 
-def _finding(finding: Finding, result: Result, content: bool) -> RenderableType:
+def _finding(finding: Finding, result: Result) -> RenderableType:
     settled = finding.status in ("existing", "fixed")
     head = Text.assemble(
         (severity_label(finding), "dim" if settled else SEVERITY_STYLES[finding.severity]),
@@ -65,7 +67,7 @@ def _finding(finding: Finding, result: Result, content: bool) -> RenderableType:
     for style in ("dim", "", ""):
         evidence.add_column(style=style, overflow="fold")
     for shown in finding.evidence:
-        evidence.add_row(*map(_plain, (result.name_of(shown.call), shown.where, shown.shown(content=content))))
+        evidence.add_row(*map(_plain, (result.name_of(shown.call), shown.where, shown.shown)))
     fix = Text.assemble((f"Fix ({finding.party}): ", "green"), _plain(finding.hint))
     body: list[RenderableType] = [_plain(finding.message), *([evidence] if finding.evidence else []), fix]
     return Group(head, Padding(Group(*body), (0, 0, 0, 2), expand=False))

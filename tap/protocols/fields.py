@@ -46,8 +46,9 @@ _COMMON = {
     )
 }
 
-# A model, a tool, an id or one of the API's own words. The length allows for a Bedrock ARN. No URL matches.
-_IDENTIFIER = re.compile(r"(?!.*://)[\w.:/@+-]{0,128}", re.ASCII)
+# A model, a tool, an id or one of the API's own words. The length allows for a Bedrock ARN. No URL matches, and no
+# e-mail address.
+_IDENTIFIER = re.compile(r"(?!.*(?:://|\w@[\w-]+\.[A-Za-z]))[\w.:/@+-]{0,128}", re.ASCII)
 # The keys with which the APIs spell a choice, as in {"type": "function", "name": "find"}. A schema has others.
 _CHOICE_KEYS = frozenset(
     [
@@ -102,6 +103,11 @@ def field_of(setting: Setting) -> Field | None:
     return field_named(setting.name) or field_at(setting.path)
 
 
+def is_identifier(text: str) -> bool:
+    """Return whether a text has the shape of a name or an id, which leaves no room for a sentence."""
+    return bool(_IDENTIFIER.fullmatch(text))
+
+
 def is_sensitive(setting: Setting) -> bool:
     """Return whether a setting's value must stay out of a report that may be posted in public."""
     return is_sensitive_value(field_of(setting), setting.value)
@@ -121,7 +127,7 @@ def is_sensitive_value(field: Field | None, value: Any) -> bool:
 
 def _is_choice(value: Any, depth: int) -> bool:
     if isinstance(value, str):
-        return bool(_IDENTIFIER.fullmatch(value))
+        return is_identifier(value)
     if isinstance(value, dict):
         return _CHOICE_KEYS.issuperset(value) and _is_choice(list(value.values()), depth)
     if isinstance(value, list):

@@ -99,7 +99,7 @@ class _ProbeSender:
 def _require_access(run: ProbeRun, target: Target) -> None:
     """Stop if the server cannot be reached or refuses the key. It has not failed the probes: they could not run."""
     chat, responses = (route.call for route in run.routes.values())
-    error = target.access_error(responses.status, responses.failure or of_failure(responses).shown(content=True))
+    error = target.access_error(responses.status, responses.failure or of_failure(responses).shown)
     if error and chat.status == responses.status and not any(session.is_served for session in run.sessions):
         raise TapdiffError(error)
 

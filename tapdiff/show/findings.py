@@ -37,5 +37,5 @@ def finding_lines(finding: Finding) -> Iterator[Line]:
     width = max((place.cell_len for place in places), default=0)
     for place, one in zip(places, finding.evidence, strict=True):
         place.pad_right(width - place.cell_len + 2)
-        yield hanging(_INDENT + place, plain(one.shown(content=True)))
+        yield hanging(_INDENT + place, plain(one.shown))
     yield Line(Text.assemble((f"Fix ({finding.party}): ", "green"), plain(finding.hint)), _INDENT)

@@ -50,7 +50,9 @@ export function layOut(text) {
       const key = parent?.isObject ? token : undefined;
       let path = parent?.path ?? "";
       if (key) {
-        path += `${path ? "." : ""}${JSON.parse(key)}`;
+        const name = JSON.parse(key);
+        // The same spelling as `path_suffix` in analysis/diff/change.py.
+        path += path ? `.${/[\s"]/.test(name) ? JSON.stringify(name) : name}` : name;
         n += 2;
       } else if (parent) {
         path += `[${parent.count++}]`;

@@ -223,7 +223,7 @@ def answer_empty(subject: Subject) -> Iterator[Hit]:
     api, usage = response_adapter(call), answer.usage
     has_choices = api.has(Feature.CHOICES)
     path = api.paths.text if has_choices and answer.items else api.paths.answers
-    evidence = (in_answer(call, path, "(empty)"),)
+    evidence = (in_answer(call, path, "(empty)", public=True),)
     has_reasoning = any(item.kind == "reasoning" for item in answer.items)
     if has_reasoning and "output_format" in subject.settings and type(wire.parse(answer.items[0].text)) is dict:
         yield Hit(
@@ -270,7 +270,9 @@ def output_unfit_to_replay(subject: Subject) -> Iterator[Hit]:
         blank = all(part.kind == "text" and not part.text for part in item.parts)
         if item.kind == "message" and blank and item.phase is None:
             message = f"{item.path} is an empty message beside a function_call."
-            yield Hit(message, (in_answer(subject.call, f"{item.path}.content", "(empty)"),), cause="empty")
+            yield Hit(
+                message, (in_answer(subject.call, f"{item.path}.content", "(empty)", public=True),), cause="empty"
+            )
             return
 
 
@@ -285,7 +287,7 @@ def compaction_missing(subject: Subject) -> Iterator[Hit]:
         kinds = listed(dict.fromkeys(identifier(item.wire_type) or item.kind for item in items))
         yield Hit(
             f"The output of a compact call has no compaction item: it {f'has only {kinds}' if items else 'is empty'}.",
-            (in_answer(call, "output", kinds or "[]"),),
+            (in_answer(call, "output", kinds or "[]", public=True),),
             severity="warning" if items else None,
         )
 
@@ -313,7 +315,7 @@ def stored_response_differs(subject: Subject) -> Iterator[Hit]:
             yield Hit(
                 f"The output of the retrieved response {'differs from' if stored else 'is empty, unlike'} that of call "
                 f"#{turn.final.number}, which made it.",
-                tuple(in_answer(c, "output", quoted(c.response.output_text), public=False) for c in (turn.final, call)),
+                tuple(in_answer(c, "output", quoted(c.response.output_text)) for c in (turn.final, call)),
             )
 
 
@@ -329,7 +331,7 @@ def answer_refused(subject: Subject) -> Iterator[Hit]:
         fix = "Have the app check status or finish_reason, and review the filter's settings."
         yield Hit(message, (how_it_finished(call),), cause="filter", party="server", fix=fix)
     elif part := next((part for item in answer.items for part in item.parts if part.kind == "refusal"), None):
-        evidence = in_answer(call, part.path, quoted(part.text), public=False)
+        evidence = in_answer(call, part.path, quoted(part.text))
         yield Hit(f"The model answered with a refusal, in {part.path}.", (evidence,))
 
 

@@ -49,7 +49,7 @@ def _reported(call: Call, problem: str) -> Hit:
 
 
 def _transport_evidence(call: Call) -> tuple[Evidence, ...]:
-    return (at_url(call), *([in_response(call, "", call.failure, public=False)] if call.failure else []))
+    return (at_url(call), *([in_response(call, "", call.failure)] if call.failure else []))
 
 
 @FAILURE_RULES.rule(

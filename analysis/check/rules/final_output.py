@@ -58,7 +58,7 @@ def final_output_empty(call: Call, index: StreamIndex) -> Iterator[Hit]:
             f"{COMPLETED} has {'no' if null else 'an empty'} output, although the stream sent "
             f"{counted(len(call.response.items), 'item')}."
             + ("" if null else " The SDKs' final output_text is empty."),
-            (in_event(call, index.items[0].head), in_answer(call, "output", ABSENT if null else "[]")),
+            (in_event(call, index.items[0].head), in_answer(call, "output", ABSENT if null else "[]", public=True)),
             severity="warning" if null or on_codex_backend(call) else None,
         )
 
@@ -85,7 +85,7 @@ def final_output_differs(call: Call, index: StreamIndex) -> Iterator[Hit]:
     final = [item.wire_type for item in call.response.items]
     if streamed == final or None in streamed or not (end := _comparable_end(call, index)):
         return
-    output = in_answer(call, "output", listed(map(str, final)))
+    output = in_answer(call, "output", listed(map(str, final)), public=True)
     in_index_order = [item.head.output_index for item in index.items] == list(range(len(final)))
     if in_index_order and Counter(streamed) == Counter(final):
         message = f"The output of {COMPLETED} has its items in another order than their output_index gave them."
@@ -122,7 +122,11 @@ def item_detail_differs(call: Call, index: StreamIndex) -> Iterator[Hit]:
         closed = streamed.closed
         if closed and (item := final.get(closed.item_id)) and (difference := _detail_difference(streamed, item)):
             field, message = difference
-            yield Hit(message, (in_event(call, closed), in_answer(call, f"{item.path}.{field}", "(differs)")), field)
+            yield Hit(
+                message,
+                (in_event(call, closed), in_answer(call, f"{item.path}.{field}", "(differs)", public=True)),
+                field,
+            )
             return
 
 

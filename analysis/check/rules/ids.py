@@ -77,7 +77,7 @@ def call_id_too_long(subject: Subject) -> Iterator[Hit]:
         key, length = response_adapter(subject.call).paths.call_id, len(item.call_id or "")
         yield Hit(
             f"The {key} of the tool call in {item.path} is too long: {length:,} characters, over {_LONGEST_CALL_ID}.",
-            (in_answer(subject.call, f"{item.path}.{key}", item.call_id, public=False),),
+            (in_answer(subject.call, f"{item.path}.{key}", item.call_id),),
         )
 
 

@@ -58,9 +58,9 @@ def reasoning_not_replayed(subject: Subject, request: Request) -> Iterator[Hit]:
         message = "The history replays the model's function_call or message without the reasoning item"
     else:
         message = "The history replays the model's tool_calls without the reasoning_content"
-    evidence = [in_request(call, api.paths.history, "no reasoning")]
+    evidence = [in_request(call, api.paths.history, "no reasoning", public=True)]
     if parent and reasoning:
-        evidence.insert(0, in_answer(parent.final, f"{reasoning.path}.type", "reasoning"))
+        evidence.insert(0, in_answer(parent.final, f"{reasoning.path}.type", "reasoning", public=True))
     can_replay = reasoning and (reasoning.encrypted or reasoning.text or subject.value("store") is not False)
     hit = Hit(f"{message} that came with it.", tuple(evidence), severity=None if can_replay else "note")
     yield with_refusal(hit, call, refused)
@@ -190,7 +190,7 @@ def phase_not_replayed(subject: Subject, request: Request) -> Iterator[Hit]:
             yield Hit(
                 f"{replayed.path} replays a message without its phase, which was commentary.",
                 (
-                    in_answer(parent.final, f"{commentary.path}.phase", "commentary"),
+                    in_answer(parent.final, f"{commentary.path}.phase", "commentary", public=True),
                     in_request(subject.call, f"{replayed.path}.phase"),
                 ),
             )

@@ -107,8 +107,8 @@ def output_format_ignored(subject: Subject) -> Iterator[Hit]:
             + ("is not JSON." if fault == NOT_JSON else f"does not fit the schema: {fault}.")
             + (f" output_text joins {len(texts)} messages, of which the last alone would fit." if last_fits else ""),
             (
-                in_request(subject.request_call, f"{setting.path}.type", kind),
-                in_answer(subject.call, answer.items[-1].path, quoted(text), public=False),
+                in_request(subject.request_call, f"{setting.path}.type", kind, public=True),
+                in_answer(subject.call, answer.items[-1].path, quoted(text)),
             ),
             severity=None if (strict or fault == NOT_JSON) and not last_fits else "warning",
         )
@@ -145,7 +145,7 @@ def chat_setting_ignored(subject: Subject) -> Iterator[Hit]:
         if stop := next((s for s in wire.sequence(settings["stop"].meaning) if wire.text(s) and s in text), None):
             after = text.partition(stop)[2]
             if (stop + after).strip():
-                shown = in_answer(call, "choices[0].message.content", quoted(stop + after), public=False)
+                shown = in_answer(call, "choices[0].message.content", quoted(stop + after))
                 yield Hit(
                     f"The text {'runs on past' if after.strip() else 'includes'} a stop sequence.",
                     (of_setting(call, settings["stop"]), shown),
@@ -167,7 +167,7 @@ def reasoning_not_turned_off(subject: Subject) -> Iterator[Hit]:
         if tokens or reasoning:
             sign = f"reasoning_tokens is {tokens:,}" if tokens else "the answer holds reasoning"
             shown = (
-                in_answer(subject.call, reasoning.path, "reasoning")
+                in_answer(subject.call, reasoning.path, "reasoning", public=True)
                 if reasoning
                 else of_usage(subject.call, "reasoning")
             )
@@ -282,8 +282,8 @@ def _instructions_changed(subject: Subject, echo: Request) -> Iterator[Hit]:
             if sent
             else "The request has no instructions, but the response echoes some: the server added a system prompt.",
             (
-                in_request(subject.request_call, "instructions", quoted(sent) if sent else ABSENT, public=False),
-                in_answer(subject.call, "instructions", quoted(echoed) if echoed else ABSENT, public=False),
+                in_request(subject.request_call, "instructions", quoted(sent) if sent else ABSENT),
+                in_answer(subject.call, "instructions", quoted(echoed) if echoed else ABSENT),
             ),
             cause="instructions",
         )
@@ -301,14 +301,14 @@ def _tools_dropped(subject: Subject, echo: Request) -> Iterator[Hit]:
     if lost and called.isdisjoint(lost):
         yield Hit(
             f"The request's tools include {listed(lost)}, but the tools that the response echoes do not.",
-            (in_answer(subject.call, "tools", listed(tool.label for tool in echo.tools) or "[]"),),
+            (in_answer(subject.call, "tools", listed(tool.label for tool in echo.tools) or "[]", public=True),),
             cause="tools",
         )
     strict = {tool.name for tool in subject.request.tools if tool.strict}
     if loose := [tool for tool in echo.tools if tool.strict is False and tool.name in strict]:
         yield Hit(
             f"{listed(tool.label for tool in loose)} was sent with strict true, but the response echoes false.",
-            (in_answer(subject.call, f"{loose[0].path}.strict", "false"),),
+            (in_answer(subject.call, f"{loose[0].path}.strict", "false", public=True),),
             cause="strict",
         )
 

@@ -46,9 +46,9 @@ def previous_response_not_stored(subject: Subject, turn: Turn, parent: Turn) -> 
     )
     echo = parent.response.echo
     if sent_unstored and (refused or (call.answered and not has_error(call))):
-        how, store = "was made with store: false", in_request(parent.call, "store", "false")
+        how, store = "was made with store: false", in_request(parent.call, "store", "false", public=True)
     elif refused and echo and echo.value("store") is False:
-        how, store = "came back with store: false", in_answer(parent.final, "store", "false")
+        how, store = "came back with store: false", in_answer(parent.final, "store", "false", public=True)
     else:
         return
     hit = Hit(
@@ -117,8 +117,10 @@ def history_replayed_and_chained(subject: Subject, turn: Turn, parent: Turn) -> 
         f"input replays history that {turn.link} already supplies, from {repeated.path} on, so the model sees it "
         "twice.",
         (
-            in_request(call, turn.link or "", parent.response.id if turn.link != "conversation" else "set"),
-            in_request(call, repeated.path, quoted(repeated.text or repeated.name or ""), public=False),
+            in_request(
+                call, turn.link or "", parent.response.id if turn.link != "conversation" else "set", public=True
+            ),
+            in_request(call, repeated.path, quoted(repeated.text or repeated.name or "")),
         ),
     )
     yield with_refusal(hit, call, error_is(call, ErrorKind.DUPLICATE_ITEM))
@@ -157,7 +159,7 @@ def instructions_stopped(subject: Subject, turn: Turn, parent: Turn) -> Iterator
             f"This follow-up chains with {turn.link} and sends no instructions. Responses does not carry them over, "
             "so the model has lost its system prompt.",
             (
-                in_request(parent.call, "instructions", quoted(parent.sent[0].text), public=False),
+                in_request(parent.call, "instructions", quoted(parent.sent[0].text)),
                 in_request(subject.call, "instructions"),
             ),
         )
@@ -173,7 +175,7 @@ def system_prompt_repeated(subject: Subject, turn: Turn, parent: Turn) -> Iterat
         if item.is_instruction and not item.outside_history and canonical(item) in map(canonical, turn.kept_system):
             yield Hit(
                 f"{item.path} repeats a {item.role} message that {turn.link} already supplies, so copies pile up.",
-                (in_request(subject.call, item.path, quoted(item.text), public=False),),
+                (in_request(subject.call, item.path, quoted(item.text)),),
             )
             return
 
@@ -188,7 +190,10 @@ def tools_stopped(subject: Subject, turn: Turn, parent: Turn) -> Iterator[Hit]:
     if before and not subject.request.tools and not before[0].in_history and "prompt" not in subject.settings:
         yield Hit(
             "This chained follow-up sends no tools, and Responses does not carry them over.",
-            (in_request(parent.call, "tools", counted(len(before), "tool")), in_request(subject.call, "tools")),
+            (
+                in_request(parent.call, "tools", counted(len(before), "tool"), public=True),
+                in_request(subject.call, "tools"),
+            ),
         )
 
 

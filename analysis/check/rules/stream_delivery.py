@@ -128,7 +128,7 @@ def frame_malformed(call: Call, index: StreamIndex) -> Iterator[Hit]:
         yield Hit(
             _FRAMING_MESSAGES[error.kind]
             + crash_claim(call, python=crashes, node=crashes and error.kind == "not-json"),
-            (at_event(call, error.position, "data", error.excerpt, public=False),),
+            (at_event(call, error.position, "data", error.excerpt),),
             cause=error.kind,
             severity=None if harmful else "warning",
         )
@@ -159,7 +159,7 @@ def frame_without_data(call: Call, index: StreamIndex) -> Iterator[Hit]:
             line = f"{field}: {name}" if name else f"{field}:"
             yield Hit(
                 f'After a line "{line}", a frame ends with no data: line.' + crash_claim(call, python=True),
-                (at_event(call, error.position, f"{field}:", value.strip(), public=False),),
+                (at_event(call, error.position, f"{field}:", value.strip()),),
                 cause=field,
             )
             return
@@ -200,7 +200,10 @@ def stream_buffered(call: Call, index: StreamIndex) -> Iterator[Hit]:
         yield Hit(
             f"Something along the way buffers the stream: {found}."
             + (f" It is compressed with {encoding}, a common cause." if encoding else ""),
-            (at_event(call, None, "", found), *([in_header(call, "content-encoding", encoding)] if encoding else [])),
+            (
+                at_event(call, None, "", found, public=True),
+                *([in_header(call, "content-encoding", encoding)] if encoding else []),
+            ),
         )
 
 
@@ -256,7 +259,7 @@ def stream_setting_ignored(subject: Subject) -> Iterator[Hit]:
         "The request has stream: true, but the answer is one JSON body and no text/event-stream."
         if wanted
         else "The request does not ask for a stream, but the answer is a text/event-stream and no JSON body.",
-        (in_request(call, "stream", str(wanted).lower()), in_header(call, "content-type", content_type)),
+        (in_request(call, "stream", str(wanted).lower(), public=True), in_header(call, "content-type", content_type)),
         cause=str(wanted),
     )
 

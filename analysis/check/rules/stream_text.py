@@ -29,7 +29,7 @@ def is_varied(text: str) -> bool:
 
 def in_version(call: Call, text: StreamedText, version: TextVersion, shown: str) -> Evidence:
     path = f"{text.path} (joined deltas)" if version.source == "deltas" else text.path
-    return at_event(call, version.position, path, shown, public=False)
+    return at_event(call, version.position, path, shown)
 
 
 def describe_difference(one: str, another: str) -> str:

@@ -42,8 +42,8 @@ def output_text_differs(subject: Subject) -> Iterator[Hit]:
         yield Hit(
             f"The body's own output_text differs from the text in output: {describe_difference(joined, field)}.",
             (
-                in_answer(subject.call, "output_text", shown[0], public=False),
-                in_answer(subject.call, "output", shown[1], public=False),
+                in_answer(subject.call, "output_text", shown[0]),
+                in_answer(subject.call, "output", shown[1]),
             ),
             severity="warning" if "".join(field.split()) == "".join(joined.split()) else None,
         )
@@ -76,7 +76,7 @@ def message_repeated(subject: Subject) -> Iterator[Hit]:
             continue
         yield Hit(
             f"{what}, so {whole} holds the answer twice{' and is not valid JSON' if is_json else ''}.",
-            tuple(in_answer(subject.call, path, quoted(text), public=False) for path in sorted({first, item.path})),
+            tuple(in_answer(subject.call, path, quoted(text)) for path in sorted({first, item.path})),
             severity=None if is_json else "warning",
         )
         return
@@ -108,7 +108,7 @@ def text_garbled(subject: Subject) -> Iterator[Hit]:
                 return
     for item in () if call.stream else subject.response.items:
         if (garbled := _find_garbled(item.arguments or item.text)) and not _was_sent(subject, garbled.characters):
-            evidence = in_answer(call, item.path, garbled.excerpt, public=False)
+            evidence = in_answer(call, item.path, garbled.excerpt)
             yield Hit(f"There is {garbled.what} in {item.path}.", (evidence,), severity="warning")
             return
 
@@ -154,7 +154,7 @@ def control_tokens_in_text(subject: Subject) -> Iterator[Hit]:
         what = "reasoning" if "think" in token else "citation markup" if "cite" in token else "chat template"
         yield Hit(
             f"The model's {what} leaks into the answer's text{f', as {token}' if '<' in token else ''}.",
-            (in_answer(subject.call, item.path, quoted(text[found.start() :]), public=False),),
+            (in_answer(subject.call, item.path, quoted(text[found.start() :])),),
             cause=what,
         )
 
@@ -168,7 +168,7 @@ def reasoning_in_text(subject: Subject) -> Iterator[Hit]:
     for item in subject.response.items:
         reasoning = "".join([part.text for part in item.parts]).strip() if item.kind == "reasoning" else ""
         if len(reasoning) >= LONG_TEXT and subject.response.output_text.lstrip().startswith(reasoning):
-            evidence = in_answer(subject.call, item.path, quoted(reasoning), public=False)
+            evidence = in_answer(subject.call, item.path, quoted(reasoning))
             yield Hit(f"The reasoning in {item.path} leaks into output_text, which begins with it.", (evidence,))
             return
 
@@ -198,6 +198,6 @@ def citation_misplaced(subject: Subject) -> Iterator[Hit]:
                 path = f"{cited.path}.annotations"
                 yield Hit(
                     f"A citation in {path} has start_index {start:,} and end_index {end:,}, which {fault}.{in_bytes}",
-                    (in_answer(subject.call, path, f"{start} to {end}"),),
+                    (in_answer(subject.call, path, f"{start} to {end}", public=True),),
                 )
                 return

@@ -128,7 +128,7 @@ def undeclared_tool_called(subject: Subject) -> Iterator[Hit]:
         yield Hit(
             f"The model calls {item.name[:80]}, which is not among the request's tools ({declared}).",
             (
-                in_request(subject.request_call, "tools", declared),
+                in_request(subject.request_call, "tools", declared, public=True),
                 in_answer(subject.call, f"{item.path}.name", item.name),
             ),
             cause=item.name,
@@ -207,7 +207,7 @@ def tool_arguments_not_json(subject: Subject) -> Iterator[Hit]:
             fault = "are JSON, but no object" + (": they are encoded twice" if type(value) is str else "")
         yield Hit(
             f"The arguments of the call to {item.name} {fault}.",
-            (in_answer(subject.call, f"{item.path}.arguments", quoted(text), public=False),),
+            (in_answer(subject.call, f"{item.path}.arguments", quoted(text)),),
             cause=item.name or "",
             severity="warning" if needs_none else None,
             party="server" if several or not text or type(value) is str else None,
@@ -233,7 +233,7 @@ def tool_arguments_break_schema(subject: Subject) -> Iterator[Hit]:
         if fault := violation(tool.parameters or "", item.arguments):
             yield Hit(
                 f"The arguments for {item.name} break its {'strict ' if tool.strict else ''}schema: {fault}.",
-                (in_answer(subject.call, f"{item.path}.arguments", quoted(item.arguments), public=False),),
+                (in_answer(subject.call, f"{item.path}.arguments", quoted(item.arguments)),),
                 cause=item.name or "",
                 severity=None if tool.strict else "warning",
                 party=None if tool.strict else "model",
@@ -261,7 +261,10 @@ def tool_choice_ignored(subject: Subject) -> Iterator[Hit]:
     if (choice := settings.get("tool_choice")) and (demand := _unmet_choice(choice.meaning, calls, answer.items)):
         yield Hit(
             f"tool_choice {demand}, but the model called {called}.",
-            (of_setting(subject.request_call, choice), in_answer(subject.call, _tool_calls_path(subject), called)),
+            (
+                of_setting(subject.request_call, choice),
+                in_answer(subject.call, _tool_calls_path(subject), called, public=True),
+            ),
             cause="tool_choice",
         )
     if len(calls) > 1 and subject.value("parallel_tool_calls") is False:
@@ -269,7 +272,7 @@ def tool_choice_ignored(subject: Subject) -> Iterator[Hit]:
             f"parallel_tool_calls is false, but the answer has {counted(len(calls), 'call')}: {called}.",
             (
                 of_setting(subject.request_call, settings["parallel_tool_calls"]),
-                in_answer(subject.call, calls[1].path, called),
+                in_answer(subject.call, calls[1].path, called, public=True),
             ),
             cause="parallel_tool_calls",
         )
@@ -349,7 +352,7 @@ def tool_call_left_in_text(subject: Subject) -> Iterator[Hit]:
         yield Hit(
             f"A call to {tool.name} came back as {markup} in the {place}, "
             + ("as well as in its parsed form." if parsed else "and not as a function_call or in tool_calls."),
-            (in_answer(subject.call, answer.items[-1].path, quoted(text[found.start() :]), public=False),),
+            (in_answer(subject.call, answer.items[-1].path, quoted(text[found.start() :])),),
             severity="warning" if found.start() or parsed else None,
         )
 

@@ -8,6 +8,7 @@ from tapdiff.analysis.check.subject import Subject
 from tapdiff.analysis.conversation.turn import Turn
 from tapdiff.analysis.findings.evidence import in_answer, in_request, of_usage
 from tapdiff.analysis.findings.finding import Evidence, Hit, Stage
+from tapdiff.analysis.findings.formatting import quoted
 from tapdiff.analysis.metrics.token_estimates import TextSize, high_estimate, item_texts, may_be_too_few
 from tapdiff.tap.exchange import SERVED_HEADER, header
 from tapdiff.tap.model import Item, Part, Usage
@@ -251,7 +252,7 @@ def _attachment_ignored(subject: Subject, usage: Usage, tokens: int, items: Sequ
     if characters < _SHORT_PROMPT and tokens <= high_estimate(characters, len(items)):
         yield Hit(
             f"{_name(usage, 'input')} is {usage.input:,}, about what the text alone takes, so the server seems to have "
-            f"ignored the {part.wire_type}{f' {part.name}' if part.name else ''}.",
+            f"ignored the {part.wire_type}{f' {quoted(part.name)}' if part.name else ''}.",
             (in_request(subject.request_call, part.path, part.name or part.wire_type), *_counts(subject, "input")),
             cause=part.kind,
         )

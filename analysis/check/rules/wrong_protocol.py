@@ -301,5 +301,5 @@ def content_sent_as_string(subject: Subject, request: Request) -> Iterator[Hit]:
             fault = f"holds a base64 {found[1]} as text, in place of an input_image or input_file part"
         else:
             continue
-        yield Hit(f"{part.path} {fault}.", (in_request(subject.call, part.path, quoted(part.text), public=False),))
+        yield Hit(f"{part.path} {fault}.", (in_request(subject.call, part.path, quoted(part.text)),))
         return

@@ -17,7 +17,7 @@ from tapdiff.analysis.diff.change import path_suffix
 from tapdiff.analysis.diff.json_values import JsonDifference, diff_json, parsed
 from tapdiff.analysis.findings.evidence import at_event, in_response
 from tapdiff.analysis.findings.finding import Hit, Severity, Stage
-from tapdiff.analysis.findings.formatting import counted, listed
+from tapdiff.analysis.findings.formatting import counted, listed, quoted
 from tapdiff.tap.model import Stream
 from tapdiff.tap.protocols import wire
 from tapdiff.tap.protocols.registry import request_adapter
@@ -80,6 +80,10 @@ def tool_calls_changed(pair: TurnPair, comparison: Comparison) -> Iterator[Hit]:
         yield Hit(message, tuple(map(of_answer, pair.turns)), severity=_severity(pair))
 
 
+def _argument_name(change: JsonDifference) -> str:
+    return quoted(path_suffix(change.keys).lstrip(".")) if change.keys else "its input"
+
+
 def _is_rewording(change: JsonDifference) -> bool:
     was, now = wire.text(change.source), wire.text(change.target)
     return bool(was and now and _NUMBER.findall(was) == _NUMBER.findall(now))
@@ -132,10 +136,10 @@ def tool_arguments_changed(pair: TurnPair, comparison: Comparison) -> Iterator[H
             or _is_enum_value(pair.after, one.name, change)
             or (len(before) == 1 and _replaces_name_from_prompt(pair.after, change))
         ]
-        paths = listed(path_suffix(change.keys).lstrip(".") or "its input" for change in significant or found)
+        paths = listed(_argument_name(change) for change in significant or found)
         evidence = (
-            in_response(pair.before.final, one.path, one.arguments or "", public=False),
-            in_response(pair.after.final, another.path, another.arguments or "", public=False),
+            in_response(pair.before.final, one.path, one.arguments or ""),
+            in_response(pair.after.final, another.path, another.arguments or ""),
         )
         message = f"The model calls {one.name} with other {'arguments' if significant else 'wording'} in {paths}."
         yield Hit(message, evidence, one.name or "", _severity(pair) if significant else "note")
@@ -153,7 +157,7 @@ def citations_lost(pair: TurnPair, comparison: Comparison) -> Iterator[Hit]:
     if before and not after and pair.after.response.output_text and _comparable(pair):
         sources = [source for part in before for source in part.citations]
         evidence = (
-            in_response(pair.before.final, before[0].path, listed(sources), public=False),
+            in_response(pair.before.final, before[0].path, listed(sources)),
             in_response(pair.after.final, request_adapter(pair.after.call).paths.output),
         )
         message = f"Before, the answer had {counted(len(sources), 'citation')} in its annotations. After, it has none."
@@ -198,7 +202,7 @@ def stream_steps_changed(pair: TurnPair, comparison: Comparison) -> Iterator[Hit
     else:
         return
     evidence = (
-        at_event(pair.before.final, None, "", _outline(before)),
-        at_event(pair.after.final, None, "", _outline(after)),
+        at_event(pair.before.final, None, "", _outline(before), public=True),
+        at_event(pair.after.final, None, "", _outline(after), public=True),
     )
     yield replace(hit, evidence=evidence)

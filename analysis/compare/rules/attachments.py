@@ -10,6 +10,7 @@ from tapdiff.analysis.conversation.turn import Turn
 from tapdiff.analysis.diff import Change, ChangeKind, Location, Reason
 from tapdiff.analysis.findings.evidence import in_request
 from tapdiff.analysis.findings.finding import Evidence, Hit, Stage
+from tapdiff.analysis.findings.formatting import quoted
 from tapdiff.tap.model import Part
 
 RULES = PAIR_RULES.at(Stage.CONTEXT)
@@ -23,7 +24,7 @@ _CLAUSES: dict[object, str] = {
 
 
 def attachment_name(part: Part) -> str:
-    return f"{part.wire_type or part.kind}{f' {part.name}' if part.name else ''}"
+    return f"{part.wire_type or part.kind}{f' {quoted(part.name)}' if part.name else ''}"
 
 
 def _name(change: Change) -> str:
@@ -34,15 +35,17 @@ def _name(change: Change) -> str:
 def _names(pair: TurnPair, change: Change) -> tuple[Evidence, ...]:
     """Return the attachment on the side that has it, and the history of the other."""
     return tuple(
-        in_request(turn.call, side.path, _name(change)) if side else in_request(turn.call, history_path(turn))
+        in_request(turn.call, side.path, _name(change), public=True)
+        if side
+        else in_request(turn.call, history_path(turn))
         for turn, side in zip(pair.turns, (change.source, change.target), strict=True)
     )
 
 
 def _source(turn: Turn, side: Location) -> Evidence:
     if side.part and side.part.size:
-        return in_request(turn.call, side.path, f"{side.part.size:,} bytes")
-    return in_request(turn.call, side.path, side.value, public=False)
+        return in_request(turn.call, side.path, f"{side.part.size:,} bytes", public=True)
+    return in_request(turn.call, side.path, side.value)
 
 
 @RULES.rule(

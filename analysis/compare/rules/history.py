@@ -74,7 +74,7 @@ def _field_paths(fields: wire.Object) -> Iterator[str]:
 
 
 def _history_size(turn: Turn, comparison: Comparison) -> Evidence:
-    return in_request(turn.call, history_path(turn), counted(comparison.context_size[turn].items, "item"))
+    return in_request(turn.call, history_path(turn), counted(comparison.context_size[turn].items, "item"), public=True)
 
 
 def _is_flattened(pair: TurnPair, comparison: Comparison) -> bool:

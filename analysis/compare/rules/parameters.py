@@ -207,7 +207,7 @@ def _store_evidence(turn: Turn) -> Evidence:
     if setting := turn.call.request and turn.call.request.setting("store"):
         return of_setting(turn.call, setting)
     if (reported := _reported_store(turn)) is not None:
-        return in_response(turn.final, "store", wire.to_json(reported))
+        return in_response(turn.final, "store", wire.to_json(reported), public=True)
     return in_request(turn.call, "store")
 
 

@@ -32,18 +32,18 @@ def of_item(turn: Turn, item: Item) -> Evidence:
     """Return an item of the turn's context or of its answer."""
     text = quoted(text_of([item])) if canonical(item) else item.extra or str(item.wire_type)
     if item in turn.output:
-        return in_response(turn.final, item.path, text, public=False)
-    return in_request(turn.call, history_path(turn, item), text, public=False)
+        return in_response(turn.final, item.path, text)
+    return in_request(turn.call, history_path(turn, item), text)
 
 
 def of_answer(turn: Turn) -> Evidence:
     """Return the tools that the answer calls, or else its text."""
     if calls := tool_calls(turn):
-        return in_response(turn.final, calls[0].path, f"calls {listed(map(tool_name, calls))}")
+        return in_response(turn.final, calls[0].path, f"calls {listed(map(tool_name, calls))}", public=True)
     messages = [item for item in turn.output if item.kind == "message"]
     path = messages[0].path if messages else request_adapter(turn.call).paths.output
     text = "".join(part.text for item in messages for part in item.parts)
-    return in_response(turn.final, path, quoted(text), public=False)
+    return in_response(turn.final, path, quoted(text))
 
 
 def of_change(pair: TurnPair, change: Change) -> tuple[Evidence, Evidence]:

@@ -189,8 +189,8 @@ def _prefix_change(earlier: Turn, turn: Turn) -> tuple[str, list[Evidence]] | No
             texts = text_of([old]), text_of([new])
             old_text, new_text = quoted_difference(*texts)
             return f"character {first_difference(*texts):,} of {history_path(turn, new)}", [
-                in_request(earlier.call, history_path(earlier, old), old_text, public=False),
-                in_request(turn.call, history_path(turn, new), new_text, public=False),
+                in_request(earlier.call, history_path(earlier, old), old_text),
+                in_request(turn.call, history_path(turn, new), new_text),
             ]
     return None
 

@@ -62,7 +62,7 @@ def _results(turn: Turn, comparison: Comparison) -> list[_ToolResult]:
 def _evidence(turns: tuple[Turn, Turn], one: Item, another: Item) -> tuple[Evidence, ...]:
     texts = quoted_difference(text_of([one]), text_of([another]))
     return tuple(
-        in_request(turn.call, history_path(turn, item), text, public=False)
+        in_request(turn.call, history_path(turn, item), text)
         for turn, item, text in zip(turns, (one, another), texts, strict=True)
     )
 

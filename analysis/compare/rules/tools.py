@@ -17,7 +17,7 @@ from tapdiff.analysis.diff.json_values import parsed
 from tapdiff.analysis.diff.schema import optional_properties
 from tapdiff.analysis.findings.evidence import in_request, in_response
 from tapdiff.analysis.findings.finding import SEVERITIES, Evidence, Hit, Severity, Stage
-from tapdiff.analysis.findings.formatting import listed
+from tapdiff.analysis.findings.formatting import listed, quoted
 from tapdiff.tap.model import Tool
 from tapdiff.tap.protocols import wire
 from tapdiff.tap.protocols.base import Feature
@@ -124,13 +124,15 @@ def tool_changed(pair: TurnPair, comparison: Comparison) -> Iterator[Hit]:
 def _applied_strict(turn: Turn, side: Location) -> tuple[bool | None, Evidence]:
     """Return whether a tool was strict, or None where that was left to a server that does not report it."""
     if side.value is not None:
-        return side.value, in_request(turn.call, side.path, wire.to_json(side.value))
+        return side.value, in_request(turn.call, side.path, wire.to_json(side.value), public=True)
     if not request_adapter(turn.call).has(Feature.STRICT_BY_DEFAULT):
-        return False, in_request(turn.call, side.path, "(absent, which means false)")
+        return False, in_request(turn.call, side.path, "(absent, which means false)", public=True)
     reported = _by_label(turn.response.echo.tools).get(side.tool.label) if turn.response.echo and side.tool else None
     if reported is None or reported.strict is None:
         return None, in_request(turn.call, side.path)
-    return reported.strict, in_response(turn.final, f"{reported.path}.strict", wire.to_json(reported.strict))
+    return reported.strict, in_response(
+        turn.final, f"{reported.path}.strict", wire.to_json(reported.strict), public=True
+    )
 
 
 @lru_cache(maxsize=256)
@@ -162,10 +164,10 @@ def tool_strictness_changed(pair: TurnPair, comparison: Comparison) -> Iterator[
             yield Hit(message, (before, after), "loosened")
         elif was is False and now:
             how = "is now strict" if target.value else f"still omits strict, which {title} applied as true"
-            effect = f": its optional {listed(optional)} must now be given" if optional else ""
+            effect = f": its optional {listed(map(quoted, optional))} must now be given" if optional else ""
             yield Hit(f"The tool {name} {how}{effect}.", (before, after), "tightened", None if optional else "note")
         elif was is False and optional:
-            effect = f"its optional {listed(optional)} must then be given"
+            effect = f"its optional {listed(map(quoted, optional))} must then be given"
             message = f"The tool {name} still omits strict, which {title} applies as true: {effect}."
             yield Hit(message, (before, after), "tightened")
         else:

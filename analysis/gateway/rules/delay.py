@@ -49,7 +49,7 @@ def gateway_buffered_stream(call: CheckedCall) -> Iterator[Hit]:
 
 
 def _arrival(call: Call, times: TokenTimes) -> Evidence:
-    return at_event(call, None, "", f"from {spell(times.first, 'ms')} to {spell(times.last, 'ms')}")
+    return at_event(call, None, "", f"from {spell(times.first, 'ms')} to {spell(times.last, 'ms')}", public=True)
 
 
 @rule("warning", "gateway", fix="Look for a queue, a rate limit, a guardrail or a slow database in the gateway.")
@@ -60,4 +60,7 @@ def gateway_slow(call: CheckedCall) -> Iterator[Hit]:
     if added is not None and added > max(_LEAST_DELAY_MS, upstream.total_ms or 0):
         took, waited = (spell(side.total_ms or 0, "ms") for side in (upstream, client))
         message = f"The gateway added a delay of {spell(added, 'ms')} to a call that took the upstream {took}."
-        yield Hit(message, (in_response(upstream, "time", took), in_response(client, "time", waited)))
+        yield Hit(
+            message,
+            (in_response(upstream, "time", took, public=True), in_response(client, "time", waited, public=True)),
+        )

@@ -10,6 +10,7 @@ from functools import partial
 from pathlib import Path
 
 import jinja2
+import msgspec
 
 from tapdiff.analysis.findings.formatting import counted
 from tapdiff.analysis.findings.result import Result
@@ -19,6 +20,7 @@ from tapdiff.analysis.report.html.charts import distributions, token_bars
 from tapdiff.analysis.report.html.interning import encode
 from tapdiff.analysis.report.html.links import call_link, cell_link, evidence_link
 from tapdiff.analysis.report.html.page_data import MOST_EVIDENCE, MOST_TABLE_ROWS, build_page_data, show_command
+from tapdiff.analysis.report.sharing import SharedText
 from tapdiff.tap.model import Call
 from tapdiff.tap.store.gc import no_collections
 
@@ -31,6 +33,8 @@ _STYLES = ("theme", "frame", "summary", "charts", "list", "turn", "conversation"
 
 def render_html(result: Result, *, content: bool = True, first: Sequence[Call] = ()) -> str:
     """Return the page. The calls in `first` get their details before any others, and it opens on the first of them."""
+    shared = None if content else SharedText(result)
+    result = shared.result(result) if shared else result
     templates = _environment(result, content)
     findings = result.findings[:MOST_FINDINGS]
     summary = templates.get_template("summary.html").render(
@@ -43,7 +47,7 @@ def render_html(result: Result, *, content: bool = True, first: Sequence[Call] =
     )
     with no_collections():
         page = build_page_data(result, findings, first, MOST_BYTES - len(summary.encode()), content)
-    data = encode(page).decode()
+    data = encode(shared.data(msgspec.to_builtins(page)) if shared else page).decode()
     style = "\n".join((TEMPLATES / "style" / f"{name}.css").read_text(encoding="utf-8") for name in _STYLES)
     # The modules that a script imports inherit its nonce, which they would not its hash. This nonce is a digest of
     # the captured text, which therefore cannot contain it, and the same result still gives the same page.

@@ -46,7 +46,7 @@ def build_page_data(
     turns = PageTurns(result, findings)
     required = {turns.of_call[call] for call in first[:MOST_REQUIRED]}
     finding_views = [FindingView(one.rule, one.severity, one.message, one.status) for one in findings]
-    cells = _cells(result, content)
+    cells = _cells(result)
     room -= len(encode([finding_views, cells]))
 
     views: dict[PageTurn, TurnView] = {}
@@ -84,7 +84,7 @@ def show_command(capture: str) -> str:
     return f"tapdiff show {shlex.quote(one_line(capture))}"
 
 
-def _cells(result: Result, content: bool) -> dict[str, CellView]:
+def _cells(result: Result) -> dict[str, CellView]:
     """Return the cells of the tables that a link to one call does not cover."""
     cells = [
         (cell_key(table, n, column), f"{row[0].text}, {table.columns[column]}", cell)
@@ -98,13 +98,13 @@ def _cells(result: Result, content: bool) -> dict[str, CellView]:
         key: CellView(
             label if len(cell.calls) <= most else f"{label}: the first {most:,} calls",
             [call_key(result, call) for call in cell.calls[:most]],
-            _evidence_views(cell.evidence, result, content),
+            _evidence_views(cell.evidence, result),
         )
         for key, label, cell in cells
     }
 
 
-def _evidence_views(evidence: Sequence[Evidence], result: Result, content: bool) -> list[EvidenceView]:
+def _evidence_views(evidence: Sequence[Evidence], result: Result) -> list[EvidenceView]:
     return [
         EvidenceView(
             result.sides.index(result.side_of(one.call)),
@@ -112,7 +112,7 @@ def _evidence_views(evidence: Sequence[Evidence], result: Result, content: bool)
             one.place,
             one.path,
             one.where,
-            one.shown(content=content),
+            one.shown,
             absent=one.value == ABSENT,
             missing_event=_is_missing_event(one),
             event=one.event,
@@ -191,4 +191,4 @@ class _DetailWriter:
         for hits in (turn.hits, turn.cited_by):
             for _, of_one_finding in groupby(hits, lambda one: one.finding):
                 for finding, hit in islice(of_one_finding, _MOST_HITS):
-                    yield HitView(finding, hit.message, _evidence_views(hit.evidence, self._result, self.texts.content))
+                    yield HitView(finding, hit.message, _evidence_views(hit.evidence, self._result))

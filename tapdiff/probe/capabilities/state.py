@@ -74,7 +74,7 @@ def store_false(session: ProbeSession) -> ProbeResult:
             "silently ignored", f"it can be {how}", proof, (sent(unstored, "store"), of_answer_text(call))
         )
     if echoed_store(unstored):
-        echo = in_response(unstored, "store", "true")
+        echo = in_response(unstored, "store", "true", public=True)
         proof = "The response itself says that it was stored."
         return ProbeResult("silently ignored", "echoed as true", proof, (sent(unstored, "store"), echo))
     stored = session.excuse(session.stored).call

@@ -81,7 +81,7 @@ def tool_strict(session: ProbeSession) -> ProbeResult:
     strict = session.ask(user(UNLISTED_LOOKUP), tools=[session.builder.tool(strict=True)])
     if call := _call_outside_schema(strict):
         proof = "The model called a strict tool with arguments that its schema forbids."
-        arguments = in_response(strict.call, f"{call.path}.arguments", call.arguments, public=False)
+        arguments = in_response(strict.call, f"{call.path}.arguments", call.arguments)
         return ProbeResult("silently ignored", "the arguments break the schema", proof, (arguments,))
     if not _valid_calls(strict):
         return OUT_OF_TOKENS if strict.hit_limit else ProbeResult("inconclusive", "the model called no tool")

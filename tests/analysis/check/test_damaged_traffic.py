@@ -82,7 +82,7 @@ def judge(calls):
         assert finding.message
         assert finding.calls
         for evidence in finding.evidence:
-            assert isinstance(evidence.shown(content=True), str)
+            assert isinstance(evidence.shown, str)
             assert evidence.event is None or 0 <= evidence.event <= evidence.call.stream.events
 
 

@@ -109,7 +109,7 @@ def test_trips_and_its_twin_does_not(case):
 
 def test_a_servers_sentence_stays_out_of_what_is_posted():
     [finding] = findings(refused(text="Secret words.", error={"code": "More secret words"}))
-    assert "ecret" not in " ".join([finding.message, *(shown.shown(content=False) for shown in finding.evidence)])
+    assert "ecret" not in " ".join([finding.message, *(shown.value for shown in finding.evidence if shown.public)])
     assert "Secret words." in [shown.value for shown in finding.evidence]
 
 

@@ -19,10 +19,10 @@ ORDER = {
     [
         ('{"lines": [{"count": 1, "part": {"lines": []}}]}', None),
         ("secret", "it is not JSON"),
-        ("{}", "$ lacks the required property lines"),
+        ("{}", '$ lacks the required property "lines"'),
         ('{"lines": [{"count": "secret"}]}', "$.lines[0].count is not of type integer"),
         ('{"lines": [], "state": "secret"}', "$.state breaks the schema's enum"),
-        ('{"lines": [], "note": "secret"}', "$ has the property note, which the schema does not allow"),
+        ('{"lines": [], "note": "secret"}', '$ has the property "note", which the schema does not allow'),
     ],
 )
 def test_says_where_and_why_without_the_value(text, expected):

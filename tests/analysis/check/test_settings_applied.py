@@ -35,7 +35,7 @@ def echo_case(verdict, words, sent, wrong, right=None):
     Case("error output-limit-ignored", "max_output_tokens|90", limited(90), limited(19)),
     Case("warning output-limit-ignored", "max_output_tokens", limited(90, reasoning=80), limited(19)),
     Case("error output-format-ignored", "text.format|not JSON", formatted("Prose."), formatted('{"id":"7"}')),
-    Case("error output-format-ignored", "required property id", formatted("{}"), formatted('{"id":"7"}')),
+    Case("error output-format-ignored", 'required property "id"', formatted("{}"), formatted('{"id":"7"}')),
     Case(
         "warning output-format-ignored", "schema", formatted("{}", strict=False), formatted('{"id":"7"}', strict=False)
     ),

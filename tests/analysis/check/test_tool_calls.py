@@ -81,7 +81,7 @@ def fails(verdict, words, call):
         "strict",
         makes(function_call("look_up", "{}"), echoed=tool("look_up", strict=True)),
     ),
-    fails("warning tool-arguments-break-schema", "required property id", with_arguments("{}")),
+    fails("warning tool-arguments-break-schema", 'required property "id"', with_arguments("{}")),
     Case(
         "error tool-choice-ignored",
         "required",

@@ -79,7 +79,7 @@ def test_a_change_is_an_error_that_says_what_changed(before, after, rule, words)
 def test_the_value_of_an_unknown_field_stays_out_of_shared_reports():
     result = compared(*(sending(QUESTION | {"note": note}, hint=note) for note in ("secret one", "secret two")))
     assert len(serious(result)) == 2
-    public = [text for f in result.findings for text in (f.message, *(e.shown(content=False) for e in f.evidence))]
+    public = [text for f in result.findings for text in (f.message, *(e.value for e in f.evidence if e.public))]
     assert not any("secret" in text for text in public)
 
 

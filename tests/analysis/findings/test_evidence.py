@@ -1,6 +1,13 @@
 import pytest
 
-from tapdiff.analysis.findings.evidence import how_it_finished, of_answer_text, of_failure, of_setting, of_usage
+from tapdiff.analysis.findings.evidence import (
+    how_it_finished,
+    in_request,
+    of_answer_text,
+    of_failure,
+    of_setting,
+    of_usage,
+)
 from tests.support.traffic import (
     api_error,
     capture_of,
@@ -38,10 +45,13 @@ def test_evidence_has_the_path_of_its_protocol(exchange, finish, usage):
 
 def test_a_shared_report_shows_a_number_but_no_identity():
     call = call_of(on_chat("Hi", completion("Hello."), temperature=0.2, user="ada"))
-    shown = {
-        name: of_setting(call, call.request.setting(name)).shown(content=False) for name in ("temperature", "user")
-    }
-    assert shown == {"temperature": "0.2", "user": "(left out)"}
+    public = {name: of_setting(call, call.request.setting(name)).public for name in ("temperature", "user")}
+    assert public == {"temperature": True, "user": False}
+
+
+def test_a_value_is_not_public_unless_it_is_a_number():
+    call = call_of(on_chat("Hi", completion("Hello.")))
+    assert [in_request(call, "field", value).public for value in (7, "7", "Hi")] == [True, False, False]
 
 
 @pytest.mark.parametrize(
@@ -55,5 +65,6 @@ def test_a_shared_report_shows_a_number_but_no_identity():
 )
 def test_an_answer_or_a_servers_sentence_is_shown_only_with_content(exchange):
     call = call_of(exchange)
-    assert "Private words." in of_answer_text(call).shown(content=True)
-    assert "Private" not in of_answer_text(call).shown(content=False) + of_failure(call).shown(content=False)
+    assert "Private words." in of_answer_text(call).shown
+    assert not of_answer_text(call).public
+    assert not of_failure(call).public

@@ -72,7 +72,7 @@ def test_attachments_are_translated():
 def test_a_lost_attachment_is_named_without_its_signature():
     client = responses([user([QUESTION, {"type": "input_image", "image_url": IMAGE}])])
     message = only(through(client, chat("What is this?")), "gateway-dropped-input")
-    assert "door.png (input_image at input[0].content[1])" in message
+    assert '"door.png" (input_image at input[0].content[1])' in message
     assert "secret" not in message
 
 

@@ -69,6 +69,6 @@ def test_any_captured_text_gives_the_same_cases(text):
 
 
 def test_captured_text_cannot_ask_ci_to_attach_a_file():
-    text = render("junit", result_of(finding(severity="note", message="[[[ATTACHMENT|notes.txt]]")))
+    text = render("junit", result_of(finding(severity="note", message="[[[ATTACHMENT|notes.txt]]")), content=True)
     assert "notes.txt" in text
     assert "[[ATTACHMENT" not in text

@@ -113,7 +113,7 @@ def test_a_huge_result_fits_a_comment_and_says_what_it_left_out():
     long = "杭`@ " * 5_000
     findings = [finding(f"rule-{n}", "warning" if n else "error", message=long, hint=long) for n in range(300)]
     table = Table("t", "Fields", ("a", "b"), [(Cell(long), Cell(long))] * 500)
-    text = render("markdown", result_of(*findings[::-1], scope=long, tables=[table] * 3))
+    text = render("markdown", result_of(*findings[::-1], scope=long, tables=[table] * 3), content=True)
     assert len(text.encode()) <= 60_000
     assert "`rule-0`" in text
     assert "Input tokens" in text

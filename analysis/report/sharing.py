@@ -1,0 +1,210 @@
+"""What a shared report may say. docs/reports.md has the same list for users.
+
+Every text of a shared report passes `SharedText`, which keeps only what it can account for: tapdiff's own words,
+numbers, and the identifiers that `_identifiers` lists. So a rule need do nothing to be safe from a name or a sentence.
+As captured text can also consist of our words or of digits, three things are left out whatever they hold:
+
+- a string in double quotes, which is why a message takes captured text through `formatting.quoted`
+- the end of a path, below a field whose keys a user or a model chooses
+- the value of a piece of evidence that is not marked `public`
+"""
+
+import re
+import sys
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+from functools import cache, lru_cache
+from importlib.abc import InspectLoader
+from types import CodeType
+from typing import Any, cast
+
+from tapdiff.analysis.findings.finding import ABSENT, Evidence, Finding, Hit
+from tapdiff.analysis.findings.result import Cell, Result, Table
+from tapdiff.tap.model import Call, Item, Request, Setting, Tool
+from tapdiff.tap.protocols import wire
+from tapdiff.tap.protocols.fields import is_identifier, is_sensitive
+from tapdiff.tap.protocols.registry import adapters
+from tapdiff.tap.protocols.routes import address
+
+LEFT_OUT = "(left out)"
+
+# Besides the sensitive settings, the fields whose keys are not the API's: arguments, schemas and an MCP tool's headers.
+# So are `$`, the root of a model's JSON, and a tool call's `input`, unlike that of a request.
+_FREE_FORM = ("arguments", "args", "properties", "patternProperties", "defs", "definitions", "headers")
+
+_QUOTED = r'"(?:[^"\\\n]|\\.)*+"?'
+_TERM = re.compile(rf'(?:{_QUOTED}|[^\s"])++')  # what stands between spaces: a word, a path, a URL or compact JSON
+_PIECE = re.compile(rf"{_QUOTED}|\w+|[^\x00-\x7f]")
+_OPENING, _CLOSING = "(`'", ".,;:!?)`'"
+_SEVERAL_LEFT_OUT = re.compile(rf"{re.escape(LEFT_OUT)}(?: +{re.escape(LEFT_OUT)})+")
+
+
+class SharedText:
+    """Takes the captured text out of whatever a report says about one result."""
+
+    def __init__(self, result: Result) -> None:
+        calls = [call for side in result.sides for call in side.capture.calls]
+        self._identifiers = {name.lower() for name in set(_identifiers(calls)) if name and is_identifier(name)}
+        models = {model for call in calls if (model := call.model) and is_identifier(model)}  # also inside a URL's path
+        modules = tuple(name for name in sys.modules if name.startswith("tapdiff."))
+        self._words = _own_words(modules) | _vocabulary([*models, *(side.capture.name for side in result.sides)])
+        self._free_form = _free_form_pattern()
+        self.text = cache(self._text)
+
+    def result(self, result: Result) -> Result:
+        """Return a copy that any writer can show as it is."""
+        return replace(
+            result,
+            scope=self.text(result.scope),
+            all_findings=list(map(self._finding, result.all_findings)),
+            measures=[replace(measure, note=self.text(measure.note)) for measure in result.measures],
+            tables=list(map(self._table, result.tables)),
+            not_checked=list(map(self.text, result.not_checked)),
+        )
+
+    def data(self, value: Any) -> Any:
+        """Return a copy of JSON-like data of our own making, in which each string value has passed `text`."""
+        if isinstance(value, str):
+            return self.text(value)
+        if isinstance(value, dict):
+            return {key: self.data(member) for key, member in value.items()}
+        return list(map(self.data, value)) if isinstance(value, list | tuple) else value
+
+    def _finding(self, finding: Finding) -> Finding:
+        hits = list(map(self._hit, finding.hits))
+        return replace(finding, message=self.text(finding.message), hint=self.text(finding.hint), hits=hits)
+
+    def _hit(self, hit: Hit) -> Hit:
+        return replace(hit, message=self.text(hit.message), evidence=tuple(map(self._evidence, hit.evidence)))
+
+    def _evidence(self, evidence: Evidence) -> Evidence:
+        may_show = evidence.public or evidence.value == ABSENT or evidence.value.lower() in self._identifiers
+        value = self.text(evidence.value) if may_show else LEFT_OUT
+        return replace(evidence, path=self.text(evidence.path), value=value)
+
+    def _table(self, table: Table) -> Table:
+        return replace(
+            table,
+            title=self.text(table.title),
+            columns=tuple(map(self.text, table.columns)),
+            rows=[tuple(map(self._cell, row)) for row in table.rows],
+            note=self.text(table.note),
+            brief=self.text(table.brief),
+        )
+
+    def _cell(self, cell: Cell) -> Cell:
+        return replace(cell, text=self.text(cell.text), evidence=tuple(map(self._evidence, cell.evidence)))
+
+    def _text(self, text: str) -> str:
+        return _SEVERAL_LEFT_OUT.sub(LEFT_OUT, _TERM.sub(lambda found: self._term(found[0]), text))
+
+    def _term(self, term: str) -> str:
+        """Return a term up to its first part that may not be shown."""
+        bare = term.rstrip(_CLOSING)
+        name = bare.lstrip(_OPENING).lower()
+        if name in self._words:
+            return term
+        free_form = self._free_form.search(bare)
+        end = free_form.end() if free_form else len(bare)
+        if name not in self._identifiers:
+            end = next((piece.start() for piece in _PIECE.finditer(bare, 0, end) if not self._is_known(piece[0])), end)
+        return term if end == len(bare) else bare[:end] + LEFT_OUT + term[len(bare) :]
+
+    def _is_known(self, piece: str) -> bool:
+        piece = piece.lower()
+        is_own = piece in self._words or piece.removesuffix("s") in self._words
+        return is_own or piece.isdecimal() or piece.strip('"') in self._identifiers
+
+
+def for_report(result: Result, *, content: bool) -> Result:
+    """Return the result as a report shows it. Each writer starts with this."""
+    return result if content else SharedText(result).result(result)
+
+
+def _identifiers(calls: Iterable[Call]) -> Iterator[str | None]:
+    """Yield the captured values that a finding is useless without. Only those of an identifier's shape are shown."""
+    items: set[Item] = set()  # agents send the same ones again on every turn
+    tools: set[Tool] = set()
+    settings: set[Setting] = set()
+    for call in calls:
+        response = call.response
+        yield from (call.method, address(call.url).origin.rpartition("/")[2], call.request_id, call.resource_id)
+        yield from (response.id, response.model, response.wire_finish, response.incomplete_reason)
+        if response.usage and response.usage.extra:
+            yield from _field_names(wire.parse(response.usage.extra))
+        if error := response.error:
+            yield from (error.code, error.type, error.param)
+        for step in call.stream.steps if call.stream else ():
+            yield from (step.type, step.event_name, step.item_type, step.status)
+            yield from (step.response_id, step.item_id, step.call_id)
+        items.update(response.items)
+        for request in (call.request or Request(), response.echo or Request()):
+            items.update(request.items)
+            tools.update(request.tools)
+            settings.update(request.settings)
+    for item in items:
+        yield from (item.wire_type, item.role, item.status, item.phase, item.id, item.call_id, item.namespace)
+        yield None if item.kind == "message" else item.name  # a message's name is its author's
+        for part in item.parts:
+            yield from (part.wire_type, part.media_type, part.detail, *_steps(part.path))
+    for tool in tools:
+        yield from (tool.kind, tool.name, tool.namespace, *_steps(tool.path))
+    for setting in settings:
+        yield from (setting.path, *_steps(setting.path))
+        yield from () if is_sensitive(setting) else _strings([setting.value, setting.meaning])
+    for adapter in adapters():
+        yield from _strings([field.default for field in adapter.wire_fields])
+
+
+def _steps(path: str) -> list[str]:
+    return re.split(r"[.\[\]]", path)
+
+
+def _field_names(value: Any) -> Iterator[str]:
+    """Yield the keys of a JSON value, at any depth. Each may be a path."""
+    if isinstance(value, dict):
+        yield from (step for key in value for step in _steps(key))
+        value = list(value.values())
+    for member in value if isinstance(value, list) else ():
+        yield from _field_names(member)
+
+
+def _strings(value: Any) -> Iterator[str]:
+    """Yield the keys and strings of a JSON value."""
+    if isinstance(value, str):
+        yield value
+    elif isinstance(value, dict | list):
+        for member in [*value, *value.values()] if isinstance(value, dict) else value:
+            yield from _strings(member)
+
+
+def _free_form_pattern() -> re.Pattern[str]:
+    """Return a pattern that ends where the keys in a path stop being the API's own."""
+    sensitive = {path for adapter in adapters() for path, field in adapter.fields_by_path.items() if field.sensitive}
+    fields = "|".join(map(re.escape, [*_FREE_FORM, *sensitive]))
+    return re.compile(rf"(?:\b(?:{fields})|\$)(?:\[\d*\])*\.|\.input\.")
+
+
+@lru_cache(maxsize=1)
+def _own_words(modules: tuple[str, ...]) -> frozenset[str]:
+    """Return the words of the modules' string literals, from which all of our own wording is put together."""
+    loaders = {name: cast(InspectLoader, sys.modules[name].__loader__) for name in modules}
+    return _vocabulary(literal for name, loader in loaders.items() for literal in _literals(loader.get_code(name)))
+
+
+def _literals(constant: object) -> Iterator[str]:
+    if isinstance(constant, str):
+        if "\n" not in constant:  # a long docstring would only add words that no message needs
+            yield constant
+    elif isinstance(constant, CodeType):
+        yield from _literals(constant.co_consts)
+    elif isinstance(constant, tuple | frozenset):
+        for member in constant:
+            yield from _literals(member)
+
+
+def _vocabulary(texts: Iterable[str]) -> frozenset[str]:
+    """Return the texts' terms, the pieces of those, and their plain words, all in lower case."""
+    text = "\n".join(set(texts)).lower()
+    terms = {term.lstrip(_OPENING).rstrip(_CLOSING) for term in set(_TERM.findall(text))}
+    return frozenset([*terms, *_PIECE.findall("\n".join(terms)), *re.findall(r"[^\W_]+", "\n".join(terms))])
