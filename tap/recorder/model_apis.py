@@ -53,7 +53,7 @@ _KEY_VARIABLE = re.compile(
 )
 # With `belongs_to_another_api`, the endpoints that run a model and that no adapter reads.
 _OTHER_ENDPOINT = re.compile(r"/(?:completions|audio/\w+|images/(?:generations|edits|variations))/?$")
-_AFTER_BASE = re.compile(r"/(?:deployments|models)/[^/]+$")  # the model's name, where the path holds it
+_MODEL_IN_PATH = re.compile(r"/(?:deployments|models|tunedModels|endpoints)/[^/]+.*")  # and all after it
 _DEFAULT_PORTS = {"http": 80, "https": 443}
 _MOST_BASE_URLS = 100  # each request is compared with all of them
 
@@ -117,13 +117,15 @@ class ModelApis:
         """Return whether a request goes to a model API. It parses nothing. `body` is None if it is compressed."""
         if self.is_below_base_url(url):
             return True
+        names_model = body is None or b'"model"' in body  # also a form's name="model"
         routed = route(method, url)
-        if routed.protocol and routed.operation == "create":
-            history = f'"{adapter(routed.protocol).paths.history}"'.encode()
-            if is_call := body is None or b'"model"' in body or history in body:
-                self._learn(url)
-            return is_call
-        return is_other_endpoint(method, url) and b'"model"' in (body or b"")  # also a form's name="model"
+        if not (routed.protocol and routed.operation == "create"):
+            return names_model and is_other_endpoint(method, url)
+        # Other APIs have such paths too, as /v1/messages.
+        names_model = names_model or bool(_MODEL_IN_PATH.search(address(url).path))
+        if names_model and (body is None or f'"{adapter(routed.protocol).paths.history}"'.encode() in body):
+            self._learn(url)
+        return names_model
 
     def hidden_by(self, no_proxy_entry: str) -> bool:
         """Return whether an entry of NO_PROXY would take model calls around the proxy."""
@@ -144,7 +146,7 @@ class ModelApis:
         if not (location and protocol) or len(self._base_urls) >= _MOST_BASE_URLS:
             return
         # With no path left, the server may as well be the app's own, with other routes beside this one.
-        if path := _AFTER_BASE.sub("", location.path.removesuffix(adapter(protocol).endpoint)):
+        if path := _MODEL_IN_PATH.sub("", location.path.removesuffix(adapter(protocol).endpoint)):
             self._base_urls.add(_Location(location.host, path))
 
 

@@ -10,13 +10,13 @@ from pathlib import Path
 from typing import BinaryIO
 
 import msgspec
-from filelock import FileLock
 
 from tapdiff.tap.errors import TapdiffError
 
 FORMAT_VERSION = 2
 MANIFEST = "capture.json"
 SEGMENT_SUFFIX = ".seg"
+_MANIFEST_LOCK = ".lock"
 
 # A recording leaves the lesser of these free on its disk, for the app. More would refuse a disk that has ample room.
 RESERVED_BYTES = 512 << 20
@@ -80,7 +80,7 @@ def remove_capture(path: Path, new_folders: Sequence[Path]) -> None:
     """Takes away a capture's own files, and the folders that were made for it unless they hold something else."""
     for name in ("log", "derived", "tables"):
         shutil.rmtree(path / name, ignore_errors=True)
-    for name in (".gitignore", MANIFEST):
+    for name in (".gitignore", _MANIFEST_LOCK, MANIFEST):
         with suppress(OSError):
             (path / name).unlink()
     for folder in new_folders:
@@ -96,7 +96,9 @@ def _read_manifest(path: Path) -> Manifest:
 
 
 def add_to_manifest(path: Path, segment_names: Iterable[str]) -> None:
-    with FileLock(path / "log" / ".lock", mode=0o600):
+    from filelock import FileLock  # slow to import, and only writers need it
+
+    with FileLock(path / _MANIFEST_LOCK, mode=0o600):
         names = sorted({*_read_manifest(path).segments, *segment_names})
         with replacing(path / MANIFEST) as file:
             file.write(msgspec.json.format(msgspec.json.encode(Manifest(FORMAT_VERSION, names))) + b"\n")

@@ -15,11 +15,11 @@ from tapdiff.tap.exchange import Exchange, Notice, Record
 from tapdiff.tap.store.folder import SEGMENT_SUFFIX, add_to_manifest, missing_segments, replacing, segments
 from tapdiff.tap.zstd import zstd
 
-MAGIC = b"TAPDIFF\x02"
-FORMAT_1_MAGIC = b"TAPDIFF\x01"  # its segments have no written size
-# It follows the magic, and is set after each block. A file that is shorter was cut: a killed writer leaves none such.
-WRITTEN_SIZE = struct.Struct("<Q")
 BLOCK_HEAD = struct.Struct("<II")  # length, CRC-32
+# The first block's data, set after each later block. A file that is shorter was cut: a killed writer leaves none such.
+WRITTEN_SIZE = struct.Struct("<Q")
+MAGIC = b"TAPDIFF\x02" + BLOCK_HEAD.pack(WRITTEN_SIZE.size, 0)  # with that block's head, which has no checksum
+FORMAT_1_MAGIC = b"TAPDIFF\x01"  # its segments have no written size
 _HEADER_BYTES = len(MAGIC) + WRITTEN_SIZE.size
 _END = BLOCK_HEAD.pack(0, 0)
 
@@ -205,7 +205,7 @@ class SegmentReader:
     def is_cut(self) -> bool:
         """Whether the blocks that were read end before those that were written. Ask it only if not `finished`."""
         if self._written_size is None:  # format 1 wrote each block with one system call, which a kill rarely tears
-            return self.pending > 0 or self.offset <= len(MAGIC)
+            return self.pending > 0 or self.offset <= len(FORMAT_1_MAGIC)
         return self.offset < self._written_size
 
     def read_new(self) -> Iterator[Record]:

@@ -36,6 +36,7 @@ def test_the_environment_names_base_urls():
     ("call", "beside", "owned"),
     [
         ("/v1/chat/completions", "/v1/files", True),
+        ("/v1/messages", "/v1/models", True),
         ("/v1/chat/completions", "/health", False),
         ("/openai/deployments/prod/chat/completions?api-version=1", "/openai/files", True),
         ("/chat/completions", "/users", False),
@@ -53,7 +54,9 @@ def test_a_path_alone_does_not_make_a_model_api():
     apis = ModelApis()
     assert apis.owns("POST", "http://a.test/embeddings", b'{"model": "e", "input": "x"}')
     assert apis.owns("POST", "http://a.test/v1/audio/transcriptions", b'Content-Disposition: form-data; name="model"')
-    assert not apis.owns("POST", "http://a.test/rooms/7/messages", b'{"text": "Hi"}')
+    assert not apis.owns("POST", "http://a.test/v1/messages", b'{"messages": [{"to": "Pat"}]}')
+    assert apis.owns("POST", "http://a.test/v1beta/models/m:streamGenerateContent", b'{"contents": []}')
+    assert apis.owns("GET", "http://a.test/v1beta/files", b"")
     assert not apis.owns("POST", "http://a.test/surveys/7/responses", b'{"stars": 5}')
 
 

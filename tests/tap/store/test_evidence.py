@@ -100,7 +100,7 @@ def test_a_tail_gives_a_call_in_flight_once_and_not_after_its_end(tmp_path):
 
 
 @passed_on
-@pytest.mark.parametrize("lose", [os.unlink, lambda path: os.truncate(path, 16)], ids=["missing", "cut"])
+@pytest.mark.parametrize("lose", [os.unlink, lambda path: os.truncate(path, 24)], ids=["missing", "cut"])
 def test_a_copy_that_lost_its_end_stays_damaged(tmp_path, pass_on, lose):
     create_capture(tmp_path / "c")
     with LogWriter(tmp_path / "c", segment_bytes=1) as log:

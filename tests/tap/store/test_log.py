@@ -71,7 +71,7 @@ def test_a_killed_writer_is_told_from_a_cut_even_between_two_blocks(left_open):
 def test_any_wrong_bit_in_the_length_of_a_block_is_damage(written, left_open, tmp_path, kind):
     source = {"closed": written[0], "open": left_open[0], "format 1": FORMAT_1}[kind]
     data, copy = source.read_bytes(), tmp_path / "copy.seg"
-    at = 8 if kind == "format 1" else 16
+    at = len(b"TAPDIFF\x02")
     while at < len(data):
         for bit in range(32):
             harmed = bytearray(data)
