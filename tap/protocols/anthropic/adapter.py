@@ -50,6 +50,7 @@ class AnthropicAdapter(Adapter):
     features = frozenset(
         [
             Feature.SYSTEM_FIELD,
+            Feature.LIMIT_REQUIRED,
             Feature.REASONING_ITEMS,
             Feature.HOSTED_TOOLS,
             Feature.FILE_URLS,

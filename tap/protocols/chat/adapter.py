@@ -45,6 +45,10 @@ class ChatAdapter(Adapter):
     terms = Terms(system="system message", tool_call="tool call", tool_result="tool message")
     features = frozenset(
         [
+            Feature.SYSTEM_MESSAGES,
+            Feature.ERROR_CODES,
+            Feature.REASONING_COUNT,
+            Feature.FILE_NAMES,
             Feature.CHOICES,
             Feature.MESSAGE_CITATIONS,
             Feature.MESSAGE_NAMES,

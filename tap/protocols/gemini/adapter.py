@@ -49,6 +49,7 @@ class GeminiAdapter(Adapter):
     features = frozenset(
         [
             Feature.SYSTEM_FIELD,
+            Feature.REASONING_COUNT,
             Feature.CHOICES,
             Feature.HOSTED_TOOLS,
             Feature.FILE_URLS,

@@ -52,6 +52,10 @@ class ResponsesAdapter(Adapter):
     )
     features = frozenset(
         [
+            Feature.SYSTEM_MESSAGES,
+            Feature.ERROR_CODES,
+            Feature.REASONING_COUNT,
+            Feature.FILE_NAMES,
             Feature.CHAINING,
             Feature.STRICT_USAGE,
             Feature.SYSTEM_FIELD,
