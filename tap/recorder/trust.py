@@ -5,6 +5,7 @@ import contextlib
 import os
 import ssl
 from collections.abc import Sequence
+from functools import cache
 from pathlib import Path
 
 import certifi
@@ -45,6 +46,7 @@ def app_variables(ca: bytes, folder: Path) -> dict[str, str]:
     """Variables that add `ca` to the roots which each kind of client trusts now. The bundles go in `folder`."""
     usual = _usual_roots()
     roots = {name: _named_by(name) or usual for name in _ALWAYS}
+    roots["REQUESTS_CA_BUNDLE"] = _named_by("REQUESTS_CA_BUNDLE") or _named_by("CURL_CA_BUNDLE") or _public_roots()
     roots |= {name: named for name in _IF_SET if (named := _named_by(name))}
     roots[_NODE_EXTRA] = _named_by(_NODE_EXTRA)
     files: dict[bytes, Path] = {}
@@ -55,15 +57,17 @@ def app_variables(ca: bytes, folder: Path) -> dict[str, str]:
 
 
 def _usual_roots() -> bytes:
-    return _named_by("SSL_CERT_FILE") or _public_roots()
+    """Return what OpenSSL's clients trust. Some of them stop reading the folder once the file is named."""
+    return _bundle(_named_by("SSL_CERT_FILE") or _public_roots(), _named_by("SSL_CERT_DIR"))
 
 
+@cache
 def _public_roots() -> bytes:
     return _bundle(_read(ssl.get_default_verify_paths().openssl_cafile), _read(certifi.where()))
 
 
 def _named_roots() -> bytes:
-    return _bundle(*map(_named_by, (*_ALWAYS, *_IF_SET, _NODE_EXTRA)))
+    return _bundle(*map(_named_by, (*_ALWAYS, *_IF_SET, _NODE_EXTRA, "SSL_CERT_DIR")))
 
 
 def _as_der(*files: bytes) -> set[bytes]:
@@ -75,11 +79,13 @@ def _as_der(*files: bytes) -> set[bytes]:
 
 
 def _named_by(variable: str) -> bytes:
-    return _read(os.environ.get(variable, ""))
+    return b"".join(_read(path) for path in os.environ.get(variable, "").split(os.pathsep) if path)
 
 
 def _read(path: str) -> bytes:
-    return Path(path).read_bytes() if Path(path).is_file() and os.access(path, os.R_OK) else b""
+    """Return a file, or all the files of a folder. What cannot be read is left out, as the app's client would."""
+    files = sorted(Path(path).glob("*")) if Path(path).is_dir() else [Path(path)]
+    return b"".join(file.read_bytes() + b"\n" for file in files if file.is_file() and os.access(file, os.R_OK))
 
 
 def _bundle(*files: bytes) -> bytes:

@@ -34,7 +34,7 @@ class _RequestsFinder:
         self._searching = False
 
     def find_spec(self, name: str, path: object = None, target: object = None) -> "ModuleSpec | None":
-        if name != "requests.sessions" or self._searching:
+        if name not in ("requests.sessions", "pip._vendor.requests.sessions") or self._searching:
             return None
         self._searching = True
         try:
