@@ -41,6 +41,15 @@ _ENDINGS: list[tuple[Ending, str]] = [
 ]
 
 
+def unreadable(problem: Unreadable) -> EntryReader:
+    """Return the reader of an entry that is known to be unreadable, so that it is counted as any other."""
+
+    def read(_id: str) -> Sequence[Record]:
+        raise problem
+
+    return read
+
+
 def ending_of(failure: str | None) -> Ending:
     return next((ending for ending, words in _ENDINGS if failure and re.search(words, failure, re.I)), "unknown")
 

@@ -4,13 +4,14 @@ import codecs
 import json
 import re
 from collections.abc import Iterator
+from itertools import islice
 
 import msgspec
 
 from tapdiff.tap.har.schema import LogExtension
 from tapdiff.tap.importers import claude_tap, pasted
 from tapdiff.tap.importers.cassettes import read_cassette
-from tapdiff.tap.importers.entry import EntryReader, NotTraffic, Unreadable
+from tapdiff.tap.importers.entry import EntryReader, NotTraffic, Unreadable, unreadable
 from tapdiff.tap.importers.har import read_har
 from tapdiff.tap.protocols import wire
 
@@ -33,6 +34,8 @@ _decode_har = msgspec.json.Decoder(_Har).decode
 # The standard library's decoder is slower, but takes lone surrogates, NaN and raw control characters.
 _next_value = json.JSONDecoder(strict=False).raw_decode
 _SPACE = re.compile(r"[\s\ufeff]*")
+_UNINDENTED_LINE = re.compile(r"^\S.*+(?=\n\s*\S)", re.MULTILINE)
+_NEXT_LINE = re.compile(r"\n(?=\{)")
 _COMMA = re.compile(r"[\s,]*")
 _ENTRIES = re.compile(r'"(entries|interactions|http_interactions)"\s*:\s*\[')
 _BY_MITMPROXY = re.compile(r'"creator"\s*:\s*\{[^{}]*"(mitmproxy)')
@@ -52,12 +55,16 @@ def read_json(data: bytes) -> Iterator[EntryReader]:
 def _read_any(text: str) -> Iterator[EntryReader]:
     values: list[object] = []
     at = _skip(_SPACE, text, 0)
+    is_lines = any(isinstance(wire.parse(line[0]), dict) for line in islice(_UNINDENTED_LINE.finditer(text), 2))
     while at < len(text):
         try:
             value, at = _next_value(text, at)
         except json.JSONDecodeError as error:
-            yield from _read_damaged(text, values, error)
-            return
+            # In JSON Lines, the next line that begins a value is whole again.
+            if not is_lines or not (following := _NEXT_LINE.search(text, at)):
+                yield from _read_damaged(text, values, error)
+                return
+            value, at = Unreadable("it is not valid JSON"), following.end()
         values += value if isinstance(value, list) else [value]
         at = _skip(_SPACE, text, at)
     yield from _read_values(values)
@@ -67,14 +74,17 @@ def _read_values(values: list[object]) -> Iterator[EntryReader]:
     if any(map(claude_tap.is_record, values[:2])):
         yield from claude_tap.read_records(values, {})
         return
-    if not values or _read_recording(values[0]) is None:
+    if all(_read_recording(value) is None for value in values[:2]):
         yield from pasted.read_values(values)
         return
+    are_single_calls = any("request" in wire.mapping(value) for value in values[:2])
     for number, value in enumerate(values, 1):  # more than one, where files were joined
-        entries = _read_recording(value)
-        if entries is None:
+        if (entries := _read_recording(value)) is not None:
+            yield from entries
+        elif are_single_calls:
+            yield unreadable(value if isinstance(value, Unreadable) else Unreadable("not a recorded call"))
+        else:  # it may have held any number of calls
             raise Unreadable(f"JSON value {number} is not a recording")
-        yield from entries
 
 
 def _read_recording(value: object) -> Iterator[EntryReader] | None:

@@ -2,7 +2,7 @@
 
 import re
 import textwrap
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import partial
 from itertools import pairwise
 
@@ -11,12 +11,14 @@ from tapdiff.tap.exchange import Exchange, Headers, header
 from tapdiff.tap.importers.entry import (
     EntryReader,
     NotTraffic,
+    Unreadable,
     as_text,
     frame_events,
     json_bytes,
     missing_bodies,
     plain_body,
     status_code,
+    unreadable,
 )
 from tapdiff.tap.protocols import wire
 
@@ -34,12 +36,32 @@ _CURL_REQUEST = re.compile(rb"^> ([A-Z]+) (\S+) HTTP/\S+\r*\n((?:> \S.*\n)*)", r
 _FENCE = re.compile(rb"^```.*(?:\n|\Z)", re.MULTILINE)
 _FIRST_EVENT = re.compile(rb"^(?:event:.*\n(?:id:.*\n)?data:|data: ?(?:\{|\[DONE\]))", re.MULTILINE)
 _EVENT_LINE = re.compile(rb"(?:data|event|id|retry)?:")
+_PADDED_LINE = re.compile(rb"(?:^|\}|\[DONE\])[ \t]++\r?$", re.MULTILINE)
 _OUTPUT_START = re.compile(rb"[\r\n]*(?:HTTP/\d|event:|data: ?[{\[]|id: ?\S*\s+(?:data|event):|:|\* +(?:Host|Trying) )")
 # As `curl --raw` and packet dumps show it. Pasting changes line ends, so the sizes themselves no longer hold.
 _CHUNK_SIZE = re.compile(rb"(?:\A|\r?\n)[0-9a-fA-F]{1,6}(?:\r?\n|\Z)")
 _COLOUR = re.compile(rb"\x1b\[[\d;]*m")
 _CUT = (b"18", b"56", b"92")  # curl's exit codes for a partial body, a reset, and an HTTP/2 stream error
-_RESPONSE_OBJECTS = ("response", "response.compaction", "chat.completion")
+_RESPONSE_OBJECTS = ("response", "response.compaction", "chat.completion", "error")
+_EVENT_PREFIXES = ("response.", "message_", "content_block_")
+_PROMPT_FIELDS = frozenset({"input", "inputs", "messages", "request", "question"})
+# What a trace or a log keeps beside a prompt, and no request has.
+_RECORD_FIELDS = frozenset(
+    {
+        "id",
+        "object",
+        "type",
+        "output",
+        "outputs",
+        "response",
+        "completion",
+        "choices",
+        "usage",
+        "timestamp",
+        "created_at",
+    }
+)
+_ERROR_FIELDS = frozenset({"error", "error_type", "type", "code", "status", "statusCode", "message", "request_id"})
 
 
 def begins_as_output(text: bytes) -> bool:
@@ -78,12 +100,16 @@ def read_text(text: bytes) -> Iterator[EntryReader]:
 
 
 def read_values(values: list[object]) -> Iterator[EntryReader]:
-    """JSON values: a stream's events as an SDK printed them, or bodies, each response perhaps after its request."""
-    if values and all(map(_is_event, values)):
-        stream = frame_events((wire.text(wire.mapping(event).get("type")), event) for event in values)
-        yield partial(_read_bodies, b"", stream)
+    """Read JSON values: a stream's events as an SDK printed them, or bodies, each response perhaps after its request.
+
+    Most of them must be such, or the file is something else. An `Unreadable` stands for a damaged line.
+    """
+    whole = [value for value in values if not isinstance(value, Unreadable)]
+    if _is_stream(whole):
+        yield partial(_read_events, whole, len(whole) < len(values))
+        yield from (unreadable(value) for value in values if isinstance(value, Unreadable))
         return
-    if not values or not all(_is_response(value) or _is_request(value) for value in values):
+    if not _most(whole, lambda value: _is_response(value) or _is_request(value)):
         raise NotTraffic
     request = b""
     for value in values:
@@ -91,28 +117,83 @@ def read_values(values: list[object]) -> Iterator[EntryReader]:
             yield partial(_read_bodies, request, json_bytes(value))
         elif request:
             yield partial(_read_bodies, request, b"")
-        request = b"" if _is_response(value) else json_bytes(value)
+        request = json_bytes(value) if _is_request(value) else b""
+        if not request and not _is_response(value):
+            yield unreadable(value if isinstance(value, Unreadable) else Unreadable("not a request or a response"))
     if request:
         yield partial(_read_bodies, request, b"")
 
 
-def _is_event(value: object) -> bool:
+def _most(values: list[object], is_known: Callable[[object], bool]) -> bool:
+    return bool(values) and 2 * sum(map(is_known, values)) >= len(values)
+
+
+def _is_stream(values: list[object]) -> bool:
+    """As in SSE, a stream may hold errors and events of unknown types."""
+    if any(map(_is_request, values)):
+        return False
+    if len(values) > 1 and all(map(_may_be_chunk, values)):
+        ids = {wire.text(chunk.get("id") or chunk.get("responseId")) for chunk in map(wire.mapping, values)}
+        if len(ids) == 1:
+            return True
+    return _most(values, _is_event)
+
+
+def _event_name(value: object) -> str | None:
     fields = wire.mapping(value)
-    kind = wire.text(fields.get("type")) or ""
-    is_chunk = fields.get("object") in ("chat.completion.chunk", "") and "choices" in fields
-    return is_chunk or kind.startswith("response.") or (kind in ("error", "keepalive") and "sequence_number" in fields)
+    return None if "choices" in fields else wire.text(fields.get("type"))
+
+
+def _choices(value: object) -> list[wire.Object]:
+    return [wire.mapping(choice) for choice in wire.sequence(wire.mapping(value).get("choices"))]
+
+
+def _is_event(value: object) -> bool:
+    """A chunk is known by its delta, since servers write all kinds of things in `object`."""
+    fields, choices = wire.mapping(value), _choices(value)
+    if "choices" in fields:
+        has_delta = any("delta" in choice and not choice.get("message") for choice in choices)
+        return has_delta or fields.get("object") in ("chat.completion.chunk", "")
+    kind = _event_name(value) or ""
+    return kind.startswith(_EVENT_PREFIXES) or (kind in ("error", "keepalive") and "sequence_number" in fields)
+
+
+def _may_be_chunk(value: object) -> bool:
+    """Perplexity's and Gemini's chunks look like whole responses. What tells is that they share an id."""
+    return any("delta" in choice for choice in _choices(value)) or _has_candidates(wire.mapping(value))
+
+
+def _has_candidates(fields: wire.Object) -> bool:
+    candidates = map(wire.mapping, wire.sequence(fields.get("candidates")))
+    return any("finishReason" in one or "parts" in wire.mapping(one.get("content")) for one in candidates)
 
 
 def _is_response(value: object) -> bool:
     fields = wire.mapping(value)
-    has_output = any(isinstance(fields.get(key), list) for key in ("choices", "output"))
-    is_error = bool(fields.get("error")) or fields.get("object") == "error" or fields.keys() == {"detail"}
-    return fields.get("object") in _RESPONSE_OBJECTS or has_output or is_error
+    if fields.get("object") in _RESPONSE_OBJECTS or (fields.get("type") == "message" and "stop_reason" in fields):
+        return True
+    if fields.keys() & _PROMPT_FIELDS:  # a prompt beside its answer is a trace or a data set
+        return False
+    has_items = any("type" in wire.mapping(item) for item in wire.sequence(fields.get("output")))
+    has_choices = any(choice.keys() & {"message", "text", "finish_reason"} for choice in _choices(value))
+    is_empty = [] in (fields.get("choices"), fields.get("output")) and bool(fields.keys() & {"model", "usage"})
+    return has_items or has_choices or is_empty or _has_candidates(fields) or _is_error(fields)
+
+
+def _is_error(fields: wire.Object) -> bool:
+    """A line of a log may have an `error` too, among its other fields."""
+    error = fields.get("error")
+    is_described = bool(wire.mapping(error).keys() & {"message", "code"})
+    return is_described or (bool(error) and fields.keys() <= _ERROR_FIELDS) or fields.keys() == {"detail"}
 
 
 def _is_request(value: object) -> bool:
     fields = wire.mapping(value)
-    return "model" in fields and ("messages" in fields or "input" in fields)
+    if fields.keys() & _RECORD_FIELDS:
+        return False
+    has_prompt = isinstance(fields.get("messages"), list) or isinstance(fields.get("input"), str | list)
+    has_contents = any("parts" in wire.mapping(content) for content in wire.sequence(fields.get("contents")))
+    return (has_prompt and isinstance(fields.get("model"), str)) or has_contents
 
 
 def _unknown_request(id: str) -> Exchange:
@@ -122,6 +203,13 @@ def _unknown_request(id: str) -> Exchange:
 def _read_bodies(request: bytes, response: bytes, id: str) -> list[Exchange]:
     exchange = Exchange(id=id, order=0, method="POST", url="", request_body=request, response_body=response)
     exchange.gaps = missing_bodies(exchange)
+    return [exchange]
+
+
+def _read_events(events: list[object], lacks_some: bool, id: str) -> list[Exchange]:
+    exchange = _unknown_request(id)
+    exchange.response_body = frame_events((_event_name(event), event) for event in events)
+    exchange.gaps += ["response-body"] if lacks_some else []  # or the server would be blamed for them
     return [exchange]
 
 
@@ -167,8 +255,15 @@ def _with_body(exchange: Exchange, body: bytes) -> Exchange:
         exchange.failure = as_text(error[1])
         exchange.ending = "timeout" if error[2] == b"28" else "upstream-closed" if error[2] in _CUT else "unknown"
         body = body[: error.start()] + body[error.end() :]
-    exchange.response_body = _restore_last_event(body) if _EVENT_LINE.match(body) else body
+    exchange.response_body = _restore_last_event(_without_padding(body)) if _EVENT_LINE.match(body) else body
     return exchange
+
+
+def _without_padding(stream: bytes) -> bytes:
+    """Terminals and editors pad lines with spaces. If only the events' names have some, the server sent those."""
+    if not _PADDED_LINE.search(stream):
+        return stream
+    return b"".join(line.rstrip(b" \t\r\n") + line[len(line.rstrip(b"\r\n")) :] for line in stream.splitlines(True))
 
 
 def _restore_last_event(stream: bytes) -> bytes:

@@ -3,8 +3,9 @@ import textwrap
 
 import pytest
 
+from tapdiff.tap.errors import TapdiffError
 from tapdiff.tap.protocols.read import read_call
-from tests.support.importing import ANSWER, ASKED, EVENTS, STREAM, imported, only
+from tests.support.importing import ANSWER, ASKED, EVENTS, STREAM, har_entry, imported, only
 from tests.support.traffic import api_error, chat_chunks, completion, frame
 
 TEXT = STREAM.decode()
@@ -109,3 +110,72 @@ def test_chunk_sizes_are_taken_out_wherever_they_cut_the_stream(line_end):
     chunks = [b"%x\r\n%s\r\n" % (len(piece), piece) for piece in (STREAM[:50], STREAM[50:], b"")]
     raw = b"HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n" + b"".join(chunks)
     assert only(raw.replace(b"\r\n", line_end)).response_body == STREAM
+
+
+def json_lines(*values):
+    return "".join(f"{value if isinstance(value, str) else json.dumps(value)}\n" for value in values)
+
+
+@pytest.mark.parametrize("label", [{}, {"object": "chat.completion"}, {"object": "chunk"}, {"object": None}])
+@pytest.mark.parametrize("last", [[], [api_error()]])
+def test_chunks_as_json_lines_read_as_in_sse(label, last):
+    chunks = [chunk for chunk in chat_chunks(completion("Hello there")) if isinstance(chunk, dict)]
+    chunks = [{key: chunk[key] for key in chunk if key != "object"} | label for chunk in chunks]
+    chunks = [*chunks[:3], *last] if last else chunks
+    as_sse = b"".join(map(frame, chunks)) + (b"" if last else b"data: [DONE]\n\n")
+    call = read_call(only(json_lines(*chunks)))
+    assert call.stream
+    assert call.response == read_call(only(as_sse)).response
+
+
+@pytest.mark.parametrize(
+    ("protocol", "values"),
+    [
+        ("chat", [{"id": "a", "choices": [{"delta": {"content": c}, "message": {"content": "H"}}]} for c in "Hi"]),
+        ("gemini", [{"responseId": "a", "candidates": [{"content": {"parts": [{"text": c}]}}]} for c in "Hi"]),
+        ("anthropic", [{"type": "message", "content": [{"type": "text", "text": "Hi"}], "stop_reason": "end_turn"}]),
+    ],
+)
+def test_other_servers_json_lines_are_one_call(protocol, values):
+    response = read_call(only(json_lines(*values))).response
+    assert (response.protocol, response.items[0].parts[0].text) == (protocol, "Hi")
+
+
+@pytest.mark.parametrize(
+    "row",
+    [
+        {"id": "a", "type": "GENERATION", "model": "m", "input": {"messages": []}, "output": {"content": "Hi"}},
+        {"model": "m", "input": [{"role": "user", "content": "Hi"}], "output": [{"type": "message"}]},
+        {"model": "m", "messages": [{"role": "user", "content": "Hi"}], "response": "Hello"},
+        {"id": "a", "model": "m", "input": "Hi", "error": {"message": "It failed."}},
+        {"question": "Which?", "choices": [{"text": "A"}, {"text": "B"}]},
+        {"name": "build", "output": ["a.o"]},
+        {"level": "error", "time": 1, "error": "disk full"},
+    ],
+)
+def test_traces_data_sets_and_logs_are_refused(row):
+    with pytest.raises(TapdiffError, match="not a HAR"):
+        imported(json_lines(row, row, row))
+
+
+@pytest.mark.parametrize("good", [ANSWER, har_entry()], ids=["bodies", "entries"])
+def test_each_bad_line_is_counted_and_the_rest_is_read(good):
+    exchanges, notices = imported(json_lines('{"id": "a', good, good, {"note": 1}, good))
+    assert len(exchanges) == 3
+    assert [notice.partition(":")[0] for notice in notices] == ["FILE, entry 1", "FILE, entry 4"]
+
+
+def test_a_response_is_not_given_the_request_before_a_bad_line():
+    exchanges, _ = imported(json_lines(ASKED, "{oops", ANSWER))
+    assert [exchange.gaps for exchange in exchanges] == [["response-body"], ["request-body"]]
+
+
+def test_padding_goes_but_a_space_that_only_names_have_stays():
+    assert only(TEXT.replace("\n", "  \n")).response_body == STREAM
+    odd = TEXT.replace("\ndata:", " \ndata:")
+    assert only(odd).response_body == odd.encode()
+
+
+def test_a_bad_line_of_a_stream_is_a_gap():
+    (exchange,), notices = imported(json_lines(*EVENTS[:3], "{oops", *EVENTS[4:]))
+    assert (exchange.gaps, len(notices)) == (["request-body", "response-body"], 1)
