@@ -149,7 +149,7 @@ def _equivalent(found: JsonDifference, one: Tool, another: Tool) -> Same | None:
         return Same.NAMESPACE
     if key == "description" and type(before) is type(after) is str and before.split() == after.split():
         return Same.WHITE_SPACE
-    has_digests = all(str(value).startswith(f"{MARK}_") for value in (before, after))  # a header that is no credential
+    has_digests = all(str(value).startswith(f"{MARK}_") for value in (before, after))  # headers that are no credentials
     if key in _SECRETS and not has_digests and (len(found.keys) > 1 or (before and after)):
         return Same.SECRET
     if before is not None and after is not None:

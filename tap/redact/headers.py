@@ -4,6 +4,7 @@ import base64
 import re
 from collections.abc import Callable
 from contextlib import suppress
+from functools import lru_cache
 from urllib.parse import unquote
 
 from tapdiff.tap.exchange import Headers
@@ -24,7 +25,13 @@ _JSON_MEMBER = re.compile(r'"([\w-]+)"\s*:\s*"((?:[^"\\]|\\.)+)"')
 
 
 def redact_headers(headers: Headers, secrets: Secrets) -> Headers:
-    return [(name, _redact_value(name, value, secrets)) for name, value in headers]
+    return [(name, value if _is_plain(name, value) else _redact_value(name, value, secrets)) for name, value in headers]
+
+
+@lru_cache(maxsize=1024)
+def _is_plain(name: str, value: str) -> bool:
+    """Most headers are the same in every call."""
+    return _redact_value(name, value, Secrets()) == value
 
 
 def redact_credential(value: str, secrets: Secrets, kind: NameKind = NameKind.CREDENTIAL) -> str:

@@ -164,6 +164,8 @@ _VALUE = r"""(?x:
 )"""
 _LINE_START = re.compile(rb"(?:\A|[\r\n\"'])(?:[-+#\s\d:|]|\xe2\x86\x92)*(?:export |ENV |set )?\Z")
 _LOCATION = re.compile(r"\w+://|arn:|[.~]{0,2}/[a-z._-]+/|[.~]{1,2}/|[A-Z]:\\|.*\.(?:json|pem|key|txt|ya?ml)$")
+_QUALIFIED_KEY = re.compile(r"\w(?:[_.-]key|Key|_KEY)")
+_FILE_KEY = re.compile(r"^[a-z_-]+/|[.:#]")
 _CALL = re.compile(r"[&*@!]?(?:[a-z_]{2}|[A-Z][a-z]{2})[\w.:]*[(\[<]|\w+\.[\w.]+\(|[(\[{]")
 _TYPE = re.compile(r"\w*(?:Key|Token|Secret|Credential|Auth)(?:[A-Z][a-z]*|s)*")
 _VARIABLE = re.compile(
@@ -184,12 +186,14 @@ class _Assignment:
     @property
     def is_secret(self) -> bool:
         kind, value = self._kind(), self.value
-        if kind < NameKind.TOKEN or len(value) < _SHORTEST_PASSWORD or is_placeholder(value) or _LOCATION.match(value):
+        if not kind or len(value) < _SHORTEST_PASSWORD or is_placeholder(value) or _LOCATION.match(value):
             return False
         if " " in value:
             return kind is NameKind.PASSWORD and (self.name.isupper() or "phrase" in self.name) and value.islower()
         if not self.is_literal and (_CALL.match(value) or _TYPE.fullmatch(value)):
             return False
+        if kind is NameKind.AMBIGUOUS:  # azure_key, but neither a bare key nor a file's
+            return bool(_QUALIFIED_KEY.search(self.name)) and looks_like_key(value) and not _FILE_KEY.search(value)
         if looks_random(value) and not value.startswith("0x"):  # a token's address on a blockchain
             return kind > NameKind.TOKEN or len(value) >= _SHORTEST_TOKEN
         if kind is NameKind.TOKEN or _TERM.fullmatch(value) or not value.isascii():
@@ -199,13 +203,14 @@ class _Assignment:
         ):
             return False
         if kind is NameKind.CREDENTIAL:
-            return _is_token(value) or (self.is_literal and bool(_UNBROKEN.fullmatch(value)))
+            is_no_phrase = self.is_setting or (self.is_literal and bool(_UNBROKEN.fullmatch(value)))
+            return _is_token(value) or (is_no_phrase and is_distinctive(value))
         if _PLAIN_WORD.fullmatch(value):  # in a message or a form, that is a label or a rule: "Passwort", "required"
             return self.is_setting
         return self.is_literal or bool(re.search(r"\d|\w[!#$%&*@^]", value))
 
     def _kind(self) -> NameKind:
-        """An environment variable's name says more: DB_PASS and STRIPE_KEY hold secrets, first_pass and s3_key not."""
+        """An environment variable's name says more: DB_PASS holds a password, and first_pass does not."""
         kind = name_kind(self.name)
         if not self.name.isupper() or not kind or self.is_sentence:
             return kind

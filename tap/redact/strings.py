@@ -104,11 +104,8 @@ def _hinted_members(body: bytes, hint: "Hint") -> Iterator[ByteRange]:
 
 def _string_start(body: bytes, floor: int, inside: int) -> int:
     """Return the position after the last line end, or quote that is not escaped, before `inside`."""
-    quote = body.rfind(b'"', floor, inside)
-    while quote > floor and body[quote - 1] == ord("\\"):
-        quote = body.rfind(b'"', floor, quote)
-    start = max(quote + 1, floor)
-    return max(start, body.rfind(b"\n", start, inside) + 1)
+    before = body[floor:inside].replace(b'\\"', b"__")
+    return floor + max(before.rfind(b'"'), before.rfind(b"\n")) + 1
 
 
 def _all_strings(body: bytes) -> Iterator[ByteRange]:

@@ -41,8 +41,8 @@ _NAME_ENDINGS = {
 }
 _NAMES = {kind: re.compile(f"(?:{endings}){NAME_SUFFIX}$") for kind, endings in _NAME_ENDINGS.items()}
 _ORDINARY_NAME = re.compile(
-    r"idempotency|rate-?limit|^sec-websocket-key|^access-control-"
-    r"|(?:cache|routing|partition|surrogate|sort|primary|foreign|object|public|publishable|site)-?key"
+    r"idempotency|rate-?limit|sec-websocket-key|^access-control-"
+    r"|(?:cache|routing|partition|surrogate|sort|foreign|object|file|row|item|dedup\w*|pub(?:lic|lishable)?)-?key"
     r"|(?:page|next|continuation|pagination|cursor|sync|resume|per|first)-?token"
 )
 _WORD_BREAK = re.compile(r"[_. ]|(?<=[a-z])(?=[A-Z])")
@@ -50,7 +50,7 @@ _PLACEHOLDER = re.compile(
     r"(?:[-_ <>.*]|sk|none|not|no|null|nil|true|false|undefined|string|key|api|openai|azure|required|needed|used|dummy"
     r"|fake|mock|test|example|your|goes|here|placeholder|change|me|redacted|filtered|scrubbed|hidden|access|token"
     r"|secret|password|x)*+"
-    r"|[<\[]\D*[>\]]|\{.*\}|\$\w+|\$[{(].*|%\(?\w+(?:%|\)s)|your[-_ ]\D*|.*(?:\*\*\*|\.\.\.|…|xxxxx).*",
+    r"|[<\[]\D*[>\]]|\{.*\}|\$\w+|\$[{(].*|%\(?\w+(?:%|\)s)|\D*\byour[-_ ]\D*|.*(?:\*\*\*|\.\.\.|…|xxxxx).*",
     re.IGNORECASE,
 )
 _ALPHANUMERIC = re.compile(r"[A-Za-z0-9]")

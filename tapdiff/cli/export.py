@@ -27,6 +27,7 @@ def command(
     from tapdiff.analysis.findings.formatting import counted
     from tapdiff.analysis.report.escaping import one_line
     from tapdiff.cli.output import progress_bar, remark
+    from tapdiff.config import load_patterns
     from tapdiff.tap.errors import TapdiffError
     from tapdiff.tap.har.export import export_har
     from tapdiff.tap.importers import import_files
@@ -43,7 +44,7 @@ def command(
         path = Path(capture)
         if not is_capture(path):
             path = Path(folder)
-            for notice in import_files([capture], path).notices:
+            for notice in import_files([capture], path, patterns=load_patterns()).notices:
                 remark(f"left out: {notice.message}")
         require_capture(path)
         if to_stdout:

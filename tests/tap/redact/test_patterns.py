@@ -94,6 +94,8 @@ SAMPLES = {
         ("- name: API_TOKEN\n  value: %\n", made(20)),
         ("SECRET_KEY = '%'", "django-insecure-8$#k(2m!x@0)f=q"),
         ("SECRET_KEY_BASE=%", made(64, HEX)),
+        ('azure_key = "%"', made(32, HEX)),
+        ("API_KEY=%", "open-the-pod-bay-doors"),
         ("MAILGUN_KEY=%", made(32, HEX)),
         ("OPENAI_API_KEY_2=%", made(32, HEX)),
         ('os.environ["SERVICE_TOKEN"] = "%"', made(20)),
@@ -157,6 +159,7 @@ REQUIRED = ["DB_PASSWORD", "S3_BUCKET"]
 {"signature": "EqQBCkYIBxgCKkB9fceb02d0ae598e95dc970b7", "sort_key": "ORDER#2026-01-01"}
 The password is incorrect. The password is base64-encoded. The password is 8-20 characters.
 Password: required
+{"s3_key": "uploads/9fceb02d0ae598e95dc970b7.png", "issue_key": "PAYMENTS-1234", "authorization": "pending-approval"}
 The secret is patience, and the key is C#m7.
 Send a Bearer token, or use Bearer authentication. Basic arithmetic.
 postgres://user:password@localhost:5432/db and postgres://u:${PASS}@h and http://h:8080/a@b
