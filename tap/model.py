@@ -160,6 +160,11 @@ class Item(Value, frozen=True, cache_hash=True):
         return self.kind in ("message", "tool_call", "tool_result", "reasoning") and not self.native
 
     @property
+    def is_function_call(self) -> bool:
+        """Whether it calls one of the app's own tools with JSON arguments."""
+        return self.kind == "tool_call" and not self.native and not (self.wire_type or "custom").startswith("custom")
+
+    @property
     def is_instruction(self) -> bool:
         return self.role in ("system", "developer") and self.kind == "message"
 
@@ -246,6 +251,7 @@ class Response(Value, frozen=True):
     model: str | None = None
     finish: Finish | None = None
     wire_finish: str | None = None  # `finish_reason` or `status`, as sent
+    finish_path: str | None = None  # where that is not at the protocol's usual path
     finishes: tuple[Finish | None, ...] = ()  # of each choice, where there are several
     wire_finishes: tuple[str | None, ...] = ()
     incomplete_reason: str | None = None  # whatever the status says

@@ -48,6 +48,7 @@ class ErrorKind(Enum):
     ITEM_NOT_STORED = auto()
     REASONING_MISSING = auto()
     SIGNATURE_MISSING = auto()
+    SIGNATURE_INVALID = auto()
     FOLLOWING_ITEM_MISSING = auto()
     ENCRYPTED_CONTENT_INVALID = auto()
     TOOL_CALL_MISSING = auto()
@@ -101,6 +102,15 @@ SIGNATURES: dict[ErrorKind, list[Signature]] = {
     ErrorKind.CONTEXT_TOO_LONG: [
         Signature("OpenAI", "context_length_exceeded", r"context.(length|window|size)", statuses=_ERRORS),
         Signature("Anthropic", "prompt is too long", r"prompt (is )?too long", statuses=_ERRORS),
+        Signature(
+            "Anthropic", "input length and `max_tokens` exceed context limit", r"context.limit", statuses=_ERRORS
+        ),
+        Signature(
+            "Gemini",
+            "The input token count (1200000) exceeds the maximum number of tokens allowed",
+            r"input token count.{0,30}exceeds",
+            statuses=_ERRORS,
+        ),
     ],
     ErrorKind.NO_ROUTE: [
         Signature("any", statuses=NO_ROUTE_STATUSES),
@@ -176,6 +186,13 @@ SIGNATURES: dict[ErrorKind, list[Signature]] = {
     ErrorKind.SIGNATURE_MISSING: [
         Signature("Gemini", "Function call is missing a thought_signature", r"missing.{0,20}thought.?signature"),
         Signature("Anthropic", "Expected `thinking` or `redacted_thinking`", r"expected .?thinking.? or"),
+    ],
+    ErrorKind.SIGNATURE_INVALID: [
+        Signature(
+            "Anthropic", "Invalid `signature` in `thinking` block", r"invalid .?(signature|data).? in .?\w*thinking"
+        ),
+        Signature("Gemini", "Corrupted thought signature", r"corrupted thought.signature"),
+        Signature("Gemini", "Thought signature is not valid", r"thought.signature is not valid"),
     ],
     ErrorKind.FOLLOWING_ITEM_MISSING: [
         Signature("OpenAI", "provided without its required following item", r"required following item"),

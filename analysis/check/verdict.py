@@ -12,7 +12,7 @@ from tapdiff.analysis.findings.result import Result, Side
 from tapdiff.analysis.metrics.measures import measure
 from tapdiff.tap.errors import TapdiffError
 from tapdiff.tap.model import Call
-from tapdiff.tap.protocols.registry import adapter, adapters
+from tapdiff.tap.protocols.registry import adapter, any_api
 from tapdiff.tap.store.capture import Capture
 from tapdiff.tap.store.gc import no_collections
 
@@ -37,8 +37,7 @@ def side_from(capture: Capture, label: str = "") -> Side:
     calls = api_calls(traffic)
     if not calls:
         held = f"{counted(len(capture.calls), 'request')}, but no" if capture.calls else "no"
-        apis = " or ".join(api.full_title for api in adapters())
-        raise TapdiffError(f"{capture.name} holds {held} calls to {apis}")
+        raise TapdiffError(f"{capture.name} holds {held} calls to {any_api()}")
     if all({"request-body", "response-body"} <= set(call.gaps) and (call.status or 0) < 400 for call in calls):
         raise TapdiffError(f"{capture.name} holds {counted(len(calls), 'call')}, but none of their bodies was recorded")
     return Side(label, capture, traffic)

@@ -26,7 +26,7 @@ class HostRecord:
     reports_truncation: set[Protocol] = field(default_factory=set)  # the protocols on which it has done so
 
 
-_ENDPOINTS = "|".join([*(re.escape(adapter.endpoint) for adapter in adapters()), "/conversations"])
+_ENDPOINTS = "|".join([*(adapter.endpoint_pattern for adapter in adapters()), "/conversations"])
 _ENDPOINT = re.compile(rf"(?:{_ENDPOINTS})(?:/.*)?$|/[^/]*$")
 
 

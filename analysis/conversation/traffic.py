@@ -121,7 +121,8 @@ class Traffic:
         else:
             turn.new_items = tuple(own if turn.chained else own[self._follow_replay(turn, own, digests) :])
             opaque = any(item.kind == "reference" or item.wire_type == "compaction" for item in turn.sent)
-            turn.past_known = turn.past_known and not opaque and call.request is not None and not call.value("prompt")
+            has_stored_prompt = call.value("prompt") or call.value("cached_content")
+            turn.past_known = turn.past_known and not opaque and call.request is not None and not has_stored_prompt
             if turn.parent:
                 turn.depth = turn.parent.depth + 1
                 turn.parent.children.append(turn)

@@ -22,7 +22,7 @@ NORMAL_FINISHES = ("stop", "tool_calls")
 # Every other field of `Response` is compared as JSON. These are compared in a way of their own,
 _OWN_WAY = ("items", "usage", "finish", "wire_finish", "incomplete_reason", "has_logprobs", "logprobs_digest", "error")
 # these are what the reader made of the body's form, which `check` judges,
-_FORM = ("shape", "protocol", "schema_violations", "rebuilt", "keys")
+_FORM = ("shape", "finish_path", "protocol", "schema_violations", "rebuilt", "keys")
 # and these only repeat the request or another field.
 _REPEATED = ("echo", "output_text_field", "finishes")
 _HANDLED = frozenset([*_OWN_WAY, *_FORM, *_REPEATED])
@@ -104,7 +104,7 @@ def finish_location(call: Call) -> Location:
     value = response.wire_finish
     if value and response.incomplete_reason and response.finish not in NORMAL_FINISHES:
         value = f"{value} ({response.incomplete_reason})"
-    return Location(protocol.paths.finish if protocol else "", value)
+    return Location(response.finish_path or (protocol.paths.finish if protocol else ""), value)
 
 
 def _adapter(call: Call) -> Adapter | None:
@@ -156,7 +156,7 @@ def _path(call: Call, name: str) -> str:
     if protocol is None:
         return name
     paths = {"logprobs": protocol.paths.logprobs, "wire_finishes": without_positions(protocol.paths.finish)}
-    return paths.get(name, name)
+    return (paths | {"id": protocol.paths.id, "model": protocol.paths.model}).get(name, name)
 
 
 def _reason(name: str, before: Any, after: Any, equivalence: Equivalence) -> Reason | Same | None:

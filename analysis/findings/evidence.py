@@ -7,7 +7,7 @@ A shared report shows a value only if it is a number or one of the capture's ide
 from tapdiff.analysis.findings.finding import ABSENT, Evidence, Place
 from tapdiff.analysis.findings.formatting import quoted
 from tapdiff.tap.model import Call, Setting, Step
-from tapdiff.tap.protocols.base import Feature
+from tapdiff.tap.protocols.base import Adapter, Feature
 from tapdiff.tap.protocols.fields import is_sensitive
 from tapdiff.tap.protocols.registry import adapter, response_adapter
 from tapdiff.tap.protocols.routes import address
@@ -31,6 +31,12 @@ def of_setting(call: Call, setting: Setting) -> Evidence:
     return in_request(call, setting.path, setting.json, public=not is_sensitive(setting))
 
 
+def of_model(call: Call, model: str) -> Evidence:
+    """Return the model that a request names, wherever its protocol keeps it."""
+    setting = call.request and call.request.setting("model")
+    return in_request(call, setting.path if setting else "model", model)
+
+
 def in_response(call: Call, path: str, value: object = ABSENT, *, public: bool = False) -> Evidence:
     """Return a path in the response as a whole, whether or not it was streamed."""
     return _evidence(call, "response", path, value, public)
@@ -42,10 +48,19 @@ def in_answer(call: Call, path: str, value: object = ABSENT, *, public: bool = F
         return in_response(call, path, value, public=public)
     if call.response.protocol is not None:
         api = response_adapter(call)
-        kind = "usage" if path.startswith(api.paths.usage) and api.has(Feature.USAGE_ON_REQUEST) else "end"
-        if step := next((step for step in call.stream.steps if step.kind == kind), None):
+        if step := _step_with(path, call.stream.steps, api):
             return at_event(call, step.position, api.paths.terminal_prefix + path, value, public=public)
     return at_event(call, call.stream.events, path, value, public=public)
+
+
+def _step_with(path: str, steps: tuple[Step, ...], api: Adapter) -> Step | None:
+    """Return the event that gives a field of the answer. The usage and the finish reason may precede the last."""
+    is_usage = path.startswith(api.paths.usage)
+    kind = "usage" if is_usage and api.has(Feature.USAGE_ON_REQUEST) else "end"
+    step = next((step for step in steps if step.kind == kind), None)
+    if kind == "end" and (is_usage or path == api.paths.finish) and not (step and step.status):
+        return next((earlier for earlier in reversed(steps) if earlier.kind == "usage" and earlier.status), step)
+    return step
 
 
 def in_event(call: Call, step: Step, path: str = "type", value: object = None, *, public: bool = False) -> Evidence:
@@ -67,7 +82,8 @@ def in_header(call: Call, name: str, value: str | None) -> Evidence:
 
 
 def how_it_finished(call: Call) -> Evidence:
-    return in_answer(call, response_adapter(call).paths.finish, call.response.wire_finish or ABSENT)
+    path = call.response.finish_path or response_adapter(call).paths.finish
+    return in_answer(call, path, call.response.wire_finish or ABSENT)
 
 
 def of_usage(call: Call, count: str) -> Evidence:
@@ -75,8 +91,9 @@ def of_usage(call: Call, count: str) -> Evidence:
     usage = call.response.usage
     if usage is None:
         return in_answer(call, response_adapter(call).paths.usage)
-    value = getattr(usage, count)
-    return in_answer(call, adapter(usage.names).usage_path(count), ABSENT if value is None else value)
+    names, value = adapter(usage.names), getattr(usage, count)
+    path = " + ".join([names.usage_path(count), *names.added_counts(usage, count)])
+    return in_answer(call, path, ABSENT if value is None else value)
 
 
 def of_failure(call: Call) -> Evidence:

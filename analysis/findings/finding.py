@@ -1,7 +1,7 @@
 """What a rule reports, and how the reports of one cause become one finding."""
 
-from collections.abc import Iterable
-from dataclasses import KW_ONLY, dataclass
+from collections.abc import Iterable, Mapping
+from dataclasses import KW_ONLY, dataclass, field
 from enum import Enum
 from typing import Literal
 
@@ -89,6 +89,7 @@ class Rule:
     _: KW_ONLY
     explanation: str  # its first paragraph is the summary
     fix: str
+    fixes: Mapping[str, str] = field(default_factory=dict, compare=False)  # in place of `fix`, by protocol
     module: str = ""  # that declares it; set by the rule set
     family: str = ""  # its heading in the documentation; by default, the name of that module
     stage: Stage | None = None  # None for a rule about a whole capture or run

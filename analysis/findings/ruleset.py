@@ -1,7 +1,7 @@
 """A set of rules that are checked against the same kind of subject."""
 
 import inspect
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from copy import copy
 from dataclasses import dataclass, replace
 from typing import Self
@@ -47,6 +47,7 @@ class RuleSet[**Subject]:
         party: Party,
         *,
         fix: str,
+        fixes: Mapping[str, str] | None = None,
         stage: Stage | None = None,
         protocols: tuple[str, ...] = (),
         root_cause: bool = False,
@@ -62,6 +63,7 @@ class RuleSet[**Subject]:
                 party,
                 explanation=check.__doc__ or "",
                 fix=fix,
+                fixes=fixes or {},
                 stage=stage,
                 protocols=protocols,
                 root_cause=root_cause,
@@ -93,7 +95,7 @@ class RuleSet[**Subject]:
                 rule = table.rules[name]
                 if rule.applies_to(protocol):
                     hits.append((rule, hit))
-        return hits
+        return [(rule, _with_fix(hit, rule.fixes.get(protocol or ""))) for rule, hit in hits] if hits else hits
 
     def _add(self, rule: Rule, module: str) -> Rule:
         if rule.protocols and self._protocol_of is None:
@@ -111,3 +113,7 @@ class RuleSet[**Subject]:
         self.rules.append(rule)
         self._by_protocol.clear()
         return rule
+
+
+def _with_fix(hit: Hit, fix: str | None) -> Hit:
+    return replace(hit, fix=fix) if fix and not hit.fix else hit

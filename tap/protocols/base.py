@@ -5,6 +5,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from enum import Enum, auto
 from functools import cached_property
+from types import MappingProxyType
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 from tapdiff.tap.exchange import Exchange
@@ -59,6 +60,8 @@ class WirePaths(NamedTuple):
     logprobs: str
     usage: str
     terminal_event: str  # what ends a successful stream
+    id: str = "id"  # the response's
+    model: str = "model"  # the one that answered
     terminal_prefix: str = ""  # where that event holds the fields of a JSON response
 
 
@@ -68,6 +71,7 @@ class Terms(NamedTuple):
     system: str = "system prompt"
     tool_call: str = "tool call"
     tool_result: str = "tool result"
+    reasoning: str = "reasoning"  # in the form that goes back with the history
 
 
 class Feature(Enum):
@@ -101,6 +105,10 @@ class Feature(Enum):
     DONE_MARKER = auto()  # a stream ends with `data: [DONE]`
     OPTIONAL_CALL_IDS = auto()  # a tool call needs no id; results then go by name and order
     SIGNED_PARTS = auto()  # a text or tool call can carry encrypted reasoning, which is sent back on the same part
+    LONG_DELTAS = auto()  # a stream's event holds many tokens, and may hold a whole answer
+
+
+OPENAI = "OpenAI"
 
 
 class Route(NamedTuple):
@@ -131,8 +139,10 @@ class Adapter(ABC):
     name: Protocol
     title: str  # as findings name it
     full_title: str
+    vendor = ""  # whose SDKs call it; one vendor's protocols share a base URL
     rank = 100  # adapters are listed from the lowest, which also takes a body that several of them recognise
     endpoint: str  # the end of a model call's path
+    version = "/v1"  # the usual end of the path before the endpoint
     routes: Sequence[RoutePattern]
     paths: WirePaths
     terms = Terms()
@@ -140,8 +150,12 @@ class Adapter(ABC):
     wire_fields: Sequence[WireField]
     structure: frozenset[str]  # the request's top-level fields that become items and tools, not settings
     usage_fields: Mapping[str, str]  # each count of `Usage` that it reports, with its path below `paths.usage`
+    usage_addends: Mapping[str, tuple[str, ...]] = MappingProxyType(
+        {}
+    )  # the counts that `normalise_usage` adds to each
     wire_finishes: Mapping[Finish, str]  # the value at `paths.finish` for each ending that it can express
     finish_values: frozenset[str]  # every value that the API documents there
+    pauses: frozenset[str] = frozenset()  # those of them that ask the client to send the answer back, to continue it
     grammar: Grammar | None = None  # the legal order of its stream events
 
     def has(self, feature: Feature) -> bool:
@@ -167,6 +181,19 @@ class Adapter(ABC):
     def usage_path(self, count: str) -> str:
         """Return the whole path of one of `Usage`'s counts, or that of the usage object if it has no such count."""
         return f"{self.paths.usage}.{self.usage_fields[count]}" if count in self.usage_fields else self.paths.usage
+
+    def added_counts(self, usage: Usage, count: str) -> list[str]:
+        """Return the wire names of what one of `Usage`'s counts includes beyond its own wire value."""
+        return [self.usage_fields[addend] for addend in self.usage_addends.get(count, ()) if getattr(usage, addend)]
+
+    @property
+    def endpoint_pattern(self) -> str:
+        """A regular expression for what follows the base URL in a model call's path."""
+        return re.escape(self.endpoint)
+
+    def refused_path(self, message: str) -> str | None:
+        """Return the request's path that an error's message gives, on a protocol whose errors have no `param`."""
+        return None
 
     def route(self, method: str, path: str) -> Route | None:
         """Return the API call that a path names. Only its end counts, as gateways put anything before it."""

@@ -28,6 +28,16 @@ def adapter(name: Protocol) -> Adapter:
     return _by_name()[name]
 
 
+def protocols_of(vendor: str) -> tuple[Protocol, ...]:
+    return tuple([one.name for one in adapters() if one.vendor == vendor])
+
+
+def any_api() -> str:
+    """Return the names of the APIs that tapdiff reads, as in "A, B or C"."""
+    *others, last = (one.full_title for one in adapters())
+    return f"{', '.join(others)} or {last}"
+
+
 def request_adapter(call: Call) -> Adapter:
     """Return the adapter of a call's request. The call must have a protocol, as every turn's call has."""
     if call.protocol is None:

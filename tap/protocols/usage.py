@@ -21,6 +21,12 @@ def read_usage(usage: Any, protocol: Protocol) -> Usage | None:
     return min(foreign, key=lambda read: len(read.extra or ""), default=None if own.total is None else own)
 
 
+def count_name(usage: Usage, count: str) -> str:
+    """Return the name under which the server gave a count, or the sum of names that makes it."""
+    names = adapter(usage.names)
+    return " + ".join([names.usage_path(count).rpartition(".")[2], *names.added_counts(usage, count)])
+
+
 def _has_counts(usage: Usage) -> bool:
     return usage.input is not None or usage.output is not None
 

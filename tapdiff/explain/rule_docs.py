@@ -10,6 +10,7 @@ from rich.text import Text
 from tapdiff.analysis.findings.finding import Rule
 from tapdiff.analysis.report.terminal import SEVERITY_STYLES
 from tapdiff.explain.catalog import RULES_BY_COMMAND
+from tapdiff.tap.protocols.registry import adapter
 
 _INTRODUCTION = """\
 # Rules
@@ -60,8 +61,16 @@ def rule_list() -> RenderableType:
 def rule_page(rule: Rule) -> RenderableType:
     family = next(title for title, rules in _families() if rule in rules)
     head = Text.assemble((rule.severity, SEVERITY_STYLES[rule.severity]), "  ", (rule.name, "bold"), f"   {family}")
-    body = Text.assemble("\n\n".join(_paragraphs(rule)), (f"\n\nFix ({rule.party}): ", "green"), rule.fix)
+    body = Text.assemble("\n\n".join(_paragraphs(rule)), (f"\n\nFix ({rule.party}): ", "green"), _fix(rule))
     return Group(head, Padding(body, (1, 0, 0, 2), expand=False))
+
+
+def _fix(rule: Rule) -> str:
+    """Return the rule's fix, and then those that it has for single protocols."""
+    titles: dict[str, list[str]] = {}
+    for protocol, fix in rule.fixes.items():
+        titles.setdefault(fix, []).append(adapter(protocol).title)
+    return " ".join([rule.fix, *(f"On {' and '.join(names)}: {fix}" for fix, names in titles.items())])
 
 
 def markdown() -> str:
@@ -72,5 +81,5 @@ def markdown() -> str:
         lines.append(f"\n## {title}")
         for rule in rules:
             lines += [f"\n### {rule.name}\n", f"`{rule.severity}`, at fault: {rule.party}. {rule.explanation}"]
-            lines.append(f"\nFix: {rule.fix}")
+            lines.append(f"\nFix: {_fix(rule)}")
     return "\n".join(lines) + "\n"

@@ -3,18 +3,19 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
-from tapdiff.analysis.check.rules.registry import ANSWER_RULES, CALL_RULES
+from tapdiff.analysis.check.rules.registry import ANSWER_RULES, CALL_RULES, OPENAI_PROTOCOLS
 from tapdiff.analysis.check.subject import Subject
 from tapdiff.analysis.check.working_routes import host_record
 from tapdiff.analysis.conversation.canonical import canonical, dialogue
 from tapdiff.analysis.findings.evidence import at_url, how_it_finished, in_answer, of_setting, of_usage
 from tapdiff.analysis.findings.finding import ABSENT, Hit, Stage
 from tapdiff.analysis.findings.formatting import listed, quoted
-from tapdiff.tap.model import Call, Response, Usage
+from tapdiff.tap.model import Call, Response, Stream, Usage
 from tapdiff.tap.outcome import identifier
 from tapdiff.tap.protocols import wire
-from tapdiff.tap.protocols.base import Feature
-from tapdiff.tap.protocols.registry import adapter, response_adapter
+from tapdiff.tap.protocols.base import OPENAI, Adapter, Feature
+from tapdiff.tap.protocols.registry import response_adapter
+from tapdiff.tap.protocols.usage import count_name
 
 _WHOLE = ("stop", "tool_calls")
 _SENTENCE_ENDS = tuple(".!?。！？`")  # noqa: RUF001
@@ -22,8 +23,9 @@ _SENTENCE_ENDS = tuple(".!?。！？`")  # noqa: RUF001
 # which a server may spend unseen on a template or on a call that it dropped.
 _EARLY_CUT_SHARE = 0.5
 _UNSEEN_TOKENS = 32
+_END_OF_TURN_TOKENS = 8  # Claude counts a few for an answer with no content
 _PREPARATORY_ITEMS = ("mcp_list_tools", "web_search_call")  # they lead to an answer, and are none
-_VITAL_FIELDS = ("arguments", "content", "text", "output", "message")
+_VITAL_FIELDS = ("arguments", "input", "content", "text", "output", "message")
 _VITAL_TYPES = ('"output_text"', '"function_call"')
 
 
@@ -39,7 +41,7 @@ def _has_content(answer: Response) -> bool:
 
 
 def _finish_field(call: Call) -> str:
-    return response_adapter(call).paths.finish.rpartition(".")[2]
+    return (call.response.finish_path or response_adapter(call).paths.finish).rpartition(".")[2]
 
 
 def _ending(call: Call) -> str:
@@ -48,14 +50,19 @@ def _ending(call: Call) -> str:
 
 
 def _output_count(usage: Usage) -> str:
-    return adapter(usage.names).usage_fields["output"]
+    return count_name(usage, "output")
 
 
 @ANSWER_RULES.rule(
     "error",
     "server",
-    fix="Report status incomplete with the reason max_output_tokens, or finish_reason length. Until then, have the app "
-    "compare the output tokens with its limit.",
+    fix="Report the cut as the reason why the answer ended. Until then, have the app compare the "
+    "output tokens with its limit.",
+    fixes=dict.fromkeys(
+        OPENAI_PROTOCOLS,
+        "Report status incomplete with the reason max_output_tokens, or finish_reason length. Until then, have the app "
+        "compare the output tokens with its limit.",
+    ),
     root_cause=True,
     explains=("tool-arguments-not-json", "tool-choice-ignored"),
 )
@@ -97,8 +104,8 @@ def _ends_cleanly(answer: Response) -> bool:
 @ANSWER_RULES.rule(
     "warning",
     "app",
-    fix="Raise the limit, which reasoning counts towards, or lower the effort. Have the app check status or "
-    "finish_reason.",
+    fix="Raise the limit, which reasoning counts towards, or lower the effort. Have the app check how the answer "
+    "ended.",
 )
 def answer_cut_off(subject: Subject) -> Iterator[Hit]:
     """The answer stopped early, most often at the token limit, and says so.
@@ -108,6 +115,9 @@ def answer_cut_off(subject: Subject) -> Iterator[Hit]:
     """
     call, answer, limit = subject.call, subject.response, subject.settings.get("output_limit")
     if answer.finish not in ("length", "incomplete") or answer.incomplete_reason == "steered":
+        return
+    if answer.finish == "incomplete" and answer.wire_finish != "incomplete":
+        yield _stopped_early(call)
         return
     at_limit, early_tokens = "", None
     if limit and answer.finish == "length":
@@ -122,9 +132,9 @@ def answer_cut_off(subject: Subject) -> Iterator[Hit]:
         message += ", and incomplete_details gives no reason"
     is_empty = not _has_content(answer)
     if is_empty:
-        reasoning = answer.usage and answer.usage.reasoning
-        message += f". reasoning_tokens took {reasoning:,}, and" if reasoning else ". So"
-        message += " the output text is empty"
+        usage = answer.usage
+        spent = f"{count_name(usage, 'reasoning')} took {usage.reasoning:,}, and" if usage and usage.reasoning else "So"
+        message += f". {spent} the output text is empty"
     hit = Hit(
         f"{message}.",
         (*([of_setting(subject.request_call, limit)] if limit else []), how_it_finished(call)),
@@ -137,6 +147,17 @@ def answer_cut_off(subject: Subject) -> Iterator[Hit]:
     yield hit
 
 
+def _stopped_early(call: Call) -> Hit:
+    """Return the hit for an answer that gives a reason of its own, such as a tool call that could not be parsed."""
+    reason, evidence = identifier(call.response.wire_finish) or "", (how_it_finished(call),)
+    if reason in response_adapter(call).pauses:
+        fix = "Have the app send the answer back as it is, so that the model continues it."
+        return Hit(f"The answer is paused: {_ending(call)}.", evidence, cause="paused", severity="note", fix=fix)
+    message = f"The answer stopped early{'' if _has_content(call.response) else ', and is empty'}: {_ending(call)}."
+    fix = "Have the app check how the answer ended, and retry or report such a one."
+    return Hit(message, evidence, cause=reason, party="model", fix=fix)
+
+
 def _tokens_if_far_below(usage: Usage | None, limit: int | None) -> int | None:
     if not (usage and limit):
         return None
@@ -145,7 +166,7 @@ def _tokens_if_far_below(usage: Usage | None, limit: int | None) -> int | None:
     return tokens if tokens < min(limit * _EARLY_CUT_SHARE, limit - _UNSEEN_TOKENS) else None
 
 
-@CALL_RULES.rule("warning", "server", fix="Give every answer a status, or a finish_reason that OpenAI defines.")
+@CALL_RULES.rule("warning", "server", fix="Say how each answer ended, with a value that its protocol defines.")
 def answer_unfinished(subject: Subject) -> Iterator[Hit]:
     """An answer does not say how it ended, or is still `in_progress` without having been sent to the background.
 
@@ -156,9 +177,8 @@ def answer_unfinished(subject: Subject) -> Iterator[Hit]:
     if not (call.generates and call.answered):
         return
     api = response_adapter(call)
-    # Without its [DONE], a stream that does not say how it ended is truncated, and the stream rules report that.
-    if call.stream and not (api.has(Feature.DONE_MARKER) and call.stream.steps[-1].kind == "done"):
-        return
+    if call.stream and not _was_closed(call.stream, api):
+        return  # it is truncated, and the stream rules report that
     if answer.finish is None and (answer.items or call.stream):
         name = _finish_field(call)
         unknown = f": the API has no {name} {answer.wire_finish}" if identifier(answer.wire_finish) else ""
@@ -171,7 +191,13 @@ def answer_unfinished(subject: Subject) -> Iterator[Hit]:
         yield Hit(f"{_ending(call)}, which {api.title} does not have.", (how_it_finished(call),), cause="unknown")
 
 
-@ANSWER_RULES.rule("warning", "server", fix="Give each finished item the status completed.")
+def _was_closed(stream: Stream, api: Adapter) -> bool:
+    if api.has(Feature.DONE_MARKER):
+        return stream.steps[-1].kind == "done"
+    return any(step.kind == "end" for step in stream.steps)
+
+
+@ANSWER_RULES.rule("warning", "server", fix="Give each finished item the status completed.", protocols=("responses",))
 def item_unfinished(subject: Subject) -> Iterator[Hit]:
     """A completed response holds a message or function call whose own `status` is still `in_progress`.
 
@@ -186,7 +212,7 @@ def item_unfinished(subject: Subject) -> Iterator[Hit]:
 
 
 @ANSWER_RULES.rule(
-    "warning", "server", fix="Have the app check each item's status and error. For MCP, read that server's log."
+    "warning", "server", fix="Have the app check each hosted tool's result. For MCP, read that server's log."
 )
 def hosted_tool_failed(subject: Subject) -> Iterator[Hit]:
     """A tool that the server runs, such as an MCP call or a web search, failed inside a completed response.
@@ -197,9 +223,11 @@ def hosted_tool_failed(subject: Subject) -> Iterator[Hit]:
         error = wire.mapping(wire.parse(item.extra)).get("error") if item.kind == "hosted" and item.extra else None
         if error or (item.kind == "hosted" and item.status == "failed"):
             field, value = ("error", wire.text_or_json(error)) if error else ("status", item.status)
+            path = item.path_of(field)
             yield Hit(
-                f"The {item.wire_type} in {item.path} failed, as its {field} says, and the answer went on without it.",
-                (in_answer(subject.call, f"{item.path}.{field}", value, public=not error),),
+                f"The {item.wire_type} in {item.path} failed, as its {path.rpartition('.')[2]} says, and the answer "
+                "went on without it.",
+                (in_answer(subject.call, path, value, public=not error),),
                 cause=item.wire_type or "",
             )
             return
@@ -218,9 +246,11 @@ def answer_empty(subject: Subject) -> Iterator[Hit]:
     although tokens were written, or where the JSON that was asked for came as reasoning.
     """
     call, answer = subject.call, subject.response
-    if answer.finish not in ("stop", None) or answer.wire_finish == "tool_calls" or _has_content(answer):
+    if answer.finish not in ("stop", None) or _has_content(answer):
         return
     api, usage = response_adapter(call), answer.usage
+    if api.has(Feature.TOOL_CALL_FINISH) and answer.wire_finish == api.wire_finishes["tool_calls"]:
+        return
     has_choices = api.has(Feature.CHOICES)
     path = api.paths.text if has_choices and answer.items else api.paths.answers
     evidence = (in_answer(call, path, "(empty)", public=True),)
@@ -236,18 +266,22 @@ def answer_empty(subject: Subject) -> Iterator[Hit]:
         )
         return
     written = (usage.output or 0) - (usage.reasoning or 0) if usage else 0
+    is_lost = written > (0 if api.vendor == OPENAI else _END_OF_TURN_TOKENS)
     yield Hit(
         f"The answer is empty: {path} has {'only reasoning, and ' if has_reasoning else ''}no text or tool call"
         + (f", although {_ending(call)}" if answer.wire_finish else "")
         + (f" and {_output_count(usage)} is {usage.output:,}." if usage and usage.output else "."),
         evidence,
-        severity="error" if not answer.items and (written > 0 or has_choices) else None,
+        severity="error" if not answer.items and (is_lost or has_choices) else None,
         party=None if answer.items else "server",
     )
 
 
 @ANSWER_RULES.rule(
-    "warning", "server", fix="Put reasoning before the item that it led to, and make no message where there is no text."
+    "warning",
+    "server",
+    fix="Put reasoning before the item that it led to, and make no message where there is no text.",
+    protocols=("responses",),
 )
 def output_unfit_to_replay(subject: Subject) -> Iterator[Hit]:
     """A completed response ends in a reasoning item, or has an empty message beside its function calls.
@@ -276,7 +310,12 @@ def output_unfit_to_replay(subject: Subject) -> Iterator[Hit]:
             return
 
 
-@CALL_RULES.rule("error", "server", fix="Pass /responses/compact on to a server that has it, or answer it with 404.")
+@CALL_RULES.rule(
+    "error",
+    "server",
+    fix="Pass /responses/compact on to a server that has it, or answer it with 404.",
+    protocols=("responses",),
+)
 def compaction_missing(subject: Subject) -> Iterator[Hit]:
     """A call to `/responses/compact` succeeds, but its output has no `compaction` item.
 
@@ -319,7 +358,12 @@ def stored_response_differs(subject: Subject) -> Iterator[Hit]:
             )
 
 
-@ANSWER_RULES.rule("warning", "model", fix="Have the app read refusals, which are not in output_text or content.")
+@ANSWER_RULES.rule(
+    "warning",
+    "model",
+    fix="Have the app check for a refusal before it reads the text.",
+    fixes=dict.fromkeys(OPENAI_PROTOCOLS, "Have the app read refusals, which are not in output_text or content."),
+)
 def answer_refused(subject: Subject) -> Iterator[Hit]:
     """The model refused, or a content filter stopped the answer.
 
@@ -327,8 +371,9 @@ def answer_refused(subject: Subject) -> Iterator[Hit]:
     """
     call, answer = subject.call, subject.response
     if answer.finish == "content_filter":
-        message = f"A content_filter stopped the answer: {_ending(call)}."
-        fix = "Have the app check status or finish_reason, and review the filter's settings."
+        name = "content_filter" if response_adapter(call).vendor == OPENAI else "content filter"
+        message = f"A {name} {'blocked the prompt' if answer.finish_path else 'stopped the answer'}: {_ending(call)}."
+        fix = f"Have the app check {_finish_field(call)}, and review the filter's settings."
         yield Hit(message, (how_it_finished(call),), cause="filter", party="server", fix=fix)
     elif part := next((part for item in answer.items for part in item.parts if part.kind == "refusal"), None):
         evidence = in_answer(call, part.path, quoted(part.text))
@@ -338,7 +383,7 @@ def answer_refused(subject: Subject) -> Iterator[Hit]:
 @ANSWER_RULES.rule(
     "warning",
     "server",
-    fix="Send these fields, with the types that OpenAI's schema gives them.",
+    fix="Send these fields, with the types that the protocol's schema gives them.",
     explains=("output-unfit-to-replay",),
 )
 def answer_field_missing(subject: Subject) -> Iterator[Hit]:

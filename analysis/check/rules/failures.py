@@ -16,7 +16,7 @@ from tapdiff.analysis.check.api_errors import (
     has_error,
 )
 from tapdiff.analysis.check.error_signatures import ErrorKind
-from tapdiff.analysis.check.rules.registry import FAILURE_RULES
+from tapdiff.analysis.check.rules.registry import FAILURE_RULES, OPENAI_PROTOCOLS
 from tapdiff.analysis.check.subject import Subject
 from tapdiff.analysis.findings.evidence import (
     at_url,
@@ -30,11 +30,13 @@ from tapdiff.analysis.findings.finding import Evidence, Hit, Stage
 from tapdiff.tap.exchange import header
 from tapdiff.tap.model import Call, Setting
 from tapdiff.tap.outcome import Outcome, identifier, outcome
-from tapdiff.tap.protocols.registry import adapters
+from tapdiff.tap.protocols import wire
+from tapdiff.tap.protocols.registry import adapters, request_adapter
 from tapdiff.tap.retries import RETRY_HEADERS, TIMEOUT_STATUSES
 
 # A rule that only reports the status gives way to any rule that has found the reason for it.
 _ANY_REFUSAL = (Stage.TRANSPORT, Stage.ROUTE, Stage.REQUEST)
+_OVERLOADED = 529  # Anthropic's
 _SHORTEST_TIMEOUT_MS = 5000  # hardly any app sets less, so an earlier hang-up is more likely a cancellation
 _TIMEOUT_SHARE = 0.9  # the app's clock starts before the recorder's, so its timeout looks a little shorter
 _FAILURE_EVENTS = ("error", "response.error", "response.failed")
@@ -104,14 +106,31 @@ def quota_exhausted(subject: Subject) -> Iterator[Hit]:
 
     OpenAI gives this the same 429 as a rate limit, so the SDKs retry it in vain.
     """
-    if error_is(subject.call, ErrorKind.QUOTA_USED_UP):
-        yield _reported(subject.call, "The quota or budget is used up")
+    call = subject.call
+    if error_is(call, ErrorKind.QUOTA_USED_UP) and not _is_short_quota(call):
+        yield _reported(call, "The quota or budget is used up")
+
+
+def _retry_delay(call: Call) -> str | None:
+    """Return the wait that Google gives in an error's details, such as "48s"."""
+    details = wire.sequence(wire.fields_of(error_of(call).extra).get("details"))
+    return next(filter(None, (wire.text(wire.mapping(detail).get("retryDelay")) for detail in details)), None)
+
+
+def _is_short_quota(call: Call) -> bool:
+    """Return whether the quota is one of Google's for a minute, which it words like one that is used up for good."""
+    details = error_of(call).extra or ""
+    return "PerMinute" in details and "PerDay" not in details
 
 
 @FAILURE_RULES.rule(
     "error",
     "server",
-    fix="Wait as retry-after says and try again, send fewer requests or tokens a minute, or have the limit raised.",
+    fix="Wait as long as the response says and try again, send fewer requests or tokens a minute, or raise the limit.",
+    fixes=dict.fromkeys(
+        OPENAI_PROTOCOLS,
+        "Wait as retry-after says and try again, send fewer requests or tokens a minute, or have the limit raised.",
+    ),
     stage=Stage.TRANSPORT,
     root_cause=True,
     symptom_of=(Stage.TRANSPORT,),
@@ -125,6 +144,8 @@ def rate_limited(subject: Subject) -> Iterator[Hit]:
     if not error_is(call, ErrorKind.RATE_LIMIT):
         return
     waits = [in_header(call, name, wait) for name in RETRY_HEADERS if (wait := header(call.response_headers, name))]
+    if delay := _retry_delay(call):
+        waits.append(in_response(call, "error.details[].retryDelay", delay))
     wrong_status = "" if call.status == 429 else ", not 429"
     yield Hit(
         f"The call hit a rate limit: the server answered {describe_error(call)}{wrong_status}.",
@@ -152,13 +173,20 @@ def server_error(subject: Subject) -> Iterator[Hit]:
         )
         if setting:
             evidence = (of_setting(call, setting), *evidence)
-    yield Hit(message, evidence, cause=str(call.status))
+    fix = None
+    if call.status == _OVERLOADED:
+        message += " It is overloaded, whatever this app sends."
+        fix = "Retry with a growing delay, or fall back to another model or provider."
+    yield Hit(message, evidence, cause=str(call.status), fix=fix)
 
 
 @FAILURE_RULES.rule(
     "error",
     "server",
-    fix="Raise the timeout of the app and of each proxy, or ask for a stream or a background response.",
+    fix="Raise the timeout of the app and of each proxy, or ask for a stream.",
+    fixes={
+        "responses": "Raise the timeout of the app and of each proxy, or ask for a stream or a background response."
+    },
     stage=Stage.TRANSPORT,
     root_cause=True,
     symptom_of=(Stage.TRANSPORT,),
@@ -218,8 +246,12 @@ def connection_failed(subject: Subject) -> Iterator[Hit]:
 @FAILURE_RULES.rule(
     "error",
     "server",
-    fix="Have the app check status and handle error and response.failed events. A gateway should pass on the "
-    "upstream's HTTP status.",
+    fix="Have the app handle an error in the body or the stream. A gateway should pass on the upstream's HTTP status.",
+    fixes={
+        "responses": "Have the app check status and handle error and response.failed events. A gateway should pass "
+        "on the "
+        "upstream's HTTP status."
+    },
     symptom_of=_ANY_REFUSAL,
     explains=("ending-contradicts-status", "stream-start-missing", "event-field-missing", "event-name-wrong"),
 )
@@ -246,7 +278,11 @@ def failure_inside_200(subject: Subject) -> Iterator[Hit]:
 
 
 @FAILURE_RULES.rule(
-    "error", "app", fix="Shorten the history, or on Responses compact it or set truncation to auto.", root_cause=True
+    "error",
+    "app",
+    fix="Shorten the history.",
+    fixes={"responses": "Shorten the history, compact it or set truncation to auto."},
+    root_cause=True,
 )
 def context_window_exceeded(subject: Subject) -> Iterator[Hit]:
     """The input is longer than the model's context window.
@@ -295,7 +331,7 @@ def request_rejected(subject: Subject) -> Iterator[Hit]:
     call = subject.call
     if not 400 <= (call.status or 0) < 500:
         return
-    param = identifier(error_of(call).param) or _pydantic_location(call)
+    param = identifier(error_of(call).param) or _pydantic_location(call) or _path_in_message(call)
     evidence, cause = error_evidence(call), _neutral_field(param)
     if setting := _named_setting(subject, param):
         what = f"{setting.path} in the request"
@@ -315,6 +351,16 @@ def _neutral_field(param: str | None) -> str:
     return "input" if any(field == one.paths.history for one in adapters()) else field
 
 
+def _path_in_message(call: Call) -> str | None:
+    return identifier(request_adapter(call).refused_path(error_of(call).message)) if call.protocol else None
+
+
+def _is_within(param: str, path: str) -> bool:
+    """Return whether an error's path is at or below one of the request. Google's errors use snake_case for either."""
+    inner, outer = (f"{one}.".replace("_", "").replace("[", ".").lower() for one in (param, path))
+    return inner.startswith(outer)
+
+
 def _pydantic_location(call: Call) -> str | None:
     """Return the path in the first `loc` of a Pydantic error, less the names of the types that it tried."""
     found = _PYDANTIC_LOCATION.search(error_text(call))
@@ -331,7 +377,11 @@ def _pydantic_location(call: Call) -> str | None:
 def _named_setting(subject: Subject, param: str | None) -> Setting | None:
     """Return the setting that the error's `param` is, or without one, the first that its message mentions."""
     for setting in subject.request.settings:
-        is_named = setting.path == param if param else _is_mentioned(subject.call, setting.path)
+        is_named = (
+            _is_within(param, setting.path) and _is_within(setting.path, param)
+            if param
+            else _is_mentioned(subject.call, setting.path)
+        )
         if is_named and setting.name not in ("model", "stream"):
             return setting
     return None
@@ -354,7 +404,7 @@ def _named_member(subject: Subject, param: str | None) -> _Member | None:
             _Member(item.path, identifier(item.wire_type or item.role), (item.id, item.wire_type, item.role))
         )
     if param:
-        return next((member for member in members if member.path.endswith("]") and param.startswith(member.path)), None)
+        return next((one for one in members if one.path.endswith("]") and _is_within(param, one.path)), None)
     for member in members:
         if error_names(call, *(name for name in member.names if name not in _EVERYDAY_TYPES)):
             return member

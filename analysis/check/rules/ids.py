@@ -3,7 +3,7 @@
 from collections.abc import Callable, Hashable, Iterable, Iterator
 
 from tapdiff.analysis.check.api_errors import error_names, with_refusal
-from tapdiff.analysis.check.rules.registry import ANSWER_RULES, REQUEST_RULES
+from tapdiff.analysis.check.rules.registry import ANSWER_RULES, OPENAI_PROTOCOLS, REQUEST_RULES
 from tapdiff.analysis.check.subject import Subject
 from tapdiff.analysis.conversation.canonical import canonical
 from tapdiff.analysis.conversation.traffic import Traffic
@@ -60,13 +60,16 @@ def response_id_reused(subject: Subject) -> Iterator[Hit]:
         return
     yield Hit(
         f"The response's id is a duplicate: call #{first.number} gave {what}.",
-        (in_answer(first, "id", response_id), in_answer(call, "id", response_id)),
+        tuple(in_answer(one, response_adapter(one).paths.id, response_id) for one in (first, call)),
         severity="warning",
     )
 
 
 @ANSWER_RULES.rule(
-    "warning", "server", fix="Keep call ids short, and carry signatures or state in a field of their own."
+    "warning",
+    "server",
+    fix="Keep call ids short, and carry signatures or state in a field of their own.",
+    protocols=OPENAI_PROTOCOLS,
 )
 def call_id_too_long(subject: Subject) -> Iterator[Hit]:
     """A tool call's id is longer than the 64 characters that OpenAI takes back.

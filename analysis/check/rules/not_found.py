@@ -14,12 +14,13 @@ from tapdiff.analysis.check.api_errors import (
     error_text,
 )
 from tapdiff.analysis.check.error_signatures import ErrorKind
-from tapdiff.analysis.check.rules.registry import FAILURE_RULES
+from tapdiff.analysis.check.rules.registry import FAILURE_RULES, OPENAI_PROTOCOLS
 from tapdiff.analysis.check.subject import Subject
 from tapdiff.analysis.check.working_routes import WorkingRoute, base_path, host_record
 from tapdiff.analysis.conversation.traffic import Traffic
 from tapdiff.analysis.findings.evidence import (
     in_request,
+    of_model,
 )
 from tapdiff.analysis.findings.finding import Evidence, Hit, Stage
 from tapdiff.tap.model import Call
@@ -43,7 +44,13 @@ class _MissingObject(NamedTuple):
 @RULES.rule(
     "error",
     "app",
-    fix="Check the model's name against GET /v1/models. On Azure it is the deployment's name.",
+    fix="Check the model's name against the server's list of models.",
+    fixes=dict.fromkeys(
+        OPENAI_PROTOCOLS, "Check the model's name against GET /v1/models. On Azure it is the deployment's name."
+    )
+    | {
+        "gemini": "Check the model's name in the URL against the list at /models. On Vertex AI, check the location too."
+    },
     root_cause=True,
     explains=("azure-path-wrong", "authentication-failed"),
 )
@@ -64,7 +71,7 @@ def model_not_found(subject: Subject) -> Iterator[Hit]:
     yield Hit(
         f"The server does not know the model {model or 'that was asked for'}: {describe_exchange(call)}."
         + (f" {nearest[0]} works on the same host." if nearest else ""),
-        (*([in_request(call, "model", model)] if model and not deployment else []), *error_evidence(call)),
+        (*([of_model(call, model)] if model and not deployment else []), *error_evidence(call)),
         cause=model or "",
     )
 
@@ -111,6 +118,7 @@ def model_on_wrong_api(subject: Subject) -> Iterator[Hit]:
     "server",
     fix="Send the history in input when the stored copy is gone. Behind a gateway, keep a conversation on one "
     "account and deployment.",
+    protocols=OPENAI_PROTOCOLS,
     root_cause=True,
     symptom_of=(Stage.REQUEST,),
     explains=("model-not-found",),

@@ -9,6 +9,10 @@ from tapdiff.analysis.findings.finding import Stage
 from tapdiff.analysis.findings.ruleset import RuleSet
 from tapdiff.tap.exchange import Notice
 from tapdiff.tap.model import Call, Request
+from tapdiff.tap.protocols.base import OPENAI
+from tapdiff.tap.protocols.registry import protocols_of
+
+OPENAI_PROTOCOLS = protocols_of(OPENAI)
 
 
 def _requested_protocol(subject: Subject, *_: object) -> str | None:

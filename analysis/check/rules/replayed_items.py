@@ -5,14 +5,15 @@ from itertools import pairwise
 
 from tapdiff.analysis.check.api_errors import describe_error, error_evidence, error_is, error_names, with_refusal
 from tapdiff.analysis.check.error_signatures import ErrorKind
-from tapdiff.analysis.check.rules.registry import ANSWER_RULES, FAILURE_RULES, REQUEST_RULES
+from tapdiff.analysis.check.rules.registry import ANSWER_RULES, FAILURE_RULES, OPENAI_PROTOCOLS, REQUEST_RULES
 from tapdiff.analysis.check.subject import Subject
 from tapdiff.analysis.conversation.canonical import by_model
 from tapdiff.analysis.conversation.turn import Turn
 from tapdiff.analysis.findings.evidence import in_answer, in_request
-from tapdiff.analysis.findings.finding import Hit, Stage
+from tapdiff.analysis.findings.finding import Evidence, Hit, Stage
+from tapdiff.analysis.findings.formatting import counted
 from tapdiff.tap.model import Item, Request
-from tapdiff.tap.protocols.base import Feature
+from tapdiff.tap.protocols.base import OPENAI, Feature
 from tapdiff.tap.protocols.registry import request_adapter
 
 
@@ -34,7 +35,11 @@ def _since_the_user(items: tuple[Item, ...]) -> Iterator[Item]:
 @REQUEST_RULES.rule(
     "warning",
     "app",
-    fix="Append every item of the response's output to input, the reasoning with its encrypted_content too.",
+    fix="Send the model's turn back whole, with its thinking and signatures.",
+    fixes={
+        "responses": "Append every item of the response's output to input, the reasoning with its encrypted_content "
+        "too."
+    },
     root_cause=True,
 )
 def reasoning_not_replayed(subject: Subject, request: Request) -> Iterator[Hit]:
@@ -45,25 +50,41 @@ def reasoning_not_replayed(subject: Subject, request: Request) -> Iterator[Hit]:
     """
     call, parent = subject.call, _replayed(subject)
     if error_is(call, ErrorKind.SIGNATURE_MISSING):
-        message = "The history replays a tool call without the thought_signature or thinking block that came with it."
+        api = request_adapter(call)
+        lost = "thought_signature or thinking block" if api.vendor == OPENAI else api.terms.reasoning
+        message = f"The history replays a tool call without the {lost} that came with it."
         fix = "Send the assistant's message back whole, with the fields that the provider added to it."
-        yield with_refusal(Hit(message, (), cause="signature", fix=fix), call, refused=True)
+        evidence = _unsigned_call(subject, parent) if parent else ()
+        yield with_refusal(Hit(message, evidence, cause="signature", fix=fix), call, refused=True)
+        return
+    if parent and request_adapter(call).has(Feature.SIGNED_PARTS) and (evidence := _unsigned_call(subject, parent)):
+        message = f"{evidence[1].path} is missing: the history replays a tool call without its signature."
+        yield with_refusal(Hit(message, evidence, cause="signature"), call, refused=False)
         return
     refused = error_is(call, ErrorKind.REASONING_MISSING)
     reasoning = next((item for item in parent.output if item.kind == "reasoning"), None) if parent else None
     if not (refused or (parent and reasoning and _drops_reasoning(subject, parent))):
         return
     api = request_adapter(call)
-    if api.has(Feature.REASONING_ITEMS):
-        message = "The history replays the model's function_call or message without the reasoning item"
-    else:
-        message = "The history replays the model's tool_calls without the reasoning_content"
-    evidence = [in_request(call, api.paths.history, "no reasoning", public=True)]
+    message = f"The history replays the model's {api.terms.tool_call} or text without the {api.terms.reasoning}"
+    evidence = (in_request(call, api.paths.history, "no reasoning", public=True),)
     if parent and reasoning:
-        evidence.insert(0, in_answer(parent.final, f"{reasoning.path}.type", "reasoning", public=True))
+        evidence = (in_answer(parent.final, f"{reasoning.path}.type", reasoning.wire_type or "reasoning", public=True), *evidence)
     can_replay = reasoning and (reasoning.encrypted or reasoning.text or subject.value("store") is not False)
-    hit = Hit(f"{message} that came with it.", tuple(evidence), severity=None if can_replay else "note")
+    hit = Hit(f"{message} that came with it.", evidence, severity=None if can_replay else "note")
     yield with_refusal(hit, call, refused)
+
+
+def _unsigned_call(subject: Subject, parent: Turn) -> tuple[Evidence, ...]:
+    """Return a call's signature in the previous answer and its absence in this request, if it was dropped."""
+    signed = next((item for item in parent.output if item.kind == "tool_call" and item.encrypted), None)
+    replayed = [item for item in _since_the_user(subject.first_sent) if item.kind == "tool_call"] if signed else []
+    if not (signed and replayed) or any(item.encrypted for item in replayed):
+        return ()
+    return (
+        in_answer(parent.final, signed.path_of("encrypted_content"), "(set)", public=True),
+        in_request(subject.call, replayed[-1].path_of("encrypted_content")),
+    )
 
 
 def _drops_reasoning(subject: Subject, parent: Turn) -> bool:
@@ -119,6 +140,7 @@ def unstored_item_sent_by_id(subject: Subject, request: Request) -> Iterator[Hit
     "error",
     "app",
     fix="Keep or drop a reasoning item together with the item that followed it, and keep that item's id.",
+    protocols=OPENAI_PROTOCOLS,
     root_cause=True,
 )
 def reasoning_without_its_item(subject: Subject) -> Iterator[Hit]:
@@ -158,7 +180,66 @@ def encrypted_reasoning_refused(subject: Subject) -> Iterator[Hit]:
         yield Hit(message, error_evidence(call))
 
 
-@ANSWER_RULES.rule("warning", "server", fix="Have the gateway pass on include, and encrypted_content in the answer.")
+@FAILURE_RULES.rule(
+    "error",
+    "app",
+    fix="Send thinking and signatures back unchanged, to the model and provider that made them. When a conversation "
+    "moves, drop them.",
+    protocols=("anthropic", "gemini"),
+    root_cause=True,
+)
+def signature_refused(subject: Subject) -> Iterator[Hit]:
+    """The server does not accept the signature of a thinking block or of a part.
+
+    It was cut short or emptied on the way, its thinking was edited, or another model or provider made it.
+    """
+    call, parent = subject.call, subject.parent
+    if not error_is(call, ErrorKind.SIGNATURE_INVALID):
+        return
+    given = [item for item in parent.output if item.encrypted] if parent else []
+    known = {item.encrypted_digest for item in given}
+    sent = (item for item in reversed(subject.first_sent) if item.encrypted or item.wire_type == "thinking")
+    changed = next((item for item in sent if item.encrypted_digest not in known), None)
+    if parent and given and changed:
+        path = changed.path_of("encrypted_content")
+        message = f"{path} is not the signature that call #{parent.final.number} gave."
+        evidence = (
+            in_answer(parent.final, given[0].path_of("encrypted_content"), _signature_size(given[0]), public=True),
+            in_request(call, path, _signature_size(changed), public=True),
+        )
+        yield with_refusal(Hit(message, evidence), call, refused=True)
+    else:
+        yield with_refusal(Hit("A signature in the history is not valid here.", ()), call, refused=True)
+
+
+def _signature_size(item: Item) -> str:
+    return counted(item.encrypted_digest.size if item.encrypted_digest else 0, "character")
+
+
+@ANSWER_RULES.rule(
+    "warning",
+    "server",
+    fix="Pass on each thinking block's signature, in a stream as a signature_delta.",
+    protocols=("anthropic",),
+)
+def signature_missing(subject: Subject) -> Iterator[Hit]:
+    """A thinking block from a Claude model has no `signature`.
+
+    Anthropic refuses the block when it is sent back, which a tool loop must do.
+    """
+    answer = subject.response
+    unsigned = next((item for item in answer.items if item.wire_type == "thinking" and not item.encrypted), None)
+    if unsigned and answer.finish in ("stop", "tool_calls") and "claude" in (answer.model or "").lower():
+        message = f"The thinking block in {unsigned.path} has no signature, so it cannot be sent back."
+        yield Hit(message, (in_answer(subject.call, unsigned.path_of("encrypted_content")),))
+
+
+@ANSWER_RULES.rule(
+    "warning",
+    "server",
+    fix="Have the gateway pass on include, and encrypted_content in the answer.",
+    protocols=("responses",),
+)
 def encrypted_reasoning_missing(subject: Subject) -> Iterator[Hit]:
     """The request asks for `reasoning.encrypted_content`, but a reasoning item comes without it.
 

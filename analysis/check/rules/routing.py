@@ -6,7 +6,7 @@ from urllib.parse import parse_qs
 
 from tapdiff.analysis.check.api_errors import describe_exchange, error_evidence, error_is
 from tapdiff.analysis.check.error_signatures import AUTH_STATUSES, NO_ROUTE_STATUSES, ErrorKind
-from tapdiff.analysis.check.rules.registry import CALL_RULES, FAILURE_RULES, OTHER_RULES
+from tapdiff.analysis.check.rules.registry import CALL_RULES, FAILURE_RULES, OPENAI_PROTOCOLS, OTHER_RULES
 from tapdiff.analysis.check.subject import Subject
 from tapdiff.analysis.check.working_routes import WorkingRoute, base_path, host_record
 from tapdiff.analysis.findings.evidence import at_url, in_answer, in_header
@@ -15,7 +15,7 @@ from tapdiff.analysis.findings.formatting import listed
 from tapdiff.tap.exchange import header
 from tapdiff.tap.model import Call
 from tapdiff.tap.outcome import Outcome, outcome
-from tapdiff.tap.protocols.registry import request_adapter, response_adapter
+from tapdiff.tap.protocols.registry import protocols_of, request_adapter, response_adapter
 from tapdiff.tap.protocols.routes import address
 from tapdiff.tap.protocols.sse import DONE
 from tapdiff.tap.retries import TIMEOUT_STATUSES
@@ -26,8 +26,8 @@ _VERSION = re.compile(r"/v\d")
 _DOUBLED = re.compile(
     r"""
       (/[^/]+(?:/[^/]+)?) \1 (?=/|$)     # one or two segments twice
-    | /v\d+ (?:/openai|/api)? /v\d+ (?=/)  # two versions
-    | /(?:chat/completions|responses)/ (?:v\d+/)? (?:chat/completions|responses)$  # two endpoints
+    | /v\d\w* (?:/openai|/api)? /v\d\w* (?=/)  # two versions
+    | /(?:chat/completions|responses|messages)/ (?:v\d+/)? (?:chat/completions|responses|messages)$  # two endpoints
     | //\w+                              # a base URL that ends in a slash
     """,
     re.VERBOSE,
@@ -57,6 +57,11 @@ def _missed_the_api(call: Call) -> bool:
     "error",
     "app",
     fix="End the base URL at the version, with no slash or endpoint after it, and let only one layer add the prefix.",
+    fixes={
+        "anthropic": "End the base URL before /v1 for Anthropic's SDKs, which add /v1/messages themselves.",
+        "gemini": "End the base URL before /v1beta for Google's SDKs, which add it, and name the model without "
+        "models/.",
+    },
     root_cause=True,
     explains=("azure-path-wrong", "stored-object-gone"),
 )
@@ -111,7 +116,8 @@ def azure_path_wrong(subject: Subject) -> Iterator[Hit]:
 @RULES.rule(
     "error",
     "app",
-    fix="Correct the base URL. It usually ends in /v1.",
+    fix="Correct the base URL.",
+    fixes=dict.fromkeys(OPENAI_PROTOCOLS, "Correct the base URL. It usually ends in /v1."),
     root_cause=True,
     symptom_of=(Stage.ROUTE, Stage.REQUEST),
     explains=("route-missing",),
@@ -125,18 +131,19 @@ def base_path_wrong(subject: Subject) -> Iterator[Hit]:
     if not (_missed_the_api(call) and call.generates and call.protocol and call.url):
         return
     path = address(call.url).path
-    base, endpoint = base_path(call), request_adapter(call).endpoint
+    api, base = request_adapter(call), base_path(call)
+    endpoint = path.removeprefix(base) if re.search(api.endpoint_pattern, path) else api.endpoint
     working = host_record(subject).routes
     # A deployment's prefix on Azure is no guide to any other path.
     routes = [route for route in working if "/deployments/" not in route.base]
     if any(route.base == base for route in routes):
         return
-    if routes:
+    if routes := [route for route in routes if route.protocol in protocols_of(api.vendor)]:
         right = max(routes, key=lambda route: route.protocol == call.protocol)
         fault = f"Calls to this host work under {right.base or '/'}, so the path is most likely {right.base}{endpoint}"
         yield Hit(f"{describe_exchange(call)}. {fault}.", (at_url(working[right]), *error_evidence(call)))
     elif not _VERSION.search(path) and "/openai/" not in path:
-        fault = f"The path has no version prefix, and is most likely {base}/v1{endpoint}"
+        fault = f"The path has no version prefix, and is most likely {base}{api.version}{endpoint}"
         yield Hit(f"{describe_exchange(call)}. {fault}.", error_evidence(call))
 
 
@@ -279,7 +286,8 @@ def not_an_answer(subject: Subject) -> Iterator[Hit]:
         yield Hit(message, (at_url(call),), severity="warning" if stated else "note", party="recording", fix=fix)
         return
     fields = listed(key[:40] for key in answer.keys.split()) or "no fields"
-    bodies = {"html": "a web page", "empty": "empty", "json": f"JSON with {fields}, and neither output nor choices"}
+    wanted = request_adapter(call).paths.answers if call.protocol else "answer"
+    bodies = {"html": "a web page", "empty": "empty", "json": f"JSON with {fields}, and no {wanted}"}
     if answer.excerpt.startswith('"{'):
         bodies["json"] = "a JSON string that holds the object, so it was encoded twice"
     body = bodies.get(answer.shape) or _unreadable_body(subject)

@@ -11,6 +11,7 @@ from tapdiff.analysis.check.subject import Subject
 from tapdiff.analysis.findings.evidence import (
     in_answer,
     in_request,
+    of_model,
     of_setting,
     of_usage,
 )
@@ -21,8 +22,10 @@ from tapdiff.tap.model_names import base_model, same_model
 from tapdiff.tap.protocols import wire
 from tapdiff.tap.protocols.base import Adapter, Feature
 from tapdiff.tap.protocols.fields import is_sensitive
-from tapdiff.tap.protocols.registry import adapter, adapters, request_adapter, response_adapter
+from tapdiff.tap.protocols.registry import adapters, request_adapter, response_adapter
 from tapdiff.tap.protocols.responses.fields import LOGPROBS_INCLUDE
+from tapdiff.tap.protocols.thinking import thinking_of
+from tapdiff.tap.protocols.usage import count_name
 
 # Fields that OpenAI echoes just as they were sent.
 _ECHOED = frozenset(
@@ -62,7 +65,7 @@ def output_limit_ignored(subject: Subject) -> Iterator[Hit]:
     reasoning = usage.reasoning or (usage.output if any(item.kind == "reasoning" for item in answer.items) else 0)
     only_reasoning = usage.output - reasoning <= allowed
     if not only_reasoning or response_adapter(subject.call).has(Feature.REASONING_ITEMS):
-        name = adapter(usage.names).usage_fields["output"]
+        name = count_name(usage, "output")
         yield Hit(
             f"{setting.path} is {limit:,}, but the server ignored it: {name} is {usage.output:,}.",
             (of_setting(subject.request_call, setting), of_usage(subject.call, "output")),
@@ -101,13 +104,15 @@ def output_format_ignored(subject: Subject) -> Iterator[Hit]:
     if kind not in ("json_schema", "json_object") or not text.strip():
         return
     if fault := _format_violation(wanted, text):
+        whole = response_adapter(subject.call).paths.text.rpartition(".")[2]
+        has_type = "type" in wire.mapping(setting.value)
         strict, last_fits = wanted.get("strict") is True, not _format_violation(wanted, texts[-1])
         yield Hit(
             f"{setting.path} asks for {'a strict ' if strict else ''}{kind}, but the answer's text "
             + ("is not JSON." if fault == NOT_JSON else f"does not fit the schema: {fault}.")
-            + (f" output_text joins {len(texts)} messages, of which the last alone would fit." if last_fits else ""),
+            + (f" {whole} joins {len(texts)} messages, of which the last alone would fit." if last_fits else ""),
             (
-                in_request(subject.request_call, f"{setting.path}.type", kind, public=True),
+                in_request(subject.request_call, f"{setting.path}.type" if has_type else setting.path, kind, public=True),
                 in_answer(subject.call, answer.items[-1].path, quoted(text)),
             ),
             severity=None if (strict or fault == NOT_JSON) and not last_fits else "warning",
@@ -131,7 +136,7 @@ def chat_setting_ignored(subject: Subject) -> Iterator[Hit]:
 
     Text that only ends with the sequence, which OpenAI leaves out, is a warning.
     """
-    answer, call, settings = subject.response, subject.call, subject.settings
+    answer, call = subject.response, subject.call
     got, wanted = len({item.choice for item in answer.items}), wire.integer(subject.value("n")) or 1
     if call.request and got and (got > wanted or (got < wanted and answer.finish != "length")):
         yield Hit(
@@ -140,40 +145,56 @@ def chat_setting_ignored(subject: Subject) -> Iterator[Hit]:
             (in_request(call, "n", subject.value("n") or ABSENT), in_answer(call, "choices", got)),
             cause="n",
         )
-    if "stop" in settings:
-        text = answer.output_text
-        if stop := next((s for s in wire.sequence(settings["stop"].meaning) if wire.text(s) and s in text), None):
-            after = text.partition(stop)[2]
-            if (stop + after).strip():
-                shown = in_answer(call, "choices[0].message.content", quoted(stop + after))
-                yield Hit(
-                    f"The text {'runs on past' if after.strip() else 'includes'} a stop sequence.",
-                    (of_setting(call, settings["stop"]), shown),
-                    cause="stop",
-                    severity=None if after.strip() else "warning",
-                )
+    yield from _past_stop_sequence(subject)
+
+
+@ANSWER_RULES.rule(
+    "error",
+    "server",
+    fix="Use a server that applies stop sequences, or cut the text in the app.",
+    protocols=("anthropic", "gemini"),
+)
+def stop_sequence_ignored(subject: Subject) -> Iterator[Hit]:
+    """A Messages or Gemini answer runs on past a stop sequence.
+
+    Text that only ends with the sequence, which the providers leave out, is a warning.
+    """
+    return _past_stop_sequence(subject)
+
+
+def _past_stop_sequence(subject: Subject) -> Iterator[Hit]:
+    if (setting := subject.settings.get("stop")) is None:
+        return
+    call, text = subject.call, subject.response.output_text
+    if stop := next((one for one in wire.sequence(setting.meaning) if wire.text(one) and one in text), None):
+        after = text.partition(stop)[2]
+        if (stop + after).strip():
+            shown = in_answer(call, response_adapter(call).paths.text, quoted(stop + after))
+            yield Hit(
+                f"The text {'runs on past' if after.strip() else 'includes'} a stop sequence.",
+                (of_setting(call, setting), shown),
+                cause="stop",
+                severity=None if after.strip() else "warning",
+            )
 
 
 @ANSWER_RULES.rule("warning", "server", fix="Find how this server turns reasoning off, and have the gateway map to it.")
 def reasoning_not_turned_off(subject: Subject) -> Iterator[Hit]:
-    """The request sets the reasoning effort to `none`, and the model reasons all the same.
+    """The request turns reasoning off, and the model reasons all the same.
 
-    The app waits and pays for it, and it counts towards the output limit.
+    Any vendor's switch counts: an effort of `none`, `thinking`, a budget of 0 or `enable_thinking`. The app waits and
+    pays for the reasoning, and it counts towards the output limit.
     """
-    if subject.value("reasoning_effort") == "none":
-        answer, setting = subject.response, subject.settings["reasoning_effort"]
-        tokens = answer.usage and answer.usage.reasoning
-        reasoning = next((item for item in answer.items if item.kind == "reasoning" and item.text.strip()), None)
-        if tokens or reasoning:
-            sign = f"reasoning_tokens is {tokens:,}" if tokens else "the answer holds reasoning"
-            shown = (
-                in_answer(subject.call, reasoning.path, "reasoning", public=True)
-                if reasoning
-                else of_usage(subject.call, "reasoning")
-            )
-            yield Hit(
-                f"{setting.path} is none, but was ignored: {sign}.", (of_setting(subject.request_call, setting), shown)
-            )
+    call, usage = subject.call, subject.response.usage
+    reasoning = next((item for item in subject.response.items if item.kind == "reasoning" and item.text.strip()), None)
+    if not (reasoning or (usage and usage.reasoning)) or (wanted := thinking_of(subject.request)).enabled is not False:
+        return
+    sign = "the answer holds reasoning"
+    if usage and usage.reasoning:
+        sign = f"{count_name(usage, 'reasoning')} is {usage.reasoning:,}"
+    shown = in_answer(call, reasoning.path, "reasoning", public=True) if reasoning else of_usage(call, "reasoning")
+    message = f"{wanted.switch} turns reasoning off, but was ignored: {sign}."
+    yield Hit(message, (*(of_setting(subject.request_call, setting) for setting in wanted.settings), shown))
 
 
 @ANSWER_RULES.rule(
@@ -326,7 +347,10 @@ def other_model_answered(subject: Subject) -> Iterator[Hit]:
     if severity := _model_mismatch(requested, answered, is_deployment="/deployments/" in subject.request_call.url):
         yield Hit(
             f"The request asks for the model {requested[:80]}, but {answered[:80]} answered.",
-            (in_request(subject.request_call, "model", requested), in_answer(subject.call, "model", answered)),
+            (
+                of_model(subject.request_call, requested),
+                in_answer(subject.call, response_adapter(subject.call).paths.model, answered),
+            ),
             cause=requested,
             severity=severity,
         )

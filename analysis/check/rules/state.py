@@ -12,8 +12,8 @@ from tapdiff.analysis.findings.evidence import in_answer, in_request, of_setting
 from tapdiff.analysis.findings.finding import Hit, Stage
 from tapdiff.analysis.findings.formatting import counted, quoted
 from tapdiff.analysis.metrics.token_estimates import whole_input
-from tapdiff.tap.model import Call, Item, Request
-from tapdiff.tap.protocols.registry import adapter
+from tapdiff.tap.model import ATTACHMENTS, Call, Item, Request
+from tapdiff.tap.protocols.usage import count_name
 
 _SIBLINGS_SEARCHED = 20  # keeps the check linear where thousands of calls fork from one response
 _OVERLAP_SHARE = 0.5  # a call that starts this early in another cannot have waited for it, even with inexact times
@@ -210,7 +210,11 @@ def two_history_links(subject: Subject, request: Request) -> Iterator[Hit]:
 @ANSWER_RULES.rule(
     "error",
     "server",
-    fix="Send the history in input, as this server does not keep it. If it is sent, raise the server's context size.",
+    fix="Raise the server's context size, or look for a gateway that trims the history.",
+    fixes={
+        "responses": "Send the history in input, as this server does not keep it. If it is sent, raise the server's "
+        "context size."
+    },
     stage=Stage.USAGE,
     explains=("input-tokens-jumped", "setting-not-applied", "input-not-counted"),
 )
@@ -235,7 +239,7 @@ def history_ignored(subject: Subject) -> Iterator[Hit]:
     link = turn.link if turn.chained else "The history that was sent"
     yield Hit(
         f"{link} seems to be ignored: this follow-up counts {usage.input:,} "
-        f"{adapter(usage.names).usage_fields['input']}, although the turn before had {before.input:,} "
+        f"{count_name(usage, 'input')}, although the turn before had {before.input:,} "
         "and then an answer.",
         (of_usage(parent.final, "input"), of_usage(subject.call, "input")),
         severity=None if turn.chained and usage.input < before.input else "warning",
@@ -257,6 +261,8 @@ def _should_grow(subject: Subject, turn: Turn, parent: Turn) -> bool:
         return False  # reasoning of unknown size, which counts until the user's next message
     if turn.chained:
         return _instructions(turn) == _instructions(parent)
+    if any(part.kind in ATTACHMENTS for item in turn.new_items if item.kind == "tool_result" for part in item.parts):
+        return False  # Gemini then counts the rest of the prompt in another way
     return now.items[: len(then.items)] == then.items
 
 

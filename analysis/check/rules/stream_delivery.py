@@ -2,18 +2,19 @@
 
 from collections.abc import Iterator
 
-from tapdiff.analysis.check.rules.registry import ANSWER_RULES, CALL_RULES, STREAM_RULES
+from tapdiff.analysis.check.rules.registry import ANSWER_RULES, CALL_RULES, OPENAI_PROTOCOLS, STREAM_RULES
 from tapdiff.analysis.check.rules.sdk_claims import crash_claim
 from tapdiff.analysis.check.stream_index import StreamIndex
 from tapdiff.analysis.check.subject import Subject
-from tapdiff.analysis.findings.evidence import at_event, in_event, in_header, in_request, missing_event
+from tapdiff.analysis.findings.evidence import at_event, at_url, in_event, in_header, in_request, missing_event
 from tapdiff.analysis.findings.finding import Evidence, Hit, Stage
 from tapdiff.analysis.findings.formatting import counted
 from tapdiff.tap.exchange import header
 from tapdiff.tap.model import Call, FramingError, Stream
 from tapdiff.tap.outcome import Outcome, identifier, outcome, silence_ms
 from tapdiff.tap.protocols.base import Feature
-from tapdiff.tap.protocols.registry import response_adapter
+from tapdiff.tap.protocols.gemini.adapter import asks_for_sse
+from tapdiff.tap.protocols.registry import request_adapter, response_adapter
 from tapdiff.tap.protocols.sse import DONE
 
 _NOTICEABLE_MS = 1000  # a shorter wait bothers no user
@@ -145,6 +146,7 @@ def _is_harmful(error: FramingError, stream: Stream) -> bool:
     "error",
     "server",
     fix="Put retry: and id: lines in a frame that has data. Send keep-alives as comments, in a stream without ids.",
+    protocols=OPENAI_PROTOCOLS,
 )
 def frame_without_data(call: Call, index: StreamIndex) -> Iterator[Hit]:
     """A frame has `event:`, `retry:` or `id:`, but no `data:` line.
@@ -163,6 +165,29 @@ def frame_without_data(call: Call, index: StreamIndex) -> Iterator[Hit]:
                 cause=field,
             )
             return
+
+
+@STREAM_RULES.rule(
+    "error",
+    "server",
+    fix="With alt=sse, send only data: frames that hold JSON. Without it, send one JSON array.",
+    protocols=("gemini",),
+)
+def stream_framing_wrong(call: Call, index: StreamIndex) -> Iterator[Hit]:
+    """A Gemini stream ends with `data: [DONE]`, or is a JSON array although the URL has `alt=sse`.
+
+    Google's SDKs read each frame as one JSON object, and raise on these. Server-sent events for a URL without
+    `alt=sse` are a warning: a client that waits for an array cannot parse them.
+    """
+    wants_sse, stream = asks_for_sse(call.url), index.stream
+    if marker := next((step for step in stream.steps if step.kind == "done"), None):
+        message = f"The stream has data: {DONE}, which Gemini does not send. Google's Python SDK raises on it."
+        yield Hit(message, (in_event(call, marker),), cause="marker")
+    elif wants_sse and stream.is_array:
+        yield Hit("The URL has alt=sse, but the answer is a JSON array.", (at_url(call),), cause="array")
+    elif call.value("stream") and not (wants_sse or stream.is_array):
+        message = "The URL has no alt=sse, but the answer is made of server-sent events, and is no JSON array."
+        yield Hit(message, (at_url(call),), cause="sse", severity="warning")
 
 
 @STREAM_RULES.rule("error", "server", fix="End every frame, also the last, with a blank line.")
@@ -241,7 +266,10 @@ def _held_in_part(call: Call, stream: Stream) -> str | None:
 
 
 @CALL_RULES.rule(
-    "error", "server", fix="Answer with an event stream when stream is true, and only then.", stage=Stage.STREAM
+    "error",
+    "server",
+    fix="Answer with an event stream when the request asks for one, and only then.",
+    stage=Stage.STREAM,
 )
 def stream_setting_ignored(subject: Subject) -> Iterator[Hit]:
     """A request for a stream got one JSON body, or a request for none got a stream.
@@ -252,14 +280,15 @@ def stream_setting_ignored(subject: Subject) -> Iterator[Hit]:
     if not (call.generates and call.answered and call.request) or call.socket:
         return
     wanted, content_type = subject.value("stream") is True, header(call.response_headers, "content-type")
+    path = request_adapter(call).path_of("stream") or "stream"
     # Some recorders keep the answer that a stream added up to, in place of its events.
     if wanted == (call.stream is not None) or (wanted and "json" not in (content_type or "")):
         return
     yield Hit(
-        "The request has stream: true, but the answer is one JSON body and no text/event-stream."
+        f"The request has {path}: true, but the answer is one JSON body and no text/event-stream."
         if wanted
         else "The request does not ask for a stream, but the answer is a text/event-stream and no JSON body.",
-        (in_request(call, "stream", str(wanted).lower(), public=True), in_header(call, "content-type", content_type)),
+        (in_request(call, path, str(wanted).lower(), public=True), in_header(call, "content-type", content_type)),
         cause=str(wanted),
     )
 
@@ -286,8 +315,9 @@ def stream_mislabelled(call: Call, index: StreamIndex) -> Iterator[Hit]:
     The Python and Node SDKs read it anyway. Browsers and stricter clients refuse it, and proxies buffer it.
     """
     content_type = header(call.response_headers, "content-type")
+    is_sse = not (call.socket or index.stream.is_array)
     # What has no slash is a test suite's placeholder.
-    if content_type and "/" in content_type and "event-stream" not in content_type.lower() and not call.socket:
+    if is_sse and content_type and "/" in content_type and "event-stream" not in content_type.lower():
         yield Hit(
             f"The stream's content-type is {content_type[:60]}, not text/event-stream.",
             (in_header(call, "content-type", content_type),),

@@ -1,4 +1,4 @@
-"""What each Responses event carries: its type, its required fields and its ids."""
+"""What each Responses or Messages event carries: its type, its required fields and its ids."""
 
 from collections.abc import Iterator
 from datetime import UTC, datetime
@@ -10,13 +10,15 @@ from tapdiff.analysis.check.rules.sdk_claims import crash_claim
 from tapdiff.analysis.check.rules.stream_order import id_change
 from tapdiff.analysis.check.stream_index import StreamIndex
 from tapdiff.analysis.findings.evidence import in_answer, in_event
-from tapdiff.analysis.findings.finding import ABSENT, Hit
+from tapdiff.analysis.findings.finding import ABSENT, Hit, Severity
 from tapdiff.analysis.findings.formatting import counted, listed
 from tapdiff.tap.exchange import header
 from tapdiff.tap.model import Call, Step
+from tapdiff.tap.protocols.anthropic.grammar import GRAMMAR as MESSAGES_GRAMMAR
 from tapdiff.tap.protocols.responses.events import EVENTS, UNPLACED
 from tapdiff.tap.protocols.routes import address
 
+_TYPED_EVENTS = ("responses", "anthropic")
 _rule = partial(STREAM_RULES.rule, protocols=("responses",))
 
 # Open Responses' names for response.reasoning_text.*. The reader understands them, but OpenAI's SDKs do not.
@@ -32,6 +34,9 @@ _MINOR_FIELDS = {
     "response.model",
     "response.created_at",
     "response.output",
+    "message.id",
+    "message.model",
+    "message.role",
 }
 # The fields without which the Python SDK's helper raises, by the event that lacks them.
 _PYTHON_NEEDS = {
@@ -55,9 +60,10 @@ def on_codex_backend(call: Call) -> bool:
     return "/codex/" in address(call.url).path or header(call.request_headers, "chatgpt-account-id") is not None
 
 
-@_rule(
+@STREAM_RULES.rule(
     "error",
     "server",
+    protocols=_TYPED_EVENTS,
     fix="Send every field that the event's type requires. Until then, read the raw events without a stream helper.",
     explains=("sequence-number-missing", "answer-field-missing"),
 )
@@ -74,7 +80,8 @@ def event_field_missing(call: Call, index: StreamIndex) -> Iterator[Hit]:
     fields = sorted(first_without, key=lambda name: (first_without[name].position, name))
     claim = crash_claim(call, python=_crashes_python(index), node=not _NODE_NEEDS.isdisjoint(fields))
     types = dict.fromkeys("a frame with no type" if step.type == "untyped" else step.type for step in lacking)
-    unnumbered = " They have no sequence_number either." if all(step.sequence is None for step in index.steps) else ""
+    numbers = [step.sequence for step in index.steps if step.type in EVENTS or step.sequence is not None]
+    unnumbered = " They have no sequence_number either." if set(numbers) == {None} else ""
     yield Hit(
         f"Required fields are missing or empty in {counted(sum(step.count for step in lacking), 'event')}: "
         f"{listed(fields)}, in {listed(types, most=4)}.{unnumbered}{claim}",
@@ -203,14 +210,19 @@ def _final_id_change(call: Call, index: StreamIndex, end: Step) -> Iterator[Hit]
                 return
 
 
-@_rule("warning", "server", fix="Give each frame an event: line that equals the type in its data.")
+@STREAM_RULES.rule(
+    "warning", "server", fix="Give each frame an event: line that equals the type in its data.", protocols=_TYPED_EVENTS
+)
 def event_name_wrong(call: Call, index: StreamIndex) -> Iterator[Hit]:
     """A frame's `event:` line is not the `type` in its data.
 
-    The official Python and Node SDKs go by `type`. Clients that listen by event name miss the event. Several gateways
-    send no `event:` lines at all. In a pasted stream, which may have lost them, that is a note.
+    OpenAI's SDKs go by `type`. Clients that listen by event name miss the event. Several gateways send no `event:`
+    lines at all. On Messages that is an error, as Anthropic's SDKs skip such frames. In a pasted stream, which may have
+    lost the lines, it is a note.
     """
-    misnamed = [step for step in index.steps if step.event_name is not None and step.type in EVENTS]
+    is_messages = call.response.protocol == "anthropic"
+    known = MESSAGES_GRAMMAR.events if is_messages else EVENTS
+    misnamed = [step for step in index.steps if step.event_name is not None and step.type in known]
     if not call.url:  # pasting may leave spaces at the ends of lines
         misnamed = [step for step in misnamed if (step.event_name or "").strip() != step.type]
     if not misnamed or call.socket:
@@ -220,7 +232,8 @@ def event_name_wrong(call: Call, index: StreamIndex) -> Iterator[Hit]:
         yield Hit(message, (in_event(call, step, "event:", step.event_name),), cause="differs")
     else:
         message = "Frames have no event: line, so clients that listen by event name see nothing."
-        yield Hit(message, (in_event(call, misnamed[0], "event:", ABSENT),), severity=None if call.url else "note")
+        severity: Severity = "note" if not call.url else "error" if is_messages else "warning"
+        yield Hit(message, (in_event(call, misnamed[0], "event:", ABSENT),), severity=severity)
 
 
 @_rule("warning", "server", fix="Use OpenAI's name for the event, or send it as an SSE comment.")

@@ -7,7 +7,7 @@ from itertools import pairwise
 
 from tapdiff.analysis.check.grammar_walker import Violation
 from tapdiff.analysis.check.rules.registry import STREAM_RULES
-from tapdiff.analysis.check.rules.sdk_claims import crash_claim
+from tapdiff.analysis.check.rules.sdk_claims import vendor_crash_claim
 from tapdiff.analysis.check.stream_index import StreamIndex
 from tapdiff.analysis.findings.evidence import at_url, in_event, missing_event
 from tapdiff.analysis.findings.finding import Evidence, Hit, Rule, Stage
@@ -36,7 +36,7 @@ def _hit(call: Call, index: StreamIndex, violation: Violation) -> Hit:
     python = includes(illegal.crashes_python, step.type) and not _another_takes_its_place(index, violation)
     node = includes(illegal.crashes_node, step.type)
     return Hit(
-        message + crash_claim(call, python=python, node=node),
+        message + vendor_crash_claim(call, python=python, node=node),
         _evidence(call, violation),
         cause=f"{element.name} {violation.input}",
         severity="warning" if violation.minor else None,
@@ -80,11 +80,16 @@ _TABLE_RULES = [
         "stream-start-missing",
         "error",
         "server",
-        explanation="""A Responses stream does not begin with `response.created`.
+        explanation="""A stream does not begin with `response.created`, or on Messages with `message_start`.
 
         The official stream helpers build the response from that event, and refuse any other first, even `keepalive`. A
         resumed stream starts in the middle, and is not held to this.""",
-        fix="Open every stream with response.created.",
+        fix="Begin every stream with its opening event.",
+        fixes={
+            "responses": "Open every stream with response.created.",
+            "anthropic": "Open every stream with message_start.",
+        },
+        explains=("usage-missing:count",),  # message_start holds the input tokens
     ),
     Rule(
         "events-after-end",
@@ -111,11 +116,15 @@ _TABLE_RULES = [
         "item-never-announced",
         "error",
         "server",
-        explanation="""Events arrive for an item that `response.output_item.added` has not announced.
+        explanation="""Events arrive for an item before its `response.output_item.added` or `content_block_start`.
 
         Clients have nowhere to put the deltas. An item that comes whole, in `response.output_item.done` alone, is a
         warning.""",
-        fix="Send response.output_item.added for each item before any other event about it.",
+        fix="Announce each item before any other event about it.",
+        fixes={
+            "responses": "Send response.output_item.added for each item before any other event about it.",
+            "anthropic": "Send content_block_start for each block before any other event about it.",
+        },
         explains=("part-never-announced", "output-index-wrong", "event-out-of-order"),
     ),
     Rule(
@@ -126,7 +135,10 @@ _TABLE_RULES = [
 
         Clients drop it, or show it to the user. Reasoning that is streamed into another item is a warning, and so is
         a part that has the wrong type only when it is closed.""",
-        fix="Stream each item with the events of its own type, under its own output_index and item_id.",
+        fix="Stream each item or block with the events of its own type, under its own index.",
+        fixes={
+            "responses": "Stream each item with the events of its own type, under its own output_index and item_id."
+        },
         root_cause=True,
         explains=("part-never-announced", "final-output-differs"),
     ),
@@ -139,6 +151,7 @@ _TABLE_RULES = [
         The stream helpers index into the item's content, and find nothing there. The same gap in a reasoning summary is
         a warning.""",
         fix="Announce each part before its text, and give the text events that part's index.",
+        protocols=("responses",),
         root_cause=True,
         explains=("event-out-of-order",),
     ),
@@ -150,7 +163,11 @@ _TABLE_RULES = [
 
         A client that acts on a `.done` event has acted on less than the whole. Where only the `.done` events are
         swapped, nothing is lost, and it is a warning. Items may interleave.""",
-        fix="Send an item's events in order: added, deltas, the text's done, the part's done, the item's done.",
+        fix="Send all deltas of an item or block before the event that closes it.",
+        fixes={
+            "responses": "Send an item's events in order: added, deltas, the text's done, the part's done, the "
+            "item's done."
+        },
         explains=("stream-text-differs",),
     ),
     Rule(
@@ -161,7 +178,8 @@ _TABLE_RULES = [
 
         Clients keep items by this index, so text and arguments land in the wrong one. An index that only skips a number
         is a warning.""",
-        fix="Give each item the next output_index, from 0, and keep it in all of that item's events.",
+        fix="Give each item or block the next index, from 0, and keep it in all of its events.",
+        fixes={"responses": "Give each item the next output_index, from 0, and keep it in all of that item's events."},
         root_cause=True,
         explains=("stream-id-changed", "event-repeated"),
     ),
@@ -177,12 +195,16 @@ def _illegal_transitions(call: Call, index: StreamIndex) -> list[tuple[str, Hit]
 @STREAM_RULES.rule(
     "error",
     "server",
-    fix="Retry or fall back only before the first event is sent. After that, end the stream with response.failed.",
+    fix="Retry or fall back only before the first event is sent. After that, end the stream with an error event.",
+    fixes={
+        "responses": "Retry or fall back only before the first event is sent. After that, end the stream with "
+        "response.failed."
+    },
     root_cause=True,
     explains=("stream-id-changed", "final-output-differs", "text-doubled"),
 )
 def stream_restarted(call: Call, index: StreamIndex) -> Iterator[Hit]:
-    """A second `response.created` comes in the middle of the output.
+    """A second `response.created` or `message_start` comes in the middle of the output.
 
     A gateway retried or fell back after it had passed events on, so the app gets the start of one answer and then the
     whole of another.
@@ -200,7 +222,8 @@ def id_change(steps: tuple[Step, ...]) -> tuple[Step, Step] | None:
 @STREAM_RULES.rule(
     "error",
     "server",
-    fix="Close every text, part and item with its .done event before the end.",
+    fix="Close every item or block before the end.",
+    fixes={"responses": "Close every text, part and item with its .done event before the end."},
     symptom_of=(Stage.STREAM,),
     explains=("sequence-broken",),
 )

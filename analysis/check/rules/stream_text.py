@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 from itertools import pairwise
 
-from tapdiff.analysis.check.rules.registry import STREAM_RULES
+from tapdiff.analysis.check.rules.registry import OPENAI_PROTOCOLS, STREAM_RULES
 from tapdiff.analysis.check.rules.stream_order import sequence_break
 from tapdiff.analysis.check.stream_index import StreamIndex
 from tapdiff.analysis.conversation.canonical import canonical_json
@@ -12,6 +12,8 @@ from tapdiff.analysis.findings.evidence import at_event
 from tapdiff.analysis.findings.finding import Evidence, Hit, Stage
 from tapdiff.analysis.findings.formatting import counted, first_difference, quoted, quoted_difference
 from tapdiff.tap.model import Call, Stream, StreamedText, TextVersion
+from tapdiff.tap.protocols.base import Feature
+from tapdiff.tap.protocols.registry import response_adapter
 
 LONG_TEXT = 40  # characters; a text this long does not repeat by chance
 _FEW_DISTINCT_CHARACTERS = 6  # as in "hahaha", which repeats on purpose
@@ -65,6 +67,7 @@ def _lost_events(index: StreamIndex) -> str:
     "error",
     "server",
     fix="Make the deltas, the .done events and the final output from one and the same text.",
+    protocols=OPENAI_PROTOCOLS,
     symptom_of=(Stage.STREAM,),
     explains=("sequence-broken", "message-repeated", "spaces-lost"),
 )
@@ -103,7 +106,10 @@ def _same_arguments(one: str, another: str) -> bool:
 @STREAM_RULES.rule(
     "error",
     "server",
-    fix="Send each piece of text in exactly one delta. The whole text belongs in the .done event only.",
+    fix="Send each piece of text in exactly one delta.",
+    fixes={
+        "responses": "Send each piece of text in exactly one delta. The whole text belongs in the .done event only."
+    },
     explains=(
         "stream-text-differs",
         "sequence-broken",
@@ -120,7 +126,7 @@ def text_doubled(call: Call, index: StreamIndex) -> Iterator[Hit]:
     already held it. An app that joins them shows doubled text, or gets arguments that are not JSON.
     """
     for text in index.stream.texts:
-        if not (how := _doubling(text)):
+        if not (how := _doubling(text, call)):
             continue
         (deltas, joined), *others = text.each_version()
         confirmed = any(other != joined for _, other in others)
@@ -134,10 +140,11 @@ def text_doubled(call: Call, index: StreamIndex) -> Iterator[Hit]:
             return
 
 
-def _doubling(text: StreamedText) -> str | None:
+def _doubling(text: StreamedText, call: Call) -> str | None:
     """Return a clause on how the deltas hold their text more than once, if they plainly do."""
     if text.prefilled and text.deltas:
-        return "the .added event that announces it is not empty, and clients append the deltas to what it holds"
+        opener = ".added" if response_adapter(call).has(Feature.ITEM_IDS) else "opening"
+        return f"the {opener} event that announces it is not empty, and clients append the deltas to what it holds"
     if text.resent:
         return "the last delta repeats the whole text"
     if text.extensions >= _CUMULATIVE_DELTAS and text.extensions + text.repeats >= text.deltas - 1:
@@ -160,7 +167,7 @@ def text_never_streamed(call: Call, index: StreamIndex) -> Iterator[Hit]:
     An app that goes by the deltas gets nothing, or gets it only when all is written.
     """
     undivided = [text for text in index.stream.texts if text.deltas <= 1]
-    if not undivided or index.resumed or _parts_unnumbered(index):
+    if not undivided or index.resumed or _parts_unnumbered(index) or response_adapter(call).has(Feature.LONG_DELTAS):
         return
     # The model writes nothing for empty arguments, or for a call that its program makes.
     written = {

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from tapdiff.analysis.check.rules.registry import ANSWER_RULES
+from tapdiff.analysis.check.rules.registry import ANSWER_RULES, OPENAI_PROTOCOLS
 from tapdiff.analysis.check.rules.stream_text import LONG_TEXT, describe_difference, in_version, is_varied
 from tapdiff.analysis.check.subject import Subject
 from tapdiff.analysis.findings.evidence import in_answer
@@ -27,7 +27,10 @@ _EXCERPT_MARGIN = 20  # characters to show on each side of a garbled one
 
 
 @ANSWER_RULES.rule(
-    "error", "server", fix="Leave output_text out of the body, or make it the output items' text, joined."
+    "error",
+    "server",
+    fix="Leave output_text out of the body, or make it the output items' text, joined.",
+    protocols=("responses",),
 )
 def output_text_differs(subject: Subject) -> Iterator[Hit]:
     """A top-level `output_text` is not the text of the output items.
@@ -169,12 +172,16 @@ def reasoning_in_text(subject: Subject) -> Iterator[Hit]:
         reasoning = "".join([part.text for part in item.parts]).strip() if item.kind == "reasoning" else ""
         if len(reasoning) >= LONG_TEXT and subject.response.output_text.lstrip().startswith(reasoning):
             evidence = in_answer(subject.call, item.path, quoted(reasoning))
-            yield Hit(f"The reasoning in {item.path} leaks into output_text, which begins with it.", (evidence,))
+            whole = response_adapter(subject.call).paths.text.rpartition(".")[2]
+            yield Hit(f"The reasoning in {item.path} leaks into {whole}, which begins with it.", (evidence,))
             return
 
 
 @ANSWER_RULES.rule(
-    "warning", "server", fix="Count start_index and end_index in characters, from the start of the part's own text."
+    "warning",
+    "server",
+    fix="Count start_index and end_index in characters, from the start of the part's own text.",
+    protocols=OPENAI_PROTOCOLS,
 )
 def citation_misplaced(subject: Subject) -> Iterator[Hit]:
     """A citation's `start_index` and `end_index` are reversed, or lie outside its text.

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable, Iterator
 
 from tapdiff.analysis.check.rules.ids import first_duplicate
-from tapdiff.analysis.check.rules.registry import ANSWER_RULES
+from tapdiff.analysis.check.rules.registry import ANSWER_RULES, OPENAI_PROTOCOLS
 from tapdiff.analysis.check.schema_validation import violation
 from tapdiff.analysis.check.subject import Subject
 from tapdiff.analysis.findings.evidence import how_it_finished, in_answer, in_request, of_setting
@@ -15,7 +15,7 @@ from tapdiff.tap.protocols import wire
 from tapdiff.tap.protocols.base import Feature
 from tapdiff.tap.protocols.registry import response_adapter
 
-_FUNCTIONS = ("function", "function_call")
+_TOOLSETS = re.compile("toolset|computerUse")  # types of tool that stand for functions which the request does not list
 _HOSTED = ("web_search", "file_search", "code_interpreter", "image_generation")
 _CALL_MARKUP = re.compile(
     r"<tool_call>|\[TOOL_CALLS\]|<\|python_tag\|>|<function[= ]|invoke name=|to=functions\.|tool.call.begin"
@@ -26,7 +26,7 @@ _NAME_WITHIN = 300  # characters from the start of a call's markup, which may fi
 
 
 def _function_calls(subject: Subject) -> list[Item]:
-    return [item for item in subject.response.items if item.kind == "tool_call" and item.wire_type in _FUNCTIONS]
+    return [item for item in subject.response.items if item.is_function_call]
 
 
 def _is_legacy(call: Item) -> bool:
@@ -51,12 +51,13 @@ def tool_call_incomplete(subject: Subject) -> Iterator[Hit]:
 
     The app cannot run it, or cannot say which call a result belongs to.
     """
-    key = response_adapter(subject.call).paths.call_id
-    calls = _function_calls(subject)
-    if item := next((item for item in calls if not item.name or not (item.call_id or _is_legacy(item))), None):
+    api, calls = response_adapter(subject.call), _function_calls(subject)
+    key, needs_ids = api.paths.call_id, not api.has(Feature.OPTIONAL_CALL_IDS)
+    incomplete = (item for item in calls if not item.name or (needs_ids and not (item.call_id or _is_legacy(item))))
+    if item := next(incomplete, None):
         lacking = key if item.name else "name"
         message = f"The call in {item.path} has no {lacking}."
-        yield Hit(message, (in_answer(subject.call, f"{item.path}.{lacking}"),), cause="absent")
+        yield Hit(message, (in_answer(subject.call, item.path_of(lacking)),), cause="absent")
     elif pair := first_duplicate(calls, lambda item: item.call_id and (item.choice, item.call_id)):
         yield Hit(
             f"The call to {pair[1].name} in {pair[1].path} has a duplicate {key}: {pair[0].path} has the same.",
@@ -95,7 +96,8 @@ def tool_call_id_reused(subject: Subject) -> Iterator[Hit]:
         earlier = {item.call_id: item for item in parent.output if item.kind == "tool_call" and item.call_id}
         if item := next((item for item in _function_calls(subject) if item.call_id in earlier), None):
             yield Hit(
-                f"The call to {item.name} has a duplicate call_id, which call #{parent.call.number} already used.",
+                f"The call to {item.name} has a duplicate {response_adapter(subject.call).paths.call_id}, "
+                f"which call #{parent.call.number} already used.",
                 (
                     in_answer(parent.final, earlier[item.call_id or ""].path, item.call_id),
                     in_answer(subject.call, item.path, item.call_id),
@@ -119,6 +121,8 @@ def undeclared_tool_called(subject: Subject) -> Iterator[Hit]:
     for item in _function_calls(subject):
         if not item.name or _declared(tools, item.name):
             continue
+        if "cached_content" in subject.settings or any(_TOOLSETS.search(tool.kind) for tool in tools):
+            return
         loaded_earlier = turn and turn.chained and (not turn.past_known or _loads_tools(turn.inherited()))
         if loaded_earlier or _loads_tools(subject.response.items):
             return
@@ -129,7 +133,7 @@ def undeclared_tool_called(subject: Subject) -> Iterator[Hit]:
             f"The model calls {item.name[:80]}, which is not among the request's tools ({declared}).",
             (
                 in_request(subject.request_call, "tools", declared, public=True),
-                in_answer(subject.call, f"{item.path}.name", item.name),
+                in_answer(subject.call, item.path_of("name"), item.name),
             ),
             cause=item.name,
             party="server" if mangled else None,
@@ -141,6 +145,7 @@ def undeclared_tool_called(subject: Subject) -> Iterator[Hit]:
     "server",
     fix="Give a call back in the form in which its tool was declared. A gateway that turns tools into plain functions "
     "must undo that in the answer.",
+    protocols=OPENAI_PROTOCOLS,
     explains=("tool-arguments-not-json",),
 )
 def tool_call_in_wrong_form(subject: Subject) -> Iterator[Hit]:
@@ -180,8 +185,13 @@ def _loads_tools(items: Iterable[Item]) -> bool:
 @ANSWER_RULES.rule(
     "error",
     "model",
-    fix="Set strict to true on the tool, and have the app answer bad arguments with an error. If they are doubled or "
-    "empty, look at the server's tool parser.",
+    fix="Have the app answer bad arguments with an error. If they are doubled or empty, look at the server's tool "
+    "parser.",
+    fixes=dict.fromkeys(
+        OPENAI_PROTOCOLS,
+        "Set strict to true on the tool, and have the app answer bad arguments with an error. If they are doubled or "
+        "empty, look at the server's tool parser.",
+    ),
 )
 def tool_arguments_not_json(subject: Subject) -> Iterator[Hit]:
     """A function call's `arguments` are not one JSON object.
@@ -207,7 +217,7 @@ def tool_arguments_not_json(subject: Subject) -> Iterator[Hit]:
             fault = "are JSON, but no object" + (": they are encoded twice" if type(value) is str else "")
         yield Hit(
             f"The arguments of the call to {item.name} {fault}.",
-            (in_answer(subject.call, f"{item.path}.arguments", quoted(text)),),
+            (in_answer(subject.call, item.path_of("arguments"), quoted(text)),),
             cause=item.name or "",
             severity="warning" if needs_none else None,
             party="server" if several or not text or type(value) is str else None,
@@ -233,7 +243,7 @@ def tool_arguments_break_schema(subject: Subject) -> Iterator[Hit]:
         if fault := violation(tool.parameters or "", item.arguments):
             yield Hit(
                 f"The arguments for {item.name} break its {'strict ' if tool.strict else ''}schema: {fault}.",
-                (in_answer(subject.call, f"{item.path}.arguments", quoted(item.arguments)),),
+                (in_answer(subject.call, item.path_of("arguments"), quoted(item.arguments)),),
                 cause=item.name or "",
                 severity=None if tool.strict else "warning",
                 party=None if tool.strict else "model",
@@ -260,20 +270,14 @@ def tool_choice_ignored(subject: Subject) -> Iterator[Hit]:
     called = listed(item.name or item.wire_type or "" for item in calls) or "no tool"
     if (choice := settings.get("tool_choice")) and (demand := _unmet_choice(choice.meaning, calls, answer.items)):
         yield Hit(
-            f"tool_choice {demand}, but the model called {called}.",
-            (
-                of_setting(subject.request_call, choice),
-                in_answer(subject.call, _tool_calls_path(subject), called, public=True),
-            ),
+            f"{choice.path} {demand}, but the model called {called}.",
+            (of_setting(subject.request_call, choice), in_answer(subject.call, _tool_calls_path(subject), called, public=True)),
             cause="tool_choice",
         )
-    if len(calls) > 1 and subject.value("parallel_tool_calls") is False:
+    if len(calls) > 1 and (parallel := settings.get("parallel_tool_calls")) and parallel.meaning is False:
         yield Hit(
-            f"parallel_tool_calls is false, but the answer has {counted(len(calls), 'call')}: {called}.",
-            (
-                of_setting(subject.request_call, settings["parallel_tool_calls"]),
-                in_answer(subject.call, calls[1].path, called, public=True),
-            ),
+            f"{parallel.path} is {parallel.json}, but the answer has {counted(len(calls), 'call')}: {called}.",
+            (of_setting(subject.request_call, parallel), in_answer(subject.call, calls[1].path, called, public=True)),
             cause="parallel_tool_calls",
         )
     hosted = [item for item in answer.items if item.kind == "hosted" and item.wire_type != "mcp_list_tools"]
@@ -315,7 +319,7 @@ def _unmet_choice(choice: object, calls: list[Item], items: tuple[Item, ...]) ->
         case "none" if calls:
             return "is none"
         case "required" | {"type": "allowed_tools", "mode": "required"} if not calls:
-            return None if any(item.kind in ("hosted", "tool_call") for item in items) else "is required"
+            return None if any(item.kind in ("hosted", "tool_call") for item in items) else "makes a call required"
         case {"type": "function" | "custom", "name": str(name)} if {item.name for item in calls} != {name}:
             return f"names {name}"
         case {"type": str(kind)} if kind.startswith(_HOSTED) and all(item.kind != "hosted" for item in items):
@@ -348,29 +352,43 @@ def tool_call_left_in_text(subject: Subject) -> Iterator[Hit]:
         text, place = "".join([item.text for item in answer.items if item.kind == "reasoning"]), "reasoning"
     found = _CALL_MARKUP.search(text)
     if found and (tool := next((t for t in tools if t.name and t.name in text[found.start() :][:_NAME_WITHIN]), None)):
+        api = response_adapter(subject.call)
         markup = "JSON" if found[0].endswith('"') else "code" if found[0].endswith("(") else found[0].strip()
         yield Hit(
             f"A call to {tool.name} came back as {markup} in the {place}, "
-            + ("as well as in its parsed form." if parsed else "and not as a function_call or in tool_calls."),
+            + (
+                "as well as in its parsed form."
+                if parsed
+                else f"and not as a {api.terms.tool_call} in {api.paths.tool_calls}."
+            ),
             (in_answer(subject.call, answer.items[-1].path, quoted(text[found.start() :])),),
             severity="warning" if found.start() or parsed else None,
         )
 
 
-@ANSWER_RULES.rule("error", "server", fix="Send finish_reason tool_calls when there are tool calls, and only then.")
+@ANSWER_RULES.rule(
+    "error",
+    "server",
+    fix="Give a tool call as the reason why an answer ended when it has one, and only then.",
+    fixes={"chat": "Send finish_reason tool_calls when there are tool calls, and only then."},
+)
 def finish_reason_wrong(subject: Subject) -> Iterator[Hit]:
-    """Chat's `finish_reason` is `tool_calls` with no call, or `stop` with one.
+    """`finish_reason` or `stop_reason` says that tools were called and there is no call, or the reverse.
 
-    The first means that a call was lost. With the second, agents that go by `finish_reason` stop without running the
-    tool, which is a warning. A forced `tool_choice` normally ends in `stop`.
+    The first means that a call was lost. With the second, agents that go by that field stop without running the
+    tool, which is a warning. On Chat, a forced `tool_choice` normally ends in `stop`.
     """
     answer, call = subject.response, subject.call
-    if not response_adapter(call).has(Feature.TOOL_CALL_FINISH) or any(item.choice for item in answer.items):
+    api = response_adapter(call)
+    if not api.has(Feature.TOOL_CALL_FINISH) or any(item.choice for item in answer.items):
         return
-    if answer.wire_finish == "tool_calls" and answer.finish == "stop":
-        evidence = (how_it_finished(call), in_answer(call, _tool_calls_path(subject), ABSENT))
-        yield Hit("finish_reason is tool_calls, but the message has no tool call.", evidence, cause="lost")
-    free_choice = call.request is not None and subject.value("tool_choice") in (None, "auto")
-    if answer.wire_finish == "stop" and answer.finish == "tool_calls" and free_choice:
-        message = "The message has tool_calls, but finish_reason is stop."
-        yield Hit(message, (how_it_finished(call),), severity="warning")
+    ending = f"{api.paths.finish.rpartition('.')[2]} is {answer.wire_finish}"
+    if answer.wire_finish == api.wire_finishes["tool_calls"] and answer.finish == "stop":
+        if not any(item.kind == "hosted" for item in answer.items):
+            evidence = (how_it_finished(call), in_answer(call, _tool_calls_path(subject), ABSENT))
+            yield Hit(f"{ending}, but the message has no {api.terms.tool_call}.", evidence, cause="lost")
+    elif answer.wire_finish == api.wire_finishes["stop"] and answer.finish == "tool_calls" and call.request:
+        choice = subject.settings.get("tool_choice")
+        if choice is None or choice.meaning == "auto":
+            message = f"The message has a {api.terms.tool_call} in {api.paths.tool_calls}, but {ending}."
+            yield Hit(message, (how_it_finished(call),), severity="warning")

@@ -1,10 +1,12 @@
 """Whether every tool call in a request's history has its one result, in the right place."""
 
+from collections import defaultdict, deque
 from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
 from tapdiff.analysis.check.api_errors import error_is, error_names, has_error, refused_over, with_refusal
 from tapdiff.analysis.check.error_signatures import ErrorKind
-from tapdiff.analysis.check.rules.registry import REQUEST_RULES
+from tapdiff.analysis.check.rules.registry import OPENAI_PROTOCOLS, REQUEST_RULES
 from tapdiff.analysis.check.subject import Subject
 from tapdiff.analysis.findings.evidence import (
     in_answer,
@@ -13,11 +15,11 @@ from tapdiff.analysis.findings.evidence import (
 from tapdiff.analysis.findings.finding import ABSENT, Evidence, Hit, Severity
 from tapdiff.analysis.findings.formatting import listed
 from tapdiff.tap.model import Call, Item, Request
-from tapdiff.tap.protocols.base import Feature
+from tapdiff.tap.protocols.base import Adapter, Feature
 from tapdiff.tap.protocols.registry import adapters, request_adapter
 
-# Calls that only the app can answer. A server runs some of the others itself.
-_APP_CALLS = ("function", "custom", "function_call", "custom_tool_call", "computer_call", "apply_patch_call")
+# Calls that only the app can answer, beside those of functions. A server runs some of the others itself.
+_APP_CALLS = ("custom", "custom_tool_call", "computer_call", "apply_patch_call")
 _SHOWN_ID_LENGTH = 80  # some gateways pack a signature of thousands of characters into an id
 
 
@@ -61,7 +63,11 @@ def _refused(call: Call, item: Item) -> bool:
 @REQUEST_RULES.rule(
     "error",
     "app",
-    fix="Answer a call with its call_id, and send the call itself before it, or link to the response that made it.",
+    fix="Send each result after the call that it answers, with the id or name that the call has.",
+    fixes=dict.fromkeys(
+        OPENAI_PROTOCOLS,
+        "Answer a call with its call_id, and send the call itself before it, or link to the response that made it.",
+    ),
     root_cause=True,
     explains=("tool-call-unanswered", "previous-response-id-stale"),
 )
@@ -76,6 +82,9 @@ def tool_result_without_call(subject: Subject, request: Request) -> Iterator[Hit
     if not results:
         return
     call, turn = subject.call, subject.turn
+    if request_adapter(call).has(Feature.OPTIONAL_CALL_IDS):
+        yield from _result_of_no_name(subject)
+        return
     known = {item.call_id for item in _recent(subject) if item.kind == "tool_call"}
     if all(item.call_id in known for item in results):
         return
@@ -96,6 +105,36 @@ def tool_result_without_call(subject: Subject, request: Request) -> Iterator[Hit
         )
         yield with_refusal(hit, call, _refused(call, result))
         return
+
+
+class _Unpaired(NamedTuple):
+    calls: list[Item]
+    results: list[Item]
+
+
+def _pair_by_name(items: Sequence[Item]) -> _Unpaired:
+    """Return what is left when each result answers the earliest waiting call of the same name."""
+    waiting: dict[str | None, deque[Item]] = defaultdict(deque)
+    results = []
+    for item in items:
+        if item.kind == "tool_call":
+            waiting[item.name].append(item)
+        elif item.kind == "tool_result" and waiting[item.name]:
+            waiting[item.name].popleft()
+        elif item.kind == "tool_result":
+            results.append(item)
+    return _Unpaired([call for calls in waiting.values() for call in calls], results)
+
+
+def _result_of_no_name(subject: Subject) -> Iterator[Hit]:
+    call, terms = subject.call, request_adapter(subject.call).terms
+    if _saw_every_call(subject) and (results := _pair_by_name(subject.first_sent).results):
+        result = results[0]
+        message = (
+            f"{result.path} is a {terms.tool_result} whose name matches no unanswered {terms.tool_call} before it."
+        )
+        hit = Hit(message, (in_request(call, result.path_of("name"), result.name or ABSENT),))
+        yield with_refusal(hit, call, _refused(call, result))
 
 
 def _saw_every_call(subject: Subject) -> bool:
@@ -136,30 +175,34 @@ def tool_call_unanswered(subject: Subject, request: Request) -> Iterator[Hit]:
     Apps that were written for one call a turn answer only the first of several parallel calls.
     """
     call, recent = subject.call, _recent(subject)
-    calls = [item for item in recent if item.kind == "tool_call" and item.wire_type in _APP_CALLS and item.call_id]
-    answered = {item.call_id for item in recent if item.kind == "tool_result"} if calls else ()
-    waiting = [item for item in calls if item.call_id not in answered and _awaits_result(subject, item)]
+    api = request_adapter(call)
+    by_name = api.has(Feature.OPTIONAL_CALL_IDS)
+    waiting = _pair_by_name(recent).calls if by_name else _unanswered_by_id(subject, recent)
     if waiting and not any(item.kind == "reference" for item in recent):
         first, parent = waiting[0], subject.parent
         if parent and _is_stored_output(subject, first):
             evidence = in_answer(parent.final, first.path, first.call_id)
         else:
-            evidence = in_request(call, first.path, first.call_id)
+            evidence = in_request(call, first.path, first.call_id or first.name)
         tools = listed(dict.fromkeys(item.name or "a tool" for item in waiting))
         ids = listed((str(item.call_id)[:_SHOWN_ID_LENGTH] for item in waiting), most=3)
-        message = (
-            f"No {request_adapter(call).terms.tool_result} answers the call to {tools} with {_id_key(call)} {ids}."
-        )
+        which = f"in {first.path}" if by_name else f"with {_id_key(call)} {ids}"
+        message = f"No {api.terms.tool_result} answers the call to {tools} {which}."
         yield with_refusal(Hit(message, (evidence,), calls=(call,)), call, _refused(call, first))
     elif error_is(call, ErrorKind.TOOL_RESULT_MISSING):
-        terms = request_adapter(call).terms
-        message = f"The stored history has a {terms.tool_call} that no {terms.tool_result} answers."
+        message = f"The stored history has a {api.terms.tool_call} that no {api.terms.tool_result} answers."
         yield with_refusal(Hit(message, ()), call, refused=True)
+
+
+def _unanswered_by_id(subject: Subject, recent: Sequence[Item]) -> list[Item]:
+    calls = [item for item in recent if item.call_id and (item.is_function_call or item.wire_type in _APP_CALLS)]
+    answered = {item.call_id for item in recent if item.kind == "tool_result"} if calls else ()
+    return [item for item in calls if item.call_id not in answered and _awaits_result(subject, item)]
 
 
 def _is_stored_output(subject: Subject, item: Item) -> bool:
     """Return whether an item of the context comes from the previous answer, and not from this request."""
-    return item.path.startswith(request_adapter(subject.call).paths.answers)
+    return item.path.startswith(f"{request_adapter(subject.call).paths.answers}[")
 
 
 def _awaits_result(subject: Subject, item: Item) -> bool:
@@ -169,12 +212,16 @@ def _awaits_result(subject: Subject, item: Item) -> bool:
 
 
 @REQUEST_RULES.rule(
-    "error", "app", fix="Put each result after its call. On Chat, put nothing between them.", root_cause=True
+    "error",
+    "app",
+    fix="Put the results directly after their calls, with nothing between them.",
+    fixes={"responses": "Put each result after its call."},
+    root_cause=True,
 )
 def tool_result_out_of_order(subject: Subject, request: Request) -> Iterator[Hit]:
     """A tool result comes before its call, or another message stands between the two.
 
-    Chat allows nothing in between. Responses does, so there it is reported only when the server refuses it.
+    Only Responses allows a message in between, so there it is reported only when the server refuses it.
     """
     call, items = subject.call, subject.first_sent
     call_positions: dict[str | None, int] = {}
@@ -185,7 +232,7 @@ def tool_result_out_of_order(subject: Subject, request: Request) -> Iterator[Hit
         return
     api, last_message = request_adapter(call), -1
     for position, item in enumerate(items):
-        if item.kind == "message":
+        if item.kind == "message" and not (position and _shares_message(item, items[position - 1], api)):
             last_message = position
         elif item.kind == "tool_call":
             call_positions[item.call_id] = position  # some servers use the same ids on every turn
@@ -200,6 +247,12 @@ def tool_result_out_of_order(subject: Subject, request: Request) -> Iterator[Hit
                 fault = f"is separated from its call in {items[called_at].path} by {items[last_message].path}"
                 yield _misplaced(call, item, fault, "warning")
                 return
+
+
+def _shares_message(text: Item, before: Item, api: Adapter) -> bool:
+    """Return whether a text follows a call in one wire message, or a result where results need not come first."""
+    may_precede = before.kind == "tool_call" or (before.kind == "tool_result" and api.has(Feature.OPTIONAL_CALL_IDS))
+    return may_precede and text.path.partition(".")[0] == before.path.partition(".")[0]
 
 
 def _misplaced(call: Call, result: Item, fault: str, severity: Severity) -> Hit:

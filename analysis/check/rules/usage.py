@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 
 from tapdiff.analysis.check.rules.chat_streams import read_to_end
-from tapdiff.analysis.check.rules.registry import ANSWER_RULES
+from tapdiff.analysis.check.rules.registry import ANSWER_RULES, OPENAI_PROTOCOLS
 from tapdiff.analysis.check.subject import Subject
 from tapdiff.analysis.conversation.turn import Turn
 from tapdiff.analysis.findings.evidence import in_answer, in_request, of_usage
@@ -13,7 +13,8 @@ from tapdiff.analysis.metrics.token_estimates import TextSize, high_estimate, it
 from tapdiff.tap.exchange import SERVED_HEADER, header
 from tapdiff.tap.model import Item, Part, Usage
 from tapdiff.tap.protocols.base import Adapter, Feature
-from tapdiff.tap.protocols.registry import adapter, response_adapter
+from tapdiff.tap.protocols.registry import adapter, request_adapter, response_adapter
+from tapdiff.tap.protocols.usage import count_name
 
 _RULES = ANSWER_RULES.at(Stage.USAGE)
 
@@ -32,11 +33,6 @@ def _field(protocol: Adapter, count: str) -> str:
     return protocol.usage_path(count).rpartition(".")[2]
 
 
-def _name(usage: Usage, count: str) -> str:
-    """Return the name under which the server gave a count."""
-    return _field(adapter(usage.names), count)
-
-
 def _counts(subject: Subject, *counts: str) -> tuple[Evidence, ...]:
     return tuple(of_usage(subject.call, count) for count in counts)
 
@@ -44,7 +40,11 @@ def _counts(subject: Subject, *counts: str) -> tuple[Evidence, ...]:
 @_RULES.rule(
     "warning",
     "server",
-    fix="Report usage with every answer. A gateway that streams from Chat must ask for stream_options.include_usage.",
+    fix="Report usage with every answer.",
+    fixes=dict.fromkeys(
+        OPENAI_PROTOCOLS,
+        "Report usage with every answer. A gateway that streams from Chat must ask for stream_options.include_usage.",
+    ),
 )
 def usage_missing(subject: Subject) -> Iterator[Hit]:
     """A finished answer has no `usage`, or lacks one of its counts.
@@ -59,8 +59,8 @@ def usage_missing(subject: Subject) -> Iterator[Hit]:
         return  # `serve` invents no counts for an answer that was recorded without them
     elif not (call.stream and protocol.has(Feature.USAGE_ON_REQUEST)):
         end = next((step.type for step in call.stream.steps if step.kind == "end"), None) if call.stream else None
-        wanted = f"{_field(protocol, 'input')} and {_field(protocol, 'output')}"
-        yield Hit(f"{end or 'The answer'} has no usage that gives {wanted} as numbers.", (in_answer(call, "usage"),))
+        path, wanted = protocol.paths.usage, f"{_field(protocol, 'input')} and {_field(protocol, 'output')}"
+        yield Hit(f"{end or 'The answer'} has no {path} that gives {wanted} as numbers.", (in_answer(call, path),))
     elif not subject.value(_INCLUDE_USAGE):
         if call.request:
             yield Hit(
@@ -106,7 +106,7 @@ def usage_zero(subject: Subject) -> Iterator[Hit]:
     zeros = ["input"] if usage.input == 0 and not usage.cached else []
     zeros += ["output"] if usage.output == 0 and wrote else []
     if zeros and (wrote or answer.finish == "stop"):
-        names = " and ".join(_name(usage, count) for count in zeros)
+        names = " and ".join(count_name(usage, count) for count in zeros)
         yield Hit(f"usage gives zero for a real call: 0 {names}.", _counts(subject, *zeros))
 
 
@@ -130,16 +130,18 @@ def usage_sums_wrong(subject: Subject) -> Iterator[Hit]:
     parts_fit = 0 <= (usage.cached or 0) <= usage.input and 0 <= (usage.reasoning or 0) <= usage.output
     if parts_fit and not surplus and (usage.cache_write or 0) >= 0:
         return
-    lenient = not response_adapter(subject.call).has(Feature.STRICT_USAGE)
+    api = response_adapter(subject.call)
+    lenient = not (api.has(Feature.STRICT_USAGE) or api.usage_addends)
     known_apart = lenient and any(name in (subject.call.model or "").lower() for name in _COUNT_REASONING_APART)
     apart = known_apart or (lenient and surplus == usage.reasoning != 0)
     if negative := next((name for name in adapter(usage.names).usage_fields if (getattr(usage, name) or 0) < 0), None):
-        yield Hit(f"usage has a negative {_name(usage, negative)}.", _counts(subject, negative), "negative")
+        yield Hit(f"usage has a negative {count_name(usage, negative)}.", _counts(subject, negative), "negative")
     elif surplus and not (apart and surplus > 0):
-        explained = " The difference is reasoning_tokens, which belong in the output."
+        explained = f" The difference is {count_name(usage, 'reasoning')}, which belong in the output."
         yield Hit(
-            f"usage.{_name(usage, 'total')} is {usage.total:,}, but {_name(usage, 'input')} {usage.input:,} and "
-            f"{_name(usage, 'output')} {usage.output:,} make {usage.input + usage.output:,}."
+            f"{adapter(usage.names).usage_path('total')} is {usage.total:,}, "
+            f"but {count_name(usage, 'input')} {usage.input:,} and "
+            f"{count_name(usage, 'output')} {usage.output:,} make {usage.input + usage.output:,}."
             + (explained if surplus == usage.reasoning else ""),
             _counts(subject, "input", "output", "total"),
             cause="total",
@@ -153,8 +155,8 @@ def usage_sums_wrong(subject: Subject) -> Iterator[Hit]:
 
 def _part_exceeds_whole(subject: Subject, usage: Usage, part: str, whole: str, *, minor: bool) -> Hit:
     return Hit(
-        f"In usage, {_name(usage, part)} is {getattr(usage, part):,}, more than the {getattr(usage, whole):,} "
-        f"{_name(usage, whole)} that it is part of.",
+        f"In usage, {count_name(usage, part)} is {getattr(usage, part):,}, more than the {getattr(usage, whole):,} "
+        f"{count_name(usage, whole)} that it is part of.",
         _counts(subject, part, whole),
         cause=part,
         severity="warning" if minor else None,
@@ -170,7 +172,8 @@ def usage_in_other_names(subject: Subject) -> Iterator[Hit]:
     usage, protocol = subject.response.usage, response_adapter(subject.call)
     if usage and usage.names != protocol.name:
         yield Hit(
-            f"usage has {adapter(usage.names).title}'s {_name(usage, 'input')} and {_name(usage, 'output')}, in place "
+            f"usage has {adapter(usage.names).title}'s {count_name(usage, 'input')} and "
+            f"{count_name(usage, 'output')}, in place "
             f"of {_field(protocol, 'input')} and {_field(protocol, 'output')}.",
             _counts(subject, "input", "output"),
         )
@@ -212,20 +215,22 @@ def input_not_counted(subject: Subject) -> Iterator[Hit]:
         return
     tokens = usage.input + (usage.cached or 0) + (usage.cache_write or 0)
     # Deferred tools, and those that may not be called, need not reach the model.
-    offered = subject.request.tools if subject.value("tool_choice") != "none" else ()
+    choice = subject.settings.get("tool_choice")
+    offered = () if choice and choice.meaning == "none" else subject.request.tools
     descriptions = [
         tool.description or "" for tool in offered if tool.kind == "function" and not (tool.extra or tool.namespace)
     ]
     if descriptions and _uncounted_words(descriptions, tokens, _FEW_PROMPT_WORDS):
-        name = _name(usage, "input")
+        name = count_name(usage, "input")
         message = (
             f"{name} is {usage.input:,}, too few for the descriptions in tools: the server seems to have dropped them."
         )
         yield Hit(message, _counts(subject, "input"), cause="tools")
     elif (words := _uncounted_words(item_texts(items), tokens, _FEW_PROMPT_WORDS)) and not subject.value("truncation"):
         message = (
-            f"The prompt has {words:,} words, but {_name(usage, 'input')} is {usage.input:,}: the server seems to have "
-            "truncated it, or dropped its system prompt or instructions."
+            f"The prompt has {words:,} words, but {count_name(usage, 'input')} is {usage.input:,}: the server seems "
+            "to have "
+            f"truncated it, or dropped its {request_adapter(subject.request_call).terms.system}."
         )
         yield Hit(message, _counts(subject, "input"), cause="text")
     else:
@@ -251,8 +256,8 @@ def _attachment_ignored(subject: Subject, usage: Usage, tokens: int, items: Sequ
     characters = sum(map(len, item_texts(items)))
     if characters < _SHORT_PROMPT and tokens <= high_estimate(characters, len(items)):
         yield Hit(
-            f"{_name(usage, 'input')} is {usage.input:,}, about what the text alone takes, so the server seems to have "
-            f"ignored the {part.wire_type}{f' {quoted(part.name)}' if part.name else ''}.",
+            f"{count_name(usage, 'input')} is {usage.input:,}, about what the text alone takes, so the server seems "
+            f"to have ignored the {part.wire_type}{f' {quoted(part.name)}' if part.name else ''}.",
             (in_request(subject.request_call, part.path, part.name or part.wire_type), *_counts(subject, "input")),
             cause=part.kind,
         )
@@ -272,12 +277,13 @@ def output_not_counted(subject: Subject) -> Iterator[Hit]:
     """
     usage, items = subject.response.usage, subject.response.items
     if usage and usage.reasoning == 0 and any(item.kind == "reasoning" and item.text.strip() for item in items):
-        message = "The answer holds the model's reasoning, but reasoning_tokens is 0."
+        message = f"The answer holds the model's reasoning, but {count_name(usage, 'reasoning')} is 0."
         yield Hit(message, _counts(subject, "reasoning"), cause="reasoning")
     if not (usage and usage.output):
         return
-    if words := _uncounted_words(item_texts(items), usage.output * _FAR_TOO_FEW, _FEW_ANSWER_WORDS):
-        message = f"The answer has {words:,} words, but usage.{_name(usage, 'output')} is {usage.output:,}."
+    written = item_texts(item for item in items if not item.runs_on_server)
+    if words := _uncounted_words(written, usage.output * _FAR_TOO_FEW, _FEW_ANSWER_WORDS):
+        message = f"The answer has {words:,} words, but {count_name(usage, 'output')} is {usage.output:,}."
         yield Hit(message, _counts(subject, "output"))
 
 
@@ -294,7 +300,7 @@ def output_lost(subject: Subject) -> Iterator[Hit]:
     written = usage.output - usage.reasoning
     plain = (item.kind == "message" and not item.extra and len(item.parts) == 1 and item.text for item in answer.items)
     if written > _UNSEEN_TOKENS and answer.finish == "stop" and answer.items and all(plain):
-        size, name = TextSize.of(item_texts(answer.items)), _name(usage, "output")
+        size, name = TextSize.of(item_texts(answer.items)), count_name(usage, "output")
         if written > size.most_tokens + _UNSEEN_TOKENS:
             message = f"{name} counts {written:,} tokens of text, but only {size.bytes:,} bytes arrived."
             yield Hit(message, _counts(subject, "output"))

@@ -1,23 +1,24 @@
-"""Chat's fields and shapes in a Responses request, and the reverse: the usual remains of a migration."""
+"""One protocol's fields and shapes in a request of another: the usual remains of a migration or a translation."""
 
 import re
 from collections.abc import Iterator
 from dataclasses import replace
+from itertools import islice
 from typing import NamedTuple
 
 from tapdiff.analysis.check.api_errors import error_names, refused_over, with_refusal
-from tapdiff.analysis.check.rules.registry import REQUEST_RULES
+from tapdiff.analysis.check.rules.registry import OPENAI_PROTOCOLS, REQUEST_RULES
 from tapdiff.analysis.check.subject import Subject
 from tapdiff.analysis.findings.evidence import (
     in_request,
     of_setting,
 )
-from tapdiff.analysis.findings.finding import Hit, Rule, Stage
+from tapdiff.analysis.findings.finding import Evidence, Hit, Rule, Stage
 from tapdiff.analysis.findings.formatting import quoted
 from tapdiff.tap.model import Item, Part, Request, Setting
 from tapdiff.tap.protocols import wire
 from tapdiff.tap.protocols.base import Adapter, Feature, Field
-from tapdiff.tap.protocols.registry import adapter, request_adapter
+from tapdiff.tap.protocols.registry import adapter, adapters, request_adapter
 
 RULES = [
     Rule(
@@ -121,12 +122,14 @@ _MIGRATIONS = {
 _REPLACEMENTS = {"instructions": "a system message", "functions": "tools", "web_search_options": "a web_search tool"}
 _FIXES_WITHOUT_REPLACEMENT = {
     "n": "Make one call for each answer.",
-    "stream_options.include_usage": "Remove it: response.completed always has the usage.",
-    "previous_response_id": "Send the whole history in messages.",
-    "conversation": "Send the whole history in messages.",
+    "stream_options.include_usage": "Remove it: a stream that ends with {end} always has the usage.",
+    "previous_response_id": "Send the whole history in {history}.",
+    "conversation": "Send the whole history in {history}.",
 }
 _EXTENSIONS = ("reasoning.", "stream_options.", "include[")  # harmless, or taken by servers other than OpenAI's
 _TOOL_TURN_FIELDS = ("tool", "tool_calls", "tool_call_id", "role", "input", "messages")
+
+_OPENAI_PART_TYPES = ("image_url", "file", "input_text", "input_image", "input_file", "output_text")
 
 _JAVASCRIPT_OBJECT = "[object Object]"
 _DATA_URL = re.compile(r"data:(image/\w{1,8}|application/pdf);base64,[\w+/]{64}")
@@ -157,11 +160,14 @@ def _foreign_field(subject: Subject, setting: Setting, api: Adapter, source: Ada
         replacement = api.path_of(field.name)
     elif path in source.structure:
         replacement = api.paths.history if path == source.paths.history else _REPLACEMENTS.get(path)
+        if path == source.paths.system and api.has(Feature.SYSTEM_FIELD):
+            replacement = api.paths.system
         words.append(replacement or path)  # the error may only say that the right one is missing
     else:
         return None
     advice = f"takes {replacement} in its place" if replacement else "has no such field"
     fix = f"Send {replacement} in place of {path}." if replacement else _FIXES_WITHOUT_REPLACEMENT.get(path)
+    fix = fix and fix.format(history=api.paths.history, end=api.paths.terminal_event)
     hit = Hit(
         f"The request has {path}, a {source.title} field. {api.title} {advice}.",
         (of_setting(call, setting),),
@@ -284,8 +290,71 @@ def _chat_tool_turn_on_responses(item: Item) -> str | None:
 @REQUEST_RULES.rule(
     "warning",
     "app",
-    fix="Send an image or file as a content part. On Responses, a function_call_output's output may be a list of "
-    "input_image and input_file parts. On Chat, put them in a user message after the result.",
+    fix="Write the request in the protocol of the route that it goes to.",
+    protocols=("anthropic", "gemini"),
+    root_cause=True,
+    explains=("tool-result-without-call", "tool-call-unanswered", "undeclared-tool-called"),
+)
+def written_for_other_protocol(subject: Subject, request: Request) -> Iterator[Hit]:
+    """A Messages or Gemini request has a field, a role, a tool or a content part that only another protocol has.
+
+    Examples are `response_format`, the role `tool`, and a tool nested under `function`. Anthropic and Google refuse
+    them. Other servers may answer and ignore them. The role `system` among the messages counts only where it is
+    refused, as some models take it.
+    """
+    call, api = subject.call, request_adapter(subject.call)
+    for setting in request.settings:
+        source = next((one for one in adapters() if _has_field(one, setting.path)), None) if not setting.name else None
+        if source and (hit := _foreign_field(subject, setting, api, source)):
+            yield hit
+    for place, what, right in islice(_foreign_shapes(subject, api), 1):
+        hit = Hit(f"{place.path} {what}. {api.title} needs {right}.", (place,), cause=right)
+        yield with_refusal(hit, call, refused_over(call, place.value))
+
+
+def _has_field(api: Adapter, path: str) -> bool:
+    return path in api.fields_by_path or path in api.structure
+
+
+class _ForeignShape(NamedTuple):
+    place: Evidence
+    what: str
+    right: str
+
+
+def _foreign_shapes(subject: Subject, api: Adapter) -> Iterator[_ForeignShape]:
+    call = subject.call
+    for item in subject.first_sent:
+        role = wire.fields_of(item.extra).get("wire_role") or (None if item.role == "assistant" else item.role)
+        place = in_request(call, f"{item.path.partition('.')[0]}.role", role)
+        if role in ("system", "developer") and not item.outside_history:
+            if role == "developer" or error_names(call, "role"):
+                yield _ForeignShape(place, f"is {role}", f"the {api.terms.system} in {api.paths.system}")
+        elif role == "tool":
+            yield _ForeignShape(place, "is tool", f"each result as a {api.terms.tool_result} of a user turn")
+        elif role in ("assistant", "model"):  # the right one of the two does not get here
+            yield _ForeignShape(place, f"is {role}", f"the role {'model' if role == 'assistant' else 'assistant'}")
+        if "tool_calls" in wire.fields_of(item.extra):
+            place = in_request(call, f"{item.path}.tool_calls", "tool_calls")
+            yield _ForeignShape(place, "is a Chat field", f"a {api.terms.tool_call} for each call")
+        for part in item.parts:
+            if part.kind == "other" and part.wire_type in _OPENAI_PART_TYPES:
+                place = in_request(call, part.path, part.wire_type)
+                yield _ForeignShape(place, f"is OpenAI's {part.wire_type}", "its own types of content")
+    for tool in subject.request.tools:
+        if tool.name is None and "function" in (tool.kind, *wire.fields_of(tool.extra)):
+            yield _ForeignShape(in_request(call, tool.path, "function"), "is a Chat tool", "its own form of a tool")
+
+
+@REQUEST_RULES.rule(
+    "warning",
+    "app",
+    fix="Send an image or file as a content part, also in a tool result.",
+    fixes=dict.fromkeys(
+        OPENAI_PROTOCOLS,
+        "Send an image or file as a content part. On Responses, a function_call_output's output may be a list of "
+        "input_image and input_file parts. On Chat, put them in a user message after the result.",
+    ),
     stage=Stage.CONTEXT,
 )
 def content_sent_as_string(subject: Subject, request: Request) -> Iterator[Hit]:
@@ -298,7 +367,7 @@ def content_sent_as_string(subject: Subject, request: Request) -> Iterator[Hit]:
         if part.text.startswith(_JAVASCRIPT_OBJECT):
             fault = f"is the string {_JAVASCRIPT_OBJECT}, so the model does not get the object"
         elif ";base64," in part.text and (found := _DATA_URL.search(part.text)):
-            fault = f"holds a base64 {found[1]} as text, in place of an input_image or input_file part"
+            fault = f"holds a base64 {found[1]} as text, in place of an image or file part"
         else:
             continue
         yield Hit(f"{part.path} {fault}.", (in_request(subject.call, part.path, quoted(part.text)),))

@@ -16,6 +16,7 @@ from tapdiff.tap.protocols.sse import Event
 
 _VERTEX = "/publishers/anthropic/models/"
 _VERTEX_CALL = f"{_VERTEX}(?P<model>[^/:]+):(?:rawPredict|streamRawPredict)"
+_REFUSED_PATH = re.compile(r"[a-z_]+(?:\.\w+)*(?=: )", re.ASCII)
 _EVENT_PREFIXES = ("message_start", "message_delta", "message_stop", "content_block_")
 
 
@@ -23,6 +24,7 @@ class AnthropicAdapter(Adapter):
     name = "anthropic"
     title = "Messages"
     full_title = "Anthropic Messages"
+    vendor = "Anthropic"
     rank = 3
     endpoint = "/messages"
     routes = (
@@ -46,7 +48,9 @@ class AnthropicAdapter(Adapter):
         usage="usage",
         terminal_event="message_stop",
     )
-    terms = Terms(system="system prompt", tool_call="tool_use block", tool_result="tool_result block")
+    terms = Terms(
+        system="system prompt", tool_call="tool_use block", tool_result="tool_result block", reasoning="thinking block"
+    )
     features = frozenset(
         [
             Feature.SYSTEM_FIELD,
@@ -64,8 +68,10 @@ class AnthropicAdapter(Adapter):
     wire_fields = fields.WIRE_FIELDS
     structure = fields.STRUCTURE
     usage_fields = fields.USAGE_FIELDS
+    usage_addends = fields.USAGE_ADDENDS
     wire_finishes = fields.WIRE_FINISHES
     finish_values = frozenset([*wire_finishes.values(), *fields.EARLY_FINISHES, "stop_sequence"])
+    pauses = frozenset(["pause_turn", "compaction"])
     grammar = GRAMMAR
 
     def normalise_usage(self, usage: Usage) -> Usage:
@@ -73,6 +79,11 @@ class AnthropicAdapter(Adapter):
         if usage.input is None:
             return usage
         return replace(usage, input=usage.input + (usage.cached or 0) + (usage.cache_write or 0))
+
+    def refused_path(self, message: str) -> str | None:
+        """The message begins with it, as in "messages.1.content.0.text: Field required"."""
+        found = _REFUSED_PATH.match(message)
+        return re.sub(r"\.(\d+)", r"[\1]", found[0]) if found else None
 
     def recognises_request(self, body: wire.Object) -> bool:
         return type(body.get("messages")) is list and "max_tokens" in body

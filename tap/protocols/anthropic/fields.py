@@ -41,6 +41,8 @@ USAGE_FIELDS = {
     "reasoning": "output_tokens_details.thinking_tokens",
 }
 
+USAGE_ADDENDS = {"input": ("cached", "cache_write")}
+
 WIRE_FINISHES: dict[Finish, str] = {
     "stop": "end_turn",
     "tool_calls": "tool_use",

@@ -36,10 +36,10 @@ _TEXT_FIELDS = {**_TYPED, "text": wire.TEXT, "citations": wire.LIST}
 _CALL_FIELDS = {**_TYPED, "id": wire.TEXT, "name": wire.TEXT, "input": wire.ANY}
 _RESULT_FIELDS = {**_TYPED, "tool_use_id": wire.TEXT}
 _TOOL_FIELDS = {**_TYPED, "name": wire.TEXT, "description": wire.TEXT, "input_schema": wire.ANY, "strict": (bool,)}
-_BODY_FIELDS = {**dict.fromkeys(("id", "type", "role", "model", "stop_reason"), wire.TEXT), "content": wire.LIST}
+_BODY_FIELDS = {**dict.fromkeys(("id", "role", "model", "stop_reason"), wire.TEXT), "content": wire.LIST}
 
 _CALL_KEYS = (("call_id", "id"), ("arguments", "input"))
-_RESULT_KEYS = (("call_id", "tool_use_id"), ("output", "content"))
+_RESULT_KEYS = (("call_id", "tool_use_id"), ("output", "content"), ("status", "content"))
 _TOOL_KEYS = (("parameters", "input_schema"),)
 
 _MESSAGE_SCHEMA: Schema = {"id": str, "type": str, "role": str, "model": str, "content": list}
@@ -168,12 +168,14 @@ def _read_call(block: wire.Object, wire_type: str, path: str) -> Item:
 def _read_result(block: wire.Object, wire_type: str, path: str) -> Item:
     is_hosted = wire_type != "tool_result"
     stated = wire.without(block, ("is_error",)) if block.get("is_error") is False else block
+    has_failed = block.get("is_error") is True or str(wire.mapping(block.get("content")).get("type")).endswith("_error")
     return Item(
         "hosted" if is_hosted else "tool_result",
         path,
         wire_type,
         call_id=wire.text(block.get("tool_use_id")),
         parts=_read_parts(block.get("content"), f"{path}.content"),
+        status="failed" if is_hosted and has_failed else None,
         native=is_hosted,
         runs_on_server=is_hosted,
         extra=wire.extra(stated, {**_RESULT_FIELDS, "content": wire.ANY}),
@@ -237,6 +239,7 @@ def read_response(body: wire.Object, streamed: list[Part | Item] | None = None) 
     reason = wire.text(body.get("stop_reason")) or None
     error, usage = read_error(body), read_usage(body.get("usage"), "anthropic")
     known = _BODY_FIELDS | {"usage": wire.OBJECT if usage else (), "error": wire.ANY if error else ()}
+    known["type"] = wire.TEXT if body.get("type") == "message" else ()
     return Response(
         "answer",
         "anthropic",

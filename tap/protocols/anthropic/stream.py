@@ -57,7 +57,7 @@ class _Block:
             if kind not in self.texts:
                 self.fields.setdefault("type", kind.block_type)
                 self.texts[kind] = TextBuilder(kind.channel, f"{self.path}.{kind.block_key}")
-                self.texts[kind].prefilled = bool(self.fields.get(kind.block_key))
+                self.texts[kind].prefilled = bool(wire.text(self.fields.get(kind.block_key)))
             self.texts[kind].add_delta(position, wire.text(delta.get(kind.key)) or "")
         elif delta_type == "citations_delta":
             self.fields["citations"] = [*wire.sequence(self.fields.get("citations")), delta.get("citation")]

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from tapdiff.tap.model import Operation, Request, Response
 from tapdiff.tap.protocols import wire
-from tapdiff.tap.protocols.base import Adapter, Feature, RoutePattern, StreamContent, Terms, WirePaths
+from tapdiff.tap.protocols.base import OPENAI, Adapter, Feature, RoutePattern, StreamContent, Terms, WirePaths
 from tapdiff.tap.protocols.chat import fields, reader
 from tapdiff.tap.protocols.chat.grammar import GRAMMAR
 from tapdiff.tap.protocols.chat.stream import ChatStreamReader
@@ -18,6 +18,7 @@ class ChatAdapter(Adapter):
     name = "chat"
     title = "Chat"
     full_title = "Chat Completions"
+    vendor = OPENAI
     rank = 1
     endpoint = "/chat/completions"
     routes = (
@@ -42,7 +43,9 @@ class ChatAdapter(Adapter):
         usage="usage",
         terminal_event="finish_reason",
     )
-    terms = Terms(system="system message", tool_call="tool call", tool_result="tool message")
+    terms = Terms(
+        system="system message", tool_call="tool call", tool_result="tool message", reasoning="reasoning_content"
+    )
     features = frozenset(
         [
             Feature.SYSTEM_MESSAGES,

@@ -17,6 +17,11 @@ from tapdiff.tap.protocols.sse import Event, Framed, frame_sse, read_array, read
 
 _MODEL = "/(?:models|tunedModels|endpoints)/(?P<model>[^?]*)(?::|%3[Aa])"
 _CALL = re.compile(f"{_MODEL}(?P<method>generateContent|streamGenerateContent|countTokens)")
+_REFUSED_PATH = re.compile(
+    r"""Unknown name "(?P<name>\w{1,80})"(?: at '(?P<holder>[\w.\[\]]{1,200})')?"""
+    r"|(?:Invalid value at '|GenerateContentRequest\.)(?P<path>[\w.\[\]]{1,200})",
+    re.ASCII,
+)
 _ARRAY = re.compile(rb"\s*\[")
 _BARE_OBJECT = re.compile(rb"\n\r?\n(?=\{)")
 
@@ -24,8 +29,10 @@ _BARE_OBJECT = re.compile(rb"\n\r?\n(?=\{)")
 class GeminiAdapter(Adapter):
     name = "gemini"
     title = full_title = "Gemini"
+    vendor = "Google"
     rank = 4
     endpoint = ":generateContent"
+    version = "/v1beta"
     routes = (
         RoutePattern("POST", f"{_MODEL}(?:generateContent|streamGenerateContent)", "create"),
         RoutePattern("POST", f"{_MODEL}countTokens", "count"),
@@ -44,8 +51,15 @@ class GeminiAdapter(Adapter):
         logprobs="candidates[0].logprobsResult",
         usage="usageMetadata",
         terminal_event=FINISH,
+        id="responseId",
+        model="modelVersion",
     )
-    terms = Terms(system="system instruction", tool_call="functionCall part", tool_result="functionResponse part")
+    terms = Terms(
+        system="system instruction",
+        tool_call="functionCall part",
+        tool_result="functionResponse part",
+        reasoning="thoughtSignature",
+    )
     features = frozenset(
         [
             Feature.SYSTEM_FIELD,
@@ -57,24 +71,37 @@ class GeminiAdapter(Adapter):
             Feature.ADJACENT_RESULTS,
             Feature.OPTIONAL_CALL_IDS,
             Feature.SIGNED_PARTS,
+            Feature.LONG_DELTAS,
         ]
     )
     wire_fields = (fields.SCHEMA_MEDIA_TYPE, *fields.WIRE_FIELDS)
     structure = fields.STRUCTURE
     usage_fields = fields.USAGE_FIELDS
+    usage_addends = fields.USAGE_ADDENDS
     wire_finishes = fields.WIRE_FINISHES
     finish_values = frozenset(["STOP", "JAILBREAK", *fields.EARLY_FINISHES])  # a blocked prompt has one more reason
+    pauses = frozenset(["CONTINUATION"])
     grammar = GRAMMAR
+
+    @property
+    def endpoint_pattern(self) -> str:
+        return f"{_MODEL}(?:generateContent|streamGenerateContent|countTokens)".replace("?P<model>", "?:")
+
+    def refused_path(self, message: str) -> str | None:
+        """An unknown field comes with the path of its object, and a wrong value with its own."""
+        found = _REFUSED_PATH.search(message)
+        return ".".join(filter(None, [found["holder"], found["name"] or found["path"]])) if found else None
 
     def normalise_usage(self, usage: Usage) -> Usage:
         """Thoughts, and what hosted tools add to the prompt, are counted apart. A count of zero is omitted."""
         from_tools = wire.integer(wire.fields_of(usage.extra).get("toolUsePromptTokenCount")) or 0
-        has_output = (usage.output, usage.reasoning) != (None, None) or usage.total is not None
-        return replace(
-            usage,
-            input=None if usage.input is None else usage.input + from_tools,
-            output=(usage.output or 0) + (usage.reasoning or 0) if has_output else None,
-        )
+        prompt = None if usage.input is None else usage.input + from_tools
+        if (usage.output, usage.reasoning, usage.total) == (None, None, None):
+            return replace(usage, input=prompt)
+        written, thoughts = usage.output or 0, usage.reasoning or 0
+        # Some models count thoughts among the candidates' tokens, which only the total shows.
+        has_thoughts = written >= thoughts and usage.total == (prompt or 0) + written
+        return replace(usage, input=prompt, output=written if has_thoughts else written + thoughts)
 
     def frame_stream(self, exchange: Exchange) -> Framed | None:
         """Without `alt=sse` the chunks come as one JSON array. With it, an error may follow them with no `data:`."""
@@ -96,7 +123,7 @@ class GeminiAdapter(Adapter):
         in_url: wire.Object = {}
         if found := _CALL.search(url):
             in_url[fields.MODEL_IN_URL] = unquote(found["model"])
-            in_url[fields.STREAM_IN_URL] = found["method"] == "streamGenerateContent" or None
+            in_url[fields.STREAM_IN_URL] = found["method"] == "streamGenerateContent" or asks_for_sse(url) or None
         request = Fields(body)
         if operation == "count" and "generateContentRequest" in request:
             request = request.inner("generateContentRequest")
@@ -110,6 +137,10 @@ class GeminiAdapter(Adapter):
 
     def read_stream(self, events: Sequence[Event]) -> StreamContent:
         return GeminiStreamReader().read(events)
+
+
+def asks_for_sse(url: str) -> bool:
+    return re.search(r"[?&]\$?alt=sse\b", url) is not None
 
 
 def _is_answer(body: wire.Object) -> bool:

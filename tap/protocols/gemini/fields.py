@@ -47,6 +47,8 @@ USAGE_FIELDS = {
     "reasoning": "thoughtsTokenCount",
 }
 
+USAGE_ADDENDS = {"output": ("reasoning",)}
+
 WIRE_FINISHES: dict[Finish, str] = {
     "stop": "STOP",
     "tool_calls": "STOP",

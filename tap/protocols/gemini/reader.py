@@ -119,7 +119,8 @@ def read_response(sent: wire.Object) -> Response:
         finishes.append(_finish(reasons[-1], own))
         logprobs += [candidate.get("logprobsResult")] if candidate.get("logprobsResult") else []
         unread |= {f"{candidate.path}.{key}": value for key, value in candidate.unread(_CANDIDATE_FIELDS).items()}
-    if not any(reasons) and (blocked := body.inner("promptFeedback").text("blockReason")):
+    feedback = body.inner("promptFeedback")
+    if blocked := None if any(reasons) else feedback.text("blockReason"):
         reasons, finishes = [blocked], ["content_filter"]
     # With several candidates, one that was cut off matters more than those that were not.
     worst = next((n for n, finish in enumerate(finishes) if finish not in ("stop", "tool_calls")), 0)
@@ -130,6 +131,7 @@ def read_response(sent: wire.Object) -> Response:
         model=body.text("modelVersion"),
         finish="failed" if error else finishes[worst] if finishes else None,
         wire_finish=reasons[worst] if reasons else None,
+        finish_path=feedback.path_of("blockReason") if blocked else None,
         finishes=tuple(finishes) if len(finishes) > 1 else (),
         wire_finishes=tuple(reasons) if len(reasons) > 1 else (),
         items=tuple(items),

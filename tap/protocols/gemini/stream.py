@@ -33,7 +33,10 @@ _CANDIDATE: Table = {
     State.NEW: {Input.CLOSE: State.CLOSED},
     State.CLOSED: {
         Input.DELTA: Illegal(
-            "events-after-end", "A chunk with {event.type} arrives after its candidate's {other.type}.", Input.CLOSE
+            "events-after-end",
+            "A chunk with {event.type} arrives after its candidate's {other.type}.",
+            Input.CLOSE,
+            minor=True,
         ),
     },
 }

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from tapdiff.tap.model import Operation, Request, Response
 from tapdiff.tap.protocols import wire
-from tapdiff.tap.protocols.base import Adapter, Feature, Route, RoutePattern, StreamContent, Terms, WirePaths
+from tapdiff.tap.protocols.base import OPENAI, Adapter, Feature, Route, RoutePattern, StreamContent, Terms, WirePaths
 from tapdiff.tap.protocols.responses import fields, reader
 from tapdiff.tap.protocols.responses.grammar import GRAMMAR
 from tapdiff.tap.protocols.responses.stream import ResponsesStreamReader
@@ -19,6 +19,7 @@ class ResponsesAdapter(Adapter):
     name = "responses"
     title = "Responses"
     full_title = "Responses"
+    vendor = OPENAI
     rank = 2
     endpoint = "/responses"
     routes = (
@@ -48,7 +49,10 @@ class ResponsesAdapter(Adapter):
         terminal_prefix="response.",
     )
     terms = Terms(
-        system="instructions or system message", tool_call="function_call item", tool_result="function_call_output item"
+        system="instructions or system message",
+        tool_call="function_call item",
+        tool_result="function_call_output item",
+        reasoning="reasoning item",
     )
     features = frozenset(
         [

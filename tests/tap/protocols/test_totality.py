@@ -9,6 +9,7 @@ from msgspec.structs import replace
 
 from tapdiff.tap.protocols.read import read_call
 from tests.support import generated_calls
+from tests.support import native_traffic as n
 from tests.support import traffic as t
 
 NEW_VALUES = ["changed", 4711, {"changed": 1}, ["changed"]]
@@ -64,6 +65,39 @@ RESPONSE = t.response(
     status="incomplete",
     incomplete_details={"reason": "max_output_tokens"},
 )
+CACHED = {"cache_control": {"type": "ephemeral"}}
+MESSAGES_REQUEST = {
+    "model": "m",
+    "system": [n.text_block("Be brief.") | CACHED],
+    "tool_choice": {"type": "tool", "name": "find", "disable_parallel_tool_use": True},
+    "output_config": {"effort": "low"},
+    "tools": [n.messages_tool() | CACHED, {"type": "web_search_20250305", "name": "web_search", "max_uses": 2}],
+    "messages": [
+        t.user(
+            [
+                {"type": "image", "source": {"type": "base64", "media_type": "image/png", "data": "AAAA"}},
+                {"type": "document", "title": "A", "context": "B", "source": {"type": "url", "url": "https://a.test"}},
+            ]
+        ),
+        n.assistant(n.thinking(), {"type": "redacted_thinking", "data": "E"}, n.tool_use()),
+        t.user([{"type": "tool_result", "tool_use_id": "c", "is_error": True, "content": [n.text_block("No")]}]),
+    ],
+}
+MESSAGE = n.message(n.thinking(), n.text_block("Hi") | {"citations": [CITATION]}, n.tool_use(), stop_sequence="END")
+GEMINI_ROUTE = "beta/models/m:generateContent"
+GEMINI_REQUEST = {
+    "system_instruction": {"parts": [{"text": "Be brief."}]},
+    "generationConfig": {"topK": 3, "thinking_config": {"thinkingBudget": 9}},
+    "toolConfig": {"functionCallingConfig": {"mode": "ANY", "allowedFunctionNames": ["find"]}},
+    "tools": [*n.gemini_tools("find"), {"fileSearch": {"topK": 2}}],
+    "contents": [
+        n.content("user", {"fileData": {"fileUri": "gs://a", "mimeType": "video/mp4"}, "videoMetadata": {"fps": 1}}),
+        n.content("model", n.function_call(signature="AAAA"), {"executableCode": {"code": "1"}}),
+        n.content("user", n.function_response()),
+    ],
+}
+GENERATED = n.generated({"text": "Hm.", "thought": True}, {"inlineData": {"data": "AAAA"}}, n.function_call())
+GENERATED["candidates"][0] |= {"groundingMetadata": {"webSearchQueries": ["tea"]}, "logprobsResult": {"top": [1]}}
 
 
 def edits(value, path=()):
@@ -108,6 +142,10 @@ def assert_kept(read, route, body, paths):
         (read_request, "/responses", RESPONSES_REQUEST),
         (read_response, "/chat/completions", COMPLETION),
         (read_response, "/responses", RESPONSE),
+        (read_request, "/messages", MESSAGES_REQUEST),
+        (read_response, "/messages", MESSAGE),
+        (read_request, GEMINI_ROUTE, GEMINI_REQUEST),
+        (read_response, GEMINI_ROUTE, GENERATED),
         (read_response, "/responses", {"error": {"message": "No", "code": "c", "inner": {"why": "w"}}}),
     ],
 )
