@@ -6,7 +6,7 @@ from typing import Any
 
 from tapdiff.tap.model import Setting
 from tapdiff.tap.protocols import wire
-from tapdiff.tap.protocols.base import Field, WireField
+from tapdiff.tap.protocols.base import OPENAI, Field, WireField
 from tapdiff.tap.protocols.registry import adapters
 
 # The fields that protocols have in common. An adapter defines a `Field` itself for what only it has.
@@ -93,9 +93,19 @@ def field_named(name: str | None) -> Field | None:
     return _by_name().get(name)
 
 
+@cache
+def _by_path() -> dict[str, Field]:
+    standard = {name for adapter in adapters() if adapter.vendor == OPENAI for name in adapter.fields}
+    paths = [(path, field) for adapter in reversed(adapters()) for path, field in adapter.fields_by_path.items()]
+    return {path: field for path, field in paths if field.name in standard}
+
+
 def field_at(path: str) -> Field | None:
-    """Return the field that any protocol has at a wire path."""
-    return next((adapter.fields_by_path[path] for adapter in adapters() if path in adapter.fields_by_path), None)
+    """Return the field that any protocol has at a wire path.
+
+    Fields that OpenAI lacks, such as `top_k`, do not count: many Chat servers take them as their own extensions.
+    """
+    return _by_path().get(path)
 
 
 def field_of(setting: Setting) -> Field | None:

@@ -104,8 +104,8 @@ def _ends_cleanly(answer: Response) -> bool:
 @ANSWER_RULES.rule(
     "warning",
     "app",
-    fix="Raise the limit, which reasoning counts towards, or lower the effort. Have the app check how the answer "
-    "ended.",
+    fix="Raise the limit, which reasoning counts towards, or lower the effort. Have the app check how the "
+    "answer ended.",
 )
 def answer_cut_off(subject: Subject) -> Iterator[Hit]:
     """The answer stopped early, most often at the token limit, and says so.

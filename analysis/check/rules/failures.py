@@ -249,8 +249,8 @@ def connection_failed(subject: Subject) -> Iterator[Hit]:
     fix="Have the app handle an error in the body or the stream. A gateway should pass on the upstream's HTTP status.",
     fixes={
         "responses": "Have the app check status and handle error and response.failed events. A gateway should pass "
-        "on the "
-        "upstream's HTTP status."
+        "on "
+        "the upstream's HTTP status."
     },
     symptom_of=_ANY_REFUSAL,
     explains=("ending-contradicts-status", "stream-start-missing", "event-field-missing", "event-name-wrong"),

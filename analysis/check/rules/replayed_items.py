@@ -69,7 +69,10 @@ def reasoning_not_replayed(subject: Subject, request: Request) -> Iterator[Hit]:
     message = f"The history replays the model's {api.terms.tool_call} or text without the {api.terms.reasoning}"
     evidence = (in_request(call, api.paths.history, "no reasoning", public=True),)
     if parent and reasoning:
-        evidence = (in_answer(parent.final, f"{reasoning.path}.type", reasoning.wire_type or "reasoning", public=True), *evidence)
+        evidence = (
+            in_answer(parent.final, f"{reasoning.path}.type", reasoning.wire_type or "reasoning", public=True),
+            *evidence,
+        )
     can_replay = reasoning and (reasoning.encrypted or reasoning.text or subject.value("store") is not False)
     hit = Hit(f"{message} that came with it.", evidence, severity=None if can_replay else "note")
     yield with_refusal(hit, call, refused)

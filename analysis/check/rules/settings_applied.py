@@ -112,7 +112,9 @@ def output_format_ignored(subject: Subject) -> Iterator[Hit]:
             + ("is not JSON." if fault == NOT_JSON else f"does not fit the schema: {fault}.")
             + (f" {whole} joins {len(texts)} messages, of which the last alone would fit." if last_fits else ""),
             (
-                in_request(subject.request_call, f"{setting.path}.type" if has_type else setting.path, kind, public=True),
+                in_request(
+                    subject.request_call, f"{setting.path}.type" if has_type else setting.path, kind, public=True
+                ),
                 in_answer(subject.call, answer.items[-1].path, quoted(text)),
             ),
             severity=None if (strict or fault == NOT_JSON) and not last_fits else "warning",

@@ -271,7 +271,10 @@ def tool_choice_ignored(subject: Subject) -> Iterator[Hit]:
     if (choice := settings.get("tool_choice")) and (demand := _unmet_choice(choice.meaning, calls, answer.items)):
         yield Hit(
             f"{choice.path} {demand}, but the model called {called}.",
-            (of_setting(subject.request_call, choice), in_answer(subject.call, _tool_calls_path(subject), called, public=True)),
+            (
+                of_setting(subject.request_call, choice),
+                in_answer(subject.call, _tool_calls_path(subject), called, public=True),
+            ),
             cause="tool_choice",
         )
     if len(calls) > 1 and (parallel := settings.get("parallel_tool_calls")) and parallel.meaning is False:

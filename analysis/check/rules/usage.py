@@ -229,8 +229,7 @@ def input_not_counted(subject: Subject) -> Iterator[Hit]:
     elif (words := _uncounted_words(item_texts(items), tokens, _FEW_PROMPT_WORDS)) and not subject.value("truncation"):
         message = (
             f"The prompt has {words:,} words, but {count_name(usage, 'input')} is {usage.input:,}: the server seems "
-            "to have "
-            f"truncated it, or dropped its {request_adapter(subject.request_call).terms.system}."
+            f"to have truncated it, or dropped its {request_adapter(subject.request_call).terms.system}."
         )
         yield Hit(message, _counts(subject, "input"), cause="text")
     else:
