@@ -7,7 +7,7 @@ FORMAT = {"name": "reply", "schema": schema("text"), "strict": True}
 FLAT = {"format": {"type": "json_schema", **FORMAT}}
 NESTED = {"type": "json_schema", "json_schema": FORMAT}
 JSON = '{"text":"Hello"}'
-SHARED = {"temperature": 0.2, "metadata": {"team": "north"}, "top_k": 40}
+SHARED = {"temperature": 0.2, "metadata": {"team": "north"}, "min_p": 40}
 
 
 def full_responses(**changes):
@@ -38,9 +38,9 @@ class TestEveryCombination:
         assert "from 0.2 to 0.7" in only(through(client(), upstream(temperature=0.7)), "gateway-changed-field")
 
     def test_unknown_and_nested_fields_have_rows(self, client, upstream):
-        result = through(client(), upstream(top_k=None, metadata={"route": "a"}))
+        result = through(client(), upstream(min_p=None, metadata={"route": "a"}))
         message = only(result, "gateway-dropped-field", "warning")
-        assert "top_k" in message
+        assert "min_p" in message
         assert "metadata.team" in message
         assert treatments(result)["metadata.route"] == {"added"}
 
