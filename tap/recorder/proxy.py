@@ -19,7 +19,7 @@ from tapdiff.tap.recorder.addon import Recorder
 from tapdiff.tap.recorder.decryption import Decryption
 from tapdiff.tap.recorder.diagnostics import ConnectionStats, CrashHandler, ErrorReporter
 from tapdiff.tap.recorder.forwarding import Rerouting, Transparency
-from tapdiff.tap.recorder.listener import BACKLOG, Listener
+from tapdiff.tap.recorder.listener import BACKLOG, Listener, is_loopback
 from tapdiff.tap.recorder.mitmproxy_internals.chunks import chunk_runs
 from tapdiff.tap.recorder.mitmproxy_internals.patches import OPTIONS, ConnectionPatches, PassThrough
 from tapdiff.tap.recorder.mitmproxy_internals.server import ProxyServer
@@ -111,6 +111,8 @@ class Proxy:
             running.options.update(  # type: ignore[no-untyped-call]
                 ssl_verify_upstream_trusted_ca=str(folder / "upstream.pem"),
                 ssl_verify_upstream_trusted_confdir=ssl.get_default_verify_paths().capath,
+                # It refuses sloppy headers that the app would accept. Other machines could smuggle requests with them.
+                validate_inbound_headers=not all(is_loopback(listener.host) for listener in self._modes.values()),
                 **OPTIONS,
             )
             await running.running()

@@ -87,6 +87,12 @@ def test_a_service_that_hangs_up_gives_no_answer_and_sees_no_header_of_the_proxy
     assert "proxy-connection" not in service.requests[0][1]
 
 
+def test_sloppy_headers_are_left_for_the_app_to_judge(run):
+    head = b"HTTP/1.1 200 OK\r\nContent-Length: 2\r\nTransfer-Encoding: chunked\r\n\r\n"
+    with Origin(lambda peer: peer.wfile.write(head + b"2\r\nhi\r\n0\r\n\r\n")) as service:
+        assert run.client().get(service.url).text == httpx2.get(service.url, trust_env=False).text == "hi"
+
+
 def test_no_proxy_loses_only_what_would_hide_a_model(run):
     assert run.settings["NO_PROXY"] == run.settings["no_proxy"] == ".corp.test"
 
