@@ -15,7 +15,7 @@ from tapdiff.analysis.gateway.grading.graded import Aspect, Graded, Treatment
 from tapdiff.analysis.gateway.grading.items import STORED, is_stored, wire_type
 from tapdiff.tap.model import ATTACHMENTS, EncryptedDigest, Tool
 from tapdiff.tap.protocols import wire
-from tapdiff.tap.protocols.fields import field_named, is_sensitive_value
+from tapdiff.tap.protocols.fields import field_holding, is_sensitive_value
 
 _MOST_NAMED = 200  # things in one finding's message; more than any request has tools
 _LONGEST_VALUE = 80  # characters in a sentence; the evidence has more
@@ -209,5 +209,5 @@ def _is_public(change: Change) -> bool:
         return keys in ((), ("name",), ("strict",)) or (keys[-1] in ("type", "required") and not is_subschema)
     if change.topic in (Topic.FINISH, Topic.USAGE):
         return True
-    field = None if "schema" in keys or "description" in keys else field_named(change.name)
+    field = None if "schema" in keys or "description" in keys else field_holding(change.name)
     return not any(is_sensitive_value(field, location.value) for location in change.locations)

@@ -22,18 +22,19 @@ from tapdiff.analysis.findings.finding import ABSENT, Evidence, Finding, Hit
 from tapdiff.analysis.findings.result import Cell, Result, Table
 from tapdiff.tap.model import Call, Item, Request, Setting, Tool
 from tapdiff.tap.protocols import wire
-from tapdiff.tap.protocols.fields import is_identifier, is_sensitive
+from tapdiff.tap.protocols.fields import field_of, is_identifier, is_sensitive
 from tapdiff.tap.protocols.registry import adapters
 from tapdiff.tap.protocols.routes import address
 
 LEFT_OUT = "(left out)"
 
 # Besides the sensitive settings, the fields whose keys are not the API's: arguments, schemas and an MCP tool's headers.
-# So are `$`, the root of a model's JSON, and a tool call's `input`, unlike that of a request.
 _FREE_FORM = ("arguments", "args", "properties", "patternProperties", "defs", "definitions", "headers")
+_UNCUT_LENGTH = 20  # no message cuts a captured name to less
 
 _QUOTED = r'"(?:[^"\\\n]|\\.)*+"?'
-_TERM = re.compile(rf'(?:{_QUOTED}|[^\s"])++')  # what stands between spaces: a word, a path, a URL or compact JSON
+# What stands between spaces: a word, a path, a URL or compact JSON.
+_TERM = re.compile(rf'(?:{re.escape(LEFT_OUT)}|{_QUOTED}|[^\s"])++')
 _PIECE = re.compile(rf"{_QUOTED}|\w+|[^\x00-\x7f]")
 _OPENING, _CLOSING = "(`'", ".,;:!?)`'"
 _SEVERAL_LEFT_OUT = re.compile(rf"{re.escape(LEFT_OUT)}(?: +{re.escape(LEFT_OUT)})+")
@@ -44,11 +45,12 @@ class SharedText:
 
     def __init__(self, result: Result) -> None:
         calls = [call for side in result.sides for call in side.capture.calls]
-        self._identifiers = {name.lower() for name in set(_identifiers(calls)) if name and is_identifier(name)}
+        names = {name.lower() for name in set(_identifiers(calls)) if name}
+        self._identifiers = set(filter(is_identifier, names))
+        self._prose = _prose_pattern(name for name in names if len(name.split()) > 1)
         models = {model for call in calls if (model := call.model) and is_identifier(model)}  # also inside a URL's path
         modules = tuple(name for name in sys.modules if name.startswith("tapdiff."))
         self._words = _own_words(modules) | _vocabulary([*models, *(side.capture.name for side in result.sides)])
-        self._free_form = _free_form_pattern()
         self.text = cache(self._text)
 
     def result(self, result: Result) -> Result:
@@ -96,19 +98,21 @@ class SharedText:
         return replace(cell, text=self.text(cell.text), evidence=tuple(map(self._evidence, cell.evidence)))
 
     def _text(self, text: str) -> str:
+        text = self._prose.sub(LEFT_OUT, text) if self._prose else text
         return _SEVERAL_LEFT_OUT.sub(LEFT_OUT, _TERM.sub(lambda found: self._term(found[0]), text))
 
     def _term(self, term: str) -> str:
         """Return a term up to its first part that may not be shown."""
         bare = term.rstrip(_CLOSING)
         name = bare.lstrip(_OPENING).lower()
-        if name in self._words:
+        if name in self._words or name in self._identifiers:
             return term
-        free_form = self._free_form.search(bare)
+        free_form = _free_form_pattern().search(bare)
         end = free_form.end() if free_form else len(bare)
-        if name not in self._identifiers:
-            end = next((piece.start() for piece in _PIECE.finditer(bare, 0, end) if not self._is_known(piece[0])), end)
-        return term if end == len(bare) else bare[:end] + LEFT_OUT + term[len(bare) :]
+        end = next((piece.start() for piece in _PIECE.finditer(bare, 0, end) if not self._is_known(piece[0])), end)
+        if bare[end:] in ("", LEFT_OUT.rstrip(_CLOSING)):  # the page's data holds texts that have passed before
+            return term
+        return bare[:end] + LEFT_OUT + term[len(bare) :]
 
     def _is_known(self, piece: str) -> bool:
         piece = piece.lower()
@@ -133,7 +137,7 @@ def _identifiers(calls: Iterable[Call]) -> Iterator[str | None]:
         if response.usage and response.usage.extra:
             yield from _field_names(wire.parse(response.usage.extra))
         if error := response.error:
-            yield from (error.code, error.type, error.param)
+            yield from (error.code, error.type, _steps(error.param or "")[0])
         for step in call.stream.steps if call.stream else ():
             yield from (step.type, step.event_name, step.item_type, step.status)
             yield from (step.response_id, step.item_id, step.call_id)
@@ -150,10 +154,21 @@ def _identifiers(calls: Iterable[Call]) -> Iterator[str | None]:
     for tool in tools:
         yield from (tool.kind, tool.name, tool.namespace, *_steps(tool.path))
     for setting in settings:
-        yield from (setting.path, *_steps(setting.path))
-        yield from () if is_sensitive(setting) else _strings([setting.value, setting.meaning])
+        yield from _setting_identifiers(setting)
     for adapter in adapters():
         yield from _strings([field.default for field in adapter.wire_fields])
+
+
+def _setting_identifiers(setting: Setting) -> Iterator[str]:
+    if not is_identifier(setting.path):
+        yield setting.path  # to be recognised as prose
+    elif not _free_form_pattern().search(setting.path):
+        yield from (setting.path, *_steps(setting.path))
+    meaning = setting.meaning
+    if not is_sensitive(setting):
+        yield from _strings([setting.value, meaning])
+    elif (field := field_of(setting)) and not field.sensitive:  # such as an output format, less its schema
+        yield from filter(None, map(wire.text, [meaning, *map(wire.mapping(meaning).get, ("type", "name"))]))
 
 
 def _steps(path: str) -> list[str]:
@@ -178,11 +193,28 @@ def _strings(value: Any) -> Iterator[str]:
             yield from _strings(member)
 
 
+def _prose_pattern(sentences: Iterable[str]) -> re.Pattern[str] | None:
+    """Return a pattern for prose that stands in an identifier's place. Of one that was cut short, it takes the rest."""
+    choices = [
+        f"{re.escape(sentence[:_UNCUT_LENGTH])}(?:{re.escape(sentence[_UNCUT_LENGTH:])}|.*)"
+        for sentence in sorted(sentences, key=len, reverse=True)
+    ]
+    return re.compile("|".join(choices), re.IGNORECASE | re.DOTALL) if choices else None
+
+
+@cache
 def _free_form_pattern() -> re.Pattern[str]:
     """Return a pattern that ends where the keys in a path stop being the API's own."""
     sensitive = {path for adapter in adapters() for path, field in adapter.fields_by_path.items() if field.sensitive}
     fields = "|".join(map(re.escape, [*_FREE_FORM, *sensitive]))
-    return re.compile(rf"(?:\b(?:{fields})|\$)(?:\[\d*\])*\.|\.input\.")
+    return re.compile(
+        rf"""
+          (?: \b(?:{fields}) | \$ ) (?:\[\d*\])* \.  # $ is the root of a model's JSON
+        | \.input\.                                # a tool call's input, unlike a request's
+        | [A-Za-z_\]] \. (?=\W*\d)                 # no API has a number for a key
+        """,
+        re.VERBOSE,
+    )
 
 
 @lru_cache(maxsize=1)

@@ -113,6 +113,12 @@ def field_of(setting: Setting) -> Field | None:
     return field_named(setting.name) or field_at(setting.path)
 
 
+def field_holding(name: str) -> Field | None:
+    """Return the field with a neutral name. For an unknown path such as metadata.team, the sensitive one around it."""
+    outer = field_at(name.partition(".")[0])
+    return field_named(name) or (outer if outer and outer.sensitive else None)
+
+
 def is_identifier(text: str) -> bool:
     """Return whether a text has the shape of a name or an id, which leaves no room for a sentence."""
     return bool(_IDENTIFIER.fullmatch(text))
@@ -120,7 +126,7 @@ def is_identifier(text: str) -> bool:
 
 def is_sensitive(setting: Setting) -> bool:
     """Return whether a setting's value must stay out of a report that may be posted in public."""
-    return is_sensitive_value(field_of(setting), setting.value)
+    return is_sensitive_value(field_of(setting) or field_holding(setting.path), setting.value)
 
 
 def is_sensitive_value(field: Field | None, value: Any) -> bool:

@@ -14,7 +14,7 @@ from tapdiff.analysis.findings.formatting import counted, listed, quoted, quoted
 from tapdiff.analysis.findings.ruleset import RuleSet
 from tapdiff.tap.model import Item
 from tapdiff.tap.protocols import wire
-from tapdiff.tap.protocols.fields import field_named, is_sensitive_value
+from tapdiff.tap.protocols.fields import field_holding, is_sensitive_value
 from tapdiff.tap.protocols.registry import request_adapter
 
 PAIR_RULES = RuleSet[[TurnPair, Comparison]]()
@@ -72,7 +72,7 @@ def is_public(change: Change, side: Location | None) -> bool:
     if change.topic is Topic.TOOL and not change.keys:
         return True  # the tool's name
     is_setting = change.topic is Topic.SETTING and "schema" not in change.keys
-    return not is_sensitive_value(field_named(change.name) if is_setting else None, value_of(side))
+    return not is_sensitive_value(field_holding(change.name) if is_setting else None, value_of(side))
 
 
 def _path(turn: Turn, side: Location | None, change: Change) -> str:
