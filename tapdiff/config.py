@@ -4,6 +4,7 @@ import re
 import tomllib
 from collections.abc import Sequence
 from pathlib import Path
+from typing import get_args, get_type_hints
 
 import msgspec
 
@@ -58,5 +59,9 @@ def _read(path: Path) -> Options | None:
                 return msgspec.convert(document, Options)
     except UnicodeDecodeError:
         raise TapdiffError(f"{path} is not UTF-8, as TOML must be: save it as UTF-8") from None
-    except (tomllib.TOMLDecodeError, msgspec.ValidationError) as error:
-        raise TapdiffError(f"{path}: {error}") from None
+    except tomllib.TOMLDecodeError as error:
+        raise TapdiffError(f"{path} is not valid TOML: {error}") from None
+    except msgspec.ValidationError as error:
+        levels = ", ".join(get_args(get_type_hints(Options)["fail_on"]))
+        choices = f": use one of {levels}" if str(error).endswith("`$.fail-on`") else ""
+        raise TapdiffError(f"{path}: {error}{choices}") from None

@@ -8,7 +8,7 @@ from tapdiff.tap.redact.strings import COLOUR_HINT, Found, Search, compile_hint
 from tapdiff.tap.redact.values import MARK, NameKind, is_distinctive, looks_like_key, looks_random
 
 _ALPHANUMERIC = re.compile(rb"[A-Za-z0-9]+")
-_PREFIX_BYTES = 24  # of a secret, which RE2 seeks; a long token would make its automaton large
+_PREFIX_BYTES = 16  # enough to know a secret by, in a stream that stops before its end
 _NAMED_AS_KEY = re.compile(
     rb"""(?i:key|token|password|secret|bearer|credentials?)(?: provided| received| is)?['`"]?[ :=]{1,3}['`"]?"""
     rb"""(?=([^\s'`"&<>,;]{0,255}[^\s'`"&<>,;.)]))"""
@@ -52,18 +52,21 @@ def _is_credential(value: str, kind: NameKind) -> bool:
 def _search_for(secrets: frozenset[str]) -> Search:
     """Return one search for all the secrets, so that the time does not grow with their number."""
     encoded = sorted((secret.encode(errors="replace") for secret in secrets), reverse=True)  # a prefix comes last
-    anchors = sorted({max(_ALPHANUMERIC.findall(secret), key=len, default=b"")[:_PREFIX_BYTES] for secret in encoded})
-    whole = b"|".join(map(_in_any_encoding, encoded))
+    prefixes = sorted({secret[:_PREFIX_BYTES] for secret in encoded})
+    anchors = sorted({max(_ALPHANUMERIC.findall(prefix), key=len, default=b"") for prefix in prefixes})
+    truncated = [_in_any_encoding(prefix) + rb"[\w+/=.~-]*\z" for prefix in prefixes if len(prefix) == _PREFIX_BYTES]
+    expression = b"|".join([*map(_in_any_encoding, encoded), *truncated])
 
     def find(text: bytes) -> Iterator[Found]:
-        return (Found(*match.span()) for match in compile_hint(whole).finditer(text))
+        return (Found(*match.span()) for match in compile_hint(expression).finditer(text))
 
-    return Search(find, compile_hint(b"|".join([*anchors, COLOUR_HINT.encode()])))
+    # A secret that begins with no ASCII letter or digit can be escaped beyond recognition, so every string is read.
+    return Search(find, compile_hint(b"|".join([*anchors, COLOUR_HINT.encode()])) if all(anchors) else None)
 
 
 def _in_any_encoding(secret: bytes) -> bytes:
     """Return an expression for the secret, whose + may come back as %2b or &#43;."""
-    return re.sub(rb"[^\w.-]|\.", lambda c: rb"(?:\x%02x|(?i:%%%02x)|&#?\w+;)" % (c[0][0], c[0][0]), secret)
+    return re.sub(rb"[^\w-]", lambda c: rb"(?:\x%02x|(?i:%%%02x)|&#?\w+;)" % (c[0][0], c[0][0]), secret)
 
 
 @lru_cache(maxsize=16)

@@ -70,10 +70,12 @@ def _shape(name: str, prefix: str, rest: str, is_key: Callable[[str], bool] = _i
     """Return the pattern for keys with a prefix. `is_key` tells the rest of one from a name that has the prefix too."""
 
     def secrets(match: _Match) -> Iterator[Found]:
-        if is_key(rest := _text(match["rest"])) and not is_placeholder(rest):
+        text = _text(match["rest"] or match["truncated"])
+        if (is_key if match["rest"] else looks_like_key)(text) and not is_placeholder(text):
             yield Found(*match.span())
 
-    return Pattern(name, prefix, f"{_KEY_START}(?:{prefix})(?P<rest>{rest})", secrets)
+    # A stream may stop a few characters short of a key's end.
+    return Pattern(name, prefix, rf"{_KEY_START}(?:{prefix})(?:(?P<rest>{rest})|(?P<truncated>[\w-]++\Z))", secrets)
 
 
 _BASE64_LINES = re.compile(rb"[A-Za-z0-9+/=]{40,}(?:\s+[A-Za-z0-9+/=]{40,})*")
@@ -91,10 +93,10 @@ def _key_block(match: _Match) -> Iterator[Found]:
 # Credentials in their context
 
 
-def _value_if(is_secret: Callable[[str], bool]) -> Callable[[_Match], Iterator[Found]]:
+def _value_if(is_secret: Callable[[str], bool], *, has_echoes: bool = True) -> Callable[[_Match], Iterator[Found]]:
     def secrets(match: _Match) -> Iterator[Found]:
         if is_secret(value := _text(match["value"])) and not is_placeholder(value):
-            yield Found(*match.span("value"), has_echoes=True)
+            yield Found(*match.span("value"), has_echoes)
 
     return secrets
 
@@ -297,7 +299,12 @@ PATTERNS = [
         _value_if(_is_varied),
     ),
     # Formats
-    _shape("JSON Web Token", "eyJ", r"[\w=-]{5,}+\.(?:eyJ[\w=-]*+|(?:[\w-]*+\.){2}[\w-]++)\.[\w=-]{8,}", _is_varied),
+    Pattern(
+        "JSON Web Token",
+        "eyJ",
+        rf"{_KEY_START}(?P<value>eyJ[\w=-]{{5,}}+\.(?:eyJ[\w=-]*+|(?:[\w-]*+\.){{2}}[\w-]++)\.[\w=-]{{8,}})",
+        _value_if(_is_varied, has_echoes=False),
+    ),
     _shape("age", "AGE-SECRET-KEY-1", "[0-9A-Z]{58}", _is_varied),
     Pattern(
         "private key",

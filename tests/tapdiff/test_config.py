@@ -55,6 +55,7 @@ def test_a_file_above_the_repository_is_not(project):
         (b"thresholds.cost = nan", "thresholds.cost"),
         (b"volatile = ['(']", "no regular expression"),
         (b"ignore = [", "Invalid value"),
+        (b"fail-on = 'WARNING'", "use one of error, warning, note, never"),
         (SETTINGS.encode("utf-16"), "not UTF-8"),
     ],
 )

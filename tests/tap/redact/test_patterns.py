@@ -159,6 +159,7 @@ REQUIRED = ["DB_PASSWORD", "S3_BUCKET"]
 {"signature": "EqQBCkYIBxgCKkB9fceb02d0ae598e95dc970b7", "sort_key": "ORDER#2026-01-01"}
 The password is incorrect. The password is base64-encoded. The password is 8-20 characters.
 Password: required
+The cursor is eyJvZmZzZXQiOjEwMCwiaWQiOjQyfQ
 {"s3_key": "uploads/9fceb02d0ae598e95dc970b7.png", "issue_key": "PAYMENTS-1234", "authorization": "pending-approval"}
 The secret is patience, and the key is C#m7.
 Send a Bearer token, or use Bearer authentication. Basic arithmetic.

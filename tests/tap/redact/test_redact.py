@@ -423,3 +423,16 @@ def test_a_pattern_leaves_a_tools_arguments_valid():
     clean = redacted([re.compile(r"ACME-\S+"), re.compile(r"\d{16}")], request_body={"arguments": arguments})
     stored = json.loads(json.loads(clean.request_body)["arguments"])
     assert stored == {"id": digest_mark("ACME-1"), "card": digest_mark("4111111111111111"), "n": 2}
+
+
+@pytest.mark.parametrize("key", [KEY, "ghp_" + "aB3" * 12])
+def test_a_stream_that_stops_inside_a_key_keeps_none_of_it(key):
+    stream = b"".join(traffic.frame({"delta": part}) for part in ("It is ", key[:9], key[9:-3]))
+    clean = redacted(request_headers=BEARER, response_body=stream)
+    assert re.findall(rb'"delta": "(.*)"', clean.response_body) == [b"It is ", digest_mark(key[:-3]).encode(), b""]
+
+
+def test_the_echo_of_a_password_in_another_script_goes():
+    password = "пароль-секрет-2026"
+    clean = redacted(request_body={"password": password}, response_body={"text": f"It is {password}."})
+    assert json.loads(clean.response_body) == {"text": f"It is {digest_mark(password)}."}
