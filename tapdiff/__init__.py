@@ -1,4 +1,4 @@
-"""Record Chat Completions and Responses traffic, and find the fault that came with a 200."""
+"""Record an app's calls to a model API, and find the fault that came with a 200."""
 
 from importlib import import_module
 

@@ -84,8 +84,9 @@ class Client:
         target = self.target if base_path is None else self.target.under(base_path)
         sent = httpx2.Headers(self._usual_headers | ({"content-type": "application/json"} if body else {}))
         sent.update(list(headers))
-        sent.update(target.headers)
-        request = httpx2.Request(method, target.url(path, model), headers=sent, content=body)
+        url = target.url(path, model)
+        sent.update(target.headers_for(url))
+        request = httpx2.Request(method, url, headers=sent, content=body)
         pending = asyncio.run_coroutine_threadsafe(self._send_with_redirects(request), self._loop).result()
         return redact(pending.decoded(self._max_response_bytes), self._patterns)
 

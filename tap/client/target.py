@@ -11,6 +11,8 @@ from httpx2 import URL, InvalidURL
 
 from tapdiff.tap.errors import TapdiffError
 from tapdiff.tap.exchange import header
+from tapdiff.tap.protocols.registry import adapter
+from tapdiff.tap.protocols.routes import route
 from tapdiff.tap.redact import shown_url
 
 OPENAI_KEY = "OPENAI_API_KEY"
@@ -58,6 +60,15 @@ class Target:
             advice = f"check {self.key_source}" if self.key_env else "name its key's variable with --key-env"
             return f"{self} answered 401{f' ({failure})' if failure else ''}: {advice}"
         return None
+
+    def headers_for(self, url: URL) -> tuple[tuple[str, str], ...]:
+        """Return the headers for a request. At Anthropic and Google, a key has a header of its own."""
+        protocol = route("POST", url.path).protocol
+        sdk = adapter(protocol).sdk if protocol else None
+        if not (self.key_env and sdk and origin(url) == origin(URL(sdk.origin))):
+            return self.headers
+        *given, (_, authorization) = self.headers
+        return (*given, (sdk.key_header, authorization.removeprefix("Bearer ")))
 
     def under(self, path: str) -> "Target":
         """Return another base URL on the same origin, which may therefore have the same key."""

@@ -74,6 +74,16 @@ class Terms(NamedTuple):
     reasoning: str = "reasoning"  # in the form that goes back with the history
 
 
+class VendorSdk(NamedTuple):
+    """How a vendor's SDKs reach its API, where that is not as OpenAI's do."""
+
+    origin: str  # where they go by default
+    url_variable: str  # that replaces it; they add the version to its value
+    key_variable: str
+    key_header: str
+    version_headers: tuple[str, ...] = ()  # that select the API's version and features
+
+
 class Feature(Enum):
     """What a protocol can do, or demands. Code outside an adapter asks for these, never for a protocol's name."""
 
@@ -143,6 +153,7 @@ class Adapter(ABC):
     rank = 100  # adapters are listed from the lowest, which also takes a body that several of them recognise
     endpoint: str  # the end of a model call's path
     version = "/v1"  # the usual end of the path before the endpoint
+    sdk: VendorSdk | None = None
     routes: Sequence[RoutePattern]
     paths: WirePaths
     terms = Terms()

@@ -24,7 +24,7 @@ TABLES = {
             Column("seq", "integer", "Its place in the capture, from 1: the `#N` of every report"),
             Column("source", "text", "The imported file's path as given. Null if recorded"),
             Column("started_at", "timestamp", "When the request was sent, in UTC"),
-            Column("protocol", "text", "`chat` or `responses`. Null for other traffic"),
+            Column("protocol", "text", "`chat`, `responses`, `anthropic` or `gemini`. Null for other traffic"),
             Column(
                 "operation",
                 "text",
@@ -52,7 +52,7 @@ TABLES = {
             Column("input_tokens", "integer", "As reported, cached ones included. Null is not reported"),
             Column("cached_tokens", "integer", "The part of the input that was read from the cache"),
             Column("cache_write_tokens", "integer", "The part of the input that was written to the cache"),
-            Column("output_tokens", "integer", "As reported. OpenAI includes reasoning"),
+            Column("output_tokens", "integer", "With reasoning, unless a Chat server reports that apart"),
             Column("reasoning_tokens", "integer", "As reported"),
             Column("total_tokens", "integer", "As reported"),
             Column(
@@ -77,8 +77,8 @@ TABLES = {
             Column(
                 "type",
                 "text",
-                "On Responses, the event's `type`. On Chat, what the chunk carries, such as `delta.content`, "
-                "`delta.tool_calls`, `finish_reason`, `usage` or `[DONE]`",
+                "On Responses and Messages, the event's `type`, or its delta's, such as `text_delta`. On Chat and "
+                "Gemini, what the chunk carries, such as `delta.content`, `finish_reason`, `[DONE]` or `functionCall`",
             ),
             Column("offset_ms", "number", "From the request to the event's last byte. Null if unknown"),
             Column("data", "text", "The event's data as sent"),

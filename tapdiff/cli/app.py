@@ -48,7 +48,7 @@ def tapdiff(
         bool, typer.Option("--version", is_eager=True, callback=_print_version, help="Show the version and exit.")
     ] = False,
 ) -> None:
-    """Record Chat Completions and Responses traffic, and find the fault that came with a 200.
+    """Record an app's calls to a model API, and find the fault that came with a 200.
 
     \b
     Examples:

@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from urllib.parse import urlsplit
 
+from tapdiff.tap.protocols.registry import adapters
 from tapdiff.tap.recorder.listener import Listener
 from tapdiff.tap.recorder.model_apis import ModelApis
 
@@ -14,12 +15,15 @@ def base_url_settings(listener: Listener) -> dict[str, str]:
     """Return the settings for a listener that stands in front of one API."""
     assert listener.upstream
     settings = {"OPENAI_BASE_URL": listener.url}
-    # LangChain and LiteLLM prefer the first of these, and the SDKs' Azure clients read the second.
-    if "OPENAI_API_BASE" in os.environ:
+    if "OPENAI_API_BASE" in os.environ:  # which LangChain and LiteLLM prefer
         settings["OPENAI_API_BASE"] = listener.url
-    azure, origin = os.environ.get("AZURE_OPENAI_ENDPOINT", ""), listener.upstream.origin
-    if f"{azure.lower()}/".startswith(f"{origin}/"):
-        settings["AZURE_OPENAI_ENDPOINT"] = listener.url.removesuffix(listener.upstream.path) + azure[len(origin) :]
+    # Other clients are moved only if they go to the upstream already, so that no key reaches another host.
+    origin = listener.upstream.origin
+    defaults = {"AZURE_OPENAI_ENDPOINT": ""} | {api.sdk.url_variable: api.sdk.origin for api in adapters() if api.sdk}
+    for variable, default in defaults.items():
+        url = os.environ.get(variable) or default
+        if f"{url.lower()}/".startswith(f"{origin}/"):
+            settings[variable] = listener.url.removesuffix(listener.upstream.path) + url[len(origin) :]
     proxies = urllib.request.getproxies_environment()
     if proxies.keys() & {"http", "all"} and proxies.get("no") != "*":
         exempt = ",".join(filter(None, [proxies.get("no"), urlsplit(listener.url).hostname]))

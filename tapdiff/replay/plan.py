@@ -150,6 +150,6 @@ def _history_is_recorded(turn: Turn) -> bool:
 def _server(url: str) -> str:
     """Return the URL less its endpoint and version. One gateway can hold several providers, each under its own path."""
     origin, path, _ = address(url)
-    endpoints = "|".join(re.escape(each.endpoint) for each in adapters())
-    root = re.sub(rf"(?:/v1|/deployments/[^/]+)?(?:{endpoints})?/*$", "", path)
+    endpoints = "|".join(each.endpoint_pattern for each in adapters())
+    root = re.sub(rf"(?:/v1(?:beta1?)?|/deployments/[^/]+)?(?:{endpoints})?/*$", "", path)
     return origin.removesuffix(":443" if origin.startswith("https") else ":80") + root

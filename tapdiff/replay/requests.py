@@ -34,6 +34,16 @@ class ReplayRequest(NamedTuple):
     body: bytes
     losses: tuple[Loss, ...]
 
+    @property
+    def headers(self) -> list[tuple[str, str]]:
+        """The recorded headers that select the API's version. Without them the body may mean something else."""
+        names = self.adapter.sdk.version_headers if self.adapter.sdk else ()
+        return [
+            (name, value)
+            for name, value in self.turn.call.request_headers
+            if name.lower() in names and _is_plain(value)
+        ]
+
 
 def request_for(turn: Turn, recorded_body: bytes, options: ReplayOptions) -> ReplayRequest:
     """Return the request for a planned turn whose calls were restored. One that needs no change keeps its bytes."""
@@ -58,6 +68,10 @@ def request_for(turn: Turn, recorded_body: bytes, options: ReplayOptions) -> Rep
     if MARK.encode() in sent and _REDACTED.search(sent):
         losses.append(Loss("body", f"a secret was not recorded, and goes as {MARK}"))
     return ReplayRequest(turn, target, path, model, sent, tuple(losses))
+
+
+def _is_plain(header_value: str) -> bool:
+    return header_value.isascii() and header_value.isprintable() and MARK not in header_value
 
 
 def _recorded_path(call: Call, model: str | None) -> str:

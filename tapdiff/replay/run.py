@@ -157,7 +157,7 @@ class _ReplaySender:
                 self._stop.wait(pause)
             if self._stop.is_set():
                 break
-            headers = [(REPLAY_HEADER, request.turn.call.id), (_RETRY_COUNT_HEADER, str(retries))]
+            headers = [*request.headers, (REPLAY_HEADER, request.turn.call.id), (_RETRY_COUNT_HEADER, str(retries))]
             exchange = self._client.send("POST", request.path, request.body, model=request.model, headers=headers)
             delay = retry_delay(exchange, retries, time.time())
             with self._lock:

@@ -31,6 +31,8 @@ from tapdiff.serve.served_response import ServedAs, ServedResponse, refusal
 from tapdiff.serve.verbatim import BASE_PATH, VerbatimIndex, is_served_verbatim
 from tapdiff.tap.content_encoding import MAX_DECODED_BYTES, decode_body
 from tapdiff.tap.errors import TapdiffError
+from tapdiff.tap.protocols.base import VendorSdk
+from tapdiff.tap.protocols.registry import adapters
 from tapdiff.tap.protocols.write import answer_needs_log
 from tapdiff.tap.recorder.listener import LOOPBACK, Listener, Upstream
 from tapdiff.tap.recorder.model_apis import ModelApis, key_variables
@@ -71,9 +73,11 @@ def serve(
     apis.add_recorded(call.url for call in capture.calls if call.generates)
     # This server is its own upstream, so that the app gets the settings that `record` would give it.
     listener = Listener(Upstream("http", LOOPBACK, 0, BASE_PATH), port=0 if output else port)
+    recorded = {call.protocol for call in capture.calls}
+    sdks = [api.sdk for api in adapters() if api.sdk and api.name in recorded]
     if command:
-        _set_stand_in_keys()
-    azure = _redirect_azure(listener)
+        _set_stand_in_keys(sdks)
+    other_clients = _redirect_other_clients(listener, sdks)
 
     def print_remark(response: ServedResponse) -> None:
         if response.remark and not quiet:
@@ -91,7 +95,7 @@ def serve(
             plan = RecordingPlan([side], apis, command, patterns=player.patterns, reroutes=bool(command), quiet=quiet)
             status = record(plan)
         else:
-            settings, banner = base_url_settings(listener) | azure, [*_banner(player, name, listener.url)]
+            settings, banner = base_url_settings(listener) | other_clients, [*_banner(player, name, listener.url)]
             status = asyncio.run(
                 _run_command(command, settings, banner, listener, apis) if command else _wait(settings, banner)
             )
@@ -196,18 +200,19 @@ async def _wait(settings: dict[str, str], banner: list[str | Text]) -> int:
     return 0
 
 
-def _set_stand_in_keys() -> None:
+def _set_stand_in_keys(sdks: Sequence[VendorSdk]) -> None:
     """Replace each model API's key, also where another variable repeats it. The SDKs do not start with none."""
-    names = {"OPENAI_API_KEY", *key_variables(os.environ)}
+    names = {"OPENAI_API_KEY", *(sdk.key_variable for sdk in sdks), *key_variables(os.environ)}
     keys = {key for name in names if len(key := os.environ.get(name, "")) >= _SHORTEST_KEY}
     names.update(name for name, value in os.environ.items() if value in keys)
     os.environ.update(dict.fromkeys(names, STAND_IN_KEY))
     os.environ["OPENAI_AGENTS_DISABLE_TRACING"] = "1"  # or the Agents SDK would try to upload its traces
 
 
-def _redirect_azure(listener: Listener) -> dict[str, str]:
-    """Point Azure's endpoint variable here. The SDKs' Azure clients ignore OPENAI_BASE_URL."""
-    variables = {_AZURE_ENDPOINT: listener.url.removesuffix(BASE_PATH)} if os.environ.get(_AZURE_ENDPOINT) else {}
+def _redirect_other_clients(listener: Listener, sdks: Sequence[VendorSdk]) -> dict[str, str]:
+    """Point here the clients that ignore OPENAI_BASE_URL: those for Azure, and other vendors' SDKs."""
+    names = [sdk.url_variable for sdk in sdks] + ([_AZURE_ENDPOINT] if os.environ.get(_AZURE_ENDPOINT) else [])
+    variables = dict.fromkeys(names, listener.url.removesuffix(BASE_PATH))
     os.environ.update(variables)  # where a recorder stands in front, it moves this on to its own port
     return variables
 

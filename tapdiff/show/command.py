@@ -30,7 +30,7 @@ def command(
     ] = False,
     follow: Annotated[bool, typer.Option("--follow", "-f", help="List calls as they finish, until Ctrl-C.")] = False,
     protocol: Annotated[
-        str | None, _filter(metavar="NAME", help="Those on this API, such as chat or responses.")
+        str | None, _filter(metavar="NAME", help="Those on this API: chat, responses, anthropic or gemini.")
     ] = None,
     model: Annotated[str | None, _filter(metavar="NAME", help="Those to or from this model. `*` is any text.")] = None,
     status: Annotated[str | None, _filter(metavar="CODE", help="Those with this status, such as 429 or 5xx.")] = None,

@@ -31,7 +31,11 @@ def eventually(condition):
 
 def environment(**variables):
     """Without the settings of whoever runs the tests, which could send a call off this machine."""
-    kept = {k: v for k, v in os.environ.items() if not re.search(r"(?i)_proxy$|^(azure_)?openai_", k)}
+    kept = {
+        k: v
+        for k, v in os.environ.items()
+        if not re.search(r"(?i)_proxy$|^(azure_openai|openai|anthropic|gemini|google)_", k)
+    }
     return kept | {"OPENAI_API_KEY": "no-key-needed"} | {name: str(value) for name, value in variables.items()}
 
 

@@ -261,8 +261,8 @@ def _should_grow(subject: Subject, turn: Turn, parent: Turn) -> bool:
         return False  # reasoning of unknown size, which counts until the user's next message
     if turn.chained:
         return _instructions(turn) == _instructions(parent)
-    if any(part.kind in ATTACHMENTS for item in turn.new_items if item.kind == "tool_result" for part in item.parts):
-        return False  # Gemini then counts the rest of the prompt in another way
+    if any(part.kind in ATTACHMENTS for item in turn.new_items for part in item.parts):
+        return False  # with media in it, Gemini counts the rest of the prompt in another way
     return now.items[: len(then.items)] == then.items
 
 

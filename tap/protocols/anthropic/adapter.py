@@ -11,7 +11,7 @@ from tapdiff.tap.protocols import wire
 from tapdiff.tap.protocols.anthropic import fields, reader
 from tapdiff.tap.protocols.anthropic.grammar import GRAMMAR
 from tapdiff.tap.protocols.anthropic.stream import MessagesStreamReader
-from tapdiff.tap.protocols.base import Adapter, Feature, RoutePattern, StreamContent, Terms, WirePaths
+from tapdiff.tap.protocols.base import Adapter, Feature, RoutePattern, StreamContent, Terms, VendorSdk, WirePaths
 from tapdiff.tap.protocols.sse import Event
 
 _VERTEX = "/publishers/anthropic/models/"
@@ -27,6 +27,13 @@ class AnthropicAdapter(Adapter):
     vendor = "Anthropic"
     rank = 3
     endpoint = "/messages"
+    sdk = VendorSdk(
+        origin="https://api.anthropic.com",
+        url_variable="ANTHROPIC_BASE_URL",
+        key_variable="ANTHROPIC_API_KEY",
+        key_header="x-api-key",
+        version_headers=("anthropic-version", "anthropic-beta"),
+    )
     routes = (
         RoutePattern("POST", "/v1/messages", "create"),
         RoutePattern("POST", "/messages/count_tokens", "count"),

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from tapdiff.tap.exchange import Exchange
 from tapdiff.tap.model import Operation, Request, Response, Usage
 from tapdiff.tap.protocols import wire
-from tapdiff.tap.protocols.base import Adapter, Feature, RoutePattern, StreamContent, Terms, WirePaths
+from tapdiff.tap.protocols.base import Adapter, Feature, RoutePattern, StreamContent, Terms, VendorSdk, WirePaths
 from tapdiff.tap.protocols.gemini import fields, reader
 from tapdiff.tap.protocols.gemini.spelling import Fields
 from tapdiff.tap.protocols.gemini.stream import FINISH, GRAMMAR, GeminiStreamReader
@@ -33,6 +33,12 @@ class GeminiAdapter(Adapter):
     rank = 4
     endpoint = ":generateContent"
     version = "/v1beta"
+    sdk = VendorSdk(
+        origin="https://generativelanguage.googleapis.com",
+        url_variable="GOOGLE_GEMINI_BASE_URL",
+        key_variable="GEMINI_API_KEY",
+        key_header="x-goog-api-key",
+    )
     routes = (
         RoutePattern("POST", f"{_MODEL}(?:generateContent|streamGenerateContent)", "create"),
         RoutePattern("POST", f"{_MODEL}countTokens", "count"),

@@ -110,3 +110,17 @@ def test_bad_input_is_refused_without_being_quoted(url, options, words):
     with pytest.raises(TapdiffError, match=words) as refusal:
         target_for(url, environ={"KEY": "hush", "BROKEN": "hush\nhush"}, **options)
     assert "hush" not in str(refusal.value)
+
+
+@pytest.mark.parametrize(
+    ("base_url", "path", "sent"),
+    [
+        ("https://api.anthropic.com/v1", "/messages", ("x-api-key", "k")),
+        ("https://api.anthropic.com/v1", "/chat/completions", ("Authorization", "Bearer k")),
+        ("https://generativelanguage.googleapis.com/v1beta", "/models/g:generateContent", ("x-goog-api-key", "k")),
+        ("https://gateway.test/v1", "/messages", ("Authorization", "Bearer k")),
+    ],
+)
+def test_a_key_goes_in_the_header_that_the_vendor_reads(base_url, path, sent):
+    target = target_for(base_url, key_env="KEY", environ={"KEY": "k"})
+    assert target.headers_for(target.url(path)) == (sent,)
