@@ -128,4 +128,4 @@ def _answer(call: Call, exchange: Exchange | None, full: bool, heading: str = "a
 def _body(name: str, body: bytes, full: bool) -> Iterator[Line]:
     if body:
         yield from (BLANK, Line(spaced((name, "bold"), (counted(len(body), "byte"), "dim"))))
-        yield from quotation(indent_long_json(body.decode(errors="backslashreindex")), None if full else _NEW)
+        yield from quotation(indent_long_json(body.decode(errors="backslashreplace")), None if full else _NEW)

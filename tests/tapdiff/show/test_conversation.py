@@ -80,3 +80,7 @@ def test_a_background_call_shows_the_answer_that_a_poll_brought():
 def test_other_traffic_shows_its_bodies():
     lines = shown(exchange("/embeddings", {"input": "a"}, b"<html>"))
     assert {'│ {"input": "a"}', "│ <html>"} <= set(lines)
+
+
+def test_a_body_that_is_not_utf8_is_shown_with_escapes():
+    assert shown(on_chat("Hello", b"Passerelle ferm\xe9e", {"status": 502}))[-1] == "│ Passerelle ferm\\xe9e"
