@@ -33,11 +33,7 @@ class RouteSearch:
 def find_route(session: ProbeSession, base_path: str) -> RouteSearch:
     builder = session.builder
     response = session.attempt(user(QUESTION))
-    if (
-        builder.older_limit_field
-        and response.call.status in (400, 422)
-        and error_names(response.call, builder.limit_field)
-    ):
+    if builder.older_limit_field and response.is_bad_request and error_names(response.call, builder.limit_field):
         session.excuse(response)
         builder.limit_field = builder.older_limit_field
         response = session.attempt(user(QUESTION))

@@ -74,6 +74,10 @@ class ProbeResponse(NamedTuple):
     def hit_limit(self) -> bool:
         return self.call.response.finish == "length"
 
+    @property
+    def is_bad_request(self) -> bool:
+        return self.call.status in (400, 422)
+
     def tokens_beyond(self, baseline: "ProbeResponse") -> int | None:
         """Return how many more input tokens this call had. None where either has no count."""
         return self.input_tokens - baseline.input_tokens if baseline.input_tokens and self.input_tokens else None

@@ -33,17 +33,19 @@ DECLARED: dict[str, Capability] = {}
 
 
 def capability(
+    subject: str,
     *,
-    responses: str,
     chat: str | None = None,
+    responses_only: bool = False,
     requests: int = 1,
     fix: str,
     needs: tuple[Capability, ...] = (),
     optional: bool = False,
     covers: tuple[str, ...] = (),
 ) -> Callable[[ProbeFunction], Capability]:
-    """Declare a probe, which takes the function's name."""
-    subjects = ({ChatBuilder.protocol: chat} if chat else {}) | {ResponsesBuilder.protocol: responses}
+    """Declare a probe, which takes the function's name. `chat` is Chat's term for the subject, where that differs."""
+    subjects = {} if responses_only else {ChatBuilder.protocol: chat or subject}
+    subjects[ResponsesBuilder.protocol] = subject
 
     def declare(run: ProbeFunction) -> Capability:
         name = run.__name__.replace("_", "-")

@@ -3,18 +3,15 @@
 from tapdiff.probe.capabilities.base import capability, recall
 from tapdiff.probe.prompts import QUESTION, image_of, pdf_of
 from tapdiff.probe.request_builders import user
-from tapdiff.probe.session import (
-    ProbeResult,
-    ProbeSession,
-)
+from tapdiff.probe.session import ProbeResult, ProbeSession
 
 # A chat template's own system prompt gives way to ours, so only counts that are all but equal prove a loss.
 _SYSTEM_PROMPT_SLACK = 2
 
 
 @capability(
+    "instructions",
     chat="the system message",
-    responses="instructions",
     requests=2,
     fix="Have the server pass the system prompt on. Until then, send it as the first message of the input.",
     covers=("setting-not-applied:instructions", "input-not-counted:text"),
@@ -27,8 +24,7 @@ def instructions(session: ProbeSession) -> ProbeResult:
 
 
 @capability(
-    chat="a developer message",
-    responses="a developer message",
+    "a developer message",
     requests=2,
     needs=(instructions,),
     optional=True,
@@ -42,8 +38,8 @@ def developer_role(session: ProbeSession) -> ProbeResult:
 
 
 @capability(
+    "an input_image part",
     chat="an image_url part",
-    responses="an input_image part",
     requests=2,
     optional=True,
     fix="Send images only where this probe works. A server that cannot pass one on should refuse it with a 400.",
@@ -55,8 +51,8 @@ def image(session: ProbeSession) -> ProbeResult:
 
 
 @capability(
+    "a PDF in an input_file part",
     chat="a PDF in a file part",
-    responses="a PDF in an input_file part",
     requests=2,
     optional=True,
     fix="Send the file's text instead. A server that cannot pass a file on should refuse it with a 400.",

@@ -6,11 +6,7 @@ from tapdiff.analysis.findings.evidence import how_it_finished, of_answer_text, 
 from tapdiff.probe.capabilities.base import OUT_OF_TOKENS, capability, sent
 from tapdiff.probe.prompts import COUNTING, FRUIT
 from tapdiff.probe.request_builders import ChatBuilder, ResponsesBuilder, closed_object, user
-from tapdiff.probe.session import (
-    ProbeResponse,
-    ProbeResult,
-    ProbeSession,
-)
+from tapdiff.probe.session import ProbeResponse, ProbeResult, ProbeSession
 from tapdiff.tap.protocols import wire
 from tapdiff.tap.protocols.registry import adapter
 
@@ -23,8 +19,7 @@ _OVERRUN_TOKENS = 2  # some servers count the token that ends the answer
 
 
 @capability(
-    chat="stream",
-    responses="stream",
+    "stream",
     fix="Have the server, and each proxy before it, pass the stream on as it comes.",
     covers=("stream-setting-ignored",),
 )
@@ -52,20 +47,14 @@ _LIMIT_FIX = (
 _LIMIT_RULES = ("output-limit-ignored", "cut-off-reported-complete", "setting-not-applied:output_limit")
 
 
-@capability(
-    chat="the output limit",
-    responses="max_output_tokens",
-    requests=2,
-    fix=_LIMIT_FIX,
-    covers=_LIMIT_RULES,
-)
+@capability("max_output_tokens", chat="the output limit", requests=2, fix=_LIMIT_FIX, covers=_LIMIT_RULES)
 def output_limit(session: ProbeSession) -> ProbeResult:
     return _count_to_limit(session)
 
 
 @capability(
+    "max_output_tokens in a stream",
     chat="the output limit in a stream",
-    responses="max_output_tokens in a stream",
     requests=2,
     needs=(streaming, output_limit),
     fix=_LIMIT_FIX,
@@ -81,7 +70,7 @@ def _count_to_limit(session: ProbeSession, **fields: Any) -> ProbeResult:
     responses = []
     for limit in _LIMITS:
         response = session.attempt(user(COUNTING), limit=limit, **fields)
-        if response.call.status in (400, 422):  # the field is known to be taken, so only this value was not
+        if response.is_bad_request:  # the field is known to be taken, so only this value was not
             session.excuse(response)
             return ProbeResult("inconclusive", f"a limit as low as {limit} was refused")
         responses.append(session.require(response))
@@ -120,8 +109,8 @@ def _tokens_written(response: ProbeResponse) -> int:
 
 
 @capability(
+    "text.format",
     chat="response_format",
-    responses="text.format",
     optional=True,
     fix="Have the server enforce the schema or refuse it. Until then, validate every answer yourself.",
     covers=("output-format-ignored", "setting-not-applied:output_format"),

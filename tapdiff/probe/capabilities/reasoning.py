@@ -15,8 +15,8 @@ _ENCRYPTED: wire.Object = {"reasoning": {"effort": "low"}, "include": ["reasonin
 
 
 @capability(
+    "reasoning.effort",
     chat="reasoning_effort",
-    responses="reasoning.effort",
     requests=2,
     optional=True,
     fix="Have the server pass the reasoning effort on, or refuse it. Until then, the model's default applies.",
@@ -33,7 +33,7 @@ def reasoning_effort(session: ProbeSession) -> ProbeResult:
         evidence = (sent(on, "reasoning_effort"), of_usage(on, "reasoning"))
         return ProbeResult("silently ignored", "no reasoning at effort high", proof, evidence, "warning")
     attempt = session.attempt(user(PUZZLE), **session.builder.reasoning_effort("none"))
-    if attempt.call.status in (400, 422):  # many models cannot turn it off, and the refusal shows that it was read
+    if attempt.is_bad_request:  # many models cannot turn it off, and the refusal shows that it was read
         session.excuse(attempt)
         return ProbeResult("works", "effort none is refused")
     off = session.require(attempt).call
@@ -45,7 +45,8 @@ def reasoning_effort(session: ProbeSession) -> ProbeResult:
 
 
 @capability(
-    responses="encrypted reasoning",
+    "encrypted reasoning",
+    responses_only=True,
     requests=2,
     optional=True,
     fix="With a reasoning model, have the server return encrypted_content and take it back, or chain stored responses.",

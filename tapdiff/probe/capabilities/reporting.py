@@ -4,17 +4,11 @@ from tapdiff.analysis.findings.evidence import of_answer_text, of_usage
 from tapdiff.probe.capabilities.base import capability, input_counts, sent
 from tapdiff.probe.prompts import QUESTION
 from tapdiff.probe.request_builders import user
-from tapdiff.probe.session import (
-    ProbeResult,
-    ProbeSession,
-    inconclusive,
-    is_unavailable,
-)
+from tapdiff.probe.session import ProbeResult, ProbeSession, inconclusive, is_unavailable
 
 
 @capability(
-    chat="usage",
-    responses="usage",
+    "usage",
     requests=0,
     fix="Have the server report the model's own token counts. Until then, base no cost or quota on them.",
     covers=("usage-missing", "usage-zero", "input-not-counted"),
@@ -32,8 +26,7 @@ def usage(session: ProbeSession) -> ProbeResult:
 
 
 @capability(
-    chat="a temperature that is no number",
-    responses="a temperature that is no number",
+    "a temperature that is no number",
     fix="Have the server refuse a bad value with a 400 and an error object that names the field.",
 )
 def bad_parameter(session: ProbeSession) -> ProbeResult:

@@ -6,18 +6,13 @@ from tapdiff.analysis.findings.evidence import in_response, of_answer_text
 from tapdiff.probe.capabilities.base import OUT_OF_TOKENS, capability, recall, sent
 from tapdiff.probe.prompts import QUESTION
 from tapdiff.probe.request_builders import user
-from tapdiff.probe.session import (
-    ProbeResponse,
-    ProbeResult,
-    ProbeSession,
-    UnansweredError,
-    is_refusal,
-)
+from tapdiff.probe.session import ProbeResponse, ProbeResult, ProbeSession, UnansweredError, is_refusal
 from tapdiff.tap.model import Call
 
 
 @capability(
-    responses="previous_response_id",
+    "previous_response_id",
+    responses_only=True,
     requests=2,
     fix="Turn on the server's response storage, or send the whole history in input on every call.",
     covers=("history-ignored", "setting-not-applied:previous_response_id"),
@@ -37,25 +32,22 @@ def chaining(session: ProbeSession) -> ProbeResult:
 
 
 @capability(
-    chat="a replayed history",
-    responses="a replayed history",
+    "a replayed history",
     requests=2,
     fix="Have the server take its own output back as input, and pass every item of it on.",
     covers=("history-ignored", "input-not-counted:text"),
 )
 def stateless_replay(session: ProbeSession) -> ProbeResult:
-    if not session.briefed.text:
-        return (
-            OUT_OF_TOKENS
-            if session.briefed.hit_limit
-            else ProbeResult("inconclusive", "the model wrote nothing to replay")
-        )
-    history = [session.briefing_for("briefed"), *session.as_history(session.briefed), user(QUESTION)]
+    first = session.briefed
+    if not first.text:
+        return OUT_OF_TOKENS if first.hit_limit else ProbeResult("inconclusive", "the model wrote nothing to replay")
+    history = [session.briefing_for("briefed"), *session.as_history(first), user(QUESTION)]
     return recall(session, session.word("briefed"), lambda: session.ask(*history))
 
 
 @capability(
-    responses="store: false",
+    "store: false",
+    responses_only=True,
     requests=5,
     fix="Have the server honour store: false. Until then, assume that it keeps every prompt and answer.",
     covers=("setting-not-applied:store",),

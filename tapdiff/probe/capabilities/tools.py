@@ -7,11 +7,7 @@ from tapdiff.probe.capabilities.base import OUT_OF_TOKENS, arrived, capability, 
 from tapdiff.probe.capabilities.outputs import not_streamed, streaming
 from tapdiff.probe.prompts import ENTRIES, FRUIT, QUESTION, TOOL_NAME, TWO_LOOKUPS, UNLISTED_LOOKUP
 from tapdiff.probe.request_builders import user
-from tapdiff.probe.session import (
-    ProbeResponse,
-    ProbeResult,
-    ProbeSession,
-)
+from tapdiff.probe.session import ProbeResponse, ProbeResult, ProbeSession
 from tapdiff.tap.model import Item
 from tapdiff.tap.protocols import wire
 
@@ -19,8 +15,7 @@ _FIX = "Have the server carry tools, their calls and their results. A local mode
 
 
 @capability(
-    chat="tools",
-    responses="tools",
+    "tools",
     requests=3,
     optional=True,
     fix=_FIX,
@@ -41,8 +36,7 @@ def tools(session: ProbeSession) -> ProbeResult:
 
 
 @capability(
-    chat="tool_choice",
-    responses="tool_choice",
+    "tool_choice",
     requests=2,
     needs=(tools,),
     optional=True,
@@ -68,8 +62,7 @@ def tool_choice(session: ProbeSession) -> ProbeResult:
 
 
 @capability(
-    chat="a tool's strict",
-    responses="a tool's strict",
+    "a tool's strict",
     requests=2,
     needs=(tools,),
     optional=True,
@@ -95,9 +88,7 @@ def _call_outside_schema(response: ProbeResponse) -> Item | None:
     return next((call for call in _valid_calls(response) if wire.parse(call.arguments or "") not in allowed), None)
 
 
-@capability(
-    chat="parallel tool calls", responses="parallel tool calls", requests=2, needs=(tools,), optional=True, fix=_FIX
-)
+@capability("parallel tool calls", requests=2, needs=(tools,), optional=True, fix=_FIX)
 def parallel_tools(session: ProbeSession) -> ProbeResult:
     first = _offer_tool(session, user(TWO_LOOKUPS), parallel_tool_calls=True)
     if len(_valid_calls(first)) < 2:
@@ -114,9 +105,7 @@ def parallel_tools(session: ProbeSession) -> ProbeResult:
     return ProbeResult("works", arrived=both)
 
 
-@capability(
-    chat="a streamed tool call", responses="a streamed tool call", needs=(streaming, tools), optional=True, fix=_FIX
-)
+@capability("a streamed tool call", needs=(streaming, tools), optional=True, fix=_FIX)
 def streamed_tools(session: ProbeSession) -> ProbeResult:
     """Ask for two calls, since wrong indexes in a stream show only then."""
     first = _offer_tool(session, user(TWO_LOOKUPS), **session.builder.streamed)
