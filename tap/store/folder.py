@@ -44,13 +44,21 @@ def create_capture(path: Path) -> list[Path]:
     if str(path) == "-":
         raise TapdiffError("a capture is a folder, and cannot go to standard output: `tapdiff export` writes a file")
     try:
-        if path.exists() and (not path.is_dir() or any(path.iterdir())):
-            raise FileExistsError
+        require_unused(path)
         return _lay_out(path)
     except FileExistsError:
-        raise TapdiffError(f"{path} already exists, and a capture is never overwritten: choose a new folder") from None
+        raise _already_exists(path) from None
     except OSError as error:
         raise TapdiffError(f"cannot create {path}: {error.strerror}") from None
+
+
+def require_unused(path: Path) -> None:
+    if path.exists() and (not path.is_dir() or any(path.iterdir())):
+        raise _already_exists(path)
+
+
+def _already_exists(path: Path) -> TapdiffError:
+    return TapdiffError(f"{path} already exists, and a capture is never overwritten: choose a new folder")
 
 
 def _lay_out(path: Path) -> list[Path]:
@@ -144,9 +152,9 @@ def link_log(capture: Path, new: Path) -> None:
         (new / "log" / segment.name).symlink_to(segment.resolve())
 
 
-def create_private(path: Path, *, buffering: int = -1) -> BinaryIO:
+def create_private(path: Path) -> BinaryIO:
     """A new file that only its owner can read."""
-    return open(path, "xb", buffering=buffering, opener=lambda name, flags: os.open(name, flags, 0o600))
+    return open(path, "xb", opener=lambda name, flags: os.open(name, flags, 0o600))
 
 
 @contextmanager

@@ -9,6 +9,7 @@ from pathlib import Path
 from tapdiff.tap.errors import TapdiffError
 from tapdiff.tap.recorder.listener import Upstream
 from tapdiff.tap.recorder.model_apis import ModelApis
+from tapdiff.tap.store.folder import require_unused
 
 _UNITS = {"": 1, "k": 10**3, "m": 10**6, "g": 10**9, "t": 10**12, "ki": 2**10, "mi": 2**20, "gi": 2**30, "ti": 2**40}
 
@@ -45,8 +46,7 @@ def require_posix(command_name: str) -> None:
 def around_gateway(
     folder: Path, gateway: Upstream, upstream: Upstream | None, ports: tuple[int, int]
 ) -> list[RecordedSide]:
-    if folder.is_dir() and any(folder.iterdir()):
-        raise TapdiffError(f"{folder} already exists, and a capture is never overwritten: choose a new folder")
+    require_unused(folder)
     return [
         RecordedSide(folder / "client", gateway, ports[0], "app", "client"),
         RecordedSide(folder / "upstream", upstream, ports[1], "gateway", "upstream"),

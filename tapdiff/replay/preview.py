@@ -1,7 +1,6 @@
 """What a replay will send, what it skips and what it may cost."""
 
 import json
-import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
 
@@ -11,15 +10,13 @@ from rich.text import Text
 from tapdiff.analysis.findings.formatting import counted, listed
 from tapdiff.analysis.findings.options import Price
 from tapdiff.analysis.metrics.prices import cost
-from tapdiff.analysis.report.escaping import one_line
+from tapdiff.analysis.report.escaping import one_line, printable_json
 from tapdiff.replay.plan import ReplayPlan
 from tapdiff.replay.requests import ReplayRequest
 from tapdiff.replay.rewriting import LossReport, call_numbers
 from tapdiff.tap.client import Target
 from tapdiff.tap.model import Request
 from tapdiff.tap.protocols import wire
-
-_CONTROLS = re.compile("[\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069]")
 
 
 def summary(
@@ -52,8 +49,7 @@ def as_json(request: ReplayRequest) -> str:
         "body": wire.parse(request.body),
         "losses": [loss._asdict() for loss in request.losses],
     }
-    text = json.dumps(document, indent=2, ensure_ascii=False)
-    return _CONTROLS.sub(lambda control: f"\\u{ord(control[0]):04x}", text)
+    return printable_json(json.dumps(document, indent=2, ensure_ascii=False))
 
 
 def estimated_costs(plan: ReplayPlan, own_prices: Mapping[str, Price]) -> Iterator[float]:

@@ -23,7 +23,6 @@ _DEPLOYMENT = re.compile(r"/deployments/([^/]+)/")
 _UP_TO_VERSION = re.compile(r".*/v\d\w*(?=/)")
 _CACHE_COMPARISON = "comparison_response_id"
 _BACKGROUND_FIELDS = ("background", "background_options")
-_SOCKET_FIELDS = ("type", "stream_id", "generate")
 
 
 class ReplayRequest(NamedTuple):
@@ -89,11 +88,11 @@ def _edited(recorded: wire.Object, turn: Turn, options: ReplayOptions, losses: l
     """Return the recorded body as a plain HTTP call that needs nothing stored, on its own protocol."""
     protocol = request_adapter(turn.call)
     body = dict(recorded)
+    if turn.call.socket and (routed := protocol.route_message(recorded)):
+        body = routed[1] | {"stream": True}
     if protocol.has(Feature.CHAINING):
-        left_out = (*_stateful_fields(protocol), *(_SOCKET_FIELDS if turn.call.socket else ()))
+        left_out = _stateful_fields(protocol)
         body = {key: value for key, value in body.items() if key not in left_out or value in (None, False)}
-        if turn.call.socket:
-            body["stream"] = True
         if not _is_as_recorded(turn, items := _history(turn, options, losses)):
             written = write_request(Request(items=items), protocol.name, protocol.name)
             body[protocol.paths.history] = written.body[protocol.paths.history]
@@ -101,7 +100,7 @@ def _edited(recorded: wire.Object, turn: Turn, options: ReplayOptions, losses: l
     cache = wire.mapping(body.get("prompt_cache_options"))
     if cache.get(_CACHE_COMPARISON) and not options.knows_ids_of(turn):
         losses.append(Loss(f"prompt_cache_options.{_CACHE_COMPARISON}", "only the recorded server knows that response"))
-        body["prompt_cache_options"] = {key: value for key, value in cache.items() if key != _CACHE_COMPARISON}
+        body["prompt_cache_options"] = wire.without(cache, (_CACHE_COMPARISON,))
     return body
 
 

@@ -1,17 +1,16 @@
 """What `replay` and `serve` both need to write recorded calls again: their whole content, and a report of losses."""
 
-import re
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 
 from tapdiff.analysis.conversation.traffic import Traffic
+from tapdiff.analysis.diff.paths import without_positions
 from tapdiff.analysis.findings.formatting import listed
 from tapdiff.tap.model import Call
 from tapdiff.tap.protocols.translation import Loss
 from tapdiff.tap.protocols.write import restore
 from tapdiff.tap.store.capture import Capture
 
-_INDEX = re.compile(r"\[\d+\]")
 _MOST_NUMBERS = 4  # of calls in one line; the rest are counted
 
 
@@ -30,7 +29,7 @@ class LossReport:
 
     def add(self, call: int, losses: Iterable[Loss]) -> None:
         for path, reason in losses:
-            self._calls[Loss(_INDEX.sub("[]", path), reason)].add(call)
+            self._calls[Loss(without_positions(path), reason)].add(call)
 
     def lines(self) -> Iterator[str]:
         if self._calls:

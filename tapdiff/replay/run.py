@@ -34,7 +34,7 @@ from tapdiff.tap.protocols.write import answer_needs_log, request_needs_log
 from tapdiff.tap.retries import is_retried, retry_after
 from tapdiff.tap.store.capture import Capture
 from tapdiff.tap.store.derive import refresh
-from tapdiff.tap.store.folder import create_capture
+from tapdiff.tap.store.folder import require_unused
 from tapdiff.tap.store.log import LogWriter
 from tapdiff.tap.store.new_capture import new_capture
 
@@ -85,8 +85,7 @@ def replay(
     retries: int,
 ) -> int:
     """Send the planned calls, and return the exit status."""
-    if output.exists() and (not output.is_dir() or any(output.iterdir())):
-        create_capture(output)  # refuses, and should do so before the user is asked
+    require_unused(output)  # before the user is asked
     print_status(*preview.summary(plan, requests_of(capture, plan), client.target, options.prices))
     if len(plan.turns) > CALLS_WITHOUT_ASKING and not yes:
         _confirm(len(plan.turns))
