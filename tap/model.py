@@ -53,6 +53,7 @@ type TextSource = Literal["deltas", "done", "part", "item", "final"]
 type WireKeys = tuple[tuple[str, str], ...]  # a field as Responses names it, and its own path below the item or tool
 
 ATTACHMENTS = ("image", "file", "audio")
+NORMAL_FINISHES = ("stop", "tool_calls")  # the model ended its answer by itself
 _DELTA_KINDS = frozenset(["text", "refusal", "reasoning", "summary", "arguments", "other_delta"])
 _BASE64 = re.compile(r'(?<=[",])[A-Za-z0-9+/=]{16,}(?=")')
 _MEDIA_ALIASES = {"image/jpg": "image/jpeg", "audio/mp3": "audio/mpeg", "audio/x-wav": "audio/wav"}

@@ -7,11 +7,11 @@ from rich.text import Text
 
 from tapdiff.analysis.check import LiveCheck
 from tapdiff.analysis.findings.formatting import counted
-from tapdiff.analysis.report.escaping import one_line
-from tapdiff.analysis.report.terminal import SEVERITY_STYLES
+from tapdiff.show import facts
+from tapdiff.show.findings import finding_fix, finding_summary
+from tapdiff.show.lines import spaced
 from tapdiff.tap.exchange import Exchange
-from tapdiff.tap.model import Call
-from tapdiff.tap.outcome import Outcome, describe, failed, outcome
+from tapdiff.tap.model import NORMAL_FINISHES, Call
 from tapdiff.tap.protocols.read import read_call
 from tapdiff.tap.protocols.routes import address
 
@@ -33,56 +33,30 @@ class CallLines:
 
     def of(self, exchange: Exchange) -> Iterator[Text]:
         call = read_call(exchange)
-        yield call_line(call, self._label)
+        yield _call_line(call, self._label)
         if self._remembered_bytes > MAX_REMEMBERED_BYTES:
             self.forget()
         self._remembered_bytes += len(exchange.request_body) + len(exchange.response_body)
         for finding in self._check.findings_for(call):
             if finding.at_least("warning"):
-                severity = (finding.severity, SEVERITY_STYLES[finding.severity])
-                yield Text.assemble(_INDENT, severity, "  ", (finding.rule, "bold"), "  ", one_line(finding.message))
+                yield Text.assemble(_INDENT, finding_summary(finding))
                 if finding.rule not in self._explained:
                     self._explained.add(finding.rule)
-                    yield Text.assemble(_INDENT, (f"Fix ({finding.party}): ", "green"), one_line(finding.hint))
+                    yield Text.assemble(_INDENT, finding_fix(finding))
 
 
-def call_line(call: Call, label: str = "") -> Text:
+def _call_line(call: Call, label: str) -> Text:
     response = call.response
-    parts = [
+    first_token = "" if call.first_token_ms is None else f" (first token {facts.duration(call.first_token_ms)})"
+    return spaced(
         (time.strftime("%H:%M:%S", time.localtime(call.started_at)), "dim"),
         (label and f"{label:8}", "cyan"),
-        (str(call.status or "---"), "bold red" if failed(call) else "green"),
+        facts.status(call),
         (f"{'WS' if call.socket else call.method} {address(call.url).path[:200]}", ""),
         ((call.model or "")[:80], "bold"),
         (counted(call.stream.events, "event") if call.stream else "", ""),
-        (_tokens(call), ""),
-        (_times(call), "dim"),
-        (response.finish or "", "" if response.finish in ("stop", "tool_calls", "pending") else "yellow"),
-        (_problem(call)[:200], "red"),
-    ]
-    return Text("  ").join(Text(one_line(text), style) for text, style in parts if text)
-
-
-def _tokens(call: Call) -> str:
-    if (usage := call.response.usage) is None:
-        return ""
-    read, written = ("?" if count is None else f"{count:,}" for count in (usage.input, usage.output))
-    return f"{read} in, {written} out"
-
-
-def _times(call: Call) -> str:
-    total = "" if call.total_ms is None else _duration(call.total_ms)
-    return total if call.first_token_ms is None else f"{total} (first token {_duration(call.first_token_ms)})"
-
-
-def _duration(ms: float) -> str:
-    return f"{ms:.0f} ms" if ms < 1000 else f"{ms / 1000:.1f} s"
-
-
-def _problem(call: Call) -> str:
-    """Return how a call went wrong, with the server's or the transport's own message."""
-    if outcome(call) in (Outcome.COMPLETE, Outcome.PENDING):
-        return ""
-    if call.response.error and call.response.error.message:
-        return f"{describe(call)}: {call.response.error.message}"
-    return f"{describe(call)}: {call.failure}" if call.ending == "no-connection" and call.failure else describe(call)
+        (facts.tokens(call) if response.usage else "", ""),
+        (facts.duration(call.total_ms) + first_token, "dim"),
+        (response.finish, "" if response.finish in (*NORMAL_FINISHES, "pending") else "yellow"),
+        (facts.failure(call)[:200], "red"),
+    )

@@ -8,7 +8,7 @@ from rich.text import Text
 
 from tapdiff.show.lines import StyledText
 
-GAP = "  "
+_GAP = "  "
 _WIDEST_PADDING = 80
 
 
@@ -26,12 +26,16 @@ class Columns:
         texts = zip(titles, *([text for text, _ in row] for row in rows), strict=True)
         return cls(titles, [max(map(cell_len, column)) for column in texts], right)
 
+    @property
+    def row_width(self) -> int:
+        return sum(self.widths) + len(_GAP) * (len(self.widths) - 1)
+
     def shrink(self, room: int, narrowest: int, whole: Container[str] = ()) -> None:
         """Take from the widest columns of text until a row fits, and cut their cells. Those titled `whole` stay."""
         self.crop = True
         self.widths = [min(width, room) for width in self.widths]
         texts = [index for index, title in enumerate(self.titles) if index not in self.right and title not in whole]
-        while texts and sum(self.widths) + len(GAP) * (len(self.widths) - 1) > room:
+        while texts and self.row_width > room:
             widest = max(texts, key=self.widths.__getitem__)
             if self.widths[widest] <= narrowest:
                 break
@@ -50,6 +54,6 @@ class Columns:
                 text = set_cell_size(text, width - 1) + "…"
             else:
                 text += " " * spare
-            line.append(text + GAP, style or None)
+            line.append(text + _GAP, style or None)
         line.right_crop(len(line) - len(line.plain.rstrip(" ")))
         return line

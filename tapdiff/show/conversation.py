@@ -16,10 +16,9 @@ from tapdiff.analysis.report.escaping import clipped
 from tapdiff.show import facts
 from tapdiff.show.findings import finding_lines
 from tapdiff.show.items import indent_long_json, item_lines, tool_label, tool_name
-from tapdiff.show.lines import BLANK, Limit, Line, labelled, plain, quotation, spaced
+from tapdiff.show.lines import BLANK, Limit, Line, hanging, plain, quotation, spaced
 from tapdiff.tap.exchange import Exchange
-from tapdiff.tap.model import Call, Request
-from tapdiff.tap.outcome import failed
+from tapdiff.tap.model import NORMAL_FINISHES, Call, Request
 
 _OLD = Limit(lines=6, characters=500)
 _NEW = Limit(lines=40, characters=4_000)
@@ -28,8 +27,7 @@ _SETTING_LENGTH = 100
 
 
 def title(call: Call) -> Line:
-    status = (str(call.status or "no response"), "bold red" if failed(call) else "green")
-    return Line(spaced((f"#{call.number}", "bold"), (facts.request_line(call), ""), status))
+    return Line(spaced((f"#{call.number}", "bold"), (facts.request_line(call), ""), facts.status(call, "no response")))
 
 
 def conversation(
@@ -43,7 +41,9 @@ def conversation(
 ) -> Iterator[Line]:
     turn = traffic.turn_of.get(call)
     yield title(call)
-    yield from (labelled(label, plain(text)) for label, text in _summary(call, turn, prices, full) if text)
+    for label, text in _summary(call, turn, prices, full):
+        if text:
+            yield hanging(Text(f"{label:9} ", "dim"), plain(text))
     if call.request is None:
         yield from _body("request body", exchange.request_body, full)
     else:
@@ -112,7 +112,7 @@ def _context(call: Call, turn: Turn | None, full: bool) -> Iterator[Line]:
 
 def _answer(call: Call, exchange: Exchange | None, full: bool, heading: str = "answer") -> Iterator[Line]:
     answer, failure = call.response, facts.failure(call)
-    finish = (answer.finish, "" if answer.finish in ("stop", "tool_calls") else "yellow")
+    finish = (answer.finish, "" if answer.finish in NORMAL_FINISHES else "yellow")
     yield BLANK
     yield Line(spaced((f"── {heading} ──", "bold"), finish, ("rebuilt from the events" * answer.rebuilt, "yellow")))
     for item in answer.items:

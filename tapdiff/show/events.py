@@ -11,7 +11,7 @@ from tapdiff.analysis.report.escaping import clipped, one_line
 from tapdiff.show import facts
 from tapdiff.show.columns import Columns
 from tapdiff.show.conversation import title
-from tapdiff.show.findings import finding_title
+from tapdiff.show.findings import finding_summary
 from tapdiff.show.lines import BLANK, Line, StyledText, hanging, plain, quotation
 from tapdiff.tap.model import Call, Step, Stream
 from tapdiff.tap.protocols import wire
@@ -21,6 +21,10 @@ _TITLES = ("event", "at", "timeline", "type", "carries")
 _TIMELINE_CELLS = 20
 _NARROW = 100
 _EXCERPT_LENGTH = 200
+# The fields that lead from an event to its delta, and those in a delta that are not the model's text.
+_AROUND_DELTA = ("choices", "candidates", "content")
+_IN_DELTA = ("delta", "parts", "function", "tool_calls", "function_call")
+_NOT_TEXT = ("role", "type", "id", "name", "stop_reason", "stop_sequence", "signature", "thoughtSignature")
 
 
 def timeline(
@@ -52,29 +56,22 @@ def timeline(
         yield Line(columns.row(row))
         if full:
             yield from quotation(events[run.start].data.decode(errors="backslashreplace"), None, "dim")
-        yield from (_finding_line("  ^ ", finding) for finding in findings_at.get(run.start, ()))
+        yield from (hanging(Text("  ^ "), finding_summary(finding)) for finding in findings_at.get(run.start, ()))
     if findings_at.get(None):
         yield BLANK
-        yield from (_finding_line("", finding) for finding in findings_at[None])
-
-
-def _finding_line(pointer: str, finding: Finding) -> Line:
-    return hanging(Text(pointer), Text("  ").join([finding_title(finding), plain(finding.message)]))
+        yield from (Line(finding_summary(finding)) for finding in findings_at[None])
 
 
 def _cells(run: range, events: Sequence[Event], step: Step | None, end_ms: float, prefix: str) -> list[StyledText]:
     first = events[0]
-    text = "".join(_delta(event) for event in events)
+    name = one_line(clipped(first.type.removeprefix(prefix) or "(no type)", 60))
+    text = "".join(piece for event in events for piece in _delta_texts(event.payload))
     carried = wire.to_json(text[:_EXCERPT_LENGTH]) if text else _event_summary(first, step)
     return [
         (f"{run[0]}-{run[-1]}" if len(run) > 1 else str(run[0]), "dim"),
         (facts.duration(first.ms), ""),
         (_bar(events, end_ms), "cyan"),
-        (
-            one_line(clipped(first.type.removeprefix(prefix) or "(no type)", 60))
-            + (f" x{len(run)}" if len(run) > 1 else ""),
-            "",
-        ),
+        (f"{name} x{len(run)}" if len(run) > 1 else name, ""),
         (one_line(clipped(carried, _EXCERPT_LENGTH)), "green" if text else "dim"),
     ]
 
@@ -86,15 +83,15 @@ def _bar(events: Sequence[Event], end_ms: float) -> str:
     return "".join("█" if cell in lit else "·" for cell in range(_TIMELINE_CELLS))
 
 
-def _delta(event: Event) -> str:
-    payload = wire.mapping(event.payload)
-    pieces = [payload.get("delta")]
-    for choice in wire.sequence(payload.get("choices")):
-        delta = wire.mapping(wire.mapping(choice).get("delta"))
-        pieces += [value for key, value in delta.items() if key != "role"]
-        calls = [wire.mapping(call).get("function") for call in wire.sequence(delta.get("tool_calls"))]
-        pieces += [wire.mapping(function).get("arguments") for function in (*calls, delta.get("function_call"))]
-    return "".join(piece for piece in pieces if isinstance(piece, str))
+def _delta_texts(value: object, in_delta: bool = False) -> Iterator[str]:
+    for member in wire.sequence(value):
+        yield from _delta_texts(member, in_delta)
+    for key, member in wire.mapping(value).items():
+        if isinstance(member, str):
+            if key == "delta" or (in_delta and key not in _NOT_TEXT):
+                yield member
+        elif key in _IN_DELTA or (key in _AROUND_DELTA and not in_delta):
+            yield from _delta_texts(member, key in _IN_DELTA)
 
 
 def _event_summary(event: Event, step: Step | None) -> str:

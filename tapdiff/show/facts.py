@@ -1,9 +1,10 @@
-"""A call's outcome, tokens and times, in the words that every view uses."""
+"""A call's outcome, tokens and times, in the words that `show` and `record` use."""
 
 from tapdiff.analysis.findings.formatting import counted
 from tapdiff.analysis.metrics.measures import spell
+from tapdiff.show.lines import StyledText
 from tapdiff.tap.model import Call
-from tapdiff.tap.outcome import Outcome, describe, outcome
+from tapdiff.tap.outcome import Outcome, describe, failed, outcome
 from tapdiff.tap.protocols.registry import adapter
 
 
@@ -13,6 +14,10 @@ def api(call: Call) -> str:
 
 def request_line(call: Call) -> str:
     return f"{'WebSocket' if call.socket else call.method} {call.url or '(no URL)'}"
+
+
+def status(call: Call, absent: str = "---") -> StyledText:
+    return str(call.status or absent), "bold red" if failed(call) else "green"
 
 
 def duration(ms: float | None) -> str:

@@ -24,12 +24,21 @@ def findings_by_call(hits: Iterable[tuple[Rule, Hit]], ignore: Container[str]) -
     return {call: worst_first(gather(its_hits)) for call, its_hits in own.items()}
 
 
-def finding_title(finding: Finding) -> Text:
+def _title(finding: Finding) -> Text:
     return spaced((finding.severity, SEVERITY_STYLES[finding.severity]), (finding.rule, "bold"))
 
 
+def finding_summary(finding: Finding) -> Text:
+    """Return the severity, the rule and the message on one line."""
+    return Text("  ").join([_title(finding), plain(finding.message)])
+
+
+def finding_fix(finding: Finding) -> Text:
+    return Text.assemble((f"Fix ({finding.party}): ", "green"), plain(finding.hint))
+
+
 def finding_lines(finding: Finding) -> Iterator[Line]:
-    yield Line(finding_title(finding))
+    yield Line(_title(finding))
     yield Line(plain(finding.message), _INDENT)
     places = [
         spaced((f"#{one.call.number}", "dim"), (clipped(one.where, _PLACE_LENGTH), "")) for one in finding.evidence
@@ -38,4 +47,4 @@ def finding_lines(finding: Finding) -> Iterator[Line]:
     for place, one in zip(places, finding.evidence, strict=True):
         place.pad_right(width - place.cell_len + 2)
         yield hanging(_INDENT + place, plain(one.shown))
-    yield Line(Text.assemble((f"Fix ({finding.party}): ", "green"), plain(finding.hint)), _INDENT)
+    yield Line(finding_fix(finding), _INDENT)

@@ -38,17 +38,13 @@ def plain(text: str, style: str = "") -> Text:
     return Text(one_line(text), style)
 
 
-def spaced(*parts: tuple[str | None, str], gap: str = "  ") -> Text:
+def spaced(*parts: tuple[str | None, str]) -> Text:
     """Join the texts that are not empty, each in its style."""
-    return Text(gap).join(plain(text, style) for text, style in parts if text)
+    return Text("  ").join(plain(text, style) for text, style in parts if text)
 
 
 def hanging(lead: Text, body: Text) -> Line:
     return Line(body, lead, Text(" " * lead.cell_len))
-
-
-def labelled(label: str, body: Text) -> Line:
-    return hanging(Text(f"{label:9} ", "dim"), body)
 
 
 def quotation(text: str, limit: Limit | None, style: str = "") -> Iterator[Line]:
@@ -57,6 +53,11 @@ def quotation(text: str, limit: Limit | None, style: str = "") -> Iterator[Line]
         yield Line(Text(line, style), GUTTER)
     if rest := len(text[len(shown) :].rstrip()):
         yield Line(Text(f"… {counted(rest, 'more character')} with --full", "dim"), GUTTER)
+
+
+def terminal_width(console: Console) -> int | None:
+    """Return the width that rows must fit, or None in a pipe, where nothing is cut."""
+    return console.width if console.file.isatty() else None
 
 
 def print_lines(lines: Iterable[Line], console: Console) -> None:

@@ -13,11 +13,10 @@ from tapdiff.analysis.report.escaping import clipped, one_line
 from tapdiff.analysis.report.terminal import SEVERITY_STYLES
 from tapdiff.show import facts
 from tapdiff.show.columns import Columns
-from tapdiff.show.findings import finding_title
+from tapdiff.show.findings import finding_summary
 from tapdiff.show.items import part_text, tool_name
 from tapdiff.show.lines import BLANK, Line, StyledText, hanging, plain
-from tapdiff.tap.model import Call, Item, Request
-from tapdiff.tap.outcome import failed
+from tapdiff.tap.model import NORMAL_FINISHES, Call, Item, Request
 from tapdiff.tap.protocols.routes import address
 
 _NUMBERS = ("#", "in", "out", "took")
@@ -41,7 +40,7 @@ def _call_cells(call: Call) -> dict[str, StyledText]:
         "utc": (f"{datetime.fromtimestamp(call.started_at or 0, UTC):%H:%M:%S}" if timed else "", "dim"),
         "api": (facts.api(call), ""),
         "model": (_excerpt(call.model or "", 32), ""),
-        "status": (str(call.status or "---"), "bold red" if failed(call) else "green"),
+        "status": facts.status(call),
         "in": ("" if input_count is None else f"{input_count:,}", ""),
         "out": ("" if output_count is None else f"{output_count:,}", ""),
         "took": (facts.duration(call.total_ms or None), ""),
@@ -82,9 +81,13 @@ def _columns(titles: list[str], rows: list[dict[str, StyledText]], width: int | 
     for title in _DISPENSABLE:
         if width and sum(min(size, _ROOM_FOR_TEXT) + 2 for size in wanted.values()) - 2 > width:
             wanted.pop(title, None)
-    columns = Columns(list(wanted), list(wanted.values()), [n for n, title in enumerate(wanted) if title in _NUMBERS])
+    return _fitted(wanted, width, narrowest=8)
+
+
+def _fitted(widths: Mapping[str, int], width: int | None, narrowest: int) -> Columns:
+    columns = Columns(list(widths), list(widths.values()), [n for n, title in enumerate(widths) if title in _NUMBERS])
     if width:
-        columns.shrink(width, narrowest=8, whole=("finding",))
+        columns.shrink(width, narrowest, whole=("finding",))
     return columns
 
 
@@ -131,7 +134,7 @@ def _response_cell(call: Call) -> StyledText:
     items, finish = call.response.items, call.response.finish
     calls = [f"{tool_name(item)}({item.arguments or ''})" for item in items if item.kind == "tool_call"]
     text = " ".join(calls or [_item_excerpt(item) for item in items if item.kind == "message" and item.parts])
-    if finish not in (None, "stop", "tool_calls"):
+    if finish not in (None, *NORMAL_FINISHES):
         return _excerpt(f"[{finish}] {text}"), "yellow"
     return _excerpt(text), "yellow" if calls else ""
 
@@ -141,10 +144,7 @@ class LiveListing:
 
     def __init__(self, width: int | None) -> None:
         titles = _LIVE_WHEN_NARROW if width and width < _NARROW else list(_LIVE_WIDTHS)
-        widths = [_LIVE_WIDTHS[title] for title in titles]
-        self._columns = Columns(titles, widths, [n for n, title in enumerate(titles) if title in _NUMBERS])
-        if width:
-            self._columns.shrink(width, narrowest=_LIVE_WIDTHS["model"])
+        self._columns = _fitted({title: _LIVE_WIDTHS[title] for title in titles}, width, _LIVE_WIDTHS["model"])
 
     def head(self) -> Line:
         return Line(self._columns.head())
@@ -155,4 +155,4 @@ class LiveListing:
             cells["answered"] = cells["asked"]
         yield Line(self._columns.row([cells[title] for title in self._columns.titles]))
         for finding in findings:
-            yield hanging(Text("  "), Text("  ").join([finding_title(finding), plain(finding.message)]))
+            yield hanging(Text("  "), finding_summary(finding))

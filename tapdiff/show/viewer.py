@@ -20,7 +20,7 @@ from tapdiff.show.conversation import conversation
 from tapdiff.show.difference import DiffSide, difference
 from tapdiff.show.events import timeline
 from tapdiff.show.findings import findings_by_call
-from tapdiff.show.lines import print_lines
+from tapdiff.show.lines import print_lines, terminal_width
 from tapdiff.show.listing import LiveListing, listing
 from tapdiff.show.prompt import prompt_markdown
 from tapdiff.show.selection import Filters, find_call
@@ -41,7 +41,7 @@ class Viewer:
         self._capture = read_source(source)
         self._full = full
         self._screen = console()
-        self._width = self._screen.width if self._screen.file.isatty() and not full else None
+        self._width = None if full else terminal_width(self._screen)
         for notice in self._capture.notices:
             remark(notice.message)
 
@@ -162,7 +162,7 @@ def follow_capture(source: str, filters: Filters, last: int | None) -> None:
         raise TapdiffError(f"--follow needs a capture's folder, and {source} is none")
     require_known_format(path)
     ignore, screen = load_options().ignore, console()
-    tail, live, rows = LogTail(path), LiveCheck(), LiveListing(screen.width if screen.file.isatty() else None)
+    tail, live, rows = LogTail(path), LiveCheck(), LiveListing(terminal_width(screen))
 
     def new_calls() -> Iterator[tuple[Call, list[Finding]]]:
         for record in tail.read_new():

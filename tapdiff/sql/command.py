@@ -34,7 +34,7 @@ def command(
       tapdiff sql captures/after "SELECT seq, status, error_code FROM exchanges WHERE status >= 400"
       tapdiff sql captures/* "SELECT capture, sum(input_tokens) FROM exchanges GROUP BY ALL" --format csv
     """
-    from tapdiff.show.lines import print_lines
+    from tapdiff.show.lines import print_lines, terminal_width
     from tapdiff.sql.database import run_query
     from tapdiff.sql.writers import csv_pieces, json_pieces, table_lines
 
@@ -43,7 +43,7 @@ def command(
     with run_query(query, {source: capture.path / "tables" for source, capture in opened.items()}) as result:
         if output is Format.table:
             screen = console()
-            print_lines(table_lines(result, screen.width if screen.file.isatty() else None), screen)
+            print_lines(table_lines(result, terminal_width(screen)), screen)
         else:
             for piece in csv_pieces(result) if output is Format.csv else json_pieces(result):
                 write_data(piece.encode())

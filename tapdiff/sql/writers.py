@@ -3,7 +3,7 @@
 import csv
 import io
 from collections.abc import Iterator
-from datetime import date, datetime, time, timedelta
+from datetime import date, time, timedelta
 from decimal import Decimal
 from itertools import batched, chain, islice
 from uuid import UUID
@@ -14,7 +14,7 @@ from rich.text import Text
 from tapdiff.analysis.findings.formatting import counted
 from tapdiff.analysis.report.escaping import one_line, printable_json, spreadsheet_text
 from tapdiff.show.columns import Columns
-from tapdiff.show.lines import BLANK, Line, StyledText
+from tapdiff.show.lines import BLANK, Line, StyledText, hanging
 from tapdiff.sql.database import QueryResult
 
 _MEASURED_ROWS = 1_000
@@ -31,7 +31,7 @@ def table_lines(result: QueryResult, width: int | None) -> Iterator[Line]:
     columns = Columns.around(titles, [list(map(_cell, row)) for row in sample], right)
     if width:
         columns.shrink(width, narrowest=16)
-    as_list = width is not None and sum(columns.widths) + 2 * (len(titles) - 1) > width
+    as_list = width is not None and columns.row_width > width
     name_width = max(map(len, titles))
     if not as_list:
         yield Line(columns.head())
@@ -43,7 +43,7 @@ def table_lines(result: QueryResult, width: int | None) -> Iterator[Line]:
         if count > 1:
             yield BLANK
         for title, value in zip(titles, row, strict=True):
-            yield Line(Text(*_cell(value)), Text(f"{title:{name_width}}  ", "bold"), Text(" " * (name_width + 2)))
+            yield hanging(Text(f"{title:{name_width}}  ", "bold"), Text(*_cell(value)))
     if width:
         yield Line(Text(counted(count, "row"), "dim"))
 
@@ -84,7 +84,7 @@ def _with_text_keys(value: object) -> object:
 
 
 def _text(value: object) -> str:
-    if isinstance(value, str | Decimal | UUID | date | datetime | time | timedelta) or type(value) in _NUMBERS:
+    if isinstance(value, str | Decimal | UUID | date | time | timedelta) or type(value) in _NUMBERS:
         return str(value)
     return value.decode(errors="backslashreplace") if isinstance(value, bytes) else _encode(value).decode()
 

@@ -2,7 +2,16 @@ from tapdiff.analysis.findings.finding import Evidence, Finding, Hit
 from tapdiff.show.events import timeline
 from tapdiff.tap.protocols.read import read_call_and_events
 from tests.support.screen import squeezed
-from tests.support.traffic import chat_call, chat_chunks, completion, on_chat, on_responses, response, response_events
+from tests.support.traffic import (
+    chat_call,
+    chat_chunks,
+    completion,
+    exchange,
+    on_chat,
+    on_responses,
+    response,
+    response_events,
+)
 from tests.support.views import text_of
 
 EVENTS = response_events(response("It has shipped today"))
@@ -51,3 +60,20 @@ def test_full_gives_every_event_and_its_data():
     lines = rows(untimed([*EVENTS, "not json"]), full=True)
     assert len(lines) == 2 * (len(EVENTS) + 1)
     assert lines[-1] == "│ not json"
+
+
+def test_the_text_of_a_messages_stream_is_shown():
+    events = [
+        {"type": "message_start", "message": {"type": "message", "role": "assistant", "content": []}},
+        {"type": "content_block_start", "index": 0, "content_block": {"type": "text", "text": ""}},
+        {"type": "content_block_delta", "index": 0, "delta": {"type": "text_delta", "text": "It has "}},
+        {"type": "content_block_delta", "index": 0, "delta": {"type": "text_delta", "text": "shipped"}},
+    ]
+    lines = rows(exchange("/messages", {"model": "m", "max_tokens": 9, "messages": [], "stream": True}, events))
+    assert lines[-1].endswith('text_delta x2 "It has shipped"')
+
+
+def test_the_text_of_a_gemini_stream_is_shown():
+    chunk = {"candidates": [{"content": {"role": "model", "parts": [{"text": "Shipped", "thoughtSignature": "QQ=="}]}}]}
+    lines = rows(exchange("/models/m:streamGenerateContent?alt=sse", {"contents": []}, [chunk]))
+    assert lines[-1].endswith(' "Shipped"')
