@@ -194,6 +194,7 @@ class Setting(Value, frozen=True):
     path: str
     json: str
     neutral_json: str | None = None  # only where the protocol has its own form for the value
+    key_in_meaning: str | None = None  # where `meaning` wraps the value as sent, the key that holds it
 
     @property
     def meaning(self) -> Any:

@@ -38,10 +38,12 @@ class JsonDifference(NamedTuple):
 
 
 def _wire_path(holder: Location, keys: Keys) -> str:
-    """Return the path of a value. An item or a tool may have its own name for the first key."""
+    """Return the path of a value. A protocol may have its own name for the first key, or none."""
     owner = holder.item or holder.tool
     if owner and owner.wire_keys and owner.path == holder.path and keys:
         keys = (*dict(owner.wire_keys).get(str(keys[0]), str(keys[0])).split("."), *keys[1:])
+    elif holder.setting and (inner := holder.setting.key_in_meaning):
+        keys = keys[1:] if keys[:1] == (inner,) else ()
     return holder.path + path_suffix(keys)
 
 

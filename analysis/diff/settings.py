@@ -230,6 +230,8 @@ def _other_defaults(source: _RequestSettings, target: _RequestSettings) -> Itera
     stated = {_name(setting) for setting in (*source.settings, *target.settings)}
     for name, field in target.protocol.fields.items():
         path = source.protocol.path_of(name)
-        if path and name not in stated and field.default not in (None, source.protocol.default_of(name)):
+        default = source.protocol.default_of(name)
+        is_up_to_the_model = default is None and field.field.effect == "behaviour"
+        if path and name not in stated and field.default not in (None, default) and not is_up_to_the_model:
             locations = Location(path), Location(field.paths[0])
             yield Change(Topic.SETTING, ChangeKind.CHANGED, *locations, Reason.DEFAULT_DIFFERS, name)

@@ -42,6 +42,7 @@ class WireField(NamedTuple):
     paths: tuple[str, ...]  # the preferred one first
     default: Any = None  # what omitting it means; None where that depends on the model or the account
     minimum: int | None = None  # the least value that the API accepts
+    required: bool = False
 
 
 class WirePaths(NamedTuple):

@@ -198,7 +198,9 @@ def stream_steps_changed(pair: TurnPair, comparison: Comparison) -> Iterator[Hit
         hit = Hit(f"Before, the text came in {was:,} deltas. After, it comes all at once.", (), "text")
     elif _deltas(before, "reasoning", "summary") and not _deltas(after, "reasoning", "summary"):
         message = "Before, the stream showed the model's reasoning. After, it does not."
-        hit = Hit(message, (), "reasoning", "note", fix="On Responses, ask for it with reasoning.summary.")
+        api = request_adapter(pair.after.call)
+        switch = next(filter(None, map(api.path_of, ("reasoning.summary", "include_thoughts", "thinking"))), None)
+        hit = Hit(message, (), "reasoning", "note", fix=f"Ask for it with {switch}." if switch else None)
     else:
         return
     evidence = (

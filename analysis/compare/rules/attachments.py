@@ -51,7 +51,8 @@ def _source(turn: Turn, side: Location) -> Evidence:
 @RULES.rule(
     "error",
     "app",
-    fix="Send it as an input_image, input_file or input_audio part on Responses.",
+    fix="Send it as a content part of its own.",
+    fixes={"responses": "Send it as an input_image, input_file or input_audio part."},
     root_cause=True,
     explains=("attachment-not-counted", "attachment-changed"),
 )

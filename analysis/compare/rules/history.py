@@ -10,6 +10,7 @@ from tapdiff.analysis.compare.context import histories, rewritten_tool_rounds
 from tapdiff.analysis.compare.rules.registry import (
     PAIR_RULES,
     crosses_protocols,
+    crosses_vendors,
     describe_edit,
     history_path,
     is_public,
@@ -85,7 +86,8 @@ def _is_flattened(pair: TurnPair, comparison: Comparison) -> bool:
 @RULES.rule(
     "error",
     "app",
-    fix="Replay the whole history in input, or pass the latest response's id as previous_response_id.",
+    fix="Send the whole history.",
+    fixes={"responses": "Replay the whole history in input, or pass the latest response's id as previous_response_id."},
     root_cause=True,
     explains=("attachment-lost", "history-added", "preamble-lost", "previous-response-id-stale"),
 )
@@ -172,7 +174,7 @@ def history_added(pair: TurnPair, comparison: Comparison) -> Iterator[Hit]:
     elif before.parent is None and after.parent in comparison.pair_of and any(item.role == "user" for item in added):
         link = after.link if after.chained else history_path(after)
         message = f"Before, this call began a conversation. After, {link} gives it {what} of another one.{billed}"
-        yield Hit(message, evidence, "shared", fix="Keep a history, or a previous_response_id, for each user.")
+        yield Hit(message, evidence, "shared", fix=f"Keep a {link if after.chained else 'history'} for each user.")
     else:
         message = f"The model sees {what} in {history_path(after, added[0])} that it did not see before.{billed}"
         yield Hit(message, evidence, fix="Check that this context is meant to be there.", size=len(added))
@@ -191,6 +193,8 @@ def field_changed(pair: TurnPair, change: Change) -> Hit:
         clause = "has another value"
     may_have_no_form = change.kind is not ChangeKind.CHANGED and crosses_protocols(pair)
     severity = _MINOR_FIELDS.get(change.keys and change.keys[0], "warning" if may_have_no_form else "error")
+    if change.keys == ("cache_control",) and crosses_vendors(pair):
+        severity = "note"  # other vendors cache without marks, and `cache-lost` goes by the tokens
     fix = "Send the same value, or add the field's path to `ignore-fields` if this is meant."
     return Hit(f"In the {noun}, {change.locations[-1].path} {clause}.", evidence, f"{noun} {field}", severity, fix=fix)
 
@@ -240,7 +244,7 @@ def _content_changed(pair: TurnPair, change: Change) -> Hit:
     return Hit(f"{subject} changed: {describe_edit(was, now)}.", evidence, noun, size=distance(was, now))
 
 
-@RULES.rule("warning", "app", fix="Responses has no name on a message: put the speaker's name in the text.")
+@RULES.rule("warning", "app", fix="Only Chat has a name on a message: put the speaker's name in the text.")
 def speaker_names_lost(pair: TurnPair, comparison: Comparison) -> Iterator[Hit]:
     """`name` told several speakers apart before. After, the model cannot tell who wrote what.
 

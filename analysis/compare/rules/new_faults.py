@@ -122,7 +122,8 @@ _NEW_FAULTS = (
 
             Losing only the count of cached or reasoning tokens is a warning too, where that was not zero.
             """,
-            fix="On a Chat stream, pass stream_options.include_usage. Otherwise ask the gateway's owner.",
+            fix="Ask the owner of the server or gateway, or count without it.",
+            fixes={"chat": "On a stream, pass stream_options.include_usage. Otherwise ask the gateway's owner."},
             stage=Stage.USAGE,
             explains=("usage-missing",),
         ),

@@ -7,6 +7,7 @@ from tapdiff.analysis.compare.comparison import Comparison, TurnPair
 from tapdiff.analysis.compare.rules.registry import (
     PAIR_RULES,
     crosses_protocols,
+    crosses_vendors,
     is_public,
     of_change,
     sides_of,
@@ -27,7 +28,7 @@ RULES = PAIR_RULES.at(Stage.REQUEST)
 _MAX_VALUE_IN_MESSAGE = 80  # characters; a longer value is only shown as evidence
 _SUBSTITUTES = {
     "stop": "Cut the text at the stop sequence in the app.",
-    "seed": "Do not rely on repeatable sampling, or keep this call on Chat.",
+    "seed": "Do not rely on repeatable sampling, or keep this call on its old protocol.",
 }
 _SCHEMA_SEVERITIES: dict[object, Severity] = {Reason.MADE_STRICT: "note", Reason.PROPERTY_ORDER: "warning"}
 
@@ -37,6 +38,8 @@ def _severity(pair: TurnPair, change: Change) -> Severity:
     field, protocols = field_named(change.name), [request_adapter(turn.call) for turn in pair.turns]
     if change.reason is Reason.RAISED_TO_MINIMUM:
         return "note"
+    if _is_newly_required(pair, change):
+        return "warning"
     if field is None or field.effect == "behaviour":
         one_sided = change.kind is not ChangeKind.CHANGED and not change.keys
         has_no_form = crosses_protocols(pair) and any(change.name not in protocol.fields for protocol in protocols)
@@ -49,6 +52,11 @@ def _severity(pair: TurnPair, change: Change) -> Severity:
         moves_price = change.name == "service_tier" and change.kind is ChangeKind.CHANGED
         return "warning" if lost or moves_price else "note"
     return "warning" if lost and change.name == "stream" else "note"
+
+
+def _is_newly_required(pair: TurnPair, change: Change) -> bool:
+    field = request_adapter(pair.after.call).fields.get(change.name)
+    return bool(field and field.required) and change.kind is ChangeKind.ADDED and crosses_protocols(pair)
 
 
 def _stated(change: Change, side: Location) -> str:
@@ -106,14 +114,18 @@ def parameter_lost(pair: TurnPair, comparison: Comparison) -> Iterator[Hit]:
 def parameter_changed(pair: TurnPair, comparison: Comparison) -> Iterator[Hit]:
     """A parameter has another value, or is new. This covers parameters that tapdiff does not know.
 
-    It is a warning for a new parameter that the old protocol did not have. It is a note for those that cannot change
-    the answer, such as `metadata`, and for a limit that was raised to the least that the new protocol accepts. A value
-    that is replaced by the default weighs as much as one that is lost.
+    It is a warning for a new parameter that the old protocol did not have, or that the new one requires. It is a note
+    for those that cannot change the answer, such as `metadata`, and for a limit that was raised to the least that the
+    new protocol accepts. A value that is replaced by the default weighs as much as one that is lost.
     """
     for change in changes_for("parameter-changed", pair, comparison):
         was, now = map(value_of, sides_of(change))
         size = abs(was - now) if isinstance(was, int | float) and isinstance(now, int | float) else 0
-        yield Hit(_describe(change), of_change(pair, change), _cause(change), _severity(pair, change), size=size)
+        message, fix = _describe(change), None
+        if _is_newly_required(pair, change):
+            message += f" {request_adapter(pair.after.call).title} requires it."
+            fix = "Check that the value leaves room for the longest answer."
+        yield Hit(message, of_change(pair, change), _cause(change), _severity(pair, change), fix=fix, size=size)
 
 
 @RULES.rule(
@@ -137,16 +149,19 @@ def schema_severity(change: Change) -> Severity:
     return _SCHEMA_SEVERITIES.get(change.reason, "error")
 
 
-def _format_severity(change: Change) -> Severity:
+def _format_severity(pair: TurnPair, change: Change) -> Severity:
     if change.keys == ("name",):
         return "note"
+    if change.keys == ("description",) and crosses_vendors(pair):
+        return "warning"  # only OpenAI's format has one
     return "warning" if change.keys == ("strict",) and value_of(change.target) else schema_severity(change)
 
 
 @RULES.rule(
     "error",
     "app",
-    fix="On Responses it is text.format, with name, schema and strict beside type.",
+    fix="Ask for the same format.",
+    fixes={"responses": "It is text.format, with name, schema and strict beside type."},
     explains=("structured-output-broken",),
 )
 def output_format_changed(pair: TurnPair, comparison: Comparison) -> Iterator[Hit]:
@@ -156,16 +171,16 @@ def output_format_changed(pair: TurnPair, comparison: Comparison) -> Iterator[Hi
     """
     if not (changes := changes_for("output-format-changed", pair, comparison)):
         return
-    worst = min(changes, key=lambda change: SEVERITIES.index(_format_severity(change)))
+    worst = min(changes, key=lambda change: SEVERITIES.index(_format_severity(pair, change)))
     if worst.keys in ((), ("type",)):
         was, now = map(_requested_format, pair.turns)
         yield Hit(f"Before, the call had {was}. After, it has {now}.", of_change(pair, worst), "type")
         return
-    paths = [request_adapter(turn.call).path_of("output_format") for turn in pair.turns]
-    message = f"{paths[1]} differs from {paths[0]} in {listed(path_suffix(change.keys)[1:] for change in changes)}."
+    paths = [side.setting.path if side.setting else side.path for side in worst.locations]
+    message = f"{paths[-1]} differs from {paths[0]} in {listed(path_suffix(change.keys)[1:] for change in changes)}."
     if any(change.keys == ("strict",) and not value_of(change.target) for change in changes):
         message += " It is no longer strict, so answers may break the schema."
-    yield Hit(message, of_change(pair, worst), "schema", _format_severity(worst), fix="Send the same format.")
+    yield Hit(message, of_change(pair, worst), "schema", _format_severity(pair, worst), fix="Send the same format.")
 
 
 def _requested_format(turn: Turn) -> str:
@@ -174,7 +189,7 @@ def _requested_format(turn: Turn) -> str:
     return f"no {request_adapter(turn.call).path_of('output_format') or 'output format'}"
 
 
-@RULES.rule("warning", "app", fix="Responses has no n: make that many identical calls.")
+@RULES.rule("warning", "app", fix="Where a protocol has no n, make that many identical calls.")
 def choices_changed(pair: TurnPair, comparison: Comparison) -> Iterator[Hit]:
     """The app gets another number of candidate answers. `n` identical calls are a faithful replacement for `n`.
 

@@ -17,7 +17,7 @@ from tapdiff.tap.protocols import wire
 from tapdiff.tap.protocols.fields import field_holding, is_sensitive_value
 from tapdiff.tap.protocols.registry import request_adapter
 
-PAIR_RULES = RuleSet[[TurnPair, Comparison]]()
+PAIR_RULES = RuleSet[[TurnPair, Comparison]](protocol_of=lambda pair, _: pair.after.call.protocol)
 RUN_RULES = RuleSet[[Comparison]]()
 
 
@@ -96,3 +96,7 @@ def describe_edit(before: str, after: str) -> str:
 
 def crosses_protocols(pair: TurnPair) -> bool:
     return pair.before.call.protocol != pair.after.call.protocol
+
+
+def crosses_vendors(pair: TurnPair) -> bool:
+    return request_adapter(pair.before.call).vendor != request_adapter(pair.after.call).vendor

@@ -17,6 +17,7 @@ from tapdiff.analysis.findings.formatting import first_difference, quoted_differ
 from tapdiff.analysis.metrics.token_estimates import high_estimate, low_estimate
 from tapdiff.tap.model import Usage
 from tapdiff.tap.protocols.registry import adapter, request_adapter
+from tapdiff.tap.protocols.usage import count_name
 
 RULES = PAIR_RULES.at(Stage.USAGE)
 
@@ -56,7 +57,7 @@ def _text_bytes(turn: Turn, comparison: Comparison) -> int:
 @RULES.rule(
     "warning",
     "server",
-    fix="Confirm it with `tapdiff probe`, and keep such calls on Chat until the server reads attachments.",
+    fix="Confirm it with `tapdiff probe`, and keep such calls on the old route until the server reads attachments.",
     explains=("input-tokens-jumped", "input-not-counted"),
 )
 def attachment_not_counted(pair: TurnPair, comparison: Comparison) -> Iterator[Hit]:
@@ -151,7 +152,7 @@ def cache_lost(pair: TurnPair, comparison: Comparison) -> Iterator[Hit]:
     if was < _LEAST_CACHED_TOKENS or now is None or now > was * _CACHE_SHARE_KEPT:
         return
     after, counts = pair.after, _counts(pair, "cached")
-    message = f"cached_tokens fell from {was:,} to {now:,}."
+    message = f"{count_name(usages[1], 'cached')} fell from {was:,} to {now:,}."
     earlier = after.parent or comparison.previous_after.get(after)
     if earlier and (change := _prefix_change(earlier, after)):
         place, evidence = change
@@ -216,7 +217,7 @@ def reasoning_tokens_new(pair: TurnPair, comparison: Comparison) -> Iterator[Hit
         return
     output_before, output_after = (usage.output or 0 for usage in usages)
     message = (
-        f"reasoning_tokens went from {was:,} to {now:,}, "
+        f"{count_name(usages[1], 'reasoning')} went from {was:,} to {now:,}, "
         f"and the output from {output_before:,} to {output_after:,} tokens."
     )
     costly = now >= max(_MUCH_REASONING, 2 * output_before)
@@ -237,5 +238,7 @@ def reasoning_tokens_lost(pair: TurnPair, comparison: Comparison) -> Iterator[Hi
     same_request = before.model == after.model and before.value("reasoning_effort") == effort
     if effort and same_request and not comparison.after.derived(_mean_reasoning):
         path = request_adapter(after).path_of("reasoning_effort")
-        message = f"reasoning_tokens fell from {was:,} to 0, with the same model and the same {path}."
+        message = (
+            f"{count_name(usages[1], 'reasoning')} fell from {was:,} to 0, with the same model and the same {path}."
+        )
         yield Hit(message, _counts(pair, "reasoning"), size=was)

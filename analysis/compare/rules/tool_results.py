@@ -36,7 +36,7 @@ _CORRUPTIONS = (
     _Corruption(
         re.compile(r";base64,[\w+/]{64}"),
         "base64 inside a string, which the model reads as text",
-        "On Responses, give output as a list of input_image or input_file parts.",
+        "Give the result as a list of image or file parts.",
     ),
     _Corruption(re.compile(r'\A"\[?\{\\"'), "JSON that is encoded twice"),
     _Corruption(re.compile(r"\A\[?\{'"), "a Python repr"),
@@ -120,7 +120,7 @@ def _compare_result(
     original = same_call[0]
     if any(same(one, result) for one in before) and any(same(original, other) for other in after):
         message = f"The call of {result.tool} gets the result that belongs to another call, {where}."
-        yield Hit(message, evidence, "swapped", "error", fix="Match each result to its call by call_id, not by order.")
+        yield Hit(message, evidence, "swapped", "error", fix="Match each result to its call by its id, not by order.")
         return
     changes = result_changes(original.item, result.item, pair, comparison)
     if not all(change.keys for change in changes):
@@ -136,8 +136,12 @@ def _compare_result(
 @RULES.rule(
     "error",
     "app",
-    fix="Run every tool call in the answer and send back its result. Responses has no finish_reason: "
-    "look for function_call items in output.",
+    fix="Run every tool call in the answer and send back its result.",
+    fixes={
+        "responses": "Run every tool call in the answer and send back its result. There is no finish_reason: look for "
+        "function_call items in output.",
+        "gemini": "Run every tool call in the answer and send back its result. finishReason is STOP after calls too.",
+    },
 )
 def tool_loop_stopped(pair: TurnPair, comparison: Comparison) -> Iterator[Hit]:
     """The app returned a tool's result to the model before. After, the model calls that tool and gets none.

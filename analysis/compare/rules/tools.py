@@ -35,7 +35,8 @@ def _the_tools(names: Sequence[str]) -> str:
 @RULES.rule(
     "error",
     "app",
-    fix="Send it in tools on every call: previous_response_id does not carry tools over.",
+    fix="Send it in tools on every call.",
+    fixes={"responses": "Send it in tools on every call: previous_response_id does not carry tools over."},
     root_cause=True,
     explains=("citations-lost", "tools-stopped"),
 )

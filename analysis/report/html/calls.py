@@ -136,7 +136,7 @@ def _runs(
     about: dict[int, list[str | None]] = defaultdict(list)
     delta_steps: dict[int, Step] = {}  # by each event's position
     for step in call.stream.steps if call.stream else ():
-        status = step.status if step.type == "finish_reason" else None
+        status = None if step.type.startswith("response.") else step.status  # those types say it themselves
         about[step.position] += (step.type, step.name or step.item_type, status)
         if step.carries_tokens:
             delta_steps |= dict.fromkeys(range(step.position, step.position + step.count), step)

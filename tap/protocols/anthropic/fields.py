@@ -9,14 +9,14 @@ DISABLE_PARALLEL = "disable_parallel_tool_use"
 
 WIRE_FIELDS = (
     common("model", "model", MODEL_IN_URL),
-    common("output_limit", "max_tokens"),
+    common("output_limit", "max_tokens")._replace(required=True),
     common("output_format", "output_config.format", "output_format", default={"type": "text"}),
     common("reasoning_effort", "output_config.effort"),
     common("thinking"),
     common("tool_choice", default="auto"),
     common("parallel_tool_calls", f"tool_choice.{DISABLE_PARALLEL}", default=True),
     common("temperature", default=1),
-    common("top_p"),
+    common("top_p", default=1),
     common("top_k"),
     common("stop", "stop_sequences", default=[]),
     common("user", "metadata.user_id"),

@@ -29,7 +29,7 @@ WIRE_FIELDS = (
     common("presence_penalty", "generationConfig.presencePenalty", default=0),
     common("modalities", "generationConfig.responseModalities", default=["text"]),
     common("metadata", "labels", default={}),
-    common("service_tier", "serviceTier"),
+    common("service_tier", "serviceTier", default="auto"),
     WireField(Field("include_thoughts", "transport"), ("generationConfig.thinkingConfig.includeThoughts",), False),
     WireField(Field("safety_settings", "behaviour"), ("safetySettings",)),
     WireField(Field("cached_content", "state"), ("cachedContent",)),

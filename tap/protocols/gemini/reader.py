@@ -3,6 +3,8 @@
 from collections.abc import Iterator
 from typing import Any
 
+from msgspec.structs import replace
+
 from tapdiff.tap.model import Finish, Item, Request, Response, Setting, Tool, inline_reference
 from tapdiff.tap.protocols import wire
 from tapdiff.tap.protocols.errors import read_error
@@ -16,6 +18,7 @@ from tapdiff.tap.protocols.usage import read_usage
 _MODES = {"ANY": "required", "MODE_UNSPECIFIED": "auto"}  # the others are the neutral names, in upper case
 _MEDIA_TYPES = {"text/plain": {"type": "text"}, "application/json": {"type": "json_object"}}
 _BUDGETS = {0: {"type": "disabled"}, -1: {"type": "adaptive"}}
+_KEYS_IN_MEANING: dict[str | None, str] = {"output_format": "schema", "thinking": "budget_tokens"}
 _HOSTED_KINDS = {"googleSearch": "web_search", "googleSearchRetrieval": "web_search_retrieval"}
 _DECLARATION_FIELDS = {"name": wire.TEXT, "description": wire.TEXT}
 _CANDIDATE_FIELDS = {
@@ -48,7 +51,8 @@ def _read_settings(holder: Fields, group: str = "") -> Iterator[Setting]:
             yield setting_of(fields.SCHEMA_MEDIA_TYPE.field.name, sent_path, value, value)
         else:
             name = known[path].name if path in known else None
-            yield setting_of(name, sent_path, value, _meaning(name, path, value))
+            setting = setting_of(name, sent_path, value, _meaning(name, path, value))
+            yield replace(setting, key_in_meaning=_KEYS_IN_MEANING.get(name))
 
 
 def _meaning(name: str | None, path: str, value: Any) -> Any:

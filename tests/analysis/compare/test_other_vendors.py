@@ -1,0 +1,73 @@
+"""`compare` between OpenAI's protocols, Anthropic Messages and Gemini."""
+
+from itertools import permutations
+
+import pytest
+
+from tests.support import native_traffic as n
+from tests.support import traffic as t
+from tests.support.comparing import compared
+
+QUESTION, ANSWER = "Where is order 7?", "Order 7 is in Leeds."
+DECLARATION = {"name": "find", "description": "Finds it."}
+SCHEMA = {"type": "object", "properties": {"id": {"type": "string"}}, "required": ["id"]}
+
+
+def on_chat(**fields):
+    call = t.chat_call("find", '{"id": "7"}')
+    request = {
+        "model": "m",
+        "max_tokens": 1024,
+        "tools": [{"type": "function", "function": DECLARATION | {"parameters": SCHEMA}}],
+    }
+    first = [t.system("Be brief."), t.user(QUESTION)]
+    second = [*first, {"role": "assistant", "tool_calls": [call]}, t.chat_output(call, "Found.")]
+    replies = t.completion(None, call, model="m"), t.completion(ANSWER, model="m")
+    return [t.on_chat(*turn, **request | fields) for turn in zip((first, second), replies, strict=True)]
+
+
+def on_messages(**fields):
+    call = n.tool_use()
+    request = {"model": "m", "system": "Be brief.", "tools": [DECLARATION | {"input_schema": SCHEMA}]}
+    second = [t.user(QUESTION), n.assistant(call), t.user([n.tool_result(call)])]
+    replies = n.message(call, model="m"), n.message(ANSWER, model="m")
+    return [n.on_messages(*turn, **request | fields) for turn in zip((QUESTION, second), replies, strict=True)]
+
+
+def on_gemini(**config):
+    call, wire = n.function_call(), {"url": f"{n.GEMINI_BASE}/models/m:generateContent"}
+    request = {
+        "systemInstruction": n.content("user", "Be brief."),
+        "tools": n.gemini_tools("find"),
+        "generationConfig": {"maxOutputTokens": 1024} | config,
+    }
+    second = [n.content("user", QUESTION), n.content("model", call), n.content("user", n.function_response())]
+    replies = n.generated(call, modelVersion="m"), n.generated(ANSWER, modelVersion="m")
+    return [n.on_gemini(*turn, wire, **request) for turn in zip((QUESTION, second), replies, strict=True)]
+
+
+def serious(before, after):
+    return [finding for finding in compared(before, after).findings if finding.at_least("warning")]
+
+
+@pytest.mark.parametrize(("before", "after"), list(permutations([on_chat, on_messages, on_gemini], 2)))
+def test_a_faithful_move_is_quiet(before, after):
+    assert [finding.message for finding in serious(before(), after())] == []
+
+
+def test_a_limit_that_messages_requires_is_a_warning():
+    [finding] = serious(on_chat(max_tokens=None), on_messages())
+    assert (finding.severity, finding.rule) == ("warning", "parameter-changed")
+    assert "Messages requires it" in finding.message
+
+
+def test_a_change_is_shown_at_each_sides_own_path():
+    budget = {"type": "enabled", "budget_tokens": 2000}
+    [finding] = serious(on_messages(thinking=budget), on_gemini(thinking_config={"thinking_budget": 500}))
+    paths = ["thinking.budget_tokens", "generationConfig.thinking_config.thinking_budget"]
+    assert [evidence.path for evidence in finding.evidence] == paths
+
+    loose = [DECLARATION | {"input_schema": SCHEMA | {"required": []}}]
+    [finding] = serious(on_gemini(), on_messages(tools=loose))
+    paths = ["tools[0].functionDeclarations[0].parameters.required", "tools[0].input_schema.required"]
+    assert [evidence.path for evidence in finding.evidence] == paths
