@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from tapdiff.analysis.conversation.traffic import Traffic
+from tapdiff.analysis.conversation.traffic import Traffic, updated
 from tapdiff.analysis.conversation.turn import Turn
 from tapdiff.tap.model import Call, Item, Request, Setting
 
@@ -22,6 +22,8 @@ class Subject:
         # A poll has no request of its own.
         self.request_call = self.turn.call if self.turn and not call.generates else call
         self.request = self.request_call.request or _NO_REQUEST
+        if self.turn and self.turn.update:
+            self.request = updated(self.request, self.turn.update)
         self.settings: dict[str | None, Setting] = {setting.name: setting for setting in self.request.settings}
         self.first_sent = self._first_sent()
 

@@ -1,11 +1,15 @@
 """The result of `check`, and the parts of it that the other commands share."""
 
+import re
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from itertools import filterfalse
 
+from tapdiff.analysis.check.coverage import Evidenced, why_unjudged
 from tapdiff.analysis.check.evaluate import evaluate_traffic, is_api_call
+from tapdiff.analysis.check.rules.registry import EVIDENCE_RULES
 from tapdiff.analysis.conversation.traffic import Traffic
-from tapdiff.analysis.findings.finding import gather
+from tapdiff.analysis.findings.finding import Hits, gather
 from tapdiff.analysis.findings.formatting import counted, listed
 from tapdiff.analysis.findings.options import Options
 from tapdiff.analysis.findings.result import Result, Side
@@ -13,8 +17,13 @@ from tapdiff.analysis.metrics.measures import measure
 from tapdiff.tap.errors import TapdiffError
 from tapdiff.tap.model import Call
 from tapdiff.tap.protocols.registry import adapter, any_api
+from tapdiff.tap.protocols.routes import address
 from tapdiff.tap.store.capture import Capture
 from tapdiff.tap.store.gc import no_collections
+
+_MOST_PATHS = 12
+_MOST_PATHS_IN_VERDICT = 3
+_PLAIN_SEGMENT = re.compile(r"(?:v\d\w{0,6}|[a-z_.-]{0,24})(?::[A-Za-z]{1,24})?")  # such as v1beta or files:upload
 
 
 @no_collections()
@@ -24,10 +33,10 @@ def check(capture: Capture, options: Options) -> Result:
         "check",
         (side,),
         options,
-        _scope(side.traffic),
-        gather(evaluate_traffic(side.traffic, capture.notices)),
+        _scope(side.traffic) + left_out(other_requests(side.traffic), "checked"),
+        gather([*evaluate_traffic(side.traffic, capture.notices), *thin_evidence(side, options)]),
         measure([list(side.traffic.billed())], options.prices),
-        not_checked=not_checked(side),
+        not_checked=list(not_checked(side)),
     )
 
 
@@ -47,24 +56,46 @@ def api_calls(traffic: Traffic) -> list[Call]:
     return list(filter(is_api_call, traffic.calls))
 
 
-def not_checked(side: Side) -> list[str]:
-    """Return a sentence for each thing that the capture cannot show."""
-    where = f" on the {side.label} side" if side.label in ("client", "upstream") else f" {side.label}".rstrip()
-    return list(_gaps(side.traffic, where))
+def thin_evidence(side: Side, options: Options) -> Hits:
+    """Return the hit for a side of which too few calls could be judged."""
+    return EVIDENCE_RULES.evaluate(Evidenced.judged(side, api_calls(side.traffic), options.thresholds.min_judged))
 
 
-def _gaps(traffic: Traffic, where: str) -> Iterator[str]:
-    calls = api_calls(traffic)
-    if count := sum("response-body" in call.gaps for call in calls):
-        yield f"The answers of {counted(count, 'call')}{where}: their response bodies were not recorded."
+def not_checked(side: Side, others: Sequence[Call] | None = None) -> Iterator[str]:
+    """Yield a sentence for each thing that the capture cannot show.
+
+    `others` are the requests that the command left out: by default, all that are no call to a model API.
+    """
+    traffic, where, calls = side.traffic, side.where, api_calls(side.traffic)
+    for reason, count in Counter(filter(None, (why_unjudged(call, traffic) for call in calls))).items():
+        yield f"The answers of {counted(count, 'call')}{where}: {reason}."
     if count := sum("request-body" in call.gaps for call in calls):
         yield f"The requests of {counted(count, 'call')}{where}: their request bodies were not recorded."
-    if count := sum(call.ending == "interrupted" for call in calls):
-        yield f"The end of {counted(count, 'call')}{where}: the recorder was stopped first."
     if count := sum(not turn.past_known and turn.call.request is not None for turn in traffic.turns):
         yield f"The history of {counted(count, 'turn')}{where}: the server holds context that is not in the capture."
     if count := sum(call.first_token_ms is None and call.headers_ms is None for call in calls if call.stream):
         yield f"Buffering of {counted(count, 'stream')}{where}: the capture has no times for them."
+    if others := other_requests(traffic) if others is None else others:
+        paths = listed((f"{path} ({count:,})" for path, count in _by_path(others)), most=_MOST_PATHS)
+        yield f"{counted(len(others), 'other request')}{where}: {paths}."
+
+
+def other_requests(traffic: Traffic) -> list[Call]:
+    return list(filterfalse(is_api_call, traffic.calls))
+
+
+def left_out(others: Sequence[Call], verb: str) -> str:
+    """Return the verdict's sentence on the requests that were not `verb`, with a space before it, or "" for none."""
+    if not others:
+        return ""
+    paths = listed((f"{count:,} to {path}" for path, count in _by_path(others)), most=_MOST_PATHS_IN_VERDICT)
+    return f" Other requests were not {verb}: {paths}."
+
+
+def _by_path(calls: Sequence[Call]) -> list[tuple[str, int]]:
+    """Return each path with its count, the commonest first. A segment that may be an id or a secret is a star."""
+    paths = (address(call.url).path.split("/") for call in calls)
+    return Counter("/".join(s if _PLAIN_SEGMENT.fullmatch(s) else "*" for s in path) for path in paths).most_common()
 
 
 def _scope(traffic: Traffic) -> str:

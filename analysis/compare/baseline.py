@@ -1,33 +1,140 @@
-"""Removes the differences that a second run of BEFORE shows to be noise."""
+"""What a second run of BEFORE shows to vary by itself. It excuses the same difference in AFTER, and no other.
 
-from collections import Counter
+A change in a request is held against the baseline's changes before any rule sees it (`Variation`). What the models
+did, and what that cost, is held against the baseline's hits (`split_noise`).
+"""
 
+from collections import Counter, defaultdict
+from collections.abc import Hashable
+from functools import lru_cache
+from itertools import groupby
+from typing import NamedTuple
+
+from tapdiff.analysis.compare.text_similarity import without_spaces
 from tapdiff.analysis.conversation.turn import Turn
-from tapdiff.analysis.findings.finding import Hit, Hits, Rule, rank
+from tapdiff.analysis.diff import Change, Topic
+from tapdiff.analysis.diff.change import Keys
+from tapdiff.analysis.diff.text import word_diff
+from tapdiff.analysis.findings.finding import Hit, Hits, Rule, Stage, rank
+from tapdiff.tap.protocols.fields import field_named
 
 type HitsByPair = dict[Turn | None, Hits]  # by the pair's turn in BEFORE; None for the runs as a whole
 
-_SIZE_MARGIN = 1.5  # two runs are a small sample of the noise
+# What fills a varying part may be half or twice as long as in the two runs, give or take a long word. A sentence in
+# place of a name, or nothing in place of a document, is another difference.
+_LENGTH_FACTOR = 2
+_LENGTH_SLACK = 16  # characters
 
 
-def without_noise(found: HitsByPair, noise: HitsByPair) -> HitsByPair:
-    """What the app sends must vary at the same turn to be noise. A model may vary anywhere, as often as it did."""
-    all_noise = [entry for hits in noise.values() for entry in hits]
-    largest = {(rule.name, hit.cause): hit for rule, hit in sorted(all_noise, key=lambda entry: entry[1].size)}
-    noise_counts = Counter((rule.name, hit.cause) for rule, hit in all_noise)
-    counts = Counter((rule.name, hit.cause) for hits in found.values() for rule, hit in hits)
+class Place(NamedTuple):
+    """A value in a request of BEFORE."""
+
+    turn: Turn
+    topic: Topic
+    name: str
+    keys: Keys
+    text: str | None  # masked; None where BEFORE has nothing there
+
+
+class Variation:
+    """The values that the baseline sends in place of those in BEFORE."""
+
+    def __init__(self) -> None:
+        self._values: dict[Place, set[str | None]] = defaultdict(set)
+
+    def add(self, place: Place, value: str | None) -> None:
+        self._values[place].add(value)
+
+    def covers(self, place: Place, value: str | None, change: Change) -> bool:
+        """Return whether the baseline has this very value, or differs from BEFORE in the same parts of it."""
+        seen = self._values.get(place, ())
+        if value in seen:
+            return True
+        if place.text is None or value is None or _is_deliberate(change):
+            return False
+        return any(other is not None and _fits(value, _template(place.text, other)) for other in seen)
+
+
+def _is_deliberate(change: Change) -> bool:
+    """Return whether each value of a setting is another choice, as for a temperature and unlike a seed."""
+    field = field_named(change.name) if change.topic is Topic.SETTING and not change.keys else None
+    return field is not None and field.effect in ("behaviour", "contract") and field.name != "seed"
+
+
+class _Slot(NamedTuple):
+    """A part of a text that varies, with its length in the two runs, and the fixed text after it."""
+
+    lengths: tuple[int, int]
+    fixed: str
+
+
+@lru_cache(maxsize=256)  # a system prompt is the same on many turns
+def _template(one: str, another: str) -> list[_Slot]:
+    """Return what two texts have in common, without white space. The first slot is empty."""
+    slots = [_Slot((0, 0), "")]
+    for is_same, group in groupby(word_diff(one, another), lambda piece: piece[0] == "same"):
+        pieces = [(edit, without_spaces(text)) for edit, text in group]
+        if is_same:
+            slots[-1] = slots[-1]._replace(fixed="".join(text for _, text in pieces))
+            continue
+        removed, added = (sum(len(text) for edit, text in pieces if edit == kind) for kind in ("removed", "added"))
+        (was, now), between = slots[-1]
+        # Two passages that differ throughout still share a word here and there. A number is never such chance.
+        if len(between) < min(max(was, now), max(removed, added)) and not any(map(str.isdigit, between)):
+            slots[-1] = _Slot((was + len(between) + removed, now + len(between) + added), "")
+        else:
+            slots.append(_Slot((removed, added), ""))
+    return slots
+
+
+def _fits(text: str, template: list[_Slot]) -> bool:
+    text, position = without_spaces(text), 0
+    for number, (lengths, fixed) in enumerate(template, 1):
+        least = max(min(*lengths, 1), min(lengths) // _LENGTH_FACTOR - _LENGTH_SLACK)
+        most = max(lengths) * _LENGTH_FACTOR + _LENGTH_SLACK if any(lengths) else 0
+        start = len(text) - len(fixed) if number == len(template) else text.find(fixed, position + least)
+        if not (position + least <= start <= position + most and text.startswith(fixed, start)):
+            return False
+        position = start + len(fixed)
+    return True
+
+
+def split_noise(found: HitsByPair, noise: HitsByPair) -> tuple[HitsByPair, Hits]:
+    """Return the hits that remain, and those that the baseline has too.
+
+    The baseline must have a hit at the same turn. A model may also vary at another turn, as often as it did.
+    """
+    seen: dict[Hashable, list[Hit]] = defaultdict(list)
+    for turn, hits in noise.items():
+        for rule, hit in hits:
+            seen[_identity(turn, rule, hit)].append(hit)
+    counts = Counter(_identity(turn, rule, hit) for turn, hits in found.items() for rule, hit in hits)
 
     def is_noise(turn: Turn | None, rule: Rule, hit: Hit) -> bool:
-        key = (rule.name, hit.cause)
-        if key not in noise_counts:
-            return False
-        if (turn is None or rule.party != "app") and counts[key] <= noise_counts[key]:
-            return _no_worse(rule, hit, largest[key])
-        at_this_turn = noise.get(turn, ()) if turn else ()
-        return any((other.name, seen.cause) == key and _no_worse(rule, hit, seen) for other, seen in at_this_turn)
+        if rule.stage in (Stage.REQUEST, Stage.CONTEXT) or rule.party == "recording":
+            return False  # `Variation` has judged the requests, and thin evidence stays thin
+        same = seen.get(identity := _identity(turn, rule, hit), [])
+        if (turn is None or rule.party != "app") and counts[identity] <= len(same):
+            return any(_is_no_worse(rule, hit, other) for other in same)
+        return turn is not None and any(
+            other_rule is rule and _identity(turn, rule, other) == identity and _is_no_worse(rule, hit, other)
+            for other_rule, other in noise.get(turn, ())
+        )
 
-    return {turn: [entry for entry in hits if not is_noise(turn, *entry)] for turn, hits in found.items()}
+    remaining: HitsByPair = {turn: [] for turn in found}
+    excused: Hits = []
+    for turn, hits in found.items():
+        for entry in hits:
+            (excused if is_noise(turn, *entry) else remaining[turn]).append(entry)
+    return remaining, excused
 
 
-def _no_worse(rule: Rule, hit: Hit, noise: Hit) -> bool:
-    return rank(rule, hit) >= rank(rule, noise) and hit.size <= _SIZE_MARGIN * noise.size
+def _identity(turn: Turn | None, rule: Rule, hit: Hit) -> Hashable:
+    """A message says what changed, unless it gives counts. An unpaired call of the app is known by its evidence."""
+    is_unpaired = turn is None and (hit.party or rule.party) == "app"
+    values = tuple(evidence.value for evidence in hit.evidence) if is_unpaired else ()
+    return rule.name, hit.cause, "" if hit.size else hit.message, values
+
+
+def _is_no_worse(rule: Rule, hit: Hit, noise: Hit) -> bool:
+    return rank(rule, hit) >= rank(rule, noise) and hit.size <= noise.size

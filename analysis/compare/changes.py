@@ -1,7 +1,7 @@
 """Diffs the requests of a pair, and assigns each change to the rule that reports it.
 
 `rule_for` is total: a change that no specific rule takes goes to the general rule of its topic. The only changes left
-out are those that this module names as the same between two runs, and those in `ignore-fields`, which are listed.
+out are those that this module names as the same between two runs, and those that `is_reported` hides and lists.
 """
 
 from collections import defaultdict
@@ -11,7 +11,8 @@ from functools import lru_cache
 
 from msgspec import structs
 
-from tapdiff.analysis.compare.comparison import Comparison, TurnPair
+from tapdiff.analysis.compare.baseline import Place
+from tapdiff.analysis.compare.comparison import Comparison, HiddenChange, TurnPair
 from tapdiff.analysis.compare.context import histories, history_equivalence, without_variation
 from tapdiff.analysis.compare.equivalence import Masked
 from tapdiff.analysis.compare.turns import offered_tools, text_of
@@ -30,8 +31,10 @@ from tapdiff.analysis.diff import (
     diff_settings,
     diff_tools,
 )
+from tapdiff.analysis.diff.paths import without_positions
 from tapdiff.tap.model import ATTACHMENTS, Item, Request, Setting, Tool
 from tapdiff.tap.model_names import same_model
+from tapdiff.tap.protocols import wire
 from tapdiff.tap.protocols.base import Feature
 from tapdiff.tap.protocols.fields import field_named
 from tapdiff.tap.protocols.registry import request_adapter
@@ -68,6 +71,37 @@ def rule_for(change: Change) -> str:
     return "history-lost" if removed and whole else "history-added" if added and whole else "message-changed"
 
 
+def is_reported(change: Change, rule: str, pair: TurnPair, comparison: Comparison) -> bool:
+    """Return False where `ignore-fields` or the baseline hides a change, and note that for the report."""
+    if comparison.ignored_fields.covers(change):
+        reason = "ignore-fields covers"
+    elif comparison.noise and comparison.noise.covers(*_as_texts(change, pair, comparison), change):
+        reason = "the baseline has the same change in"
+    else:
+        if comparison.variation:
+            comparison.variation.add(*_as_texts(change, pair, comparison))
+        return True
+    path = without_positions(change.locations[-1].path)
+    comparison.hidden.setdefault(HiddenChange(pair, rule, f"{reason} {path}"), change)
+    return False
+
+
+def _as_texts(change: Change, pair: TurnPair, comparison: Comparison) -> tuple[Place, str | None]:
+    """Return a change's place in BEFORE and its new value, in a form that is the same in any run."""
+
+    def text(turn: Turn, side: Location | None) -> str | None:
+        if side is None or side.value is None:
+            return None
+        if side.tool and not change.keys:  # the location holds only its name
+            return wire.to_json([side.value, side.tool.description, side.tool.parameters, side.tool.extra])
+        if type(side.value) is str and change.topic is Topic.ITEM:
+            return comparison.texts.mask_quotes(turn, side.value)
+        return wire.to_json(side.value)
+
+    place = Place(pair.before, change.topic, change.name, change.keys, text(pair.before, change.source))
+    return place, text(pair.after, change.target)
+
+
 def changes_for(rule: str, pair: TurnPair, comparison: Comparison) -> Sequence[Change]:
     """Return the changes in a pair's requests that a rule has to report."""
     return _changes_by_rule(pair, comparison).get(rule, ())
@@ -86,7 +120,7 @@ def _changes_by_rule(pair: TurnPair, comparison: Comparison) -> dict[str, list[C
         changes += _system_prompt_changes(pair, comparison)
     by_rule = defaultdict(list)
     for change in changes:
-        if not comparison.is_ignored(change, rule := rule_for(change)):
+        if is_reported(change, rule := rule_for(change), pair, comparison):
             by_rule[rule].append(change)
     return by_rule
 
@@ -191,7 +225,7 @@ def result_changes(before: Item, after: Item, pair: TurnPair, comparison: Compar
     if _are_identical([before], [after]):
         return []
     changes = _row_changes(diff_item(before, after, comparison.equivalences.masked), pair, comparison)
-    return [one for one in changes if not _is_attachment(one) and not comparison.is_ignored(one, "tool-result-changed")]
+    return [one for one in changes if not _is_attachment(one)]
 
 
 def _row_changes(row: Row[Item], pair: TurnPair, comparison: Comparison) -> Iterator[Change]:

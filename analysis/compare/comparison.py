@@ -5,12 +5,12 @@ tool results and histories, and may hand over to another agent, so the rules mus
 """
 
 import logging
-from collections import defaultdict
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import pairwise
 from typing import NamedTuple
 
+from tapdiff.analysis.compare.baseline import Variation
 from tapdiff.analysis.compare.equivalence import Equivalences, ModelOutput
 from tapdiff.analysis.compare.pairing import TurnPairing
 from tapdiff.analysis.compare.text_similarity import TextMatcher
@@ -18,9 +18,9 @@ from tapdiff.analysis.compare.turns import ContextSize, context_sizes, is_user_t
 from tapdiff.analysis.conversation.traffic import Traffic
 from tapdiff.analysis.conversation.turn import Turn
 from tapdiff.analysis.diff import Change, IgnoredFields
-from tapdiff.analysis.diff.paths import without_positions
 from tapdiff.analysis.diff.volatile import Mask
 from tapdiff.analysis.findings.options import Options
+from tapdiff.analysis.findings.result import Side
 from tapdiff.tap.model import Request
 
 logger = logging.getLogger(__name__)
@@ -52,6 +52,14 @@ class TurnPair:
         return all(turn.succeeded and turn.response.finish not in (None, "pending") for turn in self.turns)
 
 
+class HiddenChange(NamedTuple):
+    """A change that no rule is given, and that the report lists as ignored."""
+
+    pair: TurnPair
+    rule: str
+    ignored_by: str
+
+
 class _Agent(NamedTuple):
     """What tells one agent of an app from another."""
 
@@ -60,13 +68,18 @@ class _Agent(NamedTuple):
 
 
 class Comparison:
-    def __init__(self, before: Traffic, after: Traffic, options: Options) -> None:
-        self.before, self.after, self.options = before, after, options
+    def __init__(
+        self, sides: tuple[Side, Side], options: Options, noise: Variation | None = None, *, is_baseline: bool = False
+    ) -> None:
+        before, after = (side.traffic for side in sides)
+        self.sides, self.before, self.after, self.options = sides, before, after, options
         self.texts = TextMatcher(Mask(options.volatile), before, after)
         self.model_output = ModelOutput([*before.turns, *after.turns])
         self.equivalences = Equivalences(self.texts.mask, self.model_output)
         self.ignored_fields = IgnoredFields(options.ignore_fields)
-        self.ignored_changes: dict[str, dict[str, None]] = defaultdict(dict)  # for each rule, the paths in order
+        self.noise = noise  # what a baseline excuses
+        self.variation = Variation() if is_baseline else None  # filled in as the rules ask for the changes
+        self.hidden: dict[HiddenChange, Change] = {}  # likewise
         self.pairing = TurnPairing(before, after, self.texts, options.pair_by)
         self.pair_of: dict[Turn, TurnPair] = {}
         self.pairs = [self._add_pair(turn) for turn in before.turns if turn in self.pairing.partner]
@@ -74,12 +87,6 @@ class Comparison:
             for label, side in (("BEFORE", before), ("AFTER", after)):
                 for turn in self.unpaired(side):
                     logger.debug("%s #%d is unpaired: %s.", label, turn.call.number, self.pairing.why_unpaired(turn))
-
-    def is_ignored(self, change: Change, rule: str) -> bool:
-        """Return whether `ignore-fields` covers a change, and if so note which rule would have reported it."""
-        if ignored := self.ignored_fields.covers(change):
-            self.ignored_changes[rule][without_positions(change.locations[-1].path)] = None
-        return ignored
 
     def unpaired(self, side: Traffic) -> list[Turn]:
         copies = {copy for copies in self.pairing.copies.values() for copy in copies}

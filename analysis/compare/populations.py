@@ -3,18 +3,19 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from tapdiff.analysis.check import evaluate_traffic, not_checked, side_from
+from tapdiff.analysis.check import evaluate_traffic, side_from
+from tapdiff.analysis.check.verdict import not_checked, thin_evidence
 from tapdiff.analysis.compare.regressions import classify_faults, with_status
-from tapdiff.analysis.compare.totals import by_model, threshold_figures
+from tapdiff.analysis.compare.totals import THRESHOLD_FIGURES, by_model
 from tapdiff.analysis.conversation.traffic import Traffic
-from tapdiff.analysis.findings.finding import Hit, Hits
+from tapdiff.analysis.findings.finding import Hit, Hits, gather
 from tapdiff.analysis.findings.formatting import counted, listed
 from tapdiff.analysis.findings.options import Options
 from tapdiff.analysis.findings.result import Cell, Result, Side, Table
 from tapdiff.analysis.findings.ruleset import RuleSet
 from tapdiff.analysis.metrics import intervals
 from tapdiff.analysis.metrics.intervals import Estimate
-from tapdiff.analysis.metrics.measures import Measure, Unit, measure, readings, spell
+from tapdiff.analysis.metrics.measures import Measure, Unit, measure, spell
 from tapdiff.tap.errors import TapdiffError
 from tapdiff.tap.model import Call
 from tapdiff.tap.outcome import failed
@@ -98,7 +99,8 @@ def canary(before: Capture, after: Capture | None, options: Options) -> Result:
         faults = [list(evaluate_traffic(side.traffic, side.capture.notices)) for side in sides]
         names = list(_LABELS)
     calls = [[call for turn in side.traffic.turns for call in (*turn.attempts, turn.final)] for side in sides]
-    contrasts = list(_contrasts(calls, options))
+    measures = measure(calls, options.prices)
+    contrasts = list(_contrasts(calls, measures, options))
 
     def share_has_grown(was: int, now: int) -> bool:
         shares = (
@@ -108,9 +110,9 @@ def canary(before: Capture, after: Capture | None, options: Options) -> Result:
 
     findings = classify_faults(faults[0], faults[1], lambda _: (), share_has_grown)
     findings += with_status([entry for contrast in contrasts for entry in CANARY_RULES.evaluate(contrast)], "new")
-    billed = [list(side.traffic.billed()) for side in sides]
+    findings += gather(hit for side in sides for hit in thin_evidence(side, options))
     # Totals of two populations of different sizes say nothing about the change.
-    comparable = [one for one in measure(billed, options.prices) if one.unit in ("share", "ms") or one.key == "calls"]
+    comparable = [one for one in measures if one.unit in ("share", "ms") or one.key == "calls"]
     return Result(
         "compare",
         sides,
@@ -118,7 +120,7 @@ def canary(before: Capture, after: Capture | None, options: Options) -> Result:
         f"Compared {counted(len(calls[0]), 'call')} {names[0]} with {len(calls[1]):,} {names[1]}, as populations.",
         findings,
         [*comparable, _error_rate(calls)],
-        tables=[_table(contrasts), by_model(billed, _LABELS, options.prices)],
+        tables=[_table(contrasts), by_model(calls, _LABELS, measures, options.prices)],
         not_checked=["What the app sent: no calls were paired.", *(s for side in sides for s in not_checked(side))],
     )
 
@@ -152,17 +154,18 @@ def _split(capture: Capture, protocol_before: str) -> tuple[tuple[Side, Side], l
     return sides, [faults[True], faults[False]]
 
 
-def _contrasts(calls: Sequence[Sequence[Call]], options: Options) -> Iterator[Contrast]:
+def _contrasts(calls: Sequence[Sequence[Call]], measures: Sequence[Measure], options: Options) -> Iterator[Contrast]:
     sizes = tuple(map(len, calls))
     failures = [list(filter(failed, side)) for side in calls]
     rates = map(intervals.of_share, map(len, failures), sizes) if min(sizes) >= ENOUGH_CALLS else ()
     yield Contrast("error_rate", "The error rate", "share", sizes, tuple(rates), calls=tuple(failures[1]))
-    for key, (title, unit, read) in threshold_figures(options).items():
-        samples = [readings(side, read) for side in calls]
+    by_key = {one.key: one for one in measures}
+    for key, figure in ((key, by_key[name]) for key, name in THRESHOLD_FIGURES.items()):
+        samples, unit = [list(sample.values()) for sample in figure.samples], figure.unit
         sizes = tuple(map(len, samples))
         estimate = intervals.of_median if unit == "ms" else intervals.of_mean
         estimates = tuple(map(estimate, samples)) if min(sizes) >= ENOUGH_CALLS else ()
-        title = f"{title}, median" if unit == "ms" else f"{title} a call"
+        title = figure.title.replace("p50", "median") if unit == "ms" else f"{figure.title} a call"
         yield Contrast(key, title, unit, sizes, estimates, getattr(options.thresholds, key))
 
 

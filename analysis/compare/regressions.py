@@ -4,10 +4,50 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
+from tapdiff.analysis.compare.changes import changes_for
+from tapdiff.analysis.compare.comparison import Comparison, TurnPair
+from tapdiff.analysis.compare.turns import offered_tools, text_of
 from tapdiff.analysis.findings.finding import SEVERITIES, Finding, Hit, Hits, Rule, Status, gather, rank
+from tapdiff.analysis.findings.suppression import suppress
 from tapdiff.tap.model import Call
 
 _NEVER_SEEN = len(SEVERITIES)  # a rank below every severity
+
+
+def _has_same_history(pair: TurnPair, comparison: Comparison) -> bool:
+    """A fork that BEFORE makes too continues from the partner of the same turn."""
+    return pair.parent is not None and not changes_for("history-lost", pair, comparison)
+
+
+# Rules of `check` that guess what the app meant to send, each with the test that BEFORE sent just the same.
+_SUSPICIONS: dict[str, Callable[[TurnPair, Comparison], bool]] = {
+    "tools-stopped": lambda pair, _: not offered_tools(pair.before),
+    "instructions-stopped": lambda pair, _: text_of(pair.before.system) == text_of(pair.after.system),
+    "system-prompt-repeated": lambda pair, _: text_of(pair.before.system) == text_of(pair.after.system),
+    "previous-response-id-stale": _has_same_history,
+}
+
+
+def without_intended(faults: Hits, faults_before: Hits, comparison: Comparison) -> Hits:
+    """Return AFTER's faults, less the suspicions about a call's context that its partner shows to be unfounded.
+
+    One that the partner has too stays, and shows as already there.
+    """
+    had = {(rule.name, call) for rule, hit in faults_before if rule.name in _SUSPICIONS for call in hit.subjects}
+    kept: Hits = []
+    for rule, hit in faults:
+        turn = comparison.after.turn_of.get(hit.subjects[-1]) if rule.name in _SUSPICIONS else None
+        pair = comparison.pair_of.get(turn) if turn else None
+        if (
+            pair
+            and pair.requests
+            and (rule.name, pair.before.call) not in had
+            and _SUSPICIONS[rule.name](pair, comparison)
+        ):
+            suppress([(rule, hit)], covered={rule.name: "the paired call gives the model the same"})
+        else:
+            kept.append((rule, hit))
+    return kept
 
 
 def classify_faults(

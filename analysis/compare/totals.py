@@ -1,4 +1,4 @@
-"""Tokens, cost and time over the paired conversations, checked against the team's thresholds."""
+"""Tokens, cost and time over the pairs that have them on both sides, checked against the team's thresholds."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
@@ -8,85 +8,72 @@ from tapdiff.analysis.compare.comparison import Comparison
 from tapdiff.analysis.conversation.turn import Turn
 from tapdiff.analysis.findings.finding import Hit
 from tapdiff.analysis.findings.formatting import counted
-from tapdiff.analysis.findings.options import Options, Price
+from tapdiff.analysis.findings.options import Price
 from tapdiff.analysis.findings.result import Cell, Table
 from tapdiff.analysis.findings.ruleset import RuleSet
-from tapdiff.analysis.metrics.measures import TIMES, TOKENS, Measure, Reading, Unit, measure, percentile, readings
-from tapdiff.analysis.metrics.prices import cost
+from tapdiff.analysis.metrics.measures import Job, Measure, figures, measure, spell
 from tapdiff.tap.model import Call
 
-type CallsBySide = tuple[list[Call], list[Call]]
-
+# The figure that each threshold is set on.
+THRESHOLD_FIGURES = {
+    "input_tokens": "input_tokens",
+    "output_tokens": "output_tokens",
+    "cost": "cost",
+    "first_token": "first_token_p50",
+    "latency": "latency_p50",
+}
 _NOTABLE_RISE = 0.25  # the length of answers alone moves a total by less
 _MIN_CONVERSATIONS = 5  # fewer say more about chance than about the change
 
 
 @dataclass(frozen=True)
 class TotalChange:
+    threshold: str  # its key in the configuration
     measure: Measure
-    conversations: int  # that it is known for on both sides
+    pairs: int  # that have the figure on both sides
+    is_representative: bool  # those are nearly all the pairs that should have it
+    conversations: int  # that they are in
     limit: float | None
-    noise: float  # the rise or fall between two runs of the baseline
 
 
 TOTAL_RULES = RuleSet[[TotalChange]]()
 
 
-def threshold_figures(options: Options) -> dict[str, tuple[str, Unit, Reading]]:
-    """Return the figures that a threshold can be set on, by the threshold's name."""
-    return {
-        **{key: (TOKENS[key][0], "tokens", TOKENS[key][1]) for key in ("input_tokens", "output_tokens")},
-        "cost": ("Cost", "usd", lambda call: cost(call, options.prices)),
-        **{key: (title, "ms", read) for key, (title, read) in TIMES.items()},
-    }
+def paired_measures(comparison: Comparison) -> list[Measure]:
+    billed = [list(side.traffic.billed()) for side in comparison.sides]
+    return measure(billed, comparison.options.prices, _jobs(comparison))
 
 
-def total_changes(comparison: Comparison, baseline: Comparison | None) -> list[TotalChange]:
-    noise = {measured.key: abs(measured.rise or 0) for measured, _ in _paired_totals(baseline)} if baseline else {}
-    return [
-        TotalChange(measured, count, getattr(comparison.options.thresholds, measured.key), noise.get(measured.key, 0))
-        for measured, count in _paired_totals(comparison)
-    ]
+def _jobs(comparison: Comparison) -> list[Job]:
+    """Return each pair with its retries and copies, and the tool rounds after it that only one side has."""
+    further: dict[Turn, list[Turn]] = defaultdict(list)
+    for index, side in enumerate(comparison.sides):
+        for turn in side.traffic.turns:
+            if pair := comparison.branch_points.get(turn):
+                further[pair.turns[index]].append(turn)
+
+    def calls(turn: Turn) -> list[Call]:
+        turns = (turn, *comparison.pairing.copies.get(turn, ()), *further.get(turn, ()))
+        return [call for one in turns for call in (one.final, *one.attempts)]
+
+    return [(calls(pair.before), calls(pair.after)) for pair in comparison.pairs]
 
 
-def _paired_totals(comparison: Comparison) -> Iterator[tuple[Measure, int]]:
-    """Whole conversations count, so that extra turns do, and only where both sides report the figure for every call."""
-    groups = _paired_conversations(comparison)
-    for key, (title, unit, read) in threshold_figures(comparison.options).items():
-        totals: tuple[list[float], list[float]] = ([], [])
-        count = 0
-        for before, after in groups:
-            was, now = readings(before, read), readings(after, read)
-            if was and now and len(was) == len(before) and len(now) == len(after):
-                totals[0].extend(was)
-                totals[1].extend(now)
-                count += 1
-        figures = tuple(percentile(side, 0.5) if unit == "ms" else sum(side) if side else None for side in totals)
-        yield Measure(key, f"{title}, p50" if unit == "ms" else title, unit, figures), count
-
-
-def _paired_conversations(comparison: Comparison) -> list[CallsBySide]:
-    """Return the answered calls of each conversation in BEFORE, with those of its partners in AFTER."""
-    groups: dict[Turn, CallsBySide] = {}
-    taken: set[Turn] = set()
-    for pair in comparison.pairs:
-        group = groups.setdefault(comparison.pairing.first_turn(pair.before), ([], []))
-        for calls, turn in zip(group, pair.turns, strict=True):
-            conversation = comparison.pairing.conversation_of[turn]
-            if conversation[0] not in taken:
-                taken.add(conversation[0])
-                calls += [member.final for member in conversation if member.final.answered]
-            calls += [
-                copy.final
-                for copy in comparison.pairing.copies.get(turn, ())
-                if copy.final.answered and not copy.parent
-            ]
-    return list(groups.values())
+def total_changes(comparison: Comparison, measures: Sequence[Measure]) -> Iterator[TotalChange]:
+    by_key, thresholds = {one.key: one for one in measures}, comparison.options.thresholds
+    answered = [pair for pair in comparison.pairs if pair.both_answered]
+    for name, key in THRESHOLD_FIGURES.items():
+        figure = by_key[key]
+        known = [pair for pair in answered if figure.comparable and pair.before.final in figure.samples[0]]
+        expected = [pair for pair in answered if name != "first_token" or all(t.final.stream for t in pair.turns)]
+        is_representative = len(known) >= thresholds.min_judged * len(expected)
+        conversations = len({comparison.pairing.first_turn(pair.before) for pair in known})
+        limit = getattr(thresholds, name)
+        yield TotalChange(name.replace("_", "-"), figure, len(known), is_representative, conversations, limit)
 
 
 def _describe(total: TotalChange) -> str:
-    figure = total.measure
-    scope = counted(total.conversations, "paired conversation")
+    figure, scope = total.measure, counted(total.pairs, "pair")
     return f"{figure.title} went from {figure.text(0)} to {figure.text(1)} ({figure.change}) over {scope}"
 
 
@@ -96,8 +83,8 @@ def threshold_exceeded(total: TotalChange) -> Iterator[Hit]:
 
     With no threshold set, a rise of a quarter over five or more conversations is a note.
     """
-    rise, key = total.measure.rise, total.measure.key.replace("_", "-")
-    if rise is None or rise <= total.noise:
+    rise, key = total.measure.rise, total.threshold
+    if rise is None:
         return
     if total.limit is not None and rise > total.limit:
         yield Hit(f"{_describe(total)}. thresholds.{key} allows {total.limit:+.0%}.", (), key)
@@ -111,24 +98,47 @@ def threshold_exceeded(total: TotalChange) -> Iterator[Hit]:
     fix="Ask for usage on Chat streams, give a private model its price, or remove the threshold.",
 )
 def threshold_not_checked(total: TotalChange) -> Iterator[Hit]:
-    """A threshold is set on a figure that the two sides do not both have. Unknown is not zero, so this is no pass."""
-    if total.limit is not None and total.measure.rise is None and total.measure.values[1] != 0:
-        key = total.measure.key.replace("_", "-")
-        yield Hit(f"thresholds.{key} is set, but no paired conversation has that figure on both sides.", (), key)
+    """A threshold is set on a figure that over a twentieth of the pairs lack. Unknown is not zero, so it is no pass."""
+    if total.limit is None:
+        return
+    key = total.threshold
+    if not total.measure.comparable:
+        yield Hit(f"thresholds.{key} is set, but no pair has that figure on both sides.", (), key)
+    elif not total.is_representative:
+        yield Hit(f"thresholds.{key} is set, but only {counted(total.pairs, 'pair')} had it on both sides.", (), key)
+    elif total.measure.rise is None and total.measure.values[1]:
+        yield Hit(f"thresholds.{key} is set as a share of the figure before, which is zero.", (), key)
 
 
-def by_model(sides: Sequence[Sequence[Call]], labels: Sequence[str], prices: Mapping[str, Price]) -> Table:
-    keys = ("calls", *TOKENS, "cache_hit_rate", "cost", "first_token_p50", "latency_p50", "latency_p95")
-    titles = ("Calls", "Input", "Cached", "Output", "Reasoning", "Cache hits", "Cost", "First token", "p50", "p95")
+def by_model(
+    sides: Sequence[Sequence[Call]], labels: Sequence[str], measures: Sequence[Measure], prices: Mapping[str, Price]
+) -> Table:
+    """Return each model's part of `measures`, so that the rows add up to the totals."""
+    titles = {
+        "input_tokens": "Input",
+        "cached_tokens": "Cached",
+        "output_tokens": "Output",
+        "reasoning_tokens": "Reasoning",
+        "cache_hit_rate": "Cache hits",
+        "cost": "Cost",
+        "first_token_p50": "First token",
+        "latency_p50": "p50",
+        "latency_p95": "p95",
+    }
+    samples = {one.key: one.samples for one in measures}
     groups: dict[tuple[str, int], list[Call]] = defaultdict(list)
     for side, calls in enumerate(sides):
         for call in calls:
             groups[call.model or "unknown", side].append(call)
     rows = []
     for model, side in sorted(groups):
-        figures = {figure.key: figure for figure in measure([groups[model, side]], prices)}
-        cells = [
-            Cell("-" if f.values[0] is None else f.text(0), value=f.values[0]) for f in map(figures.__getitem__, keys)
-        ]
-        rows.append((Cell(model), Cell(labels[side]), *cells))
-    return Table("models", "By model", ("Model", "Side", *titles), rows, "A dash is unknown, which is not zero.")
+        calls = groups[model, side]
+        cells = [Cell(model), Cell(labels[side]), Cell(spell(len(calls), "count"), value=len(calls))]
+        for figure in figures(prices):
+            if figure.key in titles:
+                sample = samples[figure.key][side]
+                value = figure.of({call: sample[call] for call in calls if call in sample})
+                cells.append(Cell("-" if value is None else spell(value, figure.unit), value=value))
+        rows.append(tuple(cells))
+    note = "The figures cover the same calls as the totals. A dash is unknown or not compared, which is not zero."
+    return Table("models", "By model", ("Model", "Side", "Calls", *titles.values()), rows, note)

@@ -15,6 +15,7 @@ from tapdiff.tap.exchange import header
 from tapdiff.tap.model import Call, Item, Request
 from tapdiff.tap.outcome import Outcome, outcome
 from tapdiff.tap.protocols import wire
+from tapdiff.tap.protocols.registry import request_adapter
 from tapdiff.tap.retries import is_retried_status
 
 _log = logging.getLogger(__name__)
@@ -38,6 +39,7 @@ class Traffic:
         self.calls = list(calls)  # in the capture's order
         self.turns: list[Turn] = []
         self.turn_of: dict[Call, Turn] = {}  # attempts, polls and resumed streams too
+        self.uses_storage = False  # whether any call needs the server to have kept an earlier response
         self._by_response: dict[str, dict[str | None, Turn]] = defaultdict(dict)
         self._items: dict[tuple[str | None, str], Item] = {}
         self._conversations: dict[tuple[str | None, str], _StoredConversation] = defaultdict(_StoredConversation)
@@ -60,6 +62,7 @@ class Traffic:
         return self._moved.get(call, call.order) < self._moved.get(another, another.order)
 
     def _link(self, call: Call) -> None:
+        self.uses_storage = self.uses_storage or call.operation in ("retrieve", "list")
         if call.generates:
             self._add_turn(call)
         elif call.operation in ("retrieve", "cancel") and (turn := self.response(call.resource_id, call.source)):
@@ -75,6 +78,11 @@ class Traffic:
         """Return the turn with a response id. Files can share ids, so another source's counts only if unique."""
         found = self._by_response.get(response_id or "", {})
         return found.get(source) or (next(iter(found.values())) if len(found) == 1 else None)
+
+    def final(self, call: Call) -> Call:
+        """Return the call itself, or the poll that fetched its answer from the background."""
+        turn = self.turn_of.get(call)
+        return turn.final if turn and turn.call is call else call
 
     def derived[Value](self, build: Callable[["Traffic"], Value]) -> Value:
         """Return `build(self)`, computed once: for rules that take the rest of the capture as evidence."""
@@ -99,7 +107,7 @@ class Traffic:
         without_turn = {
             (call.source, call.response.id or call.id): call
             for call in self.calls
-            if call.operation in ("compact", "retrieve") and call.response.usage and call not in self.turn_of
+            if call.operation in ("compact", "prepare", "retrieve") and call.response.usage and call not in self.turn_of
         }
         yield from without_turn.values()
 
@@ -129,6 +137,7 @@ class Traffic:
                 _log.debug("Call #%d continues #%d, linked by %s.", call.number, turn.parent.call.number, turn.link)
             elif turn.chained:
                 _log.debug("Call #%d has a %s, but no earlier turn in the capture has that id.", call.number, turn.link)
+            self.uses_storage = self.uses_storage or _uses_storage(turn)
             self.turns.append(turn)
             same_prompt.append(turn)
         self.turn_of[call] = turn
@@ -154,6 +163,10 @@ class Traffic:
         turn.extends_parent = parent is not None
         kept = (*parent.system, *turn.added) if parent else turn.added
         turn.kept_system = tuple([item for item in kept if item.is_instruction and not item.outside_history])
+        turn.update = parent.update if parent else None
+        for item in (*turn.added, *turn.sent):
+            if item.kind == "other" and (update := request_adapter(call).read_update(item)):
+                turn.update = updated(turn.update or Request(), update)
         return stored
 
     def _follow_replay(self, turn: Turn, items: list[Item], digests: list[int]) -> int:
@@ -202,6 +215,13 @@ class Traffic:
         stored.whole = stored.whole and call.method != "DELETE"
 
 
+def updated(request: Request, update: Request) -> Request:
+    """Return a request with an update's settings and tools in place of those with the same name."""
+    settings = {setting.name or setting.path: setting for setting in (*request.settings, *update.settings)}
+    tools = {(tool.namespace, tool.label): tool for tool in (*request.tools, *update.tools)}
+    return replace(request, settings=tuple(settings.values()), tools=tuple(tools.values()))
+
+
 def _in_time_order(calls: list[Call]) -> Iterator[Call]:
     """Return each file's calls in time order, if all have a time. Cassetter sorts its entries by method and URL."""
     by_source: dict[str | None, list[Call]] = defaultdict(list)
@@ -212,6 +232,17 @@ def _in_time_order(calls: list[Call]) -> Iterator[Call]:
             own.sort(key=attrgetter("started_at"))
         own.reverse()
     return (by_source[call.source].pop() for call in calls)
+
+
+def _uses_storage(turn: Turn) -> bool:
+    """Return whether a turn is chained, runs in the background, or sends the last answer's items by id alone."""
+    if turn.chained or turn.call.value("background"):
+        return True
+    items = turn.call.request.items if turn.call.request else ()
+    return any(
+        item.kind == "reference" or (item.kind == "reasoning" and item.id and not item.encrypted)
+        for item in items[len(turn.parent.sent) if turn.parent and turn.extends_parent else 0 :]
+    )
 
 
 def _is_finished(call: Call) -> bool:

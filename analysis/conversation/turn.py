@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Literal
 
-from tapdiff.tap.model import Call, Item, Response
+from tapdiff.tap.model import Call, Item, Request, Response
 
 type Link = Literal["previous_response_id", "conversation", "replay"]
 
@@ -24,6 +24,7 @@ class Turn:
     added: tuple[Item, ...] = ()  # put into its stored conversation since the parent
     new_items: tuple[Item, ...] = ()  # of `added` and `sent`, those after the parent's answer, less system messages
     kept_system: tuple[Item, ...] = ()  # system messages that the server kept from earlier inputs
+    update: Request | None = None  # settings and tools that items of its history put over the request's own
 
     @property
     def response(self) -> Response:

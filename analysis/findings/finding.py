@@ -1,7 +1,7 @@
 """What a rule reports, and how the reports of one cause become one finding."""
 
 from collections.abc import Iterable, Mapping
-from dataclasses import KW_ONLY, dataclass, field
+from dataclasses import KW_ONLY, dataclass, field, replace
 from enum import Enum
 from typing import Literal
 
@@ -59,7 +59,7 @@ class Hit:
     party: Party | None = None
     fix: str | None = None
     calls: tuple[Call, ...] = ()  # the calls at fault, where that is not just the last evidence's
-    size: float = 0  # of a difference, to hold it against the same one between two runs of a baseline
+    size: float = 0  # of a difference in tokens, which a baseline excuses only if its own is as large
     root_cause: bool = True  # False where the rule is one, but this hit is not why the call went wrong
 
     @property
@@ -124,6 +124,7 @@ class Finding:
     cause: str
     hits: list[Hit]
     status: Status | None = None
+    ignored_by: str = ""  # what hides it other than its rule's name, such as "ignore-fields covers seed"
 
     @property
     def calls(self) -> list[Call]:
@@ -154,3 +155,7 @@ def gather(hits: Iterable[tuple[Rule, Hit]]) -> list[Finding]:
 def worst_first(findings: Iterable[Finding]) -> list[Finding]:
     statuses = {None: 0, "new": 0, "existing": 1, "fixed": 2}
     return sorted(findings, key=lambda f: (SEVERITIES.index(f.severity), statuses[f.status], -len(f.hits), f.rule))
+
+
+def as_ignored(hits: Iterable[tuple[Rule, Hit]], ignored_by: str) -> list[Finding]:
+    return [replace(finding, ignored_by=ignored_by) for finding in gather(hits)]

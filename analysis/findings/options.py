@@ -8,6 +8,8 @@ from msgspec import Meta, Struct
 type Share = Annotated[float, Meta(ge=0, le=1)]
 type Amount = Annotated[float, Meta(ge=0)]
 
+_ALL_BUT_A_TWENTIETH = 0.95  # leaves room for the few calls that are open when a service stops
+
 
 class _Section(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True, rename="kebab"):
     pass
@@ -24,7 +26,8 @@ class Price(_Section, frozen=True, kw_only=True):
 class Thresholds(_Section, frozen=True, kw_only=True):
     """A rise is a share of the value before: 0.2 is 20%. A limit that is set gives an error when it is passed."""
 
-    min_paired: Share = 0.5
+    min_judged: Share = _ALL_BUT_A_TWENTIETH
+    min_paired: Share = _ALL_BUT_A_TWENTIETH
     input_tokens: Amount | None = None
     output_tokens: Amount | None = None
     cost: Amount | None = None

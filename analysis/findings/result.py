@@ -24,6 +24,11 @@ class Side:
     capture: Capture
     traffic: Traffic
 
+    @property
+    def where(self) -> str:
+        """Words that follow a noun, such as " after" or " on the client side"."""
+        return f" on the {self.label} side" if self.label in ("client", "upstream") else f" {self.label}".rstrip()
+
 
 @dataclass(frozen=True, slots=True)
 class Pair:
@@ -71,11 +76,14 @@ class Result:
 
     @cached_property
     def findings(self) -> list[Finding]:
-        return worst_first(finding for finding in self.all_findings if finding.rule not in self.options.ignore)
+        return worst_first(finding for finding in self.all_findings if not self._is_ignored(finding))
 
     @cached_property
     def ignored(self) -> list[Finding]:
-        return worst_first(finding for finding in self.all_findings if finding.rule in self.options.ignore)
+        return worst_first(finding for finding in self.all_findings if self._is_ignored(finding))
+
+    def _is_ignored(self, finding: Finding) -> bool:
+        return bool(finding.ignored_by) or finding.rule in self.options.ignore
 
     def fails(self, finding: Finding) -> bool:
         return (

@@ -4,6 +4,8 @@ import logging
 from collections.abc import Hashable
 from dataclasses import dataclass, field
 
+from tapdiff.analysis.check.coverage import Evidenced
+from tapdiff.analysis.findings.result import Side
 from tapdiff.analysis.gateway.fingerprint import fingerprint
 from tapdiff.analysis.gateway.pairing import GatewayPairing
 from tapdiff.analysis.gateway.proxied_call import caller_left, server_failed
@@ -17,18 +19,17 @@ _log = logging.getLogger(__name__)
 class Coverage:
     """How much of the client's side is explained."""
 
-    paired: int
-    min_paired: float  # the share that must be
     upstream_only: list[Call]
     refused: list[Call] = field(default_factory=list)
     served: list[tuple[Call, Call | None]] = field(default_factory=list)  # each with the call whose answer it repeats
     served_wrongly: list[tuple[Call, Call]] = field(default_factory=list)  # with the answer to another request
     unexplained: list[Call] = field(default_factory=list)
+    evidenced: Evidenced = field(init=False)  # of the calls that the gateway did not refuse or serve itself
 
 
-def explain_unpaired(pairing: GatewayPairing, min_paired: float) -> Coverage:
+def explain_unpaired(pairing: GatewayPairing, client: Side, min_paired: float) -> Coverage:
     """Return the unpaired calls by the reason that they have no counterpart, and log each reason."""
-    coverage = Coverage(len(pairing.proxied_calls), min_paired, pairing.upstream_only)
+    coverage = Coverage(pairing.upstream_only)
     forwarded = [proxied.client for proxied in pairing.proxied_calls] if pairing.client_only else []
     by_content = {_content(call): call for call in forwarded if call.answered}
     by_id = {call.response.id: call for call in forwarded if call.response.id and call.generates}
@@ -51,6 +52,8 @@ def explain_unpaired(pairing: GatewayPairing, min_paired: float) -> Coverage:
         _log.debug("Client call #%d is unpaired: %s.", call.number, why)
     for call in pairing.upstream_only:
         _log.debug("Upstream call #%d is unpaired: no client call fits it, as a request, retry or round.", call.number)
+    paired = {proxied.client: proxied.forwarded for proxied in pairing.proxied_calls}
+    coverage.evidenced = Evidenced.compared(client, paired, coverage.unexplained, min_paired)
     return coverage
 
 

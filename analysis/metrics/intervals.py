@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from math import ceil, floor, hypot, sqrt
-from statistics import NormalDist, fmean, median
+from statistics import NormalDist, fmean, median_low
 from typing import NamedTuple
 
 _Z = NormalDist().inv_cdf(0.975)
@@ -33,7 +33,7 @@ def of_median(values: Sequence[float]) -> Estimate:
     """By ranks, which assumes nothing about the long tail of latencies."""
     ordered, reach = sorted(values), _Z * sqrt(len(values)) / 2
     low, high = floor(len(values) / 2 - reach) - 1, ceil(len(values) / 2 + reach)
-    return Estimate(median(ordered), ordered[max(low, 0)], ordered[min(high, len(values) - 1)])
+    return Estimate(median_low(ordered), ordered[max(low, 0)], ordered[min(high, len(values) - 1)])
 
 
 def difference(before: Estimate, after: Estimate) -> Estimate:

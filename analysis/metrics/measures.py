@@ -1,10 +1,11 @@
 """Tokens, cost and time over a group of calls. What was not reported stays None."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from math import ceil
 from operator import attrgetter
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from tapdiff.analysis.findings.options import Price
 from tapdiff.analysis.metrics.prices import billed_output, cost
@@ -13,6 +14,9 @@ from tapdiff.tap.outcome import failed
 
 type Unit = Literal["count", "tokens", "share", "usd", "ms"]
 type Reading = Callable[[Call], float | None]
+type Sample = dict[Call, float]
+# For each side, a paired call and then the further calls that did the same job, such as retries and tool rounds.
+type Job = tuple[Sequence[Call], Sequence[Call]]
 
 
 @dataclass(frozen=True)
@@ -22,6 +26,8 @@ class Measure:
     unit: Unit
     values: tuple[float | None, ...]  # one for each side
     note: str = ""
+    samples: tuple[Sample, ...] = ()  # what each value was computed from
+    comparable: bool = True  # False where the sides' values are of different calls, so that no change follows
 
     def text(self, side: int) -> str:
         value = self.values[side]
@@ -35,12 +41,13 @@ class Measure:
     def rise(self) -> float | None:
         """From the first side to the last, as a share of the first."""
         before, after = self.values[0], self.values[-1]
-        return (after - before) / before if len(self.values) > 1 and before and after is not None else None
+        is_known = len(self.values) > 1 and self.comparable
+        return (after - before) / before if is_known and before and after is not None else None
 
     @property
     def change(self) -> str:
         before, after = self.values[0], self.values[-1]
-        if len(self.values) < 2 or before is None or after is None:
+        if len(self.values) < 2 or not self.comparable or before is None or after is None:
             return ""
         if before == after:
             return "same"
@@ -83,37 +90,79 @@ TIMES: dict[str, tuple[str, Reading]] = {
 }
 
 
-def readings(calls: Iterable[Call], read: Reading) -> list[float]:
-    return [value for call in calls if call.answered and (value := read(call)) is not None]
+class Figure(NamedTuple):
+    key: str
+    title: str
+    unit: Unit
+    read: Reading
+    combine: Callable[[Sample], float | None]
+
+    def of(self, sample: Sample) -> float | None:
+        return self.combine(sample) if sample else None
 
 
-def measure(sides: Sequence[Sequence[Call]], prices: Mapping[str, Price]) -> list[Measure]:
-    """Return the totals over each side's calls. Where only some calls report a figure, its note says how many."""
+def figures(prices: Mapping[str, Price]) -> list[Figure]:
+    return [
+        *(Figure(key, title, "tokens", read, _total) for key, (title, read) in TOKENS.items()),
+        Figure("cache_hit_rate", "Cache hit rate", "share", _tokens(_cached_of_input), _share_of_input),
+        Figure("cost", "Cost", "usd", partial(cost, own_prices=prices), _total),
+        *(
+            Figure(f"{key}_{name}", f"{title}, {name}", "ms", read, partial(_percentile, share))
+            for key, (title, read) in TIMES.items()
+            for name, share in (("p50", 0.5), ("p95", 0.95))
+        ),
+    ]
+
+
+def _total(sample: Sample) -> float:
+    return sum(sample.values())
+
+
+def _percentile(share: float, sample: Sample) -> float | None:
+    return percentile(list(sample.values()), share)
+
+
+def _cached_of_input(usage: Usage) -> int | None:
+    return usage.cached if usage.input else None
+
+
+def _share_of_input(sample: Sample) -> float | None:
+    inputs = sum(call.response.usage.input or 0 for call in sample if call.response.usage)
+    return _total(sample) / inputs if inputs else None
+
+
+def measure(
+    sides: Sequence[Sequence[Call]], prices: Mapping[str, Price], jobs: Sequence[Job] | None = None
+) -> list[Measure]:
+    """Return the figures of each side's calls. Where a figure is of only some of them, its note says how many.
+
+    With `jobs`, a figure covers just those that have it on both sides. If none has, each side shows what it knows, and
+    there is no change.
+    """
     measures = [
         Measure("calls", "Calls", "count", tuple(len(calls) for calls in sides)),
         Measure("failures", "Failed calls", "count", tuple(sum(map(failed, calls)) for calls in sides)),
-        *(_total(key, title, "tokens", sides, read) for key, (title, read) in TOKENS.items()),
-        Measure("cache_hit_rate", "Cache hit rate", "share", tuple(map(_cache_hit_rate, sides))),
-        _total("cost", "Cost", "usd", sides, lambda call: cost(call, prices)),
     ]
-    for key, (title, read) in TIMES.items():
-        samples = [readings(calls, read) for calls in sides]
-        for name, share in (("p50", 0.5), ("p95", 0.95)):
-            values = tuple(percentile(sample, share) for sample in samples)
-            measures.append(Measure(f"{key}_{name}", f"{title}, {name}", "ms", values))
-    return measures
+    answered = [[call for call in calls if call.answered] for calls in sides]
+    return measures + [_measure(figure, answered, jobs) for figure in figures(prices)]
 
 
-def _total(key: str, title: str, unit: Unit, sides: Sequence[Sequence[Call]], read: Reading) -> Measure:
-    samples = [readings(calls, read) for calls in sides]
-    answered = [sum(call.answered for call in calls) for calls in sides]
-    partial = any(0 < len(sample) < count for sample, count in zip(samples, answered, strict=True))
-    known = " and ".join(f"{len(sample)} of {count}" for sample, count in zip(samples, answered, strict=True))
-    values = tuple(sum(sample) if sample else None for sample in samples)
-    return Measure(key, title, unit, values, f"known for {known} calls" if partial else "")
-
-
-def _cache_hit_rate(calls: Sequence[Call]) -> float | None:
-    usages = [usage for call in calls if (usage := call.response.usage) and usage.input and usage.cached is not None]
-    inputs = sum(usage.input or 0 for usage in usages)
-    return sum(usage.cached or 0 for usage in usages) / inputs if inputs else None
+def _measure(figure: Figure, answered: Sequence[Sequence[Call]], jobs: Sequence[Job] | None) -> Measure:
+    samples = [{call: n for call in calls if (n := figure.read(call)) is not None} for calls in answered]
+    known = [job for job in jobs or () if job[0][0] in samples[0] and job[1][0] in samples[1]]
+    if known:
+        samples = [
+            {call: sample[call] for job in known for call in job[side] if call in sample}
+            for side, sample in enumerate(samples)
+        ]
+    counts = [(len(sample), len(calls)) for sample, calls in zip(samples, answered, strict=True)]
+    is_partial, is_comparable = any(0 < some < every for some, every in counts), jobs is None or bool(known)
+    note = ""
+    if jobs and known and is_partial:
+        note = f"over {len(known):,} of {len(jobs):,} pairs" if len(known) < len(jobs) else "over the paired calls"
+    elif not is_comparable and all(samples):
+        note = "no pair has it on both sides"
+    elif is_partial and figure.unit != "ms":
+        note = f"known for {' and '.join(f'{some:,} of {every:,}' for some, every in counts)} calls"
+    values = tuple(map(figure.of, samples))
+    return Measure(figure.key, figure.title, figure.unit, values, note, tuple(samples), is_comparable)

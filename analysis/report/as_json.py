@@ -18,9 +18,12 @@ def render_json(result: Result, *, content: bool = True) -> str:
         "scope": result.scope,
         "sides": [{"label": side.label, "capture": side.capture.name} for side in result.sides],
         "findings": [_finding(finding, result) for finding in result.findings],
-        "ignored": [_finding(finding, result) for finding in result.ignored],
+        "ignored": [_finding(one, result) | {"ignored_by": one.ignored_by} for one in result.ignored],
         "not_checked": result.not_checked,
-        "measures": {m.key: {"unit": m.unit, "values": m.values, "note": m.note} for m in result.measures},
+        "measures": {
+            m.key: {"unit": m.unit, "values": m.values, "comparable": m.comparable, "note": m.note}
+            for m in result.measures
+        },
         "tables": {table.key: _rows(table) for table in result.tables},
         "pairs": [pair_row(pair, result) for pair in result.pairs],
         "unpaired": [_call(call, result) for call in result.unpaired],
@@ -31,11 +34,7 @@ def render_json(result: Result, *, content: bool = True) -> str:
 def pair_row(pair: Pair, result: Result) -> dict[str, object]:
     row: dict[str, object] = {"before": pair.before.id, "after": pair.after.id, "matched_by": pair.matched_by}
     for label, side, request_call in zip(("before", "after"), result.sides, (pair.before, pair.after), strict=True):
-        call = (
-            turn.final
-            if (turn := side.traffic.turn_of.get(request_call)) and turn.call is request_call
-            else request_call
-        )
+        call = side.traffic.final(request_call)
         row[f"{label}_seq"] = request_call.number
         row.update({f"{label}_{key}": read(call) for key, (_, read) in TOKENS.items()})
         row.update({f"{label}_{key}_ms": read(call) for key, (_, read) in TIMES.items()})

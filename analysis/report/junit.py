@@ -34,7 +34,8 @@ def render_junit(result: Result, *, content: bool = False) -> str:
             body = SubElement(case(finding.rule), "system-out")
         body.text = _details(finding, result)
     for finding in result.ignored:
-        SubElement(case(finding.rule), "skipped", message=_text(f"Ignored: {finding.message}"))
+        reason = f", since {finding.ignored_by}" if finding.ignored_by else ""
+        SubElement(case(finding.rule), "skipped", message=_text(f"Ignored{reason}: {finding.message}"))
     for sentence in result.not_checked:
         SubElement(case("not-checked"), "skipped", message=_text(sentence))
     SubElement(suite, "system-out").text = _text(verdict(result), result.scope, *_measures(result))

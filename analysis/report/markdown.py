@@ -106,7 +106,10 @@ def _caveats(result: Result) -> list[str]:
     if result.not_checked:
         blocks.append("### Not checked\n\n" + "\n".join(f"- {_prose(sentence)}" for sentence in result.not_checked))
     if result.ignored:
-        rules = dict.fromkeys(markdown_code(finding.rule) for finding in result.ignored)
+        rules = dict.fromkeys(
+            markdown_code(one.rule) + (f" ({_prose(one.ignored_by)})" if one.ignored_by else "")
+            for one in result.ignored
+        )
         blocks.append(f"**Ignored:** {listed(rules, most=20)}")
     return blocks
 

@@ -33,6 +33,12 @@ def calls_label(finding: Finding, result: Result) -> str:
     return f"{counted(len(calls), 'call')}: {listed([result.name_of(calls[0]), *rest])}"
 
 
+def ignored_label(finding: Finding) -> str:
+    """Return what follows an ignored finding's rule, such as "(2 calls: ignore-fields covers seed)"."""
+    calls = counted(len(finding.calls), "call") if finding.calls else "the whole run"
+    return f"({calls}: {finding.ignored_by})" if finding.ignored_by else f"({calls})"
+
+
 def evidence_lines(finding: Finding, result: Result) -> list[str]:
     """Return the call, the place and the value of each piece of evidence, in aligned columns."""
     rows = [

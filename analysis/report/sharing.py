@@ -74,7 +74,8 @@ class SharedText:
 
     def _finding(self, finding: Finding) -> Finding:
         hits = list(map(self._hit, finding.hits))
-        return replace(finding, message=self.text(finding.message), hint=self.text(finding.hint), hits=hits)
+        message, hint, ignored_by = map(self.text, (finding.message, finding.hint, finding.ignored_by))
+        return replace(finding, message=message, hint=hint, ignored_by=ignored_by, hits=hits)
 
     def _hit(self, hit: Hit) -> Hit:
         return replace(hit, message=self.text(hit.message), evidence=tuple(map(self._evidence, hit.evidence)))

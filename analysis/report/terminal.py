@@ -10,10 +10,10 @@ from rich.table import Table as Grid
 from rich.text import Text
 
 from tapdiff.analysis.findings.finding import Finding, Severity
-from tapdiff.analysis.findings.formatting import counted, listed
+from tapdiff.analysis.findings.formatting import listed
 from tapdiff.analysis.findings.result import Cell, Result, Table, Tone
 from tapdiff.analysis.report.escaping import one_line
-from tapdiff.analysis.report.messages import calls_label, severity_label
+from tapdiff.analysis.report.messages import calls_label, ignored_label, severity_label
 from tapdiff.analysis.report.sharing import for_report
 
 SEVERITY_STYLES: dict[Severity, str] = {"error": "bold red", "warning": "bold yellow", "note": "cyan"}
@@ -34,7 +34,7 @@ def print_result(result: Result, console: Console, *, content: bool = True) -> N
     for sentence in result.not_checked:
         console.print(_plain(f"Not checked: {sentence[:1].lower()}{sentence[1:]}", "dim"))
     if result.ignored:
-        counts = (f"{finding.rule} ({counted(len(finding.calls), 'call')})" for finding in result.ignored)
+        counts = (f"{finding.rule} {ignored_label(finding)}" for finding in result.ignored)
         console.print(_plain(f"Ignored: {listed(counts, most=20)}.", "dim"))
     verdict = ("PASS", "bold green") if result.passed else ("FAIL", "bold red")
     console.print(Text.assemble(verdict, "  ", _plain(f"{result.tally.capitalize()}. {result.scope}")))

@@ -9,7 +9,7 @@ from types import MappingProxyType
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 from tapdiff.tap.exchange import Exchange
-from tapdiff.tap.model import Finish, Operation, Protocol, Request, Response, Step, StreamedText, Usage
+from tapdiff.tap.model import Finish, Item, Operation, Protocol, Request, Response, Step, StreamedText, Usage
 from tapdiff.tap.protocols import wire
 from tapdiff.tap.protocols.grammar import Grammar
 from tapdiff.tap.protocols.sse import Event, Framed, frame_sse
@@ -216,6 +216,14 @@ class Adapter(ABC):
 
     def route_message(self, message: wire.Object) -> tuple[Route, wire.Object] | None:
         """Return the API call that a WebSocket message makes, and its request body. Most protocols have none."""
+        return None
+
+    def operation_of(self, body: wire.Object) -> Operation:
+        """Return what a request to the endpoint asks for. Override it where a field asks for no answer."""
+        return "create"
+
+    def read_update(self, item: Item) -> Request | None:
+        """Return the settings and tools that an item of the history puts in force from there on, if it does."""
         return None
 
     def normalise_usage(self, usage: Usage) -> Usage:

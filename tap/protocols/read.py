@@ -5,7 +5,7 @@ from tapdiff.tap.model import Call, Response, Stream
 from tapdiff.tap.protocols import wire
 from tapdiff.tap.protocols.read_response import read_response
 from tapdiff.tap.protocols.registry import adapter, adapters
-from tapdiff.tap.protocols.routes import Route, address, belongs_to_another_api, route
+from tapdiff.tap.protocols.routes import Route, address, belongs_to_another_api, route, with_body
 from tapdiff.tap.protocols.sse import Event
 
 _REQUEST_ID_HEADERS = ("x-request-id", "apim-request-id", "request-id", "x-amzn-requestid", "x-litellm-call-id")
@@ -71,7 +71,7 @@ def _settle_route(routed: Route, exchange: Exchange, body: wire.Object | None, r
         return routed._replace(operation="create") if response.id and routed.operation == "other" else routed
     if routed.operation == "create":
         unrelated = body and not (response.protocol or response.error or _has_model_call_fields(body))
-        return Route(None, "other") if unrelated else routed
+        return Route(None, "other") if unrelated else with_body(routed, body)
     if routed.operation != "other" or exchange.method != "POST" or belongs_to_another_api(exchange.url):
         return routed
     path = address(exchange.url).path

@@ -4,8 +4,9 @@ import re
 from functools import lru_cache
 from typing import NamedTuple
 
+from tapdiff.tap.protocols import wire
 from tapdiff.tap.protocols.base import Route as Route
-from tapdiff.tap.protocols.registry import adapters
+from tapdiff.tap.protocols.registry import adapter, adapters
 
 
 class Address(NamedTuple):
@@ -35,10 +36,17 @@ def address(url: str) -> Address:
 @lru_cache(maxsize=4096)
 def route(method: str, url: str) -> Route:
     method, path = method.upper(), address(url).path
-    for adapter in adapters():
-        if found := adapter.route(method, path):
+    for candidate in adapters():
+        if found := candidate.route(method, path):
             return found
     return Route(None, "assistants" if method in ("GET", "POST", "DELETE") and _ASSISTANTS.search(path) else "other")
+
+
+def with_body(routed: Route, body: wire.Object | None) -> Route:
+    """Return the route once the body is known. A request to a model may only warm a cache, or compact a history."""
+    if not (routed.protocol and routed.operation == "create" and body):
+        return routed
+    return routed._replace(operation=adapter(routed.protocol).operation_of(body))
 
 
 def belongs_to_another_api(url: str) -> bool:

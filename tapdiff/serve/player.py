@@ -120,6 +120,8 @@ class Player:
             )
         if not (body := wire.mapping(wire.parse(raw))):
             return refusal(400, "The request's body is no JSON object.", "invalid_json")
+        if (operation := protocol.operation_of(body)) != "create":
+            return self._other(Route(protocol.name, operation), "POST", url, raw)
         request = restore_request(protocol.read_request(body, url), body, protocol.name)
         prompt = prompt_of(self._storage.context(request), request, protocol.name)
         match = self.index.find(prompt, stream=bool(request.value("stream")))

@@ -24,7 +24,9 @@ BASE_PATH = "/v1"
 def is_served_verbatim(call: Call) -> bool:
     has_no_writer = call.protocol is not None and adapter(call.protocol).writer() is None
     return (
-        (has_no_writer or call.operation in ("other", "compact", "count")) and call.status is not None and not call.gaps
+        (has_no_writer or call.operation in ("other", "compact", "count", "prepare"))
+        and call.status is not None
+        and not call.gaps
     )
 
 

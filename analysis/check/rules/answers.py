@@ -317,7 +317,7 @@ def output_unfit_to_replay(subject: Subject) -> Iterator[Hit]:
     protocols=("responses",),
 )
 def compaction_missing(subject: Subject) -> Iterator[Hit]:
-    """A call to `/responses/compact` succeeds, but its output has no `compaction` item.
+    """A call to `/responses/compact`, or with a `compaction_trigger`, succeeds with no `compaction` item as output.
 
     The app replaces its history with that output. Where other items came, they may be a summary, and it is a warning.
     """

@@ -2,7 +2,8 @@
 
 from collections.abc import Iterator, Sequence
 
-from tapdiff.analysis.check.rules.registry import NOTICE_RULES
+from tapdiff.analysis.check.coverage import Evidenced
+from tapdiff.analysis.check.rules.registry import EVIDENCE_RULES, NOTICE_RULES
 from tapdiff.analysis.findings.finding import Hit
 from tapdiff.analysis.findings.formatting import counted, listed
 from tapdiff.tap.exchange import Notice
@@ -46,7 +47,7 @@ def file_unreadable(notices: Sequence[Notice]) -> Iterator[Hit]:
 def entry_unreadable(notices: Sequence[Notice]) -> Iterator[Hit]:
     """An imported file holds entries that could not be read.
 
-    The rest of the file is checked.
+    The rest of the file is checked. The entries count as calls that could not be judged.
     """
     return _reported(notices, "unreadable-entry", "The import left out {}", "unreadable entry", "unreadable entries")
 
@@ -55,6 +56,22 @@ def entry_unreadable(notices: Sequence[Notice]) -> Iterator[Hit]:
 def log_not_closed(notices: Sequence[Notice]) -> Iterator[Hit]:
     """The recorder is still running, or was killed.
 
-    Every call that it wrote is checked. Calls that were still open are not in the capture.
+    Every call that it wrote is checked. Calls that were still open count as calls that could not be judged.
     """
     return _reported(notices, "unfinished-log", "The last calls may be missing from {} of the log", "segment")
+
+
+@EVIDENCE_RULES.rule(
+    "error",
+    "recording",
+    fix="Let the app finish before the recorder stops, and export files with their bodies. "
+    "If streams hang, that is the fault to look for.",
+)
+def too_few_judged(evidenced: Evidenced) -> Iterator[Hit]:
+    """Over a twentieth of a capture's calls could not be judged, so the run is inconclusive.
+
+    Those are calls whose response was not recorded, had not ended or was never fetched from the background, entries
+    that could not be read, and streams that the client left during a pause of two seconds or more.
+    `thresholds.min-judged` sets the share.
+    """
+    return evidenced.shortfall("judged")

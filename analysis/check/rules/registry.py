@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from tapdiff.analysis.check.coverage import Evidenced
 from tapdiff.analysis.check.stream_index import StreamIndex
 from tapdiff.analysis.check.subject import Subject
 from tapdiff.analysis.conversation.turn import Turn
@@ -39,3 +40,5 @@ STREAM_RULES = RuleSet[[Call, StreamIndex]](Stage.STREAM, _streamed_protocol)
 OTHER_RULES = RuleSet[[Call]](Stage.ROUTE)
 # What the capture itself lacks.
 NOTICE_RULES = RuleSet[[Sequence[Notice]]]()
+# How many of the capture's calls could be judged.
+EVIDENCE_RULES = RuleSet[[Evidenced]]()

@@ -287,17 +287,17 @@ def _earlier_reasoning(turn: Turn) -> int:
 @ANSWER_RULES.rule(
     "note",
     "app",
-    fix="Set store to false unless the app continues from stored responses.",
+    fix="Set store to false: no call in the capture uses a stored response.",
     stage=Stage.REQUEST,
     protocols=("responses",),
 )
 def stored_by_default(subject: Subject) -> Iterator[Hit]:
     """A Responses request does not set `store`, so the provider keeps the prompt and the answer.
 
-    On OpenAI that is for at least 30 days. Chat keeps nothing unless it is asked to, or the project is set to.
+    On OpenAI that is for at least 30 days. Chat keeps nothing unless it is asked to, or the project is set to. It is
+    not reported for an app that chains, or that uses stored responses in another way.
     """
     call, echo = subject.call, subject.response.echo
-    if call.generates and call.request and "store" not in subject.settings:
-        relies = bool(subject.turn and (subject.turn.chained or any(child.chained for child in subject.turn.children)))
-        if not relies and not (echo and echo.value("store") is False):
-            yield Hit("store is not set, and on Responses it defaults to true.", (in_request(call, "store"),))
+    is_omitted = call.generates and call.request and "store" not in subject.settings
+    if is_omitted and not subject.traffic.uses_storage and not (echo and echo.value("store") is False):
+        yield Hit("store is not set, and on Responses it defaults to true.", (in_request(call, "store"),))

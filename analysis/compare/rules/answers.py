@@ -18,8 +18,9 @@ from tapdiff.analysis.diff.json_values import JsonDifference, diff_json, parsed
 from tapdiff.analysis.findings.evidence import at_event, in_response
 from tapdiff.analysis.findings.finding import Hit, Severity, Stage
 from tapdiff.analysis.findings.formatting import counted, listed, quoted
-from tapdiff.tap.model import Stream
+from tapdiff.tap.model import Item, Stream
 from tapdiff.tap.protocols import wire
+from tapdiff.tap.protocols.base import Feature
 from tapdiff.tap.protocols.registry import request_adapter
 
 RULES = PAIR_RULES.at(Stage.CONTENT)
@@ -29,6 +30,7 @@ _PROPER_NAME = re.compile(r"[A-Z][a-z]+(?: [A-Z][a-z]+){0,2}")
 _SAME_NAME_SCORE = 65  # percent of the shorter name; another spelling, such as Lisboa for Lisbon, scores higher
 _MANY_DELTAS = 8  # fewer look much like a single delta to a reader
 _LONG_TEXT = 60  # characters; a server may rightly send a shorter text in one delta
+_MEDIA = ("image", "audio")
 _RULE_OUT_CHANCE = "Run both sides again, or use --baseline, to see whether it is only chance."
 
 
@@ -162,6 +164,32 @@ def citations_lost(pair: TurnPair, comparison: Comparison) -> Iterator[Hit]:
         )
         message = f"Before, the answer had {counted(len(sources), 'citation')} in its annotations. After, it has none."
         yield Hit(message, evidence)
+
+
+def _server_work(turn: Turn) -> dict[str, Item]:
+    """Return what the provider made for the answer, beyond text and the calls that it leaves to the app."""
+    work = {tool_name(item): item for item in turn.output if item.kind == "hosted" and not item.loads_tools}
+    media = (item for item in turn.output if item.images or any(part.kind == "audio" for part in item.parts))
+    return work | {"image" if item.images else "audio": item for item in media}
+
+
+@RULES.rule("warning", "model", fix=_RULE_OUT_CHANCE, symptom_of=(Stage.CONTEXT, Stage.CONTENT))
+def hosted_output_lost(pair: TurnPair, comparison: Comparison) -> Iterator[Hit]:
+    """The answer had a generated image, audio or a hosted tool's call before, and has none of that kind after.
+
+    It is only a note for a search or a run of code, which a model may do without.
+    """
+    before, after = map(_server_work, pair.turns)
+    shows_hosted = request_adapter(pair.after.call).has(Feature.HOSTED_TOOLS)
+    lost = {item: name for name, item in before.items() if name not in after and (shows_hosted or name in _MEDIA)}
+    for item, name in lost.items() if _comparable(pair) else ():
+        what = f"{name} ({item.wire_type})" if item.kind == "hosted" and name != item.wire_type else name
+        evidence = (
+            in_response(pair.before.final, item.path, item.wire_type or name),
+            in_response(pair.after.final, request_adapter(pair.after.call).paths.output),
+        )
+        severity = "note" if name == item.wire_type else _severity(pair)
+        yield Hit(f"Before, the answer had {what}. After, it does not.", evidence, name, severity)
 
 
 def _deltas(stream: Stream, *channels: str) -> int:

@@ -1,7 +1,9 @@
 """How much of the two runs could be compared."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 
+from tapdiff.analysis.check.coverage import Evidenced
 from tapdiff.analysis.compare.comparison import Comparison
 from tapdiff.analysis.compare.rules.registry import RUN_RULES, history_path, of_item
 from tapdiff.analysis.conversation.canonical import dialogue
@@ -10,7 +12,10 @@ from tapdiff.analysis.conversation.turn import Turn
 from tapdiff.analysis.findings.evidence import in_request
 from tapdiff.analysis.findings.finding import Evidence, Hit
 from tapdiff.analysis.findings.formatting import counted
-from tapdiff.tap.outcome import failed
+from tapdiff.tap.model import Call
+from tapdiff.tap.outcome import Outcome, failed, outcome
+
+_MOST_FAILED_SHARE = 0.75  # more than a suite that tests its error handling has
 
 
 def _last_message(turn: Turn) -> Evidence:
@@ -26,44 +31,50 @@ def _unpaired(side: Traffic, comparison: Comparison) -> Iterator[Turn]:
             yield turn
 
 
+def _was_left_early(call: Call, partner: Call) -> bool:
+    """Return whether the client left before the text was done, where it read the partner's answer to the end."""
+    if outcome(call) is not Outcome.CLIENT_CLOSED or outcome(partner) is not Outcome.COMPLETE or not call.stream:
+        return False
+    return not any(step.carries_tokens for step in call.stream.steps) or call.stream.steps[-1].carries_tokens
+
+
 @RUN_RULES.rule(
     "error",
-    "app",
+    "recording",
     fix="Run the same scenarios on both sides, or label the calls with an x-tapdiff-pair header. "
     "For live traffic with no common prompts, use --canary.",
     explains=("calls-unpaired",),
 )
 def too_few_pairs(comparison: Comparison) -> Iterator[Hit]:
-    """Too little was compared for a pass to mean anything.
+    """Over a twentieth of a side's calls could not be compared, so the run is inconclusive.
 
-    On each side, at least half of the calls need a partner; `thresholds.min-paired` sets the share. Tool rounds that
-    only one side's model asked for do not count against it.
+    Those are calls with no partner, calls whose request was not recorded, and answers that the app left early on one
+    side alone. `thresholds.min-paired` sets the share. Tool rounds that only one side's model asked for do not count.
     """
-    unpaired = [
-        [turn for turn in _unpaired(side, comparison) if not comparison.is_extra_round(turn)]
-        for side in (comparison.before, comparison.after)
-    ]
-    paired = len(comparison.pairs)
-    if not paired or paired / (paired + max(map(len, unpaired))) < comparison.options.thresholds.min_paired:
-        message = (
-            f"{'Only ' + counted(paired, 'pair') if paired else 'No pair'} could be made of "
-            f"{counted(len(comparison.before.turns), 'call')} before and {len(comparison.after.turns):,} after."
-        )
-        evidence = tuple(_last_message(turns[0]) for turns in unpaired if turns)
-        yield Hit(message, evidence, calls=tuple(turn.call for turns in unpaired for turn in turns))
-    elif not any(pair.requests for pair in comparison.pairs):
-        yield Hit("No pair has both of its requests recorded.", ())
+    for side, order in zip(comparison.sides, (1, -1), strict=True):
+        unpaired = [turn for turn in _unpaired(side.traffic, comparison) if not comparison.is_extra_round(turn)]
+        paired = {own.call: other.call for own, other in (pair.turns[::order] for pair in comparison.pairs)}
+        least_share = comparison.options.thresholds.min_paired
+        evidenced = Evidenced.compared(side, paired, [turn.call for turn in unpaired], least_share)
+        left = [call for call, partner in paired.items() if _was_left_early(call, partner)]
+        lacking = dict.fromkeys(left, "the client left in mid-answer on this side alone") | evidenced.lacking
+        for hit in replace(evidenced, lacking=lacking).shortfall("compared"):
+            yield replace(hit, evidence=tuple(map(_last_message, unpaired[:1])) or hit.evidence, cause="")
+    if not any(pair.requests for pair in comparison.pairs):  # whatever the threshold
+        yield Hit("The run is inconclusive: no two requests could be compared.", ())
 
 
 @RUN_RULES.rule("error", "recording", fix="Fix the pre-existing failure, and record both sides again.")
 def nothing_answered(comparison: Comparison) -> Iterator[Hit]:
-    """Every call failed on both sides, as with an expired key.
+    """Nearly every call failed on both sides, as with an expired key or a spent quota.
 
-    A failure on both sides is no regression, but with no answer at all the runs show nothing of the change.
+    A failure on both sides is no regression, and a test may cause one on purpose. But where over three quarters of the
+    pairs have no answer, the runs show next to nothing of the change.
     """
-    if comparison.pairs and all(failed(turn.final) for turn in (*comparison.before.turns, *comparison.after.turns)):
-        calls = tuple(pair.after.call for pair in comparison.pairs)
-        yield Hit("No call got an answer on either side.", (), calls=calls)
+    pairs = comparison.pairs
+    calls = tuple(pair.after.call for pair in pairs if all(failed(turn.final) for turn in pair.turns))
+    if len(calls) > _MOST_FAILED_SHARE * len(pairs):
+        yield Hit(f"In {len(calls):,} of {counted(len(pairs), 'pair')}, neither call got an answer.", (), calls=calls)
 
 
 @RUN_RULES.rule(

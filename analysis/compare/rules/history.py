@@ -19,7 +19,7 @@ from tapdiff.analysis.compare.rules.registry import (
     sides_of,
     value_of,
 )
-from tapdiff.analysis.compare.text_similarity import distance, is_transcript, without_spaces
+from tapdiff.analysis.compare.text_similarity import is_transcript, without_spaces
 from tapdiff.analysis.compare.turns import context_sizes, in_history, is_user_turn, text_of
 from tapdiff.analysis.conversation.canonical import CanonicalItem, canonical, dialogue
 from tapdiff.analysis.conversation.traffic import Traffic
@@ -120,7 +120,7 @@ def history_lost(pair: TurnPair, comparison: Comparison) -> Iterator[Hit]:
         )
     else:
         message += f"That is missing from {history_path(after)}."
-    yield Hit(message, (of_item(holder, lost[0]), _history_size(after, comparison)), size=len(lost))
+    yield Hit(message, (of_item(holder, lost[0]), _history_size(after, comparison)))
 
 
 def _first_positions(traffic: Traffic) -> dict[tuple[Turn, CanonicalItem | None], int]:
@@ -177,7 +177,7 @@ def history_added(pair: TurnPair, comparison: Comparison) -> Iterator[Hit]:
         yield Hit(message, evidence, "shared", fix=f"Keep a {link if after.chained else 'history'} for each user.")
     else:
         message = f"The model sees {what} in {history_path(after, added[0])} that it did not see before.{billed}"
-        yield Hit(message, evidence, fix="Check that this context is meant to be there.", size=len(added))
+        yield Hit(message, evidence, fix="Check that this context is meant to be there.")
 
 
 def field_changed(pair: TurnPair, change: Change) -> Hit:
@@ -241,7 +241,7 @@ def _content_changed(pair: TurnPair, change: Change) -> Hit:
     if change.reason is not None:
         return Hit(f"{subject} is in another place in the history.", evidence, "order", fix="Keep the items in order.")
     was, now = (str(value_of(side)) for side in sides_of(change))
-    return Hit(f"{subject} changed: {describe_edit(was, now)}.", evidence, noun, size=distance(was, now))
+    return Hit(f"{subject} changed: {describe_edit(was, now)}.", evidence, noun)
 
 
 @RULES.rule("warning", "app", fix="Only Chat has a name on a message: put the speaker's name in the text.")

@@ -30,6 +30,9 @@ _SUBSTITUTES = {
     "stop": "Cut the text at the stop sequence in the app.",
     "seed": "Do not rely on repeatable sampling, or keep this call on its old protocol.",
 }
+_STORAGE_NEEDED = (
+    "The app continues from stored responses, so it needs them kept. If it may not, replay the history in input."
+)
 _SCHEMA_SEVERITIES: dict[object, Severity] = {Reason.MADE_STRICT: "note", Reason.PROPERTY_ORDER: "warning"}
 
 
@@ -119,13 +122,11 @@ def parameter_changed(pair: TurnPair, comparison: Comparison) -> Iterator[Hit]:
     new protocol accepts. A value that is replaced by the default weighs as much as one that is lost.
     """
     for change in changes_for("parameter-changed", pair, comparison):
-        was, now = map(value_of, sides_of(change))
-        size = abs(was - now) if isinstance(was, int | float) and isinstance(now, int | float) else 0
         message, fix = _describe(change), None
         if _is_newly_required(pair, change):
             message += f" {request_adapter(pair.after.call).title} requires it."
             fix = "Check that the value leaves room for the longest answer."
-        yield Hit(message, of_change(pair, change), _cause(change), _severity(pair, change), fix=fix, size=size)
+        yield Hit(message, of_change(pair, change), _cause(change), _severity(pair, change), fix=fix)
 
 
 @RULES.rule(
@@ -229,7 +230,7 @@ def _store_evidence(turn: Turn) -> Evidence:
 @RULES.rule(
     "warning",
     "app",
-    fix="Pass store: false, unless the app chains with previous_response_id.",
+    fix="Pass store: false.",
     explains=("stored-by-default",),
 )
 def storage_changed(pair: TurnPair, comparison: Comparison) -> Iterator[Hit]:
@@ -249,7 +250,8 @@ def storage_changed(pair: TurnPair, comparison: Comparison) -> Iterator[Hit]:
         how = "asks for it with store: true" if requested else f"omits store, which on {title} means true"
         message = f"The provider {'now stores' if confirmed else 'may now store'} these calls. "
         message += f"Before, that was not asked for. After, the app {how}."
-        yield Hit(message, evidence, "on", None if confirmed else "note", calls=(after.call,))
+        fix = _STORAGE_NEEDED if comparison.after.uses_storage else None
+        yield Hit(message, evidence, "on", None if confirmed else "note", fix=fix, calls=(after.call,))
     elif requested:
         return  # the server did not apply it, which `check` reports
     elif before.call.value("store"):

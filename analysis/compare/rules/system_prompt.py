@@ -7,7 +7,7 @@ from tapdiff.analysis.compare.changes import changes_for
 from tapdiff.analysis.compare.comparison import Comparison, TurnPair
 from tapdiff.analysis.compare.rules.history import field_changed
 from tapdiff.analysis.compare.rules.registry import PAIR_RULES, describe_edit, of_change, of_item
-from tapdiff.analysis.compare.text_similarity import distance, without_spaces
+from tapdiff.analysis.compare.text_similarity import without_spaces
 from tapdiff.analysis.compare.turns import text_of
 from tapdiff.analysis.conversation.traffic import Traffic
 from tapdiff.analysis.conversation.turn import Turn
@@ -101,7 +101,7 @@ def _text_changed(pair: TurnPair, comparison: Comparison, change: Change) -> Hit
     before, after = pair.turns
     was, now = text_of(before.system), text_of(after.system)
     evidence = of_change(pair, change)
-    hit, path = Hit("", evidence, size=distance(was, now)), evidence[1].path
+    hit, path = Hit("", evidence), evidence[1].path
     if not was:
         return replace(hit, message=f"There is a system prompt in {path}, where there was none.", cause="added")
 

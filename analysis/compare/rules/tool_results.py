@@ -5,12 +5,11 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import NamedTuple
 
-from tapdiff.analysis.compare.changes import result_changes
+from tapdiff.analysis.compare.changes import is_reported, result_changes
 from tapdiff.analysis.compare.comparison import Comparison, TurnPair
 from tapdiff.analysis.compare.context import attachments, moves_result_files, rewritten_tool_rounds
 from tapdiff.analysis.compare.rules.history import field_changed, item_noun
 from tapdiff.analysis.compare.rules.registry import PAIR_RULES, history_path, of_answer, of_item
-from tapdiff.analysis.compare.text_similarity import distance
 from tapdiff.analysis.compare.turns import is_user_turn, text_of, tool_calls, tool_name
 from tapdiff.analysis.conversation.turn import Turn
 from tapdiff.analysis.findings.evidence import in_request
@@ -88,9 +87,7 @@ def tool_result_changed(pair: TurnPair, comparison: Comparison) -> Iterator[Hit]
         noun = item_noun(changed[0][1], pair.after)
         message = f"An earlier {noun} is replayed with other content. Before, results were kept as sent."
         evidence = _evidence((rewrite.earlier, pair.after), *changed[0])
-        yield Hit(
-            message, evidence, "replayed", "error", fix="Replay each result as it was first sent.", size=len(changed)
-        )
+        yield Hit(message, evidence, "replayed", "error", fix="Replay each result as it was first sent.")
 
 
 def _compare_result(
@@ -105,6 +102,10 @@ def _compare_result(
     same_tool = [one for one in before if one.tool == result.tool]
     same_call = [one for one in same_tool if one.call == result.call and not text_has_to_differ(one)]
     if not same_tool or text_has_to_differ(result) or any(same(one, result) for one in same_call):
+        return
+    changes = result_changes(same_call[0].item, result.item, pair, comparison) if same_call else []
+    changes = [change for change in changes if is_reported(change, "tool-result-changed", pair, comparison)]
+    if same_call and not changes:
         return
     evidence = _evidence(pair.turns, (same_call or same_tool)[0].item, result.item)
     where = f"in the {item_noun(result.item, pair.after)}"
@@ -122,10 +123,9 @@ def _compare_result(
         message = f"The call of {result.tool} gets the result that belongs to another call, {where}."
         yield Hit(message, evidence, "swapped", "error", fix="Match each result to its call by its id, not by order.")
         return
-    changes = result_changes(original.item, result.item, pair, comparison)
     if not all(change.keys for change in changes):
         message = f"The same call of {result.tool} gets another result {where}."
-        yield Hit(message, evidence, result.tool, size=distance(original.text, result.text))
+        yield Hit(message, evidence, result.tool)
         return
     for change in changes:
         hit = field_changed(pair, change)
@@ -142,6 +142,7 @@ def _compare_result(
         "function_call items in output.",
         "gemini": "Run every tool call in the answer and send back its result. finishReason is STOP after calls too.",
     },
+    stage=Stage.CONTENT,
 )
 def tool_loop_stopped(pair: TurnPair, comparison: Comparison) -> Iterator[Hit]:
     """The app returned a tool's result to the model before. After, the model calls that tool and gets none.

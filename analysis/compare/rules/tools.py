@@ -119,7 +119,7 @@ def tool_changed(pair: TurnPair, comparison: Comparison) -> Iterator[Hit]:
     for edit, changes in by_edit.items():
         names = [change.name for change in changes]
         message = f"The definition of {_the_tools(names)} {edit.clause}."
-        yield Hit(message, of_change(pair, changes[0]), listed(names), edit.severity, size=len(by_tool[names[0]]))
+        yield Hit(message, of_change(pair, changes[0]), listed(names), edit.severity)
 
 
 def _applied_strict(turn: Turn, side: Location) -> tuple[bool | None, Evidence]:

@@ -43,7 +43,7 @@ class Grader:
         self._in_response = GatewayEquivalence(mapping, in_response=True)
 
     def grade(self, proxied: ProxiedCall) -> GradedCall:
-        client, upstream = _final(proxied.client, self._client), _final(proxied.upstream, self._upstream)
+        client, upstream = self._client.final(proxied.client), self._upstream.final(proxied.upstream)
         compares = _brings_answer(proxied.client, self._client) and _are_comparable(client, upstream)
         call = GradedCall(proxied, client, upstream, compares)
         call.entries = list(self._entries(call))
@@ -80,17 +80,11 @@ def _turn(call: Call, traffic: Traffic) -> Turn:
     return traffic.turn_of.get(call) or Turn(call, call, call.request.items if call.request else ())
 
 
-def _final(call: Call, traffic: Traffic) -> Call:
-    """Return the call itself, or the poll that fetched its answer from the background."""
-    turn = traffic.turn_of.get(call)
-    return turn.final if turn and turn.call is call else call
-
-
 def _brings_answer(call: Call, traffic: Traffic) -> bool:
     """The poll that finishes a background call is compared as that call's response, and not again as its own."""
     turn = traffic.turn_of.get(call)
     is_last_poll = turn is not None and turn.call is not call and turn.final is call
-    return call.operation in ("create", "compact", "retrieve") and not is_last_poll
+    return call.operation in ("create", "compact", "prepare", "retrieve") and not is_last_poll
 
 
 def _are_comparable(client: Call, upstream: Call) -> bool:

@@ -6,7 +6,8 @@ from dataclasses import replace
 from functools import lru_cache
 
 from tapdiff.analysis.diff.segments import segment_at
-from tapdiff.analysis.findings.finding import Hit, Rule, Severity, Stage
+from tapdiff.analysis.findings.finding import Hit, Hits, Rule, Severity, Stage
+from tapdiff.analysis.findings.ruleset import REGISTERED
 from tapdiff.analysis.gateway.grading.graded import Aspect, Graded, Treatment
 from tapdiff.analysis.gateway.messages import NamingHit, evidence, sentence, short_name
 from tapdiff.analysis.gateway.rules.registry import CALL_RULES, CheckedCall
@@ -210,8 +211,17 @@ _RULE_FOR = {(aspect, treatment): rule for (aspect, treatments), rule in _TABLE.
     replace(rule, family=RESPONSE_FAMILY if aspect.in_response else "requests") for (aspect, _), rule in _TABLE.items()
 )
 def _changes(call: CheckedCall) -> Iterator[tuple[str, Hit]]:
+    return _hits(call, call.graded.reported)
+
+
+def ignored_changes(call: CheckedCall) -> Hits:
+    """Return the hits that `ignore-fields` hides."""
+    return [(REGISTERED[name], hit) for name, hit in _hits(call, call.graded.ignored)]
+
+
+def _hits(call: CheckedCall, changes: list[Graded]) -> Iterator[tuple[str, Hit]]:
     groups: dict[tuple[str, str, Severity | None], list[Graded]] = defaultdict(list)
-    for entry in call.graded.reported:
+    for entry in changes:
         groups[_RULE_FOR[entry.aspect, entry.treatment].name, _cause(entry), entry.severity].append(entry)
     diagnoses = (hit.message for rule, hit in call.on_client if rule.name in _DIAGNOSES)
     for (name, cause, severity), entries in groups.items():

@@ -4,7 +4,6 @@ from collections.abc import Iterator
 
 from tapdiff.analysis.findings.evidence import at_url, in_response
 from tapdiff.analysis.findings.finding import Hit
-from tapdiff.analysis.findings.formatting import counted
 from tapdiff.analysis.gateway.rules.registry import COVERAGE_RULES, EVIDENCE_RULES
 from tapdiff.analysis.gateway.unpaired import Coverage
 from tapdiff.tap.model import Call
@@ -13,27 +12,20 @@ rule = COVERAGE_RULES.rule
 _ROUTE_THROUGH = "Record both sides at once, and point every one of the gateway's providers at the upstream listener."
 
 
-def _too_few(coverage: Coverage) -> bool:
-    return coverage.paired < coverage.min_paired * (coverage.paired + len(coverage.unexplained))
-
-
 @rule("error", "recording", fix=_ROUTE_THROUGH)
 def gateway_too_few_paired(coverage: Coverage) -> Iterator[Hit]:
-    """Too few of the client's calls were found upstream for a pass to mean anything.
+    """Over a twentieth of the client's calls could not be compared with an upstream call, so the run is inconclusive.
 
-    The share is `thresholds.min-paired`. Calls that the gateway refused or served itself are left out of it.
+    `thresholds.min-paired` sets the share. Calls that the gateway refused or served itself are left out of it.
     """
-    if _too_few(coverage):
-        total = counted(coverage.paired + len(coverage.unexplained), "client call")
-        message = f"Only {coverage.paired:,} of {total} could be paired with an upstream call."
-        yield Hit(message, (at_url(coverage.unexplained[0]),), calls=tuple(coverage.unexplained))
+    return coverage.evidenced.shortfall("compared")
 
 
 @EVIDENCE_RULES.rule("error", "recording", fix="Record again, with at least one call that the upstream answers.")
 def gateway_no_answer_compared(calls: list[Call]) -> Iterator[Hit]:
     """No call brought an answer or a failure through the gateway, so a pass would say nothing of the way back.
 
-    The client left each call, or their bodies were not recorded. It is not reported where the run fails anyway.
+    The client left each call. It is not reported where the run fails anyway.
     """
     message = "No call brought an answer through the gateway, so what it does to answers is untested."
     yield Hit(message, (at_url(calls[0]),), calls=tuple(calls))
@@ -42,7 +34,7 @@ def gateway_no_answer_compared(calls: list[Call]) -> Iterator[Hit]:
 @rule("warning", "recording", fix=_ROUTE_THROUGH)
 def gateway_call_not_seen_upstream(coverage: Coverage) -> Iterator[Hit]:
     """The client got an answer that no recorded upstream call explains, so nothing is known of its fields."""
-    if not _too_few(coverage):
+    if coverage.evidenced.is_enough:
         for call in coverage.unexplained:
             message = f"The gateway answered a call for {call.model or 'a model'} with no recorded upstream call."
             yield Hit(message, (at_url(call),))
@@ -71,6 +63,6 @@ def gateway_served_wrong_answer(coverage: Coverage) -> Iterator[Hit]:
 @rule("note", "gateway", fix="Nothing, if these are health checks or other clients' calls. They are billed.")
 def gateway_call_without_client(coverage: Coverage) -> Iterator[Hit]:
     """The gateway called the upstream, and no recorded client call explains it."""
-    if not _too_few(coverage):
+    if coverage.evidenced.is_enough:
         for call in coverage.upstream_only:
             yield Hit("The gateway made an upstream call that no recorded client call caused.", (at_url(call),))

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from math import floor, log, log10
 
 from tapdiff.analysis.findings.result import Result
-from tapdiff.analysis.metrics.measures import TIMES, TOKENS, percentile, readings, spell
+from tapdiff.analysis.metrics.measures import TIMES, TOKENS, percentile, spell
 
 _BINS = 36
 _WIDEST_LINEAR_SPREAD = 50  # the slowest over the median; beyond it, one outlier would squeeze the rest into a bin
@@ -57,8 +57,9 @@ def token_bars(result: Result) -> dict[str, list[Bar]]:
 
 
 def distributions(result: Result) -> Iterator[Distribution]:
-    for title, read in TIMES.values():
-        samples = [[max(ms, 0) for ms in readings(side.traffic.billed(), read)] for side in result.sides]
+    by_key = {measure.key: measure.samples for measure in result.measures}
+    for key, (title, _) in TIMES.items():
+        samples = [[max(ms, 0) for ms in sample.values()] for sample in by_key.get(f"{key}_p50", ())]
         if times := sorted(ms for sample in samples for ms in sample):
             logarithmic = times[-1] > _WIDEST_LINEAR_SPREAD * max(times[len(times) // 2], 1)
             ticks, place = (_log_axis if logarithmic else _linear_axis)(times)

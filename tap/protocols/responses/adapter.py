@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from tapdiff.tap.model import Operation, Request, Response
+from tapdiff.tap.model import Item, Operation, Request, Response
 from tapdiff.tap.protocols import wire
 from tapdiff.tap.protocols.base import OPENAI, Adapter, Feature, Route, RoutePattern, StreamContent, Terms, WirePaths
 from tapdiff.tap.protocols.responses import fields, reader
@@ -30,7 +30,9 @@ class ResponsesAdapter(Adapter):
         RoutePattern("GET", f"/responses/{_ID}/input_items", "list"),
         RoutePattern("GET", f"/responses/{_ID}", "retrieve"),
         RoutePattern("DELETE", f"/responses/{_ID}", "delete"),
-        RoutePattern("GET|POST|DELETE", f"/v1/conversations(?:/{_ID}(?:/items(?:/[^/]+)?)?)?", "conversation"),
+        RoutePattern(
+            "GET|POST|DELETE", f"/(?:v1|openai)/conversations(?:/{_ID}(?:/items(?:/[^/]+)?)?)?", "conversation"
+        ),
     )
     paths = WirePaths(
         history="input",
@@ -86,7 +88,17 @@ class ResponsesAdapter(Adapter):
         body = wire.without(message, _SOCKET_FIELDS)
         if message.get("generate") is False:  # it only prepares state
             return Route(self.name, "prepare"), body
-        return Route(self.name, "create" if message.get("type") == "response.create" else "other"), body
+        return Route(self.name, self.operation_of(body) if message.get("type") == "response.create" else "other"), body
+
+    def operation_of(self, body: wire.Object) -> Operation:
+        if wire.mapping(body.get("prompt_cache_options")).get("prewarm") is True:
+            return "prepare"
+        last_items = wire.sequence(body.get("input"))[-1:]
+        compacts = any(wire.mapping(item).get("type") == "compaction_trigger" for item in last_items)
+        return "compact" if compacts else "create"
+
+    def read_update(self, item: Item) -> Request | None:
+        return reader.read_update(item) if item.wire_type == "configuration_update" else None
 
     def recognises_request(self, body: wire.Object) -> bool:
         return "input" in body or "previous_response_id" in body

@@ -99,6 +99,21 @@ def read_conversation_request(body: wire.Object) -> Request:
     return Request(items=tuple(items), extra=wire.extra(body, {"items": wire.LIST}))
 
 
+def read_update(item: Item) -> Request:
+    """Return what a `configuration_update` item sets, and the tools that it defines."""
+    fields = wire.fields_of(item.extra)
+    groups = {key: value for key, value in fields.items() if key in GROUPS}
+    settings = [replace(one, path=f"{item.path}.{one.path}") for one in read_settings(groups, "responses")]
+    tools = [
+        replace(tool, path=f"{path}.definition", in_history=True)
+        for action in ("add", "replace")
+        for entry, path in wire.each(wire.mapping(fields.get("tools")).get(action), f"{item.path}.tools.{action}")
+        if (definition := wire.mapping(entry).get("definition"))
+        for tool in read_tools([definition], path)
+    ]
+    return Request(tuple(settings), tuple(tools))
+
+
 def read_item(item: Any, path: str) -> Item:
     if type(item) is not dict:
         return Item("other", path, parts=read_content(item, path))

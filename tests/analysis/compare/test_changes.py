@@ -159,7 +159,10 @@ def test_a_changed_text_is_shown_from_where_it_differs():
 def test_what_ignore_fields_hides_is_listed():
     result = compared(sending(instructions="Be brief."), sending(), ignore_fields=("instructions",))
     assert result.passed
-    assert any("instructions" in line and "system-prompt-lost" in line for line in result.not_checked)
+    assert [(f.rule, f.ignored_by) for f in result.ignored] == [
+        ("system-prompt-lost", "ignore-fields covers instructions")
+    ]
+    assert result.tally == "1 ignored"
 
 
 def test_a_loosely_paired_follow_up_is_an_error_only_where_its_conversation_is_certain():

@@ -3,6 +3,7 @@ from collections import Counter
 import pytest
 
 from tapdiff.tap.errors import TapdiffError
+from tapdiff.analysis.findings.options import Thresholds
 from tests.support.comparing import compared, serious
 from tests.support.hard_runs import hard_runs
 from tests.support.traffic import (
@@ -38,7 +39,7 @@ def numbers(result):
 @pytest.mark.parametrize("seed", range(3))
 def test_hard_runs_pair_rightly(seed):
     (before, labels_before), (after, labels_after) = hard_runs(seed, 200)
-    result = compared(before, after)
+    result = compared(before, after, thresholds=Thresholds(min_paired=0.9))  # the runs have added and missing calls
     made = [(labels_before[pair.before.id], labels_after[pair.after.id]) for pair in result.pairs]
     made = [labels for labels in made if labels != (None, None)]
     right = sum(one == another for one, another in made)
@@ -73,7 +74,7 @@ def test_a_missing_call_and_an_added_one_are_not_guessed_to_be_a_pair(template):
     result = compared(chats(*map(template.format, (1, 2, 3, 4))), responses(*map(template.format, (1, 2, 3, 9))))
     assert numbers(result) == [(1, 1), (2, 2), (3, 3)]
     assert [call.number for call in result.unpaired] == [4, 4]
-    assert serious(result) == {"calls-unpaired": "warning"}
+    assert serious(result) == {"too-few-pairs": "error"}
 
 
 @pytest.mark.parametrize(

@@ -56,14 +56,13 @@ def test_answers_with_nothing_upstream_cannot_be_judged():
         gateway(capture_of(responses()), capture_of(), Options())
 
 
-@pytest.mark.parametrize(
-    "side",
-    [
-        responses(reply=EVENTS[:2], wire={"ending": "client-closed"}),
-        chat(reply=b"", wire={"gaps": ["response-body"]}),
-    ],
-)
-def test_a_run_in_which_no_answer_crossed_is_no_pass(side):
+def test_a_run_whose_answers_were_not_recorded_is_no_pass():
+    side = chat(reply=b"", wire={"gaps": ["response-body"]})
+    assert serious(sides.through(side, side)) == [("too-few-judged", "error")] * 2
+
+
+def test_a_run_in_which_no_answer_crossed_is_no_pass():
+    side = responses(reply=EVENTS[:2], wire={"ending": "client-closed"})
     assert [rule for rule, severity in serious(sides.through(side, side)) if severity == "error"] == [NO_ANSWER]
     assert through(side, side).passed
     assert sides.through(side, side, ignore=(NO_ANSWER,)).passed
