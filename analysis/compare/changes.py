@@ -4,6 +4,7 @@
 out are those that this module names as the same between two runs, and those that `is_reported` hides and lists.
 """
 
+import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
@@ -32,12 +33,14 @@ from tapdiff.analysis.diff import (
     diff_tools,
 )
 from tapdiff.analysis.diff.paths import without_positions
+from tapdiff.tap.exchange import header
 from tapdiff.tap.model import ATTACHMENTS, Item, Request, Setting, Tool
 from tapdiff.tap.model_names import same_model
 from tapdiff.tap.protocols import wire
 from tapdiff.tap.protocols.base import Feature
 from tapdiff.tap.protocols.fields import field_named
 from tapdiff.tap.protocols.registry import request_adapter
+from tapdiff.tap.protocols.routes import deployment
 
 _SETTING_RULES = {
     "model": "model-changed",
@@ -46,6 +49,8 @@ _SETTING_RULES = {
     "store": "storage-changed",
 }
 _NEVER_MASKED = (("model", ()), ("prompt", ("id",)))  # their dates and ids are the app's own choice
+HEADER = "header "  # begins the name of a change in a header
+_FEATURE_HEADERS = ("openai-beta", "anthropic-beta")
 _MOVES = (Reason.ROLE, Reason.REORDERED)  # the text itself is the same
 
 
@@ -94,6 +99,8 @@ def _as_texts(change: Change, pair: TurnPair, comparison: Comparison) -> tuple[P
             return None
         if side.tool and not change.keys:  # the location holds only its name
             return wire.to_json([side.value, side.tool.description, side.tool.parameters, side.tool.extra])
+        if side.item and side.item.kind in ("hosted", "other") and not change.keys:  # or only its type
+            return wire.to_json([side.value, side.item.arguments, side.item.extra])
         if type(side.value) is str and change.topic is Topic.ITEM:
             return comparison.texts.mask_quotes(turn, side.value)
         return wire.to_json(side.value)
@@ -111,13 +118,14 @@ def changes_for(rule: str, pair: TurnPair, comparison: Comparison) -> Sequence[C
 def _changes_by_rule(pair: TurnPair, comparison: Comparison) -> dict[str, list[Change]]:
     if pair.requests is None:
         return {}
-    changes = _history_changes(pair, comparison)
+    changes = _history_changes(pair, comparison) + _scripted_output_changes(pair, comparison)
     if comparison.same_agent(pair):
         before, after = map(_without_links, pair.requests)
         settings = diff_settings(before, after, _protocols(pair), comparison.equivalences.masked)
         changes += _setting_changes(settings, comparison.equivalences.masked)
         changes += [change for change in _tool_diff(pair, comparison).changes if not _searches_anyway(pair, change)]
         changes += _system_prompt_changes(pair, comparison)
+        changes += _changes_outside_body(pair)
     by_rule = defaultdict(list)
     for change in changes:
         if is_reported(change, rule := rule_for(change), pair, comparison):
@@ -198,6 +206,34 @@ def _history_changes(pair: TurnPair, comparison: Comparison) -> list[Change]:
     if unaligned and same_roles and _same_text(removed, added, pair, comparison):
         return [change for change in changes if change not in unaligned]
     return changes
+
+
+def _scripted_output_changes(pair: TurnPair, comparison: Comparison) -> list[Change]:
+    """Reasoning and hosted tool calls are the model's own in a history, unless the app opens a conversation with them.
+
+    Between two protocols they are not compared, since no two have the same kinds.
+    """
+    if pair.before.parent or pair.after.parent or pair.before.call.protocol != pair.after.call.protocol:
+        return []
+    before, after = ([item for item in turn.sent if item.kind in ("hosted", "reasoning")] for turn in pair.turns)
+    if before == after or any(map(comparison.model_output.wrote, (*pair.before.sent, *pair.after.sent))):
+        return []
+    return diff_items(before, after, comparison.equivalences.masked).changes
+
+
+def _changes_outside_body(pair: TurnPair) -> Iterator[Change]:
+    """Yield the changes in the headers that turn features on, and in the deployment that the URL names."""
+    calls = pair.before.call, pair.after.call
+    if calls[0].protocol == calls[1].protocol:
+        for name in _FEATURE_HEADERS:
+            was, now = (sorted(re.findall(r"[^,\s]+", header(call.request_headers, name) or "")) for call in calls)
+            if was != now:
+                sides = [Location(f"{HEADER}{name}", values or None) for values in (was, now)]
+                kind = ChangeKind.between(sides[0].value, sides[1].value)
+                yield Change(Topic.SETTING, kind, sides[0], sides[1], name=f"{HEADER}{name}")
+    one, another = (deployment(call.url) for call in calls)
+    if one and another and one != another and calls[0].value("model") == calls[1].value("model"):
+        yield Change(Topic.SETTING, ChangeKind.CHANGED, Location("url", one), Location("url", another), name="model")
 
 
 def _are_identical(before: Sequence[Item], after: Sequence[Item]) -> bool:

@@ -227,6 +227,7 @@ def _equivalent(found: JsonDifference, item: Item, context: ItemContext) -> Same
         return Same.BOOKKEEPING  # the call has it
     if (
         key == "tools"
+        and not any(isinstance(inner, str) for inner in found.keys[1:2])  # an object that adds and removes is no list
         and not context.in_response
         and item.kind in ("tool_result", "other")
         and type(before or after) is list

@@ -16,6 +16,7 @@ class Address(NamedTuple):
 
 
 _ASSISTANTS = re.compile(r"/(?:v1|openai)/(?:assistants|threads)(?:/.*)?$")
+_DEPLOYMENT = re.compile(r"/deployments/([^/]+)/")
 # RFC 3986, appendix B. Unlike urlsplit, it accepts any text.
 _URL = re.compile(r"((?:[^:/?#]+:)?(?://[^/?#]*)?)([^?#]*)(?:\?([^#]*))?")
 
@@ -40,6 +41,12 @@ def route(method: str, url: str) -> Route:
         if found := candidate.route(method, path):
             return found
     return Route(None, "assistants" if method in ("GET", "POST", "DELETE") and _ASSISTANTS.search(path) else "other")
+
+
+def deployment(url: str) -> str | None:
+    """Return the Azure deployment that a URL names. It chooses the model, whatever the body says."""
+    found = _DEPLOYMENT.search(address(url).path)
+    return found[1] if found else None
 
 
 def with_body(routed: Route, body: wire.Object | None) -> Route:

@@ -83,6 +83,16 @@ def _is_flattened(pair: TurnPair, comparison: Comparison) -> bool:
     return len(ends.after) == 1 and len(ends.before) > 1 and is_transcript(text_of(ends.after), ends.before)
 
 
+def _unseen_history(turn: Turn, partner: Turn, comparison: Comparison) -> str | None:
+    """Return the path that gives a first turn a history from outside the capture, if its partner has no such thing."""
+    if turn.parent or turn.past_known or not partner.past_known or not turn.call.request:
+        return None
+    if comparison.context_size[partner].items > comparison.context_size[turn].items:
+        return None  # it may replay that history
+    stored = (item.path for item in turn.sent if item.kind == "reference" or item.wire_type == "compaction")
+    return str(turn.link) if turn.chained else next(stored, None)
+
+
 @RULES.rule(
     "error",
     "app",
@@ -98,6 +108,10 @@ def history_lost(pair: TurnPair, comparison: Comparison) -> Iterator[Hit]:
     is no loss. Neither is a difference that only follows from an earlier answer.
     """
     holder, after = pair.turns
+    if link := _unseen_history(holder, after, comparison):
+        message = f"Before, {link} gave the model a history that is not in the capture. After, nothing does."
+        evidence = in_request(holder.call, link, "set", public=True), _history_size(after, comparison)
+        yield Hit(message, evidence, "unseen", "warning" if link == "conversation" else None)  # it may have been empty
     lost = items_of(change.source for change in changes_for("history-lost", pair, comparison))
     if (lost or changes_for("message-changed", pair, comparison)) and _is_flattened(pair, comparison):
         message = f"The history is written out as the text of one user message in {history_path(after)}, with no roles."
@@ -161,6 +175,10 @@ def history_added(pair: TurnPair, comparison: Comparison) -> Iterator[Hit]:
     It is billed for them. The usual cause of a doubled history is a call that both replays the history and chains
     with `previous_response_id`. A new conversation may also continue another one by mistake.
     """
+    if (link := _unseen_history(pair.after, pair.before, comparison)) and link != "conversation":
+        message = f"After, {link} gives the model a history that is not in the capture. Before, nothing did."
+        evidence = _history_size(pair.before, comparison), in_request(pair.after.call, link, "set", public=True)
+        yield Hit(message, evidence, "unseen", "warning", fix="Check that this context is meant to be there.")
     if not (added := items_of(change.target for change in changes_for("history-added", pair, comparison))):
         return
     before, after = pair.turns
@@ -211,7 +229,7 @@ def message_changed(pair: TurnPair, comparison: Comparison) -> Iterator[Hit]:
     White space, timestamps, ids and quotes of an earlier answer are set aside, and so are answers that the app edits
     on both sides before it replays them. A field that only one of the two protocols has is a warning, and so is one
     that only affects caching. So is a much changed message in one of several conversations that open alike, since the
-    wrong two may have been paired.
+    wrong two may have been paired, and the result of a tool call that is not in the capture.
     """
     changes = changes_for("message-changed", pair, comparison)
     if not changes or _is_flattened(pair, comparison):
@@ -223,8 +241,15 @@ def message_changed(pair: TurnPair, comparison: Comparison) -> Iterator[Hit]:
             hit = replace(
                 hit, message=f"{hit.message} The two calls may belong to different conversations.", severity="warning"
             )
+        elif _is_result_of_unseen_call(change, pair.after):
+            hit = replace(hit, severity=hit.severity if hit.severity == "note" else "warning")
         hits.setdefault(hit.cause, hit)
     yield from hits.values()
+
+
+def _is_result_of_unseen_call(change: Change, turn: Turn) -> bool:
+    """The model may have called the tool with other arguments, before the capture began."""
+    return not turn.past_known and any(place.item and place.item.kind == "tool_result" for place in change.locations)
 
 
 def _content_changed(pair: TurnPair, change: Change) -> Hit:

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from tapdiff.analysis.compare.changes import changes_for
+from tapdiff.analysis.compare.changes import HEADER, changes_for
 from tapdiff.analysis.compare.comparison import Comparison, TurnPair
 from tapdiff.analysis.compare.rules.registry import (
     PAIR_RULES,
@@ -43,6 +43,8 @@ def _severity(pair: TurnPair, change: Change) -> Severity:
         return "note"
     if _is_newly_required(pair, change):
         return "warning"
+    if change.name.startswith(HEADER):
+        return "warning"  # SDKs add and drop these by themselves
     if field is None or field.effect == "behaviour":
         one_sided = change.kind is not ChangeKind.CHANGED and not change.keys
         has_no_form = crosses_protocols(pair) and any(change.name not in protocol.fields for protocol in protocols)

@@ -1,6 +1,5 @@
 """Grades for what a gateway did to a request's settings, its model, its headers and its query."""
 
-import re
 from collections.abc import Iterator
 from functools import lru_cache
 from typing import Any
@@ -18,7 +17,7 @@ from tapdiff.tap.model_names import base_model, same_model
 from tapdiff.tap.protocols import wire
 from tapdiff.tap.protocols.base import Feature
 from tapdiff.tap.protocols.fields import field_named
-from tapdiff.tap.protocols.routes import address
+from tapdiff.tap.protocols.routes import address, deployment
 
 # They bound or nudge an answer, and most answers are the same without them.
 _SELDOM_DECISIVE = {"seed", "prediction", "truncation", "max_tool_calls", "context_management", "reasoning.context"}
@@ -31,7 +30,6 @@ _HEADERS: dict[str, Severity] = {
     "openai-project": "note",
 }
 _QUERY_PARAMETERS = ("stream", "starting_after", "include", "include[]", "after", "limit", "order")
-_DEPLOYMENT = re.compile(r"/deployments/([^/]+)/")
 
 
 def grade_settings(direction: Direction, settings: Diff[Setting]) -> Iterator[Graded]:
@@ -179,8 +177,8 @@ def _usage_not_requested(direction: Direction) -> Iterator[Graded]:
 def _model(direction: Direction) -> Iterator[Graded]:
     """Yield what became of the model's name. Azure takes it from the URL, and some servers have only one model."""
     client, upstream, protocols = direction
-    requested, deployment = wire.text(client.value("model")), _DEPLOYMENT.search(address(upstream.url).path)
-    used = wire.text(upstream.value("model")) or (deployment and deployment[1]) or upstream.response.model
+    requested = wire.text(client.value("model"))
+    used = wire.text(upstream.value("model")) or deployment(upstream.url) or upstream.response.model
     if requested is None or (used is None and not upstream.answered):
         return
     if requested == used:

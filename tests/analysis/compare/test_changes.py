@@ -181,3 +181,55 @@ def test_the_debug_log_says_how_calls_paired_and_why_one_did_not(caplog):
     assert "BEFORE #1 is paired with AFTER #1: same request." in caplog.messages
     assert any(message.startswith("BEFORE #2 is unpaired: no unpaired conversation") for message in caplog.messages)
     assert "secret" not in caplog.text
+
+
+def test_the_result_of_a_call_from_before_the_capture_is_compared():
+    def resumed(output):
+        return sending(t.function_output({"call_id": t.fresh("call_")}, output), previous_response_id=t.fresh("resp_"))
+
+    assert verdict(resumed("Shipped."), resumed("Shipped.")) == {}
+    assert verdict(resumed("Shipped on Monday."), resumed("Shipped on Friday.")) == {"message-changed": "warning"}
+
+
+def test_a_link_to_a_history_outside_the_capture_cannot_just_go():
+    chained = sending(previous_response_id="resp_earlier")
+    assert verdict(chained, sending()) == {"history-lost": "error"}
+    assert verdict(sending(), chained) == {"history-added": "warning"}
+    assert verdict(chained, sending(t.user("Hello"), t.assistant("How can I help?"), QUESTION)) == {}
+
+
+def test_a_feature_header_and_a_deployment_are_compared():
+    def asking(deployment="large", beta="a=v1, b=v1"):
+        url = f"https://r.example.test/openai/deployments/{deployment}/chat/completions"
+        return t.on_chat("Hi", t.completion("A"), {"url": url, "request_headers": [("OpenAI-Beta", beta)]})
+
+    assert verdict(asking(), asking(beta="b=v1,a=v1")) == {}
+    assert verdict(asking(), asking(beta="a=v1")) == {"parameter-changed": "warning"}
+    assert verdict(asking(), asking("small")) == {"model-changed": "warning"}
+
+
+def test_a_generated_image_that_no_longer_comes_is_named():
+    image = {"type": "image_generation_call", "id": "ig_1", "status": "completed", "result": "QUJD"}
+    search = {"type": "web_search_call", "id": "ws_1", "status": "completed"}
+
+    def drawing(*output):
+        return t.on_responses("Draw a fox.", t.response(*output, "Here."), store=False)
+
+    result = compared(drawing(search, image), drawing())
+    assert sorted((f.severity, f.message) for f in result.findings if f.rule == "hosted-output-lost") == [
+        ("note", "Before, the answer had web_search_call. After, it does not."),
+        ("warning", "Before, the answer had image (image_generation_call). After, it does not."),
+    ]
+    assert verdict(drawing(image), drawing(image | {"result": "REVG"})) == {}
+
+
+def test_a_conversation_on_azures_dated_route_is_followed():
+    def seeded(*items):
+        base = "https://r.openai.azure.com/openai"
+        made = {"id": "conv_1", "object": "conversation"}
+        return [
+            t.exchange("", {"items": list(items)}, made, url=f"{base}/conversations?api-version=1"),
+            t.on_responses("Who am I?", t.response("A"), {"url": f"{base}/responses"}, conversation="conv_1"),
+        ]
+
+    assert verdict(seeded(t.system("Be brief.")), seeded()) == {"system-prompt-lost": "error"}

@@ -307,7 +307,7 @@ def test_a_background_response_must_be_fetched():
     final = t.response("Fine.")
     queued = final | {"status": "queued", "output": [], "usage": None}
     before, started = t.on_chat("Hi", t.completion("Fine.")), t.on_responses("Hi", queued, background=True, store=False)
-    assert verdict(before, started) == {"answer-turned-empty": "warning"}
+    assert verdict(before, started) == {"answer-turned-empty": "warning", "too-few-judged": "error"}
     assert verdict(before, [started, t.exchange(f"/responses/{final['id']}", None, final, method="GET")]) == {}
 
 

@@ -2,8 +2,8 @@ from collections import Counter
 
 import pytest
 
-from tapdiff.tap.errors import TapdiffError
 from tapdiff.analysis.findings.options import Thresholds
+from tapdiff.tap.errors import TapdiffError
 from tests.support.comparing import compared, serious
 from tests.support.hard_runs import hard_runs
 from tests.support.traffic import (

@@ -284,3 +284,12 @@ def test_the_estimate_is_for_the_model_that_will_be_asked():
 def test_a_secret_that_the_capture_lacks_is_reported():
     secret, plain = (t.on_chat(text, t.completion("?")) for text in ("My key is REDACTED.", "See call_REDACTED_1."))
     assert [[loss.path for loss in one.losses] for one in sent(secret, plain)] == [["body"], []]
+
+
+def test_the_estimate_is_at_the_tier_that_served_the_call():
+    def estimate(**tier):
+        answer = t.response("Hello", model="gpt-5", usage=t.usage(100_000, 10_000), **tier)
+        [dollars] = estimated_costs(planned(t.on_responses("Hi", answer, model="gpt-5", **tier)), {})
+        return dollars
+
+    assert estimate(service_tier="priority") == pytest.approx(2 * estimate())
