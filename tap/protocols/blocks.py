@@ -1,10 +1,10 @@
-"""Messages whose content is one list of blocks, with tool calls, results and reasoning among the texts."""
+"""A wire message as items: its texts, with the tool calls, results and reasoning among them."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 
 from msgspec.structs import replace
 
-from tapdiff.tap.model import Item, Part
+from tapdiff.tap.model import Finish, Item, Part
 
 
 def items_of(blocks: Iterable[Part | Item], message: Item) -> list[Item]:
@@ -37,3 +37,10 @@ def _in_message(item: Item, message: Item) -> Item:
     implied = "user" if item.kind == "tool_result" else "assistant"
     role = None if message.role == implied and item.kind != "message" else message.role
     return replace(item, role=role, choice=message.choice) if role or message.choice else item
+
+
+def finish_of(reason: str | None, early: Mapping[str, Finish], items: Iterable[Item]) -> Finish | None:
+    """Return how a message ended. The items decide between the normal endings: a reason need not show a tool call."""
+    if reason is None:
+        return None
+    return early.get(reason) or ("tool_calls" if any(item.kind == "tool_call" for item in items) else "stop")

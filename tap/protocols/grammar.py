@@ -71,6 +71,13 @@ class Illegal:
     crashes_node: Events = False
 
 
+AFTER_END = Illegal(
+    "events-after-end",
+    "After {other.type}, the stream sends more events, the first being {event.type}.",
+    Input.CLOSE,
+    stop=True,
+)
+
 type Table = Mapping[State, Mapping[Input, State | Illegal]]
 
 

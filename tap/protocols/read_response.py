@@ -14,7 +14,7 @@ from tapdiff.tap.protocols.base import Adapter, StreamContent
 from tapdiff.tap.protocols.errors import error_from, read_error
 from tapdiff.tap.protocols.registry import adapter, adapters
 from tapdiff.tap.protocols.sse import Event, Framed, frame_sse, read_messages
-from tapdiff.tap.protocols.steps import unreadable_step
+from tapdiff.tap.protocols.steps import error_in, type_of, unreadable_step
 
 _HTML = re.compile(rb"(?:\xef\xbb\xbf)?\s*<(?:!doctype|html|head|body|title|h1|script|meta|div|!--)", re.IGNORECASE)
 _SAME_BURST_MS = 2.0  # events this close together came in one read of the socket
@@ -105,10 +105,10 @@ def _read_unknown_stream(events: Sequence[Event]) -> StreamContent:
     for position, event in enumerate(events):
         step = unreadable_step(position, event)
         if type(fields := event.payload) is dict:
-            step.type = wire.text(fields.get("type")) or event.name or ("error" if fields.get("error") else "untyped")
+            step.type = type_of(event, fields)
             step.kind, step.keys = "error" if step.type == "error" else "other", wire.keys(fields)
             if step.kind == "error":
-                error = error or read_error(fields, position=position) or error_from(fields, "", position)
+                error = error or error_in(fields, position)
         event.type = step.type
         steps.append(step)
     return StreamContent(Response("text", error=error), steps, [])

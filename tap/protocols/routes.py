@@ -23,7 +23,7 @@ _URL = re.compile(r"((?:[^:/?#]+:)?(?://[^/?#]*)?)([^?#]*)(?:\?([^#]*))?")
 # Other APIs whose requests also hold `model` with `input` or `messages`.
 _LOOKALIKES = re.compile(
     r"/(?:embeddings?|embed|moderations|speech|count_tokens|tokenize|rerank|classify|api/chat|v\d/chat"
-    r"|interactions|generation)/?$"
+    r"|cachedContents|interactions|generation)/?$"
 )
 
 

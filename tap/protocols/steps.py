@@ -2,7 +2,9 @@
 
 from operator import attrgetter
 
-from tapdiff.tap.model import Step
+from tapdiff.tap.model import ApiError, Step
+from tapdiff.tap.protocols import wire
+from tapdiff.tap.protocols.errors import error_from, read_error
 from tapdiff.tap.protocols.sse import DONE, Event
 
 _form = attrgetter("type", "slot", "output_index", "part_index", "keys", "lacks", "event_name", "response_id", "name")
@@ -13,6 +15,16 @@ def unreadable_step(position: int, event: Event) -> Step:
     if event.payload == DONE:
         return Step(DONE, position, kind="done", first_ms=event.ms, last_ms=event.ms)
     return Step("unreadable", position, kind="unreadable", first_ms=event.ms, last_ms=event.ms)
+
+
+def type_of(event: Event, fields: wire.Object) -> str:
+    """Return an event's type, from its data or else from its `event:` line."""
+    return wire.text(fields.get("type")) or event.name or ("error" if fields.get("error") else "untyped")
+
+
+def error_in(fields: wire.Object, position: int) -> ApiError:
+    """Return the error of an error event, which holds it under `error` or is that object itself."""
+    return read_error(fields, position=position) or error_from(fields, "", position)
 
 
 def add_step(steps: list[Step], step: Step) -> None:

@@ -12,7 +12,7 @@ message_stop
 
 from dataclasses import replace
 
-from tapdiff.tap.protocols.grammar import Element, Grammar, Illegal, Input, Level, Move, State, Table
+from tapdiff.tap.protocols.grammar import AFTER_END, Element, Grammar, Illegal, Input, Level, Move, State, Table
 
 START, STOP = "message_start", "message_stop"
 BLOCK_START, BLOCK_STOP = "content_block_start", "content_block_stop"
@@ -31,12 +31,6 @@ _NO_START = Illegal(
     Input.OPEN,
     to=State.OPEN,
     crashes_python=True,
-)
-_AFTER_END = Illegal(
-    "events-after-end",
-    "After {other.type}, the stream sends more events, the first being {event.type}.",
-    Input.CLOSE,
-    stop=True,
 )
 _OPENED_TWICE = Illegal("event-repeated", "{event.type} is sent twice: the second is a duplicate.", Input.OPEN)
 _NO_BLOCK = Illegal(
@@ -69,7 +63,7 @@ _MESSAGE: Table = {
         Input.CLOSE: State.CLOSED,
     },
     State.CLOSED: {
-        **dict.fromkeys((Input.OPEN, Input.OPEN_AGAIN, Input.INNER, Input.PROGRESS), _AFTER_END),
+        **dict.fromkeys((Input.OPEN, Input.OPEN_AGAIN, Input.INNER, Input.PROGRESS), AFTER_END),
         Input.CLOSE_AGAIN: replace(_OPENED_TWICE, other=Input.CLOSE, minor=True),
     },
 }

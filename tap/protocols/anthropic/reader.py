@@ -7,7 +7,6 @@ from msgspec.structs import replace
 
 from tapdiff.tap.model import (
     EncryptedDigest,
-    Finish,
     Item,
     Part,
     PartKind,
@@ -20,7 +19,7 @@ from tapdiff.tap.model import (
 )
 from tapdiff.tap.protocols import wire
 from tapdiff.tap.protocols.anthropic.fields import DISABLE_PARALLEL, EARLY_FINISHES, STRUCTURE
-from tapdiff.tap.protocols.blocks import items_of
+from tapdiff.tap.protocols.blocks import finish_of, items_of
 from tapdiff.tap.protocols.errors import read_error
 from tapdiff.tap.protocols.fields import setting_of
 from tapdiff.tap.protocols.registry import adapter
@@ -245,7 +244,7 @@ def read_response(body: wire.Object, streamed: list[Part | Item] | None = None) 
         "anthropic",
         id=wire.text(body.get("id")),
         model=wire.text(body.get("model")),
-        finish="failed" if error else _finish(reason, items),
+        finish="failed" if error else finish_of(reason, EARLY_FINISHES, items),
         wire_finish=reason,
         items=items,
         schema_violations=() if streamed is not None else tuple(_violations(body)),
@@ -254,12 +253,6 @@ def read_response(body: wire.Object, streamed: list[Part | Item] | None = None) 
         extra=wire.extra(body, known),
         keys=wire.keys(body),
     )
-
-
-def _finish(reason: str | None, items: tuple[Item, ...]) -> Finish | None:
-    if reason is None:
-        return None
-    return EARLY_FINISHES.get(reason) or ("tool_calls" if any(item.kind == "tool_call" for item in items) else "stop")
 
 
 def _violations(body: wire.Object) -> Iterator[Violation]:

@@ -12,10 +12,9 @@ from tapdiff.tap.model import ApiError, Channel, Item, Part, Step, StepKind
 from tapdiff.tap.protocols import wire
 from tapdiff.tap.protocols.anthropic.reader import BLOCK_SCHEMAS, read_block, read_response
 from tapdiff.tap.protocols.base import StreamContent
-from tapdiff.tap.protocols.errors import error_from, read_error
 from tapdiff.tap.protocols.schema import Schema, mismatches
 from tapdiff.tap.protocols.sse import Event
-from tapdiff.tap.protocols.steps import add_step, unreadable_step
+from tapdiff.tap.protocols.steps import add_step, error_in, type_of, unreadable_step
 from tapdiff.tap.protocols.streamed_text import TextBuilder
 
 
@@ -103,7 +102,7 @@ class MessagesStreamReader:
 
     def _read_event(self, position: int, event: Event) -> Step:
         fields = event.payload
-        event_type = wire.text(fields.get("type")) or event.name or ("error" if fields.get("error") else "untyped")
+        event_type = type_of(event, fields)
         step = Step(
             event_type,
             position,
@@ -115,7 +114,7 @@ class MessagesStreamReader:
             last_ms=event.ms,
         )
         if event_type == "error":
-            self._error = self._error or read_error(fields, position=position) or error_from(fields, "", position)
+            self._error = self._error or error_in(fields, position)
         elif event_type.startswith("content_block_"):
             self._read_block_event(step, fields)
         elif event_type in ("message_start", "message_delta"):

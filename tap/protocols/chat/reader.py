@@ -6,6 +6,7 @@ from msgspec.structs import replace
 
 from tapdiff.tap.model import Finish, Item, Part, Request, Response, Tool, inline_reference
 from tapdiff.tap.protocols import wire
+from tapdiff.tap.protocols.blocks import finish_of
 from tapdiff.tap.protocols.chat.schema import completion_violations
 from tapdiff.tap.protocols.errors import read_error
 from tapdiff.tap.protocols.openai.content import (
@@ -213,7 +214,4 @@ def _finishes(reasons: list[str | None], items: list[Item]) -> tuple[Finish | No
 
 
 def _finish(reason: str | None, items: list[Item]) -> Finish | None:
-    """A forced tool call ends in `stop`, so the items decide between the two normal endings."""
-    if reason is None:
-        return None
-    return _FINISHES.get(reason.lower()) or ("tool_calls" if any(i.kind == "tool_call" for i in items) else "stop")
+    return finish_of(reason and reason.lower(), _FINISHES, items)

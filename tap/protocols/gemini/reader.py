@@ -7,15 +7,17 @@ from msgspec.structs import replace
 
 from tapdiff.tap.model import Finish, Item, Request, Response, Setting, Tool, inline_reference
 from tapdiff.tap.protocols import wire
+from tapdiff.tap.protocols.blocks import finish_of
 from tapdiff.tap.protocols.errors import read_error
 from tapdiff.tap.protocols.fields import setting_of
 from tapdiff.tap.protocols.gemini import fields
 from tapdiff.tap.protocols.gemini.content import read_content, read_system_instruction
-from tapdiff.tap.protocols.gemini.spelling import Fields, camel, json_schema
+from tapdiff.tap.protocols.gemini.spelling import Fields, camel, enum_name, json_schema
 from tapdiff.tap.protocols.registry import adapter
 from tapdiff.tap.protocols.usage import read_usage
 
-_MODES = {"ANY": "required", "MODE_UNSPECIFIED": "auto"}  # the others are the neutral names, in upper case
+_MODES = ("", "AUTO", "ANY", "NONE", "VALIDATED")
+_FINISH_REASONS = ("", "STOP", "MAX_TOKENS", "SAFETY", "RECITATION", "OTHER")  # Vertex AI numbers the later ones apart
 _MEDIA_TYPES = {"text/plain": {"type": "text"}, "application/json": {"type": "json_object"}}
 _BUDGETS = {0: {"type": "disabled"}, -1: {"type": "adaptive"}}
 _KEYS_IN_MEANING: dict[str | None, str] = {"output_format": "schema", "thinking": "budget_tokens"}
@@ -24,7 +26,7 @@ _DECLARATION_FIELDS = {"name": wire.TEXT, "description": wire.TEXT}
 _CANDIDATE_FIELDS = {
     "index": wire.NUMBER,
     "content": wire.OBJECT,
-    "finishReason": wire.TEXT,
+    "finishReason": (str, int),
     "logprobsResult": wire.OBJECT,
 }
 _BODY_FIELDS = {"responseId": wire.TEXT, "modelVersion": wire.TEXT, "candidates": wire.LIST}
@@ -74,10 +76,10 @@ def _meaning(name: str | None, path: str, value: Any) -> Any:
 
 
 def _tool_choice(config: Fields) -> Any:
-    sent_mode = (config.text("mode") or "AUTO").upper()
-    mode = _MODES.get(sent_mode, sent_mode.lower())
+    sent_mode = (enum_name(config.get("mode"), _MODES) or "auto").lower()
+    mode = "required" if sent_mode == "any" else sent_mode
     named = [{"type": "function", "name": name} for name in wire.sequence(config.get("allowedFunctionNames"))]
-    unread = config.unread({"mode": wire.TEXT, "allowedFunctionNames": wire.LIST})
+    unread = config.unread({"mode": (str, int), "allowedFunctionNames": wire.LIST})
     if mode == "required" and len(named) == 1:
         return named[0] | unread
     if named:
@@ -115,12 +117,12 @@ def read_response(sent: wire.Object) -> Response:
     known = _BODY_FIELDS | {"usageMetadata": wire.OBJECT if usage else (), "error": wire.ANY if error else ()}
     unread = body.unread(known)
     items: list[Item] = []
-    reasons, finishes, logprobs = [], [], []
+    reasons, finishes, logprobs = [], list[Finish | None](), []
     for choice, candidate in enumerate(body.each("candidates")):
         own = read_content(candidate.inner("content"), "model", choice) if "content" in candidate else []
         items += own
-        reasons.append(candidate.text("finishReason") or None)
-        finishes.append(_finish(reasons[-1], own))
+        reasons.append(finish_reason(candidate))
+        finishes.append(finish_of(reasons[-1], fields.EARLY_FINISHES, own))
         logprobs += [candidate.get("logprobsResult")] if candidate.get("logprobsResult") else []
         unread |= {f"{candidate.path}.{key}": value for key, value in candidate.unread(_CANDIDATE_FIELDS).items()}
     feedback = body.inner("promptFeedback")
@@ -148,12 +150,9 @@ def read_response(sent: wire.Object) -> Response:
     )
 
 
+def finish_reason(candidate: Fields) -> str | None:
+    return enum_name(candidate.get("finishReason"), _FINISH_REASONS)
+
+
 def _with_camel_keys(usage: Fields) -> wire.Object:
     return {camel(key): value for key, value in usage.sent.items()}
-
-
-def _finish(reason: str | None, items: list[Item]) -> Finish | None:
-    if reason is None:
-        return None
-    called = any(item.kind == "tool_call" for item in items)
-    return fields.EARLY_FINISHES.get(reason) or ("tool_calls" if called else "stop")

@@ -1,4 +1,4 @@
-"""The several spellings that Google's JSON allows for one thing: of a key, of base64 and of a schema."""
+"""The several spellings that Google's JSON allows for one thing: of a key, an enum, base64 and a schema."""
 
 import re
 from functools import lru_cache
@@ -10,6 +10,7 @@ _UNDERSCORED = re.compile(r"(?<=[a-z])_([a-z])")
 _SUBSCHEMAS = ("items", "anyOf", "additionalProperties")
 _SCHEMA_MAPS = ("properties", "defs", "$defs")
 _COUNTS = ("minItems", "maxItems", "minLength", "maxLength", "minProperties", "maxProperties")
+_TYPES = ("", "STRING", "NUMBER", "INTEGER", "BOOLEAN", "ARRAY", "OBJECT", "NULL")
 _DIGITS = re.compile(r"[0-9]{1,18}")
 
 
@@ -53,6 +54,13 @@ class Fields:
         return wire.unread(self.sent, {self.key(name): types for name, types in known.items()})
 
 
+def enum_name(value: Any, names: tuple[str, ...]) -> str | None:
+    """Return an enum's name, or None if it is unspecified. Google's older SDKs write and ask for its number."""
+    if type(value) is int:
+        value = names[value] if 0 <= value < len(names) else str(value)
+    return value if type(value) is str and value and not value.endswith("_UNSPECIFIED") else None
+
+
 def standard_base64(data: str) -> str:
     """Return the alphabet in which the server writes. Google's Python SDK sends the URL-safe one back."""
     return data.replace("-", "+").replace("_", "/")
@@ -72,8 +80,8 @@ def json_schema(schema: Any) -> Any:
 
 
 def _keyword(key: str, value: Any) -> Any:
-    if key == "type" and type(value) is str:
-        return value.lower()
+    if key == "type" and (name := enum_name(value, _TYPES)):
+        return name.lower()
     if key in _SCHEMA_MAPS and type(value) is dict:
         return {name: json_schema(member) for name, member in value.items()}
     if key in _COUNTS and type(value) is str and _DIGITS.fullmatch(value):

@@ -12,7 +12,7 @@ from tapdiff.tap.model import ApiError, Step, StepKind
 from tapdiff.tap.protocols import wire
 from tapdiff.tap.protocols.base import StreamContent
 from tapdiff.tap.protocols.errors import read_error
-from tapdiff.tap.protocols.gemini.reader import read_response
+from tapdiff.tap.protocols.gemini.reader import finish_reason, read_response
 from tapdiff.tap.protocols.gemini.spelling import Fields
 from tapdiff.tap.protocols.grammar import Element, Grammar, Illegal, Input, Level, Move, State, Table
 from tapdiff.tap.protocols.sse import Event
@@ -74,7 +74,7 @@ class _Candidate:
             if step_type := self._add_part(position, part):
                 name = part.inner("functionCall").text("name") if step_type == "functionCall" else None
                 yield Step(step_type, position, kind=_PART_STEPS[step_type], output_index=self.index, name=name)
-        if reason := candidate.text(FINISH):
+        if reason := finish_reason(candidate):
             yield Step(FINISH, position, output_index=self.index, status=reason)
 
     def _add_part(self, position: int, part: Fields) -> str | None:

@@ -14,7 +14,7 @@ Items may interleave. Arguments and reasoning text lie directly in their item.
 
 from dataclasses import replace
 
-from tapdiff.tap.protocols.grammar import Element, Grammar, Illegal, Input, Level, Move, State, Table
+from tapdiff.tap.protocols.grammar import AFTER_END, Element, Grammar, Illegal, Input, Level, Move, State, Table
 from tapdiff.tap.protocols.responses.events import EVENTS
 from tapdiff.tap.protocols.sse import DONE
 
@@ -40,14 +40,8 @@ _RESTARTED = Illegal(
     Input.OPEN,
     stop=True,
 )
-_AFTER_END = Illegal(
-    "events-after-end",
-    "After {other.type}, the stream sends more events, the first being {event.type}.",
-    Input.CLOSE,
-    stop=True,
-)
 _SENT_AGAIN = replace(
-    _AFTER_END, message="After {other.type}, the stream starts again from {event.type}, with a duplicate."
+    AFTER_END, message="After {other.type}, the stream starts again from {event.type}, with a duplicate."
 )
 _AFTER_MARKER = Illegal(
     "events-after-end",
@@ -101,11 +95,11 @@ _RESPONSE: Table = {
     State.STARTED: {Input.OPEN_AGAIN: _OPENED_TWICE, Input.INNER: State.OPEN, Input.CLOSE: State.CLOSED},
     State.OPEN: {Input.OPEN_AGAIN: _RESTARTED, Input.CLOSE: State.CLOSED},
     State.CLOSED: {
-        Input.OPEN: _AFTER_END,
+        Input.OPEN: AFTER_END,
         Input.OPEN_AGAIN: _SENT_AGAIN,
-        Input.PROGRESS: _AFTER_END,
-        Input.INNER: _AFTER_END,
-        Input.CLOSE_AGAIN: _AFTER_END,
+        Input.PROGRESS: AFTER_END,
+        Input.INNER: AFTER_END,
+        Input.CLOSE_AGAIN: AFTER_END,
     },
 }
 _ITEM: Table = {

@@ -9,13 +9,12 @@ from msgspec.structs import replace
 from tapdiff.tap.model import ApiError, Channel, EncryptedDigest, Item, Part, PartKind, Step, TextSource
 from tapdiff.tap.protocols import wire
 from tapdiff.tap.protocols.base import StreamContent
-from tapdiff.tap.protocols.errors import error_from, read_error
 from tapdiff.tap.protocols.openai.content import read_part
 from tapdiff.tap.protocols.responses.events import EVENTS, EventKind, step_kind
 from tapdiff.tap.protocols.responses.reader import read_item, read_response
 from tapdiff.tap.protocols.responses.schema import lacking_in_event
 from tapdiff.tap.protocols.sse import Event
-from tapdiff.tap.protocols.steps import unreadable_step
+from tapdiff.tap.protocols.steps import error_in, type_of, unreadable_step
 from tapdiff.tap.protocols.streamed_text import TextBuilder
 
 _PART_KINDS: dict[Channel, PartKind] = {"text": "text", "reasoning": "text", "refusal": "refusal", "summary": "summary"}
@@ -97,7 +96,7 @@ class ResponsesStreamReader:
             self.steps.append(unreadable_step(position, event))
             event.type = self.steps[-1].type
             return
-        event.type = wire.text(fields.get("type")) or event.name or ("error" if fields.get("error") else "untyped")
+        event.type = type_of(event, fields)
         step = Step(
             event.type,
             position,
@@ -114,7 +113,7 @@ class ResponsesStreamReader:
         self.steps.append(step)
         kind = EVENTS.get(event.type)
         if step.kind == "error":
-            self._error = self._error or read_error(fields, position=position) or error_from(fields, "", position)
+            self._error = self._error or error_in(fields, position)
         elif kind and kind.role in ("open", "end"):
             self._read_snapshot(step, kind, wire.mapping(fields.get("response")))
         elif kind:

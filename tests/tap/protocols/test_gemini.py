@@ -153,3 +153,14 @@ def test_routes(path, read):
     reply = {"name": "cachedContents/1", "usageMetadata": {"totalTokenCount": 9}}
     call = read_call(n.on_gemini("Hi", reply, {"url": f"https://a.test{path}"}))
     assert (call.operation, call.model, call.value("stream")) == read
+
+
+def test_enums_may_be_numbers():
+    chunks = n.gemini_chunks(n.generated("Hello there.", finish=2))
+    chunks[0]["candidates"][0]["finishReason"] = 0
+    tools = [{"functionDeclarations": [{"name": "find", "parameters": {"type": 6}}]}]
+    method, config = "streamGenerateContent?%24alt=json%3Benum-encoding%3Dint", {"functionCallingConfig": {"mode": 2}}
+    call = read_call(n.on_gemini("Hi", n.as_array(chunks), method=method, tools=tools, toolConfig=config))
+    assert [step.status for step in call.stream.steps if step.status] == ["MAX_TOKENS"]
+    assert (call.response.finish, call.request.setting("tool_choice").meaning) == ("length", "required")
+    assert call.request.tools[0].parameters == '{"type":"object"}'
