@@ -6,9 +6,10 @@ from pathlib import Path
 
 import pytest
 
+from scripts import write_rules_page
 from tapdiff.analysis.findings.finding import Stage
 from tapdiff.analysis.findings.suppression import explains
-from tapdiff.explain import catalog, rule_docs
+from tapdiff.explain import catalog
 from tapdiff.tap.protocols.registry import adapters
 from tests.support.cli import tapdiff
 
@@ -54,7 +55,7 @@ def test_no_rules_suppress_each_other_in_a_circle():
 
 def test_the_rules_page_is_up_to_date():
     page = (TESTS.parent / "docs" / "rules.md").read_text(encoding="utf-8")
-    assert page == rule_docs.markdown(), "run: python scripts/write_rules_page.py"
+    assert page == write_rules_page.markdown(), "run: python scripts/write_rules_page.py"
 
 
 def test_explain_lists_every_rule():
