@@ -12,12 +12,10 @@ from tapdiff.analysis.diff.paths import without_positions
 from tapdiff.analysis.diff.settings import diff_settings
 from tapdiff.analysis.diff.tools import diff_tools, renamed_tools
 from tapdiff.analysis.diff.usage import diff_usage
-from tapdiff.tap.model import Call, Item, Request, Response, Setting, Tool
+from tapdiff.tap.model import NORMAL_FINISHES, Call, Item, Request, Response, Setting, Tool
 from tapdiff.tap.model_names import same_model
 from tapdiff.tap.protocols.base import Adapter
 from tapdiff.tap.protocols.registry import adapter
-
-NORMAL_FINISHES = ("stop", "tool_calls")
 
 # Every other field of `Response` is compared as JSON. These are compared in a way of their own,
 _OWN_WAY = ("items", "usage", "finish", "wire_finish", "incomplete_reason", "has_logprobs", "logprobs_digest", "error")

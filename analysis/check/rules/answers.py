@@ -10,14 +10,13 @@ from tapdiff.analysis.conversation.canonical import canonical, dialogue
 from tapdiff.analysis.findings.evidence import at_url, how_it_finished, in_answer, of_setting, of_usage
 from tapdiff.analysis.findings.finding import ABSENT, Hit, Stage
 from tapdiff.analysis.findings.formatting import listed, quoted
-from tapdiff.tap.model import Call, Response, Stream, Usage
+from tapdiff.tap.model import NORMAL_FINISHES, Call, Response, Stream, Usage
 from tapdiff.tap.outcome import identifier
 from tapdiff.tap.protocols import wire
 from tapdiff.tap.protocols.base import OPENAI, Adapter, Feature
 from tapdiff.tap.protocols.registry import response_adapter
 from tapdiff.tap.protocols.usage import count_name
 
-_WHOLE = ("stop", "tool_calls")
 _SENTENCE_ENDS = tuple(".!?。！？`")  # noqa: RUF001
 # An answer is cut far below its limit if it has less than this share of it, and lacks more than this many tokens,
 # which a server may spend unseen on a template or on a call that it dropped.
@@ -73,7 +72,7 @@ def cut_off_reported_complete(subject: Subject) -> Iterator[Hit]:
     may just fit the limit. That is a warning, and passes where the same server reports other cuts truthfully.
     """
     call, answer, limit = subject.call, subject.response, subject.settings.get("output_limit")
-    if answer.finish not in _WHOLE:
+    if answer.finish not in NORMAL_FINISHES:
         return
     usage = answer.usage
     if limit and usage and usage.output and usage.output == limit.value and not any(i.choice for i in answer.items):
@@ -204,7 +203,7 @@ def item_unfinished(subject: Subject) -> Iterator[Hit]:
     Clients that go by the item's status wait for it, or never run the tool.
     """
     answer = subject.response
-    for item in answer.items if answer.finish in _WHOLE and not answer.rebuilt else ():
+    for item in answer.items if answer.finish in NORMAL_FINISHES and not answer.rebuilt else ():
         if item.status == "in_progress" and item.wire_type in ("message", "function_call") and not item.caller_id:
             evidence = (in_answer(subject.call, f"{item.path}.status", item.status), how_it_finished(subject.call))
             yield Hit(f"The {item.wire_type} in {item.path} is in_progress, yet the response is completed.", evidence)
@@ -291,7 +290,7 @@ def output_unfit_to_replay(subject: Subject) -> Iterator[Hit]:
     """
     answer = subject.response
     if (
-        answer.finish not in _WHOLE
+        answer.finish not in NORMAL_FINISHES
         or not response_adapter(subject.call).has(Feature.ITEM_IDS)
         or not _has_content(answer)
     ):
@@ -348,7 +347,7 @@ def stored_response_differs(subject: Subject) -> Iterator[Hit]:
     if answer.id and answer.id != call.resource_id:
         message = "The response that was retrieved has another id than the one in the path."
         yield Hit(message, (at_url(call), in_answer(call, "id", answer.id)), cause="id")
-    elif turn.response.finish in _WHOLE and subject.traffic.precedes(turn.final, call):
+    elif turn.response.finish in NORMAL_FINISHES and subject.traffic.precedes(turn.final, call):
         created, stored = ([canonical(item) for item in dialogue(one.items)] for one in (turn.response, answer))
         if created != stored:
             yield Hit(

@@ -12,7 +12,7 @@ from tapdiff.analysis.conversation.turn import Turn
 from tapdiff.analysis.findings.evidence import in_answer, in_request
 from tapdiff.analysis.findings.finding import Evidence, Hit, Stage
 from tapdiff.analysis.findings.formatting import counted
-from tapdiff.tap.model import Item, Request
+from tapdiff.tap.model import NORMAL_FINISHES, Item, Request
 from tapdiff.tap.protocols.base import OPENAI, Feature
 from tapdiff.tap.protocols.registry import request_adapter
 
@@ -232,7 +232,7 @@ def signature_missing(subject: Subject) -> Iterator[Hit]:
     """
     answer = subject.response
     unsigned = next((item for item in answer.items if item.wire_type == "thinking" and not item.encrypted), None)
-    if unsigned and answer.finish in ("stop", "tool_calls") and "claude" in (answer.model or "").lower():
+    if unsigned and answer.finish in NORMAL_FINISHES and "claude" in (answer.model or "").lower():
         message = f"The thinking block in {unsigned.path} has no signature, so it cannot be sent back."
         yield Hit(message, (in_answer(subject.call, unsigned.path_of("encrypted_content")),))
 
@@ -253,7 +253,7 @@ def encrypted_reasoning_missing(subject: Subject) -> Iterator[Hit]:
         bare = (
             item for item in subject.response.items if item.kind == "reasoning" and not (item.encrypted or item.text)
         )
-        if (item := next(bare, None)) and subject.response.finish in ("stop", "tool_calls"):
+        if (item := next(bare, None)) and subject.response.finish in NORMAL_FINISHES:
             yield Hit(
                 f"include asks for reasoning.encrypted_content, but the reasoning item in {item.path} has none.",
                 (in_answer(subject.call, f"{item.path}.encrypted_content"),),

@@ -10,6 +10,7 @@ from tapdiff.analysis.check.subject import Subject
 from tapdiff.analysis.findings.evidence import in_answer
 from tapdiff.analysis.findings.finding import Hit
 from tapdiff.analysis.findings.formatting import counted, quoted, quoted_difference
+from tapdiff.tap.model import NORMAL_FINISHES
 from tapdiff.tap.protocols.base import Feature
 from tapdiff.tap.protocols.registry import response_adapter
 
@@ -191,7 +192,7 @@ def citation_misplaced(subject: Subject) -> Iterator[Hit]:
     """
     answer = subject.response
     by_message = response_adapter(subject.call).has(Feature.MESSAGE_CITATIONS)
-    for item in answer.items if answer.finish in ("stop", "tool_calls") else ():
+    for item in answer.items if answer.finish in NORMAL_FINISHES else ():
         for part in item.parts:
             if not part.spans:
                 continue

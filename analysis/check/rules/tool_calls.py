@@ -10,7 +10,7 @@ from tapdiff.analysis.check.subject import Subject
 from tapdiff.analysis.findings.evidence import how_it_finished, in_answer, in_request, of_setting
 from tapdiff.analysis.findings.finding import ABSENT, Hit
 from tapdiff.analysis.findings.formatting import counted, listed, quoted
-from tapdiff.tap.model import Item, Tool
+from tapdiff.tap.model import NORMAL_FINISHES, Item, Tool
 from tapdiff.tap.protocols import wire
 from tapdiff.tap.protocols.base import Feature
 from tapdiff.tap.protocols.registry import response_adapter
@@ -264,7 +264,7 @@ def tool_choice_ignored(subject: Subject) -> Iterator[Hit]:
     One call too many is a note, as OpenAI does that too.
     """
     answer, settings = subject.response, subject.settings
-    if not subject.request.tools or answer.finish not in ("stop", "tool_calls"):
+    if not subject.request.tools or answer.finish not in NORMAL_FINISHES:
         return
     calls = _calls_for_the_app(answer.items)
     called = listed(item.name or item.wire_type or "" for item in calls) or "no tool"

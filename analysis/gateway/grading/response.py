@@ -8,14 +8,13 @@ from dataclasses import replace
 import msgspec
 
 from tapdiff.analysis.diff import Change, ChangeKind, Diff, Location, Reason, ResponseDiff, Row, Same, Topic
-from tapdiff.analysis.diff.calls import NORMAL_FINISHES
 from tapdiff.analysis.diff.paths import without_positions
 from tapdiff.analysis.findings.formatting import counted
 from tapdiff.analysis.gateway.grading.graded import Aspect, Direction, Grade, Graded, Treatment, arrived, graded
 from tapdiff.analysis.gateway.grading.items import grade_items, is_call_id
 from tapdiff.analysis.gateway.grading.usage import grade_usage
 from tapdiff.analysis.gateway.proxied_call import caller_left, server_failed
-from tapdiff.tap.model import Call, Item, Response
+from tapdiff.tap.model import NORMAL_FINISHES, Call, Item, Response
 from tapdiff.tap.protocols.base import Feature
 
 _THINKING = re.compile(r"\s*<think>(.*?)</think>(.*)", re.DOTALL)

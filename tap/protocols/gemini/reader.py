@@ -5,7 +5,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from tapdiff.tap.model import Finish, Item, Request, Response, Setting, Tool, inline_reference
+from tapdiff.tap.model import NORMAL_FINISHES, Finish, Item, Request, Response, Setting, Tool, inline_reference
 from tapdiff.tap.protocols import wire
 from tapdiff.tap.protocols.blocks import finish_of
 from tapdiff.tap.protocols.errors import read_error
@@ -129,7 +129,7 @@ def read_response(sent: wire.Object) -> Response:
     if blocked := None if any(reasons) else feedback.text("blockReason"):
         reasons, finishes = [blocked], ["content_filter"]
     # With several candidates, one that was cut off matters more than those that were not.
-    worst = next((n for n, finish in enumerate(finishes) if finish not in ("stop", "tool_calls")), 0)
+    worst = next((n for n, finish in enumerate(finishes) if finish not in NORMAL_FINISHES), 0)
     return Response(
         "answer",
         "gemini",
