@@ -25,19 +25,13 @@ def command(
     """
     from tapdiff.analysis.findings.formatting import counted
     from tapdiff.analysis.report.escaping import one_line
-    from tapdiff.cli.output import progress_bar, remark
+    from tapdiff.cli.output import remark, writing_capture
     from tapdiff.config import load_patterns
     from tapdiff.tap.importers import import_files
-    from tapdiff.tap.store.derive import refresh
-    from tapdiff.tap.store.folder import missing_folders
-    from tapdiff.tap.store.new_capture import removed_on_failure
 
     patterns = load_patterns(config, redact)
-    new_folders = missing_folders(output)
-    with progress_bar("Reading") as on_progress:
+    with writing_capture(output, "Reading") as on_progress:
         imported = import_files(files, output, patterns=patterns, on_progress=on_progress)
-    with removed_on_failure(output, new_folders), progress_bar("Building tables") as on_progress:
-        refresh(output, on_progress)
     for notice in imported.notices:
         remark(f"left out: {notice.message}")
 

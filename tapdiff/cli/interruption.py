@@ -5,12 +5,25 @@ import signal
 import sys
 import threading
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 from types import FrameType
 
 SIGNALLED = 128  # a shell's status for a process that a signal ended, less the signal's number
 STOP_SIGNALS = [signal.Signals[name] for name in ("SIGINT", "SIGTERM", "SIGHUP") if hasattr(signal, name)]
 _REPEAT_SECONDS = 1  # `timeout` signals twice, and the second must not cut the clearing up short
 _RETRY_SECONDS = 0.05  # long enough for the main thread to leave a finaliser
+
+
+@contextmanager
+def restoring_signal_handlers() -> Iterator[None]:
+    """Put the handlers back. An event loop that closes leaves Python's own handlers, not those that it found."""
+    earlier = {number: signal.getsignal(number) for number in STOP_SIGNALS}
+    try:
+        yield
+    finally:
+        for number, handler in earlier.items():
+            signal.signal(number, handler)
 
 
 class Interruption:

@@ -19,23 +19,18 @@ def command(
     """
     from tapdiff.analysis.findings.formatting import counted
     from tapdiff.analysis.report.escaping import one_line
-    from tapdiff.cli.output import progress_bar
+    from tapdiff.cli.output import writing_capture
     from tapdiff.tap.errors import TapdiffError
     from tapdiff.tap.store.capture import require_capture
-    from tapdiff.tap.store.derive import refresh
-    from tapdiff.tap.store.folder import is_capture, missing_folders
+    from tapdiff.tap.store.folder import is_capture
     from tapdiff.tap.store.merge import merge_captures
-    from tapdiff.tap.store.new_capture import removed_on_failure
 
     for capture in captures:
         if capture.exists() and not is_capture(capture):
             raise TapdiffError(f"{capture} is not a capture: `tapdiff import` joins files into one")
         require_capture(capture)
-    new_folders = missing_folders(output)
-    with progress_bar("Copying") as on_progress:
+    with writing_capture(output, "Copying") as on_progress:
         merged = merge_captures(captures, output, on_progress)
-    with removed_on_failure(output, new_folders), progress_bar("Building tables") as on_progress:
-        refresh(output, on_progress)
     repeats = f" Left out {counted(merged.repeated, 'repeat')}." if merged.repeated else ""
     requests = counted(merged.exchanges, "request")
     typer.echo(one_line(f"Merged {requests} from {counted(len(captures), 'capture')} into {output}.{repeats}"))

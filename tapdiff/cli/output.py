@@ -8,6 +8,7 @@ import sys
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from tapdiff.analysis.report.escaping import one_line, printable
@@ -67,6 +68,20 @@ def progress_bar(label: str) -> Iterator[Callable[[int, int], None]]:
     finally:
         if bar.live.is_started:
             bar.stop()
+
+
+@contextmanager
+def writing_capture(path: Path, label: str) -> Iterator[Callable[[int, int], None]]:
+    """Yield a progress bar for the block that writes a new capture, and then build its tables."""
+    from tapdiff.tap.store.derive import refresh
+    from tapdiff.tap.store.folder import missing_folders
+    from tapdiff.tap.store.new_capture import removed_on_failure
+
+    new_folders = missing_folders(path)
+    with progress_bar(label) as on_progress:
+        yield on_progress
+    with removed_on_failure(path, new_folders), progress_bar("Building tables") as on_progress:
+        refresh(path, on_progress)
 
 
 def read_source(sources: str | Sequence[str], options: "Options | None" = None, *, tables: bool = False) -> "Capture":

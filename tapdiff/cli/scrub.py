@@ -23,23 +23,19 @@ def command(
     """
     from tapdiff.analysis.findings.formatting import counted
     from tapdiff.analysis.report.escaping import one_line
-    from tapdiff.cli.output import progress_bar
+    from tapdiff.cli.output import writing_capture
     from tapdiff.config import load_patterns
     from tapdiff.tap.errors import TapdiffError
     from tapdiff.tap.redact.scrub import scrub_capture
     from tapdiff.tap.store.capture import require_capture
-    from tapdiff.tap.store.derive import refresh
-    from tapdiff.tap.store.folder import is_capture, missing_folders
-    from tapdiff.tap.store.new_capture import removed_on_failure
+    from tapdiff.tap.store.folder import is_capture
 
     if capture.exists() and not is_capture(capture):
         raise TapdiffError(f"{capture} is not a capture: `tapdiff import` redacts files as it reads them")
     require_capture(capture)
-    patterns, new_folders = load_patterns(config, redact), missing_folders(output)
-    with progress_bar("Scrubbing") as on_progress:
+    patterns = load_patterns(config, redact)
+    with writing_capture(output, "Scrubbing") as on_progress:
         scrubbed = scrub_capture(capture, output, patterns, on_progress)
-    with removed_on_failure(output, new_folders), progress_bar("Building tables") as on_progress:
-        refresh(output, on_progress)
     summary = f"Copied {counted(scrubbed.exchanges, 'request')} into {output}"
     if scrubbed.changed:
         summary += f", and replaced secrets in {scrubbed.changed:,}. {capture} still holds them."

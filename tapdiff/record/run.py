@@ -3,13 +3,11 @@
 import asyncio
 import contextlib
 import shutil
-import signal
-from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
 from tapdiff.analysis.findings.formatting import counted
-from tapdiff.cli.interruption import STOP_SIGNALS
+from tapdiff.cli.interruption import restoring_signal_handlers
 from tapdiff.cli.output import progress_bar
 from tapdiff.record import summary
 from tapdiff.record.app import App
@@ -69,7 +67,7 @@ def record(plan: RecordingPlan) -> int:
 
         for side in plan.sides:
             stack.callback(remove_if_unused, side.capture, create_capture(side.capture))
-        with _restoring_signal_handlers():
+        with restoring_signal_handlers():
             status, began = asyncio.run(_run_proxy(plan, listeners, proxy, errors, side_counts))
         if not began and nothing_recorded():
             return status
@@ -101,17 +99,6 @@ def _build_tables(capture: Path) -> bool:
         print_warning(f"The tables of {capture} were not built, and will be when it is next read: {error}")
         return False
     return True
-
-
-@contextlib.contextmanager
-def _restoring_signal_handlers() -> Iterator[None]:
-    """Put the handlers back. An event loop that closes leaves Python's own handlers, not those that it found."""
-    earlier = {number: signal.getsignal(number) for number in STOP_SIGNALS}
-    try:
-        yield
-    finally:
-        for number, handler in earlier.items():
-            signal.signal(number, handler)
 
 
 async def _run_proxy(

@@ -8,7 +8,6 @@ import time
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
-from contextlib import contextmanager
 from itertools import batched, islice
 from pathlib import Path
 
@@ -18,6 +17,7 @@ from rich.text import Text
 from tapdiff.analysis.findings.formatting import counted
 from tapdiff.analysis.findings.options import Options
 from tapdiff.analysis.report.escaping import one_line
+from tapdiff.cli.interruption import restoring_signal_handlers
 from tapdiff.cli.output import progress_bar
 from tapdiff.record.terminal import print_status
 from tapdiff.replay import preview
@@ -92,7 +92,9 @@ def replay(
     requests = requests_of(capture, plan)
     log = LogWriter(output)
     sender = _ReplaySender(client, log, concurrency=concurrency, retries=retries)
-    with _on_signals(sender.interrupt), progress_bar("Replaying") as advance:
+    with restoring_signal_handlers(), progress_bar("Replaying") as advance:
+        for number in (signal.SIGINT, signal.SIGTERM):
+            signal.signal(number, lambda *_: sender.interrupt())
         advance(0, len(plan.turns))
         # If the server cannot be reached or refuses the key, the rest is not sent and no capture is in the way.
         with new_capture(output), log:
@@ -193,16 +195,6 @@ def _confirm(calls: int) -> None:
         raise TapdiffError(f"more than {CALLS_WITHOUT_ASKING} calls need a yes: pass --yes, or lower them with --limit")
     if not typer.confirm(f"Send {counted(calls, 'call')}?", err=True):
         raise TapdiffError("nothing was sent")
-
-
-@contextmanager
-def _on_signals(stop: Callable[[], None]) -> Iterator[None]:
-    earlier = {number: signal.signal(number, lambda *_: stop()) for number in (signal.SIGINT, signal.SIGTERM)}
-    try:
-        yield
-    finally:
-        for number, handler in earlier.items():
-            signal.signal(number, handler)
 
 
 def _summary(sender: _ReplaySender, planned: int, name: str, output: Path) -> Iterable[str | Text]:

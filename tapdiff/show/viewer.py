@@ -38,7 +38,7 @@ _POLL_SECONDS = 0.2
 class Viewer:
     def __init__(self, source: str, *, full: bool = False) -> None:
         self._options = load_options()
-        self._capture = read_source(source)
+        self._capture = read_source(source, self._options)
         self._full = full
         self._screen = console()
         self._width = None if full else terminal_width(self._screen)
@@ -125,7 +125,7 @@ class Viewer:
             return
         path = temporary_page() if target is None else require_destination(target, [self._capture])
         save(path, page)
-        self._screen.print(f"Wrote {path}", markup=False, soft_wrap=True)
+        self._screen.print(f"Wrote {one_line(str(path))}", markup=False, soft_wrap=True)
         if open_page:
             open_in_browser(path)
 
