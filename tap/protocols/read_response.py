@@ -49,6 +49,12 @@ def _read_body(exchange: Exchange, expected: Adapter | None) -> ResponseBody:
     return ResponseBody(_read_json(parsed, body, expected, failed=(exchange.status or 0) >= 400))
 
 
+def stream_events(exchange: Exchange, expected: Protocol | None) -> Sequence[Event]:
+    """Return a stream's events without their `type`, which is much faster than reading them."""
+    framed = _frame(exchange, adapter(expected) if expected else None)
+    return framed.events if framed else ()
+
+
 def _frame(exchange: Exchange, expected: Adapter | None) -> Framed | None:
     if exchange.socket:
         return read_messages(exchange.response_body, exchange.piece_sizes, exchange.piece_times_us)

@@ -18,7 +18,7 @@ from tapdiff.analysis.report.html.view import CallView, EventRunView, HttpMessag
 from tapdiff.tap.exchange import Exchange, Headers
 from tapdiff.tap.model import Call, Step, StreamedText, TextSource
 from tapdiff.tap.outcome import Outcome, describe, failed, outcome
-from tapdiff.tap.protocols.read_response import read_response
+from tapdiff.tap.protocols.read_response import stream_events
 from tapdiff.tap.protocols.registry import adapter, response_adapter
 from tapdiff.tap.protocols.routes import address
 from tapdiff.tap.protocols.sse import Event
@@ -57,7 +57,7 @@ def call_view(
     texts: PageTexts,
 ) -> CallView:
     """Return the call's view. Of a run of deltas, only `longest_run` and those near `cited_events` keep data."""
-    events = read_response(exchange, call.protocol).events if call.stream else ()
+    events = _typed_events(exchange, call)
     framing_errors = call.stream.framing_errors if call.stream else ()
     request = _message(exchange.request_headers, exchange.request_body, texts)
     # A stream's events say all that its body does, unless the framing is broken.
@@ -90,6 +90,17 @@ def call_view(
         texts=list(_streamed_texts(call, texts)),
         curl=texts.whole(curl_command(exchange)) if can_repeat else None,
     )
+
+
+def _typed_events(exchange: Exchange, call: Call) -> Sequence[Event]:
+    """Return the events. Each has the type of its first delta, or else that of its first step."""
+    if call.stream is None:
+        return ()
+    events = stream_events(exchange, call.protocol)
+    for step in sorted(call.stream.steps, key=lambda step: not step.carries_tokens):
+        for event in events[step.position : step.position + step.count]:
+            event.type = event.type or step.type
+    return events
 
 
 def _rounded(ms: float | None) -> float | None:
