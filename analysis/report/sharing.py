@@ -13,10 +13,10 @@ import re
 import sys
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
-from functools import cache, lru_cache
-from importlib.abc import InspectLoader
-from types import CodeType
-from typing import Any, cast
+from functools import cache
+from itertools import pairwise
+from pathlib import Path
+from typing import Any
 
 from tapdiff.analysis.findings.finding import ABSENT, Evidence, Finding, Hit
 from tapdiff.analysis.findings.result import Cell, Result, Table
@@ -30,13 +30,22 @@ LEFT_OUT = "(left out)"
 
 # Besides the sensitive settings, the fields whose keys are not the API's: arguments, schemas and an MCP tool's headers.
 _FREE_FORM = ("arguments", "args", "properties", "patternProperties", "defs", "definitions", "headers")
-_UNCUT_LENGTH = 20  # no message cuts a captured name to less
 
 _QUOTED = r'"(?:[^"\\\n]|\\.)*+"?'
 # What stands between spaces: a word, a path, a URL or compact JSON.
 _TERM = re.compile(rf'(?:{re.escape(LEFT_OUT)}|{_QUOTED}|[^\s"])++')
 _PIECE = re.compile(rf"{_QUOTED}|\w+|[^\x00-\x7f]")
+_WORD = re.compile(r"\w+")
 _OPENING, _CLOSING = "(`'", ".,;:!?)`'"
+# Docstrings and comments are matched only to be skipped.
+_SOURCE_TEXT = re.compile(
+    r'''
+      """ (?s:.*?) """ | \#.*
+    | " (?P<double> (?:[^"\\\n]|\\.)*+ ) "
+    | ' (?P<single> (?:[^'\\\n]|\\.)*+ ) '
+    ''',
+    re.VERBOSE,
+)
 _SEVERAL_LEFT_OUT = re.compile(rf"{re.escape(LEFT_OUT)}(?: +{re.escape(LEFT_OUT)})+")
 
 
@@ -47,10 +56,11 @@ class SharedText:
         calls = [call for side in result.sides for call in side.capture.calls]
         names = {name.lower() for name in set(_identifiers(calls)) if name}
         self._identifiers = set(filter(is_identifier, names))
-        self._prose = _prose_pattern(name for name in names if len(name.split()) > 1)
         models = {model for call in calls if (model := call.model) and is_identifier(model)}  # also inside a URL's path
-        modules = tuple(name for name in sys.modules if name.startswith("tapdiff."))
-        self._words = _own_words(modules) | _vocabulary([*models, *(side.capture.name for side in result.sides)])
+        literals = _own_literals()
+        self._words = _vocabulary([*literals, *models, *(side.capture.name for side in result.sides)])
+        prose = _word_pairs(name for name in names if len(name.split()) > 1)
+        self._prose = prose and prose - _word_pairs(literals)  # an error code "Not Found" must not cut our sentence
         self.text = cache(self._text)
 
     def result(self, result: Result) -> Result:
@@ -99,8 +109,18 @@ class SharedText:
         return replace(cell, text=self.text(cell.text), evidence=tuple(map(self._evidence, cell.evidence)))
 
     def _text(self, text: str) -> str:
-        text = self._prose.sub(LEFT_OUT, text) if self._prose else text
+        text = self._without_prose(text) if self._prose else text
         return _SEVERAL_LEFT_OUT.sub(LEFT_OUT, _TERM.sub(lambda found: self._term(found[0]), text))
+
+    def _without_prose(self, text: str) -> str:
+        """Remove a sentence that came in an identifier's place. Pairs of words find it even where it was cut short."""
+        kept, end = [], 0
+        for first, second in pairwise(_WORD.finditer(text)):
+            if (first[0].lower(), second[0].lower()) in self._prose:
+                if first.start() >= end:
+                    kept += [text[end : first.start()], LEFT_OUT]
+                end = second.end()
+        return "".join([*kept, text[end:]])
 
     def _term(self, term: str) -> str:
         """Return a term up to its first part that may not be shown."""
@@ -194,13 +214,8 @@ def _strings(value: Any) -> Iterator[str]:
             yield from _strings(member)
 
 
-def _prose_pattern(sentences: Iterable[str]) -> re.Pattern[str] | None:
-    """Return a pattern for prose that stands in an identifier's place. Of one that was cut short, it takes the rest."""
-    choices = [
-        f"{re.escape(sentence[:_UNCUT_LENGTH])}(?:{re.escape(sentence[_UNCUT_LENGTH:])}|.*)"
-        for sentence in sorted(sentences, key=len, reverse=True)
-    ]
-    return re.compile("|".join(choices), re.IGNORECASE | re.DOTALL) if choices else None
+def _word_pairs(texts: Iterable[str]) -> set[tuple[str, str]]:
+    return {pair for text in texts for pair in pairwise(_WORD.findall(text.lower()))}
 
 
 @cache
@@ -218,26 +233,21 @@ def _free_form_pattern() -> re.Pattern[str]:
     )
 
 
-@lru_cache(maxsize=1)
-def _own_words(modules: tuple[str, ...]) -> frozenset[str]:
-    """Return the words of the modules' string literals, from which all of our own wording is put together."""
-    loaders = {name: cast(InspectLoader, sys.modules[name].__loader__) for name in modules}
-    return _vocabulary(literal for name, loader in loaders.items() for literal in _literals(loader.get_code(name)))
+@cache
+def _literals(file: str) -> list[str]:
+    """Return the string literals of a source file. Parsing it would be much slower."""
+    found = _SOURCE_TEXT.finditer(Path(file).read_text(encoding="utf-8"))
+    return [literal for one in found if (literal := one["double"] or one["single"])]
 
 
-def _literals(constant: object) -> Iterator[str]:
-    if isinstance(constant, str):
-        if "\n" not in constant:  # a long docstring would only add words that no message needs
-            yield constant
-    elif isinstance(constant, CodeType):
-        yield from _literals(constant.co_consts)
-    elif isinstance(constant, tuple | frozenset):
-        for member in constant:
-            yield from _literals(member)
+def _own_literals() -> set[str]:
+    """Return the string literals of our loaded modules, from which all that we say is put together."""
+    files = [module.__file__ for name, module in list(sys.modules.items()) if name.startswith("tapdiff.")]
+    return {literal for file in files if file for literal in _literals(file)}
 
 
 def _vocabulary(texts: Iterable[str]) -> frozenset[str]:
     """Return the texts' terms, the pieces of those, and their plain words, all in lower case."""
-    text = "\n".join(set(texts)).lower()
+    text = "\n".join(texts).lower()
     terms = {term.lstrip(_OPENING).rstrip(_CLOSING) for term in set(_TERM.findall(text))}
     return frozenset([*terms, *_PIECE.findall("\n".join(terms)), *re.findall(r"[^\W_]+", "\n".join(terms))])

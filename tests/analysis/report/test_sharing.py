@@ -1,6 +1,5 @@
 """A shared report holds no captured text, and still names what a finding is about."""
 
-import pkgutil
 from importlib import import_module
 from pathlib import Path
 
@@ -115,8 +114,9 @@ def two_sides(seed):
 def faulty_exchanges():
     """The traffic with which the tests of `check` trip each rule."""
     exchanges = {}
-    for module in pkgutil.iter_modules([str(Path(__file__).parents[1] / "check")]):
-        for test in vars(import_module(f"tests.analysis.check.{module.name}")).values():
+    files = [file for file in sorted(Path(__file__).parents[1].glob("check/test_*.py")) if "@each(" in file.read_text()]
+    for file in files:
+        for test in vars(import_module(f"tests.analysis.check.{file.stem}")).values():
             marks = [mark for mark in getattr(test, "pytestmark", ()) if mark.name == "parametrize"]
             for case in (case for mark in marks for case in mark.args[1] if isinstance(case, Case)):
                 exchanges |= {one.id: one for one in (case.faulty if isinstance(case.faulty, list) else [case.faulty])}
