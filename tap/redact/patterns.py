@@ -2,28 +2,29 @@
 
 import base64
 import re
-import string
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cache, cached_property
 
+from tapdiff.tap.redact.assignments import (
+    AFTER_SPACE,
+    AFTER_SPACE_HINT,
+    ASSIGNMENT,
+    ASSIGNMENT_HINT,
+    assigned_secret,
+    secret_after_space,
+)
 from tapdiff.tap.redact.strings import COLOUR_HINT, Found, Search, compile_hint
 from tapdiff.tap.redact.values import (
     KEY_LENGTH,
-    NAME_SUFFIX,
-    NameKind,
-    is_distinctive,
     is_placeholder,
     looks_like_key,
+    looks_like_token,
     looks_random,
     name_kind,
 )
 
 type _Match = re.Match[bytes]
-
-_SHORTEST_PASSWORD = 4
-_SHORTEST_TOKEN = 16  # under a name that can also mean a unit of text or a coin
-_NAME_BYTES = 80  # how far back a name and the start of its line are sought
 
 
 @dataclass(frozen=True)
@@ -101,12 +102,8 @@ def _value_if(is_secret: Callable[[str], bool], *, has_echoes: bool = True) -> C
     return secrets
 
 
-def _is_url_password(value: str) -> bool:
+def _is_no_example(value: str) -> bool:
     return value not in ("pass", "pw", "pwd", "port")  # as documentation writes it
-
-
-def _is_token(value: str) -> bool:
-    return looks_random(value) or (is_distinctive(value) and any(map(str.isdigit, value)))
 
 
 def _is_basic_credential(value: str) -> bool:
@@ -122,137 +119,8 @@ _COOKIE = re.compile(rb"([\w.-]++)=?([^;\s]*)")
 
 def _cookies(match: _Match) -> Iterator[Found]:
     for cookie in _COOKIE.finditer(match.string, *match.span("value")):
-        if looks_like_key(value := _text(cookie[2])) or (name_kind(_text(cookie[1])) and _is_token(value)):
+        if looks_like_key(value := _text(cookie[2])) or (name_kind(_text(cookie[1])) and looks_like_token(value)):
             yield Found(*cookie.span(2))
-
-
-# Assignments
-
-_NAME_END = (
-    r"(?i:(?:pass(?:word|wd|phrase|code)?|pwd|secret|token|key(?:-data)?|credentials?|auth(?:orization)?|jwt)"
-    rf"{NAME_SUFFIX})"
-)
-_NAME_CHARACTERS = f"{string.ascii_letters}{string.digits}_.-".encode()
-_NAME_WORD = re.compile(rb"(?i:api|access|secret|private|licen[cs]e|client|auth) \Z")  # as in "API key"
-_OPERATOR_HINT = "(?:{})".format(
-    "|".join(
-        [
-            r"""\\*["'`]\]? *[:=,]>?\s*["'`\\]""",  # after a quoted name, before a quoted value
-            r"""\\*['`]\]? *[:=]|\\*"\] *=""",
-            r"[*`]*[ \t]*[:=>]",
-            r"\\+[ut]",  # an escape may be any of them
-            r"""["',\\]*(?:\\+[rn]|\s)+[\\"']*value""",
-            r" (?:is|was|provided|received)\b",
-        ]
-    )
-)
-_OPERATOR = r"""(?x:
-    (?P<closed>["'`]?)\]?\**
-    (?P<operator>
-        ,?\s+["']?value["']?:\s* | ,"value":\s*                 # a name and a value in two fields
-      | :[ ]?(?:str|string|String)[ ]?=[ ]?                     # a declaration with a type
-      | [ \t]*(?::[=-]|=>|=(?!=)|:(?!:))(?:\*\*)?[ \t]*
-      | (?<=["']),[ ]*(?=["'])                                  # two arguments, as in setenv
-      | >(?=[^<\s]+</)                                          # XML
-      | [ ](?:is|was|provided|received):?[ ]
-    )
-)"""
-_VALUE = r"""(?x:
-    (?P<quote>["'`])?(?i:(?:bearer|basic|token)[ ])?
-    (?P<value>(?(quote)
-        (?![\s,:;)}\]])(?:(?!(?P=quote))[^"\r\n]|"(?=\w))++
-      | (?:(?![&;,][\w .-]{1,30}=|</|(?:[.,;:)}\]]|\*\*){1,8}(?:[\s"'`]|\Z))[^\s"'`])++
-    ))
-)"""
-_LINE_START = re.compile(rb"(?:\A|[\r\n\"'])(?:[-+#\s\d:|]|\xe2\x86\x92)*(?:export |ENV |set )?\Z")
-_LOCATION = re.compile(r"\w+://|arn:|[.~]{0,2}/[a-z._-]+/|[.~]{1,2}/|[A-Z]:\\|.*\.(?:json|pem|key|txt|ya?ml)$")
-_QUALIFIED_KEY = re.compile(r"\w(?:[_.-]key|Key|_KEY)")
-_FILE_KEY = re.compile(r"^[a-z_-]+/|[.:#]")
-_CALL = re.compile(r"[&*@!]?(?:[a-z_]{2}|[A-Z][a-z]{2})[\w.:]*[(\[<]|\w+\.[\w.]+\(|[(\[{]")
-_TYPE = re.compile(r"\w*(?:Key|Token|Secret|Credential|Auth)(?:[A-Z][a-z]*|s)*")
-_VARIABLE = re.compile(
-    r"[&*@:]?[A-Za-z_]\w*(?:(?:\??\.|->|::)\w+)+!?|[A-Za-z\d]*_\w*|(?i:\w*(?:password|secret|token|key)\d?)"
-)
-_PLAIN_WORD = re.compile("[A-Za-z][a-z]{,10}")
-_TERM = re.compile(r"(?i:base|sha|md|utf|aes|rsa|hs|argon|pbkdf|oauth|u?int)-?\d+[a-z-]*|\d+-\d+|\d+-[a-z]+")
-
-
-@dataclass(frozen=True)
-class _Assignment:
-    name: str
-    value: str
-    is_setting: bool = False  # of an environment, a settings file or a command line
-    is_literal: bool = False  # the value cannot be a variable: it is quoted, or a setting
-    is_sentence: bool = False
-
-    @property
-    def is_secret(self) -> bool:
-        kind, value = self._kind(), self.value
-        if not kind or len(value) < _SHORTEST_PASSWORD or is_placeholder(value) or _LOCATION.match(value):
-            return False
-        if " " in value:
-            return kind is NameKind.PASSWORD and (self.name.isupper() or "phrase" in self.name) and value.islower()
-        if not self.is_literal and (_CALL.match(value) or _TYPE.fullmatch(value)):
-            return False
-        if kind is NameKind.AMBIGUOUS:  # azure_key, but neither a bare key nor a file's
-            return bool(_QUALIFIED_KEY.search(self.name)) and looks_like_key(value) and not _FILE_KEY.search(value)
-        if looks_random(value) and not value.startswith("0x"):  # a token's address on a blockchain
-            return kind > NameKind.TOKEN or len(value) >= _SHORTEST_TOKEN
-        if kind is NameKind.TOKEN or _TERM.fullmatch(value) or not value.isascii():
-            return False
-        if _VARIABLE.fullmatch(value) and (
-            not self.is_literal or value.isupper() or value.lower() in self.name.lower()
-        ):
-            return False
-        if kind is NameKind.CREDENTIAL:
-            is_no_phrase = self.is_setting or (self.is_literal and bool(_UNBROKEN.fullmatch(value)))
-            return _is_token(value) or (is_no_phrase and is_distinctive(value))
-        if _PLAIN_WORD.fullmatch(value):  # in a message or a form, that is a label or a rule: "Passwort", "required"
-            return self.is_setting
-        return self.is_literal or bool(re.search(r"\d|\w[!#$%&*@^]", value))
-
-    def _kind(self) -> NameKind:
-        """An environment variable's name says more: DB_PASS holds a password, and first_pass does not."""
-        kind = name_kind(self.name)
-        if not self.name.isupper() or not kind or self.is_sentence:
-            return kind
-        if self.name.endswith(("_PASS", "_SECRET", "SECRET_KEY")):
-            return NameKind.PASSWORD
-        return NameKind(min(kind + 1, max(kind, NameKind.CREDENTIAL)))
-
-
-def _name_ending_at(match: _Match) -> tuple[bytes, str]:
-    """Return what precedes the name whose last word was matched, and the whole name."""
-    window = match.string[max(match.start() - _NAME_BYTES, 0) : match.start()]
-    word = _NAME_WORD.search(window)
-    before = window[: word.start()] if word else window.rstrip(_NAME_CHARACTERS)
-    return before, _text(window[len(before) :] + match["name"])
-
-
-def _assigned(match: _Match) -> Iterator[Found]:
-    before, name = _name_ending_at(match)
-    operator, value = match["operator"], _text(match["value"])
-    if match["closed"] == b'"' and not match["quote"]:
-        return  # a number or a constant of JSON, which must stay valid
-    is_sentence, is_argument = operator.strip(b" :").isalpha(), operator.strip() == b","
-    if is_argument and not name.isupper():
-        return  # a list of names
-    is_setting = operator == b"=" and (name.isupper() or name.startswith("-") or before.endswith((b";", b"?", b"&")))
-    if not match["quote"] and match.string[match.end() : match.end() + 1] in b'\r\n"':  # alone on its line
-        is_variable = not name.isupper() and (operator != b"=" or "_" in value or "." in value)
-        is_setting |= not is_variable and b" =" not in operator and bool(_LINE_START.search(before))
-    is_literal = is_setting or operator == b">" or bool(match["quote"] and not is_argument and not is_sentence)
-    if _Assignment(name, value, is_setting, is_literal, is_sentence).is_secret:
-        yield Found(*match.span("value"), has_echoes=True)
-
-
-def _after_space(match: _Match) -> Iterator[Found]:
-    """An option's value, or a random word after a credential's name, as in a Dockerfile or .netrc."""
-    _, name = _name_ending_at(match)
-    value = _text(match["value"])
-    is_option = name.startswith("--") and not value.startswith("-") and any(map(str.isdigit, value))
-    if (is_option or looks_random(value)) and _Assignment(name, value).is_secret:
-        yield Found(*match.span("value"), has_echoes=True)
 
 
 _ALNUM = "[A-Za-z0-9]"
@@ -289,6 +157,7 @@ PATTERNS = [
     _shape("Shopify, Square", "shp(?:at|ca|pa|ss)_|sq0(?:atp|csp)-", rf"{_URL_SAFE}{{22,}}"),
     _shape("Slack", "xox[abeprs]-|xapp-", rf"\d{_URL_SAFE}{{20,}}", _is_varied),
     _shape("SendGrid", r"SG\.", r"[\w-]{22}\.[\w-]{43}"),
+    _shape("New Relic", "NRAK-", r"[A-Z0-9]{27}"),
     _shape("Linear, Notion, Figma, Postman", "lin_api_|ntn_|figd_|PMAK-", rf"{_URL_SAFE}{{40,}}"),
     _shape("Grafana, Sentry", "gl(?:c|sa)_|sntry[su]_", r"[\w+/=]{32,}"),
     Pattern("Telegram", r"\d\d:AA", r"(?<=\d{6})\d\d:(?P<value>AA[\w-]{33})(?![\w-])", _value_if(looks_random)),
@@ -317,7 +186,7 @@ PATTERNS = [
         "password in a URL",
         rf":{_SLASH}{_SLASH}[\w.%+@-]{{0,64}}:[^/\s\"]{{0,32}}[@\w]",
         r"""://[\w.%+@-]*:(?!\d+[/?#,])(?P<value>[^\s/"'`<>]{1,256})@(?=[\w\[])""",
-        _value_if(_is_url_password),
+        _value_if(_is_no_example),
     ),
     Pattern(
         "key as a URL's user",
@@ -335,7 +204,7 @@ PATTERNS = [
         "bearer token",
         r"(?i:bearer) [\w.~-]{0,11}[\w+/\\]{9}",
         r"(?i:bearer) (?P<value>[\w.~+/|-]*[\w+/]=*)",
-        _value_if(_is_token),
+        _value_if(looks_like_token),
     ),
     Pattern(
         "basic authentication",
@@ -347,16 +216,17 @@ PATTERNS = [
         "curl's user and password",
         r""" (?:-u|--user) [\\"']*[\w.@-]{1,64}:""",
         r""" (?:-u|--user) ["']?[\w.@-]+:(?!\d+\b)(?P<value>[^\s"'`/]{6,})""",
-        _value_if(_is_token),
+        _value_if(looks_like_token),
+    ),
+    Pattern(
+        "password after -p",
+        r"mysql|mariadb|sshpass",
+        r"""(?:sshpass -p ?|(?:mysql|mariadb)[^\r\n"|;]{0,200}? -p)["']?(?P<value>(?![\d:]+\s|assword)[^\s"'`]{4,})""",
+        _value_if(_is_no_example),
     ),
     Pattern("cookie header", r"""[Cc]ookie[\\"']*:""", r"""[Cc]ookie["']?: ?["']?(?P<value>[^\r\n"']+)""", _cookies),
-    Pattern("assignment", _NAME_END + _OPERATOR_HINT, f"(?P<name>{_NAME_END}){_OPERATOR}{_VALUE}", _assigned),
-    Pattern(
-        "option or word after a name",
-        rf"""{_NAME_END} (?:[\\"']|[^\s\d"]{{0,19}}\d|[^\s"]{{20}})""",
-        f"(?P<name>{_NAME_END}) {_VALUE}",
-        _after_space,
-    ),
+    Pattern("assignment", ASSIGNMENT_HINT, ASSIGNMENT, assigned_secret),
+    Pattern("word after a name", AFTER_SPACE_HINT, AFTER_SPACE, secret_after_space),
 ]
 
 

@@ -14,7 +14,8 @@ _RANDOM_LENGTH = 12  # shorter values mix letters and digits by convention: utf8
 _DISTINCTIVE_LENGTH = 8
 _DISTINCTIVE_LETTERS = 16  # with no digit, anything shorter may be a word
 _RANDOM_SWITCHES = 5  # between a letter and a digit; a name with two numbers in it has four
-_WORD_SHARE = 0.6  # of a value's letters and digits; names have more in words, and nearly all keys less
+_WORD_SHARE = 0.6  # of a value's letters; names have more in words, and nearly all keys less
+_WORD_SHARE_AROUND_NUMBER = 0.8  # few names have a number in their middle
 
 
 class NameKind(IntEnum):
@@ -87,16 +88,22 @@ def looks_random(value: str) -> bool:
     size = len(_ALPHANUMERIC.findall(value))
     if size < _RANDOM_LENGTH:
         return False
-    if len(_SWITCH.findall(value)) >= _RANDOM_SWITCHES or _HEX.search(value):
+    switches = len(_SWITCH.findall(value))
+    if switches >= _RANDOM_SWITCHES or _HEX.search(value):
         return True
     letters = sum(map(str.isalpha, value))
     in_words = sum(len(word) for word in _WORD.findall(value) if not _UNPRONOUNCEABLE.search(word))
-    return letters > size / 3 and in_words < _WORD_SHARE * letters
+    return letters > size / 3 and in_words < letters * (_WORD_SHARE_AROUND_NUMBER if switches > 1 else _WORD_SHARE)
 
 
 def looks_like_key(value: str) -> bool:
     """Return whether the value is long and random. A UUID is left out, since most are ids."""
     return len(value) >= KEY_LENGTH and looks_random(value) and not _UUID.search(value)
+
+
+def looks_like_token(value: str) -> bool:
+    """Return whether the value is random or has a number in it, which is enough where a token is expected."""
+    return looks_random(value) or (is_distinctive(value) and any(map(str.isdigit, value)))
 
 
 def digest_mark(secret: str) -> str:

@@ -59,6 +59,7 @@ SAMPLES = {
     "Shopify, Square": alone("shpat_" + made(32, HEX), "sq0atp-" + made(22)),
     "Slack": alone(f"xoxb-{made(12, string.digits)}-{made(24)}"),
     "SendGrid": alone(f"SG.{made(22)}.{made(43)}"),
+    "New Relic": alone("NRAK-" + made(27, UPPER)),
     "Linear, Notion, Figma, Postman": alone("lin_api_" + made(40), "ntn_" + made(46), "figd_" + made(40)),
     "Grafana, Sentry": alone("glsa_" + made(41), "sntryu_" + made(64, HEX)),
     "Telegram": [(f"/bot{made(10, string.digits)}:%/getMe", "AA" + made(33))],
@@ -75,6 +76,7 @@ SAMPLES = {
     "bearer token": [("Send it with Bearer %.", made(32)), ("headers=[('a', 'bearer %')]", made(12, HEX))],
     "basic authentication": [("header('Basic %')", base64.b64encode(b"me:letmein").decode())],
     "curl's user and password": [("curl -u admin:% https://h", "Winter2026")],
+    "password after -p": [("mysql -u root -p% shop", "letmein"), ("sshpass -p '%' ssh h", "hunter2")],
     "cookie header": [("curl -H 'Cookie: theme=dark; sid=%'", made(26))],
     "assignment": [
         ("AWS_SECRET_ACCESS_KEY=%", f"/{made(20)}+{made(18)}"),
@@ -96,6 +98,12 @@ SAMPLES = {
         ("SECRET_KEY_BASE=%", made(64, HEX)),
         ('azure_key = "%"', made(32, HEX)),
         ("API_KEY=%", "open-the-pod-bay-doors"),
+        ("DB_PASSWORD=%", "pässwört"),
+        ("DB_PASSWORD=%", "ABC_2026"),
+        ('{"password": "%"}', "correct horse battery staple"),
+        ('{"password": "%"}', "swordfish"),
+        ("password: %。请保密", "hunter2"),
+        ("curl https://h/now?key=%&q=Oslo", made(31, HEX)),
         ("MAILGUN_KEY=%", made(32, HEX)),
         ("OPENAI_API_KEY_2=%", made(32, HEX)),
         ('os.environ["SERVICE_TOKEN"] = "%"', made(20)),
@@ -118,7 +126,7 @@ SAMPLES = {
         ("client-key-data: %", made(200)),
         ("\x1b[01;31mAPI_KEY\x1b[m\x1b[K=%\x1b[0m", made(32)),
     ],
-    "option or word after a name": [
+    "word after a name": [
         ("deploy --token % --force", made(24)),
         ("login --password % h", "hunter2"),
         ("ENV API_KEY %", made(32, HEX)),
@@ -135,6 +143,11 @@ password = request.form["password"]
 connect(password=password, token=self.token2, api_key=settings.S3_API_KEY)
     password=db_password
 password: string;
+    DB_PASSWORD: SecretStr
+    DB_PASSWORD: Optional[str]
+    PASSWORD: process.env.DB_PASSWORD
+DB_PASSWORD=os.getenv("DB_PASSWORD"); PASSWORD=input()
+    password=getpass(prompt)
 private_key: PKCS7PrivateKeyTypes = None
 private_key = Ed25519PrivateKey.from_private_bytes(d)
 password: Optional[str] = None
@@ -159,6 +172,8 @@ REQUIRED = ["DB_PASSWORD", "S3_BUCKET"]
 {"signature": "EqQBCkYIBxgCKkB9fceb02d0ae598e95dc970b7", "sort_key": "ORDER#2026-01-01"}
 The password is incorrect. The password is base64-encoded. The password is 8-20 characters.
 Password: required
+{"password": "must be at least 8 characters", "old_password": "too short", "new_password": "密码"}
+mysql -u root -p shop; docker run --name mysql -p 3306:3306 mysql; docker run --name mysql -p3306:3306 mysql
 The cursor is eyJvZmZzZXQiOjEwMCwiaWQiOjQyfQ
 {"s3_key": "uploads/9fceb02d0ae598e95dc970b7.png", "issue_key": "PAYMENTS-1234", "authorization": "pending-approval"}
 The secret is patience, and the key is C#m7.
