@@ -27,6 +27,7 @@ _FAILURES = frozenset(
     [Outcome.HTTP_ERROR, Outcome.API_ERROR, Outcome.NO_RESPONSE, Outcome.NO_ANSWER, Outcome.TRUNCATED, Outcome.STALLED]
 )
 _STALL_MS = 10_000  # a model that is writing does not pause this long
+_KEEP_ALIVES = ("keepalive", "ping")
 _IDENTIFIER = re.compile(r"[A-Za-z_][\w.\[\]-]{0,79}", re.ASCII)
 _NO_RESPONSE: dict[Ending, str] = {
     "no-connection": "no connection",
@@ -91,8 +92,9 @@ def describe(call: Call) -> str:
 
 
 def silence_ms(call: Call) -> float:
-    """Return the time from a stream's last event to the end of the call, or 0 if that is unknown."""
-    last_ms = call.stream.steps[-1].last_ms if call.stream and call.stream.steps else None
+    """Return the time from a stream's last event to the end of the call, or 0 if unknown. A keep-alive is no event."""
+    steps = reversed(call.stream.steps if call.stream else ())
+    last_ms = next((step.last_ms for step in steps if step.type not in _KEEP_ALIVES), None)
     return call.total_ms - last_ms if call.total_ms and last_ms is not None else 0
 
 

@@ -14,6 +14,8 @@ from tapdiff.tap.outcome import Outcome, outcome, silence_ms
 
 # An app that has read enough leaves right after an event. After a pause this long, it may have timed out.
 _LONG_PAUSE_MS = 2_000
+SHORTEST_TIMEOUT_MS = 5000  # hardly any app sets less, so an earlier hang-up is more likely a cancellation
+_SEVERAL_HANG_UPS = 3  # one or two are a user who cancelled, however short the run
 _UNREADABLE = "the entry could not be read"
 
 
@@ -31,8 +33,7 @@ class Evidenced:
     def judged(cls, side: Side, calls: Sequence[Call], least_share: float) -> "Evidenced":
         """Return the count of the calls whose outcome the capture shows."""
         unreadable = sum(notice.count for notice in side.capture.notices if notice.kind == "unreadable-entry")
-        unjudged = {call: reason for call in calls if (reason := why_unjudged(call, side.traffic))}
-        return cls(side, len(calls) + unreadable, unjudged, unreadable, least_share)
+        return cls(side, len(calls) + unreadable, unjudged(side, calls), unreadable, least_share)
 
     @classmethod
     def compared(
@@ -73,15 +74,32 @@ class Evidenced:
         yield Hit(message, tuple(map(at_url, calls[:1])), self.side.label, calls=calls)
 
 
-def why_unjudged(call: Call, traffic: Traffic) -> str | None:
-    """Return why the capture does not show whether a call went well, or None if it does."""
+def unjudged(side: Side, calls: Sequence[Call]) -> dict[Call, str]:
+    """Return the calls of which the capture does not show whether they went well, each with the reason."""
+    reasons = {call: reason for call in calls if (reason := _why_unfinished(call, side.traffic))}
+    # At a gateway, the other side shows who kept the client waiting.
+    left = [] if side.is_of_gateway else [call for call in calls if _may_have_stalled(call, side.traffic)]
+    if len(left) >= _SEVERAL_HANG_UPS:
+        reasons |= dict.fromkeys(left, "the client left while it was waiting, which may have been a stall")
+    return reasons
+
+
+def _why_unfinished(call: Call, traffic: Traffic) -> str | None:
     match outcome(call):
         case Outcome.UNRECORDED if call.ending == "interrupted":
             return "the recorder stopped before the response ended"
         case Outcome.UNRECORDED:
             return "the response was not recorded"
-        case Outcome.CLIENT_CLOSED if silence_ms(call) >= _LONG_PAUSE_MS:
-            return "the client left during a pause, which may have been a stall"
         case Outcome.PENDING if (turn := traffic.turn_of.get(call)) and turn.final is call:
             return "no call fetched the finished background response"
     return None
+
+
+def _may_have_stalled(call: Call, traffic: Traffic) -> bool:
+    """Return whether the client gave up on a call for good, and too soon for a rule to call that a timeout."""
+    if call.ending != "client-closed" or not (turn := traffic.turn_of.get(call)) or turn.final is not call:
+        return False
+    if not call.answered:
+        return outcome(call) is Outcome.STALLED and (call.total_ms or 0) < SHORTEST_TIMEOUT_MS
+    has_begun = call.stream is None or any(step.carries_tokens for step in call.stream.steps)
+    return outcome(call) is Outcome.CLIENT_CLOSED and (not has_begun or silence_ms(call) >= _LONG_PAUSE_MS)

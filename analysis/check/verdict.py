@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from itertools import filterfalse
 
-from tapdiff.analysis.check.coverage import Evidenced, why_unjudged
+from tapdiff.analysis.check.coverage import Evidenced, unjudged
 from tapdiff.analysis.check.evaluate import evaluate_traffic, is_api_call
 from tapdiff.analysis.check.rules.registry import EVIDENCE_RULES
 from tapdiff.analysis.conversation.traffic import Traffic
@@ -58,7 +58,14 @@ def api_calls(traffic: Traffic) -> list[Call]:
 
 def thin_evidence(side: Side, options: Options) -> Hits:
     """Return the hit for a side of which too few calls could be judged."""
-    return EVIDENCE_RULES.evaluate(Evidenced.judged(side, api_calls(side.traffic), options.thresholds.min_judged))
+    calls = [call for call in api_calls(side.traffic) if not _is_incidental(call, side.traffic)]
+    return EVIDENCE_RULES.evaluate(Evidenced.judged(side, calls, options.thresholds.min_judged))
+
+
+def _is_incidental(call: Call, traffic: Traffic) -> bool:
+    """Polls and token counts can outnumber the answers many times, and would hide their loss."""
+    turn = traffic.turn_of.get(call)
+    return call.operation == "count" or (turn is not None and not call.generates and call is not turn.final)
 
 
 def not_checked(side: Side, others: Sequence[Call] | None = None) -> Iterator[str]:
@@ -67,7 +74,7 @@ def not_checked(side: Side, others: Sequence[Call] | None = None) -> Iterator[st
     `others` are the requests that the command left out: by default, all that are no call to a model API.
     """
     traffic, where, calls = side.traffic, side.where, api_calls(side.traffic)
-    for reason, count in Counter(filter(None, (why_unjudged(call, traffic) for call in calls))).items():
+    for reason, count in Counter(unjudged(side, calls).values()).items():
         yield f"The answers of {counted(count, 'call')}{where}: {reason}."
     if count := sum("request-body" in call.gaps for call in calls):
         yield f"The requests of {counted(count, 'call')}{where}: their request bodies were not recorded."

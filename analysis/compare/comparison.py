@@ -93,8 +93,14 @@ class Comparison:
         return [turn for turn in side.turns if turn not in self.pair_of and turn not in copies]
 
     def is_extra_round(self, turn: Turn) -> bool:
-        """Return whether an unpaired turn only returns tool results that the other run's model did not ask for."""
-        pair = self.branch_points.get(turn)
+        """Return whether an unpaired turn only serves tool calls that the other run's model did not make.
+
+        It returns their results, or belongs to a conversation that such a tool began, as an agent used as a tool does.
+        """
+        first = self.pairing.first_turn(turn)
+        caller = None if first in self.pair_of else self.texts.caller(first)
+        pair = self.pair_of.get(caller) if caller else None
+        pair = pair or self.branch_points.get(caller or turn)
         return pair is not None and pair.both_answered and (pair.drifted_this_round or self._calls_differ(pair))
 
     def tool_loop_stopped(self, pair: TurnPair) -> bool:

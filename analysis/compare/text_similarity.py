@@ -45,9 +45,21 @@ class TextMatcher:
                 text = text.replace(quote, MARK)
         return self.mask(text)
 
+    def caller(self, turn: Turn) -> Turn | None:
+        """Return the recent turn whose tool call this one quotes, as when a tool asks a model in its turn."""
+        text = "".join(item.text for item in turn.new_items)
+        for earlier in self._recent_turns(turn):
+            quotes = self._quotable(earlier) if earlier.response.finish == "tool_calls" else ()
+            if any(len(quote) >= MIN_QUOTE_LENGTH and quote in text for quote in quotes):
+                return earlier
+        return None
+
     def _recent_answers(self, turn: Turn) -> Iterator[str]:
+        return chain.from_iterable(map(self._quotable, self._recent_turns(turn)))
+
+    def _recent_turns(self, turn: Turn) -> Iterator[Turn]:
         turns, index = self._positions[turn]
-        return chain.from_iterable(map(self._quotable, reversed(turns[max(index - _RECENT_ANSWERS, 0) : index])))
+        return reversed(turns[max(index - _RECENT_ANSWERS, 0) : index])
 
 
 def _quotable(turn: Turn) -> list[str]:

@@ -25,9 +25,13 @@ class Side:
     traffic: Traffic
 
     @property
+    def is_of_gateway(self) -> bool:
+        return self.label in ("client", "upstream")
+
+    @property
     def where(self) -> str:
         """Words that follow a noun, such as " after" or " on the client side"."""
-        return f" on the {self.label} side" if self.label in ("client", "upstream") else f" {self.label}".rstrip()
+        return f" on the {self.label} side" if self.is_of_gateway else f" {self.label}".rstrip()
 
 
 @dataclass(frozen=True, slots=True)

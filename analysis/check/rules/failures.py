@@ -15,6 +15,7 @@ from tapdiff.analysis.check.api_errors import (
     error_text,
     has_error,
 )
+from tapdiff.analysis.check.coverage import SHORTEST_TIMEOUT_MS
 from tapdiff.analysis.check.error_signatures import ErrorKind
 from tapdiff.analysis.check.rules.registry import FAILURE_RULES, OPENAI_PROTOCOLS
 from tapdiff.analysis.check.subject import Subject
@@ -37,7 +38,6 @@ from tapdiff.tap.retries import RETRY_HEADERS, TIMEOUT_STATUSES
 # A rule that only reports the status gives way to any rule that has found the reason for it.
 _ANY_REFUSAL = (Stage.TRANSPORT, Stage.ROUTE, Stage.REQUEST)
 _OVERLOADED = 529  # Anthropic's
-_SHORTEST_TIMEOUT_MS = 5000  # hardly any app sets less, so an earlier hang-up is more likely a cancellation
 _TIMEOUT_SHARE = 0.9  # the app's clock starts before the recorder's, so its timeout looks a little shorter
 _FAILURE_EVENTS = ("error", "response.error", "response.failed")
 _PYDANTIC_LOCATION = re.compile(r"""["']loc["']: ?[\[(]((?:"[^"]*"|'[^']*'|[\d, ])+)""")
@@ -214,8 +214,8 @@ def _least_timeout_ms(call: Call) -> float:
     """Return how long the app must have waited for a hang-up to be its timeout. The SDKs send theirs in a header."""
     seconds = header(call.request_headers, "x-stainless-read-timeout") or ""
     if not seconds.replace(".", "", 1).isdecimal():
-        return _SHORTEST_TIMEOUT_MS
-    return min(float(seconds) * 1000 * _TIMEOUT_SHARE, _SHORTEST_TIMEOUT_MS)
+        return SHORTEST_TIMEOUT_MS
+    return min(float(seconds) * 1000 * _TIMEOUT_SHARE, SHORTEST_TIMEOUT_MS)
 
 
 @FAILURE_RULES.rule(

@@ -71,7 +71,7 @@ def too_few_judged(evidenced: Evidenced) -> Iterator[Hit]:
     """Over a twentieth of a capture's calls could not be judged, so the run is inconclusive.
 
     Those are calls whose response was not recorded, had not ended or was never fetched from the background, entries
-    that could not be read, and streams that the client left during a pause of two seconds or more.
-    `thresholds.min-judged` sets the share.
+    that could not be read, and three or more calls that the client left before the first token or during a pause of
+    two seconds. `thresholds.min-judged` sets the share.
     """
     return evidenced.shortfall("judged")

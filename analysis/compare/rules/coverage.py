@@ -12,7 +12,6 @@ from tapdiff.analysis.conversation.turn import Turn
 from tapdiff.analysis.findings.evidence import in_request
 from tapdiff.analysis.findings.finding import Evidence, Hit
 from tapdiff.analysis.findings.formatting import counted
-from tapdiff.tap.model import Call
 from tapdiff.tap.outcome import Outcome, failed, outcome
 
 _MOST_FAILED_SHARE = 0.75  # more than a suite that tests its error handling has
@@ -31,11 +30,13 @@ def _unpaired(side: Traffic, comparison: Comparison) -> Iterator[Turn]:
             yield turn
 
 
-def _was_left_early(call: Call, partner: Call) -> bool:
-    """Return whether the client left before the text was done, where it read the partner's answer to the end."""
-    if outcome(call) is not Outcome.CLIENT_CLOSED or outcome(partner) is not Outcome.COMPLETE or not call.stream:
+def _was_left_early(turn: Turn, partner: Turn) -> bool:
+    """Return whether an answer was cancelled, or left before its text was done, where the partner's came whole."""
+    ended, steps = outcome(turn.final), turn.final.stream.steps if turn.final.stream else ()
+    if ended not in (Outcome.CLIENT_CLOSED, Outcome.CANCELLED) or outcome(partner.final) is not Outcome.COMPLETE:
         return False
-    return not any(step.carries_tokens for step in call.stream.steps) or call.stream.steps[-1].carries_tokens
+    has_all_text = any(step.carries_tokens for step in steps) and not steps[-1].carries_tokens
+    return ended is Outcome.CANCELLED or not has_all_text
 
 
 @RUN_RULES.rule(
@@ -48,16 +49,18 @@ def _was_left_early(call: Call, partner: Call) -> bool:
 def too_few_pairs(comparison: Comparison) -> Iterator[Hit]:
     """Over a twentieth of a side's calls could not be compared, so the run is inconclusive.
 
-    Those are calls with no partner, calls whose request was not recorded, and answers that the app left early on one
+    Those are calls with no partner, calls whose request was not recorded, and answers that were abandoned on one
     side alone. `thresholds.min-paired` sets the share. Tool rounds that only one side's model asked for do not count.
     """
-    for side, order in zip(comparison.sides, (1, -1), strict=True):
+    forward = {pair.before: pair.after for pair in comparison.pairs}
+    backward = {pair.after: pair.before for pair in comparison.pairs}
+    for side, partners in zip(comparison.sides, (forward, backward), strict=True):
         unpaired = [turn for turn in _unpaired(side.traffic, comparison) if not comparison.is_extra_round(turn)]
-        paired = {own.call: other.call for own, other in (pair.turns[::order] for pair in comparison.pairs)}
+        paired = {own.call: other.call for own, other in partners.items()}
         least_share = comparison.options.thresholds.min_paired
         evidenced = Evidenced.compared(side, paired, [turn.call for turn in unpaired], least_share)
-        left = [call for call, partner in paired.items() if _was_left_early(call, partner)]
-        lacking = dict.fromkeys(left, "the client left in mid-answer on this side alone") | evidenced.lacking
+        left = [own.call for own, other in partners.items() if _was_left_early(own, other)]
+        lacking = dict.fromkeys(left, "the answer was abandoned on this side alone") | evidenced.lacking
         for hit in replace(evidenced, lacking=lacking).shortfall("compared"):
             yield replace(hit, evidence=tuple(map(_last_message, unpaired[:1])) or hit.evidence, cause="")
     if not any(pair.requests for pair in comparison.pairs):  # whatever the threshold
@@ -94,7 +97,7 @@ def calls_unpaired(comparison: Comparison) -> Iterator[Hit]:
         for turn in turns:
             evidence = (_last_message(turn),)
             if comparison.is_extra_round(turn):
-                message = f"This call returns the results of tool calls that the model did not make in {other}."
+                message = f"This call follows from tool calls that the model did not make in {other}."
                 yield Hit(message, evidence, f"tool round {label}", "note", "model", "Nothing, if both ways are right.")
             elif turn.call.request and (original := paired.get((turn.call.request, turn.parent))):
                 message = f"This call repeats the request of #{original.call.number}, which {other} does not repeat."

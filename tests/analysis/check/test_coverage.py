@@ -19,7 +19,6 @@ OPEN_STREAM = t.response_events(t.response("Some words of an answer."))[:6]
 UNJUDGED = {
     "lost body": (b"", {"gaps": ["response-body"]}),
     "recorder stopped": (OPEN_STREAM, {"ending": "interrupted"}),
-    "left in a pause": (OPEN_STREAM, {"ending": "client-closed", "total_ms": 5_000.0}),
 }
 
 
@@ -49,6 +48,32 @@ def test_calls_that_cannot_be_judged(command, kind):
     assert any("2 calls" in sentence for sentence in run(2).not_checked)
     assert "too-few-judged" in inconclusive(run(3))
     assert "too-few-judged" not in inconclusive(run(3, min_judged=0.9))
+
+
+@pytest.mark.parametrize(
+    ("reply", "wire"),
+    [(OPEN_STREAM, {"total_ms": 5_000.0}), (OPEN_STREAM[:2], {}), (b"", {"status": None, "total_ms": 1_500.0})],
+    ids=["in a pause", "before the first token", "before the headers"],
+)
+def test_an_app_with_a_short_timeout_that_keeps_giving_up_is_no_pass(reply, wire):
+    def run(count):
+        return check(t.capture_of(*calls(1), *calls(count, 1, reply, wire | {"ending": "client-closed"})), Options())
+
+    assert run(1).passed
+    assert inconclusive(run(9)) == ["too-few-judged"]
+
+
+def test_keep_alives_do_not_hide_a_stall():
+    events = t.numbered([*OPEN_STREAM, *[{"type": "keepalive"}] * 2])
+    times = [*range(len(OPEN_STREAM)), 15_000_000, 30_000_000]
+    wire = {"ending": "client-closed", "total_ms": 30_500.0, "piece_times_us": times}
+    result = check(t.capture_of(*calls(1, 0, events, wire)), Options())
+    assert [(found.rule, found.severity) for found in result.findings] == [("stream-abandoned", "error")]
+
+
+def test_answers_that_now_come_back_cancelled_are_no_pass():
+    cancelled = t.capture_of(*calls(5, 0, t.response(status="cancelled")))
+    assert inconclusive(compare(t.capture_of(*calls(5)), cancelled, Options())) == ["too-few-pairs"]
 
 
 def test_entries_that_could_not_be_read_count():
@@ -107,6 +132,31 @@ def test_tool_rounds_that_only_one_model_asked_for_do_not_count():
     result = compare(t.capture_of(direct), t.capture_of(*rounds), Options())
     assert result.passed
     assert next(m.values for m in result.measures if m.key == "input_tokens") == (20, 40)
+
+
+def test_nor_does_an_agent_that_such_a_tool_runs():
+    def run(*nested):
+        call, offered = t.function_call("ask", '{"id":"What is the capital of Peru?"}'), {"tools": [t.tool("ask")]}
+        return t.capture_of(
+            t.on_responses([t.user("Hi")], t.response(call), **offered),
+            *(t.on_responses(question, t.response("Lima.")) for question in nested),
+            t.on_responses([t.user("Hi"), call, t.function_output(call)], t.response("Hello."), **offered),
+        )
+
+    direct = t.capture_of(t.on_responses([t.user("Hi")], t.response("Hello."), tools=[t.tool("ask")]))
+    nested = run("Answer briefly: What is the capital of Peru?")
+    assert compare(direct, nested, Options()).passed
+    assert inconclusive(compare(direct, run("Something else entirely"), Options())) == ["too-few-pairs"]
+    assert inconclusive(compare(nested, run(), Options())) == ["too-few-pairs"]  # both models asked for it
+
+
+def test_many_polls_do_not_hide_lost_answers():
+    queued = t.response(status="queued", usage=None)
+    polls = [t.exchange(f"/responses/{queued['id']}", None, queued, method="GET") for _ in range(60)]
+    done = t.exchange(f"/responses/{queued['id']}", None, t.response("Hello.", id=queued["id"]), method="GET")
+    background = [t.on_responses("Hi", queued, background=True), *polls, done]
+    assert check(t.capture_of(*background), Options()).passed
+    assert not check(t.capture_of(*background, *calls(2, 0, *UNJUDGED["lost body"])), Options()).passed
 
 
 def test_runs_in_which_nearly_every_call_failed_show_nothing():
