@@ -161,6 +161,11 @@ class Item(Value, frozen=True, cache_hash=True):
         return self.kind in ("message", "tool_call", "tool_result", "reasoning") and not self.native
 
     @property
+    def call_key(self) -> str | None:
+        """What a tool call and its result have in common: the id or, where there is none, the tool's name."""
+        return self.call_id or self.name
+
+    @property
     def is_function_call(self) -> bool:
         """Whether it calls one of the app's own tools with JSON arguments."""
         return self.kind == "tool_call" and not self.native and not (self.wire_type or "custom").startswith("custom")

@@ -114,7 +114,7 @@ class Comparison:
             and _called_tools(after) <= _called_tools(before)
             and not any(turn in self.pair_of for turn in rounds_before)
             and all(map(is_user_turn, after.children))
-            and self._call_ids_returned_after.isdisjoint(item.call_id for item in calls)
+            and self._call_ids_returned_after.isdisjoint(item.call_key for item in calls)
         )
 
     def same_agent(self, pair: TurnPair) -> bool:
@@ -150,7 +150,7 @@ class Comparison:
 
     @cached_property
     def _call_ids_returned_after(self) -> set[str | None]:
-        return {item.call_id for turn in self.after.turns for item in turn.new_items if item.kind == "tool_result"}
+        return {item.call_key for turn in self.after.turns for item in turn.new_items if item.kind == "tool_result"}
 
     @cached_property
     def _agents_before(self) -> set[_Agent]:

@@ -158,8 +158,8 @@ def rewritten_tool_rounds(pair: TurnPair, comparison: Comparison) -> Rewrite | N
         [item for item in items if item.kind in ("tool_call", "tool_result")]
         for items in ((*earlier.context(), *earlier.output), after.context())
     )
-    contents, by_id = set(map(canonical, new)), {(item.kind, item.call_id): item for item in new}
-    missing = [(item, by_id.get((item.kind, item.call_id))) for item in old if canonical(item) not in contents]
+    contents, by_id = set(map(canonical, new)), {(item.kind, item.call_key): item for item in new}
+    missing = [(item, by_id.get((item.kind, item.call_key))) for item in old if canonical(item) not in contents]
     lost = [item for item, now in missing if now is None]
     return Rewrite(earlier, lost, [(item, now) for item, now in missing if now and now.kind == "tool_result"])
 

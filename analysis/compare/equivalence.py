@@ -24,11 +24,11 @@ class ModelOutput:
         self._came_with_calls = {canonical(item): turn.response.finish == "tool_calls" for item, turn in output}
         self._unknown_types = {item.wire_type for item, _ in output if item.kind == "other"}
         sent_calls = [item for turn in turns for item in turn.new_items if item.kind == "tool_call"]
-        self._scripted_call_ids = {item.call_id for item in sent_calls if not self.wrote(item)}
+        self._scripted_call_ids = {item.call_key for item in sent_calls if not self.wrote(item)}
         # A result whose call is outside the capture cannot be compared with that call, so it is compared as history.
-        known_ids = {item.call_id for item in (*sent_calls, *(item for item, _ in output)) if item.kind == "tool_call"}
+        known_ids = {item.call_key for item in (*sent_calls, *(item for item, _ in output)) if item.kind == "tool_call"}
         first_items = (item for turn in turns if turn.parent is None for item in turn.new_items)
-        self._scripted_call_ids |= {item.call_id for item in first_items if item.kind == "tool_result"} - known_ids
+        self._scripted_call_ids |= {item.call_key for item in first_items if item.kind == "tool_result"} - known_ids
 
     def wrote(self, item: Item) -> bool:
         if item.kind == "other":
@@ -43,7 +43,7 @@ class ModelOutput:
     def is_tool_round(self, item: Item) -> bool:
         """Return whether an item is a tool call that the model made, or the result of one."""
         if item.kind == "tool_result":
-            return item.call_id not in self._scripted_call_ids
+            return item.call_key not in self._scripted_call_ids
         return item.kind == "tool_call" and self.wrote(item)
 
 

@@ -1,5 +1,6 @@
 """The content of an item, apart from how a protocol writes it."""
 
+from collections import defaultdict, deque
 from collections.abc import Iterable
 from functools import lru_cache
 from typing import NamedTuple
@@ -52,3 +53,23 @@ def in_dialogue(item: Item) -> bool:
 
 def dialogue(items: Iterable[Item]) -> list[Item]:
     return list(filter(in_dialogue, items))
+
+
+def calls_answered(items: Iterable[Item], *, by_name: bool = False) -> dict[Item, Item | None]:
+    """Return each tool result with the earlier call that it answers, if any.
+
+    A result names its call by id. Where the call has none, as on Gemini, it is the earliest unanswered one with the
+    result's name. `by_name` takes all calls that way.
+    """
+    by_id: dict[str, Item] = {}
+    waiting: dict[str | None, deque[Item]] = defaultdict(deque)
+    answered: dict[Item, Item | None] = {}
+    for item in items:
+        if item.kind == "tool_call" and item.call_id and not by_name:
+            by_id[item.call_id] = item
+        elif item.kind == "tool_call":
+            waiting[item.name].append(item)
+        elif item.kind == "tool_result":
+            named = waiting[item.name]
+            answered[item] = by_id.get(item.call_id or "") or (named.popleft() if named else None)
+    return answered

@@ -1,7 +1,7 @@
 """A response body, read as whatever it turns out to be."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from operator import sub
 from typing import Any, NamedTuple
 
@@ -37,13 +37,13 @@ def read_response(exchange: Exchange, expected: Protocol | None) -> ResponseBody
 
 def _read_body(exchange: Exchange, expected: Adapter | None) -> ResponseBody:
     body = exchange.response_body
-    content_type = (header(exchange.response_headers, "content-type") or "").lower()
     if not body or body.isspace():
         return ResponseBody(Response("empty"))
     if framed := _frame(exchange, expected):
         return _read_stream(exchange, framed, expected)
     parsed = wire.parse(body)
     if parsed is wire.NOT_JSON:
+        content_type = (header(exchange.response_headers, "content-type") or "").lower()
         is_html = _HTML.match(body) or ("html" in content_type and b"<" in body)
         return ResponseBody(Response("html" if is_html else "text", excerpt=wire.excerpt(body)))
     return ResponseBody(_read_json(parsed, body, expected, failed=(exchange.status or 0) >= 400))
@@ -68,8 +68,10 @@ def _frame(exchange: Exchange, expected: Adapter | None) -> Framed | None:
     return None
 
 
-def _candidates(expected: Adapter | None) -> list[Adapter]:
-    return sorted(adapters(), key=lambda candidate: candidate is not expected)
+def _candidates(expected: Adapter | None) -> Iterator[Adapter]:
+    if expected:
+        yield expected
+    yield from (other for other in adapters() if other is not expected)
 
 
 def _read_json(parsed: Any, body: bytes, expected: Adapter | None, *, failed: bool) -> Response:
@@ -94,8 +96,7 @@ def _read_json(parsed: Any, body: bytes, expected: Adapter | None, *, failed: bo
 
 def _read_stream(exchange: Exchange, framed: Framed, expected: Adapter | None) -> ResponseBody:
     events = framed.events
-    candidates = _candidates(expected)
-    recognised = next((one for event in events for one in candidates if one.recognises_event(event)), None)
+    recognised = next((one for event in events for one in _candidates(expected) if one.recognises_event(event)), None)
     reader = recognised or expected
     response, steps, texts = reader.read_stream(events) if reader else _read_unknown_stream(events)
     if recognised is None:

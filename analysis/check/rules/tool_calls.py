@@ -322,7 +322,9 @@ def _unmet_choice(choice: object, calls: list[Item], items: tuple[Item, ...]) ->
         case "none" if calls:
             return "is none"
         case "required" | {"type": "allowed_tools", "mode": "required"} if not calls:
-            return None if any(item.kind in ("hosted", "tool_call") for item in items) else "makes a call required"
+            return (
+                None if any(item.kind in ("hosted", "tool_call") for item in items) else "says that a call is required"
+            )
         case {"type": "function" | "custom", "name": str(name)} if {item.name for item in calls} != {name}:
             return f"names {name}"
         case {"type": str(kind)} if kind.startswith(_HOSTED) and all(item.kind != "hosted" for item in items):

@@ -1,13 +1,12 @@
 """Whether every tool call in a request's history has its one result, in the right place."""
 
-from collections import defaultdict, deque
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple
 
 from tapdiff.analysis.check.api_errors import error_is, error_names, has_error, refused_over, with_refusal
 from tapdiff.analysis.check.error_signatures import ErrorKind
 from tapdiff.analysis.check.rules.registry import OPENAI_PROTOCOLS, REQUEST_RULES
 from tapdiff.analysis.check.subject import Subject
+from tapdiff.analysis.conversation.canonical import calls_answered
 from tapdiff.analysis.findings.evidence import (
     in_answer,
     in_request,
@@ -107,29 +106,10 @@ def tool_result_without_call(subject: Subject, request: Request) -> Iterator[Hit
         return
 
 
-class _Unpaired(NamedTuple):
-    calls: list[Item]
-    results: list[Item]
-
-
-def _pair_by_name(items: Sequence[Item]) -> _Unpaired:
-    """Return what is left when each result answers the earliest waiting call of the same name."""
-    waiting: dict[str | None, deque[Item]] = defaultdict(deque)
-    results = []
-    for item in items:
-        if item.kind == "tool_call":
-            waiting[item.name].append(item)
-        elif item.kind == "tool_result" and waiting[item.name]:
-            waiting[item.name].popleft()
-        elif item.kind == "tool_result":
-            results.append(item)
-    return _Unpaired([call for calls in waiting.values() for call in calls], results)
-
-
 def _result_of_no_name(subject: Subject) -> Iterator[Hit]:
     call, terms = subject.call, request_adapter(subject.call).terms
-    if _saw_every_call(subject) and (results := _pair_by_name(subject.first_sent).results):
-        result = results[0]
+    answered = calls_answered(subject.first_sent, by_name=True)
+    if _saw_every_call(subject) and (result := next((one for one in answered if answered[one] is None), None)):
         message = (
             f"{result.path} is a {terms.tool_result} whose name matches no unanswered {terms.tool_call} before it."
         )
@@ -177,7 +157,7 @@ def tool_call_unanswered(subject: Subject, request: Request) -> Iterator[Hit]:
     call, recent = subject.call, _recent(subject)
     api = request_adapter(call)
     by_name = api.has(Feature.OPTIONAL_CALL_IDS)
-    waiting = _pair_by_name(recent).calls if by_name else _unanswered_by_id(subject, recent)
+    waiting = _unanswered_by_name(recent) if by_name else _unanswered_by_id(subject, recent)
     if waiting and not any(item.kind == "reference" for item in recent):
         first, parent = waiting[0], subject.parent
         if parent and _is_stored_output(subject, first):
@@ -192,6 +172,11 @@ def tool_call_unanswered(subject: Subject, request: Request) -> Iterator[Hit]:
     elif error_is(call, ErrorKind.TOOL_RESULT_MISSING):
         message = f"The stored history has a {api.terms.tool_call} that no {api.terms.tool_result} answers."
         yield with_refusal(Hit(message, ()), call, refused=True)
+
+
+def _unanswered_by_name(recent: Sequence[Item]) -> list[Item]:
+    answered = set(calls_answered(recent, by_name=True).values())
+    return [item for item in recent if item.kind == "tool_call" and item not in answered]
 
 
 def _unanswered_by_id(subject: Subject, recent: Sequence[Item]) -> list[Item]:

@@ -11,6 +11,7 @@ from tapdiff.analysis.compare.context import attachments, moves_result_files, re
 from tapdiff.analysis.compare.rules.history import field_changed, item_noun
 from tapdiff.analysis.compare.rules.registry import PAIR_RULES, history_path, of_answer, of_item
 from tapdiff.analysis.compare.turns import is_user_turn, text_of, tool_calls, tool_name
+from tapdiff.analysis.conversation.canonical import calls_answered
 from tapdiff.analysis.conversation.turn import Turn
 from tapdiff.analysis.findings.evidence import in_request
 from tapdiff.analysis.findings.finding import Evidence, Hit, Severity, Stage
@@ -50,11 +51,12 @@ class _ToolResult(NamedTuple):
 
 
 def _results(turn: Turn, comparison: Comparison) -> list[_ToolResult]:
-    calls = {item.call_id: item for item in tool_calls(turn.parent)} if turn.parent else {}
+    results = [item for item in turn.new_items if item.kind == "tool_result"]
+    answered = calls_answered([*tool_calls(turn.parent), *results]) if turn.parent else {}
     return [
         _ToolResult(tool_name(call), comparison.texts.mask(text_of([call])), item, text_of([item]))
-        for item in turn.new_items
-        if item.kind == "tool_result" and (call := calls.get(item.call_id))
+        for item, call in answered.items()
+        if call
     ]
 
 

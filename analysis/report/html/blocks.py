@@ -24,7 +24,6 @@ _KINDS: dict[str, BlockKind] = {
     "hosted": "hosted",
 }
 _LABELS = {"call": "Tool call", "result": "Tool result", "reasoning": "Reasoning", "hosted": "Hosted tool"}
-_PLAIN_TOOL_TYPES = (None, "function", "function_call", "function_call_output")
 
 
 def items_text(items: Sequence[Item]) -> str:
@@ -47,7 +46,7 @@ def item_block(items: Sequence[Item], tool_call: Item | None, rebuilt: bool, tex
     parts = [part for one in items for part in one.parts]
     attachments = [_attachment(part, texts) for part in parts if part.kind in ATTACHMENTS]
     attachments += [_generated_image(one, image, texts) for one in items for image in one.images]
-    own_type = "" if item.wire_type in _PLAIN_TOOL_TYPES else item.wire_type
+    own_type = item.wire_type if item.native or "custom" in (item.wire_type or "") else ""
     tags = {
         "rebuilt": rebuilt,
         f"{len(items)} items": len(items) > 1,

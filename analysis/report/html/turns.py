@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from itertools import count
 from typing import NamedTuple
 
+from tapdiff.analysis.conversation.canonical import calls_answered
 from tapdiff.analysis.diff import DEFAULT, Equivalence
 from tapdiff.analysis.findings.finding import SEVERITIES, Finding, Hit
 from tapdiff.analysis.findings.result import Result
@@ -172,9 +173,8 @@ def _title(page_turn: PageTurn, content: bool) -> str:
     if last is None:
         return "Continued" if turn.parent else ""
     if last.kind == "tool_result":
-        answered = {item.call_id for item in turn.new_items if item.kind == "tool_result"}
         earlier = (*(turn.parent.output if turn.parent else ()), *turn.new_items)
-        names = [item.name for item in earlier if item.kind == "tool_call" and item.call_id in answered and item.name]
+        names = [call.name for call in calls_answered(earlier).values() if call and call.name]
         return f"Result of {', '.join(dict.fromkeys(names)) or 'a tool'}"
     words = " ".join(last.text[: _TITLE_LENGTH * 3].split()) if content else ""
     return words or "User message"

@@ -71,3 +71,27 @@ def test_a_change_is_shown_at_each_sides_own_path():
     [finding] = serious(on_gemini(), on_messages(tools=loose))
     paths = ["tools[0].functionDeclarations[0].parameters.required", "tools[0].input_schema.required"]
     assert [evidence.path for evidence in finding.evidence] == paths
+
+
+@pytest.mark.parametrize("ids", [False, True], ids=["no ids", "ids that the app made up"])
+def test_results_of_calls_without_ids_are_matched_by_name_and_order(ids):
+    def run(*texts):
+        calls = [n.function_call(id="1"), n.function_call(id="2")]
+        replayed = [
+            {key: fields | {"id": f"c{k}"} if ids else fields}
+            for k, call in enumerate(calls)
+            for key, fields in call.items()
+        ]
+        results = [n.function_response(text=text) for text in texts]
+        for k, result in enumerate(results if ids else ()):
+            result["functionResponse"]["id"] = f"c{k}"
+        history = [n.content("user", QUESTION), n.content("model", *replayed), n.content("user", *results)]
+        tools = n.gemini_tools("find")
+        return [
+            n.on_gemini(QUESTION, n.generated(*calls), tools=tools),
+            n.on_gemini(history, n.generated(ANSWER), tools=tools),
+        ]
+
+    assert serious(run("Leeds", "York"), run("Leeds", "York")) == []
+    [finding] = serious(run("Leeds", "York"), run("York", "Leeds"))
+    assert (finding.rule, finding.severity, finding.cause) == ("tool-result-changed", "error", "swapped")
