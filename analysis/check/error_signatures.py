@@ -37,6 +37,7 @@ class ErrorKind(Enum):
 
     BAD_REQUEST = auto()
     UNKNOWN_PARAMETER = auto()
+    FIELD_NOT_TAKEN = auto()  # with any value
     UNSUPPORTED_SETTING = auto()
     ABOUT_A_PARAMETER = auto()
     ABOUT_REASONING_EFFORT = auto()
@@ -157,6 +158,13 @@ SIGNATURES: dict[ErrorKind, list[Signature]] = {
         Signature("vLLM", "1 validation error for ResponsesRequest", r"validation error"),
     ],
     ErrorKind.UNKNOWN_PARAMETER: [Signature("OpenAI", "Unknown parameter: 'n'", r"(unknown|unsupported).parameter")],
+    ErrorKind.FIELD_NOT_TAKEN: [
+        Signature("Anthropic", "store: Extra inputs are not permitted", r"extra.(inputs|fields|forbidden)"),
+        Signature(
+            "Gemini", 'Unknown name "store"', r"(unknown|unrecogni[sz]ed|unexpected).(name|field|key|param|request)"
+        ),
+        Signature("Groq", "property 'store' is unsupported", r"unsupported|not.support|not (allowed|permitted)"),
+    ],
     ErrorKind.UNSUPPORTED_SETTING: [
         Signature("OpenAI", code="unsupported_value"),
         Signature("OpenAI", code="unsupported_parameter"),

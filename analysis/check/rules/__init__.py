@@ -1,6 +1,7 @@
 """The rules of `check`, a family to a module. Importing a module adds its rules to the sets in `registry`."""
 
 from tapdiff.analysis.check.rules import (  # noqa: F401
+    across_calls,
     answers,
     chat_streams,
     failures,

@@ -1,9 +1,7 @@
 """Calls that reached the API and failed."""
 
-import re
 from collections.abc import Iterator
 from dataclasses import replace
-from typing import NamedTuple
 
 from tapdiff.analysis.check.api_errors import (
     describe_error,
@@ -12,11 +10,11 @@ from tapdiff.analysis.check.api_errors import (
     error_is,
     error_names,
     error_of,
-    error_text,
     has_error,
 )
 from tapdiff.analysis.check.coverage import SHORTEST_TIMEOUT_MS
 from tapdiff.analysis.check.error_signatures import ErrorKind
+from tapdiff.analysis.check.named_values import named_value, path_in_error
 from tapdiff.analysis.check.rules.registry import FAILURE_RULES, OPENAI_PROTOCOLS
 from tapdiff.analysis.check.subject import Subject
 from tapdiff.analysis.findings.evidence import (
@@ -29,8 +27,8 @@ from tapdiff.analysis.findings.evidence import (
 )
 from tapdiff.analysis.findings.finding import Evidence, Hit, Stage
 from tapdiff.tap.exchange import header
-from tapdiff.tap.model import Call, Setting
-from tapdiff.tap.outcome import Outcome, identifier, outcome
+from tapdiff.tap.model import Call
+from tapdiff.tap.outcome import Outcome, outcome
 from tapdiff.tap.protocols import wire
 from tapdiff.tap.protocols.registry import adapters, request_adapter
 from tapdiff.tap.retries import RETRY_HEADERS, TIMEOUT_STATUSES
@@ -40,10 +38,6 @@ _ANY_REFUSAL = (Stage.TRANSPORT, Stage.ROUTE, Stage.REQUEST)
 _OVERLOADED = 529  # Anthropic's
 _TIMEOUT_SHARE = 0.9  # the app's clock starts before the recorder's, so its timeout looks a little shorter
 _FAILURE_EVENTS = ("error", "response.error", "response.failed")
-_PYDANTIC_LOCATION = re.compile(r"""["']loc["']: ?[\[(]((?:"[^"]*"|'[^']*'|[\d, ])+)""")
-# Names that an error's sentence may use as ordinary words.
-_EVERYDAY_TYPES = ("message", "function", "user", "assistant", "system", "tool")
-_EVERYDAY_FIELDS = ("n", "user", "stop", "store", "prompt", "image", "audio", "conversation")
 
 
 def _reported(call: Call, problem: str) -> Hit:
@@ -167,7 +161,8 @@ def server_error(subject: Subject) -> Iterator[Hit]:
         return
     message, evidence = f"The server failed with {describe_error(call)}.", error_evidence(call)
     if error_is(call, ErrorKind.BAD_REQUEST):
-        setting = _named_setting(subject, None)
+        named = named_value(call)
+        setting = named.location.setting if named else None
         message += (
             f" Its error is a refusal of {setting.path if setting else 'the request'}, for which 400 is the status."
         )
@@ -322,7 +317,12 @@ def tools_with_reasoning_refused(subject: Subject) -> Iterator[Hit]:
         )
 
 
-@FAILURE_RULES.rule("error", "app", fix="Change or remove what the server's error names.", symptom_of=_ANY_REFUSAL)
+@FAILURE_RULES.rule(
+    "error",
+    "app",
+    fix="Change or remove what the server refuses. If the request is sound, look at what a gateway made of it.",
+    symptom_of=_ANY_REFUSAL,
+)
 def request_rejected(subject: Subject) -> Iterator[Hit]:
     """The server refused the request with a 4xx, for a reason that no other rule explains.
 
@@ -331,93 +331,23 @@ def request_rejected(subject: Subject) -> Iterator[Hit]:
     call = subject.call
     if not 400 <= (call.status or 0) < 500:
         return
-    param = identifier(error_of(call).param) or _pydantic_location(call) or _path_in_message(call)
-    evidence, cause = error_evidence(call), _neutral_field(param)
-    if setting := _named_setting(subject, param):
-        what = f"{setting.path} in the request"
+    named, evidence = named_value(call), error_evidence(call)
+    path = path_in_error(call) or (named and named.path) or _tools_path(subject)
+    cause = _neutral_field(path)
+    if named and (setting := named.location.setting):
         evidence, cause = (of_setting(call, setting), *evidence), setting.name or cause
-    elif member := _named_member(subject, param):
-        kind = f" ({member.kind})" if member.kind else ""
-        what = f"{param or member.path}{kind} in the request"
-    else:
-        what = f"{param} in the request" if param else "the request"
+    kind = named and named.kind
+    what = f"{path}{f' ({kind})' if kind else ''} in the request" if path else "the request"
     message = f"The server refused {what} with {describe_error(call)}."
     yield Hit(message, evidence, cause=cause or error_code(call) or str(call.status))
+
+
+def _tools_path(subject: Subject) -> str | None:
+    is_named = subject.request.tools and error_names(subject.call, "tool use", "tools", "tool calling")
+    return request_adapter(subject.call).paths.tools if is_named else None
 
 
 def _neutral_field(param: str | None) -> str:
     """Return the start of a path, with one name for every protocol's history, so that one fault is one finding."""
     field = (param or "").partition("[")[0]
     return "input" if any(field == one.paths.history for one in adapters()) else field
-
-
-def _path_in_message(call: Call) -> str | None:
-    return identifier(request_adapter(call).refused_path(error_of(call).message)) if call.protocol else None
-
-
-def _is_within(param: str, path: str) -> bool:
-    """Return whether an error's path is at or below one of the request. Google's errors use snake_case for either."""
-    inner, outer = (f"{one}.".replace("_", "").replace("[", ".").lower() for one in (param, path))
-    return inner.startswith(outer)
-
-
-def _pydantic_location(call: Call) -> str | None:
-    """Return the path in the first `loc` of a Pydantic error, less the names of the types that it tried."""
-    found = _PYDANTIC_LOCATION.search(error_text(call))
-    path = ""
-    for quoted_step in found[1].split(",") if found else ():
-        step = quoted_step.strip(" \"'")
-        if step.isdecimal():
-            path += f"[{step}]"
-        elif re.fullmatch(r"[a-z_\d]+", step) and step != "str":
-            path += f".{step}"
-    return identifier(path.removeprefix(".body").lstrip("."))
-
-
-def _named_setting(subject: Subject, param: str | None) -> Setting | None:
-    """Return the setting that the error's `param` is, or without one, the first that its message mentions."""
-    for setting in subject.request.settings:
-        is_named = (
-            _is_within(param, setting.path) and _is_within(setting.path, param)
-            if param
-            else _is_mentioned(subject.call, setting.path)
-        )
-        if is_named and setting.name not in ("model", "stream"):
-            return setting
-    return None
-
-
-class _Member(NamedTuple):
-    """A tool or an item of a request."""
-
-    path: str
-    kind: str | None
-    names: tuple[str | None, ...] = ()  # by which an error may refer to it
-
-
-def _named_member(subject: Subject, param: str | None) -> _Member | None:
-    """Return the tool or item that the error's `param` points into, or without one, that its message mentions."""
-    call, request = subject.call, subject.request
-    members = [_Member(tool.path, identifier(tool.kind), (tool.name, tool.kind)) for tool in request.tools]
-    for item in request.items:
-        members.append(
-            _Member(item.path, identifier(item.wire_type or item.role), (item.id, item.wire_type, item.role))
-        )
-    if param:
-        return next((one for one in members if one.path.endswith("]") and _is_within(param, one.path)), None)
-    for member in members:
-        if error_names(call, *(name for name in member.names if name not in _EVERYDAY_TYPES)):
-            return member
-    # Servers that refuse a role seldom say which, and it is nearly always the newest.
-    developer = next((item for item in request.items if item.role == "developer"), None)
-    if developer and error_names(call, "role"):
-        return _Member(developer.path, "role developer")
-    if request.tools and error_names(call, "tool use", "tools", "tool calling"):
-        return _Member("tools", None)
-    return None
-
-
-def _is_mentioned(call: Call, path: str) -> bool:
-    """Return whether the error names a field. One whose name is an ordinary word counts only in quotes."""
-    spellings = [f"{quote}{path}{quote}" for quote in "'\"`"] if path in _EVERYDAY_FIELDS else [path]
-    return error_names(call, *spellings)

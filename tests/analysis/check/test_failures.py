@@ -70,7 +70,7 @@ def unanswered(ending, **wire):
     fails("error request-rejected", "top_p", refused(status=422, text="top_p is not allowed", top_p=0.2)),
     fails(
         "error request-rejected",
-        "tools[0] (web_search)",
+        "tools[0].type (web_search)",
         refused(text="Tool type 'web_search' is unsupported.", tools=[{"type": "web_search"}]),
     ),
     fails(
@@ -80,7 +80,7 @@ def unanswered(ending, **wire):
     ),
     fails(
         "error request-rejected",
-        "input[0] (role developer)",
+        "input[0].role (developer)",
         refused([{"role": "developer", "content": "Hi"}], text="Unexpected message role."),
     ),
     fails("error prompt-blocked", "content filter", refused(status=403, text="Your input was flagged.")),

@@ -1,0 +1,181 @@
+"""What no single call shows: a count that is always the same, or a value that never is."""
+
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Iterator
+from itertools import pairwise
+from typing import NamedTuple
+
+from rapidfuzz.distance import Postfix, Prefix
+
+from tapdiff.analysis.check.rules.registry import ANSWER_RULES
+from tapdiff.analysis.check.subject import Subject
+from tapdiff.analysis.conversation.traffic import Traffic
+from tapdiff.analysis.conversation.turn import Turn
+from tapdiff.analysis.findings.evidence import how_it_finished, in_request, of_usage
+from tapdiff.analysis.findings.finding import Hit, Stage
+from tapdiff.analysis.findings.formatting import quoted_difference
+from tapdiff.tap.model import Call
+from tapdiff.tap.protocols import wire
+from tapdiff.tap.protocols.registry import request_adapter
+from tapdiff.tap.protocols.routes import address
+
+_LEAST_CACHED_TOKENS = 1024  # OpenAI, Anthropic and Google cache no shorter prefix
+_CHARACTERS_PER_TOKEN = 4
+_LONGEST_VOLATILE_TEXT = 200  # characters; a time and a few ids. A longer difference is another prompt
+_LEAST_CHANGES = 2  # in a row; one is an edit
+_LIMIT_SLACK = 2  # tokens by which servers miss a limit
+
+
+class _Ceiling(NamedTuple):
+    """A count at which answers of one model were cut off."""
+
+    origin: str
+    model: str | None
+    count_name: str  # "total" or "output"
+    tokens: int
+
+
+def _ceilings(call: Call) -> list[_Ceiling]:
+    """Return the counts of an answer that was cut off before it reached the request's own limit."""
+    usage, limit = call.response.usage, wire.integer(call.value("output_limit"))
+    if call.response.finish != "length" or not (usage and usage.input and usage.output):
+        return []
+    if limit and usage.output >= limit - _LIMIT_SLACK:
+        return []
+    counts = {"total": usage.input + usage.output, "output": usage.output}
+    return [_Ceiling(address(call.url).origin, call.model, name, tokens) for name, tokens in counts.items()]
+
+
+def _prompt_sizes(traffic: Traffic) -> dict[_Ceiling, set[int | None]]:
+    sizes = defaultdict(set)
+    for call in traffic.calls:
+        for ceiling in _ceilings(call):
+            sizes[ceiling].add(call.response.usage.input if call.response.usage else None)
+    return sizes
+
+
+@ANSWER_RULES.rule(
+    "warning",
+    "server",
+    fix="Raise the server's context length, such as num_ctx or --ctx-size, where it is started, or send less.",
+    explains=("answer-cut-off",),
+)
+def answers_cut_at_same_count(subject: Subject) -> Iterator[Hit]:
+    """Answers to prompts of different lengths are all cut off at one token count, which no request set.
+
+    The same total of input and output is the server's context window. The same output is a limit of its own.
+    """
+    call = subject.call
+    for ceiling in _ceilings(call):
+        if (prompts := len(subject.traffic.derived(_prompt_sizes)[ceiling])) < 2:
+            continue
+        is_total = ceiling.count_name == "total"
+        where = "input and output together reach" if is_total else "the output reaches"
+        why = "the server's context window is full" if is_total else "the server has an output limit of its own"
+        yield Hit(
+            f"Answers to {prompts:,} prompts of different lengths are cut off where {where} {ceiling.tokens:,} "
+            f"tokens, and no request sets that limit: {why}.",
+            (of_usage(call, "input"), of_usage(call, "output"), how_it_finished(call)),
+            cause=f"{ceiling.count_name} {ceiling.tokens}",
+            fix=None if is_total else "Set a higher output limit in the request, or in the server or gateway.",
+        )
+        return
+
+
+class _Change(NamedTuple):
+    """A difference between two requests that keeps the second from using what the first put in the cache."""
+
+    what: str
+    path: str
+    before: str
+    after: str
+
+
+def _system_change(earlier: Turn, turn: Turn) -> _Change | None:
+    before, after = ("\n".join([item.text for item in one.system]) for one in (earlier, turn))
+    start = Prefix.similarity(before, after)
+    end = Postfix.similarity(before[start:], after[start:])
+    if before == after or not (before and after) or max(len(before), len(after)) - start - end > _LONGEST_VOLATILE_TEXT:
+        return None
+    # With no conversation behind it, only the rest of the system prompt could have come from the cache.
+    if turn.parent is not earlier and end < _LEAST_CACHED_TOKENS * _CHARACTERS_PER_TOKEN:
+        return None
+    path = next(
+        (new.path for old, new in zip(earlier.system, turn.system, strict=False) if old.text != new.text),
+        turn.system[0].path,
+    )
+    return _Change("A short part of the system prompt", path, *quoted_difference(before, after))
+
+
+def _tool_order_change(earlier: Turn, turn: Turn) -> _Change | None:
+    before, after = (
+        [tool.label for tool in one.call.request.tools] if one.call.request else [] for one in (earlier, turn)
+    )
+    if before == after or sorted(before) != sorted(after):
+        return None
+    return _Change(
+        "The order of the tools", request_adapter(turn.call).paths.tools, ", ".join(before), ", ".join(after)
+    )
+
+
+def _key_change(earlier: Turn, turn: Turn) -> _Change | None:
+    before, after = (one.call.value("prompt_cache_key") for one in (earlier, turn))
+    if turn.parent is not earlier or not (before and after) or before == after:
+        return None
+    return _Change("prompt_cache_key", "prompt_cache_key", str(before), str(after))
+
+
+_CACHE_CHANGES: tuple[Callable[[Turn, Turn], _Change | None], ...] = (_key_change, _tool_order_change, _system_change)
+
+
+def _previous_turns(traffic: Traffic) -> dict[Turn, Turn]:
+    """Return for each turn the last one before it on the same server and model."""
+    by_model: dict[Hashable, list[Turn]] = defaultdict(list)
+    for turn in traffic.turns:
+        by_model[turn.call.source, address(turn.call.url).origin, turn.call.model].append(turn)
+    return {turn: earlier for turns in by_model.values() for earlier, turn in pairwise(turns)}
+
+
+def _missed_the_cache(turn: Turn) -> bool:
+    """Return whether a prompt was long enough for the cache, and no more than half of it came from there."""
+    usage = turn.response.usage
+    return bool(
+        usage and usage.input and usage.input >= _LEAST_CACHED_TOKENS and (usage.cached or 0) * 2 <= usage.input
+    )
+
+
+@ANSWER_RULES.rule(
+    "warning",
+    "app",
+    fix="Keep the start of the prompt the same from call to call, and put what changes at its end.",
+    stage=Stage.CONTEXT,
+)
+def prompt_cache_defeated(subject: Subject) -> Iterator[Hit]:
+    """Something at the start of the prompt changes on every call, so the rest never comes from the cache.
+
+    That is a time or an id in the system prompt, the order of the tools, or the `prompt_cache_key` of one conversation.
+    It is reported from the second change in a row, for prompts of 1,024 tokens or more that were mostly not cached.
+    """
+    if subject.turn is None:
+        return
+    turns = [subject.turn]  # the latest first
+    while len(turns) <= _LEAST_CHANGES:
+        earlier = _missed_the_cache(turns[-1]) and (
+            turns[-1].parent or subject.traffic.derived(_previous_turns).get(turns[-1])
+        )
+        if not earlier:
+            return
+        turns.append(earlier)
+    for find in _CACHE_CHANGES:
+        if (change := find(turns[1], turns[0])) and all(find(before, after) for after, before in pairwise(turns[1:])):
+            call = subject.request_call
+            yield Hit(
+                f"{change.what} changes on every call, which defeats the prompt cache.",
+                (
+                    in_request(turns[1].call, change.path, change.before),
+                    in_request(call, change.path, change.after),
+                    of_usage(subject.call, "cached"),
+                ),
+                cause=change.what,
+            )
+            return
