@@ -5,7 +5,7 @@ history at the cost of one cached key for each item. What is left is cut into se
 weaker evidence: equal content, one text inside another, the same call id, and last the same place.
 """
 
-from collections import defaultdict
+from collections import defaultdict, deque
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from enum import Enum, auto
@@ -40,6 +40,7 @@ class Relation(Enum):
 class Position(NamedTuple):
     item: int
     segment: int
+    offset: int = 0  # of a text inside the one that it was joined to
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -124,7 +125,8 @@ def _content_key(segment: Segment, equivalence: Equivalence) -> Hashable:
 @lru_cache(maxsize=1 << 16)
 def _item_key(item: Item, equivalence: Equivalence) -> int:
     tool = item.kind == "tool_call" and (item.name or item.wire_type)
-    return hash((tool, *[_content_key(one, equivalence) for one in aligned_segments(item, equivalence)]))
+    is_commentary = item.phase == "commentary"  # it may repeat the answer, which must then be matched first
+    return hash((tool, is_commentary, *[_content_key(one, equivalence) for one in aligned_segments(item, equivalence)]))
 
 
 def align(
@@ -241,7 +243,7 @@ def _similarity(one: Placed, another: Placed) -> float:
 
 class _Container(NamedTuple):
     whole: Placed
-    parts: list[Placed]
+    parts: dict[Placed, Placed]  # each with its place in the whole
     rest: str  # what is left of the whole without them
 
 
@@ -253,14 +255,15 @@ def _regrouped(source: _Items, target: _Items) -> Iterator[Match]:
             continue  # an answer or a result with more in it is another one
         if rest.startswith("[{") and rest.endswith("}]"):
             continue  # the list of parts itself was made into text
-        yield from (_take(_regrouping(part, whole), source, target, part, whole) for part in parts)
+        for part, place in parts.items():
+            yield _take(_regrouping(part, whole), source, target, part, whole)._replace(target=place)
         if rest:
             repeats = any(segment.content == rest for item in source.items for segment in segments_of(item))
             addition = replace(whole, segment=replace(joined, content=rest))
             yield Match(Relation.ADDED, None, addition, Reason.DUPLICATED if repeats else Reason.EXTENDED)
     for whole, parts, rest in _containers(target, source):
-        if not rest:
-            yield from (_take(_regrouping(whole, part), source, target, whole, part) for part in parts)
+        for part, place in () if rest else parts.items():
+            yield _take(_regrouping(whole, part), source, target, whole, part)._replace(source=place)
 
 
 def _regrouping(one: Placed, another: Placed) -> Relation:
@@ -280,15 +283,19 @@ def _containers(inner: _Items, outer: _Items) -> list[_Container]:
     """Return each unmatched text of `outer` that holds unmatched texts of `inner`."""
     mask, wholes = inner.equivalence.mask, _texts(outer)
     rests = [mask(whole.segment.content) for whole in wholes]
-    parts: dict[int, list[Placed]] = defaultdict(list)
+    parts: dict[int, dict[Placed, Placed]] = defaultdict(dict)
     cursor = 0
     for part in _texts(inner) if wholes else ():
         text = mask(part.segment.content)
         nearby = range(max(cursor - _NEARBY, 0), min(cursor + _NEARBY, len(wholes)))
         if holders := [n for n in nearby if text in rests[n] and _may_hold(wholes[n].segment, part.segment)]:
             cursor = min(holders, key=lambda n: wholes[n].segment.role != part.segment.role)
-            rests[cursor] = rests[cursor].replace(text, "", 1)
-            parts[cursor].append(part)
+            whole, rest = wholes[cursor], rests[cursor]
+            # A short text may also occur inside an earlier one, so it is sought first behind the last that was found.
+            previous = next(reversed(parts[cursor].values()), whole).position.offset
+            offset = rest.find(text, previous) if text in rest[previous:] else rest.find(text)
+            rests[cursor] = rest[:offset] + rest[offset + len(text) :]
+            parts[cursor][part] = replace(whole, position=whole.position._replace(offset=offset))
     return [_Container(wholes[n], held, rests[n].strip()) for n, held in parts.items()]
 
 
@@ -300,9 +307,9 @@ def _may_hold(whole: Segment, part: Segment) -> bool:
 def _moves(source: _Items, target: _Items, equal: list[tuple[int, int]], matches: list[Match]) -> list[Match]:
     """Return the first segment that comes after one that it must precede, or else the first of each milder move.
 
-    The protocols order the segments of one turn freely, but for its texts. System text may move to the top.
+    The protocols order the segments of one turn freely, but for its texts.
     """
-    if not _any_moved([(match.source, match.target) for match in matches if _is_equal(match)]):
+    if not _any_moved([(match.source, match.target) for match in matches if _keeps_content(match)]):
         return []
     pairs = [(one, another) for _, one, another, _ in matches if one and another and one.segment.kind != "empty"]
     for source_index, target_index in equal:
@@ -310,23 +317,31 @@ def _moves(source: _Items, target: _Items, equal: list[tuple[int, int]], matches
     pairs.sort(key=lambda pair: (pair[1].position, pair[0].position))
     turn_of = _turns(source.items)
     last_turn, last_text, last_in_dialogue = -1, Position(-1, 0), Position(-1, 0)
-    milder: dict[Reason, Match] = {}
+    last_system: tuple[Placed, Placed] | None = None
+    milder: dict[Reason, tuple[Placed, Placed]] = {}
     for one, another in pairs:
         segment, turn = one.segment, turn_of.get(one.position.item)
-        is_text = segment.kind == "text" and turn is not None and not segment.item.choice
-        if turn is not None and (turn < last_turn or (is_text and one.position < last_text)):
+        if turn is None:
+            if one.position < last_in_dialogue or (last_system and one.position < last_system[0].position):
+                milder.setdefault(Reason.SYSTEM_MOVED, (one, another))
+            else:
+                last_system = one, another
+            continue
+        is_text = segment.kind == "text" and not segment.item.choice
+        if turn < last_turn or (is_text and one.position < last_text):
             return [Match(Relation.EQUAL, one, another, Reason.REORDERED)]
-        if (turn is None or segment.kind == "reasoning") and one.position < last_in_dialogue:
-            reason = Reason.SYSTEM_MOVED if turn is None else Reason.REASONING_MOVED
-            milder.setdefault(reason, Match(Relation.EQUAL, one, another, reason))
-        if turn is not None:
-            last_turn, last_in_dialogue = turn, max(last_in_dialogue, one.position)
-            last_text = one.position if is_text else last_text
-    return list(milder.values())
+        if last_system and one.position < last_system[0].position:
+            milder.setdefault(Reason.SYSTEM_HOISTED, last_system)
+        if segment.kind == "reasoning" and one.position < last_in_dialogue:
+            milder.setdefault(Reason.REASONING_MOVED, (one, another))
+        last_turn, last_in_dialogue = turn, max(last_in_dialogue, one.position)
+        last_text = one.position if is_text else last_text
+    return [Match(Relation.EQUAL, *pair, reason) for reason, pair in milder.items()]
 
 
-def _is_equal(match: Match) -> bool:
-    return match.relation is Relation.EQUAL and match.source is not None and match.source.segment.kind != "empty"
+def _keeps_content(match: Match) -> bool:
+    is_kept = match.relation in (Relation.EQUAL, Relation.REGROUPED)
+    return is_kept and match.source is not None and match.source.segment.kind != "empty"
 
 
 def _any_moved(matched: list[tuple[Placed | None, Placed | None]]) -> bool:
@@ -350,12 +365,30 @@ def _wrong_ids(source: _Items, target: _Items, equal: list[tuple[int, int]], mat
         return
     items = [(source.items[one], target.items[another]) for one, another in equal]
     items += [(one.segment.item, another.segment.item) for one, another in pairs]
-    new_ids: dict[str | None, set[str | None]] = defaultdict(set)  # some servers use one id in every turn
+    by_order = _calls_by_order(target.items)
+    new_calls: dict[str | None, list[Item]] = defaultdict(list)  # some servers use one id in every turn
     for before, after in items:
         if before.kind == "tool_call" and before.call_id:
-            new_ids[before.call_id].add(after.call_id)
+            new_calls[before.call_id].append(after)
     for result, (one, another) in results.items():
         answered = another.segment
-        is_comparable = answered.kind == "result" and not source.equivalence.opaque(result)
-        if is_comparable and result.call_id in new_ids and answered.item.call_id not in new_ids[result.call_id]:
+        if answered.kind != "result" or source.equivalence.opaque(result) or result.call_id not in new_calls:
+            continue
+        if answered.item in by_order:
+            is_wrong = by_order[answered.item] not in new_calls[result.call_id]
+        else:
+            is_wrong = all(call.call_id != answered.item.call_id for call in new_calls[result.call_id])
+        if is_wrong:
             yield Match(Relation.EQUAL, one, another, Reason.CALL_ID_MISMATCH)
+
+
+def _calls_by_order(items: Sequence[Item]) -> dict[Item, Item | None]:
+    """Return the call that each result with no id answers: the first of its name that has no result yet."""
+    waiting: dict[str | None, deque[Item]] = defaultdict(deque)
+    answered: dict[Item, Item | None] = {}
+    for item in items:
+        if item.kind == "tool_call":
+            waiting[item.name].append(item)
+        elif item.kind == "tool_result" and item.call_id is None and item.name is not None:
+            answered[item] = waiting[item.name].popleft() if waiting[item.name] else None
+    return answered

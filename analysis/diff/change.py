@@ -51,7 +51,9 @@ class Reason(Enum):
     SCHEMA_ANNOTATION = auto()  # it guides the model, but the schema allows the same values
     # Items
     REORDERED = auto()  # it comes after something that it must precede
-    SYSTEM_MOVED = auto()  # system text comes after dialogue that it preceded
+    SYSTEM_MOVED = auto()  # system text comes after something that it preceded
+    SYSTEM_HOISTED = auto()  # system text comes before dialogue that it followed
+    COMMENTARY_JOINED = auto()  # commentary and the answer became one text
     REASONING_MOVED = auto()  # reasoning comes after what it led to
     DUPLICATED = auto()  # an addition that repeats something in the source
     EXTENDED = auto()  # an addition inside a text that is otherwise the source's

@@ -26,6 +26,7 @@ class Same(Enum):
     SECRET = auto()  # both sides have a credential, which redaction may have replaced in different ways
     # Items
     REGROUPED = auto()  # texts that were joined or split
+    WRAPPED_RESULT = auto()  # a result's text as the one member of an object
     RESULT_ATTACHMENT = auto()  # an attachment in a tool's result on one side, and in a user message on the other
     BOOKKEEPING = auto()  # what SDKs and gateways add for themselves, a response's times, an id or status on one side
     TOOL_DEFINITIONS = auto()  # tools that an item of the history defines, which are compared as tools

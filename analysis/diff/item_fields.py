@@ -60,6 +60,8 @@ def compare_segments(relation: Relation, one: Segment, another: Segment, context
     elif one.kind in ATTACHMENTS and one.part and another.part and not (one.part.text or another.part.text):
         if one.content != another.content:
             yield replace(whole, reason=_attachment_reason(one.part, another.part, equivalence))
+    elif _is_wrapped(one, another) or _is_wrapped(another, one):
+        yield replace(whole, reason=Same.WRAPPED_RESULT)
     elif one.content != another.content:
         yield replace(whole, reason=Same.MASKED if equivalence.same_text(one.content, another.content) else None)
     elif one.part and another.part and one.part.text != another.part.text:
@@ -105,10 +107,8 @@ def _only_defines_tools(item: Item) -> bool:
 
 
 def call_id_location(segment: Segment) -> Location:
-    """Return where an item has its call id. Its key goes by the item's own shape, which need not be its protocol's."""
     item = segment.item
-    key = "tool_call_id" if item.role else "id" if item.wire_type in ("function", "custom") else "call_id"
-    return segment.location._replace(path=item.path_of(key), value=item.call_id)
+    return segment.location._replace(path=item.path_of("call_id"), value=item.call_id)
 
 
 def _field_change(one: Segment, another: Segment, found: JsonDifference) -> Change:
@@ -136,6 +136,14 @@ def _call(one: Segment, another: Segment, context: ItemContext) -> Iterator[Chan
 def _wraps(function: Segment, custom: Segment) -> bool:
     is_custom = (custom.item.wire_type or "").startswith("custom")
     return is_custom and list(wire.mapping(parsed(function.content)).values()) == [custom.item.arguments]
+
+
+def _is_wrapped(wrapper: Segment, result: Segment) -> bool:
+    """Return whether a result is another inside an object, as Gemini needs for a text, a number or a list."""
+    if wrapper.kind != "result" or len(wrapper.content) <= len(result.content):
+        return False
+    members = list(wire.mapping(parsed(wrapper.content)).values())
+    return members in ([result.content], [parsed(result.content)])
 
 
 def _attachment_reason(one: Part, another: Part, equivalence: Equivalence) -> Reason | Same | None:

@@ -69,11 +69,22 @@ def _row(
                 found += _moved_attachment(one, another)
         elif segment := one or another:
             found += unmatched(segment, ChangeKind.REMOVED if one else ChangeKind.ADDED, reason, context)
+    found += _joined_commentary(pairs)
     locations = [(one.location, another.location) for one, another in pairs if one.kind != "empty"]
     return Row.of(sources, targets, found, locations)
 
 
 _cached_row = lru_cache(maxsize=1 << 14)(_row)  # an agent's history has the same differences in every turn
+
+
+def _joined_commentary(pairs: list[tuple[Segment, Segment]]) -> list[Change]:
+    texts = [(one, another) for one, another in pairs if one.kind == "text"]
+    answers = {another for one, another in texts if one.item.phase != "commentary"}
+    return [
+        Change(Topic.ITEM, ChangeKind.CHANGED, one.location, another.location, Reason.COMMENTARY_JOINED, one.kind)
+        for one, another in texts
+        if one.item.phase == "commentary" and another in answers
+    ]
 
 
 def _moved_attachment(one: Segment, another: Segment) -> list[Change]:

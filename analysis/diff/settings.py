@@ -231,7 +231,7 @@ def _other_defaults(source: _RequestSettings, target: _RequestSettings) -> Itera
     for name, field in target.protocol.fields.items():
         path = source.protocol.path_of(name)
         default = source.protocol.default_of(name)
-        is_up_to_the_model = default is None and field.field.effect == "behaviour"
-        if path and name not in stated and field.default not in (None, default) and not is_up_to_the_model:
+        is_unknown = default is None and field.default is not True  # a switch that is on matters all the same
+        if path and name not in stated and field.default not in (None, default) and not is_unknown:
             locations = Location(path), Location(field.paths[0])
             yield Change(Topic.SETTING, ChangeKind.CHANGED, *locations, Reason.DEFAULT_DIFFERS, name)

@@ -44,11 +44,19 @@ def _counts(source: Usage, target: Usage) -> Iterator[Row[Location]]:
         reason: Reason | Same | None = None
         if count not in _MAIN_COUNTS and not one.value and not another.value:
             reason = Same.EMPTY
-        elif count not in _MAIN_COUNTS and not one.value and _has_detail(source, count, another.value):
+        elif (count not in _MAIN_COUNTS and not one.value and _has_detail(source, count, another.value)) or (
+            count == "total"
+            and any(side.total == _sum(side) for side in (source, target))
+            and None in (one.value, another.value)
+        ):
             reason = Same.RESTATED
         elif another.value is None and count not in adapter(target.names).usage_fields:
             reason = Reason.NO_FORM
         yield _row(f"usage.{count}", one, another, reason)
+
+
+def _sum(usage: Usage) -> int:
+    return (usage.input or 0) + (usage.output or 0)
 
 
 def _has_detail(usage: Usage, count: str, value: int) -> bool:
@@ -66,7 +74,7 @@ def _details(source: Usage, target: Usage) -> Iterator[Row[Location]]:
         if not one.value and not another.value:
             reason = Same.EMPTY
         elif one.value is None:
-            reason = Same.RESTATED if _restates(name, another.value, source) else None
+            reason = Same.RESTATED if any(_restates(name, another.value, side) for side in (source, target)) else None
         elif another.value is None and _restates(name, one.value, target):
             reason = Same.RESTATED
         elif another.value is None and source.names != target.names:
@@ -108,10 +116,13 @@ def _restates(name: str, value: Any, usage: Usage) -> bool:
     """Return whether the main counts imply a detail, as they do DeepSeek's cache misses or a text's text tokens."""
     read, written = usage.input or 0, usage.output or 0
     cached, reasoning = usage.cached or 0, usage.reasoning or 0
+    of_text = (read, read - cached, read - cached - (usage.cache_write or 0), written, written - reasoning)
     implied = {
         "cache": (cached, usage.cache_write, read - cached),
         "reasoning": (reasoning,),
-        "text_tokens": (read, read - cached, written, written - reasoning),
+        "text_tokens": of_text,
+        ".tokenCount": of_text,
+        ".modality": ("TEXT",),
         ".input_tokens": (read,),
         ".output_tokens": (written,),
     }

@@ -10,6 +10,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from tapdiff.analysis.check import api_calls, side_from
+from tapdiff.analysis.check.evaluate import is_api_call
 from tapdiff.analysis.check.verdict import left_out, not_checked, other_requests, thin_evidence
 from tapdiff.analysis.conversation.traffic import Traffic
 from tapdiff.analysis.diff import IgnoredFields
@@ -19,9 +20,10 @@ from tapdiff.analysis.findings.options import Options
 from tapdiff.analysis.findings.result import Pair, Result, Side
 from tapdiff.analysis.gateway.attribution import attribute, check_by_call, on_one_side
 from tapdiff.analysis.gateway.grading import Grader
-from tapdiff.analysis.gateway.messages import name_everything
-from tapdiff.analysis.gateway.pairing import pair
+from tapdiff.analysis.gateway.messages import name_everything, route
+from tapdiff.analysis.gateway.pairing import pair, unread_calls
 from tapdiff.analysis.gateway.proxied_call import ProxiedCall, server_failed
+from tapdiff.analysis.gateway.rejection import Tracer
 from tapdiff.analysis.gateway.rules import CALL_RULES, COVERAGE_RULES, EVIDENCE_RULES, REFUSAL_RULES
 from tapdiff.analysis.gateway.rules.changes import ignored_changes
 from tapdiff.analysis.gateway.rules.registry import CheckedCall
@@ -30,6 +32,7 @@ from tapdiff.analysis.gateway.timing import look_swapped
 from tapdiff.analysis.gateway.unpaired import Coverage, explain_unpaired
 from tapdiff.analysis.metrics.measures import Measure, measure
 from tapdiff.tap.errors import TapdiffError
+from tapdiff.tap.model import Call
 from tapdiff.tap.protocols.registry import adapter
 from tapdiff.tap.store.capture import Capture
 
@@ -42,24 +45,28 @@ class _Evaluation(NamedTuple):
 
 
 def gateway(client_capture: Capture, upstream_capture: Capture, options: Options) -> Result:
-    client = side_from(client_capture, "client")
+    client = _side(client_capture, "client")
     # A gateway that refused every call leaves the upstream side empty, and that is the finding.
-    if all(map(server_failed, api_calls(client.traffic))):
-        upstream = Side("upstream", upstream_capture, Traffic(upstream_capture.calls))
-    else:
-        upstream = side_from(upstream_capture, "upstream")
+    upstream = _side(upstream_capture, "upstream", may_be_empty=all(map(server_failed, _model_calls(client))))
     pairing = pair(client.traffic, upstream.traffic)
     proxied_calls = pairing.proxied_calls
+    if not (proxied_calls or api_calls(client.traffic)):
+        raise TapdiffError(
+            f"{client_capture.name} holds no call that tapdiff reads, or that pairs with an upstream call"
+        )
     if look_swapped(proxied_calls):
         names = f"the calls in {upstream_capture.name} enclose those in {client_capture.name}"
         raise TapdiffError(f"{names}: give the client side first")
     coverage = explain_unpaired(pairing, client, options.thresholds.min_paired)
     evaluation = _evaluate(client, upstream, proxied_calls, coverage, options)
     findings = gather([*evaluation.hits, *thin_evidence(client, options), *thin_evidence(upstream, options)])
-    unchecked = [*not_checked(client), *not_checked(upstream), *_untimed(proxied_calls)]
+    paired = {call for proxied in proxied_calls for call in (proxied.client, proxied.upstream)}
+    others = [[call for call in other_requests(side.traffic) if call not in paired] for side in (client, upstream)]
+    unchecked = [*not_checked(client, others[0]), *not_checked(upstream, others[1])]
+    unchecked += [*_unread(proxied_calls), *_untimed(proxied_calls)]
     if proxied_calls and not evaluation.compared_a_response:
         if any(server_failed(proxied.upstream) for proxied in proxied_calls):
-            unchecked.append("What the gateway does to answers: only failures came back from the upstream.")
+            unchecked.append("What the gateway does to answers: only failures could be compared.")
         elif not any(finding.severity == "error" and finding.rule not in options.ignore for finding in findings):
             findings += gather(EVIDENCE_RULES.evaluate([proxied.client for proxied in proxied_calls]))
     findings += as_ignored(evaluation.ignored, "ignore-fields covers it")
@@ -68,7 +75,7 @@ def gateway(client_capture: Capture, upstream_capture: Capture, options: Options
         "gateway",
         (client, upstream),
         options,
-        _scope(client, proxied_calls, coverage) + left_out(other_requests(client.traffic), "compared"),
+        _scope(client, proxied_calls, coverage) + left_out(others[0], "compared"),
         findings,
         _measures(client, upstream, proxied_calls, options),
         [Pair(proxied.client, proxied.upstream, proxied.matched_by) for proxied in proxied_calls],
@@ -78,6 +85,19 @@ def gateway(client_capture: Capture, upstream_capture: Capture, options: Options
     )
 
 
+def _side(capture: Capture, label: str, *, may_be_empty: bool = False) -> Side:
+    """Return a side, which need hold no call that tapdiff reads if it holds one in another API."""
+    if not any(map(is_api_call, capture.calls)):
+        side = Side(label, capture, Traffic(capture.calls))
+        if may_be_empty or unread_calls(side.traffic):
+            return side
+    return side_from(capture, label)
+
+
+def _model_calls(side: Side) -> list[Call]:
+    return api_calls(side.traffic) or unread_calls(side.traffic)
+
+
 def _evaluate(
     client: Side, upstream: Side, proxied_calls: list[ProxiedCall], coverage: Coverage, options: Options
 ) -> _Evaluation:
@@ -85,11 +105,13 @@ def _evaluate(
     on_client, on_upstream = check_by_call(client), check_by_call(upstream)
     hits, fields, compared_a_response = COVERAGE_RULES.evaluate(coverage), FieldTable(), False
     ignored: Hits = []
+    tracer = Tracer(proxied_calls)
     for proxied in proxied_calls:
         graded = grader.grade(proxied)
         fields.add(graded)
         compared_a_response |= graded.compares_responses
-        checked = CheckedCall(graded, on_client.pop(proxied.client, []), on_upstream.pop(proxied.upstream, []))
+        found = on_client.pop(proxied.client, []), on_upstream.pop(proxied.upstream, [])
+        checked = CheckedCall(graded, *found, tracer.cause(graded, *found))
         own = CALL_RULES.evaluate(checked)
         hits += [*own, *attribute(checked, own)]
         ignored += ignored_changes(checked) if graded.ignored else ()
@@ -100,7 +122,7 @@ def _evaluate(
     for call, _ in coverage.served_wrongly:
         on_client.pop(call, None)
     for side, left in ((client, on_client), (upstream, on_upstream)):
-        hits += on_one_side([hit for on_call in left.values() for hit in on_call], side)
+        hits += on_one_side([hit for on_call in left.values() for hit in on_call], side.label)
     return _Evaluation(hits, ignored, fields, compared_a_response)
 
 
@@ -117,15 +139,26 @@ def _measures(client: Side, upstream: Side, proxied_calls: list[ProxiedCall], op
 
 def _scope(client: Side, proxied_calls: list[ProxiedCall], coverage: Coverage) -> str:
     routes = Counter(
-        f"{adapter(one.client.protocol).title} to {adapter(one.upstream.protocol).title}"
+        " to ".join(
+            adapter(call.protocol).title if call.protocol else "another API" for call in (one.client, one.upstream)
+        )
         for one in proxied_calls
-        if one.client.protocol and one.upstream.protocol
+        if one.unread or (one.client.protocol and one.upstream.protocol)
     )
     ways = f" ({listed(routes)})" if routes else ""
     own = {"refused": len(coverage.refused), "served": len(coverage.served) + len(coverage.served_wrongly)}
     itself = listed(f"{verb} {count:,}" for verb, count in own.items() if count)
-    paired = f"Paired {len(proxied_calls):,} of {counted(len(api_calls(client.traffic)), 'client call')}{ways}"
+    total = len(api_calls(client.traffic)) + sum(not is_api_call(one.client) for one in proxied_calls)
+    paired = f"Paired {len(proxied_calls):,} of {counted(total, 'client call')}{ways}"
     return f"{paired}; the gateway {itself} itself." if itself else f"{paired}."
+
+
+def _unread(proxied_calls: list[ProxiedCall]) -> Iterator[str]:
+    if unread := [proxied.unread for proxied in proxied_calls if proxied.unread]:
+        yield (
+            f"The fields of {counted(len(unread), 'call')} were not compared: one side, such as {route(unread[0])}, "
+            "is in an API that tapdiff does not read. Only statuses and times were."
+        )
 
 
 def _untimed(proxied_calls: list[ProxiedCall]) -> Iterator[str]:

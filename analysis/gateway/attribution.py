@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from tapdiff.analysis.check import evaluate_traffic
-from tapdiff.analysis.diff.paths import overlap
+from tapdiff.analysis.diff.paths import overlap, without_positions
 from tapdiff.analysis.findings.finding import Hit, Hits, Party, Rule, Severity, Stage, rank
 from tapdiff.analysis.findings.result import Side
 from tapdiff.analysis.findings.suppression import suppress
@@ -16,7 +16,7 @@ from tapdiff.analysis.gateway.rules.changes import RESPONSE_FAMILY
 from tapdiff.analysis.gateway.rules.registry import CheckedCall
 from tapdiff.tap.model import Call
 from tapdiff.tap.protocols.base import Feature
-from tapdiff.tap.protocols.registry import request_adapter
+from tapdiff.tap.protocols.registry import request_adapter, response_adapter
 
 # A fault that the gateway only passed on must not fail the gateway.
 _LESSER: dict[Severity, Severity] = {"error": "warning", "warning": "note", "note": "note"}
@@ -33,6 +33,8 @@ _INDEPENDENT = (
     *("answer-field-missing", "json-mislabelled", "usage-in-other-names", "setting-not-applied"),
     *("response-id-reused", "item-id-reused", "call-id-too-long", "stored-response-differs"),
 )
+# The app causes these, but only behind this upstream, so they are the gateway's to repair too.
+_TO_REPAIR = ("prompt-cache-defeated",)
 _FROM_THE_COUNTS = ("output-not-counted", "history-ignored")
 
 
@@ -45,9 +47,9 @@ def check_by_call(side: Side) -> dict[Call | None, Hits]:
     return by_call
 
 
-def on_one_side(hits: Hits, side: Side) -> Iterator[tuple[Rule, Hit]]:
+def on_one_side(hits: Hits, label: str) -> Iterator[tuple[Rule, Hit]]:
     for rule, hit in hits:
-        yield rule, replace(hit, message=f"On the {side.label} side: {hit.message}", cause=f"{side.label} {hit.cause}")
+        yield rule, replace(hit, message=f"On the {label} side: {hit.message}", cause=f"{label} {hit.cause}")
 
 
 def attribute(call: CheckedCall, own: Hits) -> Iterator[tuple[Rule, Hit]]:
@@ -55,12 +57,16 @@ def attribute(call: CheckedCall, own: Hits) -> Iterator[tuple[Rule, Hit]]:
     client, upstream = call.graded.client, call.graded.upstream
     if server_failed(client) or server_failed(upstream) or caller_left(upstream):
         return  # the rules about failures include what `check` found
+    if call.graded.proxied.unread:  # with one side unread, nothing shows where a fault arose
+        for label, hits in (("client", call.on_client), ("upstream", call.on_upstream)):
+            yield from on_one_side(hits, label)
+        return
     yield from _from_upstream(call, own)
     yield from _from_client(call, own)
 
 
 def _uncovered(rule: Rule, hit: Hit, own: Hits, reason: str | None) -> bool:
-    causes = [] if rule.name in _INDEPENDENT else own
+    causes = [] if rule.name in _INDEPENDENT else [cause for cause in own if cause[1].root_cause]
     return bool(suppress([(rule, hit)], causes, covered={rule.name: reason} if reason else None))
 
 
@@ -98,12 +104,15 @@ def _from_client(call: CheckedCall, own: Hits) -> Iterator[tuple[Rule, Hit]]:
     for rule, hit in call.on_client:
         party = hit.party or rule.party
         if party == "app":
-            yield rule, _attributed(rule, hit, "In the app's own request", "app", lesser=True)
+            yield rule, _attributed(rule, hit, "In the app's own request", "app", lesser=rule.name not in _TO_REPAIR)
             continue
         reason = "it follows from what the upstream sent" if rule.name in unavoidable else None
         if not _uncovered(rule, hit, own, reason or _reported_elsewhere(rule, hit, call.on_upstream, graded)):
             continue
-        if party == "model" or (_request_paths(hit) and not answer_differs and rule.name not in _OF_THE_ENVELOPE):
+        if rule.name == "setting-not-applied" and _crossed(hit, graded):
+            where = "The field went upstream as it should, so only the gateway's echo is wrong"
+            yield rule, replace(_attributed(rule, hit, where, "gateway", lesser=False), severity="note")
+        elif party == "model" or (_request_paths(hit) and not answer_differs and rule.name not in _OF_THE_ENVELOPE):
             # The request arrived whole and the answer came back whole, even if only this side shows the fault.
             yield rule, _attributed(rule, hit, "Seen on the client side", party, lesser=True)
         else:
@@ -135,6 +144,14 @@ def _reported_elsewhere(rule: Rule, hit: Hit, other_side: Hits, graded: GradedCa
     if any(overlap(path, other) for path in _request_paths(hit) for other in changed):
         return "the gateway's change to that field is reported or ignored"
     return None
+
+
+def _crossed(hit: Hit, graded: GradedCall) -> bool:
+    """Return whether the table of fields has the field of a hit about an echo, and none of it as lost."""
+    path = without_positions(hit.evidence[-1].path).removeprefix(response_adapter(graded.client).paths.terminal_prefix)
+    in_request = [entry for entry in graded.entries if not entry.aspect.in_response]
+    entries = [entry for entry in in_request if overlap(path, entry.field.partition(" ")[0])]
+    return bool(entries) and not any(entry.severity and entry.change and not entry.change.keys for entry in entries)
 
 
 def _request_paths(hit: Hit) -> list[str]:

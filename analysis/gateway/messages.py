@@ -13,21 +13,24 @@ from tapdiff.analysis.findings.formatting import listed, quoted, quoted_differen
 from tapdiff.analysis.gateway.grading import GradedCall
 from tapdiff.analysis.gateway.grading.graded import Aspect, Graded, Treatment
 from tapdiff.analysis.gateway.grading.items import STORED, is_stored, wire_type
-from tapdiff.tap.model import ATTACHMENTS, EncryptedDigest, Tool
+from tapdiff.tap.model import ATTACHMENTS, Call, EncryptedDigest, Tool
 from tapdiff.tap.protocols import wire
 from tapdiff.tap.protocols.fields import field_holding, is_sensitive_value
+from tapdiff.tap.protocols.routes import address
 
-_MOST_NAMED = 200  # things in one finding's message; more than any request has tools
+_MOST_NAMED = 200  # fields, tools and files in one finding's message; more than any request has tools
 _LONGEST_VALUE = 80  # characters in a sentence; the evidence has more
 _LONGEST_FILE_NAME = 100
 _ID_KEYS = ("id", "call_id", "name")
 _PUBLIC_ITEM_KEYS = (*_ID_KEYS, "detail", "media_type", "phase", "status", "choice", "encrypted_content")
+_MOVES = (Reason.REORDERED, Reason.SYSTEM_MOVED, Reason.SYSTEM_HOISTED, Reason.REASONING_MOVED)
 _NOUNS = {
     "role": "the role",
     "id": "the id",
     "call_id": "the call id",
     "name": "the name",
     "arguments": "the arguments",
+    "signature": "the signature",
 }
 
 
@@ -50,6 +53,10 @@ def short_name(entry: Graded) -> str:
     assert entry.change
     if entry.aspect is Aspect.MODEL:
         return "{} (to {})".format(*shown_values(entry.change))
+    segment = segment_at(entry.locations[0])
+    if segment and not entry.subject and (entry.change.keys or segment.kind not in ATTACHMENTS):
+        # A history may have hundreds of each kind, so these are named by their kind.
+        return entry.field
     name = _subject(entry) or _path(entry.change)
     return f"{name} ({_no_form(entry)})" if entry.reason is Reason.NO_FORM else name
 
@@ -64,6 +71,10 @@ def sentence(entry: Graded) -> str:
     elif change.reason is Reason.ROLE and (target := segment_at(change.target)):
         remarks.append(f"It became {describe(target)}.")
     return " ".join(filter(None, [f"The gateway {_action(entry, change)}.", *remarks]))
+
+
+def route(call: Call) -> str:
+    return f"{call.method} {address(call.url).path}"
 
 
 def _action(entry: Graded, change: Change) -> str:
@@ -88,7 +99,9 @@ def _action(entry: Graded, change: Change) -> str:
         if source and target and is_public and before != after
         else ""
     )
-    return f"changed {label}{values}" + (f" ({elsewhere} in {side})" if elsewhere else "")
+    return f"{'moved' if change.reason in _MOVES else 'changed'} {label}{values}" + (
+        f" ({elsewhere} in {side})" if elsewhere else ""
+    )
 
 
 def _no_form(entry: Graded) -> str:
@@ -137,14 +150,15 @@ def describe(segment: Segment) -> str:
         return item.path
     where = "earlier in the chain" if item.path == STORED else f"at {segment.location.path}"
     if segment.kind in ("text", "empty"):
-        return f"the {item.role or item.kind} text {where}"
+        return f"the {'commentary' if item.phase == 'commentary' else item.role or item.kind} text {where}"
     typed = f"{wire_type(segment)} {where}"
     if part and segment.kind in ATTACHMENTS:
         name = part.name or _file_name(part.reference or "")
         return f"the {segment.kind} {quoted(name)} ({typed})" if name else f"the {segment.kind} ({typed})"
     if segment.kind in ("call", "result"):
         what = f"the tool call {item.name or ''}" if segment.kind == "call" else "the tool result"
-        return f"{what.strip()} ({', '.join(filter(None, [item.call_id, typed]))})"
+        call_id = item.call_id if len(item.call_id or "") <= _LONGEST_VALUE else None  # it carries a signature
+        return f"{what.strip()} ({', '.join(filter(None, [call_id, typed]))})"
     return f"the {wire_type(segment)}{' with encrypted_content' if item.encrypted else ''} {where}"
 
 

@@ -5,6 +5,7 @@ its nearest neighbours in time, so the work grows with the number of calls even 
 """
 
 import logging
+import re
 from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable
@@ -16,6 +17,7 @@ from statistics import median
 from rapidfuzz.fuzz import partial_ratio
 
 from tapdiff.analysis.check import api_calls
+from tapdiff.analysis.check.evaluate import is_api_call
 from tapdiff.analysis.conversation.traffic import Traffic
 from tapdiff.analysis.gateway.fingerprint import (
     KEYS,
@@ -28,12 +30,18 @@ from tapdiff.analysis.gateway.fingerprint import (
 )
 from tapdiff.analysis.gateway.proxied_call import ProxiedCall, caller_left, server_failed
 from tapdiff.tap.model import Call
+from tapdiff.tap.protocols.routes import address
 
 _NEIGHBOURS = 16  # candidates in a bucket that a call looks at; it bounds the work where all calls are the same
 _SLACK = 0.002  # seconds; HAR rounds its times to the millisecond
 _ALIKE = 85  # of 100; a message inside a template, or with a few words masked, scores above it
 _COMPARED_CHARACTERS = 300  # of a message; a partial match takes quadratic time
 _LEAST_CHARACTERS = 12  # a shorter message is found inside any other
+# What else a gateway posts while it handles a call: to its cache, its guardrails, its logs and for credentials.
+_NO_MODEL_CALL = re.compile(
+    r"embed|moderat|guard|analy[sz]e|anonymi[sz]e|rerank|token|speech|transcri|ingest|trace|metric|\blogs?\b",
+    re.IGNORECASE,
+)
 
 _log = logging.getLogger(__name__)
 
@@ -62,8 +70,15 @@ def pair(client: Traffic, upstream: Traffic) -> GatewayPairing:
     pairer.attach_attempts(timed=True, answered=True)  # only now, when no client call can claim them
     pairer.attach_attempts(timed=False, answered=False)
     pairer.by_content(LAST_RESORT, timed=False)
+    pairer.with_unread(unread_calls(client), unread_calls(upstream))
     proxied_calls = sorted(pairer.proxied_calls, key=lambda proxied: proxied.client.number)
-    return GatewayPairing(proxied_calls, list(pairer.clients), list(pairer.upstreams))
+    return GatewayPairing(proxied_calls, list(filter(is_api_call, pairer.clients)), list(pairer.upstreams))
+
+
+def unread_calls(traffic: Traffic) -> list[Call]:
+    """Return the calls that may ask a model for an answer in an API with no adapter, such as Bedrock's or Ollama's."""
+    others = [call for call in traffic.calls if call.method == "POST" and not is_api_call(call)]
+    return [call for call in others if not _NO_MODEL_CALL.search(address(call.url).path)]
 
 
 class _Pairer:
@@ -81,8 +96,31 @@ class _Pairer:
         for found, (client, *others) in clients.items():
             upstream, *more = upstreams.get(found) or [client]
             free = client in self.clients and upstream in self.upstreams
-            if free and not others and not more and client.operation == upstream.operation:
+            if (
+                free
+                and not others
+                and not more
+                and (client.operation == upstream.operation or _one_is_unread(client, upstream))
+            ):
                 self._join(client, upstream, "id")
+
+    def with_unread(self, clients: list[Call], upstreams: list[Call]) -> None:
+        """Of a call in another API, only the ids, the times and the status are known."""
+        if not (clients or upstreams):
+            return
+        self.clients |= dict.fromkeys(clients)
+        self.upstreams |= dict.fromkeys(upstreams)
+        self._fingerprints |= {call: fingerprint(call) for call in (*clients, *upstreams)}
+        self.by_id()
+        paired = len(self.proxied_calls)
+        self.match("time", attrgetter("method"), timed=True, fits=_one_is_unread)
+        self.attach_attempts(timed=True, answered=False)
+        self._clocks_set |= len(self.proxied_calls) > paired
+        for key in (attrgetter("status"), server_failed):
+            self.match("status and order", key, timed=False, fits=self._is_unread_and_untimed)
+
+    def _is_unread_and_untimed(self, client: Call, upstream: Call) -> bool:
+        return _one_is_unread(client, upstream) and not (self._clocks_set and client.started_at and upstream.started_at)
 
     def set_clocks(self) -> None:
         """Two hosts' clocks differ by as much as the pairs that are certain do."""
@@ -197,6 +235,12 @@ class _Pairer:
         lag = _end(client) - _end(upstream) - self._skew if timed else 0
         content = (same_end, one.system == another.system, agreement(client, upstream), same_usage)
         return (*content, lag >= -_SLACK, -abs(lag))
+
+
+def _one_is_unread(client: Call, upstream: Call) -> bool:
+    """Return whether a side is in another API, and the other is too or asks for an answer."""
+    sides = client, upstream
+    return not all(map(is_api_call, sides)) and all(call.generates or not is_api_call(call) for call in sides)
 
 
 def _follows(attempt: Call, proxied: ProxiedCall) -> bool:

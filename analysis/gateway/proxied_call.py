@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, field
 
+from tapdiff.analysis.check.evaluate import is_api_call
 from tapdiff.tap.model import Call
 from tapdiff.tap.outcome import Outcome, failed, outcome
 
@@ -18,6 +19,11 @@ class ProxiedCall:
     def forwarded(self) -> Call:
         """The call that carried the client's request."""
         return self.rounds[0] if self.rounds else self.upstream
+
+    @property
+    def unread(self) -> Call | None:
+        """The side that is in an API with no adapter, if one is. Only the statuses and times are then compared."""
+        return next((call for call in (self.upstream, self.client) if not is_api_call(call)), None)
 
 
 def caller_left(call: Call) -> bool:

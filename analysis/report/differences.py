@@ -25,6 +25,7 @@ _REASONS: dict[Reason | Same | None, str] = {
     Reason.PROPERTY_ORDER: "properties in another order",
     Reason.REORDERED: "moved",
     Reason.SYSTEM_MOVED: "moved",
+    Reason.SYSTEM_HOISTED: "moved",
     Reason.REASONING_MOVED: "moved",
     Reason.DUPLICATED: "duplicated",
     Reason.ROLE: "another role",

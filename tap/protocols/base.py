@@ -99,7 +99,6 @@ class Feature(Enum):
     MESSAGE_NAMES = auto()  # a message can name its author
     SYSTEM_MESSAGES = auto()  # system text can stand anywhere in the history
     LIMIT_REQUIRED = auto()  # every request must set an output limit
-    ERROR_CODES = auto()  # an error has a `code` and a `param`, and a `type` in OpenAI's terms
     REASONING_COUNT = auto()  # clients expect usage to say how much of the output was reasoning
     FILE_NAMES = auto()  # a file that is sent inline needs a name
     FILE_URLS = auto()  # a file can be given by URL

@@ -5,13 +5,15 @@ from dataclasses import dataclass, field
 
 from tapdiff.analysis.conversation.traffic import Traffic
 from tapdiff.analysis.conversation.turn import Turn
-from tapdiff.analysis.diff import IgnoredFields, diff_requests, diff_responses
+from tapdiff.analysis.diff import IgnoredFields, Location, RequestDiff, diff_requests, diff_responses
 from tapdiff.analysis.diff.tools import renamed_tools
 from tapdiff.analysis.gateway.fingerprint import fingerprint
+from tapdiff.analysis.gateway.grading.emulation import FormatEmulation
 from tapdiff.analysis.gateway.grading.graded import Direction, Graded, Protocols
 from tapdiff.analysis.gateway.grading.history import ProxiedTurn, grade_history
 from tapdiff.analysis.gateway.grading.response import grade_response, upstream_items
 from tapdiff.analysis.gateway.grading.settings import grade_headers, grade_query, grade_settings
+from tapdiff.analysis.gateway.grading.signatures import Signatures
 from tapdiff.analysis.gateway.grading.tools import grade_tools
 from tapdiff.analysis.gateway.id_mapping import GatewayEquivalence, IdMapping
 from tapdiff.analysis.gateway.proxied_call import ProxiedCall, caller_left, partly_recorded, server_failed
@@ -27,9 +29,27 @@ class GradedCall:
     client: Call  # where each side's response is: the call itself, or the poll that finished it
     upstream: Call
     compares_responses: bool
+    previous: Call | None  # the client call whose answer this one continues
+    request: RequestDiff | None = None  # None where a side's request was not read
     entries: list[Graded] = field(default_factory=list)  # all of them, for the table
     reported: list[Graded] = field(default_factory=list)  # those with a severity
     ignored: list[Graded] = field(default_factory=list)  # those with a severity that `ignore-fields` covers
+
+    def source_of(self, target: Location) -> Location | None:
+        """Return the client's setting, tool or item that became the one at a location of the upstream request."""
+        if self.request is None:
+            return None
+        for row in self.request.settings.rows:
+            if row.sources and target.setting in row.targets:
+                return Location(row.sources[0].path, setting=row.sources[0])
+        for tools in self.request.tools.rows:
+            if tools.sources and target.tool in tools.targets:
+                return Location(tools.sources[0].path, tool=tools.sources[0])
+        for items in self.request.items.rows:
+            if items.sources and target.item in items.targets:
+                item = next((one.item for one, another in items.pairs if another.item == target.item), None)
+                return Location((item or items.sources[0]).path, item=item)
+        return None
 
 
 class Grader:
@@ -38,6 +58,7 @@ class Grader:
     ) -> None:
         self._client, self._upstream, self._ignored = client, upstream, ignored
         self._upstream_of = {proxied.client: proxied.upstream for proxied in proxied_calls}
+        self._signatures = Signatures(proxied_calls)
         mapping = IdMapping(proxied_calls)
         self._in_request = GatewayEquivalence(mapping, in_response=False)
         self._in_response = GatewayEquivalence(mapping, in_response=True)
@@ -45,7 +66,8 @@ class Grader:
     def grade(self, proxied: ProxiedCall) -> GradedCall:
         client, upstream = self._client.final(proxied.client), self._upstream.final(proxied.upstream)
         compares = _brings_answer(proxied.client, self._client) and _are_comparable(client, upstream)
-        call = GradedCall(proxied, client, upstream, compares)
+        parent = _turn(proxied.client, self._client).parent
+        call = GradedCall(proxied, client, upstream, compares, parent.final if parent else None)
         call.entries = list(self._entries(call))
         for entry in call.entries:
             if entry.severity and entry.change:
@@ -56,24 +78,30 @@ class Grader:
     def _entries(self, call: GradedCall) -> Iterator[Graded]:
         sent, forwarded = call.proxied.client, call.proxied.forwarded
         client_names: dict[str, str] = {}
+        emulation = FormatEmulation()
         if sent.protocol and forwarded.protocol:
             direction = Direction(sent, forwarded, Protocols(request_adapter(sent), request_adapter(forwarded)))
             if sent.method == "GET":
                 yield from grade_query(direction)
             if sent.request and forwarded.request:
                 turns = ProxiedTurn(_turn(sent, self._client), _turn(forwarded, self._upstream))
-                request = diff_requests(sent, forwarded, self._in_request, turns.items())
+                call.request = request = diff_requests(sent, forwarded, self._in_request, turns.items())
                 client_names = {after: before for before, after in renamed_tools(request.tools).items()}
-                yield from grade_settings(direction, request.settings)
+                emulation = FormatEmulation(request)
+                fields = [*grade_settings(direction, request.settings), *grade_tools(direction, request.tools)]
+                yield from emulation.merged(fields, direction.protocols)
                 yield from grade_headers(direction)
-                yield from grade_tools(direction, request.tools)
-                yield from grade_history(direction, turns, request.items, self._upstream_of)
+                history = grade_history(direction, turns, request.items, self._upstream_of)
+                yield from self._signatures.in_request(direction, history)
         client, upstream = call.client, call.upstream
         if call.compares_responses:
             direction = Direction(upstream, client, Protocols(response_adapter(upstream), response_adapter(client)))
-            items = upstream_items(upstream.response, client.response), client.response.items
+            given = emulation.as_answer(upstream_items(upstream.response, client.response), client.response.output_text)
+            items = given, client.response.items
             response = diff_responses(upstream, client, self._in_response, items, client_names)
-            yield from grade_response(direction, response, call.proxied.rounds)
+            yield from self._signatures.in_response(
+                direction, list(grade_response(direction, response, call.proxied.rounds))
+            )
 
 
 def _turn(call: Call, traffic: Traffic) -> Turn:

@@ -68,7 +68,7 @@ def grade_history(
         change = Change(Topic.SETTING, ChangeKind.ADDED, None, _location(forwarded), name=forwarded.name or "")
         entries.append(graded(Aspect.HISTORY, change, Grade(None, "in place of the history"), direction.protocols))
     if bool(sent) != bool(forwarded):  # the system prompt has no fixed place among stored items
-        entries = [entry for entry in entries if entry.reason is not Reason.SYSTEM_MOVED]
+        entries = [entry for entry in entries if entry.reason not in (Reason.SYSTEM_MOVED, Reason.SYSTEM_HOISTED)]
     entries = _without_references(entries, turns)
     entries = _with_call_ids(entries, turns)
     return [*(_with_echo(entry, direction) for entry in entries), *_split_calls(direction)]

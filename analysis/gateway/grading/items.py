@@ -17,10 +17,16 @@ from tapdiff.tap.protocols.base import Adapter, Feature
 
 STORED = "(history)"  # the path given to items that a server holds for a chain, as they are in no body
 
+CACHE_CONTROL = "cache_control"  # providers that lack it cache unasked
+
 _OUT_OF_ORDER = "It is out of order, behind something that followed it."
 _BY_REASON: dict[Reason | Same | None, Grade] = {
     Reason.REORDERED: Grade("error", _OUT_OF_ORDER),
     Reason.SYSTEM_MOVED: Grade("warning", _OUT_OF_ORDER),
+    Reason.SYSTEM_HOISTED: Grade(
+        "warning", "It moved ahead of messages that it followed, as if it had always applied."
+    ),
+    Reason.COMMENTARY_JOINED: Grade("error", "It is commentary, and was joined to the answer."),
     Reason.REASONING_MOVED: Grade("warning", _OUT_OF_ORDER),
     Reason.CALL_ID_MISMATCH: Grade("error", "It no longer answers its own tool call."),
     Reason.ARGUMENTS_EMPTIED: Grade("error", "{} became an empty string, which is not JSON."),
@@ -33,6 +39,8 @@ _BY_REASON: dict[Reason | Same | None, Grade] = {
 _FEATURE_OF = {
     "phase": Feature.PHASES,
     "encrypted_content": Feature.REASONING_ITEMS,
+    "name": Feature.MESSAGE_NAMES,
+    "filename": Feature.FILE_NAMES,
     "caller": Feature.HOSTED_TOOLS,
     "created_by": Feature.HOSTED_TOOLS,
 }
@@ -116,13 +124,16 @@ def _arrival(aspect: Aspect, source: Location, target: Location, protocols: Prot
 
 
 def _grade_changes(aspect: Aspect, row: Row[Item], protocols: Protocols) -> Iterator[Graded]:
+    moved = _moved_fields(row)
     for change in row.changes:
         location = change.source or change.target
         segment = segment_at(location)
         assert location and segment
         if change.reason is Reason.REASONING_MOVED and not protocols.target.has(Feature.REASONING_ITEMS):
             continue  # there, reasoning is a field of the message that it led to
-        if change.reason is Reason.DEVELOPER_AS_SYSTEM:
+        if change in moved:
+            yield graded(aspect, change, Grade(treatment=Treatment.TRANSLATED), protocols)
+        elif change.reason is Reason.DEVELOPER_AS_SYSTEM:
             # Many servers of other protocols know only system.
             grade = Grade("note" if protocols.differ else "warning", "The role developer became system.")
             yield graded(aspect, change, grade, protocols, field=field_of_segment(location))
@@ -133,11 +144,32 @@ def _grade_changes(aspect: Aspect, row: Row[Item], protocols: Protocols) -> Iter
             subject = f"choices[{segment.item.choice}]"
             yield graded(aspect, change, Grade("error"), protocols, field="choices[]", subject=subject)
         else:
-            grade = _BY_REASON.get(change.reason) or _content(aspect, change, segment, protocols)
+            grade = _content(aspect, change, segment, protocols)
             yield graded(aspect, change, grade, protocols, field=field_of_segment(location))
 
 
+def _moved_fields(row: Row[Item]) -> list[Change]:
+    """Return the fields that only moved between a message and one of its parts, as `cache_control` does."""
+    removed, added = (
+        [change for change in row.changes if change.keys and change.kind is kind and len(change.locations) == 2]
+        for kind in (ChangeKind.REMOVED, ChangeKind.ADDED)
+    )
+    return [
+        change
+        for one in removed
+        for another in added
+        if (one.keys, one.locations[0].value) == (another.keys, another.locations[1].value)
+        for change in (one, another)
+    ]
+
+
 def _content(aspect: Aspect, change: Change, segment: Segment, protocols: Protocols) -> Grade:
+    if grade := _BY_REASON.get(change.reason):
+        if change.reason is Reason.SYSTEM_HOISTED and not protocols.target.has(Feature.SYSTEM_MESSAGES):
+            return Grade("note", f"{grade.remark} {protocols.target.title} has no other place for it.")
+        if change.reason is Reason.COMMENTARY_JOINED and not aspect.in_response:
+            return grade._replace(severity="note")  # no user reads the history
+        return grade
     if change.kind is ChangeKind.REMOVED:
         return _lost(aspect, segment, protocols)
     if change.kind is ChangeKind.ADDED:
@@ -156,6 +188,8 @@ def _lost(aspect: Aspect, segment: Segment, protocols: Protocols) -> Grade:
     severity: Severity | None = "error"
     if segment.kind == "reasoning":
         severity = _lost_reasoning(aspect, segment, protocols)
+    elif segment.item.phase == "commentary" and not protocols.target.has(Feature.PHASES):
+        return Grade("note", "It is commentary, not the answer.")
     # A hosted call is a step towards the answer, unless it made an image, which is the answer.
     elif no_form and _is_hosted(segment.item) and not (aspect.in_response and segment.item.images):
         severity = "note" if aspect.in_response else "warning"
@@ -190,7 +224,9 @@ def _lost_reasoning(aspect: Aspect, segment: Segment, protocols: Protocols) -> S
     if not protocols.differ:
         return "error" if segment.content or segment.item.encrypted else "warning"
     if protocols.target.has(Feature.REASONING_ITEMS):
-        return "warning"
+        # Messages takes back only thinking that it signed.
+        is_unsigned = not (aspect.in_response or segment.item.encrypted or protocols.target.has(Feature.ITEM_IDS))
+        return "note" if is_unsigned else "warning"
     is_raw = segment.part is not None and segment.part.kind != "summary"
     return "warning" if is_raw and (aspect.in_response or not segment.item.encrypted) else "note"
 
@@ -259,18 +295,20 @@ def _other_field(aspect: Aspect, change: Change, segment: Segment, protocols: Pr
         severity = None
     elif not before:
         severity = None if protocols.differ and change.kind is ChangeKind.ADDED else "note"
-    elif (no_form and key in _FEATURE_OF) or (not aspect.in_response and _is_only_a_label(key, segment)):
+    elif (no_form and key in (*_FEATURE_OF, CACHE_CONTROL) and key != "name") or (
+        not aspect.in_response and _is_only_a_label(key, segment)
+    ):
         severity = "note"
     elif (key in _DECISIVE and not no_form) or (must_pass and not protocols.differ):
         severity = "error"
-    elif protocols.differ and aspect.in_response and _is_provider_remark(change, segment):
+    elif protocols.differ and segment.role == "assistant" and _is_provider_remark(change, segment):
         severity = "note"
     return Grade(severity, no_form=no_form)
 
 
 def _has_field(key: str, segment: Segment, protocol: Adapter) -> bool:
-    if key == "name":
-        return protocol.has(Feature.MESSAGE_NAMES)
+    if key == CACHE_CONTROL:
+        return key in protocol.fields
     if key == "annotations" and segment.part and not any("://" in cited for cited in segment.part.citations):
         return protocol.has(Feature.FILE_CITATIONS)
     if (key, segment.kind) == ("detail", "file"):

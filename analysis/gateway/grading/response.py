@@ -19,12 +19,11 @@ from tapdiff.tap.protocols.base import Feature
 
 _THINKING = re.compile(r"\s*<think>(.*?)</think>(.*)", re.DOTALL)
 _BARE_TAGS = re.compile(r"<think>\s*</think>")
-_FINISHES_WITH_CALLS = ("tool_calls", "function_call")
 _INCOMPLETE_REASONS: dict[str | None, str] = {"length": "max_output_tokens"}
 _STREAMED_CHANNELS = {"reasoning": ("reasoning", "summary"), "tool_call": ("arguments",)}
 _SOURCES = ("citations", "search_results")  # where Perplexity and others list what an answer cites
 _OF_FAILURES = ("error", "excerpt")  # the rules about failures judge these
-_RATE_LIMITS = "x-ratelimit-"
+_RATE_LIMITS = ("x-ratelimit-", "anthropic-ratelimit-")
 
 
 def upstream_items(upstream: Response, client: Response) -> Sequence[Item]:
@@ -75,18 +74,20 @@ def _call_id(direction: Direction, entry: Graded) -> Graded:
     """A new id is survivable if the gateway restores it, which the next request shows."""
     source, target = entry.locations
     entry = replace(entry, field="tool call id")
-    if not source.value or (target.item and target.item.path.endswith(".function_call")):  # Chat's old form has no id
+    is_old_form = target.item is not None and target.item.path.endswith(".function_call")  # of Chat, which has no id
+    needs_none = is_old_form or direction.protocols.target.has(Feature.OPTIONAL_CALL_IDS)
+    if needs_none and not target.value:
         return replace(entry, treatment=Treatment.TRANSLATED)
     before, after = (
         Counter(item.call_id for item in call.response.items if item.kind == "tool_call")
         for call in (direction.source, direction.target)
     )
-    if not target.value or after[target.value] > before[source.value]:
+    if not target.value or after[target.value] > (before[source.value] if source.value else 1):
         treatment = Treatment.CHANGED if target.value else Treatment.DROPPED
         remark = "The client cannot say which call a result answers."
         return replace(entry, treatment=treatment, severity="error", remark=remark)
-    if entry.reason is Same.ID:
-        return entry
+    if entry.reason is Same.ID or not source.value:
+        return replace(entry, treatment=Treatment.TRANSLATED)
     is_item_id = source.item is not None and target.value == source.item.id
     return replace(entry, severity="warning", remark="That is the item's id, not its call_id." if is_item_id else "")
 
@@ -104,7 +105,8 @@ def _grade_finish(direction: Direction, change: Change) -> Grade | None:
     upstream, client, protocols = direction
     before, after = upstream.response.finish, client.response.finish
     if before == after and after in NORMAL_FINISHES and _mislabels_calls(direction):
-        return Grade("error", "A client runs the tool calls if, and only if, finish_reason is tool_calls.")
+        field, value = protocols.target.paths.finish.rpartition(".")[2], protocols.target.wire_finishes["tool_calls"]
+        return Grade("error", f"A client runs the tool calls if, and only if, {field} is {value}.")
     # A protocol with no general "incomplete" has only the output limit to report.
     is_nearest = (before, after) == ("incomplete", "length") and protocols.differ
     if isinstance(change.reason, Same) or is_nearest:
@@ -123,11 +125,12 @@ def _grade_finish(direction: Direction, change: Change) -> Grade | None:
 
 
 def _mislabels_calls(direction: Direction) -> bool:
-    client = direction.target
-    if not direction.protocols.target.has(Feature.TOOL_CALL_FINISH) or isinstance(client.value("tool_choice"), dict):
+    client, protocol = direction.target, direction.protocols.target
+    is_forced = protocol.has(Feature.NESTED_VARIANTS) and isinstance(client.value("tool_choice"), dict)
+    if not protocol.has(Feature.TOOL_CALL_FINISH) or is_forced:
         return False  # after a forced call, OpenAI itself says `stop`
     makes_calls = any(item.kind == "tool_call" for item in client.response.items)
-    return makes_calls != (client.response.wire_finish in _FINISHES_WITH_CALLS)
+    return makes_calls != (client.response.wire_finish in (protocol.wire_finishes["tool_calls"], "function_call"))
 
 
 def _field(direction: Direction, row: Row[Location]) -> Iterator[Graded]:
@@ -185,12 +188,17 @@ def _deltas(direction: Direction) -> Iterator[Graded]:
 def _rate_limits(direction: Direction) -> Iterator[Graded]:
     """Clients pace themselves by the rate limit headers. A gateway may put its own limits in their place."""
     given, passed_on = (
-        [value for name, value in call.response_headers if name.lower().startswith(_RATE_LIMITS)]
+        [
+            Location(f"header {start}*", value)
+            for name, value in call.response_headers
+            for start in _RATE_LIMITS
+            if name.lower().startswith(start)
+        ]
         for call in (direction.source, direction.target)
     )
-    field = f"header {_RATE_LIMITS}*"
     if given and passed_on:
-        yield arrived(Aspect.OUTPUT, field, field)
+        yield arrived(Aspect.OUTPUT, given[0].path, passed_on[0].path)
     elif given:
-        change = Change(Topic.RESPONSE, ChangeKind.REMOVED, Location(field, given[0]), Location(field), name=field)
+        field = given[0].path
+        change = Change(Topic.RESPONSE, ChangeKind.REMOVED, given[0], Location(field), name=field)
         yield graded(Aspect.OUTPUT, change, Grade("warning"), direction.protocols, subject=f"the {field}")

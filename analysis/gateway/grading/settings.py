@@ -10,6 +10,7 @@ from tapdiff.analysis.diff.json_values import value_at
 from tapdiff.analysis.diff.settings import INCLUDE_USAGE
 from tapdiff.analysis.findings.finding import Severity
 from tapdiff.analysis.gateway.grading.graded import Aspect, Direction, Grade, Graded, Treatment, arrived, graded
+from tapdiff.analysis.gateway.grading.items import CACHE_CONTROL
 from tapdiff.analysis.gateway.grading.tools import grade_schema_change
 from tapdiff.tap.exchange import header
 from tapdiff.tap.model import Setting
@@ -18,12 +19,14 @@ from tapdiff.tap.protocols import wire
 from tapdiff.tap.protocols.base import Feature
 from tapdiff.tap.protocols.fields import field_named
 from tapdiff.tap.protocols.routes import address, deployment
+from tapdiff.tap.protocols.thinking import thinking_of
 
 # They bound or nudge an answer, and most answers are the same without them.
 _SELDOM_DECISIVE = {"seed", "prediction", "truncation", "max_tool_calls", "context_management", "reasoning.context"}
 # The headers and query parameters that the API reads. Others are the gateway's to set.
 _HEADERS: dict[str, Severity] = {
     "openai-beta": "warning",
+    "anthropic-beta": "warning",
     "session_id": "warning",  # Codex's key to the prompt cache; nginx drops names with an underscore by default
     # A gateway with a key of its own is right to leave the client's account out.
     "openai-organization": "note",
@@ -64,6 +67,8 @@ def _grade_row(direction: Direction, row: Row[Setting]) -> Iterator[Graded]:
 def _grade(direction: Direction, change: Change) -> Grade:
     if change.reason in (Reason.WRONG_NAME, Reason.WRONG_SHAPE):
         return _unreadable(direction, change)
+    if grade := _thinking(direction, change):
+        return grade
     if change.reason is Reason.DEFAULT_DIFFERS:
         return _other_default(direction, change)
     if change.kind is ChangeKind.ADDED and not change.keys:
@@ -71,6 +76,38 @@ def _grade(direction: Direction, change: Change) -> Grade:
     grade = _dropped(direction, change) if change.kind is ChangeKind.REMOVED and not change.keys else _changed(change)
     is_echoed = grade.severity and change.kind is ChangeKind.REMOVED and _is_echoed(direction, change)
     return grade._replace(treatment=Treatment.ECHOED) if is_echoed else grade
+
+
+def _thinking(direction: Direction, change: Change) -> Grade | None:
+    """Return the grade for a thinking switch, effort or budget that only one side has, by what all of them ask for."""
+    client, upstream, protocols = direction
+    sent, forwarded = thinking_of(client.request), thinking_of(upstream.request)
+    settings = [location.setting for location in change.locations if location.setting]
+    if len(settings) != 1 or settings[0] not in (*sent.settings, *forwarded.settings) or not sent.settings:
+        return None
+    if not forwarded.settings:
+        answer = upstream.response
+        has_reasoned = any(item.kind == "reasoning" for item in answer.items) or (
+            answer.usage and answer.usage.reasoning
+        )
+        had_no_effect = sent.enabled is False and protocols.differ and upstream.answered and not has_reasoned
+        return Grade("note", "The model did not reason anyway.") if had_no_effect else None
+    if sent.enabled is not None and sent.enabled != (forwarded.enabled is not False):
+        if change.kind is ChangeKind.ADDED:
+            return Grade()  # the client's own switch has the finding
+        return Grade(
+            "error", f"The client turned thinking {'on' if sent.enabled else 'off'}, and the gateway did the opposite."
+        )
+    # What only repeats the other side's own field is no translation of this one.
+    is_replaced = {one.path for one in forwarded.settings} - {one.path for one in sent.settings}
+    pairs = (sent.effort, forwarded.effort), (sent.budget, forwarded.budget)
+    if is_replaced and all(None in pair or pair[0] == pair[1] for pair in pairs):
+        return Grade(
+            None,
+            "the same thinking, in another form",
+            None if change.kind is ChangeKind.ADDED else Treatment.TRANSLATED,
+        )
+    return None
 
 
 def _loss_severity(name: str) -> Severity:
@@ -97,10 +134,12 @@ def _dropped(direction: Direction, change: Change) -> Grade:
         return Grade(None, "left to the gateway", Treatment.TRANSLATED)
     if name == "store" and protocols.target.default_of(name):
         return Grade("error", f"{protocols.target.title} stores by default.")
+    if name == "store" and value is False:
+        return Grade(None, "the default", Treatment.TRANSLATED)
     if name == INCLUDE_USAGE and not upstream.stream:
         return Grade(None, "it had no effect")
-    if change.reason is Reason.NO_FORM and name.startswith("include["):
-        return Grade("note")  # it asks for more of something that the upstream's answers never hold
+    if change.reason is Reason.NO_FORM and name.startswith(("include[", CACHE_CONTROL)):
+        return Grade("note")  # it asks for something that the upstream never gives, or does unasked
     if name == "stream_options.include_obfuscation" and value is False:
         return Grade("note")  # it only saves bytes
     if name == "include[reasoning.encrypted_content]":
@@ -123,6 +162,8 @@ def _changed(change: Change) -> Grade:
         key, *inside = change.keys
         if key == "schema" and inside:
             return grade_schema_change(change)
+        if key == "strict" and change.target and change.target.setting and key not in change.target.setting.json:
+            return Grade(None if value else "error", "always enforced" if value else "")
         if key in ("name", "description") or change.kind is ChangeKind.ADDED:
             return Grade("note" if key == "name" else "warning")
     if change.kind is ChangeKind.ADDED and _loss_severity(name) == "warning":
@@ -140,6 +181,8 @@ def _added(direction: Direction, change: Change) -> Grade:
         return Grade("warning" if value or not direction.protocols.differ else None)
     if field.name == "output_limit" and direction.target.response.finish == "length":
         return Grade("error", "It cut the answer short.")
+    if field.name == "output_limit" and direction.protocols.target.has(Feature.LIMIT_REQUIRED):
+        return Grade("note", f"{direction.protocols.target.title} requires it.")
     if field.effect == "bookkeeping":
         return Grade("note")
     return Grade("error" if field.effect == "contract" else "warning")
@@ -210,7 +253,8 @@ def grade_headers(direction: Direction) -> Iterator[Graded]:
     for name, severity in _HEADERS.items():
         sent, forwarded = (header(call.request_headers, name) for call in (direction.source, direction.target))
         if sent:
-            yield _outside_body(direction, f"header {name}", sent, forwarded, severity)
+            is_of_protocol = name.endswith("-beta") and direction.protocols.differ  # the upstream has other betas
+            yield _outside_body(direction, f"header {name}", sent, forwarded, "note" if is_of_protocol else severity)
 
 
 def grade_query(direction: Direction) -> Iterator[Graded]:

@@ -17,6 +17,7 @@ from tapdiff.analysis.gateway.grading.graded import (
     arrived,
     graded,
 )
+from tapdiff.analysis.gateway.grading.items import CACHE_CONTROL
 from tapdiff.tap.model import Request, Tool
 from tapdiff.tap.protocols.base import Adapter, Feature
 
@@ -78,6 +79,8 @@ def _grade(change: Change, sent: Tool, protocols: Protocols) -> Grade:
     if key == "name":
         flattened = sent.namespace and not protocols.target.has(Feature.NAMESPACES)
         return Grade(treatment=Treatment.TRANSLATED) if flattened else Grade("note")
+    if key == CACHE_CONTROL and protocols.differ and key not in protocols.target.fields:
+        return Grade("note", no_form=True)
     was_set = change.source is not None and change.source.value not in (None, False)
     return Grade("error" if was_set and (key == "description" or not protocols.differ) else "warning")
 

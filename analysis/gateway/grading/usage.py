@@ -7,12 +7,18 @@ from tapdiff.analysis.diff import Change, ChangeKind, Location, Reason, Row, Sam
 from tapdiff.analysis.diff.paths import without_positions
 from tapdiff.analysis.diff.settings import INCLUDE_USAGE
 from tapdiff.analysis.diff.usage import COUNTS, diff_usage
+from tapdiff.analysis.findings.formatting import listed
 from tapdiff.analysis.gateway.grading.graded import Aspect, Direction, Grade, Graded, Treatment, arrived, graded
 from tapdiff.analysis.gateway.proxied_call import server_failed
 from tapdiff.analysis.metrics.prices import billed_output
 from tapdiff.tap.model import Call, Usage
 from tapdiff.tap.protocols.base import Adapter, Feature
+from tapdiff.tap.protocols.registry import adapter
 
+_PARTS: dict[str, list[tuple[str, ...]]] = {
+    "usage.input": [("cached",), ("cache_write",), ("cached", "cache_write")],
+    "usage.output": [("reasoning",)],
+}
 _TIMING = re.compile(r"time|duration|latency|per_sec|_ms$")
 
 
@@ -21,14 +27,16 @@ def grade_usage(direction: Direction, rows: Sequence[Row[Location]], rounds: Seq
     upstream, client, protocols = direction
     reported, passed_on = upstream.response.usage, client.response.usage
     earlier = [call.response.usage for call in rounds if call.response.usage]
+    if reported and server_failed(upstream):
+        return  # its counts stop where its answer did
     if reported and passed_on and earlier:
         rows = list(diff_usage(_sum(reported, earlier), _sum(passed_on, [])))
     for row in rows:
         if not (row.changes or row.equivalences):
             yield arrived(Aspect.USAGE, *[without_positions(side[0].path) for side in (row.sources, row.targets)])
         for change in row.changes:
-            if grade := _grade(direction, change) if reported and passed_on else _whole(direction, change):
-                yield graded(Aspect.USAGE, change, grade, protocols)
+            grade = _grade(direction, change) if reported and passed_on else _whole(direction, change)
+            yield graded(Aspect.USAGE, change, grade, protocols)
         for change in row.equivalences:
             if change.reason is Same.RESTATED:
                 yield graded(Aspect.USAGE, change, Grade(treatment=Treatment.TRANSLATED), protocols)
@@ -47,7 +55,7 @@ def _not_requested(call: Call, protocol: Adapter) -> bool:
     return protocol.has(Feature.USAGE_ON_REQUEST) and call.stream is not None and not call.value(INCLUDE_USAGE)
 
 
-def _whole(direction: Direction, change: Change) -> Grade | None:
+def _whole(direction: Direction, change: Change) -> Grade:
     upstream, client, protocols = direction
     if change.kind is ChangeKind.ADDED:
         remark = "The upstream reported none, so the counts are the gateway's own"
@@ -55,8 +63,6 @@ def _whole(direction: Direction, change: Change) -> Grade | None:
         return Grade(
             "warning", f"{remark}; it did not ask for them with {INCLUDE_USAGE}." if not_requested else f"{remark}."
         )
-    if server_failed(upstream):
-        return None
     return Grade(None, "the client did not ask for it") if _not_requested(client, protocols.target) else Grade("error")
 
 
@@ -64,19 +70,33 @@ def _grade(direction: Direction, change: Change) -> Grade:
     count = change.name.removeprefix("usage.")
     if count not in COUNTS:
         return _detail(change)
-    if change.reason is Reason.NO_FORM:
+    is_unexpected = count == "reasoning" and not direction.protocols.target.has(Feature.REASONING_COUNT)
+    if change.reason is Reason.NO_FORM or (is_unexpected and change.kind is ChangeKind.REMOVED):
         return Grade("note")  # the main counts still include it
     reported = direction.source.response.usage
     if count == "output" and reported and change.target and change.target.value == billed_output(reported):
         return Grade(None, "with the reasoning tokens", Treatment.TRANSLATED)
     if change.kind is ChangeKind.ADDED:
         return Grade(None if count == "total" else "warning")
-    return Grade("warning" if count == "cache_write" else "error")
+    return Grade("warning" if count == "cache_write" else "error", _miscounted_part(change, reported))
+
+
+def _miscounted_part(change: Change, reported: Usage | None) -> str:
+    """Return a sentence if two counts differ by just one of their parts, which not every protocol counts in."""
+    before, after = (location.value for location in change.locations)
+    if reported is None or after is None:
+        return ""
+    for counts in _PARTS.get(change.name, ()):
+        if abs(before - after) == sum(getattr(reported, count) or 0 for count in counts):
+            paths = listed(adapter(reported.names).usage_path(count) for count in counts)
+            how = "leaves out" if after < before else "counts twice"
+            return f"Both figures are the whole, with its parts counted in: the client's {how} the upstream's {paths}."
+    return ""
 
 
 def _detail(change: Change) -> Grade:
     no_form, added = change.reason is Reason.NO_FORM, change.kind is ChangeKind.ADDED
-    if "token" in change.name.lower():
+    if "token" in change.name.lower() and not (no_form and "[" in change.name):  # a list only divides a main count
         return Grade("warning" if no_form or added else "error")
     if added:
         return Grade()

@@ -123,9 +123,10 @@ _TABLE: dict[tuple[Aspect, tuple[Treatment, ...]], Rule] = {
         "error",
         """Something that the model reads was rewritten, reordered, or given to another role.
 
-        The pieces of one turn may change places, and system text may move to the top. An attachment counts as changed
-        if it went upstream in a form that cannot be read, such as a `file_url` given as a `file_id`, and reasoning if
-        its `encrypted_content` is not the provider's. In a translation, `developer` turned into `system` is a note.
+        The pieces of one turn may change places, but not its texts. System text that moves is a warning, or a note
+        where the upstream's protocol has one place for it. An attachment counts as changed if it went upstream in a
+        form that cannot be read, such as a `file_url` given as a `file_id`, and reasoning if its `encrypted_content` is
+        not the provider's. In a translation, `developer` turned into `system` is a note.
         """,
         fix="Look for a guardrail, a prompt template or a history limit in the gateway.",
     ),
@@ -151,7 +152,8 @@ _TABLE: dict[tuple[Aspect, tuple[Treatment, ...]], Rule] = {
         "error",
         """Text, a tool call, a refusal, reasoning or a citation in the upstream's answer did not reach the client.
 
-        The loss of its rate limit headers, or of the `service_tier` that served it, is a warning.
+        Commentary may be left out for a protocol with no `phase`. The loss of the rate limit headers, of the
+        `service_tier` that served it, or of a signature that the provider needs back, is a warning.
         """,
         fix="The provider sent it: report this to the gateway's maintainers, or bypass the gateway.",
         explains=_SPOILT_OUTPUT,
@@ -161,9 +163,10 @@ _TABLE: dict[tuple[Aspect, tuple[Treatment, ...]], Rule] = {
         "error",
         """The client got text or a tool call that the upstream did not send in that form.
 
-        That covers rewritten text and arguments, a refusal or reasoning passed off as text, items given twice, another
-        `encrypted_content`, and tool call ids that are no longer distinct. A gateway may replace those two if a later
-        request shows that it restores them. A usage chunk that a Chat client did not ask for is a warning.
+        That covers rewritten text and arguments, a refusal, commentary or reasoning passed off as the answer, items
+        given twice, another `encrypted_content`, and tool call ids that are no longer distinct. A gateway may replace
+        those two if a later request shows that it restores them. A usage chunk that a Chat client did not ask for is a
+        warning.
         """,
         fix="Look for a guardrail in the gateway. Without one, its translation is at fault.",
         explains=_SPOILT_OUTPUT,
@@ -222,7 +225,8 @@ def ignored_changes(call: CheckedCall) -> Hits:
 def _hits(call: CheckedCall, changes: list[Graded]) -> Iterator[tuple[str, Hit]]:
     groups: dict[tuple[str, str, Severity | None], list[Graded]] = defaultdict(list)
     for entry in changes:
-        groups[_RULE_FOR[entry.aspect, entry.treatment].name, _cause(entry), entry.severity].append(entry)
+        if not (call.cause and entry is call.cause.change):
+            groups[_RULE_FOR[entry.aspect, entry.treatment].name, _cause(entry), entry.severity].append(entry)
     diagnoses = (hit.message for rule, hit in call.on_client if rule.name in _DIAGNOSES)
     for (name, cause, severity), entries in groups.items():
         message = sentence(entries[0])
@@ -230,7 +234,13 @@ def _hits(call: CheckedCall, changes: list[Graded]) -> Iterator[tuple[str, Hit]]
             message = f"{message} {diagnosis}"
         shown = tuple([one for entry in entries[:_MOST_SHOWN] for one in evidence(call.graded, entry)])
         names = tuple(map(short_name, entries))
-        yield name, NamingHit(message, shown, cause, severity, calls=(call.graded.proxied.client,), names=names)
+        explains = not entries[0].field.startswith("header ")  # a lost header spoils nothing in the answer
+        yield (
+            name,
+            NamingHit(
+                message, shown, cause, severity, calls=(call.graded.proxied.client,), root_cause=explains, names=names
+            ),
+        )
 
 
 @lru_cache(maxsize=1 << 14)
@@ -240,6 +250,8 @@ def _cause(entry: Graded) -> str:
         return ""
     if entry.aspect is Aspect.FIELD:
         return entry.field
+    if entry.aspect is Aspect.FINISH:
+        return " as ".join([str(location.value) for location in entry.locations])
     if entry.aspect is Aspect.TOOL:
         return entry.field.partition(".parameters")[0]  # the same treatment of many schemas
     return f"{entry.treatment.value.lower()} {'dialogue' if _is_dialogue(entry) else entry.field}"

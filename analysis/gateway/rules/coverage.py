@@ -25,9 +25,10 @@ def gateway_too_few_paired(coverage: Coverage) -> Iterator[Hit]:
 def gateway_no_answer_compared(calls: list[Call]) -> Iterator[Hit]:
     """No call brought an answer or a failure through the gateway, so a pass would say nothing of the way back.
 
-    The client left each call. It is not reported where the run fails anyway.
+    The client left each call, or one side is in an API that tapdiff does not read. It is not reported where the run
+    fails anyway.
     """
-    message = "No call brought an answer through the gateway, so what it does to answers is untested."
+    message = "No answer could be compared on both sides, so what the gateway does to answers is untested."
     yield Hit(message, (at_url(calls[0]),), calls=tuple(calls))
 
 

@@ -2,39 +2,25 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
-from typing import NamedTuple
 
-from tapdiff.analysis.check.rules.registry import FAILURE_RULES
-from tapdiff.analysis.diff.paths import overlap
-from tapdiff.analysis.findings.evidence import at_url, in_header, of_failure
-from tapdiff.analysis.findings.finding import Evidence, Hit, Hits, Rule, Severity, rank
+from tapdiff.analysis.check.evaluate import is_api_call
+from tapdiff.analysis.diff.paths import without_positions
+from tapdiff.analysis.findings.evidence import in_header, of_failure
+from tapdiff.analysis.findings.finding import Hit, Hits, Severity, rank
 from tapdiff.analysis.findings.formatting import counted, listed
-from tapdiff.analysis.gateway.grading.graded import Aspect, Graded
-from tapdiff.analysis.gateway.messages import evidence, sentence
+from tapdiff.analysis.gateway.messages import route
 from tapdiff.analysis.gateway.proxied_call import caller_left, partly_recorded, server_failed
+from tapdiff.analysis.gateway.rejection import GATEWAYS_OWN_KEY, Cause
 from tapdiff.analysis.gateway.rules.registry import CALL_RULES, REFUSAL_RULES, CheckedCall
 from tapdiff.tap.exchange import header
-from tapdiff.tap.model import Call
+from tapdiff.tap.model import ApiError, Call
 from tapdiff.tap.model_names import same_model
 from tapdiff.tap.outcome import Outcome, describe, identifier, outcome
 from tapdiff.tap.protocols.registry import request_adapter, response_adapter
-from tapdiff.tap.protocols.routes import address
 from tapdiff.tap.retries import RETRY_HEADERS, is_retried_status
 
 rule = CALL_RULES.rule
-_WRONG_ROUTE = (404, 405)
-_GATEWAYS_OWN_KEY = (401, 403)
-_MISSHAPEN = ("unknown_parameter", "missing_required_parameter", "invalid_type", "empty_array")
-_SCAFFOLDING = (".id", ".type", ".role", ".status")
 _ERROR_START = 40  # characters that identify an error's message inside a gateway's wrapping
-
-
-class _GatewayFault(NamedTuple):
-    """Why the upstream's rejection is the gateway's doing."""
-
-    reason: str
-    evidence: tuple[Evidence, ...]
-    diagnoses: Hits
 
 
 def _ending(call: Call) -> str:
@@ -44,8 +30,10 @@ def _ending(call: Call) -> str:
     paths, finish = response_adapter(call).paths, identifier(call.response.wire_finish)
     if outcome(call) in (Outcome.TRUNCATED, Outcome.CLIENT_CLOSED):
         return f"a stream that stops with no {paths.terminal_event}"
-    if outcome(call) is not Outcome.COMPLETE or (finish and not paths.terminal_prefix):
+    if outcome(call) is not Outcome.COMPLETE:
         return describe(call)
+    if finish and not paths.terminal_prefix:
+        return f"{paths.finish.rpartition('.')[2]} {finish}"
     return f"{paths.terminal_prefix}{finish}" if finish else "[DONE]"
 
 
@@ -65,10 +53,6 @@ def _diagnosed(hit: Hit, diagnoses: Hits) -> Hit:
     )
 
 
-def _route(call: Call) -> str:
-    return f"{call.method} {address(call.url).path}"
-
-
 @REFUSAL_RULES.rule("error", "gateway", fix="Look in the gateway's log and configuration, not at the provider.")
 def gateway_refused_call(call: Call, diagnoses: Hits) -> Iterator[Hit]:
     """A call failed at the gateway, and nothing went upstream.
@@ -76,9 +60,9 @@ def gateway_refused_call(call: Call, diagnoses: Hits) -> Iterator[Hit]:
     It is a warning if the client tried again and got its answer.
     """
     if call.status is None:
-        message = f"{_route(call)} got {_ending(call)} from the gateway, and nothing went upstream."
+        message = f"{route(call)} got {_ending(call)} from the gateway, and nothing went upstream."
     else:
-        message = f"The gateway itself answered {_route(call)} with {_ending(call)}: nothing went upstream."
+        message = f"The gateway itself answered {route(call)} with {_ending(call)}: nothing went upstream."
     recovered = diagnoses and all((hit.severity or rule.severity) != "error" for rule, hit in diagnoses)
     yield _diagnosed(
         Hit(message, (of_failure(call),), _ending(call), "warning" if recovered else None, calls=(call,)), diagnoses
@@ -87,71 +71,29 @@ def gateway_refused_call(call: Call, diagnoses: Hits) -> Iterator[Hit]:
 
 @rule("error", "gateway", fix="Fix the request that the gateway builds: its base URL, model name or translation.")
 def gateway_request_rejected(call: CheckedCall) -> Iterator[Hit]:
-    """The upstream rejected a request for something that the gateway chose: the URL, the model, or a field."""
-    upstream = call.graded.upstream
-    if not server_failed(upstream) or not (fault := _gateway_fault(call)):
-        return
-    message = f"The upstream answered the gateway's {_route(upstream)} with {_ending(upstream)}. {fault.reason}".strip()
-    hit = Hit(message, (*fault.evidence, of_failure(upstream)), _ending(upstream), calls=(call.graded.proxied.client,))
-    yield _diagnosed(hit, fault.diagnoses)
+    """The upstream rejected a request over something that the gateway wrote, or should have translated.
+
+    The rejected value is traced to a change that the gateway made, to its translation, or to something that it gave
+    the client in an earlier answer. A field, role or type that the client's protocol has and the upstream does not take
+    is the gateway's to translate. Where the error names nothing, the most similar accepted request is compared.
+    """
+    upstream, cause = call.graded.upstream, call.cause
+    if cause and cause.party == "gateway":
+        message = f"The upstream answered the gateway's {route(upstream)} with {_ending(upstream)}."
+        hit = Hit(message, (of_failure(upstream),), _ending(upstream), calls=(call.graded.proxied.client,))
+        yield _diagnosed(_with_cause(hit, cause), cause.diagnoses or [])
 
 
-def _gateway_fault(call: CheckedCall) -> _GatewayFault | None:
-    graded = call.graded
-    client, upstream = graded.proxied.client, graded.upstream
-    status = upstream.status or 0
-    if status >= 500 or not (status >= 400 or upstream.response.shape == "html"):
-        return None
-    # A change that is harmless in itself is still the cause if the upstream objects to it.
-    harmless = [entry for entry in graded.entries if not entry.severity and not entry.treatment.is_faithful]
-    if named := next((entry for entry in (*graded.reported, *harmless) if _is_named(entry, upstream)), None):
-        return _GatewayFault(sentence(named), tuple(evidence(graded, named)), [])
-    if param := _of_the_translation(client, upstream):
-        return _GatewayFault(f"The gateway's translation chose {param}, not the client.", (), call.on_upstream)
-    if _missed_the_api(upstream) and _route(client) != _route(upstream):
-        return _GatewayFault(f"The client had called {_route(client)}.", (at_url(upstream),), call.on_upstream)
-    # What `check` finds wrong with the upstream request itself, and did not find in the client's.
-    known = {rule.name for rule in FAILURE_RULES.rules} | {rule.name for rule, _ in call.on_client}
-    new = [(rule, hit) for rule, hit in call.on_upstream if rule.name not in known and _is_apps_error(rule, hit)]
-    return _GatewayFault("", (), new) if new and status not in _GATEWAYS_OWN_KEY else None
-
-
-def _of_the_translation(client: Call, upstream: Call) -> str | None:
-    """Return the rejected parameter, if its name or shape is at fault and not a value that the client gave."""
-    error = upstream.response.error
-    if not (error and (param := identifier(error.param)) and upstream.protocol) or client.protocol == upstream.protocol:
-        return None
-    protocol = request_adapter(upstream)
-    if field := protocol.fields_by_path.get(param):
-        return param if param != protocol.path_of(field.name) and error.code == "unsupported_parameter" else None
-    built = any(overlap(param, name) for name in protocol.structure) and ".parameters" not in param
-    return param if built and (error.code in _MISSHAPEN or param.endswith(_SCAFFOLDING)) else None
-
-
-def _is_apps_error(rule: Rule, hit: Hit) -> bool:
-    return (hit.party or rule.party, hit.severity or rule.severity) == ("app", "error")
-
-
-def _missed_the_api(call: Call) -> bool:
-    """Return whether the path is at fault, and not something that the request names."""
-    error = call.response.error
-    about_a_thing = error and (error.param or "model" in f"{error.code} {error.message}".lower())
-    no_route = call.status in _WRONG_ROUTE and not about_a_thing
-    return call.generates and (no_route or (call.status == 200 and call.response.shape == "html"))
-
-
-def _is_named(entry: Graded, upstream: Call) -> bool:
-    """Return whether the upstream's error is about something that the gateway put there or took away."""
-    error, target = upstream.response.error, entry.change.target if entry.change else None
-    if error is None or entry.aspect.in_response or target is None:
-        return False
-    if entry.aspect is Aspect.MODEL:
-        return error.param == "model" or (upstream.status in (400, 404) and str(target.value) in error.message)
-    if error.param is None:
-        return any(f"{quote}{target.path}{quote}" in error.message for quote in "'\"`")
-    # An error about all the input, such as its length, does not point at a slight change inside it.
-    about_all = error.param in request_adapter(upstream).structure
-    return overlap(target.path, error.param) and (entry.severity == "error" or not about_all)
+def _with_cause(hit: Hit, cause: Cause) -> Hit:
+    places = [without_positions(one.path) for one in cause.evidence]
+    return replace(
+        hit,
+        message=f"{hit.message} {cause.reason}".strip(),
+        evidence=(*cause.evidence, *hit.evidence),
+        cause=" ".join([hit.cause, *places]),
+        party=cause.party,
+        fix=cause.fix,
+    )
 
 
 @rule("warning", "provider", fix="The gateway is not the cause: look at the provider, or at what the app asked.")
@@ -161,19 +103,23 @@ def upstream_failed(call: CheckedCall) -> Iterator[Hit]:
     It is an error if the upstream has no such route, since no call can then succeed through this gateway.
     """
     client, upstream = call.graded.client, call.graded.upstream
-    if not server_failed(upstream) or not server_failed(client) or _gateway_fault(call):
+    if not server_failed(upstream) or not server_failed(client) or (call.cause and call.cause.party == "gateway"):
         return
     no_route = any(rule.name == "route-missing" for rule, _ in call.on_upstream)
-    if not no_route and (any(gateway_masked_error(call)) or any(gateway_changed_error(call))):
+    if not (no_route or call.cause) and (any(gateway_masked_error(call)) or any(gateway_changed_error(call))):
         return
     source = "The upstream gave" if upstream.status else "The gateway's call upstream got"
-    message = f"{source} {_ending(upstream)} for {_route(upstream)}, and the gateway passed the failure on."
-    fix = "Check the key that the gateway holds for the provider." if upstream.status in _GATEWAYS_OWN_KEY else None
+    status = f" as HTTP {client.status}" if upstream.status not in (None, client.status) else ""
+    message = f"{source} {_ending(upstream)} for {route(upstream)}, and the gateway passed the failure on{status}."
+    fix = "Check the key that the gateway holds for the provider." if upstream.status in GATEWAYS_OWN_KEY else None
     severity: Severity = "error" if no_route else "warning"
     hit = Hit(
         message, (of_failure(upstream),), _ending(upstream), severity, fix=fix, calls=(call.graded.proxied.client,)
     )
-    yield _diagnosed(hit, call.on_upstream)
+    if call.cause:
+        yield _diagnosed(_with_cause(hit, call.cause), call.cause.diagnoses or [])
+    else:
+        yield _diagnosed(hit, call.on_upstream)
 
 
 @rule(
@@ -189,6 +135,7 @@ def gateway_masked_error(call: CheckedCall) -> Iterator[Hit]:
     client, upstream = call.graded.client, call.graded.upstream
     if (
         not (server_failed(upstream) or caller_left(upstream))
+        or not is_api_call(client)  # whose body may hold the error
         or partly_recorded(client)
         or caller_left(client)
         or (client.status or 500) >= 300
@@ -215,6 +162,8 @@ def gateway_broke_answer(call: CheckedCall) -> Iterator[Hit]:
         message = f"The gateway hung up on the upstream{after}, and gave the client {_ending(client)}."
     else:
         message = f"The upstream answered with {_ending(upstream)}, but the gateway gave the client {_ending(client)}."
+    if not is_api_call(upstream):
+        message += " The upstream's body is in an API that tapdiff does not read, and may hold an error."
     hit = Hit(message, (of_failure(upstream), of_failure(client)), _ending(client), calls=(call.graded.proxied.client,))
     yield _diagnosed(hit, call.on_client)
 
@@ -244,7 +193,7 @@ def gateway_changed_error(call: CheckedCall) -> Iterator[Hit]:
             or client.status >= 500
             or is_retried_status(upstream.status) != is_retried_status(client.status)
         )
-        if misleads and not began and upstream.status not in _GATEWAYS_OWN_KEY:
+        if misleads and not began and upstream.status not in GATEWAYS_OWN_KEY:
             severity = "error"
     losses += _lost_from_error(upstream, client)
     if client.status >= 400 and not any(header(client.response_headers, name) for name in RETRY_HEADERS):
@@ -265,17 +214,23 @@ def _lost_from_error(upstream: Call, client: Call) -> Iterator[str]:
         return
     if (upstream.status or 0) >= 500 and after is not None:
         return  # the provider's own trouble gives the client nothing to act on
-    kept = (str(upstream.status), *((after.code, after.type) if after else ()))
-    if identifier(before.code) and before.code not in kept:
-        yield f"error.code {before.code}"
-    elif identifier(before.type) and before.type not in kept and client.status == upstream.status != 200:
-        yield f"error.type {before.type}"
-    if identifier(before.param) and not (after and after.param):
-        yield f"error.param {before.param}"
+    # Each vendor has its own terms for an error, so across two of them only the status and the message can be kept.
+    if len({call.protocol and request_adapter(call).vendor for call in (upstream, client)}) == 1:
+        yield from _lost_terms(before, after, upstream.status, same_status=client.status == upstream.status != 200)
     renamed = before.message.replace(before.param, after.param) if before.param and after and after.param else None
     passed_on = after.message if after else client.response.excerpt
     if renamed != passed_on and before.message[:_ERROR_START].partition('"')[0] not in passed_on:
         yield "error.message"
+
+
+def _lost_terms(before: ApiError, after: ApiError | None, status: int | None, *, same_status: bool) -> Iterator[str]:
+    kept = (str(status), *((after.code, after.type) if after else ()))
+    if identifier(before.code) and before.code not in kept:
+        yield f"error.code {before.code}"
+    elif identifier(before.type) and before.type not in kept and same_status:
+        yield f"error.type {before.type}"
+    if identifier(before.param) and not (after and after.param):
+        yield f"error.param {before.param}"
 
 
 @rule("note", "gateway", fix="Nothing, if the gateway is meant to try again. The client waits for every try.")

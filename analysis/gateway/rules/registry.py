@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from tapdiff.analysis.findings.finding import Hits
 from tapdiff.analysis.findings.ruleset import RuleSet
 from tapdiff.analysis.gateway.grading import GradedCall
+from tapdiff.analysis.gateway.rejection import Cause
 from tapdiff.analysis.gateway.unpaired import Coverage
 from tapdiff.tap.model import Call
 
@@ -16,6 +17,7 @@ class CheckedCall:
     graded: GradedCall
     on_client: Hits
     on_upstream: Hits
+    cause: Cause | None  # of the upstream's rejection
 
 
 CALL_RULES = RuleSet[[CheckedCall]]()

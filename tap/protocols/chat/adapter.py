@@ -49,7 +49,6 @@ class ChatAdapter(Adapter):
     features = frozenset(
         [
             Feature.SYSTEM_MESSAGES,
-            Feature.ERROR_CODES,
             Feature.REASONING_COUNT,
             Feature.FILE_NAMES,
             Feature.CHOICES,

@@ -39,6 +39,7 @@ MESSAGE_FIELDS = {
     **dict.fromkeys(REASONING_FIELDS, wire.TEXT),
 }
 _CALL_FIELDS = {"id": wire.TEXT, "index": wire.NUMBER}
+_CALL_KEYS, _RESULT_KEYS = (("call_id", "id"),), (("call_id", "tool_call_id"),)
 CHOICE_FIELDS = {"index": wire.NUMBER, "message": wire.ANY, "finish_reason": wire.TEXT, "logprobs": wire.OBJECT}
 _BODY_FIELDS = {"id": wire.TEXT, "object": wire.TEXT, "model": wire.TEXT, "choices": wire.LIST}
 _FINISHES: dict[str, Finish] = {
@@ -86,7 +87,18 @@ def read_message(message: Any, path: str, choice: int = 0, default_role: str | N
         unread["annotations"] = message["annotations"]
     if is_result:
         call_id, extra = wire.text(message.get("tool_call_id")), wire.extra(unread, {})
-        return [Item("tool_result", path, role=role, call_id=call_id, name=name, parts=parts, extra=extra)]
+        return [
+            Item(
+                "tool_result",
+                path,
+                role=role,
+                call_id=call_id,
+                name=name,
+                parts=parts,
+                extra=extra,
+                wire_keys=_RESULT_KEYS,
+            )
+        ]
     items = _read_reasoning(message, path, choice)
     calls = _read_tool_calls(message, path, choice) if "tool_calls" in message or "function_call" in message else []
     if not calls or any(part.text or part.kind != "text" or part.extra or part.annotations for part in parts):
@@ -161,6 +173,7 @@ def _read_tool_call(call: Any, path: str, choice: int) -> Item:
         namespace=wire.text(call.get("namespace")),
         extra=wire.extra(call, known),
         beside=unknown and f'{{"function":{unknown}}}',
+        wire_keys=_CALL_KEYS,
     )
 
 

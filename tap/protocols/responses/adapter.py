@@ -59,7 +59,6 @@ class ResponsesAdapter(Adapter):
     features = frozenset(
         [
             Feature.SYSTEM_MESSAGES,
-            Feature.ERROR_CODES,
             Feature.REASONING_COUNT,
             Feature.FILE_NAMES,
             Feature.CHAINING,

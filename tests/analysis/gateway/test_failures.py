@@ -125,7 +125,10 @@ def test_a_rejected_translation_differs_from_a_rejected_value(param, code, rule,
 
 def test_an_error_may_name_the_clients_own_field():
     limits = {responses: "max_output_tokens", chat: "max_tokens"}
-    result = through(*(failing(side, 400, text=f"{name} is too large.", param=name) for side, name in limits.items()))
+    errors = {name: api_error(f"{name} is too large.", param=name) for name in limits.values()}
+    result = through(
+        *(side(reply=errors[name], wire={"status": 400}, **{name: 10**6}) for side, name in limits.items())
+    )
     only(result, "upstream-failed", "warning")
 
 

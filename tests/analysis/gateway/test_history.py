@@ -29,7 +29,7 @@ def chat_loop(calls=CHAT_CALLS, outputs=((0, "one"), (1, "two"))):
 
 
 def test_regrouped_text_is_no_change():
-    sent = [system("Be brief."), user("One thing."), user("And another."), system("Be kind.")]
+    sent = [system("Be brief."), system("Be kind."), user("One thing."), user("And another.")]
     merged = responses([user("One thing.\nAnd another.")], instructions="Be brief.\n\nBe kind.")
     assert through(chat(sent), merged).findings == []
     assert through(merged, chat(sent)).findings == []
