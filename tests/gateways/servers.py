@@ -74,20 +74,24 @@ def base_url(port):
 
 @contextmanager
 def litellm(folder, upstream, model):
-    """Serves the upstream's `model` under four names, and gives its base URL.
+    """Serves the upstream's `model` under several names, and gives its base URL.
 
     `passed` keeps the client's protocol, `to-chat` and `to-responses` translate, and `falls-back` asks for a model
-    named `retired` and then goes on to `passed`.
+    named `retired` and then goes on to `passed`. `claude` and `gemini` go upstream in those providers' own APIs.
     """
     routes = {
         "passed": {"model": f"openai/{model}"},
         "to-chat": {"model": f"openai/{model}", "use_chat_completions_api": True},
         "to-responses": {"model": f"openai/responses/{model}"},
         "falls-back": {"model": "openai/retired"},
+        # LiteLLM goes by the name to decide what a model supports.
+        "claude": {"model": "anthropic/claude-sonnet-4-5", "api_base": upstream.removesuffix("/v1")},
+        "gemini": {"model": "gemini/gemini-3-pro-preview"},
+        "vllm": {"model": f"hosted_vllm/{model}"},
     }
     access = {"api_base": upstream, "api_key": "no-key-needed"}
     config = {
-        "model_list": [{"model_name": name, "litellm_params": route | access} for name, route in routes.items()],
+        "model_list": [{"model_name": name, "litellm_params": access | route} for name, route in routes.items()],
         "litellm_settings": {"telemetry": False},
         "router_settings": {"num_retries": 0, "disable_cooldowns": True, "fallbacks": [{"falls-back": ["passed"]}]},
     }

@@ -1,12 +1,14 @@
 """`gateway` on the real LiteLLM. The model is scripted."""
 
+import anthropic
 import openai
 import pytest
 
-from tests.gateways.both_sides import BothSides, fields, finding, gateway_report, scripted_provider, serious
-from tests.support import traffic
+from tests.gateways.both_sides import SIGNATURE, BothSides, fields, finding, gateway_report, scripted_provider, serious
+from tests.support import native_traffic, traffic
 
 ORDER_TOOL = traffic.tool("get_order", description="Look up an order.", strict=True)
+CHAT_TOOL = traffic.chat_tool("get_order", description="Look up an order.")
 PDF = {"type": "input_file", "filename": "invoice.pdf", "file_data": "data:application/pdf;base64,JVBERi0xLjQK"}
 
 
@@ -15,7 +17,7 @@ def through(start_litellm):
     with scripted_provider() as provider:
         sides = BothSides(provider.base_url)
         url = start_litellm(sides.behind, traffic.MODEL)
-        yield lambda capture: sides.recorded(capture, url)
+        yield lambda capture, *sdk: sides.recorded(capture, url, *sdk)
 
 
 def test_translating_drops_fields_and_echoes_most_of_them(through, tmp_path):
@@ -37,7 +39,7 @@ def test_translating_drops_fields_and_echoes_most_of_them(through, tmp_path):
             user="user-1",
         )
     report = gateway_report(tmp_path)
-    echoed = {"metadata", "store", "truncation", "user", "text.verbosity", "text.format.description"}
+    echoed = {"metadata", "truncation", "user", "text.verbosity", "text.format.description"}
     assert fields(report, "Echoed") == echoed | {"reasoning.summary"}
     assert fields(report, "Dropped") == {"include[reasoning.encrypted_content]", "max_tool_calls"}
     assert {"instructions", "max_output_tokens", "input[].content[] (input_file)"} <= fields(report, "Translated")
@@ -109,3 +111,107 @@ def test_a_fall_back_is_one_pair(through, tmp_path):
     assert f"from retired to {traffic.MODEL} after HTTP 404" in finding(report, "gateway-retried")["message"]
     assert [(pair["before_seq"], pair["after_seq"]) for pair in report["pairs"]] == [(1, 2)]
     assert report["passed"]
+
+
+def chat_tool_loop(client, model, replayed=lambda message: message, **settings):
+    history = [traffic.system("Be brief."), traffic.user("Where is order 7?")]
+    request = {"model": model, "tools": [CHAT_TOOL], **settings}
+    answer = client.chat.completions.create(messages=history, **request).choices[0].message
+    message = replayed(answer.model_dump(exclude_none=True))
+    history += [message, *(traffic.chat_output(call, "in transit") for call in message["tool_calls"])]
+    list(client.chat.completions.create(messages=history, stream=True, **request))
+    return message
+
+
+def test_chat_over_messages_keeps_thinking_its_signature_and_the_cached_tokens(through, tmp_path):
+    with through(tmp_path) as client:
+        message = chat_tool_loop(client, "claude", reasoning_effort="low")
+    assert message["thinking_blocks"][0]["signature"] == SIGNATURE
+    report = gateway_report(tmp_path)
+    assert serious(report) == {"gateway-invented-usage"}
+    assert "reasoning_tokens" in finding(report, "gateway-invented-usage")["message"]
+    assert {"reasoning_effort", "response usage.cache_read_input_tokens"} <= fields(report, "Translated")
+
+
+def test_responses_over_messages_turns_encrypted_content_back(through, tmp_path):
+    history = [traffic.user("Where is order 7?")]
+    request = {"model": "claude", "tools": [ORDER_TOOL | {"strict": False}], "reasoning": {"effort": "low"}}
+    with through(tmp_path) as client:
+        reasoning, call = [
+            item.model_dump(exclude_none=True) for item in client.responses.create(input=history, **request).output
+        ]
+        client.responses.create(
+            input=[*history, reasoning, call, traffic.function_output(call, "in transit")], **request
+        )
+    assert SIGNATURE in reasoning["encrypted_content"]
+    report = gateway_report(tmp_path)
+    assert report["passed"]
+    assert "input[].encrypted_content" in fields(report, "Translated")
+
+
+def test_chat_over_gemini_carries_the_signature_in_an_invented_id(through, tmp_path):
+    with through(tmp_path) as client:
+        message = chat_tool_loop(client, "gemini")
+    assert message["tool_calls"][0]["id"].endswith(SIGNATURE)
+    report = gateway_report(tmp_path)
+    assert serious(report) == {"gateway-dropped-tool", "call-id-too-long"}
+    assert "additionalProperties" in finding(report, "gateway-dropped-tool")["message"]
+    assert report["passed"]
+
+
+def test_a_signature_that_the_client_loses_is_traced_to_where_the_gateway_put_it(through, tmp_path):
+    def rebuilt(message):
+        calls = [traffic.chat_call("get_order", call["function"]["arguments"]) for call in message["tool_calls"]]
+        return {"role": "assistant", "tool_calls": calls}
+
+    with through(tmp_path) as client, pytest.raises(openai.BadRequestError):
+        chat_tool_loop(client, "gemini", rebuilt)
+    assert "did not send it back" in finding(gateway_report(tmp_path), "gateway-request-rejected")["message"]
+
+
+def test_529_is_passed_on_as_500_and_a_broken_stream_as_finished(through, tmp_path):
+    with through(tmp_path) as client:
+        with pytest.raises(openai.InternalServerError):
+            client.chat.completions.create(model="claude", messages=[traffic.user("Are you overloaded?")])
+        list(
+            client.chat.completions.create(
+                model="claude", messages=[traffic.user("Start, then break off.")], stream=True
+            )
+        )
+    report = gateway_report(tmp_path)
+    assert serious(report) == {"upstream-failed", "gateway-masked-error"}
+    assert "HTTP 529" in finding(report, "upstream-failed")["message"]
+    assert "no message_stop" in finding(report, "gateway-masked-error")["message"]
+
+
+@pytest.mark.parametrize(
+    ("model", "faults"),
+    [("claude", set()), ("passed", set()), ("vllm", {"gateway-dropped-tool"}), ("gemini", {"gateway-dropped-tool"})],
+)
+def test_the_anthropic_sdk_runs_a_tool_loop_over_each_protocol(through, tmp_path, model, faults):
+    history = [traffic.user("Where is order 7?")]
+    request = {
+        "model": model,
+        "max_tokens": 200,
+        "system": "Be brief.",
+        "tools": [native_traffic.messages_tool("get_order")],
+    }
+    with through(tmp_path, anthropic.Anthropic) as client:
+        calls = [
+            block.model_dump(exclude_none=True) for block in client.messages.create(messages=history, **request).content
+        ]
+        results = [native_traffic.tool_result(call, "in transit") for call in calls]
+        list(
+            client.messages.create(
+                messages=[*history, native_traffic.assistant(*calls), traffic.user(results)], stream=True, **request
+            )
+        )
+    report = gateway_report(tmp_path)
+    assert serious(report) == faults
+    assert len(report["pairs"]) == 2
+
+
+def test_a_messages_clients_stop_sequences_do_not_reach_responses(through, tmp_path):
+    with through(tmp_path, anthropic.Anthropic) as client:
+        client.messages.create(model="passed", max_tokens=200, messages=[traffic.user("Hi")], stop_sequences=["END"])
+    assert "stop_sequences" in finding(gateway_report(tmp_path), "gateway-dropped-field")["message"]
