@@ -20,6 +20,7 @@ from typing import Any
 
 from tapdiff.analysis.findings.finding import ABSENT, Evidence, Finding, Hit
 from tapdiff.analysis.findings.result import Cell, Result, Table
+from tapdiff.analysis.findings.ruleset import REGISTERED
 from tapdiff.tap.model import Call, Item, Request, Setting, Tool
 from tapdiff.tap.protocols import wire
 from tapdiff.tap.protocols.fields import field_of, is_identifier, is_sensitive
@@ -58,7 +59,7 @@ class SharedText:
         self._identifiers = set(filter(is_identifier, names))
         models = {model for call in calls if (model := call.model) and is_identifier(model)}  # also inside a URL's path
         literals = _own_literals()
-        self._words = _vocabulary([*literals, *models, *(side.capture.name for side in result.sides)])
+        self._words = _vocabulary([*literals, *REGISTERED, *models, *(side.capture.name for side in result.sides)])
         prose = _word_pairs(name for name in names if len(name.split()) > 1)
         self._prose = prose and prose - _word_pairs(literals)  # an error code "Not Found" must not cut our sentence
         self.text = cache(self._text)

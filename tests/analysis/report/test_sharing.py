@@ -187,3 +187,8 @@ def test_identifiers_and_numbers_stay(shared, text):
 def test_all_else_is_left_out(shared, text, shown):
     assert shared.text(text) == shown
     assert shared.text(shown) == shown
+
+
+def test_a_rules_name_shows_although_no_string_in_the_source_holds_its_words(monkeypatch):
+    monkeypatch.setattr("tapdiff.analysis.report.sharing._own_literals", set)
+    assert SharedText(result_of()).text("request-rejected") == "request-rejected"
