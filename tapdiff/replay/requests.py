@@ -13,13 +13,12 @@ from tapdiff.tap.model import Call, Item, Request, Setting, Tool
 from tapdiff.tap.protocols import wire
 from tapdiff.tap.protocols.base import Adapter, Feature
 from tapdiff.tap.protocols.registry import request_adapter
-from tapdiff.tap.protocols.routes import address
+from tapdiff.tap.protocols.routes import address, deployment
 from tapdiff.tap.protocols.translation import Loss
 from tapdiff.tap.protocols.write import write_request
 from tapdiff.tap.redact.values import ANY_MARK, MARK
 
 _REDACTED = re.compile(rf"{ANY_MARK.pattern}\b".encode())
-_DEPLOYMENT = re.compile(r"/deployments/([^/]+)/")
 _UP_TO_VERSION = re.compile(r".*/v\d\w*(?=/)")
 _CACHE_COMPARISON = "comparison_response_id"
 _BACKGROUND_FIELDS = ("background", "background_options")
@@ -47,8 +46,7 @@ class ReplayRequest(NamedTuple):
 def request_for(turn: Turn, recorded_body: bytes, options: ReplayOptions) -> ReplayRequest:
     """Return the request for a planned turn whose calls were restored. One that needs no change keeps its bytes."""
     call, source, target = turn.call, request_adapter(turn.call), options.adapter_for(turn)
-    deployment = _DEPLOYMENT.search(call.url)
-    model = options.model or wire.text(call.value("model")) or (unquote(deployment[1]) if deployment else call.model)
+    model = options.model or wire.text(call.value("model")) or unquote(deployment(call.url) or "") or call.model
     recorded = wire.mapping(wire.parse(recorded_body))
     path = target.endpoint
     losses: list[Loss] = []
