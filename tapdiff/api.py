@@ -8,7 +8,6 @@ from pathlib import Path
 from typing import Literal
 
 import pandas as pd
-from msgspec.structs import replace
 
 import tapdiff.analysis.check
 import tapdiff.analysis.compare
@@ -19,7 +18,6 @@ from tapdiff.analysis.report.as_json import pair_row
 from tapdiff.analysis.report.formats import render
 from tapdiff.cli.report_files import require_destination, save
 from tapdiff.config import load_options
-from tapdiff.explain.catalog import rule_named
 from tapdiff.sources import Source, open_source
 from tapdiff.tap.store.capture import Capture as StoredCapture
 
@@ -150,6 +148,4 @@ def _stored(capture: Capture | Source, options: Options) -> StoredCapture:
 
 
 def _options(config: Source | None, ignore: Sequence[str]) -> Options:
-    options = load_options(None if config is None else Path(config))
-    names = [ignore] if isinstance(ignore, str) else ignore
-    return replace(options, ignore=(*options.ignore, *(rule_named(name).name for name in names)))
+    return load_options(None if config is None else Path(config), [ignore] if isinstance(ignore, str) else ignore)

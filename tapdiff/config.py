@@ -13,18 +13,22 @@ from tapdiff.tap.errors import TapdiffError
 from tapdiff.tap.redact import compile_patterns
 
 
-def load_options(path: Path | None = None) -> Options:
-    """Return the file's options. With no path, take the nearest file that has any, up to the repository's root."""
-    path, options = _find(path)
-    if options.ignore:
-        from tapdiff.explain.catalog import rule_named
+def load_options(path: Path | None = None, ignore: Sequence[str] = ()) -> Options:
+    """Return the file's options, with the rules in `ignore` added to those that it ignores.
 
-        try:
-            for name in options.ignore:
-                rule_named(name)
-        except TapdiffError as error:
-            raise TapdiffError(f"{path}: {error}") from None
-    return options
+    With no path, take the nearest file that has any, up to the repository's root.
+    """
+    path, options = _find(path)
+    if not (options.ignore or ignore):
+        return options
+    from tapdiff.explain.catalog import rule_named  # it imports every command's rules
+
+    try:
+        for name in options.ignore:
+            rule_named(name)
+    except TapdiffError as error:
+        raise TapdiffError(f"{path}: {error}") from None
+    return msgspec.structs.replace(options, ignore=(*options.ignore, *(rule_named(name).name for name in ignore)))
 
 
 def load_patterns(path: Path | None = None, given: Sequence[str] | None = None) -> list[re.Pattern[str]]:

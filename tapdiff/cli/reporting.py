@@ -70,11 +70,9 @@ class Reports:
         from msgspec.structs import replace
 
         from tapdiff.config import load_options
-        from tapdiff.explain.catalog import rule_named
 
-        options = load_options(self.config)
-        ignore = (*options.ignore, *(rule_named(name).name for name in self.ignore or ()))
-        return replace(options, ignore=ignore, fail_on=self.fail_on.value if self.fail_on else options.fail_on)
+        options = load_options(self.config, self.ignore or ())
+        return replace(options, fail_on=self.fail_on.value) if self.fail_on else options
 
     def targets(self) -> dict[str, str]:
         """Checked before the work begins, which for `probe` costs money."""

@@ -65,7 +65,6 @@ def command(
       tapdiff show captures/before 4 --diff captures/after:4
       tapdiff show captures/after --follow
     """
-    from tapdiff.explain.catalog import rule_named
     from tapdiff.show.selection import Filters
     from tapdiff.show.viewer import Viewer, follow_capture
 
@@ -75,7 +74,7 @@ def command(
         status=status,
         tool=tool,
         search=search,
-        rule=rule and rule_named(rule).name,
+        rule=rule,
         slower_than=slower_than,
         failed=failed,
         flagged=flagged,

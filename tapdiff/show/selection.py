@@ -48,6 +48,10 @@ class Filters:
             raise TapdiffError(f"--protocol takes {' or '.join(names)}, not {self.protocol}")
         if self.status is not None and not _STATUS.fullmatch(self.status):
             raise TapdiffError(f"--status takes a code such as 429 or a class such as 5xx, not {self.status}")
+        if self.rule:
+            from tapdiff.explain.catalog import rule_named  # it imports every command's rules
+
+            rule_named(self.rule)
 
     def keep(self, call: Call, findings: Sequence[Finding]) -> bool:
         return not (

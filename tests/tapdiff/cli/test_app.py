@@ -12,7 +12,7 @@ import typer.main
 from tapdiff.cli.app import app
 from tests.support.cli import TAPDIFF, tapdiff
 from tests.support.screen import on_terminal, printed
-from tests.support.traffic import api_error, on_chat, write_capture
+from tests.support.traffic import api_error, completion, on_chat, write_capture
 
 COMMANDS = list(typer.main.get_command(app).commands)
 COLOUR = re.compile(r"\x1b\[(?:\d+;)*[39]\dm")
@@ -203,3 +203,16 @@ def test_a_name_that_is_not_utf8_is_reported(tmp_path):
     done = tapdiff("check", capture, "--html", tmp_path / "r.html", "--json", "-")
     assert done.returncode == 1
     assert "caf\ufffd" in done.stdout
+
+
+def test_check_imports_no_other_commands_rules(tmp_path):
+    capture = write_capture(tmp_path / "c", on_chat("Hi", completion("Hello.")))
+    code = """
+import sys
+from tapdiff.cli.app import app
+app(["check", sys.argv[1]], standalone_mode=False)
+print(*sys.modules, file=sys.stderr)
+"""
+    loaded = set(python(code, str(capture)).stderr.split())
+    assert "tapdiff.analysis.check" in loaded
+    assert not loaded & {"tapdiff.analysis.compare", "tapdiff.analysis.gateway", "tapdiff.probe.rules"}
