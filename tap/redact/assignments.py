@@ -58,7 +58,7 @@ _VALUE = r"""(?x:
     (?P<quote>["'`])?(?i:(?:bearer|basic|token)[ ])?
     (?P<value>(?(quote)
         (?![\s,:;)}\]])(?:(?!(?P=quote))[^"\r\n]|"(?=\w))++
-      | (?:(?![&;,][\w .-]{1,30}=|</|(?:[.,;:)}\]]|\*\*){1,8}(?:[\s"'`]|\Z))[^\s"'`\xe3-\xe9\xef])++
+      | (?:(?![&;,][\w .-]{1,30}=|</|\)?\]\(|(?:[.,;:)}\]]|\*\*){1,8}(?:[\s"'`]|\Z))[^\s"'`\xe3-\xe9\xef])++
     ))
 )"""
 
@@ -76,7 +76,7 @@ _LOCATION = re.compile(r"\w+://|arn:|[.~]{0,2}/[a-z._-]+/|[.~]{1,2}/|[A-Z]:\\|.*
 _FILE_KEY = re.compile(r"^[a-z_-]+/|[.:#]")
 _CALL = re.compile(r"[&*@!]?(?:[a-z_]{2}|[A-Z][a-z]{2})[\w.:]*[(\[<]|\w+\.[\w.]+\(|[(\[{]")
 _REFERENCE = re.compile(r"(?:os|process|env|self|this|config|settings|args|var|secrets)\.\w|[\w.]+[(\[]$")
-_TYPE = re.compile(r"\w*(?:Key|Token|Secret|Credential|Auth)(?:[A-Z][a-z]*|s)*")
+_TYPE = re.compile(r"[\w.]*(?:Key|Token|Secret|Credential|Auth)(?:[A-Z][a-z]*|s)*")
 _VARIABLE = re.compile(
     r"[&*@:]?[A-Za-z_]\w*(?:(?:\??\.|->|::)\w+)+!?|[A-Za-z\d]*_\w*|(?i:\w*(?:password|secret|token|key)\d?)"
 )

@@ -104,6 +104,7 @@ SAMPLES = {
         ('{"password": "%"}', "swordfish"),
         ("password: %。请保密", "hunter2"),
         ("curl https://h/now?key=%&q=Oslo", made(31, HEX)),
+        ("[![a](https://h/a.svg?token=%)](https://h/b)", made(20, HEX)),
         ("MAILGUN_KEY=%", made(32, HEX)),
         ("OPENAI_API_KEY_2=%", made(32, HEX)),
         ('os.environ["SERVICE_TOKEN"] = "%"', made(20)),
@@ -143,6 +144,7 @@ password = request.form["password"]
 connect(password=password, token=self.token2, api_key=settings.S3_API_KEY)
     password=db_password
 password: string;
+def sign(self, private_key: ed25519.Ed25519PrivateKey)
     DB_PASSWORD: SecretStr
     DB_PASSWORD: Optional[str]
     PASSWORD: process.env.DB_PASSWORD
