@@ -8,6 +8,7 @@ stay in `extra`, as a JSON object. What only a writer needs, such as inline data
 
 import hashlib
 import re
+from datetime import UTC, datetime
 from typing import Any, Literal
 
 import msgspec
@@ -53,7 +54,9 @@ type TextSource = Literal["deltas", "done", "part", "item", "final"]
 type WireKeys = tuple[tuple[str, str], ...]  # a field as Responses names it, and its own path below the item or tool
 
 ATTACHMENTS = ("image", "file", "audio")
+CLIENT_TOOLS = ("function", "custom")  # the kinds of tool that the app runs
 NORMAL_FINISHES = ("stop", "tool_calls")  # the model ended its answer by itself
+_LATEST_TIME = 1e10  # seconds since the epoch, in the year 2286; a later time is a damaged one
 _DELTA_KINDS = frozenset(["text", "refusal", "reasoning", "summary", "arguments", "other_delta"])
 _BASE64 = re.compile(r'(?<=[",])[A-Za-z0-9+/=]{16,}(?=")')
 _MEDIA_ALIASES = {"image/jpg": "image/jpeg", "audio/mp3": "audio/mpeg", "audio/x-wav": "audio/wav"}
@@ -276,6 +279,12 @@ class Response(Value, frozen=True):
     excerpt: str = ""  # the start of a body that is no answer
 
     @property
+    def stored(self) -> bool | None:
+        """Whether the server says that it stored the response. None if it does not say."""
+        echoed = self.echo.value("store") if self.echo else None
+        return echoed if isinstance(echoed, bool) else None
+
+    @property
     def output_text(self) -> str:
         """What the SDKs give: every text part of every message, joined. For Chat, the first choice."""
         return "".join([item.text for item in self.items if item.kind == "message" and not item.choice])
@@ -386,6 +395,12 @@ class Call(Struct, kw_only=True, omit_defaults=True, gc=False, eq=False):
     def model(self) -> str | None:
         requested = self.value("model")
         return requested if isinstance(requested, str) else self.response.model
+
+    @property
+    def start_time(self) -> datetime | None:
+        """`started_at` in UTC, or None where it is missing or damaged."""
+        seconds = self.started_at or 0
+        return datetime.fromtimestamp(seconds, UTC) if 0 < seconds < _LATEST_TIME else None
 
     @property
     def generates(self) -> bool:

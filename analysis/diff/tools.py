@@ -9,13 +9,12 @@ from tapdiff.analysis.diff.change import Change, ChangeKind, Diff, Location, Rea
 from tapdiff.analysis.diff.equivalence import DEFAULT, Equivalence, Same
 from tapdiff.analysis.diff.json_values import JsonDifference, parsed, struct_fields, walk_json
 from tapdiff.analysis.diff.schema import diff_schemas, fits_strict_mode, made_strict
-from tapdiff.tap.model import Protocol, Tool
+from tapdiff.tap.model import CLIENT_TOOLS, Protocol, Tool
 from tapdiff.tap.protocols import wire
 from tapdiff.tap.protocols.base import Adapter, Feature
 from tapdiff.tap.protocols.registry import adapter
 from tapdiff.tap.redact.values import MARK
 
-_CLIENT_KINDS = ("function", "custom")
 _WEB_SEARCH = "web_search"  # it has preview and dated types, and a form even where there are no hosted tools
 _SECRETS = ("authorization", "headers")
 # What omitting an option means. Any other switch is off.
@@ -107,7 +106,7 @@ def _body(tool: Tool) -> Location:
 
 
 def _removed(tool: Tool, source: Adapter, target: Adapter) -> Row[Tool]:
-    has_form = source is target or target.has(Feature.HOSTED_TOOLS) or _family(tool) in (*_CLIENT_KINDS, _WEB_SEARCH)
+    has_form = source is target or target.has(Feature.HOSTED_TOOLS) or _family(tool) in (*CLIENT_TOOLS, _WEB_SEARCH)
     reason = None if has_form else Reason.NO_FORM
     return Row((tool,), (), (Change(Topic.TOOL, ChangeKind.REMOVED, _whole(tool), None, reason, _name(tool)),))
 
@@ -138,7 +137,7 @@ def _changes(one: Tool, another: Tool, source: Adapter, target: Adapter, equival
 
 def _in_shape(tool: Tool, protocol: Adapter) -> bool:
     """Return whether a tool is nested as its protocol demands. Older request fields for tools have their own shape."""
-    has_two_shapes = tool.kind in _CLIENT_KINDS and (tool.in_history or tool.path.startswith(protocol.paths.tools))
+    has_two_shapes = tool.kind in CLIENT_TOOLS and (tool.in_history or tool.path.startswith(protocol.paths.tools))
     return not has_two_shapes or tool.nested == protocol.has(Feature.NESTED_VARIANTS)
 
 

@@ -13,6 +13,7 @@ from tapdiff.analysis.findings.formatting import listed, quoted, quoted_differen
 from tapdiff.analysis.gateway.grading import GradedCall
 from tapdiff.analysis.gateway.grading.graded import Aspect, Graded, Treatment
 from tapdiff.analysis.gateway.grading.items import STORED, is_stored, wire_type
+from tapdiff.analysis.report.escaping import clipped
 from tapdiff.tap.model import ATTACHMENTS, Call, EncryptedDigest, Tool
 from tapdiff.tap.protocols import wire
 from tapdiff.tap.protocols.fields import field_holding, is_sensitive_value
@@ -118,9 +119,7 @@ def _shown_path(location: Location) -> str:
 
 
 def _shortened(value: str) -> str:
-    if value == ABSENT:
-        return "omitted"
-    return value if len(value) <= _LONGEST_VALUE else f"{value[: _LONGEST_VALUE - 1]}…"
+    return "omitted" if value == ABSENT else clipped(value, _LONGEST_VALUE)
 
 
 def _subject(entry: Graded) -> str:

@@ -16,7 +16,6 @@ from tapdiff.tap.protocols.routes import address
 
 _HOUR = 3600  # some prices go by the time of day
 _MILLION = 1_000_000
-_LATEST_TIME = 1e10  # seconds since the epoch, in the year 2286; a later time is a damaged one
 # Families whose weights are not published, so that their maker is paid whichever gateway the call went through.
 # A tag after a colon, or a file's name, marks a local model that only borrows such a name.
 _CLOSED_MODEL = re.compile(r"(?:ft:.*|(?:gpt-(?!oss)|chatgpt|codex|o\d|claude|gemini|grok)[^:]*)(?<!\.gguf)", re.I)
@@ -53,7 +52,7 @@ def cost(call: Call, own_prices: Mapping[str, Price]) -> float | None:
             return _own_cost(_tokens(usage), price)
     if not models or not (listing := _listing(call, models)):
         return None
-    hour = int(call.started_at // _HOUR) if call.started_at and 0 < call.started_at < _LATEST_TIME else None
+    hour = int(started.timestamp() // _HOUR) if (started := call.start_time) else None
     return _listed_cost(listing, _tokens(usage), hour, _served_tier(call, usage))
 
 

@@ -6,14 +6,13 @@ from collections.abc import Container, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from tapdiff.tap.model import ATTACHMENTS, Item, Part, Protocol, Request, Response, Tool
+from tapdiff.tap.model import ATTACHMENTS, CLIENT_TOOLS, Item, Part, Protocol, Request, Response, Tool
 from tapdiff.tap.protocols import wire
 from tapdiff.tap.protocols.registry import adapter
 from tapdiff.tap.protocols.sse import Event
 
 type StreamEvent = wire.Object | str  # the only string is "[DONE]"
 
-CLIENT_TOOLS = ("function", "custom")  # the kinds of tool that the app runs
 _FILE_ID = re.compile(r"[\w.-]{1,255}")
 
 

@@ -8,7 +8,7 @@ from dataclasses import replace
 from tapdiff.probe import PROBE_NAMES, ROUTES
 from tapdiff.probe.capabilities import CAPABILITIES
 from tapdiff.probe.capabilities.base import Capability
-from tapdiff.probe.capabilities.state import echoed_store, store_false
+from tapdiff.probe.capabilities.state import store_false
 from tapdiff.probe.prompts import CodeWord, code_words
 from tapdiff.probe.request_builders import ChatBuilder, ResponsesBuilder
 from tapdiff.probe.routes import BASELINE_REQUESTS, MOST_GUESSES, RouteSearch, find_route
@@ -108,7 +108,7 @@ class ProbeRun:
             call.response.id: call
             for call in session.calls
             if call.generates and call.answered and call.response.id
-            if stores_all or echoed_store(call) or (call.value("store") and echoed_store(call) is None)
+            if stores_all or call.response.stored or (call.value("store") and call.response.stored is None)
         }
         self.undeleted = list(stored.values())
         for response_id, call in stored.items():

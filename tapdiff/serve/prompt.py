@@ -8,11 +8,10 @@ from tapdiff.analysis.conversation.canonical import canonical, canonical_json
 from tapdiff.analysis.conversation.turn import Turn
 from tapdiff.analysis.diff.schema import normalize
 from tapdiff.analysis.diff.settings import canonical_setting
-from tapdiff.tap.model import Item, Protocol, Request, Setting, Tool
+from tapdiff.tap.model import CLIENT_TOOLS, Item, Protocol, Request, Setting, Tool
 from tapdiff.tap.protocols import wire
 from tapdiff.tap.protocols.fields import field_named
 from tapdiff.tap.protocols.registry import request_adapter
-from tapdiff.tap.protocols.translation import CLIENT_TOOLS
 from tapdiff.tap.protocols.write import with_call_ids
 
 

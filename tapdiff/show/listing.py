@@ -1,7 +1,6 @@
 """Calls, one to a line."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from datetime import UTC, datetime
 
 from rich.text import Text
 
@@ -24,7 +23,6 @@ _SHARED = {"api": "on", "model": "to"}  # written once, below the list, where al
 _DISPENSABLE = ("utc", "in", "out", "model", "took")  # in the order in which a narrow terminal loses them
 _ROOM_FOR_TEXT = 18
 _EXCERPT_LENGTH = 60
-_LATEST_TIME = 2.5e11  # seconds; datetime holds no later one
 # A call's number is its index by start time, so it is not known while an earlier call may still be running.
 _LIVE_WIDTHS = {"id": 16, "utc": 8, "api": 9, "model": 18, "status": 6, "in": 7, "out": 6, "took": 7, "answered": 60}
 _LIVE_WHEN_NARROW = ("id", "utc", "status", "took", "answered")
@@ -35,9 +33,8 @@ def _call_cells(call: Call) -> dict[str, StyledText]:
     """Return the cells that need nothing but the call itself."""
     usage = call.response.usage
     input_count, output_count = (usage.input, usage.output) if usage else (None, None)
-    timed = call.started_at is not None and 0 < call.started_at < _LATEST_TIME
     return {
-        "utc": (f"{datetime.fromtimestamp(call.started_at or 0, UTC):%H:%M:%S}" if timed else "", "dim"),
+        "utc": (f"{started:%H:%M:%S}" if (started := call.start_time) else "", "dim"),
         "api": (facts.api(call), ""),
         "model": (_excerpt(call.model or "", 32), ""),
         "status": facts.status(call),

@@ -44,10 +44,9 @@ def previous_response_not_stored(subject: Subject, turn: Turn, parent: Turn) -> 
     refused = not error_is(call, ErrorKind.UNKNOWN_MODEL) and (
         call.status == 404 or error_is(call, ErrorKind.ABOUT_PREVIOUS_RESPONSE, ErrorKind.NOT_FOUND)
     )
-    echo = parent.response.echo
     if sent_unstored and (refused or (call.answered and not has_error(call))):
         how, store = "was made with store: false", in_request(parent.call, "store", "false", public=True)
-    elif refused and echo and echo.value("store") is False:
+    elif refused and parent.response.stored is False:
         how, store = "came back with store: false", in_answer(parent.final, "store", "false", public=True)
     else:
         return
@@ -297,7 +296,7 @@ def stored_by_default(subject: Subject) -> Iterator[Hit]:
     On OpenAI that is for at least 30 days. Chat keeps nothing unless it is asked to, or the project is set to. It is
     not reported for an app that chains, or that uses stored responses in another way.
     """
-    call, echo = subject.call, subject.response.echo
+    call = subject.call
     is_omitted = call.generates and call.request and "store" not in subject.settings
-    if is_omitted and not subject.traffic.uses_storage and not (echo and echo.value("store") is False):
+    if is_omitted and not subject.traffic.uses_storage and subject.response.stored is not False:
         yield Hit("store is not set, and on Responses it defaults to true.", (in_request(call, "store"),))

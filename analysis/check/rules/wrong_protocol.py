@@ -15,7 +15,7 @@ from tapdiff.analysis.findings.evidence import (
 )
 from tapdiff.analysis.findings.finding import Evidence, Hit, Rule, Stage
 from tapdiff.analysis.findings.formatting import quoted
-from tapdiff.tap.model import Item, Part, Request, Setting
+from tapdiff.tap.model import CLIENT_TOOLS, Item, Part, Request, Setting
 from tapdiff.tap.protocols import wire
 from tapdiff.tap.protocols.base import Adapter, Feature, Field
 from tapdiff.tap.protocols.registry import adapter, adapters, request_adapter
@@ -219,7 +219,7 @@ def _wrong_nesting(subject: Subject, api: Adapter) -> Iterator[Hit]:
         return with_refusal(hit, call, refused_over(call, path, path.partition("[")[0].partition(".")[0]))
 
     for tool in subject.request.tools:
-        if tool.nested != nests and tool.kind in ("function", "custom") and tool.path.startswith(api.paths.tools):
+        if tool.nested != nests and tool.kind in CLIENT_TOOLS and tool.path.startswith(api.paths.tools):
             yield hit_on(tool.path, tool.kind, "name and parameters", tool.label, cause="tools")
             break
     for name in ("tool_choice", "output_format"):

@@ -211,20 +211,16 @@ def choices_changed(pair: TurnPair, comparison: Comparison) -> Iterator[Hit]:
             yield Hit(message, of_change(pair, change), severity=None if crosses_protocols(pair) else "error")
 
 
-def _reported_store(turn: Turn) -> object:
-    return turn.response.echo.value("store") if turn.response.echo else None
-
-
 def _is_stored(turn: Turn) -> bool:
     """Return what the response reports, or else what the request asks for, or else the protocol's default."""
-    values = _reported_store(turn), turn.call.value("store"), request_adapter(turn.call).default_of("store")
+    values = turn.response.stored, turn.call.value("store"), request_adapter(turn.call).default_of("store")
     return bool(next((value for value in values if value is not None), False))
 
 
 def _store_evidence(turn: Turn) -> Evidence:
     if setting := turn.call.request and turn.call.request.setting("store"):
         return of_setting(turn.call, setting)
-    if (reported := _reported_store(turn)) is not None:
+    if (reported := turn.response.stored) is not None:
         return in_response(turn.final, "store", wire.to_json(reported), public=True)
     return in_request(turn.call, "store")
 
@@ -247,7 +243,7 @@ def storage_changed(pair: TurnPair, comparison: Comparison) -> Iterator[Hit]:
         return
     evidence, requested = tuple(map(_store_evidence, pair.turns)), after.call.value("store")
     if _is_stored(after):
-        confirmed = requested or _reported_store(after)
+        confirmed = requested or after.response.stored
         title = request_adapter(after.call).title
         how = "asks for it with store: true" if requested else f"omits store, which on {title} means true"
         message = f"The provider {'now stores' if confirmed else 'may now store'} these calls. "

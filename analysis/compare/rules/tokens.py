@@ -15,7 +15,7 @@ from tapdiff.analysis.findings.evidence import in_request, of_usage
 from tapdiff.analysis.findings.finding import Evidence, Hit, Stage
 from tapdiff.analysis.findings.formatting import first_difference, quoted_difference
 from tapdiff.analysis.metrics.token_estimates import high_estimate, low_estimate
-from tapdiff.tap.model import Usage
+from tapdiff.tap.model import CLIENT_TOOLS, Usage
 from tapdiff.tap.protocols.registry import adapter, request_adapter
 from tapdiff.tap.protocols.usage import count_name
 
@@ -110,7 +110,7 @@ def input_tokens_jumped(pair: TurnPair, comparison: Comparison) -> Iterator[Hit]
 
 def _uses_hosted_tools(turn: Turn) -> bool:
     """They add instructions and results of their own to the input."""
-    return any(tool.kind not in ("function", "custom") for tool in offered_tools(turn))
+    return any(tool.kind not in CLIENT_TOOLS for tool in offered_tools(turn))
 
 
 def _suspect_server(pair: TurnPair, comparison: Comparison, was: int, now: int) -> str | None:

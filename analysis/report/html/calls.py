@@ -3,7 +3,6 @@
 import re
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from datetime import UTC, datetime
 from itertools import groupby
 from typing import NamedTuple
 
@@ -108,11 +107,10 @@ def _rounded(ms: float | None) -> float | None:
 
 
 def _facts(call: Call, prices: Mapping[str, Price]) -> Iterator[tuple[str, str]]:
-    started = call.started_at
     dollars = cost(call, prices)
     facts = {
         "Protocol": call.protocol and adapter(call.protocol).title + (" over WebSocket" if call.socket else ""),
-        "Started": started and 0 < started < 1e10 and f"{datetime.fromtimestamp(started, UTC):%Y-%m-%d %H:%M:%S} UTC",
+        "Started": call.start_time and f"{call.start_time:%Y-%m-%d %H:%M:%S} UTC",
         "Answered by": call.response.model,
         **{title: spell(count, "tokens") for title, read in TOKENS.values() if (count := read(call)) is not None},
         "Cost": dollars is not None and spell(dollars, "usd"),

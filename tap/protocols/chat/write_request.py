@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from typing import Any
 
-from tapdiff.tap.model import ATTACHMENTS, Item, Part, Request, Setting, Tool
+from tapdiff.tap.model import ATTACHMENTS, CLIENT_TOOLS, Item, Part, Request, Setting, Tool
 from tapdiff.tap.protocols import wire
 from tapdiff.tap.protocols.chat.fields import INCLUDE_USAGE
 from tapdiff.tap.protocols.chat.reader import MESSAGE_FIELDS
@@ -20,7 +20,7 @@ from tapdiff.tap.protocols.openai.writing import (
     write_settings,
 )
 from tapdiff.tap.protocols.registry import adapter
-from tapdiff.tap.protocols.translation import CLIENT_TOOLS, Translation, file_id
+from tapdiff.tap.protocols.translation import Translation, file_id
 
 _AUDIO_FORMATS = {"mp3": "mp3", "mpeg": "mp3", "wav": "wav", "x-wav": "wav", "wave": "wav"}  # all that it takes
 _RESPONSES_CACHE_OPTIONS = ("prewarm", "comparison_response_id")

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 
-from tapdiff.tap.model import Item, Part, Request, Tool
+from tapdiff.tap.model import CLIENT_TOOLS, Item, Part, Request, Tool
 from tapdiff.tap.protocols import wire
 from tapdiff.tap.protocols.openai.writing import (
     SEARCH_OPTIONS,
@@ -14,7 +14,7 @@ from tapdiff.tap.protocols.openai.writing import (
     write_content,
     write_settings,
 )
-from tapdiff.tap.protocols.translation import CLIENT_TOOLS, Translation, file_id
+from tapdiff.tap.protocols.translation import Translation, file_id
 
 
 def write_request(request: Request, job: Translation) -> wire.Object:

@@ -27,7 +27,7 @@ def chaining(session: ProbeSession) -> ProbeResult:
         )
     except UnansweredError as stop:
         # Under zero data retention a server echoes store: false, and then rightly refuses the chain.
-        is_announced = echoed_store(first) is False and stop.result.support == "rejected"
+        is_announced = first.response.stored is False and stop.result.support == "rejected"
         return replace(stop.result, severity="warning") if is_announced else stop.result
 
 
@@ -65,7 +65,7 @@ def store_false(session: ProbeSession) -> ProbeResult:
         return ProbeResult(
             "silently ignored", f"it can be {how}", proof, (sent(unstored, "store"), of_answer_text(call))
         )
-    if echoed_store(unstored):
+    if unstored.response.stored:
         echo = in_response(unstored, "store", "true", public=True)
         proof = "The response itself says that it was stored."
         return ProbeResult("silently ignored", "echoed as true", proof, (sent(unstored, "store"), echo))
@@ -86,8 +86,3 @@ def _read_and_chain(session: ProbeSession, call: Call) -> tuple[ProbeResponse, P
 
 def _is_copy(read: ProbeResponse, original: Call) -> bool:
     return read.call.answered and bool(read.call.response.items) and read.text == original.response.output_text
-
-
-def echoed_store(call: Call) -> bool | None:
-    stored = call.response.echo.value("store") if call.response.echo else None
-    return stored if isinstance(stored, bool) else None
