@@ -1,8 +1,9 @@
 """What a shared report may say. docs/reports.md has the same list for users.
 
-Every text of a shared report passes `SharedText`, which keeps only what it can account for: tapdiff's own words,
-numbers, and the identifiers that `_identifiers` lists. So a rule need do nothing to be safe from a name or a sentence.
-As captured text can also consist of our words or of digits, three things are left out whatever they hold:
+Every text of a shared report passes `SharedText`, which keeps only numbers, the identifiers that `_identifiers` lists,
+and the words of tapdiff's own string literals. An f-string does not remember which of its parts were captured, so this
+allow-list is what protects a message whose author did not think of it. As captured text can also consist of our words
+or of digits, three things are left out whatever their words:
 
 - a string in double quotes, which is why a message takes captured text through `formatting.quoted`
 - the end of a path, below a field whose keys a user or a model chooses

@@ -106,3 +106,9 @@ def test_a_request_id_is_highlighted_in_the_header_that_carried_it(visit, tmp_pa
     page.locator(".evidence", has_text="req-77").click()
     expect(page.locator(".focused")).to_have_text("apim-request-id: req-77")
     expect(page.locator(".line.absent")).to_have_count(0)
+
+
+def test_evidence_below_a_key_with_a_space_is_found(visit, tmp_path):
+    sent = t.on_chat("Hello?", t.completion("Yes."), metadata={"first name": "Ada"})
+    page = visit(render_html(checked(tmp_path, sent)), "#call=1&place=request&path=metadata.%22first+name%22")
+    expect(page.locator(".cited")).to_have_text('"first name": "Ada"')

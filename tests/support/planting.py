@@ -20,7 +20,7 @@ MARKER = re.compile(rf"{DIGITS}|{NAME}", re.IGNORECASE)
 
 # A report may name the values of these fields, but not if they are prose. Any other string stays out in any shape.
 _IDENTIFIER_FIELD = re.compile(
-    r"(.*_)?(type|id|reason)|.*(Id|Reason|Type)|role|status|phase|code|param|name|namespace|detail|format|mode"
+    r"(.*_)?(type|id|reason)|.*(Id|Reason|Type)|role|status|phase|code|param|name|namespace|server_label|detail|format|mode"
     r"|model(Version)?|tools|allowed.*|include|effort|thinkingLevel"
 )
 _CHOICES = {

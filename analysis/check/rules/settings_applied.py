@@ -220,7 +220,7 @@ def logprobs_missing(subject: Subject) -> Iterator[Hit]:
             (of_setting(subject.request_call, settings["top_logprobs"]), in_answer(call, path)),
             cause="include",
             party="app",
-            fix=f'Add "{LOGPROBS_INCLUDE}" to include. It stands for Chat\'s logprobs: true.',
+            fix=f"Add {LOGPROBS_INCLUDE} to include. It stands for Chat's logprobs: true.",
         )
 
 

@@ -1,5 +1,6 @@
 """A shared report holds no captured text, and still names what a finding is about."""
 
+from functools import cache
 from importlib import import_module
 from pathlib import Path
 
@@ -25,7 +26,7 @@ PICTURE = "https://example.test/door.png"
 SCHEMA = t.schema("id", note="string")
 FORMAT = {"name": "reply", "schema": SCHEMA, "strict": True}
 ANSWER = '{"id": "7"}'
-SEEDS = {1: 0.15, 2: 0.4, 3: 1.0}  # with the share of places that get a marker
+SEEDS = {1: 0.3, 2: 1.0}  # with the share of places that get a marker
 
 
 def on_chat(question, attach, streamed):
@@ -111,6 +112,7 @@ def two_sides(seed):
     return first, second
 
 
+@cache
 def faulty_exchanges():
     """The traffic with which the tests of `check` trip each rule."""
     exchanges = {}
@@ -136,13 +138,13 @@ def assert_no_leak(result, least_rules):
 @pytest.mark.parametrize("seed", SEEDS)
 def test_no_marker_reaches_a_report_of_check(tmp_path, seed):
     planted = map(Planter(seed, SEEDS[seed]).exchange, [*faulty_exchanges(), *two_sides(seed)[0]])
-    assert_no_leak(checked(tmp_path, *planted), 40)
+    assert_no_leak(checked(tmp_path, *planted), 80)
 
 
 @pytest.mark.parametrize("seed", SEEDS)
 @pytest.mark.parametrize("command", [compared, through_gateway])
 def test_no_marker_reaches_a_report_about_two_sides(tmp_path, command, seed):
-    assert_no_leak(command(tmp_path, *two_sides(seed)), 8)
+    assert_no_leak(command(tmp_path, *two_sides(seed)), 12)
 
 
 def test_a_rule_that_quotes_carelessly_leaks_nothing():
@@ -152,10 +154,24 @@ def test_a_rule_that_quotes_carelessly_leaks_nothing():
     assert not any(map(leaks, shared_reports(result, ("markdown", "junit", "json")).values()))
 
 
+def test_our_own_wording_is_never_left_out(tmp_path):
+    result = checked(tmp_path, *faulty_exchanges())
+    wording = [text for found in result.findings for text in (found.rule, found.hint)] + list(result.not_checked)
+    assert list(map(SharedText(result).text, wording)) == wording
+
+
+def test_a_key_with_a_space_is_named_with_content_and_can_be_ignored():
+    runs = [t.on_chat("Hi", t.completion("Hello."), metadata={"first name": name}) for name in ("Ada", "Pat")]
+    result = compared_in_memory(*runs)
+    assert 'metadata."first name"' in render("markdown", result, content=True)
+    assert "first name" not in render("markdown", result)
+    assert not compared_in_memory(*runs, ignore_fields=("metadata.first name",)).findings
+
+
 @pytest.fixture(scope="module")
 def shared():
     call = t.function_call("look-up.v2", call_id="call_Zq81")
-    fields = {"model": "acme/zq-7b@2031", "tools": [t.tool("look-up.v2"), t.tool("Send it to 555 1234")], "zq_top": 4}
+    fields = {"model": "acme/zq-7b@2031", "tools": [t.tool("look-up.v2"), t.tool("Call me on 555 1234")], "zq_top": 4}
     exchange = t.on_responses([t.user("Hi") | {"name": "zqada"}], t.response(call), service_tier="zqfast", **fields)
     return SharedText(compared_in_memory(exchange, exchange))
 
@@ -180,7 +196,7 @@ def test_identifiers_and_numbers_stay(shared, text):
         ("It dropped metadata.name, and more.", "It dropped metadata.(left out), and more."),
         ('In output[0].arguments."first name".id it is new.', "In output[0].arguments.(left out) it is new."),
         ("$[0].name is new.", "$[0].(left out) is new."),
-        ("The tool Send it to 555 1234 is lost.", "The tool (left out) is lost."),
+        ("The tool Call me on 555 1234 is lost.", "The tool (left out) is lost."),
         ("The tool 杭州 😀 is lost.", "The tool (left out) is lost."),
     ],
 )
