@@ -29,13 +29,15 @@ from tapdiff.tap.protocols.registry import adapters
 from tapdiff.tap.protocols.routes import address
 
 LEFT_OUT = "(left out)"
+_CUT = "…"  # ends a path whose rest is left out
+_REMOVED = "\ufffc"  # stands for prose until its term is cut, as at any unknown character
 
 # Besides the sensitive settings, the fields whose keys are not the API's: arguments, schemas and an MCP tool's headers.
 _FREE_FORM = ("arguments", "args", "properties", "patternProperties", "defs", "definitions", "headers")
 
 _QUOTED = r'"(?:[^"\\\n]|\\.)*+"?'
 # What stands between spaces: a word, a path, a URL or compact JSON.
-_TERM = re.compile(rf'(?:{re.escape(LEFT_OUT)}|{_QUOTED}|[^\s"])++')
+_TERM = re.compile(rf'(?:{_QUOTED}|[^\s"])++')
 _PIECE = re.compile(rf"{_QUOTED}|\w+|[^\x00-\x7f]")
 _WORD = re.compile(r"\w+")
 _OPENING, _CLOSING = "(`'", ".,;:!?)`'"
@@ -120,7 +122,7 @@ class SharedText:
         for first, second in pairwise(_WORD.finditer(text)):
             if (first[0].lower(), second[0].lower()) in self._prose:
                 if first.start() >= end:
-                    kept += [text[end : first.start()], LEFT_OUT]
+                    kept += [text[end : first.start()], _REMOVED]
                 end = second.end()
         return "".join([*kept, text[end:]])
 
@@ -133,9 +135,9 @@ class SharedText:
         free_form = _free_form_pattern().search(bare)
         end = free_form.end() if free_form else len(bare)
         end = next((piece.start() for piece in _PIECE.finditer(bare, 0, end) if not self._is_known(piece[0])), end)
-        if bare[end:] in ("", LEFT_OUT.rstrip(_CLOSING)):  # the page's data holds texts that have passed before
+        if end == len(bare):
             return term
-        return bare[:end] + LEFT_OUT + term[len(bare) :]
+        return bare[:end] + (_CUT if _WORD.search(bare, 0, end) else LEFT_OUT) + term[len(bare) :]
 
     def _is_known(self, piece: str) -> bool:
         piece = piece.lower()

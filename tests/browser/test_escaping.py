@@ -46,7 +46,7 @@ def test_markup_stays_text_even_without_the_policy(visit, marked_up, content):
     seen = page.evaluate(TOUR)
     assert seen["tabs"] >= 36
     assert seen["planted"] == 0
-    assert "<img src=x class=planted" in seen["text"]
+    assert ("<img src=x class=planted" in seen["text"]) == content  # a shared page shows no name of that shape
     assert not {"\u202e", "\x1b"} & set(seen["text"])
     assert all(link.startswith("#") for link in seen["links"])
 

@@ -71,6 +71,8 @@ def is_public(change: Change, side: Location | None) -> bool:
     """Return whether a shared report may show the value on one side of a change."""
     if change.topic is Topic.TOOL and not change.keys:
         return True  # the tool's name
+    if change.topic is Topic.ITEM and len(change.keys) > 1:
+        return False  # inside an item's field, such as a call's arguments, even a number is content
     is_setting = change.topic is Topic.SETTING and "schema" not in change.keys
     return not is_sensitive_value(field_holding(change.name) if is_setting else None, value_of(side))
 

@@ -164,6 +164,7 @@ def test_a_key_with_a_space_is_named_with_content_and_can_be_ignored():
     runs = [t.on_chat("Hi", t.completion("Hello."), metadata={"first name": name}) for name in ("Ada", "Pat")]
     result = compared_in_memory(*runs)
     assert 'metadata."first name"' in render("markdown", result, content=True)
+    assert "`metadata.…`" in render("markdown", result)
     assert "first name" not in render("markdown", result)
     assert not compared_in_memory(*runs, ignore_fields=("metadata.first name",)).findings
 
@@ -193,9 +194,9 @@ def test_identifiers_and_numbers_stay(shared, text):
     [
         ('The file "error.pdf" is lost.', "The file (left out) is lost."),
         ("The message is from zqada.", "The message is from (left out)."),
-        ("It dropped metadata.name, and more.", "It dropped metadata.(left out), and more."),
-        ('In output[0].arguments."first name".id it is new.', "In output[0].arguments.(left out) it is new."),
-        ("$[0].name is new.", "$[0].(left out) is new."),
+        ("It dropped metadata.name, and more.", "It dropped metadata.…, and more."),
+        ('In output[0].arguments."first name".id it is new.', "In output[0].arguments.… it is new."),
+        ("$[0].name is new.", "$[0].… is new."),
         ("The tool Call me on 555 1234 is lost.", "The tool (left out) is lost."),
         ("The tool 杭州 😀 is lost.", "The tool (left out) is lost."),
     ],
