@@ -4,7 +4,7 @@
 import { callKey, callName, evidenceIn, FINDINGS, holds, SIDES, toneOf } from "page/data.js";
 import { h, icon, svg } from "page/dom.js";
 import { counted, formatMs, formatNumber, percent } from "page/format.js";
-import { evidenceLink, link } from "page/route.js";
+import { evidenceLink, isFocused, link } from "page/route.js";
 
 const CURVE_POINTS = 400;
 const MOST_CHIPS = 400;
@@ -181,13 +181,14 @@ function sequence(call, runs, evidence) {
 }
 
 /** @type {(context: TabContext) => Child} */
-export function streamTab({ calls, detail }) {
+export function streamTab({ calls, detail, focus }) {
   const span = Math.max(...calls.map(endOf)) * 1.02;
   return calls.map((call) => {
     const evidence = evidenceIn(detail, call).filter((one) => one.place === "event");
+    const isCited = evidence.some((one) => one.event == null && isFocused(one, focus));
     return h(
       "section.timeline",
-      h("p", h("b", callName(call)), " ", h("span.aside", arrivalFacts(call))),
+      h(`p.${isCited ? "target.cited" : ""}`, h("b", callName(call)), " ", h("span.aside", arrivalFacts(call))),
       endOf(call) > 0 && plot(call, span, evidence),
       call.runs && sequence(call, call.runs, evidence),
     );
