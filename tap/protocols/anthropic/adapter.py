@@ -8,9 +8,8 @@ from msgspec.structs import replace
 
 from tapdiff.tap.model import Operation, Request, Response, Usage
 from tapdiff.tap.protocols import wire
-from tapdiff.tap.protocols.anthropic import fields, reader
+from tapdiff.tap.protocols.anthropic import fields
 from tapdiff.tap.protocols.anthropic.grammar import GRAMMAR
-from tapdiff.tap.protocols.anthropic.stream import MessagesStreamReader
 from tapdiff.tap.protocols.base import Adapter, Feature, RoutePattern, StreamContent, Terms, VendorSdk, WirePaths
 from tapdiff.tap.protocols.sse import Event
 
@@ -96,11 +95,15 @@ class AnthropicAdapter(Adapter):
         return type(body.get("messages")) is list and "max_tokens" in body
 
     def read_request(self, body: wire.Object, url: str = "", operation: Operation = "create") -> Request:
+        from tapdiff.tap.protocols.anthropic import reader  # late, as most captures have no such call
+
         if operation == "create" and (found := re.search(_VERTEX_CALL, url)):
             body = {fields.MODEL_IN_URL: unquote(found["model"])} | body
         return reader.read_request(body)
 
     def read_response(self, body: wire.Object, *, failed: bool) -> Response | None:
+        from tapdiff.tap.protocols.anthropic import reader
+
         is_message = type(body.get("content")) is list and "stop_reason" in body
         is_labelled = body.get("type") == "message" and "usage" in body  # Responses has items of that type too
         return reader.read_response(body) if is_message or is_labelled else None
@@ -109,6 +112,8 @@ class AnthropicAdapter(Adapter):
         return (wire.text(wire.mapping(event.payload).get("type")) or event.name or "").startswith(_EVENT_PREFIXES)
 
     def read_stream(self, events: Sequence[Event]) -> StreamContent:
+        from tapdiff.tap.protocols.anthropic.stream import MessagesStreamReader
+
         return MessagesStreamReader().read(events)
 
 

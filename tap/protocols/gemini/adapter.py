@@ -10,9 +10,9 @@ from tapdiff.tap.exchange import Exchange
 from tapdiff.tap.model import Operation, Request, Response, Usage
 from tapdiff.tap.protocols import wire
 from tapdiff.tap.protocols.base import Adapter, Feature, RoutePattern, StreamContent, Terms, VendorSdk, WirePaths
-from tapdiff.tap.protocols.gemini import fields, reader
+from tapdiff.tap.protocols.gemini import fields
+from tapdiff.tap.protocols.gemini.grammar import FINISH, GRAMMAR
 from tapdiff.tap.protocols.gemini.spelling import Fields
-from tapdiff.tap.protocols.gemini.stream import FINISH, GRAMMAR, GeminiStreamReader
 from tapdiff.tap.protocols.sse import Event, Framed, frame_sse, read_array, read_events
 
 _MODEL = "/(?:models|tunedModels|endpoints)/(?P<model>[^?]*)(?::|%3[Aa])"
@@ -126,6 +126,8 @@ class GeminiAdapter(Adapter):
         return any("parts" in wire.mapping(content) for content, _ in wire.each(body.get("contents"), ""))
 
     def read_request(self, body: wire.Object, url: str = "", operation: Operation = "create") -> Request:
+        from tapdiff.tap.protocols.gemini import reader  # late, as most captures have no such call
+
         in_url: wire.Object = {}
         if found := _CALL.search(url):
             in_url[fields.MODEL_IN_URL] = unquote(found["model"])
@@ -136,12 +138,16 @@ class GeminiAdapter(Adapter):
         return reader.read_request(request, in_url)
 
     def read_response(self, body: wire.Object, *, failed: bool) -> Response | None:
+        from tapdiff.tap.protocols.gemini import reader
+
         return reader.read_response(body) if _is_answer(body) else None
 
     def recognises_event(self, event: Event) -> bool:
         return _is_answer(wire.mapping(event.payload))
 
     def read_stream(self, events: Sequence[Event]) -> StreamContent:
+        from tapdiff.tap.protocols.gemini.stream import GeminiStreamReader
+
         return GeminiStreamReader().read(events)
 
 

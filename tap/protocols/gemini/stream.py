@@ -1,4 +1,4 @@
-"""Gemini chunks, read into steps and into the response that they add up to, and the order that they must keep.
+"""Gemini chunks, read into steps and into the response that they add up to.
 
 Each chunk is a whole response object with the next parts. There is no terminator: only a candidate's `finishReason`
 tells a whole stream from a broken one. A chunk makes one step for each thing that it carries.
@@ -8,49 +8,18 @@ from collections.abc import Iterator, Sequence
 
 from msgspec.structs import replace
 
-from tapdiff.tap.model import ApiError, Step, StepKind
+from tapdiff.tap.model import ApiError, Step
 from tapdiff.tap.protocols import wire
 from tapdiff.tap.protocols.base import StreamContent
 from tapdiff.tap.protocols.errors import read_error
+from tapdiff.tap.protocols.gemini.grammar import FINISH, PART_STEPS
 from tapdiff.tap.protocols.gemini.reader import finish_reason, read_response
 from tapdiff.tap.protocols.gemini.spelling import Fields
-from tapdiff.tap.protocols.grammar import Element, Grammar, Illegal, Input, Level, Move, State, Table
 from tapdiff.tap.protocols.sse import Event
 from tapdiff.tap.protocols.steps import add_step, unreadable_step
 from tapdiff.tap.protocols.streamed_text import TextBuilder
 
-FINISH = "finishReason"
-
-_PART_STEPS: dict[str, StepKind] = {
-    "text": "text",
-    "thought": "reasoning",
-    "functionCall": "arguments",
-    "part": "other_delta",
-}
 _TEXT_FIELDS = {"text": wire.TEXT, "thought": (bool,), "thoughtSignature": wire.TEXT}
-
-_CANDIDATE: Table = {
-    State.NEW: {Input.CLOSE: State.CLOSED},
-    State.CLOSED: {
-        Input.DELTA: Illegal(
-            "events-after-end",
-            "A chunk with {event.type} arrives after its candidate's {other.type}.",
-            Input.CLOSE,
-            minor=True,
-        ),
-    },
-}
-_CANDIDATE_ELEMENT = Element("candidate", Level.ITEM, _CANDIDATE, closer=FINISH)
-
-GRAMMAR = Grammar(
-    events={
-        **dict.fromkeys(_PART_STEPS, (Move(_CANDIDATE_ELEMENT, Input.DELTA),)),
-        FINISH: (Move(_CANDIDATE_ELEMENT, Input.CLOSE),),
-    },
-    other_events=(),
-    response=Element("stream", Level.STREAM, {}),
-    item=_CANDIDATE_ELEMENT,
-)
 
 
 class _Candidate:
@@ -73,7 +42,7 @@ class _Candidate:
         for part in content.each("parts"):
             if step_type := self._add_part(position, part):
                 name = part.inner("functionCall").text("name") if step_type == "functionCall" else None
-                yield Step(step_type, position, kind=_PART_STEPS[step_type], output_index=self.index, name=name)
+                yield Step(step_type, position, kind=PART_STEPS[step_type], output_index=self.index, name=name)
         if reason := finish_reason(candidate):
             yield Step(FINISH, position, output_index=self.index, status=reason)
 
