@@ -120,7 +120,7 @@ def test_results_that_go_to_the_wrong_calls_are_one_error():
     swapped = [FIND._replace(result=TRACK.result), TRACK._replace(result=FIND.result)]
     result = compared(play(ORDER, "chat"), play([ORDER[0]._replace(answer=swapped), *ORDER[1:]], "chained"))
     assert serious(result) == {"tool-result-changed": "error"}
-    assert "call_id" in finding(result, "tool-result-changed").hint
+    assert "by its id" in finding(result, "tool-result-changed").hint
 
 
 @pytest.mark.parametrize("steps", [ORDER, REWORDED])
