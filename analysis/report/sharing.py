@@ -22,6 +22,7 @@ from typing import Any
 from tapdiff.analysis.findings.finding import ABSENT, Evidence, Finding, Hit
 from tapdiff.analysis.findings.result import Cell, Result, Table
 from tapdiff.analysis.findings.ruleset import REGISTERED
+from tapdiff.tap import protocols
 from tapdiff.tap.model import Call, Item, Request, Setting, Tool
 from tapdiff.tap.protocols import wire
 from tapdiff.tap.protocols.fields import field_of, is_identifier, is_sensitive
@@ -245,8 +246,10 @@ def _literals(file: str) -> list[str]:
 
 
 def _own_literals() -> set[str]:
-    """Return the string literals of our loaded modules, from which all that we say is put together."""
+    """Return the string literals of the loaded modules and the protocols, which hold all of our own wording."""
     files = [module.__file__ for name, module in list(sys.modules.items()) if name.startswith("tapdiff.")]
+    # A capture that was read earlier holds a reader's field names without loading that reader.
+    files += [str(file) for folder in protocols.__path__ for file in Path(folder).rglob("*.py")]
     return {literal for file in files if file for literal in _literals(file)}
 
 
