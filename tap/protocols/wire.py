@@ -1,7 +1,7 @@
 """Typed views of JSON that may hold anything. A value of the wrong type reads as absent, and is kept as `extra`."""
 
 import re
-from collections.abc import Container, Mapping
+from collections.abc import Callable, Container, Mapping
 from typing import Any
 
 import msgspec
@@ -14,6 +14,8 @@ ANY = (str, list, dict, int, float, bool)
 
 NOT_JSON: Any = object()
 EXCERPT_BYTES = 300
+_REMEMBERED_BYTES = 1 << 24  # several histories that each fill a context window
+_ENTRY_BYTES = 500  # what a remembered item takes beside its text
 
 _decode = msgspec.json.Decoder().decode
 _encode = msgspec.json.Encoder().encode
@@ -30,6 +32,24 @@ def parse(data: bytes | str) -> Any:
         return _decode(_ESCAPES.sub(lambda escape: "\ufffd" if escape[1] else escape[0], text))
     except (ValueError, RecursionError):
         return NOT_JSON
+
+
+class Remembering[Read]:
+    """A reader that reads a value once, however often an agent sends it again. Its results must not be changed."""
+
+    def __init__(self, read: Callable[[Any, str], Read]) -> None:
+        self._read = read
+        self._results: dict[tuple[str, bytes], Read] = {}
+        self._bytes = 0
+
+    def __call__(self, value: Any, path: str) -> Read:
+        key = path, _encode(value)
+        if (result := self._results.get(key)) is None:
+            if self._bytes > _REMEMBERED_BYTES:
+                self._results, self._bytes = {}, 0
+            result = self._results[key] = self._read(value, path)
+            self._bytes += len(key[1]) + _ENTRY_BYTES
+        return result
 
 
 def to_json(value: Any) -> str:

@@ -75,7 +75,7 @@ def open_capture(
     interner = _Interner()
     with no_collections():
         for segment in segments(path):
-            model = stored_model(path, segment) if stored else read_model(segment)
+            model = stored_model(path, segment, interner.one) if stored else read_model(segment)
             calls += map(interner.share, model.calls)
             notices += [notice for notice in model.notices if notice not in cut]
             in_flight += [(exchange, segment.name) for exchange in model.in_flight]
@@ -99,17 +99,17 @@ class _Interner:
     """Makes equal values one object, so that re-sent history, tools and headers are held once."""
 
     def __init__(self) -> None:
-        self._one = dict[Any, Any]().setdefault
+        self.one = dict[Any, Any]().setdefault
 
     def _each[Value](self, values: tuple[Value, ...]) -> tuple[Value, ...]:
-        return tuple(map(self._one, values, values))
+        return tuple(map(self.one, values, values))
 
     def _request(self, request: Request) -> Request:
-        tools = self._one(request.tools, request.tools)
+        tools = self.one(request.tools, request.tools)
         return Request(self._each(request.settings), tools, self._each(request.items))
 
     def share(self, call: Call) -> Call:
-        one = self._one
+        one = self.one
         call.url, call.segment = one(call.url, call.url), one(call.segment, call.segment)
         call.request_headers = self._each(call.request_headers)
         call.response_headers = self._each(call.response_headers)
@@ -124,7 +124,7 @@ class _Interner:
 
     def _share_stream(self, stream: Stream, response: Response) -> None:
         """Share the ids and texts that a stream repeats from its response."""
-        one = self._one
+        one = self.one
         repeated: dict[str | None, str | None] = {
             part.text: part.text for item in response.items for part in item.parts
         }

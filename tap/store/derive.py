@@ -4,15 +4,19 @@ import hashlib
 import os
 import re
 import zlib
+from collections import defaultdict
 from collections.abc import Callable, Container, Iterable
 from functools import cache, partial
+from itertools import count
 from pathlib import Path
+from typing import Any
 
 import msgspec
 from filelock import FileLock
+from msgspec.structs import replace
 
 from tapdiff.tap.exchange import Exchange, Notice
-from tapdiff.tap.model import Call
+from tapdiff.tap.model import Call, Item, Request, Tool
 from tapdiff.tap.protocols.read import read_call_and_events
 from tapdiff.tap.protocols.sse import Event
 from tapdiff.tap.store.folder import replacing, segments
@@ -36,6 +40,15 @@ class SegmentModel(msgspec.Struct):
     calls: list[Call]  # those that finished
     notices: list[Notice]
     in_flight: list[Exchange]  # those that did not finish in this segment
+
+
+class _StoredModel(SegmentModel):
+    """A `SegmentModel` that holds each item and tool list once, since agents send them again on every turn."""
+
+    items: list[Item]
+    tool_lists: list[tuple[Tool, ...]]
+    item_numbers: list[list[int]]  # for each call, in place of its request's items
+    tool_list_numbers: list[int]
 
 
 class _CallId(msgspec.Struct, gc=False):
@@ -102,13 +115,38 @@ def can_refresh(capture: Path) -> bool:
     return all(os.access(path, os.W_OK) for path in (capture, capture / "derived") if path.exists())
 
 
-def stored_model(capture: Path, segment: Path) -> SegmentModel:
-    """Return a segment's calls as `refresh` left them, or from the log where that file is lost or damaged."""
+def stored_model(capture: Path, segment: Path, intern: Callable[[Any, Any], Any]) -> SegmentModel:
+    """Return a segment's calls as `refresh` left them, or from the log where that file is lost or damaged.
+
+    `intern` is a dictionary's `setdefault`, through which segments share their equal items and tool lists.
+    """
     try:
         data = zstd.decompress(_model_path(capture, segment.stem).read_bytes())
-        return msgspec.msgpack.decode(data, type=SegmentModel)
+        model = msgspec.msgpack.decode(data, type=_StoredModel)
     except (FileNotFoundError, zstd.ZstdError, msgspec.DecodeError):
         return read_model(segment)
+    items = list(map(intern, model.items, model.items))
+    tool_lists = list(map(intern, model.tool_lists, model.tool_lists))
+    for call, numbers, tool_list in zip(model.calls, model.item_numbers, model.tool_list_numbers, strict=True):
+        if call.request:
+            history = tuple(map(items.__getitem__, numbers))
+            call.request = replace(call.request, items=history, tools=tool_lists[tool_list])
+    return model
+
+
+def _for_storing(model: SegmentModel) -> _StoredModel:
+    """Return the model in its stored form, which takes the items and tools out of its calls."""
+    items: dict[Item, int] = defaultdict(count().__next__)
+    tool_lists: dict[tuple[Tool, ...], int] = defaultdict(count().__next__)
+    item_numbers, tool_list_numbers = [], []
+    for call in model.calls:
+        request = call.request or Request()
+        item_numbers.append(list(map(items.__getitem__, request.items)))
+        tool_list_numbers.append(tool_lists[request.tools])
+        call.request = call.request and replace(request, items=(), tools=())
+    return _StoredModel(
+        model.calls, model.notices, model.in_flight, list(items), list(tool_lists), item_numbers, tool_list_numbers
+    )
 
 
 def read_model(segment: Path, on_call: Callable[[Call, tuple[Event, ...]], None] | None = None) -> SegmentModel:
@@ -143,7 +181,7 @@ def _build(capture: Path, stem: str) -> bool:
     for name, path in _parts(capture, stem).items():
         rows.write(name, path)
     with replacing(_model_path(capture, stem)) as file:
-        file.write(zstd.compress(msgspec.msgpack.encode(model), options=COMPRESSION))
+        file.write(zstd.compress(msgspec.msgpack.encode(_for_storing(model)), options=COMPRESSION))
     return bool(model.in_flight)
 
 

@@ -2,9 +2,10 @@
 
 import os
 from array import array
+from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from functools import lru_cache
-from itertools import accumulate, repeat
+from itertools import accumulate, count, repeat
 from operator import is_, is_not
 from pathlib import Path
 from typing import Any
@@ -16,7 +17,7 @@ from tapdiff.tap.model import ApiError, Call, Item, Request, Tool, Usage
 from tapdiff.tap.protocols import wire
 from tapdiff.tap.protocols.sse import Event
 from tapdiff.tap.store.folder import replacing
-from tapdiff.tap.store.schema import TABLES
+from tapdiff.tap.store.schema import TABLES, Column
 
 _TYPES = {
     "text": pa.large_string(),
@@ -34,14 +35,15 @@ class TableRows:
     """One segment's share of each table. In `exchanges`, `seq` holds the raw order until the parts are joined."""
 
     def __init__(self) -> None:
-        self._rows: dict[str, list[tuple[Any, ...]]] = {"exchanges": [], "items": [], "fields": []}
+        self._rows: dict[str, list[tuple[Any, ...]]] = {"exchanges": [], "fields": []}
+        self._items = _ItemColumns()
         self._events = _EventColumns()
 
     def add(self, call: Call, events: Sequence[Event]) -> None:
         request = call.request or Request()
         self._rows["exchanges"].append(_exchange_row(call))
-        for direction, items in (("input", request.items), ("output", call.response.items)):
-            self._rows["items"] += [(call.id, direction, n, *_item_cells(item)) for n, item in enumerate(items)]
+        self._items.add(call.id, "input", request.items)
+        self._items.add(call.id, "output", call.response.items)
         self._rows["fields"] += [(call.id, s.name, s.path, s.json) for s in request.settings]
         self._rows["fields"] += [(call.id, "tool", tool.path, _tool_json(tool)) for tool in request.tools]
         if events:
@@ -49,12 +51,36 @@ class TableRows:
 
     def write(self, name: str, path: Path) -> None:
         described = TABLES[name].columns
-        if name == "events":
-            columns = self._events.columns()
+        if name == "items":
+            arrays = self._items.arrays(described)
+        elif name == "events":
+            arrays = _arrays(self._events.columns(), described)
         else:
-            columns = list(zip(*self._rows[name], strict=True)) or [()] * len(described)
-        arrays = [_array(cells, _TYPES[column.type]) for column, cells in zip(described, columns, strict=True)]
+            arrays = _arrays_of_rows(self._rows[name], described)
         _write(pa.Table.from_arrays(arrays, [column.name for column in described]), path)
+
+
+class _ItemColumns:
+    """Agents send each item again on every turn, so its cells are made once, and rows only refer to them."""
+
+    def __init__(self) -> None:
+        self._ids: list[bytes] = []
+        self._directions: list[bytes] = []
+        self._positions: list[int] = []
+        self._distinct: dict[Item, int] = defaultdict(count().__next__)
+        self._numbers: list[int] = []  # of each row's item in `_distinct`
+
+    def add(self, call_id: str, direction: str, items: Sequence[Item]) -> None:
+        self._ids += [call_id.encode()] * len(items)
+        self._directions += [direction.encode()] * len(items)
+        self._positions += range(len(items))
+        self._numbers += map(self._distinct.__getitem__, items)
+
+    def arrays(self, described: Sequence[Column]) -> list[Any]:
+        own: list[Sequence[Any]] = [self._ids, self._directions, self._positions]
+        distinct = _arrays_of_rows(list(map(_item_cells, self._distinct)), described[len(own) :])
+        numbers = _array(self._numbers, pa.int64())
+        return _arrays(own, described[: len(own)]) + [cells.dictionary_encode().take(numbers) for cells in distinct]
 
 
 class _EventColumns:
@@ -87,6 +113,14 @@ def join_exchanges(parts: Sequence[Path], path: Path) -> None:
     table = table.sort_by([("seq", "ascending"), ("id", "ascending")])
     numbers = _array(range(1, len(table) + 1), pa.int64())
     _write(table.set_column(table.schema.get_field_index("seq"), "seq", numbers), path)
+
+
+def _arrays_of_rows(rows: Sequence[tuple[Any, ...]], described: Sequence[Column]) -> list[Any]:
+    return _arrays(list(zip(*rows, strict=True)) or [()] * len(described), described)
+
+
+def _arrays(columns: Sequence[Sequence[Any]], described: Sequence[Column]) -> list[Any]:
+    return [_array(cells, _TYPES[column.type]) for column, cells in zip(described, columns, strict=True)]
 
 
 def _array(cells: Sequence[Any], kind: Any) -> Any:

@@ -112,6 +112,7 @@ def _read_tool(tool: Any, path: str) -> Tool:
     )
 
 
+@wire.Remembering
 def _read_message(message: Any, path: str) -> list[Item]:
     if type(message) is not dict:
         return [Item("other", path, parts=_read_parts(message, path))]

@@ -53,7 +53,7 @@ _FINISHES: dict[str, Finish] = {
 
 def read_request(body: wire.Object) -> Request:
     messages = body.get("messages")
-    items = [item for n, one in enumerate(wire.sequence(messages)) for item in read_message(one, f"messages[{n}]")]
+    items = [item for n, one in enumerate(wire.sequence(messages)) for item in _read_sent(one, f"messages[{n}]")]
     unread = {} if type(messages) is list else {"messages": messages}
     tools: list[Tool] = []
     for path in ("tools", "functions"):
@@ -109,6 +109,9 @@ def read_message(message: Any, path: str, choice: int = 0, default_role: str | N
     if unread and calls and not any(part.text.strip() for part in parts):
         calls[0] = replace(calls[0], beside=wire.to_json(wire.fields_of(calls[0].beside) | {"message": unread}))
     return items + calls
+
+
+_read_sent = wire.Remembering(read_message)
 
 
 def _read_reasoning(message: wire.Object, path: str, choice: int) -> list[Item]:

@@ -36,9 +36,14 @@ def read_request(body: Fields, in_url: wire.Object) -> Request:
     """Return the request. `in_url` holds the settings that the URL gives, by their paths."""
     items = [read_system_instruction(body.inner("systemInstruction"))] if "systemInstruction" in body else []
     for content in body.each("contents"):
-        items += read_content(content, "user")
+        items += _read_sent_content(content.sent, content.path)
     tools = [tool for group in body.each("tools") for tool in _read_tools(group)]
     return Request((*_read_settings(Fields(in_url)), *_read_settings(body)), tuple(tools), tuple(items))
+
+
+@wire.Remembering
+def _read_sent_content(content: wire.Object, path: str) -> list[Item]:
+    return read_content(Fields(content, path), "user")
 
 
 def _read_settings(holder: Fields, group: str = "") -> Iterator[Setting]:

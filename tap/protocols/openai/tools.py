@@ -12,7 +12,12 @@ _LABELLED_FIELDS = _FIELDS | {"server_label": wire.TEXT}
 _NAMESPACE_FIELDS = {"type": wire.TEXT, "name": wire.TEXT, "tools": wire.LIST}
 
 
-def read_tools(tools: Any, path: str) -> Iterator[Tool]:
+@wire.Remembering
+def read_tools(tools: Any, path: str) -> tuple[Tool, ...]:
+    return tuple(_each_tool(tools, path))
+
+
+def _each_tool(tools: Any, path: str) -> Iterator[Tool]:
     for index, tool in enumerate(wire.sequence(tools)):
         if _is_namespace(tool):
             for inner_index, inner in enumerate(wire.sequence(tool.get("tools"))):

@@ -83,7 +83,7 @@ def read_request(body: wire.Object) -> Request:
     sent = body.get("input")
     if type(sent) is list:
         for n, item in enumerate(sent):
-            items.append(read_item(item, f"input[{n}]"))
+            items.append(_read_input_item(item, f"input[{n}]"))
             if type(item) is dict and "tools" in item and item.get("type") != "mcp_list_tools":
                 tools += [replace(tool, in_history=True) for tool in read_tools(item["tools"], f"input[{n}].tools")]
     elif type(sent) is dict:
@@ -152,6 +152,9 @@ def read_item(item: Any, path: str) -> Item:
         extra=wire.extra(item, _FIELDS | {argument_field: wire.ANY} if argument_field else _FIELDS),
     )
     return _with_typed_extras(read, item) if read.extra else read
+
+
+_read_input_item = wire.Remembering(read_item)
 
 
 def _with_typed_extras(item: Item, fields: wire.Object) -> Item:
@@ -223,7 +226,7 @@ def _read_echo(body: wire.Object) -> Request:
     items = (_read_instructions(body["instructions"]),) if wire.text(body.get("instructions")) else ()
     tools = body.get("tools")
     extra = wire.extra(unread_in_tools(tools, "tools"), {}) if tools else None
-    return Request(settings, tuple(read_tools(tools, "tools")), items, extra)
+    return Request(settings, read_tools(tools, "tools"), items, extra)
 
 
 def _read_instructions(instructions: Any) -> Item:
