@@ -18,7 +18,8 @@ def test_the_python_example_runs_on_the_sample_captures(tmp_path, monkeypatch):
         shutil.copytree(ROOT / "captures" / name, tmp_path / "captures" / name)
     monkeypatch.chdir(tmp_path)
     exec(example("python-api.md", "python"), names := {})
-    assert names["report"].findings[0].rule == "system-prompt-lost"
+    errors = {finding.rule for finding in names["report"].findings if finding.severity == "error"}
+    assert errors == {"system-prompt-lost", "parameter-lost"}
     assert names["extra_tokens"].sum() > 0
     assert "system-prompt-lost" in (tmp_path / "report.html").read_text(encoding="utf-8")
 
