@@ -35,10 +35,10 @@ class _Tokens(NamedTuple):
     output_tokens: int
     cache_read_tokens: int
     cache_write_tokens: int
-    cache_write_1h_tokens: int
-    input_audio_tokens: int
-    cache_audio_read_tokens: int
-    output_audio_tokens: int
+    cache_write_1h_tokens: int = 0
+    input_audio_tokens: int = 0
+    cache_audio_read_tokens: int = 0
+    output_audio_tokens: int = 0
 
 
 def cost(call: Call, own_prices: Mapping[str, Price]) -> float | None:
@@ -74,9 +74,10 @@ def _tokens(usage: Usage) -> _Tokens:
         return max(min(wire.integer(count) or 0, whole), 0)
 
     inputs, outputs = max(usage.input or 0, 0), max(billed_output(usage) or 0, 0)
-    details = wire.fields_of(usage.extra)
     cached = within(usage.cached, inputs)
     written = within(usage.cache_write, inputs - cached)
+    if not (details := wire.fields_of(usage.extra)):
+        return _Tokens(inputs, outputs, cached, written)
     written_for_an_hour = within(wire.mapping(details.get("cache_creation")).get("ephemeral_1h_input_tokens"), written)
     audio_in = within(_audio(details, "prompt_tokens_details", "input_tokens_details", "promptTokensDetails"), inputs)
     audio_in = min(audio_in, inputs - written)

@@ -179,10 +179,12 @@ def hosted_output_lost(pair: TurnPair, comparison: Comparison) -> Iterator[Hit]:
 
     It is only a note for a search or a run of code, which a model may do without.
     """
-    before, after = map(_server_work, pair.turns)
+    if not (before := _server_work(pair.before)) or not _comparable(pair):
+        return
+    after = _server_work(pair.after)
     shows_hosted = request_adapter(pair.after.call).has(Feature.HOSTED_TOOLS)
     lost = {item: name for name, item in before.items() if name not in after and (shows_hosted or name in _MEDIA)}
-    for item, name in lost.items() if _comparable(pair) else ():
+    for item, name in lost.items():
         what = f"{name} ({item.wire_type})" if item.kind == "hosted" and name != item.wire_type else name
         evidence = (
             in_response(pair.before.final, item.path, item.wire_type or name),

@@ -56,6 +56,11 @@ def test_calls_pair_by_what_they_ask_not_by_position():
     assert {pair.matched_by for pair in result.pairs} == {"same request"}
 
 
+def test_one_unpaired_call_in_twenty_is_a_warning():
+    prompts = [f"Where is order {number}?" for number in range(20)]
+    assert serious(compared(chats(*prompts), responses(*prompts[1:]))) == {"calls-unpaired": "warning"}
+
+
 def test_repeated_prompts_pair_in_order():
     assert numbers(compared(chats("Hi", "Hi", "Hi"), responses("Hi", "Hi", "Hi"))) == [(1, 1), (2, 2), (3, 3)]
 

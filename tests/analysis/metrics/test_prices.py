@@ -106,3 +106,13 @@ def test_a_local_model_under_a_paid_models_name_has_no_price():
 
 def test_an_open_model_is_priced_where_its_prefix_names_a_paid_host():
     assert cost(call("groq/openai/gpt-oss-20b"), {}) > 0
+
+
+def test_a_cache_write_for_an_hour_costs_more():
+    def written(for_an_hour):
+        counts = chat_usage(1000, 200) | {"cache_creation": {"ephemeral_1h_input_tokens": for_an_hour}}
+        counts["prompt_tokens_details"]["cache_write_tokens"] = 800
+        return cost(call("claude-sonnet-4-5", counts), {})
+
+    tokens = {"input_tokens": 1000, "output_tokens": 200, "cache_write_tokens": 800}
+    assert written(800) == listed_price("claude-sonnet-4-5", cache_write_1h_tokens=800, **tokens) > written(0)
