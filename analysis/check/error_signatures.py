@@ -24,6 +24,7 @@ class ErrorKind(Enum):
     RATE_LIMIT = auto()
     PROMPT_BLOCKED = auto()
     CONTEXT_TOO_LONG = auto()
+    GENERATION_FAILED = auto()  # the request is sound, and the model wrote something invalid
 
     NO_ROUTE = auto()
     NO_PROVIDER = auto()  # a router has the route, but no provider that takes this request
@@ -158,6 +159,10 @@ SIGNATURES: dict[ErrorKind, list[Signature]] = {
         Signature("vLLM", "1 validation error for ResponsesRequest", r"validation error"),
     ],
     ErrorKind.UNKNOWN_PARAMETER: [Signature("OpenAI", "Unknown parameter: 'n'", r"(unknown|unsupported).parameter")],
+    ErrorKind.GENERATION_FAILED: [
+        Signature("Groq", code="tool_use_failed"),
+        Signature("Groq", code="json_validate_failed"),
+    ],
     ErrorKind.FIELD_NOT_TAKEN: [
         Signature("Anthropic", "store: Extra inputs are not permitted", r"extra.(inputs|fields|forbidden)"),
         Signature(

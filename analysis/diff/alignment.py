@@ -5,7 +5,7 @@ history at the cost of one cached key for each item. What is left is cut into se
 weaker evidence: equal content, one text inside another, the same call id, and last the same place.
 """
 
-from collections import defaultdict, deque
+from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from enum import Enum, auto
@@ -15,6 +15,7 @@ from typing import NamedTuple
 
 from rapidfuzz.distance import Indel, LCSseq
 
+from tapdiff.analysis.conversation.canonical import calls_answered
 from tapdiff.analysis.diff.change import Reason
 from tapdiff.analysis.diff.equivalence import Equivalence
 from tapdiff.analysis.diff.segments import Segment, role_of, segments_of
@@ -365,7 +366,7 @@ def _wrong_ids(source: _Items, target: _Items, equal: list[tuple[int, int]], mat
         return
     items = [(source.items[one], target.items[another]) for one, another in equal]
     items += [(one.segment.item, another.segment.item) for one, another in pairs]
-    by_order = _calls_by_order(target.items)
+    by_order = calls_answered(target.items, by_name=True)
     new_calls: dict[str | None, list[Item]] = defaultdict(list)  # some servers use one id in every turn
     for before, after in items:
         if before.kind == "tool_call" and before.call_id:
@@ -374,21 +375,9 @@ def _wrong_ids(source: _Items, target: _Items, equal: list[tuple[int, int]], mat
         answered = another.segment
         if answered.kind != "result" or source.equivalence.opaque(result) or result.call_id not in new_calls:
             continue
-        if answered.item in by_order:
+        if answered.item.call_id is None and answered.item.name:
             is_wrong = by_order[answered.item] not in new_calls[result.call_id]
         else:
             is_wrong = all(call.call_id != answered.item.call_id for call in new_calls[result.call_id])
         if is_wrong:
             yield Match(Relation.EQUAL, one, another, Reason.CALL_ID_MISMATCH)
-
-
-def _calls_by_order(items: Sequence[Item]) -> dict[Item, Item | None]:
-    """Return the call that each result with no id answers: the first of its name that has no result yet."""
-    waiting: dict[str | None, deque[Item]] = defaultdict(deque)
-    answered: dict[Item, Item | None] = {}
-    for item in items:
-        if item.kind == "tool_call":
-            waiting[item.name].append(item)
-        elif item.kind == "tool_result" and item.call_id is None and item.name is not None:
-            answered[item] = waiting[item.name].popleft() if waiting[item.name] else None
-    return answered

@@ -43,6 +43,7 @@ _NOT_ABOUT_A_VALUE = (
     ErrorKind.RATE_LIMIT,
     ErrorKind.CONTEXT_TOO_LONG,
     ErrorKind.PROMPT_BLOCKED,
+    ErrorKind.GENERATION_FAILED,
 )
 _SIGNATURE = re.compile("signature", re.IGNORECASE)
 
@@ -78,7 +79,7 @@ class Tracer:
             return None
         if cause := self._by_earlier_answer(call, named) or self._by_model_name(call):
             return cause
-        if upstream.status in _NOT_ABOUT_THE_BODY:
+        if upstream.status in _NOT_ABOUT_THE_BODY or error_is(upstream, ErrorKind.KEY_REFUSED):
             return None
         # A request that breaks its protocol's rules is at fault where it is first seen to.
         at_client = _faults_in_request(on_client)

@@ -108,6 +108,7 @@ class Feature(Enum):
     NESTED_VARIANTS = auto()  # tools, formats and tool choices nest their fields under the name of their type
     STRICT_BY_DEFAULT = auto()  # a function tool with no `strict` is made strict where its schema allows
     ADJACENT_RESULTS = auto()  # an answer's tool calls share one message, and their results directly follow it
+    MERGES_TURNS = auto()  # the server joins consecutive messages of one role
     TOOL_CALL_FINISH = auto()  # the finish reason says whether tools were called
     USAGE_ON_REQUEST = auto()  # a stream reports usage only if asked, in an event of its own
     STRICT_USAGE = auto()  # usage must have its cached and reasoning counts, the latter always within the output

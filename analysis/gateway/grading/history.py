@@ -221,7 +221,8 @@ def _with_echo(entry: Graded, direction: Direction) -> Graded:
 def _split_calls(direction: Direction) -> Iterator[Graded]:
     """Yield the first of several parallel calls that the gateway put in messages of their own."""
     client, upstream, protocols = direction
-    if protocols.target.has(Feature.ADJACENT_RESULTS) and (call := _split_call(upstream)):
+    needs_one = protocols.target.has(Feature.ADJACENT_RESULTS) and not protocols.target.has(Feature.MERGES_TURNS)
+    if needs_one and (call := _split_call(upstream)):
         if protocols.source.has(Feature.ADJACENT_RESULTS) and _split_call(client):
             return
         location = segments_of(call)[0].location

@@ -61,6 +61,7 @@ class AnthropicAdapter(Adapter):
         [
             Feature.SYSTEM_FIELD,
             Feature.LIMIT_REQUIRED,
+            Feature.MERGES_TURNS,
             Feature.REASONING_ITEMS,
             Feature.HOSTED_TOOLS,
             Feature.FILE_URLS,

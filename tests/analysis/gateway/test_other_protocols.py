@@ -94,6 +94,14 @@ def test_system_text_that_has_no_other_place_moves_with_a_note():
     assert serious(through(chat(sent), messages([*sent[:2], sent[3]], system="Be brief."))) == []
 
 
+def test_messages_joins_parallel_calls_that_come_in_separate_messages():
+    blocks = [native.tool_use(id="7"), native.tool_use(id="8")]
+    calls = [chat_call("find", json.dumps(block["input"]), block["id"]) for block in blocks]
+    sent = [user("Hi"), assistant(None) | {"tool_calls": calls}, *(chat_output(call, "Found.") for call in calls)]
+    forwarded = [user("Hi"), *map(native.assistant, blocks), user(list(map(native.tool_result, blocks)))]
+    assert serious(through(chat(sent), messages(forwarded))) == []
+
+
 def test_an_emulated_output_format_is_one_finding():
     wanted = {"type": "json_schema", "json_schema": {"name": "order", "schema": schema("id"), "strict": True}}
     client = chat(reply=completion('{"id": "7"}', usage=USAGE), response_format=wanted)

@@ -4,7 +4,17 @@ import pytest
 
 from tests.analysis.gateway.sides import chat, only, responses, serious, through
 from tests.support import native_traffic as native
-from tests.support.traffic import api_error, assistant, chat_call, chat_output, chat_tool, completion, schema, user
+from tests.support.traffic import (
+    api_error,
+    assistant,
+    chat_call,
+    chat_output,
+    chat_tool,
+    completion,
+    schema,
+    tool,
+    user,
+)
 
 REJECTED = "gateway-request-rejected"
 DEVELOPER = [{"role": "developer", "content": "Be brief."}, user("Hi")]
@@ -133,8 +143,13 @@ class TestAnErrorThatNamesNothing:
         assert "differs in seed" in only(through(calls, calls), "upstream-failed", "warning")
 
 
-def test_an_error_that_only_mentions_a_field_is_not_about_it():
-    error = rejected(
-        "The maximum context length is 8 tokens. Shorten the 'user' messages.", code="context_length_exceeded"
-    )
-    assert serious(through(responses(**error), chat(**error))) == [("upstream-failed", "warning")]
+@pytest.mark.parametrize(
+    "error",
+    [
+        rejected("The maximum context length is 8 tokens. Shorten 'messages'.", code="context_length_exceeded"),
+        rejected("The arguments for 'find' did not match its schema.", code="tool_use_failed"),
+    ],
+)
+def test_an_error_that_only_mentions_a_field_is_not_about_it(error):
+    result = through(responses(tools=[tool("find", strict=False)], **error), chat(tools=[chat_tool("find")], **error))
+    assert serious(result) == [("upstream-failed", "warning")]
