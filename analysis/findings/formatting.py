@@ -2,8 +2,6 @@
 
 from collections.abc import Iterable
 
-from rapidfuzz.distance import Prefix
-
 from tapdiff.tap.protocols import wire
 
 _LEAD = 30  # characters shown before a difference
@@ -28,6 +26,8 @@ def quoted(text: str) -> str:
 
 
 def first_difference(one: str, another: str) -> int:
+    from rapidfuzz.distance import Prefix  # slow to import, and `import` only counts with this module
+
     return Prefix.similarity(one, another)
 
 

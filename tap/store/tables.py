@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from tapdiff.tap.model import ApiError, Call, Item, Request, Tool, Usage
@@ -80,7 +81,7 @@ class _ItemColumns:
         own: list[Sequence[Any]] = [self._ids, self._directions, self._positions]
         distinct = _arrays_of_rows(list(map(_item_cells, self._distinct)), described[len(own) :])
         numbers = _array(self._numbers, pa.int64())
-        return _arrays(own, described[: len(own)]) + [cells.dictionary_encode().take(numbers) for cells in distinct]
+        return _arrays(own, described[: len(own)]) + [pc.dictionary_encode(cells).take(numbers) for cells in distinct]
 
 
 class _EventColumns:

@@ -1,5 +1,7 @@
 """The `tapdiff` command. It loads nothing until it can take Ctrl-C quietly."""
 
+import gc
+
 
 def main() -> None:
     try:
@@ -14,3 +16,5 @@ def main() -> None:
         run(interruption)
     except KeyboardInterrupt:
         raise SystemExit(interruption.status) from None
+    finally:
+        gc.freeze()  # or Python searches every module and result for cycles, several times, as it exits

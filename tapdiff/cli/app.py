@@ -1,5 +1,6 @@
 """The commands as one program, and the status that it ends with."""
 
+import gc
 import io
 import os
 import sys
@@ -25,6 +26,10 @@ from tapdiff.tap.errors import TapdiffError
 COULD_NOT_RUN = 2
 PIPE_CLOSED = 141  # as a shell reports SIGPIPE
 
+# These keep nearly all that they make, so Python's frequent searches for cycles take a tenth of their time in vain.
+_BATCH_COMMANDS = ("import", "check", "compare", "gateway")
+_OBJECTS_PER_COLLECTION = 200_000
+
 app = typer.Typer(
     cls=QuickHelpGroup,
     no_args_is_help=True,
@@ -44,6 +49,7 @@ def _print_version(wanted: bool) -> None:
 
 @app.callback()
 def tapdiff(
+    context: typer.Context,
     version: Annotated[
         bool, typer.Option("--version", is_eager=True, callback=_print_version, help="Show the version and exit.")
     ] = False,
@@ -58,6 +64,8 @@ def tapdiff(
 
     Exit status: 0 pass, 1 findings, 2 could not run.
     """
+    if context.invoked_subcommand in _BATCH_COMMANDS:
+        gc.set_threshold(_OBJECTS_PER_COLLECTION)
 
 
 _COMMANDS: dict[str, Callable[..., None]] = {
