@@ -1,7 +1,7 @@
 """Calls linked into turns and conversations."""
 
 import logging
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Iterable, Iterator
 from dataclasses import dataclass, field
 from operator import attrgetter
@@ -9,7 +9,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from tapdiff.analysis.conversation.canonical import by_model, canonical
+from tapdiff.analysis.conversation.canonical import CanonicalItem, by_model, canonical
 from tapdiff.analysis.conversation.turn import Turn
 from tapdiff.tap.exchange import header
 from tapdiff.tap.model import Call, Item, Request
@@ -40,6 +40,7 @@ class Traffic:
         self.turns: list[Turn] = []
         self.turn_of: dict[Call, Turn] = {}  # attempts, polls and resumed streams too
         self.uses_storage = False  # whether any call needs the server to have kept an earlier response
+        self.times_sent: Counter[CanonicalItem | None] = Counter()  # of each system message, over all calls
         self._by_response: dict[str, dict[str | None, Turn]] = defaultdict(dict)
         self._items: dict[tuple[str | None, str], Item] = {}
         self._conversations: dict[tuple[str | None, str], _StoredConversation] = defaultdict(_StoredConversation)
@@ -161,11 +162,14 @@ class Traffic:
             turn.past_known = stored.whole and (stored.last is None or stored.last.past_known)
         parent = turn.parent
         turn.extends_parent = parent is not None
-        kept = (*parent.system, *turn.added) if parent else turn.added
-        turn.kept_system = tuple([item for item in kept if item.is_instruction and not item.outside_history])
+        kept = (*parent.sent, *turn.added) if parent else turn.added
+        newly_kept = tuple([item for item in kept if item.is_instruction and not item.outside_history])
+        turn.kept_system = parent.kept_system + newly_kept if parent else newly_kept
         turn.update = parent.update if parent else None
         for item in (*turn.added, *turn.sent):
-            if item.kind == "other" and (update := request_adapter(call).read_update(item)):
+            if item.is_instruction:
+                self.times_sent[canonical(item)] += 1
+            elif item.kind == "other" and (update := request_adapter(call).read_update(item)):
                 turn.update = updated(turn.update or Request(), update)
         return stored
 

@@ -92,7 +92,12 @@ class _Change(NamedTuple):
 
 
 def _system_change(earlier: Turn, turn: Turn) -> _Change | None:
-    before, after = ("\n".join([item.text for item in one.system]) for one in (earlier, turn))
+    # A chain appends each system message, so only a field outside the history can change the prompt's start.
+    appends = turn.chained and turn.parent is earlier
+    was, now = (
+        [item for item in one.sent if item.outside_history] if appends else one.system for one in (earlier, turn)
+    )
+    before, after = ("\n".join([item.text for item in system]) for system in (was, now))
     start = Prefix.similarity(before, after)
     end = Postfix.similarity(before[start:], after[start:])
     if before == after or not (before and after) or max(len(before), len(after)) - start - end > _LONGEST_VOLATILE_TEXT:
@@ -100,10 +105,7 @@ def _system_change(earlier: Turn, turn: Turn) -> _Change | None:
     # With no conversation behind it, only the rest of the system prompt could have come from the cache.
     if turn.parent is not earlier and end < _LEAST_CACHED_TOKENS * _CHARACTERS_PER_TOKEN:
         return None
-    path = next(
-        (new.path for old, new in zip(earlier.system, turn.system, strict=False) if old.text != new.text),
-        turn.system[0].path,
-    )
+    path = next((new.path for old, new in zip(was, now, strict=False) if old.text != new.text), now[0].path)
     return _Change("A short part of the system prompt", path, *quoted_difference(before, after))
 
 

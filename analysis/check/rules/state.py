@@ -171,7 +171,8 @@ def system_prompt_repeated(subject: Subject, turn: Turn, parent: Turn) -> Iterat
     Unlike `instructions`, messages in `input` stay in the history, so one more copy piles up with every turn.
     """
     for item in subject.request.items:
-        if item.is_instruction and not item.outside_history and canonical(item) in map(canonical, turn.kept_system):
+        recurs = subject.traffic.times_sent[canonical(item)] > 1  # if not, a long chain need not be searched
+        if recurs and not item.outside_history and canonical(item) in map(canonical, turn.kept_system):
             yield Hit(
                 f"{item.path} repeats a {item.role} message that {turn.link} already supplies, so copies pile up.",
                 (in_request(subject.call, item.path, quoted(item.text)),),

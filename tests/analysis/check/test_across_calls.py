@@ -1,5 +1,17 @@
 from tests.support.judging import Case, each, verdicts
-from tests.support.traffic import assistant, chat_tool, chat_usage, completion, on_chat, system, user
+from tests.support.traffic import (
+    assistant,
+    chat_tool,
+    chat_usage,
+    completion,
+    message,
+    on_chat,
+    on_responses,
+    response,
+    system,
+    usage,
+    user,
+)
 
 RULES = "Answer from the timetable. " * 200
 
@@ -72,6 +84,21 @@ def test_rule(case):
 def test_the_requests_own_limit_or_one_prompt_shows_no_ceiling():
     assert verdicts(cut_off(10, 256, max_tokens=256), cut_off(15, 256, max_tokens=256)) == ["warning answer-cut-off"]
     assert verdicts(cut_off(10, 256), cut_off(10, 256)) == ["warning answer-cut-off"]
+
+
+def chain(request):
+    calls, previous = [], {}
+    for n in range(4):
+        reply = response(message(f"Answer {n}."), usage=usage(1500 + 20 * n))
+        fields = request(n)
+        calls.append(on_responses([*fields.pop("notes", []), user(f"Question {n}?")], reply, **fields, **previous))
+        previous = {"previous_response_id": reply["id"]}
+    return calls
+
+
+def test_a_chain_changes_the_prompts_start_only_through_its_instructions():
+    assert verdicts(*chain(lambda n: {"instructions": clock_first(n)})) == ["warning prompt-cache-defeated"]
+    assert verdicts(*chain(lambda n: {"instructions": RULES, "notes": [system(f"It is 10:0{n}.")]})) == []
 
 
 def test_one_edit_or_a_cache_that_still_hits_is_no_finding():
