@@ -1,4 +1,4 @@
-"""Recorded responses that are served byte for byte, and only to an equal request.
+"""Recorded responses that are served byte for byte, and only to a request that is equal but for bookkeeping.
 
 They are those of other endpoints, such as embeddings or files, and of protocols that have no writer.
 """
@@ -14,8 +14,9 @@ from tapdiff.analysis.conversation.canonical import canonical_json
 from tapdiff.serve.served_response import QUICK_RETRY, ServedResponse
 from tapdiff.tap.exchange import Exchange, header
 from tapdiff.tap.model import Call
+from tapdiff.tap.protocols import wire
 from tapdiff.tap.protocols.registry import adapter
-from tapdiff.tap.protocols.routes import address
+from tapdiff.tap.protocols.routes import address, route
 from tapdiff.tap.redact import MARK
 
 BASE_PATH = "/v1"
@@ -66,8 +67,21 @@ def _key(method: str, url: str, body: bytes) -> tuple[str, str, bytes]:
     if body.startswith(b"--"):  # a form, whose boundary is new each time
         body = body.replace(body.partition(b"\r\n")[0], b"")
     else:
-        body = canonical_json(body.decode(errors="backslashreplace")).encode()
+        body = canonical_json(_without_bookkeeping(method, url, body).decode(errors="backslashreplace")).encode()
     return method, address(url).path.rpartition("/")[2], sha256(body).digest()
+
+
+def _without_bookkeeping(method: str, url: str, body: bytes) -> bytes:
+    """Return a model API's request less the fields that cannot change its answer, such as a user's id."""
+    protocol = route(method, url).protocol
+    if protocol is None or not (fields := wire.mapping(wire.parse(body))):
+        return body
+    for path, field in adapter(protocol).fields_by_path.items():
+        if field.effect == "bookkeeping":
+            outer, _, inner = path.partition(".")
+            rest = {key: value for key, value in wire.mapping(fields.pop(outer, None)).items() if key != inner}
+            fields |= {outer: rest} if inner and rest else {}
+    return wire.to_json(fields).encode()
 
 
 def _same_url(live: str, recorded: str) -> bool:

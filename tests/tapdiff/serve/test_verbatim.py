@@ -1,6 +1,7 @@
 import json
 
 from tapdiff.serve.verbatim import VerbatimIndex
+from tests.support import native_traffic as native
 from tests.support import traffic as t
 
 
@@ -32,3 +33,16 @@ def test_an_upload_is_known_by_its_content_and_not_by_its_boundary():
     verbatim = VerbatimIndex([t.exchange("/files", None, {"id": "file-1"}, request_body=form(b"one", b"\xff"))])
     assert answer(verbatim, "/files", "POST", form(b"another", b"\xff")) == {"id": "file-1"}
     assert answer(verbatim, "/files", "POST", form(b"one", b"\xfe")) is None
+
+
+def test_bookkeeping_does_not_decide_a_match():
+    recorded = native.on_messages("Hi", native.message("Hello."), metadata={"user_id": "session-1"})
+    request = json.loads(recorded.request_body)
+
+    def is_answered(**changes):
+        return bool(answer(VerbatimIndex([recorded]), "/messages", "POST", json.dumps(request | changes).encode()))
+
+    assert is_answered(metadata={"user_id": "session-2"})
+    assert is_answered(metadata={}, service_tier="standard_only")
+    assert not is_answered(max_tokens=5)
+    assert not is_answered(metadata={"user_id": "session-1", "unknown": 1})
