@@ -19,6 +19,7 @@ class Same(Enum):
     NO_TOOLS = auto()  # a setting about tools, where a side offers none
     ALL_TOOLS = auto()  # a tool choice that names every tool says no more than `auto` or `required`
     ALWAYS_ON = auto()  # a request for usage, where the other protocol always reports it
+    THINKING = auto()  # the same thinking switch, effort and budget, in another protocol's fields
     # Tools
     SCHEMA_SPELLING = auto()  # $ref written out, anyOf as a type list, const as enum, the order of a set, a title
     NAMESPACE = auto()  # a namespace on one side only, whether or not the other has it in the tool's name

@@ -15,6 +15,7 @@ from tapdiff.tap.protocols import wire
 from tapdiff.tap.protocols.base import Adapter, Feature
 from tapdiff.tap.protocols.fields import field_named, field_of
 from tapdiff.tap.protocols.registry import adapter
+from tapdiff.tap.protocols.thinking import thinking_of
 
 INCLUDE_USAGE = "stream_options.include_usage"
 
@@ -138,11 +139,21 @@ def _needless(setting: Setting, side: _RequestSettings, other: _RequestSettings)
         and not other.protocol.has(Feature.USAGE_ON_REQUEST)
     ):
         return Same.ALWAYS_ON
+    if side.protocol is not other.protocol and _is_same_thinking(setting, side, other):
+        return Same.THINKING
     if name in _ABOUT_TOOLS and not (side.tools and other.tools):
         return Same.NO_TOOLS
     if name == "tool_choice" and _plain_choice(value, side.tools) == default:
         return Same.ALL_TOOLS
     return None
+
+
+def _is_same_thinking(setting: Setting, side: _RequestSettings, other: _RequestSettings) -> bool:
+    """Return whether a setting is only about thinking, and both sides ask for the same switch, effort and budget."""
+    ours, theirs = (thinking_of(Request(settings=one.settings)) for one in (side, other))
+    if setting not in ours.settings or wire.mapping(setting.meaning).keys() - {"type", "budget_tokens"}:
+        return False
+    return (ours.enabled, ours.effort, ours.budget) == (theirs.enabled, theirs.effort, theirs.budget)
 
 
 def _plain_choice(choice: Any, offered: frozenset[str]) -> Any:
@@ -171,7 +182,9 @@ def _compare(
             yield replace(whole, reason=Same.ALL_TOOLS)
         else:
             for difference in found:
-                reason_here = difference.reason or _special(name, difference, target.protocol, equivalence)
+                reason_here = difference.reason or _special(
+                    name, difference, source.protocol, target.protocol, equivalence
+                )
                 holders = _holder(one, difference), _holder(another, difference)
                 yield difference._replace(reason=reason_here).change(Topic.SETTING, name, *holders)
 
@@ -191,10 +204,14 @@ def _differences(name: str, source: Any, target: Any, equivalence: Equivalence) 
     return found
 
 
-def _special(name: str, difference: JsonDifference, target: Adapter, equivalence: Equivalence) -> Reason | Same | None:
+def _special(
+    name: str, difference: JsonDifference, source: Adapter, target: Adapter, equivalence: Equivalence
+) -> Reason | Same | None:
     before, after, field = difference.source, difference.target, field_named(name)
     if name == "model" and type(before) is type(after) is str and same_model(before, after):
         return Reason.SAME_MODEL
+    if name == "output_format" and difference.keys == ("name",) and source.vendor != target.vendor:
+        return Same.SPELLING  # OpenAI requires a name, and the others have no place for one
     if field and field.effect == "state" and equivalence.same_id(name, before, after):
         return Same.ID
     minimum = target.fields[name].minimum if name in target.fields else None

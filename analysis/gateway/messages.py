@@ -14,7 +14,7 @@ from tapdiff.analysis.gateway.grading import GradedCall
 from tapdiff.analysis.gateway.grading.graded import Aspect, Graded, Treatment
 from tapdiff.analysis.gateway.grading.items import STORED, is_stored, wire_type
 from tapdiff.analysis.report.escaping import clipped
-from tapdiff.tap.model import ATTACHMENTS, Call, EncryptedDigest, Tool
+from tapdiff.tap.model import ATTACHMENTS, Call, EncryptedDigest, Item, Tool
 from tapdiff.tap.protocols import wire
 from tapdiff.tap.protocols.fields import field_holding, is_sensitive_value
 from tapdiff.tap.protocols.routes import address
@@ -135,6 +135,7 @@ def _subject(entry: Graded) -> str:
     if not change.keys:
         return describe(segment)
     inside = path_suffix(change.keys)[1:]
+    inside = _wire_key(segment.item, inside) if inside == "encrypted_content" else inside
     return f"{_NOUNS.get(inside, inside)} of {describe(segment)}"
 
 
@@ -158,7 +159,12 @@ def describe(segment: Segment) -> str:
         what = f"the tool call {item.name or ''}" if segment.kind == "call" else "the tool result"
         call_id = item.call_id if len(item.call_id or "") <= _LONGEST_VALUE else None  # it carries a signature
         return f"{what.strip()} ({', '.join(filter(None, [call_id, typed]))})"
-    return f"the {wire_type(segment)}{' with encrypted_content' if item.encrypted else ''} {where}"
+    signature = f" with {_wire_key(item, 'encrypted_content')}" if item.encrypted else ""
+    return f"the {wire_type(segment)}{signature} {where}"
+
+
+def _wire_key(item: Item, key: str) -> str:
+    return item.path_of(key).rpartition(".")[2]
 
 
 def _file_name(reference: str) -> str | None:

@@ -199,10 +199,10 @@ def _deltas(stream: Stream, *channels: str) -> int:
 
 
 def _outline(stream: Stream) -> str:
-    """Return the stream in terms that every protocol has, such as "reasoning x3 > text x18 > end"."""
+    """Return the stream in terms that every protocol has, such as "reasoning (3) > text (18) > end"."""
     steps = [step for step in stream.steps if step.carries_tokens or step.kind in ("end", "error")]
     return " > ".join(
-        kind if kind in ("end", "error") else f"{kind} x{sum(step.count for step in run)}"
+        kind if kind in ("end", "error") else f"{kind} ({sum(step.count for step in run)})"
         for kind, run in groupby(steps, attrgetter("kind"))
     )
 

@@ -16,6 +16,7 @@ from tapdiff.analysis.findings.evidence import how_it_finished, of_usage
 from tapdiff.analysis.findings.finding import Evidence, Hit, Rule, Severity, Stage
 from tapdiff.tap.outcome import Outcome, outcome
 from tapdiff.tap.protocols import wire
+from tapdiff.tap.protocols.base import Feature
 from tapdiff.tap.protocols.registry import adapter, request_adapter
 
 _NEAR_THE_LIMIT = 0.5  # of the output limit; two answers to one prompt can differ twofold in length
@@ -176,8 +177,13 @@ def _json_turned_prose(pair: TurnPair) -> Iterator[Hit]:
 
 def _counts_lost(pair: TurnPair) -> Iterator[Hit]:
     before, after = (turn.response.usage for turn in pair.turns)
+    if before is None or after is None:
+        return
     for count in ("cached", "reasoning"):
-        if before and after and getattr(before, count) and getattr(after, count) is None:
+        is_expected = (
+            count == "cached" or before.names == after.names or adapter(after.names).has(Feature.REASONING_COUNT)
+        )
+        if is_expected and getattr(before, count) and getattr(after, count) is None:
             was, now = (adapter(usage.names).usage_path(count) for usage in (before, after))
             evidence = tuple(of_usage(turn.final, count) for turn in pair.turns)
             yield Hit(f"Before, the answer had {was}. After, it has no {now}.", evidence, count)

@@ -188,7 +188,7 @@ def output_format_changed(pair: TurnPair, comparison: Comparison) -> Iterator[Hi
 
 def _requested_format(turn: Turn) -> str:
     if setting := turn.call.request and turn.call.request.setting("output_format"):
-        return f"a {setting.path} of type {wire.mapping(setting.meaning).get('type')}"
+        return f"{setting.path} of type {wire.mapping(setting.meaning).get('type')}"
     return f"no {request_adapter(turn.call).path_of('output_format') or 'output format'}"
 
 

@@ -202,7 +202,7 @@ def _is_hosted(item: Item) -> bool:
 
 def _has_form(segment: Segment, protocol: Adapter) -> bool:
     if segment.kind == "reasoning":
-        return protocol.has(Feature.REASONING_ITEMS)
+        return protocol.has(Feature.REASONING_ITEMS) or protocol.has(Feature.SIGNED_PARTS)
     if segment.kind == "other" or _is_hosted(segment.item) or (segment.kind == "call" and segment.item.native):
         return protocol.has(Feature.HOSTED_TOOLS)
     return not _lacking_for_attachment(segment, protocol)

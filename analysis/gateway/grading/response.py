@@ -166,7 +166,7 @@ def _grade_field(direction: Direction, change: Change) -> Grade:
 def _deltas(direction: Direction) -> Iterator[Graded]:
     """Yield what the upstream streamed and the client got only at the end. `check` sees that for text."""
     upstream, client, protocols = direction
-    if not (upstream.stream and client.stream):
+    if not (upstream.stream and client.stream) or protocols.target.has(Feature.LONG_DELTAS):
         return
     for kind, channels in _STREAMED_CHANNELS.items():
         streamed, passed_on = (

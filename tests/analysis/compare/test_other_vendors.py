@@ -95,3 +95,32 @@ def test_results_of_calls_without_ids_are_matched_by_name_and_order(ids):
     assert serious(run("Leeds", "York"), run("Leeds", "York")) == []
     [finding] = serious(run("Leeds", "York"), run("York", "Leeds"))
     assert (finding.rule, finding.severity, finding.cause) == ("tool-result-changed", "error", "swapped")
+
+
+def rules_of(before, after):
+    return {finding.rule for finding in compared(before, after).findings}
+
+
+@pytest.mark.parametrize(("level", "is_same"), [("high", True), ("low", False)])
+def test_the_same_thinking_in_another_vendors_fields_is_no_change(level, is_same):
+    adaptive = on_messages(thinking={"type": "adaptive"}, output_config={"effort": "high"})
+    for other in (on_gemini(thinkingConfig={"thinkingLevel": level}), on_chat(reasoning_effort=level)):
+        assert compared(adaptive, other).passed is compared(other, adaptive).passed is is_same
+        assert (not rules_of(adaptive, other) | rules_of(other, adaptive)) is is_same
+
+
+def test_thinking_that_is_lost_on_the_way_to_another_vendor_is_reported():
+    assert "parameter-lost" in rules_of(on_messages(thinking={"type": "adaptive"}), on_gemini())
+
+
+def test_a_format_needs_no_name_where_the_protocol_has_none():
+    named = {"type": "json_schema", "json_schema": {"name": "order", "strict": True, "schema": SCHEMA}}
+    unnamed = {"format": {"type": "json_schema", "schema": SCHEMA}}
+    assert "output-format-changed" not in rules_of(on_chat(response_format=named), on_messages(output_config=unnamed))
+
+
+def test_a_reasoning_count_is_missed_only_where_the_protocol_always_has_one():
+    before = t.on_chat(QUESTION, t.completion(ANSWER, usage=t.chat_usage(40, 12, reasoning=4)))
+    assert "usage-lost" not in rules_of(before, n.on_messages(QUESTION, n.message(ANSWER)))
+    usage = {"prompt_tokens": 40, "completion_tokens": 12, "total_tokens": 52}
+    assert "usage-lost" in rules_of(before, t.on_chat(QUESTION, t.completion(ANSWER, usage=usage)))

@@ -214,3 +214,15 @@ class TestAnApiThatIsNotRead:
     def test_a_guardrails_call_is_not_the_upstream_call(self):
         result = through(self.not_found(**during(0)), self.converse(200, "/moderations", **during(0.1, 200)))
         only(result, "gateway-refused-call")
+
+
+def test_a_gemini_client_expects_a_tool_call_in_one_piece():
+    client = gemini(reply=native.gemini_chunks(native.generated(native.function_call())))
+    upstream = messages(reply=native.message_events(native.message(native.tool_use())))
+    assert "gateway-dropped-output" not in {finding.rule for finding in through(client, upstream).findings}
+
+
+def test_dropped_thinking_is_named_as_its_protocol_names_it():
+    result = through(gemini(), messages(reply=native.message(native.thinking(), HELLO)))
+    (message,) = (finding.message for finding in result.findings if finding.rule == "gateway-dropped-output")
+    assert message == "The gateway dropped the thinking with signature at content[0].thinking from the client's answer."

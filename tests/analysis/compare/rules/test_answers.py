@@ -102,7 +102,10 @@ def test_streams_are_compared_as_neutral_steps():
     at_once = t.numbered([*events[:4], events[4] | {"delta": LONG}, *events[-4:]])
     result = compared(*plain(before, at_once))
     assert serious(result) == {"stream-steps-changed": "warning"}
-    assert [value for _, value in shown(finding(result, "stream-steps-changed"))] == ["text x18 > end", "text x1 > end"]
+    assert [value for _, value in shown(finding(result, "stream-steps-changed"))] == [
+        "text (18) > end",
+        "text (1) > end",
+    ]
 
 
 @pytest.mark.parametrize(
