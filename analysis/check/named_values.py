@@ -19,6 +19,7 @@ _PYDANTIC_LOCATION = re.compile(r"""["']loc["']: ?[\[(]((?:"[^"]*"|'[^']*'|[\w, 
 _WORD = re.compile(r"""(?P<quote>['"`])?(?P<text>[\w$](?:[\w$\[\]-]|\.(?=[\w$]))*)(?P<colon>:)?""")
 _NUMBERED_STEP = re.compile(r"\.(\d+)(?=\.|$)")
 _NO_PLAIN_WORD = re.compile(r"[_.\[$]|[a-z][A-Z]")
+_STEP_END = re.compile(r"[.\[]|$")
 _ROOT = re.compile(r"^(?:body|\w*Request)\.")
 # Any error may use these as plain words, so they name a field only in quotes or before a colon.
 _EVERYDAY_WORDS = frozenset(
@@ -102,7 +103,8 @@ def named_value(call: Call) -> Named | None:
     for one in values:
         by_root.setdefault(_plain(_root(one.location)), []).append(one)
     for name in sorted(names, key=lambda name: not names[name]):
-        if root := next((root for root in by_root if _is_under(name, root)), None):
+        starts = (name[: step.start()] for step in _STEP_END.finditer(name))
+        if root := next(filter(by_root.__contains__, starts), None):
             return _at_path(name, by_root[root], names)
     if found := _first_named(values, names):
         return found
