@@ -9,7 +9,7 @@ from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from enum import Enum, auto
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from itertools import groupby, pairwise
 from typing import NamedTuple
 
@@ -78,11 +78,19 @@ class _Items:
         self.calls = {item.call_id: item for item in self.items if item.kind == "tool_call"}
         self.unmatched: dict[Placed, None] = {}
 
+    @cached_property
+    def calls_by_order(self) -> dict[Item, Item | None]:
+        return calls_answered(self.items, by_name=True)
+
+    def call_of(self, result: Item) -> Item | None:
+        """Return the call that a result answers: by its id, or else by its name and order."""
+        return self.calls.get(result.call_id) if result.call_id else self.calls_by_order.get(result)
+
     def item_keys(self) -> list[int]:
         """Return a key for each item. Results with the same content are distinguished by the calls that they answer."""
         keys = [_item_key(item, self.equivalence) for item in self.items]
         for index, item in enumerate(self.items):
-            if item.kind == "tool_result" and (call := self.calls.get(item.call_id)):
+            if item.kind == "tool_result" and (call := self.call_of(item)):
                 keys[index] = hash((keys[index], _item_key(call, self.equivalence)))
         return keys
 
@@ -98,7 +106,7 @@ class _Items:
         return self.tool_name(segment), _content_key(segment, self.equivalence)
 
     def identity(self, segment: Segment) -> Hashable:
-        call = self.calls.get(segment.item.call_id) if segment.kind == "result" else None
+        call = self.call_of(segment.item) if segment.kind == "result" else None
         return self.content_key(segment), call and self.content_key(segments_of(call)[0])
 
     def slot(self, segment: Segment) -> Hashable:
@@ -366,18 +374,17 @@ def _wrong_ids(source: _Items, target: _Items, equal: list[tuple[int, int]], mat
         return
     items = [(source.items[one], target.items[another]) for one, another in equal]
     items += [(one.segment.item, another.segment.item) for one, another in pairs]
-    by_order = calls_answered(target.items, by_name=True)
-    new_calls: dict[str | None, list[Item]] = defaultdict(list)  # some servers use one id in every turn
+    new_calls: dict[str | Item | None, list[Item]] = defaultdict(list)  # some servers use one id in every turn
     for before, after in items:
-        if before.kind == "tool_call" and before.call_id:
-            new_calls[before.call_id].append(after)
+        if before.kind == "tool_call":
+            new_calls[before.call_id or before].append(after)
     for result, (one, another) in results.items():
-        answered = another.segment
-        if answered.kind != "result" or source.equivalence.opaque(result) or result.call_id not in new_calls:
+        answered, expected = another.segment, new_calls.get(result.call_id or source.call_of(result))
+        if answered.kind != "result" or source.equivalence.opaque(result) or not expected:
             continue
         if answered.item.call_id is None and answered.item.name:
-            is_wrong = by_order[answered.item] not in new_calls[result.call_id]
+            is_wrong = target.call_of(answered.item) not in expected
         else:
-            is_wrong = all(call.call_id != answered.item.call_id for call in new_calls[result.call_id])
+            is_wrong = all(call.call_id != answered.item.call_id for call in expected)
         if is_wrong:
             yield Match(Relation.EQUAL, one, another, Reason.CALL_ID_MISMATCH)

@@ -226,3 +226,18 @@ def test_dropped_thinking_is_named_as_its_protocol_names_it():
     result = through(gemini(), messages(reply=native.message(native.thinking(), HELLO)))
     (message,) = (finding.message for finding in result.findings if finding.rule == "gateway-dropped-output")
     assert message == "The gateway dropped the thinking with signature at content[0].thinking from the client's answer."
+
+
+@pytest.mark.parametrize("upstream_protocol", ["chat", "gemini"])
+@pytest.mark.parametrize("results", [("In Lyon.", "In Ghent."), ("In Ghent.", "In Lyon.")])
+def test_results_without_ids_must_stay_with_their_calls(upstream_protocol, results):
+    def on_gemini(texts):
+        calls = native.content("model", native.function_call(id="1"), native.function_call(id="2"))
+        answers = native.content("user", *(native.function_response(text=text) for text in texts))
+        return gemini([native.content("user", "Hi"), calls, answers])
+
+    calls = [chat_call("find", '{"id":"1"}'), chat_call("find", '{"id":"2"}')]
+    history = [user("Hi"), assistant(None) | {"tool_calls": calls}, *map(chat_output, calls, results)]
+    upstream = chat(history) if upstream_protocol == "chat" else on_gemini(results)
+    result = through(on_gemini(("In Lyon.", "In Ghent.")), upstream)
+    assert result.passed is (results[0] == "In Lyon.")
