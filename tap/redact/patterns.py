@@ -237,13 +237,16 @@ def credential_search() -> Search:
     hint = compile_hint("|".join(f"(?:{each})" for each in hints).encode())
 
     def find(text: bytes) -> Iterator[Found]:
-        read_until = [0] * len(PATTERNS)  # no pattern reads a byte twice, so the time is linear
+        # Where each pattern's last two readings ended. A value that is no secret may hold one, as in
+        # auth="password=...", so it is read again. No pattern reads a byte more often, so the time is linear.
+        read_until = [[0, 0] for _ in PATTERNS]
         at = 0
         while hit := hint.search(text, at):
             start, at = hit.start(), hit.start() + 1
-            for number, pattern in enumerate(PATTERNS):
-                if start >= read_until[number] and (match := pattern.regex.match(text, start)):
-                    read_until[number] = match.end()
-                    yield from pattern.secrets(match)
+            for pattern, ends in zip(PATTERNS, read_until, strict=True):
+                if start >= ends[0] and (match := pattern.regex.match(text, start)):
+                    secrets = list(pattern.secrets(match))
+                    ends[:] = sorted([match.end(), max(ends[1], match.end()) if secrets else ends[1]])
+                    yield from secrets
 
     return Search(find, hint)

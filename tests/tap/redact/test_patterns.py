@@ -246,6 +246,21 @@ def test_a_key_is_found_after_what_is_no_word(template):
     assert in_every_form(before + key + after) == {before + digest_mark(key) + after}
 
 
+@pytest.mark.parametrize(
+    "template",
+    [
+        "Your key is API_TOKEN=% now.",
+        'key: "DB_PASSWORD=%"',
+        'auth="user=bob password=%"',
+        'credentials: "export GH_TOKEN=%"',
+        "key=https://host.example/a?token=%",
+    ],
+)
+def test_an_assignment_is_found_inside_the_value_of_another(template):
+    secret = made(32)
+    assert in_every_form(template.replace("%", secret)) == {template.replace("%", digest_mark(secret))}
+
+
 def test_a_colour_code_inside_a_key_hides_nothing():
     rest = made(48)
     assert in_every_form(f"\x1b[31msk\x1b[m-{rest}") == {"\x1b[31m" + digest_mark(f"sk-{rest}")}
