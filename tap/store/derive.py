@@ -32,7 +32,7 @@ type Progress = Callable[[int, int], None]  # segments done, and in all
 _MODULE_DOCSTRING = re.compile(rb'\A""".*?"""', re.DOTALL)
 _DOCSTRING = re.compile(rb'(:\n +)""".*?"""', re.DOTALL)
 _COMMENT_LINE = re.compile(rb"\n *#.*")
-_TRAILING_COMMENT = re.compile(rb"  # .*")
+_TRAILING_COMMENT = re.compile(rb"  [#] .*")  # the brackets keep it from matching itself
 # Names the parts that hold the calls which never finished. They also give a capture with no log its columns.
 _UNFINISHED = "unfinished"
 _JOINED = "all"
