@@ -138,7 +138,8 @@ class SharedText:
         end = next((piece.start() for piece in _PIECE.finditer(bare, 0, end) if not self._is_known(piece[0])), end)
         if end == len(bare):
             return term
-        return bare[:end] + (_CUT if _WORD.search(bare, 0, end) else LEFT_OUT) + term[len(bare) :]
+        opening = bare.removesuffix(bare.lstrip(_OPENING))
+        return (bare[:end] + _CUT if _WORD.search(bare, 0, end) else opening + LEFT_OUT) + term[len(bare) :]
 
     def _is_known(self, piece: str) -> bool:
         piece = piece.lower()

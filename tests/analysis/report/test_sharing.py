@@ -199,6 +199,7 @@ def test_identifiers_and_numbers_stay(shared, text):
         ("$[0].name is new.", "$[0].… is new."),
         ("The tool Call me on 555 1234 is lost.", "The tool (left out) is lost."),
         ("The tool 杭州 😀 is lost.", "The tool (left out) is lost."),
+        ('It was ["zqada"], at /zqada/x.', "It was (left out), at (left out)."),
     ],
 )
 def test_all_else_is_left_out(shared, text, shown):
