@@ -84,18 +84,32 @@ def _table(table: Table, width: int) -> RenderableType:
     grid = _grid(*table.columns)
     # A name that is folded cannot be searched for, so the other columns give way first.
     names = (table.columns[0], *(row[0].text for row in table.rows))
-    first = grid.columns[0].width = min(max(cell_len(one_line(name)) for name in names), width * 2 // 5)
+    first = min(max(cell_len(one_line(name)) for name in names), width * 2 // 5)
+    widths = _column_widths(table, width - first)
+    for column, column_width in zip(grid.columns, (first, *(widths or ())), strict=False):
+        column.width = column_width
     for row in table.rows:
         grid.add_row(*(_plain(cell.text, TONE_STYLES[cell.tone]) for cell in row))
-    rows = [grid] if first + _room_needed(table) <= width else [_listed_row(table, row) for row in table.rows]
+    rows = [_listed_row(table, row) for row in table.rows] if widths is None else [grid]
     return Group(_plain(table.title, "bold"), *rows, *([_plain(table.note, "dim")] if table.note else []))
 
 
-def _room_needed(table: Table) -> int:
-    """For the columns after the first. With less, Rich breaks words and numbers, and then drops whole columns."""
-    columns = zip(table.columns, *([cell.text for cell in row] for row in table.rows), strict=False)
-    longest = [max(map(cell_len, " ".join(texts).split()), default=0) for texts in columns]
-    return sum(min(length, _LONGEST_WHOLE_WORD) + _COLUMN_GAP for length in longest[1:])
+def _column_widths(table: Table, room: int) -> list[int] | None:
+    """Return the widths of the columns after the first, or None if their words do not fit.
+
+    Rich would narrow the widest columns first, and so break a number while a heading still has room to wrap.
+    """
+    columns = list(zip(table.columns, *([cell.text for cell in row] for row in table.rows), strict=False))[1:]
+    longest_words = [max(map(cell_len, " ".join(texts).split()), default=1) for texts in columns]
+    widths = [min(length, _LONGEST_WHOLE_WORD) for length in longest_words]
+    spare = room - sum(width + _COLUMN_GAP for width in widths)
+    if spare < 0:
+        return None
+    unwrapped = [max(cell_len(one_line(text)) for text in texts) for texts in columns]
+    while spare and (narrow := [at for at, width in enumerate(widths) if width < unwrapped[at]]):
+        widths[min(narrow, key=widths.__getitem__)] += 1
+        spare -= 1
+    return widths
 
 
 def _listed_row(table: Table, row: Sequence[Cell]) -> RenderableType:

@@ -74,7 +74,8 @@ def _describe(change: Change) -> str:
     before, after = (side if side and side.value is not None else None for side in sides_of(change))
     if before and after:
         if _stated(change, before) == before.path or _stated(change, after) == after.path:
-            return f"{after.path} does not have the value that {before.path} had."
+            old_name = "it" if before.path == after.path else before.path
+            return f"{after.path} does not have the value that {old_name} had."
         return f"Before, the call sent {_stated(change, before)}. After, it sends {_stated(change, after)}."
     if after:
         return f"After, the call sends {_stated(change, after)}, which it did not before."

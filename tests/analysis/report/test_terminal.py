@@ -57,3 +57,10 @@ def test_a_table_too_wide_for_the_terminal_becomes_a_list():
     result = result_of(tables=[Table("t", "Fates", columns, [row])])
     assert "temperature 1,234 5" in squeezed(shown(result, 80))
     assert squeezed(shown(result, 40))[:2] == ["Fates", "temperature Kept: 1,234 · Dropped: 5"]
+
+
+def test_a_narrow_table_wraps_its_headings_and_breaks_no_number():
+    columns = ("Model", "Cost", *["Time to p95"] * 8)
+    table = Table("t", "By model", columns, [(Cell("small"), Cell("$0.000695"), *[Cell("7")] * 8)])
+    for width in range(60, 130, 5):
+        assert "$0.000695" in shown(result_of(tables=[table]), width)
