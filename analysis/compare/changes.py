@@ -49,6 +49,7 @@ _SETTING_RULES = {
     "store": "storage-changed",
 }
 _NEVER_MASKED = (("model", ()), ("prompt", ("id",)))  # their dates and ids are the app's own choice
+_PROMPT_SETTINGS = ("prompt", "output_format")  # the model reads their text
 HEADER = "header "  # begins the name of a change in a header
 _FEATURE_HEADERS = ("openai-beta", "anthropic-beta")
 _MOVES = (Reason.ROLE, Reason.REORDERED)  # the text itself is the same
@@ -123,9 +124,12 @@ def _changes_by_rule(pair: TurnPair, comparison: Comparison) -> dict[str, list[C
         before, after = map(_without_links, pair.requests)
         settings = diff_settings(before, after, _protocols(pair), comparison.equivalences.masked)
         changes += _setting_changes(settings, comparison.equivalences.masked)
-        changes += [change for change in _tool_diff(pair, comparison).changes if not _searches_anyway(pair, change)]
+        tools = _tool_diff(pair, comparison)
+        changes += [change for change in tools.changes if not _searches_anyway(pair, change)]
         changes += _system_prompt_changes(pair, comparison)
         changes += _changes_outside_body(pair)
+        for change in (*_masked_in_prompt(settings), *_masked_in_prompt(tools)):
+            changes += _time_changes(change, pair, comparison)
     by_rule = defaultdict(list)
     for change in changes:
         if is_reported(change, rule := rule_for(change), pair, comparison):
@@ -156,6 +160,13 @@ def _setting_changes(settings: Diff[Setting], equivalence: Masked) -> list[Chang
     return changes
 
 
+@lru_cache(maxsize=1024)  # likewise for tools
+def _masked_in_prompt(diff: Diff[Setting] | Diff[Tool]) -> list[Change]:
+    """Return the differences that the mask hid in text that the model reads."""
+    masked = [change for row in diff.rows for change in row.equivalences if change.reason is Same.MASKED]
+    return [replace(one, reason=None) for one in masked if one.topic is Topic.TOOL or one.name in _PROMPT_SETTINGS]
+
+
 def _tool_diff(pair: TurnPair, comparison: Comparison) -> Diff[Tool]:
     before, after = map(offered_tools, pair.turns)
     return diff_tools(before, after, _protocols(pair), comparison.equivalences.masked)
@@ -176,10 +187,37 @@ def _system_prompt_changes(pair: TurnPair, comparison: Comparison) -> list[Chang
         return []
     changes = [change for change in _system_diff(before, after, comparison.equivalences.masked) if not _is_text(change)]
     was, now = text_of(before), text_of(after)
+    if was == now:
+        return changes
+    kind = ChangeKind.between(was or None, now or None)
+    change = Change(Topic.ITEM, kind, _system_prompt(pair.before), _system_prompt(pair.after), name="text")
     if not comparison.texts.same(pair.before, was, pair.after, now):
-        kind = ChangeKind.between(was or None, now or None)
-        changes.append(Change(Topic.ITEM, kind, _system_prompt(pair.before), _system_prompt(pair.after), name="text"))
-    return changes
+        changes.append(change)
+    return [*changes, *_time_changes(change, pair, comparison)]
+
+
+def _time_changes(change: Change, pair: TurnPair, comparison: Comparison) -> Iterator[Change]:
+    """Yield a change for each fixed date or time that differs in a text, and list the others as ignored."""
+    texts, (source, target) = comparison.texts, change.locations
+    one, another = str(source.value), str(target.value)
+    if list(texts.mask.times(one).values()) == list(texts.mask.times(another).values()):
+        return
+    before = texts.mask.times(texts.without_quotes(pair.before, one))
+    after = texts.mask.times(texts.without_quotes(pair.after, another))
+    if len(before) == len(after) and texts.same(pair.before, one, pair.after, another):
+        after = dict(zip(before, after.values(), strict=True))  # white space or a quote may alter a slot's lead
+    for slot, was in before.items():
+        if (now := after.get(slot, was)) == was or texts.is_answer(pair.after, now):
+            continue
+        old, new = source._replace(value=f"{slot.lead} {was}"), target._replace(value=f"{slot.lead} {now}")
+        edit = replace(change, source=old, target=new)
+        # Whatever differs in a baseline varies by itself, and has to reach `Variation`.
+        if not comparison.variation and (excuse := comparison.times.excuse(slot, was, now, pair.turns)):
+            comparison.hidden.setdefault(
+                HiddenChange(pair, rule_for(edit), f"a date or time differs, but {excuse}"), edit
+            )
+        else:
+            yield edit
 
 
 @lru_cache(maxsize=256)
@@ -199,6 +237,10 @@ def _history_changes(pair: TurnPair, comparison: Comparison) -> list[Change]:
     after = without_variation(ends.after, pair.after, pair, comparison)
     rows = diff_items(before, after, history_equivalence(pair, comparison)).rows
     changes = [change for row in rows if row.changes for change in _row_changes(row, pair, comparison)]
+    for row in rows:
+        if _is_own_edited_message(row, pair, comparison):
+            change = Change(Topic.ITEM, ChangeKind.CHANGED, _joined(row.sources), _joined(row.targets), name="text")
+            changes += _time_changes(change, pair, comparison)
     # A message that mostly quotes an earlier answer has too little in common with its counterpart to be aligned.
     unaligned = dict.fromkeys(change for change in changes if _is_text(change) and len(change.locations) == 1)
     removed, added = items_of(change.source for change in unaligned), items_of(change.target for change in unaligned)
@@ -206,6 +248,15 @@ def _history_changes(pair: TurnPair, comparison: Comparison) -> list[Change]:
     if unaligned and same_roles and _same_text(removed, added, pair, comparison):
         return [change for change in changes if change not in unaligned]
     return changes
+
+
+def _is_own_edited_message(row: Row[Item], pair: TurnPair, comparison: Comparison) -> bool:
+    """Return whether a row holds a message that the app wrote, with another text on each side."""
+    if not (row.sources and row.targets and (row.changes or row.equivalences)):
+        return False
+    if row.sources[0].kind != "message" or text_of(row.sources) == text_of(row.targets):
+        return False
+    return not (comparison.model_output.wrote(row.sources[0]) or _is_edited_answer(row, pair, comparison))
 
 
 def _scripted_output_changes(pair: TurnPair, comparison: Comparison) -> list[Change]:

@@ -14,6 +14,7 @@ from tapdiff.analysis.compare.baseline import Variation
 from tapdiff.analysis.compare.equivalence import Equivalences, ModelOutput
 from tapdiff.analysis.compare.pairing import TurnPairing
 from tapdiff.analysis.compare.text_similarity import TextMatcher
+from tapdiff.analysis.compare.times import Times
 from tapdiff.analysis.compare.turns import ContextSize, context_sizes, is_user_turn, offered_tools, text_of, tool_calls
 from tapdiff.analysis.conversation.traffic import Traffic
 from tapdiff.analysis.conversation.turn import Turn
@@ -74,6 +75,7 @@ class Comparison:
         before, after = (side.traffic for side in sides)
         self.sides, self.before, self.after, self.options = sides, before, after, options
         self.texts = TextMatcher(Mask(options.volatile), before, after)
+        self.times = Times(self.texts.mask, before, after)
         self.model_output = ModelOutput([*before.turns, *after.turns])
         self.equivalences = Equivalences(self.texts.mask, self.model_output)
         self.ignored_fields = IgnoredFields(options.ignore_fields)

@@ -40,10 +40,17 @@ class TextMatcher:
 
     def _mask_quotes(self, turn: Turn, text: str) -> str:
         """Return the masked text, with the recent answers that it quotes masked too."""
+        return self.mask(self.without_quotes(turn, text))
+
+    def without_quotes(self, turn: Turn, text: str) -> str:
         for quote in self._recent_answers(turn):
             if len(quote) >= MIN_QUOTE_LENGTH:
                 text = text.replace(quote, MARK)
-        return self.mask(text)
+        return text
+
+    def is_answer(self, turn: Turn, text: str) -> bool:
+        """Return whether a text is a recent answer, or a string in one's JSON."""
+        return text in self._recent_answers(turn)
 
     def caller(self, turn: Turn) -> Turn | None:
         """Return the recent turn whose tool call this one quotes, as when a tool asks a model in its turn."""

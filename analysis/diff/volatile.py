@@ -1,8 +1,10 @@
-"""Parts of a text that differ from run to run and mean nothing: timestamps, and ids."""
+"""Parts of a text that may differ from run to run by themselves: timestamps, and ids."""
 
 import re
+from collections import Counter
 from collections.abc import Sequence
 from functools import lru_cache
+from typing import NamedTuple
 
 from tapdiff.tap.redact.values import MARK as REDACTED
 
@@ -30,6 +32,14 @@ _IDS = [
 _USUAL = re.compile(rf"(?<![0-9A-Za-z])(?=[0-9A-Za-z])(?:{'|'.join(_TIMES + _IDS)})(?![0-9A-Za-z])")
 _ID = re.compile("|".join(_IDS))
 _DIGIT = re.compile("[0-9]")
+_LEAD_WORDS = 7  # enough for "current date and time is", a date and "at"
+
+
+class TimeSlot(NamedTuple):
+    """Where a text has a date or time."""
+
+    lead: str  # the words before it, masked
+    occurrence: int  # among those with the same lead
 
 
 class Mask:
@@ -38,6 +48,7 @@ class Mask:
     def __init__(self, patterns: Sequence[str] = ()) -> None:
         self._patterns = [re.compile(pattern) for pattern in patterns]
         self._masked = lru_cache(maxsize=1 << 16)(self._mask)
+        self.times = lru_cache(maxsize=1 << 12)(self._times)
 
     def __call__(self, text: str) -> str:
         return self._masked(text)
@@ -48,9 +59,25 @@ class Mask:
             return []
         return [match[0] for pattern in (*self._patterns, _USUAL) for match in pattern.finditer(text)]
 
-    def _mask(self, text: str) -> str:
+    def _times(self, text: str) -> dict[TimeSlot, str]:
+        """Return the dates and times that none of the team's patterns covers."""
+        text, lead, position = self._without_patterns(text), "", 0
+        times, counts = {}, Counter[str]()
+        for match in _USUAL.finditer(text):
+            lead = " ".join((lead + text[position : match.start()]).split()[-_LEAD_WORDS:])
+            if not is_id(match[0]):
+                times[TimeSlot(lead, counts[lead])] = match[0]
+                counts[lead] += 1
+            lead, position = f"{lead} {MARK}", match.end()
+        return times
+
+    def _without_patterns(self, text: str) -> str:
         for pattern in self._patterns:
             text = pattern.sub(MARK, text)
+        return text
+
+    def _mask(self, text: str) -> str:
+        text = self._without_patterns(text)
         return _USUAL.sub(MARK, text) if _DIGIT.search(text) or REDACTED in text else text
 
 

@@ -83,8 +83,8 @@ def system_prompt_lost(pair: TurnPair, comparison: Comparison) -> Iterator[Hit]:
 def system_prompt_changed(pair: TurnPair, comparison: Comparison) -> Iterator[Hit]:
     """The system prompt is another text, is new, is there twice, or has moved into a user's message.
 
-    A move between `instructions`, a system message and a developer message is no change, and neither are timestamps
-    and ids.
+    A move between `instructions`, a system message and a developer message is no change, and neither are ids or
+    the current date and time. Another fixed date or time is one.
     """
     for change in changes_for("system-prompt-lost", pair, comparison):
         if _moved_into_message(pair, comparison):
@@ -121,7 +121,7 @@ def _text_changed(pair: TurnPair, comparison: Comparison, change: Change) -> Hit
         message = f"The system prompt has been replaced, but {after.link} still gives the model the earlier one too."
         fix = f"Send a system prompt that changes as instructions: {_CHAIN_KEEPS_THEM}"
         return replace(hit, message=message, cause="kept", fix=fix)
-    if new in old:
+    if new in old and new != old:
         message = f"The system prompt in {path} is only a part of what it was: {describe_edit(was, now)}."
         return replace(hit, message=message, cause="shortened")
     return replace(hit, message=f"The system prompt in {path} changed: {describe_edit(was, now)}.")

@@ -1,0 +1,87 @@
+"""Whether a date or time that differs between two runs comes from the app's clock, or is fixed text that was edited."""
+
+import re
+from collections import defaultdict
+from contextlib import suppress
+from datetime import UTC, datetime
+from functools import cached_property
+
+from tapdiff.analysis.compare.turns import text_of
+from tapdiff.analysis.conversation.traffic import Traffic
+from tapdiff.analysis.conversation.turn import Turn
+from tapdiff.analysis.diff.volatile import MARK, Mask, TimeSlot
+
+_MINUTE, _HOUR, _DAY = 60, 3600, 86_400
+_ZONES = range(-12 * _HOUR, 14 * _HOUR + 1, 15 * _MINUTE)
+_CLOCK_SLACK = 2 * _MINUTE  # a prompt drops the seconds, and is written a little before it is sent
+_DATE_FORMATS = ("%Y %m %d", "%d %m %Y", "%m %d %Y", "%b %d %Y", "%d %b %Y")
+_DATE_PART = re.compile(r"\d+|Jan|Feb|Mar|Apr|May|Jun|Jul|Aug|Sep|Oct|Nov|Dec")
+_CLOCK = re.compile(r"(\d\d?):(\d\d)[\d:.,]* ?([AaPp][Mm])?(?:[+-]\d\d:?\d\d)?")
+_TO_THE_SECOND = re.compile(r"\d:\d\d:(?!00|59)|T\d{6}|\d{10}")  # people write :00 and :59
+# A frozen test clock agrees with no call, so only the words before the value tell it from fixed text.
+_NAMES_THE_PRESENT = re.compile(
+    rf"(?:\b(?:today|now|it|currently)(?:.s| is)?|(?:current|today.s|local)[ _]?(?:\w+ )?(?:date|time|day)[\w ]*"
+    rf"|(?:^|[^\w ] ?)(?:the )?(?:date|time)(?: is)?)\W*(?:{MARK} (?:at|on))?$",
+    re.IGNORECASE,
+)
+
+
+class Times:
+    """The dates and times that two runs sent."""
+
+    def __init__(self, mask: Mask, *sides: Traffic) -> None:
+        self._mask, self._sides = mask, sides
+
+    def excuse(self, slot: TimeSlot, was: str, now: str, turns: tuple[Turn, Turn]) -> str | None:
+        """Return why a value may differ by itself, or None where it is fixed text."""
+        if _NAMES_THE_PRESENT.search(slot.lead) or _TO_THE_SECOND.search(f"{was} {now}"):
+            return "it reads as a timestamp"
+        before, after = (values[slot] for values in self._first_turns)
+        if len(before) > 1 or len(after) > 1:
+            return "it varies within a run"
+        start, end = before.get(was, turns[0]).call.start_time, after.get(now, turns[1]).call.start_time
+        if not (start and end):
+            return "the calls have no times to check it against"
+        return "it follows the clock" if _follows_clock(was, now, start.timestamp(), end.timestamp()) else None
+
+    @cached_property
+    def _first_turns(self) -> list[dict[TimeSlot, dict[str, Turn]]]:
+        """For each run and slot, the turn that first sent each value. An app may read its clock only once."""
+        runs: list[dict[TimeSlot, dict[str, Turn]]] = [defaultdict(dict) for _ in self._sides]
+        for values, side in zip(runs, self._sides, strict=True):
+            for turn in side.turns:
+                for text in (text_of(turn.system), *(item.text for item in turn.new_items if item.role == "user")):
+                    for slot, value in self._mask.times(text).items():
+                        values[slot].setdefault(value, turn)
+        return runs
+
+
+def _follows_clock(was: str, now: str, start: float, end: float) -> bool:
+    """Return whether a value is the date of its call, or moved as far as the time between the two calls."""
+    old_days, new_days = _days(was), _days(now)
+    if old_days != new_days:
+        todays = [((start + zone) // _DAY, (end + zone) // _DAY) for zone in _ZONES]
+        shifts = {new - old for old in old_days for new in new_days}
+        return any(old in old_days or new in new_days or new - old in shifts for old, new in todays)
+    old_time, new_time = _time_of_day(was), _time_of_day(now)
+    if old_time is None or new_time is None:
+        return False
+    # The runs may be in different time zones, but that would explain any edit from one round time to another.
+    period = 30 * _MINUTE if old_time % (15 * _MINUTE) or new_time % (15 * _MINUTE) else _DAY
+    return (new_time - old_time - (end - start) + _CLOCK_SLACK) % period <= 2 * _CLOCK_SLACK
+
+
+def _days(value: str) -> set[float]:
+    """Return the days since the epoch that a value can mean: 03/04/2026 has two."""
+    parts, days = " ".join(_DATE_PART.findall(_CLOCK.sub("", value))), set()
+    for form in _DATE_FORMATS:
+        with suppress(ValueError):
+            days.add(datetime.strptime(parts, form).replace(tzinfo=UTC).timestamp() // _DAY)
+    return days
+
+
+def _time_of_day(value: str) -> int | None:
+    if not (clock := _CLOCK.search(value)):
+        return None
+    hour = int(clock[1]) % 12 + 12 * (clock[3].lower() == "pm") if clock[3] else int(clock[1])
+    return hour * _HOUR + int(clock[2]) * _MINUTE
