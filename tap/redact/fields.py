@@ -11,13 +11,13 @@ import msgspec
 from tapdiff.tap.redact.echoes import Secrets
 from tapdiff.tap.redact.headers import redact_credential, redact_url, redact_urls
 from tapdiff.tap.redact.spans import Span
-from tapdiff.tap.redact.strings import STRING_CONTENT
+from tapdiff.tap.redact.strings import STRING_CONTENT, compile_hint
 from tapdiff.tap.redact.values import MARK, NameKind, digest_mark, looks_random, name_kind
 
 # The closing quote of a name that may matter, by its last letters. Most bodies hold none, and are never parsed.
 _NAME_END = re.compile(rb'"(?<=[yntdsgleYNTDSGLE]")(?<=(?i:key|eys|ken|ret|ets|ord|ion|ers|als|ing|url|ase)")\s*:')
 # Streams are long and many, and hold credentials only where they echo the request.
-_STREAM_HINTS = (b'"server_label"', b'"api_key"', b'"domain_secrets"')
+_STREAM_HINT = compile_hint(b'"(?:server_label|api_key|domain_secrets)"')
 
 _URL_FIELDS = frozenset({"server_url", "api_base", "base_url"})
 _SERVER_LIST = "mcp_servers"
@@ -79,14 +79,12 @@ def _signature_kind(parameter: str) -> NameKind:
 
 
 def _hinted_events(stream: bytes) -> list[tuple[int, int]]:
-    lines = set()
-    for hint in _STREAM_HINTS:
-        end = 0
-        while (at := stream.find(hint, end)) >= 0:
-            start, end = stream.rfind(b"\n", 0, at) + 1, stream.find(b"\n", at)
-            end = len(stream) if end < 0 else end
-            lines.add((start + len(b"data:") if stream.startswith(b"data:", start) else start, end))
-    return sorted(lines)
+    lines, end = [], 0
+    while hint := _STREAM_HINT.search(stream, end):
+        start, end = stream.rfind(b"\n", 0, hint.start()) + 1, stream.find(b"\n", hint.start())
+        end = len(stream) if end < 0 else end
+        lines.append((start + len(b"data:") if stream.startswith(b"data:", start) else start, end))
+    return lines
 
 
 def _document_spans(body: bytes, start: int, end: int, secrets: Secrets) -> list[Span]:
