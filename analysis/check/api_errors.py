@@ -3,7 +3,7 @@
 import re
 from dataclasses import replace
 
-from tapdiff.analysis.check.error_signatures import SIGNATURES, ErrorKind, Signature
+from tapdiff.analysis.check.error_signatures import NO_ROUTE_STATUSES, SIGNATURES, ErrorKind, Signature
 from tapdiff.analysis.findings.evidence import at_url, in_header, in_response, of_failure
 from tapdiff.analysis.findings.finding import Evidence, Hit
 from tapdiff.tap.exchange import header
@@ -118,3 +118,14 @@ def with_refusal(hit: Hit, call: Call, refused: bool, otherwise: str = "") -> Hi
         evidence=(*hit.evidence, *error_evidence(call)),
         severity="error",
     )
+
+
+def has_no_route(call: Call) -> bool:
+    """Return whether the server says that it lacks the route. An error in a stream that began is about more."""
+    began_stream = call.stream is not None and call.status not in NO_ROUTE_STATUSES
+    return error_is(call, ErrorKind.NO_ROUTE) and not (began_stream or error_is(call, ErrorKind.NO_PROVIDER))
+
+
+def missed_the_api(call: Call) -> bool:
+    """Return whether the path is at fault, and not something that the request names."""
+    return has_no_route(call) or (call.response.shape == "html" and (call.status or 0) < 300)

@@ -10,10 +10,13 @@ from typing import Any, NamedTuple, Self
 from tapdiff.analysis.diff.equivalence import Same
 from tapdiff.tap.model import Item, Part, Setting, Tool
 from tapdiff.tap.protocols import wire
+from tapdiff.tap.protocols.fields import field_holding, is_sensitive_value
 
 _NEEDS_QUOTES = re.compile(r'[\s"]')
 
 type Keys = tuple[str | int, ...]  # the way down into a JSON value
+
+_ITEM_LABELS = ("id", "call_id", "detail", "media_type", "phase", "status", "choice", "encrypted_content")
 
 
 class Topic(Enum):
@@ -93,6 +96,23 @@ class Change:
     @property
     def locations(self) -> list[Location]:
         return [location for location in (self.source, self.target) if location]
+
+    @property
+    def is_public(self) -> bool:
+        """Whether a shared report may show its values."""
+        keys, values = self.keys, [location.value for location in self.locations]
+        if self.topic in (Topic.FINISH, Topic.USAGE):
+            return True
+        if self.topic is Topic.TOOL:
+            is_subschema = any(isinstance(value, dict) for value in values)  # of a property with a keyword's name
+            return keys in ((), ("name",), ("strict",)) or (keys[-1] in ("type", "required") and not is_subschema)
+        if self.topic is Topic.ITEM:
+            if len(keys) != 1:
+                return False  # inside an item's field, such as a call's arguments, even a number is content
+            is_label = keys[0] in _ITEM_LABELS or (keys[0], self.name) == ("name", "call")
+            return is_label or not any(is_sensitive_value(None, value) for value in values)
+        field = None if "schema" in keys or "description" in keys else field_holding(self.name)
+        return not any(is_sensitive_value(field, value) for value in values)
 
 
 @dataclass(frozen=True, slots=True, eq=False)

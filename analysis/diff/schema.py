@@ -188,14 +188,6 @@ def made_strict(schema: Any, depth: int = 0) -> Any:
     return strict
 
 
-def fits_strict_mode(schema: Any) -> bool:
-    """Return whether strict mode would change nothing: every property is required, and no others are allowed."""
-    objects = filter(_is_object, _subschemas(schema))
-    return type(schema) is dict and all(
-        one.get("additionalProperties") is False and not _optional(one) for one in objects
-    )
-
-
 def optional_properties(schema: Any) -> list[str]:
     """Return the names of the properties, at any depth, that need not be given."""
     return list(dict.fromkeys(name for subschema in _subschemas(schema) for name in _optional(subschema)))

@@ -8,11 +8,12 @@ from typing import Any
 from tapdiff.analysis.diff.change import Change, ChangeKind, Diff, Location, Reason, Row, Topic
 from tapdiff.analysis.diff.equivalence import DEFAULT, Equivalence, Same
 from tapdiff.analysis.diff.json_values import JsonDifference, parsed, struct_fields, walk_json
-from tapdiff.analysis.diff.schema import diff_schemas, fits_strict_mode, made_strict
+from tapdiff.analysis.diff.schema import diff_schemas, made_strict
 from tapdiff.tap.model import CLIENT_TOOLS, Protocol, Tool
 from tapdiff.tap.protocols import wire
 from tapdiff.tap.protocols.base import Adapter, Feature
 from tapdiff.tap.protocols.registry import adapter
+from tapdiff.tap.protocols.strict_mode import fits_strict_mode
 from tapdiff.tap.redact.values import MARK
 
 _WEB_SEARCH = "web_search"  # it has preview and dated types, and a form even where there are no hosted tools

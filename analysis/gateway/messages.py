@@ -16,14 +16,12 @@ from tapdiff.analysis.gateway.grading.items import STORED, is_stored, wire_type
 from tapdiff.analysis.report.escaping import clipped
 from tapdiff.tap.model import ATTACHMENTS, Call, EncryptedDigest, Item, Tool
 from tapdiff.tap.protocols import wire
-from tapdiff.tap.protocols.fields import field_holding, is_sensitive_value
 from tapdiff.tap.protocols.routes import address
 
 _MOST_NAMED = 200  # fields, tools and files in one finding's message; more than any request has tools
 _LONGEST_VALUE = 80  # characters in a sentence; the evidence has more
 _LONGEST_FILE_NAME = 100
 _ID_KEYS = ("id", "call_id", "name")
-_PUBLIC_ITEM_KEYS = (*_ID_KEYS, "detail", "media_type", "phase", "status", "choice", "encrypted_content")
 _MOVES = (Reason.REORDERED, Reason.SYSTEM_MOVED, Reason.SYSTEM_HOISTED, Reason.REASONING_MOVED)
 _NOUNS = {
     "role": "the role",
@@ -83,7 +81,7 @@ def _action(entry: Graded, change: Change) -> str:
     label = subject or _path(change)
     side = "the client's answer" if entry.aspect.in_response else "the upstream request"
     before, after = shown_values(change)
-    is_public = _is_public(change)
+    is_public = change.is_public
     elsewhere = _shown_path(target) if source and target and target.path != source.path else None
     if change.reason is Reason.NO_FORM and change.topic is Topic.ITEM:
         elsewhere = None  # the path where it would belong is not one of that protocol
@@ -178,7 +176,7 @@ def evidence(call: GradedCall, entry: Graded) -> Iterator[Evidence]:
     change = entry.change
     if change is None:
         return
-    is_public, (before, after) = _is_public(change), shown_values(change)
+    is_public, (before, after) = change.is_public, shown_values(change)
     if entry.aspect.in_response:
         at, source, target = in_response, call.upstream, call.client
     else:
@@ -216,17 +214,3 @@ def _shown(change: Change, location: Location | None) -> str:
     )
     is_id = change.topic is Topic.ITEM and change.keys[0] in _ID_KEYS
     return value if value and type(value) is str and (is_name or is_id) else wire.to_json(value)
-
-
-def _is_public(change: Change) -> bool:
-    """Return whether a shared report may show a change's values."""
-    keys = change.keys
-    if change.topic is Topic.ITEM:
-        return bool(keys) and keys[0] in _PUBLIC_ITEM_KEYS and (keys[0] != "name" or change.name == "call")
-    if change.topic is Topic.TOOL:
-        is_subschema = any(isinstance(location.value, dict) for location in change.locations)  # of a property so named
-        return keys in ((), ("name",), ("strict",)) or (keys[-1] in ("type", "required") and not is_subschema)
-    if change.topic in (Topic.FINISH, Topic.USAGE):
-        return True
-    field = None if "schema" in keys or "description" in keys else field_holding(change.name)
-    return not any(is_sensitive_value(field, location.value) for location in change.locations)

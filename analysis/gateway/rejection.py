@@ -13,7 +13,7 @@ from collections.abc import Iterator, Sequence
 from functools import cached_property
 from typing import NamedTuple
 
-from tapdiff.analysis.check.api_errors import error_is, error_of
+from tapdiff.analysis.check.api_errors import error_is, error_of, missed_the_api
 from tapdiff.analysis.check.error_signatures import ErrorKind
 from tapdiff.analysis.check.named_values import FORM_KEYS, Named, named_value, names_in_error, values_of
 from tapdiff.analysis.check.rules.registry import FAILURE_RULES
@@ -35,7 +35,6 @@ from tapdiff.tap.protocols.routes import address
 GATEWAYS_OWN_KEY = (401, 403)
 
 _NOT_ABOUT_THE_BODY = (*GATEWAYS_OWN_KEY, 402, 408, 409, 413, 429)
-_WRONG_ROUTE = (404, 405)
 _NEIGHBOURS = 16  # accepted calls on each side of a rejected one, among which the most similar is sought
 # Their errors may mention a field, but no other way to write it would have helped.
 _NOT_ABOUT_A_VALUE = (
@@ -71,7 +70,7 @@ class Tracer:
         named = named_value(upstream)
         if entry := _named_change(call, named):
             return _by_change(call, entry)
-        if not named and _missed_the_api(upstream):
+        if not named and upstream.generates and missed_the_api(upstream) and not _is_about_the_model(upstream):
             reason = f"The client had called {route(client)}."
             is_rerouted = route(client) != route(upstream)
             return Cause("gateway", reason, (at_url(upstream),), diagnoses=on_upstream) if is_rerouted else None
@@ -196,12 +195,6 @@ def _was_rejected(call: Call) -> bool:
 def _is_about_the_model(call: Call) -> bool:
     error = error_of(call)
     return error.param == "model" or "model" in f"{error.code} {error.message}".lower()
-
-
-def _missed_the_api(call: Call) -> bool:
-    """Return whether the path is at fault, and not something that the request names."""
-    no_route = call.status in _WRONG_ROUTE and not (error_of(call).param or _is_about_the_model(call))
-    return call.generates and (no_route or (call.status == 200 and call.response.shape == "html"))
 
 
 def _faults_in_request(hits: Hits) -> Hits:

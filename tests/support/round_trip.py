@@ -5,9 +5,9 @@ from collections import Counter
 
 from tapdiff.analysis.conversation.canonical import canonical_json
 from tapdiff.tap.model import Request
-from tapdiff.tap.protocols.openai.writing import is_strict_schema
 from tapdiff.tap.protocols.read import read_call
 from tapdiff.tap.protocols.registry import adapter
+from tapdiff.tap.protocols.strict_mode import fits_strict_mode
 from tapdiff.tap.protocols.write import finish_key, frame, restore, write_answer, write_request, write_stream
 from tests.support.traffic import exchange
 
@@ -57,7 +57,7 @@ def request_facts(request: Request, protocol):
         facts += _extra_facts(tool.path, tool.extra)
         facts += [(tool.path, ("namespace", tool.name, tool.namespace))] if tool.namespace else []
         if tool.kind == "function":
-            implied = protocol == "responses" and is_strict_schema(json.loads(tool.parameters or "null"))
+            implied = protocol == "responses" and fits_strict_mode(json.loads(tool.parameters or "null"))
             facts.append(
                 (f"{tool.path}.strict", ("strict", tool.name, implied if tool.strict is None else tool.strict))
             )

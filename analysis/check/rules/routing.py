@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 from urllib.parse import parse_qs
 
-from tapdiff.analysis.check.api_errors import describe_exchange, error_evidence, error_is
+from tapdiff.analysis.check.api_errors import describe_exchange, error_evidence, error_is, has_no_route, missed_the_api
 from tapdiff.analysis.check.error_signatures import AUTH_STATUSES, NO_ROUTE_STATUSES, ErrorKind
 from tapdiff.analysis.check.rules.registry import CALL_RULES, FAILURE_RULES, OPENAI_PROTOCOLS, OTHER_RULES
 from tapdiff.analysis.check.subject import Subject
@@ -43,16 +43,6 @@ _PROXY_STATUS_MEANINGS = {
 }
 
 
-def _has_no_route(call: Call) -> bool:
-    """Return whether the server says that it lacks the route. An error in a stream that began is about more."""
-    began_stream = call.stream is not None and call.status not in NO_ROUTE_STATUSES
-    return error_is(call, ErrorKind.NO_ROUTE) and not (began_stream or error_is(call, ErrorKind.NO_PROVIDER))
-
-
-def _missed_the_api(call: Call) -> bool:
-    return _has_no_route(call) or (call.response.shape == "html" and (call.status or 0) < 300)
-
-
 @RULES.rule(
     "error",
     "app",
@@ -71,7 +61,7 @@ def path_doubled(subject: Subject) -> Iterator[Hit]:
     The base URL already has what the SDK or a gateway then adds.
     """
     call = subject.call
-    if _missed_the_api(call) and (found := _DOUBLED.search(address(call.url).path[-_SEARCHED_PATH_LENGTH:])):
+    if missed_the_api(call) and (found := _DOUBLED.search(address(call.url).path[-_SEARCHED_PATH_LENGTH:])):
         yield Hit(f"{describe_exchange(call)}. The path is doubled at {found[0]}.", error_evidence(call))
 
 
@@ -95,7 +85,7 @@ def azure_path_wrong(subject: Subject) -> Iterator[Hit]:
     on_azure = (
         ".azure." in origin or version or "/openai/deployments/" in path or header(call.request_headers, "api-key")
     )
-    if not on_azure or not (_missed_the_api(call) or (call.status == 400 and error_is(call, ErrorKind.API_VERSION))):
+    if not on_azure or not (missed_the_api(call) or (call.status == 400 and error_is(call, ErrorKind.API_VERSION))):
         return
     dated, on_responses = version[:1].isdigit(), call.protocol == "responses"
     if on_responses and "/deployments/" in path:
@@ -128,7 +118,7 @@ def base_path_wrong(subject: Subject) -> Iterator[Hit]:
     Many gateways answer such a path with their web console and status 200.
     """
     call = subject.call
-    if not (_missed_the_api(call) and call.generates and call.protocol and call.url):
+    if not (missed_the_api(call) and call.generates and call.protocol and call.url):
         return
     path = address(call.url).path
     api, base = request_adapter(call), base_path(call)
@@ -161,7 +151,7 @@ def route_missing(subject: Subject) -> Iterator[Hit]:
     the host have it.
     """
     call = subject.call
-    if not _has_no_route(call) or not (call.protocol or call.generates):
+    if not has_no_route(call) or not (call.protocol or call.generates):
         return
     base = base_path(call)
     title = request_adapter(call).title if call.protocol else "this call"

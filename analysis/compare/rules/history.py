@@ -13,7 +13,6 @@ from tapdiff.analysis.compare.rules.registry import (
     crosses_vendors,
     describe_edit,
     history_path,
-    is_public,
     of_change,
     of_item,
     sides_of,
@@ -205,7 +204,7 @@ def field_changed(pair: TurnPair, change: Change) -> Hit:
     evidence = of_change(pair, change)
     if change.kind is not ChangeKind.CHANGED:
         clause = "is new" if change.kind is ChangeKind.ADDED else "is no longer sent"
-    elif all(is_public(change, side) for side in sides_of(change)):
+    elif change.is_public:
         clause = f"was {evidence[0].value}, and is {evidence[1].value}"
     else:
         clause = "has another value"

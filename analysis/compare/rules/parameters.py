@@ -8,7 +8,6 @@ from tapdiff.analysis.compare.rules.registry import (
     PAIR_RULES,
     crosses_protocols,
     crosses_vendors,
-    is_public,
     of_change,
     sides_of,
     value_of,
@@ -67,7 +66,7 @@ def _is_newly_required(pair: TurnPair, change: Change) -> bool:
 def _stated(change: Change, side: Location) -> str:
     """Return "path = value", or the path alone where the value may not be posted in public."""
     value = wire.to_json(side.value)
-    return f"{side.path} = {value}" if is_public(change, side) and len(value) < _MAX_VALUE_IN_MESSAGE else side.path
+    return f"{side.path} = {value}" if change.is_public and len(value) < _MAX_VALUE_IN_MESSAGE else side.path
 
 
 def _describe(change: Change) -> str:

@@ -14,7 +14,6 @@ from tapdiff.analysis.findings.formatting import counted, listed, quoted, quoted
 from tapdiff.analysis.findings.ruleset import RuleSet
 from tapdiff.tap.model import Item
 from tapdiff.tap.protocols import wire
-from tapdiff.tap.protocols.fields import field_holding, is_sensitive_value
 from tapdiff.tap.protocols.registry import request_adapter
 
 PAIR_RULES = RuleSet[[TurnPair, Comparison]](protocol_of=lambda pair, _: pair.after.call.protocol)
@@ -53,7 +52,7 @@ def of_change(pair: TurnPair, change: Change) -> tuple[Evidence, Evidence]:
     if change.topic is not Topic.SETTING and type(was) is type(now) is str:
         values = list(quoted_difference(was, now))
     before, after = (
-        in_request(turn.call, _path(turn, side, change), value, public=is_public(change, side))
+        in_request(turn.call, _path(turn, side, change), value, public=change.is_public)
         for turn, side, value in zip(pair.turns, sides_of(change), values, strict=True)
     )
     return before, after
@@ -65,16 +64,6 @@ def sides_of(change: Change) -> tuple[Location | None, Location | None]:
 
 def value_of(side: Location | None) -> Any:
     return side.value if side else None
-
-
-def is_public(change: Change, side: Location | None) -> bool:
-    """Return whether a shared report may show the value on one side of a change."""
-    if change.topic is Topic.TOOL and not change.keys:
-        return True  # the tool's name
-    if change.topic is Topic.ITEM and len(change.keys) > 1:
-        return False  # inside an item's field, such as a call's arguments, even a number is content
-    is_setting = change.topic is Topic.SETTING and "schema" not in change.keys
-    return not is_sensitive_value(field_holding(change.name) if is_setting else None, value_of(side))
 
 
 def _path(turn: Turn, side: Location | None, change: Change) -> str:

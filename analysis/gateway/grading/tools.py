@@ -6,7 +6,6 @@ from functools import lru_cache
 from tapdiff.analysis.diff import Change, ChangeKind, Diff, Reason, Row, Same
 from tapdiff.analysis.diff.json_values import parsed
 from tapdiff.analysis.diff.paths import without_positions
-from tapdiff.analysis.diff.schema import fits_strict_mode
 from tapdiff.analysis.gateway.grading.graded import (
     Aspect,
     Direction,
@@ -20,6 +19,7 @@ from tapdiff.analysis.gateway.grading.graded import (
 from tapdiff.analysis.gateway.grading.items import CACHE_CONTROL
 from tapdiff.tap.model import Request, Tool
 from tapdiff.tap.protocols.base import Adapter, Feature
+from tapdiff.tap.protocols.strict_mode import fits_strict_mode
 
 
 def grade_tools(direction: Direction, tools: Diff[Tool]) -> Iterator[Graded]:

@@ -7,6 +7,7 @@ from tapdiff.tap.model import ATTACHMENTS, ApiError, Item, Part, Request, Settin
 from tapdiff.tap.protocols import wire
 from tapdiff.tap.protocols.base import Feature
 from tapdiff.tap.protocols.registry import adapter
+from tapdiff.tap.protocols.strict_mode import fits_strict_mode
 from tapdiff.tap.protocols.translation import Translation
 
 type PartWriter = Callable[[Part, Translation], wire.Object | None]
@@ -18,8 +19,6 @@ _SHARED_PART_FIELDS = ("prompt_cache_breakpoint",)
 _DETAILS = ("cached", "cache_write", "reasoning")
 _SHORTEST_DELTA = 12  # characters: about three tokens
 _MOST_DELTAS = 200  # keeps the stream of a long text short
-_SCHEMA_MAPS = ("properties", "$defs", "definitions")
-_NOT_STRICT = ("allOf", "oneOf", "not", "if", "dependentRequired", "dependentSchemas", "patternProperties")
 
 
 def present(**fields: object) -> wire.Object:
@@ -147,29 +146,10 @@ def _strict(tool: Tool, parameters: Any, job: Translation) -> bool | None:
         return tool.strict
     if not adapter(job.source).has(Feature.STRICT_BY_DEFAULT):
         return False
-    if parameters and not is_strict_schema(parameters):
+    if parameters and not fits_strict_mode(parameters):
         job.lose(f"{tool.path}.strict", "Responses may tighten this schema to make it strict, which Chat does not")
         return False
     return bool(parameters)
-
-
-def is_strict_schema(schema: Any) -> bool:
-    """Return whether strict mode takes it unchanged: every object is closed, and requires all its properties."""
-    waiting = [schema]
-    while waiting:
-        node = wire.mapping(waiting.pop())
-        kind = node.get("type")
-        if any(key in node for key in _NOT_STRICT) or not node.keys() & {"type", "anyOf", "$ref", "enum", "const"}:
-            return False
-        if "object" in (kind, *wire.sequence(kind)):
-            required = wire.sequence(node.get("required"))
-            optional = any(name not in required for name in wire.mapping(node.get("properties")))
-            if optional or node.get("additionalProperties") is not False:
-                return False
-        waiting += [child for key in _SCHEMA_MAPS for child in wire.mapping(node.get(key)).values()]
-        waiting += wire.sequence(node.get("anyOf"))
-        waiting += [node["items"]] if "items" in node else []
-    return True
 
 
 def write_usage(usage: Usage | None, job: Translation, *, all_counts: bool = False) -> wire.Object | None:

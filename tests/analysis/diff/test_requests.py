@@ -1,7 +1,8 @@
 import pytest
 
 from tapdiff.analysis.diff import Equivalence, IgnoredFields, Same, diff_item, diff_requests
-from tapdiff.analysis.diff.schema import diff_schemas, fits_strict_mode, made_strict, normalize, optional_properties
+from tapdiff.analysis.diff.schema import diff_schemas, made_strict, normalize, optional_properties
+from tapdiff.tap.protocols.strict_mode import fits_strict_mode
 from tests.analysis.diff.calls import changes, chat, equivalences, responses, summary
 from tests.support.traffic import (
     assistant,

@@ -1,8 +1,8 @@
 import pytest
 from hypothesis import given
 
-from tapdiff.tap.protocols.openai.writing import is_strict_schema
 from tapdiff.tap.protocols.registry import adapter
+from tapdiff.tap.protocols.strict_mode import fits_strict_mode
 from tapdiff.tap.protocols.write import write_request
 from tests.support import traffic as t
 from tests.support.generated_calls import PDF, PICTURE, SEEDED, chat_requests, responses_requests
@@ -178,7 +178,7 @@ def test_responses_own_tools_and_items_are_written_as_they_were_sent():
     ],
 )
 def test_strict_schemas(schema, strict):
-    assert is_strict_schema(schema) is strict
+    assert fits_strict_mode(schema) is strict
 
 
 def test_chat_gets_metadata_only_where_it_stores():
