@@ -55,7 +55,7 @@ class TableRows:
         if name == "items":
             arrays = self._items.arrays(described)
         elif name == "events":
-            arrays = _arrays(self._events.columns(), described)
+            arrays = self._events.arrays()
         else:
             arrays = _arrays_of_rows(self._rows[name], described)
         _write(pa.Table.from_arrays(arrays, [column.name for column in described]), path)
@@ -80,39 +80,52 @@ class _ItemColumns:
     def arrays(self, described: Sequence[Column]) -> list[Any]:
         own: list[Sequence[Any]] = [self._ids, self._directions, self._positions]
         distinct = _arrays_of_rows(list(map(_item_cells, self._distinct)), described[len(own) :])
-        numbers = _array(self._numbers, pa.int64())
-        return _arrays(own, described[: len(own)]) + [pc.dictionary_encode(cells).take(numbers) for cells in distinct]
+        numbers = _integers(self._numbers)
+        return _arrays(own, described[: len(own)]) + [_repeated(cells, numbers) for cells in distinct]
 
 
 class _EventColumns:
     """Events outnumber all other rows a hundredfold, so they are kept by column, with their text as UTF-8."""
 
     def __init__(self) -> None:
-        self._ids: list[bytes] = []
+        self._ids: list[str] = []  # one for each call
+        self._id_numbers: list[int] = []
         self._positions: list[int] = []
-        self._types: list[str] = []
+        self._types: dict[str, int] = defaultdict(count().__next__)
+        self._type_numbers: list[int] = []
         self._times: list[float | None] = []
-        self._data: list[bytes] = []
+        self._data: list[bytes] = []  # each call's, joined at once so that their memory serves the next call
+        self._sizes: list[int] = []
 
     def add(self, call: Call, events: Sequence[Event]) -> None:
-        self._ids += [call.id.encode()] * len(events)
+        self._id_numbers += [len(self._ids)] * len(events)
+        self._ids.append(call.id)
         self._positions += range(len(events))
-        self._types += [event.type for event in events]
+        self._type_numbers += [self._types[event.type] for event in events]
         self._times += [event.ms for event in events]
+        data = [event.data for event in events]
         if call.stream and call.stream.framing_errors:  # one of which is invalid UTF-8
-            self._data += [event.data.decode(errors="replace").encode() for event in events]
-        else:
-            self._data += [event.data for event in events]
+            data = [one.decode(errors="replace").encode() for one in data]
+        self._data.append(b"".join(data))
+        self._sizes += map(len, data)
 
-    def columns(self) -> list[Sequence[Any]]:
-        return [self._ids, self._positions, self._types, self._times, self._data]
+    def arrays(self) -> list[Any]:
+        text = _TYPES["text"]
+        data = array("q", accumulate(self._sizes, initial=0)), b"".join(self._data)
+        return [
+            _repeated(_array(self._ids, text), _integers(self._id_numbers)),
+            _integers(self._positions),
+            _repeated(_array(list(self._types), text), _integers(self._type_numbers)),
+            _array(self._times, _TYPES["number"]),
+            pa.Array.from_buffers(text, len(self._sizes), [None, *map(pa.py_buffer, data)]),
+        ]
 
 
 def join_exchanges(parts: Sequence[Path], path: Path) -> None:
     """Write the parts as one table in the capture's order, which numbers the calls."""
     table = pa.concat_tables(map(_read, parts))
     table = table.sort_by([("seq", "ascending"), ("id", "ascending")])
-    numbers = _array(range(1, len(table) + 1), pa.int64())
+    numbers = _integers(range(1, len(table) + 1))
     _write(table.set_column(table.schema.get_field_index("seq"), "seq", numbers), path)
 
 
@@ -143,6 +156,15 @@ def _array(cells: Sequence[Any], kind: Any) -> Any:
     else:
         buffers = [array("d" if pa.types.is_floating(kind) else "q", cells)]
     return pa.Array.from_buffers(kind, len(cells), [present, *map(pa.py_buffer, buffers)])
+
+
+def _integers(cells: Sequence[int]) -> Any:
+    return pa.Array.from_buffers(pa.int64(), len(cells), [None, pa.py_buffer(array("q", cells))])
+
+
+def _repeated(cells: Any, numbers: Any) -> Any:
+    """Return the cell for each number, with no copy of its text."""
+    return pc.dictionary_encode(cells).take(numbers)
 
 
 def _bits(flags: Iterable[int], rows: int) -> Any:
