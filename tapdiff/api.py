@@ -19,7 +19,7 @@ from tapdiff.analysis.report.formats import render
 from tapdiff.cli.report_files import require_destination, save
 from tapdiff.config import load_options
 from tapdiff.sources import Source, open_source
-from tapdiff.tap.store.capture import Capture as StoredCapture
+from tapdiff.tap.store.capture import StoredCapture
 
 
 class Capture:

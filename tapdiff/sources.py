@@ -14,7 +14,7 @@ from tapdiff.tap.errors import TapdiffError
 from tapdiff.tap.importers import import_files
 from tapdiff.tap.importers.entry import as_text
 from tapdiff.tap.redact import compile_patterns
-from tapdiff.tap.store.capture import Capture, open_capture, require_capture
+from tapdiff.tap.store.capture import StoredCapture, open_capture, require_capture
 from tapdiff.tap.store.derive import Progress, can_refresh
 from tapdiff.tap.store.folder import is_capture, link_log
 
@@ -27,7 +27,7 @@ def open_source(
     *,
     tables: bool = False,
     on_progress: Progress | None = None,
-) -> Capture:
+) -> StoredCapture:
     """Open a capture, or import files into a private temporary one that lasts as long as the result.
 
     Files are redacted as `options` say, or else the nearest configuration. `tables` builds the tables too.

@@ -18,7 +18,7 @@ from tapdiff.tap.errors import TapdiffError
 from tapdiff.tap.model import Call
 from tapdiff.tap.protocols.registry import adapter, any_api
 from tapdiff.tap.protocols.routes import address
-from tapdiff.tap.store.capture import Capture
+from tapdiff.tap.store.capture import StoredCapture
 from tapdiff.tap.store.gc import no_collections
 
 _MOST_PATHS = 12
@@ -27,7 +27,7 @@ _PLAIN_SEGMENT = re.compile(r"(?:v\d\w{0,6}|[a-z_.-]{0,24})(?::[A-Za-z]{1,24})?"
 
 
 @no_collections()
-def check(capture: Capture, options: Options) -> Result:
+def check(capture: StoredCapture, options: Options) -> Result:
     side = side_from(capture)
     return Result(
         "check",
@@ -40,7 +40,7 @@ def check(capture: Capture, options: Options) -> Result:
     )
 
 
-def side_from(capture: Capture, label: str = "") -> Side:
+def side_from(capture: StoredCapture, label: str = "") -> Side:
     """Return a capture with its conversations. One with nothing to check is refused, since it must not pass."""
     traffic = Traffic(capture.calls)
     calls = api_calls(traffic)

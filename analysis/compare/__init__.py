@@ -5,13 +5,18 @@ from tapdiff.analysis.compare.verdict import compare
 from tapdiff.analysis.findings.options import Options
 from tapdiff.analysis.findings.result import Result
 from tapdiff.tap.errors import TapdiffError
-from tapdiff.tap.store.capture import Capture
+from tapdiff.tap.store.capture import StoredCapture
 
 __all__ = ["canary", "compare", "judge"]
 
 
 def judge(
-    before: Capture, after: Capture | None, options: Options, *, baseline: Capture | None, as_canary: bool
+    before: StoredCapture,
+    after: StoredCapture | None,
+    options: Options,
+    *,
+    baseline: StoredCapture | None,
+    as_canary: bool,
 ) -> Result:
     if as_canary and baseline:
         raise TapdiffError("a canary takes no baseline: its intervals already allow for noise")

@@ -26,7 +26,7 @@ _LENGTH_FACTOR = 2
 _LENGTH_SLACK = 16  # characters
 
 
-class Place(NamedTuple):
+class ChangeSite(NamedTuple):
     """A value in a request of BEFORE."""
 
     turn: Turn
@@ -40,12 +40,12 @@ class Variation:
     """The values that the baseline sends in place of those in BEFORE."""
 
     def __init__(self) -> None:
-        self._values: dict[Place, set[str | None]] = defaultdict(set)
+        self._values: dict[ChangeSite, set[str | None]] = defaultdict(set)
 
-    def add(self, place: Place, value: str | None) -> None:
+    def add(self, place: ChangeSite, value: str | None) -> None:
         self._values[place].add(value)
 
-    def covers(self, place: Place, value: str | None, change: Change) -> bool:
+    def covers(self, place: ChangeSite, value: str | None, change: Change) -> bool:
         """Return whether the baseline has this very value, or differs from BEFORE in the same parts of it."""
         seen = self._values.get(place, ())
         if value in seen:
@@ -61,7 +61,7 @@ def _is_deliberate(change: Change) -> bool:
     return field is not None and field.effect in ("behaviour", "contract") and field.name != "seed"
 
 
-class _Slot(NamedTuple):
+class _VaryingText(NamedTuple):
     """A part of a text that varies, with its length in the two runs, and the fixed text after it."""
 
     lengths: tuple[int, int]
@@ -69,9 +69,9 @@ class _Slot(NamedTuple):
 
 
 @lru_cache(maxsize=256)  # a system prompt is the same on many turns
-def _template(one: str, another: str) -> list[_Slot]:
+def _template(one: str, another: str) -> list[_VaryingText]:
     """Return what two texts have in common, without white space. The first slot is empty."""
-    slots = [_Slot((0, 0), "")]
+    slots = [_VaryingText((0, 0), "")]
     for is_same, group in groupby(word_diff(one, another), lambda piece: piece[0] == "same"):
         pieces = [(edit, without_spaces(text)) for edit, text in group]
         if is_same:
@@ -81,13 +81,13 @@ def _template(one: str, another: str) -> list[_Slot]:
         (was, now), between = slots[-1]
         # Two passages that differ throughout still share a word here and there. A number is never such chance.
         if len(between) < min(max(was, now), max(removed, added)) and not any(map(str.isdigit, between)):
-            slots[-1] = _Slot((was + len(between) + removed, now + len(between) + added), "")
+            slots[-1] = _VaryingText((was + len(between) + removed, now + len(between) + added), "")
         else:
-            slots.append(_Slot((removed, added), ""))
+            slots.append(_VaryingText((removed, added), ""))
     return slots
 
 
-def _fits(text: str, template: list[_Slot]) -> bool:
+def _fits(text: str, template: list[_VaryingText]) -> bool:
     text, position = without_spaces(text), 0
     for number, (lengths, fixed) in enumerate(template, 1):
         least = max(min(*lengths, 1), min(lengths) // _LENGTH_FACTOR - _LENGTH_SLACK)

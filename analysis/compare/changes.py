@@ -12,7 +12,7 @@ from functools import lru_cache
 
 from msgspec import structs
 
-from tapdiff.analysis.compare.baseline import Place
+from tapdiff.analysis.compare.baseline import ChangeSite
 from tapdiff.analysis.compare.comparison import Comparison, HiddenChange, TurnPair
 from tapdiff.analysis.compare.context import histories, history_equivalence, without_variation
 from tapdiff.analysis.compare.equivalence import Masked
@@ -92,7 +92,7 @@ def is_reported(change: Change, rule: str, pair: TurnPair, comparison: Compariso
     return False
 
 
-def _as_texts(change: Change, pair: TurnPair, comparison: Comparison) -> tuple[Place, str | None]:
+def _as_texts(change: Change, pair: TurnPair, comparison: Comparison) -> tuple[ChangeSite, str | None]:
     """Return a change's place in BEFORE and its new value, in a form that is the same in any run."""
 
     def text(turn: Turn, side: Location | None) -> str | None:
@@ -106,7 +106,7 @@ def _as_texts(change: Change, pair: TurnPair, comparison: Comparison) -> tuple[P
             return comparison.texts.mask_quotes(turn, side.value)
         return wire.to_json(side.value)
 
-    place = Place(pair.before, change.topic, change.name, change.keys, text(pair.before, change.source))
+    place = ChangeSite(pair.before, change.topic, change.name, change.keys, text(pair.before, change.source))
     return place, text(pair.after, change.target)
 
 

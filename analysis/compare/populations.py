@@ -21,7 +21,7 @@ from tapdiff.tap.model import Call
 from tapdiff.tap.outcome import failed
 from tapdiff.tap.protocols.base import Adapter
 from tapdiff.tap.protocols.registry import adapters
-from tapdiff.tap.store.capture import Capture
+from tapdiff.tap.store.capture import StoredCapture
 
 ENOUGH_CALLS = 30  # the usual least sample for the normal approximation of a mean
 _NOTABLE_RISE = 0.1  # a large sample makes even a trivial rise significant
@@ -88,7 +88,7 @@ def canary_figure_rose(contrast: Contrast) -> Iterator[Hit]:
             yield Hit(contrast.sentence(), (), contrast.key, None if contrast.limit is None else "error")
 
 
-def canary(before: Capture, after: Capture | None, options: Options) -> Result:
+def canary(before: StoredCapture, after: StoredCapture | None, options: Options) -> Result:
     """Return how the two populations differ. A single capture is split into the calls of its two protocols."""
     if after is None:
         protocols = _two_protocols(before)
@@ -130,7 +130,7 @@ def _error_rate(calls: Sequence[Sequence[Call]]) -> Measure:
     return Measure("error_rate", "Error rate", "share", shares)
 
 
-def _two_protocols(capture: Capture) -> list[Adapter]:
+def _two_protocols(capture: StoredCapture) -> list[Adapter]:
     used = {call.protocol for call in capture.calls if call.generates}
     protocols = [protocol for protocol in adapters() if protocol.name in used]
     if len(protocols) != len(_LABELS):
@@ -142,7 +142,7 @@ def _two_protocols(capture: Capture) -> list[Adapter]:
     return protocols
 
 
-def _split(capture: Capture, protocol_before: str) -> tuple[tuple[Side, Side], list[Hits]]:
+def _split(capture: StoredCapture, protocol_before: str) -> tuple[tuple[Side, Side], list[Hits]]:
     """Return the two sides and their faults. The capture is checked whole, as a fall-back crosses between them."""
     calls: dict[bool, list[Call]] = {True: [], False: []}
     for call in capture.calls:

@@ -24,7 +24,7 @@ from tapdiff.analysis.findings.ruleset import REGISTERED
 from tapdiff.analysis.findings.suppression import suppress
 from tapdiff.tap.errors import TapdiffError
 from tapdiff.tap.model import Call
-from tapdiff.tap.store.capture import Capture
+from tapdiff.tap.store.capture import StoredCapture
 from tapdiff.tap.store.gc import no_collections
 
 _LEAST_BASELINE_PAIRED = 0.5  # with fewer of its calls paired, it is a run of something else
@@ -41,7 +41,9 @@ class _Baseline:
 
 
 @no_collections()
-def compare(before: Capture, after: Capture, options: Options, baseline: Capture | None = None) -> Result:
+def compare(
+    before: StoredCapture, after: StoredCapture, options: Options, baseline: StoredCapture | None = None
+) -> Result:
     """Return what changed from `before` to `after`. `baseline` is a second run of `before`, which shows the noise."""
     sides = side_from(before, "before"), side_from(after, "after")
     noise = _baseline(sides[0], side_from(baseline), options) if baseline else _Baseline()

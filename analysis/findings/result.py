@@ -12,7 +12,7 @@ from tapdiff.analysis.findings.formatting import counted
 from tapdiff.analysis.findings.options import Options
 from tapdiff.analysis.metrics.measures import Measure
 from tapdiff.tap.model import Call
-from tapdiff.tap.store.capture import Capture
+from tapdiff.tap.store.capture import StoredCapture
 
 type Command = Literal["check", "compare", "gateway", "probe"]
 type Tone = Literal["plain", "good", "warning", "bad", "muted"]
@@ -21,7 +21,7 @@ type Tone = Literal["plain", "good", "warning", "bad", "muted"]
 @dataclass(frozen=True, eq=False)
 class Side:
     label: str  # "before", "after", "client" or "upstream"; empty where there is only one
-    capture: Capture
+    capture: StoredCapture
     traffic: Traffic
 
     @property

@@ -34,7 +34,7 @@ from tapdiff.analysis.metrics.measures import Measure, measure
 from tapdiff.tap.errors import TapdiffError
 from tapdiff.tap.model import Call
 from tapdiff.tap.protocols.registry import adapter
-from tapdiff.tap.store.capture import Capture
+from tapdiff.tap.store.capture import StoredCapture
 
 
 class _Evaluation(NamedTuple):
@@ -44,7 +44,7 @@ class _Evaluation(NamedTuple):
     compared_a_response: bool
 
 
-def gateway(client_capture: Capture, upstream_capture: Capture, options: Options) -> Result:
+def gateway(client_capture: StoredCapture, upstream_capture: StoredCapture, options: Options) -> Result:
     client = _side(client_capture, "client")
     # A gateway that refused every call leaves the upstream side empty, and that is the finding.
     upstream = _side(upstream_capture, "upstream", may_be_empty=all(map(server_failed, _model_calls(client))))
@@ -85,7 +85,7 @@ def gateway(client_capture: Capture, upstream_capture: Capture, options: Options
     )
 
 
-def _side(capture: Capture, label: str, *, may_be_empty: bool = False) -> Side:
+def _side(capture: StoredCapture, label: str, *, may_be_empty: bool = False) -> Side:
     """Return a side, which need hold no call that tapdiff reads if it holds one in another API."""
     if not any(map(is_api_call, capture.calls)):
         side = Side(label, capture, Traffic(capture.calls))

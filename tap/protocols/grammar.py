@@ -78,14 +78,14 @@ AFTER_END = Illegal(
     stop=True,
 )
 
-type Table = Mapping[State, Mapping[Input, State | Illegal]]
+type Transitions = Mapping[State, Mapping[Input, State | Illegal]]
 
 
 @dataclass(frozen=True, eq=False)
 class Element:
     name: str
     level: Level
-    table: Table
+    table: Transitions
     opener: str = ""  # the type of the event that opens it
     closer: str = ""
     index_field: str = ""  # where its events number it, from 0

@@ -6,7 +6,7 @@ from typing import Any
 from tapdiff.tap.protocols import wire
 
 type Schema = dict[str, type]
-type Violation = tuple[str, str]  # a path, and what should be there
+type SchemaViolation = tuple[str, str]  # a path, and what should be there
 
 _NAMES: dict[type, str] = {str: "a string", int: "a number", list: "a list", dict: "an object"}
 
@@ -19,7 +19,7 @@ def mismatches(fields: wire.Object, schema: Schema) -> list[str]:
     ]
 
 
-def violations(value: Any, schema: Schema, path: str) -> list[Violation]:
+def violations(value: Any, schema: Schema, path: str) -> list[SchemaViolation]:
     return [(path + key, _NAMES[schema[key]]) for key in mismatches(wire.mapping(value), schema)]
 
 

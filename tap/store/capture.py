@@ -29,7 +29,7 @@ from tapdiff.tap.store.log import cut_notice, read_segment
 
 
 @dataclass(frozen=True, eq=False)
-class Capture:
+class StoredCapture:
     path: Path
     name: str  # what the user called it, which for an imported file is not `path`
     calls: list[Call]  # every exchange, in order
@@ -61,7 +61,7 @@ def _require_readable(path: Path) -> None:
 
 def open_capture(
     path: Path, *, name: str | None = None, tables: bool = True, on_progress: Progress | None = None
-) -> Capture:
+) -> StoredCapture:
     """Rebuilds stale tables on the way, unless `tables` is off or the capture is read-only."""
     _require_readable(path)
     shortened = shortened_segments(path)  # the tables may then be all that is left of some calls, and are kept
@@ -83,7 +83,7 @@ def open_capture(
     calls.sort(key=attrgetter("order", "id"))
     for number, call in enumerate(calls, 1):
         call.number = number
-    return Capture(path, name or os.fsencode(path).decode(errors="replace"), calls, notices)
+    return StoredCapture(path, name or os.fsencode(path).decode(errors="replace"), calls, notices)
 
 
 def _unfinished_calls(in_flight: list[tuple[Exchange, str]], finished: list[Call]) -> list[Call]:

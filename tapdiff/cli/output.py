@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from rich.console import Console
 
     from tapdiff.analysis.findings.options import Options
-    from tapdiff.tap.store.capture import Capture
+    from tapdiff.tap.store.capture import StoredCapture
 
 _PIPE_WIDTH = 120
 _QUIET_SECONDS = 0.3  # a job that is over by then shows no bar
@@ -84,7 +84,9 @@ def writing_capture(path: Path, label: str) -> Iterator[Callable[[int, int], Non
         refresh(path, on_progress)
 
 
-def read_source(sources: str | Sequence[str], options: "Options | None" = None, *, tables: bool = False) -> "Capture":
+def read_source(
+    sources: str | Sequence[str], options: "Options | None" = None, *, tables: bool = False
+) -> "StoredCapture":
     """Open a capture or importable files, with a progress bar."""
     from tapdiff.sources import open_source
 

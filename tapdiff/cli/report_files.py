@@ -9,11 +9,11 @@ from pathlib import Path
 from tapdiff.cli.output import remark
 from tapdiff.tap.errors import TapdiffError
 from tapdiff.tap.importers.formats import read_entries
-from tapdiff.tap.store.capture import Capture
+from tapdiff.tap.store.capture import StoredCapture
 from tapdiff.tap.store.folder import MANIFEST, is_capture
 
 
-def require_destination(name: str, read: Iterable[Capture] = ()) -> Path:
+def require_destination(name: str, read: Iterable[StoredCapture] = ()) -> Path:
     """Return the path for a report, or refuse it.
 
     The usual mistake is a forgotten FILE, as in `check --json *.har`, which makes the next word the report's name.
@@ -36,7 +36,7 @@ def _is_in_log(path: Path) -> bool:
     return path.parent.name == "log" and is_capture(path.parent.parent)
 
 
-def _was_read(path: Path, captures: Iterable[Capture]) -> bool:
+def _was_read(path: Path, captures: Iterable[StoredCapture]) -> bool:
     sources = {call.source for capture in captures for call in capture.calls}
     return path.resolve() in {Path(source).resolve() for source in sources if source}
 

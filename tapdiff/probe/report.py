@@ -19,7 +19,7 @@ from tapdiff.probe.rules import PROBE_RULES
 from tapdiff.probe.session import ProbeResult, ProbeSession, Support, was_still_writing
 from tapdiff.tap.model import Call
 from tapdiff.tap.outcome import failed
-from tapdiff.tap.store.capture import Capture
+from tapdiff.tap.store.capture import StoredCapture
 
 _ALSO_FROM_WEAK_MODELS = ("tool-call-left-in-text", "control-tokens-in-text")
 _TONES: dict[Support, Tone] = {
@@ -32,7 +32,7 @@ _TONES: dict[Support, Tone] = {
 }
 
 
-def build_report(run: ProbeRun, capture: Capture, base_url: str, options: Options) -> Result:
+def build_report(run: ProbeRun, capture: StoredCapture, base_url: str, options: Options) -> Result:
     traffic = Traffic(capture.calls)
     excused = run.chat.excused | run.responses.excused
     check_hits = list(_check_hits(run, excused))

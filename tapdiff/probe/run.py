@@ -19,7 +19,7 @@ from tapdiff.tap.client import Client, Target, retry_delay
 from tapdiff.tap.errors import TapdiffError
 from tapdiff.tap.model import Call
 from tapdiff.tap.protocols.read import read_call
-from tapdiff.tap.store.capture import Capture, open_capture
+from tapdiff.tap.store.capture import StoredCapture, open_capture
 from tapdiff.tap.store.log import LogWriter
 from tapdiff.tap.store.new_capture import new_capture
 
@@ -104,7 +104,7 @@ def _require_access(run: ProbeRun, target: Target) -> None:
         raise TapdiffError(error)
 
 
-def _with_calls(calls: Sequence[Call], capture: Capture) -> Capture:
+def _with_calls(calls: Sequence[Call], capture: StoredCapture) -> StoredCapture:
     """Return the capture with the call objects that the results refer to, in place of its own copies."""
     judged = {call.id: call for call in calls}
     for stored in capture.calls:

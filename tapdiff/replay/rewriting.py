@@ -9,12 +9,12 @@ from tapdiff.analysis.findings.formatting import listed
 from tapdiff.tap.model import Call
 from tapdiff.tap.protocols.translation import Loss
 from tapdiff.tap.protocols.write import restore
-from tapdiff.tap.store.capture import Capture
+from tapdiff.tap.store.capture import StoredCapture
 
 _MOST_NUMBERS = 4  # of calls in one line; the rest are counted
 
 
-def restored_traffic(capture: Capture, needs_log: Callable[[Call], bool]) -> Traffic:
+def restored_traffic(capture: StoredCapture, needs_log: Callable[[Call], bool]) -> Traffic:
     """Return the traffic with the content that the readers leave in the log, such as inline images."""
     wanted = {call.id: call for call in capture.calls if call.protocol and needs_log(call)}
     restored = {exchange.id: restore(wanted[exchange.id], exchange) for exchange in capture.exchanges(wanted.values())}

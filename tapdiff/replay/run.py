@@ -32,7 +32,7 @@ from tapdiff.tap.protocols.read import read_call
 from tapdiff.tap.protocols.registry import adapters
 from tapdiff.tap.protocols.write import answer_needs_log, request_needs_log
 from tapdiff.tap.retries import is_retried, retry_after
-from tapdiff.tap.store.capture import Capture
+from tapdiff.tap.store.capture import StoredCapture
 from tapdiff.tap.store.derive import refresh
 from tapdiff.tap.store.folder import require_unused
 from tapdiff.tap.store.log import LogWriter
@@ -46,7 +46,7 @@ _ANSWERED = "answered"
 _RETRY_COUNT_HEADER = "x-stainless-retry-count"  # as the SDKs send it, to mark a retry
 
 
-def plan_for(capture: Capture, options: ReplayOptions) -> ReplayPlan:
+def plan_for(capture: StoredCapture, options: ReplayOptions) -> ReplayPlan:
     if options.protocol not in (None, *(each.name for each in adapters())):
         raise TapdiffError(f"--as takes {' or '.join(each.name for each in adapters() if each.writer())}")
     traffic = restored_traffic(capture, lambda call: request_needs_log(call) or answer_needs_log(call))
@@ -58,13 +58,13 @@ def plan_for(capture: Capture, options: ReplayOptions) -> ReplayPlan:
     return plan
 
 
-def requests_of(capture: Capture, plan: ReplayPlan) -> Iterator[ReplayRequest]:
+def requests_of(capture: StoredCapture, plan: ReplayPlan) -> Iterator[ReplayRequest]:
     for turns in batched(plan.turns, _BATCH):
         bodies = {exchange.id: exchange.request_body for exchange in capture.exchanges(turn.call for turn in turns)}
         yield from (request_for(turn, bodies[turn.call.id], plan.options) for turn in turns)
 
 
-def dry_run(capture: Capture, plan: ReplayPlan, target: Target, options: Options) -> None:
+def dry_run(capture: StoredCapture, plan: ReplayPlan, target: Target, options: Options) -> None:
     def printed() -> Iterator[ReplayRequest]:
         for request in requests_of(capture, plan):
             typer.echo(preview.as_json(request).encode())
@@ -74,7 +74,7 @@ def dry_run(capture: Capture, plan: ReplayPlan, target: Target, options: Options
 
 
 def replay(
-    capture: Capture,
+    capture: StoredCapture,
     plan: ReplayPlan,
     client: Client,
     output: Path,

@@ -37,7 +37,7 @@ from tapdiff.tap.protocols.write import answer_needs_log
 from tapdiff.tap.recorder.listener import LOOPBACK, Listener, Upstream
 from tapdiff.tap.recorder.model_apis import ModelApis, key_variables
 from tapdiff.tap.redact import compile_patterns
-from tapdiff.tap.store.capture import Capture
+from tapdiff.tap.store.capture import StoredCapture
 
 SOME_UNMATCHED = 1
 NO_CALLS = 2
@@ -55,7 +55,7 @@ _LABELS: dict[ServedAs, tuple[str, str]] = {
 
 
 def load_player(
-    capture: Capture, options: Options, faults: Sequence[InjectedFault] = (), *, exact: bool = False
+    capture: StoredCapture, options: Options, faults: Sequence[InjectedFault] = (), *, exact: bool = False
 ) -> Player:
     index = RecordingIndex(restored_traffic(capture, answer_needs_log), options.volatile, exact=exact)
     if not any(is_playable(turn.final) for turn in index.recordings):
@@ -65,7 +65,7 @@ def load_player(
 
 
 def serve(
-    player: Player, capture: Capture, *, port: int, output: Path | None, command: Sequence[str], quiet: bool
+    player: Player, capture: StoredCapture, *, port: int, output: Path | None, command: Sequence[str], quiet: bool
 ) -> int:
     """Serve until the command ends or, without one, until a signal. Return the exit status."""
     name = capture.name

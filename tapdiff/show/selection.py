@@ -11,13 +11,13 @@ from tapdiff.tap.errors import TapdiffError
 from tapdiff.tap.model import Call, Request
 from tapdiff.tap.outcome import failed
 from tapdiff.tap.protocols.registry import adapters
-from tapdiff.tap.store.capture import Capture
+from tapdiff.tap.store.capture import StoredCapture
 
 _NUMBER = re.compile(r"#?([0-9]{1,7})")
 _STATUS = re.compile(r"[1-5][0-9x]{2}", re.IGNORECASE)
 
 
-def find_call(capture: Capture, name: str) -> Call:
+def find_call(capture: StoredCapture, name: str) -> Call:
     """Return a call by its number, its id, its response's id or the server's request id."""
     calls = capture.calls
     if (number := _NUMBER.fullmatch(name)) and 1 <= int(number[1]) <= len(calls):

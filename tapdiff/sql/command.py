@@ -8,7 +8,7 @@ import typer
 from tapdiff.cli.output import console, read_source, remark, write_data
 
 if TYPE_CHECKING:
-    from tapdiff.tap.store.capture import Capture
+    from tapdiff.tap.store.capture import StoredCapture
 
 
 class Format(StrEnum):
@@ -49,7 +49,7 @@ def command(
                 write_data(piece.encode())
 
 
-def _with_current_tables(source: str) -> "Capture":
+def _with_current_tables(source: str) -> "StoredCapture":
     capture = read_source(source, tables=True)
     for notice in capture.notices:
         remark(f"{capture.name}: {notice.message}")

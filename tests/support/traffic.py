@@ -6,7 +6,7 @@ from pathlib import Path
 
 from tapdiff.tap.exchange import Exchange
 from tapdiff.tap.protocols.read import read_call
-from tapdiff.tap.store.capture import Capture
+from tapdiff.tap.store.capture import StoredCapture
 from tapdiff.tap.store.folder import create_capture
 from tapdiff.tap.store.log import LogWriter
 
@@ -208,7 +208,7 @@ def capture_of(*exchanges, notices=()):
     calls = [read_call(one) for one in exchanges]
     for number, call in enumerate(calls, 1):
         call.number = number
-    return Capture(Path("in-memory"), "in-memory", calls, list(notices))
+    return StoredCapture(Path("in-memory"), "in-memory", calls, list(notices))
 
 
 def write_capture(path, *exchanges):

@@ -277,7 +277,7 @@ def not_an_answer(subject: Subject) -> Iterator[Hit]:
         return
     fields = listed(key[:40] for key in answer.keys.split()) or "no fields"
     wanted = request_adapter(call).paths.answers if call.protocol else "answer"
-    bodies = {"html": "a web page", "empty": "empty", "json": f"JSON with {fields}, and no {wanted}"}
+    bodies = {"html": "not an answer", "empty": "empty", "json": f"JSON with {fields}, and no {wanted}"}
     if answer.excerpt.startswith('"{'):
         bodies["json"] = "a JSON string that holds the object, so it was encoded twice"
     body = bodies.get(answer.shape) or _unreadable_body(subject)

@@ -12,7 +12,7 @@ message_stop
 
 from dataclasses import replace
 
-from tapdiff.tap.protocols.grammar import AFTER_END, Element, Grammar, Illegal, Input, Level, Move, State, Table
+from tapdiff.tap.protocols.grammar import AFTER_END, Element, Grammar, Illegal, Input, Level, Move, State, Transitions
 
 START, STOP = "message_start", "message_stop"
 BLOCK_START, BLOCK_STOP = "content_block_start", "content_block_stop"
@@ -41,7 +41,7 @@ _NO_BLOCK = Illegal(
     crashes_python=True,
 )
 
-_MESSAGE: Table = {
+_MESSAGE: Transitions = {
     State.NEW: {
         Input.OPEN: State.STARTED,
         Input.INNER: _NO_START,
@@ -67,7 +67,7 @@ _MESSAGE: Table = {
         Input.CLOSE_AGAIN: replace(_OPENED_TWICE, other=Input.CLOSE, minor=True),
     },
 }
-_BLOCK: Table = {
+_BLOCK: Transitions = {
     State.NEW: {Input.OPEN: State.OPEN, Input.DELTA: _NO_BLOCK, Input.CLOSE: replace(_NO_BLOCK, to=State.CLOSED)},
     State.OPEN: {
         Input.CLOSE: State.CLOSED,

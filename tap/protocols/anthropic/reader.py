@@ -23,7 +23,7 @@ from tapdiff.tap.protocols.blocks import finish_of, items_of
 from tapdiff.tap.protocols.errors import read_error
 from tapdiff.tap.protocols.fields import setting_of
 from tapdiff.tap.protocols.registry import adapter
-from tapdiff.tap.protocols.schema import Schema, Violation, members, violations
+from tapdiff.tap.protocols.schema import Schema, SchemaViolation, members, violations
 from tapdiff.tap.protocols.usage import read_usage
 
 _GROUPS = ("output_config", "metadata")  # objects that only group other fields
@@ -256,7 +256,7 @@ def read_response(body: wire.Object, streamed: list[Part | Item] | None = None) 
     )
 
 
-def _violations(body: wire.Object) -> Iterator[Violation]:
+def _violations(body: wire.Object) -> Iterator[SchemaViolation]:
     yield from violations(body, _MESSAGE_SCHEMA, "")
     for block, path in members(body, "content", ""):
         yield from violations(block, BLOCK_SCHEMAS.get(wire.text(block.get("type")), {}), path)

@@ -1,12 +1,12 @@
 """The order of Chat chunks: each choice has its role, its deltas and its `finish_reason`, and `[DONE]` comes last."""
 
 from tapdiff.tap.protocols.chat.stream import TOKEN_STEPS
-from tapdiff.tap.protocols.grammar import Element, Grammar, Illegal, Input, Level, Move, State, Table
+from tapdiff.tap.protocols.grammar import Element, Grammar, Illegal, Input, Level, Move, State, Transitions
 from tapdiff.tap.protocols.sse import DONE
 
 _AFTER_END = "A chunk with {event.type} arrives after {other.type}, where clients stop reading."
 
-_STREAM: Table = {
+_STREAM: Transitions = {
     State.NEW: {Input.CLOSE: State.CLOSED},
     State.CLOSED: {
         Input.INNER: Illegal("chunks-after-end", _AFTER_END, Input.CLOSE, stop=True),
@@ -15,7 +15,7 @@ _STREAM: Table = {
         ),
     },
 }
-_CHOICE: Table = {
+_CHOICE: Transitions = {
     State.NEW: {Input.CLOSE: State.CLOSED},
     State.CLOSED: {
         Input.DELTA: Illegal("chunks-after-end", _AFTER_END, Input.CLOSE),

@@ -2,17 +2,17 @@
 
 from tapdiff.tap.protocols import wire
 from tapdiff.tap.protocols.openai.schema import envelope_violations
-from tapdiff.tap.protocols.schema import Schema, Violation, members, violations
+from tapdiff.tap.protocols.schema import Schema, SchemaViolation, members, violations
 
 _COMPLETION: Schema = {"id": str, "created": int, "choices": list}
 
 
-def chunk_violations(head: wire.Object) -> tuple[Violation, ...]:
+def chunk_violations(head: wire.Object) -> tuple[SchemaViolation, ...]:
     """`head` is the first id, model and time that any chunk of a stream had."""
     return tuple(envelope_violations(head | {"object": "chunk", "choices": []}, _COMPLETION, "created", "chunk"))
 
 
-def completion_violations(body: wire.Object) -> tuple[Violation, ...]:
+def completion_violations(body: wire.Object) -> tuple[SchemaViolation, ...]:
     found = envelope_violations(body, _COMPLETION, "created", "chat.completion")
     indexes = [wire.integer(choice.get("index")) for choice, _ in members(body, "choices", "")]
     if set(indexes) != set(range(len(indexes))):

@@ -1,7 +1,7 @@
 """The order of Gemini chunks: each candidate has its parts, and then its `finishReason`. Nothing marks the end."""
 
 from tapdiff.tap.model import StepKind
-from tapdiff.tap.protocols.grammar import Element, Grammar, Illegal, Input, Level, Move, State, Table
+from tapdiff.tap.protocols.grammar import Element, Grammar, Illegal, Input, Level, Move, State, Transitions
 
 FINISH = "finishReason"
 PART_STEPS: dict[str, StepKind] = {
@@ -11,7 +11,7 @@ PART_STEPS: dict[str, StepKind] = {
     "part": "other_delta",
 }
 
-_CANDIDATE: Table = {
+_CANDIDATE: Transitions = {
     State.NEW: {Input.CLOSE: State.CLOSED},
     State.CLOSED: {
         Input.DELTA: Illegal(

@@ -1,12 +1,12 @@
 """Checks for the top-level fields that Chat and Responses answers share."""
 
 from tapdiff.tap.protocols import wire
-from tapdiff.tap.protocols.schema import Schema, Violation, violations
+from tapdiff.tap.protocols.schema import Schema, SchemaViolation, violations
 
 _LAST_SECOND = 10**11  # a later time is in milliseconds
 
 
-def envelope_violations(body: wire.Object, schema: Schema, time_field: str, *objects: str) -> list[Violation]:
+def envelope_violations(body: wire.Object, schema: Schema, time_field: str, *objects: str) -> list[SchemaViolation]:
     found = violations(body, schema, "")
     if not wire.text(body.get("model")) and body.get("object") != "response.compaction":
         found.append(("model", "a name"))

@@ -14,7 +14,7 @@ Items may interleave. Arguments and reasoning text lie directly in their item.
 
 from dataclasses import replace
 
-from tapdiff.tap.protocols.grammar import AFTER_END, Element, Grammar, Illegal, Input, Level, Move, State, Table
+from tapdiff.tap.protocols.grammar import AFTER_END, Element, Grammar, Illegal, Input, Level, Move, State, Transitions
 from tapdiff.tap.protocols.responses.events import EVENTS
 from tapdiff.tap.protocols.sse import DONE
 
@@ -79,11 +79,11 @@ _LATE_EVENT = replace(_LATE_DELTA, minor=True)
 _UNCLOSED = Illegal("closing-event-missing", "{event.type} arrives, but {other.type} never did.", Input.CLOSE)
 _PART_RETYPED = "{other.type} gives a part the type {other.item_type:.40}, but its deltas are {event.type}."
 
-_MARKER: Table = {
+_MARKER: Transitions = {
     State.NEW: {Input.CLOSE: State.CLOSED},
     State.CLOSED: {Input.INNER: _AFTER_MARKER},
 }
-_RESPONSE: Table = {
+_RESPONSE: Transitions = {
     State.NEW: {
         Input.OPEN: State.STARTED,
         Input.ERROR: State.STARTED,
@@ -102,7 +102,7 @@ _RESPONSE: Table = {
         Input.CLOSE_AGAIN: AFTER_END,
     },
 }
-_ITEM: Table = {
+_ITEM: Transitions = {
     State.NEW: {
         Input.OPEN: State.OPEN,
         Input.PROGRESS: _NO_ITEM,
@@ -142,7 +142,7 @@ _ITEM: Table = {
         ),
     },
 }
-_PART: Table = {
+_PART: Transitions = {
     State.NEW: {Input.OPEN: State.OPEN, Input.INNER: _NO_PART, Input.DELTA: _NO_PART, Input.CLOSE: State.CLOSED},
     State.OPEN: {Input.CLOSE: State.CLOSED, Input.COMPLETE: _UNCLOSED},
     State.CLOSED: {Input.OPEN: _LATE_EVENT, Input.INNER: _LATE_EVENT, Input.DELTA: _LATE_DELTA},
@@ -159,7 +159,7 @@ _PART: Table = {
         Input.CLOSED_AS_OTHER: Illegal("delta-for-wrong-item", _PART_RETYPED, minor=True),
     },
 }
-_TEXT: Table = {
+_TEXT: Transitions = {
     State.NEW: {Input.DELTA: State.OPEN, Input.CLOSE: State.CLOSED},
     State.OPEN: {Input.CLOSE: State.CLOSED, Input.COMPLETE: _UNCLOSED},
     State.CLOSED: {Input.DELTA: _LATE_DELTA, Input.CLOSE_AGAIN: _CLOSED_TWICE},

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from tapdiff.tap.protocols import wire
 from tapdiff.tap.protocols.openai.schema import envelope_violations
 from tapdiff.tap.protocols.responses.events import EVENTS
-from tapdiff.tap.protocols.schema import Schema, Violation, members, mismatches, violations
+from tapdiff.tap.protocols.schema import Schema, SchemaViolation, members, mismatches, violations
 
 _RESPONSE: Schema = {"id": str, "created_at": int, "output": list}
 _WHEN_CREATED: Schema = {**_RESPONSE, "model": str}
@@ -37,7 +37,7 @@ _EVENTS: dict[str, Schema] = {
 }
 
 
-def response_violations(body: wire.Object) -> tuple[Violation, ...]:
+def response_violations(body: wire.Object) -> tuple[SchemaViolation, ...]:
     found = envelope_violations(body, _RESPONSE, "created_at", "response", "response.compaction")
     for item, item_path in members(body, "output", ""):
         for member, path in ((item, item_path), *members(item, "content", item_path)):
@@ -49,7 +49,7 @@ def response_violations(body: wire.Object) -> tuple[Violation, ...]:
     return tuple(found)
 
 
-def _mistyped(item: wire.Object, item_path: str) -> Iterator[Violation]:
+def _mistyped(item: wire.Object, item_path: str) -> Iterator[SchemaViolation]:
     kind = wire.text(item.get("type"))
     if kind in _CALLS or item.get("tool_calls"):
         yield f"{item_path}type", '"function_call", which a tool call needs'

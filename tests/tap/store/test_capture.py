@@ -170,6 +170,16 @@ def test_a_capture_is_never_overwritten(capture):
         create_capture(capture)
 
 
+def test_a_capture_of_format_2_opens_whole(tmp_path):
+    """These bytes are never written again. They hold snapshots of two calls, and the finished record of the first."""
+    stored = open_capture(shutil.copytree(Path(__file__).with_name("format-2"), tmp_path / "old"))
+    assert stored.notices == []
+    assert [(call.request.items[0].text, call.in_flight, call.response.output_text) for call in stored.calls] == [
+        ("One", False, "Voilà 你好"),
+        ("Two", True, ""),
+    ]
+
+
 @pytest.mark.parametrize("merged", [False, True])
 def test_a_capture_of_format_1_opens_whole(tmp_path, merged):
     """These bytes are never recorded again: they stand for every capture that users already have."""

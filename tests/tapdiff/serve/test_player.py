@@ -7,7 +7,7 @@ from tapdiff.analysis.findings.options import Options
 from tapdiff.serve.faults import InjectedFault
 from tapdiff.tap.errors import TapdiffError
 from tapdiff.tap.exchange import header
-from tapdiff.tap.store.capture import Capture
+from tapdiff.tap.store.capture import StoredCapture
 from tests.support import traffic as t
 from tests.support.playback import ask, player_of
 
@@ -32,7 +32,9 @@ def match(call):
 
 def errors_in(call):
     call.number = 1
-    return {f.rule for f in check(Capture(None, "served", [call], []), Options()).findings if f.severity != "note"}
+    return {
+        f.rule for f in check(StoredCapture(None, "served", [call], []), Options()).findings if f.severity != "note"
+    }
 
 
 def test_a_chain_carries_the_history_and_not_the_instructions():
