@@ -132,11 +132,12 @@ def test_what_the_sdks_retry_is_retried(tmp_path, fail):
     assert (done.returncode, len(stored(tmp_path / "new"))) == (0, 2)
 
 
-@pytest.mark.parametrize(("status", "exit_status", "sent", "kept"), [(400, 1, 3, 3), (401, 2, 1, 0)])
+@pytest.mark.parametrize(("status", "exit_status", "sent", "kept"), [(400, 1, 3, 3), (401, 2, 1, False)])
 def test_failures_are_kept_and_a_refused_key_stops_the_rest(tmp_path, status, exit_status, sent, kept):
     with Origin(lambda peer: peer.reply(status, t.api_error())) as origin:
         done = replay(questions(tmp_path, 3), origin.base_url)
-    assert (done.returncode, len(origin.requests), len(stored(tmp_path / "new"))) == (exit_status, sent, kept)
+    new = tmp_path / "new"
+    assert (done.returncode, len(origin.requests), new.exists() and len(stored(new))) == (exit_status, sent, kept)
 
 
 def test_a_server_that_cannot_be_reached_leaves_nothing_in_the_way_of_the_next_try(tmp_path):
