@@ -52,7 +52,7 @@ def upgrade(status):
     fails("error proxy-page", "504|timeout", at(f"{HOST}/v1/responses", 504, PAGE)),
     fails("error redirected", "301|GET", at(f"{HOST}/v1/responses", 301, b"")),
     fails("warning redirected", "308", at(f"{HOST}/v1/responses", 308, b"")),
-    fails("error not-an-answer", "web page", at(f"{HOST}/v1/responses", 200, PAGE)),
+    fails("error not-an-answer", "HTML page|not an answer", at(f"{HOST}/v1/responses", 200, PAGE)),
     fails("error not-an-answer", "JSON with ok", at(f"{HOST}/v1/responses", 200, {"ok": True})),
     fails("error not-an-answer", "empty", at(f"{HOST}/v1/responses", 200, b"")),
     Case(
