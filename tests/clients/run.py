@@ -113,7 +113,9 @@ def record(client, forward, folder):
 def outcome(client, forward):
     with tempfile.TemporaryDirectory() as name:
         done, elsewhere = record(client, forward, Path(name))
-        calls = [call for call in map(read_call, stored(Path(name) / "c")) if call.response.output_text == ANSWER]
+        capture = Path(name) / "c"  # `record` removes it if it stayed empty
+        exchanges = stored(capture) if capture.exists() else []
+        calls = [call for call in map(read_call, exchanges) if call.response.output_text == ANSWER]
     assert not elsewhere, f"{client.name} tried to reach {elsewhere}"
     assert ANSWER in done.stdout, done.stderr
     if forward and client.ignores_proxies:
