@@ -12,7 +12,9 @@ from tapdiff.tap.model import Item, Tool, Usage
 # English prose has about four characters in a token, and about one token in a word.
 _DENSE_BYTES_PER_TOKEN = 3  # code, numbers and other scripts
 _SPARSE_BYTES_PER_TOKEN = 5  # the plainest prose
-_MOST_CHARACTERS_PER_TOKEN = 8  # twice the usual
+LIMIT_SLACK = 2  # tokens by which servers miss an output limit; some count those that end a message
+USUAL_CHARACTERS_PER_TOKEN = 4
+_MOST_CHARACTERS_PER_TOKEN = 2 * USUAL_CHARACTERS_PER_TOKEN
 _MOST_WORDS_PER_TOKEN = 2  # twice the usual; a run of spaces or dashes has many characters, but few tokens and words
 _MOST_TOKENS_PER_BYTE = 2  # a tokenizer's worst case is one
 _SCHEMA_BYTES_PER_TOKEN = 8  # servers condense a tool's JSON schema before the model reads it

@@ -14,16 +14,15 @@ from tapdiff.analysis.conversation.turn import Turn
 from tapdiff.analysis.findings.evidence import how_it_finished, in_request, of_usage
 from tapdiff.analysis.findings.finding import Hit, Stage
 from tapdiff.analysis.findings.formatting import quoted_difference
+from tapdiff.analysis.metrics.token_estimates import LIMIT_SLACK, USUAL_CHARACTERS_PER_TOKEN
 from tapdiff.tap.model import Call
 from tapdiff.tap.protocols import wire
 from tapdiff.tap.protocols.registry import request_adapter
 from tapdiff.tap.protocols.routes import address
 
 _LEAST_CACHED_TOKENS = 1024  # OpenAI, Anthropic and Google cache no shorter prefix
-_CHARACTERS_PER_TOKEN = 4
 _LONGEST_VOLATILE_TEXT = 200  # characters; a time and a few ids. A longer difference is another prompt
 _LEAST_CHANGES = 2  # in a row; one is an edit
-_LIMIT_SLACK = 2  # tokens by which servers miss a limit
 
 
 class _Ceiling(NamedTuple):
@@ -40,7 +39,7 @@ def _ceilings(call: Call) -> list[_Ceiling]:
     usage, limit = call.response.usage, wire.integer(call.value("output_limit"))
     if call.response.finish != "length" or not (usage and usage.input and usage.output):
         return []
-    if limit and usage.output >= limit - _LIMIT_SLACK:
+    if limit and usage.output >= limit - LIMIT_SLACK:
         return []
     counts = {"total": usage.input + usage.output, "output": usage.output}
     return [_Ceiling(address(call.url).origin, call.model, name, tokens) for name, tokens in counts.items()]
@@ -103,7 +102,7 @@ def _system_change(earlier: Turn, turn: Turn) -> _Change | None:
     if before == after or not (before and after) or max(len(before), len(after)) - start - end > _LONGEST_VOLATILE_TEXT:
         return None
     # With no conversation behind it, only the rest of the system prompt could have come from the cache.
-    if turn.parent is not earlier and end < _LEAST_CACHED_TOKENS * _CHARACTERS_PER_TOKEN:
+    if turn.parent is not earlier and end < _LEAST_CACHED_TOKENS * USUAL_CHARACTERS_PER_TOKEN:
         return None
     path = next((new.path for old, new in zip(was, now, strict=False) if old.text != new.text), now[0].path)
     return _Change("A short part of the system prompt", path, *quoted_difference(before, after))

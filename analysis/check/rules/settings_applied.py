@@ -17,6 +17,7 @@ from tapdiff.analysis.findings.evidence import (
 )
 from tapdiff.analysis.findings.finding import ABSENT, Hit, Severity, Stage
 from tapdiff.analysis.findings.formatting import counted, listed, quoted
+from tapdiff.analysis.metrics.token_estimates import LIMIT_SLACK
 from tapdiff.tap.model import Item, Request, Response, Setting, Tool
 from tapdiff.tap.model_names import base_model, same_model
 from tapdiff.tap.protocols import wire
@@ -36,7 +37,6 @@ _ECHOED = frozenset(
     ]
 )  # fmt: skip
 _INCLUDE_PATH = f"include[{LOGPROBS_INCLUDE}]"
-_LIMIT_SLACK = 2  # some servers count the tokens that end a message
 _FLOAT32_TOLERANCE = 1e-5  # some servers keep a temperature in 32 bits
 _LARGEST_FLOAT = 1e300  # a larger integer would overflow in a comparison with a float
 _ALIAS_SUFFIX = re.compile(r"-(?:preview|turbo)\b", re.IGNORECASE)  # gpt-4-turbo-preview answers as gpt-4-0125-preview
@@ -59,7 +59,7 @@ def output_limit_ignored(subject: Subject) -> Iterator[Hit]:
     limit, usage = setting and wire.integer(setting.value), answer.usage
     if not (setting and limit and limit > 0 and usage and usage.output):
         return
-    allowed = (limit + _LIMIT_SLACK) * max(wire.integer(subject.value("n")) or 1, 1)
+    allowed = (limit + LIMIT_SLACK) * max(wire.integer(subject.value("n")) or 1, 1)
     if usage.output <= allowed or "prediction" in subject.settings or any(map(_is_server_work, answer.items)):
         return
     reasoning = usage.reasoning or (usage.output if any(item.kind == "reasoning" for item in answer.items) else 0)
