@@ -9,6 +9,11 @@ from msgspec import Struct
 REPLAY_HEADER = "x-tapdiff-replay-of"  # on a request of `replay`: the id of the call that it repeats
 SERVED_HEADER = "x-tapdiff-recorded-call"  # on a response of `serve`: the call that it comes from
 
+# Headers with which an app says where a call comes from. The recorder stores them, and does not forward them.
+TEST_HEADER = "x-tapdiff-test"  # a pytest node id, or any other label
+CALL_SITE_HEADER = "x-tapdiff-call-site"  # path:line
+PAIR_HEADER = "x-tapdiff-pair"  # calls with equal values pair
+
 type Headers = list[tuple[str, str]]
 
 # How the transport ended. Whether the answer is whole is for the protocol to say: a client that hangs up

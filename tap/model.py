@@ -373,6 +373,8 @@ class Call(Struct, kw_only=True, omit_defaults=True, gc=False, eq=False):
     operation: Operation = "other"
     resource_id: str | None = None  # the response or conversation that the path names
     request_headers: tuple[tuple[str, str], ...] = ()
+    test: str | None = None  # the test that made it, or another label that the app gave it
+    call_site: str | None = None  # the line of the app's code that made it, as path:line
     request: Request | None = None  # None where the body is missing or is no JSON object
     status: int | None = None
     response_headers: tuple[tuple[str, str], ...] = ()

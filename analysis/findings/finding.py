@@ -88,6 +88,7 @@ class Rule:
     party: Party
     _: KW_ONLY
     explanation: str  # its first paragraph is the summary
+    title: str = ""  # what happened, in a few plain words
     fix: str
     fixes: Mapping[str, str] = field(default_factory=dict, compare=False)  # in place of `fix`, by protocol
     module: str = ""  # that declares it; set by the rule set
@@ -129,6 +130,14 @@ class Finding:
     @property
     def calls(self) -> list[Call]:
         return list(dict.fromkeys(call for hit in self.hits for call in hit.subjects))
+
+    @property
+    def tests(self) -> list[str]:
+        return sorted({call.test for call in self.calls if call.test})
+
+    @property
+    def call_sites(self) -> list[str]:
+        return sorted({call.call_site for call in self.calls if call.call_site})
 
     @property
     def evidence(self) -> tuple[Evidence, ...]:

@@ -1,23 +1,31 @@
 """Small pieces of English for messages."""
 
 from collections.abc import Iterable
+from typing import LiteralString
 
+from tapdiff.analysis.findings.message import Message
 from tapdiff.tap.protocols import wire
 
 _LEAD = 30  # characters shown before a difference
 _QUOTED_LENGTH = 400  # more than a report shows, so that only the report marks where it cuts
 
 
-def counted(count: int, noun: str, plural: str | None = None) -> str:
-    return f"{count:,} {noun if count == 1 else plural or noun + 's'}"
+def counted(count: int, noun: LiteralString, plural: LiteralString | None = None) -> Message:
+    return Message("{:,} " + (noun if count == 1 else plural or noun + "s"), count)
 
 
-def listed(names: Iterable[str], most: int = 6) -> str:
+def listed(names: Iterable[str], most: int = 6) -> Message:
     """Return such as "a, b and c", or "a, b and 4 more"."""
     shown = list(names)
     if len(shown) > most:
-        shown[most - 1 :] = [f"{len(shown) - most + 1} more"]
-    return " and ".join(filter(None, [", ".join(shown[:-1]), *shown[-1:]]))
+        shown[most - 1 :] = [Message("{} more", len(shown) - most + 1)]
+    return joined(" and ", [joined(", ", shown[:-1]), *shown[-1:]])
+
+
+def joined(separator: LiteralString, parts: Iterable[str]) -> Message:
+    """Return the parts that are not empty, with a separator between them."""
+    kept = list(filter(None, parts))
+    return Message(separator.join(["{}"] * len(kept)), *kept)
 
 
 def quoted(text: str) -> str:

@@ -28,7 +28,7 @@ def render_json(result: Result, *, content: bool = True) -> str:
         "pairs": [pair_row(pair, result) for pair in result.pairs],
         "unpaired": [_call(call, result) for call in result.unpaired],
     }
-    return msgspec.json.format(msgspec.json.encode(report), indent=2).decode() + "\n"
+    return msgspec.json.format(msgspec.json.encode(report, enc_hook=str), indent=2).decode() + "\n"
 
 
 def pair_row(pair: Pair, result: Result) -> dict[str, object]:

@@ -1,6 +1,8 @@
 """One raw exchange into one neutral call."""
 
-from tapdiff.tap.exchange import Exchange, header
+from urllib.parse import unquote
+
+from tapdiff.tap.exchange import CALL_SITE_HEADER, PAIR_HEADER, TEST_HEADER, Exchange, header
 from tapdiff.tap.model import Call, Response, Stream
 from tapdiff.tap.protocols import wire
 from tapdiff.tap.protocols.read_response import read_response
@@ -39,6 +41,8 @@ def read_call_and_events(exchange: Exchange) -> tuple[Call, tuple[Event, ...]]:
         operation=routed.operation,
         resource_id=routed.resource_id,
         request_headers=tuple(exchange.request_headers),
+        test=_label(exchange, TEST_HEADER) or _label(exchange, PAIR_HEADER),
+        call_site=_label(exchange, CALL_SITE_HEADER),
         request=request,
         status=exchange.status,
         response_headers=tuple(exchange.response_headers),
@@ -54,6 +58,12 @@ def read_call_and_events(exchange: Exchange) -> tuple[Call, tuple[Event, ...]]:
         in_flight=exchange.in_flight,
     )
     return call, events
+
+
+def _label(exchange: Exchange, name: str) -> str | None:
+    """Labels are percent-encoded, since a header cannot hold every character of a test's name."""
+    value = header(exchange.request_headers, name)
+    return unquote(value) if value else None
 
 
 def _route_message(exchange: Exchange, message: wire.Object | None) -> tuple[Route, wire.Object | None]:

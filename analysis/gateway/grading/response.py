@@ -179,7 +179,10 @@ def _deltas(direction: Direction) -> Iterator[Graded]:
             and not passed_on
             and any(item.arguments or any(part.text for part in item.parts) for item in items)
         ):
-            name, source = f"{channels[0]} deltas", Location(streamed[0].path, counted(streamed[0].deltas, "delta"))
+            name, source = (
+                f"{channels[0]} deltas",
+                Location(streamed[0].path, str(counted(streamed[0].deltas, "delta"))),
+            )
             change = Change(Topic.RESPONSE, ChangeKind.REMOVED, source, None, name=name)
             grade = Grade("warning", "The client gets them only in the finished item.")
             yield graded(Aspect.OUTPUT, change, grade, protocols, field=name, subject=f"the {name}")

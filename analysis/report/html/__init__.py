@@ -47,7 +47,7 @@ def render_html(result: Result, *, content: bool = True, first: Sequence[Call] =
     )
     with no_collections():
         page = build_page_data(result, findings, first, MOST_BYTES - len(summary.encode()), content)
-    data = encode(shared.data(msgspec.to_builtins(page)) if shared else page).decode()
+    data = encode(shared.data(msgspec.to_builtins(page, enc_hook=str)) if shared else page).decode()
     style = "\n".join((TEMPLATES / "style" / f"{name}.css").read_text(encoding="utf-8") for name in _STYLES)
     # The modules that a script imports inherit its nonce, which they would not its hash. This nonce is a digest of
     # the captured text, which therefore cannot contain it, and the same result still gives the same page.

@@ -16,7 +16,7 @@ _CUTS = [re.compile(f"{mark}(?<=[^{mark}]{{40}}{mark})") for mark in ',"']
 
 def encode(value: object) -> bytes:
     """Return JSON that can stand in a script element."""
-    return msgspec.json.encode(value).replace(b"<", rb"\u003c")
+    return msgspec.json.encode(value, enc_hook=str).replace(b"<", rb"\u003c")
 
 
 def ranges(numbers: Iterable[int]) -> Ranges:
