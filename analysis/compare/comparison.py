@@ -50,7 +50,7 @@ class TurnPair:
     @property
     def both_answered(self) -> bool:
         """Whether both have a whole answer to compare. Failures and broken streams are for the rules of `check`."""
-        return all(turn.succeeded and turn.response.finish not in (None, "pending") for turn in self.turns)
+        return self.before.has_whole_answer and self.after.has_whole_answer
 
 
 class HiddenChange(NamedTuple):

@@ -8,6 +8,7 @@ from operator import lt
 
 from tapdiff.analysis.check import evaluate_traffic, side_from
 from tapdiff.analysis.check.verdict import left_out, not_checked, thin_evidence
+from tapdiff.analysis.compare.answers import answer_pairs, how_many_differ
 from tapdiff.analysis.compare.baseline import HitsByPair, Variation, split_noise
 from tapdiff.analysis.compare.checklist import checklist
 from tapdiff.analysis.compare.comparison import Comparison
@@ -61,11 +62,13 @@ def compare(
             (excused if is_noise else totals).append((rule, hit))
 
     others = {side: _not_paired(side) for side in sides}
+    answers = list(answer_pairs(comparison))
     result = Result(
         "compare",
         sides,
         options,
-        _scope(comparison) + left_out([call for calls in others.values() for call in calls], "compared"),
+        f"{_scope(comparison)} {how_many_differ(answers)}"
+        + left_out([call for calls in others.values() for call in calls], "compared"),
         [
             *classify_faults(faults_before, faults, partial(_partners, comparison), lt, noise.faults),
             *with_status(_flatten(differences) + totals, "new"),
@@ -77,6 +80,7 @@ def compare(
         list(_call_pairs(comparison)),
         [turn.call for side in sides for turn in comparison.unpaired(side.traffic)],
         not_checked=[*(line for side in sides for line in not_checked(side, others[side])), *_not_compared(comparison)],
+        answers=answers,
     )
     result.tables.append(checklist(comparison.before, comparison.after, result.findings, result.fails))
     billed = [list(side.traffic.billed()) for side in sides]

@@ -46,6 +46,10 @@ class Turn:
         return self.final.answered and self.response.finish not in ("failed", "cancelled")
 
     @property
+    def has_whole_answer(self) -> bool:
+        return self.succeeded and self.response.finish not in (None, "pending")
+
+    @property
     def system(self) -> tuple[Item, ...]:
         """The system prompt in effect. A system field lasts one request, but a chain keeps system messages."""
         own = [item for item in self.sent if item.is_instruction]

@@ -193,6 +193,11 @@ def optional_properties(schema: Any) -> list[str]:
     return list(dict.fromkeys(name for subschema in _subschemas(schema) for name in _optional(subschema)))
 
 
+def enums(schema: Any) -> list[list[Any]]:
+    """Return each list of fixed choices in the schema."""
+    return [node["enum"] for node in _subschemas(schema) if type(node.get("enum")) is list]
+
+
 def _is_object(schema: wire.Object) -> bool:
     return schema.get("type") == "object" or bool(wire.mapping(schema.get("properties")))
 

@@ -43,6 +43,19 @@ class Pair:
 
 
 @dataclass(frozen=True, slots=True)
+class AnswerPair:
+    """The answers to one user message in two runs: the last call of each side's tool loop."""
+
+    before: Call
+    after: Call
+    similarity: float  # the share of their words that they have in common; 1 only if they are the same
+
+    @property
+    def differs(self) -> bool:
+        return self.similarity < 1
+
+
+@dataclass(frozen=True, slots=True)
 class Cell:
     """Its text says everything that its tone does."""
 
@@ -77,6 +90,7 @@ class Result:
     unpaired: list[Call] = field(default_factory=list)
     tables: list[Table] = field(default_factory=list)
     not_checked: list[str] = field(default_factory=list)  # what the captures could not show, a sentence each
+    answers: list[AnswerPair] = field(default_factory=list)
 
     @cached_property
     def findings(self) -> list[Finding]:

@@ -1,6 +1,7 @@
 """The rules of `compare`. Importing a family's module registers its rules."""
 
 from tapdiff.analysis.compare.rules import (
+    answer_values,
     answers,
     attachments,
     coverage,
@@ -17,6 +18,7 @@ from tapdiff.analysis.compare.rules.registry import PAIR_RULES, RUN_RULES
 __all__ = [
     "PAIR_RULES",
     "RUN_RULES",
+    "answer_values",
     "answers",
     "attachments",
     "coverage",

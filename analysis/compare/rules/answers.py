@@ -1,44 +1,35 @@
 """What the model did. Other wording alone is never a finding."""
 
-import re
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import replace
 from itertools import groupby
 from operator import attrgetter
 
-from rapidfuzz.fuzz import partial_ratio
-
 from tapdiff.analysis.compare.comparison import Comparison, TurnPair
 from tapdiff.analysis.compare.rules.registry import PAIR_RULES, of_answer
-from tapdiff.analysis.compare.turns import offered_tools, text_of, tool_calls, tool_name
+from tapdiff.analysis.compare.turns import text_of, tool_calls, tool_name
 from tapdiff.analysis.conversation.turn import Turn
-from tapdiff.analysis.diff.change import path_suffix
-from tapdiff.analysis.diff.json_values import JsonDifference, diff_json, parsed
 from tapdiff.analysis.findings.evidence import at_event, in_response
 from tapdiff.analysis.findings.finding import Hit, Severity, Stage
-from tapdiff.analysis.findings.formatting import counted, listed, quoted
+from tapdiff.analysis.findings.formatting import counted, listed
 from tapdiff.tap.model import Item, Stream
-from tapdiff.tap.protocols import wire
 from tapdiff.tap.protocols.base import Feature
 from tapdiff.tap.protocols.registry import request_adapter
 
 RULES = PAIR_RULES.at(Stage.CONTENT)
 
-_NUMBER = re.compile(r"\d+")
-_PROPER_NAME = re.compile(r"[A-Z][a-z]+(?: [A-Z][a-z]+){0,2}")
-_SAME_NAME_SCORE = 65  # percent of the shorter name; another spelling, such as Lisboa for Lisbon, scores higher
 _MANY_DELTAS = 8  # fewer look much like a single delta to a reader
 _LONG_TEXT = 60  # characters; a server may rightly send a shorter text in one delta
 _MEDIA = ("image", "audio")
-_RULE_OUT_CHANCE = "Run both sides again, or use --baseline, to see whether it is only chance."
+RULE_OUT_CHANCE = "Run both sides again, or use --baseline, to see whether it is only chance."
 
 
-def _comparable(pair: TurnPair) -> bool:
+def is_comparable(pair: TurnPair) -> bool:
     return not pair.drifted_this_round and pair.both_answered
 
 
-def _severity(pair: TurnPair) -> Severity:
+def severity_for(pair: TurnPair) -> Severity:
     """Once the runs have drifted, the model has another history, and may rightly act otherwise."""
     return "note" if pair.drifted else "warning"
 
@@ -56,7 +47,7 @@ def answer_changed_kind(pair: TurnPair, comparison: Comparison) -> Iterator[Hit]
     It is only a note once the runs have drifted apart, as the model then has another history.
     """
     before, after = map(tool_calls, pair.turns)
-    if bool(before) == bool(after) or not _comparable(pair):
+    if bool(before) == bool(after) or not is_comparable(pair):
         return
     names = listed(dict.fromkeys(map(tool_name, before or after)))
     if before:
@@ -66,85 +57,20 @@ def answer_changed_kind(pair: TurnPair, comparison: Comparison) -> Iterator[Hit]
     if after and pair.after.parent and text_of(after) == text_of(tool_calls(pair.after.parent)):
         result = request_adapter(pair.after.call).terms.tool_result
         message += f" That is the call just answered: its {result} may not reach the model."
-    yield Hit(message, tuple(map(of_answer, pair.turns)), "prose" if before else "call", _severity(pair))
+    yield Hit(message, tuple(map(of_answer, pair.turns)), "prose" if before else "call", severity_for(pair))
 
 
-@RULES.rule("warning", "model", fix=_RULE_OUT_CHANCE, symptom_of=(Stage.CONTEXT,))
+@RULES.rule("warning", "model", fix=RULE_OUT_CHANCE, symptom_of=(Stage.CONTEXT,))
 def tool_calls_changed(pair: TurnPair, comparison: Comparison) -> Iterator[Hit]:
     """The model calls other tools, or another number of them. Their order is no change."""
     before, after = (Counter(map(tool_name, tool_calls(turn))) for turn in pair.turns)
-    if before and after and before != after and _comparable(pair):
+    if before and after and before != after and is_comparable(pair):
         was, now = (
             listed(name if count == 1 else f"{name} {count} times" for name, count in sorted(counts.items()))
             for counts in (before, after)
         )
         message = f"Before, the model called {was}. After, it calls {now}."
-        yield Hit(message, tuple(map(of_answer, pair.turns)), severity=_severity(pair))
-
-
-def _argument_name(change: JsonDifference) -> str:
-    return quoted(path_suffix(change.keys).lstrip(".")) if change.keys else "its input"
-
-
-def _is_rewording(change: JsonDifference) -> bool:
-    was, now = wire.text(change.source), wire.text(change.target)
-    return bool(was and now and _NUMBER.findall(was) == _NUMBER.findall(now))
-
-
-def _is_enum_value(turn: Turn, name: str | None, change: JsonDifference) -> bool:
-    """Return whether both values are among the schema's fixed choices, and so are not free text."""
-    schema = next((tool.parameters or "" for tool in offered_tools(turn) if tool.name == name), "")
-    return '"enum"' in schema and all(wire.to_json(value) in schema for value in (change.source, change.target))
-
-
-def _replaces_name_from_prompt(turn: Turn, change: JsonDifference) -> bool:
-    """Return whether a name that the model copied from the prompt was replaced by one that is nothing like it."""
-    names = [
-        value.lower() for value in (change.source, change.target) if _PROPER_NAME.fullmatch(wire.text(value) or "")
-    ]
-    if len(names) < 2:
-        return False
-    prompt = text_of(turn.new_items).lower()
-    return names[0] in prompt and names[1] not in prompt and partial_ratio(*names) < _SAME_NAME_SCORE
-
-
-@RULES.rule("warning", "model", fix=_RULE_OUT_CHANCE, symptom_of=(Stage.CONTEXT,))
-def tool_arguments_changed(pair: TurnPair, comparison: Comparison) -> Iterator[Hit]:
-    """The model calls the same tool with other arguments, compared as JSON.
-
-    Other keys, numbers, switches or fixed choices are a warning, and so is a name from the prompt that was replaced by
-    another. Free text in other words is only a note.
-    """
-    if not (calls := tool_calls(pair.before)) or not _comparable(pair):
-        return
-    before, after = (
-        sorted(items, key=lambda item: (item.name or "", text_of([item]))) for items in (calls, tool_calls(pair.after))
-    )
-    if [item.name for item in before] != [item.name for item in after]:
-        return
-    for one, another in zip(before, after, strict=True):
-        found = diff_json(
-            parsed(one.arguments or "{}"), parsed(another.arguments or "{}"), comparison.equivalences.masked
-        )
-        found = [
-            change for change in found if not comparison.equivalences.masked.same_value(change.source, change.target)
-        ]
-        if not found:
-            continue
-        significant = [
-            change
-            for change in found
-            if not _is_rewording(change)
-            or _is_enum_value(pair.after, one.name, change)
-            or (len(before) == 1 and _replaces_name_from_prompt(pair.after, change))
-        ]
-        paths = listed(_argument_name(change) for change in significant or found)
-        evidence = (
-            in_response(pair.before.final, one.path, one.arguments or ""),
-            in_response(pair.after.final, another.path, another.arguments or ""),
-        )
-        message = f"The model calls {one.name} with other {'arguments' if significant else 'wording'} in {paths}."
-        yield Hit(message, evidence, one.name or "", _severity(pair) if significant else "note")
+        yield Hit(message, tuple(map(of_answer, pair.turns)), severity=severity_for(pair))
 
 
 @RULES.rule(
@@ -156,7 +82,7 @@ def tool_arguments_changed(pair: TurnPair, comparison: Comparison) -> Iterator[H
 def citations_lost(pair: TurnPair, comparison: Comparison) -> Iterator[Hit]:
     """The answer cited sources before, and cites none after."""
     before, after = ([part for item in turn.output for part in item.parts if part.citations] for turn in pair.turns)
-    if before and not after and pair.after.response.output_text and _comparable(pair):
+    if before and not after and pair.after.response.output_text and is_comparable(pair):
         sources = [source for part in before for source in part.citations]
         evidence = (
             in_response(pair.before.final, before[0].path, listed(sources)),
@@ -173,13 +99,13 @@ def _server_work(turn: Turn) -> dict[str, Item]:
     return work | {"image" if item.images else "audio": item for item in media}
 
 
-@RULES.rule("warning", "model", fix=_RULE_OUT_CHANCE, symptom_of=(Stage.CONTEXT, Stage.CONTENT))
+@RULES.rule("warning", "model", fix=RULE_OUT_CHANCE, symptom_of=(Stage.CONTEXT, Stage.CONTENT))
 def hosted_output_lost(pair: TurnPair, comparison: Comparison) -> Iterator[Hit]:
     """The answer had a generated image, audio or a hosted tool's call before, and has none of that kind after.
 
     It is only a note for a search or a run of code, which a model may do without.
     """
-    if not (before := _server_work(pair.before)) or not _comparable(pair):
+    if not (before := _server_work(pair.before)) or not is_comparable(pair):
         return
     after = _server_work(pair.after)
     shows_hosted = request_adapter(pair.after.call).has(Feature.HOSTED_TOOLS)
@@ -190,7 +116,7 @@ def hosted_output_lost(pair: TurnPair, comparison: Comparison) -> Iterator[Hit]:
             in_response(pair.before.final, item.path, item.wire_type or name),
             in_response(pair.after.final, request_adapter(pair.after.call).paths.output),
         )
-        severity = "note" if name == item.wire_type else _severity(pair)
+        severity = "note" if name == item.wire_type else severity_for(pair)
         yield Hit(f"Before, the answer had {what}. After, it does not.", evidence, name, severity)
 
 

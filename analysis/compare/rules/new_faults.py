@@ -108,7 +108,7 @@ _NEW_FAULTS = (
             """,
             fix="Set strict: true, and check that the format reaches the model: `tapdiff probe`.",
             symptom_of=(Stage.CONTENT,),
-            explains=("output-format-ignored",),
+            explains=("output-format-ignored", "structured-output-changed"),
         ),
         "the answer fitted the format",
         weigh=_weigh_format,

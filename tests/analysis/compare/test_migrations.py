@@ -297,7 +297,7 @@ def test_a_name_from_the_prompt_is_more_than_wording(city, expected):
 
 
 @pytest.mark.parametrize(
-    ("answer", "expected"), [('```json\n{"a": 2}\n```', {}), ("It is two.", {"structured-output-broken": "warning"})]
+    ("answer", "expected"), [('```json\n{"a": 1}\n```', {}), ("It is two.", {"structured-output-broken": "warning"})]
 )
 def test_json_that_only_the_prompt_asks_for(answer, expected):
     assert verdict(play(asked("In JSON", '{"a":1}'), "chat"), play(asked("In JSON", answer), "chained")) == expected

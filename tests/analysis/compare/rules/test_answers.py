@@ -53,7 +53,7 @@ def test_a_cut_off_that_wording_alone_could_cause_is_a_warning():
         (t.function_call("a", '{ "note": "by the door", "size": "small" }'), {}),
         (t.function_call("a", '{"size":"small","note":"next to the entrance"}'), {}),
         (t.function_call("a", '{"size":"large","note":"by the door"}'), {"tool-arguments-changed": "warning"}),
-        (t.function_call("a", '{"size":"small","note":"by door 9"}'), {"tool-arguments-changed": "warning"}),
+        (t.function_call("a", '{"size":"small","note":"by door 9"}'), {}),
         (t.function_call("a", '{"size":"small"}'), {"tool-arguments-changed": "warning"}),
         (t.function_call("b", "{}"), {"tool-calls-changed": "warning"}),
         ("I would rather explain.", {"answer-changed-kind": "warning"}),
@@ -72,7 +72,8 @@ def test_parallel_calls_in_another_order_are_no_change():
 @pytest.mark.parametrize(
     ("text", "expected"),
     [
-        ('{"id": "8"}', {}),
+        ('{"id": "7"}', {}),
+        ('{"id": "8"}', {"structured-output-changed": "warning"}),
         ('{"id": 8}', {"structured-output-broken": "error"}),
         ("Sure!", {"structured-output-broken": "error"}),
     ],

@@ -1,0 +1,59 @@
+"""What the models answered in the two runs, whatever tool rounds each took on the way."""
+
+import heapq
+from collections.abc import Iterator, Sequence
+from operator import attrgetter
+
+from tapdiff.analysis.compare.comparison import Comparison, TurnPair
+from tapdiff.analysis.compare.text_similarity import without_spaces
+from tapdiff.analysis.compare.turns import is_user_turn, text_of
+from tapdiff.analysis.conversation.turn import Turn
+from tapdiff.analysis.diff.text import similarity
+from tapdiff.analysis.findings.formatting import counted
+from tapdiff.analysis.findings.message import Message
+from tapdiff.analysis.findings.result import AnswerPair
+from tapdiff.tap.model import Call
+
+_MOST_ALIKE = 0.99  # for answers that have the same words, and differ in punctuation or case
+
+
+def last_turn(turn: Turn) -> Turn:
+    """Return the turn that ends the tool loop which begins with `turn`."""
+    while rounds := [child for child in turn.children if not is_user_turn(child)]:
+        turn = rounds[-1]
+    return turn
+
+
+def answering_turns(pair: TurnPair) -> tuple[Turn, Turn] | None:
+    """Return the turns that answer a pair of user turns, or None if a side has no whole answer."""
+    if not is_user_turn(pair.before):
+        return None
+    before, after = map(last_turn, pair.turns)
+    return (before, after) if before.has_whole_answer and after.has_whole_answer else None
+
+
+def answer_text(call: Call) -> str:
+    """Return the text and the tool calls of an answer. Of several choices, that is the first."""
+    return text_of(item for item in call.response.items if not item.choice and item.kind != "tool_result")
+
+
+def answer_pairs(comparison: Comparison) -> Iterator[AnswerPair]:
+    mask = comparison.texts.mask
+    for before, after in filter(None, map(answering_turns, comparison.pairs)):
+        was, now = answer_text(before.final), answer_text(after.final)
+        if was == now or without_spaces(mask(was)) == without_spaces(mask(now)):
+            yield AnswerPair(before.final, after.final, 1)
+        else:
+            yield AnswerPair(before.final, after.final, min(similarity(was, now), _MOST_ALIKE))
+
+
+def how_many_differ(answers: Sequence[AnswerPair]) -> Message:
+    """Return the verdict's sentence on the answers."""
+    if not answers:
+        return Message("No answers could be compared.")
+    count, total = sum(answer.differs for answer in answers), counted(len(answers), "answer")
+    return Message("{:,} of {} differs." if count == 1 else "{:,} of {} differ.", count, total)
+
+
+def most_changed(answers: Sequence[AnswerPair], count: int) -> list[AnswerPair]:
+    return heapq.nsmallest(count, (answer for answer in answers if answer.differs), key=attrgetter("similarity"))
