@@ -48,7 +48,7 @@ def test_a_changed_value_is_a_warning(before, after):
     ("before", "after"),
     [
         ({"reason": "It ships in 2 days."}, {"reason": "Two days from now it leaves."}),
-        ({"reason": "周五发货，共2件。"}, {"reason": "您的2个包裹将在星期五寄出。"}),
+        ({"reason": "周五发货2件。"}, {"reason": "您的2个包裹将在星期五寄出。"}),
         ({"total": 12}, {"total": 12.0}),
         ({"total": "$1,200.00"}, {"total": "$1200"}),
         ({"mood": "Positive"}, {"mood": "positive"}),
