@@ -13,6 +13,7 @@ SERVED_HEADER = "x-tapdiff-recorded-call"  # on a response of `serve`: the call 
 TEST_HEADER = "x-tapdiff-test"  # a pytest node id, or any other label
 CALL_SITE_HEADER = "x-tapdiff-call-site"  # path:line
 PAIR_HEADER = "x-tapdiff-pair"  # calls with equal values pair
+LABEL_HEADERS = (TEST_HEADER, CALL_SITE_HEADER, PAIR_HEADER)
 
 type Headers = list[tuple[str, str]]
 

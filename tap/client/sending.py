@@ -17,7 +17,7 @@ import httpx2
 from tapdiff.tap.client.target import Target, origin
 from tapdiff.tap.content_encoding import decode_pieces
 from tapdiff.tap.errors import TapdiffError
-from tapdiff.tap.exchange import Ending, Exchange, Headers, header
+from tapdiff.tap.exchange import LABEL_HEADERS, Ending, Exchange, Headers, header
 from tapdiff.tap.redact import redact
 from tapdiff.tap.retries import is_retried, retry_after
 
@@ -80,15 +80,19 @@ class Client:
 
         `path` is under the base URL, or under `base_path` on the same origin. `model` names Azure's deployment.
         The target's headers overrule `headers`. After a 307 or 308 within the origin, it is the last exchange.
+        Label headers are stored, and not sent.
         """
         target = self.target if base_path is None else self.target.under(base_path)
         sent = httpx2.Headers(self._usual_headers | ({"content-type": "application/json"} if body else {}))
-        sent.update(list(headers))
+        headers = list(headers)
+        sent.update([(name, value) for name, value in headers if name.lower() not in LABEL_HEADERS])
         url = target.url(path, model)
         sent.update(target.headers_for(url))
         request = httpx2.Request(method, url, headers=sent, content=body)
         pending = asyncio.run_coroutine_threadsafe(self._send_with_redirects(request), self._loop).result()
-        return redact(pending.decoded(self._max_response_bytes), self._patterns)
+        exchange = pending.decoded(self._max_response_bytes)
+        exchange.request_headers += [(name, value) for name, value in headers if name.lower() in LABEL_HEADERS]
+        return redact(exchange, self._patterns)
 
     def interrupt(self) -> None:
         """Make every `send`, running or to come, return at once with the ending "interrupted"."""

@@ -1,10 +1,12 @@
-"""Addons for the requests of a forward proxy: they end as they would without it, or go to a playback."""
+"""Addons that forward a request as it would go without the recorder, or send it to the server of `serve`."""
 
 import re
+from collections.abc import Container
 
 from mitmproxy import http
 from mitmproxy.proxy.mode_specs import ReverseMode
 
+from tapdiff.tap.exchange import LABEL_HEADERS
 from tapdiff.tap.protocols.routes import route
 from tapdiff.tap.recorder.in_flight import is_upgrade, url_of
 from tapdiff.tap.recorder.listener import Listener
@@ -27,6 +29,22 @@ class Transparency:
         assert flow.error
         if is_forward(flow) and flow.response is None and flow.killable and OWN_ADDRESS not in flow.error.msg:
             flow.kill()  # type: ignore[no-untyped-call]
+
+
+class LabelRemoval:
+    """Keeps the label headers from every server but those in `kept_for`. It goes after the recorder and `Rerouting`."""
+
+    def __init__(self, kept_for: Container[tuple[str, int]] = ()) -> None:
+        self._kept_for = kept_for
+
+    def requestheaders(self, flow: http.HTTPFlow) -> None:
+        if flow.request.stream:  # its headers are sent before the `request` hook
+            self.request(flow)
+
+    def request(self, flow: http.HTTPFlow) -> None:
+        if (flow.request.host, flow.request.port) not in self._kept_for:
+            for name in LABEL_HEADERS:
+                flow.request.headers.pop(name, None)
 
 
 class Rerouting:

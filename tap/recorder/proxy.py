@@ -10,7 +10,7 @@ from collections.abc import AsyncIterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from mitmproxy import master, options
+from mitmproxy import certs, master, options
 from mitmproxy.addons import disable_h2c, next_layer, tlsconfig
 from mitmproxy.proxy.mode_specs import ProxyMode
 
@@ -18,7 +18,7 @@ from tapdiff.tap.recorder import trust
 from tapdiff.tap.recorder.addon import Recorder
 from tapdiff.tap.recorder.decryption import Decryption
 from tapdiff.tap.recorder.diagnostics import ConnectionStats, CrashHandler, ErrorReporter
-from tapdiff.tap.recorder.forwarding import Rerouting, Transparency
+from tapdiff.tap.recorder.forwarding import LabelRemoval, Rerouting, Transparency
 from tapdiff.tap.recorder.listener import BACKLOG, Listener, is_loopback
 from tapdiff.tap.recorder.mitmproxy_internals.chunks import chunk_runs
 from tapdiff.tap.recorder.mitmproxy_internals.patches import OPTIONS, ConnectionPatches, PassThrough
@@ -57,6 +57,9 @@ class Proxy:
         self._apis = apis
         self._errors = errors
         self._rerouting = [Rerouting(apis, playback)] if playback else []
+        # Under `serve`, the upstream of a reverse listener is the playback too.
+        own_servers = [playback, *(listener.upstream for listener in listeners)] if playback else []
+        self._label_removal = LabelRemoval({(server.host, server.port) for server in own_servers if server})
         self._roots = trust.upstream_roots(private_cas)
         self._upstream_proxy = UpstreamProxy(listeners)
         self._server = ProxyServer()
@@ -93,6 +96,9 @@ class Proxy:
         asyncio.get_running_loop().set_task_factory(asyncio.eager_task_factory)  # as Master.run does
         (folder / "upstream.pem").write_bytes(self._roots)
         with tempfile.TemporaryDirectory(dir=folder) as keys:  # the CA's key stays in memory only
+            certs.CertStore.create_store(
+                Path(keys), options.CONF_BASENAME, options.KEY_SIZE, trust.CA_NAME, trust.CA_NAME
+            )
             running = master.Master(options.Options(confdir=keys, server=False))
             running.addons.add(  # type: ignore[no-untyped-call]
                 self._server.addon,
@@ -106,6 +112,7 @@ class Proxy:
                 PassThrough(),
                 Transparency(),
                 *self._rerouting,
+                self._label_removal,
                 self._upstream_proxy,
             )
             running.options.update(  # type: ignore[no-untyped-call]

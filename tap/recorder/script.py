@@ -10,6 +10,7 @@ from mitmproxy import addonmanager, ctx
 from tapdiff.tap.errors import TapdiffError
 from tapdiff.tap.recorder.addon import Recorder
 from tapdiff.tap.recorder.diagnostics import ErrorReporter
+from tapdiff.tap.recorder.forwarding import LabelRemoval
 from tapdiff.tap.recorder.messages import WriterConfig
 from tapdiff.tap.recorder.mitmproxy_internals.patches import OPTIONS, ConnectionPatches
 from tapdiff.tap.recorder.model_apis import ModelApis
@@ -69,5 +70,6 @@ class Script:
         recorder = Recorder(
             Outbox(WriterConfig(capture, patterns), ErrorReporter(logger.error)), ModelApis(environment=os.environ)
         )
-        self.addons.append(ctx.master.addons.register(recorder))  # type: ignore[no-untyped-call]
+        for addon in (recorder, LabelRemoval()):
+            self.addons.append(ctx.master.addons.register(addon))  # type: ignore[no-untyped-call]
         self._recording = recorder, capture

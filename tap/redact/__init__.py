@@ -9,10 +9,11 @@ into deltas. So equal requests stay equal, and an answer stays equal to its copy
 
 import re
 from collections.abc import Callable, Sequence
+from urllib.parse import quote, unquote
 
 from msgspec.structs import replace
 
-from tapdiff.tap.exchange import Exchange, Headers, header
+from tapdiff.tap.exchange import LABEL_HEADERS, Exchange, Headers, header
 from tapdiff.tap.redact.deltas import JoinedStream, join_roughly, logprob_spans, may_interleave
 from tapdiff.tap.redact.echoes import Secrets
 from tapdiff.tap.redact.fields import field_spans, message_field_spans
@@ -41,6 +42,8 @@ def redact(exchange: Exchange, patterns: Sequence[re.Pattern[str]] = ()) -> Exch
     body = cut(body, field_spans(body, header(exchange.request_headers, "content-type"), secrets))
     clean.request_body = cut(body, _spans(body, text.find(body), digest_mark))
     (_, clean.url), *clean.request_headers = text.redact_values([("", clean.url), *clean.request_headers])
+
+    clean.request_headers = _with_labels(clean.request_headers, exchange.request_headers, text)
 
     clean.failure = exchange.failure and redact_urls(exchange.failure, secrets)
     clean.response_headers = redact_headers(exchange.response_headers, secrets)
@@ -81,6 +84,12 @@ class _TextRedactor:
             return [(name, self._redact_value(value, is_error)) for name, value in headers]
         return headers
 
+    def redact_label(self, value: str) -> str:
+        """Return a percent-encoded label. A test's parameters may hold a secret."""
+        label = unquote(value, errors="surrogateescape").encode(errors="surrogateescape")
+        spans = _spans(label, self.find(label), digest_mark)
+        return quote(cut(label, spans), safe="/:[]") if spans else value
+
     def _redact_value(self, value: str, is_error: bool) -> str:
         raw = _encode(value)
         spans = _spans(raw, self.find(raw, is_error=is_error), _plain_mark)
@@ -108,6 +117,14 @@ def _redact_response_body(exchange: Exchange, secrets: Secrets, text: _TextRedac
         apply([Span(start + error.start() - 1, end + error.start() - 1, mark) for start, end, mark in spans])
 
 
+def _with_labels(clean: Headers, sent: Headers, text: _TextRedactor) -> Headers:
+    """Return the headers with each label redacted as a prompt is, so that different labels stay different."""
+    return [
+        (name, text.redact_label(value)) if name.lower() in LABEL_HEADERS else redacted
+        for redacted, (name, value) in zip(clean, sent, strict=True)
+    ]
+
+
 def _answer_spans(body: bytes, message_sizes: list[int] | None, text: _TextRedactor) -> list[Span]:
     if not (joined := join_roughly(body)):
         return _spans(body, text.find(body), digest_mark)
@@ -122,8 +139,8 @@ def _spans(data: bytes, found: list[Found], mark_for: Callable[[str], str]) -> l
     quotes = {one.start: one.quote for one in found if one.quote}
     spans = []
     for start, end in merged((one.start, one.end) for one in found):
-        quote = quotes.get(start, b"")
-        spans.append(Span(start, end, quote + mark_for(unescaped(data[start:end])).encode() + quote))
+        around = quotes.get(start, b"")
+        spans.append(Span(start, end, around + mark_for(unescaped(data[start:end])).encode() + around))
     return spans
 
 

@@ -9,6 +9,7 @@ from msgspec.structs import replace
 
 from tapdiff.analysis.conversation.turn import Turn
 from tapdiff.replay.plan import ReplayOptions
+from tapdiff.tap.exchange import LABEL_HEADERS
 from tapdiff.tap.model import Call, Item, Request, Setting, Tool
 from tapdiff.tap.protocols import wire
 from tapdiff.tap.protocols.base import Adapter, Feature
@@ -34,12 +35,12 @@ class ReplayRequest(NamedTuple):
 
     @property
     def headers(self) -> list[tuple[str, str]]:
-        """The recorded headers that select the API's version. Without them the body may mean something else."""
+        """The recorded labels, and the headers that select the API's version, on which the body's meaning rests."""
         names = self.adapter.sdk.version_headers if self.adapter.sdk else ()
         return [
             (name, value)
             for name, value in self.turn.call.request_headers
-            if name.lower() in names and _is_plain(value)
+            if name.lower() in LABEL_HEADERS or (name.lower() in names and _is_plain(value))
         ]
 
 
