@@ -14,7 +14,7 @@ _KEY_HEADERS = ("authorization", "api-key", "x-api-key", "x-goog-api-key")
 # cURL sets these itself, or they describe the recorded connection. The body's content encoding is already undone.
 _LEFT_OUT = re.compile(
     r"host|content-length|(?:accept|content|transfer)-encoding|connection|keep-alive|te|upgrade|expect|cookie2?"
-    r"|proxy-.*|sec-websocket-.*|x-stainless-.*"
+    r"|proxy-.*|sec-websocket-.*|x-stainless-.*|x-tapdiff-.*"
 )
 _LONGEST_ARGUMENT = 100_000  # Linux refuses one of 128 KiB
 
