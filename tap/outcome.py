@@ -1,4 +1,4 @@
-"""How a call ended. Every command takes the answer, and its wording, from here."""
+"""How a call ended. Every command takes the answer from here."""
 
 import re
 from enum import Enum
@@ -29,11 +29,7 @@ _FAILURES = frozenset(
 _STALL_MS = 10_000  # a model that is writing does not pause this long
 _KEEP_ALIVES = ("keepalive", "ping")
 _IDENTIFIER = re.compile(r"[A-Za-z_][\w.\[\]-]{0,79}", re.ASCII)
-_NO_RESPONSE: dict[Ending, str] = {
-    "no-connection": "no connection",
-    "timeout": "a timeout",
-    "upstream-closed": "a closed connection",
-}
+_NO_RESPONSE: tuple[Ending, ...] = ("no-connection", "timeout", "upstream-closed")
 
 
 def outcome(call: Call) -> Outcome:
@@ -65,32 +61,6 @@ def failed(call: Call) -> bool:
     return outcome(call) in _FAILURES
 
 
-def describe(call: Call) -> str:
-    """Return the outcome as a noun phrase, such as "HTTP 429 (rate_limit_exceeded)". It quotes no content."""
-    match outcome(call):
-        case Outcome.HTTP_ERROR:
-            return f"HTTP {call.status}{_error_code(call)}"
-        case Outcome.API_ERROR:
-            return f"an error{_error_code(call)}" + (f" under HTTP {call.status}" if call.status else "")
-        case Outcome.NO_RESPONSE:
-            return _NO_RESPONSE.get(call.ending, "no response")
-        case Outcome.NO_ANSWER:
-            return f"{_status(call)} with no answer in its body ({call.response.shape})"
-        case Outcome.TRUNCATED:
-            return "a truncated stream"
-        case Outcome.STALLED:
-            return "a stream that stalled" if call.answered else "no answer before the client gave up"
-        case Outcome.CLIENT_CLOSED:
-            return "a response that the client closed early"
-        case Outcome.UNRECORDED:
-            return "a call still in flight" if call.in_flight else "a response that was not recorded to its end"
-        case Outcome.PENDING | Outcome.CANCELLED as state:
-            return f"a {state.value} response"
-        case Outcome.COMPLETE:
-            finish = identifier(call.response.wire_finish)
-            return _status(call) + (f" ({finish})" if finish else "")
-
-
 def silence_ms(call: Call) -> float:
     """Return the time from a stream's last event to the end of the call, or 0 if unknown. A keep-alive is no event."""
     steps = reversed(call.stream.steps if call.stream else ())
@@ -109,14 +79,3 @@ def _lacks_end(call: Call) -> bool:
         return False
     has_marker = any(step.kind == "done" for step in call.stream.steps)
     return not (has_marker and response_adapter(call).has(Feature.DONE_MARKER))
-
-
-def _status(call: Call) -> str:
-    return f"HTTP {call.status}" if call.status else "a response"
-
-
-def _error_code(call: Call) -> str:
-    if (error := call.response.error) is None:
-        return ""
-    names = [name for name in (identifier(error.code) or identifier(error.type), identifier(error.param)) if name]
-    return f" ({', '.join(names)})" if names else ""

@@ -6,9 +6,11 @@ from dataclasses import replace
 from tapdiff.analysis.check.error_signatures import NO_ROUTE_STATUSES, SIGNATURES, ErrorKind, Signature
 from tapdiff.analysis.findings.evidence import at_url, in_header, in_response, of_failure
 from tapdiff.analysis.findings.finding import Evidence, Hit
+from tapdiff.analysis.findings.message import Message
+from tapdiff.analysis.findings.outcomes import describe
 from tapdiff.tap.exchange import header
 from tapdiff.tap.model import ApiError, Call
-from tapdiff.tap.outcome import describe, identifier
+from tapdiff.tap.outcome import identifier
 from tapdiff.tap.protocols.routes import address
 
 _NO_ERROR = ApiError("")
@@ -100,7 +102,7 @@ def error_evidence(call: Call) -> tuple[Evidence, ...]:
     elif call.response.excerpt:
         evidence.append(in_response(call, "", call.response.excerpt))
     if call.request_id:
-        evidence.append(in_header(call, "request id", call.request_id))
+        evidence.append(in_header(call, Message("request id"), call.request_id))
     return tuple(evidence)
 
 

@@ -1,26 +1,29 @@
 """The constructors of `Evidence`, by where on the wire the value is.
 
-A shared report shows a value only if it is a number or one of the capture's identifiers (report/sharing.py). Pass
-`public=True` for a value in our own words, such as "3 items".
+A shared report treats a value like one in a `Message`: it shows a number, a `Name` or a `Message`, and leaves out a
+plain `str`. A path is taken as a `WirePath`, unless it is a `Name` or a `Message`.
 """
 
+from dataclasses import replace
+
 from tapdiff.analysis.findings.finding import ABSENT, Evidence, Place
-from tapdiff.analysis.findings.formatting import quoted
+from tapdiff.analysis.findings.formatting import joined, quoted, setting_value
+from tapdiff.analysis.findings.message import Message, Name, WirePath
+from tapdiff.analysis.findings.outcomes import request_line
 from tapdiff.tap.model import Call, Setting, Step
 from tapdiff.tap.protocols.base import Adapter, Feature
-from tapdiff.tap.protocols.fields import is_sensitive
 from tapdiff.tap.protocols.registry import adapter, response_adapter
-from tapdiff.tap.protocols.routes import address
 
 
 def _evidence(call: Call, place: Place, path: str, value: object, public: bool, event: int | None = None) -> Evidence:
-    return Evidence(call, place, path, str(value), event, public or isinstance(value, int | float))
+    text = value if isinstance(value, str) else Message("{}", value)
+    return Evidence(call, place, path, text, event, public)
 
 
 def at_url(call: Call) -> Evidence:
-    request = f"{call.method} {address(call.url).path}" if call.url else "(not recorded)"
-    status = call.status or ("no answer" if call.response.shape == "empty" else "unknown status")
-    return Evidence(call, "url", value=f"{request} → {status}", public=True)
+    request = request_line(call) if call.url else Message("(not recorded)")
+    status = call.status or Message("no answer" if call.response.shape == "empty" else "unknown status")
+    return Evidence(call, "url", value=Message("{} → {}", request, status))
 
 
 def in_request(call: Call, path: str, value: object = ABSENT, *, public: bool = False) -> Evidence:
@@ -28,13 +31,13 @@ def in_request(call: Call, path: str, value: object = ABSENT, *, public: bool = 
 
 
 def of_setting(call: Call, setting: Setting) -> Evidence:
-    return in_request(call, setting.path, setting.json, public=not is_sensitive(setting))
+    return in_request(call, setting.path, setting_value(setting))
 
 
 def of_model(call: Call, model: str) -> Evidence:
     """Return the model that a request names, wherever its protocol keeps it."""
     setting = call.request and call.request.setting("model")
-    return in_request(call, setting.path if setting else "model", model)
+    return in_request(call, setting.path if setting else "model", Name(model))
 
 
 def in_response(call: Call, path: str, value: object = ABSENT, *, public: bool = False) -> Evidence:
@@ -64,7 +67,7 @@ def _step_with(path: str, steps: tuple[Step, ...], api: Adapter) -> Step | None:
 
 
 def in_event(call: Call, step: Step, path: str = "type", value: object = None, *, public: bool = False) -> Evidence:
-    return at_event(call, step.position, path, step.type if value is None else value, public=public)
+    return at_event(call, step.position, path, Name(step.type) if value is None else value, public=public)
 
 
 def at_event(call: Call, position: int | None, path: str, value: object = ABSENT, *, public: bool = False) -> Evidence:
@@ -74,16 +77,26 @@ def at_event(call: Call, position: int | None, path: str, value: object = ABSENT
 
 def missing_event(call: Call, position: int, name: str) -> Evidence:
     """Return an event that is absent. `position` is where it should have been."""
-    return Evidence(call, "event", name, ABSENT, position, is_event=True)
+    return Evidence(call, "event", Name(name), ABSENT, position, is_event=True)
 
 
 def in_header(call: Call, name: str, value: str | None) -> Evidence:
-    return Evidence(call, "header", name, value or ABSENT, public=True)
+    """Return a header whose value is an identifier, such as a content type, or is given as a `Message`."""
+    return Evidence(call, "header", _as_name(name), header_value(value) if value else ABSENT)
+
+
+def header_value(value: str) -> str:
+    media_type, has_charset, charset = value.partition("; charset=")
+    return Message("{}; charset={}", Name(media_type), Name(charset)) if has_charset else _as_name(value)
+
+
+def _as_name(text: str) -> str:
+    return text if isinstance(text, Message) else Name(text)
 
 
 def how_it_finished(call: Call) -> Evidence:
     path = call.response.finish_path or response_adapter(call).paths.finish
-    return in_answer(call, path, call.response.wire_finish or ABSENT)
+    return in_answer(call, path, Name(call.response.wire_finish or "") or ABSENT)
 
 
 def of_usage(call: Call, count: str) -> Evidence:
@@ -92,8 +105,9 @@ def of_usage(call: Call, count: str) -> Evidence:
     if usage is None:
         return in_answer(call, response_adapter(call).paths.usage)
     names, value = adapter(usage.names), getattr(usage, count)
-    path = " + ".join([names.usage_path(count), *names.added_counts(usage, count)])
-    return in_answer(call, path, ABSENT if value is None else value)
+    evidence = in_answer(call, names.usage_path(count), ABSENT if value is None else value)
+    added = names.added_counts(usage, count)
+    return replace(evidence, path=joined(" + ", map(WirePath, [evidence.path, *added]))) if added else evidence
 
 
 def of_failure(call: Call) -> Evidence:

@@ -5,6 +5,7 @@ from dataclasses import KW_ONLY, dataclass, field, replace
 from enum import Enum
 from typing import Literal
 
+from tapdiff.analysis.findings.message import Message
 from tapdiff.tap.model import Call
 
 type Severity = Literal["error", "warning", "note"]
@@ -15,7 +16,7 @@ type Place = Literal["url", "request", "response", "event", "header"]
 type Status = Literal["new", "existing", "fixed"]
 
 SEVERITIES: tuple[Severity, ...] = ("error", "warning", "note")
-ABSENT = "(absent)"
+ABSENT = Message("(absent)")
 VALUE_LENGTH = 160  # two lines of a terminal
 
 

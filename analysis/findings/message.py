@@ -5,7 +5,16 @@ from typing import Any, LiteralString, Self
 
 
 class Name(str):
-    """A captured identifier that a finding is useless without: a wire path, a tool, a model, an id or an event type."""
+    """An identifier that a finding is useless without: a tool, a model, an id, an event type or an API's keyword.
+
+    A shared report shows it only if it has an identifier's shape, which leaves no room for a sentence.
+    """
+
+    __slots__ = ()
+
+
+class WirePath(Name):
+    """A JSON path in a request or response. A shared report cuts it where its keys stop being the API's own."""
 
     __slots__ = ()
 
@@ -13,11 +22,13 @@ class Name(str):
 class Message(str):
     """A template of tapdiff's own words, filled in as by `str.format`.
 
-    A shared report shows the template, numbers, `Name`s and other `Message`s. It leaves out every other value.
+    A shared report shows the template, numbers, `Name`s and other `Message`s. It leaves out every other value, so
+    pass a number that may be content, such as one in a model's answer, as a `str`.
     Joining or formatting a message as a string gives a plain `str`, which a shared report leaves out whole.
+    A test over the source checks that every template is made of literals.
     """
 
-    template: str
+    template: LiteralString
     values: tuple[object, ...]
     named: Mapping[str, object]
 
@@ -28,3 +39,8 @@ class Message(str):
 
     def __getnewargs_ex__(self) -> tuple[tuple[Any, ...], Mapping[str, object]]:
         return (self.template, *self.values), self.named
+
+
+def declared(text: str) -> Message:
+    """Return a text that the source declares at import, such as a rule's fix. Its braces stay as they are."""
+    return text if isinstance(text, Message) else Message(text.replace("{", "{{").replace("}", "}}"))

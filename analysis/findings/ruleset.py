@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from typing import Self
 
 from tapdiff.analysis.findings.finding import Hit, Hits, Party, Rule, Severity, Stage
+from tapdiff.analysis.findings.message import declared
 
 type Check[**Subject] = Callable[Subject, Iterable[Hit]]
 type TableCheck[**Subject] = Callable[Subject, Iterable[tuple[str, Hit]]]  # each hit with the name of its rule
@@ -107,6 +108,8 @@ class RuleSet[**Subject]:
         rule = replace(
             rule,
             explanation=inspect.cleandoc(rule.explanation),
+            fix=declared(rule.fix),
+            fixes={protocol: declared(fix) for protocol, fix in rule.fixes.items()},
             module=module,
             family=rule.family or module.rpartition(".")[2].replace("_", " "),
             stage=rule.stage or self._stage,

@@ -5,12 +5,12 @@ from collections.abc import Hashable
 from dataclasses import dataclass, field
 
 from tapdiff.analysis.check.coverage import Evidenced
+from tapdiff.analysis.findings.outcomes import describe
 from tapdiff.analysis.findings.result import Side
 from tapdiff.analysis.gateway.fingerprint import fingerprint
 from tapdiff.analysis.gateway.pairing import GatewayPairing
 from tapdiff.analysis.gateway.proxied_call import caller_left, server_failed
 from tapdiff.tap.model import Call
-from tapdiff.tap.outcome import describe
 
 _log = logging.getLogger(__name__)
 

@@ -6,12 +6,12 @@ from dataclasses import dataclass, replace
 from tapdiff.analysis.check.api_errors import error_is, error_names
 from tapdiff.analysis.check.error_signatures import ErrorKind
 from tapdiff.analysis.findings.evidence import of_answer_text
+from tapdiff.analysis.findings.outcomes import describe
 from tapdiff.probe.prompts import QUESTION
 from tapdiff.probe.request_builders import user
 from tapdiff.probe.session import ProbeResponse, ProbeResult, ProbeSession, UnansweredError, is_unavailable, refused
 from tapdiff.tap.exchange import header
 from tapdiff.tap.model import Call
-from tapdiff.tap.outcome import describe
 
 BASELINE_REQUESTS = 4  # two, and the same two as streams if those fail
 MOST_GUESSES = 6  # enough for each usual mistake, and few enough to send to a server that is not the user's

@@ -8,11 +8,11 @@ from urllib.parse import quote
 
 from tapdiff.analysis.findings.evidence import of_answer_text
 from tapdiff.analysis.findings.finding import Evidence, Severity
+from tapdiff.analysis.findings.outcomes import describe
 from tapdiff.probe.prompts import QUESTION, CodeWord
 from tapdiff.probe.request_builders import RequestBuilder, user
 from tapdiff.tap.exchange import Exchange
 from tapdiff.tap.model import Call, Item, Request
-from tapdiff.tap.outcome import describe
 from tapdiff.tap.protocols import wire
 from tapdiff.tap.protocols.base import Adapter
 from tapdiff.tap.protocols.registry import adapter

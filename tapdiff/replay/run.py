@@ -16,6 +16,7 @@ from rich.text import Text
 
 from tapdiff.analysis.findings.formatting import counted
 from tapdiff.analysis.findings.options import Options
+from tapdiff.analysis.findings.outcomes import describe
 from tapdiff.analysis.report.escaping import one_line
 from tapdiff.cli.interruption import restoring_signal_handlers
 from tapdiff.cli.output import progress_bar
@@ -27,7 +28,7 @@ from tapdiff.replay.rewriting import restored_traffic
 from tapdiff.tap.client import LONGEST_RETRY_AFTER, Client, Target, retry_delay
 from tapdiff.tap.errors import TapdiffError
 from tapdiff.tap.exchange import REPLAY_HEADER, Exchange
-from tapdiff.tap.outcome import Outcome, describe, outcome
+from tapdiff.tap.outcome import Outcome, outcome
 from tapdiff.tap.protocols.read import read_call
 from tapdiff.tap.protocols.registry import adapters
 from tapdiff.tap.protocols.write import answer_needs_log, request_needs_log

@@ -1,10 +1,11 @@
 """A call's outcome, tokens and times, in the words that `show` and `record` use."""
 
 from tapdiff.analysis.findings.formatting import counted
+from tapdiff.analysis.findings.outcomes import describe
 from tapdiff.analysis.metrics.measures import spell
 from tapdiff.show.lines import StyledText
 from tapdiff.tap.model import Call
-from tapdiff.tap.outcome import Outcome, describe, failed, outcome
+from tapdiff.tap.outcome import Outcome, failed, outcome
 from tapdiff.tap.protocols.registry import adapter
 
 

@@ -1,6 +1,7 @@
 import pytest
 
-from tapdiff.tap.outcome import Outcome, describe, failed, outcome
+from tapdiff.analysis.findings.outcomes import describe
+from tapdiff.tap.outcome import Outcome, failed, outcome
 from tapdiff.tap.protocols.read import read_call
 from tests.support import traffic as t
 

@@ -8,6 +8,7 @@ from tapdiff.analysis.diff.paths import without_positions
 from tapdiff.analysis.findings.evidence import in_header, of_failure
 from tapdiff.analysis.findings.finding import Hit, Hits, Severity, rank
 from tapdiff.analysis.findings.formatting import counted, listed
+from tapdiff.analysis.findings.outcomes import describe
 from tapdiff.analysis.gateway.messages import route
 from tapdiff.analysis.gateway.proxied_call import caller_left, partly_recorded, server_failed
 from tapdiff.analysis.gateway.rejection import GATEWAYS_OWN_KEY, Cause
@@ -15,7 +16,7 @@ from tapdiff.analysis.gateway.rules.registry import CALL_RULES, REFUSAL_RULES, C
 from tapdiff.tap.exchange import header
 from tapdiff.tap.model import ApiError, Call
 from tapdiff.tap.model_names import same_model
-from tapdiff.tap.outcome import Outcome, describe, identifier, outcome
+from tapdiff.tap.outcome import Outcome, identifier, outcome
 from tapdiff.tap.protocols.registry import request_adapter, response_adapter
 from tapdiff.tap.retries import RETRY_HEADERS, is_retried_status
 

@@ -9,6 +9,7 @@ from typing import NamedTuple
 from tapdiff.analysis.conversation.turn import Turn
 from tapdiff.analysis.findings.formatting import first_difference
 from tapdiff.analysis.findings.options import Price
+from tapdiff.analysis.findings.outcomes import describe
 from tapdiff.analysis.metrics.measures import TOKENS, spell
 from tapdiff.analysis.metrics.prices import cost
 from tapdiff.analysis.report.curl import curl_command
@@ -16,7 +17,7 @@ from tapdiff.analysis.report.html.interning import PageTexts, clip
 from tapdiff.analysis.report.html.view import CallView, EventRunView, HttpMessageView, StreamedTextView, TextVersionView
 from tapdiff.tap.exchange import Exchange, Headers
 from tapdiff.tap.model import Call, Step, StreamedText, TextSource
-from tapdiff.tap.outcome import Outcome, describe, failed, outcome
+from tapdiff.tap.outcome import Outcome, failed, outcome
 from tapdiff.tap.protocols.read_response import stream_events
 from tapdiff.tap.protocols.registry import adapter, response_adapter
 from tapdiff.tap.protocols.routes import address

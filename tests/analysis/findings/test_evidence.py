@@ -8,6 +8,7 @@ from tapdiff.analysis.findings.evidence import (
     of_setting,
     of_usage,
 )
+from tapdiff.analysis.report.sharing import LEFT_OUT, shared
 from tests.support.traffic import (
     api_error,
     capture_of,
@@ -45,13 +46,13 @@ def test_evidence_has_the_path_of_its_protocol(exchange, finish, usage):
 
 def test_a_shared_report_shows_a_number_but_no_identity():
     call = call_of(on_chat("Hi", completion("Hello."), temperature=0.2, user="ada"))
-    public = {name: of_setting(call, call.request.setting(name)).public for name in ("temperature", "user")}
-    assert public == {"temperature": True, "user": False}
+    shown = {name: shared(of_setting(call, call.request.setting(name)).value) for name in ("temperature", "user")}
+    assert shown == {"temperature": "0.2", "user": LEFT_OUT}
 
 
 def test_a_value_is_not_public_unless_it_is_a_number():
     call = call_of(on_chat("Hi", completion("Hello.")))
-    assert [in_request(call, "field", value).public for value in (7, "7", "Hi")] == [True, False, False]
+    assert [shared(in_request(call, "field", value).value) for value in (7, "7", "Hi")] == ["7", LEFT_OUT, LEFT_OUT]
 
 
 @pytest.mark.parametrize(
@@ -66,5 +67,5 @@ def test_a_value_is_not_public_unless_it_is_a_number():
 def test_an_answer_or_a_servers_sentence_is_shown_only_with_content(exchange):
     call = call_of(exchange)
     assert "Private words." in of_answer_text(call).shown
-    assert not of_answer_text(call).public
-    assert not of_failure(call).public
+    assert shared(of_answer_text(call).value) == LEFT_OUT
+    assert "Private" not in shared(of_failure(call).value)

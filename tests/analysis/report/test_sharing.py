@@ -208,5 +208,5 @@ def test_all_else_is_left_out(shared, text, shown):
 
 
 def test_a_rules_name_shows_although_no_string_in_the_source_holds_its_words(monkeypatch):
-    monkeypatch.setattr("tapdiff.analysis.report.sharing._own_literals", set)
+    monkeypatch.setattr("tapdiff.analysis.report.allow_list._own_literals", set)
     assert SharedText(result_of()).text("request-rejected") == "request-rejected"

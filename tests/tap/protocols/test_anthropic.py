@@ -4,8 +4,9 @@ import pytest
 from anthropic.lib.streaming._messages import accumulate_event
 from msgspec.structs import replace
 
+from tapdiff.analysis.findings.outcomes import describe
 from tapdiff.tap.model import EncryptedDigest
-from tapdiff.tap.outcome import Outcome, describe, outcome
+from tapdiff.tap.outcome import Outcome, outcome
 from tapdiff.tap.protocols.read import read_call
 from tests.support import native_traffic as n
 from tests.support import traffic as t
