@@ -8,7 +8,6 @@ from typing import Literal
 from tapdiff.analysis.conversation.traffic import Traffic
 from tapdiff.analysis.diff.equivalence import DEFAULT, Equivalence
 from tapdiff.analysis.findings.finding import SEVERITIES, Evidence, Finding, worst_first
-from tapdiff.analysis.findings.formatting import counted
 from tapdiff.analysis.findings.options import Options
 from tapdiff.analysis.metrics.measures import Measure
 from tapdiff.tap.model import Call
@@ -118,7 +117,7 @@ class Result:
     def tally(self) -> str:
         """Such as "2 errors, 1 note, 1 already there, 3 ignored"."""
         counts = Counter(f.status if f.status in ("existing", "fixed") else f.severity for f in self.findings)
-        parts = [counted(counts[severity], severity) for severity in SEVERITIES if counts[severity]]
+        parts = [f"{count:,} {name}{'s' * (count > 1)}" for name in SEVERITIES if (count := counts[name])]
         others = {"already there": counts["existing"], "fixed": counts["fixed"], "ignored": len(self.ignored)}
         return ", ".join(parts + [f"{count} {name}" for name, count in others.items() if count]) or "no findings"
 

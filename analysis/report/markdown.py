@@ -36,8 +36,8 @@ def render_markdown(result: Result, *, content: bool = False) -> str:
     body = blocks[:unfolded]
     if rest := blocks[unfolded:]:
         body.append(_fold(counted(len(rest), "more finding" if body else "finding"), *rest))
-    lacking = {"finding": len(findings) - len(blocks), "section": len(sections) - len(appendix)}
-    if left_out := listed(counted(count, noun) for noun, count in lacking.items() if count):
+    lacking = [counted(len(findings) - len(blocks), "finding"), counted(len(sections) - len(appendix), "section")]
+    if left_out := listed(amount for amount in lacking if not amount.startswith("0")):
         appendix.append(f"**{left_out} did not fit in a comment.** `--html` and `--json` have them all.")
     return "\n\n".join(head + body + appendix) + "\n"
 

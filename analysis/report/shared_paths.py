@@ -26,7 +26,8 @@ _MESSAGE_KEYS = """
     reasoning_details refusal require_approval response response_format responseId responseJsonSchema responseSchema
     result results role schema search_context_size sequence_number server_label server_url signature source sources
     start_index status stop_reason stop_sequence strict summary summary_index syntax system system_fingerprint
-    systemInstruction text thinking time thought thought_signature thoughtSignature title tool_call_id tool_calls tool_choice
+    systemInstruction text thinking
+    time thought thought_signature thoughtSignature title tool_call_id tool_calls tool_choice
     tool_use_id toolConfig tools transcript ttl type url url_citation usage usageMetadata user_id user_location
     variables vector_store_ids version
 """

@@ -29,6 +29,7 @@ from tapdiff.analysis.diff.json_values import parsed
 from tapdiff.analysis.findings.evidence import in_request
 from tapdiff.analysis.findings.finding import Evidence, Hit, Severity, Stage
 from tapdiff.analysis.findings.formatting import counted, listed
+from tapdiff.analysis.findings.message import Message
 from tapdiff.tap.model import Item
 from tapdiff.tap.protocols import wire
 from tapdiff.tap.protocols.base import Feature
@@ -64,7 +65,7 @@ def _inventory(items: Sequence[Item], turn: Turn) -> str:
     counts = Counter(item_noun(item, turn) for item in items)
     unknown = (wire.mapping(parsed(item.extra)) for item in items if item.kind == "other")
     fields = dict.fromkeys(path for extra in unknown for path in _field_paths(extra))
-    phrase = listed(counted(count, noun) for noun, count in counts.items())
+    phrase = listed(Message("{:,} {}" if count == 1 else "{:,} {}s", count, noun) for noun, count in counts.items())
     return f"{phrase} (with {listed(fields)})" if fields else phrase
 
 

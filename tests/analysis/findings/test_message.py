@@ -84,9 +84,7 @@ def literal_parameters(function):
     positional = [*function.args.posonlyargs, *function.args.args]
     positional = [one for one in positional if one.arg not in ("self", "cls")]
     parameters = [*enumerate(positional), *((None, one) for one in function.args.kwonlyargs)]
-    return [
-        (at, one.arg) for at, one in parameters if one.annotation and "LiteralString" in ast.unparse(one.annotation)
-    ]
+    return [(at, one.arg) for at, one in parameters if takes_a_literal(one)]
 
 
 def assignments(statements):
