@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import Any, NamedTuple, Self
 
 from tapdiff.analysis.conversation.turn import Turn
-from tapdiff.analysis.diff import DEFAULT, Change, ChangeKind, Equivalence, Reason, Row, Same, diff_items, diff_requests
+from tapdiff.analysis.diff import DEFAULT, Change, Equivalence, Reason, Row, Same, diff_items, diff_requests
 from tapdiff.analysis.diff.change import path_suffix
 from tapdiff.analysis.diff.segments import segments_of
 from tapdiff.analysis.diff.tools import renamed_tools
@@ -70,40 +70,25 @@ class CallDiff(NamedTuple):
     tools: Sequence[Row[Tool]]
     context: Sequence[Row[Item]]
     answer: Sequence[Row[Item]]
-    contexts: tuple[list[Item], list[Item]]  # the items of `context`, as each side has them
 
 
 def diff_calls(
-    source: ShownCall, target: ShownCall, equivalence: Equivalence = DEFAULT, earlier: CallDiff | None = None
+    source: ShownCall,
+    target: ShownCall,
+    equivalence: Equivalence = DEFAULT,
+    contexts: Sequence[Sequence[Item]] | None = None,
 ) -> CallDiff:
     """Return the rows of two calls. `equivalence` is for the requests: answers are always compared exactly.
 
-    `earlier` is the diff of the turn before, by the same equivalence. It saves aligning a long history again.
+    `contexts` are the items of each side to align, where that is less than its whole context.
     """
-    contexts = list(source.context()), list(target.context())
+    source_items, target_items = contexts or (source.context(), target.context())
     request = diff_requests(source.call, target.call, equivalence, ((), ()))
     tool_names = renamed_tools(request.tools)
-    context = earlier and _extended(earlier, contexts, equivalence, tool_names)
-    if context is None:
-        context = diff_items(*contexts, equivalence, tool_names=tool_names).rows
+    context = diff_items(source_items, target_items, equivalence, tool_names=tool_names).rows
     answers = source.final.response.items, target.final.response.items
     answer = diff_items(*answers, tool_names=tool_names, in_response=True).rows
-    return CallDiff(list(map(_without_state, request.settings.rows)), request.tools.rows, context, answer, contexts)
-
-
-def _extended(
-    earlier: CallDiff, contexts: tuple[list[Item], list[Item]], equivalence: Equivalence, tool_names: dict[str, str]
-) -> Sequence[Row[Item]] | None:
-    """Return the earlier rows and those of what was appended, or None if the whole context must be aligned."""
-    sides = list(zip(earlier.contexts, contexts, strict=True))
-    if any(context[: len(old)] != old for old, context in sides):
-        return None
-    source, target = (context[len(old) :] for old, context in sides)
-    appended = diff_items(source, target, equivalence, tool_names=tool_names)
-    # What has no counterpart here may have moved from the earlier items, or repeat one of them.
-    if any(change.kind is not ChangeKind.CHANGED and change.name != "reasoning" for change in appended.changes):
-        return None
-    return (*earlier.context, *appended.rows)
+    return CallDiff(list(map(_without_state, request.settings.rows)), request.tools.rows, context, answer)
 
 
 def answers_differ(source: Call, target: Call) -> bool:

@@ -53,7 +53,11 @@ function lookUp(table, ranges) {
 }
 
 /** @param {SectionView} section */
-export const rowsOf = (section) => lookUp(DATA.rows, section.rows);
+export function rowsOf(section) {
+  const links = [section];
+  for (let n = section.earlier; n != null; n = DATA.histories[n].earlier) links.push(DATA.histories[n]);
+  return links.reverse().flatMap((link) => lookUp(DATA.rows, link.rows));
+}
 
 /** @param {PageText | null | undefined} text */
 export const isLeftOut = (text) => typeof text === "number";

@@ -37,6 +37,7 @@ export interface SectionView {
   kind: "system" | "history" | "input" | "answer" | "settings" | "tools";
   rows: Ranges;
   folded?: boolean;
+  earlier?: number;
 }
 
 export interface AlignmentView {
@@ -169,6 +170,7 @@ export interface PageView {
   cells: Record<string, CellView>;
   turns: TurnView[];
   rows: RowView[];
+  histories: SectionView[];
   pieces: string[];
   unlisted: number;
   content: boolean;

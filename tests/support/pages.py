@@ -131,7 +131,11 @@ class PageData:
     def rows(self, turn, *kinds, folded=False):
         sections = self.turns[turn]["detail"]["alignments"][0]["sections"]
         wanted = [one for one in sections if one["kind"] in kinds and one.get("folded", False) == folded]
-        return [row for section in wanted for row in self._look_up("rows", section["rows"])]
+        return [row for section in wanted for row in self.rows_of(section)]
+
+    def rows_of(self, section):
+        earlier = self.rows_of(self.data["histories"][section["earlier"]]) if "earlier" in section else []
+        return earlier + self._look_up("rows", section["rows"])
 
     def texts(self, turn, *kinds, folded=False):
         """For each row, each side's text."""

@@ -73,6 +73,7 @@ def build_page_data(
         cells,
         [views[turn] for turn in turns.in_order if turn in views],
         writer.sections.rows.values,
+        writer.sections.histories.values,
         writer.texts.pieces.values,
         unlisted=len(turns.in_order) - len(views),
         content=content,
@@ -147,7 +148,7 @@ class _DetailWriter:
         self, result: Result, findings: Sequence[Finding], turns: list[PageTurn], room: int, content: bool
     ) -> None:
         self.texts = PageTexts(content=content)
-        self.sections = SectionWriter(self.texts)
+        self.sections = SectionWriter(self.texts, turns)
         self._result, self._room = result, room
         self._exchanges: list[dict[str, Exchange]] = [
             {one.id: one for one in side.capture.exchanges([call for turn in turns for call in turn.calls[n]])}
@@ -164,11 +165,12 @@ class _DetailWriter:
         """Return the turn's details, or None if they do not fit."""
         calls = [[self._call(call, side) for call in calls] for side, calls in enumerate(turn.calls)]
         detail = DetailView(calls, self.sections.alignments(turn), list(self._hits(turn)))
-        tables = self.sections.rows, self.texts.pieces
+        tables = self.sections.rows, self.sections.histories, self.texts.pieces
         size = len(encode(detail)) + sum(table.new_bytes() for table in tables)
         if size > self._room and not required:
             for table in tables:
                 table.drop()
+            self.sections.forget()
             return None
         for table in tables:
             table.keep()

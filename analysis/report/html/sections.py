@@ -1,20 +1,22 @@
 """A turn's context, answer, settings and tools as rows, with what an earlier turn showed folded away.
 
 The diff lines the sides up and says what differs. This module only chooses what to fold, and in what order to draw.
+
+History grows with every turn, so it is aligned and written once. A turn's rows of history go into a linked list. The
+next turn refers to that list, and aligns only the items that it does not cover.
 """
 
 from collections import Counter
-from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
-from itertools import groupby
-from typing import Any, NamedTuple
+from itertools import groupby, takewhile
+from typing import Any, NamedTuple, Self
 
-from tapdiff.analysis.conversation.canonical import canonical
-from tapdiff.analysis.diff import Change, Row
+from tapdiff.analysis.conversation.canonical import by_model, canonical
+from tapdiff.analysis.diff import Change, ChangeKind, Row
 from tapdiff.analysis.diff.text import word_diff
 from tapdiff.analysis.report.differences import (
-    CallDiff,
     ShownCall,
     change_field,
     change_reason,
@@ -25,7 +27,7 @@ from tapdiff.analysis.report.escaping import clipped
 from tapdiff.analysis.report.html import blocks
 from tapdiff.analysis.report.html.interning import InternTable, PageTexts, clip, ranges
 from tapdiff.analysis.report.html.turns import PageTurn
-from tapdiff.analysis.report.html.view import AlignmentView, BlockView, RowView, SectionView
+from tapdiff.analysis.report.html.view import AlignmentView, BlockView, Ranges, RowView, SectionView
 from tapdiff.tap.model import Item, Request, Setting, Tool
 
 _LEAST_SHARED = 0.25  # of the shorter text; below it, marking the words is only noise
@@ -55,78 +57,165 @@ class _ItemRow:
     is_new: bool
     rebuilt: tuple[bool, ...]  # for each side, whether the server supplied it
     tool_calls: tuple[Item | None, ...] = ()  # for each side, the call that a result answers
+    is_history: bool = False
+
+    @property
+    def items(self) -> list[Item]:
+        return [item for items in self.aligned.sides for item in items]
+
+    @property
+    def is_instruction(self) -> bool:
+        return all(item.is_instruction for item in self.items)
+
+
+class _SideContext(NamedTuple):
+    """One side's context, in order. `head` and `rest` are yet to be aligned."""
+
+    head: Sequence[Item] = ()  # the system messages that it begins with, which any turn may change
+    written: int = 0  # how many items after those are in the list of history
+    rest: Sequence[Item] = ()
+
+    @classmethod
+    def whole(cls, shown: ShownCall | None) -> Self:
+        items = shown.context() if shown else ()
+        head = list(takewhile(lambda item: item.is_instruction, items))
+        return cls(head, 0, items[len(head) :])
+
+
+class _Context(NamedTuple):
+    sides: Sequence[_SideContext]
+    history: int | None = None  # the last link of the list that holds the written items
+
+
+class _WrittenTurn(NamedTuple):
+    alignment: AlignmentView
+    context: _Context  # less its history, which is now written
+    differences: set[Hashable]  # the contents of its rows that differ
 
 
 class SectionWriter:
     """Writes the sections of a page's turns, and holds each distinct row once."""
 
-    def __init__(self, texts: PageTexts) -> None:
+    def __init__(self, texts: PageTexts, turns: Iterable[PageTurn]) -> None:
+        """`turns` are all that may be asked for."""
         self.rows = InternTable[RowView]()
+        self.histories = InternTable[SectionView]()
         self._texts = texts
-        self._diffs: dict[PageTurn, CallDiff] = {}
+        self._turns = set(turns)
+        self._written: dict[PageTurn, _WrittenTurn] = {}
+        self._in_history: set[Hashable] = set()  # the contents of all items in `histories`
 
     def alignments(self, turn: PageTurn) -> list[AlignmentView]:
         """Return the turn's last attempts side by side, and then each other call in the place of its side's."""
-        alignments = [self._alignment(turn, turn.shown)]
+        unwritten: list[PageTurn] = []
+        ancestor: PageTurn | None = turn
+        while ancestor in self._turns and ancestor not in self._written:
+            unwritten.append(ancestor)
+            ancestor = ancestor.parent
+        for one in reversed(unwritten):
+            self._written[one] = self._write(one, one.shown)
+        alignments = [self._written[turn].alignment]
         for side, others in enumerate(turn.others):
             for other in others:
                 calls = [other if n == side else shown for n, shown in enumerate(turn.shown)]
-                alignments.append(self._alignment(turn, calls, answer_only=other.call.request is None))
+                alignments.append(self._write(turn, calls, answer_only=other.call.request is None).alignment)
         return alignments
 
-    def _alignment(self, turn: PageTurn, calls: _ShownCalls, answer_only: bool = False) -> AlignmentView:
-        aligned = _align(calls, self._diff(turn, calls))
+    def forget(self) -> None:
+        """Forget the turns written so far. Call it after rows were dropped, since those turns may refer to them."""
+        self._written.clear()
+
+    def _write(self, turn: PageTurn, calls: _ShownCalls, answer_only: bool = False) -> _WrittenTurn:
+        context = _Context([_SideContext()] * len(calls)) if answer_only else self._context(turn, calls)
+        aligned = _align(turn, calls, context)
+        if context.history is not None and any(map(self._may_repeat_history, _with_origins(aligned.context, calls))):
+            context = _whole_context(calls)
+            aligned = _align(turn, calls, context)
         answer = [_ItemRow(one, True, (False,) * len(calls)) for one in aligned.answer]
         answer_rows = [*map(self._item_row, _results_under_calls(answer)), *self._failure_rows(calls)]
         sections = [SectionView("answer", ranges(answer_rows))]
         if not answer_only:
+            context_sections, context = self._context_sections(turn, calls, context, aligned)
             sections = [
-                *self._context_sections(turn, calls, aligned.context),
+                *context_sections,
                 *sections,
                 SectionView("settings", ranges(self._setting_row(one, calls) for one in aligned.settings)),
                 SectionView(
                     "tools", ranges(self._row(one, blocks.tool_block, blocks.tool_text) for one in aligned.tools)
                 ),
             ]
-        return AlignmentView(
+        alignment = AlignmentView(
             [shown.call.number if shown else None for shown in calls],
             [shown.final.number if shown else None for shown in calls],
-            [section for section in sections if section.rows],
+            [section for section in sections if section.rows or section.earlier is not None],
         )
+        return _WrittenTurn(alignment, context, _differences(aligned))
+
+    def _context(self, turn: PageTurn, calls: _ShownCalls) -> _Context:
+        """Return the turn's context, less the history that the turn before wrote, if both have that in common."""
+        parent = turn.parent
+        if parent not in self._written or parent.equivalence is not turn.equivalence:
+            return _whole_context(calls)
+        earlier = self._written[parent].context
+        sides = list(map(_continued, earlier.sides, parent.shown, calls))
+        if None in sides:
+            return _whole_context(calls)
+        return _Context([side for side in sides if side is not None], earlier.history)
+
+    def _may_repeat_history(self, row: _ItemRow) -> bool:
+        """Return whether a new item with no counterpart could be an old one that was moved or sent twice."""
+        unmatched = any(change.kind is not ChangeKind.CHANGED for change in row.aligned.changes)
+        return row.is_new and unmatched and not self._in_history.isdisjoint(filter(None, map(canonical, row.items)))
 
     def _context_sections(
-        self, turn: PageTurn, calls: _ShownCalls, context: list[_Aligned[Item]]
-    ) -> Iterator[SectionView]:
-        system, dialogue = [], []
-        for row in _results_under_calls(_with_origins(context, calls)):
-            if all(item.is_instruction for items in row.aligned.sides for item in items):
+        self, turn: PageTurn, calls: _ShownCalls, context: _Context, aligned: _AlignedCalls
+    ) -> tuple[list[SectionView], _Context]:
+        """Return the sections, and the context less the history that they added to the list."""
+        rows = _with_origins(aligned.context, calls)
+        _mark_history(rows, self._shown_differences(turn.parent))
+        settled = _settled_history(rows, context)
+        in_list = set(map(id, settled))
+        system, listed, dialogue = [], [], []
+        for row in _results_under_calls(rows):
+            if id(row) in in_list:
+                listed.append(row)
+            elif row.is_instruction and not row.is_history:
                 system.append(row)
             else:
                 dialogue.append(row)
-        same_system = turn.parent is not None and _system_prompts(calls) == _system_prompts(turn.parent.shown)
-        yield SectionView("system", ranges(map(self._item_row, system)), folded=same_system)
-        shown_differences = self._shown_differences(turn.parent)
-        for is_history, rows in groupby(dialogue, lambda row: _is_history(row, shown_differences)):
-            yield SectionView(
-                "history" if is_history else "input", ranges(map(self._item_row, rows)), folded=is_history
-            )
+        same_system = turn.parent is not None and all(map(_same_system_prompt, calls, turn.parent.shown))
+        context = self._write_history(listed, context)
+        history = list(takewhile(lambda row: row.is_history, dialogue))
+        sections = [
+            SectionView("system", self._item_rows(system), folded=same_system),
+            SectionView("history", self._item_rows(history), folded=True, earlier=context.history),
+        ]
+        for is_history, group in groupby(dialogue[len(history) :], lambda row: row.is_history):
+            sections.append(SectionView("history" if is_history else "input", self._item_rows(group), is_history))
+        return sections, context
 
-    def _diff(self, turn: PageTurn, calls: _ShownCalls) -> CallDiff | None:
-        present = [shown for shown in calls if shown]
-        if len(present) < 2:
-            return None
-        if calls is not turn.shown:
-            return diff_calls(present[0], present[1], turn.equivalence)
-        if turn not in self._diffs:
-            parent = turn.parent
-            earlier = self._diffs.get(parent) if parent and parent.equivalence is turn.equivalence else None
-            self._diffs[turn] = diff_calls(present[0], present[1], turn.equivalence, earlier)
-        return self._diffs[turn]
+    def _write_history(self, rows: list[_ItemRow], context: _Context) -> _Context:
+        """Add the rows to the list of history, and return the context without their items."""
+        if not rows:
+            return context
+        self._in_history.update(canonical(item) for row in rows for item in row.items)
+        link = SectionView("history", self._item_rows(rows), earlier=context.history)
+        counts = [sum(len(row.aligned.sides[n]) for row in rows) for n in range(len(context.sides))]
+        sides = [
+            _SideContext(side.head, side.written + count, side.rest[count:])
+            for side, count in zip(context.sides, counts, strict=True)
+        ]
+        return _Context(sides, self.histories.add((link.earlier, *link.rows), link))
 
     def _shown_differences(self, turn: PageTurn | None) -> set[Hashable]:
-        diff = self._diff(turn, turn.shown) if turn else None
-        rows = (*diff.context, *diff.answer) if diff else ()
-        return {_contents((row.sources, row.targets)) for row in rows if row.changes}
+        if turn in self._written:
+            return self._written[turn].differences
+        if turn is None or len(turn.finals) < 2:
+            return set()
+        return _differences(_align(turn, turn.shown, _whole_context(turn.shown)))
+
+    def _item_rows(self, rows: Iterable[_ItemRow]) -> Ranges:
+        return ranges(map(self._item_row, rows))
 
     def _item_row(self, row: _ItemRow) -> int:
         key = (_key(row.aligned), row.rebuilt, row.tool_calls)
@@ -172,27 +261,78 @@ class SectionWriter:
         return row
 
 
-def _align(calls: _ShownCalls, diff: CallDiff | None) -> _AlignedCalls:
-    answer = _from_diff(diff.answer) if diff else _unaligned(calls, lambda shown: shown.final.response.items)
-    if diff and all(shown and shown.call.request for shown in calls):
+def _whole_context(calls: _ShownCalls) -> _Context:
+    return _Context([_SideContext.whole(shown) for shown in calls])
+
+
+def _continued(earlier: _SideContext, parent: ShownCall | None, shown: ShownCall | None) -> _SideContext | None:
+    """Return a side's context less what its parent has written, or None if it does not hold those items."""
+    if not earlier.written:
+        return _SideContext.whole(shown)
+    if not (parent and parent.turn and shown and shown.turn) or shown.turn.chained != parent.turn.chained:
+        return None
+    turn, before = shown.turn, parent.turn
+    if turn.chained:
+        if turn.parent is not before:
+            return None
+        lead = 1 if turn.sent and turn.sent[0].outside_history else 0
+        head = [*turn.sent[:lead], *(item for item in earlier.head if not item.outside_history)]
+        kept = [item for item in (*earlier.rest, *before.output) if not item.outside_history]
+        return _SideContext(head, earlier.written, [*kept, *turn.added, *turn.sent[lead:]])
+    start, end = len(earlier.head), len(earlier.head) + earlier.written
+    if turn.sent[start:end] != before.sent[start:end]:
+        return None
+    return _SideContext(turn.sent[:start], earlier.written, turn.sent[end:])
+
+
+def _settled_history(rows: list[_ItemRow], context: _Context) -> list[_ItemRow]:
+    """Return the first rows of history, which later turns can show as they are.
+
+    The last answer among them is left out, since the results of its tool calls may be yet to come.
+    """
+    in_head = {item for side in context.sides for item in side.head}
+    settled = list(takewhile(lambda row: row.is_history, [row for row in rows if not in_head.issuperset(row.items)]))
+    while settled and not any(map(by_model, settled[-1].items)):
+        settled.pop()
+    while settled and any(map(by_model, settled[-1].items)):
+        settled.pop()
+    for n, side in enumerate(context.sides):
+        items = [item for row in settled for item in row.aligned.sides[n]]
+        if Counter(items) != Counter(side.rest[: len(items)]):
+            return []
+    return settled
+
+
+def _align(turn: PageTurn, calls: _ShownCalls, context: _Context) -> _AlignedCalls:
+    items = [[*side.head, *side.rest] for side in context.sides]
+    present = [shown for shown in calls if shown]
+    diff = diff_calls(present[0], present[1], turn.equivalence, items) if len(present) > 1 else None
+    answers = [shown.final.response.items if shown else () for shown in calls]
+    answer = _from_diff(diff.answer) if diff else _unaligned(answers)
+    if diff and all(shown.call.request for shown in present):
         return _AlignedCalls(_from_diff(diff.settings), _from_diff(diff.tools), _from_diff(diff.context), answer)
+    requests = [(shown.call.request if shown else None) or Request() for shown in calls]
     return _AlignedCalls(
-        _unaligned(calls, lambda shown: (shown.call.request or Request()).settings),
-        _unaligned(calls, lambda shown: (shown.call.request or Request()).tools),
-        _unaligned(calls, ShownCall.context),
+        _unaligned([request.settings for request in requests]),
+        _unaligned([request.tools for request in requests]),
+        _unaligned(items),
         answer,
     )
+
+
+def _differences(aligned: _AlignedCalls) -> set[Hashable]:
+    return {_contents(row.sides) for row in (*aligned.context, *aligned.answer) if row.changes}
 
 
 def _from_diff[Thing](rows: Iterable[Row[Thing]]) -> list[_Aligned[Thing]]:
     return [_Aligned((row.sources, row.targets), row.changes) for row in rows]
 
 
-def _unaligned[Thing](calls: _ShownCalls, things_of: Callable[[ShownCall], Sequence[Thing]]) -> list[_Aligned[Thing]]:
+def _unaligned[Thing](sides: Sequence[Sequence[Thing]]) -> list[_Aligned[Thing]]:
     rows: list[_Aligned[Thing]] = []
-    for side, shown in enumerate(calls):
-        left, right = ((),) * side, ((),) * (len(calls) - side - 1)
-        rows += [_Aligned((*left, (thing,), *right)) for thing in things_of(shown)] if shown else []
+    for side, things in enumerate(sides):
+        left, right = ((),) * side, ((),) * (len(sides) - side - 1)
+        rows += [_Aligned((*left, (thing,), *right)) for thing in things]
     return rows
 
 
@@ -257,8 +397,17 @@ def _new_items(shown: ShownCall) -> Sequence[Item]:
     return [*turn.new_items, *(item for item in turn.sent if canonical(item) not in known)]
 
 
-def _system_prompts(calls: _ShownCalls) -> list[object]:
-    return [shown and shown.turn and list(map(canonical, shown.turn.system)) for shown in calls]
+def _same_system_prompt(shown: ShownCall | None, parent: ShownCall | None) -> bool:
+    own, earlier = (one.turn.system if one and one.turn else () for one in (shown, parent))
+    return len(own) == len(earlier) and list(map(canonical, own)) == list(map(canonical, earlier))
+
+
+def _mark_history(rows: list[_ItemRow], shown_differences: set[Hashable]) -> None:
+    """Set `is_history`. A system message counts only in the middle of the old dialogue: others are the prompt."""
+    old = [n for n, row in enumerate(rows) if not (row.is_new or row.is_instruction)]
+    for n, row in enumerate(rows):
+        is_prompt = row.is_instruction and not (old and old[0] < n < old[-1])
+        row.is_history = not is_prompt and _is_history(row, shown_differences)
 
 
 def _is_history(row: _ItemRow, shown_differences: set[Hashable]) -> bool:

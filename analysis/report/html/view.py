@@ -57,6 +57,7 @@ class SectionView(_View):
     kind: Literal["system", "history", "input", "answer", "settings", "tools"]
     rows: Ranges
     folded: bool = False
+    earlier: int | None = None  # the section in `PageView.histories` whose rows come before these
 
 
 class AlignmentView(_View):
@@ -199,6 +200,7 @@ class PageView(_View):
     cells: dict[str, CellView]
     turns: list[TurnView]
     rows: list[RowView]
+    histories: list[SectionView]
     pieces: list[str]
     unlisted: int
     content: bool

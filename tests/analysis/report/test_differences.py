@@ -2,12 +2,12 @@
 
 import pytest
 
-from tapdiff.analysis.report.differences import ShownCall, answers_differ, diff_calls
+from tapdiff.analysis.report.differences import answers_differ, diff_calls
 from tapdiff.analysis.report.html import render_html
 from tapdiff.show.difference import difference
 from tests.support import traffic as t
 from tests.support.pages import PageData, compared, through_gateway
-from tests.support.views import diff_side, text_of, traffic_of
+from tests.support.views import diff_side, text_of
 
 CITY = {"type": "string", "description": "A city"}
 QUESTION = t.user("Is it raining in Leeds?")
@@ -88,21 +88,6 @@ def test_the_page_accepts_what_compare_masks(tmp_path):
     sides = [[exchange_with({"instructions": f"The time is 2026-03-0{day}T10:15:0{day}Z."})] for day in (1, 2)]
     assert not page_marks_a_difference(compared(tmp_path, *sides))
     assert page_marks_a_difference(through_gateway(tmp_path, *sides))
-
-
-@pytest.mark.parametrize("last", [[t.user("Three?")], [t.user("One?"), t.user("Three?")], []])
-def test_extending_the_earlier_turn_gives_the_rows_of_the_whole_context(last):
-    def turns(answer, appended):
-        second = [t.user("One?"), t.assistant(answer), t.user("Two?")]
-        histories = second, [*second, t.assistant("2."), *appended]
-        traffic = traffic_of(*(t.on_chat(history, t.completion("2.")) for history in histories))
-        return [ShownCall.of(call, traffic.turn_of[call]) for call in traffic.calls]
-
-    def summary(diff):
-        return [(row.sources, row.targets, [(one.kind, one.reason) for one in row.changes]) for row in diff.context]
-
-    earlier, later = zip(turns("It is 1.", [t.user("Three?")]), turns("It is one.", last), strict=True)
-    assert summary(diff_calls(*later, earlier=diff_calls(*earlier))) == summary(diff_calls(*later))
 
 
 @pytest.mark.parametrize(

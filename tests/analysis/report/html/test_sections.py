@@ -1,4 +1,9 @@
-from tapdiff.analysis.report.html import render_html
+import random
+
+import pytest
+
+from tapdiff.analysis.report.differences import diff_calls
+from tapdiff.analysis.report.html import render_html, sections
 from tests.support import traffic as t
 from tests.support.pages import PIXEL, SYSTEM, PageData, checked, compared, migration
 
@@ -75,3 +80,61 @@ def test_the_output_text_field_is_held_against_the_items(tmp_path):
         ("final items", None),
         ("output_text", 5),
     ]
+
+
+def agent_run(turns, *, chained, seed=0, reminders=False):
+    """A scripted run with parallel tool calls, and now and then a new question. Its texts depend on the seed."""
+    chance, exchanges, history, previous = random.Random(seed), [], [], {}
+    new = [t.system(SYSTEM), t.user("Question 0?")]
+    for n in range(turns):
+        calls = [t.function_call("find", f'{{"id": {n}{k}}}', call_id=f"call_{n}_{k}") for k in range(n % 3)]
+        reply = t.response(f"Answer {n}{chance.choice('.!')}", *calls)
+        exchanges.append(t.on_responses(new if chained else [*history, *new], reply, **previous))
+        history += [*new, *reply["output"]]
+        previous = {"previous_response_id": reply["id"]} if chained else {}
+        new = [t.function_output(call, f"Result of {call['call_id']}") for call in calls] or [t.user(f"Question {n}.")]
+        new = [*new, t.system(f"Reminder {n}.")] if reminders else new
+    return exchanges
+
+
+def context_rows(data):
+    turns = [turn["detail"]["alignments"][0]["sections"] for turn in data.turns]
+    return [[(one["kind"], one.get("folded"), data.rows_of(one)) for one in turn] for turn in turns]
+
+
+@pytest.mark.parametrize("reminders", [False, True])
+@pytest.mark.parametrize("chained", [(False, False), (False, True), (True, True)])
+def test_history_that_is_written_once_gives_the_rows_of_the_whole_context(tmp_path, monkeypatch, chained, reminders):
+    runs = [agent_run(12, chained=one, seed=seed, reminders=reminders) for seed, one in enumerate(chained)]
+    result = compared(tmp_path, *runs)
+    linked = data_of(result)
+    assert sum("earlier" in link for link in linked.data["histories"]) >= 8
+    monkeypatch.setattr(sections, "_continued", lambda *_: None)
+    assert context_rows(linked) == context_rows(data_of(result))
+
+
+@pytest.mark.parametrize("reminders", [False, True])
+def test_twice_the_chain_aligns_twice_the_items(tmp_path, monkeypatch, reminders):
+    def aligned_items(turns):
+        run, counts = agent_run(turns, chained=True, reminders=reminders), []
+
+        def counting(source, target, equivalence, contexts):
+            counts.append(len(contexts[0]))
+            return diff_calls(source, target, equivalence, contexts)
+
+        monkeypatch.setattr(sections, "diff_calls", counting)
+        render_html(compared(tmp_path / str(turns), run, run))
+        return sum(counts)
+
+    assert aligned_items(60) < 2.2 * aligned_items(30)
+
+
+def test_an_old_message_that_is_sent_again_is_held_against_the_whole_history(tmp_path):
+    history = [one for n in range(4) for one in (t.user(f"Question {n}?"), t.assistant(f"Answer {n}."))]
+
+    def run(*last):
+        earlier = [t.on_chat(history[: 2 * n + 1], t.completion(f"Answer {n}.")) for n in range(4)]
+        return [*earlier, t.on_chat([*history, *last], t.completion("Done."))]
+
+    data = data_of(compared(tmp_path, run(t.user("Last?")), run(history[0], t.user("Last?"))))
+    assert [row.get("notes") for row in data.rows(4, "input")] == [["duplicated"], None]
