@@ -6,22 +6,20 @@ from dataclasses import dataclass
 from itertools import groupby
 from operator import attrgetter
 from pathlib import Path
-from typing import Any
-
-from msgspec.structs import force_setattr, replace
 
 from tapdiff.tap.errors import TapdiffError
 from tapdiff.tap.exchange import Exchange, Notice
-from tapdiff.tap.model import Call, Request, Response, Stream
-from tapdiff.tap.protocols.read import read_call
+from tapdiff.tap.model import Call
+from tapdiff.tap.store.calls_file import CallsFile, Interner
 from tapdiff.tap.store.derive import (
     Progress,
+    SegmentCalls,
+    calls_path,
     can_refresh,
+    current_parts,
     never_finished,
-    read_model,
     refresh,
     shortened_segments,
-    stored_model,
 )
 from tapdiff.tap.store.folder import is_capture, missing_segments, require_known_format, segments
 from tapdiff.tap.store.gc import no_collections
@@ -32,7 +30,7 @@ from tapdiff.tap.store.log import cut_notice, read_segment
 class StoredCapture:
     path: Path
     name: str  # what the user called it, which for an imported file is not `path`
-    calls: list[Call]  # every exchange, in order
+    calls: list[Call]  # in order: every exchange, or those that were chosen from an index
     notices: list[Notice]
 
     def exchanges(self, calls: Iterable[Call]) -> Iterator[Exchange]:
@@ -45,7 +43,7 @@ class StoredCapture:
 
 def require_capture(path: Path) -> None:
     """Refuses all but a whole capture in a format that this release reads."""
-    _require_readable(path)
+    require_readable(path)
     if shortened := shortened_segments(path):
         raise TapdiffError(
             f"{path} is only partly there, as log/{shortened[0]} is cut short or missing: copy it again, or "
@@ -53,7 +51,7 @@ def require_capture(path: Path) -> None:
         )
 
 
-def _require_readable(path: Path) -> None:
+def require_readable(path: Path) -> None:
     if not is_capture(path):
         raise TapdiffError(f"{path} is not a capture" if path.exists() else f"{path} does not exist")
     require_known_format(path)
@@ -62,77 +60,45 @@ def _require_readable(path: Path) -> None:
 def open_capture(
     path: Path, *, name: str | None = None, tables: bool = True, on_progress: Progress | None = None
 ) -> StoredCapture:
-    """Rebuilds stale tables on the way, unless `tables` is off or the capture is read-only."""
-    _require_readable(path)
+    """Return all of a capture. Stale tables are rebuilt on the way, unless `tables` is off or it is read-only."""
+    require_readable(path)
     shortened = shortened_segments(path)  # the tables may then be all that is left of some calls, and are kept
-    stored = tables and not shortened and can_refresh(path)
-    if stored:
+    if tables and not shortened and can_refresh(path):
         refresh(path, on_progress)
-    calls: list[Call] = []
-    cut = list(map(cut_notice, sorted({*shortened, *missing_segments(path)})))
-    notices = list(cut)
-    in_flight: list[tuple[Exchange, str]] = []
-    interner = _Interner()
-    with no_collections():
-        for segment in segments(path):
-            model = stored_model(path, segment, interner.one) if stored else read_model(segment)
-            calls += map(interner.share, model.calls)
-            notices += [notice for notice in model.notices if notice not in cut]
-            in_flight += [(exchange, segment.name) for exchange in model.in_flight]
-        calls += map(interner.share, _unfinished_calls(in_flight, calls))
+    calls, notices = _read_calls(path)
     calls.sort(key=attrgetter("order", "id"))
     for number, call in enumerate(calls, 1):
         call.number = number
-    return StoredCapture(path, name or os.fsencode(path).decode(errors="replace"), calls, notices)
+    return StoredCapture(path, name or shown_name(path), calls, with_cut_segments(path, notices, shortened))
 
 
-def _unfinished_calls(in_flight: list[tuple[Exchange, str]], finished: list[Call]) -> list[Call]:
-    """Return the calls that never finished, given each record of a call in flight with its segment's name."""
-    if not in_flight:
-        return []
-    segment_of = {id(exchange): segment for exchange, segment in in_flight}
-    exchanges = never_finished((exchange for exchange, _ in in_flight), {call.id for call in finished})
-    return [replace(read_call(exchange), segment=segment_of[id(exchange)]) for exchange in exchanges]
+def shown_name(path: Path) -> str:
+    return os.fsencode(path).decode(errors="replace")
 
 
-class _Interner:
-    """Makes equal values one object, so that re-sent history, tools and headers are held once."""
+def with_cut_segments(path: Path, notices: Iterable[Notice], shortened: Iterable[str] = ()) -> list[Notice]:
+    """Return a notice for each segment that is missing or `shortened`, and then the others."""
+    cut = list(map(cut_notice, sorted({*shortened, *missing_segments(path)})))
+    return cut + [notice for notice in notices if notice not in cut]
 
-    def __init__(self) -> None:
-        self.one = dict[Any, Any]().setdefault
 
-    def _each[Value](self, values: tuple[Value, ...]) -> tuple[Value, ...]:
-        return tuple(map(self.one, values, values))
-
-    def _request(self, request: Request) -> Request:
-        tools = self.one(request.tools, request.tools)
-        return Request(self._each(request.settings), tools, self._each(request.items))
-
-    def share(self, call: Call) -> Call:
-        one = self.one
-        call.url, call.segment = one(call.url, call.url), one(call.segment, call.segment)
-        call.request_headers = self._each(call.request_headers)
-        call.response_headers = self._each(call.response_headers)
-        call.request = call.request and self._request(call.request)
-        if echo := call.response.echo:
-            call.response = replace(
-                call.response, echo=self._request(echo), keys=one(call.response.keys, call.response.keys)
-            )
-        if call.stream:
-            self._share_stream(call.stream, call.response)
-        return call
-
-    def _share_stream(self, stream: Stream, response: Response) -> None:
-        """Share the ids and texts that a stream repeats from its response."""
-        one = self.one
-        repeated: dict[str | None, str | None] = {
-            part.text: part.text for item in response.items for part in item.parts
-        }
-        own = repeated.setdefault
-        for step in stream.steps:
-            step.type, step.keys = one(step.type, step.type), one(step.keys, step.keys)
-            step.status, step.item_type = one(step.status, step.status), one(step.item_type, step.item_type)
-            step.item_id, step.response_id = own(step.item_id, step.item_id), own(step.response_id, step.response_id)
-        for text in stream.texts:
-            for version in text.versions[:1]:
-                force_setattr(version, "text", own(version.text, version.text))
+@no_collections()
+def _read_calls(path: Path) -> tuple[list[Call], list[Notice]]:
+    """Read each segment from its derived calls where those are up to date, and else from the log."""
+    calls: list[Call] = []
+    notices: list[Notice] = []
+    in_flight: dict[str, list[Exchange]] = {}
+    parts, interner = current_parts(path), Interner()
+    for segment in segments(path):
+        if (part := parts.get(segment.stem)) and (stored := CallsFile.if_readable(calls_path(path, segment.stem))):
+            calls += stored.calls(interner)
+            notices += part.notices
+            in_flight[segment.name] = stored.in_flight
+        else:
+            log = SegmentCalls(segment)
+            calls += [interner.share(read.call) for read in log]
+            notices += log.notices
+            in_flight[segment.name] = log.in_flight
+    if any(in_flight.values()):
+        calls += [read.call for read in never_finished(in_flight, {call.id for call in calls})]
+    return calls, notices

@@ -4,27 +4,21 @@ import hashlib
 import os
 import re
 import zlib
-from collections import defaultdict
-from collections.abc import Callable, Container, Iterable
+from collections.abc import Callable, Container, Iterable, Iterator, Mapping
 from functools import cache, partial
-from itertools import count
 from pathlib import Path
-from typing import Any
+from typing import NamedTuple
 
 import msgspec
-from filelock import FileLock
-from msgspec.structs import replace
 
 from tapdiff.tap.exchange import Exchange, Notice
-from tapdiff.tap.model import Call, Item, Request, Tool
-from tapdiff.tap.protocols.read import read_call_and_events
+from tapdiff.tap.model import Call
 from tapdiff.tap.protocols.sse import Event
+from tapdiff.tap.store.calls_file import CallsFile, CallsWriter
 from tapdiff.tap.store.folder import replacing, segments
 from tapdiff.tap.store.gc import no_collections
-from tapdiff.tap.store.log import COMPRESSION, latest, read_segment
-from tapdiff.tap.store.parallel import in_parallel
+from tapdiff.tap.store.log import latest, read_segment
 from tapdiff.tap.store.schema import TABLES
-from tapdiff.tap.zstd import zstd
 
 type Progress = Callable[[int, int], None]  # segments done, and in all
 
@@ -33,202 +27,215 @@ _MODULE_DOCSTRING = re.compile(rb'\A""".*?"""', re.DOTALL)
 _DOCSTRING = re.compile(rb'(:\n +)""".*?"""', re.DOTALL)
 _COMMENT_LINE = re.compile(rb"\n *#.*")
 _TRAILING_COMMENT = re.compile(rb"  [#] .*")  # the brackets keep it from matching itself
-# Names the parts that hold the calls which never finished. They also give a capture with no log its columns.
-_UNFINISHED = "unfinished"
+# Names the part that holds the calls which never finished. It also gives a capture with no log its columns.
+UNFINISHED = "unfinished"
 _JOINED = "all"
 _READ_BYTES = 1 << 20
 
 
-class SegmentModel(msgspec.Struct):
-    calls: list[Call]  # those that finished
-    notices: list[Notice]
-    in_flight: list[Exchange]  # those that did not finish in this segment
+class Part(msgspec.Struct):
+    """What is known of the derived files of one segment, or of the other files that share a stem."""
+
+    segment_size: int = 0  # when they were built
+    calls: int = 0
+    notices: list[Notice] = []
+    has_in_flight: bool = False
+    checksum: int | None = None
+    file_status: list[int] = []  # their sizes and times: while these stay, the checksum is not taken again
 
 
-class _StoredModel(SegmentModel):
-    """A `SegmentModel` that holds each item and tool list once, since agents send them again on every turn."""
+class _State(msgspec.Struct):
+    readers: str = ""  # the `reader_version` that built the parts
+    parts: dict[str, Part] = {}  # by stem
 
-    items: list[Item]
-    tool_lists: list[tuple[Tool, ...]]
-    item_numbers: list[list[int]]  # for each call, in place of its request's items
-    tool_list_numbers: list[int]
-
-
-class _CallId(msgspec.Struct, gc=False):
-    id: str
+    @property
+    def segment_sizes(self) -> dict[str, int]:
+        return {stem: part.segment_size for stem, part in self.parts.items() if stem not in (UNFINISHED, _JOINED)}
 
 
-class _SegmentIds(msgspec.Struct):
-    """As much of a `SegmentModel` as shows which calls never finished."""
-
-    calls: list[_CallId]
-    in_flight: list[Exchange]
+class ReadCall(NamedTuple):
+    call: Call
+    events: tuple[Event, ...]
 
 
-class _Index(msgspec.Struct):
-    """What the derived files were made from. Each entry is keyed by the stem of a segment, or of other parts."""
+class SegmentCalls:
+    """Reads a segment's finished calls from the log. Its other records are known once all have been read."""
 
-    readers: str = ""
-    sizes: dict[str, int] = {}
-    checksums: dict[str, int | None] = {}
-    has_in_flight: dict[str, bool] = {}
+    def __init__(self, segment: Path) -> None:
+        self._segment = segment
+        self.notices: list[Notice] = []
+        self.in_flight: list[Exchange] = []
+
+    def __iter__(self) -> Iterator[ReadCall]:
+        for record in read_segment(self._segment):
+            if isinstance(record, Notice):
+                self.notices.append(record)
+            elif record.in_flight:
+                self.in_flight.append(record)
+            else:
+                yield _read(record, self._segment.name)
 
 
-def refresh(capture: Path, on_progress: Progress | None = None) -> None:
-    """Bring the derived files up to date with the log and with this release's readers, and rebuild damaged ones."""
-    for folder in (capture / "derived", capture / "tables", *(capture / "tables" / name for name in TABLES)):
-        folder.mkdir(mode=0o700, exist_ok=True)
-    with FileLock(capture / "derived" / "lock", mode=0o600):
-        # Sizes are taken first, so that a segment which grows meanwhile counts as stale next time.
-        sizes = {segment.stem: segment.stat().st_size for segment in segments(capture)}
-        built = _read_index(capture)
-        if built.readers != reader_version():
-            built = _Index()
-        intact = {stem for stem, checksum in built.checksums.items() if checksum == _checksum(capture, stem)}
-        stale = [stem for stem, size in sizes.items() if stem not in intact or built.sizes.get(stem) != size]
-        if not stale and built.sizes == sizes and intact and intact == built.checksums.keys():
-            return
+def _read(exchange: Exchange, segment_name: str) -> ReadCall:
+    from tapdiff.tap.protocols.read import read_call_and_events  # not needed where nothing is stale
+
+    call, events = read_call_and_events(exchange)
+    call.segment = segment_name
+    return ReadCall(call, events)
+
+
+def never_finished(in_flight: Mapping[str, list[Exchange]], finished_ids: Container[str]) -> list[ReadCall]:
+    """Return the calls that were in flight in a segment, given by its name, and finished in none."""
+    segment_of = {id(exchange): segment for segment, exchanges in in_flight.items() for exchange in exchanges}
+    snapshots = (exchange for exchanges in in_flight.values() for exchange in exchanges)
+    last = latest(exchange for exchange in snapshots if exchange.id not in finished_ids)
+    return [_read(record, segment_of[id(record)]) for record in last if isinstance(record, Exchange)]
+
+
+def refresh(capture: Path, on_progress: Progress | None = None) -> dict[str, Part]:
+    """Rebuild the derived files that are stale or damaged, and return the parts that hold calls, by stem."""
+    state = _read_state(capture)
+    if not _is_current(capture, state):
+        from filelock import FileLock  # slow to import
+
+        for folder in (capture / "derived", capture / "tables", *(capture / "tables" / name for name in TABLES)):
+            folder.mkdir(mode=0o700, exist_ok=True)
+        with FileLock(capture / "derived" / "lock", mode=0o600):
+            state = _rebuild(capture, on_progress)
+    return {stem: part for stem, part in state.parts.items() if stem != _JOINED}
+
+
+def current_parts(capture: Path) -> dict[str, Part]:
+    """Return the parts that were built from their segment as it is now. Nothing is written."""
+    state, sizes = _read_state(capture), _segment_sizes(capture)
+    parts = state.parts if state.readers == reader_version() else {}
+    return {stem: part for stem, part in parts.items() if part.segment_size == sizes.get(stem)}
+
+
+def _is_current(capture: Path, state: _State) -> bool:
+    return (
+        state.readers == reader_version()
+        and state.segment_sizes == _segment_sizes(capture)
+        and all(part.file_status == _file_status(capture, stem) for stem, part in state.parts.items())
+    )
+
+
+def _rebuild(capture: Path, on_progress: Progress | None) -> _State:
+    from tapdiff.tap.store.parallel import in_parallel
+
+    sizes = _segment_sizes(capture)  # taken first, so that a segment which grows meanwhile is stale next time
+    built = _read_state(capture)
+    known = built.parts if built.readers == reader_version() else {}
+    parts = {stem: part for stem, part in known.items() if _is_intact(capture, stem, part)}
+    if _JOINED not in parts or parts.keys() != known.keys() or built.segment_sizes != sizes:
         from tapdiff.tap.store.tables import join_exchanges
 
-        has_in_flight = {stem: built.has_in_flight.get(stem, False) for stem in sizes}
-        for done, found in enumerate(in_parallel(partial(_build, capture), stale)):
-            has_in_flight[stale[done]] = found
+        stale = [stem for stem, size in sizes.items() if stem not in parts or parts[stem].segment_size != size]
+        for done, part in enumerate(in_parallel(partial(_build_segment, capture), stale)):
+            parts[stale[done]] = msgspec.structs.replace(part, segment_size=sizes[stale[done]])
             if on_progress:
                 on_progress(done + 1, len(stale))
-        stems = list(sizes)
-        unfinished = _read_unfinished(capture, stems) if any(has_in_flight.values()) else []
-        if unfinished or not stems:
-            _build_unfinished(capture, unfinished)
-            stems.append(_UNFINISHED)
-        join_exchanges([_parts(capture, stem)["exchanges"] for stem in stems], _joined_path(capture))
-        _remove_leftovers(capture, set(stems))
-        kept = sizes.keys() - stale
-        checksums = {s: built.checksums[s] if s in kept else _checksum(capture, s) for s in [*stems, _JOINED]}
-        with replacing(capture / "derived" / "index.json") as file:
-            file.write(msgspec.json.encode(_Index(reader_version(), sizes, checksums, has_in_flight)))
+        parts = {stem: parts[stem] for stem in sizes}
+        unfinished = _read_unfinished(capture, parts)
+        if unfinished or not parts:
+            parts[UNFINISHED] = _build(capture, UNFINISHED, unfinished, [])
+        rows = {stem: _table_paths(capture, stem)["exchanges"] for stem in parts}
+        join_exchanges(rows, *_files(capture, _JOINED))
+        _remove_leftovers(capture, {*parts, _JOINED})
+        parts[_JOINED] = Part(checksum=_checksum(capture, _JOINED))
+    for stem, part in parts.items():
+        part.file_status = _file_status(capture, stem)
+    state = _State(reader_version(), parts)
+    with replacing(capture / "derived" / "state.json") as file:
+        file.write(msgspec.json.encode(state))
+    return state
 
 
 def shortened_segments(capture: Path) -> list[str]:
     """Return the segments that are shorter than when their tables were built. A log only grows, so they lost calls."""
-    sizes = {capture / "log" / f"{stem}.seg": size for stem, size in _read_index(capture).sizes.items()}
-    return [path.name for path, size in sizes.items() if size > (path.stat().st_size if path.exists() else 0)]
+    sizes = _segment_sizes(capture)
+    return [f"{stem}.seg" for stem, size in _read_state(capture).segment_sizes.items() if size > sizes.get(stem, 0)]
 
 
 def can_refresh(capture: Path) -> bool:
     return all(os.access(path, os.W_OK) for path in (capture, capture / "derived") if path.exists())
 
 
-def stored_model(capture: Path, segment: Path, intern: Callable[[Any, Any], Any]) -> SegmentModel:
-    """Return a segment's calls as `refresh` left them, or from the log where that file is lost or damaged.
-
-    `intern` is a dictionary's `setdefault`, through which segments share their equal items and tool lists.
-    """
-    try:
-        data = zstd.decompress(_model_path(capture, segment.stem).read_bytes())
-        model = msgspec.msgpack.decode(data, type=_StoredModel)
-    except (FileNotFoundError, zstd.ZstdError, msgspec.DecodeError):
-        return read_model(segment)
-    items = list(map(intern, model.items, model.items))
-    tool_lists = list(map(intern, model.tool_lists, model.tool_lists))
-    for call, numbers, tool_list in zip(model.calls, model.item_numbers, model.tool_list_numbers, strict=True):
-        if call.request:
-            history = tuple(map(items.__getitem__, numbers))
-            call.request = replace(call.request, items=history, tools=tool_lists[tool_list])
-    return model
-
-
-def _for_storing(model: SegmentModel) -> _StoredModel:
-    """Return the model in its stored form, which takes the items and tools out of its calls."""
-    items: dict[Item, int] = defaultdict(count().__next__)
-    tool_lists: dict[tuple[Tool, ...], int] = defaultdict(count().__next__)
-    item_numbers, tool_list_numbers = [], []
-    for call in model.calls:
-        request = call.request or Request()
-        item_numbers.append(list(map(items.__getitem__, request.items)))
-        tool_list_numbers.append(tool_lists[request.tools])
-        call.request = call.request and replace(request, items=(), tools=())
-    return _StoredModel(
-        model.calls, model.notices, model.in_flight, list(items), list(tool_lists), item_numbers, tool_list_numbers
-    )
-
-
-def read_model(segment: Path, on_call: Callable[[Call, tuple[Event, ...]], None] | None = None) -> SegmentModel:
-    model = SegmentModel([], [], [])
-    for record in read_segment(segment):
-        if isinstance(record, Notice):
-            model.notices.append(record)
-        elif record.in_flight:
-            model.in_flight.append(record)
-        else:
-            call, events = read_call_and_events(record)
-            call.segment = segment.name
-            model.calls.append(call)
-            if on_call:
-                on_call(call, events)
-    return model
-
-
-def never_finished(in_flight: Iterable[Exchange], finished_ids: Container[str]) -> list[Exchange]:
-    """Return the last record of each call that was in flight in one segment, and finished in none."""
-    records = latest(exchange for exchange in in_flight if exchange.id not in finished_ids)
-    return [record for record in records if isinstance(record, Exchange)]
+def _build_segment(capture: Path, stem: str) -> Part:
+    segment = SegmentCalls(capture / "log" / f"{stem}.seg")
+    part = _build(capture, stem, segment, segment.in_flight)
+    part.notices = segment.notices
+    return part
 
 
 @no_collections()
-def _build(capture: Path, stem: str) -> bool:
-    """Write a segment's parts, and return whether it ends with calls in flight."""
+def _build(capture: Path, stem: str, calls: Iterable[ReadCall], in_flight: list[Exchange]) -> Part:
     from tapdiff.tap.store.tables import TableRows
 
-    rows = TableRows()
-    model = read_model(capture / "log" / f"{stem}.seg", rows.add)
-    for name, path in _parts(capture, stem).items():
+    rows, stored, part = TableRows(), CallsWriter(), Part()
+    for call, events in calls:
+        rows.add(call, events)
+        stored.add(call)
+        part.calls += 1
+    for name, path in _table_paths(capture, stem).items():
         rows.write(name, path)
-    with replacing(_model_path(capture, stem)) as file:
-        file.write(zstd.compress(msgspec.msgpack.encode(_for_storing(model)), options=COMPRESSION))
-    return bool(model.in_flight)
+    stored.write(calls_path(capture, stem), in_flight)
+    part.has_in_flight, part.checksum = bool(in_flight), _checksum(capture, stem)
+    return part
 
 
-def _read_unfinished(capture: Path, stems: list[str]) -> list[Exchange]:
-    in_flight: list[Exchange] = []
-    finished_ids: set[str] = set()
-    for stem in stems:
-        segment = msgspec.msgpack.decode(zstd.decompress(_model_path(capture, stem).read_bytes()), type=_SegmentIds)
-        in_flight += segment.in_flight
-        finished_ids.update(call.id for call in segment.calls)
-    return never_finished(in_flight, finished_ids)
+def _read_unfinished(capture: Path, parts: Mapping[str, Part]) -> list[ReadCall]:
+    stems = [stem for stem, part in parts.items() if part.has_in_flight]
+    in_flight = {f"{stem}.seg": CallsFile(calls_path(capture, stem)).in_flight for stem in stems}
+    ids = {exchange.id for exchanges in in_flight.values() for exchange in exchanges}
+    finished = (ids.intersection(CallsFile(calls_path(capture, stem)).ids) for stem in parts)
+    return never_finished(in_flight, set[str]().union(*finished)) if ids else []
 
 
-def _build_unfinished(capture: Path, exchanges: list[Exchange]) -> None:
-    from tapdiff.tap.store.tables import TableRows
-
-    rows = TableRows()
-    for exchange in exchanges:
-        rows.add(*read_call_and_events(exchange))
-    for name, path in _parts(capture, _UNFINISHED).items():
-        rows.write(name, path)
-
-
-def _joined_path(capture: Path) -> Path:
-    return capture / "tables" / "exchanges" / f"{_JOINED}.parquet"
-
-
-def _model_path(capture: Path, stem: str) -> Path:
+def calls_path(capture: Path, stem: str) -> Path:
     return capture / "derived" / f"{stem}.calls"
 
 
-def _parts(capture: Path, stem: str) -> dict[str, Path]:
+def exchanges_path(capture: Path) -> Path:
+    return capture / "tables" / "exchanges" / f"{_JOINED}.parquet"
+
+
+def index_path(capture: Path) -> Path:
+    return capture / "derived" / f"{_JOINED}.parquet"
+
+
+def _table_paths(capture: Path, stem: str) -> dict[str, Path]:
     folders = {name: capture / "tables" / name for name in TABLES} | {"exchanges": capture / "derived"}
     return {name: folder / f"{stem}.parquet" for name, folder in folders.items()}
 
 
+def _files(capture: Path, stem: str) -> list[Path]:
+    if stem == _JOINED:
+        return [exchanges_path(capture), index_path(capture)]
+    return [*_table_paths(capture, stem).values(), calls_path(capture, stem)]
+
+
+def _segment_sizes(capture: Path) -> dict[str, int]:
+    return {segment.stem: segment.stat().st_size for segment in segments(capture)}
+
+
+def _is_intact(capture: Path, stem: str, part: Part) -> bool:
+    return part.file_status == _file_status(capture, stem) or part.checksum == _checksum(capture, stem)
+
+
+def _file_status(capture: Path, stem: str) -> list[int]:
+    try:
+        files = [path.stat() for path in _files(capture, stem)]
+    except OSError:
+        return []
+    return [number for file in files for number in (file.st_size, file.st_mtime_ns, file.st_ctime_ns)]
+
+
 def _checksum(capture: Path, stem: str) -> int | None:
     """Return the CRC-32 of all the derived files with a stem, or None if one cannot be read."""
-    paths = [_joined_path(capture)] if stem == _JOINED else list(_parts(capture, stem).values())
-    if stem not in (_JOINED, _UNFINISHED):
-        paths.append(_model_path(capture, stem))
     checksum = 0
     try:
-        for path in paths:
+        for path in _files(capture, stem):
             with path.open("rb") as file:
                 while data := file.read(_READ_BYTES):
                     checksum = zlib.crc32(data, checksum)
@@ -238,25 +245,28 @@ def _checksum(capture: Path, stem: str) -> int | None:
 
 
 def _remove_leftovers(capture: Path, stems: set[str]) -> None:
-    """Parts of segments that are gone, and the temporary files of a build that was killed."""
-    for folder in {path.parent for path in _parts(capture, "").values()}:
+    """Remove the files of segments that are gone, and the temporary files of a build that was killed."""
+    for folder in {path.parent for path in _files(capture, "")}:
         for path in folder.iterdir():
             if path.suffix in (".parquet", ".calls", ".partial") and path.stem not in stems:
                 path.unlink()
 
 
-def _read_index(capture: Path) -> _Index:
+def _read_state(capture: Path) -> _State:
     try:
-        return msgspec.json.decode((capture / "derived" / "index.json").read_bytes(), type=_Index)
+        return msgspec.json.decode((capture / "derived" / "state.json").read_bytes(), type=_State)
     except (FileNotFoundError, msgspec.DecodeError):
-        return _Index()
+        return _State()
 
 
 @cache
 def reader_version() -> str:
     """Return a digest of the code that derives, so that a changed reader rebuilds old captures with no manual step."""
-    code = (without_comments(source.read_bytes()) for source in reader_sources())
-    return hashlib.sha256(b"".join(code)).hexdigest()
+    return code_digest(reader_sources())
+
+
+def code_digest(sources: Iterable[Path]) -> str:
+    return hashlib.sha256(b"".join(without_comments(source.read_bytes()) for source in sources)).hexdigest()
 
 
 def reader_sources() -> list[Path]:

@@ -3,7 +3,8 @@
 import os
 from array import array
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from functools import lru_cache
 from itertools import accumulate, count, repeat
 from operator import is_, is_not
@@ -30,6 +31,9 @@ _TYPES = {
 _NO_USAGE = Usage(names="")
 _NO_ERROR = ApiError("")
 _LATEST_TIME = 2.5e11  # seconds; later ones are no timestamps, and would overflow
+_EXCHANGE_COLUMNS = [column.name for column in TABLES["exchanges"].columns]
+_ITEM_COUNT = Column("items", "integer", "How many items the request holds. It goes into the index alone")
+_JOINED_ROWS = 50_000  # of `exchanges` that are held at once, so that memory stays flat
 
 
 class TableRows:
@@ -42,7 +46,7 @@ class TableRows:
 
     def add(self, call: Call, events: Sequence[Event]) -> None:
         request = call.request or Request()
-        self._rows["exchanges"].append(_exchange_row(call))
+        self._rows["exchanges"].append((*_exchange_row(call), len(request.items)))
         self._items.add(call.id, "input", request.items)
         self._items.add(call.id, "output", call.response.items)
         self._rows["fields"] += [(call.id, s.name, s.path, s.json) for s in request.settings]
@@ -51,14 +55,14 @@ class TableRows:
             self._events.add(call, events)
 
     def write(self, name: str, path: Path) -> None:
-        described = TABLES[name].columns
+        described = TABLES[name].columns + ((_ITEM_COUNT,) if name == "exchanges" else ())
         if name == "items":
             arrays = self._items.arrays(described)
         elif name == "events":
             arrays = self._events.arrays()
         else:
             arrays = _arrays_of_rows(self._rows[name], described)
-        _write(pa.Table.from_arrays(arrays, [column.name for column in described]), path)
+        write_table(pa.Table.from_arrays(arrays, [column.name for column in described]), path)
 
 
 class _ItemColumns:
@@ -80,7 +84,7 @@ class _ItemColumns:
     def arrays(self, described: Sequence[Column]) -> list[Any]:
         own: list[Sequence[Any]] = [self._ids, self._directions, self._positions]
         distinct = _arrays_of_rows(list(map(_item_cells, self._distinct)), described[len(own) :])
-        numbers = _integers(self._numbers)
+        numbers = integers(self._numbers)
         return _arrays(own, described[: len(own)]) + [_repeated(cells, numbers) for cells in distinct]
 
 
@@ -113,20 +117,39 @@ class _EventColumns:
         text = _TYPES["text"]
         data = array("q", accumulate(self._sizes, initial=0)), b"".join(self._data)
         return [
-            _repeated(_array(self._ids, text), _integers(self._id_numbers)),
-            _integers(self._positions),
-            _repeated(_array(list(self._types), text), _integers(self._type_numbers)),
+            _repeated(_array(self._ids, text), integers(self._id_numbers)),
+            integers(self._positions),
+            _repeated(_array(list(self._types), text), integers(self._type_numbers)),
             _array(self._times, _TYPES["number"]),
             pa.Array.from_buffers(text, len(self._sizes), [None, *map(pa.py_buffer, data)]),
         ]
 
 
-def join_exchanges(parts: Sequence[Path], path: Path) -> None:
-    """Write the parts as one table in the capture's order, which numbers the calls."""
-    table = pa.concat_tables(map(_read, parts))
-    table = table.sort_by([("seq", "ascending"), ("id", "ascending")])
-    numbers = _integers(range(1, len(table) + 1))
-    _write(table.set_column(table.schema.get_field_index("seq"), "seq", numbers), path)
+def join_exchanges(parts: Mapping[str, Path], exchanges: Path, index: Path) -> None:
+    """Write the parts, given by stem, as one table in the capture's order, and the index of where each call is."""
+    places = pa.concat_tables(_places(stem, path) for stem, path in parts.items())
+    places = places.sort_by([("order", "ascending"), ("id", "ascending")])
+    places = places.add_column(0, "number", integers(range(1, len(places) + 1)))
+    write_table(places.drop_columns("id"), index)
+    with _writer(read_table(next(iter(parts.values())), _EXCHANGE_COLUMNS).schema, exchanges) as writer:
+        for start in range(0, len(places), _JOINED_ROWS):
+            writer.write_table(_gather(parts, places.slice(start, _JOINED_ROWS)))
+
+
+def _places(stem: str, path: Path) -> Any:
+    rows = read_table(path, ["id", "seq", "items"]).rename_columns(["id", "order", "items"])
+    rows = rows.append_column("part", _repeated(_array([stem], _TYPES["text"]), integers([0] * len(rows))))
+    return rows.append_column("position", integers(range(len(rows))))
+
+
+def _gather(parts: Mapping[str, Path], places: Any) -> Any:
+    """Return the rows of `exchanges` for some calls, numbered and in order."""
+    gathered = []
+    for stem in pc.unique(places["part"]).to_pylist():
+        own = places.filter(pc.is_in(places["part"], _array([stem], _TYPES["text"])))
+        rows = read_table(parts[stem], _EXCHANGE_COLUMNS).take(own["position"])
+        gathered.append(rows.set_column(_EXCHANGE_COLUMNS.index("seq"), "seq", own["number"]))
+    return pa.concat_tables(gathered).sort_by("seq")
 
 
 def _arrays_of_rows(rows: Sequence[tuple[Any, ...]], described: Sequence[Column]) -> list[Any]:
@@ -158,7 +181,7 @@ def _array(cells: Sequence[Any], kind: Any) -> Any:
     return pa.Array.from_buffers(kind, len(cells), [present, *map(pa.py_buffer, buffers)])
 
 
-def _integers(cells: Sequence[int]) -> Any:
+def integers(cells: Sequence[int]) -> Any:
     return pa.Array.from_buffers(pa.int64(), len(cells), [None, pa.py_buffer(array("q", cells))])
 
 
@@ -171,24 +194,33 @@ def _bits(flags: Iterable[int], rows: int) -> Any:
     return pa.Array.from_buffers(pa.uint8(), rows, [None, pa.py_buffer(bytes(flags))]).cast(pa.bool_()).buffers()[1]
 
 
-def _read(path: Path) -> Any:
+def read_table(path: Path, columns: Sequence[str] | None = None) -> Any:
     # Arrow's threads must hold no Python object: one that lets go of it while Python exits aborts the process.
     with pa.OSFile(os.fsencode(path)) as file:
-        return pq.ParquetFile(file).read(use_threads=False)
+        return pq.ParquetFile(file).read(columns, use_threads=False)
 
 
-def _write(table: Any, path: Path) -> None:
-    with replacing(path) as file:
-        pq.write_table(
-            table,
+def write_table(table: Any, path: Path) -> None:
+    with _writer(table.schema, path) as writer:
+        writer.write_table(table)
+
+
+@contextmanager
+def _writer(schema: Any, path: Path) -> Iterator[Any]:
+    with (
+        replacing(path) as file,
+        pq.ParquetWriter(
             file,
+            schema,
             compression="zstd",
             # History that is sent again is then stored once. Events rarely repeat, and are left to zstd.
-            use_dictionary=[name for name in table.column_names if name not in ("data", "offset_ms")],
+            use_dictionary=[name for name in schema.names if name not in ("data", "offset_ms")],
             dictionary_pagesize_limit=1 << 26,
             write_statistics=False,
             store_schema=False,
-        )
+        ) as writer,
+    ):
+        yield writer
 
 
 def _exchange_row(call: Call) -> tuple[Any, ...]:

@@ -117,7 +117,9 @@ def test_derived_files_can_be_lost_or_damaged(capture, damage):
     assert len(open_capture(capture).calls) == len(table(capture, "exchanges")) == 3
 
 
-@pytest.mark.parametrize("files", ["tables/events/*", "tables/exchanges/*", "derived/*.parquet", "derived/*.calls"])
+@pytest.mark.parametrize(
+    "files", ["tables/events/*", "tables/exchanges/*", "derived/2*.parquet", "derived/all.parquet", "derived/*.calls"]
+)
 def test_a_derived_file_with_a_wrong_bit_is_rebuilt(capture, files):
     open_capture(capture)
     (part,) = capture.glob(files)
