@@ -175,7 +175,7 @@ class Traffic:
 
     def _follow_replay(self, turn: Turn, items: list[Item], digests: list[int]) -> int:
         """Link to the last turn whose answer the history holds, and return how many items that accounts for."""
-        source = turn.call.source
+        source, test = turn.call.source, turn.call.test
         for end in range(len(items), 0, -1):
             last = items[end - 1]
             if not by_model(last) or (end < len(items) and by_model(items[end])):
@@ -186,7 +186,7 @@ class Traffic:
             # Best is the whole history. An app may also trim its start, or rewrite the answer before it replays it.
             keys = [*_answer_keys(digests[end], items[start - 1 : start], items[start:end]), ("prompt", digests[start])]
             for key in keys:
-                if candidates := self._by_answer.get((source, key)):
+                if candidates := self._by_answer.get((source, test, key)) or self._by_answer.get((source, key)):
                     while len(candidates) > 1 and candidates[0].children:
                         del candidates[0]
                     turn.link, turn.parent = "replay", candidates[0]
@@ -204,6 +204,8 @@ class Traffic:
             last_input = [item for item in turn.sent if not item.is_instruction][-1:]
             for key in (*_answer_keys(digest, last_input, output), ("prompt", prompt_digest)):
                 self._by_answer[call.source, key].append(turn)
+                if call.test:  # another test may have had the same dialogue
+                    self._by_answer[call.source, call.test, key].append(turn)
 
     def _change_conversation(self, call: Call) -> None:
         created = call.method == "POST" and call.resource_id is None
@@ -275,7 +277,7 @@ def _first_attempt(call: Call, same_prompt: list[Turn]) -> Turn | None:
     count = _retry_count(call)
     for turn in reversed(same_prompt[-_RETRY_WINDOW:]):
         earlier = turn.call
-        if turn.children or call.request is None:
+        if turn.children or call.request is None or earlier.test != call.test:
             continue
         if earlier.protocol != call.protocol:
             if not turn.succeeded and not earlier.gaps:
