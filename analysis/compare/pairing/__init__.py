@@ -6,17 +6,17 @@ from functools import cached_property
 from itertools import product
 
 from tapdiff.analysis.compare.pairing.conversations import ConversationMatcher, Conversations
-from tapdiff.analysis.compare.pairing.matches import MAX_COMBINATIONS, Matches, group_by_key
+from tapdiff.analysis.compare.pairing.matches import MAX_COMBINATIONS, Matches
 from tapdiff.analysis.compare.text_similarity import TextMatcher, is_transcript, similarity, without_spaces, words
 from tapdiff.analysis.compare.turns import answered_tools, is_user_turn, offered_tools, text_of
 from tapdiff.analysis.conversation.canonical import canonical, dialogue
 from tapdiff.analysis.conversation.traffic import Traffic
 from tapdiff.analysis.conversation.turn import Turn
 from tapdiff.tap.errors import TapdiffError
-from tapdiff.tap.exchange import REPLAY_HEADER, header
+from tapdiff.tap.exchange import PAIR_HEADER, REPLAY_HEADER, header
 from tapdiff.tap.protocols import wire
 
-PAIR_KEYS = ("x-tapdiff-pair", "tapdiff_pair")
+PAIR_KEYS = (PAIR_HEADER, "tapdiff_pair")
 
 _CONVINCING_SIMILARITY = 0.8  # two different questions from one template rarely share this many of their words
 
@@ -25,7 +25,7 @@ class TurnPairing(Matches):
     """The pairs of two runs, made from the most certain evidence to the least."""
 
     def __init__(self, before: Traffic, after: Traffic, texts: TextMatcher, pair_by: str | None = None) -> None:
-        super().__init__()
+        super().__init__(before.turns, after.turns)
         self.copies: dict[Turn, list[Turn]] = {}  # for a paired turn, the identical ones that stand in for `n`
         self._sides = (before.turns, after.turns)
         self._texts = texts
@@ -48,6 +48,8 @@ class TurnPairing(Matches):
             step()
             self._align_conversations()
         self._find_copies()
+        self._pair_last_in_test()
+        self._align_conversations()
 
     def first_turn(self, turn: Turn) -> Turn:
         return self.conversation_of[turn][0]
@@ -57,19 +59,23 @@ class TurnPairing(Matches):
         if self.matched_by[before] != "same conversation, similar message":
             return False
         texts = self._unquoted_text(before), self._unquoted_text(self.partner[before])
-        is_common = self._openings[self._masked_key(self.first_turn(before))] > 1
+        is_common = self._openings[self._opening_key(self.first_turn(before))] > 1
         return is_common and similarity(*texts) < _CONVINCING_SIMILARITY
 
     @cached_property
-    def _openings(self) -> Counter[str]:
-        return Counter(map(self._masked_key, _first_turns(self._sides[0])))
+    def _openings(self) -> Counter[Hashable]:
+        return Counter(map(self._opening_key, _first_turns(self._sides[0])))
+
+    def _opening_key(self, first: Turn) -> Hashable:
+        return self.common_test(first), self._masked_key(first)
 
     def why_unpaired(self, turn: Turn) -> str:
         """Return the reason that a turn has no partner, as a clause that quotes no content."""
         if turn in self.excluded:
             return "the other run has no call left with its pairing key"
         if not any(member in self.partner for member in self.conversation_of[turn]):
-            return "no unpaired conversation of the other run opens with the same message, or a clearly similar one"
+            where = "its test in the other run" if self.common_test(turn) else "the other run"
+            return f"no unpaired conversation of {where} opens with the same message, or a clearly similar one"
         if is_user_turn(turn):
             return "its conversation is paired, but has no such message in the other run"
         return "its conversation is paired, but returns no results of these tools at this point in the other run"
@@ -88,7 +94,9 @@ class TurnPairing(Matches):
     def _pair_labelled(self, names: Sequence[str]) -> None:
         """A label may name one call, or all the calls of a scenario."""
         labels = {turn: label for turns in self._sides for turn in turns if (label := _label(turn, names))}
-        for before, after in group_by_key(self.available(self._sides[0]), self.available(self._sides[1]), labels.get):
+        for before, after in self.group_by_key(
+            self.available(self._sides[0]), self.available(self._sides[1]), labels.get
+        ):
             if len(before) > 1 or len(after) > 1:
                 self._align(before, after, "same pairing key, ")
             if len(self.available(before)) == len(self.available(after)):
@@ -129,7 +137,7 @@ class TurnPairing(Matches):
         if len(before) == len(after):
             for one, another in zip(before, after, strict=True):
                 renamed = {tool.label for tool in offered_tools(another)}.isdisjoint(answered_tools(one))
-                if renamed and self._both_available(one, another):
+                if renamed and self._may_pair(one, another):
                     self.join(one, another, prefix + "results of a renamed tool")
 
     def _pair_by_last_message(self) -> None:
@@ -138,9 +146,9 @@ class TurnPairing(Matches):
         if not all(sides):
             return
         keys = {turn: self._last_message_key(turn) for turns in self._sides for turn in turns}
-        counts = Counter(keys.values())
-        for before, after in group_by_key(sides[0], sides[1], keys.get):
-            once_on_each_side = counts[keys[before[0]]] == 2
+        counts = Counter((self.common_test(turn), key) for turn, key in keys.items())
+        for before, after in self.group_by_key(sides[0], sides[1], keys.get):
+            once_on_each_side = counts[self.common_test(before[0]), keys[before[0]]] == 2
             if once_on_each_side and not (before[0].parent and after[0].parent):
                 self.join(before[0], after[0], "same last message")
             else:
@@ -155,12 +163,25 @@ class TurnPairing(Matches):
         """A turn whose history has become the text of one message ends with the same word as before."""
         follow_ups = [turn for turn in self.available(self._sides[0]) if turn.parent and is_user_turn(turn)]
         single_messages = [turn for turn in _first_turns(self.available(self._sides[1])) if len(turn.new_items) == 1]
-        for before, after in group_by_key(follow_ups, single_messages, _last_word):
+        for before, after in self.group_by_key(follow_ups, single_messages, _last_word):
             if len(before) * len(after) > MAX_COMBINATIONS:
                 continue
             for one, another in product(before, after):
-                if self._both_available(one, another) and is_transcript(text_of(another.new_items), one.context()):
+                if self._may_pair(one, another) and is_transcript(text_of(another.new_items), one.context()):
                     self.join(one, another, "same history, written out")
+
+    def _pair_last_in_test(self) -> None:
+        """Pair the one conversation that a test has left on each side, however its prompt was rewritten."""
+
+        def begins_in_test(turn: Turn) -> bool:
+            if not self.common_test(turn) or (turn.parent and turn.parent.call.test == turn.call.test):
+                return False
+            return self._texts.caller(turn) is None  # a conversation that a tool began was the model's choice
+
+        left_before, left_after = (list(filter(begins_in_test, self.available(turns))) for turns in self._sides)
+        for before, after in self.group_by_key(left_before, left_after, self.common_test):
+            if len(before) == len(after) == 1:
+                self.join(before[0], after[0], "same test")
 
     def _find_copies(self) -> None:
         """Attach identical unpaired calls to a turn whose partner asks for several choices with `n`."""
@@ -172,16 +193,20 @@ class TurnPairing(Matches):
         for turns in self._sides:
             spare: dict[Hashable, list[Turn]] = defaultdict(list)
             for turn in reversed(self.available(turns)):
-                spare[_copy_key(turn)].append(turn)
+                spare[self._copy_key(turn)].append(turn)
             for turn in turns:
                 if turn in wanted:
-                    copies, identical = self.copies.setdefault(turn, []), spare[_copy_key(turn)]
+                    copies, identical = self.copies.setdefault(turn, []), spare[self._copy_key(turn)]
                     while identical and len(copies) < wanted[turn]:
                         copies.append(identical.pop())
                     self.excluded.update(copies)
 
-    def _both_available(self, before: Turn, after: Turn) -> bool:
-        return self.available((before, after)) == [before, after]
+    def _copy_key(self, turn: Turn) -> Hashable:
+        return self.common_test(turn), turn.depth, text_of(turn.system), _exact_key(turn)
+
+    def _may_pair(self, before: Turn, after: Turn) -> bool:
+        is_same_test = self.common_test(before) == self.common_test(after)
+        return is_same_test and self.available((before, after)) == [before, after]
 
     def _masked_key(self, turn: Turn) -> str:
         return without_spaces(self._texts.mask(text_of(turn.new_items)))
@@ -198,10 +223,6 @@ class TurnPairing(Matches):
 
 def _exact_key(turn: Turn) -> Hashable:
     return tuple(filter(None, map(canonical, turn.new_items)))
-
-
-def _copy_key(turn: Turn) -> Hashable:
-    return turn.depth, text_of(turn.system), _exact_key(turn)
 
 
 def _first_turns(turns: list[Turn]) -> list[Turn]:

@@ -92,6 +92,7 @@ class ConversationMatcher:
         lines += [name for turn in self._turns[first] for name in answered_tools(turn)]
         lines += sorted(f"{setting.name} {setting.json}" for setting in _key_settings(first))
         lines += [tool.label for tool in offered_tools(first)]
+        lines.append(first.call.test or "")  # a renamed or moved test keeps most of its name
         return "\n".join(lines)
 
     def _mask_unshared_values(self, _: Turn, text: str) -> Hashable:

@@ -18,7 +18,10 @@ logger = logging.getLogger(__name__)
 
 
 class Matches:
-    def __init__(self) -> None:
+    """The turns of a test that both runs have pair only with each other. All other turns form one more group."""
+
+    def __init__(self, before: Iterable[Turn], after: Iterable[Turn]) -> None:
+        self._common_tests = {turn.call.test for turn in before} & {turn.call.test for turn in after}
         self.partner: dict[Turn, Turn] = {}  # in both directions
         self.matched_by: dict[Turn, str] = {}  # by the turn of BEFORE
         self.excluded: set[Turn] = set()  # have no partner, and are not to get one
@@ -31,6 +34,23 @@ class Matches:
     def available(self, turns: Iterable[Turn]) -> list[Turn]:
         return [turn for turn in turns if turn not in self.partner and turn not in self.excluded]
 
+    def common_test(self, turn: Turn) -> str | None:
+        """Return the test that made a turn, if the other run has that test too."""
+        return turn.call.test if turn.call.test in self._common_tests else None
+
+    def group_by_key(
+        self, before: Sequence[Turn], after: Sequence[Turn], key: TurnKey
+    ) -> Iterator[tuple[list[Turn], list[Turn]]]:
+        """Yield the turns of each side for every key that both sides have within one test. None is no key."""
+        if not (before and after):
+            return
+        groups: dict[Hashable, tuple[list[Turn], list[Turn]]] = defaultdict(lambda: ([], []))
+        for side, turns in enumerate((before, after)):
+            for turn in turns:
+                if (value := key(turn)) is not None:
+                    groups[self.common_test(turn), value][side].append(turn)
+        yield from filter(all, groups.values())
+
     def join_by_key(
         self,
         before: Iterable[Turn],
@@ -40,11 +60,16 @@ class Matches:
         tie_breaker: TurnText | None = None,
     ) -> None:
         """Pair the turns that have equal keys: those with the nearest `tie_breaker` text, or else in order."""
-        for group in group_by_key(self.available(before), self.available(after), key):
+        for group in self.group_by_key(self.available(before), self.available(after), key):
             for one, another in _closest(*group, tie_breaker):
                 self.join(one, another, matched_by)
 
     def join_similar(self, before: Sequence[Turn], after: Sequence[Turn], text: TurnText, matched_by: str) -> None:
+        """Pair the turns whose texts are each other's clear nearest within one test."""
+        for group in self.group_by_key(before, after, lambda _: True):
+            self._join_nearest(*group, text, matched_by)
+
+    def _join_nearest(self, before: list[Turn], after: list[Turn], text: TurnText, matched_by: str) -> None:
         unpaired_before, unpaired_after = self.available(before), self.available(after)
         if not (unpaired_before and unpaired_after):
             return
@@ -53,20 +78,6 @@ class Matches:
         keys = {turn: nearest.get(texts[turn]) for turn in unpaired_before}
         keys |= {turn: texts[turn] for turn in unpaired_after}
         self.join_by_key(unpaired_before, unpaired_after, keys.get, matched_by)
-
-
-def group_by_key(
-    before: Sequence[Turn], after: Sequence[Turn], key: TurnKey
-) -> Iterator[tuple[list[Turn], list[Turn]]]:
-    """Yield the turns of each side for every key that both sides have. None is no key."""
-    if not (before and after):
-        return
-    groups: dict[Hashable, tuple[list[Turn], list[Turn]]] = defaultdict(lambda: ([], []))
-    for side, turns in enumerate((before, after)):
-        for turn in turns:
-            if (value := key(turn)) is not None:
-                groups[value][side].append(turn)
-    yield from filter(all, groups.values())
 
 
 def _closest(before: list[Turn], after: list[Turn], text: TurnText | None) -> Iterator[tuple[Turn, Turn]]:

@@ -185,3 +185,61 @@ def test_little_or_nothing_compared_is_no_pass(before, after):
     result = compared(chats(*before), responses(*after))
     assert serious(result) == {"too-few-pairs": "error"}
     assert not result.passed
+
+
+def in_test(name, prompt, answer="Fine.", **settings):
+    return on_chat(prompt, completion(answer), wire={"request_headers": [("x-tapdiff-test", name)]}, **settings)
+
+
+def test_two_tests_with_one_prompt_do_not_cross():
+    before = [in_test("cold", "Hello?", temperature=0), in_test("warm", "Hello?", temperature=1)]
+    after = [in_test("warm", "Hello?", temperature=0), in_test("cold", "Hello?", temperature=1)]
+    result = compared(before, after)
+    assert numbers(result) == [(1, 2), (2, 1)]
+    assert not result.passed
+
+
+def test_a_renamed_test_pairs_by_content():
+    before = [in_test("kept", "Alpha?"), in_test("old", "Alpha?"), in_test("older", "Beta?")]
+    after = [in_test("newer", "Beta?"), in_test("new", "Alpha?"), in_test("kept", "Alpha?")]
+    result = compared(before, after)
+    assert (numbers(result), serious(result)) == ([(1, 3), (2, 2), (3, 1)], serious(compared(before, before)))
+
+
+def test_moved_tests_with_one_prompt_pair_by_their_names():
+    before = [in_test(f"old.py::{name}", "Hello?", temperature=0) for name in ("test_one", "test_two")]
+    after = [in_test(f"new.py::{name}", "Hello?", temperature=1) for name in ("test_two", "test_one")]
+    assert numbers(compared(before, after)) == [(1, 2), (2, 1)]
+
+
+def test_a_capture_without_tests_pairs_with_one_that_has_them():
+    after = [in_test("b", "Beta?"), in_test("a", "Alpha?")]
+    assert numbers(compared(chats("Alpha?", "Beta?"), after)) == [(1, 2), (2, 1)]
+
+
+def test_a_call_that_left_one_test_and_came_to_another_is_unpaired():
+    before = [in_test("a", "Alpha?"), in_test("a", "Shared?"), in_test("b", "Beta?")]
+    after = [in_test("a", "Alpha?"), in_test("b", "Shared?"), in_test("b", "Beta?")]
+    assert numbers(compared(before, after)) == [(1, 1), (3, 3)]
+
+
+def test_a_rewritten_prompt_pairs_by_its_test_and_fails():
+    result = compared([in_test("a", "Where is my parcel?")], [in_test("a", "Summarise this contract.")])
+    assert [pair.matched_by for pair in result.pairs] == ["same test"]
+    assert not result.passed
+
+
+def test_similar_prompts_pair_within_their_tests():
+    def run(ending, *names):
+        prompts = (f"Where is the parcel that I ordered {ending}", f"Write a short poem about the sea {ending}")
+        return [in_test(name, prompt) for name in names for prompt in prompts]
+
+    assert numbers(compared(run("today", "a", "b"), run("now", "b", "a"))) == [(1, 3), (2, 4), (3, 1), (4, 2)]
+
+
+def test_a_follow_up_continues_the_conversation_of_its_own_test():
+    short = [in_test("short", "Hello?")]
+    long = [in_test("long", "Hello?"), in_test("long", [user("Hello?"), assistant("Fine."), user("Sure?")])]
+    result = compared(short + long, long + short)
+    assert numbers(result) == [(1, 3), (2, 1), (3, 2)]
+    assert {pair.matched_by for pair in result.pairs} == {"same request", "same conversation, same message"}
