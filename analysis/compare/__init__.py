@@ -1,5 +1,6 @@
 """Compares two runs of an app, or two populations of its calls."""
 
+from tapdiff.analysis.compare.acceptance import with_acceptance
 from tapdiff.analysis.compare.populations import canary
 from tapdiff.analysis.compare.verdict import compare
 from tapdiff.analysis.findings.options import Options
@@ -24,4 +25,4 @@ def judge(
         return canary(before, after, options)
     if after is None:
         raise TapdiffError("compare needs a second capture, or --canary to split one by protocol")
-    return compare(before, after, options, baseline)
+    return with_acceptance(compare(before, after, options, baseline))

@@ -9,6 +9,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import lru_cache
+from typing import Any
 
 from msgspec import structs
 
@@ -32,6 +33,7 @@ from tapdiff.analysis.diff import (
     diff_settings,
     diff_tools,
 )
+from tapdiff.analysis.diff.json_values import parsed
 from tapdiff.analysis.diff.paths import without_positions
 from tapdiff.tap.exchange import header
 from tapdiff.tap.model import ATTACHMENTS, Item, Request, Setting, Tool
@@ -96,18 +98,30 @@ def _as_texts(change: Change, pair: TurnPair, comparison: Comparison) -> tuple[C
     """Return a change's place in BEFORE and its new value, in a form that is the same in any run."""
 
     def text(turn: Turn, side: Location | None) -> str | None:
-        if side is None or side.value is None:
-            return None
-        if side.tool and not change.keys:  # the location holds only its name
-            return wire.to_json([side.value, side.tool.description, side.tool.parameters, side.tool.extra])
-        if side.item and side.item.kind in ("hosted", "other") and not change.keys:  # or only its type
-            return wire.to_json([side.value, side.item.arguments, side.item.extra])
-        if type(side.value) is str and change.topic is Topic.ITEM:
-            return comparison.texts.mask_quotes(turn, side.value)
-        return wire.to_json(side.value)
+        value = whole_value(side, change)
+        if type(value) is str and change.topic is Topic.ITEM:
+            return comparison.texts.mask_quotes(turn, value)
+        return None if value is None else wire.to_json(value)
 
     place = ChangeSite(pair.before, change.topic, change.name, change.keys, text(pair.before, change.source))
     return place, text(pair.after, change.target)
+
+
+def whole_value(side: Location | None, change: Change) -> Any:
+    """Return the JSON value on one side of a change. The location of a whole tool or item holds only its name."""
+    if side is None or side.value is None or change.keys:
+        return side.value if side else None
+    if tool := side.tool:
+        fields = {"description": tool.description, "parameters": parsed(tool.parameters), "strict": tool.strict}
+        extra = tool.extra
+    elif (item := side.item) and item.kind in ("hosted", "other"):
+        fields, extra = {"arguments": item.arguments}, item.extra
+    elif side.part and side.part.kind == "other" and side.part.extra:
+        fields, extra = {"text": side.part.text or None}, side.part.extra
+    else:
+        return side.value
+    fields |= wire.mapping(parsed(extra))
+    return {"name": side.value} | {name: value for name, value in fields.items() if value is not None}
 
 
 def changes_for(rule: str, pair: TurnPair, comparison: Comparison) -> Sequence[Change]:

@@ -49,7 +49,7 @@ def checklist(before: Traffic, after: Traffic, findings: Sequence[Finding], fail
     """A scenario fails if a call that shows it has a finding that fails the run."""
     faults: dict[Call, list[str]] = defaultdict(list)
     for finding in filter(fails, findings):
-        for call in finding.calls:
+        for call in (call for hit in finding.hits if not hit.accepted for call in hit.subjects):
             faults[call].append(finding.rule)
     earlier, shown = _exercised(before), _exercised(after)
     rows = []

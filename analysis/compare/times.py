@@ -34,7 +34,7 @@ class Times:
 
     def excuse(self, slot: TimeSlot, was: str, now: str, turns: tuple[Turn, Turn]) -> str | None:
         """Return why a value may differ by itself, or None where it is fixed text."""
-        if _NAMES_THE_PRESENT.search(slot.lead) or _TO_THE_SECOND.search(f"{was} {now}"):
+        if reads_as_timestamp(slot, was) or reads_as_timestamp(slot, now):
             return "it reads as a timestamp"
         before, after = (values[slot] for values in self._first_turns)
         if len(before) > 1 or len(after) > 1:
@@ -54,6 +54,10 @@ class Times:
                     for slot, value in self._mask.times(text).items():
                         values[slot].setdefault(value, turn)
         return runs
+
+
+def reads_as_timestamp(slot: TimeSlot, value: str) -> bool:
+    return bool(_NAMES_THE_PRESENT.search(slot.lead) or _TO_THE_SECOND.search(value))
 
 
 def _follows_clock(was: str, now: str, start: float, end: float) -> bool:

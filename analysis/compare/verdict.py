@@ -8,6 +8,7 @@ from operator import lt
 
 from tapdiff.analysis.check import evaluate_traffic, side_from
 from tapdiff.analysis.check.verdict import left_out, not_checked, thin_evidence
+from tapdiff.analysis.compare.acceptance import Acceptance
 from tapdiff.analysis.compare.answers import answer_pairs, how_many_differ
 from tapdiff.analysis.compare.baseline import HitsByPair, Variation, split_noise
 from tapdiff.analysis.compare.checklist import checklist
@@ -137,11 +138,12 @@ def _partners(comparison: Comparison, call: Call) -> Sequence[Call]:
 def _suppress_symptoms(faults: Hits, differences: HitsByPair, comparison: Comparison) -> tuple[Hits, HitsByPair]:
     """Return AFTER's faults and the differences, without those that another hit on the same pair explains."""
     faults_by_pair: HitsByPair = defaultdict(list)
-    for rule, hit in faults:
+    acceptance = Acceptance(comparison.options)
+    for rule, hit in acceptance.marked(faults):
         turn = comparison.after.turn_of.get(hit.subjects[-1]) if hit.subjects else None
         pair = comparison.pair_of.get(turn) if turn and hit.subjects[-1] not in turn.attempts else None
         faults_by_pair[pair.before if pair else None].append((rule, hit))
-    differences = dict(differences)
+    differences = {turn: acceptance.marked(hits) for turn, hits in differences.items()}
     for turn in filter(None, differences):
         differences[turn] = suppress(suppress(differences[turn]), faults_by_pair[turn])
         faults_by_pair[turn] = suppress(faults_by_pair[turn], differences[turn])

@@ -5,6 +5,7 @@ from dataclasses import KW_ONLY, dataclass, field, replace
 from enum import Enum
 from typing import Literal
 
+from tapdiff.analysis.findings.difference import Difference, digest
 from tapdiff.analysis.findings.message import Message
 from tapdiff.tap.model import Call
 
@@ -18,6 +19,7 @@ type Status = Literal["new", "existing", "fixed"]
 SEVERITIES: tuple[Severity, ...] = ("error", "warning", "note")
 ABSENT = Message("(absent)")
 VALUE_LENGTH = 160  # two lines of a terminal
+_ID_LENGTH = 10  # hex digits: short enough to type, and unique among thousands of findings
 
 
 @dataclass(frozen=True, slots=True)
@@ -62,6 +64,8 @@ class Hit:
     calls: tuple[Call, ...] = ()  # the calls at fault, where that is not just the last evidence's
     size: float = 0  # of a difference in tokens, which a baseline excuses only if its own is as large
     root_cause: bool = True  # False where the rule is one, but this hit is not why the call went wrong
+    differences: tuple[Difference, ...] = ()  # in a comparison, all that it is about; see compare/acceptance.py
+    accepted: str = ""  # the team's reason, if it has accepted all of them
 
     @property
     def subjects(self) -> tuple[Call, ...]:
@@ -127,6 +131,10 @@ class Finding:
     hits: list[Hit]
     status: Status | None = None
     ignored_by: str = ""  # what hides it other than its rule's name, such as "ignore-fields covers seed"
+    title: str = ""  # the rule's
+    id: str = ""  # the same for the same difference or fault in any run
+    accepted: str = ""  # the team's reason, if it has accepted this difference
+    is_acceptable: bool = False  # `tapdiff accept` takes it
 
     @property
     def calls(self) -> list[Call]:
@@ -145,8 +153,21 @@ class Finding:
         """That of the first hit, which the message describes."""
         return self.hits[0].evidence
 
+    @property
+    def differences(self) -> list[Difference]:
+        """Each distinct one, as the first call that has it shows it."""
+        distinct: dict[tuple[str, tuple[str, ...]], Difference] = {}
+        for hit in self.hits:
+            for difference in hit.differences:
+                distinct.setdefault((difference.field, difference.diff), difference)
+        return list(distinct.values())
+
     def at_least(self, severity: Severity) -> bool:
         return SEVERITIES.index(self.severity) <= SEVERITIES.index(severity)
+
+
+def finding_id(rule: str, *identity: object) -> str:
+    return digest(rule, *identity)[:_ID_LENGTH]
 
 
 def gather(hits: Iterable[tuple[Rule, Hit]]) -> list[Finding]:
@@ -157,7 +178,9 @@ def gather(hits: Iterable[tuple[Rule, Hit]]) -> list[Finding]:
         key = (rule.name, hit.cause, severity)
         if key not in findings:
             party, fix = hit.party or rule.party, hit.fix or rule.fix
-            findings[key] = Finding(rule.name, severity, party, hit.message, fix, hit.cause, [])
+            findings[key] = Finding(
+                rule.name, severity, party, hit.message, fix, hit.cause, [], title=rule.title, id=finding_id(*key)
+            )
         findings[key].hits.append(hit)
     return list(findings.values())
 

@@ -35,6 +35,17 @@ class Thresholds(_Section, frozen=True, kw_only=True):
     first_token: Amount | None = None
 
 
+class AcceptedEntry(_Section, frozen=True, kw_only=True):
+    """An entry of tapdiff-accepted.toml: one `Difference`, under one rule."""
+
+    rule: str
+    field: str
+    diff: tuple[str, ...]
+    follows: tuple[str, ...] = ()
+    reason: Annotated[str, Meta(pattern=r"\S")]
+    location: str = ""  # such as "tapdiff-accepted.toml:12"; set when the file is read
+
+
 class Options(_Section, frozen=True, kw_only=True):
     fail_on: Literal["error", "warning", "note", "never"] = "error"
     ignore: tuple[str, ...] = ()
@@ -44,6 +55,7 @@ class Options(_Section, frozen=True, kw_only=True):
     pair_by: str | None = None
     thresholds: Thresholds = Thresholds()
     prices: dict[str, Price] = {}
+    accepted: tuple[AcceptedEntry, ...] = ()  # from a file of its own
 
     def __post_init__(self) -> None:
         for pattern in self.volatile:

@@ -93,7 +93,15 @@ class Result:
 
     @cached_property
     def findings(self) -> list[Finding]:
-        return worst_first(finding for finding in self.all_findings if not self._is_ignored(finding))
+        return worst_first(
+            finding for finding in self.all_findings if not (self._is_ignored(finding) or finding.accepted)
+        )
+
+    @cached_property
+    def accepted(self) -> list[Finding]:
+        return worst_first(
+            finding for finding in self.all_findings if finding.accepted and not self._is_ignored(finding)
+        )
 
     @cached_property
     def ignored(self) -> list[Finding]:
@@ -118,7 +126,12 @@ class Result:
         """Such as "2 errors, 1 note, 1 already there, 3 ignored"."""
         counts = Counter(f.status if f.status in ("existing", "fixed") else f.severity for f in self.findings)
         parts = [f"{count:,} {name}{'s' * (count > 1)}" for name in SEVERITIES if (count := counts[name])]
-        others = {"already there": counts["existing"], "fixed": counts["fixed"], "ignored": len(self.ignored)}
+        others = {
+            "already there": counts["existing"],
+            "fixed": counts["fixed"],
+            "accepted": len(self.accepted),
+            "ignored": len(self.ignored),
+        }
         return ", ".join(parts + [f"{count} {name}" for name, count in others.items() if count]) or "no findings"
 
     @cached_property

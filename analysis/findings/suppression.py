@@ -9,6 +9,9 @@ A hit is suppressed by another of at least its severity, in one of two ways.
   list a stage, for a rule that has seen both sides of a gateway and so knows more about it than the rules of `check`.
 
 Two hits that would suppress each other are both kept.
+
+A hit that the team has accepted is always kept, and is no root cause: what follows from it has to be seen. It only
+suppresses, by name, a hit that states no other difference.
 """
 
 import logging
@@ -31,7 +34,7 @@ def suppress(hits: Hits, causes: Hits | None = None, *, covered: Mapping[str, st
         causes = [entry for entry, reason in zip(hits, reasons, strict=True) if not reason]
     kept = []
     for (rule, hit), reason in zip(hits, reasons, strict=True):
-        if not reason and (cause := _cause_of(rule, hit, causes)):
+        if not (reason or hit.accepted) and (cause := _cause_of(rule, hit, causes)):
             reason = f"{cause.name} explains it"
         if not reason:
             kept.append((rule, hit))
@@ -56,7 +59,10 @@ def _by_stage(cause: Rule, effect: Rule) -> bool:
 
 def _cause_of(rule: Rule, hit: Hit, causes: Hits) -> Rule | None:
     for other, other_hit in causes:
-        follows = explains(other, rule, root_cause=other_hit.root_cause) or f"{rule.name}:{hit.cause}" in other.explains
+        if other_hit.accepted and not all(one in other_hit.differences for one in hit.differences):
+            continue
+        root_cause = other_hit.root_cause and not other_hit.accepted
+        follows = explains(other, rule, root_cause=root_cause) or f"{rule.name}:{hit.cause}" in other.explains
         if follows and rank(other, other_hit) <= rank(rule, hit):
             return other
     return None

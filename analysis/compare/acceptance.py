@@ -1,0 +1,187 @@
+"""Sets apart the differences that a team has accepted, and gives each other difference a finding of its own.
+
+Accepting works on hits, never on findings: a hit is accepted if there is an entry for each difference that it states.
+So how hits are grouped for the screen cannot make one difference hide another. A hit that states no difference is
+known by all that it says and by the requests that it is about, and its entry covers no other.
+"""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
+from functools import lru_cache
+
+from tapdiff.analysis.conversation.canonical import by_model, canonical
+from tapdiff.analysis.diff.paths import without_positions
+from tapdiff.analysis.diff.volatile import Mask
+from tapdiff.analysis.findings.difference import Difference, diff_line, digest
+from tapdiff.analysis.findings.finding import Finding, Hit, Hits, Rule, finding_id, gather
+from tapdiff.analysis.findings.message import Message, Name
+from tapdiff.analysis.findings.options import AcceptedEntry, Options
+from tapdiff.analysis.findings.result import Result
+from tapdiff.analysis.findings.ruleset import REGISTERED, RuleSet
+from tapdiff.tap.model import Call
+from tapdiff.tap.protocols.fields import field_named
+
+ONE_REQUEST = "one request"  # the field of an entry for a hit that states no difference
+_MOST_VARIANTS = 3  # findings of one cause; more differences than this are data that varies, and one finding
+_CALL_NUMBER = re.compile(r"#\d+")
+
+ENTRY_RULES = RuleSet[[AcceptedEntry]]()
+
+
+@ENTRY_RULES.rule(
+    "note",
+    "app",
+    title="An accepted difference no longer occurs",
+    fix="If all tests ran, delete the entry, or run `tapdiff accept BEFORE AFTER --prune`.",
+)
+def accepted_entry_unused(entry: AcceptedEntry) -> Iterator[Hit]:
+    """An entry in tapdiff-accepted.toml matches no difference between the two runs.
+
+    The change was undone, BEFORE now includes it, or the tests that show it did not run. An entry that stays would let
+    the same change pass if it came back by accident.
+    """
+    message = Message("The entry for {} in {} matches nothing in these runs.", Name(entry.rule), Name(entry.location))
+    yield Hit(message, (), digest(entry.rule, entry.field, entry.diff, entry.follows))
+
+
+class Acceptance:
+    """Matches hits with the entries of `options.accepted`."""
+
+    def __init__(self, options: Options) -> None:
+        self._mask = Mask(options.volatile)
+        self._rules = {entry.rule for entry in options.accepted}
+        self._entries: dict[tuple[str, str, tuple[str, ...]], list[AcceptedEntry]] = defaultdict(list)
+        for entry in options.accepted:
+            self._entries[entry.rule, entry.field, entry.diff].append(entry)
+
+    def marked(self, hits: Hits) -> Hits:
+        """Return the hits, with the reason on those that are accepted."""
+        return [(rule, self._marked(rule, hit)) for rule, hit in hits] if self._rules else hits
+
+    def _marked(self, rule: Rule, hit: Hit) -> Hit:
+        if hit.accepted or rule.name not in self._rules:
+            return hit
+        matches = [self._matching(rule, difference) for difference in self._stated(rule, hit)]
+        if not (matches and all(matches)):
+            return hit
+        return replace(hit, accepted="; ".join(dict.fromkeys(entries[0].reason for entries in matches)))
+
+    def used_by(self, rule: Rule, hit: Hit) -> list[AcceptedEntry]:
+        stated = self._stated(rule, hit) if rule.name in self._rules else ()
+        return [entry for difference in stated for entry in self._matching(rule, difference)]
+
+    def entries_for(self, findings: Iterable[Finding], reason: str) -> list[AcceptedEntry]:
+        """Return the entries that are still needed to accept the findings."""
+        follows: dict[tuple[str, str, tuple[str, ...]], tuple[str, ...]] = {}
+        for finding in findings:
+            rule = REGISTERED[finding.rule]
+            for one in (one for hit in finding.hits for one in self._stated(rule, hit)):
+                if not self._matching(rule, one):
+                    key = (rule.name, one.field, one.diff)
+                    # A sentence before an insertion that differs from test to test is no part of the difference.
+                    follows[key] = tuple(text for text in follows.get(key, one.follows) if text in one.follows)
+        return [
+            AcceptedEntry(rule=rule, field=field, diff=diff, follows=sentences, reason=reason)
+            for (rule, field, diff), sentences in follows.items()
+        ]
+
+    def _matching(self, rule: Rule, difference: Difference) -> list[AcceptedEntry]:
+        entries = self._entries.get((rule.name, difference.field, difference.diff), ())
+        return [entry for entry in entries if set(entry.follows) <= set(difference.follows)]
+
+    def _stated(self, rule: Rule, hit: Hit) -> Sequence[Difference]:
+        if not _is_acceptable(rule, hit):
+            return ()
+        if hit.differences:
+            return hit.differences
+        message = self._mask(_CALL_NUMBER.sub("another call", hit.message))
+        evidence = [(one.place, without_positions(one.path), self._mask(one.value)) for one in hit.evidence]
+        requests = [_request_digest(call, self._mask) for call in _calls(hit)]
+        lines = diff_line("@", message), f"@ digest {digest(hit.severity, evidence, requests)}"
+        return [Difference(ONE_REQUEST, lines)]
+
+
+def _calls(hit: Hit) -> list[Call]:
+    return list(dict.fromkeys([*(evidence.call for evidence in hit.evidence), *hit.subjects]))
+
+
+def _is_acceptable(rule: Rule, hit: Hit) -> bool:
+    """Thin evidence is no difference, and neither is a figure of the whole run."""
+    if "recording" in (rule.party, hit.party):
+        return False
+    return bool(hit.differences) or any(call.request for call in _calls(hit))
+
+
+@lru_cache(maxsize=1024)
+def _request_digest(call: Call, mask: Mask) -> str:
+    """Return a digest of what the app itself put into a request."""
+    if not (request := call.request):
+        return ""
+    contents = [content for item in request.items if not by_model(item) and (content := canonical(item))]
+    settings = [one for one in request.settings if not (field := field_named(one.name)) or field.effect != "state"]
+    return digest(
+        [(content.role, mask(content.text), content.attachments) for content in contents],
+        sorted((tool.label, mask(f"{tool.description} {tool.parameters}")) for tool in request.tools),
+        sorted((setting.path, mask(setting.json)) for setting in settings),
+    )
+
+
+def with_acceptance(result: Result) -> Result:
+    """Return a comparison's result with its accepted findings marked, and a note for each entry that is unused."""
+    acceptance, findings = Acceptance(result.options), []
+    used: set[AcceptedEntry] = set()
+    for finding in result.all_findings:
+        rule = REGISTERED[finding.rule]
+        used.update(entry for hit in finding.hits for entry in acceptance.used_by(rule, hit))
+        if finding.ignored_by or finding.status in ("existing", "fixed"):
+            findings.append(finding)
+            continue
+        by_reason: dict[str, list[Hit]] = defaultdict(list)
+        for _, hit in acceptance.marked([(rule, hit) for hit in finding.hits]):
+            by_reason[hit.accepted].append(hit)
+        findings += [one for hits in by_reason.values() for one in _split(finding, rule, hits)]
+    unused = [hit for entry in result.options.accepted if entry not in used for hit in ENTRY_RULES.evaluate(entry)]
+    return replace(result, all_findings=[*findings, *gather(unused)])
+
+
+type _Variant = tuple[tuple[str, tuple[str, ...]], ...]  # the fields and diffs of one call, sorted
+
+
+def _split(finding: Finding, rule: Rule, hits: list[Hit]) -> Iterator[Finding]:
+    """Yield a finding for the calls that differ in the same way."""
+    by_call: dict[tuple[Call, ...], list[Hit]] = defaultdict(list)
+    for hit in hits:
+        by_call[hit.subjects].append(hit)
+    variants: dict[_Variant, list[Hit]] = defaultdict(list)
+    for call_hits in by_call.values():
+        variants[_variant(call_hits)] += call_hits
+    if len(variants) > _MOST_VARIANTS:
+        # An edit that several calls share is still told apart, since it may be the one that is meant.
+        ranked = sorted(variants, key=lambda variant: (-len(variants[variant]), variant))
+        shared = [one for one in ranked[:_MOST_VARIANTS] if one and len(variants[one]) > len(variants[ranked[-1]])]
+        rest = [hit for variant, members in variants.items() if variant not in shared for hit in members]
+        variants = {variant: variants[variant] for variant in shared} | {(): rest}
+    for variant, members in variants.items():
+        first = members[0]
+        yield replace(
+            finding,
+            id=finding_id(rule.name, variant) if variant else finding.id,
+            party=first.party or rule.party,
+            message=first.message,
+            hint=first.fix or rule.fix,
+            hits=members,
+            accepted=first.accepted,
+            is_acceptable=not first.accepted and all(_is_acceptable(rule, hit) for hit in members),
+        )
+
+
+def _variant(hits: list[Hit]) -> _Variant:
+    """Return what tells one call's hits from another's. A loss is one finding, whatever was lost on each call."""
+    if not all(hit.differences for hit in hits):
+        return ()
+    differences = [difference for hit in hits for difference in hit.differences]
+    if all(difference.is_loss for difference in differences):
+        return ((hits[0].cause, ()),)
+    return tuple(sorted({(difference.field, difference.diff) for difference in differences}))

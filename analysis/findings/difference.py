@@ -1,0 +1,56 @@
+"""Exactly what differs in one field, in a form that is the same in any run and that a reviewer can read."""
+
+import hashlib
+from dataclasses import dataclass
+from typing import Any, Self
+
+import msgspec
+
+from tapdiff.tap.protocols import wire
+
+_LINE_LENGTH = 240  # characters; holds a long sentence, and keeps the file of accepted differences small
+_DIGEST_LENGTH = 16  # hex digits
+
+_sorted_json = msgspec.json.Encoder(order="sorted").encode
+
+
+@dataclass(frozen=True, slots=True)
+class Difference:
+    """Two differences are the same if their `field` and `diff` are, so accepting one accepts the other."""
+
+    field: str  # without positions or ids, such as "temperature" or "system prompt"
+    diff: tuple[str, ...]  # lines that begin with "-" for what was removed, "+" for what was added or "@" for where
+    before: Any = None  # the whole JSON value; None where it is absent
+    after: Any = None
+    follows: tuple[str, ...] = ()  # the sentence before each one that was inserted into a text
+
+    @classmethod
+    def between(cls, field: str, before: Any, after: Any) -> Self:
+        """Return the difference that consists of exactly these two values."""
+        return cls(field, value_lines(before, after), before, after)
+
+    @property
+    def is_loss(self) -> bool:
+        return self.before is not None and self.after is None
+
+
+def value_lines(before: Any, after: Any) -> tuple[str, ...]:
+    """Return the diff that replaces one whole value by another."""
+    return tuple(diff_line(sign, spelled(value)) for sign, value in (("-", before), ("+", after)) if value is not None)
+
+
+def spelled(value: Any) -> str:
+    """Return a value as JSON, or a string as it is where it cannot be taken for another value."""
+    is_plain = isinstance(value, str) and value and value == value.strip() and wire.parse(value) is wire.NOT_JSON
+    return value if is_plain else _sorted_json(value).decode()
+
+
+def diff_line(sign: str, text: str) -> str:
+    """Return a line of a diff. A digest stands for the end of a long one."""
+    if len(text) > _LINE_LENGTH:
+        text = f"{text[:_LINE_LENGTH]}… ({len(text):,} characters, digest {digest(text)})"
+    return f"{sign} {text}"
+
+
+def digest(*values: object) -> str:
+    return hashlib.sha256(ascii(tuple(values)).encode()).hexdigest()[:_DIGEST_LENGTH]
