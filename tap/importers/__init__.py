@@ -2,7 +2,7 @@
 
 import re
 import zlib
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from importlib import import_module
@@ -15,6 +15,7 @@ from tapdiff.tap.exchange import Exchange, Notice, Record
 from tapdiff.tap.importers.entry import NotTraffic, Unreadable
 from tapdiff.tap.importers.formats import read_entries
 from tapdiff.tap.importers.inputs import InputFile, find_inputs
+from tapdiff.tap.importers.openai_batch import BatchLine, joined
 from tapdiff.tap.redact import redact
 from tapdiff.tap.store.folder import is_capture
 from tapdiff.tap.store.log import SEGMENT_BYTES, LogWriter
@@ -36,6 +37,7 @@ class Imported:
     exchanges: int = 0
     skipped_files: int = 0  # found in a folder, and holding no traffic
     notices: list[Notice] = field(default_factory=list)
+    batch_lines: list[BatchLine] = field(default_factory=list)  # they wait for their other halves
 
 
 def import_files(
@@ -61,9 +63,14 @@ def import_files(
             total.exchanges += part.exchanges
             total.skipped_files += part.skipped_files
             total.notices += part.notices
+            total.batch_lines += part.batch_lines
             done += sum(file.size for file in batch)
             if on_progress:
                 on_progress(done, size)
+        if total.batch_lines:
+            exchanges = joined(total.batch_lines)
+            total.exchanges, total.batch_lines = total.exchanges - len(total.batch_lines) + len(exchanges), []
+            _write(capture, (redact(exchange, patterns) for exchange in exchanges))
         if not total.exchanges:
             raise TapdiffError(_why_nothing(paths, total.notices))
     return total
@@ -83,26 +90,39 @@ def _batches(inputs: list[InputFile]) -> list[list[InputFile]]:
 
 def _import_batch(capture: Path, patterns: Sequence[re.Pattern[str]], files: list[InputFile]) -> Imported:
     imported = Imported()
+    _write(capture, (record for file in files for record in _counted(read_file(file, patterns), imported)))
+    return imported
+
+
+def _counted(records: Iterable[Record], imported: Imported) -> Iterator[Record]:
+    """Yield the records of one file that are ready to be written, and count them all."""
+    exchanges, notices = imported.exchanges, len(imported.notices)
+    for record in records:
+        if isinstance(record, Exchange):
+            imported.exchanges += 1
+        else:
+            imported.notices.append(record)
+        if isinstance(record, BatchLine):
+            imported.batch_lines.append(record)
+        else:
+            yield record
+    imported.files += imported.exchanges > exchanges
+    imported.skipped_files += imported.exchanges == exchanges and len(imported.notices) == notices
+
+
+def _write(capture: Path, records: Iterable[Record]) -> None:
     block: list[Record] = []
     block_bytes = 0
     with LogWriter(capture, _SEGMENT_BYTES) as log:
-        for file in files:
-            exchanges, notices = imported.exchanges, len(imported.notices)
-            for record in read_file(file, patterns):
-                block.append(record)
-                if isinstance(record, Exchange):
-                    imported.exchanges += 1
-                    block_bytes += 1024 + len(record.request_body) + len(record.response_body)
-                else:
-                    imported.notices.append(record)
-                if block_bytes >= _BLOCK_BYTES:
-                    log.write(block)
-                    block, block_bytes = [], 0
-            imported.files += imported.exchanges > exchanges
-            imported.skipped_files += imported.exchanges == exchanges and len(imported.notices) == notices
+        for record in records:
+            block.append(record)
+            if isinstance(record, Exchange):
+                block_bytes += 1024 + len(record.request_body) + len(record.response_body)
+            if block_bytes >= _BLOCK_BYTES:
+                log.write(block)
+                block, block_bytes = [], 0
         if block:
             log.write(block)
-    return imported
 
 
 def read_file(file: InputFile, patterns: Sequence[re.Pattern[str]]) -> Iterator[Record]:
@@ -127,7 +147,7 @@ def read_file(file: InputFile, patterns: Sequence[re.Pattern[str]]) -> Iterator[
                 if isinstance(record, Exchange):
                     record.order, record.source = file.number << 32 | exchanges, file.source
                     exchanges += 1
-                yield redact(record, patterns) if isinstance(record, Exchange) else record
+                yield redact(record, patterns) if type(record) is Exchange else record  # a `BatchLine` is, once whole
         if not exchanges and not failures and file.was_named:
             yield _notice(f"{file.source}: it holds no HTTP requests")
     except (ValueError, RecursionError) as error:

@@ -1,22 +1,20 @@
 """claude-tap's exports: the compact bundle, and JSON Lines with a record on each line."""
 
-import json
-import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from functools import partial
-from itertools import islice
 from typing import Any
 
-from tapdiff.tap.exchange import Exchange, Headers, header
+from tapdiff.tap.exchange import Exchange, header
 from tapdiff.tap.importers.entry import (
     MAX_REPEATED_BYTES,
     EntryReader,
     Unreadable,
-    as_bytes,
     as_text,
+    body_bytes,
     ending_of,
     epoch_seconds,
     frame_events,
+    header_list,
     http_method,
     json_bytes,
     missing_bodies,
@@ -29,7 +27,6 @@ from tapdiff.tap.protocols.routes import address
 BUNDLE = "__claude_tap_compact_trace__"
 _COMPACT_RECORD = "__claude_tap_compact_record__"
 _BLOB = "__claude_tap_blob_ref__"
-_LINE = re.compile(rb"\S.*")
 
 
 def is_record(value: object) -> bool:
@@ -40,29 +37,13 @@ def is_record(value: object) -> bool:
 def read_bundle(bundle: wire.Object) -> Iterator[EntryReader]:
     if wire.mapping(bundle[BUNDLE]).get("version") != 1:
         raise Unreadable("this claude-tap export is not in its format 1, the one that tapdiff reads")
-    return read_records(wire.sequence(bundle.get("records")), wire.mapping(bundle.get("blobs")))
-
-
-def is_json_lines(data: bytes) -> bool:
-    """Goes by the first two lines, since either may be damaged."""
-    return any(is_record(wire.parse(line[0])) for line in islice(_LINE.finditer(data), 2))
-
-
-def read_json_lines(data: bytes) -> Iterator[EntryReader]:
-    return (partial(_read_line, line[0]) for line in _LINE.finditer(data))
-
-
-def _read_line(line: bytes, id: str) -> list[Exchange]:
-    try:
-        record = json.loads(line)
-    except json.JSONDecodeError as error:
-        raise Unreadable(f"invalid JSON at column {error.colno}") from None
-    return _read_record(record, {}, {}, id)
-
-
-def read_records(records: Iterable[object], blobs: wire.Object) -> Iterator[EntryReader]:
+    blobs = wire.mapping(bundle.get("blobs"))
     sizes = {name: len(json_bytes(blob)) for name, blob in blobs.items()}
-    return (partial(_read_record, record, blobs, sizes) for record in records)
+    return (partial(_read_record, record, blobs, sizes) for record in wire.sequence(bundle.get("records")))
+
+
+def read_record(record: object, id: str) -> list[Exchange]:
+    return _read_record(record, {}, {}, id)
 
 
 def _read_record(raw: object, blobs: wire.Object, blob_sizes: dict[str, int], id: str) -> list[Exchange]:
@@ -78,11 +59,11 @@ def _read_record(raw: object, blobs: wire.Object, blob_sizes: dict[str, int], id
         order=0,
         method=http_method(request.get("method")),
         url=_url(record),
-        request_headers=_headers(request),
-        request_body=_body(request.get("body")),
+        request_headers=header_list(request.get("headers")),
+        request_body=body_bytes(request.get("body")),
         status=status_code(response.get("status")),
-        response_headers=_headers(response),
-        response_body=_body(response.get("body")),
+        response_headers=header_list(response.get("headers")),
+        response_body=body_bytes(response.get("body")),
     )
     ended_at = epoch_seconds(record.get("timestamp"))
     if record.get("transport") == "websocket":
@@ -124,7 +105,7 @@ def _fill_blobs(body: wire.Object, blobs: wire.Object, blob_sizes: dict[str, int
 def _url(record: wire.Object) -> str:
     """The record has the path that the client requested, and the base that claude-tap joined it to."""
     path = as_text(record["request"]["path"])
-    host = header(_headers(record["request"]), "host") or "localhost"
+    host = header(header_list(record["request"].get("headers")), "host") or "localhost"
     base = as_text(record.get("upstream_base_url") or f"https://{host}").rstrip("/")
     base_path = address(base).path
     if base_path and path.startswith(base_path + "/") and wire.mapping(record["response"]).get("status") != 404:
@@ -157,12 +138,4 @@ def _socket_calls(handshake: Exchange, request: wire.Object, response: wire.Obje
 
 def _message(event: object) -> bytes:
     fields = wire.mapping(event)
-    return _body(fields["raw"] if fields.keys() == {"raw"} else event)
-
-
-def _headers(message: wire.Object) -> Headers:
-    return [(as_text(name), as_text(value)) for name, value in wire.mapping(message.get("headers")).items()]
-
-
-def _body(body: object) -> bytes:
-    return b"" if body is None else as_bytes(body) if isinstance(body, str) else json_bytes(body)
+    return body_bytes(fields["raw"] if fields.keys() == {"raw"} else event)

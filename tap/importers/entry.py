@@ -24,7 +24,7 @@ class Unreadable(ValueError):
 
 
 class NotTraffic(Unreadable):
-    def __init__(self, reason: str = "not a HAR, flow file, cassette, claude-tap export or model response") -> None:
+    def __init__(self, reason: str = "not a HAR, flow file, cassette, request log or model response") -> None:
         super().__init__(reason)
 
 
@@ -135,6 +135,16 @@ def as_text(value: object) -> str:
 def json_bytes(value: object) -> bytes:
     """Return compact JSON. A lone surrogate stays an escape, as it was on the wire."""
     return json.dumps(value, ensure_ascii=False, separators=(",", ":")).encode(errors="backslashreplace")
+
+
+def body_bytes(body: object) -> bytes:
+    """Return a body that a file holds as JSON or as text."""
+    return b"" if body is None else as_bytes(body) if isinstance(body, str) else json_bytes(body)
+
+
+def header_list(headers: object) -> Headers:
+    """Return headers that a file holds as an object."""
+    return [(as_text(name), as_text(value)) for name, value in wire.mapping(headers).items()]
 
 
 def frame_events(events: Iterable[tuple[str | None, object]]) -> bytes:

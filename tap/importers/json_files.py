@@ -3,13 +3,15 @@
 import codecs
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import partial
 from itertools import islice
 
 import msgspec
 
+from tapdiff.tap.exchange import Record
 from tapdiff.tap.har.schema import LogExtension
-from tapdiff.tap.importers import claude_tap, pasted
+from tapdiff.tap.importers import claude_tap, json_lines, litellm, openai_batch, pasted
 from tapdiff.tap.importers.cassettes import read_cassette
 from tapdiff.tap.importers.entry import EntryReader, NotTraffic, Unreadable, unreadable
 from tapdiff.tap.importers.har import read_har
@@ -30,6 +32,10 @@ class _Har(msgspec.Struct):
     log: _Log
 
 
+type _RecordReader = Callable[[object, str], Sequence[Record]]
+
+_LOG_FORMATS = (claude_tap, openai_batch, litellm, json_lines)
+_LINE = re.compile(rb"\S.*")
 _decode_har = msgspec.json.Decoder(_Har).decode
 # The standard library's decoder is slower, but takes lone surrogates, NaN and raw control characters.
 _next_value = json.JSONDecoder(strict=False).raw_decode
@@ -45,11 +51,25 @@ def read_json(data: bytes) -> Iterator[EntryReader]:
     try:
         log = _decode_har(data).log
     except ValueError:
-        if claude_tap.is_json_lines(data):
-            return claude_tap.read_json_lines(data)
+        if read := _record_reader(wire.parse(line[0]) for line in _LINE.finditer(data)):
+            return (partial(_read_line, read, line[0]) for line in _LINE.finditer(data))
         text, _ = codecs.utf_8_decode(data, "strict", False)  # the file may be cut inside a character
         return _read_any(text)
     return read_har(log.entries, log.creator.name if log.creator else "", log.extension)
+
+
+def _record_reader(values: Iterable[object]) -> _RecordReader | None:
+    """Return the reader of a log that has a record for each call. Either of the first two may be damaged."""
+    first = list(islice(values, 2))
+    return next((log.read_record for log in _LOG_FORMATS if any(map(log.is_record, first))), None)
+
+
+def _read_line(read: _RecordReader, line: bytes, id: str) -> Sequence[Record]:
+    try:
+        record = json.loads(line)
+    except json.JSONDecodeError as error:
+        raise Unreadable(f"invalid JSON at column {error.colno}") from None
+    return read(record, id)
 
 
 def _read_any(text: str) -> Iterator[EntryReader]:
@@ -71,8 +91,10 @@ def _read_any(text: str) -> Iterator[EntryReader]:
 
 
 def _read_values(values: list[object]) -> Iterator[EntryReader]:
-    if any(map(claude_tap.is_record, values[:2])):
-        yield from claude_tap.read_records(values, {})
+    pages = [record for value in values for record in wire.sequence(wire.mapping(value).get("data"))]
+    values = pages if any(map(litellm.is_record, pages[:1])) else values  # as LiteLLM's API lists its spend logs
+    if read := _record_reader(values):
+        yield from (unreadable(value) if isinstance(value, Unreadable) else partial(read, value) for value in values)
         return
     if all(_read_recording(value) is None for value in values[:2]):
         yield from pasted.read_values(values)

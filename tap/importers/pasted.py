@@ -109,7 +109,7 @@ def read_values(values: list[object]) -> Iterator[EntryReader]:
         yield partial(_read_events, whole, len(whole) < len(values))
         yield from (unreadable(value) for value in values if isinstance(value, Unreadable))
         return
-    if not _most(whole, lambda value: _is_response(value) or _is_request(value)):
+    if not _most(whole, lambda value: _is_response(value) or is_request(value)):
         raise NotTraffic
     request = b""
     for value in values:
@@ -117,7 +117,7 @@ def read_values(values: list[object]) -> Iterator[EntryReader]:
             yield partial(_read_bodies, request, json_bytes(value))
         elif request:
             yield partial(_read_bodies, request, b"")
-        request = json_bytes(value) if _is_request(value) else b""
+        request = json_bytes(value) if is_request(value) else b""
         if not request and not _is_response(value):
             yield unreadable(value if isinstance(value, Unreadable) else Unreadable("not a request or a response"))
     if request:
@@ -130,7 +130,7 @@ def _most(values: list[object], is_known: Callable[[object], bool]) -> bool:
 
 def _is_stream(values: list[object]) -> bool:
     """As in SSE, a stream may hold errors and events of unknown types."""
-    if any(map(_is_request, values)):
+    if any(map(is_request, values)):
         return False
     if len(values) > 1 and all(map(_may_be_chunk, values)):
         ids = {wire.text(chunk.get("id") or chunk.get("responseId")) for chunk in map(wire.mapping, values)}
@@ -187,7 +187,7 @@ def _is_error(fields: wire.Object) -> bool:
     return is_described or (bool(error) and fields.keys() <= _ERROR_FIELDS) or fields.keys() == {"detail"}
 
 
-def _is_request(value: object) -> bool:
+def is_request(value: object) -> bool:
     fields = wire.mapping(value)
     if fields.keys() & _RECORD_FIELDS:
         return False
@@ -206,9 +206,14 @@ def _read_bodies(request: bytes, response: bytes, id: str) -> list[Exchange]:
     return [exchange]
 
 
+def as_stream(events: list[object]) -> bytes:
+    """Return the SSE body of events that an SDK has parsed."""
+    return frame_events((_event_name(event), event) for event in events)
+
+
 def _read_events(events: list[object], lacks_some: bool, id: str) -> list[Exchange]:
     exchange = _unknown_request(id)
-    exchange.response_body = frame_events((_event_name(event), event) for event in events)
+    exchange.response_body = as_stream(events)
     exchange.gaps += ["response-body"] if lacks_some else []  # or the server would be blamed for them
     return [exchange]
 

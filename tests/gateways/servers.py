@@ -3,6 +3,7 @@
 import json
 import os
 import secrets
+import shutil
 import signal
 import socket
 import subprocess
@@ -73,11 +74,12 @@ def base_url(port):
 
 
 @contextmanager
-def litellm(folder, upstream, model):
+def litellm(folder, upstream, model, logs=None):
     """Serves the upstream's `model` under several names, and gives its base URL.
 
     `passed` keeps the client's protocol, `to-chat` and `to-responses` translate, and `falls-back` asks for a model
     named `retired` and then goes on to `passed`. `claude` and `gemini` go upstream in those providers' own APIs.
+    Given a folder for `logs`, it writes its two kinds of request log there: see litellm_logger.py.
     """
     routes = {
         "passed": {"model": f"openai/{model}"},
@@ -95,10 +97,15 @@ def litellm(folder, upstream, model):
         "litellm_settings": {"telemetry": False},
         "router_settings": {"num_retries": 0, "disable_cooldowns": True, "fallbacks": [{"falls-back": ["passed"]}]},
     }
+    if logs:
+        shutil.copy(Path(__file__).with_name("litellm_logger.py"), folder)
+        config["litellm_settings"]["callbacks"] = ["litellm_logger.logger"]
+        config["general_settings"] = {"store_prompts_in_spend_logs": True}
     (folder / "config.yaml").write_text(json.dumps(config))
     (port,) = free_ports(1)
     offline = {f"LITELLM_LOCAL_{name}": "True" for name in _LITELLM_LOCAL}
     variables = offline | {"LITELLM_MASTER_KEY": LITELLM_KEY, "LITELLM_MODE": "PRODUCTION"}  # which reads no .env
+    variables["LOGS"] = str(logs)
     arguments = ["--config", "config.yaml", "--host", "127.0.0.1", "--port", port]
     with _running("litellm", arguments, folder, f"http://127.0.0.1:{port}/health/liveliness", variables):
         yield base_url(port)
