@@ -244,7 +244,10 @@ class Adapter(ABC):
 
     @abstractmethod
     def read_request(self, body: wire.Object, url: str = "", operation: Operation = "create") -> Request:
-        """Return the request. Settings that the URL holds, such as a model, are settings like any other."""
+        """Return the request. Settings that the URL holds, such as a model, are settings like any other.
+
+        Take the history's entries from `wire.each`, and read each by itself: those read before may be left out.
+        """
 
     @abstractmethod
     def read_response(self, body: wire.Object, *, failed: bool) -> Response | None:

@@ -3,8 +3,9 @@
 from urllib.parse import unquote
 
 from tapdiff.tap.exchange import CALL_SITE_HEADER, PAIR_HEADER, TEST_HEADER, Exchange, header
-from tapdiff.tap.model import Call, Response, Stream
+from tapdiff.tap.model import Call, Request, Response, Stream
 from tapdiff.tap.protocols import wire
+from tapdiff.tap.protocols.history import request_reader
 from tapdiff.tap.protocols.read_response import read_response
 from tapdiff.tap.protocols.registry import adapter, adapters
 from tapdiff.tap.protocols.routes import Route, address, belongs_to_another_api, route, with_body
@@ -20,13 +21,12 @@ def read_call(exchange: Exchange) -> Call:
 
 
 def read_call_and_events(exchange: Exchange) -> tuple[Call, tuple[Event, ...]]:
-    parsed = wire.parse(exchange.request_body) if exchange.request_body else None
-    body = parsed if type(parsed) is dict else None
-    routed, body = _route_message(exchange, body) if exchange.socket else (route(exchange.method, exchange.url), body)
+    routed, body, request = _read_request(exchange)
     response, stream, events = read_response(exchange, routed.protocol)
     routed = _settle_route(routed, exchange, body, response)
-    request = None
-    if body is not None and routed.protocol:
+    if body is None or not routed.protocol:
+        request = None
+    elif request is None:
         request = adapter(routed.protocol).read_request(body, exchange.url, routed.operation)
     request_ids = (header(exchange.response_headers, name) for name in _REQUEST_ID_HEADERS)
     call = Call(
@@ -58,6 +58,18 @@ def read_call_and_events(exchange: Exchange) -> tuple[Call, tuple[Event, ...]]:
         in_flight=exchange.in_flight,
     )
     return call, events
+
+
+def _read_request(exchange: Exchange) -> tuple[Route, wire.Object | None, Request | None]:
+    """Return the route and the body, with the request if it was read on the way: that of a long history is."""
+    routed = route(exchange.method, exchange.url)
+    if routed.protocol and routed.operation == "create" and not exchange.socket:
+        reader = request_reader(adapter(routed.protocol))
+        if read := reader.read(exchange.request_body, exchange.url):
+            return routed, *read
+    parsed = wire.parse(exchange.request_body) if exchange.request_body else None
+    body = parsed if type(parsed) is dict else None
+    return (*_route_message(exchange, body), None) if exchange.socket else (routed, body, None)
 
 
 def _label(exchange: Exchange, name: str) -> str | None:

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable, Container, Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 import msgspec
 
@@ -82,10 +82,17 @@ def sequence(value: Any) -> list[Any]:
     return value if type(value) is list else []
 
 
+class Omitted(NamedTuple):
+    """As a list's first member, it stands for members that were read before. `each` skips them."""
+
+    members: int
+
+
 def each(value: Any, path: str) -> list[tuple[Any, str]]:
     """Return a list's members with their paths. Any other value but null stands for a list of one."""
     if type(value) is list:
-        return [(member, f"{path}[{index}]") for index, member in enumerate(value)]
+        numbered = enumerate(value[1:], value[0].members) if value and type(value[0]) is Omitted else enumerate(value)
+        return [(member, f"{path}[{index}]") for index, member in numbered]
     return [] if value is None else [(value, path)]
 
 

@@ -6,12 +6,15 @@ import struct
 import time
 import zlib
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from itertools import pairwise
 from pathlib import Path
 from typing import Self
 
 import msgspec
+from msgspec.structs import replace
 
 from tapdiff.tap.exchange import Exchange, Notice, Record
+from tapdiff.tap.prefixes import RecentTexts
 from tapdiff.tap.store.folder import SEGMENT_SUFFIX, add_to_manifest, missing_segments, replacing, segments
 from tapdiff.tap.zstd import zstd
 
@@ -23,7 +26,7 @@ FORMAT_1_MAGIC = b"TAPDIFF\x01"  # its segments have no written size
 _HEADER_BYTES = len(MAGIC) + WRITTEN_SIZE.size
 _END = BLOCK_HEAD.pack(0, 0)
 
-# A segment is one zstd stream whose window spans all of it, so history that is sent again costs a back-reference.
+# A segment is one zstd stream whose window spans all of it, so a tool list that is sent again costs a back-reference.
 WINDOW_LOG = 25
 SEGMENT_BYTES = 1 << WINDOW_LOG
 COMPRESSION: dict[int, int] = {
@@ -35,7 +38,18 @@ COMPRESSION: dict[int, int] = {
     zstd.CompressionParameter.ldm_hash_rate_log: 10,
 }
 
-_decode_block = msgspec.msgpack.Decoder(list[Exchange | Notice]).decode
+_REPEATED_WEIGHT = 1 / 32  # of a repeated byte in a segment's size: it takes no room, but some time to read
+
+
+class _Continues(msgspec.Struct, tag="continues"):
+    """Precedes an exchange with a long request body. zstd would find a repeated start too, but ten times slower."""
+
+    slot: int  # where a reader keeps the whole body, for later ones
+    prefix_slot: int = 0
+    prefix_size: int = 0  # the bytes at the start of the body in `prefix_slot`, which this one omits
+
+
+_decode_block = msgspec.msgpack.Decoder(list[Exchange | Notice | _Continues]).decode
 
 
 class LogWriter:
@@ -53,12 +67,12 @@ class LogWriter:
         if self._segment is None:
             self._segment = self._begin_segment()
         try:
-            self._segment.append(msgspec.msgpack.encode(records))
+            self._segment.append(records)
         except OSError:
             self._segment.file.close()
             self._segment = None
             raise
-        if self._segment.raw_bytes >= self._segment_bytes:
+        if self._segment.weight >= self._segment_bytes:
             self.close()
 
     def close(self) -> None:
@@ -88,14 +102,29 @@ def new_writer_name() -> str:
 class _Segment:
     def __init__(self, path: Path, size: int) -> None:
         self.file = path.open("r+b", buffering=0)
-        self.raw_bytes = 0
+        self.weight = 0.0  # its bytes before compression
+        self._bodies = RecentTexts[None]()
         self._size = size
         self._compressor = zstd.ZstdCompressor(options=COMPRESSION)
 
-    def append(self, raw: bytes) -> None:
+    def append(self, records: Iterable[Record]) -> None:
+        raw = msgspec.msgpack.encode([stored for record in records for stored in self._shortened(record)])
         block = self._compressor.compress(raw, zstd.ZstdCompressor.FLUSH_BLOCK)
         self._extend(BLOCK_HEAD.pack(len(block), zlib.crc32(block)) + block)
-        self.raw_bytes += len(raw)
+        self.weight += len(raw)
+
+    def _shortened(self, record: Record) -> list[Record | _Continues]:
+        """Return what to store for a record: its request body less the start that an earlier one had."""
+        if isinstance(record, Notice):
+            return [record]
+        body = record.request_body
+        prefix = self._bodies.longest_prefix(body)
+        if (slot := self._bodies.keep(body, None, prefix)) is None:
+            return [record]
+        if prefix is None:
+            return [_Continues(slot), record]
+        self.weight += prefix.size * _REPEATED_WEIGHT
+        return [_Continues(slot, prefix.slot, prefix.size), replace(record, request_body=body[prefix.size :])]
 
     def close(self) -> None:
         with self.file:
@@ -112,16 +141,21 @@ class _Segment:
 
 
 def close_after_crash(capture: Path, writer_name: str) -> list[Record]:
-    """Close the last segment of a writer that has died, and return the records that it holds."""
+    """Close the last segment of a writer that has died, and return its records, less their request bodies."""
     last = max((path for path in segments(capture) if path.name.startswith(writer_name)), default=None)
     if last is None:
         return []
     reader = SegmentReader(last)
-    records = list(reader.read_new())
+    records = list(map(without_request_body, reader.read_new()))
     if not reader.finished and not reader.is_cut:
         os.truncate(last, reader.offset)
         _Segment(last, reader.offset).close()
     return records
+
+
+def without_request_body(record: Record) -> Record:
+    """Return a record that is small enough to keep. Whole, those of one segment can take a gigabyte."""
+    return replace(record, request_body=b"") if isinstance(record, Exchange) else record
 
 
 def read_log(capture: Path, on_progress: Callable[[int, int], None] | None = None) -> Iterator[Record]:
@@ -200,6 +234,7 @@ class SegmentReader:
         self._path = path
         self._written_size: int | None = None
         self._decompressor = zstd.ZstdDecompressor()
+        self._bodies: dict[int, bytes] = {}  # by slot
 
     @property
     def is_cut(self) -> bool:
@@ -229,8 +264,17 @@ class SegmentReader:
                 return
             data = data[end:]
             self.offset += end
-            yield from records
+            yield from self._whole(records)
         self.pending = len(data)
+
+    def _whole(self, records: list[Exchange | Notice | _Continues]) -> Iterator[Record]:
+        for before, record in pairwise([None, *records]):
+            if isinstance(before, _Continues) and isinstance(record, Exchange):
+                prefix = memoryview(self._bodies.get(before.prefix_slot, b""))[: before.prefix_size]
+                body = self._bodies[before.slot] = b"".join([prefix, record.request_body])
+                yield replace(record, request_body=body)  # a copy, so that the block does not hold every whole body
+            elif not isinstance(record, _Continues | None):
+                yield record
 
     def _read_header(self, header: bytes) -> bool:
         """Move past the header if it is whole. Return False if it is that of another kind of file."""
@@ -243,7 +287,7 @@ class SegmentReader:
             self.offset = _HEADER_BYTES
         return True
 
-    def _decode(self, block: memoryview, checksum: int) -> list[Exchange | Notice] | None:
+    def _decode(self, block: memoryview, checksum: int) -> list[Exchange | Notice | _Continues] | None:
         try:
             return _decode_block(self._decompressor.decompress(block)) if zlib.crc32(block) == checksum else None
         except (zstd.ZstdError, msgspec.DecodeError, EOFError):

@@ -8,7 +8,7 @@ from pathlib import Path
 from tapdiff.tap.errors import TapdiffError
 from tapdiff.tap.exchange import Exchange, Notice, Record
 from tapdiff.tap.store.folder import add_to_manifest, create_private, missing_segments, segments
-from tapdiff.tap.store.log import LogWriter, read_segment, written_size
+from tapdiff.tap.store.log import LogWriter, read_segment, without_request_body, written_size
 from tapdiff.tap.store.new_capture import new_capture
 
 type _Identity = str | tuple[str, float | None] | Notice
@@ -40,17 +40,18 @@ def merge_captures(
                     shutil.copyfileobj(original, file)
                     taken[source.name] = file.tell()
             # The copy is what is read, since a running recorder may have added to the original by now.
-            records = list(read_segment(source if is_second_copy else copy))
+            segment = source if is_second_copy else copy
+            records = list(map(without_request_body, read_segment(segment)))
             if is_second_copy and written_size(source) <= taken[source.name]:  # the longer copy has all that it lost
                 records = [record for record in records if not _describes_segment(record)]
             fresh = [record for record in records if _identity(record) not in seen]
             seen.update(map(_identity, fresh))
             call_ids.update(record.id for record in fresh if isinstance(record, Exchange))
             repeated_here = _count_finished(records) - _count_finished(fresh)
+            if fresh and (repeated_here or is_second_copy):
+                _write_whole(fresh, segment, log)
             if repeated_here and not is_second_copy:
                 copy.unlink()
-            if fresh and (repeated_here or is_second_copy):
-                log.write(fresh)
             repeated += repeated_here
             if on_progress:
                 on_progress(done, len(sources))
@@ -58,6 +59,14 @@ def merge_captures(
             raise TapdiffError("the captures hold no requests")
         add_to_manifest(target, (missing - taken.keys()) | {segment.name for segment in segments(target)})
     return Merged(len(call_ids), repeated)
+
+
+def _write_whole(records: list[Record], segment: Path, log: LogWriter) -> None:
+    """Write some of a segment's records, with their request bodies."""
+    wanted = set(map(_identity, records))
+    for record in read_segment(segment):
+        if _identity(record) in wanted:
+            log.write([record])
 
 
 def _identity(record: Record) -> _Identity:

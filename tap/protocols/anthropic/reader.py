@@ -56,8 +56,8 @@ def read_request(body: wire.Object) -> Request:
         items.append(
             Item("message", "system", role="system", parts=_read_parts(system, "system"), outside_history=True)
         )
-    for n, message in enumerate(wire.sequence(body.get("messages"))):
-        items += _read_message(message, f"messages[{n}]")
+    for message, path in wire.each(wire.sequence(body.get("messages")), "messages"):
+        items += _read_message(message, path)
     tools = [_read_tool(tool, f"tools[{n}]") for n, tool in enumerate(wire.sequence(body.get("tools")))]
     no_lists = wire.extra(
         {key: body.get(key) for key in ("messages", "tools")}, {"messages": wire.LIST, "tools": wire.LIST}

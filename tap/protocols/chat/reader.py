@@ -53,7 +53,7 @@ _FINISHES: dict[str, Finish] = {
 
 def read_request(body: wire.Object) -> Request:
     messages = body.get("messages")
-    items = [item for n, one in enumerate(wire.sequence(messages)) for item in _read_sent(one, f"messages[{n}]")]
+    items = [item for one, path in wire.each(wire.sequence(messages), "messages") for item in _read_sent(one, path)]
     unread = {} if type(messages) is list else {"messages": messages}
     tools: list[Tool] = []
     for path in ("tools", "functions"):

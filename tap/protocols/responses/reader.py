@@ -82,10 +82,10 @@ def read_request(body: wire.Object) -> Request:
     items = [_read_instructions(body["instructions"])] if body.get("instructions") else []
     sent = body.get("input")
     if type(sent) is list:
-        for n, item in enumerate(sent):
-            items.append(_read_input_item(item, f"input[{n}]"))
+        for item, path in wire.each(sent, "input"):
+            items.append(_read_input_item(item, path))
             if type(item) is dict and "tools" in item and item.get("type") != "mcp_list_tools":
-                tools += [replace(tool, in_history=True) for tool in read_tools(item["tools"], f"input[{n}].tools")]
+                tools += [replace(tool, in_history=True) for tool in read_tools(item["tools"], f"{path}.tools")]
     elif type(sent) is dict:
         items.append(read_item(sent, "input"))
     elif sent is not None:

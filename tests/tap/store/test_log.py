@@ -1,10 +1,13 @@
 import os
 import random
 import shutil
+from itertools import batched
 from pathlib import Path
 
 import pytest
+from msgspec.structs import replace
 
+from tapdiff.tap import prefixes
 from tapdiff.tap.exchange import Exchange, Notice
 from tapdiff.tap.store.folder import create_capture, segments
 from tapdiff.tap.store.log import BLOCK_HEAD, LogWriter, close_after_crash, read_segment
@@ -92,7 +95,9 @@ def test_the_segment_of_a_writer_that_died_in_a_write_can_be_closed(left_open):
     segment, _ = left_open
     with segment.open("ab") as file:
         file.write(b"half a block")
-    assert close_after_crash(segment.parent.parent, segment.name.rpartition("-")[0]) == [CALL, OTHER_CALL]
+    assert close_after_crash(segment.parent.parent, segment.name.rpartition("-")[0]) == [
+        replace(call, request_body=b"") for call in (CALL, OTHER_CALL)
+    ]
     assert list(read_segment(segment)) == [CALL, OTHER_CALL]
 
 
@@ -122,3 +127,28 @@ def test_history_that_is_sent_again_is_stored_once(tmp_path):
         for n in range(40):
             log.write([on_chat([*history, user(f"Turn {n}")], completion("A"))])
     assert segments(tmp_path / "c")[0].stat().st_size < 150_000
+
+
+@pytest.mark.parametrize("most_kept", [2, 128])
+def test_interleaved_conversations_come_back_byte_for_byte(tmp_path, monkeypatch, most_kept):
+    monkeypatch.setattr(prefixes, "_MOST_KEPT", most_kept)
+    chance, exchanges = random.Random(0), []
+    bodies = [chance.randbytes(3000)] * 5
+    for n in range(300):
+        which = chance.randrange(len(bodies))
+        kept = chance.choice([None, None, None, -1, -100, 2048, 2049, 0])
+        bodies[which] = bodies[which][:kept] + chance.randbytes(chance.choice([0, 1, 500, 3000]))
+        exchanges.append(replace(CALL, id=str(n), request_body=bodies[which]))
+    create_capture(tmp_path / "c")
+    with LogWriter(tmp_path / "c", segment_bytes=200_000) as log:
+        for block in batched(exchanges, 7):
+            log.write(block)
+    assert [record for segment in segments(tmp_path / "c") for record in read_segment(segment)] == exchanges
+
+
+def test_history_that_is_sent_again_hardly_fills_a_segment(tmp_path):
+    create_capture(tmp_path / "c")
+    with LogWriter(tmp_path / "c", segment_bytes=100_000) as log:
+        for n in range(40):
+            log.write([on_chat([user("Long ago. " * 2000), user(f"Turn {n}")], completion("A"))])
+    assert len(segments(tmp_path / "c")) == 1
