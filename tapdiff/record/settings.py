@@ -47,11 +47,17 @@ def kept_no_proxy(apis: ModelApis) -> list[str]:
 
 
 def python_settings(settings: Mapping[str, str]) -> dict[str, str]:
-    """Return what a command needs beside `settings` if it is, or starts, Python. startup/sitecustomize.py says why."""
-    if "REQUESTS_CA_BUNDLE" not in settings or any(map(os.environ.get, ("REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE"))):
-        return {}
+    """Return what a command needs beside `settings` if it is, or starts, Python. The modules in startup/ read these."""
     folders = [str(Path(__file__).with_name("startup")), os.environ.get("PYTHONPATH")]
-    return {"PYTHONPATH": os.pathsep.join(filter(None, folders))}
+    listeners = [urlsplit(settings[name]) for name in ("OPENAI_BASE_URL", "HTTP_PROXY") if name in settings]
+    variables = {
+        "PYTHONPATH": os.pathsep.join(filter(None, folders)),
+        "TAPDIFF_LISTENERS": " ".join(f"{url.hostname}:{url.port}" for url in listeners),
+        "TAPDIFF_WORKING_FOLDER": str(Path.cwd()),
+    }
+    if "REQUESTS_CA_BUNDLE" in settings and not any(map(os.environ.get, ("REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE"))):
+        variables["TAPDIFF_ADDED_CA_BUNDLE"] = "1"
+    return variables
 
 
 def _in_both_cases(variables: dict[str, str]) -> dict[str, str]:

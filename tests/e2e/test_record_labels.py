@@ -1,61 +1,112 @@
-"""The headers that name a call's test and call site are stored, and reach no server."""
+"""Each call of a Python command gets its test and call site. LABELLED_PYTHON names another Python for the app."""
 
 import json
-import ssl
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
 
 import pytest
-from websockets.sync.client import connect
 
-from tapdiff.tap.client.sending import Client
-from tapdiff.tap.client.target import target_for
+from tapdiff.record.settings import python_settings
 from tapdiff.tap.protocols.read import read_call
-from tapdiff.tap.recorder.trust import CA_NAME
+from tests.support.cli import tapdiff
 from tests.support.origin import EVENTS, Authority, Origin, whole_stream
-from tests.support.recording import ASK, recording, stored
+from tests.support.recording import environment, stored
 
-TEST, CALL_SITE = "tests/test_token.py::test_password[secret:1]", "app/api_key.py:1234"
-LABELS = {"X-Tapdiff-Test": TEST, "x-tapdiff-call-site": CALL_SITE, "x-tapdiff-pair": "one"}
+PYTHON = os.environ.get("LABELLED_PYTHON", sys.executable)
+PYTEST = [PYTHON, "-m", "pytest", "-n", "1", "-p", "no:cacheprovider", "suite.py"]
+GET_WITH_EACH_CLIENT = """
+import asyncio, importlib.util, sys, urllib.request, requests
+httpx = importlib.import_module("httpx2" if importlib.util.find_spec("httpx2") else "httpx")
+for url in sys.argv[1:]:
+    urllib.request.urlopen(url).read(), requests.get(url), httpx.get(url), asyncio.run(httpx.AsyncClient().get(url))
+"""
 
 
 def answer(peer):
     if "upgrade" not in peer.headers:
-        whole_stream(peer)
-        return
+        return whole_stream(peer)
     for _ in peer.messages():
         for event in EVENTS:
             peer.say(event)
+    return None
 
 
-def labels_received(origin):
-    return [name for _, headers in origin.requests for name in headers if name.title() in map(str.title, LABELS)]
+def labels_received(*servers):
+    return [
+        name for server in servers for _, headers in server.requests for name in headers if "tapdiff" in name.lower()
+    ]
 
 
-@pytest.mark.parametrize("mode", ["reverse", "forward", "forward with TLS"])
-def test_the_recorder_stores_labels_and_forwards_none(tmp_path, mode):
-    authority, is_secure = Authority(tmp_path), mode == "forward with TLS"
-    with Origin(answer, authority.server() if is_secure else None) as origin:
-        options = ["--upstream", origin.base_url] if mode == "reverse" else ["--upstream-ca", authority.pem]
-        with recording(tmp_path / "c", *options) as run:
-            base_url = run.settings.get("OPENAI_BASE_URL", origin.base_url)
-            with run.client(headers=LABELS) as client:
-                response = client.post(f"{base_url}/responses", json=ASK)
-                if is_secure:
-                    certificate = response.extensions["network_stream"].get_extra_info("ssl_object").getpeercert()
-                    assert (("commonName", CA_NAME),) in certificate["issuer"]
-                if mode != "reverse":
-                    client.get(f"{origin.url}/health")  # which is streamed, and not stored
-            trusted = ssl.create_default_context(cafile=run.settings["SSL_CERT_FILE"]) if is_secure else None
-            url, proxy = f"{base_url.replace('http', 'ws')}/responses", run.settings.get("HTTPS_PROXY")
-            with connect(url, ssl=trusted, proxy=proxy, additional_headers=LABELS) as socket:
-                socket.send(json.dumps({"type": "response.create", **ASK}))
-                while json.loads(socket.recv())["type"] != "response.completed":
-                    pass
-    assert [(call.test, call.call_site) for call in map(read_call, stored(run.capture))] == [(TEST, CALL_SITE)] * 2
-    assert not labels_received(origin)
+def run_python(folder, code, **variables):
+    """Run code as `record` would, with no recorder."""
+    settings = python_settings({"OPENAI_BASE_URL": "http://127.0.0.1:1/v1"})
+    env = environment(**settings | variables | {"PYTHONPATH": f"{settings['PYTHONPATH']}{os.pathsep}{folder}"})
+    return subprocess.run([PYTHON, "-c", code], env=env, capture_output=True, text=True, check=False)
 
 
-def test_the_client_of_replay_stores_labels_and_sends_none():
-    with Origin() as origin, Client(target_for(origin.base_url, environ={})) as client:
-        call = read_call(client.send("POST", "/responses", json.dumps(ASK).encode(), headers=LABELS.items()))
-    assert (call.test, call.call_site) == (TEST, CALL_SITE)
-    assert origin.requests and not labels_received(origin)
+@pytest.mark.parametrize("mode", ["upstream", "proxy"])
+def test_each_call_has_its_test_and_line_and_the_provider_sees_neither(tmp_path, mode):
+    shutil.copy(Path(__file__).with_name("labelled_app") / "suite.py", tmp_path)
+    authority = Authority(tmp_path)
+    with Origin(answer, authority.server()) as provider:
+        env = environment(OPENAI_BASE_URL=provider.base_url, SSL_CERT_FILE=authority.pem)
+        options = ["--upstream", provider.base_url] if mode == "upstream" else []
+        done = tapdiff("record", "c", *options, "--", *PYTEST, env=env, cwd=tmp_path)
+    assert done.returncode == 0, done.stdout + done.stderr
+    calls = list(map(read_call, stored(tmp_path / "c")))
+    assert len(calls) == len(provider.requests) >= 29
+    assert [[call.test, call.call_site] for call in calls] == [json.loads(call.request.items[0].text) for call in calls]
+    assert labels_received(provider) == []
+
+
+def test_a_tunnelled_or_unproxied_or_unrecorded_host_gets_no_label(tmp_path):
+    (tmp_path / "app.py").write_text(GET_WITH_EACH_CLIENT)
+    authority = Authority(tmp_path)
+    with Origin(tls=authority.server()) as tunnelled, Origin() as plain:
+        env = environment(SSL_CERT_FILE=authority.pem, TAPDIFF_TEST="a test")
+        for options in (["--host", "api.example.test"], ["--upstream", plain.base_url]):
+            app = [PYTHON, "app.py", tunnelled.url, plain.url]
+            tapdiff("record", "c", *options, "--", *app, env=env | {"REQUESTS_CA_BUNDLE": authority.pem}, cwd=tmp_path)
+    assert (len(tunnelled.requests), len(plain.requests)) == (8, 8)
+    assert labels_received(tunnelled, plain) == []
+
+
+def test_a_script_has_a_call_site_and_a_long_label_is_cut(tmp_path):
+    (tmp_path / "app.py").write_text("import openai\nlist(openai.OpenAI().responses.create(model='m', stream=True))")
+    with Origin() as provider:
+        env = environment(TAPDIFF_TEST="x" * 100_000)
+        tapdiff("record", "c", "--upstream", provider.base_url, "--", PYTHON, "app.py", env=env, cwd=tmp_path)
+    [call] = map(read_call, stored(tmp_path / "c"))
+    assert (call.call_site, call.test[:503], len(call.test)) == ("app.py:2", "x" * 500 + "...", 511)
+
+
+def test_the_start_imports_next_to_nothing(tmp_path):
+    code = "import sys; print(*sys.modules)"
+    usual = subprocess.check_output([PYTHON, "-c", code], text=True).split()
+    added = set(run_python(tmp_path, code).stdout.split()) - set(usual)
+    assert {name for name in added if not name.startswith("_tapdiff")} <= {"sitecustomize", "__future__"}
+
+
+def test_a_library_that_has_changed_still_works(tmp_path):
+    package = tmp_path / "aiohttp"
+    package.mkdir()
+    (package / "__init__.py").touch()
+    (package / "http_writer.py").write_text("class StreamWriter:\n    def write_headers(self, other): return other")
+    (tmp_path / "uvloop.py").touch()
+    done = run_python(tmp_path, "import uvloop, aiohttp.http_writer as w; print(w.StreamWriter().write_headers(7))")
+    assert (done.stdout, done.stderr) == ("7\n", "")
+
+
+def test_an_error_in_the_apps_own_sitecustomize_is_reported_as_usual(tmp_path):
+    (tmp_path / "sitecustomize.py").write_text("import no_such_module")
+    assert "No module named 'no_such_module'" in run_python(tmp_path, "").stderr
+
+
+def test_a_patched_coroutine_function_stays_one(tmp_path):
+    code = (
+        "import inspect, anyio.to_thread as t; print(inspect.iscoroutinefunction(t.run_sync), t.run_sync.__wrapped__)"
+    )
+    assert run_python(tmp_path, code).stdout.startswith("True <function run_sync")
