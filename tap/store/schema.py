@@ -23,6 +23,8 @@ TABLES = {
             Column("id", "text", "Unique in the capture. Findings and pairs name calls by it"),
             Column("seq", "integer", "Its place in the capture, from 1: the `#N` of every report"),
             Column("source", "text", "The imported file's path as given. Null if recorded"),
+            Column("test", "text", "The [test](tests.md) that made the call, or the app's own label. Null if unknown"),
+            Column("call_site", "text", "The line of the app's code that made it, as `path:line`. Null if unknown"),
             Column("started_at", "timestamp", "When the request was sent, in UTC"),
             Column("protocol", "text", "`chat`, `responses`, `anthropic` or `gemini`. Null for other traffic"),
             Column(

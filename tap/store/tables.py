@@ -230,6 +230,8 @@ def _exchange_row(call: Call) -> tuple[Any, ...]:
         call.id,
         call.order,
         call.source,
+        call.test,
+        call.call_site,
         round(call.started_at * 1e6) if call.started_at is not None and abs(call.started_at) < _LATEST_TIME else None,
         call.protocol,
         call.operation,
