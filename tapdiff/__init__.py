@@ -6,9 +6,9 @@ from tapdiff.tap.errors import TapdiffError
 
 TYPE_CHECKING = False  # `typing` takes long to import, and the command cannot yet take Ctrl-C quietly
 if TYPE_CHECKING:
-    from tapdiff.api import Capture, Finding, Report, check, compare, load
+    from tapdiff.api import Capture, Finding, Report, check, compare, gateway, load
 
-__all__ = ["Capture", "Finding", "Report", "TapdiffError", "check", "compare", "load"]
+__all__ = ["Capture", "Finding", "Report", "TapdiffError", "check", "compare", "gateway", "load"]
 
 
 def __getattr__(name: str) -> object:

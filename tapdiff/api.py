@@ -8,13 +8,17 @@ from pathlib import Path
 from typing import Literal
 
 import pandas as pd
+from msgspec.structs import replace
 
 import tapdiff.analysis.check
 import tapdiff.analysis.compare
+import tapdiff.analysis.gateway
+from tapdiff.analysis.compare.answers import answer_row
+from tapdiff.analysis.compare.answers.judge import command_words
 from tapdiff.analysis.findings.finding import Party, Severity, Status
 from tapdiff.analysis.findings.options import Options
 from tapdiff.analysis.findings.result import Result
-from tapdiff.analysis.report.as_json import pair_row
+from tapdiff.analysis.report.as_json import pair_row, table_rows
 from tapdiff.analysis.report.formats import render
 from tapdiff.cli.report_files import require_destination, save
 from tapdiff.config import load_options
@@ -61,6 +65,10 @@ class Finding:
     hint: str
     evidence: tuple[str, ...]
     exchanges: tuple[str, ...]
+    id: str
+    title: str
+    tests: tuple[str, ...]
+    call_sites: tuple[str, ...]
 
 
 class Report:
@@ -84,10 +92,14 @@ class Report:
                 found.severity,
                 found.status,
                 found.party,
-                found.message,
-                found.hint,
+                str(found.message),
+                str(found.hint),
                 tuple(f"{name_of(shown.call)} {shown.where}: {shown.shown}" for shown in found.evidence),
                 tuple(call.id for call in found.calls),
+                found.id,
+                found.title,
+                tuple(found.tests),
+                tuple(found.call_sites),
             )
             for found in self._result.findings
         ]
@@ -97,6 +109,18 @@ class Report:
         """A row for each pair, with both sides' tokens, cost and times."""
         rows = [pair_row(pair, self._result) for pair in self._result.pairs]
         return pd.DataFrame(rows, columns=None if rows else ["before", "after", "matched_by"])
+
+    @cached_property
+    def answers(self) -> pd.DataFrame:
+        """A row for each pair of answers, with both texts. The most changed come first."""
+        columns = ["before", "after", "test", "call_site", "before_text", "after_text", "similarity", "differs"]
+        rows = pd.DataFrame(list(map(answer_row, self._result.answers)), columns=columns)
+        return rows.sort_values("similarity", kind="stable", ignore_index=True)
+
+    @cached_property
+    def tables(self) -> dict[str, pd.DataFrame]:
+        """The report's tables, under their keys in the JSON report."""
+        return {table.key: pd.DataFrame(table_rows(table), columns=table.columns) for table in self._result.tables}
 
     @cached_property
     def totals(self) -> pd.DataFrame:
@@ -133,14 +157,28 @@ def compare(
     *,
     baseline: Capture | Source | None = None,
     canary: bool = False,
+    judge: str | Sequence[str] = (),
     ignore: Sequence[str] = (),
     config: Source | None = None,
 ) -> Report:
     """Report what changed between two captures, as `tapdiff compare` does."""
-    options = _options(config, ignore)
+    options = replace(_options(config, ignore), judge=command_words(judge) if isinstance(judge, str) else tuple(judge))
     first = _stored(before, options)
     second, again = (None if source is None else _stored(source, options) for source in (after, baseline))
     return Report(tapdiff.analysis.compare.judge(first, second, options, baseline=again, as_canary=canary))
+
+
+def gateway(
+    client_side: Capture | Source,
+    upstream_side: Capture | Source,
+    *,
+    ignore: Sequence[str] = (),
+    config: Source | None = None,
+) -> Report:
+    """Report what a gateway did to the calls that passed through it, as `tapdiff gateway` does."""
+    options = _options(config, ignore)
+    sides = _stored(client_side, options), _stored(upstream_side, options)
+    return Report(tapdiff.analysis.gateway.gateway(*sides, options))
 
 
 def _stored(capture: Capture | Source, options: Options) -> StoredCapture:

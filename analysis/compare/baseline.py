@@ -131,6 +131,8 @@ def split_noise(found: HitsByPair, noise: HitsByPair) -> tuple[HitsByPair, Hits]
 
 def _identity(turn: Turn | None, rule: Rule, hit: Hit) -> Hashable:
     """A message says what changed, unless it gives counts. An unpaired call of the app is known by its evidence."""
+    if rule.party == "model" and hit.differences:  # a value that varies by itself may take any value
+        return rule.name, hit.differences[0].field
     is_unpaired = turn is None and (hit.party or rule.party) == "app"
     values = tuple(evidence.value for evidence in hit.evidence) if is_unpaired else ()
     return rule.name, hit.cause, "" if hit.size else hit.message, values

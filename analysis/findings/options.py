@@ -56,6 +56,7 @@ class Options(_Section, frozen=True, kw_only=True):
     thresholds: Thresholds = Thresholds()
     prices: dict[str, Price] = {}
     accepted: tuple[AcceptedEntry, ...] = ()  # from a file of its own
+    judge: tuple[str, ...] = ()  # a command with its arguments; never from a file, which must not run programs
 
     def __post_init__(self) -> None:
         for pattern in self.volatile:

@@ -96,7 +96,7 @@ def _request(body: wire.Object, metadata: wire.Object) -> wire.Object | None:
         request["metadata"] = {name: value for name, value in own.items() if name not in _ADDED_METADATA} or None
     if previous := body.get("_litellm_addressed_response_id") or body.get("previous_response_id"):
         request["previous_response_id"] = _upstream_id(previous)
-    return _without_nulls(request) or None
+    return {name: value for name, value in request.items() if value is not None} or None
 
 
 def _response(record: wire.Object, metadata: wire.Object) -> tuple[int | None, bytes]:
@@ -104,7 +104,7 @@ def _response(record: wire.Object, metadata: wire.Object) -> tuple[int | None, b
         failure = wire.mapping(record.get("error_information") or metadata.get("error_information"))
         error = {"message": failure.get("error_message") or record.get("error_str"), "type": failure.get("error_class")}
         return status_code(failure.get("error_code")), body_bytes({"error": error})
-    response = _without_nulls(_object(record["response"]))
+    response = _object(record["response"])
     if response.get("object") == "response":
         response["id"] = _upstream_id(response.get("id"))
         if previous := response.get("previous_response_id"):
@@ -126,10 +126,6 @@ def _upstream_id(id: Any) -> Any:
         if wrapped.startswith("litellm:"):
             return wrapped.rpartition("response_id:")[2]
     return id
-
-
-def _without_nulls(fields: wire.Object) -> wire.Object:
-    return {name: value for name, value in fields.items() if value is not None}
 
 
 def _undo_translation(exchange: Exchange, has_clients_body: bool) -> None:

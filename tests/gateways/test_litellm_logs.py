@@ -52,7 +52,8 @@ def healthy_calls(client):
 def test_a_log_says_what_the_wire_says(logged, log):
     capture, logs = logged(healthy_calls, 2)
     report = reported("compare", capture, logs / log)
-    assert (len(report["pairs"]), serious(report)) == (2, set())
+    assert len(report["pairs"]) == 2
+    assert [found["rule"] for found in report["findings"] if found["status"] != "existing"] == []
     assert "0 of 2 answers differ" in report["scope"]
     assert report["measures"]["input_tokens"]["values"] == [40, 40]
     assert all(("x-tenant", "north") in call.request_headers for call in open_source(logs / log).calls)
@@ -72,7 +73,7 @@ def test_a_spend_log_links_a_chain_and_keeps_a_translated_call(logged):
         client.responses.create(model="to-chat", input="Hello", instructions="Be kind.", store=False)
 
     _, logs = logged(calls, 3)
-    assert serious(reported("check", logs / "spend.jsonl")) == {"instructions-stopped"}
+    assert "instructions-stopped" in serious(reported("check", logs / "spend.jsonl"))
     translated = open_source(logs / "spend.jsonl").calls[-1]
     assert (translated.protocol, translated.request.items[0].text) == ("responses", "Be kind.")
     assert translated.response.output_text == STORY

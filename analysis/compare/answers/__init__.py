@@ -9,12 +9,14 @@ from tapdiff.analysis.compare.text_similarity import without_spaces
 from tapdiff.analysis.compare.turns import is_user_turn, text_of
 from tapdiff.analysis.conversation.turn import Turn
 from tapdiff.analysis.diff.text import similarity
+from tapdiff.analysis.diff.volatile import Mask
 from tapdiff.analysis.findings.formatting import counted
 from tapdiff.analysis.findings.message import Message
 from tapdiff.analysis.findings.result import AnswerPair
 from tapdiff.tap.model import Call
 
 _MOST_ALIKE = 0.99  # for answers that have the same words, and differ in punctuation or case
+_QUESTION_LENGTH = 200  # characters; enough to tell questions apart in a file that people review
 
 
 def last_turn(turn: Turn) -> Turn:
@@ -37,14 +39,38 @@ def answer_text(call: Call) -> str:
     return text_of(item for item in call.response.items if not item.choice and item.kind != "tool_result")
 
 
+def question(pair: TurnPair, mask: Mask) -> tuple[str, ...]:
+    """Return the user's message, as the `follows` of a difference. Accepting it then covers no other question."""
+    return tuple(mask(text_of([item]))[:_QUESTION_LENGTH] for item in pair.before.new_items[-1:])
+
+
+def are_alike(before: Turn, after: Turn, mask: Mask) -> bool:
+    """Return whether two answers differ at most in white space, timestamps and random ids."""
+    was, now = answer_text(before.final), answer_text(after.final)
+    return was == now or without_spaces(mask(was)) == without_spaces(mask(now))
+
+
 def answer_pairs(comparison: Comparison) -> Iterator[AnswerPair]:
-    mask = comparison.texts.mask
     for before, after in filter(None, map(answering_turns, comparison.pairs)):
-        was, now = answer_text(before.final), answer_text(after.final)
-        if was == now or without_spaces(mask(was)) == without_spaces(mask(now)):
+        if are_alike(before, after, comparison.texts.mask):
             yield AnswerPair(before.final, after.final, 1)
         else:
-            yield AnswerPair(before.final, after.final, min(similarity(was, now), _MOST_ALIKE))
+            shared = similarity(answer_text(before.final), answer_text(after.final))
+            yield AnswerPair(before.final, after.final, min(shared, _MOST_ALIKE))
+
+
+def answer_row(pair: AnswerPair) -> dict[str, object]:
+    """Return a row of the Python API's `answers`."""
+    return {
+        "before": pair.before.id,
+        "after": pair.after.id,
+        "test": pair.after.test,
+        "call_site": pair.after.call_site,
+        "before_text": answer_text(pair.before),
+        "after_text": answer_text(pair.after),
+        "similarity": pair.similarity,
+        "differs": pair.differs,
+    }
 
 
 def how_many_differ(answers: Sequence[AnswerPair]) -> Message:

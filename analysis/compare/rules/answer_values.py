@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from decimal import Decimal
 from typing import Any
 
-from tapdiff.analysis.compare.answers import answering_turns
+from tapdiff.analysis.compare.answers import answering_turns, question
 from tapdiff.analysis.compare.answers.values import NUMBER, ValueChanges, numbers
 from tapdiff.analysis.compare.comparison import Comparison, TurnPair
 from tapdiff.analysis.compare.rules.answers import RULE_OUT_CHANCE, RULES, is_comparable, severity_for
@@ -15,6 +15,8 @@ from tapdiff.analysis.conversation.turn import Turn
 from tapdiff.analysis.diff.change import path_suffix
 from tapdiff.analysis.diff.json_values import JsonDifference, diff_json, parsed
 from tapdiff.analysis.diff.paths import without_positions
+from tapdiff.analysis.diff.volatile import Mask
+from tapdiff.analysis.findings.difference import Difference, value_lines
 from tapdiff.analysis.findings.evidence import in_response
 from tapdiff.analysis.findings.finding import ABSENT, Evidence, Hit, Severity, Stage
 from tapdiff.analysis.findings.formatting import listed, quoted
@@ -45,20 +47,19 @@ def _evidence(turns: tuple[Turn, Turn], items: tuple[Item, Item], change: JsonDi
 
 
 def _value_hits(
-    where: Message,
-    changes: list[JsonDifference],
-    turns: tuple[Turn, Turn],
-    items: tuple[Item, Item],
-    severity: Severity,
+    pair: TurnPair, turns: tuple[Turn, Turn], items: tuple[Item, Item], changes: list[JsonDifference], mask: Mask
 ) -> Iterator[Hit]:
     """Yield a hit for each changed value, so that a baseline or `accept` can excuse one and leave the others."""
+    tool = items[0].name if items[0].kind == "tool_call" else None
+    where = Message("the call of {}", Name(tool)) if tool else Message("the JSON answer")
     fields = list(dict.fromkeys(map(_field, changes)))
     for change in changes:
-        was, now = _shown(change.source), _shown(change.target)
-        message = Message("In {}, {} changed from {} to {}.", where, _field(change), was, now)
-        if others := [field for field in fields if field != _field(change)]:
+        field, values = _field(change), (change.source, change.target)
+        message = Message("In {}, {} changed from {} to {}.", where, field, *map(_shown, values))
+        if others := [other for other in fields if other != field]:
             message = Message("{} {} changed too.", message, listed(others))
-        yield Hit(message, _evidence(turns, items, change), items[0].name or "", severity)
+        difference = Difference(f"{tool or 'answer'}: {field}", value_lines(*values), *values, question(pair, mask))
+        yield Hit(message, _evidence(turns, items, change), tool or "", severity_for(pair), differences=(difference,))
 
 
 @RULES.rule(
@@ -83,11 +84,11 @@ def tool_arguments_changed(pair: TurnPair, comparison: Comparison) -> Iterator[H
         name, masked = items[0].name, comparison.equivalences.masked
         schema = next((tool.parameters for tool in offered_tools(pair.after) if tool.name == name), None)
         values = ValueChanges(*pair.turns, parsed(schema) or {"type": "object"}, comparison.texts.mask)
-        where = Message("the call of {}", Name(name))
         if significant := list(filter(values.is_significant, changes)):
-            yield from _value_hits(where, significant, pair.turns, items, severity_for(pair))
+            yield from _value_hits(pair, pair.turns, items, significant, comparison.texts.mask)
         elif reworded := [change for change in changes if not masked.same_value(change.source, change.target)]:
-            message = Message("In {}, the wording of {} changed.", where, listed(dict.fromkeys(map(_field, reworded))))
+            fields = listed(dict.fromkeys(map(_field, reworded)))
+            message = Message("In the call of {}, the wording of {} changed.", Name(name), fields)
             yield Hit(message, _evidence(pair.turns, items, reworded[0]), name or "", "note")
 
 
@@ -116,9 +117,7 @@ def structured_output_changed(pair: TurnPair, comparison: Comparison) -> Iterato
         output_format = (request := turns[1].call.request) and request.setting("output_format")
         schema = wire.mapping(output_format.meaning).get("schema") if output_format else None
         significant = list(filter(ValueChanges(*turns, schema, comparison.texts.mask).is_significant, changes))
-        yield from _value_hits(
-            Message("the JSON answer"), significant, turns, (before[0], after[0]), severity_for(pair)
-        )
+        yield from _value_hits(pair, turns, (before[0], after[0]), significant, comparison.texts.mask)
 
 
 def _facts(text: str) -> dict[str | float, str]:
