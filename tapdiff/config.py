@@ -19,6 +19,8 @@ def load_options(path: Path | None = None, ignore: Sequence[str] = ()) -> Option
     With no path, take the nearest file that has any, up to the repository's root.
     """
     path, options = _find(path)
+    if options.judge:
+        raise TapdiffError(f"{path}: a configuration file cannot run a command: give the judge with --judge")
     if not (options.ignore or ignore):
         return options
     from tapdiff.explain.catalog import rule_named  # it imports every command's rules

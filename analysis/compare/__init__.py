@@ -21,6 +21,8 @@ def judge(
 ) -> Result:
     if as_canary and baseline:
         raise TapdiffError("a canary takes no baseline: its intervals already allow for noise")
+    if as_canary and options.judge:
+        raise TapdiffError("--judge needs pairs of answers to the same question, and a canary has none")
     if as_canary:
         return canary(before, after, options)
     if after is None:

@@ -24,7 +24,7 @@ def render_json(result: Result, *, content: bool = True) -> str:
             m.key: {"unit": m.unit, "values": m.values, "comparable": m.comparable, "note": m.note}
             for m in result.measures
         },
-        "tables": {table.key: _rows(table) for table in result.tables},
+        "tables": {table.key: table_rows(table) for table in result.tables},
         "pairs": [pair_row(pair, result) for pair in result.pairs],
         "unpaired": [_call(call, result) for call in result.unpaired],
     }
@@ -64,7 +64,7 @@ def _call(call: Call, result: Result) -> dict[str, object]:
     return {"side": result.side_of(call).label, "exchange": call.id, "seq": call.number}
 
 
-def _rows(table: Table) -> list[dict[str, object]]:
+def table_rows(table: Table) -> list[dict[str, object]]:
     return [
         {name: cell.text if cell.value is None else cell.value for name, cell in zip(table.columns, row, strict=True)}
         for row in table.rows

@@ -15,7 +15,7 @@ from tapdiff.tap.exchange import Exchange, Notice, Record
 from tapdiff.tap.importers.entry import NotTraffic, Unreadable
 from tapdiff.tap.importers.formats import read_entries
 from tapdiff.tap.importers.inputs import InputFile, find_inputs
-from tapdiff.tap.importers.openai_batch import BatchLine, joined
+from tapdiff.tap.importers.openai_batch import BatchLine, join_halves
 from tapdiff.tap.redact import redact
 from tapdiff.tap.store.folder import is_capture
 from tapdiff.tap.store.log import SEGMENT_BYTES, LogWriter
@@ -68,7 +68,7 @@ def import_files(
             if on_progress:
                 on_progress(done, size)
         if total.batch_lines:
-            exchanges = joined(total.batch_lines)
+            exchanges = join_halves(total.batch_lines)
             total.exchanges, total.batch_lines = total.exchanges - len(total.batch_lines) + len(exchanges), []
             _write(capture, (redact(exchange, patterns) for exchange in exchanges))
         if not total.exchanges:

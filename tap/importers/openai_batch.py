@@ -46,7 +46,7 @@ def read_record(value: object, id: str) -> list[Exchange]:
     return [line]
 
 
-def joined(lines: Iterable[BatchLine]) -> list[Exchange]:
+def join_halves(lines: Iterable[BatchLine]) -> list[Exchange]:
     """Return an exchange for each `custom_id`, in the requests' order. A half that is missing is a gap."""
     requests: dict[str, BatchLine] = {}
     responses: dict[str, BatchLine] = {}

@@ -33,6 +33,14 @@ def command(
         list[str] | None,
         typer.Option(metavar="FIELD", help="A field that is meant to differ, such as model. Repeatable."),
     ] = None,
+    judge_command: Annotated[
+        str | None,
+        typer.Option(
+            "--judge",
+            metavar="COMMAND",
+            help="Run this command on each pair of answers that differ, and report its verdicts.",
+        ),
+    ] = None,
 ) -> "Result":
     """Say whether a migration changed anything.
 
@@ -49,6 +57,10 @@ def command(
 
     ignored = (*options.ignore_fields, *(ignore_field or ()))
     options = replace(options, pair_by=pair_by or options.pair_by, ignore_fields=ignored)
+    if judge_command is not None:
+        from tapdiff.analysis.compare.answers.judge import command_words
+
+        options = replace(options, judge=command_words(judge_command))
     first = read_source(before, options)
     second, again = (None if name is None else read_source(name, options) for name in (after, baseline))
     return judge(first, second, options, baseline=again, as_canary=canary)

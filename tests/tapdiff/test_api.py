@@ -54,3 +54,27 @@ def test_a_read_only_capture_gets_its_tables_elsewhere(captures, monkeypatch):
 def test_bad_input_raises_one_kind_of_error(tmp_path):
     with pytest.raises(tapdiff.TapdiffError, match="missing"):
         tapdiff.check(tmp_path / "missing")
+
+
+def test_answers_are_a_data_frame_with_the_most_changed_first(tmp_path):
+    def run(name, *answers):
+        calls = [t.on_responses(f"Question {n}?", t.response(text), store=False) for n, text in enumerate(answers)]
+        return t.write_capture(tmp_path / name, *calls)
+
+    answers = tapdiff.compare(
+        run("a", "Yes.", "It is red.", "Keep it."), run("b", "Yes.", "It is blue.", "No!")
+    ).answers
+    assert answers[["before_text", "after_text", "differs"]].values.tolist() == [
+        ["Keep it.", "No!", True],
+        ["It is red.", "It is blue.", True],
+        ["Yes.", "Yes.", False],
+    ]
+
+
+def test_gateway_gives_a_report_with_its_field_table(tmp_path):
+    client = t.write_capture(tmp_path / "client", t.on_chat("Hi", t.completion("A"), temperature=0.2))
+    upstream = t.write_capture(tmp_path / "upstream", t.on_chat("Hi", t.completion("A")))
+    report = tapdiff.gateway(client, upstream)
+    assert not report.passed and "temperature" in report.findings[0].message
+    fields = report.tables["fates"].set_index("Field")
+    assert fields.loc["temperature", "Dropped"] == 1

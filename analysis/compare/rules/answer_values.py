@@ -18,7 +18,7 @@ from tapdiff.analysis.diff.paths import without_positions
 from tapdiff.analysis.diff.volatile import Mask
 from tapdiff.analysis.findings.difference import Difference, value_lines
 from tapdiff.analysis.findings.evidence import in_response
-from tapdiff.analysis.findings.finding import ABSENT, Evidence, Hit, Severity, Stage
+from tapdiff.analysis.findings.finding import ABSENT, Evidence, Hit, Stage
 from tapdiff.analysis.findings.formatting import listed, quoted
 from tapdiff.analysis.findings.message import Message, Name
 from tapdiff.tap.model import Item

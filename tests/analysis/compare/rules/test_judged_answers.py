@@ -33,7 +33,10 @@ def run(*answers):
 
 
 def test_each_verdict_is_a_finding_and_equal_answers_are_not_sent():
-    before, after = run("A.", "B.", "C.", "D.", "No verdict."), run("worse a", "better b", "different c", "same d", "No verdict.")
+    before, after = (
+        run("A.", "B.", "C.", "D.", "No verdict."),
+        run("worse a", "better b", "different c", "same d", "No verdict."),
+    )
     result = compared(before, after, judge=python(BY_FIRST_WORD))
     assert [(found.rule, found.severity) for found in result.findings] == [
         ("answer-judged-worse", "error"),
