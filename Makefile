@@ -1,7 +1,7 @@
 # Every target sets up .venv by itself. To choose its Python: make PYTHON=/path/to/python3.12 ...
 PYTHON ?=
 BIN := .venv/bin
-INSTALLED := .venv/.installed
+INSTALLED := .venv/.installed-dev
 DEMO := build/demo
 OLDEST := build/oldest
 OLDEST_TESTS ?= tests/tap tests/analysis tests/docs tests/tapdiff/sql tests/tapdiff/test_api.py tests/e2e/test_main_path.py
@@ -12,7 +12,7 @@ GATEWAYS ?= litellm nginx llama-server
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "make %-14s %s\n", $$1, $$2 }' Makefile
 
-demo: $(INSTALLED) ## Record an example app before and after its migration, and compare. Needs no key
+demo: .venv/.installed-demo ## Record an example app before and after its migration, and compare. Needs no key
 	@rm -rf $(DEMO)
 	@$(BIN)/python examples/demo.py $(DEMO) --tapdiff $(BIN)/tapdiff
 
@@ -53,6 +53,6 @@ samples: demo ## Record the sample captures again
 	done
 	@echo "A capture ignores itself, so stage these with: git add -f captures/sample-*/{capture.json,.gitignore,log}"
 
-$(INSTALLED): pyproject.toml
-	@PYTHON="$(PYTHON)" scripts/set-up-venv.sh
+.venv/.installed-%: pyproject.toml
+	@PYTHON="$(PYTHON)" scripts/set-up-venv.sh $*
 	@touch $@

@@ -1,5 +1,7 @@
 #!/bin/sh
-# Install the project and its development tools into .venv, making it if need be. $PYTHON chooses the interpreter.
+# Install the project with one of its extras into .venv, making that if need be. $PYTHON chooses the interpreter.
+#
+#     scripts/set-up-venv.sh dev
 set -eu
 cd "$(dirname "$0")/.."
 
@@ -31,6 +33,6 @@ if [ ! -d .venv ]; then
 fi
 new_enough .venv/bin/python || refuse .venv/bin/python "Delete .venv and try again."
 
-echo "Installing into .venv. The first time takes a minute or two."
+echo "Installing into .venv. The first time takes about a minute."
 .venv/bin/python -m pip --version >/dev/null 2>&1 || .venv/bin/python -m ensurepip >/dev/null # uv leaves pip out
-.venv/bin/python -m pip install --quiet --disable-pip-version-check --editable '.[dev]'
+.venv/bin/python -m pip install --quiet --disable-pip-version-check --no-compile --editable ".[$1]"
