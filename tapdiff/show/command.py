@@ -1,5 +1,6 @@
 """`tapdiff show`"""
 
+import os
 from typing import Annotated, Any
 
 import typer
@@ -8,7 +9,7 @@ from tapdiff.tap.errors import TapdiffError
 
 
 def _filter(*flags: str, **details: Any) -> Any:
-    return typer.Option(*flags, rich_help_panel="Which calls", **details)
+    return typer.Option(*flags, rich_help_panel="Filters", **details)
 
 
 def _view(*flags: str, **details: Any) -> Any:
@@ -16,58 +17,85 @@ def _view(*flags: str, **details: Any) -> Any:
 
 
 def _page(*flags: str, **details: Any) -> Any:
-    return typer.Option(*flags, rich_help_panel="The page", **details)
+    return typer.Option(*flags, rich_help_panel="HTML report", **details)
+
+
+def _is_source(name: str) -> bool:
+    """Return whether an argument names a capture or a file, and so is not the id of a call."""
+    return name == "-" or os.path.lexists(name)
 
 
 def command(
-    capture: Annotated[str, typer.Argument(help="A capture, or a file that `import` reads. `-` is standard input.")],
-    call: Annotated[
-        str | None, typer.Argument(metavar="N", help="A call's number, its id, or its response's or request's id.")
+    capture: Annotated[
+        str, typer.Argument(help="A capture, or any file that `import` reads. `-` reads standard input.")
+    ],
+    after: Annotated[
+        str | None,
+        typer.Argument(help="A second capture. Shows its calls, with what `compare` finds between the two captures."),
     ] = None,
-    full: Annotated[bool, typer.Option("--full", help="Fold and shorten nothing.")] = False,
+    call: Annotated[
+        str | None,
+        typer.Argument(metavar="N", help="The call to show: its number, its id, its response id or its request id."),
+    ] = None,
+    full: Annotated[bool, typer.Option("--full", help="Show long texts and histories in full.")] = False,
     prompt: Annotated[
-        bool, typer.Option("--prompt", help="Instructions, developer messages and tools, as Markdown.")
+        bool, typer.Option("--prompt", help="Print the system prompt, tools and output format as Markdown.")
     ] = False,
     follow: Annotated[bool, typer.Option("--follow", "-f", help="List calls as they finish, until Ctrl-C.")] = False,
+    test: Annotated[
+        str | None, _filter(metavar="NAME", help="Calls made by this test, test file or folder. `*` matches any text.")
+    ] = None,
+    call_site: Annotated[
+        str | None, _filter(metavar="PATH[:LINE]", help="Calls made from this line, file or folder of the app.")
+    ] = None,
     protocol: Annotated[
-        str | None, _filter(metavar="NAME", help="Those on this API: chat, responses, anthropic or gemini.")
+        str | None, _filter(metavar="NAME", help="Calls on this API: chat, responses, anthropic or gemini.")
     ] = None,
-    model: Annotated[str | None, _filter(metavar="NAME", help="Those to or from this model. `*` is any text.")] = None,
-    status: Annotated[str | None, _filter(metavar="CODE", help="Those with this status, such as 429 or 5xx.")] = None,
-    tool: Annotated[str | None, _filter(metavar="NAME", help="Those whose answer calls this tool.")] = None,
-    search: Annotated[str | None, _filter(metavar="TEXT", help="Those that hold this text, in any case.")] = None,
-    slower_than: Annotated[float | None, _filter(metavar="SECONDS", help="Those that took longer.")] = None,
-    failed: Annotated[bool, _filter("--failed", help="Those that got no usable answer.")] = False,
-    flagged: Annotated[bool, _filter("--flagged", help="Those with an error or a warning from `check`.")] = False,
-    rule: Annotated[str | None, _filter("--rule", metavar="RULE", help="Those with a finding of this rule.")] = None,
-    conversation: Annotated[str | None, _filter(metavar="N", help="Those in the conversation of this call.")] = None,
-    last: Annotated[int | None, _filter(metavar="COUNT", min=1, help="Only the last of them.")] = None,
-    events: Annotated[bool, _view("--events", help="Its stream, as a timeline.")] = False,
-    raw: Annotated[bool, _view("--raw", help="Its request and response, with their headers.")] = False,
-    request_body: Annotated[bool, _view("--request-body", help="That body alone. Exact in a pipe.")] = False,
-    response_body: Annotated[bool, _view("--response-body", help="That body alone. Exact in a pipe.")] = False,
-    curl: Annotated[bool, _view("--curl", help="A cURL command that sends it again.")] = False,
-    diff: Annotated[str | None, _view(metavar="[CAPTURE:]N", help="What differs in that other call.")] = None,
+    model: Annotated[
+        str | None, _filter(metavar="NAME", help="Calls sent to or answered by this model. `*` matches any text.")
+    ] = None,
+    status: Annotated[
+        str | None, _filter(metavar="CODE", help="Calls with this HTTP status, such as 429 or 5xx.")
+    ] = None,
+    tool: Annotated[str | None, _filter(metavar="NAME", help="Calls in which the model calls this tool.")] = None,
+    search: Annotated[str | None, _filter(metavar="TEXT", help="Calls that contain this text, ignoring case.")] = None,
+    slower_than: Annotated[float | None, _filter(metavar="SECONDS", help="Calls that took longer than this.")] = None,
+    failed: Annotated[bool, _filter("--failed", help="Calls that got no usable answer, even with a 200.")] = False,
+    flagged: Annotated[bool, _filter("--flagged", help="Calls with an error or a warning.")] = False,
+    rule: Annotated[str | None, _filter("--rule", metavar="RULE", help="Calls with a finding of this rule.")] = None,
+    conversation: Annotated[str | None, _filter(metavar="N", help="Calls in the same conversation as call N.")] = None,
+    last: Annotated[int | None, _filter(metavar="COUNT", min=1, help="Only the last COUNT matching calls.")] = None,
+    events: Annotated[bool, _view("--events", help="Show the stream's events on a timeline.")] = False,
+    raw: Annotated[bool, _view("--raw", help="Print the request and the response, with their headers.")] = False,
+    request_body: Annotated[bool, _view("--request-body", help="Print only the request body.")] = False,
+    response_body: Annotated[bool, _view("--response-body", help="Print only the response body.")] = False,
+    curl: Annotated[bool, _view("--curl", help="Print a cURL command that sends the request again.")] = False,
+    diff: Annotated[str | None, _view(metavar="[CAPTURE:]N", help="Show how another call differs from it.")] = None,
     html: Annotated[
-        str | None, _page(metavar="FILE", help="Write the page of `check`, with the chosen calls in detail first.")
+        str | None, _page(metavar="FILE", help="Write the HTML report. The selected calls get their details first.")
     ] = None,
-    open_page: Annotated[bool, _page("--open", help="Open the page in a browser.")] = False,
-    no_content: Annotated[bool, _page("--no-content", help="Leave prompts and answers out of the page.")] = False,
+    open_page: Annotated[bool, _page("--open", help="Open the HTML report in a browser.")] = False,
+    no_content: Annotated[bool, _page("--no-content", help="Leave prompts and answers out of the report.")] = False,
 ) -> None:
-    """List a capture's calls, or read one of them.
+    """List the calls in a capture, or show one call.
 
     \b
     Examples:
-      tapdiff show captures/after --flagged
+      tapdiff show captures/after --test test_refund
+      tapdiff show captures/before captures/after --flagged
       tapdiff show captures/after 4
       tapdiff show captures/after 4 --events
       tapdiff show captures/after 4 --request-body | jq .tools
       tapdiff show captures/before 4 --diff captures/after:4
       tapdiff show captures/after --follow
     """
-    from tapdiff.show.selection import Filters
+    from tapdiff.show.selection import Filters, is_call_number, require_rule
     from tapdiff.show.viewer import Viewer, follow_capture
 
+    if after is not None and call is None and (is_call_number(after) or not _is_source(after)):
+        after, call = None, after
+    if rule:
+        require_rule(rule, comparing=after is not None)
     filters = Filters(
         protocol=protocol,
         model=model,
@@ -75,6 +103,8 @@ def command(
         tool=tool,
         search=search,
         rule=rule,
+        test=test,
+        call_site=call_site,
         slower_than=slower_than,
         failed=failed,
         flagged=flagged,
@@ -91,20 +121,26 @@ def command(
     views = of_one_call | {"--prompt": prompt, "--follow": follow, "--html" if html else "--open": page}
     chosen = [flag for flag, given in views.items() if given]
     if len(chosen) > 1:
-        raise TapdiffError(f"{chosen[0]} and {chosen[1]} are two views: choose one")
+        raise TapdiffError(f"{chosen[0]} and {chosen[1]} cannot be used together: choose one")
     if call is None and any(of_one_call.values()):
-        raise TapdiffError(f"{chosen[0]} needs a call: put its number after {capture}")
+        raise TapdiffError(f"{chosen[0]} needs a call: put its number after {after or capture}")
     if call is not None and (filters != Filters() or conversation or last or follow):
-        raise TapdiffError("filters and --follow are for the list of calls: leave them out, or leave out the call")
+        raise TapdiffError(
+            f"filters and --follow apply to the list of calls, and cannot be used with the single call {call}"
+        )
     if no_content and not page:
-        raise TapdiffError("--no-content is for the page, so it needs --html or --open")
+        raise TapdiffError("--no-content applies only to the HTML report: add --html or --open")
     if follow and conversation:
-        raise TapdiffError("--follow cannot keep to one conversation")
+        raise TapdiffError("--follow cannot be used with --conversation")
+    if follow and after is not None:
+        raise TapdiffError("--follow takes only one capture")
 
     if follow:
         follow_capture(capture, filters, last)
         return
-    viewer = Viewer(capture, full=full)
+    viewer = Viewer(after or capture, full=full)
+    if after is not None:
+        viewer.compare_with(Viewer(capture, full=full))
     calls = viewer.select(filters, conversation, last) if call is None else [viewer.find(call)]
     if page:
         viewer.write_page(calls, html, content=not no_content, open_page=open_page)
@@ -112,6 +148,8 @@ def command(
         viewer.prompt(calls)
     elif call is None:
         viewer.listing(calls)
+        if conversation is None:
+            viewer.list_calls_before(filters, last)
     elif diff is not None:
         viewer.difference(calls[0], diff)
     elif events:

@@ -1,6 +1,6 @@
 """One call as the model saw it: its settings, its context and its answer, then its findings."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 
 from rich.text import Text
 
@@ -14,7 +14,7 @@ from tapdiff.analysis.metrics.prices import cost
 from tapdiff.analysis.report.differences import ShownCall
 from tapdiff.analysis.report.escaping import clipped
 from tapdiff.show import facts
-from tapdiff.show.findings import finding_lines
+from tapdiff.show.findings import call_number, finding_lines
 from tapdiff.show.items import indent_long_json, item_lines, tool_label, tool_name
 from tapdiff.show.lines import BLANK, Limit, Line, hanging, plain, quotation, spaced
 from tapdiff.tap.exchange import Exchange
@@ -38,6 +38,7 @@ def conversation(
     prices: Mapping[str, Price],
     *,
     full: bool,
+    name_of: Callable[[Call], str] = call_number,
 ) -> Iterator[Line]:
     turn = traffic.turn_of.get(call)
     yield title(call)
@@ -53,7 +54,7 @@ def conversation(
         yield from _answer(turn.final, None, full, f"answer, from #{turn.final.number}")
     for finding in findings:
         yield BLANK
-        yield from finding_lines(finding)
+        yield from finding_lines(finding, name_of)
 
 
 def _summary(call: Call, turn: Turn | None, prices: Mapping[str, Price], full: bool) -> Iterator[tuple[str, str]]:
@@ -61,6 +62,8 @@ def _summary(call: Call, turn: Turn | None, prices: Mapping[str, Price], full: b
     if call.protocol:
         answered_by = f"answered by {answer.model}" if answer.model not in (None, call.model) else None
         yield "model", ", ".join(filter(None, [call.model, answered_by, f"on {facts.api(call)}", facts.delivery(call)]))
+    yield "test", call.test or ""
+    yield "call site", call.call_site or ""
     if turn:
         yield "turn", ", ".join(_links(call, turn))
     settings = [f"{one.path}={one.json}" for one in request.settings if one.name != "model"]
@@ -80,9 +83,9 @@ def _links(call: Call, turn: Turn) -> Iterator[str]:
     if turn.parent:
         yield f"follows #{turn.parent.call.number} by {how}"
     elif turn.chained and not turn.past_known:
-        yield f"follows a call that is not in the capture by {how}"
+        yield f"follows a call that is not in the capture (by {how})"
     if turn.attempts:
-        yield "tried in " + listed(f"#{one.number}" for one in (*turn.attempts, turn.call))
+        yield "attempts: " + listed(f"#{one.number}" for one in (*turn.attempts, turn.call))
     if call is not turn.call and call not in turn.attempts:
         yield f"requested in #{turn.call.number}"
     if turn.children:
@@ -98,11 +101,11 @@ def _context(call: Call, turn: Turn | None, full: bool) -> Iterator[Line]:
     tool_names = {item.call_id: tool_name(item) for item in items if item.kind == "tool_call" and item.call_id}
     folded = range(_FIRST_ITEMS, len(items) - _LAST_ITEMS)
     if own and not own.past_known:
-        yield from (BLANK, Line(Text("The server held more context than the capture shows.", "yellow")))
+        yield from (BLANK, Line(Text("The server added earlier context that is not in the capture.", "yellow")))
     for index, item in enumerate(items):
         if not full and len(folded) > 1 and index in folded:
             if index == folded[0]:
-                yield from (BLANK, Line(Text(f"… {counted(len(folded), 'more item')} with --full", "dim")))
+                yield from (BLANK, Line(Text(f"… {counted(len(folded), 'more item')}; --full shows them", "dim")))
             continue
         limit = None if full else _OLD if index < old and own and own.parent else _NEW
         yield BLANK

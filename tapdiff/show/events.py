@@ -17,7 +17,7 @@ from tapdiff.tap.model import Call, Step, Stream
 from tapdiff.tap.protocols import wire
 from tapdiff.tap.protocols.sse import Event
 
-_TITLES = ("event", "at", "timeline", "type", "carries")
+_TITLES = ("event", "at", "timeline", "type", "content")
 _TIMELINE_CELLS = 20
 _NARROW = 100
 _EXCERPT_LENGTH = 200

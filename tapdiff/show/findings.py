@@ -1,11 +1,13 @@
-"""The findings of `check` for each call."""
+"""The findings of each call, and how they are printed."""
 
 from collections import defaultdict
-from collections.abc import Container, Iterable, Iterator
+from collections.abc import Callable, Container, Iterable, Iterator
+from dataclasses import replace
 
 from rich.text import Text
 
-from tapdiff.analysis.findings.finding import Finding, Hit, Rule, gather, worst_first
+from tapdiff.analysis.findings.finding import Finding, Hit, Rule, Status, gather, worst_first
+from tapdiff.analysis.findings.result import Result
 from tapdiff.analysis.report.escaping import clipped
 from tapdiff.analysis.report.terminal import SEVERITY_STYLES
 from tapdiff.show.lines import Line, hanging, plain, spaced
@@ -13,6 +15,7 @@ from tapdiff.tap.model import Call
 
 _INDENT = Text("  ")
 _PLACE_LENGTH = 60
+_STATUSES: dict[Status | None, str] = {"existing": "(also in BEFORE)", "fixed": "(fixed in AFTER)"}
 
 
 def findings_by_call(hits: Iterable[tuple[Rule, Hit]], ignore: Container[str]) -> dict[Call, list[Finding]]:
@@ -24,8 +27,23 @@ def findings_by_call(hits: Iterable[tuple[Rule, Hit]], ignore: Container[str]) -
     return {call: worst_first(gather(its_hits)) for call, its_hits in own.items()}
 
 
+def compared_findings_by_call(result: Result) -> dict[Call, list[Finding]]:
+    """Return what `compare` reports on each call of either side, with that call's own message and evidence."""
+    own: dict[Call, list[Finding]] = defaultdict(list)
+    for finding in result.findings:
+        first_hits = {call: hit for hit in reversed(finding.hits) for call in hit.subjects}
+        for call, hit in first_hits.items():
+            own[call].append(replace(finding, message=hit.message, hits=[hit]))
+    return own
+
+
+def call_number(call: Call) -> str:
+    return f"#{call.number}"
+
+
 def _title(finding: Finding) -> Text:
-    return spaced((finding.severity, SEVERITY_STYLES[finding.severity]), (finding.rule, "bold"))
+    status = _STATUSES.get(finding.status, "")
+    return spaced((finding.severity, SEVERITY_STYLES[finding.severity]), (finding.rule, "bold"), (status, "dim"))
 
 
 def finding_summary(finding: Finding) -> Text:
@@ -37,12 +55,10 @@ def finding_fix(finding: Finding) -> Text:
     return Text.assemble((f"Fix ({finding.party}): ", "green"), plain(finding.hint))
 
 
-def finding_lines(finding: Finding) -> Iterator[Line]:
+def finding_lines(finding: Finding, name_of: Callable[[Call], str]) -> Iterator[Line]:
     yield Line(_title(finding))
     yield Line(plain(finding.message), _INDENT)
-    places = [
-        spaced((f"#{one.call.number}", "dim"), (clipped(one.where, _PLACE_LENGTH), "")) for one in finding.evidence
-    ]
+    places = [spaced((name_of(one.call), "dim"), (clipped(one.where, _PLACE_LENGTH), "")) for one in finding.evidence]
     width = max((place.cell_len for place in places), default=0)
     for place, one in zip(places, finding.evidence, strict=True):
         place.pad_right(width - place.cell_len + 2)

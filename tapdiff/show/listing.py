@@ -20,12 +20,12 @@ from tapdiff.tap.protocols.routes import address
 
 _NUMBERS = ("#", "in", "out", "took")
 _SHARED = {"api": "on", "model": "to"}  # written once, below the list, where all calls agree
-_DISPENSABLE = ("utc", "in", "out", "model", "took")  # in the order in which a narrow terminal loses them
+_DISPENSABLE = ("utc", "call site", "in", "out", "model", "took")  # in the order in which a narrow terminal drops them
 _ROOM_FOR_TEXT = 18
 _EXCERPT_LENGTH = 60
 # A call's number is its index by start time, so it is not known while an earlier call may still be running.
-_LIVE_WIDTHS = {"id": 16, "utc": 8, "api": 9, "model": 18, "status": 6, "in": 7, "out": 6, "took": 7, "answered": 60}
-_LIVE_WHEN_NARROW = ("id", "utc", "status", "took", "answered")
+_LIVE_WIDTHS = {"id": 16, "utc": 8, "api": 9, "model": 18, "status": 6, "in": 7, "out": 6, "took": 7, "response": 60}
+_LIVE_WHEN_NARROW = ("id", "utc", "status", "took", "response")
 _NARROW = 110
 
 
@@ -41,8 +41,8 @@ def _call_cells(call: Call) -> dict[str, StyledText]:
         "in": ("" if input_count is None else f"{input_count:,}", ""),
         "out": ("" if output_count is None else f"{output_count:,}", ""),
         "took": (facts.duration(call.total_ms or None), ""),
-        "asked": (_request_cell(call), "cyan"),
-        "answered": _response_cell(call),
+        "request": (_request_cell(call), "cyan"),
+        "response": _response_cell(call),
     }
 
 
@@ -52,10 +52,17 @@ def listing(
     """Yield the list. `width` is a terminal's. A pipe has none, and gets every column."""
     total = counted(len(traffic.calls), "call")
     if not calls:
-        yield Line(plain(f"None of {total} matches." if traffic.calls else "The capture holds no calls."))
+        yield Line(
+            plain(
+                f"No call matches the filters. The capture has {total}."
+                if traffic.calls
+                else "The capture holds no calls."
+            )
+        )
         return
     rows = [
         {"#": (str(call.number), "bold"), "follows": (_follows(call, traffic), "dim")}
+        | {"test": (_test_cell(call, width), ""), "call site": (one_line(call.call_site or ""), "dim")}
         | _call_cells(call)
         | {"finding": _worst(findings.get(call, ()))}
         for call in calls
@@ -69,7 +76,7 @@ def listing(
     yield BLANK
     shown = total if len(calls) == len(traffic.calls) else f"{len(calls):,} of {total}"
     about = "".join(f" {_SHARED[title]} {max(texts[title])}" for title in shared)
-    yield Line(plain(f"{shown}{about}. Add a call's number to read it.", "dim"))
+    yield Line(plain(f"{shown}{about}. To read one, add its number to the command.", "dim"))
 
 
 def _columns(titles: list[str], rows: list[dict[str, StyledText]], width: int | None) -> Columns:
@@ -92,6 +99,12 @@ def _excerpt(text: str, length: int = _EXCERPT_LENGTH) -> str:
     return one_line(clipped(" ".join(text[: length * 10].split()), length))
 
 
+def _test_cell(call: Call, width: int | None) -> str:
+    """Return the test. A terminal cuts a long cell at its end, so there it goes without its file."""
+    test = call.test or ""
+    return one_line(test.partition("::")[2] or test if width else test)
+
+
 def _follows(call: Call, traffic: Traffic) -> str:
     if (turn := traffic.turn_of.get(call)) is None:
         return ""
@@ -100,7 +113,9 @@ def _follows(call: Call, traffic: Traffic) -> str:
         return f"#{turn.call.number} poll"
     if index := tries.index(call):
         return f"#{tries[index - 1].number} retry"
-    return f"#{turn.parent.call.number}" if turn.parent else "unseen" if turn.chained and not turn.past_known else ""
+    return (
+        f"#{turn.parent.call.number}" if turn.parent else "not recorded" if turn.chained and not turn.past_known else ""
+    )
 
 
 def _worst(findings: Sequence[Finding]) -> StyledText:
@@ -148,8 +163,8 @@ class LiveListing:
 
     def lines(self, call: Call, findings: Iterable[Finding]) -> Iterator[Line]:
         cells = {"id": (one_line(call.id), "dim")} | _call_cells(call)
-        if not cells["answered"][0] and not call.generates:
-            cells["answered"] = cells["asked"]
+        if not cells["response"][0] and not call.generates:
+            cells["response"] = cells["request"]
         yield Line(self._columns.row([cells[title] for title in self._columns.titles]))
         for finding in findings:
             yield hanging(Text("  "), finding_summary(finding))

@@ -17,6 +17,22 @@ _NUMBER = re.compile(r"#?([0-9]{1,7})")
 _STATUS = re.compile(r"[1-5][0-9x]{2}", re.IGNORECASE)
 
 
+def require_rule(name: str, *, comparing: bool) -> None:
+    """Refuse a rule that could match no call, since an empty list would read as a clean capture."""
+    from tapdiff.explain.catalog import RULES_BY_COMMAND, rule_named  # it imports every command's rules
+
+    rule = rule_named(name)
+    command = next(command for command, rules in RULES_BY_COMMAND.items() if rule in rules)
+    if command == "compare" and not comparing:
+        raise TapdiffError(f"{name} is found by comparing two captures: run tapdiff show BEFORE AFTER --rule {name}")
+    if command not in ("check", "compare"):
+        raise TapdiffError(f"{name} is reported only by `tapdiff {command}`, so `show` cannot filter by it")
+
+
+def is_call_number(name: str) -> bool:
+    return _NUMBER.fullmatch(name) is not None
+
+
 def find_call(capture: StoredCapture, name: str) -> Call:
     """Return a call by its number, its id, its response's id or the server's request id."""
     calls = capture.calls
@@ -30,7 +46,7 @@ def find_call(capture: StoredCapture, name: str) -> Call:
 
 @dataclass(frozen=True, kw_only=True)
 class Filters:
-    """A call must pass all that are set."""
+    """A call is kept if it matches every filter that is set."""
 
     protocol: str | None = None
     model: str | None = None
@@ -38,6 +54,8 @@ class Filters:
     tool: str | None = None
     search: str | None = None
     rule: str | None = None
+    test: str | None = None
+    call_site: str | None = None
     slower_than: float | None = None
     failed: bool = False
     flagged: bool = False
@@ -45,13 +63,13 @@ class Filters:
     def __post_init__(self) -> None:
         names = [adapter.name for adapter in adapters()]
         if self.protocol is not None and self.protocol not in names:
-            raise TapdiffError(f"--protocol takes {' or '.join(names)}, not {self.protocol}")
+            raise TapdiffError(f"--protocol must be one of {', '.join(names)}, not {self.protocol}")
         if self.status is not None and not _STATUS.fullmatch(self.status):
             raise TapdiffError(f"--status takes a code such as 429 or a class such as 5xx, not {self.status}")
-        if self.rule:
-            from tapdiff.explain.catalog import rule_named  # it imports every command's rules
 
-            rule_named(self.rule)
+    @property
+    def by_finding(self) -> bool:
+        return self.flagged or bool(self.rule)
 
     def keep(self, call: Call, findings: Sequence[Finding]) -> bool:
         return not (
@@ -60,6 +78,8 @@ class Filters:
                 self.model
                 and not any(fnmatchcase(name or "", self.model) for name in (call.model, call.response.model))
             )
+            or (self.test and not _names_part_of(self.test, call.test))
+            or (self.call_site and not _names_part_of(self.call_site, call.call_site))
             or (self.status and not fnmatchcase(str(call.status), self.status.lower().replace("x", "?")))
             or (self.tool and all((item.name or item.wire_type) != self.tool for item in call.response.items))
             or (self.rule and all(finding.rule != self.rule for finding in findings))
@@ -68,6 +88,12 @@ class Filters:
             or (self.flagged and not any(finding.at_least("warning") for finding in findings))
             or (self.search and not _mentions(call, self.search.casefold()))
         )
+
+
+def _names_part_of(pattern: str, label: str | None) -> bool:
+    """Return whether a pattern matches whole parts of a node id or a `path:line`, so that test_1 is not test_12."""
+    parts = ".*".join(map(re.escape, pattern.removeprefix("./").rstrip("/").split("*")))
+    return label is not None and re.search(rf"(?:^|/|::){parts}(?:$|[/:\[])", label) is not None
 
 
 def _mentions(call: Call, wanted: str) -> bool:

@@ -10,6 +10,7 @@ from pathlib import Path
 from tapdiff.analysis.check import LiveCheck, check, evaluate_traffic
 from tapdiff.analysis.conversation.traffic import Traffic
 from tapdiff.analysis.findings.finding import Finding
+from tapdiff.analysis.findings.result import Result
 from tapdiff.analysis.report.curl import curl_command
 from tapdiff.analysis.report.differences import ShownCall
 from tapdiff.analysis.report.escaping import one_line
@@ -19,8 +20,8 @@ from tapdiff.config import load_options
 from tapdiff.show.conversation import conversation
 from tapdiff.show.difference import DiffSide, difference
 from tapdiff.show.events import timeline
-from tapdiff.show.findings import findings_by_call
-from tapdiff.show.lines import print_lines, terminal_width
+from tapdiff.show.findings import call_number, compared_findings_by_call, findings_by_call
+from tapdiff.show.lines import BLANK, Line, plain, print_lines, terminal_width
 from tapdiff.show.listing import LiveListing, listing
 from tapdiff.show.prompt import prompt_markdown
 from tapdiff.show.selection import Filters, find_call
@@ -36,14 +37,27 @@ _POLL_SECONDS = 0.2
 
 
 class Viewer:
+    """Shows one capture. Its findings are those of `check`, or after `compare_with` those of `compare`."""
+
     def __init__(self, source: str, *, full: bool = False) -> None:
         self._options = load_options()
         self._capture = read_source(source, self._options)
+        self._before: Viewer | None = None
+        self._comparison: Result | None = None
         self._full = full
         self._screen = console()
         self._width = None if full else terminal_width(self._screen)
         for notice in self._capture.notices:
             remark(notice.message)
+
+    def compare_with(self, before: "Viewer") -> None:
+        from tapdiff.analysis.compare import judge
+
+        self._before = before
+        result = judge(before._capture, self._capture, self._options, baseline=None, as_canary=False)
+        findings = compared_findings_by_call(result)
+        for viewer, side in zip((before, self), result.sides, strict=True):
+            viewer._comparison, viewer._traffic, viewer._findings = result, side.traffic, findings
 
     @cached_property
     def _traffic(self) -> Traffic:
@@ -62,20 +76,29 @@ class Viewer:
             member, turn_of = self.find(in_conversation), self._traffic.turn_of
             turns = next((set(tree) for tree in self._traffic.conversations() if turn_of.get(member) in tree), set())
             calls = [call for call in calls if call is member or turn_of.get(call) in turns]
-        findings = self._findings if filters.flagged or filters.rule else {}
+        findings = self._findings if filters.by_finding else {}
         return [call for call in calls if filters.keep(call, findings.get(call, ()))][-(last or 0) :]
 
     def listing(self, calls: list[Call]) -> None:
         print_lines(listing(calls, self._traffic, self._findings, self._width), self._screen)
 
+    def list_calls_before(self, filters: Filters, last: int | None) -> None:
+        """List the calls of BEFORE that have findings of their own, such as those that AFTER no longer makes."""
+        if self._before and filters.by_finding and (calls := self._before.select(filters, None, last)):
+            heading = plain(f"In BEFORE ({self._before._capture.name}):", "bold")
+            print_lines([BLANK, Line(heading)], self._screen)
+            self._before.listing(calls)
+
     def conversation(self, call: Call) -> None:
         findings, prices = self._findings.get(call, ()), self._options.prices
-        lines = conversation(call, self._exchange(call), self._traffic, findings, prices, full=self._full)
+        name_of = self._comparison.name_of if self._comparison else call_number
+        exchange = self._exchange(call)
+        lines = conversation(call, exchange, self._traffic, findings, prices, full=self._full, name_of=name_of)
         print_lines(lines, self._screen)
 
     def events(self, call: Call) -> None:
         if call.stream is None:
-            raise TapdiffError(f"#{call.number} has no events: --response-body shows what came back")
+            raise TapdiffError(f"#{call.number} was not streamed, so it has no events: use --response-body")
         _, events = read_call_and_events(self._exchange(call))
         lines = timeline(call, call.stream, events, self._findings.get(call, ()), self._width, full=self._full)
         print_lines(lines, self._screen)
@@ -91,12 +114,14 @@ class Viewer:
 
     def prompt(self, calls: list[Call]) -> None:
         if not (markdown := prompt_markdown(calls, self._traffic)):
-            raise TapdiffError("there is no prompt to show: no chosen call is a recorded request to a model")
+            raise TapdiffError(
+                "there is no prompt to show: none of the selected calls has a recorded request to a model"
+            )
         write_data(markdown.encode())
 
     def raw(self, call: Call) -> None:
         for gap in call.gaps:
-            remark(_lacks(call, gap))
+            remark(_not_recorded(call, gap))
         write_data(_http_bytes(self._exchange(call)))
 
     def body(self, call: Call, which: Gap) -> None:
@@ -104,22 +129,22 @@ class Viewer:
         body = exchange.request_body if which == "request-body" else exchange.response_body
         if which in call.gaps:
             if not body:
-                raise TapdiffError(_lacks(call, which))
-            remark(f"{_lacks(call, which)} in full")
+                raise TapdiffError(_not_recorded(call, which))
+            remark(f"{_not_recorded(call, which)} in full")
         write_data(body)
 
     def curl(self, call: Call) -> None:
         if "request-body" in call.gaps:
-            raise TapdiffError(f"{_lacks(call, 'request-body')}, so it cannot be sent again")
+            raise TapdiffError(f"{_not_recorded(call, 'request-body')}, so it cannot be sent again")
         write_data(f"{curl_command(self._exchange(call))}\n".encode())
 
     def write_page(self, calls: list[Call], target: str | None, *, content: bool, open_page: bool) -> None:
         from tapdiff.analysis.report.html import render_html
 
         if open_page and target == "-":
-            raise TapdiffError("--open needs the page in a file, not on standard output")
+            raise TapdiffError("--open cannot open a page on standard output: give --html a file")
         first = calls if len(calls) < len(self._capture.calls) else []
-        page = render_html(check(self._capture, self._options), content=content, first=first)
+        page = render_html(self._comparison or check(self._capture, self._options), content=content, first=first)
         if target == "-":
             write_data(page.encode())
             return
@@ -137,7 +162,7 @@ class Viewer:
         return DiffSide(name, ShownCall.of(call, self._traffic.turn_of.get(call)), self._exchange(call))
 
 
-def _lacks(call: Call, gap: Gap) -> str:
+def _not_recorded(call: Call, gap: Gap) -> str:
     return f"the {gap.replace('-', ' ')} of #{call.number} was not recorded"
 
 
@@ -159,7 +184,7 @@ def follow_capture(source: str, filters: Filters, last: int | None) -> None:
     """Print the last few calls and then each new one, until interrupted."""
     path = Path(source)
     if not is_capture(path):
-        raise TapdiffError(f"--follow needs a capture's folder, and {source} is none")
+        raise TapdiffError(f"--follow needs a capture folder, and {source} is not one")
     require_known_format(path)
     ignore, screen = load_options().ignore, console()
     tail, live, rows = LogTail(path), LiveCheck(), LiveListing(terminal_width(screen))

@@ -50,7 +50,7 @@ def numbers(*arguments):
 
 def test_the_list_has_a_line_for_each_call(capture):
     lines = squeezed(printed("show", capture))
-    assert lines[0] == "# follows api model status in out took asked answered finding"
+    assert lines[0] == "# follows api model status in out took request response finding"
     assert lines[1].startswith('1 Responses test-model 200 20 5 120 ms Where is order 7? get_order({"id":"7"})')
     assert lines[2].startswith("2 #1 Responses test-model 200 20 5 120 ms [result] done Shipped.")
     assert "stream-never-finished" in lines[4]
@@ -155,12 +155,12 @@ def test_the_list_fits_a_narrow_terminal_and_keeps_a_rule_whole(capture):
         ("0", "has no call 0"),
         ("1 --diff 9", "has no call 9"),
         ("--events", "--events needs a call"),
-        ("1 --events", "#1 has no events"),
-        ("1 --raw --curl", "two views"),
-        ("1 --failed", "are for the list"),
+        ("1 --events", "#1 was not streamed"),
+        ("1 --raw --curl", "cannot be used together"),
+        ("1 --failed", "apply to the list"),
         ("--status bad", "such as 429"),
         ("--rule stream-never-finishd", "did you mean stream-never-finished"),
-        ("--no-content", "needs --html"),
+        ("--no-content", "add --html"),
         ("7 --response-body", "the response body of #7 was not recorded"),
         ("7 --curl", "cannot be sent again"),
         ("6 --prompt", "no prompt"),

@@ -41,7 +41,7 @@ def test_chained_history_is_rebuilt_and_marked():
 
 def test_history_that_the_capture_lacks_is_owned_up_to():
     lines = shown(on_responses("And?", response("So.", usage=None), previous_response_id="resp_elsewhere"))
-    assert "The server held more context than the capture shows." in lines
+    assert "The server added earlier context that is not in the capture." in lines
     assert "tokens not reported, cost unknown" in lines
 
 
@@ -49,7 +49,9 @@ def test_long_histories_and_texts_fold_but_the_answer_does_not():
     history = [message for n in range(20) for message in (user(f"Question {n}"), assistant(f"Answer {n}"))]
     call = on_chat([*history, user("x" * 5_000)], completion("y" * 5_000))
     folded, full = shown(call), shown(call, full=True)
-    assert {"… 26 more items with --full", "│ … 1,000 more characters with --full", "│ " + "y" * 5_000} <= set(folded)
+    assert {"… 26 more items; --full shows them", "│ … 1,000 more characters with --full", "│ " + "y" * 5_000} <= set(
+        folded
+    )
     assert "│ Question 10" not in folded
     assert {"│ Question 10", "│ " + "x" * 5_000} <= set(full)
 
@@ -67,7 +69,7 @@ def test_attachments_reasoning_and_hosted_tools_are_legible():
 def test_a_failed_attempt_shows_its_own_error():
     refused = on_chat("Hello", api_error("Slow down.", code="rate_limit_exceeded"), {"status": 429})
     lines = shown(refused, on_chat("Hello", completion("Hi.")), number=1)
-    assert "turn 1, tried in #1 and #2" in lines
+    assert "turn 1, attempts: #1 and #2" in lines
     assert lines[-1] == "│ HTTP 429 (rate_limit_exceeded): Slow down."
 
 

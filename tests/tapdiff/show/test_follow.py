@@ -67,5 +67,5 @@ def test_filters_apply_to_new_calls(tmp_path):
 
 
 def test_it_needs_a_capture(tmp_path):
-    with pytest.raises(TapdiffError, match="needs a capture's folder"):
+    with pytest.raises(TapdiffError, match="needs a capture folder"):
         printed("show", tmp_path / "missing", "--follow")

@@ -13,9 +13,9 @@ def listed(*exchanges, width=None):
 def test_what_all_calls_share_is_said_once():
     call = on_chat("Hello", completion("Hi", finish="length", usage=None), {"started_at": 1_790_000_000.0})
     assert squeezed(listed(call)) == [
-        "# utc status took asked answered",
+        "# utc status took request response",
         "1 14:13:20 200 120 ms Hello [length] Hi",
-        "1 call on Chat to test-model. Add a call's number to read it.",
+        "1 call on Chat to test-model. To read one, add its number to the command.",
     ]
 
 
@@ -28,7 +28,7 @@ def test_retries_polls_and_missing_history_are_named():
             on_responses("And?", response("So."), previous_response_id="resp_elsewhere"),
         )
     )
-    starts = ["1 500", "2 #1 retry 200", "3 #2 poll 200", "4 unseen 200"]
+    starts = ["1 500", "2 #1 retry 200", "3 #2 poll 200", "4 not recorded 200"]
     assert [line[: len(start)] for line, start in zip(lines[1:5], starts, strict=True)] == starts
 
 
