@@ -23,6 +23,7 @@ from tapdiff.analysis.diff.volatile import Mask
 from tapdiff.analysis.findings.options import Options
 from tapdiff.analysis.findings.result import Side
 from tapdiff.tap.model import Request
+from tapdiff.tap.redact.marks import MarkedPlaces
 
 logger = logging.getLogger(__name__)
 
@@ -74,7 +75,8 @@ class Comparison:
     ) -> None:
         before, after = (side.traffic for side in sides)
         self.sides, self.before, self.after, self.options = sides, before, after, options
-        self.texts = TextMatcher(Mask(options.volatile), before, after)
+        redacted = MarkedPlaces([*before.prompt_texts(), *after.prompt_texts()])
+        self.texts = TextMatcher(Mask(options.volatile, redacted), before, after)
         self.times = Times(self.texts.mask, before, after)
         self.model_output = ModelOutput([*before.turns, *after.turns])
         self.equivalences = Equivalences(self.texts.mask, self.model_output)

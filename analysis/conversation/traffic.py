@@ -92,6 +92,11 @@ class Traffic:
         value: Value = self._derived[build]
         return value
 
+    def prompt_texts(self) -> Iterator[str]:
+        """Yield the text of each message, tool call and result that a request added to its conversation."""
+        items = {item for turn in self.turns for item in (*turn.system, *turn.new_items)}
+        return (item.arguments or item.text for item in items)
+
     def conversations(self) -> list[list[Turn]]:
         """Return each tree of turns, in order of its first call."""
         trees: dict[Turn, list[Turn]] = {}

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from functools import lru_cache
 from typing import NamedTuple
 
+from tapdiff.tap.redact.marks import MarkedPlaces
 from tapdiff.tap.redact.values import MARK as REDACTED
 
 MARK = "\u2026"
@@ -45,7 +46,8 @@ class TimeSlot(NamedTuple):
 class Mask:
     """Replaces the usual forms, and the team's own patterns, by one mark."""
 
-    def __init__(self, patterns: Sequence[str] = ()) -> None:
+    def __init__(self, patterns: Sequence[str] = (), redacted: MarkedPlaces | None = None) -> None:
+        self._redacted = redacted or MarkedPlaces()  # a password may be redacted in one run only
         self._patterns = [re.compile(pattern) for pattern in patterns]
         self._masked = lru_cache(maxsize=1 << 16)(self._mask)
         self.times = lru_cache(maxsize=1 << 12)(self._times)
@@ -77,7 +79,7 @@ class Mask:
         return text
 
     def _mask(self, text: str) -> str:
-        text = self._without_patterns(text)
+        text = self._without_patterns(self._redacted.in_text(text))
         return _USUAL.sub(MARK, text) if _DIGIT.search(text) or REDACTED in text else text
 
 

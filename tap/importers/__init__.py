@@ -16,8 +16,9 @@ from tapdiff.tap.importers.entry import NotTraffic, Unreadable
 from tapdiff.tap.importers.formats import read_entries
 from tapdiff.tap.importers.inputs import InputFile, find_inputs
 from tapdiff.tap.importers.openai_batch import BatchLine, join_halves
-from tapdiff.tap.redact import redact
-from tapdiff.tap.store.folder import is_capture
+from tapdiff.tap.redact import Redactor
+from tapdiff.tap.redact.scrub import remove_passwords
+from tapdiff.tap.store.folder import is_capture, segments
 from tapdiff.tap.store.log import SEGMENT_BYTES, LogWriter
 from tapdiff.tap.store.new_capture import new_capture
 from tapdiff.tap.store.parallel import in_parallel
@@ -38,6 +39,7 @@ class Imported:
     skipped_files: int = 0  # found in a folder, and holding no traffic
     notices: list[Notice] = field(default_factory=list)
     batch_lines: list[BatchLine] = field(default_factory=list)  # they wait for their other halves
+    passwords: set[str] = field(default_factory=set, repr=False)  # other calls may hold them with no name
 
 
 def import_files(
@@ -64,13 +66,18 @@ def import_files(
             total.skipped_files += part.skipped_files
             total.notices += part.notices
             total.batch_lines += part.batch_lines
+            total.passwords |= part.passwords
             done += sum(file.size for file in batch)
             if on_progress:
                 on_progress(done, size)
         if total.batch_lines:
             exchanges = join_halves(total.batch_lines)
             total.exchanges, total.batch_lines = total.exchanges - len(total.batch_lines) + len(exchanges), []
-            _write(capture, (redact(exchange, patterns) for exchange in exchanges))
+            redactor = Redactor(patterns)
+            _write(capture, map(redactor.redact, exchanges))
+            total.passwords |= redactor.passwords
+        if total.passwords:
+            list(in_parallel(partial(remove_passwords, total.passwords), segments(capture)))
         if not total.exchanges:
             raise TapdiffError(_why_nothing(paths, total.notices))
     return total
@@ -89,8 +96,9 @@ def _batches(inputs: list[InputFile]) -> list[list[InputFile]]:
 
 
 def _import_batch(capture: Path, patterns: Sequence[re.Pattern[str]], files: list[InputFile]) -> Imported:
-    imported = Imported()
-    _write(capture, (record for file in files for record in _counted(read_file(file, patterns), imported)))
+    imported, redactor = Imported(), Redactor(patterns)
+    _write(capture, (record for file in files for record in _counted(read_file(file, redactor), imported)))
+    imported.passwords = redactor.passwords
     return imported
 
 
@@ -125,7 +133,7 @@ def _write(capture: Path, records: Iterable[Record]) -> None:
             log.write(block)
 
 
-def read_file(file: InputFile, patterns: Sequence[re.Pattern[str]]) -> Iterator[Record]:
+def read_file(file: InputFile, redactor: Redactor) -> Iterator[Record]:
     """Yield a file's redacted exchanges, and a notice for each part that cannot be read.
 
     A file that was only found in a folder, and holds no traffic, yields nothing.
@@ -147,7 +155,7 @@ def read_file(file: InputFile, patterns: Sequence[re.Pattern[str]]) -> Iterator[
                 if isinstance(record, Exchange):
                     record.order, record.source = file.number << 32 | exchanges, file.source
                     exchanges += 1
-                yield redact(record, patterns) if type(record) is Exchange else record  # a `BatchLine` is, once whole
+                yield redactor.redact(record) if type(record) is Exchange else record  # a `BatchLine` is, once whole
         if not exchanges and not failures and file.was_named:
             yield _notice(f"{file.source}: it holds no HTTP requests")
     except (ValueError, RecursionError) as error:

@@ -26,8 +26,9 @@ from tapdiff.tap.recorder.messages import (
     WriterStart,
     count_host,
 )
-from tapdiff.tap.redact import redact
-from tapdiff.tap.store.folder import log_bytes, spare_bytes
+from tapdiff.tap.redact import Redactor
+from tapdiff.tap.redact.scrub import remove_passwords
+from tapdiff.tap.store.folder import log_bytes, segments, spare_bytes
 from tapdiff.tap.store.log import LogWriter, close_after_crash, latest
 
 _SOCKET_RESUMED = "the process that writes the log died in the middle of a call over a WebSocket"
@@ -41,6 +42,8 @@ class _Prepared(NamedTuple):
 class CaptureWriter:
     def __init__(self, start: WriterStart) -> None:
         self._config = start.config
+        self._redactor = Redactor(start.config.patterns)
+        self._writer_names = (*start.earlier_names, start.name)
         self._log = LogWriter(start.config.capture, name=start.name)
         self._at_most_bytes = log_bytes(start.config.capture)  # the log is no larger than this
         self._sockets = {handshake.id: SocketSplitter(handshake) for handshake in start.open_sockets}
@@ -84,6 +87,9 @@ class CaptureWriter:
         # A segment that cannot be closed has lost nothing, and reads as unfinished.
         with contextlib.suppress(OSError):
             self._log.close()
+            for segment in segments(self._config.capture):
+                if segment.name.startswith(self._writer_names):
+                    remove_passwords(self._redactor.passwords, segment)
 
     def _note_stored(self, records: list[Record]) -> None:
         for record in latest(records):
@@ -109,7 +115,7 @@ class CaptureWriter:
             elif only_if_model_call and not api:
                 count_host(counts.not_stored, urlsplit(exchange.url).hostname or "")
                 continue
-            yield _Prepared(redact(exchange, self._config.patterns), api)
+            yield _Prepared(self._redactor.redact(exchange), api)
 
     def _exchanges_of(self, message: WriterMessage) -> list[Exchange]:
         match message:

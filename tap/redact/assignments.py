@@ -82,7 +82,20 @@ _VARIABLE = re.compile(
 )
 _CONSTANT = re.compile(r"[A-Z\d]*_[A-Z\d_]*[A-Z]")
 _TERM = re.compile(r"(?i:base|sha|md|utf|aes|rsa|hs|argon|pbkdf|oauth|u?int)-?\d+[a-z-]*|\d+-\d+|\d+-[a-z]+")
-_LABEL = re.compile(r"[A-Za-z][a-z]{,7}")  # of a form or a rule: "Passwort", "required"
+# What a schema, a form or a validation error has under "password".
+_TYPE_NAME = r"str|string|text|bytes|binary|(?:var)?char|any|unknown|object|bool(?:ean)?|int(?:eger)?|number|hash"
+_RULE_OR_STATE = (
+    r"(?:in|un|mis)?(?:valid|correct|known|set|match|secure)|required|optional|nullable|missing|empty|blank"
+    r"|wrong|weak|strong|short|long|error|same|random|auto|prompt|reset|show|hide|plain|hashed|masked|encrypted"
+    r"|(?:un)?changed|expired|updated|(?:dis|en)abled|confirm(?:ed)?|omitted|sensitive|pass|passwd"
+)
+_TRANSLATION = (
+    r"passwort|kennwort|contrasena|clave|senha|palavra-passe|wachtwoord|salasana|passord|adgangskode|heslo|geslo"
+    r"|haslo|lozinka|parola|parol|sandi"
+)
+_NO_PASSWORD = re.compile(rf"(?:(?:{_TYPE_NAME}|{_RULE_OR_STATE}|{_TRANSLATION})(?:[|?]|\Z))+", re.IGNORECASE)
+_PLAIN_WORD = re.compile(r"[a-z]{5,}")  # a class has a capital, and most variables are shorter or have several words
+_END_OF_OBJECT = re.compile(rb"\s*[})]")
 _SENTENCE = re.compile(r"^[^a-z]|[.:?]$|\b(?:a|an|the|is|be|to|of|for|in|or|not?|must|too|your?|password)\b")
 
 
@@ -140,7 +153,7 @@ class _Assignment:
     def _is_password(self) -> bool:
         if self.context is _Context.SETTING or re.search(r"\d|\w[!#$%&*@^]", self.value):
             return True
-        return self.context is _Context.QUOTED and self.value.isascii() and not _LABEL.fullmatch(self.value)
+        return self.context is _Context.QUOTED and self.value.isascii() and not _NO_PASSWORD.fullmatch(self.value)
 
 
 def assigned_secret(match: re.Match[bytes]) -> Iterator[Found]:
@@ -153,7 +166,8 @@ def assigned_secret(match: re.Match[bytes]) -> Iterator[Found]:
         return  # a list of names
     value = match["value"].decode(errors="replace")
     if operator.rstrip(b":").isalpha() and operator != b"value:":  # a sentence
-        assignment = _Assignment(name, name_kind(name), value)
+        is_quoted = match["quote"] and value.isalpha()
+        assignment = _Assignment(name, name_kind(name), value, _Context.QUOTED if is_quoted else _Context.CODE_OR_PROSE)
     else:
         assignment = _Assignment(name, _variable_kind(name), value, _context(match, before, name))
     if assignment.is_secret():
@@ -202,6 +216,8 @@ def _context(match: re.Match[bytes], before: bytes, name: str) -> _Context:
     if match["quote"] or operator == b">":
         return _Context.CODE_OR_PROSE if operator.strip() == b"," else _Context.QUOTED
     is_whole_line = _LINE_START.search(before) and match.string[match.end() : match.end() + 1] in b'\r\n"'
+    if is_whole_line and operator == b": " and name.islower() and _is_yaml_word(match, value):
+        return _Context.QUOTED
     if name.isupper():
         is_setting = b" =" not in operator and not _is_code(value)  # or it is a constant, or has a type
     else:
@@ -209,3 +225,8 @@ def _context(match: re.Match[bytes], before: bytes, name: str) -> _Context:
             operator == b"=" and not _VARIABLE.fullmatch(value) and not _is_code(value)
         )  # or it is a keyword argument
     return _Context.SETTING if is_whole_line and is_setting else _Context.CODE_OR_PROSE
+
+
+def _is_yaml_word(match: re.Match[bytes], value: str) -> bool:
+    """Return whether `name: value` on a line of its own is YAML, and not a type or the last member of an object."""
+    return bool(_PLAIN_WORD.fullmatch(value)) and not _END_OF_OBJECT.match(match.string, match.end())

@@ -47,11 +47,14 @@ class JoinedStream:
             parts.append(stream[at:start])
             self._ranges.append((at, start))
             at = end
+        closing_quotes = []
         for deltas in texts:
             parts += [b'\n"', *(stream[start:end] for start, end in deltas), b'"']
             self._ranges += [None, *deltas, None]
+            closing_quotes.append(len(parts) - 1)
         self.data = b"".join(parts)
         self._offsets = [0, *accumulate(map(len, parts))]
+        self.text_ends = [self._offsets[number] for number in closing_quotes]  # in `data`
 
     def in_stream(self, span: Span) -> Iterator[Span]:
         """Yield the stream's spans for one in `data`. The mark goes first, so the deltas still join to the text."""

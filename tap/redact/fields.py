@@ -10,12 +10,17 @@ import msgspec
 
 from tapdiff.tap.redact.echoes import Secrets
 from tapdiff.tap.redact.headers import redact_credential, redact_url, redact_urls
+from tapdiff.tap.redact.marks import digest_mark
+from tapdiff.tap.redact.resent import Body
 from tapdiff.tap.redact.spans import Span
-from tapdiff.tap.redact.strings import STRING_CONTENT, compile_hint
-from tapdiff.tap.redact.values import MARK, NameKind, digest_mark, looks_random, name_kind
+from tapdiff.tap.redact.strings import STRING_CONTENT, Found, compile_hint
+from tapdiff.tap.redact.values import MARK, NameKind, looks_random, name_kind
 
 # The closing quote of a name that may matter, by its last letters. Most bodies hold none, and are never parsed.
-_NAME_END = re.compile(rb'"(?<=[yntdsgleYNTDSGLE]")(?<=(?i:key|eys|ken|ret|ets|ord|ion|ers|als|ing|url|ase)")\s*:')
+_NAME_END = re.compile(
+    rb'"(?<=[yntdsgleYNTDSGLE]")(?<=(?i:key|eys|ken|ret|ets|ord|ion|ers|als|ing|url|ase)")'
+    rb'(?<!description")(?<!function")\s*:'  # which are too common to look at one by one
+)
 # Streams are long and many, and hold credentials only where they echo the request.
 _STREAM_HINT = compile_hint(b'"(?:server_label|api_key|domain_secrets)"')
 
@@ -38,9 +43,10 @@ _JSON_START = re.compile(rb"(?:\xef\xbb\xbf)?\s*[{\[]")
 type _Replacements = dict[tuple[str, str], str]  # a member's name and value, and the value to store
 
 
-def field_spans(body: bytes, content_type: str | None, secrets: Secrets) -> list[Span]:
+def field_spans(message: Body, content_type: str | None, secrets: Secrets) -> list[Span]:
+    body = message.data
     if _JSON_START.match(body):
-        return _document_spans(body, 0, len(body), secrets) if _is_hinted(body) else []
+        return _document_spans(body, 0, len(body), secrets) if message.find(_hints) else []
     if content_type and "x-www-form-urlencoded" in content_type.lower():
         clean = redact_urls(body.decode("latin-1"), secrets).encode("latin-1")
         return [Span(0, len(body), clean)] if clean != body else []
@@ -57,8 +63,16 @@ def message_field_spans(messages: bytes, sizes: list[int], secrets: Secrets) -> 
 
 
 def _is_hinted(document: bytes) -> bool:
-    ends = (found.start() for found in _NAME_END.finditer(document))
-    return any(_may_hold_credential(document[document.rfind(b'"', 0, end) + 1 : end][-100:]) for end in ends)
+    return any(_hints(document))
+
+
+def _hints(document: bytes) -> Iterator[Found]:
+    """Yield the names of the members that may hold a credential."""
+    for closing_quote in _NAME_END.finditer(document):
+        end = closing_quote.start()
+        start = document.rfind(b'"', 0, end) + 1
+        if _may_hold_credential(document[start:end][-100:]):
+            yield Found(start, end)
 
 
 @lru_cache(maxsize=1024)

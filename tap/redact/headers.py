@@ -9,7 +9,8 @@ from urllib.parse import unquote
 
 from tapdiff.tap.exchange import Headers
 from tapdiff.tap.redact.echoes import Secrets
-from tapdiff.tap.redact.values import KEY_LENGTH, MARK, NameKind, digest_mark, looks_like_key, looks_random, name_kind
+from tapdiff.tap.redact.marks import digest_mark
+from tapdiff.tap.redact.values import KEY_LENGTH, MARK, NameKind, looks_like_key, looks_random, name_kind
 
 _SCHEME = re.compile(r"\s*(?:(bearer|basic|digest|token|negotiate|ntlm|api-?key|key|aws4-hmac-sha256)(?:\s+|$))?", re.I)
 _COOKIE = re.compile(r"((?<![^=;\s])[^=;\s]*=|^(?=[^=;]+(?:;|$)))([^;]*)")

@@ -14,6 +14,7 @@ from tapdiff.tap.redact.assignments import (
     assigned_secret,
     secret_after_space,
 )
+from tapdiff.tap.redact.attachments import BASE64, BASE64_HINT, encoded_text
 from tapdiff.tap.redact.strings import COLOUR_HINT, Found, Search, compile_hint
 from tapdiff.tap.redact.values import (
     KEY_LENGTH,
@@ -227,6 +228,7 @@ PATTERNS = [
     Pattern("cookie header", r"""[Cc]ookie[\\"']*:""", r"""[Cc]ookie["']?: ?["']?(?P<value>[^\r\n"']+)""", _cookies),
     Pattern("assignment", ASSIGNMENT_HINT, ASSIGNMENT, assigned_secret),
     Pattern("word after a name", AFTER_SPACE_HINT, AFTER_SPACE, secret_after_space),
+    Pattern("text in base64", BASE64_HINT, BASE64, encoded_text),
 ]
 
 

@@ -44,6 +44,11 @@ class Found(NamedTuple):
     end: int
     has_echoes: bool = False  # it was found by its context, so it would be missed where it stands alone
     quote: bytes = b""  # to put around the mark, where that replaces a number in nested JSON
+    is_base64: bool = False  # it is no secret itself, but a text that may hold some
+    replacement: bytes | None = None  # where that is not a mark
+
+    def moved(self, by: int) -> "Found":
+        return self._replace(start=self.start + by, end=self.end + by)
 
 
 @dataclass(frozen=True, eq=False)
@@ -67,14 +72,22 @@ def compile_hint(expression: bytes) -> "Hint":
 def search_body(body: bytes, search: Search) -> list[Found]:
     """Return what the search finds, as ranges of the raw body that split no escape."""
     if not _STRUCTURED.match(body):
-        regions: Iterable[ByteRange] = [(0, len(body))] if not search.hint or search.hint.search(body) else []
-    else:
-        regions = _hinted_members(body, search.hint) if search.hint else _all_strings(body)
-    return [
-        found._replace(start=start + found.start, end=start + found.end)
-        for start, end in regions
-        for found in search_string(body[start:end], search)
-    ]
+        return search_string(body, search) if not search.hint or search.hint.search(body) else []
+    found = search_json(body, search)
+    if search.hint or body.lstrip().startswith((b"{", b"[")):
+        return found
+    return found + _search_regions(body, (line.span(1) for line in _PROSE_LINE.finditer(body)), search)
+
+
+def search_json(part: bytes, search: Search) -> list[Found]:
+    """Return what the search finds in JSON, or in a part of it that begins outside a string."""
+    if search.hint:
+        return _search_regions(part, _hinted_members(part, search.hint), search)
+    return _search_regions(part, (string.span(1) for string in _STRING.finditer(part)), search)
+
+
+def _search_regions(body: bytes, regions: Iterable[ByteRange], search: Search) -> list[Found]:
+    return [found.moved(start) for start, end in regions for found in search_string(body[start:end], search)]
 
 
 def unescaped(raw: bytes) -> str:
@@ -106,12 +119,6 @@ def _string_start(body: bytes, floor: int, inside: int) -> int:
     """Return the position after the last line end, or quote that is not escaped, before `inside`."""
     before = body[floor:inside].replace(b'\\"', b"__")
     return floor + max(before.rfind(b'"'), before.rfind(b"\n")) + 1
-
-
-def _all_strings(body: bytes) -> Iterator[ByteRange]:
-    yield from (found.span(1) for found in _STRING.finditer(body))
-    if not body.lstrip().startswith((b"{", b"[")):
-        yield from (line.span(1) for line in _PROSE_LINE.finditer(body))
 
 
 def search_string(raw: bytes, search: Search) -> list[Found]:
@@ -166,6 +173,10 @@ def _in_escaped(escaped: bytes, found: list[Found]) -> list[Found]:
         return at + shifts[last if covers_last_byte else last - 1]
 
     return [
-        Found(position(start), end_position(end), has_echoes, quote.replace(b"\\", b"\\\\").replace(b'"', b'\\"'))
-        for start, end, has_echoes, quote in found
+        one._replace(
+            start=position(one.start),
+            end=end_position(one.end),
+            quote=one.quote.replace(b"\\", b"\\\\").replace(b'"', b'\\"'),
+        )
+        for one in found
     ]

@@ -33,7 +33,7 @@ def pattern_search(patterns: tuple[re.Pattern[str], ...]) -> Search:
             for scalar in _SCALAR.finditer(text) if b"\\" in text else ():
                 start = scalar.start(1)
                 nested = search_string(scalar[1], search) if scalar[1] else []
-                yield from (one._replace(start=start + one.start, end=start + one.end) for one in nested)
+                yield from (one.moved(start) for one in nested)
         else:
             yield from (Found(*match) for match in matches)
 

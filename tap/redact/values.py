@@ -1,17 +1,17 @@
-"""What a name or a value says about being a credential, and the mark that is stored in its place."""
+"""What a name or a value says about being a credential."""
 
 import re
 from enum import IntEnum
 from functools import lru_cache
-from hashlib import sha256
 
 # A mark is valid as it stands in JSON, a URL and a header.
 MARK = "REDACTED"
-ANY_MARK = re.compile(rf"{MARK}(?:_[0-9a-f]{{8}}|_[0-9a-f]{{2}})?")
+ANY_MARK = re.compile(rf"{MARK}(?:_[0-9a-f]{{8}}|_[0-9a-f]{{2}}|_[g-v]{{12}})?")
 
 KEY_LENGTH = 20  # of the shortest keys that services issue; a random value this long cannot be guessed
 _RANDOM_LENGTH = 12  # shorter values mix letters and digits by convention: utf8mb4, PAYMENTS2
 _DISTINCTIVE_LENGTH = 8
+_SHORTEST_REPEATED = 6  # a shorter password, such as abc12, turns up in other text by chance
 _DISTINCTIVE_LETTERS = 16  # with no digit, anything shorter may be a word
 _RANDOM_SWITCHES = 5  # between a letter and a digit; a name with two numbers in it has four
 _WORD_SHARE = 0.6  # of a value's letters; names have more in words, and nearly all keys less
@@ -83,6 +83,13 @@ def is_distinctive(value: str) -> bool:
     return len(value) >= _DISTINCTIVE_LETTERS or any(map(str.isdigit, value))
 
 
+def is_cut_when_repeated(password: str) -> bool:
+    """Return whether a known password can be told from ordinary text where it stands alone. A word cannot."""
+    is_mixed = any(map(str.isalpha, password)) and bool(re.search(r"[\d!#$%&*@^]", password))
+    is_no_word = is_mixed and len(password) >= _SHORTEST_REPEATED and not is_placeholder(password)
+    return is_no_word or is_distinctive(password)
+
+
 def looks_random(value: str) -> bool:
     """Return whether the value reads as generated, and not as words and numbers that a person joined."""
     size = len(_ALPHANUMERIC.findall(value))
@@ -104,12 +111,3 @@ def looks_like_key(value: str) -> bool:
 def looks_like_token(value: str) -> bool:
     """Return whether the value is random or has a number in it, which is enough where a token is expected."""
     return looks_random(value) or (is_distinctive(value) and any(map(str.isdigit, value)))
-
-
-def digest_mark(secret: str) -> str:
-    """Return a mark that is equal for equal secrets, so that redacted texts compare as the originals do.
-
-    A secret that could be guessed gets 8 bits of digest, which one wrong guess in 256 has too.
-    """
-    digits = 8 if len(secret) >= KEY_LENGTH and looks_random(secret) else 2
-    return f"{MARK}_{sha256(secret.encode()).hexdigest()[:digits]}"

@@ -37,6 +37,7 @@ from tapdiff.tap.protocols.registry import adapter
 from tapdiff.tap.protocols.routes import address, route
 from tapdiff.tap.protocols.write import fits, restore_request, write_answer, write_stream
 from tapdiff.tap.redact import redact
+from tapdiff.tap.redact.marks import MarkedPlaces
 from tapdiff.tap.retries import retry_after
 
 _log = logging.getLogger(__name__)
@@ -60,6 +61,7 @@ class Player:
         self.served_calls = Counter[ServedAs]()
         self.served_others = Counter[ServedAs]()
         self._storage = Storage(index)
+        self._redacted = MarkedPlaces(index.traffic.prompt_texts())
         self._verbatim = verbatim or VerbatimIndex()
 
     def respond(self, method: str, url: str, body: bytes, headers: Sequence[tuple[str, str]] = ()) -> ServedResponse:
@@ -69,10 +71,11 @@ class Player:
         self.calls += protocol is not None
         sent = Exchange(id="", order=0, method=method, url=url, request_headers=list(headers), request_body=body)
         clean = redact(sent, self.patterns)
-        response = self._dispatch(routed, protocol, clean)
-        if response.kind == "unmatched" and (clean.url, clean.request_body) != (url, body):
-            unredacted = self._dispatch(routed, protocol, sent)  # the capture may be older than a pattern
-            response = response if unredacted.kind == "unmatched" else unredacted
+        # The capture may lack a password that only its other calls gave away, or be older than a pattern.
+        forms = [(clean.url, self._redacted.in_body(clean.request_body)), (clean.url, clean.request_body), (url, body)]
+        responses = (self._dispatch(routed, protocol, method, *form) for form in dict.fromkeys(forms))
+        if (response := next(responses)).kind == "unmatched":
+            response = next((other for other in responses if other.kind != "unmatched"), response)
         response.call = self.calls if protocol else None
         (self.served_calls if protocol else self.served_others)[response.kind] += 1
         response.headers["x-request-id"] = f"req_{secrets.token_hex(16)}"
@@ -88,11 +91,11 @@ class Player:
         calls = [turn.call for turn, recording in self.index.recordings.items() if not recording.plays]
         return [call for call in calls if call.id not in self._verbatim.played]
 
-    def _dispatch(self, routed: Route, protocol: Adapter | None, request: Exchange) -> ServedResponse:
+    def _dispatch(self, routed: Route, protocol: Adapter | None, method: str, url: str, body: bytes) -> ServedResponse:
         try:
             if protocol:
-                return self._model_call(protocol, request.url, request.request_body)
-            return self._other(routed, request.method, request.url, request.request_body)
+                return self._model_call(protocol, url, body)
+            return self._other(routed, method, url, body)
         except RefusedError as refused:
             return refused.response
 

@@ -13,6 +13,7 @@ from hypothesis import strategies as st
 from tapdiff.tap.errors import TapdiffError
 from tapdiff.tap.exchange import Exchange, Notice
 from tapdiff.tap.importers import formats, import_files, inputs, read_file
+from tapdiff.tap.redact import Redactor
 from tapdiff.tap.zstd import zstd
 from tests.support.importing import (
     EVENTS,
@@ -163,7 +164,7 @@ def test_no_value_anywhere_crashes_a_reader(document):
                 node = node[key]
             node[last] = odd
             data = json.dumps(damaged).encode()
-            records = list(read_file(inputs.InputFile(0, "-", len(data), True, data), ()))
+            records = list(read_file(inputs.InputFile(0, "-", len(data), True, data), Redactor()))
             assert msgspec.msgpack.decode(msgspec.msgpack.encode(records), type=list[Exchange | Notice])
             outcomes |= {type(record) for record in records}
     assert outcomes == {Exchange, Notice}

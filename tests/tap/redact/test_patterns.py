@@ -11,8 +11,8 @@ from hypothesis import strategies as st
 
 from tapdiff.tap.exchange import Exchange
 from tapdiff.tap.redact import redact
+from tapdiff.tap.redact.marks import digest_mark
 from tapdiff.tap.redact.patterns import PATTERNS
-from tapdiff.tap.redact.values import digest_mark
 from tests.support import traffic
 
 RANDOM = random.Random(1)
@@ -102,6 +102,10 @@ SAMPLES = {
         ("DB_PASSWORD=%", "ABC_2026"),
         ('{"password": "%"}', "correct horse battery staple"),
         ('{"password": "%"}', "swordfish"),
+        ('{"password": "%"}', "hunter"),
+        ("login(user='a', password='%')", "Dragon"),
+        ("db:\n  password: %\n  port: 1", "letmein"),
+        ("The password is '%'.", "mellon"),
         ("password: %。请保密", "hunter2"),
         ("curl https://h/now?key=%&q=Oslo", made(31, HEX)),
         ("[![a](https://h/a.svg?token=%)](https://h/b)", made(20, HEX)),
@@ -174,6 +178,10 @@ REQUIRED = ["DB_PASSWORD", "S3_BUCKET"]
 {"signature": "EqQBCkYIBxgCKkB9fceb02d0ae598e95dc970b7", "sort_key": "ORDER#2026-01-01"}
 The password is incorrect. The password is base64-encoded. The password is 8-20 characters.
 Password: required
+{"password": "string", "old_password": "invalid", "newPassword": "required|confirmed", "db_password": "Senha"}
+    password: string
+    password: bytes
+    password: Password
 {"password": "must be at least 8 characters", "old_password": "too short", "new_password": "密码"}
 mysql -u root -p shop; docker run --name mysql -p 3306:3306 mysql; docker run --name mysql -p3306:3306 mysql
 The cursor is eyJvZmZzZXQiOjEwMCwiaWQiOjQyfQ
@@ -220,7 +228,7 @@ def in_every_form(text):
 
 
 def test_each_row_has_samples():
-    assert [pattern.name for pattern in PATTERNS] == list(SAMPLES)
+    assert [pattern.name for pattern in PATTERNS] == [*SAMPLES, "text in base64"]
 
 
 @pytest.mark.parametrize(
@@ -276,6 +284,35 @@ def test_arguments_get_the_same_marks_as_an_object_and_as_a_string():
     arguments = {"password": "hunter2", "token": made(30), "note": "a"}
     body = json.loads(stored_request(json.dumps({"input": arguments, "arguments": json.dumps(arguments)}).encode()))
     assert body["input"] == json.loads(body["arguments"]) != arguments
+
+
+@pytest.mark.parametrize("opening", ["# The settings of the staging server\n", "\ufeff配置\n"])
+@pytest.mark.parametrize(
+    "part",
+    [
+        {"type": "input_file", "file_data": "data:text/plain;base64,%"},
+        {"type": "file", "file": {"file_data": "%"}},
+        {"type": "document", "source": {"type": "base64", "data": "%"}},
+        {"inlineData": {"mimeType": "text/plain", "data": "%"}},
+    ],
+)
+def test_a_text_attachment_is_opened(part, opening):
+    key = "ghp_" + made(36)
+
+    def request(*secrets):
+        file = "{}DB_PASSWORD={}\n{}\n".format(opening, *secrets)
+        body = json.dumps({"input": [part, f"Is {secrets[0]} safe?"]})
+        return body.replace("%", base64.b64encode(file.encode()).decode()).encode()
+
+    assert stored_request(request("Winter2026", key)) == request(digest_mark("Winter2026"), digest_mark(key))
+
+
+def test_a_file_that_a_tool_returns_as_lines_of_base64_is_opened():
+    def text(secret, encode):
+        return json.dumps({"content": encode(f"{'# Settings ' * 9}\nAPI_KEY={secret}\n".encode()).decode().strip()})
+
+    key = made(32)
+    assert in_every_form(text(key, base64.encodebytes)) == {text(digest_mark(key), base64.b64encode)}
 
 
 def test_base64_stays():

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from tapdiff.tap.exchange import Exchange
 from tapdiff.tap.protocols.read import read_call_and_events
 from tapdiff.tap.redact import redact
-from tapdiff.tap.redact.values import digest_mark
+from tapdiff.tap.redact.marks import digest_mark
 from tests.support import traffic
 
 KEY = "made-up-9f3c1b7e55d04a"

@@ -6,7 +6,8 @@ import pytest
 
 from tapdiff.analysis.compare import judge
 from tapdiff.analysis.findings.options import Options
-from tapdiff.tap.redact import redact
+from tapdiff.tap.redact import Redactor, redact
+from tapdiff.tap.redact.marks import SECRET_VARIABLE, digest_mark
 from tests.support import traffic as t
 from tests.support.playback import ask, player_of
 
@@ -55,3 +56,56 @@ def test_serve_refuses_another_secret_than_the_recorded_one():
     player = player_of(redact(t.on_responses("Close ACME-1", t.response("Closed")), PATTERNS))
     player.patterns = PATTERNS
     assert ask(player, "responses", "Close ACME-2").status == 400
+
+
+def test_a_checksum_sees_every_change_of_one_character_and_tells_neighbouring_numbers_apart():
+    assert len({digest_mark(f"hun{chr(code)}er2") for code in range(32, 127)}) == 95
+    assert len({digest_mark(f"ACME-{number}") for number in range(1900, 2151)}) == 251
+
+
+def test_a_checksum_confirms_no_guess():
+    guesses = [f"winter{number}" for number in range(10_000)]
+    assert sum(digest_mark(guess) == digest_mark("hunter2") for guess in guesses) >= 35
+
+
+def test_with_the_teams_secret_marks_never_collide_and_cannot_be_computed_without_it(monkeypatch):
+    passwords = [f"winter{number}" for number in range(10_000)]
+    one, other = next((passwords[0], each) for each in passwords[1:] if digest_mark(each) == digest_mark(passwords[0]))
+    monkeypatch.setenv(SECRET_VARIABLE, "one team")
+    marks = set(map(digest_mark, passwords))
+    assert len(marks) == len(passwords)
+    sides = [redact(t.on_responses("Hi", t.response("Hello"), instructions=f"DB_PASS={each}")) for each in (one, other)]
+    assert found(*sides)
+    assert redact(sides[0], [re.compile("[g-v]{12}")]) == redact(sides[0], [re.compile("no match")])
+    monkeypatch.setenv(SECRET_VARIABLE, "another team")
+    assert marks.isdisjoint(map(digest_mark, passwords))
+
+
+def recorded_after_its_password_was_recognised(exchange):
+    redactor = Redactor()
+    redactor.redact(t.on_responses("DB_PASSWORD=hunter2", t.response("Noted")))
+    clean = redactor.redact(exchange)
+    assert b"hunter2" not in clean.request_body
+    return clean
+
+
+BARE = ["Log in with %, please.", "%", 'Use\n"%"', '{"note": "%"}']
+
+
+@pytest.mark.parametrize("template", BARE)
+@pytest.mark.parametrize(("password", "matches"), [("hunter2", True), ("hunter3", False)])
+def test_serve_matches_a_password_that_only_another_call_gave_away(template, password, matches):
+    recorded = t.on_responses(template.replace("%", "hunter2"), t.response("Done"))
+    player = player_of(recorded_after_its_password_was_recognised(recorded), exact=True)
+    assert (ask(player, "chat", template.replace("%", password)).status == 200) is matches
+
+
+@pytest.mark.parametrize("template", BARE)
+@pytest.mark.parametrize(("password", "differs"), [("hunter2", False), ("hunter3", True)])
+def test_compare_matches_a_password_that_only_one_run_recognised(template, password, differs):
+    def call(secret):
+        text = template.replace("%", secret)
+        return t.on_responses(text, t.response("Done"), instructions=text)
+
+    sides = recorded_after_its_password_was_recognised(call("hunter2")), redact(call(password))
+    assert bool(found(*sides)) is bool(found(*reversed(sides))) is differs

@@ -3,7 +3,7 @@ import json
 import pandas as pd
 import pytest
 
-from tapdiff.tap.redact.values import digest_mark
+from tapdiff.tap.redact.marks import digest_mark
 from tests.support.cli import tapdiff
 from tests.support.importing import STREAM, har, har_entry
 

@@ -6,7 +6,7 @@ import sys
 import pytest
 
 from tapdiff.tap.exchange import Notice
-from tapdiff.tap.redact.values import digest_mark
+from tapdiff.tap.redact.marks import digest_mark
 from tapdiff.tap.store.log import LogWriter, read_log
 from tests.support import traffic as t
 from tests.support.cli import tapdiff
