@@ -4,9 +4,11 @@ import re
 from collections.abc import Mapping
 from contextlib import suppress
 from datetime import UTC, datetime
+from decimal import Decimal
 from fnmatch import fnmatchcase
 from functools import lru_cache
-from typing import NamedTuple
+from operator import mul
+from typing import TYPE_CHECKING, NamedTuple
 
 from tapdiff.analysis.findings.options import Price
 from tapdiff.tap.exchange import header
@@ -14,6 +16,10 @@ from tapdiff.tap.model import Call, Usage
 from tapdiff.tap.protocols import wire
 from tapdiff.tap.protocols.routes import address
 
+if TYPE_CHECKING:
+    from genai_prices.types import PriceCalculation
+
+_TEXT_COUNTS = 5  # the first of `_Tokens`
 _HOUR = 3600  # some prices go by the time of day
 _MILLION = 1_000_000
 # Families whose weights are not published, so that their maker is paid whichever gateway the call went through.
@@ -162,18 +168,44 @@ def _look_up(model: str, **place: str) -> _Listing | None:
     return None
 
 
-@lru_cache(maxsize=1 << 14)
 def _listed_cost(listing: _Listing, tokens: _Tokens, hour: int | None, tier: str | None) -> float:
+    """genai-prices takes longer for a call than all the rules together, so it is asked only for the rates."""
+    if tokens.input_audio_tokens or tokens.output_audio_tokens:
+        return float(_calculation(listing, tokens, hour, tier).total_price)
+    band = max([start for start in _band_starts(listing, hour, tier) if start <= tokens.input_tokens])
+    fixed, *rates = _rates(listing, band, hour, tier)
+    return float(fixed + sum(map(mul, rates, tokens)))
+
+
+@lru_cache(maxsize=1024)
+def _band_starts(listing: _Listing, hour: int | None, tier: str | None) -> set[int]:
+    """Return the numbers of input tokens from which other rates apply. They then apply to all of a call's tokens."""
+    prices = vars(_calculation(listing, _Tokens(0, 0, 0, 0), hour, tier).model_price).values()
+    return {0, *(step.start + 1 for price in prices for step in getattr(price, "tiers", ()))}
+
+
+@lru_cache(maxsize=1024)
+def _rates(listing: _Listing, band: int, hour: int | None, tier: str | None) -> list[Decimal]:
+    """Return the price of a call, and then what one more of each count in `_Tokens` adds, up to those of audio."""
+    base = _Tokens(band + 3, 0, 0, 1)  # each count can grow by one, and stay within the count that includes it
+    probes = [
+        base._replace(**{name: count + 1}) for name, count in zip(base._fields, base[:_TEXT_COUNTS], strict=False)
+    ]
+    at_base, *at_probes = (_calculation(listing, tokens, hour, tier).total_price for tokens in (base, *probes))
+    rates = [price - at_base for price in at_probes]
+    return [at_base - sum(map(mul, rates, base)), *rates]
+
+
+def _calculation(listing: _Listing, tokens: _Tokens, hour: int | None, tier: str | None) -> "PriceCalculation":
     import genai_prices
 
     counts = {name: count for name, count in tokens._asdict().items() if count}
     if tokens.input_audio_tokens:  # genai-prices does not guess how two parts of the input overlap
         counts |= {"cache_audio_read_tokens": tokens.cache_audio_read_tokens, "cache_audio_write_tokens": 0}
-    found = genai_prices.calc_price(
+    return genai_prices.calc_price(
         genai_prices.Usage(**{"input_tokens": 0} | counts),
         listing.model,
         provider_id=listing.provider,
         genai_request_timestamp=None if hour is None else datetime.fromtimestamp(hour * _HOUR, UTC),
         price_context={"service_tier": tier} if tier else None,
     )
-    return float(found.total_price)

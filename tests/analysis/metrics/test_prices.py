@@ -1,7 +1,11 @@
+import random
+
 import genai_prices
 import pytest
+from genai_prices import data_snapshot
 
 from tapdiff.analysis.findings.options import Price
+from tapdiff.analysis.metrics import prices
 from tapdiff.analysis.metrics.prices import cost
 from tapdiff.tap.protocols.read import read_call
 from tests.support.traffic import chat_chunks, chat_usage, completion, on_chat, on_responses, response, usage
@@ -116,3 +120,24 @@ def test_a_cache_write_for_an_hour_costs_more():
 
     tokens = {"input_tokens": 1000, "output_tokens": 200, "cache_write_tokens": 800}
     assert written(800) == listed_price("claude-sonnet-4-5", cache_write_1h_tokens=800, **tokens) > written(0)
+
+
+def test_the_rates_give_what_the_library_calculates():
+    chance = random.Random(0)
+    listings = [
+        prices._Listing(provider.id, model.id)
+        for provider in data_snapshot.get_snapshot().providers
+        for model in provider.models
+        if "TieredPrices" in repr(model.prices) or chance.random() < 0.05
+    ]
+    listings = [listing for listing in listings if prices._look_up(listing.model, provider_id=listing.provider)]
+    assert len(listings) > 50
+    for listing in listings:
+        tier = chance.choice([None, "flex", "priority"])
+        starts = prices._band_starts(listing, 497_000, tier)
+        for inputs in {1, 3_000_000, *starts, *(start - 1 for start in starts if start)}:
+            cached = chance.randint(0, inputs)
+            written = chance.randint(0, inputs - cached)
+            tokens = prices._Tokens(inputs, chance.randint(0, 9999), cached, written, chance.randint(0, written))
+            expected = prices._calculation(listing, tokens, 497_000, tier).total_price
+            assert prices._listed_cost(listing, tokens, 497_000, tier) == pytest.approx(float(expected), 1e-12, 1e-18)
