@@ -196,9 +196,9 @@ def _searches_anyway(pair: TurnPair, change: Change) -> bool:
 
 def _system_prompt_changes(pair: TurnPair, comparison: Comparison) -> list[Change]:
     """The text of all system messages counts as one, however it is divided among them."""
-    before, after = pair.before.system, pair.after.system
-    if before == after:
+    if pair.before.has_system_of(pair.after):
         return []
+    before, after = pair.before.system, pair.after.system
     changes = [change for change in _system_diff(before, after, comparison.equivalences.masked) if not _is_text(change)]
     was, now = text_of(before), text_of(after)
     if was == now:

@@ -4,12 +4,15 @@ import logging
 from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Iterable, Iterator
 from dataclasses import dataclass, field
+from functools import reduce
+from itertools import filterfalse, islice
 from operator import attrgetter
 from typing import Any
 
 from msgspec.structs import replace
 
 from tapdiff.analysis.conversation.canonical import CanonicalItem, by_model, canonical
+from tapdiff.analysis.conversation.dialogues import Dialogues, is_opaque, prefix_digests
 from tapdiff.analysis.conversation.turn import Turn
 from tapdiff.tap.exchange import header
 from tapdiff.tap.model import Call, Item, Request
@@ -47,6 +50,7 @@ class Traffic:
         self._digests: dict[Turn, int] = {}  # of the dialogue up to and with the answer
         self._by_answer: dict[Hashable, list[Turn]] = defaultdict(list)  # by the keys of `_answer_keys`
         self._by_prompt: dict[Hashable, list[Turn]] = defaultdict(list)  # by the digest of their dialogue
+        self._dialogues = Dialogues()
         self._derived: dict[Callable[[Traffic], Any], Any] = {}
         self._moved: dict[Call, int] = {}  # the `order` of a call that its file lists out of time order
         for listed, call in zip(self.calls, _in_time_order(self.calls), strict=True):
@@ -118,23 +122,28 @@ class Traffic:
         yield from without_turn.values()
 
     def _add_turn(self, call: Call) -> None:
-        turn = Turn(call, call, tuple([self._resolve(item, call) for item in (call.request or Request()).items]))
-        stored = self._follow_chain(turn)
+        sent = (call.request or Request()).items
+        notable = self._dialogues.notable(sent)
+        if any(item.kind == "reference" for item in notable):
+            sent = tuple([self._resolve(item, call) for item in sent])
+            notable = self._dialogues.notable(sent)
+        turn = Turn(call, call, sent, sent_system=tuple([item for item in notable if item.is_instruction]))
+        stored = self._follow_chain(turn, notable)
         start = self._digests[turn.parent] if turn.parent else _EMPTY_DIALOGUE
         if turn.chained and not turn.past_known and turn.parent is None:
             start = hash(str(call.value("previous_response_id") or call.value("conversation")))
-        own = [item for item in (*turn.added, *turn.sent) if not item.is_instruction]
-        digests = _digests(start, own)
+        own = [item for item in turn.added if not item.is_instruction] + _without(sent, turn.sent_system)
+        digests = self._dialogues.digests(start, own)
         same_prompt = self._by_prompt[call.source, digests[-1]]
         if earlier := _first_attempt(call, same_prompt):
             _log.debug("Call #%d is a retry of #%d.", call.number, earlier.call.number)
             earlier.attempts += (earlier.call,)
             earlier.call = earlier.final = call
-            earlier.sent = turn.sent
+            earlier.sent, earlier.sent_system = turn.sent, turn.sent_system
             turn = earlier
         else:
             turn.new_items = tuple(own if turn.chained else own[self._follow_replay(turn, own, digests) :])
-            opaque = any(item.kind == "reference" or item.wire_type == "compaction" for item in turn.sent)
+            opaque = any(map(is_opaque, notable))
             has_stored_prompt = call.value("prompt") or call.value("cached_content")
             turn.past_known = turn.past_known and not opaque and call.request is not None and not has_stored_prompt
             if turn.parent:
@@ -155,7 +164,7 @@ class Traffic:
         known = self._items.get((call.source, item.id or "")) if item.kind == "reference" else None
         return replace(known, path=item.path) if known else item
 
-    def _follow_chain(self, turn: Turn) -> _StoredConversation | None:
+    def _follow_chain(self, turn: Turn, notable: list[Item]) -> _StoredConversation | None:
         call, stored = turn.call, None
         conversation = call.request and call.request.setting("conversation")
         if previous := wire.text(call.value("previous_response_id")):
@@ -167,11 +176,12 @@ class Traffic:
             turn.past_known = stored.whole and (stored.last is None or stored.last.past_known)
         parent = turn.parent
         turn.extends_parent = parent is not None
-        kept = (*parent.sent, *turn.added) if parent else turn.added
+        kept = (*parent.sent_system, *turn.added) if parent else turn.added
         newly_kept = tuple([item for item in kept if item.is_instruction and not item.outside_history])
         turn.kept_system = parent.kept_system + newly_kept if parent else newly_kept
+        turn.kept_digest = reduce(_extended_digest, newly_kept, parent.kept_digest if parent else 0)
         turn.update = parent.update if parent else None
-        for item in (*turn.added, *turn.sent):
+        for item in (*turn.added, *notable):
             if item.is_instruction:
                 self.times_sent[canonical(item)] += 1
             elif item.kind == "other" and (update := request_adapter(call).read_update(item)):
@@ -201,12 +211,12 @@ class Traffic:
 
     def _index_answer(self, turn: Turn, prompt_digest: int) -> None:
         call, output = turn.final, turn.output
-        self._digests[turn] = digest = _digests(prompt_digest, output)[-1]
+        self._digests[turn] = digest = prefix_digests(prompt_digest, output)[-1]
         if call.response.id and call.answered:
             self._by_response[call.response.id][call.source] = turn
         self._items.update({(call.source, item.id): item for item in output if item.id})
         if output:
-            last_input = [item for item in turn.sent if not item.is_instruction][-1:]
+            last_input = list(islice((item for item in reversed(turn.sent) if not item.is_instruction), 1))
             for key in (*_answer_keys(digest, last_input, output), ("prompt", prompt_digest)):
                 self._by_answer[call.source, key].append(turn)
                 if call.test:  # another test may have had the same dialogue
@@ -260,13 +270,14 @@ def _is_finished(call: Call) -> bool:
     return call.response.finish not in (None, "pending")
 
 
-def _digests(start: int, items: Iterable[Item]) -> list[int]:
-    """Return a digest of each prefix of the dialogue, from the empty one on."""
-    digests = [start]
-    for item in items:
-        content = canonical(item)
-        digests.append(hash((digests[-1], content)) if content else digests[-1])
-    return digests
+def _without(items: tuple[Item, ...], some: tuple[Item, ...]) -> list[Item]:
+    if items[: len(some)] == some:  # system messages mostly come first, and a slice needs no look at each item
+        return list(items[len(some) :])
+    return list(filterfalse(set(some).__contains__, items))
+
+
+def _extended_digest(digest: int, item: Item) -> int:
+    return hash((digest, item))
 
 
 def _answer_keys(digest: int, last_input: Iterable[Item], answer: Iterable[Item]) -> list[Hashable]:

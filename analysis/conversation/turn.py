@@ -23,7 +23,9 @@ class Turn:
     past_known: bool = True  # False where the server holds context that the capture does not show
     added: tuple[Item, ...] = ()  # put into its stored conversation since the parent
     new_items: tuple[Item, ...] = ()  # of `added` and `sent`, those after the parent's answer, less system messages
+    sent_system: tuple[Item, ...] = ()  # the system messages in `sent`
     kept_system: tuple[Item, ...] = ()  # system messages that the server kept from earlier inputs
+    kept_digest: int = 0  # of `kept_system`, which can grow with every turn of a chain
     update: Request | None = None  # settings and tools that items of its history put over the request's own
 
     @property
@@ -52,9 +54,16 @@ class Turn:
     @property
     def system(self) -> tuple[Item, ...]:
         """The system prompt in effect. A system field lasts one request, but a chain keeps system messages."""
-        own = [item for item in self.sent if item.is_instruction]
+        own = self.sent_system
+        if not self.kept_system:
+            return own
         lead = 1 if own and own[0].outside_history else 0
-        return (*own[:lead], *self.kept_system, *own[lead:])
+        return own[:lead] + self.kept_system + own[lead:]
+
+    def has_system_of(self, other: "Turn") -> bool:
+        """Return whether `system` is equal in both, without a look at each message that a long chain has kept."""
+        is_built_alike = (self.kept_digest, self.sent_system) == (other.kept_digest, other.sent_system)
+        return is_built_alike or self.system == other.system
 
     def backwards(self) -> Iterator[Item]:
         """Yield its history from the last item to the first. It walks the chain only as far as it is read."""

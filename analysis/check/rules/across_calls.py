@@ -94,8 +94,10 @@ def _system_change(earlier: Turn, turn: Turn) -> _Change | None:
     # A chain appends each system message, so only a field outside the history can change the prompt's start.
     appends = turn.chained and turn.parent is earlier
     was, now = (
-        [item for item in one.sent if item.outside_history] if appends else one.system for one in (earlier, turn)
+        [item for item in one.sent_system if item.outside_history] if appends else one.system for one in (earlier, turn)
     )
+    if was == now:
+        return None
     before, after = ("\n".join([item.text for item in system]) for system in (was, now))
     start = Prefix.similarity(before, after)
     end = Postfix.similarity(before[start:], after[start:])

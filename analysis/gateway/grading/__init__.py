@@ -105,7 +105,10 @@ class Grader:
 
 
 def _turn(call: Call, traffic: Traffic) -> Turn:
-    return traffic.turn_of.get(call) or Turn(call, call, call.request.items if call.request else ())
+    if turn := traffic.turn_of.get(call):
+        return turn
+    sent = call.request.items if call.request else ()
+    return Turn(call, call, sent, sent_system=tuple([item for item in sent if item.is_instruction]))
 
 
 def _brings_answer(call: Call, traffic: Traffic) -> bool:
