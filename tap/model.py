@@ -336,6 +336,9 @@ class StreamedText(Value, frozen=True):
     paired: bool = False  # every delta comes twice in a row
     resent: bool = False  # the last delta is all the others again
     prefilled: bool = False  # the event that announced it already held text
+    # Positions in the stream, which findings point at.
+    differing_delta: int | None = None  # where the deltas leave the next version, or repeat themselves in the last
+    garbled_delta: int | None = None  # the first with a broken character
 
     def each_version(self) -> list[tuple[TextVersion, str]]:
         text = ""

@@ -6,12 +6,12 @@ from dataclasses import replace
 from tapdiff.analysis.check.error_signatures import NO_ROUTE_STATUSES, SIGNATURES, ErrorKind, Signature
 from tapdiff.analysis.findings.evidence import at_url, in_header, in_response, of_failure
 from tapdiff.analysis.findings.finding import Evidence, Hit
-from tapdiff.analysis.findings.message import Message
-from tapdiff.analysis.findings.outcomes import describe
+from tapdiff.analysis.findings.formatting import sentences
+from tapdiff.analysis.findings.message import Message, Name
+from tapdiff.analysis.findings.outcomes import describe, request_line
 from tapdiff.tap.exchange import header
 from tapdiff.tap.model import ApiError, Call
 from tapdiff.tap.outcome import identifier
-from tapdiff.tap.protocols.routes import address
 
 _NO_ERROR = ApiError("")
 _READ_LENGTH = 2000  # an error gives its reason first, and may go on to quote the whole request
@@ -71,27 +71,27 @@ def refused_over(call: Call, *words: str | None) -> bool:
     return call.status in (400, 422) and is_generic and not error_is(call, *_UNRELATED_TO_FIELDS)
 
 
-def describe_error(call: Call) -> str:
+def describe_error(call: Call) -> Message:
     """Return such as "HTTP 429 (rate_limit_exceeded), request id req_1"."""
-    return describe(call) + _request_id(call)
+    return Message("{}{}", describe(call), _request_id(call))
 
 
-def describe_exchange(call: Call) -> str:
+def describe_exchange(call: Call) -> Message:
     """Return such as "POST /v1/responses got HTTP 404 with an HTML page from nginx"."""
-    request = f"{call.method} {address(call.url).path}" if call.url else "The call"
-    status = f"HTTP {call.status}" if call.status and not has_error(call) else describe(call)
-    page = f" with an HTML page{_page_author(call)}" if call.response.shape == "html" else ""
-    return f"{request} got {status}{page}{_request_id(call)}"
+    request = request_line(call) if call.url else Message("The call")
+    status = Message("HTTP {}", call.status) if call.status and not has_error(call) else describe(call)
+    page = Message(" with an HTML page{}", _page_author(call)) if call.response.shape == "html" else ""
+    return Message("{} got {}{}{}", request, status, page, _request_id(call))
 
 
 def _request_id(call: Call) -> str:
-    return f", request id {call.request_id}" if call.request_id else ""
+    return Message(", request id {}", Name(call.request_id)) if call.request_id else ""
 
 
 def _page_author(call: Call) -> str:
     server = header(call.response_headers, "server") or ""
     proxy = re.search(_PROXY_NAMES, f"{call.response.excerpt} {server}", re.IGNORECASE)
-    return f" from {proxy[0] if proxy else server[:40]}" if proxy or server else ""
+    return Message(" from {}", Name(proxy[0]) if proxy else server[:40]) if proxy or server else ""
 
 
 def error_evidence(call: Call) -> tuple[Evidence, ...]:
@@ -113,10 +113,10 @@ def with_refusal(hit: Hit, call: Call, refused: bool, otherwise: str = "") -> Hi
     keeps its severity, its message ends with `otherwise`, and any failure of the call is reported beside it.
     """
     if not refused:
-        return replace(hit, message=f"{hit.message} {otherwise}".rstrip(), root_cause=False)
+        return replace(hit, message=sentences(hit.message, otherwise), root_cause=False)
     return replace(
         hit,
-        message=f"{hit.message} The server refused it with {describe_error(call)}.",
+        message=Message("{} The server refused the request with {}.", hit.message, describe_error(call)),
         evidence=(*hit.evidence, *error_evidence(call)),
         severity="error",
     )

@@ -11,7 +11,10 @@ from tapdiff.analysis.conversation.canonical import canonical
 from tapdiff.analysis.conversation.traffic import Traffic
 from tapdiff.analysis.conversation.turn import Turn
 from tapdiff.analysis.findings.finding import Evidence, Finding, Hit, Hits, Rule, gather, worst_first
+from tapdiff.analysis.findings.formatting import sentences
+from tapdiff.analysis.findings.message import Message
 from tapdiff.analysis.findings.suppression import suppress
+from tapdiff.analysis.findings.terms import title_of
 from tapdiff.tap.exchange import Notice
 from tapdiff.tap.model import Call
 from tapdiff.tap.outcome import Outcome, outcome
@@ -112,7 +115,7 @@ def _as_recovered(rule: Rule, hit: Hit, call: Call, turn: Turn) -> Hit:
     if (hit.severity or rule.severity) != "error":
         return hit
     if turn.call.protocol and turn.call.protocol != call.protocol:
-        how = f"The app fell back to {request_adapter(turn.call).title}, which answered."
+        how = Message("The app fell back to {}, which answered.", title_of(request_adapter(turn.call)))
     else:
-        how = "A retry succeeded." if call in turn.attempts else "A later call fetched the answer."
-    return replace(hit, severity="warning", message=f"{hit.message} {how}")
+        how = Message("A retry succeeded." if call in turn.attempts else "A later call fetched the answer.")
+    return replace(hit, severity="warning", message=sentences(hit.message, how))

@@ -5,17 +5,18 @@ from typing import TYPE_CHECKING, Any
 from urllib.parse import unquote
 
 from tapdiff.analysis.diff.change import path_suffix
-from tapdiff.analysis.findings.formatting import quoted
+from tapdiff.analysis.findings.formatting import joined, quoted
+from tapdiff.analysis.findings.message import Message, Name, WirePath
 from tapdiff.tap.protocols import wire
 
 if TYPE_CHECKING:
     from jsonschema_rs import ValidationError, Validator
 
-NOT_JSON = "it is not JSON"
+NOT_JSON = Message("it is not JSON")
 _MOST_VISITS = 100_000  # a few references that each name the next one twice would otherwise take for ever
 
 
-def violation(schema_json: str, instance_text: str) -> str | None:
+def violation(schema_json: str, instance_text: str) -> Message | None:
     """Return where and why the text does not fit, quoting no value, or None if it fits or the schema is unusable."""
     validator = _validator(schema_json)
     if validator is None:
@@ -71,15 +72,16 @@ def _pointed_at(node: Any, pointer: str) -> Any:
     return node
 
 
-def _describe(error: "ValidationError") -> str:
-    where = "$" + path_suffix(tuple(error.instance_path))
+def _describe(error: "ValidationError") -> Message:
+    where = WirePath("$" + path_suffix(tuple(error.instance_path)))
     details = error.kind.as_dict()
     match error.kind.name:
         case "required":
-            return f"{where} lacks the required property {quoted(details['property'])}"
+            return Message("{} lacks the required property {}", where, quoted(details["property"]))
         case "additionalProperties":
-            return f"{where} has the property {quoted(details['unexpected'][0][:60])}, which the schema does not allow"
+            unexpected = quoted(details["unexpected"][0][:60])
+            return Message("{} has the property {}, which the schema does not allow", where, unexpected)
         case "type":
-            return f"{where} is not of type {' or '.join(details['types'])}"
+            return Message("{} is not of type {}", where, joined(" or ", map(Name, details["types"])))
         case keyword:
-            return f"{where} breaks the schema's {keyword}"
+            return Message("{} breaks the schema's {}", where, Name(keyword))

@@ -20,6 +20,10 @@ def _evidence(call: Call, place: Place, path: str, value: object, public: bool, 
     return Evidence(call, place, path, text, event, public)
 
 
+def name_or_absent(identifier: str | None) -> str:
+    return Name(identifier) if identifier else ABSENT
+
+
 def at_url(call: Call) -> Evidence:
     request = request_line(call) if call.url else Message("(not recorded)")
     status = call.status or Message("no answer" if call.response.shape == "empty" else "unknown status")
@@ -27,6 +31,10 @@ def at_url(call: Call) -> Evidence:
 
 
 def in_request(call: Call, path: str, value: object = ABSENT, *, public: bool = False) -> Evidence:
+    """Return a path in the request. A system message that is absent has no position: another message is there."""
+    paths = adapter(call.protocol).paths if call.protocol and value == ABSENT else None
+    if paths and path == paths.system == f"{paths.history}[0]":
+        return _evidence(call, "request", paths.history, Message("(no system message)"), public)
     return _evidence(call, "request", path, value, public)
 
 
@@ -96,7 +104,7 @@ def _as_name(text: str) -> str:
 
 def how_it_finished(call: Call) -> Evidence:
     path = call.response.finish_path or response_adapter(call).paths.finish
-    return in_answer(call, path, Name(call.response.wire_finish or "") or ABSENT)
+    return in_answer(call, path, name_or_absent(call.response.wire_finish))
 
 
 def of_usage(call: Call, count: str) -> Evidence:

@@ -9,6 +9,7 @@ from tapdiff.tap.protocols import wire
 from tapdiff.tap.protocols.fields import is_identifier, is_sensitive
 
 _LEAD = 30  # characters shown before a difference
+_NAME_LENGTH = 80  # some gateways pack a signature of thousands of characters into an id
 _QUOTED_LENGTH = 400  # more than a report shows, so that only the report marks where it cuts
 
 
@@ -35,9 +36,14 @@ def sentences(*parts: str) -> Message:
     return joined(" ", parts)
 
 
+def short_name(text: str | None) -> Name:
+    """Return an identifier, cut to a length that suits a sentence."""
+    return Name(str(text)[:_NAME_LENGTH])
+
+
 def names(identifiers: Iterable[str | None], most: int = 6) -> Message:
     """Return `listed` for identifiers."""
-    return listed([Name(identifier) for identifier in identifiers if identifier], most)
+    return listed([short_name(identifier) for identifier in identifiers if identifier], most)
 
 
 def choice_json(value: Any) -> str:

@@ -3,11 +3,11 @@
 import re
 
 from tapdiff.analysis.findings.formatting import joined
-from tapdiff.analysis.findings.message import Message, Name
+from tapdiff.analysis.findings.message import Message, Name, WirePath
 from tapdiff.tap.exchange import Ending
 from tapdiff.tap.model import Call
 from tapdiff.tap.outcome import Outcome, identifier, outcome
-from tapdiff.tap.protocols.routes import address
+from tapdiff.tap.protocols.routes import address, deployment
 
 _NO_RESPONSE: dict[Ending, Message] = {
     "no-connection": Message("no connection"),
@@ -55,7 +55,8 @@ def describe(call: Call) -> Message:
 
 def request_line(call: Call) -> Message:
     """Return such as "POST /v1/responses"."""
-    return Message("{} {}", Name(call.method), url_path(address(call.url).path, call.model, call.resource_id))
+    path = url_path(address(call.url).path, call.model, call.resource_id, deployment(call.url))
+    return Message("{} {}", Name(call.method), path)
 
 
 def url_path(path: str, *names: str | None) -> Message:
@@ -74,5 +75,6 @@ def _status(call: Call) -> Message:
 def _error_code(call: Call) -> Message:
     if (error := call.response.error) is None:
         return Message()
-    names = [Name(name) for name in (identifier(error.code) or identifier(error.type), identifier(error.param)) if name]
-    return Message(" ({})", joined(", ", names)) if names else Message()
+    code, param = identifier(error.code) or identifier(error.type), identifier(error.param)
+    details = joined(", ", [Name(code or ""), WirePath(param or "")])
+    return Message(" ({})", details) if details else Message()

@@ -43,18 +43,18 @@ _DATA_UNLESS_AT_ROOT = ("input", "response")  # those of a tool call, unlike a r
 # Servers add their own parameters and counts to the request itself, and to these.
 _EXTENSIBLE = re.compile(r"usage.*|.*(?:details|config|options)|text|reasoning", re.IGNORECASE)
 _EVENT_TYPE = re.compile(r"response\.[a-z_.]+\.(?:added|delta|done)")
-_KEY = re.compile(r"(?P<key>[$\w-]+)(?:\[\d*\])*(?=\.|$)", re.ASCII)  # with its positions
+_KEY = re.compile(r"(?P<key>[$\w-]+)(?:\[\d*\]|(?<=^include)\[[a-z_.]+\])*(?=\.|$)", re.ASCII)  # with its positions
 
 
 def looks_like_path(name: str) -> bool:
     """Return whether a name is a path. A model's name or an event's type may hold dots too."""
     first, *rest = name.removeprefix("response.").split(".")
-    return "[" in name or first == "$" or (bool(rest) and first in _api_keys() and not _EVENT_TYPE.fullmatch(name))
+    return "[" in name or first == "$" or (bool(rest) and _is_api_key(first) and not _EVENT_TYPE.fullmatch(name))
 
 
 def starts_with_api_key(path: str) -> bool:
     found = _KEY.match(path)
-    return found is not None and found["key"] in _api_keys()
+    return found is not None and _is_api_key(found["key"])
 
 
 def shared_path(path: str) -> str:
@@ -74,23 +74,32 @@ def _may_show(key: str, parents: list[str]) -> bool:
     if not parents:
         return is_name or key == "$"
     parent = parents[-1]
-    if parents[0] not in _api_keys() or parent in _data_fields():
+    if not _is_api_key(parents[0]) or _plain(parent) in _data_fields():
         return False
     if parent in _DATA_UNLESS_AT_ROOT and len(parents) > 1:
         return False
     if _EXTENSIBLE.fullmatch(parent):
         return is_name
-    return key in _api_keys() and parent in _api_keys()
+    return _is_api_key(key) and _is_api_key(parent)
+
+
+def _is_api_key(key: str) -> bool:
+    return _plain(key) in _api_keys()
+
+
+def _plain(key: str) -> str:
+    """Return one spelling for snake_case and camelCase, as Gemini takes both."""
+    return key.replace("_", "").lower()
 
 
 @cache
 def _api_keys() -> frozenset[str]:
     settings = [key for adapter in adapters() for path in adapter.fields_by_path for key in path.split(".")]
-    return frozenset([*_MESSAGE_KEYS.split(), *_SCHEMA_KEYWORDS.split(), *settings])
+    return frozenset(map(_plain, [*_MESSAGE_KEYS.split(), *_SCHEMA_KEYWORDS.split(), *settings]))
 
 
 @cache
 def _data_fields() -> frozenset[str]:
     fields = [(path, field) for adapter in adapters() for path, field in adapter.fields_by_path.items()]
     sensitive = [path.rpartition(".")[2] for path, field in fields if field.sensitive]
-    return frozenset([*_DATA_FIELDS.split(), *sensitive])
+    return frozenset(map(_plain, [*_DATA_FIELDS.split(), *sensitive]))

@@ -5,6 +5,7 @@ in again with only the numbers, the `Name`s and the nested messages, so captured
 author marked it as an identifier and it has an identifier's shape.
 """
 
+import re
 from dataclasses import replace
 from functools import cached_property
 from typing import Any
@@ -17,6 +18,7 @@ from tapdiff.analysis.report.shared_paths import looks_like_path, shared_path, s
 from tapdiff.tap.protocols.fields import is_identifier
 
 LEFT_OUT = Message("(left out)")
+_MARKER = re.compile(r"\[DONE\]|\[TOOL_CALLS\]|<[/|]?[a-z_]{1,30}\|?>")  # a stream's end, or a model's control token
 
 
 def shared(text: str) -> Message:
@@ -37,6 +39,8 @@ def _shared_value(value: object) -> object:
 
 
 def _shared_name(name: Name) -> str:
+    if _MARKER.fullmatch(name):
+        return name
     if isinstance(name, WirePath) or looks_like_path(name):
         return shared_path(name)
     return name if is_identifier(name) else ""

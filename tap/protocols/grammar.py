@@ -56,9 +56,9 @@ type Events = bool | tuple[str, ...]  # all events, none, or those of these type
 class Illegal:
     """A transition that breaks a rule of `check`.
 
-    In `message`, {event} is the offending `Step`, and {index} its index with the field's name. {other} is the `Step`
-    that it conflicts with, and {comes} says whether that one comes late or never. {takes} names the delta that the
-    element's type calls for.
+    In `message`, {event} is the offending event's type, and {index} its index with the field's name. {other} is the
+    type of the event that it conflicts with, and {comes} says whether that one comes late or never. Each of the two
+    also has {…_item_type}, {…_status} and {…_output_index}. {takes} names the delta that the element's type calls for.
     """
 
     rule: str
@@ -73,7 +73,7 @@ class Illegal:
 
 AFTER_END = Illegal(
     "events-after-end",
-    "After {other.type}, the stream sends more events, the first being {event.type}.",
+    "After {other}, the stream sends more events, the first being {event}.",
     Input.CLOSE,
     stop=True,
 )

@@ -2,7 +2,8 @@
 
 from tapdiff.analysis.check.rules import (  # noqa: F401
     across_calls,
-    answers,
+    answer_endings,
+    answer_fields,
     chat_streams,
     failures,
     final_output,

@@ -13,7 +13,8 @@ from tapdiff.analysis.conversation.traffic import Traffic
 from tapdiff.analysis.conversation.turn import Turn
 from tapdiff.analysis.findings.evidence import how_it_finished, in_request, of_usage
 from tapdiff.analysis.findings.finding import Hit, Stage
-from tapdiff.analysis.findings.formatting import quoted_difference
+from tapdiff.analysis.findings.formatting import joined, quoted_difference
+from tapdiff.analysis.findings.message import Message, Name
 from tapdiff.analysis.metrics.token_estimates import LIMIT_SLACK, USUAL_CHARACTERS_PER_TOKEN
 from tapdiff.tap.model import Call
 from tapdiff.tap.protocols import wire
@@ -56,27 +57,37 @@ def _prompt_sizes(traffic: Traffic) -> dict[_Ceiling, set[int | None]]:
 @ANSWER_RULES.rule(
     "warning",
     "server",
-    fix="Raise the server's context length, such as num_ctx or --ctx-size, where it is started, or send less.",
+    title="The server cuts answers at one token count",
+    fix="Start the server with a larger context length (such as num_ctx or --ctx-size), or send a shorter prompt.",
     explains=("answer-cut-off",),
 )
 def answers_cut_at_same_count(subject: Subject) -> Iterator[Hit]:
-    """Answers to prompts of different lengths are all cut off at one token count, which no request set.
+    """Answers to prompts of different lengths are all cut off at the same token count, which no request set.
 
-    The same total of input and output is the server's context window. The same output is a limit of its own.
+    If input plus output is the same each time, the server's context window is full. If the output alone is the same,
+    the server has an output limit of its own.
     """
     call = subject.call
     for ceiling in _ceilings(call):
         if (prompts := len(subject.traffic.derived(_prompt_sizes)[ceiling])) < 2:
             continue
         is_total = ceiling.count_name == "total"
-        where = "input and output together reach" if is_total else "the output reaches"
-        why = "the server's context window is full" if is_total else "the server has an output limit of its own"
+        where = Message("input and output together reach" if is_total else "the output reaches")
+        why = Message(
+            "the server's context window is full" if is_total else "the server has an output limit of its own"
+        )
         yield Hit(
-            f"Answers to {prompts:,} prompts of different lengths are cut off where {where} {ceiling.tokens:,} "
-            f"tokens, and no request sets that limit: {why}.",
+            Message(
+                "Answers to {:,} prompts of different lengths are all cut off when {} {:,} tokens. No request sets "
+                "that limit, so {}.",
+                prompts,
+                where,
+                ceiling.tokens,
+                why,
+            ),
             (of_usage(call, "input"), of_usage(call, "output"), how_it_finished(call)),
             cause=f"{ceiling.count_name} {ceiling.tokens}",
-            fix=None if is_total else "Set a higher output limit in the request, or in the server or gateway.",
+            fix=None if is_total else Message("Set a higher output limit in the request, or in the server or gateway."),
         )
         return
 
@@ -84,7 +95,7 @@ def answers_cut_at_same_count(subject: Subject) -> Iterator[Hit]:
 class _Change(NamedTuple):
     """A difference between two requests that keeps the second from using what the first put in the cache."""
 
-    what: str
+    what: Message
     path: str
     before: str
     after: str
@@ -107,7 +118,7 @@ def _system_change(earlier: Turn, turn: Turn) -> _Change | None:
     if turn.parent is not earlier and end < _LEAST_CACHED_TOKENS * USUAL_CHARACTERS_PER_TOKEN:
         return None
     path = next((new.path for old, new in zip(was, now, strict=False) if old.text != new.text), now[0].path)
-    return _Change("A short part of the system prompt", path, *quoted_difference(before, after))
+    return _Change(Message("A short part of the system prompt"), path, *quoted_difference(before, after))
 
 
 def _tool_order_change(earlier: Turn, turn: Turn) -> _Change | None:
@@ -117,7 +128,10 @@ def _tool_order_change(earlier: Turn, turn: Turn) -> _Change | None:
     if before == after or sorted(before) != sorted(after):
         return None
     return _Change(
-        "The order of the tools", request_adapter(turn.call).paths.tools, ", ".join(before), ", ".join(after)
+        Message("The order of the tools"),
+        request_adapter(turn.call).paths.tools,
+        joined(", ", map(Name, before)),
+        joined(", ", map(Name, after)),
     )
 
 
@@ -125,7 +139,7 @@ def _key_change(earlier: Turn, turn: Turn) -> _Change | None:
     before, after = (one.call.value("prompt_cache_key") for one in (earlier, turn))
     if turn.parent is not earlier or not (before and after) or before == after:
         return None
-    return _Change("prompt_cache_key", "prompt_cache_key", str(before), str(after))
+    return _Change(Message("prompt_cache_key"), "prompt_cache_key", str(before), str(after))
 
 
 _CACHE_CHANGES: tuple[Callable[[Turn, Turn], _Change | None], ...] = (_key_change, _tool_order_change, _system_change)
@@ -150,14 +164,16 @@ def _missed_the_cache(turn: Turn) -> bool:
 @ANSWER_RULES.rule(
     "warning",
     "app",
+    title="The prompt cache is missed on every call",
     fix="Keep the start of the prompt the same from call to call, and put what changes at its end.",
     stage=Stage.CONTEXT,
 )
 def prompt_cache_defeated(subject: Subject) -> Iterator[Hit]:
     """Something at the start of the prompt changes on every call, so the rest never comes from the cache.
 
-    That is a time or an id in the system prompt, the order of the tools, or the `prompt_cache_key` of one conversation.
-    It is reported from the second change in a row, for prompts of 1,024 tokens or more that were mostly not cached.
+    The usual causes are a time or an id in the system prompt, tools that change their order, and a `prompt_cache_key`
+    that changes within one conversation. It is reported from the second change in a row, for prompts of 1,024 tokens or
+    more that were mostly not cached.
     """
     if subject.turn is None:
         return
@@ -173,7 +189,7 @@ def prompt_cache_defeated(subject: Subject) -> Iterator[Hit]:
         if (change := find(turns[1], turns[0])) and all(find(before, after) for after, before in pairwise(turns[1:])):
             call = subject.request_call
             yield Hit(
-                f"{change.what} changes on every call, which defeats the prompt cache.",
+                Message("{} changes on every call, so the prompt cache is missed each time.", change.what),
                 (
                     in_request(turns[1].call, change.path, change.before),
                     in_request(call, change.path, change.after),

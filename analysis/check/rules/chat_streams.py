@@ -10,7 +10,8 @@ from tapdiff.analysis.check.rules.stream_order import id_change, worst_violation
 from tapdiff.analysis.check.stream_index import StreamIndex
 from tapdiff.analysis.findings.evidence import in_event, missing_event
 from tapdiff.analysis.findings.finding import ABSENT, Hit
-from tapdiff.analysis.findings.formatting import counted, listed
+from tapdiff.analysis.findings.formatting import counted, listed, sentences, short_name
+from tapdiff.analysis.findings.message import Message, Name, WirePath
 from tapdiff.tap.exchange import header
 from tapdiff.tap.model import Call, Step
 from tapdiff.tap.protocols import wire
@@ -39,14 +40,15 @@ def _identity(fragment: Step) -> dict[str, str]:
 @_rule(
     "error",
     "server",
+    title="Chunks arrive after the answer has ended",
     fix=f"Send finish_reason after a choice's last delta, and {DONE} last of all.",
     explains=("text-doubled", "chunk-id-changed", "finish-reason-repeated", "tool-arguments-not-json"),
 )
 def chunks_after_end(call: Call, index: StreamIndex) -> Iterator[Hit]:
     """Text or tool calls follow a choice's `finish_reason`, or any chunk follows `[DONE]`.
 
-    Clients stop reading at one or the other, and lose what comes later. Some servers send a `finish_reason` after each
-    tool call, which the official SDKs survive, and which is a warning. So is a second `[DONE]`.
+    Clients stop reading at one or the other, and lose what comes later. It is only a warning if the server sends a
+    `finish_reason` after each tool call, which the official SDKs accept, or sends a second `[DONE]`.
     """
     for hit in worst_violation(call, index, "chunks-after-end"):
         later = {step.kind for step in index.stream.steps if step.position >= (hit.evidence[-1].event or 0)}
@@ -54,15 +56,15 @@ def chunks_after_end(call: Call, index: StreamIndex) -> Iterator[Hit]:
         yield replace(hit, severity="warning") if finishes_again else hit
 
 
-@_rule("warning", "server", fix=f"End the stream with data: {DONE}.")
+@_rule("warning", "server", title="The stream ends without [DONE]", fix=f"End the stream with data: {DONE}.")
 def done_marker_missing(call: Call, index: StreamIndex) -> Iterator[Hit]:
     """A Chat stream has its `finish_reason`, but no `[DONE]`.
 
-    The official SDKs end with the connection. Other clients wait for the marker, or report a broken stream.
+    The official SDKs stop when the connection closes. Other clients wait for the marker, or report a broken stream.
     """
     finished = call.response.finish not in (None, "failed")
     if finished and read_to_end(call) and not _has(index, DONE):
-        message = f"The stream has a finish_reason, but ends without {DONE}."
+        message = Message("The stream has a finish_reason, but ends without [DONE].")
         yield Hit(message, (missing_event(call, index.stream.events, DONE),))
 
 
@@ -71,72 +73,79 @@ def read_to_end(call: Call) -> bool:
     return call.ending not in ("client-closed", "interrupted") and not call.gaps
 
 
-@_rule("warning", "server", fix="Send one finish_reason for each choice.")
+@_rule(
+    "warning", "server", title="A choice has more than one finish_reason", fix="Send one finish_reason for each choice."
+)
 def finish_reason_repeated(call: Call, index: StreamIndex) -> list[Hit]:
     """A choice gets `finish_reason` more than once.
 
-    Clients keep the last, so a `stop` after `tool_calls` or `length` hides the first. Those that act on each
-    run a tool twice.
+    Clients keep the last one, so a `stop` hides an earlier `tool_calls` or `length`. Clients that act on every
+    `finish_reason` run a tool twice.
     """
     return worst_violation(call, index, "finish-reason-repeated")
 
 
-@_rule("warning", "server", fix="Send role in a choice's first chunk only.")
+@_rule("warning", "server", title="The role is sent in several chunks", fix="Send role in a choice's first chunk only.")
 def role_repeated(call: Call, index: StreamIndex) -> Iterator[Hit]:
     """More than one chunk of a choice has `delta.role`.
 
     The Python SDK's stream helper joins them into a role such as `assistantassistant`, which is refused when the
-    message is sent back. Many servers do this and other clients keep one, so it is a note where the `User-Agent` is
-    another client's.
+    message is sent back. Many servers repeat the role, and other clients keep only one, so it is only a note if the
+    `User-Agent` shows a client that is not Python's.
     """
     for hit in worst_violation(call, index, "role-repeated"):
         client = header(call.request_headers, "user-agent")
         yield replace(hit, severity="note") if client and "python" not in client.lower() else hit
 
 
-@_rule("warning", "server", fix="Use one id for all chunks of a completion.")
+@_rule("warning", "server", title="The id changes between chunks", fix="Use one id for all chunks of a completion.")
 def chunk_id_changed(call: Call, index: StreamIndex) -> Iterator[Hit]:
     """The chunks of one completion have different ids.
 
     Clients that group chunks by id take them for several answers. Azure's first chunk, with an empty id, is normal.
     """
     if steps := id_change(index.stream.steps):
-        evidence = tuple(in_event(call, step, "id", step.response_id) for step in steps)
-        yield Hit("The chunk id changes within one stream.", evidence)
+        evidence = tuple(in_event(call, step, "id", Name(step.response_id)) for step in steps)
+        yield Hit(Message("The chunk id changes within one stream."), evidence)
 
 
 @_rule(
     "error",
     "server",
+    title="Chunks lack a required field",
     fix="Give every chunk its object and choices, and every choice an index and a delta.",
     explains=("answer-field-missing",),
 )
 def chunk_field_missing(call: Call, index: StreamIndex) -> Iterator[Hit]:
-    """Chat chunks lack a field that clients need, or have it with another type.
+    """Chat chunks lack a field that clients need, or the field has the wrong type.
 
     The Python SDK's stream helper skips chunks whose `object` is not `chat.completion.chunk`, and raises on those
-    without `choices`, `index` or `delta`. It is a warning where those chunks carry nothing, as with Azure's content
-    filter, where only `object` is wrong, and for what only stricter clients need: the `role` assistant, `content` as
-    a string, a tool call's `type`, its `id` and `name` in its first fragment, and a `finish_reason` that is null and
-    not empty until the end.
+    without `choices`, `index` or `delta`.
+
+    It is only a warning if those chunks carry no content (as with Azure's content filter), if only `object` is wrong,
+    or if only stricter clients need the field. Those clients expect the `role` assistant, `content` as a string, a tool
+    call's `type`, its `id` and `name` in its first fragment, and a `finish_reason` that is null, not an empty string,
+    until the end.
     """
     if first_without := _missing_fields(index):
         steps = first_without.values()
         minor = all(name.endswith(_MINOR_FIELDS) for name in first_without)
-        skipped = " The Python SDK's stream helper skips such chunks." if first_without.keys() == {"object"} else ""
+        skipped = (
+            Message("The Python SDK's stream helper skips such chunks.") if first_without.keys() == {"object"} else ""
+        )
         crashes = all(step.position for step in steps) and any(  # the helper does not look into the first chunk
             not name.endswith((*_MINOR_FIELDS, "arguments")) and "object" not in step.lacks
             for name, step in first_without.items()
         )
+        message = Message("Chunks lack {}, or have an invalid value there.", listed(map(WirePath, first_without)))
         yield Hit(
-            f"Chunks lack {listed(first_without)}, or have another kind of value there.{skipped}"
-            + crash_claim(call, python=crashes),
+            sentences(message, skipped, crash_claim(call, python=crashes)),
             tuple(in_event(call, step, name, ABSENT) for name, step in first_without.items()),
             cause=min(first_without),
             severity="warning" if minor or all(step.type == "chunk" for step in steps) else None,
         )
     elif call.url and call.response.finish and call.response.items and not _has(index, "delta.role"):
-        message = "No chunk has delta.role, so the message that a client builds from them has no role."
+        message = Message("No chunk has delta.role, so the message that a client builds from them has no role.")
         yield Hit(message, (missing_event(call, 0, "delta.role"),), cause="role", severity="warning")
 
 
@@ -163,6 +172,7 @@ def _missing_fields(index: StreamIndex) -> dict[str, Step]:
 @_rule(
     "error",
     "server",
+    title="A chunk has the wrong choice index",
     fix="Give every chunk of one answer the same choices[].index, counted from 0.",
     explains=(
         "chat-setting-ignored",
@@ -173,9 +183,10 @@ def _missing_fields(index: StreamIndex) -> dict[str, Step]:
     ),
 )
 def choice_index_wrong(call: Call, index: StreamIndex) -> Iterator[Hit]:
-    """A chunk's `choices[].index` names a choice that was not asked for.
+    """A chunk's `choices[].index` names a choice that the request did not ask for.
 
-    Some servers count the chunks there, or the upstream's content blocks. Clients take each index for another answer.
+    Some servers put the chunk's number there, or the number of the upstream's content block. Clients treat each index
+    as a separate answer.
     """
     later_choices = [step for step in index.stream.steps if step.output_index]
     if not (later_choices and call.request):
@@ -183,7 +194,11 @@ def choice_index_wrong(call: Call, index: StreamIndex) -> Iterator[Hit]:
     wanted = wire.integer(call.value("n")) or 1
     if step := next((step for step in later_choices if (step.output_index or 0) >= wanted), None):
         yield Hit(
-            f"A chunk has choices[].index {step.output_index}, but the request asks for {counted(wanted, 'choice')}.",
+            Message(
+                "A chunk has choices[].index {}, but the request asks for {}.",
+                step.output_index,
+                counted(wanted, "choice"),
+            ),
             (in_event(call, step, "choices[].index", step.output_index),),
         )
 
@@ -191,6 +206,7 @@ def choice_index_wrong(call: Call, index: StreamIndex) -> Iterator[Hit]:
 @_rule(
     "error",
     "server",
+    title="A streamed tool call has the wrong index",
     fix="Number the tool calls of a choice from 0, and put that index in every fragment.",
     explains=(
         "tool-arguments-not-json",
@@ -200,9 +216,11 @@ def choice_index_wrong(call: Call, index: StreamIndex) -> Iterator[Hit]:
     ),
 )
 def tool_fragment_index_wrong(call: Call, index: StreamIndex) -> Iterator[Hit]:
-    """Streamed tool calls have no `index`, share one, spread over several, or do not count from 0.
+    """The `index` of a streamed tool call is missing, is shared by two calls, changes within a call, or does not count
+    from 0.
 
-    Clients join fragments by that index. With a shared one, parallel calls merge into one with broken arguments.
+    Clients join a call's fragments by that index. If two parallel calls share one, they merge into one call with broken
+    arguments.
     """
     fragments = _fragments(index)
     identified = {(step.output_index, step.part_index) for step in fragments if _identity(step)}
@@ -210,17 +228,26 @@ def tool_fragment_index_wrong(call: Call, index: StreamIndex) -> Iterator[Hit]:
     for step in fragments:
         number, openers, shown = step.part_index, openers_by_choice.setdefault(step.output_index, {}), [step]
         if number is None:
-            cause, message = "absent", "A tool_calls fragment has no index." + crash_claim(call, python=True)
+            cause = "absent"
+            message = sentences(Message("A tool_calls fragment has no index."), crash_claim(call, python=True))
         elif number not in openers and number != len(openers):
             cause = "skipped"
-            message = f"A tool_calls fragment has index {number}, where the next call should have {len(openers)}."
-            message += crash_claim(call, python=number > len(openers))
+            message = sentences(
+                Message("A tool_calls fragment has index {}, but the next call should have {}.", number, len(openers)),
+                crash_claim(call, python=number > len(openers)),
+            )
         elif number and (step.output_index, number) not in identified:
             cause = "split"
-            message = f"A call's arguments go on under index {number} of tool_calls, so clients see a new call."
+            message = Message(
+                "A call's arguments continue under index {} of tool_calls, so clients see a new call.", number
+            )
         elif _starts_another_call(step, opener := openers.setdefault(number, step)):
             cause, shown = "shared", [opener, step]
-            message = f"A second call in tool_calls, to {step.name}, has index {number} too, so clients merge the two."
+            message = Message(
+                "A second call in tool_calls, to {}, also has index {}, so clients merge the two.",
+                short_name(step.name),
+                number,
+            )
         else:
             continue
         value = ABSENT if number is None else number
@@ -232,7 +259,12 @@ def _starts_another_call(fragment: Step, opener: Step) -> bool:
     return bool(fragment.name and fragment.call_id) and opener.call_id not in (None, fragment.call_id)
 
 
-@_rule("warning", "server", fix="Send a tool call's id and name in its first fragment only.")
+@_rule(
+    "warning",
+    "server",
+    title="A streamed tool call repeats its name",
+    fix="Send a tool call's id and name in its first fragment only.",
+)
 def tool_fragment_repeats_name(call: Call, index: StreamIndex) -> Iterator[Hit]:
     """Later fragments of a streamed tool call have an `id` or a `name` again.
 
@@ -244,7 +276,10 @@ def tool_fragment_repeats_name(call: Call, index: StreamIndex) -> Iterator[Hit]:
         for field, value in _identity(step).items():
             key = (step.output_index, step.part_index, field)
             if key in seen or step.count > 1:
-                message = f"Several fragments of one call in tool_calls have {field}, and clients join them into one."
-                yield Hit(message, (in_event(call, step, f"{_FRAGMENT_PATH}.{field}", value),))
+                message = Message(
+                    "Several fragments of one call in tool_calls have {}, and clients join the copies into one string.",
+                    Name(field),
+                )
+                yield Hit(message, (in_event(call, step, f"{_FRAGMENT_PATH}.{field}", Name(value)),))
                 return
             seen.add(key)

@@ -26,6 +26,8 @@ from tapdiff.analysis.findings.evidence import (
     of_setting,
 )
 from tapdiff.analysis.findings.finding import Evidence, Hit, Stage
+from tapdiff.analysis.findings.formatting import joined, sentences
+from tapdiff.analysis.findings.message import Message, Name, WirePath
 from tapdiff.tap.exchange import header
 from tapdiff.tap.model import Call
 from tapdiff.tap.outcome import Outcome, outcome
@@ -40,8 +42,8 @@ _TIMEOUT_SHARE = 0.9  # the app's clock starts before the recorder's, so its tim
 _FAILURE_EVENTS = ("error", "response.error", "response.failed")
 
 
-def _reported(call: Call, problem: str) -> Hit:
-    return Hit(f"{problem}: the server answered {describe_error(call)}.", error_evidence(call))
+def _reported(call: Call, problem: Message) -> Hit:
+    return Hit(Message("{}: the server answered {}.", problem, describe_error(call)), error_evidence(call))
 
 
 def _transport_evidence(call: Call) -> tuple[Evidence, ...]:
@@ -51,7 +53,9 @@ def _transport_evidence(call: Call) -> tuple[Evidence, ...]:
 @FAILURE_RULES.rule(
     "error",
     "app",
-    fix="Check the key, the header that this host expects it in, and its permission for this route and model.",
+    title="The server refused the API key",
+    fix="Check that the key is right, is sent in the header that this host expects, and has permission for this "
+    "route and model.",
     stage=Stage.TRANSPORT,
     root_cause=True,
     symptom_of=(Stage.TRANSPORT,),
@@ -64,16 +68,18 @@ def authentication_failed(subject: Subject) -> Iterator[Hit]:
     call = subject.call
     if not error_is(call, ErrorKind.KEY_REFUSED):
         return
-    problem = "The key lacks permission" if call.status == 403 else "Authentication failed"
+    problem = Message("The key lacks permission" if call.status == 403 else "Authentication failed")
     fix = None
     if error_is(call, ErrorKind.REGION_NOT_SERVED):
-        problem, fix = "The caller's region is not served", "Call from a region that this provider serves."
+        problem = Message("The caller's region is not served")
+        fix = Message("Call from a region that this provider serves.")
     yield replace(_reported(call, problem), cause=problem, fix=fix)
 
 
 @FAILURE_RULES.rule(
     "error",
     "server",
+    title="A content filter blocked the prompt",
     fix="Have the app handle this refusal, and review the prompt and the filter's settings. Retrying does not help.",
     root_cause=True,
     explains=("authentication-failed",),
@@ -81,16 +87,17 @@ def authentication_failed(subject: Subject) -> Iterator[Hit]:
 def prompt_blocked(subject: Subject) -> Iterator[Hit]:
     """A content filter, moderation or a guardrail refused the request.
 
-    The key and the request's form are sound, although some gateways answer 403.
+    Nothing is wrong with the key or with the form of the request, although some gateways answer 403.
     """
     call = subject.call
     if error_is(call, ErrorKind.PROMPT_BLOCKED) and not error_is(call, ErrorKind.UNKNOWN_PARAMETER):
-        yield _reported(call, "A content filter blocked the prompt")
+        yield _reported(call, Message("A content filter blocked the prompt"))
 
 
 @FAILURE_RULES.rule(
     "error",
     "app",
+    title="The quota or budget is used up",
     fix="Add credit, or raise the budget of the key or project. Retrying does not help.",
     root_cause=True,
     explains=("rate-limited", "authentication-failed"),
@@ -102,7 +109,7 @@ def quota_exhausted(subject: Subject) -> Iterator[Hit]:
     """
     call = subject.call
     if error_is(call, ErrorKind.QUOTA_USED_UP) and not _is_short_quota(call):
-        yield _reported(call, "The quota or budget is used up")
+        yield _reported(call, Message("The quota or budget is used up"))
 
 
 def _retry_delay(call: Call) -> str | None:
@@ -120,6 +127,7 @@ def _is_short_quota(call: Call) -> bool:
 @FAILURE_RULES.rule(
     "error",
     "server",
+    title="The call hit a rate limit",
     fix="Wait as long as the response says and try again, send fewer requests or tokens a minute, or raise the limit.",
     fixes=dict.fromkeys(
         OPENAI_PROTOCOLS,
@@ -130,25 +138,27 @@ def _is_short_quota(call: Call) -> bool:
     symptom_of=(Stage.TRANSPORT,),
 )
 def rate_limited(subject: Subject) -> Iterator[Hit]:
-    """The call was refused with 429, or a gateway passed an upstream's rate limit on as a 5xx.
+    """The call was refused with 429, or a gateway passed on its upstream's rate limit as a 5xx.
 
-    Like every failure, it is a warning where a retry succeeded.
+    Like every failure, it is only a warning if a retry succeeded.
     """
     call = subject.call
     if not error_is(call, ErrorKind.RATE_LIMIT):
         return
     waits = [in_header(call, name, wait) for name in RETRY_HEADERS if (wait := header(call.response_headers, name))]
     if delay := _retry_delay(call):
-        waits.append(in_response(call, "error.details[].retryDelay", delay))
-    wrong_status = "" if call.status == 429 else ", not 429"
-    yield Hit(
-        f"The call hit a rate limit: the server answered {describe_error(call)}{wrong_status}.",
-        (*error_evidence(call), *waits),
-    )
+        waits.append(in_response(call, "error.details[].retryDelay", Name(delay)))
+    wrong_status = "" if call.status == 429 else " The status for a rate limit should be 429."
+    message = Message("The call hit a rate limit: the server answered {}." + wrong_status, describe_error(call))
+    yield Hit(message, (*error_evidence(call), *waits))
 
 
 @FAILURE_RULES.rule(
-    "error", "server", fix="Retry, and give the request id to whoever runs the server.", symptom_of=_ANY_REFUSAL
+    "error",
+    "server",
+    title="The server failed with a 5xx status",
+    fix="Retry, and give the request id to whoever runs the server.",
+    symptom_of=_ANY_REFUSAL,
 )
 def server_error(subject: Subject) -> Iterator[Hit]:
     """The server failed with a 5xx status.
@@ -159,25 +169,25 @@ def server_error(subject: Subject) -> Iterator[Hit]:
     call = subject.call
     if (call.status or 0) < 500:
         return
-    message, evidence = f"The server failed with {describe_error(call)}.", error_evidence(call)
+    message, evidence = Message("The server failed with {}.", describe_error(call)), error_evidence(call)
     if error_is(call, ErrorKind.BAD_REQUEST):
         named = named_value(call)
         setting = named.location.setting if named else None
-        message += (
-            f" Its error is a refusal of {setting.path if setting else 'the request'}, for which 400 is the status."
-        )
+        refused = WirePath(setting.path) if setting else Message("the request")
+        message = Message("{} Its error is really a refusal of {}, so the status should be 400.", message, refused)
         if setting:
             evidence = (of_setting(call, setting), *evidence)
     fix = None
     if call.status == _OVERLOADED:
-        message += " It is overloaded, whatever this app sends."
-        fix = "Retry with a growing delay, or fall back to another model or provider."
+        message = Message("{} The server is overloaded, which is no fault of this request.", message)
+        fix = Message("Retry with a growing delay, or fall back to another model or provider.")
     yield Hit(message, evidence, cause=str(call.status), fix=fix)
 
 
 @FAILURE_RULES.rule(
     "error",
     "server",
+    title="The call timed out",
     fix="Raise the timeout of the app and of each proxy, or ask for a stream.",
     fixes={
         "responses": "Raise the timeout of the app and of each proxy, or ask for a stream or a background response."
@@ -187,22 +197,24 @@ def server_error(subject: Subject) -> Iterator[Hit]:
     symptom_of=(Stage.TRANSPORT,),
 )
 def timed_out(subject: Subject) -> Iterator[Hit]:
-    """No answer came in time, for the server, a proxy or the app.
+    """The server, a proxy or the app gave up waiting for the response.
 
-    An app that hangs up within five seconds was more likely cancelled, which is a note.
+    If the app disconnects within five seconds, the call was more likely cancelled, and it is only a note.
     """
     call = subject.call
-    waited = f" after {call.total_ms / 1000:.1f} s" if call.total_ms else ""
+    waited = Message(" after {:.1f} s", call.total_ms / 1000) if call.total_ms else ""
     if call.status in TIMEOUT_STATUSES:
-        yield Hit(f"The call ended in a timeout{waited}, with {describe_error(call)}.", error_evidence(call))
+        yield Hit(
+            Message("The call ended in a timeout{}, with {}.", waited, describe_error(call)), error_evidence(call)
+        )
     elif outcome(call) is Outcome.NO_RESPONSE and call.ending == "timeout":
-        yield Hit(f"The call ended in a timeout{waited}, with no answer.", _transport_evidence(call))
+        yield Hit(Message("The call ended in a timeout{}, with no answer.", waited), _transport_evidence(call))
     elif outcome(call) is Outcome.STALLED and call.response.shape in ("empty", "text") and not call.gaps:
-        hung_up = f"The app hung up{waited}, before the answer came"
+        hung_up = Message("The app hung up{}, before the answer came", waited)
         if (call.total_ms or 0) >= _least_timeout_ms(call):
-            yield Hit(f"{hung_up}: its timeout ran out.", (at_url(call),))
+            yield Hit(Message("{}: its timeout ran out.", hung_up), (at_url(call),))
         else:
-            yield Hit(f"{hung_up}.", (at_url(call),), severity="note", party="app")
+            yield Hit(Message("{}.", hung_up), (at_url(call),), severity="note", party="app")
 
 
 def _least_timeout_ms(call: Call) -> float:
@@ -216,6 +228,7 @@ def _least_timeout_ms(call: Call) -> float:
 @FAILURE_RULES.rule(
     "error",
     "network",
+    title="The connection failed",
     fix="Check the host and port, that the server is up, and that its certificate is trusted.",
     stage=Stage.TRANSPORT,
 )
@@ -226,47 +239,48 @@ def connection_failed(subject: Subject) -> Iterator[Hit]:
     """
     call = subject.call
     if call.status is None and call.ending == "unknown" and call.response.shape == "empty" and not call.gaps:
-        yield Hit(
-            "The call has no response, and the file does not say why.", _transport_evidence(call), severity="warning"
-        )
+        message = Message("The call has no response, and the imported file does not say why.")
+        yield Hit(message, _transport_evidence(call), severity="warning")
     if call.ending == "no-connection":
-        yield Hit("No connection could be made to the server.", _transport_evidence(call), cause="connect")
+        yield Hit(Message("No connection could be made to the server."), _transport_evidence(call), cause="connect")
     elif call.ending == "upstream-closed" and call.response.shape in ("empty", "text") and not has_error(call):
         when = "in the middle of the body" if call.status else "without an answer"
-        yield Hit(
-            f"The server closed the connection {when}.", _transport_evidence(call), cause="closed", party="server"
-        )
+        message = Message("The server closed the connection " + when + ".")
+        yield Hit(message, _transport_evidence(call), cause="closed", party="server")
 
 
 @FAILURE_RULES.rule(
     "error",
     "server",
+    title="The call failed although its status is 200",
     fix="Have the app handle an error in the body or the stream. A gateway should pass on the upstream's HTTP status.",
     fixes={
         "responses": "Have the app check status and handle error and response.failed events. A gateway should pass "
-        "on "
-        "the upstream's HTTP status."
+        "on the upstream's HTTP status."
     },
     symptom_of=_ANY_REFUSAL,
     explains=("ending-contradicts-status", "stream-start-missing", "event-field-missing", "event-name-wrong"),
 )
 def failure_inside_200(subject: Subject) -> Iterator[Hit]:
-    """The status is 200, but the body or an event says that the call failed.
+    """The HTTP status is 200, but the body or an event says that the call failed.
 
-    Nothing retries it, and an app that reads only the text sees an empty or half answer.
+    Clients do not retry such a call, and an app that reads only the text sees an empty or partial answer.
     """
     call = subject.call
     if outcome(call) is not Outcome.API_ERROR:
         return
     types = dict.fromkeys(step.type for step in call.stream.steps) if call.stream else {}
     if events := [name for name in types if name in _FAILURE_EVENTS]:
-        where = f"the stream reports a failure with its {' and '.join(events)} event"
+        where = Message("stream reports a failure with its {} event", joined(" and ", map(Name, events)))
     else:
-        where = "the response failed with an error" if call.answered else "the body is an error"
+        where = Message("response failed with an error" if call.answered else "body is an error")
     code = error_code(call)
-    lead = f"The HTTP status is {call.status}, but {where}" if call.status else where[0].upper() + where[1:]
+    lead = Message("The HTTP status is {}, but the" if call.status else "The", call.status)
     yield Hit(
-        f"{lead}{f': {code}' if code else ''}." + (f" The request id is {call.request_id}." if call.request_id else ""),
+        sentences(
+            Message("{} {}: {}." if code else "{} {}.", lead, where, Name(code)),
+            Message("The request id is {}.", Name(call.request_id)) if call.request_id else "",
+        ),
         (*([how_it_finished(call)] if call.response.wire_finish else []), *error_evidence(call)),
         cause=code or "",
     )
@@ -275,6 +289,7 @@ def failure_inside_200(subject: Subject) -> Iterator[Hit]:
 @FAILURE_RULES.rule(
     "error",
     "app",
+    title="The input exceeds the context window",
     fix="Shorten the history.",
     fixes={"responses": "Shorten the history, compact it or set truncation to auto."},
     root_cause=True,
@@ -287,15 +302,17 @@ def context_window_exceeded(subject: Subject) -> Iterator[Hit]:
     call = subject.call
     if call.status == 429 or not error_is(call, ErrorKind.CONTEXT_TOO_LONG):
         return
-    hit = _reported(call, f"The input does not fit the context window of {call.model}")
+    hit = _reported(call, Message("The input does not fit the context window of {}", Name(call.model)))
     if subject.turn and subject.turn.chained:
-        hit = replace(hit, message=f"{hit.message} With the stored history, it is longer than the request shows.")
+        stored = Message("The history that the server has stored counts too, so the input is longer than the request.")
+        hit = replace(hit, message=sentences(hit.message, stored))
     yield hit
 
 
 @FAILURE_RULES.rule(
     "error",
     "app",
+    title="Chat refused tools together with reasoning",
     fix="Move this call to /v1/responses, or set reasoning_effort to none.",
     protocols=("chat",),
     root_cause=True,
@@ -312,7 +329,11 @@ def tools_with_reasoning_refused(subject: Subject) -> Iterator[Hit]:
         if error_is(call, ErrorKind.UNSUPPORTED_SETTING) and not error_is(call, ErrorKind.ABOUT_TOOLS):
             return
         yield Hit(
-            f"On Chat, {call.model} refuses tools unless reasoning_effort is none: it answered {describe_error(call)}.",
+            Message(
+                "On Chat, {} refuses tools unless reasoning_effort is none. The server answered {}.",
+                Name(call.model),
+                describe_error(call),
+            ),
             (of_setting(call, effort) if effort else in_request(call, "reasoning_effort"), *error_evidence(call)),
         )
 
@@ -320,13 +341,15 @@ def tools_with_reasoning_refused(subject: Subject) -> Iterator[Hit]:
 @FAILURE_RULES.rule(
     "error",
     "app",
-    fix="Change or remove what the server refuses. If the request is sound, look at what a gateway made of it.",
+    title="The server rejected the request",
+    fix="Change or remove what the server refuses. If the request is valid, check whether a gateway changed it.",
     symptom_of=_ANY_REFUSAL,
 )
 def request_rejected(subject: Subject) -> Iterator[Hit]:
     """The server refused the request with a 4xx, for a reason that no other rule explains.
 
-    The finding names the field, tool or item at fault, where the error gives it or mentions one that the request has.
+    The finding names the field, tool or item at fault if the error gives its path, or mentions one that the request
+    has.
     """
     call = subject.call
     if not 400 <= (call.status or 0) < 500:
@@ -337,8 +360,10 @@ def request_rejected(subject: Subject) -> Iterator[Hit]:
     if named and (setting := named.location.setting):
         evidence, cause = (of_setting(call, setting), *evidence), setting.name or cause
     kind = named and named.kind
-    what = f"{path}{f' ({kind})' if kind else ''} in the request" if path else "the request"
-    message = f"The server refused {what} with {describe_error(call)}."
+    what = Message("the request")
+    if path:
+        what = Message("{} ({}) in the request" if kind else "{} in the request", WirePath(path), Name(kind))
+    message = Message("The server refused {} with {}.", what, describe_error(call))
     yield Hit(message, evidence, cause=cause or error_code(call) or str(call.status))
 
 

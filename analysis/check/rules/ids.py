@@ -9,6 +9,7 @@ from tapdiff.analysis.conversation.canonical import canonical
 from tapdiff.analysis.conversation.traffic import Traffic
 from tapdiff.analysis.findings.evidence import in_answer, in_request
 from tapdiff.analysis.findings.finding import Hit
+from tapdiff.analysis.findings.message import Message, Name, WirePath
 from tapdiff.tap.model import Call, Item, Request
 from tapdiff.tap.protocols.base import Feature
 from tapdiff.tap.protocols.registry import response_adapter
@@ -30,19 +31,25 @@ def _prompts_differ(first: Call, call: Call) -> bool:
     return list(map(canonical, first.request.items)) != list(map(canonical, call.request.items))
 
 
-@ANSWER_RULES.rule("error", "server", fix="Give every response an id of its own.", explains=("item-id-reused",))
+@ANSWER_RULES.rule(
+    "error",
+    "server",
+    title="Two responses have the same id",
+    fix="Give every response an id of its own.",
+    explains=("item-id-reused",),
+)
 def response_id_reused(subject: Subject) -> Iterator[Hit]:
-    """A response has the id that it named in `previous_response_id`, or that of another answer.
+    """A response has the same id as its own `previous_response_id`, or as another response.
 
-    The next turn cannot say which of the two it continues. Where nothing is chained it is a warning. A cache that
-    gives the same answer to the same question may keep its id.
+    The next request then cannot say which of the two it continues. If no call chains to it, it is only a warning. A
+    cache that gives the same answer to the same request may keep the id.
     """
-    call, response_id = subject.call, subject.response.id
+    call, response_id = subject.call, Name(subject.response.id or "")
     if not response_id:
         return
     if subject.value("previous_response_id") == response_id:
         yield Hit(
-            "The response's id is a duplicate of its previous_response_id.",
+            Message("The response's id is a duplicate of its previous_response_id."),
             (in_request(subject.request_call, "previous_response_id", response_id), in_answer(call, "id", response_id)),
         )
         return
@@ -53,13 +60,13 @@ def response_id_reused(subject: Subject) -> Iterator[Hit]:
         # Without chaining nothing refers to a response by its id, and only a cache's mistake matters.
         if not response_adapter(call).has(Feature.CHAINING):
             return
-        what = "another answer under the same id"
+        what = "a different answer with the same id"
     elif _prompts_differ(first, call):
-        what = "this answer to another prompt, so a cache mixed them up"
+        what = "the same answer and id to a different prompt, so a cache mixed the two up"
     else:
         return
     yield Hit(
-        f"The response's id is a duplicate: call #{first.number} gave {what}.",
+        Message("The response's id is a duplicate: call #{} gave " + what + ".", first.number),
         tuple(in_answer(one, response_adapter(one).paths.id, response_id) for one in (first, call)),
         severity="warning",
     )
@@ -68,19 +75,26 @@ def response_id_reused(subject: Subject) -> Iterator[Hit]:
 @ANSWER_RULES.rule(
     "warning",
     "server",
+    title="A tool call's id is too long",
     fix="Keep call ids short, and carry signatures or state in a field of their own.",
     protocols=OPENAI_PROTOCOLS,
 )
 def call_id_too_long(subject: Subject) -> Iterator[Hit]:
-    """A tool call's id is longer than the 64 characters that OpenAI takes back.
+    """A tool call's id is longer than the 64 characters that OpenAI accepts in a request.
 
-    Some gateways pack a provider's signature into it. The history then fails on any other route.
+    Some gateways pack a provider's signature into the id. A history that holds it is then refused on any other route.
     """
     if item := next((item for item in subject.response.items if len(item.call_id or "") > _LONGEST_CALL_ID), None):
         key, length = response_adapter(subject.call).paths.call_id, len(item.call_id or "")
         yield Hit(
-            f"The {key} of the tool call in {item.path} is too long: {length:,} characters, over {_LONGEST_CALL_ID}.",
-            (in_answer(subject.call, f"{item.path}.{key}", item.call_id),),
+            Message(
+                "The {} of the tool call in {} is too long: it has {:,} characters, and OpenAI accepts {}.",
+                Name(key),
+                WirePath(item.path),
+                length,
+                _LONGEST_CALL_ID,
+            ),
+            (in_answer(subject.call, f"{item.path}.{key}", Name(item.call_id)),),
         )
 
 
@@ -97,7 +111,12 @@ def _own_id(item: Item) -> str | None:
     return None if item.kind == "tool_result" else item.id  # a local shell's result names its call by `id`
 
 
-@ANSWER_RULES.rule("warning", "server", fix="Give every output item an id of its own, across the conversation.")
+@ANSWER_RULES.rule(
+    "warning",
+    "server",
+    title="Two output items have the same id",
+    fix="Give every output item an id of its own, across the conversation.",
+)
 def item_id_reused(subject: Subject) -> Iterator[Hit]:
     """An output item has the same `id` as another in the answer, or as one of the turn before.
 
@@ -108,16 +127,19 @@ def item_id_reused(subject: Subject) -> Iterator[Hit]:
     if shared and any(item is shared[1] for item in items):
         first, item = shared
         source = parent.final if parent and all(own is not first for own in items) else call
-        other = first.path if source is call else f"{first.path} of the turn before"
+        where = "" if source is call else " of the previous response"
         yield Hit(
-            f"{item.path} has a duplicate id: {other} has the same.",
-            (in_answer(source, f"{first.path}.id", item.id), in_answer(call, f"{item.path}.id", item.id)),
+            Message(
+                "{} has a duplicate id: {}" + where + " has the same one.", WirePath(item.path), WirePath(first.path)
+            ),
+            (in_answer(source, f"{first.path}.id", Name(item.id)), in_answer(call, f"{item.path}.id", Name(item.id))),
         )
 
 
 @REQUEST_RULES.rule(
     "warning",
     "app",
+    title="The request holds the same item twice",
     fix="Append each output item to the history once, and leave out ids that a gateway made up.",
     root_cause=True,
     explains=("tool-result-repeated",),
@@ -125,11 +147,12 @@ def item_id_reused(subject: Subject) -> Iterator[Hit]:
 def item_sent_twice(subject: Subject, request: Request) -> Iterator[Hit]:
     """Two items in `input` have the same `id`.
 
-    The app appended an answer twice, or replays what a server gave one id. OpenAI refuses it.
+    The app appended an answer to the history twice, or the server gave two items one id and the app sent both back.
+    OpenAI refuses such a request.
     """
     call = subject.call
     if shared := first_duplicate(subject.first_sent, _own_id):
         first, item = shared
-        message = f"{item.path} is a duplicate item: {first.path} has the same id."
-        hit = Hit(message, (in_request(call, f"{item.path}.id", item.id),))
+        message = Message("{} is a duplicate item: {} has the same id.", WirePath(item.path), WirePath(first.path))
+        hit = Hit(message, (in_request(call, f"{item.path}.id", Name(item.id)),))
         yield with_refusal(hit, call, error_names(call, item.id))

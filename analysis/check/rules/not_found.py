@@ -23,6 +23,10 @@ from tapdiff.analysis.findings.evidence import (
     of_model,
 )
 from tapdiff.analysis.findings.finding import Evidence, Hit, Stage
+from tapdiff.analysis.findings.formatting import sentences
+from tapdiff.analysis.findings.message import Message, Name, WirePath
+from tapdiff.analysis.findings.outcomes import url_path
+from tapdiff.analysis.findings.terms import title_of
 from tapdiff.tap.model import Call
 from tapdiff.tap.protocols.registry import adapter, request_adapter
 from tapdiff.tap.protocols.routes import address
@@ -35,7 +39,7 @@ _TYPO_SIMILARITY = 0.8  # by difflib's ratio: up to two wrong characters in a na
 
 
 class _MissingObject(NamedTuple):
-    kind: str  # such as "stored response"
+    kind: str  # "response", "item" or "conversation"
     id: str
     where: str = ""  # such as " in previous_response_id"; empty where the URL names it
     evidence: tuple[Evidence, ...] = ()
@@ -44,6 +48,7 @@ class _MissingObject(NamedTuple):
 @RULES.rule(
     "error",
     "app",
+    title="The server does not know the model",
     fix="Check the model's name against the server's list of models.",
     fixes=dict.fromkeys(
         OPENAI_PROTOCOLS, "Check the model's name against GET /v1/models. On Azure it is the deployment's name."
@@ -55,9 +60,9 @@ class _MissingObject(NamedTuple):
     explains=("azure-path-wrong", "authentication-failed"),
 )
 def model_not_found(subject: Subject) -> Iterator[Hit]:
-    """The route is there, but it does not know the model.
+    """The route exists, but the server does not know the model.
 
-    OpenAI answers 404 on Chat and 400 on Responses.
+    For an unknown model, OpenAI answers 404 on Chat and 400 on Responses.
     """
     call = subject.call
     deployment = re.search("/deployments/([^/]+)", address(call.url).path)
@@ -69,8 +74,14 @@ def model_not_found(subject: Subject) -> Iterator[Hit]:
     known = sorted(host_record(subject).models - {model})
     nearest = difflib.get_close_matches(model or "", known, n=1, cutoff=_TYPO_SIMILARITY)
     yield Hit(
-        f"The server does not know the model {model or 'that was asked for'}: {describe_exchange(call)}."
-        + (f" {nearest[0]} works on the same host." if nearest else ""),
+        sentences(
+            Message(
+                "The server does not know the model {}: {}.",
+                Name(model) if model else Message("that was asked for"),
+                describe_exchange(call),
+            ),
+            Message("A model with a similar name, {}, works on the same host.", Name(nearest[0])) if nearest else "",
+        ),
         (*([of_model(call, model)] if model and not deployment else []), *error_evidence(call)),
         cause=model or "",
     )
@@ -90,6 +101,7 @@ def _implies_unknown_model(call: Call, is_named: bool) -> bool:
 @RULES.rule(
     "error",
     "app",
+    title="The model is not served on this API",
     fix="Call this model on the API that it supports, or choose another model.",
     protocols=tuple(_OTHER_API),
     root_cause=True,
@@ -98,7 +110,7 @@ def _implies_unknown_model(call: Call, is_named: bool) -> bool:
 def model_on_wrong_api(subject: Subject) -> Iterator[Hit]:
     """The model exists, but not on this API.
 
-    Some models are served on Responses only, and gateways often offer Responses for only some of theirs.
+    Some models are served on Responses only, and gateways often offer Responses for only some of their models.
     """
     call = subject.call
     if not (call.generates and call.model and error_is(call, ErrorKind.MODEL_ON_OTHER_API)):
@@ -106,9 +118,14 @@ def model_on_wrong_api(subject: Subject) -> Iterator[Hit]:
     if not error_is(call, ErrorKind.ABOUT_REASONING_EFFORT):
         api = request_adapter(call)
         yield Hit(
-            f"The model {call.model} is not served on {api.title}: {describe_exchange(call)}. "
-            f"Try {adapter(_OTHER_API[api.name]).endpoint}.",
-            (in_request(call, "model", call.model), *error_evidence(call)),
+            Message(
+                "The model {} is not served on {}: {}. Try {}.",
+                Name(call.model),
+                title_of(api),
+                describe_exchange(call),
+                url_path(adapter(_OTHER_API[api.name]).endpoint),
+            ),
+            (of_model(call, call.model), *error_evidence(call)),
             cause=call.model,
         )
 
@@ -116,6 +133,7 @@ def model_on_wrong_api(subject: Subject) -> Iterator[Hit]:
 @RULES.rule(
     "error",
     "server",
+    title="A stored response or item was not found",
     fix="Send the history in input when the stored copy is gone. Behind a gateway, keep a conversation on one "
     "account and deployment.",
     protocols=OPENAI_PROTOCOLS,
@@ -133,17 +151,22 @@ def stored_object_gone(subject: Subject) -> Iterator[Hit]:
         return
     creator = subject.traffic.response(missing.id, call.source)
     if deletion := subject.traffic.derived(_deletions).get(missing.id):
-        why = f"Call #{deletion.number} deleted it."
+        why = Message("Call #{} deleted it.", deletion.number)
     elif creator and address(creator.call.url).origin != address(call.url).origin:
-        why = f"Call #{creator.call.number} made it on another host."
+        why = Message("Call #{} created it on another host.", creator.call.number)
     elif creator:
-        why = f"Call #{creator.call.number} made it on this host, which did not store it, or not where this call went."
+        why = Message(
+            "Call #{} created it on this host. Either the host did not store it, or this call reached another replica.",
+            creator.call.number,
+        )
     else:
-        why = "It has expired, was never stored, or belongs to another account."
+        why = Message("It has expired, was never stored, or belongs to another account.")
     yield Hit(
-        f"The {missing.kind}{missing.where} was not found: {describe_exchange(call)}. {why}",
+        Message(
+            "The stored {}{} was not found: {}. {}", Name(missing.kind), missing.where, describe_exchange(call), why
+        ),
         (*missing.evidence, *error_evidence(call)),
-        cause=missing.kind,
+        cause=f"stored {missing.kind}",
         severity="warning" if call.operation == "delete" else None,
     )
 
@@ -161,16 +184,17 @@ def _missing_object(subject: Subject) -> _MissingObject | None:
         return None
     if call.resource_id and not call.generates:
         kind = "conversation" if call.operation == "conversation" else "response"
-        return _MissingObject(f"stored {kind}", call.resource_id)
+        return _MissingObject(kind, call.resource_id)
     if not error_is(call, ErrorKind.REQUIRED_ITEM, ErrorKind.DUPLICATE_ITEM):
         for item in subject.request.items:
             if item.id and error_names(call, item.id):
-                where = f" in {item.path} ({item.wire_type or 'item_reference'})"
-                return _MissingObject("stored item", item.id, where, (in_request(call, f"{item.path}.id", item.id),))
+                where = Message(" in {} ({})", WirePath(item.path), Name(item.wire_type or "item_reference"))
+                return _MissingObject("item", item.id, where, (in_request(call, f"{item.path}.id", Name(item.id)),))
     for field, kind in (("previous_response_id", "response"), ("conversation", "conversation")):
         setting = subject.settings.get(field)
         if setting and setting.meaning and _link_is_missing(subject, field, linked_id := str(setting.meaning)):
-            return _MissingObject(f"stored {kind}", linked_id, f" in {field}", (in_request(call, field, linked_id),))
+            evidence = in_request(call, field, Name(linked_id))
+            return _MissingObject(kind, linked_id, Message(" in {}", Name(field)), (evidence,))
     return None
 
 

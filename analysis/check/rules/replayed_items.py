@@ -12,6 +12,8 @@ from tapdiff.analysis.conversation.turn import Turn
 from tapdiff.analysis.findings.evidence import in_answer, in_request
 from tapdiff.analysis.findings.finding import Evidence, Hit, Stage
 from tapdiff.analysis.findings.formatting import counted
+from tapdiff.analysis.findings.message import Message, Name, WirePath
+from tapdiff.analysis.findings.terms import terms_of
 from tapdiff.tap.model import NORMAL_FINISHES, Item, Request
 from tapdiff.tap.protocols.base import OPENAI, Feature
 from tapdiff.tap.protocols.registry import request_adapter
@@ -35,30 +37,33 @@ def _since_the_user(items: tuple[Item, ...]) -> Iterator[Item]:
 @REQUEST_RULES.rule(
     "warning",
     "app",
+    title="Reasoning was left out of the history",
     fix="Send the model's turn back whole, with its thinking and signatures.",
     fixes={
-        "responses": "Append every item of the response's output to input, the reasoning with its encrypted_content "
-        "too."
+        "responses": "Append every item of the response's output to input, including the reasoning with its "
+        "encrypted_content."
     },
     root_cause=True,
 )
 def reasoning_not_replayed(subject: Subject, request: Request) -> Iterator[Hit]:
     """A tool loop sends a tool call back without the reasoning item that came with it.
 
-    The model has to reason again. OpenAI refuses a call that keeps its item id but not its
-    reasoning, and some providers refuse the same on Chat, where the field is `reasoning_content` or a signature.
+    The model has to reason again. OpenAI refuses a call that is sent back with its item id but without its reasoning.
+    Some providers refuse the same on Chat, where the missing field is `reasoning_content` or a signature.
     """
     call, parent = subject.call, _replayed(subject)
     if error_is(call, ErrorKind.SIGNATURE_MISSING):
         api = request_adapter(call)
-        lost = "thought_signature or thinking block" if api.vendor == OPENAI else api.terms.reasoning
-        message = f"The history replays a tool call without the {lost} that came with it."
-        fix = "Send the assistant's message back whole, with the fields that the provider added to it."
+        lost = Message("thought_signature or thinking block") if api.vendor == OPENAI else terms_of(api).reasoning
+        message = Message("The history replays a tool call without the {} that came with it.", lost)
+        fix = Message("Send the assistant's message back whole, with the fields that the provider added to it.")
         evidence = _unsigned_call(subject, parent) if parent else ()
         yield with_refusal(Hit(message, evidence, cause="signature", fix=fix), call, refused=True)
         return
     if parent and request_adapter(call).has(Feature.SIGNED_PARTS) and (evidence := _unsigned_call(subject, parent)):
-        message = f"{evidence[1].path} is missing: the history replays a tool call without its signature."
+        message = Message(
+            "{} is missing: the history replays a tool call without its signature.", WirePath(evidence[1].path)
+        )
         yield with_refusal(Hit(message, evidence, cause="signature"), call, refused=False)
         return
     refused = error_is(call, ErrorKind.REASONING_MISSING)
@@ -66,15 +71,18 @@ def reasoning_not_replayed(subject: Subject, request: Request) -> Iterator[Hit]:
     if not (refused or (parent and reasoning and _drops_reasoning(subject, parent))):
         return
     api = request_adapter(call)
-    message = f"The history replays the model's {api.terms.tool_call} or text without the {api.terms.reasoning}"
-    evidence = (in_request(call, api.paths.history, "no reasoning", public=True),)
+    terms = terms_of(api)
+    message = Message(
+        "The history replays the model's {} or text without the {} that came with it.", terms.tool_call, terms.reasoning
+    )
+    evidence = (in_request(call, api.paths.history, Message("no reasoning")),)
     if parent and reasoning:
         evidence = (
-            in_answer(parent.final, f"{reasoning.path}.type", reasoning.wire_type or "reasoning", public=True),
+            in_answer(parent.final, f"{reasoning.path}.type", Name(reasoning.wire_type or "reasoning")),
             *evidence,
         )
     can_replay = reasoning and (reasoning.encrypted or reasoning.text or subject.value("store") is not False)
-    hit = Hit(f"{message} that came with it.", evidence, severity=None if can_replay else "note")
+    hit = Hit(message, evidence, severity=None if can_replay else "note")
     yield with_refusal(hit, call, refused)
 
 
@@ -85,7 +93,7 @@ def _unsigned_call(subject: Subject, parent: Turn) -> tuple[Evidence, ...]:
     if not (signed and replayed) or any(item.encrypted for item in replayed):
         return ()
     return (
-        in_answer(parent.final, signed.path_of("encrypted_content"), "(set)", public=True),
+        in_answer(parent.final, signed.path_of("encrypted_content"), Message("(set)")),
         in_request(subject.call, replayed[-1].path_of("encrypted_content")),
     )
 
@@ -101,6 +109,7 @@ def _drops_reasoning(subject: Subject, parent: Turn) -> bool:
 @REQUEST_RULES.rule(
     "error",
     "app",
+    title="An unstored item is sent by id alone",
     fix='With store: false, send each item whole. Ask for include: ["reasoning.encrypted_content"], and send that back '
     "in the reasoning item.",
     protocols=("responses",),
@@ -108,10 +117,11 @@ def _drops_reasoning(subject: Subject, parent: Turn) -> bool:
     explains=("model-not-found", "reasoning-not-replayed"),
 )
 def unstored_item_sent_by_id(subject: Subject, request: Request) -> Iterator[Hit]:
-    """With `store: false`, an item is sent by its id alone: an `item_reference`, or reasoning with nothing encrypted.
+    """With `store: false`, an item is sent by its id alone: an `item_reference`, or reasoning with no
+    `encrypted_content`.
 
-    The server kept nothing under that id. OpenAI answers 404. Where a server answers anyway, the model does not get
-    the item, and it is a warning.
+    The server kept nothing under that id, so OpenAI answers 404. If a server answers anyway, the model does not get the
+    item, and it is a warning.
     """
     call, parent = subject.call, subject.parent
     if call.socket:
@@ -131,8 +141,11 @@ def unstored_item_sent_by_id(subject: Subject, request: Request) -> Iterator[Hit
         if refused or (made_unstored and call.answered):
             what = "a reasoning item with an id and no encrypted_content" if bare else "an item_reference"
             hit = Hit(
-                f"{item.path} is {what}, but with store: false the server keeps nothing under that id.",
-                (in_request(call, f"{item.path}.id", item.id),),
+                Message(
+                    "{} is " + what + ", but with store: false the server keeps nothing under that id.",
+                    WirePath(item.path),
+                ),
+                (in_request(call, f"{item.path}.id", Name(item.id)),),
                 severity="warning",
             )
             yield with_refusal(hit, call, refused)
@@ -142,6 +155,7 @@ def unstored_item_sent_by_id(subject: Subject, request: Request) -> Iterator[Hit
 @FAILURE_RULES.rule(
     "error",
     "app",
+    title="Reasoning is sent back without its following item",
     fix="Keep or drop a reasoning item together with the item that followed it, and keep that item's id.",
     protocols=OPENAI_PROTOCOLS,
     root_cause=True,
@@ -158,27 +172,30 @@ def reasoning_without_its_item(subject: Subject) -> Iterator[Hit]:
     alone = (item for item, after in pairs if item and item.kind == "reasoning" and not (after and by_model(after)))
     orphan = next((item for item in alone if error_names(call, item.id)), None)
     if orphan or error_is(call, ErrorKind.FOLLOWING_ITEM_MISSING):
-        where = f"{orphan.path} is a reasoning item" if orphan else "The history has a reasoning item"
-        message = f"{where} without the following message or function_call that it belongs to."
+        where = Message("{} is", WirePath(orphan.path)) if orphan else Message("The history has")
+        message = Message(
+            "{} a reasoning item without the following message or function_call that it belongs to.", where
+        )
         yield with_refusal(Hit(message, ()), call, refused=True)
 
 
 @FAILURE_RULES.rule(
     "error",
     "gateway",
+    title="The server cannot decrypt the reasoning",
     fix="Keep a conversation on one account, region and provider. When it has to move, drop its reasoning items.",
     root_cause=True,
 )
 def encrypted_reasoning_refused(subject: Subject) -> Iterator[Hit]:
     """The server cannot decrypt a reasoning item's `encrypted_content`.
 
-    Only the account that made it can. A gateway that balances over several breaks this, and so does an app that keeps
-    the partial value from `response.output_item.added`.
+    Only the account that created it can decrypt it, so this happens behind a gateway that balances calls over several
+    accounts. It also happens if the app keeps the partial value from `response.output_item.added`.
     """
     call = subject.call
     if error_is(call, ErrorKind.ENCRYPTED_CONTENT_INVALID):
-        message = (
-            f"The server cannot read the encrypted_content of a reasoning item: it answered {describe_error(call)}."
+        message = Message(
+            "The server cannot read the encrypted_content of a reasoning item: it answered {}.", describe_error(call)
         )
         yield Hit(message, error_evidence(call))
 
@@ -186,8 +203,9 @@ def encrypted_reasoning_refused(subject: Subject) -> Iterator[Hit]:
 @FAILURE_RULES.rule(
     "error",
     "app",
-    fix="Send thinking and signatures back unchanged, to the model and provider that made them. When a conversation "
-    "moves, drop them.",
+    title="The server refused a thinking signature",
+    fix="Send thinking and signatures back unchanged, to the model and provider that made them. Drop them when a "
+    "conversation moves to another one.",
     protocols=("anthropic", "gemini"),
     root_cause=True,
 )
@@ -205,14 +223,16 @@ def signature_refused(subject: Subject) -> Iterator[Hit]:
     changed = next((item for item in sent if item.encrypted_digest not in known), None)
     if parent and given and changed:
         path = changed.path_of("encrypted_content")
-        message = f"{path} is not the signature that call #{parent.final.number} gave."
+        message = Message("{} is not the signature that call #{} returned.", WirePath(path), parent.final.number)
         evidence = (
-            in_answer(parent.final, given[0].path_of("encrypted_content"), _signature_size(given[0]), public=True),
-            in_request(call, path, _signature_size(changed), public=True),
+            in_answer(parent.final, given[0].path_of("encrypted_content"), _signature_size(given[0])),
+            in_request(call, path, _signature_size(changed)),
         )
         yield with_refusal(Hit(message, evidence), call, refused=True)
     else:
-        yield with_refusal(Hit("A signature in the history is not valid here.", ()), call, refused=True)
+        yield with_refusal(
+            Hit(Message("A signature in the history is not valid for this model or provider."), ()), call, refused=True
+        )
 
 
 def _signature_size(item: Item) -> str:
@@ -222,6 +242,7 @@ def _signature_size(item: Item) -> str:
 @ANSWER_RULES.rule(
     "warning",
     "server",
+    title="A thinking block has no signature",
     fix="Pass on each thinking block's signature, in a stream as a signature_delta.",
     protocols=("anthropic",),
 )
@@ -233,14 +254,17 @@ def signature_missing(subject: Subject) -> Iterator[Hit]:
     answer = subject.response
     unsigned = next((item for item in answer.items if item.wire_type == "thinking" and not item.encrypted), None)
     if unsigned and answer.finish in NORMAL_FINISHES and "claude" in (answer.model or "").lower():
-        message = f"The thinking block in {unsigned.path} has no signature, so it cannot be sent back."
+        message = Message(
+            "The thinking block in {} has no signature, so it cannot be sent back.", WirePath(unsigned.path)
+        )
         yield Hit(message, (in_answer(subject.call, unsigned.path_of("encrypted_content")),))
 
 
 @ANSWER_RULES.rule(
     "warning",
     "server",
-    fix="Have the gateway pass on include, and encrypted_content in the answer.",
+    title="The requested encrypted reasoning is missing",
+    fix="Have the gateway pass on include in the request, and encrypted_content in the response.",
     protocols=("responses",),
 )
 def encrypted_reasoning_missing(subject: Subject) -> Iterator[Hit]:
@@ -255,16 +279,25 @@ def encrypted_reasoning_missing(subject: Subject) -> Iterator[Hit]:
         )
         if (item := next(bare, None)) and subject.response.finish in NORMAL_FINISHES:
             yield Hit(
-                f"include asks for reasoning.encrypted_content, but the reasoning item in {item.path} has none.",
+                Message(
+                    "include asks for reasoning.encrypted_content, but the reasoning item in {} has none.",
+                    WirePath(item.path),
+                ),
                 (in_answer(subject.call, f"{item.path}.encrypted_content"),),
             )
 
 
-@REQUEST_RULES.rule("warning", "app", fix="Send assistant messages back with their phase.", stage=Stage.CONTEXT)
+@REQUEST_RULES.rule(
+    "warning",
+    "app",
+    title="A message is sent back without its phase",
+    fix="Send assistant messages back with their phase.",
+    stage=Stage.CONTEXT,
+)
 def phase_not_replayed(subject: Subject, request: Request) -> Iterator[Hit]:
     """A message with `phase: commentary` is sent back without its phase.
 
-    The model then takes its own remarks on the way for final answers, and may stop early.
+    The model then mistakes its own progress remarks for final answers, and may stop early.
     """
     if (parent := _replayed(subject)) is None:
         return
@@ -272,9 +305,9 @@ def phase_not_replayed(subject: Subject, request: Request) -> Iterator[Hit]:
         copies = (item for item in subject.first_sent if (item.role, item.text) == (commentary.role, commentary.text))
         if (replayed := next(copies, None)) and replayed.phase is None:
             yield Hit(
-                f"{replayed.path} replays a message without its phase, which was commentary.",
+                Message("{} replays a message without its phase, which was commentary.", WirePath(replayed.path)),
                 (
-                    in_answer(parent.final, f"{commentary.path}.phase", "commentary", public=True),
+                    in_answer(parent.final, f"{commentary.path}.phase", Name("commentary")),
                     in_request(subject.call, f"{replayed.path}.phase"),
                 ),
             )

@@ -11,13 +11,15 @@ from tapdiff.analysis.check.subject import Subject
 from tapdiff.analysis.check.working_routes import WorkingRoute, base_path, host_record
 from tapdiff.analysis.findings.evidence import at_url, in_answer, in_header
 from tapdiff.analysis.findings.finding import Hit, Stage
-from tapdiff.analysis.findings.formatting import listed
+from tapdiff.analysis.findings.formatting import joined, listed, sentences
+from tapdiff.analysis.findings.message import Message, Name
+from tapdiff.analysis.findings.outcomes import url_path
+from tapdiff.analysis.findings.terms import title_of
 from tapdiff.tap.exchange import header
 from tapdiff.tap.model import Call
 from tapdiff.tap.outcome import Outcome, outcome
 from tapdiff.tap.protocols.registry import protocols_of, request_adapter, response_adapter
 from tapdiff.tap.protocols.routes import address
-from tapdiff.tap.protocols.sse import DONE
 from tapdiff.tap.retries import TIMEOUT_STATUSES
 
 RULES = FAILURE_RULES.at(Stage.ROUTE)
@@ -35,17 +37,24 @@ _DOUBLED = re.compile(
 _SEARCHED_PATH_LENGTH = 500  # the back-reference makes the search quadratic
 _FIRST_AZURE_RESPONSES = "2025-03-01"
 _PROXY_STATUS_MEANINGS = {
-    **dict.fromkeys(NO_ROUTE_STATUSES, "has no route for this path"),
-    **dict.fromkeys(AUTH_STATUSES, "blocked the call"),
-    **dict.fromkeys(TIMEOUT_STATUSES, "hit its timeout while it waited for the API"),
-    413: "found the body too large (in nginx, client_max_body_size)",
-    429: "applied a rate limit of its own",
+    **dict.fromkeys(NO_ROUTE_STATUSES, Message("has no route for this path")),
+    **dict.fromkeys(AUTH_STATUSES, Message("blocked the call")),
+    **dict.fromkeys(TIMEOUT_STATUSES, Message("hit its timeout while it waited for the API")),
+    413: Message("found the body too large (in nginx, the limit is client_max_body_size)"),
+    429: Message("applied a rate limit of its own"),
 }
+_API_VERSION = re.compile(r"\d{4}-\d\d-\d\d(?:-preview)?|preview|latest|v1")
+
+
+def _diagnosis(call: Call, explanation: Message) -> Message:
+    """Return what the call got, and then why."""
+    return Message("{}. {}", describe_exchange(call), explanation)
 
 
 @RULES.rule(
     "error",
     "app",
+    title="Part of the URL path appears twice",
     fix="End the base URL at the version, with no slash or endpoint after it, and let only one layer add the prefix.",
     fixes={
         "anthropic": "End the base URL before /v1 for Anthropic's SDKs, which add /v1/messages themselves.",
@@ -58,16 +67,17 @@ _PROXY_STATUS_MEANINGS = {
 def path_doubled(subject: Subject) -> Iterator[Hit]:
     """The path holds its version prefix or its endpoint twice, as in `/v1/v1/responses`.
 
-    The base URL already has what the SDK or a gateway then adds.
+    The base URL already ends with the part that the SDK or a gateway then adds.
     """
     call = subject.call
     if missed_the_api(call) and (found := _DOUBLED.search(address(call.url).path[-_SEARCHED_PATH_LENGTH:])):
-        yield Hit(f"{describe_exchange(call)}. The path is doubled at {found[0]}.", error_evidence(call))
+        yield Hit(_diagnosis(call, Message("The path is doubled at {}.", url_path(found[0]))), error_evidence(call))
 
 
 @RULES.rule(
     "error",
     "app",
+    title="Azure does not serve this path or api-version",
     fix="Use the base URL https://RESOURCE.openai.azure.com/openai/v1/ with no api-version, and name the deployment "
     "in model.",
     protocols=("chat", "responses"),
@@ -88,24 +98,26 @@ def azure_path_wrong(subject: Subject) -> Iterator[Hit]:
     if not on_azure or not (missed_the_api(call) or (call.status == 400 and error_is(call, ErrorKind.API_VERSION))):
         return
     dated, on_responses = version[:1].isdigit(), call.protocol == "responses"
+    shown = Name(version) if _API_VERSION.fullmatch(version) else version[:30]
     if on_responses and "/deployments/" in path:
-        fault = "Azure's Responses route has no /deployments/ segment: it is /openai/v1/responses"
+        fault = Message("Azure's Responses route has no /deployments/ segment: it is /openai/v1/responses.")
     elif "/openai/" not in path and "/models/" not in path:
-        fault = "Azure's routes begin with /openai, as in /openai/v1/responses"
+        fault = Message("Azure's routes begin with /openai, as in /openai/v1/responses.")
     elif "/openai/v1/" in path and dated:
-        fault = f"/openai/v1/ takes no dated api-version, and this call has {version[:30]}"
+        fault = Message("/openai/v1/ takes no dated api-version, but this call has {}.", shown)
     elif "/openai/v1/" not in path and not version:
-        fault = "Outside /openai/v1/, Azure needs an api-version, and this call has none"
+        fault = Message("Outside /openai/v1/, Azure needs an api-version, but this call has none.")
     elif (on_responses and dated and version < _FIRST_AZURE_RESPONSES) or error_is(call, ErrorKind.API_VERSION):
-        fault = f"api-version {version[:30]} does not have this route: Responses needs 2025-03-01-preview or later"
+        fault = Message("api-version {} does not have this route: Responses needs 2025-03-01-preview or later.", shown)
     else:
         return
-    yield Hit(f"{describe_exchange(call)}. {fault}.", error_evidence(call), cause=fault.partition(" ")[0])
+    yield Hit(_diagnosis(call, fault), error_evidence(call), cause=fault.partition(" ")[0])
 
 
 @RULES.rule(
     "error",
     "app",
+    title="The base URL has the wrong path",
     fix="Correct the base URL.",
     fixes=dict.fromkeys(OPENAI_PROTOCOLS, "Correct the base URL. It usually ends in /v1."),
     root_cause=True,
@@ -130,54 +142,65 @@ def base_path_wrong(subject: Subject) -> Iterator[Hit]:
         return
     if routes := [route for route in routes if route.protocol in protocols_of(api.vendor)]:
         right = max(routes, key=lambda route: route.protocol == call.protocol)
-        fault = f"Calls to this host work under {right.base or '/'}, so the path is most likely {right.base}{endpoint}"
-        yield Hit(f"{describe_exchange(call)}. {fault}.", (at_url(working[right]), *error_evidence(call)))
+        fault = Message(
+            "Other calls to this host work under {}, so the right path is most likely {}.",
+            url_path(right.base or "/"),
+            url_path(right.base + endpoint, call.model),
+        )
+        yield Hit(_diagnosis(call, fault), (at_url(working[right]), *error_evidence(call)))
     elif not _VERSION.search(path) and "/openai/" not in path:
-        fault = f"The path has no version prefix, and is most likely {base}{api.version}{endpoint}"
-        yield Hit(f"{describe_exchange(call)}. {fault}.", error_evidence(call))
+        likely = url_path(base + api.version + endpoint, call.model)
+        fault = Message("The path has no version prefix, so the right path is most likely {}.", likely)
+        yield Hit(_diagnosis(call, fault), error_evidence(call))
 
 
 @RULES.rule(
     "error",
     "server",
-    fix="Add the route to the proxy, upgrade the server to a version that has it, or put a translating gateway first.",
+    title="The host does not have this route",
+    fix="Add the route to the proxy, upgrade the server to a version that has it, or put a gateway that translates "
+    "between the APIs in front of it.",
     root_cause=True,
     symptom_of=(Stage.ROUTE, Stage.REQUEST),
 )
 def route_missing(subject: Subject) -> Iterator[Hit]:
-    """The host has no such route, most often none for Responses although Chat works.
+    """The host does not have this route. Most often it serves Chat, but not Responses.
 
-    The capture's other calls are the evidence. Where the same route also answered, only some of the servers behind
-    the host have it.
+    The capture's other calls show which routes work. If this route also answered other calls, only some of the servers
+    behind the host have it.
     """
     call = subject.call
     if not has_no_route(call) or not (call.protocol or call.generates):
         return
     base = base_path(call)
-    title = request_adapter(call).title if call.protocol else "this call"
+    title = title_of(request_adapter(call)) if call.protocol else Message("this call")
     same = sibling = None
     if call.protocol:
         working = host_record(subject).routes
         same = working.get(WorkingRoute(base, call.protocol))
         sibling = next((worked for route, worked in working.items() if route.base == base), None)
     if not call.generates:
-        fault = "The host does not have this part of the API"
+        fault = Message("The host does not have this part of the API.")
     elif same:
-        fault = "The same route answered other calls, so only some of the servers or models behind it have it"
+        fault = Message("The same route answered other calls, so only some of the servers or models behind it have it.")
     elif sibling:
-        fault = f"{address(sibling.url).path} works on the same host, so it has no route for {title}"
+        works = url_path(address(sibling.url).path, sibling.model)
+        fault = Message("{} works on the same host, so the host is right but has no route for {}.", works, title)
     elif call.response.shape == "html":
         return
     else:
-        fault = f"The host seems to have no route for {title}, though no call that worked is there to confirm it"
+        fault = Message(
+            "The host seems to have no route for {}. The capture has no successful call to confirm that.", title
+        )
     worked = same or sibling
     evidence = (*([at_url(worked)] if worked else []), *error_evidence(call))
-    yield Hit(f"{describe_exchange(call)}. {fault}.", evidence, cause=call.operation)
+    yield Hit(_diagnosis(call, fault), evidence, cause=call.operation)
 
 
 @CALL_RULES.rule(
     "error",
     "app",
+    title="The app calls the retired Assistants API",
     fix="Move to Responses, with Conversations in place of threads.",
     stage=Stage.ROUTE,
     root_cause=True,
@@ -186,13 +209,13 @@ def route_missing(subject: Subject) -> Iterator[Hit]:
 def assistants_api_retired(subject: Subject) -> Iterator[Hit]:
     """The app calls the Assistants API, which OpenAI has retired.
 
-    It is a warning where a host still answers.
+    It is only a warning if the host still answers.
     """
     call = subject.call
     if call.operation == "assistants":
         gone = call.status in (*NO_ROUTE_STATUSES, 410)
         yield Hit(
-            f"{describe_exchange(call)}. The Assistants API (assistants, threads and runs) is retired.",
+            _diagnosis(call, Message("The Assistants API (assistants, threads and runs) is retired.")),
             error_evidence(call) if gone else (at_url(call),),
             severity=None if gone else "warning",
         )
@@ -201,6 +224,7 @@ def assistants_api_retired(subject: Subject) -> Iterator[Hit]:
 @RULES.rule(
     "error",
     "gateway",
+    title="A proxy answered with its own error page",
     fix="Look in that proxy's log and configuration: its routes, upstream, timeouts and limit on body size.",
     stage=Stage.TRANSPORT,
     root_cause=True,
@@ -214,28 +238,32 @@ def proxy_page(subject: Subject) -> Iterator[Hit]:
     call = subject.call
     if call.response.shape != "html" or (call.status or 0) < 400:
         return
-    meaning = _PROXY_STATUS_MEANINGS.get(call.status or 0, "got no answer from the API behind it")
-    yield Hit(f"{describe_exchange(call)}. A front proxy {meaning}.", error_evidence(call), cause=str(call.status))
+    meaning = _PROXY_STATUS_MEANINGS.get(call.status or 0, Message("got no answer from the API behind it"))
+    fault = Message("A proxy in front of the API {}.", meaning)
+    yield Hit(_diagnosis(call, fault), error_evidence(call), cause=str(call.status))
 
 
 @OTHER_RULES.rule(
     "warning",
     "server",
+    title="The WebSocket upgrade was refused",
     fix="Have the proxy pass the Upgrade header on, answer it with 426, or turn WebSockets off in the client.",
 )
 def websocket_refused(call: Call) -> Iterator[Hit]:
     """The upgrade to a WebSocket on `/responses` is not accepted.
 
-    Codex tries several times before it falls back to HTTP, and other clients fail. On 426 it falls back at once, so
-    that is a note.
+    Codex tries several times before it falls back to HTTP, and other clients fail. On status 426 Codex falls back at
+    once, so that is only a note.
     """
     upgrade = (header(call.request_headers, "upgrade") or "").lower() == "websocket" or call.url.startswith("ws")
     if upgrade and call.status not in (None, 101) and not call.socket and address(call.url).path.endswith("/responses"):
-        message = f"{describe_exchange(call)}, so the upgrade to a WebSocket failed."
+        message = Message("{}, so the upgrade to a WebSocket failed.", describe_exchange(call))
         yield Hit(message, error_evidence(call), severity="note" if call.status == 426 else None)
 
 
-@RULES.rule("error", "app", fix="Put the address that it redirects to in the base URL.")
+@RULES.rule(
+    "error", "app", title="The call was redirected", fix="Change the base URL to the address in the Location header."
+)
 def redirected(subject: Subject) -> Iterator[Hit]:
     """The call was redirected.
 
@@ -246,10 +274,12 @@ def redirected(subject: Subject) -> Iterator[Hit]:
     if call.status in (301, 302, 303, 307, 308):
         keeps = call.status in (307, 308) or call.method == "GET"
         target = address(header(call.response_headers, "location") or "")
+        scheme, separator, host = target.origin.rpartition("@")[2].rpartition("://")
+        location = joined("", [Name(scheme), Message("://" if separator else ""), Name(host), url_path(target.path)])
+        consequence = "" if keeps else " Clients follow it with a GET, which loses the request's body."
         yield Hit(
-            f"{describe_exchange(call)}, a redirect."
-            + ("" if keeps else " Clients follow it with a GET, and lose the request."),
-            (at_url(call), in_header(call, "location", target.origin.rpartition("@")[2] + target.path)),
+            Message("{}, a redirect." + consequence, describe_exchange(call)),
+            (at_url(call), in_header(call, "location", location)),
             severity="warning" if keeps else None,
         )
 
@@ -257,65 +287,88 @@ def redirected(subject: Subject) -> Iterator[Hit]:
 @RULES.rule(
     "error",
     "server",
+    title="The response body is not a model's answer",
     fix="Check the base URL, and what the proxy in front serves at this path.",
     symptom_of=(Stage.ROUTE,),
 )
 def not_an_answer(subject: Subject) -> Iterator[Hit]:
-    """The status is 200, but the body is a web page, plain text, other JSON or nothing.
+    """The status is 200, but the body is a web page, plain text, unrelated JSON or empty.
 
     The SDKs raise no error: they return a string, or an object with none of its fields. An empty body in an imported
-    file is usually the recorder's loss, and is no error.
+    file usually means that the recorder lost it, so that is not an error.
     """
     call, answer = subject.call, subject.response
     if outcome(call) is not Outcome.NO_ANSWER or not 200 <= (call.status or 0) < 300:
         return
     if answer.shape == "empty" and call.ending == "unknown":
         stated = header(call.response_headers, "content-length") == "0"
-        message = f"{describe_exchange(call)}, but the body is empty. The recorder may have failed to keep it."
-        fix = "Record the call with `tapdiff record`, which tells a lost body from an empty one."
+        message = Message(
+            "{}, but the body is empty. The recorder may have failed to keep it.", describe_exchange(call)
+        )
+        fix = Message("Record the call with `tapdiff record`, which can tell a lost body from an empty one.")
         yield Hit(message, (at_url(call),), severity="warning" if stated else "note", party="recording", fix=fix)
         return
-    fields = listed(key[:40] for key in answer.keys.split()) or "no fields"
-    wanted = request_adapter(call).paths.answers if call.protocol else "answer"
-    bodies = {"html": "not an answer", "empty": "empty", "json": f"JSON with {fields}, and no {wanted}"}
-    if answer.excerpt.startswith('"{'):
-        bodies["json"] = "a JSON string that holds the object, so it was encoded twice"
-    body = bodies.get(answer.shape) or _unreadable_body(subject)
-    yield Hit(f"{describe_exchange(call)}, but the body is {body}.", error_evidence(call), cause=answer.shape)
+    message = Message("{}, but the body is {}.", describe_exchange(call), _describe_body(subject))
+    yield Hit(message, error_evidence(call), cause=answer.shape)
 
 
-def _unreadable_body(subject: Subject) -> str:
+def _describe_body(subject: Subject) -> Message:
+    call, answer = subject.call, subject.response
+    match answer.shape:
+        case "html":
+            return Message("not an answer")
+        case "empty":
+            return Message("empty")
+        case "json" if answer.excerpt.startswith('"{'):
+            return Message("a JSON string that holds the object, so it was encoded twice")
+        case "json":
+            fields = listed(key[:40] for key in answer.keys.split()) or Message("no fields")
+            wanted = request_adapter(call).paths.answers if call.protocol else "answer"
+            return Message("JSON with {}, and no {}", fields, Name(wanted))
+    return _describe_unreadable_body(subject)
+
+
+def _describe_unreadable_body(subject: Subject) -> Message:
     stream, start = subject.call.stream, subject.response.excerpt.lstrip()
     if stream is None:
         lines = subject.value("stream") and start.startswith("{")
-        return "JSON lines without the data: prefix and blank line of SSE frames" if lines else "not JSON"
+        return Message(
+            "JSON lines without the data: prefix and blank line that SSE frames need" if lines else "not JSON"
+        )
     if all(step.kind == "done" for step in stream.steps):
-        return f"an empty stream, with no event before {DONE if stream.steps else 'its end'}"
+        return Message("an empty stream, with no event before " + ("[DONE]" if stream.steps else "its end"))
     if start.startswith("data: data:"):
-        return "a stream whose frames have the data: prefix twice"
+        return Message("a stream whose frames have the data: prefix twice")
     if any(error.kind == "not-json" for error in stream.framing_errors):
-        return "a stream whose data: frames are not JSON, as when no blank line parts them"
-    return "a stream of no known protocol"
+        return Message("a stream whose data: frames are not JSON, as happens when no blank line separates them")
+    return Message("a stream of no known protocol")
 
 
 @CALL_RULES.rule(
     "error",
     "server",
+    title="The response is in another API's format",
     fix="Translate the answer as well as the request, or route this path to a server that speaks its protocol.",
     stage=Stage.ROUTE,
     explains=("usage-in-other-names",),
 )
 def answer_in_other_protocol(subject: Subject) -> Iterator[Hit]:
-    """A call is answered in another protocol's shape, such as a Responses call in Chat's.
+    """The response has another protocol's format, as when a Responses call gets a Chat completion.
 
-    The SDKs do not check, so the app fails later, on an `output` or `choices` that is None.
+    The SDKs do not check this, so the app fails later, when it finds that `output` or `choices` is None.
     """
     call = subject.call
     if call.answered and call.protocol and call.response.protocol != call.protocol:
         got, wanted = response_adapter(call), request_adapter(call)
-        no_end = f" The stream has no {wanted.paths.terminal_event}." if call.stream else ""
+        message = Message(
+            "{}, but the body is in the format of {}: it has {} in place of {}.",
+            describe_exchange(call),
+            title_of(got, full=True),
+            Name(got.paths.answers),
+            Name(wanted.paths.answers),
+        )
+        no_end = Message("The stream has no {}.", Name(wanted.paths.terminal_event)) if call.stream else ""
         yield Hit(
-            f"{describe_exchange(call)}, but in the shape of {got.full_title}: "
-            f"it has {got.paths.answers}, in place of {wanted.paths.answers}.{no_end}",
+            sentences(message, no_end),
             (at_url(call), in_answer(call, wanted.paths.answers)),
         )

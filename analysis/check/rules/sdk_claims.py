@@ -1,12 +1,13 @@
 """What findings say about the official SDKs. The tests hold each claim against the real Python and Node SDKs."""
 
+from tapdiff.analysis.findings.message import Message
 from tapdiff.tap.model import Call
 from tapdiff.tap.protocols.base import OPENAI
 from tapdiff.tap.protocols.registry import response_adapter
 
-PYTHON_CRASHES = " The Python SDK's stream helper crashes on this."
-NODE_CRASHES = " The Node SDK's stream helper crashes on this."
-BOTH_CRASH = " The stream helpers of the Python and Node SDKs crash on this."
+PYTHON_CRASHES = Message("The Python SDK's stream helper crashes on this.")
+NODE_CRASHES = Message("The Node SDK's stream helper crashes on this.")
+BOTH_CRASH = Message("The stream helpers of the Python and Node SDKs crash on this.")
 
 
 def crash_claim(call: Call, *, python: bool = False, node: bool = False) -> str:

@@ -16,7 +16,9 @@ from tapdiff.analysis.findings.evidence import (
     of_usage,
 )
 from tapdiff.analysis.findings.finding import ABSENT, Hit, Severity, Stage
-from tapdiff.analysis.findings.formatting import counted, listed, quoted
+from tapdiff.analysis.findings.formatting import counted, names, quoted, setting_value, short_name
+from tapdiff.analysis.findings.message import Message, Name, WirePath
+from tapdiff.analysis.findings.terms import count_field, text_field
 from tapdiff.analysis.metrics.token_estimates import LIMIT_SLACK
 from tapdiff.tap.model import Item, Request, Response, Setting, Tool
 from tapdiff.tap.model_names import base_model, same_model
@@ -26,7 +28,6 @@ from tapdiff.tap.protocols.fields import is_sensitive
 from tapdiff.tap.protocols.registry import adapters, request_adapter, response_adapter
 from tapdiff.tap.protocols.responses.fields import LOGPROBS_INCLUDE
 from tapdiff.tap.protocols.thinking import thinking_of
-from tapdiff.tap.protocols.usage import count_name
 
 # Fields that OpenAI echoes just as they were sent.
 _ECHOED = frozenset(
@@ -46,14 +47,16 @@ _OPENAI_MODEL = re.compile(r"(?:gpt-\d[\d.]*o?|o\d)(?:-(?:mini|nano|pro|codex))*
 @ANSWER_RULES.rule(
     "error",
     "server",
+    title="The server ignored the output limit",
     fix="Find which field this server or gateway reads the limit from, and cap the answer in the app until it does.",
     explains=("setting-not-applied:output_limit",),
 )
 def output_limit_ignored(subject: Subject) -> Iterator[Hit]:
     """The answer has more tokens than the request allows.
 
-    Some providers leave reasoning out of the limit. Where only the reasoning passes it, that is a warning on
-    Responses, and nothing on Chat. The tokens of hosted tools and of a rejected `prediction` do not count either.
+    Some providers do not count reasoning towards the limit. So if the answer exceeds it only through its reasoning,
+    that is a warning on Responses, and is not reported on Chat. The tokens of hosted tools and of a rejected
+    `prediction` do not count either.
     """
     setting, answer = subject.settings.get("output_limit"), subject.response
     limit, usage = setting and wire.integer(setting.value), answer.usage
@@ -65,9 +68,11 @@ def output_limit_ignored(subject: Subject) -> Iterator[Hit]:
     reasoning = usage.reasoning or (usage.output if any(item.kind == "reasoning" for item in answer.items) else 0)
     only_reasoning = usage.output - reasoning <= allowed
     if not only_reasoning or response_adapter(subject.call).has(Feature.REASONING_ITEMS):
-        name = count_name(usage, "output")
+        name = count_field(usage, "output")
         yield Hit(
-            f"{setting.path} is {limit:,}, but the server ignored it: {name} is {usage.output:,}.",
+            Message(
+                "{} is {:,}, but the server ignored it: {} is {:,}.", WirePath(setting.path), limit, name, usage.output
+            ),
             (of_setting(subject.request_call, setting), of_usage(subject.call, "output")),
             severity="warning" if only_reasoning or usage.output <= _largest_minimum_limit() else None,
         )
@@ -85,6 +90,7 @@ def _is_server_work(item: Item) -> bool:
 @ANSWER_RULES.rule(
     "error",
     "server",
+    title="The answer is not in the requested format",
     fix="Use a server and route that enforce the format, or validate the answer in the app and ask again.",
     symptom_of=(Stage.CONTENT,),
     explains=("setting-not-applied:output_format",),
@@ -92,9 +98,9 @@ def _is_server_work(item: Item) -> bool:
 def output_format_ignored(subject: Subject) -> Iterator[Hit]:
     """The request asks for JSON, and the answer is not JSON or does not fit the schema.
 
-    A schema that is not `strict` is only a hint, so JSON that breaks one is a warning. Refusals, tool calls and
-    answers that say they were cut off are not held to the format. Where the model says more before a last message
-    that fits, as it may between hosted tools, it is a warning.
+    A schema that is not `strict` is only a hint, so JSON that breaks one is a warning. It is also a warning if the last
+    message fits but the model wrote others before it, as it may between hosted tools. Refusals, tool calls and answers
+    that are marked as cut off are not checked.
     """
     setting, answer = subject.settings.get("output_format"), subject.response
     if not setting or answer.finish != "stop":
@@ -104,17 +110,24 @@ def output_format_ignored(subject: Subject) -> Iterator[Hit]:
     if kind not in ("json_schema", "json_object") or not text.strip():
         return
     if fault := _format_violation(wanted, text):
-        whole = response_adapter(subject.call).paths.text.rpartition(".")[2]
         has_type = "type" in wire.mapping(setting.value)
         strict, last_fits = wanted.get("strict") is True, not _format_violation(wanted, texts[-1])
+        asks_for = "a strict {kind}" if strict else "{kind}"
+        problem = Message("is not JSON" if fault == NOT_JSON else "does not fit the schema: {}", fault)
+        message = Message(
+            "{} asks for " + asks_for + ", but the answer's text {}.", WirePath(setting.path), problem, kind=Name(kind)
+        )
+        if last_fits:
+            message = Message(
+                "{} {} joins {} messages, and the last one alone would fit.",
+                message,
+                text_field(subject.call),
+                len(texts),
+            )
         yield Hit(
-            f"{setting.path} asks for {'a strict ' if strict else ''}{kind}, but the answer's text "
-            + ("is not JSON." if fault == NOT_JSON else f"does not fit the schema: {fault}.")
-            + (f" {whole} joins {len(texts)} messages, of which the last alone would fit." if last_fits else ""),
+            message,
             (
-                in_request(
-                    subject.request_call, f"{setting.path}.type" if has_type else setting.path, kind, public=True
-                ),
+                in_request(subject.request_call, f"{setting.path}.type" if has_type else setting.path, Name(kind)),
                 in_answer(subject.call, answer.items[-1].path, quoted(text)),
             ),
             severity=None if (strict or fault == NOT_JSON) and not last_fits else "warning",
@@ -131,20 +144,25 @@ def _final_texts(answer: Response) -> list[str]:
 
 
 @ANSWER_RULES.rule(
-    "error", "server", fix="Use a server that has this setting, or do its work in the app.", protocols=("chat",)
+    "error",
+    "server",
+    title="The server ignored n or stop",
+    fix="Use a server that supports this setting, or apply it in the app.",
+    protocols=("chat",),
 )
 def chat_setting_ignored(subject: Subject) -> Iterator[Hit]:
     """A Chat answer has more or fewer choices than `n`, or runs on past a `stop` sequence.
 
-    Text that only ends with the sequence, which OpenAI leaves out, is a warning.
+    OpenAI leaves the stop sequence out of the text. If the text only ends with the sequence, it is a warning.
     """
     answer, call = subject.response, subject.call
     got, wanted = len({item.choice for item in answer.items}), wire.integer(subject.value("n")) or 1
     if call.request and got and (got > wanted or (got < wanted and answer.finish != "length")):
+        loss = " An app that reads choices[0] loses the text or tool_calls in the others." if got > wanted else ""
+        n = subject.settings.get("n")
         yield Hit(
-            f"n is {wanted}, but choices has {counted(got, 'answer')}."
-            + (" An app that reads choices[0] loses the text or tool_calls in the others." if got > wanted else ""),
-            (in_request(call, "n", subject.value("n") or ABSENT), in_answer(call, "choices", got)),
+            Message("n is {}, but choices has {}." + loss, wanted, counted(got, "answer")),
+            (of_setting(call, n) if n else in_request(call, "n"), in_answer(call, "choices", got)),
             cause="n",
         )
     yield from _past_stop_sequence(subject)
@@ -153,13 +171,14 @@ def chat_setting_ignored(subject: Subject) -> Iterator[Hit]:
 @ANSWER_RULES.rule(
     "error",
     "server",
+    title="The server ignored a stop sequence",
     fix="Use a server that applies stop sequences, or cut the text in the app.",
     protocols=("anthropic", "gemini"),
 )
 def stop_sequence_ignored(subject: Subject) -> Iterator[Hit]:
     """A Messages or Gemini answer runs on past a stop sequence.
 
-    Text that only ends with the sequence, which the providers leave out, is a warning.
+    The providers leave the stop sequence out of the text. If the text only ends with the sequence, it is a warning.
     """
     return _past_stop_sequence(subject)
 
@@ -173,14 +192,19 @@ def _past_stop_sequence(subject: Subject) -> Iterator[Hit]:
         if (stop + after).strip():
             shown = in_answer(call, response_adapter(call).paths.text, quoted(stop + after))
             yield Hit(
-                f"The text {'runs on past' if after.strip() else 'includes'} a stop sequence.",
+                Message("The text " + ("runs on past" if after.strip() else "includes") + " a stop sequence."),
                 (of_setting(call, setting), shown),
                 cause="stop",
                 severity=None if after.strip() else "warning",
             )
 
 
-@ANSWER_RULES.rule("warning", "server", fix="Find how this server turns reasoning off, and have the gateway map to it.")
+@ANSWER_RULES.rule(
+    "warning",
+    "server",
+    title="The model reasoned although reasoning is off",
+    fix="Find which field turns reasoning off on this server, and send it or have the gateway map to it.",
+)
 def reasoning_not_turned_off(subject: Subject) -> Iterator[Hit]:
     """The request turns reasoning off, and the model reasons all the same.
 
@@ -191,16 +215,20 @@ def reasoning_not_turned_off(subject: Subject) -> Iterator[Hit]:
     reasoning = next((item for item in subject.response.items if item.kind == "reasoning" and item.text.strip()), None)
     if not (reasoning or (usage and usage.reasoning)) or (wanted := thinking_of(subject.request)).enabled is not False:
         return
-    sign = "the answer holds reasoning"
+    sign = Message("the answer holds reasoning")
     if usage and usage.reasoning:
-        sign = f"{count_name(usage, 'reasoning')} is {usage.reasoning:,}"
-    shown = in_answer(call, reasoning.path, "reasoning", public=True) if reasoning else of_usage(call, "reasoning")
-    message = f"{wanted.switch} turns reasoning off, but was ignored: {sign}."
+        sign = Message("{} is {:,}", count_field(usage, "reasoning"), usage.reasoning)
+    shown = in_answer(call, reasoning.path, Name("reasoning")) if reasoning else of_usage(call, "reasoning")
+    path, _, value = wanted.switch.partition(": ")
+    message = Message("{}: {} turns reasoning off, but was ignored: {}.", WirePath(path), Name(value), sign)
     yield Hit(message, (*(of_setting(subject.request_call, setting) for setting in wanted.settings), shown))
 
 
 @ANSWER_RULES.rule(
-    "warning", "server", fix="Use a model and server that give logprobs, and have gateways pass them on."
+    "warning",
+    "server",
+    title="The requested log probabilities are missing",
+    fix="Use a model and server that give logprobs, and have gateways pass them on.",
 )
 def logprobs_missing(subject: Subject) -> Iterator[Hit]:
     """The request asks for log probabilities, and the answer's text comes without any.
@@ -212,29 +240,38 @@ def logprobs_missing(subject: Subject) -> Iterator[Hit]:
         return
     path = response_adapter(call).paths.logprobs
     if subject.value("logprobs") is True:
-        message = f"The request has {settings['logprobs'].path}, but the answer's {path} is empty or missing."
+        message = Message(
+            "The request has {}, but the answer's {} is empty or missing.",
+            WirePath(settings["logprobs"].path),
+            WirePath(path),
+        )
         yield Hit(message, (of_setting(subject.request_call, settings["logprobs"]), in_answer(call, path)))
     elif subject.value("top_logprobs") and request_adapter(subject.request_call).path_of("logprobs") == _INCLUDE_PATH:
         yield Hit(
-            f"top_logprobs is set, but include does not list {LOGPROBS_INCLUDE}, and the answer has no logprobs.",
+            Message(
+                "top_logprobs is set, but include does not list {}, and the answer has no logprobs.",
+                WirePath(LOGPROBS_INCLUDE),
+            ),
             (of_setting(subject.request_call, settings["top_logprobs"]), in_answer(call, path)),
             cause="include",
             party="app",
-            fix=f"Add {LOGPROBS_INCLUDE} to include. It stands for Chat's logprobs: true.",
+            fix=Message("Add {} to include. It replaces Chat's logprobs: true.", WirePath(LOGPROBS_INCLUDE)),
         )
 
 
 @ANSWER_RULES.rule(
     "warning",
     "server",
+    title="The response echoes a different setting",
     fix="Check whether this server or gateway supports the field, or overrides it by policy.",
     explains=("reasoning-not-turned-off",),
 )
 def setting_not_applied(subject: Subject) -> Iterator[Hit]:
-    """The response echoes a setting, the instructions or the tools with another value than was sent.
+    """The response echoes a setting, the instructions or the tools with a different value from the one that was sent.
 
-    OpenAI echoes them as sent, so the server used something else, or reports it wrongly. Storing a response that was
-    sent with `store: false` is an error. A field that the response does not have at all proves nothing.
+    OpenAI echoes them as they were sent, so this server used something else, or reports it wrongly. It is an error if
+    the server stored a response that was sent with `store: false`. A field that the response lacks altogether is not
+    reported.
     """
     echo, request = subject.response.echo, subject.request
     if echo is None or subject.request_call.protocol != subject.response.protocol:
@@ -278,16 +315,18 @@ def _echoed_keys(setting: Setting) -> list[str]:
 
 
 def _changed(subject: Subject, sent: Setting, echoed: Setting | None) -> Hit:
-    echoed_json = echoed.json if echoed else "null"
+    echoed_json = setting_value(echoed) if echoed else Name("null")
     if any(is_sensitive(setting) or type(setting.value) is dict for setting in (sent, echoed) if setting):
-        message = f"{sent.path} was sent with one value, and the response echoes another."
+        message = Message("{} was sent with one value, and the response echoes another.", WirePath(sent.path))
     else:
-        message = f"{sent.path} was sent as {sent.json}, but the response echoes {echoed_json}."
+        message = Message(
+            "{} was sent as {}, but the response echoes {}.", WirePath(sent.path), setting_value(sent), echoed_json
+        )
     return Hit(
         message,
         (
             of_setting(subject.request_call, sent),
-            in_answer(subject.call, sent.path, echoed_json, public=not (echoed and is_sensitive(echoed))),
+            in_answer(subject.call, sent.path, echoed_json),
         ),
         cause=sent.name or "",
         severity="error" if (sent.name, sent.json, echoed_json) == ("store", "false", "true") else None,
@@ -300,10 +339,14 @@ def _instructions_changed(subject: Subject, echo: Request) -> Iterator[Hit]:
     # A server may make them from system messages, from a saved prompt, or from an earlier turn's.
     derived = not sent and (any(item.is_instruction for item in subject.request.items) or subject.parent)
     if sent.strip() != echoed.strip() and "prompt" not in subject.settings and not derived:
+        if sent:
+            template = "The request has instructions, but the response echoes " + ("other ones." if echoed else "none.")
+        else:
+            template = (
+                "The request has no instructions, but the response echoes some: the server added a system prompt."
+            )
         yield Hit(
-            f"The request has instructions, but the response echoes {'other ones' if echoed else 'none'}."
-            if sent
-            else "The request has no instructions, but the response echoes some: the server added a system prompt.",
+            Message(template),
             (
                 in_request(subject.request_call, "instructions", quoted(sent) if sent else ABSENT),
                 in_answer(subject.call, "instructions", quoted(echoed) if echoed else ABSENT),
@@ -323,35 +366,42 @@ def _tools_dropped(subject: Subject, echo: Request) -> Iterator[Hit]:
     lost = [tool.label for tool in subject.request.tools if not tool.in_history and _unversioned(tool) not in kept]
     if lost and called.isdisjoint(lost):
         yield Hit(
-            f"The request's tools include {listed(lost)}, but the tools that the response echoes do not.",
-            (in_answer(subject.call, "tools", listed(tool.label for tool in echo.tools) or "[]", public=True),),
+            Message("The request's tools include {}, but the tools that the response echoes do not.", names(lost)),
+            (in_answer(subject.call, "tools", names(tool.label for tool in echo.tools) or Message("[]")),),
             cause="tools",
         )
     strict = {tool.name for tool in subject.request.tools if tool.strict}
     if loose := [tool for tool in echo.tools if tool.strict is False and tool.name in strict]:
         yield Hit(
-            f"{listed(tool.label for tool in loose)} was sent with strict true, but the response echoes false.",
-            (in_answer(subject.call, f"{loose[0].path}.strict", "false", public=True),),
+            Message(
+                "{} was sent with strict true, but the response echoes false.", names(tool.label for tool in loose)
+            ),
+            (in_answer(subject.call, f"{loose[0].path}.strict", Name("false")),),
             cause="strict",
         )
 
 
-@ANSWER_RULES.rule("warning", "server", fix="Check the gateway's model aliases and fall-backs, or the deployment.")
+@ANSWER_RULES.rule(
+    "warning",
+    "server",
+    title="A different model answered",
+    fix="Check the gateway's model aliases and fall-backs, or the deployment.",
+)
 def other_model_answered(subject: Subject) -> Iterator[Hit]:
-    """The answer names another model than the request.
+    """The response names a different model from the one in the request.
 
-    A dated snapshot or a provider's prefix is the same model. Aliases and Azure deployments can have any name, so
-    it is a warning only where the request names one of OpenAI's models, and a note otherwise.
+    A dated snapshot, or the same name with a provider's prefix, counts as the same model. Aliases and Azure deployments
+    can have any name, so it is a warning only if the request names one of OpenAI's models, and a note otherwise.
     """
     requested, answered = subject.value("model"), subject.response.model
     if not (isinstance(requested, str) and answered):
         return
     if severity := _model_mismatch(requested, answered, is_deployment="/deployments/" in subject.request_call.url):
         yield Hit(
-            f"The request asks for the model {requested[:80]}, but {answered[:80]} answered.",
+            Message("The request asks for the model {}, but {} answered.", short_name(requested), short_name(answered)),
             (
                 of_model(subject.request_call, requested),
-                in_answer(subject.call, response_adapter(subject.call).paths.model, answered),
+                in_answer(subject.call, response_adapter(subject.call).paths.model, Name(answered)),
             ),
             cause=requested,
             severity=severity,

@@ -11,9 +11,10 @@ from tapdiff.analysis.conversation.turn import Turn
 from tapdiff.analysis.findings.evidence import in_answer, in_request, of_setting, of_usage
 from tapdiff.analysis.findings.finding import Hit, Stage
 from tapdiff.analysis.findings.formatting import counted, quoted
+from tapdiff.analysis.findings.message import Message, Name, WirePath
+from tapdiff.analysis.findings.terms import count_field
 from tapdiff.analysis.metrics.token_estimates import whole_input
 from tapdiff.tap.model import ATTACHMENTS, Call, Item, Request
-from tapdiff.tap.protocols.usage import count_name
 
 _SIBLINGS_SEARCHED = 20  # keeps the check linear where thousands of calls fork from one response
 _OVERLAP_SHARE = 0.5  # a call that starts this early in another cannot have waited for it, even with inexact times
@@ -24,6 +25,7 @@ _REPLAYED_REASONING_FACTOR = 2  # reasoning takes more tokens when it is read ba
 @CHAINED_RULES.rule(
     "error",
     "app",
+    title="The previous response was not stored",
     fix="Set store to true on every response that will be continued, or send the history in input.",
     stage=Stage.REQUEST,
     root_cause=True,
@@ -32,8 +34,8 @@ _REPLAYED_REASONING_FACTOR = 2  # reasoning takes more tokens when it is read ba
 def previous_response_not_stored(subject: Subject, turn: Turn, parent: Turn) -> Iterator[Hit]:
     """`previous_response_id` names a response that was made with `store: false`.
 
-    The server has nothing to continue from. One WebSocket connection may chain unstored responses. Where the server
-    answers anyway, it is a warning.
+    The server has nothing to continue from. Calls on the same WebSocket connection are exempt, because they may chain
+    unstored responses. If the server answers anyway, it is only a warning.
     """
     call = subject.call
     if "previous_response_id" not in subject.settings:
@@ -45,26 +47,35 @@ def previous_response_not_stored(subject: Subject, turn: Turn, parent: Turn) -> 
         call.status == 404 or error_is(call, ErrorKind.ABOUT_PREVIOUS_RESPONSE, ErrorKind.NOT_FOUND)
     )
     if sent_unstored and (refused or (call.answered and not has_error(call))):
-        how, store = "was made with store: false", in_request(parent.call, "store", "false", public=True)
+        how = "was made with store: false"
+        store = in_request(parent.call, "store", Name("false"))
     elif refused and parent.response.stored is False:
-        how, store = "came back with store: false", in_answer(parent.final, "store", "false", public=True)
+        how = "came back with store: false"
+        store = in_answer(parent.final, "store", Name("false"))
     else:
         return
     hit = Hit(
-        f"previous_response_id names the response of call #{parent.call.number}, which {how}.",
-        (store, in_request(call, "previous_response_id", parent.response.id)),
+        Message("previous_response_id names the response of call #{}, which " + how + ".", parent.call.number),
+        (store, in_request(call, "previous_response_id", Name(parent.response.id))),
         severity="warning",
         party=None if sent_unstored else "server",
     )
-    yield with_refusal(hit, call, refused, "The server answered, but OpenAI would not find that history.")
+    yield with_refusal(
+        hit, call, refused, Message("This server answered anyway, but OpenAI would not find that history.")
+    )
 
 
-@CHAINED_RULES.rule("warning", "app", fix="After every turn, keep the new response's id for the next call.")
+@CHAINED_RULES.rule(
+    "warning",
+    "app",
+    title="previous_response_id names an older response",
+    fix="After every turn, keep the new response's id for the next call.",
+)
 def previous_response_id_stale(subject: Subject, turn: Turn, parent: Turn) -> Iterator[Hit]:
-    """A follow-up names an older response, although that one has been continued since.
+    """A follow-up's `previous_response_id` names an older response, which another call has already continued.
 
-    The turns in between are lost to the model. Forking on purpose is legal, so asking the same again, calls that
-    overlap in time, and calls in separate files are not counted.
+    The model does not see the turns in between. Forking on purpose is legal, so it is not reported if the call repeats
+    an earlier question, overlaps the other call in time, or comes from a separate file.
     """
     call = subject.call
     if turn.link != "previous_response_id" or parent.children[0] is turn:
@@ -83,9 +94,16 @@ def previous_response_id_stale(subject: Subject, turn: Turn, parent: Turn) -> It
     if _overlaps(call, skipped):
         return
     yield Hit(
-        f"previous_response_id is stale: it names the response of call #{parent.call.number}, which call "
-        f"#{skipped.number} has already continued. The model does not see the turns since.",
-        (in_answer(skipped, "id", skipped.response.id), in_request(call, "previous_response_id", parent.response.id)),
+        Message(
+            "previous_response_id is stale: it names the response of call #{}, which call #{} has already continued. "
+            "The model does not see the turns since then.",
+            parent.call.number,
+            skipped.number,
+        ),
+        (
+            in_answer(skipped, "id", Name(skipped.response.id)),
+            in_request(call, "previous_response_id", Name(parent.response.id)),
+        ),
     )
 
 
@@ -99,7 +117,9 @@ def _overlaps(call: Call, earlier: Call) -> bool:
 @CHAINED_RULES.rule(
     "warning",
     "app",
-    fix="With previous_response_id or conversation, send only the new items in input. Or send the history and no link.",
+    title="The history is both sent and linked",
+    fix="With previous_response_id or conversation, send only the new items in input. Or send the whole "
+    "history, and set neither.",
     stage=Stage.REQUEST,
     root_cause=True,
     explains=("system-prompt-repeated", "tool-result-repeated"),
@@ -112,13 +132,15 @@ def history_replayed_and_chained(subject: Subject, turn: Turn, parent: Turn) -> 
     call = subject.call
     if (repeated := _first_repeated_item(turn, parent)) is None:
         return
+    link = Name(turn.link)
     hit = Hit(
-        f"input replays history that {turn.link} already supplies, from {repeated.path} on, so the model sees it "
-        "twice.",
+        Message(
+            "From {} on, input replays history that {} already supplies, so the model sees it twice.",
+            WirePath(repeated.path),
+            link,
+        ),
         (
-            in_request(
-                call, turn.link or "", parent.response.id if turn.link != "conversation" else "set", public=True
-            ),
+            in_request(call, link, Name("set" if link == "conversation" else parent.response.id)),
             in_request(call, repeated.path, quoted(repeated.text or repeated.name or "")),
         ),
     )
@@ -145,7 +167,7 @@ def _first_repeated_item(turn: Turn, parent: Turn) -> Item | None:
     return None
 
 
-@CHAINED_RULES.rule("warning", "app", fix="Pass instructions on every call.")
+@CHAINED_RULES.rule("warning", "app", title="A follow-up sends no instructions", fix="Pass instructions on every call.")
 def instructions_stopped(subject: Subject, turn: Turn, parent: Turn) -> Iterator[Hit]:
     """A chained follow-up has no `instructions`, although the turn before had.
 
@@ -155,8 +177,11 @@ def instructions_stopped(subject: Subject, turn: Turn, parent: Turn) -> Iterator
         return
     if not any(item.is_instruction for item in subject.request.items):
         yield Hit(
-            f"This follow-up chains with {turn.link} and sends no instructions. Responses does not carry them over, "
-            "so the model has lost its system prompt.",
+            Message(
+                "This follow-up chains with {} and sends no instructions. Responses does not carry them over, so the "
+                "model has lost its system prompt.",
+                Name(turn.link),
+            ),
             (
                 in_request(parent.call, "instructions", quoted(parent.sent[0].text)),
                 in_request(subject.call, "instructions"),
@@ -164,7 +189,12 @@ def instructions_stopped(subject: Subject, turn: Turn, parent: Turn) -> Iterator
         )
 
 
-@CHAINED_RULES.rule("warning", "app", fix="Move the system prompt to instructions, or send it on the first turn only.")
+@CHAINED_RULES.rule(
+    "warning",
+    "app",
+    title="The system prompt piles up in the history",
+    fix="Move the system prompt to instructions, or send it on the first turn only.",
+)
 def system_prompt_repeated(subject: Subject, turn: Turn, parent: Turn) -> Iterator[Hit]:
     """A chained follow-up sends a system message that the server has kept from an earlier turn.
 
@@ -174,13 +204,23 @@ def system_prompt_repeated(subject: Subject, turn: Turn, parent: Turn) -> Iterat
         recurs = subject.traffic.times_sent[canonical(item)] > 1  # if not, a long chain need not be searched
         if recurs and not item.outside_history and canonical(item) in map(canonical, turn.kept_system):
             yield Hit(
-                f"{item.path} repeats a {item.role} message that {turn.link} already supplies, so copies pile up.",
+                Message(
+                    "{} repeats a {} message that {} already supplies, so copies pile up in the history.",
+                    WirePath(item.path),
+                    Name(item.role),
+                    Name(turn.link),
+                ),
                 (in_request(subject.call, item.path, quoted(item.text)),),
             )
             return
 
 
-@CHAINED_RULES.rule("warning", "app", fix="Pass tools on every call on which the model may use them.")
+@CHAINED_RULES.rule(
+    "warning",
+    "app",
+    title="A follow-up sends no tools",
+    fix="Pass tools on every call on which the model may use them.",
+)
 def tools_stopped(subject: Subject, turn: Turn, parent: Turn) -> Iterator[Hit]:
     """A chained follow-up has no `tools`, although the turn before had.
 
@@ -189,31 +229,40 @@ def tools_stopped(subject: Subject, turn: Turn, parent: Turn) -> Iterator[Hit]:
     before = parent.call.request.tools if parent.call.request else ()
     if before and not subject.request.tools and not before[0].in_history and "prompt" not in subject.settings:
         yield Hit(
-            "This chained follow-up sends no tools, and Responses does not carry them over.",
+            Message(
+                "This chained follow-up sends no tools. Responses does not carry them over, so the model can call none."
+            ),
             (
-                in_request(parent.call, "tools", counted(len(before), "tool"), public=True),
+                in_request(parent.call, "tools", counted(len(before), "tool")),
                 in_request(subject.call, "tools"),
             ),
         )
 
 
-@REQUEST_RULES.rule("error", "app", fix="Send one of the two.", root_cause=True)
+@REQUEST_RULES.rule(
+    "error",
+    "app",
+    title="The request has both previous_response_id and conversation",
+    fix="Send either previous_response_id or conversation.",
+    root_cause=True,
+)
 def two_history_links(subject: Subject, request: Request) -> Iterator[Hit]:
     """A request has both `previous_response_id` and `conversation`, which exclude each other."""
     call, links = subject.call, ("previous_response_id", "conversation")
     if all(link in subject.settings for link in links):
         evidence = tuple(of_setting(call, subject.settings[link]) for link in links)
-        hit = Hit("The request has both previous_response_id and conversation.", evidence, severity="warning")
+        hit = Hit(Message("The request has both previous_response_id and conversation."), evidence, severity="warning")
         yield with_refusal(hit, call, error_names(call, *links) or call.status == 400)
 
 
 @ANSWER_RULES.rule(
     "error",
     "server",
+    title="The model did not see the history",
     fix="Raise the server's context size, or look for a gateway that trims the history.",
     fixes={
-        "responses": "Send the history in input, as this server does not keep it. If it is sent, raise the server's "
-        "context size."
+        "responses": "Send the history in input, because this server does not keep it. If the app already does, raise "
+        "the server's context size."
     },
     stage=Stage.USAGE,
     explains=("input-tokens-jumped", "setting-not-applied", "input-not-counted"),
@@ -221,8 +270,8 @@ def two_history_links(subject: Subject, request: Request) -> Iterator[Hit]:
 def history_ignored(subject: Subject) -> Iterator[Hit]:
     """The server answers a follow-up, but its input tokens show that the model did not see the history.
 
-    Stateless servers accept `previous_response_id` and ignore it, and some cut a long history short in silence. It is
-    an error where the count falls below the previous turn's, and a warning where it only grows too little.
+    Stateless servers accept `previous_response_id` and ignore it, and some silently truncate a long history. It is an
+    error if the count falls below the previous turn's, and a warning if it only grows too little.
     """
     turn, parent, usage = subject.turn, subject.parent, subject.response.usage
     before = parent and parent.response.usage
@@ -236,11 +285,16 @@ def history_ignored(subject: Subject) -> Iterator[Hit]:
         return
     if counted_input + _earlier_reasoning(parent) >= least:
         return
-    link = turn.link if turn.chained else "The history that was sent"
+    link = Name(turn.link) if turn.chained else Message("The history that was sent")
     yield Hit(
-        f"{link} seems to be ignored: this follow-up counts {usage.input:,} "
-        f"{count_name(usage, 'input')}, although the turn before had {before.input:,} "
-        "and then an answer.",
+        Message(
+            "{} seems to be ignored: this follow-up counts only {:,} {}. The turn before had {:,}, and its answer "
+            "should have added to that.",
+            link,
+            usage.input,
+            count_field(usage, "input"),
+            before.input,
+        ),
         (of_usage(parent.final, "input"), of_usage(subject.call, "input")),
         severity=None if turn.chained and usage.input < before.input else "warning",
     )
@@ -287,6 +341,7 @@ def _earlier_reasoning(turn: Turn) -> int:
 @ANSWER_RULES.rule(
     "note",
     "app",
+    title="The provider stores responses by default",
     fix="Set store to false: no call in the capture uses a stored response.",
     stage=Stage.REQUEST,
     protocols=("responses",),
@@ -300,4 +355,7 @@ def stored_by_default(subject: Subject) -> Iterator[Hit]:
     call = subject.call
     is_omitted = call.generates and call.request and "store" not in subject.settings
     if is_omitted and not subject.traffic.uses_storage and subject.response.stored is not False:
-        yield Hit("store is not set, and on Responses it defaults to true.", (in_request(call, "store"),))
+        message = Message(
+            "store is not set. On Responses it defaults to true, so the provider keeps the prompt and answer."
+        )
+        yield Hit(message, (in_request(call, "store"),))

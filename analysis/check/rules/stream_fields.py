@@ -9,9 +9,10 @@ from tapdiff.analysis.check.rules.registry import STREAM_RULES
 from tapdiff.analysis.check.rules.sdk_claims import crash_claim
 from tapdiff.analysis.check.rules.stream_order import id_change
 from tapdiff.analysis.check.stream_index import StreamIndex
-from tapdiff.analysis.findings.evidence import in_answer, in_event
+from tapdiff.analysis.findings.evidence import in_answer, in_event, name_or_absent
 from tapdiff.analysis.findings.finding import ABSENT, Hit, Severity
-from tapdiff.analysis.findings.formatting import counted, listed
+from tapdiff.analysis.findings.formatting import counted, listed, names, sentences, short_name
+from tapdiff.analysis.findings.message import Message, Name, WirePath
 from tapdiff.tap.exchange import header
 from tapdiff.tap.model import Call, Step
 from tapdiff.tap.protocols.anthropic.grammar import GRAMMAR as MESSAGES_GRAMMAR
@@ -64,14 +65,15 @@ def on_codex_backend(call: Call) -> bool:
     "error",
     "server",
     protocols=_TYPED_EVENTS,
+    title="Events lack a required field",
     fix="Send every field that the event's type requires. Until then, read the raw events without a stream helper.",
     explains=("sequence-number-missing", "answer-field-missing"),
 )
 def event_field_missing(call: Call, index: StreamIndex) -> Iterator[Hit]:
     """Events lack fields that their type requires, such as `output_index`, `content_index` or `item_id`.
 
-    Clients place each delta by those fields. A field that both official stream helpers can do without, such as the
-    response's `model`, makes a warning.
+    Clients use those fields to place each delta. It is only a warning if both official stream helpers can do without
+    the field, as with the response's `model`.
     """
     lacking = [step for step in index.steps if step.lacks]
     if not lacking:
@@ -79,12 +81,20 @@ def event_field_missing(call: Call, index: StreamIndex) -> Iterator[Hit]:
     first_without = {name: step for step in reversed(lacking) for name in step.lacks}
     fields = sorted(first_without, key=lambda name: (first_without[name].position, name))
     claim = crash_claim(call, python=_crashes_python(index), node=not _NODE_NEEDS.isdisjoint(fields))
-    types = dict.fromkeys("a frame with no type" if step.type == "untyped" else step.type for step in lacking)
+    types = dict.fromkeys(
+        Message("a frame with no type") if step.type == "untyped" else Name(step.type) for step in lacking
+    )
     numbers = [step.sequence for step in index.steps if step.type in EVENTS or step.sequence is not None]
-    unnumbered = " They have no sequence_number either." if set(numbers) == {None} else ""
+    unnumbered = Message("They have no sequence_number either.") if set(numbers) == {None} else ""
+    events = counted(sum(step.count for step in lacking), "event")
+    message = Message(
+        "Required fields are missing or empty in {}: {}, in {}.",
+        events,
+        listed(map(WirePath, fields)),
+        listed(types, most=4),
+    )
     yield Hit(
-        f"Required fields are missing or empty in {counted(sum(step.count for step in lacking), 'event')}: "
-        f"{listed(fields)}, in {listed(types, most=4)}.{unnumbered}{claim}",
+        sentences(message, unnumbered, claim),
         tuple(in_event(call, first_without[name], name, ABSENT) for name in fields[:4]),
         cause=min(fields),
         severity="warning" if not claim and _MINOR_FIELDS.issuperset(fields) else None,
@@ -104,18 +114,19 @@ def _crashes_python(index: StreamIndex) -> bool:
     return False
 
 
-@_rule("warning", "server", fix="Number every event, from 0.")
+@_rule("warning", "server", title="Events have no sequence number", fix="Number every event, from 0.")
 def sequence_number_missing(call: Call, index: StreamIndex) -> Iterator[Hit]:
     """Events have no `sequence_number`.
 
-    OpenAI's had none before June 2025, and the official SDKs accept that. Strictly typed clients do not, and a lost
-    event cannot be noticed. Where no event has one, it is a note unless the call is known to be more recent.
+    OpenAI's events had none before June 2025, and the official SDKs accept that. Strictly typed clients do not, and
+    without the numbers nobody can notice a lost event. If no event has one, it is only a note, unless the call is known
+    to be more recent than that.
     """
     if unnumbered := [step for step in index.steps if step.sequence is None and step.type in EVENTS]:
         some_numbered = any(step.sequence is not None for step in index.steps)
-        which = listed(dict.fromkeys(step.type for step in unnumbered), most=4) if some_numbered else "every event"
+        which = names(dict.fromkeys(step.type for step in unnumbered), most=4)
         yield Hit(
-            f"sequence_number is missing from {which}.",
+            Message("sequence_number is missing from {}.", which if some_numbered else Message("every event")),
             (in_event(call, unnumbered[0], "sequence_number", ABSENT),),
             severity=None if some_numbered or (call.started_at or 0) > _NUMBERED_SINCE else "note",
         )
@@ -124,20 +135,21 @@ def sequence_number_missing(call: Call, index: StreamIndex) -> Iterator[Hit]:
 @_rule(
     "error",
     "server",
-    fix="Make each id once, and use it in every event and in the final response.",
+    title="An id changes within one stream",
+    fix="Create each id once, and use it in every event and in the final response.",
     explains=("final-output-differs",),
 )
 def stream_id_changed(call: Call, index: StreamIndex) -> Iterator[Hit]:
     """The response's id, an item's id, a `call_id` or a tool's name changes within one stream.
 
-    Clients join events by these ids, and send them back as `previous_response_id` and `call_id`. The id of a
-    message that differs only in the final output is a warning.
+    Clients join events by these ids, and send them back as `previous_response_id` and `call_id`. It is only a warning
+    if a message's id differs in the final output alone.
     """
     if steps := id_change(index.steps):
+        message = Message("The response id changes between {} and {}.", Name(steps[0].type), Name(steps[1].type))
         yield Hit(
-            f"The response id changes between {steps[0].type} and {steps[1].type}."
-            + crash_claim(call, python=True, node=True),
-            tuple(in_event(call, step, "response.id", step.response_id) for step in steps),
+            sentences(message, crash_claim(call, python=True, node=True)),
+            tuple(in_event(call, step, "response.id", Name(step.response_id)) for step in steps),
             cause="response",
         )
     elif hit := next(filter(None, [_item_id_change(call, item) for item in index.items]), None):
@@ -150,20 +162,32 @@ def _item_id_change(call: Call, item: StreamedElement) -> Hit | None:
     head = item.head
     for step in item.steps:
         if step.call_id and head.call_id and step.call_id != head.call_id:
-            before, after = (in_event(call, one, "item.call_id", one.call_id) for one in (head, step))
+            before, after = (in_event(call, one, "item.call_id", Name(one.call_id)) for one in (head, step))
         elif step.name and head.name and step.name != head.name:
             return Hit(
-                f"One call has two names: {head.name[:80]} in {head.type}, and {step.name[:80]} in {step.type}.",
-                tuple(in_event(call, one, "item.name", one.name) for one in (head, step)),
+                Message(
+                    "One tool call has two names: {} in {}, and {} in {}.",
+                    short_name(head.name),
+                    Name(head.type),
+                    short_name(step.name),
+                    Name(step.type),
+                ),
+                tuple(in_event(call, one, "item.name", Name(one.name)) for one in (head, step)),
                 cause="name",
             )
         elif _has_other_id(item, step):
-            before, after = (in_event(call, one, _id_path(one), one.item_id or ABSENT) for one in (head, step))
+            before, after = (in_event(call, one, _id_path(one), name_or_absent(one.item_id)) for one in (head, step))
         else:
             continue
+        message = Message(
+            "One item has two ids: {} in {} differs from {} in {}.",
+            WirePath(before.path),
+            Name(head.type),
+            WirePath(after.path),
+            Name(step.type),
+        )
         return Hit(
-            f"One item has two ids: {before.path} in {head.type} is not the {after.path} in {step.type}."
-            + crash_claim(call, python=_ends_differ(item), node=True),
+            sentences(message, crash_claim(call, python=_ends_differ(item), node=True)),
             (before, after),
             cause="item",
         )
@@ -199,10 +223,16 @@ def _final_id_change(call: Call, index: StreamIndex, end: Step) -> Iterator[Hit]
         for name, before, after in (("call_id", step.call_id, item.call_id), ("id", step.item_id, item.id)):
             if before and before not in final_ids and step.item_type == item.wire_type:
                 yield Hit(
-                    f"The {item.wire_type} item has another {name} in {end.type} than in {step.type}.",
+                    Message(
+                        "The {} item has one {} in {}, and another in {}.",
+                        Name(item.wire_type),
+                        Name(name),
+                        Name(step.type),
+                        Name(end.type),
+                    ),
                     (
-                        in_event(call, step, f"item.{name}", before),
-                        in_answer(call, f"{item.path}.{name}", after or ABSENT),
+                        in_event(call, step, f"item.{name}", Name(before)),
+                        in_answer(call, f"{item.path}.{name}", name_or_absent(after)),
                     ),
                     cause="final",
                     severity=None if item.kind == "tool_call" else "warning",
@@ -211,14 +241,18 @@ def _final_id_change(call: Call, index: StreamIndex, end: Step) -> Iterator[Hit]
 
 
 @STREAM_RULES.rule(
-    "warning", "server", fix="Give each frame an event: line that equals the type in its data.", protocols=_TYPED_EVENTS
+    "warning",
+    "server",
+    title="An event's name does not match its type",
+    fix="Give each frame an event: line that equals the type in its data.",
+    protocols=_TYPED_EVENTS,
 )
 def event_name_wrong(call: Call, index: StreamIndex) -> Iterator[Hit]:
     """A frame's `event:` line is not the `type` in its data.
 
-    OpenAI's SDKs go by `type`. Clients that listen by event name miss the event. Several gateways send no `event:`
-    lines at all. On Messages that is an error, as Anthropic's SDKs skip such frames. In a pasted stream, which may have
-    lost the lines, it is a note.
+    OpenAI's SDKs read `type`, but clients that listen by event name miss the event. Several gateways send no `event:`
+    lines at all. On Messages that is an error, because Anthropic's SDKs skip such frames. In a pasted stream, which may
+    have lost the lines, it is only a note.
     """
     is_messages = call.response.protocol == "anthropic"
     known = MESSAGES_GRAMMAR.events if is_messages else EVENTS
@@ -228,15 +262,20 @@ def event_name_wrong(call: Call, index: StreamIndex) -> Iterator[Hit]:
     if not misnamed or call.socket:
         return
     if step := next((step for step in misnamed if step.event_name), None):
-        message = f"The event: line says {step.event_name}, but the data's type is {step.type}."
-        yield Hit(message, (in_event(call, step, "event:", step.event_name),), cause="differs")
+        message = Message("The event: line says {}, but the data's type is {}.", Name(step.event_name), Name(step.type))
+        yield Hit(message, (in_event(call, step, Name("event:"), Name(step.event_name)),), cause="differs")
     else:
-        message = "Frames have no event: line, so clients that listen by event name see nothing."
+        message = Message("Frames have no event: line, so clients that listen by event name see nothing.")
         severity: Severity = "note" if not call.url else "error" if is_messages else "warning"
-        yield Hit(message, (in_event(call, misnamed[0], "event:", ABSENT),), severity=severity)
+        yield Hit(message, (in_event(call, misnamed[0], Name("event:"), ABSENT),), severity=severity)
 
 
-@_rule("warning", "server", fix="Use OpenAI's name for the event, or send it as an SSE comment.")
+@_rule(
+    "warning",
+    "server",
+    title="The stream has an unknown event type",
+    fix="Use OpenAI's name for the event, or send it as an SSE comment.",
+)
 def event_unknown(call: Call, index: StreamIndex) -> Iterator[Hit]:
     """The stream holds an event of a type that the Responses API does not have.
 
@@ -251,8 +290,9 @@ def event_unknown(call: Call, index: StreamIndex) -> Iterator[Hit]:
     }
     if unknown and not call.socket:
         yield Hit(
-            f"The Responses API has no event of type {listed(name[:80] for name in unknown)}."
-            + crash_claim(call, node=True),
+            sentences(
+                Message("The Responses API has no event of type {}.", names(unknown)), crash_claim(call, node=True)
+            ),
             tuple(in_event(call, step) for step in list(unknown.values())[:3]),
             cause=min(unknown),
             severity="note" if on_codex_backend(call) else None,

@@ -11,6 +11,8 @@ from tapdiff.analysis.check.rules.sdk_claims import vendor_crash_claim
 from tapdiff.analysis.check.stream_index import StreamIndex
 from tapdiff.analysis.findings.evidence import at_url, in_event, missing_event
 from tapdiff.analysis.findings.finding import Evidence, Hit, Rule, Stage
+from tapdiff.analysis.findings.formatting import joined, sentences, short_name
+from tapdiff.analysis.findings.message import Message, Name
 from tapdiff.tap.model import Call, Step
 from tapdiff.tap.protocols.grammar import Input, Level, includes
 
@@ -26,21 +28,32 @@ def worst_violation(call: Call, index: StreamIndex, rule: str) -> list[Hit]:
 def _hit(call: Call, index: StreamIndex, violation: Violation) -> Hit:
     illegal, step, other, element = violation.illegal, violation.step, violation.other, violation.target.element
     takes = other and element.delta_for(other.item_type)
-    message = illegal.message.format(
-        event=step,
-        index=f"{element.index_field} {violation.target.index_in(step) or 0}",
-        other=other or Step(_missing(violation), step.position),
-        comes="comes only later" if other else "never comes",
-        takes=f", which takes {takes}" if takes else "",
+    message = Message(
+        illegal.message,
+        **_step_fields("event", step),
+        **_step_fields("other", other or Step(_missing(violation), step.position)),
+        index=Message("{} {}", Name(element.index_field), violation.target.index_in(step) or 0),
+        comes=Message("comes only later" if other else "never comes"),
+        takes=Message(", which takes {}", Name(takes)) if takes else "",
     )
     python = includes(illegal.crashes_python, step.type) and not _another_takes_its_place(index, violation)
     node = includes(illegal.crashes_node, step.type)
     return Hit(
-        message + vendor_crash_claim(call, python=python, node=node),
+        sentences(message, vendor_crash_claim(call, python=python, node=node)),
         _evidence(call, violation),
         cause=f"{element.name} {violation.input}",
         severity="warning" if violation.minor else None,
     )
+
+
+def _step_fields(name: str, step: Step) -> dict[str, object]:
+    """Return the values by which a grammar's message refers to an event."""
+    return {
+        name: Name(step.type),
+        f"{name}_item_type": short_name(step.item_type),
+        f"{name}_status": Name(step.status),
+        f"{name}_output_index": step.output_index,
+    }
 
 
 def _another_takes_its_place(index: StreamIndex, violation: Violation) -> bool:
@@ -68,7 +81,7 @@ def _evidence(call: Call, violation: Violation) -> tuple[Evidence, ...]:
         case Input.INDEX_TAKEN | Input.INDEX_CHANGED | Input.INDEX_SKIPPED:
             return tuple(in_event(call, one, target.element.index_field, target.index_in(one)) for one in steps)
         case Input.OPENED_AS_OTHER | Input.CLOSED_AS_OTHER if other:
-            return in_event(call, other, f"{target.element.name}.type", other.item_type), in_event(call, step)
+            return in_event(call, other, f"{target.element.name}.type", Name(other.item_type)), in_event(call, step)
         case _ if other:
             return in_event(call, other), in_event(call, step)
         case _:
@@ -80,10 +93,11 @@ _TABLE_RULES = [
         "stream-start-missing",
         "error",
         "server",
+        title="The stream lacks its opening event",
         explanation="""A stream does not begin with `response.created`, or on Messages with `message_start`.
 
-        The official stream helpers build the response from that event, and refuse any other first, even `keepalive`. A
-        resumed stream starts in the middle, and is not held to this.""",
+        The official stream helpers build the response from that event, and fail if any other comes first, even
+        `keepalive`. A resumed stream starts in the middle, so it is not checked for this.""",
         fix="Begin every stream with its opening event.",
         fixes={
             "responses": "Open every stream with response.created.",
@@ -95,6 +109,7 @@ _TABLE_RULES = [
         "events-after-end",
         "error",
         "server",
+        title="Events arrive after the response has ended",
         explanation="""Events follow the one that ended the response, or `[DONE]`.
 
         A client that stops at the terminal event loses them. One that reads on shows the text twice, or runs a tool
@@ -106,6 +121,7 @@ _TABLE_RULES = [
         "event-repeated",
         "error",
         "server",
+        title="An event is sent twice",
         explanation="""An event that should come once comes twice.
 
         Clients that collect items from the events then hold a message twice, or run a tool twice.""",
@@ -116,10 +132,11 @@ _TABLE_RULES = [
         "item-never-announced",
         "error",
         "server",
+        title="Events arrive for an item not yet opened",
         explanation="""Events arrive for an item before its `response.output_item.added` or `content_block_start`.
 
-        Clients have nowhere to put the deltas. An item that comes whole, in `response.output_item.done` alone, is a
-        warning.""",
+        Clients have nowhere to put the deltas. It is only a warning if the whole item comes in
+        `response.output_item.done`, with no earlier event.""",
         fix="Announce each item before any other event about it.",
         fixes={
             "responses": "Send response.output_item.added for each item before any other event about it.",
@@ -131,10 +148,11 @@ _TABLE_RULES = [
         "delta-for-wrong-item",
         "error",
         "server",
+        title="A delta does not match its item's type",
         explanation="""A delta belongs to another type of item or part, as when a call's arguments come as text.
 
-        Clients drop it, or show it to the user. Reasoning that is streamed into another item is a warning, and so is
-        a part that has the wrong type only when it is closed.""",
+        Clients drop it, or show it to the user. It is only a warning if reasoning is streamed into another item, or if
+        a part has the wrong type only in the event that closes it.""",
         fix="Stream each item or block with the events of its own type, under its own index.",
         fixes={
             "responses": "Stream each item with the events of its own type, under its own output_index and item_id."
@@ -146,6 +164,7 @@ _TABLE_RULES = [
         "part-never-announced",
         "error",
         "server",
+        title="Text arrives for a part not yet opened",
         explanation="""Text arrives for a part that `response.content_part.added` has not announced.
 
         The stream helpers index into the item's content, and find nothing there. The same gap in a reasoning summary is
@@ -159,10 +178,11 @@ _TABLE_RULES = [
         "event-out-of-order",
         "error",
         "server",
+        title="An event arrives after its item was closed",
         explanation="""An event arrives after the one that closed its text, part or item.
 
-        A client that acts on a `.done` event has acted on less than the whole. Where only the `.done` events are
-        swapped, nothing is lost, and it is a warning. Items may interleave.""",
+        A client that acts on a `.done` event misses what comes after it. If only the `.done` events are
+        swapped, nothing is lost, and it is a warning. The events of different items may interleave.""",
         fix="Send all deltas of an item or block before the event that closes it.",
         fixes={
             "responses": "Send an item's events in order: added, deltas, the text's done, the part's done, the "
@@ -174,6 +194,7 @@ _TABLE_RULES = [
         "output-index-wrong",
         "error",
         "server",
+        title="An item has the wrong index",
         explanation="""Two items share an `output_index`, or one item's events have several.
 
         Clients keep items by this index, so text and arguments land in the wrong one. An index that only skips a number
@@ -195,6 +216,7 @@ def _illegal_transitions(call: Call, index: StreamIndex) -> list[tuple[str, Hit]
 @STREAM_RULES.rule(
     "error",
     "server",
+    title="The stream restarted in the middle",
     fix="Retry or fall back only before the first event is sent. After that, end the stream with an error event.",
     fixes={
         "responses": "Retry or fall back only before the first event is sent. After that, end the stream with "
@@ -210,7 +232,8 @@ def stream_restarted(call: Call, index: StreamIndex) -> Iterator[Hit]:
     whole of another.
     """
     for hit in worst_violation(call, index, "stream-restarted"):
-        yield replace(hit, message=f"{hit.message} It has another response id.") if id_change(index.steps) else hit
+        new_id = Message("It has a different response id.") if id_change(index.steps) else ""
+        yield replace(hit, message=sentences(hit.message, new_id))
 
 
 def id_change(steps: tuple[Step, ...]) -> tuple[Step, Step] | None:
@@ -222,6 +245,7 @@ def id_change(steps: tuple[Step, ...]) -> tuple[Step, Step] | None:
 @STREAM_RULES.rule(
     "error",
     "server",
+    title="An item or part was never closed",
     fix="Close every item or block before the end.",
     fixes={"responses": "Close every text, part and item with its .done event before the end."},
     symptom_of=(Stage.STREAM,),
@@ -230,8 +254,8 @@ def id_change(steps: tuple[Step, ...]) -> tuple[Step, Step] | None:
 def closing_event_missing(call: Call, index: StreamIndex) -> list[Hit]:
     """The response completes while an item, part or text is still open.
 
-    Agents such as Codex take messages and tool calls from `response.output_item.done` alone, so without it they lose
-    them. Other missing `.done` events are warnings. A response that fails or is cut off may leave items open.
+    Agents such as Codex take messages and tool calls from `response.output_item.done` alone, so they lose any item that
+    lacks it. Other missing `.done` events are warnings. A response that fails or is cut off may leave items open.
     """
     if not (index.violations and index.grammar and index.end):
         return []
@@ -246,7 +270,12 @@ def closing_event_missing(call: Call, index: StreamIndex) -> list[Hit]:
         missing = list(dict.fromkeys(missing_by_item[item.item]))
         position = item.closed.position if item.closed else item.steps[-1].position + item.steps[-1].count
         hit = Hit(
-            f"{index.end.type} arrives, but the {item.wire_type or 'output'} item never got {' or '.join(missing)}.",
+            Message(
+                "{} arrives, but the {} item never got {}.",
+                Name(index.end.type),
+                Name(item.wire_type or "output"),
+                joined(" or ", map(Name, missing)),
+            ),
             tuple(missing_event(call, position, name) for name in missing),
             cause=missing[-1],
         )
@@ -259,6 +288,7 @@ def closing_event_missing(call: Call, index: StreamIndex) -> list[Hit]:
 @STREAM_RULES.rule(
     "warning",
     "server",
+    title="Event sequence numbers are out of order",
     fix="Number the events from 0 in steps of 1, after any that a gateway adds or removes.",
     protocols=("responses",),
     symptom_of=(Stage.STREAM,),
@@ -267,8 +297,8 @@ def sequence_broken(call: Call, index: StreamIndex) -> Iterator[Hit]:
     """`sequence_number` does not start at 0 or after `starting_after`, or skips, repeats or runs backwards.
 
     Events were dropped, repeated or reordered on the way, or a gateway numbers them wrongly. Resuming a stream with
-    `starting_after` relies on these numbers. Where an event is out of place or text was lost, that is reported
-    instead.
+    `starting_after` relies on these numbers. If an event is out of place or text was lost, the rule for that fault
+    reports it instead.
     """
     if any(violation.input is not Input.COMPLETE for violation in index.violations):
         return
@@ -277,12 +307,14 @@ def sequence_broken(call: Call, index: StreamIndex) -> Iterator[Hit]:
     if found := sequence_break(index.steps):
         (step, message), cause = found, ""
     elif step.sequence and call.generates and index.grammar and step.type == index.grammar.response.opener:
-        message = f"sequence_number starts at {step.sequence} in {step.type}, not at 0."
+        message = Message("sequence_number starts at {} in {}, not at 0.", step.sequence, Name(step.type))
     elif resumed_after and step.sequence not in (None, int(resumed_after[1]) + 1):
         cause = "resumed"
-        message = (
-            f"The stream is resumed with starting_after {resumed_after[1]}, but its sequence_number starts at "
-            f"{step.sequence}, so events are repeated or lost."
+        message = Message(
+            "The stream is resumed with starting_after {}, but its sequence_number starts at {}, so events are "
+            "repeated or lost.",
+            int(resumed_after[1]),
+            step.sequence,
         )
     else:
         return
@@ -290,7 +322,7 @@ def sequence_broken(call: Call, index: StreamIndex) -> Iterator[Hit]:
     yield Hit(message, (at_url(call), number) if cause == "resumed" else (number,), cause)
 
 
-def sequence_break(steps: tuple[Step, ...]) -> tuple[Step, str] | None:
+def sequence_break(steps: tuple[Step, ...]) -> tuple[Step, Message] | None:
     """Return the first event whose `sequence_number` does not follow the one before, and a sentence about it."""
     numbered = [(step.sequence, step) for step in steps if step.sequence is not None]
     for (start, before), (number, step) in pairwise(numbered):
@@ -301,5 +333,7 @@ def sequence_break(steps: tuple[Step, ...]) -> tuple[Step, str] | None:
                 fault = "a gap, so events were lost"
             else:
                 fault = "a repeat in the events" if number == last else "the events were repeated or reordered"
-            return step, f"sequence_number goes from {last} to {number} at {step.type}: {fault}."
+            return step, Message(
+                "sequence_number goes from {} to {} at {}: " + fault + ".", last, number, Name(step.type)
+            )
     return None

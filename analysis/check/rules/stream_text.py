@@ -10,7 +10,8 @@ from tapdiff.analysis.check.stream_index import StreamIndex
 from tapdiff.analysis.conversation.canonical import canonical_json
 from tapdiff.analysis.findings.evidence import at_event
 from tapdiff.analysis.findings.finding import Evidence, Hit, Stage
-from tapdiff.analysis.findings.formatting import counted, first_difference, quoted, quoted_difference
+from tapdiff.analysis.findings.formatting import counted, first_difference, quoted, quoted_difference, sentences
+from tapdiff.analysis.findings.message import Message, Name, WirePath
 from tapdiff.tap.model import Call, Stream, StreamedText, TextVersion
 from tapdiff.tap.protocols.base import Feature
 from tapdiff.tap.protocols.registry import response_adapter
@@ -29,26 +30,33 @@ def is_varied(text: str) -> bool:
     return len(set(text)) > _FEW_DISTINCT_CHARACTERS
 
 
-def in_version(call: Call, text: StreamedText, version: TextVersion, shown: str) -> Evidence:
-    path = f"{text.path} (joined deltas)" if version.source == "deltas" else text.path
-    return at_event(call, version.position, path, shown)
+def in_version(call: Call, text: StreamedText, version: TextVersion, shown: str, delta: int | None = None) -> Evidence:
+    """Return one version of a text. For the joined deltas, `delta` is the position of the one that shows the fault."""
+    if version.source != "deltas":
+        return at_event(call, version.position, text.path, shown)
+    path = Message("{} (joined deltas)", WirePath(text.path))
+    return at_event(call, version.position if delta is None else delta, path, shown)
 
 
-def describe_difference(one: str, another: str) -> str:
+def describe_difference(one: str, another: str) -> Message:
     """Return a clause on how `another` differs, which quotes neither text."""
     if not another:
-        return f"it is empty, against {counted(len(one), 'character')}"
-    doubled = ", as it is doubled" if another == one * 2 else ""
-    offset = first_difference(one, another)
-    return f"{len(another):,} characters against {len(one):,}{doubled}, first differing at {offset:,}"
+        return Message("it is empty, where the other has {}", counted(len(one), "character"))
+    doubled = ", because it is doubled" if another == one * 2 else ""
+    return Message(
+        "it has {:,} characters against {:,}" + doubled + ", and the first difference is at offset {:,}",
+        len(another),
+        len(one),
+        first_difference(one, another),
+    )
 
 
-def _event_at(stream: Stream, version: TextVersion) -> str:
-    return next(step.type for step in reversed(stream.steps) if step.position <= version.position)
+def _event_at(stream: Stream, version: TextVersion) -> Name:
+    return Name(next(step.type for step in reversed(stream.steps) if step.position <= version.position))
 
 
-def _noun(text: StreamedText) -> str:
-    return "The arguments string" if text.channel == "arguments" else f"The {text.channel}"
+def _noun(text: StreamedText) -> Message:
+    return Message("The arguments string" if text.channel == "arguments" else "The {}", Name(text.channel))
 
 
 def _parts_unnumbered(index: StreamIndex) -> bool:
@@ -60,13 +68,14 @@ def _parts_unnumbered(index: StreamIndex) -> bool:
 
 def _lost_events(index: StreamIndex) -> str:
     found = sequence_break(index.steps)
-    return f" {found[1]}" if found else ""
+    return found[1] if found else ""
 
 
 @STREAM_RULES.rule(
     "error",
     "server",
-    fix="Make the deltas, the .done events and the final output from one and the same text.",
+    title="The streamed text and the final text differ",
+    fix="Build the deltas, the .done events and the final output from the same text.",
     protocols=OPENAI_PROTOCOLS,
     symptom_of=(Stage.STREAM,),
     explains=("sequence-broken", "message-repeated", "spaces-lost"),
@@ -74,8 +83,8 @@ def _lost_events(index: StreamIndex) -> str:
 def stream_text_differs(call: Call, index: StreamIndex) -> Iterator[Hit]:
     """The joined deltas, the `.done` events and the final output do not agree.
 
-    What the user watched is not what the app keeps, or a tool runs with other arguments than were streamed. A
-    difference in white space alone, or in reasoning, is a warning.
+    The text that the user watched is not the text that the app keeps, or a tool runs with different arguments from
+    those that were streamed. It is only a warning if the difference is in white space alone, or in reasoning.
     """
     for text in () if _parts_unnumbered(index) else index.stream.texts:
         if all(version.text is None for version in text.versions[1:]):
@@ -86,13 +95,23 @@ def stream_text_differs(call: Call, index: StreamIndex) -> Iterator[Hit]:
             if earlier.source == "deltas" and index.resumed and another.endswith(one):
                 continue
             minor = text.channel in ("reasoning", "summary") or one.split() == another.split()
-            source = _event_at(index.stream, earlier)
+            source = Message(
+                "the joined {} events" if earlier.source == "deltas" else "{}", _event_at(index.stream, earlier)
+            )
+            message = Message(
+                "{} in {} differs from that in {}: {}.",
+                _noun(text),
+                _event_at(index.stream, later),
+                source,
+                describe_difference(one, another),
+            )
             shown = quoted_difference(one, another)
             yield Hit(
-                f"{_noun(text)} in {_event_at(index.stream, later)} differs from that in "
-                f"{f'the joined {source} events' if earlier.source == 'deltas' else source}: "
-                f"{describe_difference(one, another)}.{_lost_events(index)}",
-                (in_version(call, text, earlier, shown[0]), in_version(call, text, later, shown[1])),
+                sentences(message, _lost_events(index)),
+                (
+                    in_version(call, text, earlier, shown[0], text.differing_delta),
+                    in_version(call, text, later, shown[1]),
+                ),
                 cause=text.channel,
                 severity="warning" if minor else None,
             )
@@ -106,6 +125,7 @@ def _same_arguments(one: str, another: str) -> bool:
 @STREAM_RULES.rule(
     "error",
     "server",
+    title="The deltas repeat their text",
     fix="Send each piece of text in exactly one delta.",
     fixes={
         "responses": "Send each piece of text in exactly one delta. The whole text belongs in the .done event only."
@@ -122,8 +142,9 @@ def _same_arguments(one: str, another: str) -> bool:
 def text_doubled(call: Call, index: StreamIndex) -> Iterator[Hit]:
     """The deltas hold their text more than once.
 
-    Each is sent twice, each repeats all that came before, the last one is the whole text again, or the `.added` event
-    already held it. An app that joins them shows doubled text, or gets arguments that are not JSON.
+    Every delta is sent twice, or each one repeats all the text before it, or the last one is the whole text again, or
+    the `.added` event already held the text. An app that joins the deltas shows doubled text, or gets arguments that
+    are not JSON.
     """
     for text in index.stream.texts:
         if not (how := _doubling(text, call)):
@@ -131,10 +152,15 @@ def text_doubled(call: Call, index: StreamIndex) -> Iterator[Hit]:
         (deltas, joined), *others = text.each_version()
         confirmed = any(other != joined for _, other in others)
         if confirmed or text.prefilled or is_varied(joined):
-            against = f", and they differ from {_event_at(index.stream, others[0][0])}" if confirmed else ""
+            against = (
+                Message(", and the joined deltas differ from {}", _event_at(index.stream, others[0][0]))
+                if confirmed
+                else ""
+            )
+            message = Message("{} is doubled in {}: {}{}.", _noun(text), _event_at(index.stream, deltas), how, against)
             yield Hit(
-                f"{_noun(text)} is doubled in {_event_at(index.stream, deltas)}: {how}{against}.{_lost_events(index)}",
-                (in_version(call, text, deltas, quoted(joined)),),
+                sentences(message, _lost_events(index)),
+                (in_version(call, text, deltas, quoted(joined), text.differing_delta),),
                 cause=text.channel,
             )
             return
@@ -144,19 +170,22 @@ def _doubling(text: StreamedText, call: Call) -> str | None:
     """Return a clause on how the deltas hold their text more than once, if they plainly do."""
     if text.prefilled and text.deltas:
         opener = ".added" if response_adapter(call).has(Feature.ITEM_IDS) else "opening"
-        return f"the {opener} event that announces it is not empty, and clients append the deltas to what it holds"
+        return Message(
+            "the " + opener + " event that announces it is not empty, and clients append the deltas to what it holds"
+        )
     if text.resent:
-        return "the last delta repeats the whole text"
+        return Message("the last delta repeats the whole text")
     if text.extensions >= _CUMULATIVE_DELTAS and text.extensions + text.repeats >= text.deltas - 1:
-        return "each delta is cumulative, and repeats all the text before it"
+        return Message("each delta is cumulative, and repeats all the text before it")
     if text.paired and text.deltas >= _FEW_DELTAS:
-        return "every delta is sent twice"
+        return Message("every delta is sent twice")
     return None
 
 
 @STREAM_RULES.rule(
     "warning",
     "server",
+    title="The text was not streamed in deltas",
     fix="Send text and arguments as deltas while they are written.",
     symptom_of=(Stage.STREAM,),
     explains=("stream-steps-changed",),
@@ -164,7 +193,7 @@ def _doubling(text: StreamedText, call: Call) -> str | None:
 def text_never_streamed(call: Call, index: StreamIndex) -> Iterator[Hit]:
     """A streamed answer has text or function arguments that no delta carried, or a long text in a single delta.
 
-    An app that goes by the deltas gets nothing, or gets it only when all is written.
+    An app that reads only the deltas gets nothing, or gets the text only after all of it is written.
     """
     undivided = [text for text in index.stream.texts if text.deltas <= 1]
     if not undivided or index.resumed or _parts_unnumbered(index) or response_adapter(call).has(Feature.LONG_DELTAS):
@@ -181,9 +210,13 @@ def text_never_streamed(call: Call, index: StreamIndex) -> Iterator[Hit]:
         version, whole = text.each_version()[-1]
         if whole and not text.deltas:
             delta = _delta_event(index, "message" if text.channel == "text" else "function_call")
-            message = f"{_event_at(index.stream, version)} holds {text.channel} that no {delta} carried."
+            message = Message(
+                "{} holds {} that no {} carried.", _event_at(index.stream, version), Name(text.channel), Name(delta)
+            )
         elif text.channel == "text" and (words := len(whole.split())) >= _MOST_WORDS_IN_A_DELTA:
-            message = f"All {words:,} words of the text come in a single delta, so the stream is one in name only."
+            message = Message(
+                "All {:,} words of the text come in a single delta, so the answer is not really streamed.", words
+            )
         else:
             continue
         yield Hit(message, (in_version(call, text, version, quoted(whole)),), cause=text.channel)
@@ -194,7 +227,12 @@ def _delta_event(index: StreamIndex, item_type: str) -> str:
     return (index.grammar and index.grammar.item.delta_for(item_type)) or "delta"
 
 
-@STREAM_RULES.rule("warning", "gateway", fix="Pass each delta on as it is, also one that is only white space.")
+@STREAM_RULES.rule(
+    "warning",
+    "gateway",
+    title="The streamed text lost its spaces",
+    fix="Pass each delta on as it is, even one that is only white space.",
+)
 def spaces_lost(call: Call, index: StreamIndex) -> Iterator[Hit]:
     """The deltas of an English text join up with no space between its words.
 
@@ -205,6 +243,8 @@ def spaces_lost(call: Call, index: StreamIndex) -> Iterator[Hit]:
             continue
         version, joined = text.each_version()[0]
         if len(joined) >= LONG_TEXT and _RUN_TOGETHER.fullmatch(joined) and len(set(_SHORT_WORD.findall(joined))) > 1:
-            message = "The joined deltas have no space between their words: the whitespace was trimmed from each."
+            message = Message(
+                "The joined deltas have no space between their words: the whitespace was trimmed from each."
+            )
             yield Hit(message, (in_version(call, text, version, quoted(joined)),))
             return

@@ -9,16 +9,14 @@ from tapdiff.analysis.check.rules.stream_text import LONG_TEXT, describe_differe
 from tapdiff.analysis.check.subject import Subject
 from tapdiff.analysis.findings.evidence import in_answer
 from tapdiff.analysis.findings.finding import Hit
-from tapdiff.analysis.findings.formatting import counted, quoted, quoted_difference
+from tapdiff.analysis.findings.formatting import counted, quoted, quoted_difference, sentences
+from tapdiff.analysis.findings.message import Message, Name, WirePath
+from tapdiff.analysis.findings.terms import text_field
 from tapdiff.tap.model import NORMAL_FINISHES
 from tapdiff.tap.protocols.base import Feature
 from tapdiff.tap.protocols.registry import response_adapter
+from tapdiff.tap.protocols.streamed_text import REPLACEMENT_CHARACTER, find_garbled
 
-_REPLACEMENT = "\ufffd"
-# The bytes of a character of two, three or four, each read as Latin-1 or Windows-1252.
-_CONTINUATION = "[\x80-\xbf€‚ƒ„…†‡ˆ‰Š‹ŒŽ‘’“”•–—˜™š›œžŸ]"  # noqa: RUF001
-_PUNCTUATION = "[\xa0»…\u2019\u201c\u201d\u2013\u2014]"  # which French and Spanish do put after an accent
-_MOJIBAKE = re.compile(f"[ÃÐÑ]{_CONTINUATION}|[â-í](?!{_PUNCTUATION}{{2}}){_CONTINUATION}{{2}}|ð{_CONTINUATION}{{3}}")
 _CONTROL_TOKEN = re.compile(
     r"\A\s*<think>|</think>|<[|\uff5c][\w\u2581]{3,30}[|\uff5c]>(?!`| [a-z])|<end_of_turn>"
     r"|\Aanalysis(?=[A-Z])|assistantfinal|\ue200cite|</s>\s*\Z"
@@ -30,6 +28,7 @@ _EXCERPT_MARGIN = 20  # characters to show on each side of a garbled one
 @ANSWER_RULES.rule(
     "error",
     "server",
+    title="output_text does not match the output items",
     fix="Leave output_text out of the body, or make it the output items' text, joined.",
     protocols=("responses",),
 )
@@ -44,7 +43,9 @@ def output_text_differs(subject: Subject) -> Iterator[Hit]:
     if field is not None and field != (joined := answer.output_text):
         shown = quoted_difference(field, joined)
         yield Hit(
-            f"The body's own output_text differs from the text in output: {describe_difference(joined, field)}.",
+            Message(
+                "The body's own output_text differs from the text in output: {}.", describe_difference(joined, field)
+            ),
             (
                 in_answer(subject.call, "output_text", shown[0]),
                 in_answer(subject.call, "output", shown[1]),
@@ -56,6 +57,7 @@ def output_text_differs(subject: Subject) -> Iterator[Hit]:
 @ANSWER_RULES.rule(
     "error",
     "server",
+    title="The answer holds the same message twice",
     fix="Have the app read only the last message, and report the request id to the provider.",
     root_cause=True,
     explains=("item-id-reused",),
@@ -67,19 +69,19 @@ def message_repeated(subject: Subject) -> Iterator[Hit]:
     which fails to parse. Plain text is a warning.
     """
     seen: dict[str, str] = {}
-    whole = response_adapter(subject.call).paths.text.rpartition(".")[2]
     for item in subject.response.items:
         text = item.text.strip() if item.kind == "message" and not item.choice else ""
         first, half = seen.setdefault(text, item.path), len(text) // 2
         is_json = text[:1] in ("{", "[")
         if text and first != item.path:
-            what = f"{item.path} is a duplicate of the message in {first}"
+            what = Message("{} is a duplicate of the message in {}", WirePath(item.path), WirePath(first))
         elif (half >= LONG_TEXT or is_json) and text[:half].strip() == text[half:].strip() and is_varied(text):
-            what = f"The text in {item.path} is doubled"
+            what = Message("The text in {} is doubled", WirePath(item.path))
         else:
             continue
+        invalid = " and is not valid JSON" if is_json else ""
         yield Hit(
-            f"{what}, so {whole} holds the answer twice{' and is not valid JSON' if is_json else ''}.",
+            Message("{}, so {} holds the answer twice" + invalid + ".", what, text_field(subject.call)),
             tuple(in_answer(subject.call, path, quoted(text)) for path in sorted({first, item.path})),
             severity=None if is_json else "warning",
         )
@@ -89,51 +91,49 @@ def message_repeated(subject: Subject) -> Iterator[Hit]:
 @ANSWER_RULES.rule(
     "error",
     "gateway",
+    title="The text has garbled characters",
     fix="Decode the stream as UTF-8 with an incremental decoder, never a chunk at a time, or pass its bytes on as is.",
     explains=("stream-text-differs",),
 )
 def text_garbled(subject: Subject) -> Iterator[Hit]:
     """The answer holds U+FFFD, or UTF-8 that was read as Latin-1.
 
-    Something decoded half a character, or used the wrong charset. It is an error where another version of the same
-    text is whole. Otherwise the model may have written it, and it is a warning.
+    Something decoded half of a character, or used the wrong charset. It is an error if the stream also holds an intact
+    copy of the same text. Otherwise the model may have written it that way, and it is a warning.
     """
     call = subject.call
     for text in call.stream.texts if call.stream else ():
         for version in text.versions:
             if (garbled := _find_garbled(version.text or "")) and not _was_sent(subject, garbled.characters):
                 whole_elsewhere = any(other and not _find_garbled(other) for _, other in text.each_version())
-                where = "deltas" if version.source == "deltas" else f"final {text.channel}"
+                where = "deltas" if version.source == "deltas" else "final {channel}"
                 yield Hit(
-                    f"There is {garbled.what} in the {where}.",
-                    (in_version(call, text, version, garbled.excerpt),),
+                    Message("There is {} in the " + where + ".", garbled.what, channel=Name(text.channel)),
+                    (in_version(call, text, version, garbled.excerpt, text.garbled_delta),),
                     severity=None if whole_elsewhere else "warning",
                 )
                 return
     for item in () if call.stream else subject.response.items:
         if (garbled := _find_garbled(item.arguments or item.text)) and not _was_sent(subject, garbled.characters):
             evidence = in_answer(call, item.path, garbled.excerpt)
-            yield Hit(f"There is {garbled.what} in {item.path}.", (evidence,), severity="warning")
+            message = Message("There is {} in {}.", garbled.what, WirePath(item.path))
+            yield Hit(message, (evidence,), severity="warning")
             return
 
 
 class _Garbled(NamedTuple):
-    what: str
+    what: Message
     characters: str
     excerpt: str
 
 
 def _find_garbled(text: str) -> _Garbled | None:
-    if text.isascii():
+    if (found := find_garbled(text)) is None:
         return None
-    if _REPLACEMENT in text:
-        what, characters = "U+FFFD, the mark of a broken UTF-8 character,", _REPLACEMENT
-    elif found := _MOJIBAKE.search(text):
-        what, characters = "UTF-8 that was decoded as Latin-1", found[0]
-    else:
-        return None
-    offset = text.index(characters)
-    return _Garbled(what, characters, quoted(text[max(offset - _EXCERPT_MARGIN, 0) : offset + _EXCERPT_MARGIN]))
+    is_replacement = found[0] == REPLACEMENT_CHARACTER
+    what = "U+FFFD, the mark of a broken UTF-8 character," if is_replacement else "UTF-8 that was decoded as Latin-1"
+    excerpt = text[max(found.start() - _EXCERPT_MARGIN, 0) : found.start() + _EXCERPT_MARGIN]
+    return _Garbled(Message(what), found[0], quoted(excerpt))
 
 
 def _was_sent(subject: Subject, text: str) -> bool:
@@ -141,7 +141,12 @@ def _was_sent(subject: Subject, text: str) -> bool:
     return any(text in part.text for item in subject.request.items if item.role != "assistant" for part in item.parts)
 
 
-@ANSWER_RULES.rule("warning", "server", fix="Start the server with this model's chat template and reasoning parser.")
+@ANSWER_RULES.rule(
+    "warning",
+    "server",
+    title="The model's control tokens appear in the text",
+    fix="Start the server with this model's chat template and reasoning parser.",
+)
 def control_tokens_in_text(subject: Subject) -> Iterator[Hit]:
     """The answer's text holds the model's own markup, such as `<think>` or `<|im_end|>`.
 
@@ -156,14 +161,20 @@ def control_tokens_in_text(subject: Subject) -> Iterator[Hit]:
     ):
         item = next(item for item in subject.response.items if item.kind == "message")
         what = "reasoning" if "think" in token else "citation markup" if "cite" in token else "chat template"
+        shown = Message(", as {}", Name(token)) if "<" in token else ""
         yield Hit(
-            f"The model's {what} leaks into the answer's text{f', as {token}' if '<' in token else ''}.",
+            Message("The model's " + what + " leaks into the answer's text{}.", shown),
             (in_answer(subject.call, item.path, quoted(text[found.start() :])),),
             cause=what,
         )
 
 
-@ANSWER_RULES.rule("warning", "server", fix="Start the server with this model's reasoning parser.")
+@ANSWER_RULES.rule(
+    "warning",
+    "server",
+    title="The model's reasoning appears in the text",
+    fix="Start the server with this model's reasoning parser.",
+)
 def reasoning_in_text(subject: Subject) -> Iterator[Hit]:
     """The model's reasoning comes as reasoning, and again at the start of the answer's text.
 
@@ -173,22 +184,27 @@ def reasoning_in_text(subject: Subject) -> Iterator[Hit]:
         reasoning = "".join([part.text for part in item.parts]).strip() if item.kind == "reasoning" else ""
         if len(reasoning) >= LONG_TEXT and subject.response.output_text.lstrip().startswith(reasoning):
             evidence = in_answer(subject.call, item.path, quoted(reasoning))
-            whole = response_adapter(subject.call).paths.text.rpartition(".")[2]
-            yield Hit(f"The reasoning in {item.path} leaks into {whole}, which begins with it.", (evidence,))
+            message = Message(
+                "The reasoning in {} leaks into {}, which begins with it.",
+                WirePath(item.path),
+                text_field(subject.call),
+            )
+            yield Hit(message, (evidence,))
             return
 
 
 @ANSWER_RULES.rule(
     "warning",
     "server",
+    title="A citation points outside its text",
     fix="Count start_index and end_index in characters, from the start of the part's own text.",
     protocols=OPENAI_PROTOCOLS,
 )
 def citation_misplaced(subject: Subject) -> Iterator[Hit]:
     """A citation's `start_index` and `end_index` are reversed, or lie outside its text.
 
-    Apps cut the text at these offsets, so a link lands on the wrong words or the app raises. They may count code points
-    or UTF-16 units. Two zeros stand for no place, and pass.
+    Apps slice the text at these offsets, so a link lands on the wrong words or the app raises. The offsets may count
+    code points or UTF-16 units. If both are 0, the citation has no position, and is not reported.
     """
     answer = subject.response
     by_message = response_adapter(subject.call).has(Feature.MESSAGE_CITATIONS)
@@ -201,11 +217,16 @@ def citation_misplaced(subject: Subject) -> Iterator[Hit]:
             units = len(text.encode("utf-16-le")) // 2
             if span := next((span for span in part.spans if not 0 <= span[0] <= span[1] <= units), None):
                 start, end = span
-                fault = "are reversed" if start > end else f"lie outside its text of {counted(len(text), 'character')}"
-                in_bytes = " They seem to count UTF-8 bytes." if 0 <= start <= end <= len(text.encode()) else ""
-                path = f"{cited.path}.annotations"
+                fault = Message(
+                    "are reversed" if start > end else "lie outside its text of {}", counted(len(text), "character")
+                )
+                in_bytes = Message("They seem to count UTF-8 bytes.") if 0 <= start <= end <= len(text.encode()) else ""
+                path = WirePath(f"{cited.path}.annotations")
+                message = Message(
+                    "A citation in {} has start_index {:,} and end_index {:,}, which {}.", path, start, end, fault
+                )
                 yield Hit(
-                    f"A citation in {path} has start_index {start:,} and end_index {end:,}, which {fault}.{in_bytes}",
-                    (in_answer(subject.call, path, f"{start} to {end}", public=True),),
+                    sentences(message, in_bytes),
+                    (in_answer(subject.call, path, Message("{} to {}", start, end)),),
                 )
                 return

@@ -7,28 +7,26 @@ from tapdiff.analysis.check.error_signatures import ErrorKind
 from tapdiff.analysis.check.rules.registry import OPENAI_PROTOCOLS, REQUEST_RULES
 from tapdiff.analysis.check.subject import Subject
 from tapdiff.analysis.conversation.canonical import calls_answered
-from tapdiff.analysis.findings.evidence import (
-    in_answer,
-    in_request,
-)
-from tapdiff.analysis.findings.finding import ABSENT, Evidence, Hit, Severity
-from tapdiff.analysis.findings.formatting import listed
+from tapdiff.analysis.findings.evidence import in_answer, in_request, name_or_absent
+from tapdiff.analysis.findings.finding import Evidence, Hit, Severity
+from tapdiff.analysis.findings.formatting import listed, names, short_name
+from tapdiff.analysis.findings.message import Message, Name, WirePath
+from tapdiff.analysis.findings.terms import terms_of
 from tapdiff.tap.model import Call, Item, Request
 from tapdiff.tap.protocols.base import Adapter, Feature
 from tapdiff.tap.protocols.registry import adapters, request_adapter
 
 # Calls that only the app can answer, beside those of functions. A server runs some of the others itself.
 _APP_CALLS = ("custom", "custom_tool_call", "computer_call", "apply_patch_call")
-_SHOWN_ID_LENGTH = 80  # some gateways pack a signature of thousands of characters into an id
 
 
-def _id_key(call: Call) -> str:
+def _id_key(call: Call) -> Name:
     """Return the field by which a tool result names its call."""
-    return request_adapter(call).paths.result_call_id
+    return Name(request_adapter(call).paths.result_call_id)
 
 
 def _result_id(call: Call, result: Item) -> Evidence:
-    return in_request(call, f"{result.path}.{_id_key(call)}", result.call_id or ABSENT)
+    return in_request(call, f"{result.path}.{_id_key(call)}", name_or_absent(result.call_id))
 
 
 def _is_result(item: Item) -> bool:
@@ -62,6 +60,7 @@ def _refused(call: Call, item: Item) -> bool:
 @REQUEST_RULES.rule(
     "error",
     "app",
+    title="A tool result matches no tool call",
     fix="Send each result after the call that it answers, with the id or name that the call has.",
     fixes=dict.fromkeys(
         OPENAI_PROTOCOLS,
@@ -73,9 +72,10 @@ def _refused(call: Call, item: Item) -> bool:
 def tool_result_without_call(subject: Subject, request: Request) -> Iterator[Hit]:
     """A tool result matches no call in the history.
 
-    The usual causes are the item's `id` used in place of its `call_id`, a call that was not replayed or was trimmed
-    away, and a stale `previous_response_id`. Where the server holds history that the capture lacks, only its refusal
-    counts. A result with no `call_id` at all is a warning where the server takes it.
+    The usual causes are the item's `id` used in place of its `call_id`, a call that was not sent back or was trimmed
+    from the history, and a stale `previous_response_id`. If the server holds history that the capture lacks, it is
+    reported only when the server refuses the request. A result with no `call_id` at all is only a warning if the server
+    accepts it.
     """
     results = [item for item in subject.first_sent if _is_result(item)]
     if not results:
@@ -96,9 +96,9 @@ def tool_result_without_call(subject: Subject, request: Request) -> Iterator[Hit
             error_names(call, result.call_id) and error_is(call, ErrorKind.TOOL_CALL_MISSING)
         ):
             continue
-        kind = result.wire_type or request_adapter(call).terms.tool_result
+        kind = Name(result.wire_type) if result.wire_type else terms_of(request_adapter(call)).tool_result
         hit = Hit(
-            f"{result.path} is a {kind} {_why_unmatched(subject, result, context)}.",
+            Message("{} is a {} {}.", WirePath(result.path), kind, _why_unmatched(subject, result, context)),
             (_result_id(call, result),),
             severity=None if result.call_id else "warning",
         )
@@ -107,13 +107,16 @@ def tool_result_without_call(subject: Subject, request: Request) -> Iterator[Hit
 
 
 def _result_of_no_name(subject: Subject) -> Iterator[Hit]:
-    call, terms = subject.call, request_adapter(subject.call).terms
+    call, terms = subject.call, terms_of(request_adapter(subject.call))
     answered = calls_answered(subject.first_sent, by_name=True)
     if _saw_every_call(subject) and (result := next((one for one in answered if answered[one] is None), None)):
-        message = (
-            f"{result.path} is a {terms.tool_result} whose name matches no unanswered {terms.tool_call} before it."
+        message = Message(
+            "{} is a {} whose name matches no unanswered {} before it.",
+            WirePath(result.path),
+            terms.tool_result,
+            terms.tool_call,
         )
-        hit = Hit(message, (in_request(call, result.path_of("name"), result.name or ABSENT),))
+        hit = Hit(message, (in_request(call, result.path_of("name"), name_or_absent(result.name)),))
         yield with_refusal(hit, call, _refused(call, result))
 
 
@@ -128,49 +131,61 @@ def _saw_every_call(subject: Subject) -> bool:
 def _why_unmatched(subject: Subject, result: Item, context: Sequence[Item]) -> str:
     api, key, turn = request_adapter(subject.call), _id_key(subject.call), subject.turn
     if not result.call_id:
-        return f"with no {key}"
-    lead = f"whose {key} {result.call_id[:_SHOWN_ID_LENGTH]} matches no {api.terms.tool_call} in the history"
+        return Message("with no {}", key)
+    lead = Message("whose {} {} matches no {} in the history", key, short_name(result.call_id), terms_of(api).tool_call)
     if meant := next((item for item in context if item.kind == "tool_call" and item.id == result.call_id), None):
-        return f"{lead}. It is the item id of the call to {meant.name}, whose call_id is {meant.call_id}"
+        return Message(
+            "{}. That is the item id of the call to {}, whose call_id is {}",
+            lead,
+            Name(meant.name),
+            short_name(meant.call_id),
+        )
     if turn and turn.chained and turn.parent:
         later = (child for child in turn.parent.children if any(i.call_id == result.call_id for i in child.output))
         if creator := next(later, None):
-            return f"{lead}. Call #{creator.call.number} made it, but {turn.link} is stale and names an older response"
+            return Message(
+                "{}. Call #{} returned that tool call, but {} is stale and names an older response",
+                lead,
+                creator.final.number,
+                Name(turn.link),
+            )
     if not any(item.kind == "tool_call" for item in context):
-        link = " or previous_response_id set" if api.has(Feature.CHAINING) and not (turn and turn.chained) else ""
-        return f"{lead}. No call is replayed{link}"
+        could_chain = api.has(Feature.CHAINING) and not (turn and turn.chained)
+        link = ", and previous_response_id is not set" if could_chain else ""
+        return Message("{}. No tool call is replayed in the request" + link, lead)
     return lead
 
 
 @REQUEST_RULES.rule(
     "error",
     "app",
-    fix="Send one result for every call, also for a failed or cancelled one, and all of them in one request.",
+    title="A tool call has no result",
+    fix="Send one result for every tool call, even a failed or cancelled one, and send them all in one request.",
     root_cause=True,
     explains=("previous-response-id-stale",),
 )
 def tool_call_unanswered(subject: Subject, request: Request) -> Iterator[Hit]:
     """The conversation goes on while a tool call has no result.
 
-    Apps that were written for one call a turn answer only the first of several parallel calls.
+    Apps that were written for one tool call per turn often answer only the first of several parallel calls.
     """
     call, recent = subject.call, _recent(subject)
     api = request_adapter(call)
-    by_name = api.has(Feature.OPTIONAL_CALL_IDS)
+    terms, by_name = terms_of(api), api.has(Feature.OPTIONAL_CALL_IDS)
     waiting = _unanswered_by_name(recent) if by_name else _unanswered_by_id(subject, recent)
     if waiting and not any(item.kind == "reference" for item in recent):
         first, parent = waiting[0], subject.parent
         if parent and _is_stored_output(subject, first):
-            evidence = in_answer(parent.final, first.path, first.call_id)
+            evidence = in_answer(parent.final, first.path, Name(first.call_id))
         else:
-            evidence = in_request(call, first.path, first.call_id or first.name)
-        tools = listed(dict.fromkeys(item.name or "a tool" for item in waiting))
-        ids = listed((str(item.call_id)[:_SHOWN_ID_LENGTH] for item in waiting), most=3)
-        which = f"in {first.path}" if by_name else f"with {_id_key(call)} {ids}"
-        message = f"No {api.terms.tool_result} answers the call to {tools} {which}."
+            evidence = in_request(call, first.path, Name(first.call_id or first.name))
+        tools = listed(dict.fromkeys(Name(item.name) if item.name else Message("a tool") for item in waiting))
+        ids = names((item.call_id for item in waiting), most=3)
+        which = Message("in {}", WirePath(first.path)) if by_name else Message("with {} {}", _id_key(call), ids)
+        message = Message("No {} answers the call to {} {}.", terms.tool_result, tools, which)
         yield with_refusal(Hit(message, (evidence,), calls=(call,)), call, _refused(call, first))
     elif error_is(call, ErrorKind.TOOL_RESULT_MISSING):
-        message = f"The stored history has a {api.terms.tool_call} that no {api.terms.tool_result} answers."
+        message = Message("The stored history has a {} that no {} answers.", terms.tool_call, terms.tool_result)
         yield with_refusal(Hit(message, ()), call, refused=True)
 
 
@@ -199,6 +214,7 @@ def _awaits_result(subject: Subject, item: Item) -> bool:
 @REQUEST_RULES.rule(
     "error",
     "app",
+    title="A tool result is in the wrong place",
     fix="Put the results directly after their calls, with nothing between them.",
     fixes={"responses": "Put each result after its call."},
     root_cause=True,
@@ -223,13 +239,17 @@ def tool_result_out_of_order(subject: Subject, request: Request) -> Iterator[Hit
             call_positions[item.call_id] = position  # some servers use the same ids on every turn
         elif _is_result(item) and item.call_id and (called_at := call_positions.get(item.call_id)) is not None:
             if called_at > position:
-                fault = f"comes before its {api.terms.tool_call} in {items[called_at].path}"
+                fault = Message("comes before its {} in {}", terms_of(api).tool_call, WirePath(items[called_at].path))
                 yield _misplaced(call, item, fault, "error")
                 return
             if called_at < last_message and (
                 api.has(Feature.ADJACENT_RESULTS) or error_names(call, item.call_id, "tool_use", "tool_calls")
             ):
-                fault = f"is separated from its call in {items[called_at].path} by {items[last_message].path}"
+                fault = Message(
+                    "is separated from its call in {} by {}",
+                    WirePath(items[called_at].path),
+                    WirePath(items[last_message].path),
+                )
                 yield _misplaced(call, item, fault, "warning")
                 return
 
@@ -240,12 +260,15 @@ def _shares_message(text: Item, before: Item, api: Adapter) -> bool:
     return may_precede and text.path.partition(".")[0] == before.path.partition(".")[0]
 
 
-def _misplaced(call: Call, result: Item, fault: str, severity: Severity) -> Hit:
-    message = f"The history is out of order: the {request_adapter(call).terms.tool_result} in {result.path} {fault}."
+def _misplaced(call: Call, result: Item, fault: Message, severity: Severity) -> Hit:
+    kind = terms_of(request_adapter(call)).tool_result
+    message = Message("The history is out of order: the {} in {} {}.", kind, WirePath(result.path), fault)
     return with_refusal(Hit(message, (_result_id(call, result),), severity=severity), call, _refused(call, result))
 
 
-@REQUEST_RULES.rule("warning", "app", fix="Send each call and each result once.", root_cause=True)
+@REQUEST_RULES.rule(
+    "warning", "app", title="A tool call has two results", fix="Send each call and each result once.", root_cause=True
+)
 def tool_result_repeated(subject: Subject, request: Request) -> Iterator[Hit]:
     """One tool call has two results.
 
@@ -257,7 +280,13 @@ def tool_result_repeated(subject: Subject, request: Request) -> Iterator[Hit]:
         if item.kind == "tool_call":
             answered.pop(item.call_id or "", None)
         elif _is_result(item) and item.call_id and (first := answered.setdefault(item.call_id, item)) is not item:
-            kind = request_adapter(call).terms.tool_result
-            message = f"{item.path} is a duplicate {kind}: {first.path} has the same {_id_key(call)}."
+            kind = terms_of(request_adapter(call)).tool_result
+            message = Message(
+                "{} is a duplicate {}: {} has the same {}.",
+                WirePath(item.path),
+                kind,
+                WirePath(first.path),
+                _id_key(call),
+            )
             yield with_refusal(Hit(message, (_result_id(call, item),)), call, _refused(call, item))
             return

@@ -8,13 +8,14 @@ from tapdiff.analysis.check.subject import Subject
 from tapdiff.analysis.conversation.turn import Turn
 from tapdiff.analysis.findings.evidence import in_answer, in_request, of_usage
 from tapdiff.analysis.findings.finding import Evidence, Hit, Stage
-from tapdiff.analysis.findings.formatting import quoted
+from tapdiff.analysis.findings.formatting import joined, quoted, sentences
+from tapdiff.analysis.findings.message import Message, Name, WirePath
+from tapdiff.analysis.findings.terms import count_field, last_key, terms_of, title_of
 from tapdiff.analysis.metrics.token_estimates import TextSize, high_estimate, item_texts, may_be_too_few
 from tapdiff.tap.exchange import SERVED_HEADER, header
 from tapdiff.tap.model import Item, Part, Usage
 from tapdiff.tap.protocols.base import Adapter, Feature
 from tapdiff.tap.protocols.registry import adapter, request_adapter, response_adapter
-from tapdiff.tap.protocols.usage import count_name
 
 _RULES = ANSWER_RULES.at(Stage.USAGE)
 
@@ -29,8 +30,8 @@ _FAR_TOO_FEW = 2  # a wrong output count is a first chunk's, so it misses the lo
 _SIZEABLE_IMAGE = 5000  # bytes; a smaller one may cost only a few tokens
 
 
-def _field(protocol: Adapter, count: str) -> str:
-    return protocol.usage_path(count).rpartition(".")[2]
+def _field(protocol: Adapter, count: str) -> Name:
+    return last_key(protocol.usage_path(count))
 
 
 def _counts(subject: Subject, *counts: str) -> tuple[Evidence, ...]:
@@ -40,6 +41,7 @@ def _counts(subject: Subject, *counts: str) -> tuple[Evidence, ...]:
 @_RULES.rule(
     "warning",
     "server",
+    title="Token usage is missing",
     fix="Report usage with every answer.",
     fixes=dict.fromkeys(
         OPENAI_PROTOCOLS,
@@ -59,20 +61,28 @@ def usage_missing(subject: Subject) -> Iterator[Hit]:
         return  # `serve` invents no counts for an answer that was recorded without them
     elif not (call.stream and protocol.has(Feature.USAGE_ON_REQUEST)):
         end = next((step.type for step in call.stream.steps if step.kind == "end"), None) if call.stream else None
-        path, wanted = protocol.paths.usage, f"{_field(protocol, 'input')} and {_field(protocol, 'output')}"
-        yield Hit(f"{end or 'The answer'} has no {path} that gives {wanted} as numbers.", (in_answer(call, path),))
+        holder, path = Name(end) if end else Message("The response"), WirePath(protocol.paths.usage)
+        message = Message(
+            "{} has no {} that gives {} and {} as numbers.",
+            holder,
+            path,
+            _field(protocol, "input"),
+            _field(protocol, "output"),
+        )
+        yield Hit(message, (in_answer(call, path),))
     elif not subject.value(_INCLUDE_USAGE):
         if call.request:
             yield Hit(
-                f"The stream has no usage, as the request does not set {_INCLUDE_USAGE}.",
+                Message("The stream has no usage, because the request does not set stream_options.include_usage."),
                 (in_request(call, _INCLUDE_USAGE),),
                 cause="unasked",
                 severity="note",
                 party="app",
-                fix=f"Set {_INCLUDE_USAGE} to true.",
+                fix=Message("Set stream_options.include_usage to true."),
             )
     elif read_to_end(call):
-        yield Hit(f"The stream has no usage chunk, although {_INCLUDE_USAGE} is true.", (in_answer(call, "usage"),))
+        message = Message("The stream has no usage chunk, although stream_options.include_usage is true.")
+        yield Hit(message, (in_answer(call, "usage"),))
 
 
 def _count_missing(subject: Subject, usage: Usage) -> Iterator[Hit]:
@@ -81,14 +91,16 @@ def _count_missing(subject: Subject, usage: Usage) -> Iterator[Hit]:
     for count in ("input", "output", "total", *details):
         if getattr(usage, count) is None and count in protocol.usage_fields:
             path = protocol.usage_path(count)
-            why, cause = (", which strictly typed clients refuse", "details") if count in details else ("", "count")
-            yield Hit(f"{path} is missing{why}.", (in_answer(subject.call, path),), cause)
+            why = " Strictly typed clients refuse a response without it." if count in details else ""
+            message = Message("{} is missing." + why, WirePath(path))
+            yield Hit(message, (in_answer(subject.call, path),), cause="details" if count in details else "count")
             return
 
 
 @_RULES.rule(
     "warning",
     "server",
+    title="Token usage is reported as zero",
     fix="Pass on the upstream's real counts, or leave usage out.",
     root_cause=True,
     explains=("usage-lost",),
@@ -96,8 +108,8 @@ def _count_missing(subject: Subject, usage: Usage) -> Iterator[Hit]:
 def usage_zero(subject: Subject) -> Iterator[Hit]:
     """`usage` counts no tokens, although there was a prompt or an answer.
 
-    A gateway that has no counts often fills in zeros, which then pass for a free call. A program that only goes on to
-    its next tool call runs no model, and costs nothing.
+    A gateway that has no counts often fills in zeros, and the call then looks free. A response in which the model's own
+    program only makes its next tool call is not reported, because no model ran.
     """
     answer, usage = subject.response, subject.response.usage
     if not usage or (usage.input != 0 and usage.output != 0):
@@ -106,22 +118,26 @@ def usage_zero(subject: Subject) -> Iterator[Hit]:
     zeros = ["input"] if usage.input == 0 and not usage.cached else []
     zeros += ["output"] if usage.output == 0 and wrote else []
     if zeros and (wrote or answer.finish == "stop"):
-        names = " and ".join(count_name(usage, count) for count in zeros)
-        yield Hit(f"usage gives zero for a real call: 0 {names}.", _counts(subject, *zeros))
+        fields = joined(" and ", [count_field(usage, count) for count in zeros])
+        yield Hit(
+            Message("usage gives 0 {}, but a call that ran a model cannot count zero.", fields),
+            _counts(subject, *zeros),
+        )
 
 
 @_RULES.rule(
     "error",
     "server",
+    title="The token counts do not add up",
     fix="Count cached tokens within the input, reasoning within the output, and make the total their sum.",
     symptom_of=(Stage.USAGE,),
 )
 def usage_sums_wrong(subject: Subject) -> Iterator[Hit]:
     """The counts in `usage` contradict each other.
 
-    The total is input plus output, cached tokens are part of the input, and reasoning is part of the output. On Chat,
-    xAI and Gemini count reasoning apart, and that is accepted, and a sum that such a habit could explain is a
-    warning. On Responses it is a fault.
+    The total should be input plus output, cached tokens are part of the input, and reasoning is part of the output. On
+    Chat, xAI and Gemini count reasoning separately from the output. That is accepted, and a sum that it could explain
+    for another model is only a warning. On Responses it is always an error.
     """
     usage = subject.response.usage
     if not usage or usage.input is None or usage.output is None:
@@ -135,14 +151,28 @@ def usage_sums_wrong(subject: Subject) -> Iterator[Hit]:
     known_apart = lenient and any(name in (subject.call.model or "").lower() for name in _COUNT_REASONING_APART)
     apart = known_apart or (lenient and surplus == usage.reasoning != 0)
     if negative := next((name for name in adapter(usage.names).usage_fields if (getattr(usage, name) or 0) < 0), None):
-        yield Hit(f"usage has a negative {count_name(usage, negative)}.", _counts(subject, negative), "negative")
-    elif surplus and not (apart and surplus > 0):
-        explained = f" The difference is {count_name(usage, 'reasoning')}, which belong in the output."
         yield Hit(
-            f"{adapter(usage.names).usage_path('total')} is {usage.total:,}, "
-            f"but {count_name(usage, 'input')} {usage.input:,} and "
-            f"{count_name(usage, 'output')} {usage.output:,} make {usage.input + usage.output:,}."
-            + (explained if surplus == usage.reasoning else ""),
+            Message("usage has a negative {}.", count_field(usage, negative)), _counts(subject, negative), "negative"
+        )
+    elif surplus and not (apart and surplus > 0):
+        message = Message(
+            "{} is {:,}, but {} {:,} and {} {:,} add up to {:,}.",
+            WirePath(adapter(usage.names).usage_path("total")),
+            usage.total,
+            count_field(usage, "input"),
+            usage.input,
+            count_field(usage, "output"),
+            usage.output,
+            usage.input + usage.output,
+        )
+        if surplus == usage.reasoning:
+            message = Message(
+                "{} The difference equals {}, which belong in the output count.",
+                message,
+                count_field(usage, "reasoning"),
+            )
+        yield Hit(
+            message,
             _counts(subject, "input", "output", "total"),
             cause="total",
             severity="warning" if lenient and surplus > 0 and usage.reasoning is None else None,
@@ -155,15 +185,25 @@ def usage_sums_wrong(subject: Subject) -> Iterator[Hit]:
 
 def _part_exceeds_whole(subject: Subject, usage: Usage, part: str, whole: str, *, minor: bool) -> Hit:
     return Hit(
-        f"In usage, {count_name(usage, part)} is {getattr(usage, part):,}, more than the {getattr(usage, whole):,} "
-        f"{count_name(usage, whole)} that it is part of.",
+        Message(
+            "In usage, {} is {:,}, more than the {:,} {} that it is part of.",
+            count_field(usage, part),
+            getattr(usage, part),
+            getattr(usage, whole),
+            count_field(usage, whole),
+        ),
         _counts(subject, part, whole),
         cause=part,
         severity="warning" if minor else None,
     )
 
 
-@_RULES.rule("error", "server", fix="Rename the counts when translating between the protocols.")
+@_RULES.rule(
+    "error",
+    "server",
+    title="Usage has another API's field names",
+    fix="Rename the counts when translating between the protocols.",
+)
 def usage_in_other_names(subject: Subject) -> Iterator[Hit]:
     """`usage` has the other protocol's field names, such as `prompt_tokens` on Responses.
 
@@ -172,9 +212,14 @@ def usage_in_other_names(subject: Subject) -> Iterator[Hit]:
     usage, protocol = subject.response.usage, response_adapter(subject.call)
     if usage and usage.names != protocol.name:
         yield Hit(
-            f"usage has {adapter(usage.names).title}'s {count_name(usage, 'input')} and "
-            f"{count_name(usage, 'output')}, in place "
-            f"of {_field(protocol, 'input')} and {_field(protocol, 'output')}.",
+            Message(
+                "usage has {}'s {} and {}, in place of {} and {}.",
+                title_of(adapter(usage.names)),
+                count_field(usage, "input"),
+                count_field(usage, "output"),
+                _field(protocol, "input"),
+                _field(protocol, "output"),
+            ),
             _counts(subject, "input", "output"),
         )
 
@@ -196,6 +241,7 @@ def _costs_tokens(part: Part) -> bool:
 @_RULES.rule(
     "warning",
     "server",
+    title="Part of the input seems to be dropped",
     fix="Check that this server and model read such input, and that the context size is large enough. Otherwise send "
     "the file's text.",
     symptom_of=(Stage.USAGE,),
@@ -221,15 +267,19 @@ def input_not_counted(subject: Subject) -> Iterator[Hit]:
         tool.description or "" for tool in offered if tool.kind == "function" and not (tool.extra or tool.namespace)
     ]
     if descriptions and _uncounted_words(descriptions, tokens, _FEW_PROMPT_WORDS):
-        name = count_name(usage, "input")
-        message = (
-            f"{name} is {usage.input:,}, too few for the descriptions in tools: the server seems to have dropped them."
+        message = Message(
+            "{} is {:,}, too few for the descriptions in tools: the server seems to have dropped them.",
+            count_field(usage, "input"),
+            usage.input,
         )
         yield Hit(message, _counts(subject, "input"), cause="tools")
     elif (words := _uncounted_words(item_texts(items), tokens, _FEW_PROMPT_WORDS)) and not subject.value("truncation"):
-        message = (
-            f"The prompt has {words:,} words, but {count_name(usage, 'input')} is {usage.input:,}: the server seems "
-            f"to have truncated it, or dropped its {request_adapter(subject.request_call).terms.system}."
+        message = Message(
+            "The prompt has {:,} words, but {} is only {:,}: the server seems to have truncated it, or dropped its {}.",
+            words,
+            count_field(usage, "input"),
+            usage.input,
+            terms_of(request_adapter(subject.request_call)).system,
         )
         yield Hit(message, _counts(subject, "input"), cause="text")
     else:
@@ -254,10 +304,18 @@ def _attachment_ignored(subject: Subject, usage: Usage, tokens: int, items: Sequ
         return
     characters = sum(map(len, item_texts(items)))
     if characters < _SHORT_PROMPT and tokens <= high_estimate(characters, len(items)):
+        attachment = sentences(Name(part.wire_type), quoted(part.name) if part.name else "")
         yield Hit(
-            f"{count_name(usage, 'input')} is {usage.input:,}, about what the text alone takes, so the server seems "
-            f"to have ignored the {part.wire_type}{f' {quoted(part.name)}' if part.name else ''}.",
-            (in_request(subject.request_call, part.path, part.name or part.wire_type), *_counts(subject, "input")),
+            Message(
+                "{} is {:,}, about what the text alone takes, so the server seems to have ignored the {}.",
+                count_field(usage, "input"),
+                usage.input,
+                attachment,
+            ),
+            (
+                in_request(subject.request_call, part.path, part.name or Name(part.wire_type)),
+                *_counts(subject, "input"),
+            ),
             cause=part.kind,
         )
 
@@ -265,33 +323,42 @@ def _attachment_ignored(subject: Subject, usage: Usage, tokens: int, items: Sequ
 @_RULES.rule(
     "warning",
     "server",
-    fix="Count the whole answer. From a running count, take the last value.",
+    title="The output token count is too low",
+    fix="Count the whole answer. If the upstream sends a running count, take its last value.",
     symptom_of=(Stage.USAGE,),
 )
 def output_not_counted(subject: Subject) -> Iterator[Hit]:
     """The output tokens are far too few for the answer's text, or none are counted for its reasoning.
 
-    A gateway took the count from the start of the upstream's stream or from one chunk, or fills in
-    `reasoning_tokens: 0`. A summary does not count, as OpenAI may round short reasoning down to 0.
+    A gateway took the count from the start of the upstream's stream or from a single chunk, or always fills in
+    `reasoning_tokens: 0`. A reasoning summary with a count of 0 is not reported, because OpenAI may round short
+    reasoning down to 0.
     """
     usage, items = subject.response.usage, subject.response.items
     if usage and usage.reasoning == 0 and any(item.kind == "reasoning" and item.text.strip() for item in items):
-        message = f"The answer holds the model's reasoning, but {count_name(usage, 'reasoning')} is 0."
+        message = Message("The answer holds the model's reasoning, but {} is 0.", count_field(usage, "reasoning"))
         yield Hit(message, _counts(subject, "reasoning"), cause="reasoning")
     if not (usage and usage.output):
         return
     written = item_texts(item for item in items if not item.runs_on_server)
     if words := _uncounted_words(written, usage.output * _FAR_TOO_FEW, _FEW_ANSWER_WORDS):
-        message = f"The answer has {words:,} words, but {count_name(usage, 'output')} is {usage.output:,}."
+        message = Message(
+            "The answer has {:,} words, but {} is {:,}.", words, count_field(usage, "output"), usage.output
+        )
         yield Hit(message, _counts(subject, "output"))
 
 
-@_RULES.rule("warning", "server", fix="Look for a tool or reasoning parser, or a gateway, that drops output.")
+@_RULES.rule(
+    "warning",
+    "server",
+    title="Part of the output seems to be lost",
+    fix="Look for a tool or reasoning parser, or a gateway, that drops output.",
+)
 def output_lost(subject: Subject) -> Iterator[Hit]:
-    """The output tokens, less the reasoning, are many more than the answer has bytes.
+    """The output token count, not counting reasoning, is far higher than the answer's size in bytes.
 
-    The model wrote more than arrived, or the count is wrong. Without `reasoning_tokens`, hidden reasoning could
-    explain it, and it is not reported.
+    The model wrote more than arrived, or the count is wrong. It is reported only if usage gives `reasoning_tokens`,
+    because hidden reasoning could otherwise explain it.
     """
     answer, usage = subject.response, subject.response.usage
     if not (usage and usage.output and usage.reasoning is not None) or "prediction" in subject.settings:
@@ -299,7 +366,7 @@ def output_lost(subject: Subject) -> Iterator[Hit]:
     written = usage.output - usage.reasoning
     plain = (item.kind == "message" and not item.extra and len(item.parts) == 1 and item.text for item in answer.items)
     if written > _UNSEEN_TOKENS and answer.finish == "stop" and answer.items and all(plain):
-        size, name = TextSize.of(item_texts(answer.items)), count_name(usage, "output")
+        size, name = TextSize.of(item_texts(answer.items)), count_field(usage, "output")
         if written > size.most_tokens + _UNSEEN_TOKENS:
-            message = f"{name} counts {written:,} tokens of text, but only {size.bytes:,} bytes arrived."
+            message = Message("{} counts {:,} tokens of text, but only {:,} bytes arrived.", name, written, size.bytes)
             yield Hit(message, _counts(subject, "output"))

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 from dataclasses import replace
 from itertools import islice
-from typing import NamedTuple
+from typing import LiteralString, NamedTuple
 
 from tapdiff.analysis.check.api_errors import error_names, refused_over, with_refusal
 from tapdiff.analysis.check.rules.registry import OPENAI_PROTOCOLS, REQUEST_RULES
@@ -14,8 +14,10 @@ from tapdiff.analysis.findings.evidence import (
     of_setting,
 )
 from tapdiff.analysis.findings.finding import Evidence, Hit, Rule, Stage
-from tapdiff.analysis.findings.formatting import quoted
-from tapdiff.tap.model import CLIENT_TOOLS, Item, Part, Request, Setting
+from tapdiff.analysis.findings.formatting import quoted, short_name
+from tapdiff.analysis.findings.message import Message, Name, WirePath
+from tapdiff.analysis.findings.terms import terms_of, title_of
+from tapdiff.tap.model import CLIENT_TOOLS, Call, Item, Part, Request, Setting
 from tapdiff.tap.protocols import wire
 from tapdiff.tap.protocols.base import Adapter, Feature, Field
 from tapdiff.tap.protocols.registry import adapter, adapters, request_adapter
@@ -25,10 +27,11 @@ RULES = [
         "chat-field-on-responses",
         "warning",
         "app",
+        title="A Responses request has a Chat field",
         explanation="""A Responses request has a field that only Chat knows, such as `max_tokens`, `messages` or `n`.
 
-        OpenAI refuses it. Many other servers answer 200 and ignore it. It is an error where it was refused, or where
-        the answer shows that it had no effect, and a note where it only restates a default.
+        OpenAI refuses it. Many other servers answer 200 and ignore it. It is an error if the server refused it, or if
+        the answer shows that it had no effect. It is only a note if its value is the default anyway.
         """,
         fix="Use the Responses name for the field.",
         protocols=("responses",),
@@ -39,6 +42,7 @@ RULES = [
         "responses-field-on-chat",
         "warning",
         "app",
+        title="A Chat request has a Responses field",
         explanation="""A Chat request has a field that only Responses knows, such as `max_output_tokens` or `input`.
 
         OpenAI refuses it, and many other servers ignore it. Several gateways do take a `reasoning` object on Chat, so
@@ -53,8 +57,9 @@ RULES = [
         "nesting-of-other-protocol",
         "warning",
         "app",
-        explanation="""A function tool, `tool_choice` or JSON Schema format is nested as on Chat in a Responses request,
-        or the reverse.
+        title="A field is nested the other API's way",
+        explanation="""A function tool, `tool_choice` or JSON Schema format has Chat's nesting in a Responses request,
+        or Responses' flat form in a Chat request.
 
         Chat wraps the fields in `function` or `json_schema`, and Responses does not. OpenAI refuses the wrong form.
         Other servers may drop the tool or the schema.
@@ -68,7 +73,8 @@ RULES = [
         "content-part-of-other-protocol",
         "warning",
         "app",
-        explanation="""A message has a content part of the other protocol, or of the wrong role.
+        title="A content part has the wrong type",
+        explanation="""A message has a content part whose type belongs to the other protocol, or to another role.
 
         Chat has `text`, `image_url` and `file`. Responses has `input_text`, `input_image` and `input_file`, with flat
         fields, and `output_text` for the assistant's text. A server that does not refuse the part may drop it.
@@ -81,7 +87,8 @@ RULES = [
         "tool-turn-of-other-protocol",
         "warning",
         "app",
-        explanation="""Tool calls or results are written as the other protocol writes them.
+        title="Tool history is in the other API's format",
+        explanation="""The history's tool calls or tool results are in the other protocol's format.
 
         Responses has no role `tool` and no `tool_calls` on a message. Chat has no `function_call_output` items.
         """,
@@ -119,7 +126,11 @@ _MIGRATIONS = {
     ),
 }
 # What replaces a field, where the adapters' tables cannot say.
-_REPLACEMENTS = {"instructions": "a system message", "functions": "tools", "web_search_options": "a web_search tool"}
+_REPLACEMENTS = {
+    "instructions": Message("a system message"),
+    "functions": Message("tools"),
+    "web_search_options": Message("a web_search tool"),
+}
 _FIXES_WITHOUT_REPLACEMENT = {
     "n": "Make one call for each answer.",
     "stream_options.include_usage": "Remove it: a stream that ends with {end} always has the usage.",
@@ -156,29 +167,38 @@ def _foreign_field(subject: Subject, setting: Setting, api: Adapter, source: Ada
     call, path = subject.call, setting.path
     field = source.fields_by_path.get(path)
     words = [path, path.partition(".")[0]]
-    if field:
-        replacement = api.path_of(field.name)
-    elif path in source.structure:
-        replacement = api.paths.history if path == source.paths.history else _REPLACEMENTS.get(path)
-        if path == source.paths.system and api.has(Feature.SYSTEM_FIELD):
-            replacement = api.paths.system
-        words.append(replacement or path)  # the error may only say that the right one is missing
-    else:
+    if not field and path not in source.structure:
         return None
-    advice = f"takes {replacement} in its place" if replacement else "has no such field"
-    fix = f"Send {replacement} in place of {path}." if replacement else _FIXES_WITHOUT_REPLACEMENT.get(path)
-    fix = fix and fix.format(history=api.paths.history, end=api.paths.terminal_event)
+    replacement = _replacement(path, field, api, source)
+    if not field:
+        words.append(replacement or path)  # the error may only say that the right one is missing
+    if replacement:
+        advice = Message("takes {} in its place", replacement)
+        fix = Message("Send {} in place of {}.", replacement, WirePath(path))
+    else:
+        advice = Message("has no such field")
+        template = _FIXES_WITHOUT_REPLACEMENT.get(path) or "Remove it."
+        fix = Message(template, history=Name(api.paths.history), end=Name(api.paths.terminal_event))
     hit = Hit(
-        f"The request has {path}, a {source.title} field. {api.title} {advice}.",
+        Message("The request has {}, a {} field. {} {}.", WirePath(path), title_of(source), title_of(api), advice),
         (of_setting(call, setting),),
         cause=path,
-        fix=fix or "Remove it.",
+        fix=fix,
     )
     if _is_tolerated(subject, setting, field, source):
         return with_refusal(replace(hit, severity="note"), call, error_names(call, *words))
     if call.answered and (proof := _proof_ignored(subject, setting, field, source)):
         return with_refusal(replace(hit, severity="error"), call, refused_over(call, *words), proof)
-    return with_refusal(hit, call, refused_over(call, *words), "A server that accepts it may ignore it.")
+    return with_refusal(hit, call, refused_over(call, *words), Message("A server that accepts it may ignore it."))
+
+
+def _replacement(path: str, field: Field | None, api: Adapter, source: Adapter) -> str | None:
+    """Return what `api` takes in place of a field of `source`."""
+    if field:
+        return WirePath(api.path_of(field.name) or "")
+    if path == source.paths.system and api.has(Feature.SYSTEM_FIELD):
+        return WirePath(api.paths.system)
+    return WirePath(api.paths.history) if path == source.paths.history else _REPLACEMENTS.get(path)
 
 
 def _is_tolerated(subject: Subject, setting: Setting, field: Field | None, source: Adapter) -> bool:
@@ -195,27 +215,28 @@ def _proof_ignored(subject: Subject, setting: Setting, field: Field | None, sour
     response, name = subject.response, field and field.name
     tokens, limit = response.usage and response.usage.output, wire.integer(setting.value)
     if name == "output_limit" and tokens and limit and tokens > limit:
-        return f"The server ignored it: the answer has {tokens:,} tokens, against a limit of {limit:,}."
+        return Message("The server ignored it: the answer has {:,} tokens, against a limit of {:,}.", tokens, limit)
     if name == "output_format" and response.finish == "stop" and wire.parse(response.output_text) is wire.NOT_JSON:
-        return "The server ignored it: the answer is not JSON."
+        return Message("The server ignored it: the answer is not JSON.")
     if name == "n":
-        return "The server ignored it, and gave one answer."
+        return Message("The server ignored it, and gave one answer.")
     if field and field.effect == "state":
-        return "The model saw none of the stored history."
+        return Message("The model saw none of the stored history.")
     if setting.path == source.paths.history and all(item.outside_history for item in subject.request.items):
-        return "That is the whole prompt, so a server that ignores it asks the model nothing."
+        return Message("That field holds the whole prompt, so if the server ignores it, the model gets no input.")
     return None
 
 
 def _wrong_nesting(subject: Subject, api: Adapter) -> Iterator[Hit]:
     call, nests = subject.call, api.has(Feature.NESTED_VARIANTS)
 
-    def hit_on(path: str, kind: str, fields: str, shown: str, cause: str) -> Hit:
+    def hit_on(path: str, kind: str, fields: LiteralString, shown: str, cause: str) -> Hit:
         if nests:
-            message = f"{path} has its {fields} beside type, as on Responses. Chat needs it nested under {kind}."
+            problem = " beside type, as on Responses. Chat needs it nested under {kind}."
         else:
-            message = f"{path} has its {fields} nested under {kind}, as on Chat. Responses needs it flat, beside type."
-        hit = Hit(message, (in_request(call, path if nests else f"{path}.{kind}", shown),), cause=cause)
+            problem = " nested under {kind}, as on Chat. Responses needs it flat, beside type."
+        message = Message("{path} has its " + fields + problem, path=WirePath(path), kind=Name(kind))
+        hit = Hit(message, (in_request(call, path if nests else f"{path}.{kind}", Name(shown)),), cause=cause)
         return with_refusal(hit, call, refused_over(call, path, path.partition("[")[0].partition(".")[0]))
 
     for tool in subject.request.tools:
@@ -240,8 +261,10 @@ def _foreign_parts(subject: Subject, api: Adapter, migration: _Migration) -> Ite
                 continue
             seen.add(part.wire_type)
             hit = Hit(
-                f"{part.path} has type {part.wire_type}, where {api.title} needs {right}.",
-                (in_request(call, f"{part.path}.type", part.wire_type),),
+                Message(
+                    "{} has type {}, but {} needs {}.", WirePath(part.path), Name(part.wire_type), title_of(api), right
+                ),
+                (in_request(call, f"{part.path}.type", Name(part.wire_type)),),
                 cause=part.kind,
                 severity="note" if call.answered and part.wire_type in migration.tolerated_part_types else None,
             )
@@ -249,17 +272,17 @@ def _foreign_parts(subject: Subject, api: Adapter, migration: _Migration) -> Ite
 
 
 def _right_part(item: Item, part: Part, api: Adapter, migration: _Migration) -> str | None:
-    """Return what should stand in place of a part, or None if it is right."""
+    """Return what should stand in place of a part, or nothing if it is right."""
     if api.name == "chat":
         if part.wire_type == "image_url" and not part.nested:
-            return "image_url to be an object with url"
+            return Message("image_url to be an object with a url")
     elif item.kind not in ("message", "tool_result"):
         return None
     elif item.role == "assistant":
-        return "output_text for an assistant's message" if part.wire_type in ("text", "input_text") else None
+        return Message("output_text in an assistant's message") if part.wire_type in ("text", "input_text") else None
     elif part.nested and part.wire_type in ("input_image", "input_file"):
-        return "its fields flat, and image_url as a string and no object"
-    return migration.part_types.get(part.wire_type or "")
+        return Message("its fields flat, with image_url as a string and not an object")
+    return Name(migration.part_types.get(part.wire_type or "", ""))
 
 
 def _foreign_tool_turn(subject: Subject, api: Adapter) -> Hit | None:
@@ -267,29 +290,34 @@ def _foreign_tool_turn(subject: Subject, api: Adapter) -> Hit | None:
     find_fault = _responses_item_on_chat if api.name == "chat" else _chat_tool_turn_on_responses
     for item in subject.first_sent:
         if item.kind == "message" and (fault := find_fault(item)):
-            hit = Hit(f"{item.path} {fault}.", (in_request(call, item.path, item.wire_type or item.role),))
+            evidence = in_request(call, item.path, Name(item.wire_type or item.role))
+            hit = Hit(Message("{} {}.", WirePath(item.path), fault), (evidence,))
             return with_refusal(hit, call, refused_over(call, item.path, *_TOOL_TURN_FIELDS))
     return None
 
 
 def _responses_item_on_chat(item: Item) -> str | None:
     if item.role is None and item.wire_type:
-        return f"is a Responses item of type {item.wire_type[:40]}. Chat needs tool_calls, and messages with role tool"
+        return Message(
+            "is a Responses item of type {}. Chat needs tool_calls, and messages with role tool",
+            short_name(item.wire_type),
+        )
     return None
 
 
 def _chat_tool_turn_on_responses(item: Item) -> str | None:
     needed = "a function_call item for each of tool_calls, and a function_call_output with call_id for each result"
     if item.role in ("tool", "function"):
-        return f"is a Chat message with role {item.role} and tool_call_id. Responses needs {needed}"
+        return Message("is a Chat message with role {} and tool_call_id. Responses needs " + needed, Name(item.role))
     if item.extra and type(wire.mapping(wire.parse(item.extra)).get("tool_calls")) is list:
-        return f"has Chat's tool_calls, which a message with role tool answers. Responses needs {needed}"
+        return Message("has Chat's tool_calls, whose results go in messages with role tool. Responses needs " + needed)
     return None
 
 
 @REQUEST_RULES.rule(
     "warning",
     "app",
+    title="The request is written for another API",
     fix="Write the request in the protocol of the route that it goes to.",
     protocols=("anthropic", "gemini"),
     root_cause=True,
@@ -299,8 +327,8 @@ def written_for_other_protocol(subject: Subject, request: Request) -> Iterator[H
     """A Messages or Gemini request has a field, a role, a tool or a content part that only another protocol has.
 
     Examples are `response_format`, the role `tool`, and a tool nested under `function`. Anthropic and Google refuse
-    them. Other servers may answer and ignore them. The role `system` among the messages counts only where it is
-    refused, as some models take it.
+    them. Other servers may answer and ignore them. A message with the role `system` is reported only if the server
+    refuses it, because some models accept it.
     """
     call, api = subject.call, request_adapter(subject.call)
     for setting in request.settings:
@@ -308,7 +336,9 @@ def written_for_other_protocol(subject: Subject, request: Request) -> Iterator[H
         if source and (hit := _foreign_field(subject, setting, api, source)):
             yield hit
     for place, what, right in islice(_foreign_shapes(subject, api), 1):
-        hit = Hit(f"{place.path} {what}. {api.title} needs {right}.", (place,), cause=right)
+        hit = Hit(
+            Message("{} {}. {} needs {}.", WirePath(place.path), what, title_of(api), right), (place,), cause=right
+        )
         yield with_refusal(hit, call, refused_over(call, place.value))
 
 
@@ -318,37 +348,46 @@ def _has_field(api: Adapter, path: str) -> bool:
 
 class _ForeignShape(NamedTuple):
     place: Evidence
-    what: str
-    right: str
+    what: Message
+    right: Message
 
 
 def _foreign_shapes(subject: Subject, api: Adapter) -> Iterator[_ForeignShape]:
-    call = subject.call
+    call, terms = subject.call, terms_of(api)
     for item in subject.first_sent:
         role = wire.fields_of(item.extra).get("wire_role") or (None if item.role == "assistant" else item.role)
-        place = in_request(call, f"{item.path.partition('.')[0]}.role", role)
-        if role in ("system", "developer") and not item.outside_history:
-            if role == "developer" or error_names(call, "role"):
-                yield _ForeignShape(place, f"is {role}", f"the {api.terms.system} in {api.paths.system}")
-        elif role == "tool":
-            yield _ForeignShape(place, "is tool", f"each result as a {api.terms.tool_result} of a user turn")
-        elif role in ("assistant", "model"):  # the right one of the two does not get here
-            yield _ForeignShape(place, f"is {role}", f"the role {'model' if role == 'assistant' else 'assistant'}")
+        if right := _right_role(item, role, call, api):
+            place = in_request(call, f"{item.path.partition('.')[0]}.role", Name(role))
+            yield _ForeignShape(place, Message("is {}", Name(role)), right)
         if "tool_calls" in wire.fields_of(item.extra):
-            place = in_request(call, f"{item.path}.tool_calls", "tool_calls")
-            yield _ForeignShape(place, "is a Chat field", f"a {api.terms.tool_call} for each call")
+            place = in_request(call, f"{item.path}.tool_calls", Name("tool_calls"))
+            yield _ForeignShape(place, Message("is a Chat field"), Message("a {} for each call", terms.tool_call))
         for part in item.parts:
             if part.kind == "other" and part.wire_type in _OPENAI_PART_TYPES:
-                place = in_request(call, part.path, part.wire_type)
-                yield _ForeignShape(place, f"is OpenAI's {part.wire_type}", "its own types of content")
+                place = in_request(call, part.path, Name(part.wire_type))
+                yield _ForeignShape(place, Message("is OpenAI's {}", place.value), Message("its own types of content"))
     for tool in subject.request.tools:
         if tool.name is None and "function" in (tool.kind, *wire.fields_of(tool.extra)):
-            yield _ForeignShape(in_request(call, tool.path, "function"), "is a Chat tool", "its own form of a tool")
+            place = in_request(call, tool.path, Name("function"))
+            yield _ForeignShape(place, Message("is a Chat tool"), Message("its own form of a tool"))
+
+
+def _right_role(item: Item, role: object, call: Call, api: Adapter) -> Message | None:
+    """Return what the protocol needs in place of a message with this role, or None if the role is its own."""
+    if role in ("system", "developer") and not item.outside_history:
+        if role == "developer" or error_names(call, "role"):
+            return Message("the {} in {}", terms_of(api).system, WirePath(api.paths.system))
+    elif role == "tool":
+        return Message("each result as a {} of a user turn", terms_of(api).tool_result)
+    elif role in ("assistant", "model"):  # the right one of the two does not get here
+        return Message("the role model" if role == "assistant" else "the role assistant")
+    return None
 
 
 @REQUEST_RULES.rule(
     "warning",
     "app",
+    title="An image, file or object became plain text",
     fix="Send an image or file as a content part, also in a tool result.",
     fixes=dict.fromkeys(
         OPENAI_PROTOCOLS,
@@ -365,10 +404,11 @@ def content_sent_as_string(subject: Subject, request: Request) -> Iterator[Hit]:
     """
     for part in (part for item in subject.first_sent if item.role != "assistant" for part in item.parts):
         if part.text.startswith(_JAVASCRIPT_OBJECT):
-            fault = f"is the string {_JAVASCRIPT_OBJECT}, so the model does not get the object"
+            fault = Message("is the string " + _JAVASCRIPT_OBJECT + ", so the model does not get the object's content")
         elif ";base64," in part.text and (found := _DATA_URL.search(part.text)):
-            fault = f"holds a base64 {found[1]} as text, in place of an image or file part"
+            fault = Message("holds a base64 {} as text, in place of an image or file part", Name(found[1]))
         else:
             continue
-        yield Hit(f"{part.path} {fault}.", (in_request(subject.call, part.path, quoted(part.text)),))
+        evidence = in_request(subject.call, part.path, quoted(part.text))
+        yield Hit(Message("{} {}.", WirePath(part.path), fault), (evidence,))
         return

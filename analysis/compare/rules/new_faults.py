@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from typing import NamedTuple
 
-from tapdiff.analysis.check.rules.answers import answer_cut_off, answer_empty, answer_refused
+from tapdiff.analysis.check.rules.answer_endings import answer_cut_off, answer_empty, answer_refused
 from tapdiff.analysis.check.rules.settings_applied import output_format_ignored
 from tapdiff.analysis.check.rules.usage import usage_missing
 from tapdiff.analysis.check.subject import Subject

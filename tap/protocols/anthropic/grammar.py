@@ -27,15 +27,15 @@ _DELTA_TYPES = {
 
 _NO_START = Illegal(
     "stream-start-missing",
-    "The stream begins with {event.type}, and {other.type} {comes}.",
+    "The stream begins with {event}, and {other} {comes}.",
     Input.OPEN,
     to=State.OPEN,
     crashes_python=True,
 )
-_OPENED_TWICE = Illegal("event-repeated", "{event.type} is sent twice: the second is a duplicate.", Input.OPEN)
+_OPENED_TWICE = Illegal("event-repeated", "{event} is sent twice: the second is a duplicate.", Input.OPEN)
 _NO_BLOCK = Illegal(
     "item-never-announced",
-    "{event.type} arrives for {index} before that block is announced: {other.type} {comes}.",
+    "{event} arrives for {index} before that block is announced: {other} {comes}.",
     Input.OPEN,
     to=State.OPEN,
     crashes_python=True,
@@ -56,7 +56,7 @@ _MESSAGE: Transitions = {
     State.OPEN: {
         Input.OPEN_AGAIN: Illegal(
             "stream-restarted",
-            "The stream starts again in the middle of its output: a duplicate {event.type} comes.",
+            "The stream starts again in the middle of its output: a duplicate {event} comes.",
             Input.OPEN,
             stop=True,
         ),
@@ -71,29 +71,25 @@ _BLOCK: Transitions = {
     State.NEW: {Input.OPEN: State.OPEN, Input.DELTA: _NO_BLOCK, Input.CLOSE: replace(_NO_BLOCK, to=State.CLOSED)},
     State.OPEN: {
         Input.CLOSE: State.CLOSED,
-        Input.COMPLETE: Illegal(
-            "closing-event-missing", "{event.type} arrives, but {other.type} never did.", Input.CLOSE
-        ),
+        Input.COMPLETE: Illegal("closing-event-missing", "{event} arrives, but {other} never did.", Input.CLOSE),
     },
     State.CLOSED: {
         Input.DELTA: Illegal(
             "event-out-of-order",
-            "{event.type} arrives out of order, after {other.type} has closed its block.",
+            "{event} arrives out of order, after {other} has closed its block.",
             Input.CLOSE,
         ),
     },
     State.ANY: {
         Input.OPEN_AGAIN: _OPENED_TWICE,
         Input.CLOSE_AGAIN: replace(_OPENED_TWICE, other=Input.CLOSE),
-        Input.INDEX_TAKEN: Illegal("output-index-wrong", "Two content blocks share {index} in {event.type}."),
+        Input.INDEX_TAKEN: Illegal("output-index-wrong", "Two content blocks share {index} in {event}."),
         Input.INDEX_SKIPPED: Illegal(
             "output-index-wrong",
-            "{event.type} has {index}, which skips a number: blocks count from 0.",
+            "{event} has {index}, which skips a number: blocks count from 0.",
             crashes_python=True,
         ),
-        Input.OPENED_AS_OTHER: Illegal(
-            "delta-for-wrong-item", "{event.type} arrives for a {other.item_type:.40} block{takes}."
-        ),
+        Input.OPENED_AS_OTHER: Illegal("delta-for-wrong-item", "{event} arrives for a {other_item_type} block{takes}."),
     },
 }
 

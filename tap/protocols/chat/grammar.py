@@ -4,14 +4,14 @@ from tapdiff.tap.protocols.chat.stream import TOKEN_STEPS
 from tapdiff.tap.protocols.grammar import Element, Grammar, Illegal, Input, Level, Move, State, Transitions
 from tapdiff.tap.protocols.sse import DONE
 
-_AFTER_END = "A chunk with {event.type} arrives after {other.type}, where clients stop reading."
+_AFTER_END = "A chunk with {event} arrives after {other}, where clients stop reading."
 
 _STREAM: Transitions = {
     State.NEW: {Input.CLOSE: State.CLOSED},
     State.CLOSED: {
         Input.INNER: Illegal("chunks-after-end", _AFTER_END, Input.CLOSE, stop=True),
         Input.CLOSE_AGAIN: Illegal(
-            "chunks-after-end", "{event.type} is sent twice: the second is a duplicate.", Input.CLOSE, minor=True
+            "chunks-after-end", "{event} is sent twice: the second is a duplicate.", Input.CLOSE, minor=True
         ),
     },
 }
@@ -21,7 +21,7 @@ _CHOICE: Transitions = {
         Input.DELTA: Illegal("chunks-after-end", _AFTER_END, Input.CLOSE),
         Input.CLOSE_AGAIN: Illegal(
             "finish-reason-repeated",
-            "One choice has finish_reason twice: {other.status}, then {event.status}.",
+            "One choice has finish_reason twice: {other_status}, then {event_status}.",
             Input.CLOSE,
         ),
     },

@@ -16,7 +16,7 @@ _CANDIDATE: Transitions = {
     State.CLOSED: {
         Input.DELTA: Illegal(
             "events-after-end",
-            "A chunk with {event.type} arrives after its candidate's {other.type}.",
+            "A chunk with {event} arrives after its candidate's {other}.",
             Input.CLOSE,
             minor=True,
         ),

@@ -28,7 +28,7 @@ _PYTHON_LOOKS_UP = (*_TEXT_EVENTS, "response.content_part.added", "response.func
 
 _NO_START = Illegal(
     "stream-start-missing",
-    "The stream begins with {event.type}, and {other.type} {comes}.",
+    "The stream begins with {event}, and {other} {comes}.",
     Input.OPEN,
     to=State.STARTED,
     crashes_python=True,
@@ -36,26 +36,22 @@ _NO_START = Illegal(
 )
 _RESTARTED = Illegal(
     "stream-restarted",
-    "The stream starts again in the middle of its output: a duplicate {event.type} comes.",
+    "The stream starts again in the middle of its output: a duplicate {event} comes.",
     Input.OPEN,
     stop=True,
 )
-_SENT_AGAIN = replace(
-    AFTER_END, message="After {other.type}, the stream starts again from {event.type}, with a duplicate."
-)
+_SENT_AGAIN = replace(AFTER_END, message="After {other}, the stream starts again from {event}, with a duplicate.")
 _AFTER_MARKER = Illegal(
     "events-after-end",
-    "{other.type} comes before {event.type}, and the SDKs stop reading at it.",
+    "{other} comes before {event}, and the SDKs stop reading at it.",
     Input.CLOSE,
     crashes_python=True,
 )
-_OPENED_TWICE = Illegal(
-    "event-repeated", "{event.type} is sent twice: the second is a duplicate.", Input.OPEN, minor=True
-)
+_OPENED_TWICE = Illegal("event-repeated", "{event} is sent twice: the second is a duplicate.", Input.OPEN, minor=True)
 _CLOSED_TWICE = replace(_OPENED_TWICE, other=Input.CLOSE)
 _NO_ITEM = Illegal(
     "item-never-announced",
-    "{event.type} arrives before its item is announced: {other.type} {comes}.",
+    "{event} arrives before its item is announced: {other} {comes}.",
     Input.OPEN,
     to=State.OPEN,
     crashes_python=_PYTHON_LOOKS_UP,
@@ -63,7 +59,7 @@ _NO_ITEM = Illegal(
 )
 _NO_PART = Illegal(
     "part-never-announced",
-    "{event.type} arrives for {index} before that part is announced: {other.type} {comes}.",
+    "{event} arrives for {index} before that part is announced: {other} {comes}.",
     Input.OPEN,
     to=State.OPEN,
     minor=("response.reasoning_summary_text.delta", "response.reasoning_summary_text.done"),
@@ -72,12 +68,12 @@ _NO_PART = Illegal(
 )
 _LATE_DELTA = Illegal(
     "event-out-of-order",
-    "{event.type} arrives out of order, after {other.type} has closed what it belongs to.",
+    "{event} arrives out of order, after {other} has closed what it belongs to.",
     Input.CLOSE,
 )
 _LATE_EVENT = replace(_LATE_DELTA, minor=True)
-_UNCLOSED = Illegal("closing-event-missing", "{event.type} arrives, but {other.type} never did.", Input.CLOSE)
-_PART_RETYPED = "{other.type} gives a part the type {other.item_type:.40}, but its deltas are {event.type}."
+_UNCLOSED = Illegal("closing-event-missing", "{event} arrives, but {other} never did.", Input.CLOSE)
+_PART_RETYPED = "{other} gives a part the type {other_item_type}, but its deltas are {event}."
 
 _MARKER: Transitions = {
     State.NEW: {Input.CLOSE: State.CLOSED},
@@ -112,7 +108,7 @@ _ITEM: Transitions = {
     },
     State.OPEN: {Input.CLOSE: State.CLOSED, Input.COMPLETE: _UNCLOSED},
     State.CLOSED: {
-        Input.OPEN: Illegal("item-never-announced", "{other.type} arrives before its {event.type}.", Input.CLOSE),
+        Input.OPEN: Illegal("item-never-announced", "{other} arrives before its {event}.", Input.CLOSE),
         Input.INNER: _LATE_EVENT,
         Input.DELTA: _LATE_DELTA,
     },
@@ -121,21 +117,21 @@ _ITEM: Transitions = {
         Input.CLOSE_AGAIN: replace(_CLOSED_TWICE, minor=False),
         Input.INDEX_TAKEN: Illegal(
             "output-index-wrong",
-            "Two items share {index} in {event.type}.",
+            "Two items share {index} in {event}.",
             crashes_python=(ITEM_ADDED,),
             crashes_node=(ITEM_ADDED,),
         ),
         Input.INDEX_CHANGED: Illegal(
             "output-index-wrong",
-            "An item has output_index {other.output_index} in {other.type}, but {index} in {event.type}.",
+            "An item has output_index {other_output_index} in {other}, but {index} in {event}.",
             crashes_node=True,
         ),
         Input.INDEX_SKIPPED: Illegal(
-            "output-index-wrong", "{event.type} has {index}, which skips a number: items count from 0.", minor=True
+            "output-index-wrong", "{event} has {index}, which skips a number: items count from 0.", minor=True
         ),
         Input.OPENED_AS_OTHER: Illegal(
             "delta-for-wrong-item",
-            "{event.type} arrives for a {other.item_type:.40} item{takes}.",
+            "{event} arrives for a {other_item_type} item{takes}.",
             minor=_REASONING_DELTAS,
             crashes_python=_PYTHON_LOOKS_UP,
             crashes_node=True,
@@ -151,7 +147,7 @@ _PART: Transitions = {
         Input.CLOSE_AGAIN: _CLOSED_TWICE,
         Input.INDEX_SKIPPED: Illegal(
             "part-never-announced",
-            "{event.type} has {index}, which skips a number: parts count from 0 in each item.",
+            "{event} has {index}, which skips a number: parts count from 0 in each item.",
             minor=("response.reasoning_summary_part.added",),
             crashes_node=True,
         ),

@@ -110,7 +110,7 @@ def calls_after(*output):
     Case("error compaction-missing", "empty", compacts(), compacts({"type": "compaction", "id": "cmp_1"})),
     fails("warning compaction-missing", "only message", compacts("A summary.")),
     Case("warning stored-response-differs", "empty", fetched_again(output=[]), fetched_again()),
-    fails("warning stored-response-differs", "another id", fetched_again(id="resp_upstream")),
+    fails("warning stored-response-differs", "different id", fetched_again(id="resp_upstream")),
     fails("warning answer-field-missing", "model", gets("Hello.", model="")),
     fails("warning answer-field-missing", "role|assistant", gets(message("Hello.") | {"role": "model"})),
     fails("warning answer-field-missing", "status", gets(message("Hello.") | {"status": None})),
@@ -125,7 +125,7 @@ def calls_after(*output):
     ),
     fails(
         "error answer-empty",
-        "JSON that was asked for",
+        "JSON that the request asked for",
         on_responses(
             "Hi",
             response(REASONING | {"content": [{"type": "reasoning_text", "text": "{}"}]}, usage=usage(reasoning=5)),

@@ -41,7 +41,7 @@ def fragments(change):
         [*CHUNKS[:2], CHUNKS[2] | {"choices": [{"index": 1, "delta": {"content": "o"}}]}, *CHUNKS[3:]],
     ),
     broken("error tool-fragment-index-wrong", "no index", fragments(lambda f: f.pop("index"))),
-    broken("error tool-fragment-index-wrong", "cancel|index 0 too", fragments(lambda f: f.update(index=0))),
+    broken("error tool-fragment-index-wrong", "cancel|also has index 0", fragments(lambda f: f.update(index=0))),
     broken("error tool-fragment-index-wrong", "index 1", fragments(lambda f: f.update(index=f["index"] + 1))),
     broken(
         "warning tool-fragment-repeats-name",
@@ -65,7 +65,7 @@ def fragments(change):
     ),
     broken(
         "error tool-fragment-index-wrong",
-        "go on under index 1",
+        "continue under index 1",
         [*CALLS[:2], chunk_with(CALLS, tool_calls=[{"index": 1, "function": {"arguments": "{}"}}]), *CALLS[-3:]],
     ),
     broken("warning answer-field-missing", "created|model", [*stripped(CHUNKS[:-1], "created", "model"), "[DONE]"]),

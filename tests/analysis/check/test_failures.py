@@ -86,7 +86,7 @@ def unanswered(ending, **wire):
     fails("error prompt-blocked", "content filter", refused(status=403, text="Your input was flagged.")),
     fails("error prompt-blocked", "content_filter", refused(error={"code": "content_filter", "param": "prompt"})),
     fails("error authentication-failed", "region", refused(status=403, error={"code": "unsupported_country"})),
-    fails("error rate-limited", "500|not 429", refused(status=500, text="RateLimitError from upstream")),
+    fails("error rate-limited", "500|should be 429", refused(status=500, text="RateLimitError from upstream")),
     fails(
         "error server-error",
         "refusal of temperature",

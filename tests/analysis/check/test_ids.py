@@ -26,7 +26,7 @@ def streams_two_calls(**ids):
     Case("warning item-id-reused", "output[1]|output[0]", streams_two_calls(id="fc_0"), streams_two_calls()),
     Case(
         "warning item-id-reused",
-        "turn before",
+        "previous response",
         [on_responses("Hi", FIRST), follow_up(response(message("Monday.") | {"id": MESSAGE["id"]}))],
         [on_responses("Hi", FIRST), follow_up(response("Monday."))],
     ),
@@ -44,7 +44,7 @@ def streams_two_calls(**ids):
     ),
     Case(
         "warning response-id-reused",
-        "another prompt|cache",
+        "different prompt|cache",
         [on_responses("Where is it?", FIRST), on_responses("What does it cost?", FIRST)],
         [on_responses("Where is it?", FIRST), on_responses("Where is it?", FIRST)],
     ),

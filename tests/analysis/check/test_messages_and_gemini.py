@@ -236,7 +236,7 @@ CASES = [
     ),
     Case(
         "error signature-refused",
-        "messages[1].content[0].signature is not the signature that call #1 gave",
+        "messages[1].content[0].signature is not the signature that call #1 returned",
         loop(
             n.thinking(signature="c2ln"),
             CALL,

@@ -11,7 +11,7 @@ def fails(verdict, words, *exchanges):
 @each(
     fails(
         "error model-not-found",
-        "test-modle|test-model works",
+        "test-modle|test-model, works",
         on_responses("Other", FIRST),
         refused(error={"code": "model_not_found"}, model="test-modle"),
     ),

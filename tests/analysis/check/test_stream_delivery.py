@@ -59,7 +59,7 @@ def unpaced(headers_ms):
         raw(BODY.replace(b'"The "', b'"\xe4\xbd"', 1)),
         raw(BODY.replace(b"\n", b"\r\n")),
     ),
-    Case("error frame-malformed", "no SSE field", raw(BODY + b'{"error": "late"}\n'), raw(BODY)),
+    Case("error frame-malformed", "not an SSE field", raw(BODY + b'{"error": "late"}\n'), raw(BODY)),
     Case("error frame-without-data", "retry|Python", raw(b"retry: 3000\n\n" + BODY), raw(b"retry: 3000\n" + BODY)),
     Case("error frame-without-data", "event: ping", raw(b"event: ping\n\n" + BODY), raw(b"event:\n\n" + BODY)),
     Case("error frame-without-data", "id:", raw(b"id: 1\n" + BODY + b": ping\n\n"), raw(b"id: 1\n" + BODY)),

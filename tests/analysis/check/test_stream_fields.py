@@ -63,7 +63,11 @@ def open_responses_reasoning():
         "call_id",
         ending_with(TWO_ITEMS, output=[BOTH["output"][0], CALL | {"call_id": "x"}]),
     ),
-    broken("warning stream-id-changed", "another id", ending_with(EVENTS, output=[FINAL["output"][0] | {"id": "x"}])),
+    broken(
+        "warning stream-id-changed",
+        "has one id|and another in",
+        ending_with(EVENTS, output=[FINAL["output"][0] | {"id": "x"}]),
+    ),
     broken("warning event-unknown", "response.ping", numbered([*EVENTS[:2], {"type": "response.ping"}, *EVENTS[2:]])),
     broken("warning event-unknown", "response.reasoning.delta|Node", open_responses_reasoning()),
     broken(

@@ -55,7 +55,7 @@ def resumed(after, events):
     broken(
         "warning sequence-broken", "starts at 1", [e | {"sequence_number": e["sequence_number"] + 1} for e in EVENTS]
     ),
-    broken("error stream-restarted", "another response id", [*EVENTS[:6], *response_events(response("It left."))]),
+    broken("error stream-restarted", "different response id", [*EVENTS[:6], *response_events(response("It left."))]),
     broken("error stream-restarted", "response.created", [*EVENTS[:6], *EVENTS]),
     broken(
         "warning delta-for-wrong-item",

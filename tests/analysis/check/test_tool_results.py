@@ -42,7 +42,7 @@ BOTH = (function_output(ONE), function_output(TWO))
 @each(
     Case(
         "error tool-result-without-call",
-        "function_call_output|No call is replayed",
+        "function_call_output|No tool call is replayed",
         replay(BOTH[0]),
         replay(ONE, BOTH[0]),
     ),

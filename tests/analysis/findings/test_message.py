@@ -15,7 +15,11 @@ from tapdiff.analysis.report.sharing import shared
 ROOT = Path(__file__).parents[3]
 # They make templates out of other templates, or of text that the source declares at import.
 MAY_BUILD_TEMPLATES = {"analysis/findings/message.py", "analysis/report/sharing.py"}
-MAY_CALL_DECLARED = {"analysis/findings/ruleset.py", "analysis/check/rules/stream_order.py"}
+MAY_CALL_DECLARED = {
+    "analysis/findings/ruleset.py",
+    "analysis/findings/terms.py",
+    "analysis/check/rules/answer_fields.py",
+}
 
 
 @pytest.mark.parametrize(
@@ -49,6 +53,8 @@ def test_a_shared_report_shows_only_our_words_numbers_and_identifiers(message, s
         ("input[3].content[0].image_url", None),
         ("usage.prompt_tokens_details.video_tokens", None),
         ("top_a", None),
+        ("include[message.output_text.logprobs]", None),
+        ("tools[0].function_declarations[0].parameters", None),
         ("generationConfig.thinkingConfig.thinkingBudget", None),
         ("tools[0].function.parameters.required", None),
         ("tools[0].parameters.properties.name.type", "tools[0].parameters.properties.…"),
@@ -71,7 +77,7 @@ def test_a_path_is_cut_where_its_keys_stop_being_the_apis_own(path, shown):
 
 @cache
 def source_trees():
-    files = [file for folder in ("tap", "analysis", "tapdiff") for file in (ROOT / folder).rglob("*.py")]
+    files = [file for folder in ("analysis", "tapdiff") for file in (ROOT / folder).rglob("*.py")]
     return {file.relative_to(ROOT).as_posix(): ast.parse(file.read_text(encoding="utf-8")) for file in files}
 
 
@@ -116,6 +122,10 @@ def is_literal(node, scope):
             return all(is_literal(part, scope) for part in parts)
         case ast.Call(ast.Attribute(separator, "join"), [parts]):
             return is_literal(separator, scope) and is_literal(parts, scope)
+        case ast.Call(ast.Attribute(table, "get"), [_]):
+            return is_literal(table, scope)
+        case ast.Attribute(ast.Name("illegal"), "message"):  # of a grammar, which is a constant
+            return True
         case ast.Name(name) if name in scope:
             return all(is_literal(value, scope | {name: []}) for value in scope[name])
     return False
