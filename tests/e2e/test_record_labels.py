@@ -18,10 +18,18 @@ from tests.support.recording import environment, stored
 PYTHON = os.environ.get("LABELLED_PYTHON", sys.executable)
 PYTEST = [PYTHON, "-m", "pytest", "-n", "1", "-p", "no:cacheprovider", "suite.py"]
 GET_WITH_EACH_CLIENT = """
-import asyncio, importlib.util, sys, urllib.request, requests
+import asyncio, http.client, importlib.util, os, sys, urllib.request, requests
 httpx = importlib.import_module("httpx2" if importlib.util.find_spec("httpx2") else "httpx")
 for url in sys.argv[1:]:
     urllib.request.urlopen(url).read(), requests.get(url), httpx.get(url), asyncio.run(httpx.AsyncClient().get(url))
+if os.environ.get("HTTP_PROXY"):  # without TLS, and in a tunnel
+    tunnel = http.client.HTTPConnection(os.environ["HTTP_PROXY"].partition("//")[2])
+    tunnel.set_tunnel(url.partition("//")[2]), tunnel.request("GET", "/"), tunnel.getresponse().read()
+"""
+UNITTEST_SUITE = """import os, unittest, urllib.request
+class Shop(unittest.TestCase):
+    def test_order(self):
+        urllib.request.urlopen(os.environ["OPENAI_BASE_URL"] + "/responses", b"{}").read()
 """
 
 
@@ -70,7 +78,7 @@ def test_a_tunnelled_or_unproxied_or_unrecorded_host_gets_no_label(tmp_path):
         for options in (["--host", "api.example.test"], ["--upstream", plain.base_url]):
             app = [PYTHON, "app.py", tunnelled.url, plain.url]
             tapdiff("record", "c", *options, "--", *app, env=env | {"REQUESTS_CA_BUNDLE": authority.pem}, cwd=tmp_path)
-    assert (len(tunnelled.requests), len(plain.requests)) == (8, 8)
+    assert (len(tunnelled.requests), len(plain.requests)) == (8, 9)
     assert labels_received(tunnelled, plain) == []
 
 
@@ -81,6 +89,16 @@ def test_a_script_has_a_call_site_and_a_long_label_is_cut(tmp_path):
         tapdiff("record", "c", "--upstream", provider.base_url, "--", PYTHON, "app.py", env=env, cwd=tmp_path)
     [call] = map(read_call, stored(tmp_path / "c"))
     assert (call.call_site, call.test[:503], len(call.test)) == ("app.py:2", "x" * 500 + "...", 511)
+
+
+def test_unittest_names_its_tests_too(tmp_path):
+    (tmp_path / "suite.py").write_text(UNITTEST_SUITE)
+    with Origin() as provider:
+        for capture, runner in (("u", "unittest"), ("p", "pytest")):
+            command = [PYTHON, "-m", runner, "suite.py"]
+            tapdiff("record", capture, "--upstream", provider.base_url, "--", *command, env=environment(), cwd=tmp_path)
+    labels = [(call.test, call.call_site) for name in "up" for call in map(read_call, stored(tmp_path / name))]
+    assert labels == [("suite.Shop.test_order", "suite.py:4"), ("suite.py::Shop::test_order", "suite.py:4")]
 
 
 def test_the_start_imports_next_to_nothing(tmp_path):

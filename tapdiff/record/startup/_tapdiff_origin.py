@@ -156,7 +156,13 @@ def _follow_fixtures(module: Any) -> None:
         _label_calls_during(module.FixtureDef, name, label)
 
 
+def _follow_unittest(module: Any) -> None:
+    """Label the tests that unittest's own runner starts. Under pytest they already have a node id."""
+    _label_calls_during(module.TestCase, "run", lambda case: _test or case.id())
+
+
 def install() -> None:
+    after_import("unittest.case", _follow_unittest)
     after_import("_pytest.runner", lambda module: _label_calls_during(module, "call_and_report", lambda t: t.nodeid))
     after_import("_pytest.fixtures", _follow_fixtures)
     after_import("threading", lambda module: before_call(module.Thread, "start", _note_start))

@@ -1,7 +1,7 @@
 """Runs at the start of each Python process of a recorded or served command.
 
-The modules of this folder run in the app's Python, which may be as old as 3.8. They import nothing of tapdiff, and at
-the start little that Python has not loaded already. record/settings.py sets the variables that they read.
+The modules of this folder run in the app's Python, which may be as old as 3.6; labels need 3.8. They import nothing of
+tapdiff, and at the start little that Python has not loaded already. record/settings.py sets the variables they read.
 """
 
 import os
@@ -26,15 +26,17 @@ def _prefer_session_verify(sessions: "Any") -> None:
 
 def _install() -> None:
     import _tapdiff_hooks
-    import _tapdiff_labels
-    import _tapdiff_origin
 
     _tapdiff_hooks.install()
-    _tapdiff_origin.install()
-    _tapdiff_labels.install()
     if os.environ.get("TAPDIFF_ADDED_CA_BUNDLE"):
         for name in ("requests.sessions", "pip._vendor.requests.sessions"):
             _tapdiff_hooks.after_import(name, _prefer_session_verify)
+    if sys.version_info >= (3, 8):  # noqa: UP036
+        import _tapdiff_labels
+        import _tapdiff_origin
+
+        _tapdiff_origin.install()
+        _tapdiff_labels.install()
 
 
 def _run_hidden_sitecustomize() -> None:
@@ -52,7 +54,6 @@ def _run_hidden_sitecustomize() -> None:
 
 
 try:
-    if sys.version_info >= (3, 8):  # noqa: UP036
-        _install()
+    _install()
 finally:
     _run_hidden_sitecustomize()
