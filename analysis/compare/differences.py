@@ -10,10 +10,10 @@ from tapdiff.analysis.compare.comparison import Comparison, TurnPair
 from tapdiff.analysis.compare.text_edits import TextEdits, text_edits
 from tapdiff.analysis.compare.times import reads_as_timestamp
 from tapdiff.analysis.conversation.turn import Turn
-from tapdiff.analysis.diff import Change, Location, Reason, Topic
+from tapdiff.analysis.diff import Change, ChangeKind, Location, Reason, Topic
 from tapdiff.analysis.diff.change import path_suffix
 from tapdiff.analysis.diff.volatile import Mask
-from tapdiff.analysis.findings.difference import Difference, diff_line, spelled, value_lines
+from tapdiff.analysis.findings.difference import ANY_VALUE_LOST, Difference, diff_line, spelled, value_lines
 from tapdiff.tap.protocols.fields import field_holding
 
 # The two values of such a change do not say where the item went.
@@ -43,7 +43,8 @@ def _difference(change: Change, pair: TurnPair, comparison: Comparison) -> Diffe
     else:
         edits = _content_edits(change, before, after, pair, comparison)
     reason = (f"@ {change.reason.name.lower().replace('_', ' ')}",) if change.reason else ()
-    return Difference(_field(change), (*reason, *edits.lines), before, after, edits.follows)
+    is_loss = change.kind is ChangeKind.REMOVED and not change.keys
+    return Difference(_field(change), (*reason, *edits.lines), before, after, edits.follows, is_loss)
 
 
 def _field(change: Change) -> str:
@@ -75,7 +76,7 @@ def _setting_lines(change: Change, before: Any, after: Any, mask: Mask) -> tuple
         return value_lines(before, after)
     # Such as a user's id: each call has its own, and none of them changes the answer.
     if after is None:
-        return ("- (any value)",)
+        return (ANY_VALUE_LOST,)
     return _masked_lines(before, after, mask)
 
 

@@ -8,6 +8,7 @@ import msgspec
 
 from tapdiff.tap.protocols import wire
 
+ANY_VALUE_LOST = "- (any value)"
 _LINE_LENGTH = 240  # characters; holds a long sentence, and keeps the file of accepted differences small
 _DIGEST_LENGTH = 16  # hex digits
 
@@ -23,15 +24,13 @@ class Difference:
     before: Any = None  # the whole JSON value; None where it is absent
     after: Any = None
     follows: tuple[str, ...] = ()  # the sentence before each one that was inserted into a text
+    is_loss: bool = False  # a whole parameter, tool or item is no longer sent
+    question: str = ""  # for a difference in an answer, what the model was asked; accepting it covers no other
 
     @classmethod
     def between(cls, field: str, before: Any, after: Any) -> Self:
         """Return the difference that consists of exactly these two values."""
         return cls(field, value_lines(before, after), before, after)
-
-    @property
-    def is_loss(self) -> bool:
-        return self.before is not None and self.after is None
 
 
 def value_lines(before: Any, after: Any) -> tuple[str, ...]:
@@ -46,10 +45,14 @@ def spelled(value: Any) -> str:
 
 
 def diff_line(sign: str, text: str) -> str:
-    """Return a line of a diff. A digest stands for the end of a long one."""
-    if len(text) > _LINE_LENGTH:
-        text = f"{text[:_LINE_LENGTH]}… ({len(text):,} characters, digest {digest(text)})"
-    return f"{sign} {text}"
+    return f"{sign} {shortened(text)}"
+
+
+def shortened(text: str) -> str:
+    """Return a text in which a digest stands for all that does not fit a line."""
+    if len(text) <= _LINE_LENGTH:
+        return text
+    return f"{text[:_LINE_LENGTH]}… ({len(text):,} characters, digest {digest(text)})"
 
 
 def digest(*values: object) -> str:

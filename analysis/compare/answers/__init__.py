@@ -10,13 +10,13 @@ from tapdiff.analysis.compare.turns import is_user_turn, text_of
 from tapdiff.analysis.conversation.turn import Turn
 from tapdiff.analysis.diff.text import similarity
 from tapdiff.analysis.diff.volatile import Mask
+from tapdiff.analysis.findings.difference import shortened
 from tapdiff.analysis.findings.formatting import counted
 from tapdiff.analysis.findings.message import Message
 from tapdiff.analysis.findings.result import AnswerPair
 from tapdiff.tap.model import Call
 
 _MOST_ALIKE = 0.99  # for answers that have the same words, and differ in punctuation or case
-_QUESTION_LENGTH = 200  # characters; enough to tell questions apart in a file that people review
 
 
 def last_turn(turn: Turn) -> Turn:
@@ -39,9 +39,9 @@ def answer_text(call: Call) -> str:
     return text_of(item for item in call.response.items if not item.choice and item.kind != "tool_result")
 
 
-def question(pair: TurnPair, mask: Mask) -> tuple[str, ...]:
-    """Return the user's message, as the `follows` of a difference. Accepting it then covers no other question."""
-    return tuple(mask(text_of([item]))[:_QUESTION_LENGTH] for item in pair.before.new_items[-1:])
+def question(pair: TurnPair, mask: Mask) -> str:
+    """Return the last message that the model got, as the `question` of a difference."""
+    return shortened(mask(text_of(pair.before.new_items[-1:])))
 
 
 def are_alike(before: Turn, after: Turn, mask: Mask) -> bool:

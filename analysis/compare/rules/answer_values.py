@@ -1,4 +1,4 @@
-"""The values in what the models wrote: choices, switches, numbers and ids. Other wording alone is never a warning."""
+"""The values in what the models wrote: choices, switches, numbers and ids. Rewording alone is never a warning."""
 
 import re
 from collections.abc import Iterator
@@ -31,7 +31,7 @@ _LONGEST_VALUE = 60  # characters of a value in a message
 
 
 def _field(change: JsonDifference) -> str:
-    return without_positions(path_suffix(change.keys)).lstrip(".") or "the whole value"
+    return without_positions(path_suffix(change.keys)).lstrip(".") or Message("the whole value")
 
 
 def _shown(value: Any) -> str:
@@ -58,18 +58,24 @@ def _value_hits(
         message = Message("In {}, {} changed from {} to {}.", where, field, *map(_shown, values))
         if others := [other for other in fields if other != field]:
             message = Message("{} {} changed too.", message, listed(others))
-        difference = Difference(f"{tool or 'answer'}: {field}", value_lines(*values), *values, question(pair, mask))
+        difference = Difference(
+            f"{tool or 'answer'}: {field}", value_lines(*values), *values, question=question(pair, mask)
+        )
         yield Hit(message, _evidence(turns, items, change), tool or "", severity_for(pair), differences=(difference,))
 
 
 @RULES.rule(
-    "warning", "model", title="A tool is called with other arguments", fix=RULE_OUT_CHANCE, symptom_of=(Stage.CONTEXT,)
+    "warning",
+    "model",
+    title="A tool is called with different arguments",
+    fix=RULE_OUT_CHANCE,
+    symptom_of=(Stage.CONTEXT,),
 )
 def tool_arguments_changed(pair: TurnPair, comparison: Comparison) -> Iterator[Hit]:
-    """The model calls the same tool as before, with other arguments.
+    """The model calls the same tool as in BEFORE, with different arguments.
 
-    It is a warning when an argument is added or removed, or when a fixed choice, a boolean, a number or an id changes.
-    So it is when a name from the prompt is replaced by another. Free text in other words is only a note.
+    The finding is a warning if an argument is added or removed, if a fixed choice, a boolean, a number or an id
+    changes, or if one name from the prompt replaces another. Reworded free text is only a note.
     """
     if not (calls := tool_calls(pair.before)) or not is_comparable(pair):
         return
@@ -107,8 +113,8 @@ def _structured_output(turn: Turn) -> tuple[Item, Any] | None:
 def structured_output_changed(pair: TurnPair, comparison: Comparison) -> Iterator[Hit]:
     """Both answers are JSON, and a fixed choice, a boolean, a number or an id in them differs.
 
-    Free text in other words is no finding. The answers that are compared are the last of each side's tool loop. It is
-    only a note if the models called different tools earlier in the conversation, since they then know different things.
+    Reworded free text is not reported. tapdiff compares the last answer of each side's tool loop. The finding is a note
+    if the two models called different tools earlier in the conversation, since they then know different things.
     """
     if not (turns := answering_turns(pair)) or turns[0].output == turns[1].output:
         return

@@ -9,10 +9,13 @@ from tapdiff.analysis.compare.comparison import Comparison, TurnPair
 from tapdiff.analysis.compare.context import histories, rewritten_tool_rounds
 from tapdiff.analysis.compare.rules.registry import (
     PAIR_RULES,
+    SEND_SAME_TEXT,
+    change_hit,
     crosses_protocols,
     crosses_vendors,
     describe_edit,
     history_path,
+    inner_path,
     of_change,
     of_item,
     sides_of,
@@ -26,10 +29,12 @@ from tapdiff.analysis.conversation.turn import Turn
 from tapdiff.analysis.diff import Change, ChangeKind, Reason
 from tapdiff.analysis.diff.change import path_suffix
 from tapdiff.analysis.diff.json_values import parsed
+from tapdiff.analysis.findings.difference import ANY_VALUE_LOST, Difference
 from tapdiff.analysis.findings.evidence import in_request
 from tapdiff.analysis.findings.finding import Evidence, Hit, Severity, Stage
 from tapdiff.analysis.findings.formatting import counted, listed
-from tapdiff.analysis.findings.message import Message
+from tapdiff.analysis.findings.message import Message, Name, WirePath
+from tapdiff.analysis.findings.terms import terms_of
 from tapdiff.tap.model import Item
 from tapdiff.tap.protocols import wire
 from tapdiff.tap.protocols.base import Feature
@@ -53,20 +58,23 @@ _MINOR_FIELDS: dict[object, Severity] = {
 def item_noun(item: Item, turn: Turn) -> str:
     """Return what the turn's protocol calls an item. It may come from the other side."""
     if item.kind == "message":
-        return f"{item.role or 'user'} message"
-    terms, is_function = request_adapter(turn.call).terms, "function" in (item.wire_type or "function")
+        return Message("{} message", Name(item.role or "user"))
+    terms, is_function = terms_of(request_adapter(turn.call)), "function" in (item.wire_type or "function")
     if item.kind == "tool_call" and is_function:
         return terms.tool_call
-    return terms.tool_result if item.kind == "tool_result" and (is_function or item.role) else f"{item.wire_type} item"
+    if item.kind == "tool_result" and (is_function or item.role):
+        return terms.tool_result
+    return Message("{} item", Name(item.wire_type))
 
 
-def _inventory(items: Sequence[Item], turn: Turn) -> str:
+def _inventory(items: Sequence[Item], turn: Turn, *, at_least: bool = False) -> Message:
     """Return a phrase such as "2 user messages and 1 tool call". An unknown item is described by its fields."""
     counts = Counter(item_noun(item, turn) for item in items)
     unknown = (wire.mapping(parsed(item.extra)) for item in items if item.kind == "other")
     fields = dict.fromkeys(path for extra in unknown for path in _field_paths(extra))
     phrase = listed(Message("{:,} {}" if count == 1 else "{:,} {}s", count, noun) for noun, count in counts.items())
-    return f"{phrase} (with {listed(fields)})" if fields else phrase
+    phrase = Message("at least {}", phrase) if at_least else phrase
+    return Message("{} (with {})", phrase, listed(map(inner_path, fields))) if fields else phrase
 
 
 def _field_paths(fields: wire.Object) -> Iterator[str]:
@@ -75,7 +83,7 @@ def _field_paths(fields: wire.Object) -> Iterator[str]:
 
 
 def _history_size(turn: Turn, comparison: Comparison) -> Evidence:
-    return in_request(turn.call, history_path(turn), counted(comparison.context_size[turn].items, "item"), public=True)
+    return in_request(turn.call, history_path(turn), counted(comparison.context_size[turn].items, "item"))
 
 
 def _is_flattened(pair: TurnPair, comparison: Comparison) -> bool:
@@ -83,58 +91,68 @@ def _is_flattened(pair: TurnPair, comparison: Comparison) -> bool:
     return len(ends.after) == 1 and len(ends.before) > 1 and is_transcript(text_of(ends.after), ends.before)
 
 
-def _unseen_history(turn: Turn, partner: Turn, comparison: Comparison) -> str | None:
+def _unseen_history(turn: Turn, partner: Turn, comparison: Comparison) -> WirePath | None:
     """Return the path that gives a first turn a history from outside the capture, if its partner has no such thing."""
     if turn.parent or turn.past_known or not partner.past_known or not turn.call.request:
         return None
     if comparison.context_size[partner].items > comparison.context_size[turn].items:
         return None  # it may replay that history
     stored = (item.path for item in turn.sent if item.kind == "reference" or item.wire_type == "compaction")
-    return str(turn.link) if turn.chained else next(stored, None)
+    return WirePath(turn.link) if turn.chained else next(map(WirePath, stored), None)
 
 
 @RULES.rule(
     "error",
     "app",
+    title="Part of the history is missing",
     fix="Send the whole history.",
     fixes={"responses": "Replay the whole history in input, or pass the latest response's id as previous_response_id."},
     root_cause=True,
     explains=("attachment-lost", "history-added", "preamble-lost", "previous-response-id-stale"),
 )
 def history_lost(pair: TurnPair, comparison: Comparison) -> Iterator[Hit]:
-    """Messages, tool calls, tool results or other items that the model saw before do not reach it after.
+    """Messages, tool calls, tool results or other items that the model got in BEFORE do not reach it in AFTER.
 
-    The context is rebuilt through `previous_response_id` and `conversation`, so a chain that holds the same history
-    is no loss. Neither is a difference that only follows from an earlier answer.
+    tapdiff follows `previous_response_id` and `conversation`, so a chain that holds the same history is not a loss.
+    Neither is a difference that only comes from the model's own earlier answers.
     """
     holder, after = pair.turns
+    path = history_path(after)
     if link := _unseen_history(holder, after, comparison):
-        message = f"Before, {link} gave the model a history that is not in the capture. After, nothing does."
-        evidence = in_request(holder.call, link, "set", public=True), _history_size(after, comparison)
+        message = Message("Before, {} gave the model a history that is not in the capture. After, nothing does.", link)
+        evidence = in_request(holder.call, link, Message("set")), _history_size(after, comparison)
         yield Hit(message, evidence, "unseen", "warning" if link == "conversation" else None)  # it may have been empty
-    lost = items_of(change.source for change in changes_for("history-lost", pair, comparison))
+    changes = changes_for("history-lost", pair, comparison)
+    lost = items_of(change.source for change in changes)
     if (lost or changes_for("message-changed", pair, comparison)) and _is_flattened(pair, comparison):
-        message = f"The history is written out as the text of one user message in {history_path(after)}, with no roles."
+        message = Message("The history is written out as the text of one user message in {}, with no roles.", path)
         evidence = of_item(holder, (lost or histories(pair, comparison).before)[0]), _history_size(after, comparison)
-        yield Hit(message, evidence, "flattened", fix="Pass the list of messages itself, not a string made from it.")
+        fix = Message("Pass the list of messages itself, not a string made from it.")
+        yield Hit(message, evidence, "flattened", fix=fix)
         return
     if not lost and pair.drifted and (rewrite := rewritten_tool_rounds(pair, comparison)):
         holder, lost = rewrite.earlier, rewrite.lost
     if not lost:
         return
-    what = "at least " * histories(pair, comparison).truncated + _inventory(lost, after)
-    message = f"The model no longer sees {what} of its history. "
-    if added := items_of(change.target for change in changes_for("history-added", pair, comparison)):
-        message += f"In place of that, {history_path(after, added[0])} gives it {_inventory(added, after)}."
+    additions = changes_for("history-added", pair, comparison)
+    if added := items_of(change.target for change in additions):
+        why = Message("In place of that, {} has {}.", history_path(after, added[0]), _inventory(added, after))
     elif after.chained:
-        message += f"That is missing from {history_path(after)} and the chain that {after.link} names."
+        why = Message("That is missing from {} and from the chain that {} names.", path, WirePath(after.link))
     elif request_adapter(after.call).has(Feature.CHAINING):
-        message += (
-            f"That is missing from {history_path(after)}, and no previous_response_id or conversation supplies it."
-        )
+        why = Message("That is missing from {}, and no previous_response_id or conversation supplies it.", path)
     else:
-        message += f"That is missing from {history_path(after)}."
-    yield Hit(message, (of_item(holder, lost[0]), _history_size(after, comparison)))
+        why = Message("That is missing from {}.", path)
+    truncated = histories(pair, comparison).truncated
+    message = Message(
+        "The model no longer gets {} of its history. {}", _inventory(lost, after, at_least=truncated), why
+    )
+    evidence = of_item(holder, lost[0]), _history_size(after, comparison)
+    if truncated or not changes:
+        yield Hit(message, evidence)
+    else:
+        changes = [*changes, *additions, *changes_for("attachment-lost", pair, comparison)]
+        yield change_hit(pair, comparison, changes, message, evidence=evidence)
 
 
 def _first_positions(traffic: Traffic) -> dict[tuple[Turn, CanonicalItem | None], int]:
@@ -165,86 +183,89 @@ def _are_duplicates(added: Sequence[Item], pair: TurnPair, comparison: Compariso
 @RULES.rule(
     "error",
     "app",
-    fix="Send each item once: chain or replay, not both.",
+    title="The history has extra items",
+    fix="Send each item once: either chain with previous_response_id or send the history, not both.",
     root_cause=True,
     explains=("attachment-changed", "history-replayed-and-chained"),
 )
 def history_added(pair: TurnPair, comparison: Comparison) -> Iterator[Hit]:
-    """The model sees messages after that it did not see before, or sees its history twice.
+    """The model gets messages in AFTER that it did not get in BEFORE, or gets its history twice.
 
-    It is billed for them. The usual cause of a doubled history is a call that both replays the history and chains
-    with `previous_response_id`. A new conversation may also continue another one by mistake.
+    The extra items are billed as input. A history is usually doubled by a call that both sends it and chains with
+    `previous_response_id`. A new conversation may also continue another one by mistake.
     """
-    if (link := _unseen_history(pair.after, pair.before, comparison)) and link != "conversation":
-        message = f"After, {link} gives the model a history that is not in the capture. Before, nothing did."
-        evidence = _history_size(pair.before, comparison), in_request(pair.after.call, link, "set", public=True)
-        yield Hit(message, evidence, "unseen", "warning", fix="Check that this context is meant to be there.")
-    if not (added := items_of(change.target for change in changes_for("history-added", pair, comparison))):
-        return
     before, after = pair.turns
+    check_intent = Message("Remove these items, or accept the change if the model is meant to get them.")
+    if (link := _unseen_history(after, before, comparison)) and link != "conversation":
+        message = Message("{} now gives the model a history that is not in the capture. Before, nothing did.", link)
+        evidence = _history_size(before, comparison), in_request(after.call, link, Message("set"))
+        yield Hit(message, evidence, "unseen", "warning", fix=Message("Check that the model is meant to get it."))
+    changes = changes_for("history-added", pair, comparison)
+    if not (added := items_of(change.target for change in changes)):
+        return
     was, now = (turn.response.usage.input if turn.response.usage else None for turn in pair.turns)
-    billed = f" Input tokens went from {was:,} to {now:,}." if was and now and now > was else ""
+    billed = Message(" Input tokens went from {:,} to {:,}.", was, now) if was and now and now > was else ""
     evidence = _history_size(before, comparison), of_item(after, added[0])
-    what = "at least " * histories(pair, comparison).truncated + _inventory(added, after)
+    truncated = histories(pair, comparison).truncated
+    what = _inventory(added, after, at_least=truncated)
     if _are_duplicates(added, pair, comparison):
-        how = f": the request replays what {after.link} already supplies" if after.chained else ""
-        yield Hit(f"The model sees {what} twice{how}.{billed}", evidence, "doubled")
+        how = Message(": the request repeats what {} already supplies", WirePath(after.link)) if after.chained else ""
+        yield Hit(Message("The model gets {} twice{}.{}", what, how, billed), evidence, "doubled")
     elif before.parent is None and after.parent in comparison.pair_of and any(item.role == "user" for item in added):
-        link = after.link if after.chained else history_path(after)
-        message = f"Before, this call began a conversation. After, {link} gives it {what} of another one.{billed}"
-        yield Hit(message, evidence, "shared", fix=f"Keep a {link if after.chained else 'history'} for each user.")
+        link = WirePath(after.link) if after.chained else history_path(after)
+        message = Message(
+            "Before, this call began a new conversation. After, {} gives it {} from another one.{}", link, what, billed
+        )
+        fix = Message("Keep a separate {} for each user.", link if after.chained else Message("history"))
+        yield Hit(message, evidence, "shared", fix=fix)
     else:
-        message = f"The model sees {what} in {history_path(after, added[0])} that it did not see before.{billed}"
-        yield Hit(message, evidence, fix="Check that this context is meant to be there.")
+        path = history_path(after, added[0])
+        message = Message("The model gets {} in {} that it did not get before.{}", what, path, billed)
+        stated = [] if truncated else [*changes, *changes_for("attachment-changed", pair, comparison)]
+        yield change_hit(pair, comparison, stated, message, fix=check_intent, evidence=evidence)
 
 
-def field_changed(pair: TurnPair, change: Change) -> Hit:
+def field_changed(pair: TurnPair, comparison: Comparison, change: Change) -> Hit:
     """Return the hit for a change in any field of an item or a part, whether or not tapdiff knows the field."""
     item, field = change.locations[-1].item, path_suffix(change.keys)[1:] or "content"
-    noun = item_noun(item, pair.after) if item else "item"
-    evidence = of_change(pair, change)
+    noun = item_noun(item, pair.after) if item else Message("item")
     if change.kind is not ChangeKind.CHANGED:
-        clause = "is new" if change.kind is ChangeKind.ADDED else "is no longer sent"
+        clause = Message("is new" if change.kind is ChangeKind.ADDED else "is no longer sent")
     elif change.is_public:
-        clause = f"was {evidence[0].value}, and is {evidence[1].value}"
+        clause = Message("changed from {} to {}", *(one.value for one in of_change(pair, change)))
     else:
-        clause = "has another value"
+        clause = Message("has a different value")
     may_have_no_form = change.kind is not ChangeKind.CHANGED and crosses_protocols(pair)
     severity = _MINOR_FIELDS.get(change.keys and change.keys[0], "warning" if may_have_no_form else "error")
     if change.keys == ("cache_control",) and crosses_vendors(pair):
         severity = "note"  # other vendors cache without marks, and `cache-lost` goes by the tokens
-    fix = "Send the same value, or add the field's path to `ignore-fields` if this is meant."
-    return Hit(f"In the {noun}, {change.locations[-1].path} {clause}.", evidence, f"{noun} {field}", severity, fix=fix)
+    message = Message("In the {}, {} {}.", noun, WirePath(change.locations[-1].path), clause)
+    fix = Message("Restore the value, or accept the change. To allow any value, add its path to `ignore-fields`.")
+    return change_hit(pair, comparison, [change], message, f"{noun} {field}", severity, fix=fix)
 
 
-@RULES.rule(
-    "error",
-    "app",
-    fix="Send the same text. If a part changes on every run, add its pattern to `volatile`.",
-    root_cause=True,
-)
+@RULES.rule("error", "app", title="A message changed", fix=SEND_SAME_TEXT, root_cause=True)
 def message_changed(pair: TurnPair, comparison: Comparison) -> Iterator[Hit]:
-    """A message or another item that the app wrote has other words, another role or place, or other fields.
+    """A message or other item that the app wrote has a different text, role, position or field.
 
-    White space, timestamps, ids and quotes of an earlier answer are set aside, and so are answers that the app edits
-    on both sides before it replays them. A field that only one of the two protocols has is a warning, and so is one
-    that only affects caching. So is a much changed message in one of several conversations that open alike, since the
-    wrong two may have been paired, and the result of a tool call that is not in the capture.
+    These are not changes: white space, timestamps, ids, quotes of an earlier answer, and answers that the app edits in
+    both runs before it sends them back.
+
+    The finding is a warning if the field exists in only one of the two protocols, if it only affects caching, or if
+    the item is the result of a tool call that was not recorded. It is also a warning if several conversations begin
+    alike and the message changed a lot, since tapdiff may then have paired the wrong two.
     """
     changes = changes_for("message-changed", pair, comparison)
     if not changes or _is_flattened(pair, comparison):
         return  # `history-lost` reports a flattened history
-    hits: dict[str, Hit] = {}
     for change in changes:
-        hit = field_changed(pair, change) if change.keys else _content_changed(pair, change)
+        hit = (field_changed if change.keys else _content_changed)(pair, comparison, change)
         if comparison.pairing.is_guess(pair.before):
-            hit = replace(
-                hit, message=f"{hit.message} The two calls may belong to different conversations.", severity="warning"
-            )
+            message = Message("{} The two calls may belong to different conversations.", hit.message)
+            hit = replace(hit, message=message, severity="warning")
         elif _is_result_of_unseen_call(change, pair.after):
             hit = replace(hit, severity=hit.severity if hit.severity == "note" else "warning")
-        hits.setdefault(hit.cause, hit)
-    yield from hits.values()
+        yield hit
 
 
 def _is_result_of_unseen_call(change: Change, turn: Turn) -> bool:
@@ -252,38 +273,46 @@ def _is_result_of_unseen_call(change: Change, turn: Turn) -> bool:
     return not turn.past_known and any(place.item and place.item.kind == "tool_result" for place in change.locations)
 
 
-def _content_changed(pair: TurnPair, change: Change) -> Hit:
-    evidence = of_change(pair, change)
-    old_noun, noun = (item_noun(side.item, pair.after) if side.item else "item" for side in change.locations)
-    subject = f"The {noun} in {evidence[1].path}"
+def _content_changed(pair: TurnPair, comparison: Comparison, change: Change) -> Hit:
+    old_path, path = (WirePath(one.path) for one in of_change(pair, change))
+    old_noun, noun = (item_noun(side.item, pair.after) if side.item else Message("item") for side in change.locations)
+    subject = Message("The {} in {}", noun, path)
     if change.reason is Reason.ROLE:
-        return Hit(
-            f"{subject} has the text that the {old_noun} in {evidence[0].path} had.",
-            evidence,
-            "role",
-            fix="Keep each message's role.",
-        )
+        message = Message("{} has the text that the {} in {} had.", subject, old_noun, old_path)
+        return change_hit(pair, comparison, [change], message, "role", fix=Message("Keep each message's role."))
     if change.reason is not None:
-        return Hit(f"{subject} is in another place in the history.", evidence, "order", fix="Keep the items in order.")
+        message = Message("{} is in a different place in the history.", subject)
+        return change_hit(pair, comparison, [change], message, "order", fix=Message("Keep the items in order."))
     was, now = (str(value_of(side)) for side in sides_of(change))
-    return Hit(f"{subject} changed: {describe_edit(was, now)}.", evidence, noun)
+    return change_hit(pair, comparison, [change], Message("{} changed: {}.", subject, describe_edit(was, now)), noun)
 
 
-@RULES.rule("warning", "app", fix="Only Chat has a name on a message: put the speaker's name in the text.")
+@RULES.rule(
+    "warning",
+    "app",
+    title="Messages no longer name their speaker",
+    fix="Put the speaker's name in the text. Only Chat has a name field on a message.",
+)
 def speaker_names_lost(pair: TurnPair, comparison: Comparison) -> Iterator[Hit]:
-    """`name` told several speakers apart before. After, the model cannot tell who wrote what.
+    """BEFORE used `name` to tell several speakers apart. In AFTER, the model cannot tell who wrote what.
 
-    It is a note where there was only one name, or where the names are now in the text.
+    The finding is a note if there was only one name, or if the names are now in the text.
     """
     if not (changes := changes_for("speaker-names-lost", pair, comparison)):
         return
     names = {item.name for item in pair.before.sent if item.role == "user" and item.name}
     text = text_of(item for item in pair.after.new_items if item.role == "user")
     evidence = of_change(pair, changes[0])
-    if len(names) > 1 and not any(name in text for name in names):
-        yield Hit(f"Before, name told {len(names)} speakers apart. After, the user messages have no name.", evidence)
+    is_needed = len(names) > 1 and not any(name in text for name in names)
+    # Each conversation has its own speakers, so the difference is that names are gone, whichever they were.
+    field = "names of several speakers" if is_needed else "name of a speaker"
+    stated = (Difference(field, (ANY_VALUE_LOST,), [change.locations[0].value for change in changes], is_loss=True),)
+    if is_needed:
+        message = Message("Before, name told {} speakers apart. After, the user messages have no name.", len(names))
+        yield Hit(message, evidence, differences=stated)
     else:
-        yield Hit(f"{evidence[0].path} is no longer sent.", evidence, "harmless", "note")
+        message = Message("{} is no longer sent.", WirePath(evidence[0].path))
+        yield Hit(message, evidence, "harmless", "note", differences=stated)
 
 
 def _preambles(turn: Turn) -> list[Item]:
@@ -297,11 +326,16 @@ def _keeps_preambles(traffic: Traffic) -> bool:
     return bool(kept) and all(kept)
 
 
-@RULES.rule("warning", "app", fix="Replay every item of the answer, not only its tool calls.")
+@RULES.rule(
+    "warning",
+    "app",
+    title="Text beside tool calls is not sent back",
+    fix="Send back every item of the answer, not only its tool calls.",
+)
 def preamble_lost(pair: TurnPair, comparison: Comparison) -> Iterator[Hit]:
-    """The model wrote text beside its tool calls, and the app replays the calls without it. Before, it kept such text.
+    """The model wrote text along with its tool calls, and the app leaves that text out of the next request.
 
-    The model does not see what it has told the user, and may say it again.
+    In BEFORE, the app kept such text. Without it, the model cannot see what it has told the user, and may repeat it.
     """
     after = pair.after
     if after.extends_parent or not after.parent or not (preambles := _preambles(after)):
@@ -309,5 +343,5 @@ def preamble_lost(pair: TurnPair, comparison: Comparison) -> Iterator[Hit]:
     replayed = without_spaces(text_of(item for item in after.sent if item.role == "assistant"))
     lost = [item for item in preambles if without_spaces(text_of([item])) not in replayed]
     if lost and after.past_known and comparison.before.derived(_keeps_preambles):
-        message = f"The text that came with the model's tool calls is not replayed in {history_path(after)}."
+        message = Message("The text that came with the model's tool calls is missing from {}.", history_path(after))
         yield Hit(message, (of_item(after.parent, lost[0]), _history_size(after, comparison)))

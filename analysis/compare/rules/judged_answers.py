@@ -51,6 +51,8 @@ def judged_answers(comparison: Comparison) -> Iterator[tuple[str, Hit]]:
     for (pair, turns), judged in zip(differing.items(), judgements(command, list(differing.values())), strict=True):
         if rule := _RULES.get(judged.verdict):
             was, now = (answer_text(turn.final) for turn in turns)
-            difference = Difference("answer", value_lines(mask(was), mask(now)), was, now, question(pair, mask))
+            difference = Difference(
+                "answer", value_lines(mask(was), mask(now)), was, now, question=question(pair, mask)
+            )
             message = Message("The judge's reason: {}", judged.reason or Message("none given."))
             yield rule.name, Hit(message, tuple(map(of_answer, turns)), differences=(difference,))

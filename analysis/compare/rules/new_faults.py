@@ -14,6 +14,8 @@ from tapdiff.analysis.compare.turns import tool_calls
 from tapdiff.analysis.conversation.turn import Turn
 from tapdiff.analysis.findings.evidence import how_it_finished, of_usage
 from tapdiff.analysis.findings.finding import Evidence, Hit, Rule, Severity, Stage
+from tapdiff.analysis.findings.formatting import sentences
+from tapdiff.analysis.findings.message import Message, WirePath
 from tapdiff.tap.outcome import Outcome, outcome
 from tapdiff.tap.protocols import wire
 from tapdiff.tap.protocols.base import Feature
@@ -25,7 +27,7 @@ _NEAR_THE_LIMIT = 0.5  # of the output limit; two answers to one prompt can diff
 class _NewFault(NamedTuple):
     check: Callable[[Subject], Iterable[Hit]]  # the rule of `check` that finds the fault
     rule: Rule  # reports it where it is new
-    before: str  # what held in BEFORE, as a clause
+    before: Message  # what held in BEFORE
     evidence: Callable[[Turn], Evidence] = of_answer
     weigh: Callable[[TurnPair], Severity | None] = lambda pair: "error"  # None leaves the fault to `check`
 
@@ -53,12 +55,13 @@ _NEW_FAULTS = (
             "answer-turned-refusal",
             "error",
             "model",
-            explanation="A question that was answered before is refused or filtered after.",
+            title="The model now refuses",
+            explanation="A request that the model answered in BEFORE is refused or filtered in AFTER.",
             fix="Look first for a lost system prompt, then at the model and its filters.",
             root_cause=True,
             explains=("answer-refused",),
         ),
-        "the model answered",
+        Message("Before, the model answered."),
     ),
     _NewFault(
         answer_cut_off,
@@ -66,16 +69,17 @@ _NEW_FAULTS = (
             "answer-turned-truncated",
             "error",
             "app",
-            explanation="""An answer that was complete before is cut off after.
+            title="An answer is now cut off",
+            explanation="""An answer that was complete in BEFORE is cut off in AFTER.
 
-            `max_output_tokens` counts reasoning too. It is only a warning where the answer before had already used
-            half of the limit, since other wording alone can then exceed it.
+            `max_output_tokens` counts reasoning too. The finding is only a warning if the answer in BEFORE had already
+            used half of the limit, since different wording alone can then exceed it.
             """,
             fix="Raise the limit, or lower the reasoning effort.",
             root_cause=True,
             explains=("answer-cut-off",),
         ),
-        "the answer was complete",
+        Message("Before, the answer was complete."),
         evidence=lambda turn: how_it_finished(turn.final),
         weigh=_weigh_truncation,
     ),
@@ -85,15 +89,16 @@ _NEW_FAULTS = (
             "answer-turned-empty",
             "error",
             "server",
-            explanation="""An answer that had text or a tool call before has neither after.
+            title="An answer is now empty",
+            explanation="""An answer that had text or a tool call in BEFORE has neither in AFTER.
 
-            It is a warning for a background response that the app is not seen to fetch.
+            The finding is a warning for a background response that no recorded call fetches.
             """,
             fix="Compare the two raw answers with `tapdiff show`.",
             root_cause=True,
             explains=("answer-empty",),
         ),
-        "the model answered",
+        Message("Before, the model answered."),
         weigh=lambda pair: "error" if _has_output(pair.before) else None,
     ),
     _NewFault(
@@ -102,15 +107,16 @@ _NEW_FAULTS = (
             "structured-output-broken",
             "error",
             "server",
-            explanation="""The answer fitted the requested JSON format before, and does not after.
+            title="An answer no longer matches its format",
+            explanation="""The answer matched the requested JSON format in BEFORE, and does not in AFTER.
 
-            Where only the prompt asks for JSON, it is a warning when a JSON object has turned into plain prose.
+            If only the prompt asks for JSON, and a JSON object has turned into prose, the finding is a warning.
             """,
             fix="Set strict: true, and check that the format reaches the model: `tapdiff probe`.",
             symptom_of=(Stage.CONTENT,),
             explains=("output-format-ignored", "structured-output-changed"),
         ),
-        "the answer fitted the format",
+        Message("Before, the answer matched the format."),
         weigh=_weigh_format,
     ),
     _NewFault(
@@ -119,16 +125,17 @@ _NEW_FAULTS = (
             "usage-lost",
             "warning",
             "server",
-            explanation="""Usage was reported before and is not after, so the app can no longer count its tokens.
+            title="Token usage is no longer reported",
+            explanation="""The response had usage in BEFORE and has none in AFTER, so the app cannot count tokens.
 
-            Losing only the count of cached or reasoning tokens is a warning too, where that was not zero.
+            Losing only the count of cached or reasoning tokens is reported too, unless that count was zero.
             """,
-            fix="Ask the owner of the server or gateway, or count without it.",
+            fix="Ask the owner of the server or gateway to report usage, or count the tokens in the app.",
             fixes={"chat": "On a stream, pass stream_options.include_usage. Otherwise ask the gateway's owner."},
             stage=Stage.USAGE,
             explains=("usage-missing",),
         ),
-        "the answer reported its usage",
+        Message("Before, the response reported its usage."),
         evidence=lambda turn: of_usage(turn.final, "input"),
         weigh=lambda pair: "warning" if pair.before.response.usage and not pair.after.response.usage else None,
     ),
@@ -146,7 +153,7 @@ def new_faults(pair: TurnPair, comparison: Comparison) -> Iterator[tuple[str, Hi
             continue
         # A usage object that lacks one count has the same rule in `check` as none at all, but is a lesser fault.
         if fault.check is usage_missing or not any(fault.check(Subject(pair.before.final, comparison.before))):
-            message = f"Before, {fault.before}. After, {hit.message[0].lower()}{hit.message[1:]}"
+            message = sentences(hit.message, fault.before)
             evidence = tuple(map(fault.evidence, pair.turns))
             yield fault.rule.name, replace(hit, message=message, evidence=evidence, severity=severity)
     # `check` has no rule for these two, since one answer alone does not show that anything is missing.
@@ -157,8 +164,8 @@ def new_faults(pair: TurnPair, comparison: Comparison) -> Iterator[tuple[str, Hi
 def _never_fetched(pair: TurnPair) -> Iterator[Hit]:
     after = pair.after
     if after.call.value("background") and outcome(after.final) is Outcome.PENDING and _has_output(pair.before):
-        message = "Before, the model answered. After, background is true, and no call fetches the finished response."
-        fix = "Poll GET /responses/{id} until its status is final: output_text is empty until then."
+        message = Message("background is true, and no call fetches the finished response. Before, the model answered.")
+        fix = Message("Poll GET /responses/{{id}} until its status is final: output_text is empty until then.")
         yield Hit(
             message, tuple(how_it_finished(turn.final) for turn in pair.turns), "background", "warning", "app", fix
         )
@@ -170,9 +177,9 @@ def _json_turned_prose(pair: TurnPair) -> Iterator[Hit]:
         return
     text = after.response.output_text
     if text and "{" not in text and wire.mapping(wire.parse(before.response.output_text)):
-        path = request_adapter(after.call).path_of("output_format")
-        message = f"Before, the answer was a JSON object. After, it is prose, and no {path} asks for JSON."
-        yield Hit(message, tuple(map(of_answer, pair.turns)), "unasked", "warning", "model", f"Set {path}.")
+        path = WirePath(request_adapter(after.call).path_of("output_format"))
+        message = Message("Before, the answer was a JSON object. After, it is prose, and no {} asks for JSON.", path)
+        yield Hit(message, tuple(map(of_answer, pair.turns)), "unasked", "warning", "model", Message("Set {}.", path))
 
 
 def _counts_lost(pair: TurnPair) -> Iterator[Hit]:
@@ -184,6 +191,6 @@ def _counts_lost(pair: TurnPair) -> Iterator[Hit]:
             count == "cached" or before.names == after.names or adapter(after.names).has(Feature.REASONING_COUNT)
         )
         if is_expected and getattr(before, count) and getattr(after, count) is None:
-            was, now = (adapter(usage.names).usage_path(count) for usage in (before, after))
+            was, now = (WirePath(adapter(usage.names).usage_path(count)) for usage in (before, after))
             evidence = tuple(of_usage(turn.final, count) for turn in pair.turns)
-            yield Hit(f"Before, the answer had {was}. After, it has no {now}.", evidence, count)
+            yield Hit(Message("Before, the response had {}. After, it has no {}.", was, now), evidence, count)

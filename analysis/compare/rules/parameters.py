@@ -6,18 +6,24 @@ from tapdiff.analysis.compare.changes import HEADER, changes_for
 from tapdiff.analysis.compare.comparison import Comparison, TurnPair
 from tapdiff.analysis.compare.rules.registry import (
     PAIR_RULES,
+    change_hit,
     crosses_protocols,
     crosses_vendors,
+    inner_paths,
     of_change,
+    protocol_title,
+    shown_value,
     sides_of,
     value_of,
 )
 from tapdiff.analysis.conversation.turn import Turn
 from tapdiff.analysis.diff import Change, ChangeKind, Location, Reason
 from tapdiff.analysis.diff.change import path_suffix
+from tapdiff.analysis.findings.difference import Difference
 from tapdiff.analysis.findings.evidence import in_request, in_response, of_setting
 from tapdiff.analysis.findings.finding import SEVERITIES, Evidence, Hit, Severity, Stage
-from tapdiff.analysis.findings.formatting import counted, listed
+from tapdiff.analysis.findings.formatting import choice_json, counted
+from tapdiff.analysis.findings.message import Message, Name, WirePath
 from tapdiff.tap.protocols import wire
 from tapdiff.tap.protocols.fields import field_named
 from tapdiff.tap.protocols.registry import request_adapter
@@ -26,11 +32,12 @@ RULES = PAIR_RULES.at(Stage.REQUEST)
 
 _MAX_VALUE_IN_MESSAGE = 80  # characters; a longer value is only shown as evidence
 _SUBSTITUTES = {
-    "stop": "Cut the text at the stop sequence in the app.",
-    "seed": "Do not rely on repeatable sampling, or keep this call on its old protocol.",
+    "stop": Message("Cut the text at the stop sequence in the app."),
+    "seed": Message("Do not rely on repeatable sampling, or keep this call on its old protocol."),
 }
-_STORAGE_NEEDED = (
-    "The app continues from stored responses, so it needs them kept. If it may not, replay the history in input."
+_STORAGE_NEEDED = Message(
+    "The app continues from stored responses, so they must be stored. If that is not allowed, send the whole history "
+    "in input first, and then turn store off."
 )
 _SCHEMA_SEVERITIES: dict[object, Severity] = {Reason.MADE_STRICT: "note", Reason.PROPERTY_ORDER: "warning"}
 
@@ -63,88 +70,111 @@ def _is_newly_required(pair: TurnPair, change: Change) -> bool:
     return bool(field and field.required) and change.kind is ChangeKind.ADDED and crosses_protocols(pair)
 
 
+def _shows_value(change: Change, side: Location) -> bool:
+    return change.is_public and len(wire.to_json(side.value)) < _MAX_VALUE_IN_MESSAGE
+
+
+def _path(side: Location) -> str:
+    name = side.path.removeprefix(HEADER)
+    return WirePath(name) if name == side.path else Message("header {}", Name(name))
+
+
 def _stated(change: Change, side: Location) -> str:
     """Return "path = value", or the path alone where the value may not be posted in public."""
-    value = wire.to_json(side.value)
-    return f"{side.path} = {value}" if change.is_public and len(value) < _MAX_VALUE_IN_MESSAGE else side.path
+    return Message("{} = {}", _path(side), shown_value(change, side)) if _shows_value(change, side) else _path(side)
 
 
-def _describe(change: Change) -> str:
+def _describe(change: Change) -> Message:
     before, after = (side if side and side.value is not None else None for side in sides_of(change))
     if before and after:
-        if _stated(change, before) == before.path or _stated(change, after) == after.path:
-            old_name = "it" if before.path == after.path else before.path
-            return f"{after.path} does not have the value that {old_name} had."
-        return f"Before, the call sent {_stated(change, before)}. After, it sends {_stated(change, after)}."
+        if _shows_value(change, before) and _shows_value(change, after):
+            return Message(
+                "Before, the call sent {}. After, it sends {}.", _stated(change, before), _stated(change, after)
+            )
+        if before.path == after.path:
+            return Message("The value of {} changed.", _path(after))
+        return Message("{} does not have the value that {} had.", _path(after), _path(before))
     if after:
-        return f"After, the call sends {_stated(change, after)}, which it did not before."
-    path = change.locations[-1].path
+        return Message("The call now sends {}, which it did not send before.", _stated(change, after))
+    path = _path(change.locations[-1])
     if before:
-        return f"Before, the call sent {_stated(change, before)}. After, it sends no {path}."
-    return f"Neither call sends {path}, and its default is not the same on the two protocols."
+        return Message("Before, the call sent {}. After, it sends no {}.", _stated(change, before), path)
+    return Message("Neither call sends {}, and the two protocols have different defaults for it.", path)
 
 
 def _cause(change: Change) -> str:
     return change.name + path_suffix(change.keys[:1])
 
 
-@RULES.rule("error", "app", fix="Send it again.")
+@RULES.rule("error", "app", title="A parameter is no longer sent", fix="Send the parameter again.")
 def parameter_lost(pair: TurnPair, comparison: Comparison) -> Iterator[Hit]:
-    """A parameter that was sent before is not sent after, or only in a form that the new protocol does not read.
+    """A parameter that BEFORE sent is missing in AFTER, or is in a form that the new protocol does not read.
 
-    Omitting a default is no loss. It is a warning where the new protocol has no such parameter, as with `seed`, `stop`
-    and the penalties on Responses, and for bookkeeping such as `metadata`. It is a note where only the delivery
-    changes, other than `stream` itself.
+    Leaving out a default value is not a loss. The finding is a warning if the new protocol has no such parameter, as
+    with `seed`, `stop` and the penalties on Responses, or if it cannot change the answer, as with `metadata`. It is a
+    note for options that only affect how the answer is delivered, except `stream` itself.
     """
     for change in changes_for("parameter-lost", pair, comparison):
-        before, after = (request_adapter(turn.call) for turn in pair.turns)
+        protocol = request_adapter(pair.after.call)
+        old_title, new_title = map(protocol_title, pair.turns)
         message, severity = _describe(change), _severity(pair, change)
-        path = after.path_of(change.name)
-        fix = f"Pass {path}." if path else f"Pass {change.locations[-1].path}, if the server takes it on {after.title}."
+        path, sent_path = WirePath(protocol.path_of(change.name) or ""), _path(change.locations[-1])
+        fix = (
+            Message("Pass {}.", path)
+            if path
+            else Message("Pass {}, if the server takes it on {}.", sent_path, new_title)
+        )
         if change.reason is Reason.NO_FORM:
-            message = (
-                f"Before, the call sent {_stated(change, change.locations[0])}. {after.title} has no such parameter."
-            )
-            fix = _SUBSTITUTES.get(change.name, f"Do without it, or keep this call on {before.title}.")
+            sent = _stated(change, change.locations[0])
+            message = Message("Before, the call sent {}. {} has no such parameter.", sent, new_title)
+            fix = _SUBSTITUTES.get(change.name, Message("Do without it, or keep this call on {}.", old_title))
         elif change.kind is ChangeKind.CHANGED:
-            message = f"{change.locations[-1].path} is still in the form that {before.title} takes."
-            fix = f"Pass {path} in the form that {after.title} takes."
+            message = Message("{} is still in the form that {} takes.", sent_path, old_title)
+            fix = Message("Pass {} in the form that {} takes.", path or sent_path, new_title)
             severity = severity if pair.after.succeeded else "note"  # `check` reports the rejected request
-        elif (default := after.default_of(change.name)) is not None:
-            message = f"{message.removesuffix('.')}, so it is {wire.to_json(default)}."
-        yield Hit(message, of_change(pair, change), change.name, severity, fix=fix)
+        elif (default := protocol.default_of(change.name)) is not None:
+            message = Message("{} The default is {}.", message, choice_json(default))
+        yield change_hit(pair, comparison, [change], message, change.name, severity, fix=fix)
 
 
-@RULES.rule("error", "app", fix="Send the same value, or add the field to `ignore-fields` if this is meant.")
+@RULES.rule(
+    "error",
+    "app",
+    title="A parameter changed",
+    fix="Restore the value, or accept the change. To allow any value, add the field to `ignore-fields`.",
+)
 def parameter_changed(pair: TurnPair, comparison: Comparison) -> Iterator[Hit]:
-    """A parameter has another value, or is new. This covers parameters that tapdiff does not know.
+    """A parameter has a different value, or is new. This includes parameters that tapdiff does not know.
 
-    It is a warning for a new parameter that the old protocol did not have, or that the new one requires. It is a note
-    for those that cannot change the answer, such as `metadata`, and for a limit that was raised to the least that the
-    new protocol accepts. A value that is replaced by the default weighs as much as one that is lost.
+    The finding is a warning for a new parameter that the old protocol did not have, or that the new one requires. It
+    is a note for a parameter that cannot change the answer, such as `metadata`, and for a limit that was raised to the
+    new protocol's minimum. Replacing a value by the default counts the same as losing it.
     """
     for change in changes_for("parameter-changed", pair, comparison):
         message, fix = _describe(change), None
         if _is_newly_required(pair, change):
-            message += f" {request_adapter(pair.after.call).title} requires it."
-            fix = "Check that the value leaves room for the longest answer."
-        yield Hit(message, of_change(pair, change), _cause(change), _severity(pair, change), fix=fix)
+            message = Message("{} {} requires it.", message, protocol_title(pair.after))
+            fix = Message("Check that the value leaves room for the longest answer.")
+        yield change_hit(pair, comparison, [change], message, _cause(change), _severity(pair, change), fix=fix)
 
 
 @RULES.rule(
     "warning",
     "app",
-    fix="If this is meant, add model to `ignore-fields`. To judge the protocol alone, change one at a time.",
+    title="The model changed",
+    fix="If this is intended, accept it. To see the effect of a new protocol alone, keep the model the same.",
     explains=("input-tokens-jumped",),
 )
 def model_changed(pair: TurnPair, comparison: Comparison) -> Iterator[Hit]:
-    """Another model is asked for. Pinning a snapshot, or adding a gateway's prefix, is only a note."""
+    """The request names a different model. Pinning a dated version, or adding a gateway's prefix, is only a note."""
     for change in changes_for("model-changed", pair, comparison):
         was, now = map(value_of, sides_of(change))
-        message = f"The model was {was}, and is {now}." if was and now else _describe(change)
+        message = (
+            Message("The model changed from {} to {}.", Name(was), Name(now)) if was and now else _describe(change)
+        )
         # A request with no model has it in its URL or its stored prompt.
         is_minor = change.reason is Reason.SAME_MODEL or not (was and now)
-        yield Hit(message, of_change(pair, change), str((was, now)), "note" if is_minor else None)
+        yield change_hit(pair, comparison, [change], message, str((was, now)), "note" if is_minor else None)
 
 
 def schema_severity(change: Change) -> Severity:
@@ -163,52 +193,65 @@ def _format_severity(pair: TurnPair, change: Change) -> Severity:
 @RULES.rule(
     "error",
     "app",
+    title="The requested output format changed",
     fix="Ask for the same format.",
-    fixes={"responses": "It is text.format, with name, schema and strict beside type."},
+    fixes={"responses": "Ask for the same format in text.format, with name, schema and strict next to type."},
     explains=("structured-output-broken",),
 )
 def output_format_changed(pair: TurnPair, comparison: Comparison) -> Iterator[Hit]:
-    """`response_format` or `text.format` asks for another form of answer: another type, schema or strictness.
+    """`response_format` or `text.format` has a different type, schema or strictness.
 
-    Turning `strict` on, or putting the properties in another order, is a warning. Another name alone is a note.
+    Turning `strict` on, or reordering the properties, is a warning. Changing only the format's name is a note.
     """
     if not (changes := changes_for("output-format-changed", pair, comparison)):
         return
     worst = min(changes, key=lambda change: SEVERITIES.index(_format_severity(pair, change)))
+    evidence = of_change(pair, worst)
     if worst.keys in ((), ("type",)):
-        was, now = map(_requested_format, pair.turns)
-        yield Hit(f"Before, the call had {was}. After, it has {now}.", of_change(pair, worst), "type")
+        message = Message("Before, the call had {}. After, it has {}.", *map(_requested_format, pair.turns))
+        yield change_hit(pair, comparison, changes, message, "type", evidence=evidence)
         return
-    paths = [side.setting.path if side.setting else side.path for side in worst.locations]
-    message = f"{paths[-1]} differs from {paths[0]} in {listed(path_suffix(change.keys)[1:] for change in changes)}."
+    paths = [WirePath(side.setting.path if side.setting else side.path) for side in worst.locations]
+    subject = Message("{} changed" if paths[0] == paths[-1] else "{} differs from {}", paths[-1], paths[0])
+    message = Message("{} in {}.", subject, inner_paths(changes))
     if any(change.keys == ("strict",) and not value_of(change.target) for change in changes):
-        message += " It is no longer strict, so answers may break the schema."
-    yield Hit(message, of_change(pair, worst), "schema", _format_severity(pair, worst), fix="Send the same format.")
+        message = Message("{} It is no longer strict, so answers may break the schema.", message)
+    severity, fix = _format_severity(pair, worst), Message("Restore the format, or accept the change.")
+    yield change_hit(pair, comparison, changes, message, "schema", severity, fix=fix, evidence=evidence)
 
 
-def _requested_format(turn: Turn) -> str:
+def _requested_format(turn: Turn) -> Message:
     if setting := turn.call.request and turn.call.request.setting("output_format"):
-        return f"{setting.path} of type {wire.mapping(setting.meaning).get('type')}"
-    return f"no {request_adapter(turn.call).path_of('output_format') or 'output format'}"
+        return Message("{} of type {}", WirePath(setting.path), Name(wire.mapping(setting.meaning).get("type")))
+    path = request_adapter(turn.call).path_of("output_format")
+    return Message("no {}", WirePath(path)) if path else Message("no output format")
 
 
-@RULES.rule("warning", "app", fix="Where a protocol has no n, make that many identical calls.")
+@RULES.rule(
+    "warning",
+    "app",
+    title="The number of candidate answers changed",
+    fix="Keep n the same. If the protocol has no n, make that many identical calls.",
+)
 def choices_changed(pair: TurnPair, comparison: Comparison) -> Iterator[Hit]:
-    """The app gets another number of candidate answers. `n` identical calls are a faithful replacement for `n`.
+    """The app gets a different number of candidate answers. Making `n` identical calls is the same as sending `n`.
 
-    It is an error within one protocol, where `n` could have been kept.
+    The finding is an error if both runs use the same protocol, since `n` could have been kept.
     """
     for change in changes_for("choices-changed", pair, comparison):
         candidates, how = [], []
         for turn, side in zip(pair.turns, sides_of(change), strict=True):
             calls, n = 1 + len(comparison.pairing.copies.get(turn, ())), wire.integer(value_of(side)) or 1
             candidates.append(calls * n)
-            how.append(f"n = {n}" if calls == 1 and n != 1 else counted(calls, "call"))
-        if candidates[0] != candidates[1]:
-            message = (
-                f"Before, {how[0]} gave {counted(candidates[0], 'candidate')}. After, {how[1]} gives {candidates[1]}."
+            how.append(Message("n = {}", n) if calls == 1 and n != 1 else counted(calls, "call"))
+        was, now = candidates
+        if was != now:
+            yield Hit(
+                Message("Before, {} gave {}. After, {} gives {}.", how[0], counted(was, "candidate"), how[1], now),
+                of_change(pair, change),
+                severity=None if crosses_protocols(pair) else "error",
+                differences=(Difference.between("candidates", was, now),),
             )
-            yield Hit(message, of_change(pair, change), severity=None if crosses_protocols(pair) else "error")
 
 
 def _is_stored(turn: Turn) -> bool:
@@ -221,40 +264,50 @@ def _store_evidence(turn: Turn) -> Evidence:
     if setting := turn.call.request and turn.call.request.setting("store"):
         return of_setting(turn.call, setting)
     if (reported := turn.response.stored) is not None:
-        return in_response(turn.final, "store", wire.to_json(reported), public=True)
+        return in_response(turn.final, "store", choice_json(reported))
     return in_request(turn.call, "store")
 
 
 @RULES.rule(
     "warning",
     "app",
+    title="The provider's storage of calls changed",
     fix="Pass store: false.",
     explains=("stored-by-default",),
 )
 def storage_changed(pair: TurnPair, comparison: Comparison) -> Iterator[Hit]:
-    """Calls that the app never asked to have stored are now stored, or those that it did are not.
+    """The provider now stores calls that it did not store before, or no longer stores them.
 
-    An omitted `store` follows the project's setting on Chat, which is off for new organisations. On Responses it
-    means true, for at least 30 days. It is a note where the response does not confirm that default, and where the app
-    turns off storage that it never asked for.
+    On Chat, an omitted `store` follows the project's setting, which is off for new organisations. On Responses it
+    means true, and the call is kept for at least 30 days. The finding is a note if the response does not confirm that
+    default, or if the app turns off storage that it never asked for.
     """
     before, after = pair.turns
-    if not changes_for("storage-changed", pair, comparison) or _is_stored(before) == _is_stored(after):
+    if not (changes := changes_for("storage-changed", pair, comparison)) or _is_stored(before) == _is_stored(after):
         return
     evidence, requested = tuple(map(_store_evidence, pair.turns)), after.call.value("store")
+
+    def hit(message: Message, cause: str, severity: Severity | None, fix: Message | None) -> Hit:
+        return change_hit(pair, comparison, changes, message, cause, severity, fix=fix, evidence=evidence)
+
     if _is_stored(after):
         confirmed = requested or after.response.stored
-        title = request_adapter(after.call).title
-        how = "asks for it with store: true" if requested else f"omits store, which on {title} means true"
-        message = f"The provider {'now stores' if confirmed else 'may now store'} these calls. "
-        message += f"Before, that was not asked for. After, the app {how}."
-        fix = _STORAGE_NEEDED if comparison.after.uses_storage else None
-        yield Hit(message, evidence, "on", None if confirmed else "note", fix=fix, calls=(after.call,))
+        how = Message(
+            "sends store: true" if requested else "omits store, which on {} means true", protocol_title(after)
+        )
+        message = Message(
+            "The provider {} these calls, because the app {}. Before, the app did not ask for that.",
+            Message("now stores" if confirmed else "may now store"),
+            how,
+        )
+        yield hit(
+            message, "on", None if confirmed else "note", _STORAGE_NEEDED if comparison.after.uses_storage else None
+        )
     elif requested:
         return  # the server did not apply it, which `check` reports
     elif before.call.value("store"):
-        message = "Before, store: true kept these calls. After, they are not stored."
-        yield Hit(message, evidence, "off", fix="Pass store: true.", calls=(after.call,))
+        message = Message("Before, store: true kept these calls. After, they are not stored.")
+        yield hit(message, "off", None, Message("Pass store: true."))
     else:
-        message = "Before, these calls were stored by default. After, they are not stored."
-        yield Hit(message, evidence, "off", "note", fix="Nothing, if this is meant.", calls=(after.call,))
+        message = Message("Before, these calls were stored by default. After, they are not stored.")
+        yield hit(message, "off", "note", Message("Nothing, if this is intended."))

@@ -1,17 +1,26 @@
 """The rule sets of `compare`, and the evidence and phrases that its rules share."""
 
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from functools import lru_cache
 from typing import Any
 
 from tapdiff.analysis.compare.comparison import Comparison, TurnPair
+from tapdiff.analysis.compare.differences import differences
+from tapdiff.analysis.compare.text_edits import sentences
 from tapdiff.analysis.compare.turns import text_of, tool_calls, tool_name
 from tapdiff.analysis.conversation.canonical import canonical
 from tapdiff.analysis.conversation.turn import Turn
 from tapdiff.analysis.diff import Change, Location, Topic
+from tapdiff.analysis.diff.change import path_suffix
 from tapdiff.analysis.diff.text import word_diff, words
 from tapdiff.analysis.findings.evidence import in_request, in_response
-from tapdiff.analysis.findings.finding import ABSENT, Evidence
-from tapdiff.analysis.findings.formatting import counted, listed, quoted, quoted_difference
+from tapdiff.analysis.findings.finding import ABSENT, Evidence, Hit, Severity
+from tapdiff.analysis.findings.formatting import choice_json, counted, listed, names, quoted, quoted_difference
+from tapdiff.analysis.findings.message import Message, Name, WirePath
 from tapdiff.analysis.findings.ruleset import RuleSet
+from tapdiff.analysis.findings.terms import title_of
+from tapdiff.analysis.report.shared_paths import starts_with_api_key
 from tapdiff.tap.model import Item
 from tapdiff.tap.protocols import wire
 from tapdiff.tap.protocols.registry import request_adapter
@@ -20,16 +29,25 @@ PAIR_RULES = RuleSet[[TurnPair, Comparison]](protocol_of=lambda pair, _: pair.af
 RUN_RULES = RuleSet[[Comparison]]()
 
 
-def history_path(turn: Turn, item: Item | None = None) -> str:
+SEND_SAME_TEXT = (
+    "Restore the text, or accept the change. If part of it differs on every run, add a pattern to `volatile`."
+)
+
+
+def history_path(turn: Turn, item: Item | None = None) -> WirePath:
     """Return where the request holds an item, or the field through which the server supplied it."""
     if item is None:
-        return request_adapter(turn.call).paths.history
-    return item.path if not turn.chained or item in turn.sent else str(turn.link)
+        return WirePath(request_adapter(turn.call).paths.history)
+    return WirePath(item.path if not turn.chained or item in turn.sent else turn.link)
+
+
+def protocol_title(turn: Turn) -> Message:
+    return title_of(request_adapter(turn.call))
 
 
 def of_item(turn: Turn, item: Item) -> Evidence:
     """Return an item of the turn's context or of its answer."""
-    text = quoted(text_of([item])) if canonical(item) else item.extra or str(item.wire_type)
+    text = quoted(text_of([item])) if canonical(item) else item.extra or Name(item.wire_type)
     if item in turn.output:
         return in_response(turn.final, item.path, text)
     return in_request(turn.call, history_path(turn, item), text)
@@ -38,7 +56,7 @@ def of_item(turn: Turn, item: Item) -> Evidence:
 def of_answer(turn: Turn) -> Evidence:
     """Return the tools that the answer calls, or else its text."""
     if calls := tool_calls(turn):
-        return in_response(turn.final, calls[0].path, f"calls {listed(map(tool_name, calls))}", public=True)
+        return in_response(turn.final, calls[0].path, Message("calls {}", names(map(tool_name, calls))))
     messages = [item for item in turn.output if item.kind == "message"]
     path = messages[0].path if messages else request_adapter(turn.call).paths.output
     text = "".join(part.text for item in messages for part in item.parts)
@@ -47,15 +65,48 @@ def of_answer(turn: Turn) -> Evidence:
 
 def of_change(pair: TurnPair, change: Change) -> tuple[Evidence, Evidence]:
     """Return a change on both sides, each under its own path. Two texts are shown from where they first differ."""
-    values = [ABSENT if (value := value_of(side)) is None else wire.to_json(value) for side in sides_of(change)]
+    values = [shown_value(change, side) for side in sides_of(change)]
     was, now = value_of(change.source), value_of(change.target)
-    if change.topic is not Topic.SETTING and type(was) is type(now) is str:
+    if change.topic is not Topic.SETTING and type(was) is type(now) is str and not change.is_public:
         values = list(quoted_difference(was, now))
     before, after = (
-        in_request(turn.call, _path(turn, side, change), value, public=change.is_public)
+        in_request(turn.call, _path(turn, side, change), value)
         for turn, side, value in zip(pair.turns, sides_of(change), values, strict=True)
     )
     return before, after
+
+
+def change_hit(
+    pair: TurnPair,
+    comparison: Comparison,
+    changes: Sequence[Change],
+    message: Message,
+    cause: str = "",
+    severity: Severity | None = None,
+    *,
+    fix: Message | None = None,
+    evidence: tuple[Evidence, ...] = (),
+) -> Hit:
+    """Return a hit that states these changes, so that it can be accepted. By default the first is its evidence."""
+    evidence = evidence or of_change(pair, changes[0])
+    return Hit(message, evidence, cause, severity, fix=fix, differences=differences(changes, pair, comparison))
+
+
+def shown_value(change: Change, side: Location | None) -> str:
+    """Return one side's value as JSON, marked as fit for a shared report where it is."""
+    if (value := value_of(side)) is None:
+        return ABSENT
+    return choice_json(value) if change.is_public else wire.to_json(value)
+
+
+def inner_paths(changes: Iterable[Change]) -> Message:
+    """Return where the changes lie inside their tool or setting."""
+    return listed(inner_path(path_suffix(change.keys)[1:]) for change in changes)
+
+
+def inner_path(path: str) -> str:
+    """Return a path inside an item, a tool or a setting. A key there that the API does not have is the app's data."""
+    return WirePath(path) if starts_with_api_key(path) else path
 
 
 def sides_of(change: Change) -> tuple[Location | None, Location | None]:
@@ -74,15 +125,25 @@ def _path(turn: Turn, side: Location | None, change: Change) -> str:
     return request_adapter(turn.call).paths.tools if change.topic is Topic.TOOL else history_path(turn)
 
 
-def describe_edit(before: str, after: str) -> str:
-    """Return how a text changed, such as "3 words were removed and 1 added". It quotes neither text."""
+@lru_cache(maxsize=256)  # a system prompt is the same on many turns
+def describe_edit(before: str, after: str) -> Message:
+    """Return how a text changed, such as "1 sentence was removed". It quotes neither text."""
+    old, new = Counter(sentences(before)), Counter(sentences(after))
+    removed, added = (old - new).total(), (new - old).total()
+    if bool(removed) != bool(added):
+        return _were(counted(removed or added, "sentence"), removed, added)
     pieces = word_diff(before, after)
     removed, added = (sum(len(words(text)) for kind, text in pieces if kind == one) for one in ("removed", "added"))
     if not (removed or added):
-        return "its punctuation or spacing differs"
-    count, verb = (removed, "removed") if removed else (added, "added")
-    clause = f"{counted(count, 'word')} {'was' if count == 1 else 'were'} {verb}"
-    return f"{clause} and {added:,} added" if removed and added else clause
+        return Message("its punctuation or spacing differs")
+    return _were(counted(removed or added, "word"), removed, added)
+
+
+def _were(subject: Message, removed: int, added: int) -> Message:
+    verb = Message("was" if (removed or added) == 1 else "were")
+    if removed and added:
+        return Message("{} {} removed and {:,} added", subject, verb, added)
+    return Message("{} {} removed" if removed else "{} {} added", subject, verb)
 
 
 def crosses_protocols(pair: TurnPair) -> bool:

@@ -13,11 +13,12 @@ from tapdiff.analysis.conversation.traffic import Traffic
 from tapdiff.analysis.conversation.turn import Turn
 from tapdiff.analysis.findings.evidence import in_request, of_usage
 from tapdiff.analysis.findings.finding import Evidence, Hit, Stage
-from tapdiff.analysis.findings.formatting import first_difference, quoted_difference
+from tapdiff.analysis.findings.formatting import first_difference, joined, quoted_difference
+from tapdiff.analysis.findings.message import Message, Name, WirePath
+from tapdiff.analysis.findings.terms import count_field
 from tapdiff.analysis.metrics.token_estimates import high_estimate, low_estimate
 from tapdiff.tap.model import CLIENT_TOOLS, Usage
 from tapdiff.tap.protocols.registry import adapter, request_adapter
-from tapdiff.tap.protocols.usage import count_name
 
 RULES = PAIR_RULES.at(Stage.USAGE)
 
@@ -42,8 +43,8 @@ def _usages(pair: TurnPair) -> tuple[Usage, Usage] | None:
     return (before, after) if before and after and before.input and after.input else None
 
 
-def _input_name(usage: Usage) -> str:
-    return adapter(usage.names).usage_fields["input"]
+def _input_name(usage: Usage) -> Name:
+    return Name(adapter(usage.names).usage_fields["input"])
 
 
 def _counts(pair: TurnPair, count: str) -> tuple[Evidence, ...]:
@@ -57,6 +58,7 @@ def _text_bytes(turn: Turn, comparison: Comparison) -> int:
 @RULES.rule(
     "warning",
     "server",
+    title="The server may have dropped an attachment",
     fix="Confirm it with `tapdiff probe`, and keep such calls on the old route until the server reads attachments.",
     explains=("input-tokens-jumped", "input-not-counted"),
 )
@@ -74,9 +76,13 @@ def attachment_not_counted(pair: TurnPair, comparison: Comparison) -> Iterator[H
     text_alone = high_estimate(_text_bytes(after, comparison), items, offered_tools(after))
     if attachments(pair.before.new_items) and now <= text_alone < was:
         name = attachment_name(parts[0])
-        message = (
-            f"The {name} was accepted, but {_input_name(usages[1])} is {now:,}, about the size of the text alone. "
-            f"Before, {_input_name(usages[0])} was {was:,}."
+        message = Message(
+            "The {} was accepted, but {} is {:,}, about the size of the text alone. Before, {} was {:,}.",
+            name,
+            _input_name(usages[1]),
+            now,
+            _input_name(usages[0]),
+            was,
         )
         yield Hit(message, (in_request(after.call, parts[0].path, name), *_counts(pair, "input")), parts[0].kind)
 
@@ -84,16 +90,18 @@ def attachment_not_counted(pair: TurnPair, comparison: Comparison) -> Iterator[H
 @RULES.rule(
     "warning",
     "server",
+    title="Input tokens changed for the same context",
     fix="Record behind the gateway too, and run `tapdiff gateway` to see what it adds or drops.",
     symptom_of=(Stage.CONTEXT,),
     explains=("input-not-counted",),
 )
 def input_tokens_jumped(pair: TurnPair, comparison: Comparison) -> Iterator[Hit]:
-    """The same context is billed as many more or fewer input tokens, and nothing that the app sent explains it.
+    """The same context is billed as many more or many fewer input tokens, and nothing in the request explains it.
 
-    Shifts of up to 30% and 100 tokens are normal, beyond the length of earlier answers and of other tool results. So is
-    a lower count for tool definitions on Responses, and any shift with hosted tools or attachments. A smaller fall
-    counts if too few tokens are left for the text, and so does a rise that is as large as an image's base64.
+    A change of up to 30% plus 100 tokens is normal, on top of any change in the length of earlier answers and tool
+    results. A lower count for tool definitions on Responses is normal too. Calls with hosted tools or attachments are
+    not judged, unless the count rose by as much as an image would take as base64 text. A smaller fall is reported if
+    the remaining tokens are too few for the text that was sent.
     """
     if not (usages := _usages(pair)) or not all(turn.past_known for turn in pair.turns):
         return
@@ -101,9 +109,13 @@ def input_tokens_jumped(pair: TurnPair, comparison: Comparison) -> Iterator[Hit]
     if was == now or any(map(_uses_hosted_tools, pair.turns)) or not comparison.same_agent(pair):
         return
     if suspicion := _suspect_server(pair, comparison, was, now):
-        message = (
-            f"For the same context, {_input_name(usages[0])} was {was:,} and {_input_name(usages[1])} is {now:,}. "
-            f"The server may have {suspicion}."
+        message = Message(
+            "For the same context, {} was {:,} and {} is now {:,}. The server may have {}.",
+            _input_name(usages[0]),
+            was,
+            _input_name(usages[1]),
+            now,
+            suspicion,
         )
         yield Hit(message, _counts(pair, "input"), "rose" if now > was else "fell", size=abs(now - was))
 
@@ -113,7 +125,7 @@ def _uses_hosted_tools(turn: Turn) -> bool:
     return any(tool.kind not in CLIENT_TOOLS for tool in offered_tools(turn))
 
 
-def _suspect_server(pair: TurnPair, comparison: Comparison, was: int, now: int) -> str | None:
+def _suspect_server(pair: TurnPair, comparison: Comparison, was: int, now: int) -> Message | None:
     """Return what the server may have done to move the input tokens so far, or None if the shift is normal."""
     after = pair.after
     if any(comparison.context_size[turn].attachments for turn in pair.turns):
@@ -123,28 +135,34 @@ def _suspect_server(pair: TurnPair, comparison: Comparison, was: int, now: int) 
             <= sum(part.size or 0 for part in images)
             <= (_IMAGE_BYTES_PER_BASE64_TOKEN * (now - was))
         )
-        return f"read the {attachment_name(images[0])} as base64 text" if as_base64 else None
+        return Message("read the {} as base64 text", attachment_name(images[0])) if as_base64 else None
     bytes_before, bytes_after = (_text_bytes(turn, comparison) for turn in pair.turns)
     allowance = _FRAMING_SHARE * min(was, now) + pair.earlier_output_tokens
     allowance += _FRAMING_TOKENS_WITH_TOOLS if offered_tools(pair.before) else _FRAMING_TOKENS
     allowance += max(bytes_before, bytes_after) if pair.drifted else 0
     if now - was > allowance:
-        return "added to it"
+        return Message("added to the context")
     too_few = now < min(was, low_estimate(bytes_after))
     if was - now > allowance or (too_few and now * bytes_before < _LEAST_TOKENS_PER_BYTE_KEPT * was * bytes_after):
         fields = [str(after.link)] if after.chained else []
         fields += [item.path for item in after.system if item.outside_history]
-        return "dropped part of it" + (f", or ignored {' or '.join(fields)}" if fields else "")
+        ignored = Message(", or ignored {}", joined(" or ", map(WirePath, fields))) if fields else ""
+        return Message("dropped part of the context{}", ignored)
     return None
 
 
-@RULES.rule("warning", "app", fix="Keep the start of the prompt the same on every call, and put what changes last.")
+@RULES.rule(
+    "warning",
+    "app",
+    title="The prompt cache is no longer used",
+    fix="Keep the start of the prompt the same on every call, and put what changes last.",
+)
 def cache_lost(pair: TurnPair, comparison: Comparison) -> Iterator[Hit]:
-    """Input that was read from the prompt cache before is paid in full after.
+    """Input that was read from the prompt cache in BEFORE is billed in full in AFTER.
 
-    It names the first place where the prompt stops repeating the call before it, or a lost `prompt_cache_key`. With
-    no such cause it is only a note, since a cache can simply be cold, unless three or more calls hit it before
-    and none does after.
+    The finding names the cause: the first place where the prompt differs from that of the previous call, or a missing
+    `prompt_cache_key`. With no such cause it is a note, since the cache may just be cold. It is still a warning if
+    three or more calls hit the cache in BEFORE and none does in AFTER.
     """
     if not (usages := _usages(pair)):
         return
@@ -152,18 +170,22 @@ def cache_lost(pair: TurnPair, comparison: Comparison) -> Iterator[Hit]:
     if was < _LEAST_CACHED_TOKENS or now is None or now > was * _CACHE_SHARE_KEPT:
         return
     after, counts = pair.after, _counts(pair, "cached")
-    message = f"{count_name(usages[1], 'cached')} fell from {was:,} to {now:,}."
+    message = Message("{} fell from {:,} to {:,}.", count_field(usages[1], "cached"), was, now)
     earlier = after.parent or comparison.previous_after.get(after)
     if earlier and (change := _prefix_change(earlier, after)):
         place, evidence = change
-        message += f" The prompt first differs from that of #{earlier.call.number} at {place}."
+        message = Message("{} The prompt first differs from that of #{} at {}.", message, earlier.call.number, place)
         yield Hit(message, (*counts, *evidence), "prefix", size=was - now)
     elif pair.before.call.value("prompt_cache_key") and not after.call.value("prompt_cache_key"):
-        yield Hit(f"{message} prompt_cache_key is no longer sent.", counts, "key", fix="Pass prompt_cache_key.")
+        message = Message("{} prompt_cache_key is no longer sent.", message)
+        yield Hit(message, counts, "key", fix=Message("Pass prompt_cache_key."))
     else:
-        fix = "Run it again with a warm cache. If it stays, check whether a gateway spreads calls over accounts."
+        fix = Message(
+            "Run it again with a warm cache. If it stays, check whether a gateway spreads calls over accounts."
+        )
         never = comparison.before.derived(_cache_hits) >= _MANY_CACHE_HITS and not comparison.after.derived(_cache_hits)
-        message += f" Nothing in the request explains it{', and no call after hits the cache' if never else ''}."
+        no_hits = Message(", and no call in AFTER hits the cache" if never else "")
+        message = Message("{} Nothing in the request explains it{}.", message, no_hits)
         yield Hit(message, counts, "cold", None if never else "note", "server", fix, size=was - now)
 
 
@@ -180,8 +202,8 @@ def _prefix_change(earlier: Turn, turn: Turn) -> tuple[str, list[Evidence]] | No
     tools = [offered_tools(one) for one in turns]
     if tools[0] != tools[1]:
         index = next((n for n, (a, b) in enumerate(zip(*tools, strict=False)) if a != b), min(map(len, tools)))
-        path = f"{request_adapter(turn.call).paths.tools}[{index}]"
-        names = (", ".join(tool.label for tool in offered[index:]) for offered in tools)
+        path = WirePath(f"{request_adapter(turn.call).paths.tools}[{index}]")
+        names = (joined(", ", (Name(tool.label) for tool in offered[index:])) for offered in tools)
         return path, [in_request(one.call, path, rest) for one, rest in zip(turns, names, strict=True)]
     rewrites_history = earlier is turn.parent and not turn.extends_parent
     contexts = [[*one.system, *(dialogue(one.context()) if rewrites_history else ())] for one in turns]
@@ -189,7 +211,7 @@ def _prefix_change(earlier: Turn, turn: Turn) -> tuple[str, list[Evidence]] | No
         if canonical(old) != canonical(new):
             texts = text_of([old]), text_of([new])
             old_text, new_text = quoted_difference(*texts)
-            return f"character {first_difference(*texts):,} of {history_path(turn, new)}", [
+            return Message("character {:,} of {}", first_difference(*texts), history_path(turn, new)), [
                 in_request(earlier.call, history_path(earlier, old), old_text),
                 in_request(turn.call, history_path(turn, new), new_text),
             ]
@@ -200,12 +222,18 @@ def _mean_reasoning(traffic: Traffic) -> float:
     return fmean([turn.response.usage.reasoning or 0 for turn in traffic.turns if turn.response.usage] or [0])
 
 
-@RULES.rule("warning", "model", fix="Set the reasoning effort explicitly: its default depends on the model.")
+@RULES.rule(
+    "warning",
+    "model",
+    title="The model spends more reasoning tokens",
+    fix="Set the reasoning effort explicitly: its default depends on the model.",
+)
 def reasoning_tokens_new(pair: TurnPair, comparison: Comparison) -> Iterator[Hit]:
     """The model now spends reasoning tokens, which are billed as output, where it spent none or far fewer.
 
-    From none, it is only a note unless they are at least 256, and twice the whole answer before. Reasoning varies
-    widely by chance, so from some it takes 1,024 more and five times as many, and five times the run's mean too.
+    If it spent none, the finding is a warning when it now spends at least 256, and at least twice the old answer's
+    tokens. Otherwise it is a note. Reasoning varies widely by chance, so if it spent some, the finding needs 1,024 more
+    tokens and five times as many, both on this call and on average over the run.
     """
     usages = _usages(pair)
     if not usages or (was := usages[0].reasoning) is None or (now := usages[1].reasoning or 0) <= was:
@@ -216,19 +244,28 @@ def reasoning_tokens_new(pair: TurnPair, comparison: Comparison) -> Iterator[Hit
     ):
         return
     output_before, output_after = (usage.output or 0 for usage in usages)
-    message = (
-        f"{count_name(usages[1], 'reasoning')} went from {was:,} to {now:,}, "
-        f"and the output from {output_before:,} to {output_after:,} tokens."
+    message = Message(
+        "{} went from {:,} to {:,}, and the output from {:,} to {:,} tokens.",
+        count_field(usages[1], "reasoning"),
+        was,
+        now,
+        output_before,
+        output_after,
     )
     costly = now >= max(_MUCH_REASONING, 2 * output_before)
     yield Hit(message, _counts(pair, "reasoning"), severity=None if costly else "note", size=now - was)
 
 
-@RULES.rule("warning", "server", fix="Check that the effort reaches the model: `tapdiff gateway`.")
+@RULES.rule(
+    "warning",
+    "server",
+    title="The model no longer spends reasoning tokens",
+    fix="Check that the effort reaches the model: `tapdiff gateway`.",
+)
 def reasoning_tokens_lost(pair: TurnPair, comparison: Comparison) -> Iterator[Hit]:
-    """The same model is asked for the same effort, but reports no reasoning on any call.
+    """The model and the reasoning effort are the same, but no call in AFTER reports any reasoning tokens.
 
-    It takes at least 256 reasoning tokens before, since a model may skip reasoning on a simple question.
+    The call in BEFORE must have spent at least 256 of them, since a model may skip reasoning on a simple question.
     """
     usages = _usages(pair)
     if not usages or (was := usages[0].reasoning or 0) < _MUCH_REASONING or usages[1].reasoning != 0:
@@ -238,7 +275,10 @@ def reasoning_tokens_lost(pair: TurnPair, comparison: Comparison) -> Iterator[Hi
     same_request = before.model == after.model and before.value("reasoning_effort") == effort
     if effort and same_request and not comparison.after.derived(_mean_reasoning):
         path = request_adapter(after).path_of("reasoning_effort")
-        message = (
-            f"{count_name(usages[1], 'reasoning')} fell from {was:,} to 0, with the same model and the same {path}."
+        message = Message(
+            "{} fell from {:,} to 0, with the same model and the same {}.",
+            count_field(usages[1], "reasoning"),
+            was,
+            WirePath(path),
         )
         yield Hit(message, _counts(pair, "reasoning"), size=was)

@@ -40,7 +40,7 @@ def test_every_kind_of_change_has_a_registered_rule():
             "parameter-changed",
             "prompt.id",
         ),
-        (sending(QUESTION | {"weight": 1}), sending(QUESTION | {"weight": 0}), "message-changed", "was 1, and is 0"),
+        (sending(QUESTION | {"weight": 1}), sending(QUESTION | {"weight": 0}), "message-changed", "from 1 to 0"),
         (
             sending({"type": "next_year", "mode": {"speed": 1}}, QUESTION),
             sending(QUESTION),

@@ -74,4 +74,4 @@ def test_a_message_added_in_an_extra_tool_round_is_not_doubled_history():
     steps = errands(2, 2)
     steps[1] = steps[1]._replace(said="Remember to be polite.")
     added = finding(compared(play(errands(2, 1), "chained"), play(steps, "chained")), "history-added")
-    assert "that it did not see before" in added.message
+    assert "that it did not get before" in added.message

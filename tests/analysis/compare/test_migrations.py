@@ -132,7 +132,7 @@ def test_an_app_that_stops_at_the_tool_call(steps):
 @pytest.mark.parametrize(
     ("edit", "rule", "words"),
     [
-        (answers(lambda item: [t.user(text(item))]), "history-lost", "gives it 1 user message"),
+        (answers(lambda item: [t.user(text(item))]), "history-lost", "input[1] has 1 user message"),
         (answers(lambda item: [item, t.assistant(text(item))]), "history-added", "1 assistant message twice"),
         (
             rewriting(lambda items: "\n".join(f"{i['role']}: {text(i)}" for i in items) if items[1:] else items),
