@@ -14,9 +14,8 @@ from tapdiff.tap.recorder.model_apis import ModelApis
 def base_url_settings(listener: Listener) -> dict[str, str]:
     """Return the settings for a listener that stands in front of one API."""
     assert listener.upstream
-    settings = {"OPENAI_BASE_URL": listener.url}
-    if "OPENAI_API_BASE" in os.environ:  # which LangChain and LiteLLM prefer
-        settings["OPENAI_API_BASE"] = listener.url
+    # LangChain and LiteLLM prefer the older name, and LlamaIndex reads no other.
+    settings = dict.fromkeys(["OPENAI_BASE_URL", "OPENAI_API_BASE"], listener.url)
     # Other clients are moved only if they go to the upstream already, so that no key reaches another host.
     origin = listener.upstream.origin
     defaults = {"AZURE_OPENAI_ENDPOINT": ""} | {api.sdk.url_variable: api.sdk.origin for api in adapters() if api.sdk}

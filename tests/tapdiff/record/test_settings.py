@@ -20,8 +20,8 @@ def settings(monkeypatch):
     return given
 
 
-def test_a_plain_environment_gets_only_the_base_url(settings):
-    assert settings() == {"OPENAI_BASE_URL": "LISTENER/openai/v1"}
+def test_a_plain_environment_gets_the_base_url_under_both_names(settings):
+    assert settings() == {"OPENAI_BASE_URL": "LISTENER/openai/v1", "OPENAI_API_BASE": "LISTENER/openai/v1"}
 
 
 def test_a_variable_that_would_overrule_the_base_url_follows_it(settings):
