@@ -8,6 +8,8 @@ from typing import Any
 type Json = dict[str, Any]
 type Response = Json | Iterator[bytes]  # a JSON body, or the frames of a stream
 
+DEFAULTS = {"tool_choice": "auto", "parallel_tool_calls": True}  # frameworks send these, and they change nothing
+
 
 class RequestError(Exception):
     """A request that the real service would refuse too."""
@@ -20,7 +22,8 @@ class RequestError(Exception):
 
 def check_parameters(request: Json, *, required: set[str], optional: set[str]) -> None:
     """Refuse what the script cannot act on, so that no parameter is ignored behind a 200."""
-    if unknown := sorted(request.keys() - required - optional):
+    defaults = {name for name, value in DEFAULTS.items() if request.get(name) == value}
+    if unknown := sorted(request.keys() - required - optional - defaults):
         message = f"Unknown parameter for this scripted server: '{unknown[0]}'."
         raise RequestError(message, param=unknown[0], code="unknown_parameter")
     if missing := sorted(required - request.keys()):
