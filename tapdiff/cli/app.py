@@ -21,6 +21,7 @@ from tapdiff.serve.command import command as serve
 from tapdiff.show.command import command as show
 from tapdiff.sql.command import command as sql
 from tapdiff.tap.errors import TapdiffError
+from tapdiff.view.command import command as view
 
 # Status 1 means findings and nothing else, though Python, Typer and Rich all use it for their own errors.
 COULD_NOT_RUN = 2
@@ -77,6 +78,7 @@ _COMMANDS: dict[str, Callable[..., None]] = {
     "probe": probe,
     "replay": replay,
     "serve": serve,
+    "view": view,
     "show": show,
     "sql": sql,
     "explain": explain,

@@ -1,58 +1,97 @@
 // One conversation, as a card for each turn. Of a long one, only the turns around the chosen one are drawn.
 
 /** @import { Child, Route, Turn } from "page/types.js" */
-import { COMPARED, CONVERSATIONS, SIDES, showCommand } from "page/data.js";
+import { COMPARED, CONVERSATIONS, DATA, SIDES, showCommand, TURNS } from "page/data.js";
 import { byId, fill, h, query, reveal } from "page/dom.js";
 import { counted, formatNumber } from "page/format.js";
 import { list } from "page/list.js";
+import { connection, loadDetail } from "page/live.js";
+import { keepingState } from "page/place.js";
 import { focusOf, link } from "page/route.js";
 import { drawTurn } from "page/turn.js";
 
 const TURNS_AROUND = 20;
 
-/** @type {{ listKey: string | null, cards: Map<Turn, HTMLElement> }} */
+/**
+ * A card, with what it was last drawn from.
+ * @typedef {{ node: HTMLElement, route?: Route, state?: string, isNear?: boolean }} Card
+ */
+
+/** @type {{ listKey: string | null, cards: Map<Turn, Card>, centre?: Turn }} */
 const drawn = { listKey: null, cards: new Map() };
 
+/** A card's details are loaded when it comes near the window. */
+const nearWindow = new IntersectionObserver(
+  (entries) => {
+    for (const [turn, card] of drawn.cards) {
+      card.isNear = entries.findLast((entry) => entry.target === card.node)?.isIntersecting ?? card.isNear;
+      if (card.isNear) loadDetail(turn);
+    }
+  },
+  { rootMargin: "50% 0px" },
+);
+
+/** @param {Turn} turn */
+const stateOf = (turn) => [turn.changes, turn.loaded, turn.ordinal].join();
+
+/** @type {(turn: Turn) => Card} */
+function newCard(turn) {
+  const node = h("article.turn.card", { tabindex: -1, "data-key": turn.key });
+  if (DATA.live) nearWindow.observe(node);
+  return { node };
+}
+
 /**
- * Draws the chosen turn's conversation, and returns that turn's card, which is still empty.
- * @param {Turn} chosen
+ * Lays out the cards around a turn. Those that are there already stay in the document, with their focus and scroll.
+ * @param {Turn} centre
  */
-function drawConversation(chosen) {
-  const turns = CONVERSATIONS[chosen.conversation];
-  const start = Math.max(chosen.ordinal - 1 - TURNS_AROUND, 0);
-  const end = chosen.ordinal + TURNS_AROUND;
+function layOut(centre) {
+  const turns = CONVERSATIONS[centre.conversation];
+  const start = Math.max(centre.ordinal - 1 - TURNS_AROUND, 0);
+  const end = centre.ordinal + TURNS_AROUND;
   /** @type {(count: number, turn: Turn, noun: string) => Child} */
   const more = (count, turn, noun) =>
     count > 0 && h("a.further", { href: link({ call: turn.key }) }, counted(count, noun));
-  const newCard = () => h("article.turn.card", { tabindex: -1 });
-  const card = newCard();
-  drawn.listKey = list.key;
-  drawn.cards = new Map(
-    turns.slice(start, end).map((turn) => [turn, turn === chosen ? card : drawTurn(newCard(), turn)]),
+  drawn.centre = centre;
+  drawn.cards = new Map(turns.slice(start, end).map((turn) => [turn, drawn.cards.get(turn) ?? newCard(turn)]));
+  const heading = h(
+    "h2",
+    `Conversation ${formatNumber(centre.conversation + 1)} `,
+    h("small", [counted(turns.length, "turn"), centre.model].filter(Boolean).join(" · ")),
   );
-  fill(
-    byId("conversation"),
-    h(
-      "h2",
-      `Conversation ${formatNumber(chosen.conversation + 1)} `,
-      h("small", `${counted(turns.length, "turn")} · ${chosen.model ?? ""}`),
-    ),
+  const nodes = [
+    heading,
     more(start, turns[start - 1], "earlier turn"),
-    [...drawn.cards.values()],
+    ...[...drawn.cards.values()].map((card) => card.node),
     more(turns.length - end, turns[end], "later turn"),
-  );
-  return card;
+  ].filter((node) => node instanceof HTMLElement);
+  const parent = byId("conversation");
+  for (const child of [...parent.children]) {
+    if (!nodes.includes(/** @type {HTMLElement} */ (child))) {
+      nearWindow.unobserve(child);
+      child.remove();
+    }
+  }
+  for (const [n, node] of nodes.entries())
+    if (parent.children[n] !== node) parent.insertBefore(node, parent.children[n]);
 }
 
 /** @param {Route} route */
-export function showNoTurn({ call = "" }) {
-  drawn.cards.clear();
+function whyNoTurn({ call = "", view }) {
   const side = SIDES.findIndex((one) => call.startsWith(one.key));
   const number = side >= 0 ? call.slice(SIDES[side].key.length) : "";
-  const words = /^\d+$/.test(number)
-    ? ["That call is not in this page. Try ", h("code", showCommand({ side, number: Number(number) }))]
-    : "No turn matches.";
-  fill(byId("conversation"), h("p.nothing", words));
+  if (!connection.isListed) return "Loading…";
+  if (DATA.live && !TURNS.length) return "No calls yet. Each appears here as soon as it is recorded.";
+  if (view || !/^\d+$/.test(number)) return "No turn matches.";
+  if (DATA.live) return "The capture has no such call yet.";
+  return ["That call is not in this page. Try ", h("code", showCommand({ side, number: Number(number) }))];
+}
+
+/** @param {Route} route */
+export function showNoTurn(route) {
+  drawn.cards.clear();
+  nearWindow.disconnect();
+  fill(byId("conversation"), h("p.nothing", whyNoTurn(route)));
 }
 
 /** @param {Element | null} node */
@@ -60,35 +99,57 @@ const firstCited = (node) =>
   node && [".focused", ".line.absent", ".cited:not(.pane)"].map((kind) => query(node, kind)).find(Boolean);
 
 /**
- * Draws the turn among its neighbours, and returns its card.
- * @type {(chosen: Turn, route: Route) => HTMLElement}
+ * Draws the turn among its neighbours, and returns its card. With `keepPlace`, only what has changed is drawn again.
+ * @type {(chosen: Turn, route: Route, keepPlace: boolean) => HTMLElement}
  */
-export function showTurn(chosen, route) {
-  const card = (drawn.listKey === list.key && drawn.cards.get(chosen)) || drawConversation(chosen);
-  drawTurn(card, chosen, route);
-  for (const other of drawn.cards.values()) other.classList.toggle("chosen", other === card);
-  for (const pane of card.querySelectorAll(".pane")) {
-    const cited = firstCited(pane);
-    if (cited) reveal(cited, pane);
+export function showTurn(chosen, route, keepPlace) {
+  if (drawn.listKey !== list.key) drawn.cards.clear();
+  drawn.listKey = list.key;
+  const { centre } = drawn;
+  const isNearCentre = centre?.conversation === chosen.conversation && drawn.cards.has(chosen) && !centre.isGone;
+  layOut(isNearCentre && Math.abs(centre.ordinal - chosen.ordinal) <= TURNS_AROUND ? centre : chosen);
+  const own = /** @type {Card} */ (drawn.cards.get(chosen));
+  own.route = route;
+  if (!keepPlace) {
+    drawTurn(own.node, chosen, route);
+    own.state = stateOf(chosen);
+    for (const pane of own.node.querySelectorAll(".pane")) {
+      const cited = firstCited(pane);
+      if (cited) reveal(cited, pane);
+    }
   }
-  return card;
+  loadDetail(chosen);
+  for (const [turn, card] of drawn.cards) {
+    card.node.classList.toggle("chosen", card === own);
+    if (card.isNear) loadDetail(turn);
+    if (card.state !== stateOf(turn)) keepingState(card.node, () => drawTurn(card.node, turn, card.route));
+    card.state = stateOf(turn);
+  }
+  return own.node;
+}
+
+/** @param {Range} range */
+function scrollToRange(range) {
+  range.startContainer.parentElement?.scrollIntoView({ block: "nearest" });
+  const { top, bottom } = range.getBoundingClientRect(); // its element may be taller than the window
+  if (top < 0 || bottom > innerHeight) scrollBy(0, top - innerHeight / 2);
 }
 
 /**
  * Brings the turn into view, and then the evidence or the first match of the search within it.
- * @type {(chosen: Turn, card: HTMLElement, route: Route, matches: (Element | null)[]) => void}
+ * @type {(chosen: Turn, card: HTMLElement, route: Route, matches: Range[]) => void}
  */
 export function scrollToTurn(chosen, card, route, matches) {
   // In a narrow window the list is above the turns, and stays in view until one is picked from it.
   const listAbove = byId("conversation").offsetLeft === 0;
-  if (listAbove ? !route.call : chosen.ordinal === 1) scrollTo(0, 0);
+  const isPicked = Boolean(route.call && !route.view);
+  if (listAbove ? !isPicked : chosen.ordinal === 1) scrollTo(0, 0);
   else card.scrollIntoView();
-  if (listAbove && !route.call) return;
+  if (listAbove && !isPicked) return;
   const focus = focusOf(route);
   const column = COMPARED && focus ? `[data-side="${SIDES[focus.side].label}"]` : "";
-  const target = focus?.place
-    ? firstCited(query(card, `.panel ${column}`))
-    : matches.find((node) => query(card, ".panel")?.contains(node));
-  target?.scrollIntoView({ block: "nearest" });
+  const match = matches.find((range) => query(card, ".panel")?.contains(range.startContainer));
+  if (focus?.place) firstCited(query(card, `.panel ${column}`))?.scrollIntoView({ block: "nearest" });
+  else if (match) scrollToRange(match);
   if (!document.activeElement?.matches("input, select")) card.focus({ preventScroll: true });
 }

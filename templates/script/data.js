@@ -1,7 +1,8 @@
 // Reads and indexes the page's data.
 
 /** @import { CallRef, Child, DetailView, EventRunView, FindingEvidence, FindingView } from "page/types.js" */
-/** @import { PageText, PageView, Ranges, SectionView, Turn } from "page/types.js" */
+/** @import { LoadedTurnView, PageText, PageView, Ranges, SectionView, Turn, TurnView } from "page/types.js" */
+/** @import { UpdateView } from "page/types.js" */
 import { byId, h } from "page/dom.js";
 import { counted } from "page/format.js";
 
@@ -28,22 +29,92 @@ export const callsOf = (turn) => turn.calls.flatMap((numbers, side) => numbers.m
 /** @type {Map<string, CallRef & { turn: Turn }>} */
 export const CALLS = new Map();
 
-/** @type {Turn[][]} */
-export const CONVERSATIONS = [];
+/** @type {Map<string, Turn>} */
+const turnsByKey = new Map();
 
-export const TURNS = DATA.turns.map((view) => {
-  const calls = callsOf(view);
-  CONVERSATIONS[view.conversation] ??= [];
-  const conversation = CONVERSATIONS[view.conversation];
-  /** @type {Turn} */
-  const turn = { ...view, key: callKey(calls[0]), ordinal: conversation.length + 1 };
-  conversation.push(turn);
-  for (const call of calls) CALLS.set(callKey(call), { ...call, turn });
-  return turn;
-});
+/** @type {Turn[]} */
+export let TURNS = [];
+
+/** @type {Turn[][]} */
+export let CONVERSATIONS = [];
+
+export let CELLS = DATA.cells;
+
+/** Counts the changes of the turns. */
+export let dataVersion = 0;
 
 /** @param {string | undefined} key */
 export const turnOf = (key) => CALLS.get(key ?? "")?.turn;
+
+/** @param {Turn} turn */
+function unlistCalls(turn) {
+  for (const key of callsOf(turn).map(callKey)) if (turnOf(key) === turn) CALLS.delete(key);
+}
+
+/**
+ * Adds a turn, or changes the one with its key. That keeps its identity, and its old details until new ones come.
+ * @param {TurnView} view
+ */
+function listTurn(view) {
+  const calls = callsOf(view);
+  const key = callKey(calls[0]);
+  const known = turnsByKey.get(key);
+  const start = Math.min(...view.calls[calls[0].side]);
+  /** @type {Turn} */
+  let turn = Object.assign(view, { key, ordinal: 0, changes: 0, side: calls[0].side, start });
+  if (known) {
+    const { detail, loaded, changes } = known;
+    unlistCalls(known);
+    for (const field of Object.keys(known)) Reflect.deleteProperty(known, field); // the view omits its defaults
+    turn = Object.assign(known, turn, { detail, loaded, changes: changes + 1 });
+  }
+  turnsByKey.set(key, turn);
+  for (const call of calls) CALLS.set(callKey(call), { side: call.side, number: call.number, turn });
+}
+
+function sortTurns() {
+  TURNS = [...turnsByKey.values()].sort(
+    (one, another) => one.conversation - another.conversation || one.side - another.side || one.start - another.start,
+  );
+  CONVERSATIONS = [];
+  for (const turn of TURNS) {
+    CONVERSATIONS[turn.conversation] ??= [];
+    turn.ordinal = CONVERSATIONS[turn.conversation].push(turn);
+  }
+}
+
+DATA.turns.forEach(listTurn);
+sortTurns();
+
+/** @param {UpdateView} update */
+export function applyUpdate({ turns, removed, findings, summary }) {
+  Object.assign(FINDINGS, findings);
+  CELLS = summary?.cells ?? CELLS;
+  for (const key of removed) {
+    const turn = turnsByKey.get(key);
+    if (!turn) continue;
+    unlistCalls(turn);
+    turnsByKey.delete(key);
+    turn.isGone = true;
+  }
+  turns.forEach(listTurn);
+  if (turns.length || removed.length || summary) {
+    sortTurns();
+    dataVersion++;
+  }
+}
+
+/**
+ * The tables that each section of a loaded turn refers to. All other sections refer to those of `DATA`.
+ * @type {WeakMap<SectionView, LoadedTurnView>}
+ */
+const tablesOf = new WeakMap();
+
+/** @type {(turn: Turn, loaded: LoadedTurnView) => void} */
+export function setDetail(turn, loaded) {
+  for (const section of loaded.detail.alignments.flatMap((one) => one.sections)) tablesOf.set(section, loaded);
+  turn.detail = loaded.detail;
+}
 
 /** @type {<Value>(table: Value[], ranges: Ranges) => Value[]} */
 function lookUp(table, ranges) {
@@ -54,9 +125,10 @@ function lookUp(table, ranges) {
 
 /** @param {SectionView} section */
 export function rowsOf(section) {
+  const { rows, histories } = tablesOf.get(section) ?? DATA;
   const links = [section];
-  for (let n = section.earlier; n != null; n = DATA.histories[n].earlier) links.push(DATA.histories[n]);
-  return links.reverse().flatMap((link) => lookUp(DATA.rows, link.rows));
+  for (let n = section.earlier; n != null; n = histories[n].earlier) links.push(histories[n]);
+  return links.reverse().flatMap((link) => lookUp(rows, link.rows));
 }
 
 /** @param {PageText | null | undefined} text */
@@ -79,7 +151,11 @@ export const textOrLength = (text) =>
 export const TONES = ["error", "warning", "note", "existing", "good"];
 
 /** @type {Record<string, { tone: string, label: string }>} */
-const NOT_NEW = { existing: { tone: "existing", label: "already there" }, fixed: { tone: "good", label: "fixed" } };
+const NOT_NEW = {
+  accepted: { tone: "existing", label: "accepted" },
+  existing: { tone: "existing", label: "already there" },
+  fixed: { tone: "good", label: "fixed" },
+};
 
 /** @param {FindingView} finding */
 export const toneOf = (finding) => NOT_NEW[finding.status ?? ""]?.tone ?? finding.severity;

@@ -2,8 +2,9 @@
 // A table cell in focus is named in its place.
 
 /** @import { Child, EvidenceView, Focus, HitView, Turn } from "page/types.js" */
-import { CONVERSATIONS, callName, DATA, FINDINGS, rankOf, severityLabel, TONES, toneOf } from "page/data.js";
+import { CELLS, CONVERSATIONS, callName, FINDINGS, rankOf, severityLabel, TONES, toneOf } from "page/data.js";
 import { h, icon, prose } from "page/dom.js";
+import { matchingFinding } from "page/matches.js";
 import { evidenceLink, isFocused, link } from "page/route.js";
 
 /** @type {(evidence: EvidenceView, finding: number, focus: Focus) => HTMLElement} */
@@ -26,7 +27,13 @@ function hitView(hit, focus) {
   return h(
     `div.hit.${tone}`,
     h("span.severity", icon(tone), severityLabel(finding)),
-    h("p", prose(hit.message), " ", h("a", { href: `#finding-${hit.finding}` }, "See the fix")),
+    h(
+      "p",
+      h("b", `${finding.title}. `),
+      prose(hit.message),
+      " ",
+      h("a", { href: `#finding-${hit.finding}` }, "See the fix"),
+    ),
     evidence && h("div.evidence-list", evidence),
   );
 }
@@ -35,7 +42,12 @@ function hitView(hit, focus) {
 export function findingTag(index, href) {
   const finding = FINDINGS[index];
   const tone = toneOf(finding);
-  return h(`a.tag.${tone}`, { href, title: `${severityLabel(finding)}: ${finding.message}` }, icon(tone), finding.rule);
+  return h(
+    `a.tag.${tone}`,
+    { href, title: `${severityLabel(finding)}, ${finding.rule}: ${finding.message}` },
+    icon(tone),
+    finding.title,
+  );
 }
 
 /** @type {(turn: Turn, focus: Focus | null) => Child} */
@@ -48,8 +60,10 @@ export function findingsView(turn, focus) {
   /** @param {number} index */
   const isSeriousAndNew = (index) =>
     rankOf(FINDINGS[index]) < TONES.indexOf("note") && !earlier.some((one) => one.findings.includes(index));
-  const cell = DATA.cells[focus?.cell ?? ""];
-  const writtenOut = cell ? undefined : (focus?.finding ?? turn.findings.find(isSeriousAndNew));
+  const cell = CELLS[focus?.cell ?? ""];
+  const writtenOut = cell
+    ? undefined
+    : (focus?.finding ?? matchingFinding(turn) ?? turn.findings.find(isSeriousAndNew));
   const tags = turn.findings.map((index) => {
     const evidence = hits.find((hit) => hit.finding === index)?.evidence.at(-1);
     return findingTag(index, evidence ? evidenceLink(evidence, index) : link({ call: turn.key, finding: index }));

@@ -9,6 +9,8 @@ import { TABS } from "page/turn.js";
 
 const inCalls = () => !byId("calls").hidden;
 
+const chosenTurn = () => turnOf(query(document, ".turn.chosen")?.dataset.key);
+
 /** @param {1 | -1} direction */
 function stepFinding(direction) {
   const findings = [...document.querySelectorAll(".finding")];
@@ -19,7 +21,7 @@ function stepFinding(direction) {
 /** @type {(direction: 1 | -1, wanted?: (turn: Turn) => boolean) => void} */
 function stepTurn(direction, wanted = () => true) {
   const route = readRoute();
-  const chosen = route.call ? turnOf(route.call) : list.turns[0];
+  const chosen = chosenTurn();
   const current = chosen ? list.turns.indexOf(chosen) : -1;
   const ahead = direction > 0 ? list.turns.slice(current + 1) : list.turns.slice(0, Math.max(current, 0)).reverse();
   const next = ahead.find(wanted);
@@ -28,7 +30,7 @@ function stepTurn(direction, wanted = () => true) {
 
 function goToEvidence() {
   if (inCalls()) {
-    const turn = turnOf(readRoute().call) ?? list.turns[0];
+    const turn = chosenTurn();
     const hit = turn?.detail?.hits.find((one) => one.evidence.length);
     if (hit) location.hash = evidenceLink(hit.evidence[hit.evidence.length - 1], hit.finding);
   } else {

@@ -1,10 +1,14 @@
 // What the page shows is in its address, so a link survives a reload. analysis/report/html/links.py writes some too.
 
 /** @import { DetailView, EvidenceView, Focus, Route } from "page/types.js" */
-import { CALLS, callKey, DATA, sameCall } from "page/data.js";
+import { CALLS, CELLS, callKey, sameCall } from "page/data.js";
 
 /** @typedef {Partial<Record<keyof Route, string | number>>} RouteFields */
-/** @typedef {{ keepScroll?: boolean }} Navigation */
+/**
+ * @typedef {object} Navigation
+ * @property {boolean} [keepScroll] The reader only chose another tab.
+ * @property {boolean} [keepPlace] The reader did nothing, and new data has arrived.
+ */
 
 /** @type {(navigation: Navigation) => void} */
 let render;
@@ -44,11 +48,11 @@ export function onNavigate(listener) {
 }
 
 /**
- * Moves within the conversations, without a step in the browser's history.
+ * Moves within the conversations.
  * @type {(route: RouteFields, navigation?: Navigation) => void}
  */
 export function go(route, navigation = {}) {
-  history.replaceState(null, "", link(route));
+  if (link(route) !== location.hash) history.pushState(null, "", link(route));
   render(navigation);
 }
 
@@ -74,6 +78,6 @@ export const isFocused = (evidence, focus) =>
  * @type {(detail: DetailView, focus: Focus | null) => EvidenceView[]}
  */
 export function relatedEvidence(detail, focus) {
-  if (focus?.cell) return DATA.cells[focus.cell]?.evidence ?? [];
+  if (focus?.cell) return CELLS[focus.cell]?.evidence ?? [];
   return detail.hits.filter((hit) => hit.finding === focus?.finding).flatMap((hit) => hit.evidence);
 }

@@ -1,12 +1,14 @@
 // One turn's card: its calls, its findings, and a tab for each way to look at it.
 
 /** @import { CallView, Child, DetailView, Focus, Route, TabContext, Turn } from "page/types.js" */
-import { callKey, callName, rowsOf, sameCall, showCommand, turnOf } from "page/data.js";
+/** @import { SearchedText } from "page/matches.js" */
+import { callKey, callName, DATA, rowsOf, sameCall, showCommand, turnOf } from "page/data.js";
 import { aside, copyButton, fill, h, icon, tag } from "page/dom.js";
 import { findingsView } from "page/findings.js";
 import { counted, formatMs } from "page/format.js";
+import { matchIn } from "page/matches.js";
 import { focusOf, go, link, relatedEvidence } from "page/route.js";
-import { alignmentMatches } from "page/search.js";
+import { offsetIn, phrase } from "page/search.js";
 import { columns } from "page/tabs/columns.js";
 import { conversationTab } from "page/tabs/conversation.js";
 import { halfOf, requestTab, responseTab } from "page/tabs/raw.js";
@@ -24,6 +26,7 @@ import { textTab, versionsDiffer } from "page/tabs/text.js";
  */
 
 const SPARK_HEIGHT = 26;
+const AROUND_MATCH = 50;
 
 /** @type {Record<string, Tab>} */
 export const TABS = {
@@ -53,15 +56,14 @@ const callsNumbered = (detail, numbers) => detail.calls.flat().filter((call) => 
 
 /**
  * Chooses a call on each side: the one in focus, or one that the finding in focus cites, or else the last attempt.
- * With nothing in focus, it is the attempt that matches the search.
  * @type {(detail: DetailView, focus: Focus | null) => TabContext}
  */
 function contextOf(detail, focus) {
   const { alignments } = detail;
-  const fallback = (!focus && alignments.find(alignmentMatches)) || alignments[0];
   const wanted = [focus, ...relatedEvidence(detail, focus)];
   const numbers = detail.calls.map(
-    (calls, side) => wanted.find((one) => calls.some((call) => sameCall(call, one)))?.number ?? fallback.calls[side],
+    (calls, side) =>
+      wanted.find((one) => calls.some((call) => sameCall(call, one)))?.number ?? alignments[0].calls[side],
   );
   const alignment =
     alignments.find((one) => one.calls.every((number, side) => number === numbers[side])) ??
@@ -95,6 +97,12 @@ function callStrip(call, siblings, span, tab) {
       "div",
       h("p", h("b", callName(call)), h("code", call.path), outcome),
       aside(figures.filter(Boolean).join(" · ")),
+      (call.test || call.call_site) &&
+        h(
+          "p.origin",
+          call.test && ["Test ", h("code", call.test), " "],
+          call.call_site && [call.test ? "called" : "Called", " from ", h("code", call.call_site)],
+        ),
       choices.length > 1 && h("p.refs", h("span.aside", counted(choices.length, "call")), choices),
     ),
     arrivalsOf(call).length > 0 && span > 0 && h("a.spark", spark, curve(call, span, SPARK_HEIGHT)),
@@ -119,6 +127,8 @@ function tabBar(turn, context, current) {
 
 /** @param {Turn} turn */
 function withoutDetail(turn) {
+  if (DATA.live)
+    return h("div.panel.loading", aside(turn.problem ? `This turn could not be loaded: ${turn.problem}.` : "Loading…"));
   const commands = turn.calls.flatMap(([number], side) => (number ? [showCommand({ side, number })] : []));
   return h(
     "div.panel.left-out-detail",
@@ -157,18 +167,43 @@ function turnHeading(turn) {
     parent &&
       parent.ordinal !== turn.ordinal - 1 &&
       h("a.ref", { href: link({ call: parent.key }) }, `follows turn ${parent.ordinal}`),
+    turn.in_progress ? tag([h("span.pulse"), "in progress"]) : turn.unchecked && tag("not checked yet"),
     turn.unpaired ? tag("unpaired", "warning") : turn.matched_by && h("span.aside", `paired: ${turn.matched_by}`),
   );
 }
 
-/** @type {(card: HTMLElement, turn: Turn, route?: Route) => HTMLElement} */
-export function drawTurn(card, turn, route = {}) {
+/**
+ * Returns a line that quotes the match, since its tab may show only a part of that text.
+ * @param {SearchedText} match
+ */
+function matchLine({ call, tab, where, text }) {
+  const at = offsetIn(text);
+  const [start, end] = [Math.max(at - AROUND_MATCH, 0), at + phrase.length + AROUND_MATCH];
+  const excerpt = `${start ? "…" : ""}${text.slice(start, end)}${end < text.length ? "…" : ""}`;
+  const place = h("a", { href: link({ call: callKey(call), tab }) }, `${where} of ${callName(call)}`);
+  return h(
+    "div.hit.existing.found",
+    h("span.severity", icon("search"), "Found"),
+    h("p", "In the ", place, ": ", h("q", excerpt)),
+  );
+}
+
+/**
+ * Draws a turn. One with a route is, or was, the chosen one: where that asks for nothing else, it shows the match.
+ * @type {(card: HTMLElement, turn: Turn, route?: Route) => HTMLElement}
+ */
+export function drawTurn(card, turn, route) {
   const { detail } = turn;
-  const focus = focusOf(route);
-  const top = [turnHeading(turn), findingsView(turn, focus)];
+  const match = route && matchIn(detail);
+  const isPlain = route && !(route.tab || route.place || route.finding || route.cell);
+  // The call that the route names may be another turn's, if the list has left that out.
+  const own = route && turnOf(route.call) === turn ? route : {};
+  const wanted = match && isPlain ? { call: callKey(match.call), tab: match.tab } : own;
+  const focus = focusOf(wanted);
+  const top = [turnHeading(turn), findingsView(turn, focus), match && matchLine(match)];
   if (!detail) return fill(card, top, withoutDetail(turn));
-  const context = contextOf(detail, focus);
-  const tab = chooseTab(context, route);
+  const context = { ...contextOf(detail, focus), inProgress: turn.in_progress };
+  const tab = chooseTab(context, wanted);
   // Two retries are never aligned with each other, so the strips must name the calls that are.
   if (TABS[tab].aligned) context.calls = callsNumbered(detail, context.alignment.calls);
   const span = Math.max(...context.calls.map(endOf));

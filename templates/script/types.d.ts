@@ -20,6 +20,15 @@ export interface Turn extends TurnView {
   key: string;
   /** Its position in its conversation, from 1. */
   ordinal: number;
+  /** The first side that has calls in it, and the number of the earliest. These order a conversation. */
+  side: number;
+  start: number;
+  /** How often the server has changed it, and which of those states `detail` shows. */
+  changes: number;
+  loaded?: number;
+  /** Why its details could not be loaded. */
+  problem?: string;
+  isGone?: boolean;
 }
 
 /** The fields of the page's address. */
@@ -54,4 +63,5 @@ export interface TabContext {
   /** The chosen call of each side that has one. */
   calls: CallView[];
   alignment: AlignmentView;
+  inProgress?: boolean;
 }

@@ -90,6 +90,8 @@ export interface CallView {
   request: HttpMessageView;
   response: HttpMessageView;
   model?: string;
+  test?: string;
+  call_site?: string;
   chained_by?: string;
   past_unknown?: boolean;
   headers_ms?: number;
@@ -142,11 +144,17 @@ export interface TurnView {
   tokens?: number;
   matched_by?: string;
   follows?: string;
+  tests?: string[];
+  call_sites?: string[];
+  answer_change?: number;
+  in_progress?: boolean;
+  unchecked?: boolean;
   detail?: DetailView;
 }
 
 export interface FindingView {
   rule: string;
+  title: string;
   severity: string;
   message: string;
   status?: string;
@@ -166,7 +174,7 @@ export interface CellView {
 
 export interface PageView {
   sides: SideView[];
-  findings: FindingView[];
+  findings: Record<number, FindingView>;
   cells: Record<string, CellView>;
   turns: TurnView[];
   rows: RowView[];
@@ -175,4 +183,29 @@ export interface PageView {
   unlisted: number;
   content: boolean;
   start: string | null;
+  live?: boolean;
+  recording?: boolean;
+}
+
+export interface LoadedTurnView {
+  detail: DetailView;
+  rows: RowView[];
+  histories: SectionView[];
+}
+
+export interface SummaryView {
+  title: string;
+  verdict: string;
+  cells: Record<string, CellView>;
+}
+
+export interface UpdateView {
+  version: number;
+  more: boolean;
+  turns: TurnView[];
+  removed: string[];
+  findings: Record<number, FindingView>;
+  status: string;
+  recording: boolean;
+  summary?: SummaryView;
 }

@@ -1,25 +1,30 @@
 """The result as one HTML page that works offline.
 
 The summary is plain HTML. The calls are data (view.py), which the page's script draws as text and never as markup.
+`tapdiff view` serves the same page, and gives it that data as it asks.
 """
 
 import base64
 import hashlib
-from collections.abc import Sequence
-from functools import partial
+from collections.abc import Mapping, Sequence
+from functools import cache, partial
 from pathlib import Path
 
 import jinja2
 import msgspec
 
+from tapdiff.analysis.findings.finding import Finding
 from tapdiff.analysis.findings.formatting import counted
 from tapdiff.analysis.findings.result import Result
 from tapdiff.analysis.findings.ruleset import REGISTERED
 from tapdiff.analysis.report.escaping import printable
+from tapdiff.analysis.report.html.answers import changed_answers
 from tapdiff.analysis.report.html.charts import distributions, token_bars
+from tapdiff.analysis.report.html.details import MOST_EVIDENCE
 from tapdiff.analysis.report.html.interning import encode
 from tapdiff.analysis.report.html.links import call_link, cell_link, evidence_link
-from tapdiff.analysis.report.html.page_data import MOST_EVIDENCE, MOST_TABLE_ROWS, build_page_data, show_command
+from tapdiff.analysis.report.html.page_data import MOST_TABLE_ROWS, build_page_data, show_command
+from tapdiff.analysis.report.html.turns import NumberedFindings, status_of
 from tapdiff.analysis.report.sharing import SharedText
 from tapdiff.tap.model import Call
 from tapdiff.tap.store.gc import no_collections
@@ -35,56 +40,104 @@ def render_html(result: Result, *, content: bool = True, first: Sequence[Call] =
     """Return the page. The calls in `first` get their details before any others, and it opens on the first of them."""
     shared = None if content else SharedText(result)
     result = shared.result(result) if shared else result
-    templates = _environment(result, content)
-    findings = result.findings[:MOST_FINDINGS]
-    summary = templates.get_template("summary.html").render(
-        findings=findings,
-        failing=list(filter(result.fails, findings)),
-        most_evidence=MOST_EVIDENCE,
-        most_rows=MOST_TABLE_ROWS,
-        token_bars=token_bars(result),
-        distributions=list(distributions(result)),
-    )
+    findings = dict(enumerate(listed_findings(result)))
+    summary = render_summary(result, findings, content=content)
     with no_collections():
         page = build_page_data(result, findings, first, MOST_BYTES - len(summary.encode()), content)
-    data = encode(shared.data(msgspec.to_builtins(page, enc_hook=str)) if shared else page).decode()
-    style = "\n".join((TEMPLATES / "style" / f"{name}.css").read_text(encoding="utf-8") for name in _STYLES)
-    # The modules that a script imports inherit its nonce, which they would not its hash. This nonce is a digest of
-    # the captured text, which therefore cannot contain it, and the same result still gives the same page.
-    nonce = _digest(summary + data)
-    return templates.get_template("page.html").render(
-        style=style,
-        style_digest=_digest(style),
-        nonce=nonce,
-        import_map=_import_map(),
-        summary=summary,
-        data=data,
+    contents = _render(
+        "parts/contents.html",
+        result=result,
+        content=content,
         total=len(page.turns) + page.unlisted,
         listed=len(page.turns),
         detailed=sum(turn.detail is not None for turn in page.turns),
     )
+    data = shared.data(msgspec.to_builtins(page, enc_hook=str)) if shared else page
+    return render_page(result.command, page_title(result), verdict_word(result), summary + contents, data)
 
 
-def _environment(result: Result, content: bool) -> jinja2.Environment:
+def listed_findings(result: Result) -> list[Finding]:
+    return [*result.findings, *result.accepted][:MOST_FINDINGS]
+
+
+def render_summary(result: Result, findings: NumberedFindings, *, content: bool = True) -> str:
+    return _render(
+        "summary.html",
+        result=result,
+        content=content,
+        findings=findings,
+        failing=list(filter(result.fails, result.findings[:MOST_FINDINGS])),
+        answers=changed_answers(result, content),
+        token_bars=token_bars(result),
+        distributions=list(distributions(result)),
+        call_link=partial(call_link, result),
+        cell_link=partial(cell_link, result),
+        evidence_link=partial(evidence_link, result),
+    )
+
+
+def render_no_verdict(heading: str, reason: str, captures: Mapping[str, str]) -> str:
+    """Return what `view` shows in place of a summary. `captures` has their names, by the label of their side."""
+    return _render("parts/no_verdict.html", heading=heading, reason=reason, captures=captures)
+
+
+def render_page(command: str, title: str, verdict: str, summary: str, data: object, *, live: bool = False) -> str:
+    """Return the page around a summary's HTML and a `PageView`. Only a `live` page may make requests."""
+    encoded = encode(data).decode()
+    style = "\n".join((TEMPLATES / "style" / f"{name}.css").read_text(encoding="utf-8") for name in _STYLES)
+    return _render(
+        "page.html",
+        command=command,
+        title=title,
+        verdict=verdict,
+        live=live,
+        style=style,
+        style_digest=_digest(style),
+        # The modules that a script imports inherit its nonce, which they would not its hash. This nonce is a digest
+        # of the captured text, which therefore cannot contain it, and the same result still gives the same page.
+        nonce=_digest(summary + encoded),
+        import_map=_import_map(),
+        summary=summary,
+        data=encoded,
+    )
+
+
+def verdict_word(result: Result) -> str:
+    return "PASS" if result.passed else "FAIL"
+
+
+def page_title(result: Result) -> str:
+    return f"{verdict_word(result)}: {result.tally} · tapdiff {result.command}"
+
+
+def _render(template: str, **values: object) -> str:
+    return _environment().get_template(template).render(values)
+
+
+@cache
+def _environment() -> jinja2.Environment:
     templates = jinja2.Environment(
         loader=jinja2.FileSystemLoader(TEMPLATES),
         autoescape=True,
         undefined=jinja2.StrictUndefined,
-        finalize=lambda value: printable(value) if type(value) is str else value,
+        finalize=_printable,
         trim_blocks=True,
         lstrip_blocks=True,
     )
+    templates.filters["status_of"] = status_of
     templates.globals.update(
-        result=result,
-        content=content,
         rules=REGISTERED,
         counted=counted,
-        call_link=partial(call_link, result),
-        cell_link=partial(cell_link, result),
-        evidence_link=partial(evidence_link, result),
         show_command=show_command,
+        most_evidence=MOST_EVIDENCE,
+        most_rows=MOST_TABLE_ROWS,
     )
     return templates
+
+
+def _printable(value: object) -> object:
+    is_text = isinstance(value, str) and not hasattr(value, "__html__")  # which marks what a macro has rendered
+    return printable(str(value)) if is_text else value
 
 
 def _import_map() -> str:

@@ -104,8 +104,11 @@ def _generated_image(item: Item, image: Part, texts: PageTexts) -> AttachmentVie
 def _attachment(part: Part, texts: PageTexts) -> AttachmentView:
     size = None if part.size is None else f"{part.size / 1000:,.1f} kB inline"
     facts = ", ".join(filter(None, [part.media_type, size, part.detail and f"detail {part.detail}"]))
-    name = part.name or (part.reference if part.size is None else None)
-    return AttachmentView(part.kind, part.path, facts, texts.add(name or "", _NAME_LENGTH))
+    return AttachmentView(part.kind, part.path, facts, texts.add(attachment_name(part), _NAME_LENGTH))
+
+
+def attachment_name(part: Part) -> str:
+    return part.name or (part.reference if part.size is None else None) or ""
 
 
 def setting_text(setting: Setting) -> str:

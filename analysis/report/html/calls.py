@@ -42,6 +42,8 @@ _OUTPUT_TEXT = "output_text"
 def outcome_label(call: Call) -> str:
     """Return how the call ended. A whole answer goes by its finish, which is the same on every protocol."""
     finish = call.response.finish
+    if call.in_flight:
+        return "in flight"
     return finish.replace("_", " ") if finish and outcome(call) is Outcome.COMPLETE else describe(call)
 
 
@@ -78,6 +80,8 @@ def call_view(
         request=request,
         response=response,
         model=call.model,
+        test=call.test,
+        call_site=call.call_site,
         chained_by=turn.link if turn and turn.chained else None,
         past_unknown=bool(turn and call.request and not turn.past_known),
         headers_ms=_rounded(call.headers_ms),

@@ -58,14 +58,15 @@ class InternTable[Value]:
 class PageTexts:
     """The one way by which captured text gets into the page, and so the one place that leaves it out."""
 
-    def __init__(self, *, content: bool) -> None:
+    def __init__(self, *, content: bool, interned: bool = True) -> None:
         self.content = content
+        self._interned = interned
         self.pieces = InternTable[str]()
 
     def whole(self, text: str) -> PageText:
         if text and not self.content:
             return len(text)
-        if len(text) < _SHORTEST_INTERNED:
+        if len(text) < _SHORTEST_INTERNED or not self._interned:
             return text
         ends = sorted([found.end() for cut in _CUTS for found in cut.finditer(text)])
         cuts = pairwise([0, *ends, len(text)])

@@ -3,17 +3,17 @@
 from urllib.parse import urlencode
 
 from tapdiff.analysis.findings.finding import Evidence
-from tapdiff.analysis.findings.result import Result, Side, Table
+from tapdiff.analysis.findings.result import Result, Table
 from tapdiff.tap.model import Call
 
 
-def side_key(side: Side) -> str:
-    return f"{side.label}-" if side.label else ""
+def side_key(label: str) -> str:
+    return f"{label}-" if label else ""
 
 
 def call_key(result: Result, call: Call) -> str:
     """Return a key such as "after-4"."""
-    return f"{side_key(result.side_of(call))}{call.number}"
+    return f"{side_key(result.side_of(call).label)}{call.number}"
 
 
 def call_link(result: Result, call: Call) -> str:

@@ -2,23 +2,17 @@
 
 import shlex
 from collections.abc import Iterator, Sequence
-from itertools import groupby, islice
 
-from tapdiff.analysis.findings.finding import ABSENT, Evidence, Finding
+from tapdiff.analysis.findings.finding import Finding
 from tapdiff.analysis.findings.result import Result
 from tapdiff.analysis.report.escaping import one_line
-from tapdiff.analysis.report.html.calls import call_view
+from tapdiff.analysis.report.html.details import DetailWriter, evidence_views
 from tapdiff.analysis.report.html.interning import PageTexts, encode
 from tapdiff.analysis.report.html.links import call_key, cell_key, side_key
-from tapdiff.analysis.report.html.sections import SectionWriter
-from tapdiff.analysis.report.html.turns import PageTurn, PageTurns
+from tapdiff.analysis.report.html.turns import NumberedFindings, PageTurn, PageTurns, status_of
 from tapdiff.analysis.report.html.view import (
-    CallView,
     CellView,
-    DetailView,
-    EvidenceView,
     FindingView,
-    HitView,
     PageView,
     SideView,
     TurnView,
@@ -29,9 +23,7 @@ from tapdiff.tap.model import Call
 MOST_TURNS = 20_000
 MOST_DETAILS = 1000
 MOST_REQUIRED = 100  # of the calls that the user chose, those that get details whatever the room
-MOST_EVIDENCE = 12  # of one hit
 MOST_TABLE_ROWS = 300
-_MOST_HITS = 5  # of one finding in one turn
 _MOST_CELL_CALLS = 40_000  # over all cells
 _MOST_BYTES_READ = 200_000_000  # of raw exchanges, which are all in memory at once
 _MOST_TOO_LARGE = 20  # turns that did not fit, after which the page counts as full
@@ -40,13 +32,13 @@ _SHORTEST_RUN = 6
 
 
 def build_page_data(
-    result: Result, findings: Sequence[Finding], first: Sequence[Call], room: int, content: bool
+    result: Result, findings: NumberedFindings, first: Sequence[Call], room: int, content: bool
 ) -> PageView:
     """Return data of about `room` bytes. The start of `first` gets its details whatever those take."""
     turns = PageTurns(result, findings)
     required = {turns.of_call[call] for call in first[:MOST_REQUIRED]}
-    finding_views = [FindingView(one.rule, one.severity, one.message, one.status) for one in findings]
-    cells = _cells(result)
+    finding_views = {number: finding_view(finding) for number, finding in findings.items()}
+    cells = cell_views(result)
     room -= len(encode([finding_views, cells]))
 
     views: dict[PageTurn, TurnView] = {}
@@ -59,16 +51,26 @@ def build_page_data(
             break
 
     candidates = list(_readable_at_once(list(views), len(required)))
-    writer = _DetailWriter(result, findings, candidates, room, content)
+    writer = _detail_writer(result, candidates, room, content)
+    tables = writer.sections.rows, writer.sections.histories, writer.texts.pieces
     too_large = 0
     for turn in candidates:
-        views[turn].detail = writer.detail(turn, required=turn in required)
-        too_large += views[turn].detail is None
+        detail = writer.detail(turn)
+        size = len(encode(detail)) + sum(table.new_bytes() for table in tables)
+        if size <= room or turn in required:
+            views[turn].detail, room = detail, room - size
+            for table in tables:
+                table.keep()
+            continue
+        for table in tables:
+            table.drop()
+        writer.sections.forget()
+        too_large += 1
         if too_large > _MOST_TOO_LARGE:
             break
 
     return PageView(
-        [SideView(side_key(side), side.label, show_command(side.capture.name)) for side in result.sides],
+        [side_view(side.label, side.capture.name) for side in result.sides],
         finding_views,
         cells,
         [views[turn] for turn in turns.in_order if turn in views],
@@ -81,11 +83,19 @@ def build_page_data(
     )
 
 
+def side_view(label: str, capture: str) -> SideView:
+    return SideView(side_key(label), label, show_command(capture))
+
+
+def finding_view(finding: Finding) -> FindingView:
+    return FindingView(finding.rule, finding.title, finding.severity, finding.message, status_of(finding))
+
+
 def show_command(capture: str) -> str:
     return f"tapdiff show {shlex.quote(one_line(capture))}"
 
 
-def _cells(result: Result) -> dict[str, CellView]:
+def cell_views(result: Result) -> dict[str, CellView]:
     """Return the cells of the tables that a link to one call does not cover."""
     cells = [
         (cell_key(table, n, column), f"{row[0].text}, {table.columns[column]}", cell)
@@ -99,33 +109,10 @@ def _cells(result: Result) -> dict[str, CellView]:
         key: CellView(
             label if len(cell.calls) <= most else f"{label}: the first {most:,} calls",
             [call_key(result, call) for call in cell.calls[:most]],
-            _evidence_views(cell.evidence, result),
+            evidence_views(cell.evidence, result),
         )
         for key, label, cell in cells
     }
-
-
-def _evidence_views(evidence: Sequence[Evidence], result: Result) -> list[EvidenceView]:
-    return [
-        EvidenceView(
-            result.sides.index(result.side_of(one.call)),
-            one.call.number,
-            one.place,
-            one.path,
-            one.where,
-            one.shown,
-            absent=one.value == ABSENT,
-            missing_event=_is_missing_event(one),
-            event=one.event,
-        )
-        for one in evidence[:MOST_EVIDENCE]
-    ]
-
-
-def _is_missing_event(evidence: Evidence) -> bool:
-    """Return whether a whole event is absent: one that is named, or the last, which would have held the field."""
-    stream = evidence.call.stream
-    return evidence.is_event or (evidence.value == ABSENT and stream is not None and evidence.event == stream.events)
 
 
 def _readable_at_once(turns: list[PageTurn], required: int) -> Iterator[PageTurn]:
@@ -141,56 +128,11 @@ def _readable_at_once(turns: list[PageTurn], required: int) -> Iterator[PageTurn
         yield turn
 
 
-class _DetailWriter:
-    """Writes the details of some turns, for as long as they fit in `room` bytes."""
-
-    def __init__(
-        self, result: Result, findings: Sequence[Finding], turns: list[PageTurn], room: int, content: bool
-    ) -> None:
-        self.texts = PageTexts(content=content)
-        self.sections = SectionWriter(self.texts, turns)
-        self._result, self._room = result, room
-        self._exchanges: list[dict[str, Exchange]] = [
-            {one.id: one for one in side.capture.exchanges([call for turn in turns for call in turn.calls[n]])}
-            for n, side in enumerate(result.sides)
-        ]
-        self._cited_events: dict[Call, set[int]] = {}
-        for evidence in (evidence for finding in findings for hit in finding.hits for evidence in hit.evidence):
-            if evidence.event is not None:
-                self._cited_events.setdefault(evidence.call, set()).add(evidence.event)
-        streams = sum(call.stream is not None for turn in turns for call in turn.all_calls)
-        self._longest_run = max(room // 4 // _EVENT_BYTES // max(streams, 1), _SHORTEST_RUN)
-
-    def detail(self, turn: PageTurn, *, required: bool) -> DetailView | None:
-        """Return the turn's details, or None if they do not fit."""
-        calls = [[self._call(call, side) for call in calls] for side, calls in enumerate(turn.calls)]
-        detail = DetailView(calls, self.sections.alignments(turn), list(self._hits(turn)))
-        tables = self.sections.rows, self.sections.histories, self.texts.pieces
-        size = len(encode(detail)) + sum(table.new_bytes() for table in tables)
-        if size > self._room and not required:
-            for table in tables:
-                table.drop()
-            self.sections.forget()
-            return None
-        for table in tables:
-            table.keep()
-        self._room -= size
-        return detail
-
-    def _call(self, call: Call, side: int) -> CallView:
-        return call_view(
-            call,
-            self._exchanges[side][call.id],
-            self._result.sides[side].traffic.turn_of.get(call),
-            side=side,
-            cited_events=self._cited_events.get(call, ()),
-            longest_run=self._longest_run,
-            prices=self._result.options.prices,
-            texts=self.texts,
-        )
-
-    def _hits(self, turn: PageTurn) -> Iterator[HitView]:
-        for hits in (turn.hits, turn.cited_by):
-            for _, of_one_finding in groupby(hits, lambda one: one.finding):
-                for finding, hit in islice(of_one_finding, _MOST_HITS):
-                    yield HitView(finding, hit.message, _evidence_views(hit.evidence, self._result))
+def _detail_writer(result: Result, turns: list[PageTurn], room: int, content: bool) -> DetailWriter:
+    exchanges: dict[Call, Exchange] = {}
+    for n, side in enumerate(result.sides):
+        calls = {call.id: call for turn in turns for call in turn.calls[n]}
+        exchanges |= {calls[exchange.id]: exchange for exchange in side.capture.exchanges(calls.values())}
+    streams = sum(call.stream is not None for turn in turns for call in turn.all_calls)
+    longest_run = max(room // 4 // _EVENT_BYTES // max(streams, 1), _SHORTEST_RUN)
+    return DetailWriter(result, turns, exchanges, PageTexts(content=content), longest_run)

@@ -14,6 +14,7 @@ from itertools import groupby, takewhile
 from typing import Any, NamedTuple, Self
 
 from tapdiff.analysis.conversation.canonical import by_model, canonical
+from tapdiff.analysis.conversation.turn import Turn
 from tapdiff.analysis.diff import Change, ChangeKind, Row
 from tapdiff.analysis.diff.text import word_diff
 from tapdiff.analysis.report.differences import (
@@ -183,7 +184,10 @@ class SectionWriter:
                 system.append(row)
             else:
                 dialogue.append(row)
-        same_system = turn.parent is not None and all(map(_same_system_prompt, calls, turn.parent.shown))
+        same_system = turn.parent is not None and all(
+            same_system_prompt(own and own.turn, earlier and earlier.turn)
+            for own, earlier in zip(calls, turn.parent.shown, strict=True)
+        )
         context = self._write_history(listed, context)
         history = list(takewhile(lambda row: row.is_history, dialogue))
         sections = [
@@ -341,7 +345,7 @@ def _with_origins(context: list[_Aligned[Item]], calls: _ShownCalls) -> list[_It
 
     A chain can hold equal items many times. Those that are new, or were sent, are the last of their kind.
     """
-    new = [Counter(_new_items(shown) if shown else ()) for shown in calls]
+    new = [Counter(new_items(shown) if shown else ()) for shown in calls]
     sent = [Counter(shown.turn.sent) if shown and shown.turn and shown.turn.chained else None for shown in calls]
     rows = []
     for aligned in reversed(context):
@@ -386,7 +390,8 @@ def _take(items: Sequence[Item], left: Counter[Item]) -> bool:
     return found
 
 
-def _new_items(shown: ShownCall) -> Sequence[Item]:
+def new_items(shown: ShownCall) -> Sequence[Item]:
+    """Return the items of a call's context that no earlier turn showed."""
     turn = shown.turn
     if turn is None:
         return shown.context()
@@ -397,8 +402,8 @@ def _new_items(shown: ShownCall) -> Sequence[Item]:
     return [*turn.new_items, *(item for item in turn.sent if canonical(item) not in known)]
 
 
-def _same_system_prompt(shown: ShownCall | None, parent: ShownCall | None) -> bool:
-    own, earlier = (one.turn.system if one and one.turn else () for one in (shown, parent))
+def same_system_prompt(turn: Turn | None, parent: Turn | None) -> bool:
+    own, earlier = (one.system if one else () for one in (turn, parent))
     return len(own) == len(earlier) and list(map(canonical, own)) == list(map(canonical, earlier))
 
 

@@ -1,6 +1,6 @@
 """Calls grouped as the page lists them: a turn with its retries and polls, beside the same turn on the other side."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import count
 from typing import NamedTuple
@@ -11,6 +11,7 @@ from tapdiff.analysis.findings.finding import SEVERITIES, Finding, Hit
 from tapdiff.analysis.findings.result import Result
 from tapdiff.analysis.report.differences import ShownCall, answers_differ
 from tapdiff.analysis.report.escaping import clipped
+from tapdiff.analysis.report.html.answers import listed_answers
 from tapdiff.analysis.report.html.calls import outcome_label
 from tapdiff.analysis.report.html.links import call_key
 from tapdiff.analysis.report.html.view import TurnView
@@ -20,9 +21,16 @@ from tapdiff.tap.protocols.routes import address
 
 _TITLE_LENGTH = 90
 
+type NumberedFindings = Mapping[int, Finding]  # by the number that names each in the page's links
+
+
+def status_of(finding: Finding) -> str | None:
+    """Return "new", "existing", "fixed" or "accepted" for a finding of a comparison."""
+    return "accepted" if finding.accepted else finding.status
+
 
 class FindingHit(NamedTuple):
-    finding: int  # its index in the page's list
+    finding: int  # its number
     hit: Hit
 
 
@@ -45,28 +53,41 @@ class PageTurn:
         return [call for calls in self.calls for call in calls]
 
     @property
+    def all_shown(self) -> list[ShownCall]:
+        return [*filter(None, self.shown), *(one for others in self.others for one in others)]
+
+    @property
     def finals(self) -> list[Call]:
         """The calls that hold the answers."""
         return [shown.final for shown in self.shown if shown]
+
+    @property
+    def continued_calls(self) -> list[Call]:
+        """On each side that has one, the call whose conversation this turn continues."""
+        return [shown.turn.parent.call for shown in self.shown if shown and shown.turn and shown.turn.parent]
 
 
 class PageTurns:
     """All the turns of a result, with their findings."""
 
-    def __init__(self, result: Result, findings: Sequence[Finding]) -> None:
+    def __init__(self, result: Result, findings: NumberedFindings, only: Sequence[Call] | None = None) -> None:
+        """With `only`, each of those calls is a turn, and the result's other calls are just their history."""
         self._result, self._findings = result, findings
         self._turn_of = {call: turn for side in result.sides for call, turn in side.traffic.turn_of.items()}
         self._probe_of = _probe_names(result)
         self._unpaired = set(result.unpaired)
         self.of_call: dict[Call, PageTurn] = {}
-        turns = self._group()
+        self._answer_change = {answer.after: round(1 - answer.similarity, 2) for answer in result.answers}
+        turns = self._group() if only is None else list(map(self._alone, only))
+        for turn in turns:
+            self._choose_shown(turn)
         self._link(turns)
         self.in_order = sorted(turns, key=lambda turn: turn.conversation)
-        for index, finding in enumerate(findings):
+        for number, finding in findings.items():
             for hit in finding.hits:
-                at_fault = {self.of_call[call] for call in hit.subjects}
-                for turn in at_fault | {self.of_call[evidence.call] for evidence in hit.evidence}:
-                    (turn.hits if turn in at_fault else turn.cited_by).append(FindingHit(index, hit))
+                at_fault = set(map(self.of_call.get, hit.subjects))
+                for turn in filter(None, at_fault | {self.of_call.get(evidence.call) for evidence in hit.evidence}):
+                    (turn.hits if turn in at_fault else turn.cited_by).append(FindingHit(number, hit))
 
     def worst_first(self, first: Sequence[Call]) -> list[PageTurn]:
         """Return what the summary links to, then faults by severity, then their conversations, then all else."""
@@ -74,13 +95,14 @@ class PageTurns:
         cells = [cell for table in self._result.tables for row in table.rows for cell in row]
         linked = [
             *first,
-            *(evidence.call for finding in findings for evidence in finding.evidence),
+            *(evidence.call for finding in findings.values() for evidence in finding.evidence),
             *(call for cell in cells for call in (*cell.calls[:1], *(evidence.call for evidence in cell.evidence))),
+            *(answer.after for answer in listed_answers(self._result)),
         ]
         # Findings of one severity take turns, so that a common one leaves room for a rare one.
         faults = sorted(
-            (SEVERITIES.index(finding.severity), finding.status in ("existing", "fixed"), n, index)
-            for index, finding in enumerate(findings)
+            (SEVERITIES.index(finding.severity), status_of(finding) not in (None, "new"), n, index)
+            for index, finding in findings.items()
             for n in range(len(finding.hits))
         )
         serious: list[Call] = []
@@ -115,6 +137,9 @@ class PageTurns:
             tokens=usage.total if usage else None,
             matched_by=turn.matched_by,
             follows=call_key(self._result, turn.parent.all_calls[0]) if turn.parent else None,
+            tests=list(dict.fromkeys(call.test for call in shown if call.test)),
+            call_sites=list(dict.fromkeys(call.call_site for call in shown if call.call_site)),
+            answer_change=self._answer_change.get(last, 0),
         )
 
     def _last_attempt(self, call: Call) -> Call:
@@ -136,19 +161,25 @@ class PageTurns:
                 if pair:
                     turn.matched_by, turn.equivalence = pair.matched_by, pair.equivalence
                 self.of_call[call] = turn
-        for turn in turns.values():
-            for calls in turn.calls:
-                shown = [ShownCall.of(call, self._turn_of.get(call)) for call in calls]
-                attempts = [one for one in shown if one.call.generates] or shown
-                turn.shown.append(attempts[-1] if attempts else None)
-                turn.others.append([one for one in shown if one is not turn.shown[-1]])
         return list(turns.values())
+
+    def _alone(self, call: Call) -> PageTurn:
+        own_side = self._result.side_of(call)
+        self.of_call[call] = PageTurn([[call] if side is own_side else [] for side in self._result.sides])
+        return self.of_call[call]
+
+    def _choose_shown(self, turn: PageTurn) -> None:
+        for calls in turn.calls:
+            shown = [ShownCall.of(call, self._turn_of.get(call)) for call in calls]
+            attempts = [one for one in shown if one.call.generates] or shown
+            turn.shown.append(attempts[-1] if attempts else None)
+            turn.others.append([one for one in shown if one is not turn.shown[-1]])
 
     def _link(self, turns: list[PageTurn]) -> None:
         conversations = count()
         linked: set[PageTurn] = set()
         for turn in turns:
-            parents = (self.of_call[one.turn.parent.call] for one in turn.shown if one and one.turn and one.turn.parent)
+            parents = map(self.of_call.get, turn.continued_calls)
             turn.parent = next((parent for parent in parents if parent in linked), None)
             turn.conversation = turn.parent.conversation if turn.parent else next(conversations)
             linked.add(turn)

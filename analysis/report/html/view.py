@@ -114,6 +114,8 @@ class CallView(_View):
     request: HttpMessageView
     response: HttpMessageView
     model: str | None = None
+    test: str | None = None
+    call_site: str | None = None
     chained_by: str | None = None  # the field by which the server finds its history
     past_unknown: bool = False
     headers_ms: float | None = None
@@ -170,11 +172,17 @@ class TurnView(_View):
     tokens: int | None = None
     matched_by: str = ""
     follows: str | None = None  # the key of a call in the turn that it continues
+    tests: list[str] = []
+    call_sites: list[str] = []
+    answer_change: float = 0  # from 0 for the same answer to 1 for no word in common
+    in_progress: bool = False
+    unchecked: bool = False  # `view` has read it, and its verdict does not cover it yet
     detail: DetailView | None = None
 
 
 class FindingView(_View):
     rule: str
+    title: str
     severity: Severity
     message: str
     status: str | None = None
@@ -196,7 +204,7 @@ class CellView(_View):
 
 class PageView(_View):
     sides: list[SideView]
-    findings: list[FindingView]
+    findings: dict[int, FindingView]
     cells: dict[str, CellView]
     turns: list[TurnView]
     rows: list[RowView]
@@ -205,3 +213,34 @@ class PageView(_View):
     unlisted: int
     content: bool
     start: str | None
+    live: bool = False  # `view` serves the page, which asks for the following two as it needs them
+    recording: bool = False
+
+
+class LoadedTurnView(_View):
+    """A turn's details, with the rows that they refer to."""
+
+    detail: DetailView
+    rows: list[RowView]
+    histories: list[SectionView]
+
+
+class SummaryView(_View):
+    """What changes when `view` has checked the calls again."""
+
+    title: str
+    verdict: str  # "PASS", "FAIL", or empty while there is none
+    cells: dict[str, CellView]
+
+
+class UpdateView(_View):
+    """What has changed since the version that the page had."""
+
+    version: int
+    more: bool  # there are further changes, which did not fit
+    turns: list[TurnView]
+    removed: list[str]  # the keys of turns
+    findings: dict[int, FindingView]
+    status: str
+    recording: bool
+    summary: SummaryView | None = None

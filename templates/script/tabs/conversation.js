@@ -26,13 +26,15 @@ function unchanged(characters) {
 /** @type {(text: string, diff: [string, number][], side: number) => Child} */
 function withChangesMarked(text, diff, side) {
   const characters = Array.from(text);
+  const showsAll = matchesSearch(text);
   let end = 0;
   return diff
     .filter(([change]) => change !== (side ? "removed" : "added"))
     .map(([change, length]) => {
       end += length;
       const piece = characters.slice(end - length, end);
-      return change === "same" ? unchanged(piece) : h(side ? "ins" : "del", piece.join(""));
+      if (change !== "same") return h(side ? "ins" : "del", piece.join(""));
+      return showsAll ? piece.join("") : unchanged(piece);
     });
 }
 
@@ -50,12 +52,11 @@ export function blockText(block, diff, side) {
   if (diff || !long || matchesSearch(text)) return node;
   node.classList.add("clamped");
   const label = `Show all ${counted(text.length, "character")}`;
-  /** @type {HTMLElement} */
-  const button = h(
-    "button.more",
-    { click: () => fill(button, node.classList.toggle("clamped") ? label : "Show less") },
-    label,
-  );
+  function click() {
+    const isClamped = node.classList.toggle("clamped");
+    fill(button, isClamped ? label : "Show less").ariaExpanded = String(!isClamped);
+  }
+  const button = h("button.more.expander", { click, "aria-expanded": "false" }, label);
   return [node, button];
 }
 
@@ -197,5 +198,9 @@ export function conversationTab(context) {
       : h(`div.section.${section.kind}`, draw());
   });
   const answered = sections.some((section) => section.kind === "answer");
-  return [notes, drawn, !answered && aside("No answer is in the capture.")];
+  return [
+    notes,
+    drawn,
+    !answered && aside(context.inProgress ? "Waiting for the answer…" : "No answer is in the capture."),
+  ];
 }

@@ -6,6 +6,7 @@ import { aside, copyButton, fold, h, tag } from "page/dom.js";
 import { counted, formatBytes } from "page/format.js";
 import { absentLine, citedLine, jsonView } from "page/json.js";
 import { isFocused, relatedEvidence } from "page/route.js";
+import { matchesSearch } from "page/search.js";
 import { column, columns } from "page/tabs/columns.js";
 import { eventsView } from "page/tabs/events.js";
 
@@ -69,7 +70,10 @@ function headersView(message, cited) {
       absent.map((one) => absentLine(one, "is absent")),
       lines.map(headerLine),
     );
-  return lines.length + absent.length > 0 && fold(counted(lines.length, "header"), draw, cited.length > 0);
+  return (
+    lines.length + absent.length > 0 &&
+    fold(counted(lines.length, "header"), draw, cited.length > 0 || lines.some(matchesSearch))
+  );
 }
 
 /** @type {(call: CallView, half: Half, cited: Highlighted[]) => Child} */
@@ -115,7 +119,12 @@ function responseColumn(context, call) {
     call.side,
     h("div.toolbar", h(`code.target.${wholeIsCited ? "cited" : ""}`, status), copyBody(call.response)),
     Boolean(call.failure) && aside("The connection: ", textOrLength(call.failure)),
-    call.facts.length > 0 && fold("Usage, cost and ids", facts),
+    call.facts.length > 0 &&
+      fold(
+        "Usage, cost and ids",
+        facts,
+        call.facts.some(([, value]) => matchesSearch(value)),
+      ),
     headersView(call.response, placedAt(cited, "header")),
     call.framing_errors?.map(([position, kind, excerpt]) =>
       aside(tag(kind, "warning"), ` at event ${position}: `, h("code", textOrLength(excerpt))),

@@ -1,0 +1,69 @@
+"""`tapdiff view`"""
+
+import os
+import threading
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+
+def command(
+    capture: Annotated[str, typer.Argument(help="A capture, or a file or folder that `import` reads.")],
+    after: Annotated[str | None, typer.Argument(help="A second capture, to compare with the first.")] = None,
+    port: Annotated[int, typer.Option(min=0, max=65535, metavar="N", help="The port. 0 is any free one.")] = 0,
+    open_page: Annotated[bool, typer.Option("--open/--no-open", help="Open the page in a browser.")] = True,
+    config: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Default: the nearest tapdiff.toml or pyproject.toml.")
+    ] = None,
+    until_input_ends: Annotated[bool, typer.Option(hidden=True)] = False,  # for `record --view`
+) -> None:
+    """Show a capture in the browser, also while it is being recorded.
+
+    The page has the findings of `check`, or of `compare` for two captures. For the folder that `record --gateway`
+    wrote, it has those of `gateway`. It is served on 127.0.0.1 until Ctrl-C, at an address with a secret token.
+
+    \b
+    Examples:
+      tapdiff view captures/live
+      tapdiff view captures/before captures/after
+      tapdiff view session.har --port 8000 --no-open
+    """
+    import asyncio
+
+    from tapdiff.cli.output import progress_bar, remark
+    from tapdiff.config import load_options
+    from tapdiff.view.checking import choose_command
+    from tapdiff.view.live_page import LivePage
+    from tapdiff.view.server import Server, listen
+
+    options = load_options(config)
+    with listen(port) as listener:
+        with progress_bar("Reading") as on_progress:
+            page = LivePage(*choose_command(capture, after), options, on_progress)
+        page.refresh()
+        server = Server(page, listener)
+        print(server.url, flush=True)
+        if open_page:  # on a thread, since a browser's command may not return until it is closed
+            threading.Thread(target=_open_in_browser, args=[server.url], daemon=True).start()
+        input_ended = threading.Event()
+        if until_input_ends:
+            threading.Thread(target=_set_at_end_of_input, args=[input_ended], daemon=True).start()
+        else:
+            remark("Stop with Ctrl-C.")
+        asyncio.run(server.run(input_ended.is_set))
+
+
+def _open_in_browser(url: str) -> None:
+    import webbrowser
+
+    from tapdiff.cli.output import remark
+
+    if not webbrowser.open(url):
+        remark("no browser was found: open the address yourself")
+
+
+def _set_at_end_of_input(event: threading.Event) -> None:
+    while os.read(0, 1):
+        pass
+    event.set()
