@@ -1,6 +1,6 @@
 """The time that a gateway adds."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
 from tapdiff.analysis.gateway.proxied_call import ProxiedCall, caller_left, server_failed
@@ -18,12 +18,14 @@ class TokenTimes(NamedTuple):
         return self.last - self.first
 
 
-def token_times(proxied: ProxiedCall) -> tuple[TokenTimes, TokenTimes] | None:
+def token_times(
+    proxied: ProxiedCall, measures: Iterable[Callable[[Call], TokenTimes | None]] = ()
+) -> tuple[TokenTimes, TokenTimes] | None:
     """Return the client's and the upstream's, measured in the same way."""
     client, upstream = proxied.client, proxied.upstream
     if not (client.stream and upstream.stream) or caller_left(client) or proxied.rounds:
         return None
-    for measure in (_from_events, _from_body):
+    for measure in measures or (_from_events, _from_body):
         at_client, at_upstream = measure(client), measure(upstream)
         if at_client and at_upstream:
             return at_client, at_upstream
@@ -67,5 +69,6 @@ def added_ms(proxied: ProxiedCall) -> float | None:
 
 
 def added_to_first_token_ms(proxied: ProxiedCall) -> float | None:
-    found = None if proxied.attempts else token_times(proxied)
+    """Only the events' own times can tell: a server may send its headers long before the first token."""
+    found = None if proxied.attempts else token_times(proxied, [_from_events])
     return found[0].first - found[1].first if found else None

@@ -33,7 +33,9 @@ def test_buffering_from_a_har_files_wait_and_receive():
         return responses(reply=EVENTS, wire=wire)
 
     only(through(timed(3000, 3004), timed(100, 2990)), "gateway-buffered-stream", "warning")
-    assert serious(through(timed(110, 3000), timed(100, 2990))) == []
+    healthy = through(timed(110, 3000), timed(100, 2990))
+    assert serious(healthy) == []
+    assert [row[0].text for row in healthy.tables[1].rows] == ["Whole call"]  # the first token's time is unknown
 
 
 def test_a_slow_gateway():
