@@ -31,6 +31,7 @@ def command(
     ] = None,
     port: Annotated[int, typer.Option(min=0, max=65535, metavar="N", help="The app's port; 0 is any free one.")] = 0,
     quiet: Annotated[bool, typer.Option("--quiet", "-q", help="Print no line for each call.")] = False,
+    view: Annotated[bool, typer.Option("--view", help="Watch the calls in the browser, as `view` does.")] = False,
     gateway: Annotated[
         str | None,
         typer.Option(
@@ -120,4 +121,13 @@ def command(
 
     from tapdiff.record.run import record
 
-    raise typer.Exit(record(plan))
+    if not view:
+        raise typer.Exit(record(plan))
+
+    from tapdiff.view.process import ViewProcess
+
+    with ViewProcess(capture, config) as page:
+        status = record(plan, on_created=page.start)
+        if app and capture.exists():
+            page.wait_for_reader()
+    raise typer.Exit(status)

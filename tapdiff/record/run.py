@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import shutil
+from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple
 
@@ -37,10 +38,10 @@ class _ProxyExit(NamedTuple):
     began: bool = True  # False if a signal came before recording did
 
 
-def record(plan: RecordingPlan) -> int:
+def record(plan: RecordingPlan, on_created: Callable[[], None] = lambda: None) -> int:
     """Records until the command ends or, without one, until a signal, and returns the exit status.
 
-    Call it from the main thread, with no event loop running there.
+    Call it from the main thread, with no event loop running there. `on_created` runs once the empty captures exist.
     """
     if plan.command and not shutil.which(plan.command[0]):
         raise TapdiffError(f"cannot run {plan.command[0]}: there is no such command, or it is not executable")
@@ -67,6 +68,7 @@ def record(plan: RecordingPlan) -> int:
 
         for side in plan.sides:
             stack.callback(remove_if_unused, side.capture, create_capture(side.capture))
+        on_created()
         with restoring_signal_handlers():
             status, began = asyncio.run(_run_proxy(plan, listeners, proxy, errors, side_counts))
         if not began and nothing_recorded():

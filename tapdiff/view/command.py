@@ -1,6 +1,7 @@
 """`tapdiff view`"""
 
 import os
+import signal
 import threading
 from pathlib import Path
 from typing import Annotated
@@ -31,6 +32,7 @@ def command(
     """
     import asyncio
 
+    from tapdiff.cli.interruption import STOP_SIGNALS, restoring_signal_handlers
     from tapdiff.cli.output import progress_bar, remark
     from tapdiff.config import load_options
     from tapdiff.view.checking import choose_command
@@ -38,20 +40,23 @@ def command(
     from tapdiff.view.server import Server, listen
 
     options = load_options(config)
-    with listen(port) as listener:
+    with listen(port) as listener, restoring_signal_handlers():
         with progress_bar("Reading") as on_progress:
             page = LivePage(*choose_command(capture, after), options, on_progress)
         page.refresh()
         server = Server(page, listener)
+        stopped = threading.Event()
+        for number in STOP_SIGNALS:
+            if signal.getsignal(number) != signal.SIG_IGN:  # as under nohup
+                signal.signal(number, lambda *_: stopped.set())
         print(server.url, flush=True)
         if open_page:  # on a thread, since a browser's command may not return until it is closed
             threading.Thread(target=_open_in_browser, args=[server.url], daemon=True).start()
-        input_ended = threading.Event()
         if until_input_ends:
-            threading.Thread(target=_set_at_end_of_input, args=[input_ended], daemon=True).start()
+            threading.Thread(target=_set_at_end_of_input, args=[stopped], daemon=True).start()
         else:
             remark("Stop with Ctrl-C.")
-        asyncio.run(server.run(input_ended.is_set))
+        asyncio.run(server.run(stopped.is_set))
 
 
 def _open_in_browser(url: str) -> None:

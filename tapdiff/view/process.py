@@ -2,23 +2,39 @@
 
 import subprocess
 import sys
-from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, suppress
 from pathlib import Path
 
+from tapdiff.cli.output import remark
 from tapdiff.tap.errors import TapdiffError
 
 
-@contextmanager
-def viewing(capture: Path, config: Path | None) -> Iterator[subprocess.Popen[bytes]]:
-    """Serve the page until the block ends or this process dies. Its address is printed before the block begins."""
-    options = ["--config", str(config)] if config else []
-    # -P: no module in the working directory may take the place of ours.
-    command = [sys.executable, "-P", "-m", "tapdiff", "view", "--until-input-ends", *options, "--", str(capture)]
-    # In a session of its own, it outlasts the Ctrl-C that ends the recording.
-    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, start_new_session=True) as process:
+class ViewProcess(AbstractContextManager["ViewProcess"]):
+    """Serves the page from `start` until the block ends or this process dies."""
+
+    def __init__(self, capture: Path, config: Path | None) -> None:
+        options = ["--config", str(config)] if config else []
+        # -P: no module in the working directory may take the place of ours.
+        self._command = [sys.executable, "-P", "-m", "tapdiff", "view", "--until-input-ends", *options, "--", capture]
+        self._process: subprocess.Popen[bytes] | None = None
+
+    def start(self) -> None:
+        """Print the page's address once it is served."""
+        # In a session of its own, it outlasts the Ctrl-C that ends the command.
+        process = subprocess.Popen(self._command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, start_new_session=True)
+        self._process = process
         assert process.stdout
         if not (address := process.stdout.readline()):
             raise TapdiffError("the page of --view could not be served")
         print(address.decode(), end="", flush=True)
-        yield process
+
+    def wait_for_reader(self) -> None:
+        """In a terminal, go on serving until Ctrl-C. A script is never held up."""
+        if self._process and sys.stdin.isatty() and sys.stderr.isatty():
+            remark("The recording has ended. The page is served until Ctrl-C.")
+            with suppress(KeyboardInterrupt):
+                self._process.wait()
+
+    def __exit__(self, *_: object) -> None:
+        if self._process:
+            self._process.communicate()  # which ends its input

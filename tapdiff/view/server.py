@@ -53,7 +53,7 @@ class Server:
     def url(self) -> str:
         return f"http://{ADDRESS}:{self.listener.getsockname()[1]}/?token={self.token}"
 
-    async def run(self, should_stop: Callable[[], bool] = lambda: False) -> None:
+    async def run(self, should_stop: Callable[[], bool]) -> None:
         """Answer requests, and keep the page up to date."""
         routes = {"/": _Page, "/summary": _Summary, "/update": _Update, "/turn": _Turn, "/search": _Search}
         arguments = {"server": self}
@@ -68,8 +68,9 @@ class Server:
         self.listener.setblocking(False)
         server.add_socket(self.listener)
         try:
-            while not should_stop():
-                version = self.page.version
+            is_last = False
+            while not is_last:
+                is_last, version = should_stop(), self.page.version  # a last round shows how the recording ended
                 await asyncio.to_thread(self.page.refresh)
                 if self.page.version != version:
                     self.changed.notify_all()

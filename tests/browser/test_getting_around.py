@@ -23,14 +23,15 @@ def test_search_finds_the_turn_that_added_it_and_survives_a_reload(visit, report
     expect(page.get_by_text("No turn matches.")).to_be_visible()
 
 
-def test_filters_and_order_survive_a_reload(visit, report):
+def test_filters_and_order_survive_a_reload(visit, report, migrated):
     page = visit(report, "#view=calls")
     expect(page.locator(".entry")).to_have_count(3)
     page.get_by_label("Filter").select_option("errors")
     page.get_by_label("Order").select_option("slowest")
     page.reload()
     expect(page.locator(".entry .title")).to_have_text(["Is it in stock?", "Result of get_order"])
-    page.get_by_label("Filter").select_option(label="system-prompt-lost (1)")
+    lost = next(finding for finding in migrated.findings if finding.rule == "system-prompt-lost")
+    page.get_by_label("Filter").select_option(label=f"{lost.title} (1)")
     expect(page.locator(".entry .title")).to_have_text(["Result of get_order"])
 
 

@@ -29,7 +29,7 @@ def test_history_is_folded_and_marked_as_rebuilt(visit, report):
 def test_differences_are_placed_rightly_after_emoji_and_in_chinese(visit, tmp_path):
     before, after = ([t.on_chat("Status?", t.completion(f"📦📦 订单{state}发货"))] for state in ("已经", "尚未"))
     page = visit(render_html(compared(tmp_path, before, after)), "#view=calls")
-    expect(page.locator("del, ins")).to_have_text(["已经", "尚未"])
+    expect(page.locator(".chosen :is(del, ins)")).to_have_text(["已经", "尚未"])
 
 
 def test_the_first_differing_character_is_marked(visit, report):
