@@ -16,6 +16,8 @@ from msgspec import Struct
 
 from tapdiff.tap.exchange import Ending, Gap
 
+MOST_SIDES = 3  # before, after and a baseline
+
 type Protocol = str  # an adapter's name
 type Operation = Literal[
     "create",
@@ -366,6 +368,7 @@ class Call(Struct, kw_only=True, omit_defaults=True, gc=False, eq=False):
     id: str
     order: int
     number: int = 0  # its place in the capture, from 1; set when the capture is opened
+    side: int = 0  # which of a command's captures it is in, from 0; set when it is judged
     segment: str = ""
     source: str | None = None
     started_at: float | None = None
@@ -406,6 +409,11 @@ class Call(Struct, kw_only=True, omit_defaults=True, gc=False, eq=False):
         """`started_at` in UTC, or None where it is missing or damaged."""
         seconds = self.started_at or 0
         return datetime.fromtimestamp(seconds, UTC) if 0 < seconds < _LATEST_TIME else None
+
+    @property
+    def key(self) -> int:
+        """One number for its side and its place, which stands for a call that is not held in memory."""
+        return self.number * MOST_SIDES + self.side
 
     @property
     def generates(self) -> bool:

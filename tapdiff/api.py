@@ -18,7 +18,7 @@ from tapdiff.analysis.compare.answers.judge import command_words
 from tapdiff.analysis.findings.finding import Party, Severity, Status
 from tapdiff.analysis.findings.options import Options
 from tapdiff.analysis.findings.result import Result
-from tapdiff.analysis.report.as_json import pair_row, table_rows
+from tapdiff.analysis.report.as_json import table_rows
 from tapdiff.analysis.report.formats import render
 from tapdiff.cli.report_files import require_destination, save
 from tapdiff.config import load_options
@@ -95,7 +95,7 @@ class Report:
                 str(found.message),
                 str(found.hint),
                 tuple(f"{name_of(shown.call)} {shown.where}: {shown.shown}" for shown in found.evidence),
-                tuple(call.id for call in found.calls),
+                tuple(call.id for call in self._result.calls_of(found)),
                 found.id,
                 found.title,
                 tuple(found.tests),
@@ -107,14 +107,14 @@ class Report:
     @cached_property
     def pairs(self) -> pd.DataFrame:
         """A row for each pair, with both sides' tokens, cost and times."""
-        rows = [pair_row(pair, self._result) for pair in self._result.pairs]
+        rows = list(self._result.pair_rows())
         return pd.DataFrame(rows, columns=None if rows else ["before", "after", "matched_by"])
 
     @cached_property
     def answers(self) -> pd.DataFrame:
         """A row for each pair of answers, with both texts. The most changed come first."""
         columns = ["before", "after", "test", "call_site", "before_text", "after_text", "similarity", "differs"]
-        rows = pd.DataFrame(list(map(answer_row, self._result.answers)), columns=columns)
+        rows = pd.DataFrame(list(map(answer_row, self._result.all_answers())), columns=columns)
         return rows.sort_values("similarity", kind="stable", ignore_index=True)
 
     @cached_property
@@ -165,7 +165,7 @@ def compare(
     options = replace(_options(config, ignore), judge=command_words(judge) if isinstance(judge, str) else tuple(judge))
     first = _stored(before, options)
     second, again = (None if source is None else _stored(source, options) for source in (after, baseline))
-    return Report(tapdiff.analysis.compare.judge(first, second, options, baseline=again, as_canary=canary))
+    return Report(tapdiff.analysis.compare.compare_captures(first, second, options, baseline=again, as_canary=canary))
 
 
 def gateway(

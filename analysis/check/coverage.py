@@ -1,22 +1,103 @@
 """Whether a run holds enough evidence for a verdict. `check`, `compare` and `gateway` all decide that here."""
 
-from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from enum import Enum
+from typing import NamedTuple, Self
 
+from tapdiff.analysis.batches.summary import as_one, in_order, total
 from tapdiff.analysis.conversation.traffic import Traffic
 from tapdiff.analysis.findings.evidence import at_url
-from tapdiff.analysis.findings.finding import Hit
-from tapdiff.analysis.findings.formatting import counted
+from tapdiff.analysis.findings.finding import Evidence, Hit
+from tapdiff.analysis.findings.formatting import counted, sentences
+from tapdiff.analysis.findings.message import Message
 from tapdiff.analysis.findings.result import Side
 from tapdiff.tap.model import Call
 from tapdiff.tap.outcome import Outcome, outcome, silence_ms
 
-# An app that has read enough leaves right after an event. After a pause this long, it may have timed out.
+# An app that has read enough disconnects right after an event. After a pause this long, it may have timed out.
 _LONG_PAUSE_MS = 2_000
-SHORTEST_TIMEOUT_MS = 5000  # hardly any app sets less, so an earlier hang-up is more likely a cancellation
-_SEVERAL_HANG_UPS = 3  # one or two are a user who cancelled, however short the run
-_UNREADABLE = "the entry could not be read"
+SHORTEST_TIMEOUT_MS = 5000  # hardly any app sets less, so an earlier disconnect is more likely a cancellation
+_SEVERAL_DISCONNECTS = 3  # one or two are a user who cancelled, however short the run
+
+
+class Reason(Enum):
+    """Why a verdict cannot rest on a call."""
+
+    UNPAIRED = Message("no call on the other side matches")
+    NO_REQUEST = Message("a request was not recorded")
+    INTERRUPTED = Message("the recorder stopped before the response ended")
+    NO_RESPONSE = Message("the response was not recorded")
+    NOT_FETCHED = Message("no call fetched the finished background response")
+    MAY_HAVE_STALLED = Message("the client disconnected while it was waiting, so the response may have stalled")
+    ABANDONED = Message("the client cancelled the response on this side only")
+    UNREADABLE = Message("the entry could not be read")
+
+
+class _Doubts(NamedTuple):
+    """What may keep one call from counting. Which of them do depends on the whole run."""
+
+    uncompared: Reason | None
+    may_have_stalled: bool
+    unfinished: Reason | None
+    abandoned: bool
+
+
+_NO_DOUBTS = _Doubts(None, False, None, False)
+
+
+@dataclass
+class CallCounts:
+    """Some calls of one side, by what may keep them from counting. Those of several batches can be merged."""
+
+    calls: int
+    doubtful: dict[_Doubts, list[Hit]]
+
+    @classmethod
+    def judged(cls, side: Side, calls: Sequence[Call]) -> Self:
+        return cls._of(side, calls, {}, {}, ())
+
+    @classmethod
+    def compared(
+        cls, side: Side, paired: Mapping[Call, Call], unpaired: Sequence[Evidence], abandoned: Collection[Call] = ()
+    ) -> Self:
+        """`paired` has this side's calls, each with its partner. `unpaired` shows a place in each other call."""
+        shown = {evidence.call: evidence for evidence in unpaired}
+        uncompared = dict.fromkeys(shown, Reason.UNPAIRED)
+        for call, partner in paired.items():
+            if _lacks_request(call) or _lacks_request(partner):
+                uncompared[call] = Reason.NO_REQUEST
+        return cls._of(side, [*paired, *shown], uncompared, shown, abandoned)
+
+    @classmethod
+    def _of(
+        cls,
+        side: Side,
+        calls: Sequence[Call],
+        uncompared: Mapping[Call, Reason],
+        shown: Mapping[Call, Evidence],
+        abandoned: Collection[Call],
+    ) -> Self:
+        doubtful: dict[_Doubts, list[Hit]] = defaultdict(list)
+        for call in calls:
+            # At a gateway, the other side shows who kept the client waiting.
+            stalled = _may_have_stalled(call, side.traffic) and not side.is_of_gateway
+            doubts = _Doubts(uncompared.get(call), stalled, _why_unfinished(call, side.traffic), call in abandoned)
+            if doubts != _NO_DOUBTS:
+                doubtful[doubts].append(Hit("", (shown.get(call) or at_url(call),)))
+        return cls(len(calls), dict(doubtful))
+
+    def lacking(self, *, unjudged: bool = True) -> dict[Reason, list[Hit]]:
+        """Return the calls that do not count, by reason. `unjudged` includes those whose outcome is unknown."""
+        disconnects = sum(total(hits) for doubts, hits in self.doubtful.items() if doubts.may_have_stalled)
+        found: dict[Reason, list[Hit]] = {reason: [] for reason in Reason}
+        for doubts, hits in self.doubtful.items():
+            has_stalled = doubts.may_have_stalled and disconnects >= _SEVERAL_DISCONNECTS
+            unknown = Reason.MAY_HAVE_STALLED if has_stalled else doubts.unfinished
+            if reason := doubts.uncompared or (unjudged and unknown) or (doubts.abandoned and Reason.ABANDONED):
+                found[reason] += hits
+        return {reason: hits for reason, hits in found.items() if hits}
 
 
 @dataclass(frozen=True)
@@ -24,74 +105,65 @@ class Evidenced:
     """How many of one side's calls a verdict would rest on."""
 
     side: Side
-    total: int  # with the entries that could not be read
-    lacking: dict[Call, str]  # the calls that it would not rest on, each with the reason
+    calls: int  # with the entries that could not be read
+    lacking: dict[Reason, list[Hit]]
     unreadable: int
     least_share: float
 
     @classmethod
-    def judged(cls, side: Side, calls: Sequence[Call], least_share: float) -> "Evidenced":
+    def judged(cls, side: Side, counts: CallCounts, least_share: float) -> Self:
         """Return the count of the calls whose outcome the capture shows."""
         unreadable = sum(notice.count for notice in side.capture.notices if notice.kind == "unreadable-entry")
-        return cls(side, len(calls) + unreadable, unjudged(side, calls), unreadable, least_share)
+        return cls(side, counts.calls + unreadable, counts.lacking(), unreadable, least_share)
 
     @classmethod
-    def compared(
-        cls, side: Side, paired: Mapping[Call, Call], unpaired: Sequence[Call], least_share: float
-    ) -> "Evidenced":
-        """Return the count of the calls that were compared. `paired` has this side's calls, each with its partner.
+    def compared(cls, side: Side, counts: CallCounts, least_share: float) -> Self:
+        """Return the count of the calls that were compared.
 
         Calls that could not be judged add to those that were not compared. By themselves they are another finding.
         """
-        lacking = dict.fromkeys(unpaired, "no call on the other side matches")
-        for call, partner in paired.items():
-            if any("request-body" in one.gaps and one.request is None for one in (call, partner)):
-                lacking[call] = "a request was not recorded"
-        if not lacking:
-            return cls(side, len(paired), {}, 0, least_share)
-        judged = cls.judged(side, [*paired, *unpaired], least_share)
-        return replace(judged, lacking=judged.lacking | lacking)
+        if any(doubts.uncompared for doubts in counts.doubtful):
+            return cls.judged(side, counts, least_share)
+        return cls(side, counts.calls, counts.lacking(unjudged=False), 0, least_share)
 
     @property
     def sound(self) -> int:
-        return self.total - len(self.lacking) - self.unreadable
+        return self.calls - sum(map(total, self.lacking.values())) - self.unreadable
 
     @property
     def is_enough(self) -> bool:
-        return not self.total or self.sound / self.total >= self.least_share
+        return not self.calls or self.sound / self.calls >= self.least_share
 
-    def shortfall(self, verb: str) -> Iterator[Hit]:
+    def shortfall(self, verb: Message) -> Iterator[Hit]:
         """Yield the hit that makes the run inconclusive, if too few calls could be `verb`, such as "judged"."""
         if self.is_enough:
             return
-        reasons = Counter(self.lacking.values()) + Counter({_UNREADABLE: self.unreadable})
-        why = " ".join(f"For {count:,}, {reason}." for reason, count in reasons.most_common())
-        message = (
-            f"The run is inconclusive: {self.sound:,} of {counted(self.total, 'call')}{self.side.where} could be "
-            f"{verb}, and {self.least_share:.0%} must be. {why}"
+        reasons = Counter({reason: total(hits) for reason, hits in self.lacking.items()})
+        reasons += Counter({Reason.UNREADABLE: self.unreadable})
+        summary = Message(
+            "The run is inconclusive: {:,} of {}{} could be {}, and at least {:.0%} must be.",
+            self.sound,
+            counted(self.calls, "call"),
+            self.side.where,
+            verb,
+            self.least_share,
         )
-        calls = tuple(self.lacking)
-        yield Hit(message, tuple(map(at_url, calls[:1])), self.side.label, calls=calls)
+        why = [Message("For {:,}, {}.", count, reason.value) for reason, count in reasons.most_common()]
+        hits = [hit for hits in self.lacking.values() for hit in hits]
+        examples = in_order(self.lacking.get(Reason.UNPAIRED, hits))
+        yield as_one(hits, sentences(summary, *why), examples[0].evidence if examples else (), self.side.label)
 
 
-def unjudged(side: Side, calls: Sequence[Call]) -> dict[Call, str]:
-    """Return the calls of which the capture does not show whether they went well, each with the reason."""
-    reasons = {call: reason for call in calls if (reason := _why_unfinished(call, side.traffic))}
-    # At a gateway, the other side shows who kept the client waiting.
-    left = [] if side.is_of_gateway else [call for call in calls if _may_have_stalled(call, side.traffic)]
-    if len(left) >= _SEVERAL_HANG_UPS:
-        reasons |= dict.fromkeys(left, "the client left while it was waiting, which may have been a stall")
-    return reasons
+def _lacks_request(call: Call) -> bool:
+    return call.request is None and "request-body" in call.gaps
 
 
-def _why_unfinished(call: Call, traffic: Traffic) -> str | None:
+def _why_unfinished(call: Call, traffic: Traffic) -> Reason | None:
     match outcome(call):
-        case Outcome.UNRECORDED if call.ending == "interrupted":
-            return "the recorder stopped before the response ended"
         case Outcome.UNRECORDED:
-            return "the response was not recorded"
+            return Reason.INTERRUPTED if call.ending == "interrupted" else Reason.NO_RESPONSE
         case Outcome.PENDING if (turn := traffic.turn_of.get(call)) and turn.final is call:
-            return "no call fetched the finished background response"
+            return Reason.NOT_FETCHED
     return None
 
 

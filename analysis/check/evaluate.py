@@ -28,9 +28,13 @@ _PLACEHOLDER_ID = re.compile(r"(?:redacted|filtered|scrubbed|placeholder|xxx|\*\
 
 def evaluate_traffic(traffic: Traffic, notices: Sequence[Notice]) -> Iterator[tuple[Rule, Hit]]:
     """Yield the hits on each call, and then those on what the capture lacks."""
+    yield from evaluate_calls(traffic)
+    yield from registry.NOTICE_RULES.evaluate(notices)
+
+
+def evaluate_calls(traffic: Traffic) -> Iterator[tuple[Rule, Hit]]:
     for call in traffic.calls:
         yield from evaluate_call(call, traffic)
-    yield from registry.NOTICE_RULES.evaluate(notices)
 
 
 def evaluate_call(call: Call, traffic: Traffic) -> Hits:

@@ -3,22 +3,28 @@
 import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import partial
 from itertools import filterfalse
+from typing import Self
 
-from tapdiff.analysis.check.coverage import Evidenced, unjudged
-from tapdiff.analysis.check.evaluate import evaluate_traffic, is_api_call
-from tapdiff.analysis.check.rules.registry import EVIDENCE_RULES
+from tapdiff.analysis.batches import Input, open_run
+from tapdiff.analysis.batches.summary import HitGroups, grouped, total, ungrouped
+from tapdiff.analysis.check.coverage import CallCounts, Evidenced
+from tapdiff.analysis.check.evaluate import evaluate_calls, is_api_call
+from tapdiff.analysis.check.rules.registry import EVIDENCE_RULES, NOTICE_RULES
 from tapdiff.analysis.conversation.traffic import Traffic
 from tapdiff.analysis.findings.finding import Hits, gather
-from tapdiff.analysis.findings.formatting import counted, listed
+from tapdiff.analysis.findings.formatting import counted, joined, listed, sentences
+from tapdiff.analysis.findings.message import Message, Name
 from tapdiff.analysis.findings.options import Options
+from tapdiff.analysis.findings.outcomes import url_path
 from tapdiff.analysis.findings.result import Result, Side
-from tapdiff.analysis.metrics.measures import measure
+from tapdiff.analysis.metrics.measures import Figures
 from tapdiff.tap.errors import TapdiffError
 from tapdiff.tap.model import Call
 from tapdiff.tap.protocols.registry import adapter, any_api
 from tapdiff.tap.protocols.routes import address
-from tapdiff.tap.store.capture import StoredCapture
 from tapdiff.tap.store.gc import no_collections
 
 _MOST_PATHS = 12
@@ -26,40 +32,122 @@ _MOST_PATHS_IN_VERDICT = 3
 _PLAIN_SEGMENT = re.compile(r"(?:v\d\w{0,6}|[a-z_.-]{0,24})(?::[A-Za-z]{1,24})?")  # such as v1beta or files:upload
 
 
+@dataclass
+class SideSummary:
+    """What one capture holds, and what it cannot show. Those of several batches can be merged."""
+
+    requests: int
+    with_bodies: int  # calls that show something to judge
+    conversations: int
+    protocols: Counter[str]
+    calls: CallCounts  # to a model API
+    main_calls: CallCounts  # the same, less polls and token counts
+    without_request: int
+    without_history: int
+    without_times: int
+    other_paths: Counter[str]  # of the requests that the command left out
+
+    @classmethod
+    def of(cls, side: Side, others: Sequence[Call] | None = None) -> Self:
+        """`others` are the requests that the command left out: by default, all that are no call to a model API."""
+        traffic, calls = side.traffic, api_calls(side.traffic)
+        return cls(
+            requests=len(traffic.calls),
+            with_bodies=sum(map(_has_body, calls)),
+            conversations=sum(turn.parent is None for turn in traffic.turns),
+            protocols=Counter(call.protocol for call in calls if call.protocol),
+            calls=CallCounts.judged(side, calls),
+            main_calls=CallCounts.judged(side, [call for call in calls if not _is_incidental(call, traffic)]),
+            without_request=sum("request-body" in call.gaps for call in calls),
+            without_history=sum(not turn.past_known and turn.call.request is not None for turn in traffic.turns),
+            without_times=sum(call.first_token_ms is None and call.headers_ms is None for call in calls if call.stream),
+            other_paths=Counter(map(_plain_path, other_requests(traffic) if others is None else others)),
+        )
+
+    def require_calls(self, side: Side) -> None:
+        """Refuse a capture with nothing to check, since it must not pass."""
+        name, calls = side.capture.name, self.calls.calls
+        if not calls:
+            held = f"{counted(self.requests, 'request')}, but no" if self.requests else "no"
+            raise TapdiffError(f"{name} holds {held} calls to {any_api()}")
+        if not self.with_bodies:
+            raise TapdiffError(f"{name} holds {counted(calls, 'call')}, but none of their bodies was recorded")
+
+    def too_few_judged(self, side: Side, options: Options) -> Hits:
+        return EVIDENCE_RULES.evaluate(Evidenced.judged(side, self.main_calls, options.thresholds.min_judged))
+
+    def not_checked(self, side: Side) -> Iterator[Message]:
+        """Yield a sentence for each thing that the capture cannot show."""
+        where = side.where
+        for reason, hits in self.calls.lacking().items():
+            yield Message("The answers of {}{}: {}.", counted(total(hits), "call"), where, reason.value)
+        if count := self.without_request:
+            template = "The requests of {}{}: their request bodies were not recorded."
+            yield Message(template, counted(count, "call"), where)
+        if count := self.without_history:
+            template = "The history of {}{}: the server holds context that is not in the capture."
+            yield Message(template, counted(count, "turn"), where)
+        if count := self.without_times:
+            yield Message("Buffering of {}{}: the capture has no times for them.", counted(count, "stream"), where)
+        if self.other_paths:
+            paths = [Message("{} ({:,})", path, count) for path, count in _commonest_paths(self.other_paths)]
+            requests = counted(self.other_paths.total(), "other request")
+            yield Message("{}{}: {}.", requests, where, listed(paths, most=_MOST_PATHS))
+
+
+@dataclass
+class _CheckSummary:
+    side: SideSummary
+    hits: HitGroups
+    figures: Figures
+
+
 @no_collections()
-def check(capture: StoredCapture, options: Options) -> Result:
-    side = side_from(capture)
-    return Result(
+def check(capture: Input, options: Options) -> Result:
+    run = open_run([capture], [""])
+    (side,), summary = run.sides, run.summarize(partial(_check_batch, options))
+    summary.side.require_calls(side)
+    result = Result(
         "check",
-        (side,),
+        run.sides,
         options,
-        _scope(side.traffic) + left_out(other_requests(side.traffic), "checked"),
-        gather([*evaluate_traffic(side.traffic, capture.notices), *thin_evidence(side, options)]),
-        measure([list(side.traffic.billed())], options.prices),
-        not_checked=list(not_checked(side)),
+        sentences(_scope(summary.side), left_out(summary.side.other_paths, Message("checked"))),
+        gather([*ungrouped(summary.hits), *notice_hits(side), *summary.side.too_few_judged(side, options)]),
+        summary.figures.measures(),
+        not_checked=list(summary.side.not_checked(side)),
     )
+    return run.finish(result)
 
 
-def side_from(capture: StoredCapture, label: str = "") -> Side:
-    """Return a capture with its conversations. One with nothing to check is refused, since it must not pass."""
-    traffic = Traffic(capture.calls)
-    calls = api_calls(traffic)
-    if not calls:
-        held = f"{counted(len(capture.calls), 'request')}, but no" if capture.calls else "no"
-        raise TapdiffError(f"{capture.name} holds {held} calls to {any_api()}")
-    if all({"request-body", "response-body"} <= set(call.gaps) and (call.status or 0) < 400 for call in calls):
-        raise TapdiffError(f"{capture.name} holds {counted(len(calls), 'call')}, but none of their bodies was recorded")
-    return Side(label, capture, traffic)
+def _check_batch(options: Options, sides: Sequence[Side]) -> _CheckSummary:
+    (side,) = sides
+    figures = Figures.of([list(side.traffic.billed())], options.prices)
+    return _CheckSummary(SideSummary.of(side), grouped(evaluate_calls(side.traffic)), figures)
+
+
+def notice_hits(side: Side) -> Hits:
+    """Return the hits on what a side's capture lacks."""
+    return NOTICE_RULES.evaluate(side.capture.notices)
 
 
 def api_calls(traffic: Traffic) -> list[Call]:
     return list(filter(is_api_call, traffic.calls))
 
 
-def thin_evidence(side: Side, options: Options) -> Hits:
-    """Return the hit for a side of which too few calls could be judged."""
-    calls = [call for call in api_calls(side.traffic) if not _is_incidental(call, side.traffic)]
-    return EVIDENCE_RULES.evaluate(Evidenced.judged(side, calls, options.thresholds.min_judged))
+def other_requests(traffic: Traffic) -> list[Call]:
+    return list(filterfalse(is_api_call, traffic.calls))
+
+
+def left_out(paths: Counter[str], verb: Message) -> Message:
+    """Return the verdict's sentence on the requests that were not `verb`. It is empty if there are none."""
+    if not paths:
+        return Message()
+    parts = [Message("{:,} to {}", count, path) for path, count in _commonest_paths(paths)]
+    return Message("Other requests were not {}: {}.", verb, listed(parts, most=_MOST_PATHS_IN_VERDICT))
+
+
+def _has_body(call: Call) -> bool:
+    return "request-body" not in call.gaps or "response-body" not in call.gaps or (call.status or 0) >= 400
 
 
 def _is_incidental(call: Call, traffic: Traffic) -> bool:
@@ -68,51 +156,24 @@ def _is_incidental(call: Call, traffic: Traffic) -> bool:
     return call.operation == "count" or (turn is not None and not call.generates and call is not turn.final)
 
 
-def not_checked(side: Side, others: Sequence[Call] | None = None) -> Iterator[str]:
-    """Yield a sentence for each thing that the capture cannot show.
-
-    `others` are the requests that the command left out: by default, all that are no call to a model API.
-    """
-    traffic, where, calls = side.traffic, side.where, api_calls(side.traffic)
-    for reason, count in Counter(unjudged(side, calls).values()).items():
-        yield f"The answers of {counted(count, 'call')}{where}: {reason}."
-    if count := sum("request-body" in call.gaps for call in calls):
-        yield f"The requests of {counted(count, 'call')}{where}: their request bodies were not recorded."
-    if count := sum(not turn.past_known and turn.call.request is not None for turn in traffic.turns):
-        yield f"The history of {counted(count, 'turn')}{where}: the server holds context that is not in the capture."
-    if count := sum(call.first_token_ms is None and call.headers_ms is None for call in calls if call.stream):
-        yield f"Buffering of {counted(count, 'stream')}{where}: the capture has no times for them."
-    if others := other_requests(traffic) if others is None else others:
-        paths = listed((f"{path} ({count:,})" for path, count in _by_path(others)), most=_MOST_PATHS)
-        yield f"{counted(len(others), 'other request')}{where}: {paths}."
+def _plain_path(call: Call) -> str:
+    """Return the path, with a star for each segment that may be an id or a secret."""
+    return "/".join(part if _PLAIN_SEGMENT.fullmatch(part) else "*" for part in address(call.url).path.split("/"))
 
 
-def other_requests(traffic: Traffic) -> list[Call]:
-    return list(filterfalse(is_api_call, traffic.calls))
+def _commonest_paths(paths: Counter[str]) -> list[tuple[Message, int]]:
+    return [(url_path(path, "*"), count) for path, count in _commonest(paths)]
 
 
-def left_out(others: Sequence[Call], verb: str) -> str:
-    """Return the verdict's sentence on the requests that were not `verb`, with a space before it, or "" for none."""
-    if not others:
-        return ""
-    paths = listed((f"{count:,} to {path}" for path, count in _by_path(others)), most=_MOST_PATHS_IN_VERDICT)
-    return f" Other requests were not {verb}: {paths}."
+def _commonest(counts: Counter[str]) -> list[tuple[str, int]]:
+    """Unlike `most_common`, its order does not depend on the order of counting."""
+    return sorted(counts.items(), key=lambda entry: (-entry[1], entry[0]))
 
 
-def _by_path(calls: Sequence[Call]) -> list[tuple[str, int]]:
-    """Return each path with its count, the commonest first. A segment that may be an id or a secret is a star."""
-    paths = (address(call.url).path.split("/") for call in calls)
-    return Counter("/".join(s if _PLAIN_SEGMENT.fullmatch(s) else "*" for s in path) for path in paths).most_common()
-
-
-def _scope(traffic: Traffic) -> str:
-    calls = api_calls(traffic)
-    scope = f"Checked {counted(len(calls), 'call')}"
-    if traffic.turns:
-        scope += f" in {counted(len(traffic.conversations()), 'conversation')}"
-    counts = Counter(adapter(call.protocol).title for call in calls if call.protocol)
-    if len(counts) > 1:
-        scope += ", " + listed(f"{count:,} on {title}" for title, count in counts.items())
-    elif counts:
-        scope += f", on {next(iter(counts))}"
-    return f"{scope}."
+def _scope(summary: SideSummary) -> Message:
+    checked = Message("Checked {}", counted(summary.calls.calls, "call"))
+    if summary.conversations:
+        checked = Message("{} in {}", checked, counted(summary.conversations, "conversation"))
+    counts = [(count, Name(adapter(protocol).title)) for protocol, count in _commonest(summary.protocols)]
+    protocols = [Message("{:,} on {}" if len(counts) > 1 else "on {1}", *one) for one in counts]
+    return Message("{}.", joined(", ", [checked, listed(protocols)]))

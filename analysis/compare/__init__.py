@@ -1,25 +1,25 @@
 """Compares two runs of an app, or two populations of its calls."""
 
+from tapdiff.analysis.batches import Input
 from tapdiff.analysis.compare.acceptance import with_acceptance
 from tapdiff.analysis.compare.populations import canary
 from tapdiff.analysis.compare.verdict import compare
 from tapdiff.analysis.findings.options import Options
 from tapdiff.analysis.findings.result import Result
 from tapdiff.tap.errors import TapdiffError
-from tapdiff.tap.store.capture import StoredCapture
 
-__all__ = ["canary", "compare", "judge"]
+__all__ = ["canary", "compare", "compare_captures"]
 
 
-def judge(
-    before: StoredCapture,
-    after: StoredCapture | None,
+def compare_captures(
+    before: Input,
+    after: Input | None,
     options: Options,
     *,
-    baseline: StoredCapture | None,
+    baseline: Input | None,
     as_canary: bool,
 ) -> Result:
-    if as_canary and baseline:
+    if as_canary and baseline is not None:
         raise TapdiffError("a canary takes no baseline: its intervals already allow for noise")
     if as_canary and options.judge:
         raise TapdiffError("--judge needs pairs of answers to the same question, and a canary has none")

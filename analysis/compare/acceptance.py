@@ -159,8 +159,9 @@ def _split(finding: Finding, rule: Rule, hits: list[Hit]) -> Iterator[Finding]:
         variants[_variant(call_hits)] += call_hits
     if len(variants) > _MOST_VARIANTS:
         # An edit that several calls share is still told apart, since it may be the one that is meant.
-        ranked = sorted(variants, key=lambda variant: (-len(variants[variant]), variant))
-        shared = [one for one in ranked[:_MOST_VARIANTS] if one and len(variants[one]) > len(variants[ranked[-1]])]
+        sizes = {variant: sum(hit.count for hit in members) for variant, members in variants.items()}
+        ranked = sorted(variants, key=lambda variant: (-sizes[variant], variant))
+        shared = [one for one in ranked[:_MOST_VARIANTS] if one and sizes[one] > sizes[ranked[-1]]]
         rest = [hit for variant, members in variants.items() if variant not in shared for hit in members]
         variants = {variant: variants[variant] for variant in shared} | {(): rest}
     for variant, members in variants.items():

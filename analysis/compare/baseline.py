@@ -6,15 +6,17 @@ did, and what that cost, is held against the baseline's hits (`split_noise`).
 
 from collections import Counter, defaultdict
 from collections.abc import Hashable
+from dataclasses import dataclass
 from functools import lru_cache
 from itertools import groupby
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 from tapdiff.analysis.compare.text_similarity import without_spaces
 from tapdiff.analysis.conversation.turn import Turn
 from tapdiff.analysis.diff import Change, Topic
 from tapdiff.analysis.diff.change import Keys
 from tapdiff.analysis.diff.text import word_diff
+from tapdiff.analysis.findings.difference import TOOLS_CALLED
 from tapdiff.analysis.findings.finding import Hit, Hits, Rule, Stage, rank
 from tapdiff.tap.protocols.fields import field_named
 
@@ -99,25 +101,47 @@ def _fits(text: str, template: list[_VaryingText]) -> bool:
     return True
 
 
-def split_noise(found: HitsByPair, noise: HitsByPair) -> tuple[HitsByPair, Hits]:
-    """Return the hits that remain, and those that the baseline has too.
+class _Gravity(NamedTuple):
+    rank: int
+    size: float
+
+    def is_no_worse(self, other: "_Gravity") -> bool:
+        return self.rank >= other.rank and self.size <= other.size
+
+
+def _gravity(rule: Rule, hit: Hit) -> _Gravity:
+    return _Gravity(rank(rule, hit), hit.size)
+
+
+@dataclass
+class NoiseCounts:
+    """How often AFTER and the baseline have each hit that may move between turns. It can be merged over batches."""
+
+    after: Counter[Hashable]
+    baseline: dict[Hashable, Counter[_Gravity]]
+
+    @classmethod
+    def of(cls, found: HitsByPair, noise: HitsByPair) -> Self:
+        counts = cls(Counter(_identity(*entry) for entry in _movable(found)), {})
+        for turn, rule, hit in _movable(noise):
+            counts.baseline.setdefault(_identity(turn, rule, hit), Counter())[_gravity(rule, hit)] += 1
+        return counts
+
+
+def split_noise(found: HitsByPair, noise: HitsByPair, counts: NoiseCounts) -> tuple[HitsByPair, Hits]:
+    """Return the hits that remain, and those that the baseline has too. `counts` are of the whole run.
 
     The baseline must have a hit at the same turn. A model may also vary at another turn, as often as it did.
     """
-    seen: dict[Hashable, list[Hit]] = defaultdict(list)
-    for turn, hits in noise.items():
-        for rule, hit in hits:
-            seen[_identity(turn, rule, hit)].append(hit)
-    counts = Counter(_identity(turn, rule, hit) for turn, hits in found.items() for rule, hit in hits)
 
     def is_noise(turn: Turn | None, rule: Rule, hit: Hit) -> bool:
         if rule.stage in (Stage.REQUEST, Stage.CONTEXT) or rule.party == "recording":
             return False  # `Variation` has judged the requests, and thin evidence stays thin
-        same = seen.get(identity := _identity(turn, rule, hit), [])
-        if (turn is None or rule.party != "app") and counts[identity] <= len(same):
-            return any(_is_no_worse(rule, hit, other) for other in same)
+        identity, gravity = _identity(turn, rule, hit), _gravity(rule, hit)
+        if (same := counts.baseline.get(identity)) and _may_move(turn, rule) and counts.after[identity] <= same.total():
+            return any(map(gravity.is_no_worse, same))
         return turn is not None and any(
-            other_rule is rule and _identity(turn, rule, other) == identity and _is_no_worse(rule, hit, other)
+            _identity(turn, other_rule, other) == identity and gravity.is_no_worse(_gravity(other_rule, other))
             for other_rule, other in noise.get(turn, ())
         )
 
@@ -131,12 +155,17 @@ def split_noise(found: HitsByPair, noise: HitsByPair) -> tuple[HitsByPair, Hits]
 
 def _identity(turn: Turn | None, rule: Rule, hit: Hit) -> Hashable:
     """A message says what changed, unless it gives counts. An unpaired call of the app is known by its evidence."""
-    if rule.party == "model" and hit.differences:  # a value that varies by itself may take any value
+    # A value that varies by itself may take any value. Which tools are called is no such value.
+    if rule.party == "model" and hit.differences and hit.differences[0].field != TOOLS_CALLED:
         return rule.name, hit.differences[0].field
     is_unpaired = turn is None and (hit.party or rule.party) == "app"
     values = tuple(evidence.value for evidence in hit.evidence) if is_unpaired else ()
     return rule.name, hit.cause, "" if hit.size else hit.message, values
 
 
-def _is_no_worse(rule: Rule, hit: Hit, noise: Hit) -> bool:
-    return rank(rule, hit) >= rank(rule, noise) and hit.size <= noise.size
+def _may_move(turn: Turn | None, rule: Rule) -> bool:
+    return turn is None or rule.party != "app"
+
+
+def _movable(found: HitsByPair) -> list[tuple[Turn | None, Rule, Hit]]:
+    return [(turn, rule, hit) for turn, hits in found.items() for rule, hit in hits if _may_move(turn, rule)]

@@ -1,90 +1,109 @@
 """Which migration scenarios the captures really exercised, and how each went."""
 
 import re
-from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from array import array
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass
 from functools import lru_cache
 from itertools import pairwise
+from typing import Self
 
+from tapdiff.analysis.batches import Run
 from tapdiff.analysis.check.schema_validation import violation
 from tapdiff.analysis.compare.turns import offered_tools, tool_calls, tool_name
 from tapdiff.analysis.conversation.traffic import Traffic
 from tapdiff.analysis.conversation.turn import Turn
-from tapdiff.analysis.findings.finding import Finding
-from tapdiff.analysis.findings.formatting import listed
-from tapdiff.analysis.findings.result import Cell, Table
+from tapdiff.analysis.findings.formatting import joined, names
+from tapdiff.analysis.findings.message import Message
+from tapdiff.analysis.findings.result import Cell, Result, Table
+from tapdiff.analysis.metrics.measures import spell
 from tapdiff.tap.model import Call, Item
 from tapdiff.tap.outcome import Outcome, failed, outcome
 from tapdiff.tap.protocols import wire
 from tapdiff.tap.retries import TIMEOUT_STATUSES
 
 SCENARIOS = {
-    "turns": "Three or more turns",
-    "chained": "Chained history",
-    "replayed": "Replayed history",
-    "tools": "Two different tools",
-    "parallel": "Parallel tool calls",
-    "failed tool": "A failed tool",
-    "invalid arguments": "Invalid arguments",
-    "cut off": "A cut-off at the limit",
-    "empty": "Empty output",
-    "failed": "A failed response",
-    "whole stream": "A stream equal to its final response",
-    "broken stream": "A broken stream",
-    "repeated": "Repeated events",
-    "valid output": "Structured output, valid",
-    "invalid output": "Structured output, not valid",
-    "refusal": "A refusal",
-    "cached": "Usage with cached tokens",
-    "error": "An error with its request id",
-    "rate limit": "Rate limiting",
-    "timeout": "A timeout",
-    "fall-back": "A fall-back to another protocol that worked",
+    "turns": Message("Three or more turns"),
+    "chained": Message("Chained history"),
+    "replayed": Message("Replayed history"),
+    "tools": Message("Two different tools"),
+    "parallel": Message("Parallel tool calls"),
+    "failed tool": Message("A failed tool"),
+    "invalid arguments": Message("Invalid arguments"),
+    "cut off": Message("A cut-off at the limit"),
+    "empty": Message("Empty output"),
+    "failed": Message("A failed response"),
+    "whole stream": Message("A stream equal to its final response"),
+    "broken stream": Message("A broken stream"),
+    "repeated": Message("Repeated events"),
+    "valid output": Message("Structured output, valid"),
+    "invalid output": Message("Structured output, not valid"),
+    "refusal": Message("A refusal"),
+    "cached": Message("Usage with cached tokens"),
+    "error": Message("An error with its request id"),
+    "rate limit": Message("Rate limiting"),
+    "timeout": Message("A timeout"),
+    "fall-back": Message("A fall-back to another protocol that worked"),
 }
 
+_COLUMNS = (
+    Message("Scenario"),
+    Message("Outcome"),
+    Message("Calls before"),
+    Message("Calls after"),
+    Message("Failed by"),
+)
+_PASSED, _FAILED, _NOT_COVERED = Message("passed"), Message("failed"), Message("not covered")
 _FAILURE = re.compile(r"\W*(?:an? )?(?:\w*error|\w*exception|traceback|failed)\b", re.IGNORECASE)
 
 
-def checklist(before: Traffic, after: Traffic, findings: Sequence[Finding], fails: Callable[[Finding], bool]) -> Table:
-    """A scenario fails if a call that shows it has a finding that fails the run."""
-    faults: dict[Call, list[str]] = defaultdict(list)
-    for finding in filter(fails, findings):
-        for call in (call for hit in finding.hits if not hit.accepted for call in hit.subjects):
-            faults[call].append(finding.rule)
-    earlier, shown = _exercised(before), _exercised(after)
+@dataclass
+class Scenarios:
+    """The calls of one run that show each scenario. Those of several batches can be merged."""
+
+    calls: dict[str, "array[int]"]  # by `Call.key`
+    first_callers: dict[str, set[int]]  # for each tool, the first call of each batch in which a model called it
+
+    @classmethod
+    def of(cls, traffic: Traffic) -> Self:
+        calls: dict[str, array[int]] = {key: array("q") for key in SCENARIOS}
+        first_callers: dict[str, set[int]] = {}
+        for turn in traffic.turns:
+            for key in _turn_scenarios(turn):
+                calls[key].append(turn.call.key)
+            for call in (*turn.attempts, turn.final):
+                for key in _call_scenarios(call):
+                    calls[key].append(call.key)
+            for item in tool_calls(turn):
+                first_callers.setdefault(tool_name(item), {turn.call.key})
+        return cls(calls, first_callers)
+
+    def showing(self, scenario: str) -> list[int]:
+        if scenario == "tools" and len(self.first_callers) > 1:
+            return sorted({min(keys) for keys in self.first_callers.values()})
+        return sorted(self.calls[scenario])
+
+
+def checklist(before: Scenarios, after: Scenarios, result: Result, run: Run) -> Table:
+    """Return the table. A scenario fails if a call that shows it has a finding that fails the run."""
+    failing_by_rule: dict[str, set[int]] = defaultdict(set)
+    for finding in filter(result.fails, result.findings):
+        failing_by_rule[finding.rule].update(key for hit in finding.hits if not hit.accepted for key in hit.call_keys)
     rows = []
-    for key, title in SCENARIOS.items():
-        failing = [call for call in shown[key] if call in faults]
+    for scenario, title in SCENARIOS.items():
+        shown = after.showing(scenario)
+        failing = {rule: found for rule, keys in failing_by_rule.items() if (found := keys.intersection(shown))}
         if failing:
-            rules = dict.fromkeys(rule for call in failing for rule in faults[call])
-            cells = Cell("failed", "bad", tuple(failing)), Cell(listed(rules, most=3))
+            cell = Cell(_FAILED, "bad", run.calls(sorted(set[int]().union(*failing.values()))))
         else:
-            cells = (
-                Cell("passed", "good", tuple(shown[key])) if shown[key] else Cell("not covered", "muted"),
-                Cell(""),
-            )
-        counts = (Cell(f"{len(calls):,}", value=len(calls)) for calls in (earlier[key], shown[key]))
-        rows.append((Cell(title), cells[0], *counts, cells[1]))
-    outcomes = [row[1].text for row in rows]
-    brief = ", ".join(f"{outcomes.count(name)} {name}" for name in ("passed", "failed", "not covered"))
-    columns = ("Scenario", "Outcome", "Calls before", "Calls after", "Failed by")
-    return Table("checklist", "Checklist", columns, rows, brief=f"{brief}. The page and the JSON list each scenario.")
-
-
-def _exercised(traffic: Traffic) -> dict[str, list[Call]]:
-    shown: dict[str, list[Call]] = defaultdict(list)
-    first_callers: dict[str, Call] = {}
-    for turn in traffic.turns:
-        for key in _turn_scenarios(turn):
-            shown[key].append(turn.call)
-        for call in (*turn.attempts, turn.final):
-            for key in _call_scenarios(call):
-                shown[key].append(call)
-        for item in tool_calls(turn):
-            first_callers.setdefault(tool_name(item), turn.call)
-    if len(first_callers) > 1:
-        shown["tools"] = list(dict.fromkeys(first_callers.values()))
-    return shown
+            cell = Cell(_PASSED, "good", run.calls(shown)) if shown else Cell(_NOT_COVERED, "muted")
+        counts = [Cell(spell(count, "count"), value=count) for count in (len(before.showing(scenario)), len(shown))]
+        rows.append((Cell(title), cell, *counts, Cell(names(failing, most=3))))
+    outcomes = Counter(row[1].text for row in rows)
+    tally = joined(", ", [Message("{} {}", outcomes[name], name) for name in (_PASSED, _FAILED, _NOT_COVERED)])
+    brief = Message("{}. The page and the JSON list each scenario.", tally)
+    return Table("checklist", Message("Checklist"), _COLUMNS, rows, brief=brief)
 
 
 def _turn_scenarios(turn: Turn) -> Iterator[str]:

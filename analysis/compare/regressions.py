@@ -1,9 +1,11 @@
 """Sorts the faults that `check` finds on both sides into new, already there and fixed."""
 
 from collections import Counter
-from collections.abc import Callable, Sequence
-from dataclasses import replace
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, replace
+from typing import Self
 
+from tapdiff.analysis.batches.summary import HitGroups, grouped, ungrouped
 from tapdiff.analysis.compare.changes import changes_for
 from tapdiff.analysis.compare.comparison import Comparison, TurnPair
 from tapdiff.analysis.compare.turns import offered_tools, text_of
@@ -50,51 +52,75 @@ def without_intended(faults: Hits, faults_before: Hits, comparison: Comparison) 
     return kept
 
 
-def classify_faults(
-    before: Hits,
-    after: Hits,
-    partners: Callable[[Call], Sequence[Call]],
-    has_grown: Callable[[int, int], bool],
-    baseline: Hits | None = None,
-) -> list[Finding]:
-    """Return the faults as findings with a status.
+@dataclass
+class Faults:
+    """The hits of `check` in a comparison. Those of several batches can be merged."""
 
-    A fault on both sides is still new on the calls whose `partners` did not have it, if its count `has_grown`.
-    """
-    known = [*before, *(baseline or ())]
-    worst: dict[tuple[str, str | Call], int] = {}  # the most severe rank, by rule and by cause or call
-    for rule, hit in known:
-        for key in (hit.cause, *hit.subjects):
-            worst[rule.name, key] = min(worst.get((rule.name, key), _NEVER_SEEN), rank(rule, hit))
-    counts = [Counter((rule.name, hit.cause) for rule, hit in hits) for hits in (before, baseline or (), after)]
-    causes = _causes_by_call(known) | _causes_by_call(after)
+    before: HitGroups
+    baseline: HitGroups
+    shared: HitGroups  # those of AFTER that the paired call has too
+    unshared: HitGroups  # the other ones of AFTER
 
-    def was_there(rule: Rule, hit: Hit) -> bool:
-        def had(key: str | Call) -> bool:
-            return worst.get((rule.name, key), _NEVER_SEEN) <= rank(rule, hit)
+    @classmethod
+    def of(cls, before: Hits, after: Hits, partners: Callable[[Call], Sequence[Call]], baseline: Hits) -> Self:
+        """`partners` returns the calls of BEFORE that correspond to a call of AFTER."""
+        worst = _worst_ranks(((rule.name, call), rank(rule, hit)) for rule, hit in before for call in hit.subjects)
+        causes = _causes_by_call(before) | _causes_by_call(after)
 
-        for call in hit.subjects:
+        def partner_has(rule: Rule, hit: Hit, call: Call) -> bool:
+            affected = [one for one in partners(call) if worst.get((rule.name, one), _NEVER_SEEN) <= rank(rule, hit)]
+            old = {cause for partner in affected for cause in causes[rule.name, partner]}
             # A cause may have another name on the other protocol, but more causes than before are new.
-            old = {cause for partner in partners(call) if had(partner) for cause in causes[rule.name, partner]}
-            if hit.cause in old or len(old) >= len(causes[rule.name, call]):
-                return True
-        in_before, in_baseline, in_after = (count[rule.name, hit.cause] for count in counts)
-        return had(hit.cause) and not has_grown(max(in_before, in_baseline), in_after)
+            return hit.cause in old or len(old) >= len(causes[rule.name, call])
 
-    new: Hits = []
-    existing: Hits = []
-    for rule, hit in after:
-        if rule.party != "recording":
-            (existing if was_there(rule, hit) else new).append((rule, hit))
-    remaining = {rule.name for rule, _ in after}
-    fixed = [
-        (rule, hit)
-        for rule, hit in before
-        if rule.name not in remaining and rule.party != "recording" and (hit.severity or rule.severity) != "note"
-    ]
-    # A capture that lacks calls weakens the verdict, whichever side it is.
-    findings = gather((rule, hit) for rule, hit in (*before, *after) if rule.party == "recording")
-    return findings + with_status(new, "new") + with_status(existing, "existing") + with_status(fixed, "fixed")
+        shared: Hits = []
+        unshared: Hits = []
+        for rule, hit in after:
+            (shared if any(partner_has(rule, hit, call) for call in hit.subjects) else unshared).append((rule, hit))
+        return cls(*map(grouped, (before, baseline, shared, unshared)))
+
+    def findings(self, notices: Hits, has_grown: Callable[[int, int], bool]) -> list[Finding]:
+        """Return the faults, each as new, already there or fixed. `notices` are the hits on what the captures lack.
+
+        A fault on both sides is still new on the calls whose partners did not have it, if its count `has_grown`.
+        """
+        before, baseline = ungrouped(self.before), ungrouped(self.baseline)
+        after = ungrouped(self.shared, self.unshared)
+        worst = _worst_ranks(((rule.name, hit.cause), rank(rule, hit)) for rule, hit in (*before, *baseline))
+        in_before, in_baseline, in_after = map(_counts, (before, baseline, after))
+        new: HitGroups = {}
+        no_worse: HitGroups = {}
+        for kind, hits in self.unshared.items():
+            key = kind.rule.name, kind.cause
+            was_seen = worst.get(key, _NEVER_SEEN) <= SEVERITIES.index(kind.severity)
+            is_new = not was_seen or has_grown(max(in_before[key], in_baseline[key]), in_after[key])
+            (new if is_new else no_worse)[kind] = hits
+        remaining = {rule.name for rule, _ in after}
+        fixed = {kind: hits for kind, hits in self.before.items() if kind.rule.name not in remaining}
+        by_status: dict[Status, Hits] = {
+            "new": ungrouped(new),
+            "existing": ungrouped(self.shared, no_worse),
+            "fixed": ungrouped({kind: hits for kind, hits in fixed.items() if kind.severity != "note"}),
+        }
+        # A capture that lacks calls weakens the verdict, whichever side it is.
+        findings = gather((rule, hit) for rule, hit in (*before, *after, *notices) if rule.party == "recording")
+        for status, entries in by_status.items():
+            findings += with_status([(rule, hit) for rule, hit in entries if rule.party != "recording"], status)
+        return findings
+
+
+def _worst_ranks[Key](ranks: Iterable[tuple[Key, int]]) -> dict[Key, int]:
+    worst: dict[Key, int] = {}
+    for key, value in ranks:
+        worst[key] = min(worst.get(key, _NEVER_SEEN), value)
+    return worst
+
+
+def _counts(hits: Hits) -> Counter[tuple[str, str]]:
+    counts: Counter[tuple[str, str]] = Counter()
+    for rule, hit in hits:
+        counts[rule.name, hit.cause] += hit.count
+    return counts
 
 
 def with_status(hits: Hits, status: Status) -> list[Finding]:

@@ -15,6 +15,9 @@ _DIGEST_LENGTH = 16  # hex digits
 _sorted_json = msgspec.json.Encoder(order="sorted").encode
 
 
+TOOLS_CALLED = "tools called"  # the field of a difference in which tools the model called
+
+
 @dataclass(frozen=True, slots=True)
 class Difference:
     """Two differences are the same if their `field` and `diff` are, so accepting one accepts the other."""

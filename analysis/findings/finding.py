@@ -1,6 +1,7 @@
 """What a rule reports, and how the reports of one cause become one finding."""
 
-from collections.abc import Iterable, Mapping
+from array import array
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field, replace
 from enum import Enum
 from typing import Literal
@@ -46,6 +47,16 @@ class Evidence:
         return f"{self.place} {self.path}" if self.path and self.place != "request" else self.path or self.place
 
 
+@dataclass(frozen=True, slots=True, eq=False)
+class Omitted:
+    """What is known of the hits that a large run does not keep."""
+
+    hits: int
+    calls: "array[int]"  # each `Call.key`
+    tests: frozenset[str]
+    call_sites: frozenset[str]
+
+
 @dataclass(frozen=True, slots=True)
 class Hit:
     """One occurrence of a fault.
@@ -66,6 +77,16 @@ class Hit:
     root_cause: bool = True  # False where the rule is one, but this hit is not why the call went wrong
     differences: tuple[Difference, ...] = ()  # in a comparison, all that it is about; see compare/acceptance.py
     accepted: str = ""  # the team's reason, if it has accepted all of them
+    omitted: Omitted | None = None  # further hits of its kind, which it stands for
+
+    @property
+    def count(self) -> int:
+        return 1 + self.omitted.hits if self.omitted else 1
+
+    @property
+    def call_keys(self) -> Sequence[int]:
+        """The `Call.key` of each call at fault, the omitted ones too."""
+        return [*(call.key for call in self.subjects), *(self.omitted.calls if self.omitted else ())]
 
     @property
     def subjects(self) -> tuple[Call, ...]:
@@ -138,15 +159,33 @@ class Finding:
 
     @property
     def calls(self) -> list[Call]:
+        """In a large run, only the first. `Result.calls_of` names them all."""
         return list(dict.fromkeys(call for hit in self.hits for call in hit.subjects))
 
     @property
+    def call_keys(self) -> list[int]:
+        return sorted({key for hit in self.hits for key in hit.call_keys})
+
+    @property
+    def call_count(self) -> int:
+        return len(self.call_keys if self._omitted else self.calls)
+
+    @property
+    def hit_count(self) -> int:
+        return sum(hit.count for hit in self.hits)
+
+    @property
+    def _omitted(self) -> list[Omitted]:
+        return [hit.omitted for hit in self.hits if hit.omitted]
+
+    @property
     def tests(self) -> list[str]:
-        return sorted({call.test for call in self.calls if call.test})
+        return sorted({call.test for call in self.calls if call.test}.union(*(one.tests for one in self._omitted)))
 
     @property
     def call_sites(self) -> list[str]:
-        return sorted({call.call_site for call in self.calls if call.call_site})
+        kept = {call.call_site for call in self.calls if call.call_site}
+        return sorted(kept.union(*(one.call_sites for one in self._omitted)))
 
     @property
     def evidence(self) -> tuple[Evidence, ...]:
@@ -187,7 +226,7 @@ def gather(hits: Iterable[tuple[Rule, Hit]]) -> list[Finding]:
 
 def worst_first(findings: Iterable[Finding]) -> list[Finding]:
     statuses = {None: 0, "new": 0, "existing": 1, "fixed": 2}
-    return sorted(findings, key=lambda f: (SEVERITIES.index(f.severity), statuses[f.status], -len(f.hits), f.rule))
+    return sorted(findings, key=lambda f: (SEVERITIES.index(f.severity), statuses[f.status], -f.hit_count, f.rule))
 
 
 def as_ignored(hits: Iterable[tuple[Rule, Hit]], ignored_by: str) -> list[Finding]:

@@ -1,16 +1,18 @@
 """The one object that every command produces and every report writer renders."""
 
 from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Literal
+from typing import Literal, NamedTuple, Protocol
 
 from tapdiff.analysis.conversation.traffic import Traffic
 from tapdiff.analysis.diff.equivalence import DEFAULT, Equivalence
 from tapdiff.analysis.findings.finding import SEVERITIES, Evidence, Finding, worst_first
+from tapdiff.analysis.findings.message import Message, Name
 from tapdiff.analysis.findings.options import Options
-from tapdiff.analysis.metrics.measures import Measure
-from tapdiff.tap.model import Call
+from tapdiff.analysis.metrics.measures import Measure, Readings, read
+from tapdiff.tap.model import MOST_SIDES, Call
 from tapdiff.tap.store.capture import StoredCapture
 
 type Command = Literal["check", "compare", "gateway", "probe"]
@@ -28,9 +30,11 @@ class Side:
         return self.label in ("client", "upstream")
 
     @property
-    def where(self) -> str:
+    def where(self) -> Message:
         """Words that follow a noun, such as " after" or " on the client side"."""
-        return f" on the {self.label} side" if self.is_of_gateway else f" {self.label}".rstrip()
+        if not self.label:
+            return Message()
+        return Message(" on the {} side" if self.is_of_gateway else " {}", Name(self.label))
 
 
 @dataclass(frozen=True, slots=True)
@@ -77,8 +81,41 @@ class Table:
     brief: str = ""  # where set, the terminal and Markdown may show this line in place of the rows
 
 
+class CallRef(NamedTuple):
+    """Names a call that need not be in memory."""
+
+    side: Side
+    number: int
+    id: str
+
+
+class PairedCall(NamedTuple):
+    id: str
+    number: int
+    readings: Readings  # of the call that holds its answer
+
+
+class Unsampled(Protocol):
+    """All of a large run, read from its captures on demand."""
+
+    @property
+    def unpaired(self) -> Sequence[int]: ...
+    @property
+    def tests(self) -> Iterable[str | None]: ...
+    def id_of(self, key: int) -> str: ...
+    def pairs(self) -> Iterator[tuple[PairedCall, PairedCall, str]]: ...
+    def answers(self) -> Iterator[AnswerPair]: ...
+
+
 @dataclass(eq=False)
 class Result:
+    """What a command found.
+
+    Every `Call` in it is whole, and is in a side's traffic. Where the captures took several batches, the sides, pairs,
+    answers, hits and cells hold only a sample: the first calls of each finding, with their conversations and partners.
+    Counts, measures and the methods that yield references always cover the whole run.
+    """
+
     command: Command
     sides: tuple[Side, ...]
     options: Options
@@ -90,6 +127,54 @@ class Result:
     tables: list[Table] = field(default_factory=list)
     not_checked: list[str] = field(default_factory=list)  # what the captures could not show, a sentence each
     answers: list[AnswerPair] = field(default_factory=list)
+    unsampled: Unsampled | None = None
+
+    @property
+    def is_sample(self) -> bool:
+        return self.unsampled is not None
+
+    @property
+    def tests(self) -> list[str]:
+        """The name of every test that made a call, sorted."""
+        held = (call.test for side in self.sides for call in side.traffic.calls)
+        return sorted(set(filter(None, self.unsampled.tests if self.unsampled else held)))
+
+    def calls_of(self, finding: Finding) -> Iterator[CallRef]:
+        """Yield all the calls that have a finding."""
+        return self._references(finding.call_keys) if self.unsampled else map(self._reference, finding.calls)
+
+    def unpaired_calls(self) -> Iterator[CallRef]:
+        return self._references(self.unsampled.unpaired) if self.unsampled else map(self._reference, self.unpaired)
+
+    def all_answers(self) -> Iterator[AnswerPair]:
+        """Yield every pair of answers. In a large run their calls are loaded on the way, and are in no side."""
+        return self.unsampled.answers() if self.unsampled else iter(self.answers)
+
+    def pair_rows(self) -> Iterator[dict[str, object]]:
+        """Yield a row for every pair, with both sides' tokens, cost and times."""
+        for before, after, matched_by in self.unsampled.pairs() if self.unsampled else self._paired_calls():
+            row: dict[str, object] = {"before": before.id, "after": after.id, "matched_by": matched_by}
+            for label, call in (("before", before), ("after", after)):
+                row[f"{label}_seq"] = call.number
+                row.update({f"{label}_{name}": value for name, value in call.readings._asdict().items()})
+            yield row
+
+    def _paired_calls(self) -> Iterator[tuple[PairedCall, PairedCall, str]]:
+        for pair in self.pairs:
+            before, after = (
+                PairedCall(call.id, call.number, read(side.traffic.final(call), self.options.prices))
+                for side, call in zip(self.sides, (pair.before, pair.after), strict=True)
+            )
+            yield before, after, pair.matched_by
+
+    def _reference(self, call: Call) -> CallRef:
+        return CallRef(self.side_of(call), call.number, call.id)
+
+    def _references(self, keys: Iterable[int]) -> Iterator[CallRef]:
+        assert self.unsampled
+        for key in keys:
+            number, side = divmod(key, MOST_SIDES)
+            yield CallRef(self.sides[side], number, self.unsampled.id_of(key))
 
     @cached_property
     def findings(self) -> list[Finding]:

@@ -9,13 +9,14 @@ from collections import Counter
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from tapdiff.analysis.check import api_calls, side_from
+from tapdiff.analysis.check import api_calls
 from tapdiff.analysis.check.evaluate import is_api_call
-from tapdiff.analysis.check.verdict import left_out, not_checked, other_requests, thin_evidence
+from tapdiff.analysis.check.verdict import SideSummary, left_out, other_requests
 from tapdiff.analysis.conversation.traffic import Traffic
 from tapdiff.analysis.diff import IgnoredFields
 from tapdiff.analysis.findings.finding import Hits, as_ignored, gather
-from tapdiff.analysis.findings.formatting import counted, listed
+from tapdiff.analysis.findings.formatting import counted, listed, sentences
+from tapdiff.analysis.findings.message import Message
 from tapdiff.analysis.findings.options import Options
 from tapdiff.analysis.findings.result import Pair, Result, Side
 from tapdiff.analysis.gateway.attribution import attribute, check_by_call, on_one_side
@@ -59,10 +60,14 @@ def gateway(client_capture: StoredCapture, upstream_capture: StoredCapture, opti
         raise TapdiffError(f"{names}: give the client side first")
     coverage = explain_unpaired(pairing, client, options.thresholds.min_paired)
     evaluation = _evaluate(client, upstream, proxied_calls, coverage, options)
-    findings = gather([*evaluation.hits, *thin_evidence(client, options), *thin_evidence(upstream, options)])
     paired = {call for proxied in proxied_calls for call in (proxied.client, proxied.upstream)}
-    others = [[call for call in other_requests(side.traffic) if call not in paired] for side in (client, upstream)]
-    unchecked = [*not_checked(client, others[0]), *not_checked(upstream, others[1])]
+    summaries = {
+        side: SideSummary.of(side, [call for call in other_requests(side.traffic) if call not in paired])
+        for side in (client, upstream)
+    }
+    too_few = [hit for side, summary in summaries.items() for hit in summary.too_few_judged(side, options)]
+    findings = gather([*evaluation.hits, *too_few])
+    unchecked: list[str] = [line for side, summary in summaries.items() for line in summary.not_checked(side)]
     unchecked += [*_unread(proxied_calls), *_untimed(proxied_calls)]
     if proxied_calls and not evaluation.compared_a_response:
         if any(server_failed(proxied.upstream) for proxied in proxied_calls):
@@ -75,7 +80,9 @@ def gateway(client_capture: StoredCapture, upstream_capture: StoredCapture, opti
         "gateway",
         (client, upstream),
         options,
-        _scope(client, proxied_calls, coverage) + left_out(others[0], "compared"),
+        sentences(
+            _scope(client, proxied_calls, coverage), left_out(summaries[client].other_paths, Message("compared"))
+        ),
         findings,
         _measures(client, upstream, proxied_calls, options),
         [Pair(proxied.client, proxied.upstream, proxied.matched_by) for proxied in proxied_calls],
@@ -87,11 +94,10 @@ def gateway(client_capture: StoredCapture, upstream_capture: StoredCapture, opti
 
 def _side(capture: StoredCapture, label: str, *, may_be_empty: bool = False) -> Side:
     """Return a side, which need hold no call that tapdiff reads if it holds one in another API."""
-    if not any(map(is_api_call, capture.calls)):
-        side = Side(label, capture, Traffic(capture.calls))
-        if may_be_empty or unread_calls(side.traffic):
-            return side
-    return side_from(capture, label)
+    side = Side(label, capture, Traffic(capture.calls))
+    if any(map(is_api_call, capture.calls)) or not (may_be_empty or unread_calls(side.traffic)):
+        SideSummary.of(side).require_calls(side)
+    return side
 
 
 def _model_calls(side: Side) -> list[Call]:

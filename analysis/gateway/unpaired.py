@@ -4,7 +4,8 @@ import logging
 from collections.abc import Hashable
 from dataclasses import dataclass, field
 
-from tapdiff.analysis.check.coverage import Evidenced
+from tapdiff.analysis.check.coverage import CallCounts, Evidenced
+from tapdiff.analysis.findings.evidence import at_url
 from tapdiff.analysis.findings.outcomes import describe
 from tapdiff.analysis.findings.result import Side
 from tapdiff.analysis.gateway.fingerprint import fingerprint
@@ -53,7 +54,8 @@ def explain_unpaired(pairing: GatewayPairing, client: Side, min_paired: float) -
     for call in pairing.upstream_only:
         _log.debug("Upstream call #%d is unpaired: no client call fits it, as a request, retry or round.", call.number)
     paired = {proxied.client: proxied.forwarded for proxied in pairing.proxied_calls}
-    coverage.evidenced = Evidenced.compared(client, paired, coverage.unexplained, min_paired)
+    counts = CallCounts.compared(client, paired, list(map(at_url, coverage.unexplained)))
+    coverage.evidenced = Evidenced.compared(client, counts, min_paired)
     return coverage
 
 

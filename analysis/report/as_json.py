@@ -3,9 +3,7 @@
 import msgspec
 
 from tapdiff.analysis.findings.finding import Evidence, Finding
-from tapdiff.analysis.findings.result import Pair, Result, Table
-from tapdiff.analysis.metrics.measures import TIMES, TOKENS
-from tapdiff.analysis.metrics.prices import cost
+from tapdiff.analysis.findings.result import Result, Table
 from tapdiff.analysis.report.sharing import for_report
 from tapdiff.tap.model import Call
 
@@ -25,21 +23,10 @@ def render_json(result: Result, *, content: bool = True) -> str:
             for m in result.measures
         },
         "tables": {table.key: table_rows(table) for table in result.tables},
-        "pairs": [pair_row(pair, result) for pair in result.pairs],
+        "pairs": list(result.pair_rows()),
         "unpaired": [_call(call, result) for call in result.unpaired],
     }
     return msgspec.json.format(msgspec.json.encode(report, enc_hook=str), indent=2).decode() + "\n"
-
-
-def pair_row(pair: Pair, result: Result) -> dict[str, object]:
-    row: dict[str, object] = {"before": pair.before.id, "after": pair.after.id, "matched_by": pair.matched_by}
-    for label, side, request_call in zip(("before", "after"), result.sides, (pair.before, pair.after), strict=True):
-        call = side.traffic.final(request_call)
-        row[f"{label}_seq"] = request_call.number
-        row.update({f"{label}_{key}": read(call) for key, (_, read) in TOKENS.items()})
-        row.update({f"{label}_{key}_ms": read(call) for key, (_, read) in TIMES.items()})
-        row[f"{label}_cost"] = cost(call, result.options.prices)
-    return row
 
 
 def _finding(finding: Finding, result: Result) -> dict[str, object]:

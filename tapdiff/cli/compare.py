@@ -52,7 +52,7 @@ def command(
     """
     from msgspec.structs import replace
 
-    from tapdiff.analysis.compare import judge
+    from tapdiff.analysis.compare import compare_captures
     from tapdiff.cli.output import read_source
 
     ignored = (*options.ignore_fields, *(ignore_field or ()))
@@ -63,4 +63,4 @@ def command(
         options = replace(options, judge=command_words(judge_command))
     first = read_source(before, options)
     second, again = (None if name is None else read_source(name, options) for name in (after, baseline))
-    return judge(first, second, options, baseline=again, as_canary=canary)
+    return compare_captures(first, second, options, baseline=again, as_canary=canary)

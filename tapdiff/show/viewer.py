@@ -51,10 +51,10 @@ class Viewer:
             remark(notice.message)
 
     def compare_with(self, before: "Viewer") -> None:
-        from tapdiff.analysis.compare import judge
+        from tapdiff.analysis.compare import compare_captures
 
         self._before = before
-        result = judge(before._capture, self._capture, self._options, baseline=None, as_canary=False)
+        result = compare_captures(before._capture, self._capture, self._options, baseline=None, as_canary=False)
         findings = compared_findings_by_call(result)
         for viewer, side in zip((before, self), result.sides, strict=True):
             viewer._comparison, viewer._traffic, viewer._findings = result, side.traffic, findings

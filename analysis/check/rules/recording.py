@@ -110,4 +110,4 @@ def too_few_judged(evidenced: Evidenced) -> Iterator[Hit]:
     or during a pause of two seconds, count too once there are three or more. `thresholds.min-judged` sets the share
     that must be checked.
     """
-    return evidenced.shortfall("judged")
+    return evidenced.shortfall(Message("judged"))

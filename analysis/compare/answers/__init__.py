@@ -73,11 +73,11 @@ def answer_row(pair: AnswerPair) -> dict[str, object]:
     }
 
 
-def how_many_differ(answers: Sequence[AnswerPair]) -> Message:
+def how_many_differ(similarities: Sequence[float]) -> Message:
     """Return the verdict's sentence on the answers."""
-    if not answers:
+    if not similarities:
         return Message("No answers could be compared.")
-    count, total = sum(answer.differs for answer in answers), counted(len(answers), "answer")
+    count, total = sum(one < 1 for one in similarities), counted(len(similarities), "answer")
     return Message("{:,} of {} differs." if count == 1 else "{:,} of {} differ.", count, total)
 
 

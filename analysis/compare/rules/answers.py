@@ -11,7 +11,7 @@ from tapdiff.analysis.compare.comparison import Comparison, TurnPair
 from tapdiff.analysis.compare.rules.registry import PAIR_RULES, of_answer
 from tapdiff.analysis.compare.turns import text_of, tool_calls, tool_name
 from tapdiff.analysis.conversation.turn import Turn
-from tapdiff.analysis.findings.difference import Difference, value_lines
+from tapdiff.analysis.findings.difference import TOOLS_CALLED, Difference, value_lines
 from tapdiff.analysis.findings.evidence import at_event, in_response
 from tapdiff.analysis.findings.finding import Hit, Severity, Stage
 from tapdiff.analysis.findings.formatting import counted, joined, listed, names
@@ -43,7 +43,7 @@ def severity_for(pair: TurnPair) -> Severity:
 def _tools_called(pair: TurnPair, comparison: Comparison) -> tuple[Difference]:
     before, after = (sorted(map(tool_name, tool_calls(turn))) for turn in pair.turns)
     asked = question(pair, comparison.texts.mask)
-    return (Difference("tools called", value_lines(before, after), before, after, question=asked),)
+    return (Difference(TOOLS_CALLED, value_lines(before, after), before, after, question=asked),)
 
 
 @RULES.rule(

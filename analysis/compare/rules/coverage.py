@@ -1,17 +1,23 @@
 """How much of the two runs could be compared."""
 
-from collections.abc import Iterator
-from dataclasses import replace
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Self
 
-from tapdiff.analysis.check.coverage import Evidenced
+from tapdiff.analysis.batches.summary import as_one, total
+from tapdiff.analysis.check.coverage import CallCounts, Evidenced
 from tapdiff.analysis.compare.comparison import Comparison
 from tapdiff.analysis.compare.rules.registry import RUN_RULES, history_path, of_item
 from tapdiff.analysis.conversation.canonical import dialogue
 from tapdiff.analysis.conversation.traffic import Traffic
 from tapdiff.analysis.conversation.turn import Turn
-from tapdiff.analysis.findings.evidence import in_request
+from tapdiff.analysis.findings.evidence import at_url, in_request
 from tapdiff.analysis.findings.finding import Evidence, Hit
 from tapdiff.analysis.findings.formatting import counted
+from tapdiff.analysis.findings.message import Message, Name
+from tapdiff.analysis.findings.options import Options
+from tapdiff.analysis.findings.result import Side
+from tapdiff.analysis.findings.ruleset import RuleSet
 from tapdiff.tap.outcome import Outcome, failed, outcome
 
 _MOST_FAILED_SHARE = 0.75  # more than a suite that tests its error handling has
@@ -39,50 +45,77 @@ def _was_left_early(turn: Turn, partner: Turn) -> bool:
     return ended is Outcome.CANCELLED or not has_all_text
 
 
-@RUN_RULES.rule(
+@dataclass
+class PairCounts:
+    """How many pairs there are, and what they cannot show. Those of several batches can be merged."""
+
+    pairs: int
+    has_requests: bool
+    sides: dict[int, CallCounts]
+    both_failed: list[Hit]  # one on each such call of AFTER
+
+    @classmethod
+    def of(cls, comparison: Comparison) -> Self:
+        pairs, sides = comparison.pairs, {}
+        forward, backward = {pair.before: pair.after for pair in pairs}, {pair.after: pair.before for pair in pairs}
+        for index, (side, partners) in enumerate(zip(comparison.sides, (forward, backward), strict=True)):
+            unpaired = [turn for turn in _unpaired(side.traffic, comparison) if not comparison.is_extra_round(turn)]
+            paired = {own.call: other.call for own, other in partners.items()}
+            abandoned = {own.call for own, other in partners.items() if _was_left_early(own, other)}
+            sides[index] = CallCounts.compared(side, paired, list(map(_last_message, unpaired)), abandoned)
+        failures = [pair.after.call for pair in pairs if failed(pair.before.final) and failed(pair.after.final)]
+        both_failed = [Hit("", (at_url(call),)) for call in failures]
+        return cls(len(pairs), any(pair.requests for pair in pairs), sides, both_failed)
+
+
+PAIR_COUNT_RULES = RuleSet[[PairCounts, Sequence[Side], Options]]()
+
+
+@PAIR_COUNT_RULES.rule(
     "error",
     "recording",
-    fix="Run the same scenarios on both sides, or label the calls with an x-tapdiff-pair header. "
-    "For live traffic with no common prompts, use --canary.",
+    title="Too few calls could be compared",
+    fix="Run the same tests on both sides, or label the calls with an x-tapdiff-pair header. "
+    "For live traffic with no prompts in common, use --canary.",
     explains=("calls-unpaired",),
 )
-def too_few_pairs(comparison: Comparison) -> Iterator[Hit]:
-    """Over a twentieth of a side's calls could not be compared, so the run is inconclusive.
+def too_few_pairs(counts: PairCounts, sides: Sequence[Side], options: Options) -> Iterator[Hit]:
+    """More than 5% of one side's calls could not be compared, so the run is inconclusive.
 
-    Those are calls with no partner, calls whose request was not recorded, and answers that were abandoned on one
-    side alone. `thresholds.min-paired` sets the share. Tool rounds that only one side's model asked for do not count.
+    Those are calls that match no call on the other side, calls whose request was not recorded, and responses that the
+    client cancelled on one side only. `thresholds.min-paired` sets the share. Tool rounds that only one side's model
+    asked for do not count.
     """
-    forward = {pair.before: pair.after for pair in comparison.pairs}
-    backward = {pair.after: pair.before for pair in comparison.pairs}
-    for side, partners in zip(comparison.sides, (forward, backward), strict=True):
-        unpaired = [turn for turn in _unpaired(side.traffic, comparison) if not comparison.is_extra_round(turn)]
-        paired = {own.call: other.call for own, other in partners.items()}
-        least_share = comparison.options.thresholds.min_paired
-        evidenced = Evidenced.compared(side, paired, [turn.call for turn in unpaired], least_share)
-        left = [own.call for own, other in partners.items() if _was_left_early(own, other)]
-        lacking = dict.fromkeys(left, "the answer was abandoned on this side alone") | evidenced.lacking
-        for hit in replace(evidenced, lacking=lacking).shortfall("compared"):
-            yield replace(hit, evidence=tuple(map(_last_message, unpaired[:1])) or hit.evidence, cause="")
-    if not any(pair.requests for pair in comparison.pairs):  # whatever the threshold
-        yield Hit("The run is inconclusive: no two requests could be compared.", ())
+    for index, calls in counts.sides.items():
+        for hit in Evidenced.compared(sides[index], calls, options.thresholds.min_paired).shortfall(
+            Message("compared")
+        ):
+            yield replace(hit, cause="")
+    if not counts.has_requests:  # whatever the threshold
+        yield Hit(Message("The run is inconclusive: no two requests could be compared."), ())
 
 
-@RUN_RULES.rule("error", "recording", fix="Fix the pre-existing failure, and record both sides again.")
-def nothing_answered(comparison: Comparison) -> Iterator[Hit]:
+@PAIR_COUNT_RULES.rule(
+    "error",
+    "recording",
+    title="Nearly every call failed in both runs",
+    fix="Fix the failure that both runs have, and record them again.",
+)
+def nothing_answered(counts: PairCounts, _sides: Sequence[Side], _options: Options) -> Iterator[Hit]:
     """Nearly every call failed on both sides, as with an expired key or a spent quota.
 
-    A failure on both sides is no regression, and a test may cause one on purpose. But where over three quarters of the
-    pairs have no answer, the runs show next to nothing of the change.
+    A failure on both sides is no regression, and a test may cause one on purpose. But if more than three quarters of
+    the pairs have no answer, the runs say almost nothing about the change.
     """
-    pairs = comparison.pairs
-    calls = tuple(pair.after.call for pair in pairs if all(failed(turn.final) for turn in pair.turns))
-    if len(calls) > _MOST_FAILED_SHARE * len(pairs):
-        yield Hit(f"In {len(calls):,} of {counted(len(pairs), 'pair')}, neither call got an answer.", (), calls=calls)
+    if (failures := total(counts.both_failed)) > _MOST_FAILED_SHARE * counts.pairs:
+        message = Message("In {:,} of {}, neither call got an answer.", failures, counted(counts.pairs, "pair"))
+        yield as_one(counts.both_failed, message)
 
 
 @RUN_RULES.rule(
     "warning",
     "app",
+    title="A call was made in one run only",
     fix="Check whether the app is meant to make these calls. They were not compared, and --verbose says why.",
 )
 def calls_unpaired(comparison: Comparison) -> Iterator[Hit]:
@@ -97,10 +130,11 @@ def calls_unpaired(comparison: Comparison) -> Iterator[Hit]:
         for turn in turns:
             evidence = (_last_message(turn),)
             if comparison.is_extra_round(turn):
-                message = f"This call follows from tool calls that the model did not make in {other}."
-                yield Hit(message, evidence, f"tool round {label}", "note", "model", "Nothing, if both ways are right.")
+                message = Message("This call follows from tool calls that the model did not make in {}.", Name(other))
+                fix = Message("Nothing, if both ways are right.")
+                yield Hit(message, evidence, f"tool round {label}", "note", "model", fix)
             elif turn.call.request and (original := paired.get((turn.call.request, turn.parent))):
-                message = f"This call repeats the request of #{original.call.number}, which {other} does not repeat."
-                yield Hit(message, evidence, f"repeat {label}")
+                template = "This call repeats the request of #{}, which {} does not repeat."
+                yield Hit(Message(template, original.call.number, Name(other)), evidence, f"repeat {label}")
             else:
-                yield Hit(f"No call in {other} matches this call.", evidence, label)
+                yield Hit(Message("No call in {} matches this call.", Name(other)), evidence, label)

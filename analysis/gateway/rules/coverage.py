@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from tapdiff.analysis.findings.evidence import at_url, in_response
 from tapdiff.analysis.findings.finding import Hit
+from tapdiff.analysis.findings.message import Message
 from tapdiff.analysis.gateway.rules.registry import COVERAGE_RULES, EVIDENCE_RULES
 from tapdiff.analysis.gateway.unpaired import Coverage
 from tapdiff.tap.model import Call
@@ -18,7 +19,7 @@ def gateway_too_few_paired(coverage: Coverage) -> Iterator[Hit]:
 
     `thresholds.min-paired` sets the share. Calls that the gateway refused or served itself are left out of it.
     """
-    return coverage.evidenced.shortfall("compared")
+    return coverage.evidenced.shortfall(Message("compared"))
 
 
 @EVIDENCE_RULES.rule("error", "recording", fix="Record again, with at least one call that the upstream answers.")

@@ -59,7 +59,7 @@ def token_bars(result: Result) -> dict[str, list[Bar]]:
 def distributions(result: Result) -> Iterator[Distribution]:
     by_key = {measure.key: measure.samples for measure in result.measures}
     for key, (title, _) in TIMES.items():
-        samples = [[max(ms, 0) for ms in sample.values()] for sample in by_key.get(f"{key}_p50", ())]
+        samples = [[max(ms, 0) for ms in sample] for sample in by_key.get(f"{key}_p50", ())]
         if times := sorted(ms for sample in samples for ms in sample):
             logarithmic = times[-1] > _WIDEST_LINEAR_SPREAD * max(times[len(times) // 2], 1)
             ticks, place = (_log_axis if logarithmic else _linear_axis)(times)
@@ -94,5 +94,7 @@ def _histogram(side: str, times: list[float], place: Callable[[float], float]) -
     tallest = max(counts.values(), default=0)
     bins = [Bin(n / _BINS, 1 / _BINS, count / tallest, count) for n, count in sorted(counts.items())]
     values = {name: percentile(times, share) for name, share in (("p50", 0.5), ("p95", 0.95))}
-    percentiles = [(name, spell(ms, "ms"), place(ms)) for name, ms in values.items() if ms is not None]
+    percentiles: list[tuple[str, str, float]] = [
+        (name, spell(ms, "ms"), place(ms)) for name, ms in values.items() if ms is not None
+    ]
     return Histogram(side, len(times), bins, percentiles)

@@ -4,7 +4,7 @@ import re
 
 import pytest
 
-from tapdiff.analysis.compare import judge
+from tapdiff.analysis.compare import compare_captures
 from tapdiff.analysis.findings.options import Options
 from tapdiff.tap.redact import Redactor, redact
 from tapdiff.tap.redact.marks import SECRET_VARIABLE, digest_mark
@@ -20,7 +20,7 @@ def mcp(**headers):
 
 
 def found(*exchanges):
-    result = judge(*map(t.capture_of, exchanges), Options(), baseline=None, as_canary=False)
+    result = compare_captures(*map(t.capture_of, exchanges), Options(), baseline=None, as_canary=False)
     return {finding.rule for finding in result.findings if finding.severity != "note"}
 
 
