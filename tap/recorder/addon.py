@@ -1,6 +1,7 @@
 """The mitmproxy addon. It lets every response stream, times each piece, and queues the exchange for writing."""
 
 import asyncio
+import heapq
 import time
 
 from mitmproxy import ctx, http
@@ -16,6 +17,7 @@ from tapdiff.tap.recorder.model_apis import ModelApis
 from tapdiff.tap.recorder.outbox import Outbox
 
 _SOCKET_ROUTE = Route("responses", "create")  # the one WebSocket that `SocketSplitter` can split into calls
+_MOST_SNAPSHOTS = 16  # at a time, beyond first ones. With hundreds of open streams, each waits for its turn
 
 
 class Recorder(LayerAccess):
@@ -93,6 +95,7 @@ class Recorder(LayerAccess):
             self._outbox.put(raw)
         elif self._outbox.put(SocketOpened(raw.exchange)):
             self._sockets[flow.id] = in_flight
+            self._schedule_snapshots()
 
     def error(self, flow: http.HTTPFlow) -> None:
         if in_flight := self._open.pop(flow.id, None):
@@ -102,6 +105,7 @@ class Recorder(LayerAccess):
         assert flow.websocket
         if not (in_flight := self._sockets.get(flow.id)):
             return
+        in_flight.has_new_messages = True
         socket, last = in_flight.exchange.id, flow.websocket.messages[-1]
         if not self._outbox.put(SocketData(socket, last.from_client, last.content, last.timestamp)):
             # With a hole in it, the rest of the socket would be split wrongly.
@@ -115,16 +119,17 @@ class Recorder(LayerAccess):
             self._outbox.put(SocketClosed(in_flight.exchange.id, ending, time.time()))
 
     def _schedule_snapshots(self) -> None:
-        if self._open and not self._snapshot_timer:
+        if self.open_calls and not self._snapshot_timer:
             self._snapshot_timer = asyncio.get_running_loop().call_later(FIRST_SNAPSHOT_MS / 1000, self._take_snapshots)
 
     def _take_snapshots(self) -> None:
-        """Put the open calls in the log, so that killing the recorder cannot hide them."""
+        """Put the open calls in the log, so that they can be watched, and killing the recorder cannot hide them."""
         self._snapshot_timer = None
         for in_flight in self._open.values():
-            # A WebSocket's calls have ids of their own, so none of them would replace a snapshot of its handshake.
-            if (snapshot := in_flight.snapshot_if_due()) and not is_upgrade(in_flight.flow.request):
-                self._outbox.offer(snapshot)
+            in_flight.offer_first_snapshot(self._outbox.offer)
+        due = {one: ms for one in (*self._open.values(), *self._sockets.values()) if (ms := one.overdue_ms()) > 0}
+        for in_flight in heapq.nlargest(_MOST_SNAPSHOTS, due, key=due.__getitem__):
+            in_flight.offer_snapshot(self._outbox.offer)
         self._schedule_snapshots()
 
     def _ending(self, in_flight: InFlight) -> Ending:

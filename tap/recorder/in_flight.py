@@ -2,33 +2,26 @@
 
 import secrets
 import time
-from typing import NamedTuple
+from collections.abc import Callable
 
 from mitmproxy import http
 from msgspec.structs import replace
 
 from tapdiff.tap.content_encoding import MAX_DECODED_BYTES
-from tapdiff.tap.exchange import Ending, Exchange, Gap, Headers
-from tapdiff.tap.recorder.messages import RawExchange
+from tapdiff.tap.exchange import Ending, Exchange, Gap, Headers, header
+from tapdiff.tap.recorder.messages import MorePieces, RawExchange, Snapshot, SocketProgress
 from tapdiff.tap.recorder.mitmproxy_internals.chunks import ChunkRun
 
 MAX_BODY_BYTES = MAX_DECODED_BYTES
 
-# A snapshot costs the writer as much as a finished call, so these keep snapshots few and small.
 FIRST_SNAPSHOT_MS = 100  # a call that is faster needs none
-_FIRST_SNAPSHOT_BYTES = 64 << 10  # a larger request is left out of the first
-_SILENT_SECONDS = 1  # a call that is silent this long may have stalled, so all that is known of it is written
-_SNAPSHOT_BYTES_PER_SECOND = 100_000  # a large call must be silent for longer
-
-
-class _Progress(NamedTuple):
-    has_request: bool
-    status: int | None
-    pieces: int
+_FIRST_SNAPSHOT_BYTES = 64 << 10  # a larger request is left to the second, which a fast call does without
+_SNAPSHOT_INTERVAL_MS = 400
+_SNAPSHOT_BYTES_PER_MS = 20_000  # the writer copies the whole call each time, so a very large one waits longer
 
 
 class InFlight:
-    __slots__ = ("_clock", "_snapshot_holds", "_snapshots", "exchange", "flow", "interrupted", "raw", "unopened_server")
+    """A call, or a WebSocket. Only `add_piece` runs for each piece, and it does nothing for the snapshots."""
 
     def __init__(self, flow: http.HTTPFlow, order: int, *, only_if_model_call: bool) -> None:
         request = flow.request
@@ -36,8 +29,10 @@ class InFlight:
         self.unopened_server = None if flow.server_conn.connected else flow.server_conn
         self.interrupted = False  # the recorder got a stop signal while this was open
         self._clock = time.monotonic_ns()
-        self._snapshots = 0
-        self._snapshot_holds: _Progress | None = None
+        self.has_new_messages = False  # on its WebSocket
+        self._snapshot_ms: float | None = None  # its age at the last snapshot
+        self._sent_head: tuple[bool, int | None] = False, None  # whether the request's body was in it, and the status
+        self._sent_pieces = 0
         self.exchange = Exchange(
             id=secrets.token_hex(8),
             order=order,
@@ -75,35 +70,55 @@ class InFlight:
         times = self.raw.times_ns
         return (self.elapsed_ms() - (times[-1] / 1e6 if times else self.exchange.headers_ms or 0)) / 1000
 
-    def snapshot_if_due(self) -> RawExchange | None:
-        """Return the call as it stands, for the log, if it has just begun or has fallen silent since the last time."""
-        body, raw = self.flow.request.raw_content, self.raw
-        now = _Progress(body is not None, self.exchange.status, len(raw.pieces))
-        if not self._snapshots:
-            if self.elapsed_ms() < FIRST_SNAPSHOT_MS:
-                return None
-            is_small = body is not None and len(body) <= _FIRST_SNAPSHOT_BYTES
-            return self._snapshot(_Progress(is_small, now.status, pieces=0))
-        size = len(body or b"") + raw.response_bytes
-        silence = (_SILENT_SECONDS + size / _SNAPSHOT_BYTES_PER_SECOND) * 2 ** (self._snapshots - 1)
-        return self._snapshot(now) if now != self._snapshot_holds and self.silent_seconds() >= silence else None
+    def offer_first_snapshot(self, offer: Callable[[Snapshot], bool]) -> None:
+        # A WebSocket's calls have ids of their own, so none of them would replace a snapshot of its handshake.
+        if self._snapshot_ms is None and self.elapsed_ms() >= FIRST_SNAPSHOT_MS and not is_upgrade(self.flow.request):
+            body = self.flow.request.raw_content
+            self._offer_head(offer, body if len(body or b"") <= _FIRST_SNAPSHOT_BYTES else None)
 
-    def _snapshot(self, holds: _Progress) -> RawExchange:
-        self._snapshots += 1
-        self._snapshot_holds = holds
-        body = self.flow.request.raw_content if holds.has_request else None
+    def overdue_ms(self) -> float:
+        """Return how long a further snapshot has been due. It is not positive if none is."""
+        if self.flow.websocket:
+            return self.has_new_messages * (self.elapsed_ms() - (self._snapshot_ms or 0) - _SNAPSHOT_INTERVAL_MS)
+        if self._snapshot_ms is None or (self._head() == self._sent_head and not self._has_new_events()):
+            return 0
+        size = len(self.flow.request.raw_content or b"") + self.raw.response_bytes
+        return self.elapsed_ms() - self._snapshot_ms - _SNAPSHOT_INTERVAL_MS - size / _SNAPSHOT_BYTES_PER_MS
+
+    def offer_snapshot(self, offer: Callable[[Snapshot], bool]) -> None:
+        """Offer what is new. What is not taken is offered again next time."""
+        self._snapshot_ms = now = self.elapsed_ms()
+        if self.flow.websocket:
+            self.has_new_messages = not offer(SocketProgress(self.exchange.id))
+            return
+        if self._head() != self._sent_head:
+            self._offer_head(offer, self.flow.request.raw_content)
+        raw, sent = self.raw, self._sent_pieces
+        can_extend = self._head() == self._sent_head and self._has_new_events()
+        if can_extend and offer(MorePieces(self.exchange.id, raw.pieces[sent:], raw.times_ns[sent:], now)):
+            self._sent_pieces = len(raw.pieces)
+
+    def _head(self) -> tuple[bool, int | None]:
+        return self.flow.request.raw_content is not None, self.exchange.status
+
+    def _has_new_events(self) -> bool:
+        """A part of any other body cannot be read. Some servers of events name no content type."""
+        content_type = header(self.exchange.response_headers, "content-type") or "text/event-stream"
+        return len(self.raw.pieces) > self._sent_pieces and content_type.lower().startswith("text/event-stream")
+
+    def _offer_head(self, offer: Callable[[Snapshot], bool], body: bytes | None) -> None:
+        self._snapshot_ms = self.elapsed_ms()
         gaps: list[Gap] = ["response-body"] if body is not None else ["request-body", "response-body"]
         exchange = replace(
             self.exchange,
             request_body=body or b"",
-            total_ms=self.elapsed_ms(),
+            total_ms=self._snapshot_ms,
             ending="interrupted",
             gaps=gaps,
             in_flight=True,
         )
-        raw = self.raw
-        pieces, times_ns = raw.pieces[: holds.pieces], raw.times_ns[: holds.pieces]
-        return RawExchange(exchange, raw.only_if_model_call, pieces, times_ns, sum(map(len, pieces)))
+        if offer(RawExchange(exchange, self.raw.only_if_model_call)):
+            self._sent_head, self._sent_pieces = (body is not None, exchange.status), 0
 
     def end(self, ending: Ending, failure: str | None = None) -> RawExchange:
         exchange, body = self.exchange, self.flow.request.raw_content

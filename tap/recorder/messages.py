@@ -59,6 +59,28 @@ class RawExchange:
 
 
 @dataclass(slots=True)
+class MorePieces:
+    """What a call in flight has received since its last snapshot, which the writer extends."""
+
+    call: str  # its id
+    pieces: list[bytes]
+    times_ns: list[int]
+    total_ms: float
+
+    @property
+    def size(self) -> int:
+        return sum(map(len, self.pieces)) + _PIECE_OVERHEAD_BYTES * len(self.pieces)
+
+
+@dataclass(slots=True)
+class SocketProgress:
+    """Asks for snapshots of a WebSocket's open calls, whose messages the writer already has."""
+
+    socket: str
+    size = _PIECE_OVERHEAD_BYTES
+
+
+@dataclass(slots=True)
 class SocketOpened:
     handshake: Exchange
     size = _OVERHEAD_BYTES
@@ -85,7 +107,8 @@ class SocketClosed:
     size = 0  # so that it is never refused: the writer holds the socket's open calls until it comes
 
 
-type WriterMessage = RawExchange | SocketOpened | SocketData | SocketClosed
+type Snapshot = RawExchange | MorePieces | SocketProgress
+type WriterMessage = Snapshot | SocketOpened | SocketData | SocketClosed
 
 
 @dataclass

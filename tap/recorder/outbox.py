@@ -15,6 +15,7 @@ from tapdiff.tap.recorder.diagnostics import ErrorReporter, LostCalls
 from tapdiff.tap.recorder.messages import (
     CallCounts,
     RawExchange,
+    Snapshot,
     SocketClosed,
     SocketData,
     SocketOpened,
@@ -56,9 +57,9 @@ class Outbox:
             self.lost_calls.add(TOO_SLOW)
         return fits
 
-    def offer(self, snapshot: RawExchange) -> None:
+    def offer(self, snapshot: Snapshot) -> bool:
         """Queue a call in flight, unless it could take the room of one that has finished."""
-        self._enqueue(snapshot, MAX_BACKLOG_BYTES // 2)
+        return self._enqueue(snapshot, MAX_BACKLOG_BYTES // 2)
 
     def close(self) -> CallCounts:
         """Waits until everything is written."""

@@ -18,10 +18,12 @@ from tapdiff.tap.protocols.responses.websocket import SocketSplitter
 from tapdiff.tap.protocols.routes import route
 from tapdiff.tap.recorder.messages import (
     CallCounts,
+    MorePieces,
     RawExchange,
     SocketClosed,
     SocketData,
     SocketOpened,
+    SocketProgress,
     WriterMessage,
     WriterStart,
     count_host,
@@ -49,6 +51,7 @@ class CaptureWriter:
         self._sockets = {handshake.id: SocketSplitter(handshake) for handshake in start.open_sockets}
         self._unused_handshakes: dict[str, Exchange] = {}
         self._in_flight: set[str] = set()  # calls with a snapshot in the log, which their end must replace
+        self._growing: dict[str, RawExchange] = {}  # as much of each as this writer was sent
         self._already_stored: set[str] = set()  # by a writer that died before it could say so
         # A splitter numbers its calls from 1, so those of a resumed socket need ids of their own.
         self._resumed_sockets = set(self._sockets)
@@ -64,7 +67,7 @@ class CaptureWriter:
             try:
                 kept += self._prepare(message, counts)
             except Exception as error:  # one strange call must not cost the others. Its message may hold a secret
-                if not (isinstance(message, RawExchange) and message.exchange.in_flight):
+                if not _is_snapshot(message):
                     counts.lost[f"tapdiff failed on a call with {type(error).__name__}"] += 1
         finished = [one for one in kept if not one.exchange.in_flight]
         finished_ids = self._already_stored.union(one.exchange.id for one in finished)
@@ -102,12 +105,17 @@ class CaptureWriter:
             if exchange.socket in self._resumed_sockets:
                 exchange.id += f"-{self._restarts}"
                 if "request-body" in exchange.gaps:  # its request and first events went to the writer that died
-                    counts.lost[_SOCKET_RESUMED] += 1
+                    counts.lost[_SOCKET_RESUMED] += not exchange.in_flight
                     continue
-            api = _api(exchange, read_bodies=only_if_model_call)
+            api = (
+                None
+                if exchange.in_flight and not only_if_model_call
+                else _api(exchange, read_bodies=only_if_model_call)
+            )
             if exchange.in_flight:
                 # With no response yet, a request to an unknown path cannot be told from the app's other traffic.
                 if only_if_model_call and not (api and _api_of_route(exchange)):
+                    self._growing.pop(exchange.id)
                     continue
                 self._in_flight.add(exchange.id)
             elif exchange.id in self._in_flight:
@@ -119,8 +127,19 @@ class CaptureWriter:
 
     def _exchanges_of(self, message: WriterMessage) -> list[Exchange]:
         match message:
-            case RawExchange():
+            case RawExchange(exchange):
+                self._growing.pop(exchange.id, None)
+                if exchange.in_flight:
+                    self._growing[exchange.id] = message
                 return [decoded(message)]
+            case MorePieces(call, pieces, times_ns, total_ms):
+                if not (raw := self._growing.get(call)):  # it is other traffic, or began under a writer that died
+                    return []
+                raw.pieces += pieces
+                raw.times_ns += times_ns
+                return [replace(decoded(raw), total_ms=total_ms)]
+            case SocketProgress(socket):
+                return self._sockets[socket].running()
             case SocketOpened(handshake):
                 self._sockets[handshake.id] = SocketSplitter(handshake)
                 self._unused_handshakes[handshake.id] = handshake
@@ -153,6 +172,11 @@ class CaptureWriter:
         if cap is not None and self._at_most_bytes >= cap:  # only then is it worth asking the disk
             self._at_most_bytes = log_bytes(capture)
         return None
+
+
+def _is_snapshot(message: WriterMessage) -> bool:
+    is_first = isinstance(message, RawExchange) and message.exchange.in_flight
+    return is_first or isinstance(message, MorePieces | SocketProgress)
 
 
 def decoded(raw: RawExchange) -> Exchange:

@@ -11,6 +11,7 @@ from those that came before it was recognised, and `MarkedPlaces` finds it in a 
 import base64
 import re
 from collections.abc import Callable, Iterable, Sequence
+from functools import partial
 from urllib.parse import quote, unquote
 
 from msgspec.structs import replace
@@ -22,6 +23,7 @@ from tapdiff.tap.redact.echoes import Passwords, Secrets, unfinished_secret
 from tapdiff.tap.redact.fields import field_spans, message_field_spans
 from tapdiff.tap.redact.headers import redact_headers, redact_url, redact_urls
 from tapdiff.tap.redact.marks import digest_mark
+from tapdiff.tap.redact.open_streams import OpenStream
 from tapdiff.tap.redact.patterns import credential_search
 from tapdiff.tap.redact.resent import Body, RecentRequests
 from tapdiff.tap.redact.spans import Span, cut, merged, resize
@@ -44,6 +46,7 @@ class Redactor:
         self._patterns = tuple(patterns)
         self._passwords = Passwords(passwords)
         self._requests = RecentRequests()
+        self._open: dict[str, tuple[_TextRedactor, OpenStream]] = {}  # by the id of a call in flight
 
     @property
     def passwords(self) -> set[str]:
@@ -51,11 +54,19 @@ class Redactor:
 
     def redact(self, exchange: Exchange) -> Exchange:
         """Return a copy with a mark for each credential, each echo of one and each match of the patterns."""
-        clean, text = replace(exchange), _TextRedactor(self._passwords, self._patterns)
+        clean, earlier = replace(exchange), self._open.pop(exchange.id, None)
+        if not (earlier and exchange.in_flight):
+            earlier = _TextRedactor(self._passwords, self._patterns), OpenStream()
+        text, stream = earlier
+        text.remembers = True
         self._redact_request(clean, text)
         # A response that stops early may stop inside a password, and a part of one must not be remembered.
         text.remembers = not exchange.in_flight and exchange.ending in ("complete", "client-closed", "unknown")
-        _redact_response(clean, text)
+        if exchange.in_flight:
+            self._open[exchange.id] = earlier
+            stream.redact(clean, partial(_redact_response, text=text))
+        else:
+            _redact_response(clean, text)
         clean.redacted = list(dict.fromkeys([*exchange.redacted, *_changes(exchange, clean)]))
         return clean
 
@@ -111,6 +122,12 @@ class _TextRedactor:
         """Return whether there is anything to replace, and remember nothing: the data may be parts of texts."""
         searches = [credential_search(), *self._further_searches()]
         return any(search_body(data, search) for search in searches)
+
+    def unfinished(self, ending: bytes) -> int:
+        """Return how many of the last bytes of a text that is still growing may turn out to be a secret."""
+        if self._user_searches:  # a pattern's match can begin with anything
+            return len(ending)
+        return unfinished_secret(ending, [*self.secrets, *self.passwords])
 
     def redact_values(self, headers: Headers, *, is_error: bool = False) -> Headers:
         """Return the headers with plain marks. They are first searched as one text, since most hold nothing more."""
@@ -187,12 +204,17 @@ def _answer_spans(exchange: Exchange, text: _TextRedactor) -> list[Span]:
             return []
     stream = JoinedStream(body, exchange.piece_sizes if exchange.socket else None)
     found = text.find(stream.data)
-    for end in stream.text_ends if exchange.in_flight else ():
-        if size := unfinished_secret(
-            stream.data[max(end - _TEXT_END_BYTES, 0) : end], [*text.secrets, *text.passwords]
-        ):
+    open_ends = stream.text_ends if exchange.in_flight else []
+    for end in open_ends:
+        start = max(end - _TEXT_END_BYTES, stream.data.rfind(b"\n", 0, end) + len(b'\n"'))
+        if size := text.unfinished(stream.data[start:end]):
             found.append(Found(*whole_escapes(stream.data, end - size, end)))
-    return [part for span in _spans(stream.data, found, digest_mark) for part in stream.in_stream(span)]
+    # A secret that is still growing gets no mark: those of its successive states would spell it out.
+    spans = [
+        span._replace(replacement=b"") if span.end in open_ends else span
+        for span in _spans(stream.data, found, digest_mark)
+    ]
+    return [part for span in spans for part in stream.in_stream(span)]
 
 
 def _spans(data: bytes, found: list[Found], mark_for: Callable[[str], str]) -> list[Span]:

@@ -12,6 +12,8 @@ _PREFIX_BYTES = 16  # enough to know a secret by, in a stream that stops before 
 _SHORTEST_PREFIX = 4  # of a secret, at the end of a stream in flight
 _LARGEST_GROUP = 4096  # passwords in one search, which is compiled again when it grows
 _MOST_GROUPS = 16  # so tens of thousands of passwords are remembered, and memory stays flat
+# A last word that mixes letters and digits, or upper and lower case.
+_UNFINISHED_KEY = re.compile(rb"(?<![\w+/-])(?=[\w+/-]*?(?:[A-Za-z]\d|\d[A-Za-z]|[A-Z][a-z][A-Z]))[\w+/.-]{6,}\Z")
 _NAMED_AS_KEY = re.compile(
     rb"""(?i:key|token|password|secret|bearer|credentials?)(?: provided| received| is)?['`"]?[ :=]{1,3}['`"]?"""
     rb"""(?=([^\s'`"&<>,;]{0,255}[^\s'`"&<>,;.)]))"""
@@ -75,10 +77,11 @@ class Secrets:
 
 
 def unfinished_secret(text: bytes, secrets: Iterable[str]) -> int:
-    """Return how many bytes at the end of a text are the start of a secret that is too short for a search."""
+    """Return how many bytes at the end of a text may be the start of a secret, too short for a search."""
     ends = tuple(text[-size:] for size in range(min(len(text), _PREFIX_BYTES), _SHORTEST_PREFIX - 1, -1))
     begun = [encoded for secret in secrets if (encoded := secret.encode(errors="replace")).startswith(ends)]
-    return max((len(end) for end in ends for secret in begun if secret.startswith(end)), default=0)
+    known = max((len(end) for end in ends for secret in begun if secret.startswith(end)), default=0)
+    return max(known, len(key[0]) if (key := _UNFINISHED_KEY.search(text)) else 0)
 
 
 def _is_credential(value: str, kind: NameKind) -> bool:

@@ -81,7 +81,7 @@ def _shape(name: str, prefix: str, rest: str, is_key: Callable[[str], bool] = _i
 
 
 _BASE64_LINES = re.compile(rb"[A-Za-z0-9+/=]{40,}(?:\s+[A-Za-z0-9+/=]{40,})*")
-_LAST_BASE64_LINE = re.compile(rb"[A-Za-z0-9+/=]{4,39}(?=[^A-Za-z]{0,40}-----END)")
+_LAST_BASE64_LINE = re.compile(rb"[A-Za-z0-9+/=]{4,39}(?=[^A-Za-z]{0,40}-----END|\Z)")
 
 
 def _key_block(match: _Match) -> Iterator[Found]:

@@ -16,6 +16,7 @@ from msgspec.structs import replace
 from tapdiff.tap.exchange import Exchange, Notice, Record
 from tapdiff.tap.prefixes import RecentTexts
 from tapdiff.tap.store.folder import SEGMENT_SUFFIX, add_to_manifest, missing_segments, replacing, segments
+from tapdiff.tap.store.growth import Extends, OpenCalls, extension
 from tapdiff.tap.zstd import zstd
 
 BLOCK_HEAD = struct.Struct("<II")  # length, CRC-32
@@ -49,7 +50,9 @@ class _Continues(msgspec.Struct, tag="continues"):
     prefix_size: int = 0  # the bytes at the start of the body in `prefix_slot`, which this one omits
 
 
-_decode_block = msgspec.msgpack.Decoder(list[Exchange | Notice | _Continues]).decode
+type _Stored = Exchange | Notice | _Continues | Extends
+
+_decode_block = msgspec.msgpack.Decoder(list[Exchange | Notice | _Continues | Extends]).decode
 
 
 class LogWriter:
@@ -104,6 +107,7 @@ class _Segment:
         self.file = path.open("r+b", buffering=0)
         self.weight = 0.0  # its bytes before compression
         self._bodies = RecentTexts[None]()
+        self._snapshots: dict[str, Exchange] = {}  # the last one of each call in flight
         self._size = size
         self._compressor = zstd.ZstdCompressor(options=COMPRESSION)
 
@@ -113,11 +117,17 @@ class _Segment:
         self._extend(BLOCK_HEAD.pack(len(block), zlib.crc32(block)) + block)
         self.weight += len(raw)
 
-    def _shortened(self, record: Record) -> list[Record | _Continues]:
-        """Return what to store for a record: its request body less the start that an earlier one had."""
+    def _shortened(self, record: Record) -> list[_Stored]:
+        """Return what to store for a record: only what earlier records do not hold."""
         if isinstance(record, Notice):
             return [record]
-        body = record.request_body
+        body, earlier = record.request_body, self._snapshots.pop(record.id, None)
+        if record.in_flight:
+            self._snapshots[record.id] = record
+        if earlier and earlier.request_body == body:
+            return list(extension(earlier, record))
+        if record.in_flight:  # each segment repeats the open streams, which must not fill it at once
+            self.weight -= len(record.response_body) * (1 - _REPEATED_WEIGHT)
         prefix = self._bodies.longest_prefix(body)
         if (slot := self._bodies.keep(body, None, prefix)) is None:
             return [record]
@@ -235,6 +245,7 @@ class SegmentReader:
         self._written_size: int | None = None
         self._decompressor = zstd.ZstdDecompressor()
         self._bodies: dict[int, bytes] = {}  # by slot
+        self._open_calls = OpenCalls()
 
     @property
     def is_cut(self) -> bool:
@@ -244,6 +255,11 @@ class SegmentReader:
         return self.offset < self._written_size
 
     def read_new(self) -> Iterator[Record]:
+        """Yield the new records. Of the snapshots that extend a call's earlier one, only the latest comes."""
+        yield from self._read_blocks()
+        yield from self._open_calls.grown()
+
+    def _read_blocks(self) -> Iterator[Record]:
         with self._path.open("rb", buffering=0) as file:
             if not self.offset and not self._read_header(file.read(_HEADER_BYTES)):
                 yield self._damaged("is not a log segment")
@@ -267,14 +283,17 @@ class SegmentReader:
             yield from self._whole(records)
         self.pending = len(data)
 
-    def _whole(self, records: list[Exchange | Notice | _Continues]) -> Iterator[Record]:
+    def _whole(self, records: list[_Stored]) -> Iterator[Record]:
         for before, record in pairwise([None, *records]):
-            if isinstance(before, _Continues) and isinstance(record, Exchange):
-                prefix = memoryview(self._bodies.get(before.prefix_slot, b""))[: before.prefix_size]
-                body = self._bodies[before.slot] = b"".join([prefix, record.request_body])
-                yield replace(record, request_body=body)  # a copy, so that the block does not hold every whole body
-            elif not isinstance(record, _Continues | None):
+            if isinstance(record, Notice):
                 yield record
+            elif isinstance(record, Exchange):
+                if isinstance(before, _Continues):
+                    prefix = memoryview(self._bodies.get(before.prefix_slot, b""))[: before.prefix_size]
+                    body = self._bodies[before.slot] = b"".join([prefix, record.request_body])
+                    record = replace(record, request_body=body)  # a copy, so that the block does not hold every body
+                if whole := self._open_calls.read(record, before if isinstance(before, Extends) else None):
+                    yield whole
 
     def _read_header(self, header: bytes) -> bool:
         """Move past the header if it is whole. Return False if it is that of another kind of file."""
@@ -287,7 +306,7 @@ class SegmentReader:
             self.offset = _HEADER_BYTES
         return True
 
-    def _decode(self, block: memoryview, checksum: int) -> list[Exchange | Notice | _Continues] | None:
+    def _decode(self, block: memoryview, checksum: int) -> list[_Stored] | None:
         try:
             return _decode_block(self._decompressor.decompress(block)) if zlib.crc32(block) == checksum else None
         except (zstd.ZstdError, msgspec.DecodeError, EOFError):

@@ -6,6 +6,7 @@ import shutil
 import signal
 import subprocess
 import sys
+import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import pandas as pd
@@ -76,7 +77,27 @@ def test_calls_in_flight_outlast_a_kill(tmp_path):
         run.stop(signal.SIGKILL)
     (kept,) = open_capture(run.capture).calls
     assert (kept.ending, kept.model, kept.status, kept.stream.events) == ("interrupted", "test-model", 200, 1)
-    assert kept.total_ms - kept.stream.steps[-1].last_ms > 999
+
+
+def test_a_stream_is_in_the_log_while_it_flows(tmp_path):
+    seen = threading.Event()
+
+    def never_silent(peer):
+        peer.begin()
+        while not seen.wait(0.02):
+            peer.chunks(FRAMES[0])
+        peer.chunks(b"")
+
+    with (
+        Origin(never_silent) as origin,
+        recording(tmp_path / "c", "--upstream", origin.base_url) as run,
+        run.client().stream("POST", "/responses", json=ASK) as reply,
+    ):
+        first = eventually(lambda: sum(len(one.response_body) for one in in_flight(run.capture)))
+        eventually(lambda: len(in_flight(run.capture)[0].response_body) > first)
+        seen.set()
+        body = reply.read()
+    assert [kept.response_body for kept in stored(run.capture)] == [body]
 
 
 def test_killing_the_proxy_leaves_no_process_and_a_capture_marked_unfinished(tmp_path, origin):

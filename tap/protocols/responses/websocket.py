@@ -74,9 +74,15 @@ class SocketSplitter:
 
     def just_requested(self) -> list[Exchange]:
         """Return the call that the last message began, as a call in flight, if that message asked for a response."""
-        if self._requested is None:
-            return []
-        return [replace(self._exchange(self._requested, "interrupted", None), gaps=["response-body"], in_flight=True)]
+        return [self._snapshot(self._requested)] if self._requested else []
+
+    def running(self) -> list[Exchange]:
+        """Return the calls that are being answered, as calls in flight."""
+        return [self._snapshot(queue.running) for queue in self._queues.values() if queue.running]
+
+    def _snapshot(self, entry: _OpenExchange) -> Exchange:
+        exchange = self._exchange(entry, "interrupted", None)
+        return replace(exchange, gaps=[*exchange.gaps, "response-body"], in_flight=True)
 
     def close(self, ending: Ending, at: float | None) -> list[Exchange]:
         """Whatever is still open. Only a response that was cut short gets the socket's ending."""

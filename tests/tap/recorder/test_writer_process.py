@@ -1,14 +1,33 @@
+import json
+import random
+import re
 import shutil
+import string
+import textwrap
 from itertools import pairwise
 
+import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from msgspec.structs import replace
 
 from tapdiff.tap.exchange import Notice
-from tapdiff.tap.recorder.messages import RawExchange, SocketClosed, SocketData, SocketOpened, WriterConfig, WriterStart
+from tapdiff.tap.recorder.messages import (
+    MorePieces,
+    RawExchange,
+    SocketClosed,
+    SocketData,
+    SocketOpened,
+    SocketProgress,
+    WriterConfig,
+    WriterStart,
+)
 from tapdiff.tap.recorder.writer_process import CaptureWriter, decoded
-from tapdiff.tap.store.folder import create_capture
+from tapdiff.tap.redact import redact
+from tapdiff.tap.redact.deltas import JoinedStream
+from tapdiff.tap.store.folder import create_capture, segments
+from tapdiff.tap.store.growth import extension
+from tapdiff.tap.store.log import SegmentReader
 from tests.support import traffic
 from tests.support.compression import flushed
 from tests.support.origin import FRAMES
@@ -107,3 +126,71 @@ def test_a_forward_proxy_keeps_no_snapshot_of_what_may_be_other_traffic(tmp_path
     snapshot.only_if_model_call = True
     write(tmp_path, snapshot)
     assert in_flight(tmp_path / "c") == []
+
+
+def flowing(capture, deltas, step=7, patterns=()):
+    """Yield what a reader finds after each few events of a stream, and at last the writer."""
+    create_capture(capture)
+    writer = CaptureWriter(WriterStart(WriterConfig(capture, patterns), "first"))
+    pieces = [traffic.frame({"type": "response.output_text.delta", "delta": delta}) for delta in deltas]
+    head, times = raw_exchange([], in_flight=True), [n * 1000 for n in range(len(pieces))]
+    writer.write_batch([head])
+    reader = SegmentReader(*segments(capture))
+    list(reader.read_new())
+    for at in range(0, len(pieces), step):
+        writer.write_batch([MorePieces(head.exchange.id, pieces[at : at + step], times[at : at + step], at + 1e3)])
+        [snapshot] = reader.read_new()
+        assert (sum(snapshot.piece_sizes), snapshot.request_body) == (
+            len(snapshot.response_body),
+            head.exchange.request_body,
+        )
+        yield "".join(json.loads(event)["delta"] for event in re.findall(rb"data: (.*)", snapshot.response_body))
+    assert in_flight(capture) == [snapshot]
+    writer.write_batch([finished := raw_exchange(pieces, id=head.exchange.id)])
+    writer.close()
+    assert stored(capture) == [redact(decoded(finished), patterns)]
+
+
+def test_a_flowing_stream_is_searched_and_stored_once(tmp_path, monkeypatch):
+    searched, stored_bytes, words = [], [], [f"{n} " for n in range(3000)]
+    monkeypatch.setattr(
+        "tapdiff.tap.redact.JoinedStream", lambda body, sizes: searched.append(len(body)) or JoinedStream(body, sizes)
+    )
+    monkeypatch.setattr(
+        "tapdiff.tap.store.log.extension",
+        lambda *states: stored_bytes.append(len((rest := extension(*states))[1].response_body)) or rest,
+    )
+    texts = list(flowing(tmp_path, words, step=50))
+    assert texts == ["".join(words[:end]) for end in range(50, 3001, 50)]
+    size = len(stored(tmp_path)[0].response_body)
+    assert (sum(stored_bytes), sum(searched) < 4 * size) == (size, True)
+
+
+@pytest.mark.parametrize("step", [1, 13])
+@pytest.mark.parametrize(
+    ("template", "size", "pattern"),
+    [
+        ("ghp_{}", 36, None),
+        ("DB_PASSWORD={}", 12, None),
+        ("-----BEGIN PRIVATE " + "KEY-----\n{}", 640, None),
+        ("Card {}", 16, r"Card \w{16}"),
+    ],
+)
+def test_no_snapshot_holds_a_part_of_a_secret(tmp_path, step, template, size, pattern):
+    secret = "".join(random.Random(size).choices(string.ascii_letters + string.digits, k=size))
+    text = "ab " * 110 + template.format("\n".join(textwrap.wrap(secret, 64))) + "\n." + "cd " * 110
+    deltas = [text[at : at + 3] for at in range(0, len(text), 3)]
+    for shown in flowing(tmp_path, deltas, step, [re.compile(pattern)] if pattern else ()):
+        assert not [at for at in range(size - 7) if secret[at : at + 8] in shown]
+    assert shown.count("ab ") == 110 and shown.count("cd ") > 80
+
+
+def test_a_response_on_a_socket_grows_in_the_log(tmp_path):
+    create_capture(tmp_path)
+    writer, opened = CaptureWriter(WriterStart(WriterConfig(tmp_path), "first")), handshake()
+    writer.write_batch([SocketOpened(opened), SocketData(opened.id, True, CREATE, 1.0)])
+    delta = b'{"type": "response.output_text.delta", "delta": "Hi "}'
+    for count in (1, 2):
+        writer.write_batch([SocketData(opened.id, False, delta, 1.0 + count), SocketProgress(opened.id)])
+        assert [exchange.response_body for exchange in in_flight(tmp_path)] == [delta * count]
+    writer.close()
