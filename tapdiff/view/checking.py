@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Literal
 
 from tapdiff.analysis.check import check, evaluate_call
-from tapdiff.analysis.compare import judge
+from tapdiff.analysis.compare import compare_captures
 from tapdiff.analysis.conversation.traffic import Traffic
 from tapdiff.analysis.findings.finding import Finding, gather
 from tapdiff.analysis.findings.message import Message
@@ -115,7 +115,7 @@ class Checker:
         if self.command == "check":
             return check(captures[0], self._options)
         if self.command == "compare":
-            return judge(captures[0], captures[1], self._options, baseline=None, as_canary=False)
+            return compare_captures(captures[0], captures[1], self._options, baseline=None, as_canary=False)
         return gateway(captures[0], captures[1], self._options)
 
     def _sides(self, captures: Sequence[StoredCapture]) -> tuple[Side, ...]:

@@ -77,6 +77,9 @@ class Server:
                 await asyncio.sleep(_REFRESH_SECONDS)
         finally:
             server.stop()
+            await server.close_all_connections()
+            self.changed.notify_all()
+            await asyncio.gather(*asyncio.all_tasks() - {asyncio.current_task()})  # requests that are still open
 
 
 class _Handler(RequestHandler):
