@@ -8,6 +8,7 @@ from tapdiff.analysis.check.api_errors import error_of, error_text
 from tapdiff.analysis.diff import Location
 from tapdiff.analysis.diff.change import path_suffix
 from tapdiff.analysis.diff.json_values import parsed
+from tapdiff.analysis.findings.message import Message, Name
 from tapdiff.tap.model import Call, EncryptedDigest, Item, Request, Tool
 from tapdiff.tap.outcome import identifier
 from tapdiff.tap.protocols import wire
@@ -48,8 +49,10 @@ class Named(NamedTuple):
     @property
     def shown(self) -> str:
         if isinstance(self.value, EncryptedDigest):
-            return f"{self.value.size:,} characters"
-        return "(present)" if self.value is None else self.value
+            return Message("{:,} characters", self.value.size)
+        if self.value is None:
+            return Message("(present)")
+        return Name(self.value) if self.key in (*FORM_KEYS, "id", "call_id", "status") else self.value
 
     @property
     def kind(self) -> str | None:

@@ -98,6 +98,11 @@ class Change:
         return [location for location in (self.source, self.target) if location]
 
     @property
+    def values(self) -> tuple[Any, Any]:
+        """The source's and the target's, each None where it is absent."""
+        return self.source and self.source.value, self.target and self.target.value
+
+    @property
     def is_public(self) -> bool:
         """Whether a shared report may show its values."""
         keys, values = self.keys, [location.value for location in self.locations]

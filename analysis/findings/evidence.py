@@ -6,11 +6,18 @@ plain `str`. A path is taken as a `WirePath`, unless it is a `Name` or a `Messag
 
 from dataclasses import replace
 
+from tapdiff.analysis.diff import Change
 from tapdiff.analysis.findings.finding import ABSENT, Evidence, Place
-from tapdiff.analysis.findings.formatting import joined, quoted, setting_value
+from tapdiff.analysis.findings.formatting import (
+    choice_json,
+    joined,
+    quoted,
+    setting_value,
+)
 from tapdiff.analysis.findings.message import Message, Name, WirePath
 from tapdiff.analysis.findings.outcomes import request_line
 from tapdiff.tap.model import Call, Setting, Step
+from tapdiff.tap.protocols import wire
 from tapdiff.tap.protocols.base import Adapter, Feature
 from tapdiff.tap.protocols.registry import adapter, response_adapter
 
@@ -22,6 +29,12 @@ def _evidence(call: Call, place: Place, path: str, value: object, public: bool, 
 
 def name_or_absent(identifier: str | None) -> str:
     return Name(identifier) if identifier else ABSENT
+
+
+def changed_value(change: Change, value: object) -> str:
+    """Return one side of a change as JSON, which a shared report shows unless it may be content."""
+    is_shared = change.is_public and change.keys[-1:] != ("required",)  # which lists a schema's own keys
+    return choice_json(value) if is_shared else wire.to_json(value)
 
 
 def at_url(call: Call) -> Evidence:

@@ -41,6 +41,14 @@ class Message(str):
         return (self.template, *self.values), self.named
 
 
+NOTHING = Message()
+
+
+def as_path(path: str) -> Message | Name:
+    """Return a path for a message. A location outside the body, such as a header, has a `Message` for its path."""
+    return path if isinstance(path, Message | Name) else WirePath(path)
+
+
 def declared(text: str) -> Message:
     """Return a text that the source declares at import, such as a rule's fix. Its braces stay as they are."""
     return text if isinstance(text, Message) else Message(text.replace("{", "{{").replace("}", "}}"))

@@ -59,6 +59,15 @@ def request_line(call: Call) -> Message:
     return Message("{} {}", Name(call.method), path)
 
 
+def url_name(url: str) -> Message:
+    """Return a URL without its query or user. A shared report shows its host, and what `url_path` does."""
+    origin, path, _ = address(url)
+    scheme, separator, host = origin.rpartition("://")
+    return joined(
+        "", [Name(scheme), Message("://" if separator else ""), Name(host.rpartition("@")[2]), url_path(path)]
+    )
+
+
 def url_path(path: str, *names: str | None) -> Message:
     """Return a URL's path. A shared report shows only the parts that an API defines, and `names`."""
     parts: list[str] = []

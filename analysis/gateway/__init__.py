@@ -5,7 +5,6 @@ Each client call is paired with its upstream call (pairing.py), the two are diff
 attribution.py says who is at fault for each of their hits.
 """
 
-from collections import Counter
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -15,13 +14,15 @@ from tapdiff.analysis.check.verdict import SideSummary, left_out, other_requests
 from tapdiff.analysis.conversation.traffic import Traffic
 from tapdiff.analysis.diff import IgnoredFields
 from tapdiff.analysis.findings.finding import Hits, as_ignored, gather
-from tapdiff.analysis.findings.formatting import counted, listed, sentences
+from tapdiff.analysis.findings.formatting import counted, joined, listed, sentences
 from tapdiff.analysis.findings.message import Message
 from tapdiff.analysis.findings.options import Options
+from tapdiff.analysis.findings.outcomes import request_line
 from tapdiff.analysis.findings.result import Pair, Result, Side
+from tapdiff.analysis.findings.terms import title_of
 from tapdiff.analysis.gateway.attribution import attribute, check_by_call, on_one_side
 from tapdiff.analysis.gateway.grading import Grader
-from tapdiff.analysis.gateway.messages import name_everything, route
+from tapdiff.analysis.gateway.messages import name_everything
 from tapdiff.analysis.gateway.pairing import pair, unread_calls
 from tapdiff.analysis.gateway.proxied_call import ProxiedCall, server_failed
 from tapdiff.analysis.gateway.rejection import Tracer
@@ -53,11 +54,13 @@ def gateway(client_capture: StoredCapture, upstream_capture: StoredCapture, opti
     proxied_calls = pairing.proxied_calls
     if not (proxied_calls or api_calls(client.traffic)):
         raise TapdiffError(
-            f"{client_capture.name} holds no call that tapdiff reads, or that pairs with an upstream call"
+            f"{client_capture.name} holds no model call that tapdiff can read or match to an upstream call"
         )
     if look_swapped(proxied_calls):
-        names = f"the calls in {upstream_capture.name} enclose those in {client_capture.name}"
-        raise TapdiffError(f"{names}: give the client side first")
+        raise TapdiffError(
+            f"the captures look swapped, as every call in {upstream_capture.name} starts before its match in "
+            f"{client_capture.name} and ends after it: give the client side first"
+        )
     coverage = explain_unpaired(pairing, client, options.thresholds.min_paired)
     evaluation = _evaluate(client, upstream, proxied_calls, coverage, options)
     paired = {call for proxied in proxied_calls for call in (proxied.client, proxied.upstream)}
@@ -71,10 +74,10 @@ def gateway(client_capture: StoredCapture, upstream_capture: StoredCapture, opti
     unchecked += [*_unread(proxied_calls), *_untimed(proxied_calls)]
     if proxied_calls and not evaluation.compared_a_response:
         if any(server_failed(proxied.upstream) for proxied in proxied_calls):
-            unchecked.append("What the gateway does to answers: only failures could be compared.")
+            unchecked.append(Message("What the gateway does to answers, because only failed calls could be compared."))
         elif not any(finding.severity == "error" and finding.rule not in options.ignore for finding in findings):
             findings += gather(EVIDENCE_RULES.evaluate([proxied.client for proxied in proxied_calls]))
-    findings += as_ignored(evaluation.ignored, "ignore-fields covers it")
+    findings += as_ignored(evaluation.ignored, Message("ignore-fields covers it"))
     name_everything(findings)
     return Result(
         "gateway",
@@ -143,30 +146,35 @@ def _measures(client: Side, upstream: Side, proxied_calls: list[ProxiedCall], op
     return measure([list(side.traffic.billed()) for side in (client, upstream)], options.prices, jobs)
 
 
-def _scope(client: Side, proxied_calls: list[ProxiedCall], coverage: Coverage) -> str:
-    routes = Counter(
-        " to ".join(
-            adapter(call.protocol).title if call.protocol else "another API" for call in (one.client, one.upstream)
-        )
+def _scope(client: Side, proxied_calls: list[ProxiedCall], coverage: Coverage) -> Message:
+    protocols = dict.fromkeys(
+        (one.client.protocol, one.upstream.protocol)
         for one in proxied_calls
         if one.unread or (one.client.protocol and one.upstream.protocol)
     )
-    ways = f" ({listed(routes)})" if routes else ""
-    own = {"refused": len(coverage.refused), "served": len(coverage.served) + len(coverage.served_wrongly)}
-    itself = listed(f"{verb} {count:,}" for verb, count in own.items() if count)
+    routes = listed(
+        joined(" to ", [title_of(adapter(name)) if name else Message("another API") for name in both])
+        for both in protocols
+    )
     total = len(api_calls(client.traffic)) + sum(not is_api_call(one.client) for one in proxied_calls)
-    paired = f"Paired {len(proxied_calls):,} of {counted(total, 'client call')}{ways}"
-    return f"{paired}; the gateway {itself} itself." if itself else f"{paired}."
+    paired = Message(
+        "Paired {:,} of {}" + (" ({})" if routes else ""), len(proxied_calls), counted(total, "client call"), routes
+    )
+    own = {Message("refused"): coverage.refused, Message("served"): [*coverage.served, *coverage.served_wrongly]}
+    itself = listed(Message("{} {:,}", verb, len(calls)) for verb, calls in own.items() if calls)
+    return Message("{}; the gateway {} itself." if itself else "{}.", paired, itself)
 
 
-def _unread(proxied_calls: list[ProxiedCall]) -> Iterator[str]:
+def _unread(proxied_calls: list[ProxiedCall]) -> Iterator[Message]:
     if unread := [proxied.unread for proxied in proxied_calls if proxied.unread]:
-        yield (
-            f"The fields of {counted(len(unread), 'call')} were not compared: one side, such as {route(unread[0])}, "
-            "is in an API that tapdiff does not read. Only statuses and times were."
+        yield Message(
+            "The fields of {}, because one side uses an API that tapdiff does not read, such as {}. "
+            "Only statuses and times were compared.",
+            counted(len(unread), "call"),
+            request_line(unread[0]),
         )
 
 
-def _untimed(proxied_calls: list[ProxiedCall]) -> Iterator[str]:
+def _untimed(proxied_calls: list[ProxiedCall]) -> Iterator[Message]:
     if count := sum(not (proxied.client.total_ms and proxied.upstream.total_ms) for proxied in proxied_calls):
-        yield f"The delay added to {counted(count, 'call')}: the captures have no times for them."
+        yield Message("The delay added to {}, because the captures have no times for them.", counted(count, "call"))

@@ -3,15 +3,17 @@
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import replace
+from typing import LiteralString
 
 from tapdiff.analysis.check import evaluate_traffic
 from tapdiff.analysis.diff.paths import overlap, without_positions
 from tapdiff.analysis.findings.finding import Hit, Hits, Party, Rule, Severity, Stage, rank
+from tapdiff.analysis.findings.message import Message, Name
 from tapdiff.analysis.findings.result import Side
 from tapdiff.analysis.findings.suppression import suppress
 from tapdiff.analysis.gateway.grading import GradedCall
 from tapdiff.analysis.gateway.grading.graded import Aspect
-from tapdiff.analysis.gateway.proxied_call import caller_left, server_failed
+from tapdiff.analysis.gateway.proxied_call import broke_off, server_failed
 from tapdiff.analysis.gateway.rules.changes import RESPONSE_FAMILY
 from tapdiff.analysis.gateway.rules.registry import CheckedCall
 from tapdiff.tap.model import Call
@@ -49,13 +51,14 @@ def check_by_call(side: Side) -> dict[Call | None, Hits]:
 
 def on_one_side(hits: Hits, label: str) -> Iterator[tuple[Rule, Hit]]:
     for rule, hit in hits:
-        yield rule, replace(hit, message=f"On the {label} side: {hit.message}", cause=f"{label} {hit.cause}")
+        message = Message("On the {} side: {}", Name(label), hit.message)
+        yield rule, replace(hit, message=message, cause=f"{label} {hit.cause}")
 
 
 def attribute(call: CheckedCall, own: Hits) -> Iterator[tuple[Rule, Hit]]:
     """Yield the hits of `check` that the gateway's own hits on the call do not cover, each with who is at fault."""
     client, upstream = call.graded.client, call.graded.upstream
-    if server_failed(client) or server_failed(upstream) or caller_left(upstream):
+    if server_failed(client) or broke_off(upstream):
         return  # the rules about failures include what `check` found
     if call.graded.proxied.unread:  # with one side unread, nothing shows where a fault arose
         for label, hits in (("client", call.on_client), ("upstream", call.on_upstream)):
@@ -110,7 +113,7 @@ def _from_client(call: CheckedCall, own: Hits) -> Iterator[tuple[Rule, Hit]]:
         if not _uncovered(rule, hit, own, reason or _reported_elsewhere(rule, hit, call.on_upstream, graded)):
             continue
         if rule.name == "setting-not-applied" and _crossed(hit, graded):
-            where = "The field went upstream as it should, so only the gateway's echo is wrong"
+            where = "The field went upstream correctly, so only the gateway's echo is wrong"
             yield rule, replace(_attributed(rule, hit, where, "gateway", lesser=False), severity="note")
         elif party == "model" or (_request_paths(hit) and not answer_differs and rule.name not in _OF_THE_ENVELOPE):
             # The request arrived whole and the answer came back whole, even if only this side shows the fault.
@@ -158,10 +161,11 @@ def _request_paths(hit: Hit) -> list[str]:
     return [one.path for one in hit.evidence if one.place == "request" and one.path]
 
 
-def _attributed(rule: Rule, hit: Hit, where: str, party: Party, *, lesser: bool) -> Hit:
+def _attributed(rule: Rule, hit: Hit, where: LiteralString, party: Party, *, lesser: bool) -> Hit:
     severity = hit.severity or rule.severity
     if lesser:
         severity = _LESSER[severity]
     if party == "gateway" and rule.name in _MISTRANSLATED:
         severity = _GRAVER[severity]
-    return replace(hit, message=f"{where}: {hit.message}", cause=f"{where} {hit.cause}", party=party, severity=severity)
+    message = Message(where + ": {}", hit.message)
+    return replace(hit, message=message, cause=f"{where} {hit.cause}", party=party, severity=severity)

@@ -7,16 +7,24 @@ from functools import lru_cache
 from tapdiff.analysis.diff import Change, ChangeKind, Location, Reason, Topic
 from tapdiff.analysis.diff.change import path_suffix
 from tapdiff.analysis.diff.segments import Segment, segment_at
-from tapdiff.analysis.findings.evidence import in_request, in_response
+from tapdiff.analysis.findings.evidence import changed_value, in_request, in_response
 from tapdiff.analysis.findings.finding import ABSENT, Evidence, Finding, Hit
-from tapdiff.analysis.findings.formatting import listed, quoted, quoted_difference
+from tapdiff.analysis.findings.formatting import (
+    joined,
+    listed,
+    quoted,
+    quoted_difference,
+    sentences,
+    setting_value,
+)
+from tapdiff.analysis.findings.message import NOTHING, Message, Name, WirePath, as_path
+from tapdiff.analysis.findings.terms import last_key, title_of
 from tapdiff.analysis.gateway.grading import GradedCall
 from tapdiff.analysis.gateway.grading.graded import Aspect, Graded, Treatment
 from tapdiff.analysis.gateway.grading.items import STORED, is_stored, wire_type
 from tapdiff.analysis.report.escaping import clipped
-from tapdiff.tap.model import ATTACHMENTS, Call, EncryptedDigest, Item, Tool
-from tapdiff.tap.protocols import wire
-from tapdiff.tap.protocols.routes import address
+from tapdiff.analysis.report.shared_paths import inner_path
+from tapdiff.tap.model import ATTACHMENTS, EncryptedDigest
 
 _MOST_NAMED = 200  # fields, tools and files in one finding's message; more than any request has tools
 _LONGEST_VALUE = 80  # characters in a sentence; the evidence has more
@@ -24,12 +32,12 @@ _LONGEST_FILE_NAME = 100
 _ID_KEYS = ("id", "call_id", "name")
 _MOVES = (Reason.REORDERED, Reason.SYSTEM_MOVED, Reason.SYSTEM_HOISTED, Reason.REASONING_MOVED)
 _NOUNS = {
-    "role": "the role",
-    "id": "the id",
-    "call_id": "the call id",
-    "name": "the name",
-    "arguments": "the arguments",
-    "signature": "the signature",
+    "role": Message("the role"),
+    "id": Message("the id"),
+    "call_id": Message("the call id"),
+    "name": Message("the name"),
+    "arguments": Message("the arguments"),
+    "signature": Message("the signature"),
 }
 
 
@@ -43,126 +51,125 @@ def name_everything(findings: Iterable[Finding]) -> None:
     for finding in findings:
         names = dict.fromkeys(name for hit in finding.hits if isinstance(hit, NamingHit) for name in hit.names)
         if others := list(names)[1:]:
-            finding.message += f" The same goes for {listed(others, most=_MOST_NAMED)}."
+            finding.message = Message("{} The same goes for {}.", finding.message, listed(others, most=_MOST_NAMED))
 
 
 @lru_cache(maxsize=1 << 14)  # an agent's history has the same entries in every turn
-def short_name(entry: Graded) -> str:
-    """Return how a list names an entry."""
+def name_in_list(entry: Graded) -> str:
     assert entry.change
     if entry.aspect is Aspect.MODEL:
-        return "{} (to {})".format(*shown_values(entry.change))
+        return Message("{} (to {})", *shown_values(entry.change))
     segment = segment_at(entry.locations[0])
     if segment and not entry.subject and (entry.change.keys or segment.kind not in ATTACHMENTS):
         # A history may have hundreds of each kind, so these are named by their kind.
-        return entry.field
+        return as_path(entry.field)
     name = _subject(entry) or _path(entry.change)
-    return f"{name} ({_no_form(entry)})" if entry.reason is Reason.NO_FORM else name
+    return Message("{} ({})", name, _no_equivalent(entry)) if entry.reason is Reason.NO_FORM else name
 
 
-def sentence(entry: Graded) -> str:
-    """Return what the gateway did, and why it matters. It quotes no prompt or answer."""
+def sentence(entry: Graded) -> Message:
+    """Return what the gateway did, and why it matters."""
     change = entry.change
     assert change
-    remarks = [entry.remark if entry.severity else ""]
+    remarks = [entry.remark] if entry.severity else []
     if change.reason is Reason.NO_FORM:
-        remarks.append(f"{_no_form(entry)}.")
+        remarks.append(Message("{}.", _no_equivalent(entry)))
     elif change.reason is Reason.ROLE and (target := segment_at(change.target)):
-        remarks.append(f"It became {describe(target)}.")
-    return " ".join(filter(None, [f"The gateway {_action(entry, change)}.", *remarks]))
+        remarks.append(Message("It became {}.", _describe_segment(target)))
+    return sentences(Message("The gateway {}.", _action(entry, change)), *remarks)
 
 
-def route(call: Call) -> str:
-    return f"{call.method} {address(call.url).path}"
-
-
-def _action(entry: Graded, change: Change) -> str:
+def _action(entry: Graded, change: Change) -> Message:
     subject, source, target = _subject(entry), change.source, change.target
     label = subject or _path(change)
-    side = "the client's answer" if entry.aspect.in_response else "the upstream request"
+    side = Message("the client's answer" if entry.aspect.in_response else "the upstream request")
     before, after = shown_values(change)
-    is_public = change.is_public
     elsewhere = _shown_path(target) if source and target and target.path != source.path else None
     if change.reason is Reason.NO_FORM and change.topic is Topic.ITEM:
         elsewhere = None  # the path where it would belong is not one of that protocol
     if entry.treatment is Treatment.ADDED:
-        return f"added {label}{f' ({after})' if is_public and not subject else ''} to {side}"
+        return Message("added {}{} to {}", label, _aside(after) if change.is_public and not subject else "", side)
     if entry.treatment in (Treatment.DROPPED, Treatment.ECHOED):
-        value = f" ({before})" if source and is_public and not subject else ""
-        place = f", so {side} has no {elsewhere}" if elsewhere else f" from {side}"
-        place = f": {side} has no {target.path}" if target and not source else place
-        is_echoed = entry.treatment is Treatment.ECHOED
-        return f"dropped {label}{value}{place}" + ", yet its response echoes it as if it had been applied" * is_echoed
-    values = (
-        f" from {_shortened(before)} to {_shortened(after)}"
-        if source and target and is_public and before != after
-        else ""
-    )
-    return f"{'moved' if change.reason in _MOVES else 'changed'} {label}{values}" + (
-        f" ({elsewhere} in {side})" if elsewhere else ""
-    )
+        if target and not source:
+            place = Message(": {} has no {}", side, _shown_path(target))
+        else:
+            place = Message(", so {} has no {}", side, elsewhere) if elsewhere else Message(" from {}", side)
+        echo = ", yet its response echoes it as if it had been applied" if entry.treatment is Treatment.ECHOED else ""
+        value = _aside(before) if source and change.is_public and not subject else ""
+        return Message("dropped {}{}{}" + echo, label, value, place)
+    action = Message("moved {}" if change.reason in _MOVES else "changed {}", label)
+    if source and target and change.is_public and before != after:
+        action = Message("{} from {} to {}", action, _shortened(before), _shortened(after))
+    return Message("{} ({} in {})", action, elsewhere, side) if elsewhere else action
 
 
-def _no_form(entry: Graded) -> str:
+def _aside(value: str) -> Message:
+    return Message(" ({})", value)
+
+
+def _no_equivalent(entry: Graded) -> Message:
     assert entry.target_protocol
-    return f"{entry.target_protocol.title} has no form for it"
+    return Message("{} has no equivalent", title_of(entry.target_protocol))
 
 
-def _path(change: Change) -> str:
-    return change.locations[-1 if change.kind is ChangeKind.ADDED else 0].path
+def _path(change: Change) -> Message | Name:
+    return as_path(change.locations[-1 if change.kind is ChangeKind.ADDED else 0].path)
 
 
-def _shown_path(location: Location) -> str:
-    return STORED if is_stored(location) else location.path
+def _shown_path(location: Location) -> Message | Name:
+    return STORED if is_stored(location) else as_path(location.path)
 
 
 def _shortened(value: str) -> str:
-    return "omitted" if value == ABSENT else clipped(value, _LONGEST_VALUE)
+    if value == ABSENT:
+        return Message("omitted")
+    return value if len(value) <= _LONGEST_VALUE else clipped(value, _LONGEST_VALUE)
 
 
 def _subject(entry: Graded) -> str:
-    """Return how a message names what changed, or "" where its path says it all."""
+    """Return how a message names what changed, or nothing where its path says it all."""
     change = entry.change
     if entry.subject or change is None:
         return entry.subject
     location = change.locations[0]
     if tool := location.tool:
-        return _describe_tool(tool) if change.keys in ((), ("type",)) else f"{location.path} of the tool {tool.label}"
+        if change.keys not in ((), ("type",)):
+            return Message("{} of the tool {}", as_path(location.path), Name(tool.label))
+        return sentences(
+            Message("the {} tool", Name(tool.kind)), Name(tool.name or ""), Message("({})", WirePath(tool.path))
+        )
     if (segment := segment_at(location)) is None:
-        return ""
+        return NOTHING
     if not change.keys:
-        return describe(segment)
+        return _describe_segment(segment)
     inside = path_suffix(change.keys)[1:]
-    inside = _wire_key(segment.item, inside) if inside == "encrypted_content" else inside
-    return f"{_NOUNS.get(inside, inside)} of {describe(segment)}"
+    inside = last_key(segment.item.path_of(inside)) if inside == "encrypted_content" else inside
+    field = _NOUNS.get(inside) or inner_path(inside)
+    return Message("{} of {}", field, _describe_segment(segment))
 
 
-def _describe_tool(tool: Tool) -> str:
-    return f"the {tool.kind} tool {tool.name} ({tool.path})" if tool.name else f"the {tool.kind} tool ({tool.path})"
-
-
-def describe(segment: Segment) -> str:
+def _describe_segment(segment: Segment) -> str:
     """Return a phrase such as `the file "rota.pdf" (input_file at input[0].content[1])`."""
     item, part = segment.item, segment.part
     if item.outside_history:
-        return item.path
-    where = "earlier in the chain" if item.path == STORED else f"at {segment.location.path}"
+        return as_path(item.path)
+    where = Message("earlier in the chain" if item.path == STORED else "at {}", WirePath(segment.location.path))
     if segment.kind in ("text", "empty"):
-        return f"the {'commentary' if item.phase == 'commentary' else item.role or item.kind} text {where}"
-    typed = f"{wire_type(segment)} {where}"
+        return Message(
+            "the {} text {}", Name("commentary" if item.phase == "commentary" else item.role or item.kind), where
+        )
+    typed = sentences(wire_type(segment), where)
     if part and segment.kind in ATTACHMENTS:
         name = part.name or _file_name(part.reference or "")
-        return f"the {segment.kind} {quoted(name)} ({typed})" if name else f"the {segment.kind} ({typed})"
+        return Message("the {} ({})", sentences(Name(segment.kind), quoted(name) if name else ""), typed)
     if segment.kind in ("call", "result"):
-        what = f"the tool call {item.name or ''}" if segment.kind == "call" else "the tool result"
+        what = (
+            sentences(Message("tool call"), Name(item.name or "")) if segment.kind == "call" else Message("tool result")
+        )
         call_id = item.call_id if len(item.call_id or "") <= _LONGEST_VALUE else None  # it carries a signature
-        return f"{what.strip()} ({', '.join(filter(None, [call_id, typed]))})"
-    signature = f" with {_wire_key(item, 'encrypted_content')}" if item.encrypted else ""
-    return f"the {wire_type(segment)}{signature} {where}"
-
-
-def _wire_key(item: Item, key: str) -> str:
-    return item.path_of(key).rpartition(".")[2]
+        return Message("the {} ({})", what, joined(", ", [Name(call_id or ""), typed]))
+    signature = Message(" with {}", last_key(item.path_of("encrypted_content"))) if item.encrypted else ""
+    return Message("the {}{} {}", wire_type(segment), signature, where)
 
 
 def _file_name(reference: str) -> str | None:
@@ -176,22 +183,22 @@ def evidence(call: GradedCall, entry: Graded) -> Iterator[Evidence]:
     change = entry.change
     if change is None:
         return
-    is_public, (before, after) = change.is_public, shown_values(change)
+    before, after = shown_values(change)
     if entry.aspect.in_response:
         at, source, target = in_response, call.upstream, call.client
     else:
         at, source, target = in_request, call.proxied.client, call.proxied.forwarded
     if change.source:
-        yield at(source, _shown_path(change.source), before, public=is_public)
+        yield at(source, _shown_path(change.source), before)
     if change.target:
-        yield at(target, _shown_path(change.target), after, public=is_public)
+        yield at(target, _shown_path(change.target), after)
     if change.source and entry.treatment is Treatment.ECHOED:
-        yield in_response(source, change.source.path, before, public=is_public)
+        yield in_response(source, change.source.path, before)
 
 
 def shown_values(change: Change) -> tuple[str, str]:
     """Return both values as text. Two long texts are shown from where they differ."""
-    before, after = change.source and change.source.value, change.target and change.target.value
+    before, after = change.values
     is_content = change.topic is Topic.ITEM and change.keys in ((), ("arguments",))
     if is_content and type(before) is type(after) is str and before != after:
         return quoted_difference(before, after)
@@ -201,16 +208,20 @@ def shown_values(change: Change) -> tuple[str, str]:
 def _shown(change: Change, location: Location | None) -> str:
     if location is None or (value := location.value) is None:
         return ABSENT
+    if isinstance(value, Message):
+        return value
     if isinstance(value, EncryptedDigest):
-        return f"{value.size:,} characters (sha256:{value.digest})"
+        return Message("{:,} characters (sha256:{})", value.size, Name(value.digest))
     if not change.keys and (segment := segment_at(location)):
         return quoted(value or wire_type(segment))
     if not change.keys and location.setting:
-        return location.setting.json
+        return setting_value(location.setting)
     if (change.topic, change.name) == (Topic.USAGE, "usage"):
-        return ", ".join(f"{path} {count}" for path, count in value.items())
+        return joined(", ", [Message("{} {}", WirePath(path), count) for path, count in value.items()])
     is_name = (
         change.name == "model" or change.topic is Topic.FINISH or (location.tool and change.keys in ((), ("type",)))
     )
     is_id = change.topic is Topic.ITEM and change.keys[0] in _ID_KEYS
-    return value if value and type(value) is str and (is_name or is_id) else wire.to_json(value)
+    if value and type(value) is str and (is_name or is_id):
+        return Name(value) if change.is_public else value
+    return changed_value(change, value)

@@ -28,7 +28,7 @@ from tapdiff.analysis.gateway.fingerprint import (
     forwarded_ids,
     last_text,
 )
-from tapdiff.analysis.gateway.proxied_call import ProxiedCall, caller_left, server_failed
+from tapdiff.analysis.gateway.proxied_call import ProxiedCall, broke_off, server_failed
 from tapdiff.tap.model import Call
 from tapdiff.tap.protocols.routes import address
 
@@ -197,7 +197,7 @@ class _Pairer:
         place: Callable[[Call], float] = _start if timed else attrgetter("number")
         for proxied_calls in by_message.values():
             proxied_calls.sort(key=lambda proxied: place(proxied.upstream))
-        for call in [call for call in self.upstreams if answered or server_failed(call) or caller_left(call)]:
+        for call in [call for call in self.upstreams if answered or broke_off(call)]:
             proxied_calls = by_message.get(self._fingerprints[call].last_message or "nothing", [])
             at = bisect_left(proxied_calls, place(call), key=lambda proxied: place(proxied.upstream))
             near = proxied_calls[at : at + _NEIGHBOURS] + proxied_calls[max(at - _NEIGHBOURS, 0) : at][::-1]

@@ -36,6 +36,11 @@ def server_failed(call: Call) -> bool:
     return failed(call) and not caller_left(call)
 
 
+def broke_off(call: Call) -> bool:
+    """Return whether a call ended without its whole answer, whichever end stopped it."""
+    return failed(call) or caller_left(call)
+
+
 def partly_recorded(call: Call) -> bool:
     """Return whether the recording may lack some of the response, whatever its status."""
     return "response-body" in call.gaps or call.ending == "interrupted"

@@ -19,13 +19,16 @@ from tapdiff.analysis.check.named_values import FORM_KEYS, Named, named_value, n
 from tapdiff.analysis.check.rules.registry import FAILURE_RULES
 from tapdiff.analysis.diff import Change, Location, Topic, diff_requests
 from tapdiff.analysis.diff.paths import overlap
-from tapdiff.analysis.findings.evidence import at_url, in_request, in_response, of_setting
+from tapdiff.analysis.findings.evidence import at_url, in_request, in_response, of_model, of_setting
 from tapdiff.analysis.findings.finding import Evidence, Hits, Party
-from tapdiff.analysis.findings.formatting import listed
+from tapdiff.analysis.findings.formatting import listed, sentences
+from tapdiff.analysis.findings.message import NOTHING, Message, Name, WirePath
+from tapdiff.analysis.findings.outcomes import request_line
+from tapdiff.analysis.findings.terms import title_of
 from tapdiff.analysis.gateway.fingerprint import agreement
 from tapdiff.analysis.gateway.grading import GradedCall
 from tapdiff.analysis.gateway.grading.graded import Aspect, Graded
-from tapdiff.analysis.gateway.messages import evidence, route, sentence
+from tapdiff.analysis.gateway.messages import evidence, sentence
 from tapdiff.analysis.gateway.proxied_call import ProxiedCall, server_failed
 from tapdiff.tap.model import Call
 from tapdiff.tap.protocols.fields import is_sensitive
@@ -51,9 +54,9 @@ class Cause(NamedTuple):
     """Why the upstream rejected a request."""
 
     party: Party
-    reason: str
+    reason: Message
     evidence: tuple[Evidence, ...] = ()
-    fix: str | None = None
+    fix: Message | None = None
     diagnoses: Hits | None = None  # the hits of `check` that say more
     change: Graded | None = None  # that it reports, and that no other finding need
 
@@ -71,8 +74,8 @@ class Tracer:
         if entry := _named_change(call, named):
             return _by_change(call, entry)
         if not named and upstream.generates and missed_the_api(upstream) and not _is_about_the_model(upstream):
-            reason = f"The client had called {route(client)}."
-            is_rerouted = route(client) != route(upstream)
+            reason = Message("The client had called {}.", request_line(client))
+            is_rerouted = request_line(client) != request_line(upstream)
             return Cause("gateway", reason, (at_url(upstream),), diagnoses=on_upstream) if is_rerouted else None
         if error_is(upstream, *_NOT_ABOUT_A_VALUE):
             return None
@@ -84,9 +87,9 @@ class Tracer:
         at_client = _faults_in_request(on_client)
         known = {rule.name for rule, _ in at_client}
         if new := [(rule, hit) for rule, hit in _faults_in_request(on_upstream) if rule.name not in known]:
-            return Cause("gateway", "", diagnoses=new)
+            return Cause("gateway", NOTHING, diagnoses=new)
         if at_client:
-            return Cause("app", "The client's own request has the fault.", diagnoses=at_client)
+            return Cause("app", Message("The fault is already in the client's request."), diagnoses=at_client)
         if upstream.status == 404 and _is_about_the_model(upstream) and not named:
             return None
         cause = _origin(call, named) if named else _by_translation(call) or self._by_accepted_call(call)
@@ -114,10 +117,14 @@ class Tracer:
             earlier, given = found
             return Cause(
                 "gateway",
-                f"It rejected {named.path}. The gateway itself gave the client that value, as {given.path} in an "
-                "earlier answer, and forwarded it when it came back.",
+                Message(
+                    "It rejected {}. The gateway itself gave the client that value, as {} in an earlier answer, and "
+                    "forwarded it when the client sent it back.",
+                    WirePath(named.path),
+                    WirePath(given.path),
+                ),
                 (in_response(earlier, given.path, given.shown), in_request(upstream, named.path, named.shown)),
-                "Have the gateway remove or turn back what it adds to answers, when a request replays them.",
+                Message("When a request replays an answer, have the gateway undo what it added to that answer."),
             )
         if call.previous and _SIGNATURE.search(error_of(upstream).message) and client.request:
             replayed = {one.key for one in values_of(client.request.items)}
@@ -126,11 +133,18 @@ class Tracer:
                 if is_carrier and one.key not in replayed:
                     return Cause(
                         "gateway",
-                        f"It wants a signature back. The gateway gave that to the client in {one.path}, which is no "
-                        f"field of {request_adapter(client).title}, and the client did not send it back.",
+                        Message(
+                            "It needs a signature back. The gateway gave the signature to the client in {}, which is "
+                            "not a field of {}, and the client did not send it back.",
+                            WirePath(one.path),
+                            title_of(request_adapter(client)),
+                        ),
                         (in_response(call.previous, one.path, one.shown), in_request(client, one.key)),
-                        f"Have the app send {one.key} back, or have the gateway keep signatures where every client "
-                        "returns them, such as in the tool call's id.",
+                        Message(
+                            "Have the app send {} back, or have the gateway put signatures in a field that every "
+                            "client returns, such as the tool call's id.",
+                            WirePath(one.key),
+                        ),
                     )
         return None
 
@@ -161,12 +175,16 @@ class Tracer:
             return None
         if other.upstream.model == upstream.model:
             return None
+        models = {one: str(one.model) for one in (client, other.upstream, upstream)}
         return Cause(
             "gateway",
-            f"The gateway sent the client's model {client.model} upstream as {upstream.model}. In a call that was "
-            f"accepted, it sent it as {other.upstream.model}.",
-            tuple([in_request(one, "model", one.model) for one in (client, other.upstream, upstream)]),
-            "Have the gateway name the model in the same way on every route.",
+            Message(
+                "The gateway sent the client's model {0} upstream as {2}. "
+                "In a call that was accepted, it sent it as {1}.",
+                *map(Name, models.values()),
+            ),
+            tuple([of_model(one, model) for one, model in models.items()]),
+            Message("Have the gateway use the same name for this model on every route."),
         )
 
     def _by_accepted_call(self, call: GradedCall) -> Cause | None:
@@ -177,12 +195,17 @@ class Tracer:
         paths = list(dict.fromkeys(_differences(other.upstream, upstream)))
         if not paths:
             return None
-        reason = f"Its error names no field. The most similar request that it accepted differs in {listed(paths)}."
+        reason = Message(
+            "Its error names no field. The most similar request that it accepted differs in {}.",
+            listed(map(WirePath, paths)),
+        )
         written = [next((entry for entry in _changes(call) if _is_at(entry, path)), None) for path in paths]
         if written[0] and all(written):
             cause = _by_change(call, written[0])
-            return cause._replace(reason=f"{reason} {cause.reason}", evidence=(at_url(other.upstream), *cause.evidence))
-        return Cause("provider", reason, (at_url(other.upstream),), "Try the request without each of these in turn.")
+            shown = at_url(other.upstream), *cause.evidence
+            return cause._replace(reason=sentences(reason, cause.reason), evidence=shown)
+        fix = Message("To find the cause, send the request again without each of these fields in turn.")
+        return Cause("provider", reason, (at_url(other.upstream),), fix)
 
 
 def _was_rejected(call: Call) -> bool:
@@ -246,19 +269,25 @@ def _by_change(call: GradedCall, entry: Graded) -> Cause:
 def _origin(call: GradedCall, named: Named) -> Cause:
     """Return the cause where the gateway did not change the meaning of the rejected value."""
     client, upstream = call.proxied.client, call.upstream
-    what = f"the {named.key} {named.value} at {named.path}" if named.key in FORM_KEYS else named.path
+    what: str = WirePath(named.path)
+    if named.key in FORM_KEYS:
+        what = Message("the {} {} at {}", Name(named.key), Name(str(named.value)), what)
     rejected = in_request(upstream, named.path, named.shown)
     if (source := call.source_of(named.location)) is None:
-        return Cause("gateway", f"It rejected {what}, which the gateway's translation wrote.", (rejected,))
+        return Cause("gateway", Message("It rejected {}, which the gateway's translation wrote.", what), (rejected,))
+    sent = WirePath(source.path)
     if _is_the_clients_choice(call, named, source):
-        reason = f"It rejected {what}, which the client sent as {source.path}."
-        return Cause("app", reason, (rejected,), f"Change {source.path} in the app, or use a model that takes it.")
+        fix = Message("Change {} in the app, or use a model that accepts it.", sent)
+        return Cause("app", Message("It rejected {}, which the client sent as {}.", what, sent), (rejected,), fix)
     return Cause(
         "gateway",
-        f"It rejected {what}. The gateway forwarded the client's {source.path} in a form that this upstream "
-        "does not take.",
+        Message(
+            "It rejected {}. The gateway forwarded the client's {} in a form that this upstream does not accept.",
+            what,
+            sent,
+        ),
         (*([of_setting(client, source.setting)] if source.setting else []), rejected),
-        "Have the gateway translate it for this upstream, or leave it out.",
+        Message("Have the gateway translate it for this upstream, or leave it out."),
     )
 
 
@@ -283,7 +312,7 @@ def _by_translation(call: GradedCall) -> Cause | None:
     path = next((path for path in names_in_error(call.upstream) if any(overlap(path, one) for one in built)), None)
     if path is None or call.proxied.client.protocol == protocol.name:
         return None
-    return Cause("gateway", f"It rejected {path}, which the gateway's translation builds, not the client.")
+    return Cause("gateway", Message("It rejected {}, which the gateway's translation builds.", WirePath(path)))
 
 
 def _differences(accepted: Call, rejected: Call) -> Iterator[str]:

@@ -5,9 +5,11 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
 from tapdiff.analysis.diff import Reason, Same
-from tapdiff.analysis.findings.finding import Evidence, Severity
-from tapdiff.analysis.findings.formatting import listed
+from tapdiff.analysis.findings.finding import SEVERITIES, Evidence, Severity
+from tapdiff.analysis.findings.formatting import joined, listed
+from tapdiff.analysis.findings.message import NOTHING, Message, Name, as_path
 from tapdiff.analysis.findings.result import Cell, Table, Tone
+from tapdiff.analysis.findings.terms import title_of
 from tapdiff.analysis.gateway.grading import GradedCall
 from tapdiff.analysis.gateway.grading.graded import Aspect, Graded, Treatment
 from tapdiff.analysis.gateway.messages import evidence, shown_values
@@ -17,21 +19,21 @@ from tapdiff.analysis.metrics.measures import percentile, spell
 from tapdiff.tap.model import Call
 
 _TONES: dict[Severity | None, Tone] = {"error": "bad", "warning": "warning", "note": "plain", None: "plain"}
-_RANKS: dict[Severity | None, int] = {"error": 0, "warning": 1, "note": 2, None: 3}
-_EQUIVALENCES: dict[Reason | Same | None, str] = {
-    Same.DEFAULT: "the default",
-    Same.EMPTY: "empty",
-    Same.SECOND_NAME: "a second name for it",
-    Same.NO_TOOLS: "it had no effect",
-    Same.ALL_TOOLS: "it allows every tool",
-    Same.ALWAYS_ON: "the other protocol always reports usage",
-    Same.RESTATED: "another count says the same",
-    Same.ID: "replaced, and restored",
+_WORST_FIRST = (*SEVERITIES, None)
+_EQUIVALENCES: dict[Reason | Same | None, Message] = {
+    Same.DEFAULT: Message("the default"),
+    Same.EMPTY: Message("empty"),
+    Same.SECOND_NAME: Message("another name for it"),
+    Same.NO_TOOLS: Message("it had no effect"),
+    Same.ALL_TOOLS: Message("it allows every tool"),
+    Same.ALWAYS_ON: Message("the other protocol always reports usage"),
+    Same.RESTATED: Message("another count says the same"),
+    Same.ID: Message("replaced, then restored"),
 }
 _MOST_REMARKS = 3  # in one row, which must fit a terminal
-_DELAYS: dict[str, Callable[[ProxiedCall], float | None]] = {
-    "First token": added_to_first_token_ms,
-    "Whole call": added_ms,
+_DELAYS: dict[Message, Callable[[ProxiedCall], float | None]] = {
+    Message("First token"): added_to_first_token_ms,
+    Message("Whole call"): added_ms,
 }
 
 
@@ -47,11 +49,11 @@ class _Count:
 @dataclass
 class _FieldCounts:
     counts: dict[Treatment, _Count] = field(default_factory=dict)
-    remarks: set[str] = field(default_factory=set)
+    remarks: set[Message] = field(default_factory=set)
 
     @property
     def rank(self) -> int:
-        return min(_RANKS[count.worst] for count in self.counts.values())
+        return min(_WORST_FIRST.index(count.worst) for count in self.counts.values())
 
 
 class FieldTable:
@@ -68,37 +70,40 @@ class FieldTable:
                 count = row.counts[entry.treatment] = _Count(tuple(evidence(call, entry)))
             count.calls[call.proxied.client] = None
             if entry.severity and entry not in ignored:
-                count.worst = min(count.worst, entry.severity, key=_RANKS.__getitem__)
-            row.remarks.add("ignored" if entry in ignored else _remark(entry))
+                count.worst = min(count.worst, entry.severity, key=_WORST_FIRST.index)
+            row.remarks.add(Message("ignored") if entry in ignored else _remark(entry))
 
     def table(self) -> Table:
         ordered = sorted(self._fields.items(), key=lambda entry: (entry[0][0], entry[1].rank, entry[0][1]))
         rows = [
             (
-                Cell(f"response {name}" if in_response else name),
+                Cell(Message("response {}" if in_response else "{}", as_path(name))),
                 *(_cell(treatment, row.counts.get(treatment)) for treatment in Treatment),
-                Cell(listed(sorted(row.remarks - {""}), most=_MOST_REMARKS), "muted"),
+                Cell(listed(sorted(row.remarks), most=_MOST_REMARKS), "muted"),
             )
             for (in_response, name), row in ordered
         ]
-        columns = ("Field", *(treatment.value for treatment in Treatment), "Remark")
-        note = "Each number counts calls. Echoed is dropped, but repeated in the response as if applied."
-        return Table("fates", "What the gateway did to each field", columns, rows, note)  # the key is released
+        columns = (Message("Field"), *(Name(treatment.value) for treatment in Treatment), Message("Remark"))
+        note = Message(
+            "Each number counts calls. Echoed means that the field was dropped, but the response repeats it as if it "
+            "had been applied."
+        )
+        return Table("fates", Message("What the gateway did to each field"), columns, rows, note)  # the key is released
 
 
-def _remark(entry: Graded) -> str:
+def _remark(entry: Graded) -> Message:
     if entry.reason is Reason.NO_FORM and entry.target_protocol:
-        return f"no form in {entry.target_protocol.title}"
+        return Message("no equivalent in {}", title_of(entry.target_protocol))
     if entry.aspect is Aspect.MODEL and entry.change:
-        return " as ".join(shown_values(entry.change))
-    return "" if entry.severity else entry.remark or _EQUIVALENCES.get(entry.reason, "")
+        return joined(" as ", shown_values(entry.change))
+    return NOTHING if entry.severity else entry.remark or _EQUIVALENCES.get(entry.reason, NOTHING)
 
 
 def _cell(treatment: Treatment, count: _Count | None) -> Cell:
     if count is None:
-        return Cell("", value=0)
+        return Cell(NOTHING, value=0)
     tone = "good" if treatment.is_faithful else _TONES[count.worst]
-    return Cell(f"{len(count.calls):,}", tone, tuple(count.calls), len(count.calls), count.evidence)
+    return Cell(Message("{:,}", len(count.calls)), tone, tuple(count.calls), len(count.calls), count.evidence)
 
 
 def delay_table(proxied_calls: Sequence[ProxiedCall]) -> Table | None:
@@ -107,8 +112,11 @@ def delay_table(proxied_calls: Sequence[ProxiedCall]) -> Table | None:
         if samples := [value for proxied in proxied_calls if (value := read(proxied)) is not None]:
             figures = [percentile(samples, share) or 0 for share in (0.5, 0.95, 1)]
             cells = [Cell(spell(figure, "ms"), value=figure) for figure in figures]
-            rows.append((Cell(title), Cell(f"{len(samples):,}", value=len(samples)), *cells))
-            briefs.append(f"{title.lower()} {cells[0].text} (p95 {cells[1].text})")
-    note = "The client's wait less the upstream's, for calls that went upstream once."
-    columns = ("Until", "Calls", "p50", "p95", "Most")
-    return Table("delay", "Delay added by the gateway", columns, rows, note, ", ".join(briefs)) if rows else None
+            rows.append((Cell(title), Cell(Message("{:,}", len(samples)), value=len(samples)), *cells))
+            briefs.append(Message("{} {} (p95 {})", title, cells[0].text, cells[1].text))
+    note = Message(
+        "The time that the client waited, minus the time that the upstream took. Retried calls are left out."
+    )
+    columns = (Message("Until"), Message("Calls"), Message("p50"), Message("p95"), Message("Most"))
+    title = Message("Delay added by the gateway")
+    return Table("delay", title, columns, rows, note, joined(", ", briefs)) if rows else None

@@ -3,6 +3,7 @@
 import re
 from functools import cache
 
+from tapdiff.analysis.findings.message import WirePath
 from tapdiff.tap.protocols.fields import is_identifier
 from tapdiff.tap.protocols.registry import adapters
 
@@ -55,6 +56,11 @@ def looks_like_path(name: str) -> bool:
 def starts_with_api_key(path: str) -> bool:
     found = _KEY.match(path)
     return found is not None and _is_api_key(found["key"])
+
+
+def inner_path(path: str) -> str:
+    """Return a path inside an item, a tool or a setting. A key there that the API does not have is the app's data."""
+    return WirePath(path) if starts_with_api_key(path) else path
 
 
 def shared_path(path: str) -> str:

@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 
+from tapdiff.analysis.findings.message import Message, Name
 from tapdiff.probe import PROBE_NAMES, ROUTES
 from tapdiff.probe.capabilities import CAPABILITIES
 from tapdiff.probe.capabilities.base import Capability
@@ -124,7 +125,7 @@ def _skipped(capability: Capability, session: ProbeSession) -> ProbeResult | Non
         return ProbeResult("skipped")
     for need in capability.needs:
         if not session.results[need.name].works:
-            return ProbeResult("skipped", f"needs {need.name}")
+            return ProbeResult("skipped", Message("needs {}", Name(need.name)))
     if all(map(is_unavailable, session.calls[-_FAILURES_IN_A_ROW:])):
-        return ProbeResult("skipped", "the server stopped answering")
+        return ProbeResult("skipped", Message("the server stopped answering"))
     return None

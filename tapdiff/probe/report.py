@@ -7,9 +7,11 @@ from dataclasses import replace
 from tapdiff.analysis.check import evaluate_call
 from tapdiff.analysis.conversation.traffic import Traffic
 from tapdiff.analysis.findings.finding import Hit, Hits, Rule, Stage, gather
-from tapdiff.analysis.findings.formatting import counted, listed
+from tapdiff.analysis.findings.formatting import counted, joined, listed
+from tapdiff.analysis.findings.message import NOTHING, Message, Name
 from tapdiff.analysis.findings.options import Options
-from tapdiff.analysis.findings.result import Cell, Result, Side, Table, Tone
+from tapdiff.analysis.findings.outcomes import url_name
+from tapdiff.analysis.findings.result import Cell, Result, Side, Table
 from tapdiff.analysis.findings.suppression import suppress
 from tapdiff.analysis.metrics.measures import measure
 from tapdiff.probe import ROUTES
@@ -22,13 +24,13 @@ from tapdiff.tap.outcome import failed
 from tapdiff.tap.store.capture import StoredCapture
 
 _ALSO_FROM_WEAK_MODELS = ("tool-call-left-in-text", "control-tokens-in-text")
-_TONES: dict[Support, Tone] = {
-    "works": "good",
-    "rejected": "warning",
-    "silently ignored": "bad",
-    "faulty": "bad",
-    "inconclusive": "plain",
-    "skipped": "muted",
+_CELLS: dict[Support, Cell] = {
+    "works": Cell(Message("works"), "good"),
+    "rejected": Cell(Message("rejected"), "warning"),
+    "silently ignored": Cell(Message("silently ignored"), "bad"),
+    "faulty": Cell(Message("faulty"), "bad"),
+    "inconclusive": Cell(Message("inconclusive")),
+    "skipped": Cell(Message("skipped"), "muted"),
 }
 
 
@@ -44,7 +46,12 @@ def build_report(run: ProbeRun, capture: StoredCapture, base_url: str, options: 
         "probe",
         (Side("", capture, traffic),),
         options,
-        f"Probed {run.responses.model} at {base_url} with {counted(len(capture.calls), 'request')}.",
+        Message(
+            "Probed {} at {} with {}.",
+            Name(run.responses.model),
+            url_name(base_url),
+            counted(len(capture.calls), "request"),
+        ),
         gather(suppress(PROBE_RULES.evaluate(run), covered=covered) + check_hits),
         measure([[call for call in traffic.billed() if call.answered or call not in excused]], options.prices),
         tables=[table],
@@ -112,16 +119,16 @@ def _matrix(run: ProbeRun, check_hits: Hits) -> Table:
     broken = {session: _broken_rules(session, check_hits) for session in run.sessions}
     rows = []
     for name in run.responses.results:
-        cells, details = dict.fromkeys(run.sessions, Cell("n/a", "muted")), {}
+        cells, details = dict.fromkeys(run.sessions, Cell(Message("n/a"), "muted")), {}
         for session, result in run.results_of(name).items():
             cells[session] = _cell(result, broken[session][name])
-            rules = dict.fromkeys(rule.name for rule, _ in broken[session][name])
-            details[session.title] = ", ".join(filter(None, [result.detail, *rules]))
-        rows.append((Cell(name), *cells.values(), Cell(_why(details), "muted")))
+            rules = dict.fromkeys(Name(rule.name) for rule, _ in broken[session][name])
+            details[session.title] = joined(", ", [result.detail, *rules])
+        rows.append((Cell(Name(name)), *cells.values(), Cell(_why(details), "muted")))
     undeleted = counted(len(run.undeleted), "response")
-    note = f"The server did not delete {undeleted} that it may have stored." if run.undeleted else ""
-    columns = ("capability", *(session.title for session in run.sessions), "why")
-    return Table("capabilities", "Capabilities", columns, rows, note, _in_place_of_matrix(run))
+    note = Message("The server did not delete {} that it may have stored.", undeleted) if run.undeleted else NOTHING
+    columns = (Message("capability"), *(session.title for session in run.sessions), Message("why"))
+    return Table("capabilities", Message("Capabilities"), columns, rows, note, _in_place_of_matrix(run))
 
 
 def _broken_rules(session: ProbeSession, check_hits: Hits) -> dict[str, Hits]:
@@ -140,33 +147,34 @@ def _broken_rules(session: ProbeSession, check_hits: Hits) -> dict[str, Hits]:
 def _cell(result: ProbeResult, broken: Hits) -> Cell:
     errors = [hit for rule, hit in broken if _severity(rule, hit) == "error"]
     if result.support in ("works", "inconclusive") and any(call.answered for hit in errors for call in hit.subjects):
-        return Cell("faulty", _TONES["faulty"], result.calls)
+        return replace(_CELLS["faulty"], calls=result.calls)
     if result.works and broken:
-        return Cell("works, with a warning", "warning", result.calls)
-    return Cell(result.support, _TONES[result.support], result.calls)
+        return Cell(Message("works, with a warning"), "warning", result.calls)
+    return replace(_CELLS[result.support], calls=result.calls)
 
 
-def _why(details: dict[str, str]) -> str:
+def _why(details: dict[Message, Message]) -> Message:
     if len(distinct := set(details.values())) == 1:
         return distinct.pop()
-    return ". ".join(f"{title}: {detail}" for title, detail in details.items() if detail)
+    return joined(". ", (Message("{}: {}", title, detail) for title, detail in details.items() if detail))
 
 
-def _in_place_of_matrix(run: ProbeRun) -> str:
+def _in_place_of_matrix(run: ProbeRun) -> Message:
     """Return one line for a matrix in which every probe was skipped."""
     if any(session.is_served for session in run.sessions):
-        return ""
-    failures = ", ".join(f"{session.title}: {session.results[ROUTES].detail}" for session in run.sessions)
-    return f"skipped, as neither route works ({failures})."
+        return NOTHING
+    failures = [Message("{}: {}", session.title, session.results[ROUTES].detail) for session in run.sessions]
+    return Message("skipped, as neither route works ({}).", joined(", ", failures))
 
 
-def _not_checked(run: ProbeRun, table: Table) -> Iterator[str]:
+def _not_checked(run: ProbeRun, table: Table) -> Iterator[Message]:
     """Yield the probes that proved nothing about Responses."""
     if not run.responses.is_served:
-        yield "Any behaviour of Responses: its route does not work."
+        yield Message("Any feature of Responses, because its route does not work.")
         return
     if run.responses.always_streams:
-        yield "On Responses, calls without a stream: they fail, so every probe used a stream."
-    for support, why in (("inconclusive", "the result was inconclusive"), ("skipped", "an earlier step did not work")):
+        yield Message("On Responses, calls without a stream: they fail, so every probe used a stream.")
+    for support in ("inconclusive", "skipped"):
+        why = "an earlier step did not work." if support == "skipped" else "the result was inconclusive."
         if names := [name.text for name, _, responses, _ in table.rows if responses.text == support]:
-            yield f"On Responses, {listed(names, most=len(names))}: {why}."
+            yield Message("On Responses, {}: " + why, listed(names, most=len(names)))

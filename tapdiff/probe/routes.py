@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from tapdiff.analysis.check.api_errors import error_is, error_names
 from tapdiff.analysis.check.error_signatures import ErrorKind
 from tapdiff.analysis.findings.evidence import of_answer_text
+from tapdiff.analysis.findings.message import Message
 from tapdiff.analysis.findings.outcomes import describe
 from tapdiff.probe.prompts import QUESTION
 from tapdiff.probe.request_builders import user
@@ -42,7 +43,7 @@ def find_route(session: ProbeSession, base_path: str) -> RouteSearch:
     if result.works:
         return RouteSearch(result, call)
     if _may_work_streamed(session, call) and _switch_to_streams(session):
-        return RouteSearch(replace(result, detail=f"{result.detail}, but streams work"), call)
+        return RouteSearch(replace(result, detail=Message("{}, but streams work", result.detail)), call)
     for path in other_base_paths(base_path) if _lacks_route(session, call) else ():
         other = session.excuse(session.attempt(user(QUESTION), base_path=path)).call
         # A refused key or model shows that the route exists.
@@ -65,8 +66,8 @@ def other_base_paths(path: str) -> list[str]:
 
 def _send_baselines(session: ProbeSession, bare: ProbeResponse) -> ProbeResult:
     if bare.call.stream and not session.always_streams:
-        proof = "A request that asked for no stream was answered with one, which the SDKs cannot read."
-        return ProbeResult("faulty", "streams unasked", proof, (of_answer_text(bare.call),))
+        proof = Message("A request without stream: true got a stream, which the SDKs cannot read.")
+        return ProbeResult("faulty", Message("streams without being asked"), proof, (of_answer_text(bare.call),))
     try:
         session.bare = session.require(bare)
         session.briefed = session.ask(session.briefing_for("briefed"))
@@ -101,13 +102,13 @@ def _has_answer(session: ProbeSession, call: Call) -> bool:
 def _failure(call: Call) -> ProbeResult:
     evidence = (of_answer_text(call),)
     if call.status is None or (is_unavailable(call) and call.status not in (401, 402)):
-        return ProbeResult("inconclusive", describe(call), f"The request got {describe(call)}.", evidence)
+        return ProbeResult("inconclusive", describe(call), Message("The request got {}.", describe(call)), evidence)
     if call.status < 300:
-        what = "the other protocol's response" if call.answered else describe(call)
-        return ProbeResult("faulty", what, f"The request got {what}.", evidence)
+        what = Message("the other protocol's response") if call.answered else describe(call)
+        return ProbeResult("faulty", what, Message("The request got {}.", what), evidence)
     result = refused(call)
     if header(call.response_headers, "location"):
-        return replace(result, proof=f"{result.proof} The redirect was not followed.")
+        return replace(result, proof=Message("{} The redirect was not followed.", result.proof))
     return result
 
 

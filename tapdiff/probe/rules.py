@@ -1,10 +1,13 @@
 """The rules that turn the probes' results into findings."""
 
 from collections.abc import Iterator
+from typing import LiteralString
 
 from tapdiff.analysis.findings.evidence import at_url
 from tapdiff.analysis.findings.finding import SEVERITIES, Hit, Severity
-from tapdiff.analysis.findings.formatting import listed
+from tapdiff.analysis.findings.formatting import listed, sentences
+from tapdiff.analysis.findings.message import Message
+from tapdiff.analysis.findings.outcomes import url_name
 from tapdiff.analysis.findings.ruleset import RuleSet
 from tapdiff.probe.capabilities.base import Capability
 from tapdiff.probe.probe_run import ProbeRun
@@ -14,12 +17,12 @@ from tapdiff.tap.protocols.routes import address
 PROBE_RULES = RuleSet[[ProbeRun]]()
 
 
-@PROBE_RULES.rule("error", "app", fix="Use the base URL that was found.")
+@PROBE_RULES.rule("error", "app", title="The base URL is wrong", fix="Use the base URL that was found.")
 def wrong_base_url(run: ProbeRun) -> Iterator[Hit]:
-    """The API is not at the base URL that was given, but at another on the same origin.
+    """The API is not at the base URL that was given, but at another path on the same host.
 
-    After a 404, a redirect or a web page, `probe` undoes the usual mistakes: a missing or doubled `/v1`, an endpoint
-    left on the end, and Azure's paths.
+    After a 404, a redirect or a web page, `probe` tries to correct the usual mistakes: a missing or doubled `/v1`, an
+    endpoint left at the end of the URL, and Azure's paths.
     """
     if not run.has_wrong_base_url:
         return
@@ -28,20 +31,25 @@ def wrong_base_url(run: ProbeRun) -> Iterator[Hit]:
     other = route.better_call
     assert other
     origin, _, query = address(other.url)
-    url = f"{origin}{route.better_path}{'?' if query else ''}{query}"
+    url = Message("{}?{}" if query else "{}", url_name(f"{origin}{route.better_path}"), query)
     served = listed(session.title for session, each in moved.items() if each.better_path == route.better_path)
-    found = f"works for {served}" if other.answered else f"has a route for {served}, which answered {other.status}"
+    found = "works for {}." if other.answered else "has a route for {}, which answered {}."
     yield Hit(
-        f"This base URL is wrong. {url} {found}.",
+        Message("This base URL is wrong. {} " + found, url, served, other.status),
         (at_url(route.call), at_url(other)),
-        fix=f"Use {url} as the base URL, and probe that.",
+        fix=Message("Use {} as the base URL, and run probe again.", url),
         calls=tuple(each.call for each in run.routes.values() if not each.result.works),
     )
 
 
-@PROBE_RULES.rule("error", "server", fix="Turn on the server's Responses route, or keep this endpoint on Chat.")
+@PROBE_RULES.rule(
+    "error",
+    "server",
+    title="The server does not serve Responses",
+    fix="Turn on the server's Responses route, or keep this endpoint on Chat.",
+)
 def responses_not_served(run: ProbeRun) -> Iterator[Hit]:
-    """The plainest Responses request gets no usable answer.
+    """The simplest Responses request gets no usable answer.
 
     If the same request works as a stream, the other probes use streams. Otherwise they are skipped.
 
@@ -50,42 +58,55 @@ def responses_not_served(run: ProbeRun) -> Iterator[Hit]:
     route = run.routes[run.responses]
     if not route.result.works and not run.has_wrong_base_url:
         chat = "works" if run.routes[run.chat].result.works else "fails too"
-        message = f"A plain Responses request does not work here, and Chat {chat}. {route.result.proof}"
-        yield Hit(message.strip(), route.result.evidence or (at_url(route.call),))
+        message = Message("A plain Responses request does not work here, and Chat " + chat + ".")
+        yield Hit(sentences(message, route.result.proof), route.result.evidence or (at_url(route.call),))
 
 
-@PROBE_RULES.rule("error", "server", fix="Keep the calls that need this on a protocol or a server that has it.")
+@PROBE_RULES.rule(
+    "error",
+    "server",
+    title="The server rejects a feature",
+    fix="Send the calls that need this feature to a protocol or a server that supports it.",
+)
 def capability_rejected(run: ProbeRun) -> Iterator[Hit]:
     """The server refuses a valid request, although it answers a plain one.
 
-    This is an error on Responses. For what many models lack, such as tools or images, it is an error only if Chat
-    takes the same request, and a note if Chat refuses it too. A refusal on Chat alone is a note.
+    On Responses this is an error. For features that many models lack, such as tools or images, it is an error only if
+    Chat accepts the same request, and a note if Chat refuses it too. A refusal on Chat alone is a note.
     """
     return _hits(run, "rejected", "rejects")
 
 
-@PROBE_RULES.rule("error", "server", fix="Have the server honour this part of a request, or refuse it.")
+@PROBE_RULES.rule(
+    "error",
+    "server",
+    title="The server silently ignores a feature",
+    fix="Have the server honour this part of a request, or refuse it.",
+)
 def capability_ignored(run: ProbeRun) -> Iterator[Hit]:
     """The server answers 200, but part of the request had no effect.
 
-    A wrong answer alone never counts, as the model may just be weak. The input tokens must show that the model never
-    saw what was sent, or the answer must be one that no model could give if the field had been honoured. It is only a
-    warning where Chat is the sole control, or where both protocols lose tools or an attachment alike.
+    A wrong answer alone never counts, because the model may just be weak. Either the input tokens show that the model
+    never saw what was sent, or the answer is one that no model could give if the field had been applied. It is only a
+    warning if the sole evidence is that the same request works on Chat, or if both protocols lose the same tools or
+    attachment.
     """
     return _hits(run, "silently ignored", "silently ignores")
 
 
-@PROBE_RULES.rule("error", "server", fix="Have the server report what really happened.")
+@PROBE_RULES.rule(
+    "error", "server", title="The server mishandles a feature", fix="Have the server report what really happened."
+)
 def capability_faulty(run: ProbeRun) -> Iterator[Hit]:
     """The server fails on a request, or reports its result wrongly.
 
-    Examples are a valid request that gets a 500, an answer that was cut off and is called complete, token counts that
-    do not follow the input, and a bad value that is refused with a 200 or a 500.
+    Examples are a valid request that gets a 500, a truncated answer that is reported as complete, token counts that do
+    not grow with the input, and a bad value that is refused with status 200 or 500.
     """
     return _hits(run, "faulty", "mishandles")
 
 
-def _hits(run: ProbeRun, support: Support, verb: str) -> Iterator[Hit]:
+def _hits(run: ProbeRun, support: Support, verb: LiteralString) -> Iterator[Hit]:
     """Yield one hit for each capability. Where both protocols fail it, the hit describes the worse, or Responses."""
     for capability in run.capabilities:
         results = run.results_of(capability.name)
@@ -94,13 +115,14 @@ def _hits(run: ProbeRun, support: Support, verb: str) -> Iterator[Hit]:
             continue
         severities = {session: _severity(run, capability, session) for session in reversed(failing)}
         worst = min(severities, key=lambda session: SEVERITIES.index(severities[session]))
-        elsewhere = "".join(
-            f" So does {other.title}." if other in failing else f" It works on {other.title}."
+        elsewhere = [
+            Message("So does {}." if other in failing else "It works on {}.", other.title)
             for other, result in results.items()
             if other is not worst and result.support in (support, "works")
-        )
+        ]
+        summary = Message("{} " + verb + " {}.", worst.title, capability.subjects[worst.builder.protocol])
         yield Hit(
-            f"{worst.title} {verb} {capability.subjects[worst.builder.protocol]}.{elsewhere} {results[worst].proof}",
+            sentences(summary, *elsewhere, results[worst].proof),
             results[worst].evidence,
             cause=capability.name,
             severity=severities[worst],

@@ -92,7 +92,7 @@ class _ProbeSender:
             if delay is None or self._retries == _MOST_RETRIES:
                 return ProbeResponse(call, exchange)
             self._retries += 1
-            self._progress(f"    status {call.status}: trying again in {delay:g} s")
+            self._progress(f"    status {call.status}: retrying in {delay:g} s")
             time.sleep(delay)
 
 

@@ -8,7 +8,9 @@ from urllib.parse import quote
 
 from tapdiff.analysis.findings.evidence import of_answer_text
 from tapdiff.analysis.findings.finding import Evidence, Severity
+from tapdiff.analysis.findings.message import NOTHING, Message
 from tapdiff.analysis.findings.outcomes import describe
+from tapdiff.analysis.findings.terms import title_of
 from tapdiff.probe.prompts import QUESTION, CodeWord
 from tapdiff.probe.request_builders import RequestBuilder, user
 from tapdiff.tap.exchange import Exchange
@@ -28,11 +30,11 @@ type Support = Literal["works", "rejected", "silently ignored", "faulty", "incon
 
 @dataclass(frozen=True)
 class ProbeResult:
-    """What one probe found on one protocol. Its text goes into shared reports, so it quotes no content."""
+    """What one probe found on one protocol."""
 
     support: Support
-    detail: str = ""  # a few words for the matrix
-    proof: str = ""  # for a fault, the sentence that says how it is known
+    detail: Message = NOTHING  # a few words for the matrix
+    proof: Message = NOTHING  # for a fault, the sentence that says how it is known
     evidence: tuple[Evidence, ...] = ()
     severity: Severity | None = None  # only where the usual grading would be wrong
     arrived: bool | None = None  # whether the input tokens show that it reached the model; None if they cannot say
@@ -114,8 +116,8 @@ class ProbeSession:
         return adapter(self.builder.protocol)
 
     @property
-    def title(self) -> str:
-        return self.adapter.title
+    def title(self) -> Message:
+        return title_of(self.adapter)
 
     @property
     def works_on_chat(self) -> bool:
@@ -197,15 +199,15 @@ class ProbeSession:
 def refused(call: Call) -> ProbeResult:
     """Return the result for a valid request that got an error status."""
     if call.status == CRASHED:
-        proof = "It answered a valid request with status 500, which the SDKs retry and monitoring counts as an outage."
-        return ProbeResult("faulty", "status 500", proof, (of_answer_text(call),), "error")
-    proof = f"The server answered with status {call.status}."
-    return ProbeResult("rejected", f"status {call.status}", proof, (of_answer_text(call),))
+        proof = Message("A valid request got status 500, which the SDKs retry and monitoring counts as an outage.")
+        return ProbeResult("faulty", Message("status 500"), proof, (of_answer_text(call),), "error")
+    proof = Message("The server answered with status {}.", call.status)
+    return ProbeResult("rejected", Message("status {}", call.status), proof, (of_answer_text(call),))
 
 
 def inconclusive(call: Call) -> ProbeResult:
     return ProbeResult(
-        "inconclusive", "the answer needs a higher --timeout" if was_still_writing(call) else describe(call)
+        "inconclusive", Message("the answer needs a higher --timeout") if was_still_writing(call) else describe(call)
     )
 
 

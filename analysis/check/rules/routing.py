@@ -11,9 +11,9 @@ from tapdiff.analysis.check.subject import Subject
 from tapdiff.analysis.check.working_routes import WorkingRoute, base_path, host_record
 from tapdiff.analysis.findings.evidence import at_url, in_answer, in_header
 from tapdiff.analysis.findings.finding import Hit, Stage
-from tapdiff.analysis.findings.formatting import joined, listed, sentences
+from tapdiff.analysis.findings.formatting import listed, sentences
 from tapdiff.analysis.findings.message import Message, Name
-from tapdiff.analysis.findings.outcomes import url_path
+from tapdiff.analysis.findings.outcomes import url_name, url_path
 from tapdiff.analysis.findings.terms import title_of
 from tapdiff.tap.exchange import header
 from tapdiff.tap.model import Call
@@ -273,9 +273,7 @@ def redirected(subject: Subject) -> Iterator[Hit]:
     call = subject.call
     if call.status in (301, 302, 303, 307, 308):
         keeps = call.status in (307, 308) or call.method == "GET"
-        target = address(header(call.response_headers, "location") or "")
-        scheme, separator, host = target.origin.rpartition("@")[2].rpartition("://")
-        location = joined("", [Name(scheme), Message("://" if separator else ""), Name(host), url_path(target.path)])
+        location = url_name(header(call.response_headers, "location") or "")
         consequence = "" if keeps else " Clients follow it with a GET, which loses the request's body."
         yield Hit(
             Message("{}, a redirect." + consequence, describe_exchange(call)),

@@ -14,15 +14,14 @@ from tapdiff.analysis.conversation.turn import Turn
 from tapdiff.analysis.diff import Change, Location, Topic
 from tapdiff.analysis.diff.change import path_suffix
 from tapdiff.analysis.diff.text import word_diff, words
-from tapdiff.analysis.findings.evidence import in_request, in_response
+from tapdiff.analysis.findings.evidence import changed_value, in_request, in_response
 from tapdiff.analysis.findings.finding import ABSENT, Evidence, Hit, Severity
-from tapdiff.analysis.findings.formatting import choice_json, counted, listed, names, quoted, quoted_difference
+from tapdiff.analysis.findings.formatting import counted, listed, names, quoted, quoted_difference
 from tapdiff.analysis.findings.message import Message, Name, WirePath
 from tapdiff.analysis.findings.ruleset import RuleSet
 from tapdiff.analysis.findings.terms import title_of
-from tapdiff.analysis.report.shared_paths import starts_with_api_key
+from tapdiff.analysis.report.shared_paths import inner_path
 from tapdiff.tap.model import Item
-from tapdiff.tap.protocols import wire
 from tapdiff.tap.protocols.registry import request_adapter
 
 PAIR_RULES = RuleSet[[TurnPair, Comparison]](protocol_of=lambda pair, _: pair.after.call.protocol)
@@ -96,17 +95,12 @@ def shown_value(change: Change, side: Location | None) -> str:
     """Return one side's value as JSON, marked as fit for a shared report where it is."""
     if (value := value_of(side)) is None:
         return ABSENT
-    return choice_json(value) if change.is_public else wire.to_json(value)
+    return changed_value(change, value)
 
 
 def inner_paths(changes: Iterable[Change]) -> Message:
     """Return where the changes lie inside their tool or setting."""
     return listed(inner_path(path_suffix(change.keys)[1:]) for change in changes)
-
-
-def inner_path(path: str) -> str:
-    """Return a path inside an item, a tool or a setting. A key there that the API does not have is the app's data."""
-    return WirePath(path) if starts_with_api_key(path) else path
 
 
 def sides_of(change: Change) -> tuple[Location | None, Location | None]:

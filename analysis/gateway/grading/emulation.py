@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from tapdiff.analysis.conversation.canonical import canonical_json
 from tapdiff.analysis.diff import Change, ChangeKind, RequestDiff, Topic
 from tapdiff.analysis.diff.json_values import parsed
+from tapdiff.analysis.findings.message import Message, Name, WirePath
 from tapdiff.analysis.gateway.grading.graded import Aspect, Grade, Graded, Protocols, Treatment, graded
 from tapdiff.tap.model import Item, Part, Tool
 from tapdiff.tap.protocols import wire
@@ -31,9 +32,11 @@ class FormatEmulation:
             is_tool = any(location.tool == self.tool for location in entry.locations)
             if not (is_tool or (entry.change and entry.change.name in ("output_format", "tool_choice"))):
                 yield entry
-        remark = (
-            f"It is emulated with the tool {self.tool.label} ({self.tool.path}), "
-            "whose arguments become the answer, so the provider does not enforce it as a format."
+        remark = Message(
+            "It is emulated with the tool {} ({}), whose arguments become the answer. "
+            "The provider does not enforce it as an output format.",
+            Name(self.tool.label),
+            WirePath(self.tool.path),
         )
         yield graded(Aspect.FIELD, self._format, Grade("warning", remark, Treatment.CHANGED), protocols)
 

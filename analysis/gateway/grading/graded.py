@@ -8,6 +8,8 @@ from typing import NamedTuple
 from tapdiff.analysis.diff import Change, ChangeKind, Location, Reason, Same
 from tapdiff.analysis.diff.paths import without_positions
 from tapdiff.analysis.findings.finding import Severity
+from tapdiff.analysis.findings.message import NOTHING, Message, as_path
+from tapdiff.analysis.findings.terms import title_of
 from tapdiff.tap.model import Call
 from tapdiff.tap.protocols.base import Adapter
 
@@ -59,6 +61,10 @@ class Protocols(NamedTuple):
     def differ(self) -> bool:
         return self.source is not self.target
 
+    @property
+    def target_title(self) -> Message:
+        return title_of(self.target)
+
 
 class Direction(NamedTuple):
     """From the client's request to the upstream's, or from the upstream's response to the client's."""
@@ -69,10 +75,10 @@ class Direction(NamedTuple):
 
 
 class Grade(NamedTuple):
-    """How much a change matters. Nothing in it may quote a prompt or an answer."""
+    """How much a change matters."""
 
     severity: Severity | None = None  # None where no finding is due
-    remark: str = ""  # with a severity, a sentence for the message; without, a few words for the table
+    remark: Message = NOTHING  # with a severity, a sentence for the message; without, a few words for the table
     treatment: Treatment | None = None  # where it does not follow from the kind of change
     no_form: bool = False  # the target's protocol cannot express it, though the diff could not know that
 
@@ -82,12 +88,12 @@ class Graded:
     """One entry in the table of fields. With a severity, it is also a finding."""
 
     aspect: Aspect
-    field: str  # its row: a wire path without positions
+    field: str  # its row: a wire path without positions, or a `Message`
     treatment: Treatment
     change: Change | None = None  # None for what arrived with no difference but its path
     severity: Severity | None = None
-    remark: str = ""
-    subject: str = ""  # how a message names it, where the change does not say
+    remark: Message = NOTHING
+    subject: Message = NOTHING  # how a message names it, where the change does not say
     target_protocol: Adapter | None = None
 
     @property
@@ -100,7 +106,7 @@ class Graded:
 
 
 def graded(
-    aspect: Aspect, change: Change, grade: Grade, protocols: Protocols, *, field: str = "", subject: str = ""
+    aspect: Aspect, change: Change, grade: Grade, protocols: Protocols, *, field: str = "", subject: Message = NOTHING
 ) -> Graded:
     """Return a change with its grade. Its row is named for the first side that has a value, unless `field` is given."""
     located = next((location for location in change.locations if location.value is not None), change.locations[0])
@@ -121,4 +127,4 @@ def arrived(aspect: Aspect, field: str, target: str, *, reshaped: bool = False) 
     """Return the entry for something that arrived with its meaning, at the same path or another."""
     treatment = Treatment.KEPT if field == target and not reshaped else Treatment.TRANSLATED
     renamed = field != target and aspect in (Aspect.FIELD, Aspect.FINISH)
-    return Graded(aspect, field, treatment, remark=f"as {target}" if renamed else "")
+    return Graded(aspect, field, treatment, remark=Message("as {}", as_path(target)) if renamed else NOTHING)

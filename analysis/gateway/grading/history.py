@@ -10,8 +10,17 @@ import msgspec
 from tapdiff.analysis.conversation.turn import Turn
 from tapdiff.analysis.diff import Change, ChangeKind, Diff, Location, Reason, Same, Topic
 from tapdiff.analysis.diff.segments import Segment, segment_at, segments_of
+from tapdiff.analysis.findings.message import Message, Name
 from tapdiff.analysis.gateway.grading.graded import Aspect, Direction, Grade, Graded, Treatment, arrived, graded
-from tapdiff.analysis.gateway.grading.items import STORED, field_of_segment, grade_items, is_call_id, is_stored
+from tapdiff.analysis.gateway.grading.items import (
+    STORED,
+    TWICE,
+    WRONG_CALL,
+    field_of_segment,
+    grade_items,
+    is_call_id,
+    is_stored,
+)
 from tapdiff.tap.model import Call, Item, Request, Setting
 from tapdiff.tap.protocols.base import Feature
 
@@ -66,10 +75,13 @@ def grade_history(
         entries = _chain_replayed(direction, turns.client, sent, items, entries)
     elif forwarded:
         change = Change(Topic.SETTING, ChangeKind.ADDED, None, _location(forwarded), name=forwarded.name or "")
-        entries.append(graded(Aspect.HISTORY, change, Grade(None, "in place of the history"), direction.protocols))
+        entries.append(
+            graded(Aspect.HISTORY, change, Grade(None, Message("replaces the history")), direction.protocols)
+        )
     if bool(sent) != bool(forwarded):  # the system prompt has no fixed place among stored items
         entries = [entry for entry in entries if entry.reason not in (Reason.SYSTEM_MOVED, Reason.SYSTEM_HOISTED)]
     entries = _without_references(entries, turns)
+    entries = _with_restored(entries, turns.client, upstream_of)
     entries = _with_call_ids(entries, turns)
     return [*(_with_echo(entry, direction) for entry in entries), *_split_calls(direction)]
 
@@ -125,7 +137,7 @@ def _with_stored_duplicates(entries: list[Graded], turn: Turn) -> list[Graded]:
         if not (entry.change and added and (added.role, added.content) in stored):
             return entry
         change = replace(entry.change, reason=Reason.DUPLICATED)
-        return replace(entry, change=change, severity="error", remark="It is there twice.")
+        return replace(entry, change=change, severity="error", remark=TWICE)
 
     return list(map(regraded, entries))
 
@@ -142,7 +154,7 @@ def _chain_kept(direction: Direction, turns: ProxiedTurn, upstream_of: Mapping[C
     if not expected or forwarded.value == expected:
         return arrived(Aspect.HISTORY, sent.path, sent.path, reshaped=sent != forwarded)
     change = Change(Topic.SETTING, ChangeKind.CHANGED, _location(sent), _location(forwarded), name=_PREVIOUS)
-    grade = Grade("error", f"The response that it continues is {expected} upstream.")
+    grade = Grade("error", Message("The upstream's id for the response that it continues is {}.", Name(expected)))
     return graded(Aspect.HISTORY, change, grade, direction.protocols)
 
 
@@ -153,11 +165,12 @@ def _chain_replayed(
     stored = [row for row in items.rows if any(item.path == STORED for item in row.sources)]
     nothing_to_replay = turn.past_known and not stored
     if nothing_to_replay or any(row.targets for row in stored) or any(map(_is_new_dialogue, entries)):
-        return [Graded(Aspect.HISTORY, chain.path, Treatment.TRANSLATED, remark="replayed as history"), *entries]
+        remark = Message("replayed as history")
+        return [Graded(Aspect.HISTORY, chain.path, Treatment.TRANSLATED, remark=remark), *entries]
     echo = direction.source.response.echo
     treatment = Treatment.ECHOED if echo and echo.setting(chain.name or "") else None
     change = Change(Topic.SETTING, ChangeKind.REMOVED, _location(chain), None, name=chain.name or "")
-    grade = Grade("error", "No history took its place, so the model saw this turn alone.", treatment)
+    grade = Grade("error", Message("No history was sent in its place, so the model saw only this turn."), treatment)
     others = [entry for entry in entries if not (entry.change and is_stored(entry.change.source))]
     return [graded(Aspect.HISTORY, change, grade, direction.protocols), *others]
 
@@ -187,6 +200,39 @@ def _may_be_stored(entry: Graded, last: Item) -> bool:
     return lost is not None and lost.item != last and not lost.item.outside_history
 
 
+def _with_restored(entries: list[Graded], turn: Turn, upstream_of: Mapping[Call, Call]) -> list[Graded]:
+    """A gateway may give the upstream its own earlier answer back, in place of the version that the client got.
+
+    That holds where the client did not write the text out: in a stored item, or in reasoning with no summary. How the
+    client's version differed was graded with that answer.
+    """
+    suspects = {entry: forwarded for entry in entries if (forwarded := _in_place_of_unsent(entry))}
+    if not suspects:
+        return entries
+    answered = set()
+    while turn.parent:
+        turn = turn.parent
+        items = upstream.response.items if (upstream := upstream_of.get(turn.call)) else ()
+        answered |= {(segment.kind, segment.content) for item in items for segment in segments_of(item)}
+    remark = Message("restored from the upstream's answer")
+    return [
+        replace(entry, treatment=Treatment.TRANSLATED, severity=None, remark=remark)
+        if (forwarded := suspects.get(entry)) and (forwarded.kind, forwarded.content) in answered
+        else entry
+        for entry in entries
+    ]
+
+
+def _in_place_of_unsent(entry: Graded) -> Segment | None:
+    """Return what went upstream in place of content that the client only referred to."""
+    change = entry.change
+    if not (change and entry.severity) or change.keys or change.reason is not None:
+        return None
+    source = segment_at(change.source)
+    is_unsent = source and (is_stored(change.source) or (source.kind == "reasoning" and not source.content))
+    return segment_at(change.target) if is_unsent else None
+
+
 def _with_call_ids(entries: list[Graded], turns: ProxiedTurn) -> list[Graded]:
     """A gateway may rename a tool call with its result. In a chain, a result needs the id that the upstream gave."""
     renamed = {entry for entry in entries if is_call_id(entry.change) and not entry.severity}
@@ -201,8 +247,7 @@ def _with_call_ids(entries: list[Graded], turns: ProxiedTurn) -> list[Graded]:
     def regraded(entry: Graded) -> Graded:
         before, after = (location.value for location in entry.locations)
         if upstream_ids and before not in calls and after not in upstream_ids:
-            remark = "It no longer answers its own tool call."
-            return replace(entry, treatment=Treatment.CHANGED, severity="error", remark=remark)
+            return replace(entry, treatment=Treatment.CHANGED, severity="error", remark=WRONG_CALL)
         is_accounted_for = entry.reason is Same.ID or after in upstream_ids or (before in calls and before in results)
         return replace(entry, treatment=Treatment.TRANSLATED) if is_accounted_for else replace(entry, severity="note")
 
@@ -226,9 +271,9 @@ def _split_calls(direction: Direction) -> Iterator[Graded]:
         if protocols.source.has(Feature.ADJACENT_RESULTS) and _split_call(client):
             return
         location = segments_of(call)[0].location
-        remark = (
-            "Parallel tool calls went upstream in separate assistant messages, "
-            f"but {protocols.target.title} needs them in one."
+        remark = Message(
+            "Parallel tool calls went upstream in separate assistant messages, but {} needs them in one.",
+            protocols.target_title,
         )
         change = Change(Topic.ITEM, ChangeKind.CHANGED, None, location, name="call")
         yield graded(Aspect.INPUT, change, Grade("error", remark), protocols, field=field_of_segment(location))

@@ -8,32 +8,36 @@ from tapdiff.analysis.diff import Change, ChangeKind, Diff, Location, Reason, Ro
 from tapdiff.analysis.diff.paths import without_positions
 from tapdiff.analysis.diff.segments import Segment, segment_at
 from tapdiff.analysis.findings.finding import Severity
-from tapdiff.analysis.findings.formatting import counted
+from tapdiff.analysis.findings.formatting import counted, short_name
+from tapdiff.analysis.findings.message import Message, Name, WirePath
+from tapdiff.analysis.findings.terms import terms_of, title_of
 from tapdiff.analysis.gateway.grading.graded import Aspect, Grade, Graded, Protocols, Treatment, arrived, graded
 from tapdiff.analysis.gateway.id_mapping import has_prefix
 from tapdiff.tap.model import ATTACHMENTS, EncryptedDigest, Item
 from tapdiff.tap.protocols import wire
 from tapdiff.tap.protocols.base import Adapter, Feature
 
-STORED = "(history)"  # the path given to items that a server holds for a chain, as they are in no body
+STORED = Message("(history)")  # the path given to items that a server holds for a chain, as they are in no body
 
 CACHE_CONTROL = "cache_control"  # providers that lack it cache unasked
 
-_OUT_OF_ORDER = "It is out of order, behind something that followed it."
+_OUT_OF_ORDER = Message("It is out of order: it now comes after something that used to follow it.")
+WRONG_CALL = Message("Its call id no longer matches its tool call.")
+TWICE = Message("It appears twice.")
 _BY_REASON: dict[Reason | Same | None, Grade] = {
     Reason.REORDERED: Grade("error", _OUT_OF_ORDER),
     Reason.SYSTEM_MOVED: Grade("warning", _OUT_OF_ORDER),
     Reason.SYSTEM_HOISTED: Grade(
-        "warning", "It moved ahead of messages that it followed, as if it had always applied."
+        "warning", Message("It now comes before messages that it followed, as if it had applied from the start.")
     ),
-    Reason.COMMENTARY_JOINED: Grade("error", "It is commentary, and was joined to the answer."),
+    Reason.COMMENTARY_JOINED: Grade("error", Message("It is commentary, but it was joined to the text of the answer.")),
     Reason.REASONING_MOVED: Grade("warning", _OUT_OF_ORDER),
-    Reason.CALL_ID_MISMATCH: Grade("error", "It no longer answers its own tool call."),
-    Reason.ARGUMENTS_EMPTIED: Grade("error", "{} became an empty string, which is not JSON."),
-    Reason.ATTACHMENT_EMPTY: Grade("error", "It has no data, URL or file_id."),
-    Reason.DATA_AS_LINK: Grade("error", "Its base64 data lost the data: prefix."),
-    Reason.LINK_AS_DATA: Grade("error", "Its URL or file_id stands where base64 data belongs."),
-    Reason.ATTACHMENT_SOURCE: Grade("note", "One side has the data, and the other a link to it."),
+    Reason.CALL_ID_MISMATCH: Grade("error", WRONG_CALL),
+    Reason.ARGUMENTS_EMPTIED: Grade("error", Message("The arguments {{}} became an empty string, which is not JSON.")),
+    Reason.ATTACHMENT_EMPTY: Grade("error", Message("It has no data, URL or file_id.")),
+    Reason.DATA_AS_LINK: Grade("error", Message("Its base64 data lost the data: prefix.")),
+    Reason.LINK_AS_DATA: Grade("error", Message("Its URL or file_id is in a field that takes base64 data.")),
+    Reason.ATTACHMENT_SOURCE: Grade("note", Message("One side has the data inline, and the other has a link to it.")),
 }
 # Fields that a protocol has only with a feature. A translation that has no place for one is not at fault.
 _FEATURE_OF = {
@@ -68,17 +72,17 @@ def is_call_id(change: Change | None) -> bool:
     return change is not None and change.keys == ("call_id",) and len(ids) == 2
 
 
-def wire_type(segment: Segment) -> str:
+def wire_type(segment: Segment) -> Message | Name:
     """Return what the protocol calls a segment, such as input_image or "user text"."""
     item, part = segment.item, segment.part
     if segment.kind == "text":
-        return f"{item.role} text"
+        return Message("{} text", short_name(item.role))
     if segment.kind == "result" and item.role:
-        return f"{item.role} message"
+        return Message("{} message", Name(item.role))
     if segment.kind == "other" and item.kind == "message" and not part:
-        return segment.content
+        return Name(segment.content)
     of_part = part is not None and segment.kind not in ("result", "reasoning")
-    return (part.wire_type if part and of_part else item.wire_type) or segment.kind
+    return Name((part.wire_type if part and of_part else item.wire_type) or segment.kind)
 
 
 def field_of_segment(location: Location) -> str:
@@ -87,7 +91,7 @@ def field_of_segment(location: Location) -> str:
     assert segment
     if is_stored(location) or segment.item.outside_history:
         return segment.item.path
-    return f"{without_positions(segment.location.path)} ({wire_type(segment)})"
+    return Message("{} ({})", WirePath(without_positions(segment.location.path)), wire_type(segment))
 
 
 @lru_cache(maxsize=1 << 16)
@@ -114,9 +118,11 @@ def _arrival(aspect: Aspect, source: Location, target: Location, protocols: Prot
     segment, protocol, grade = segment_at(target), protocols.target, None
     if segment and segment.kind in ATTACHMENTS and protocols.differ:
         if lacking := _lacking_for_attachment(segment, protocol):
-            grade = Grade("error", f"{protocol.title} has no {lacking}, and it went upstream in another field.")
+            remark = Message("{} has no {}, and it went upstream in another field.", title_of(protocol), lacking)
+            grade = Grade("error", remark)
         elif segment.role == "tool" and not protocol.has(Feature.RESULT_ATTACHMENTS):
-            grade = Grade("warning", f"A {protocol.terms.tool_result} takes only text on {protocol.title}.")
+            remark = Message("On {}, a {} takes only text.", title_of(protocol), terms_of(protocol).tool_result)
+            grade = Grade("warning", remark)
     if segment is None or grade is None:
         return arrived(aspect, field_of_segment(source), field_of_segment(target))
     change = Change(Topic.ITEM, ChangeKind.CHANGED, source, target, name=segment.kind)
@@ -135,13 +141,13 @@ def _grade_changes(aspect: Aspect, row: Row[Item], protocols: Protocols) -> Iter
             yield graded(aspect, change, Grade(treatment=Treatment.TRANSLATED), protocols)
         elif change.reason is Reason.DEVELOPER_AS_SYSTEM:
             # Many servers of other protocols know only system.
-            grade = Grade("note" if protocols.differ else "warning", "The role developer became system.")
+            grade = Grade("note" if protocols.differ else "warning", Message("The role developer became system."))
             yield graded(aspect, change, grade, protocols, field=field_of_segment(location))
         elif change.keys:
             if grade_of_field := _BY_REASON.get(change.reason) or _field(aspect, change, segment, protocols):
                 yield graded(aspect, change, grade_of_field, protocols)
         elif change.kind is ChangeKind.REMOVED and segment.item.choice:
-            subject = f"choices[{segment.item.choice}]"
+            subject = Message("choices[{}]", segment.item.choice)
             yield graded(aspect, change, Grade("error"), protocols, field="choices[]", subject=subject)
         else:
             grade = _content(aspect, change, segment, protocols)
@@ -166,7 +172,7 @@ def _moved_fields(row: Row[Item]) -> list[Change]:
 def _content(aspect: Aspect, change: Change, segment: Segment, protocols: Protocols) -> Grade:
     if grade := _BY_REASON.get(change.reason):
         if change.reason is Reason.SYSTEM_HOISTED and not protocols.target.has(Feature.SYSTEM_MESSAGES):
-            return Grade("note", f"{grade.remark} {protocols.target.title} has no other place for it.")
+            return Grade("note", Message("{} {} has no other place for it.", grade.remark, protocols.target_title))
         if change.reason is Reason.COMMENTARY_JOINED and not aspect.in_response:
             return grade._replace(severity="note")  # no user reads the history
         return grade
@@ -179,8 +185,9 @@ def _content(aspect: Aspect, change: Change, segment: Segment, protocols: Protoc
     if change.reason is Reason.ROLE:
         return Grade("warning" if (segment.role, target.role) == ("system", "user") else "error")
     if segment.kind in ATTACHMENTS:
-        return Grade("error", "Its data differ.")
-    return Grade("error", f"{counted(len(segment.content), 'character')} became {len(target.content):,}.")
+        return Grade("error", Message("Its data differ."))
+    before = counted(len(segment.content), "character")
+    return Grade("error", Message("It had {}, and now has {:,}.", before, len(target.content)))
 
 
 def _lost(aspect: Aspect, segment: Segment, protocols: Protocols) -> Grade:
@@ -189,7 +196,7 @@ def _lost(aspect: Aspect, segment: Segment, protocols: Protocols) -> Grade:
     if segment.kind == "reasoning":
         severity = _lost_reasoning(aspect, segment, protocols)
     elif segment.item.phase == "commentary" and not protocols.target.has(Feature.PHASES):
-        return Grade("note", "It is commentary, not the answer.")
+        return Grade("note", Message("It is commentary, not the answer."))
     # A hosted call is a step towards the answer, unless it made an image, which is the answer.
     elif no_form and _is_hosted(segment.item) and not (aspect.in_response and segment.item.images):
         severity = "note" if aspect.in_response else "warning"
@@ -208,13 +215,13 @@ def _has_form(segment: Segment, protocol: Adapter) -> bool:
     return not _lacking_for_attachment(segment, protocol)
 
 
-def _lacking_for_attachment(segment: Segment, protocol: Adapter) -> str | None:
+def _lacking_for_attachment(segment: Segment, protocol: Adapter) -> Message | None:
     """Return the field that a protocol would need for an attachment, and does not have."""
     is_url = "://" in segment.content
     if segment.kind == "file" and is_url and not protocol.has(Feature.FILE_URLS):
-        return "file_url"
+        return Message("file_url")
     by_id = segment.kind == "image" and segment.content.startswith("file") and not is_url
-    return "file_id on an image" if by_id and not protocol.has(Feature.IMAGE_FILE_IDS) else None
+    return Message("file_id on an image") if by_id and not protocol.has(Feature.IMAGE_FILE_IDS) else None
 
 
 def _lost_reasoning(aspect: Aspect, segment: Segment, protocols: Protocols) -> Severity | None:
@@ -235,7 +242,7 @@ def _added(aspect: Aspect, change: Change, segment: Segment) -> Grade:
     # Gateways give the same reasoning as both an item's summary and its content.
     is_summary_too = segment.kind == "reasoning" and len({part.kind for part in segment.item.parts}) > 1
     if change.reason is Reason.DUPLICATED and not is_summary_too:
-        return Grade("note" if segment.kind == "other" else "error", "It is there twice.")
+        return Grade("note" if segment.kind == "other" else "error", TWICE)
     if segment.kind == "reasoning":
         return Grade("note" if segment.content and segment.item.path != STORED else None)
     return Grade("note" if segment.kind == "other" else "error" if aspect.in_response else "warning")
@@ -249,7 +256,7 @@ def _field(aspect: Aspect, change: Change, segment: Segment, protocols: Protocol
     if any(map(is_stored, change.locations)):
         return None  # how a gateway writes out a stored item is its own affair
     if change.keys == ("choice",) and change.target:
-        return Grade("error", f"It moved to choices[{change.target.value}], and clients read one choice.")
+        return Grade("error", Message("It moved to choices[{}], and clients read one choice.", change.target.value))
     if is_call_id(change):
         return Grade()
     if key == "id":
@@ -260,7 +267,7 @@ def _field(aspect: Aspect, change: Change, segment: Segment, protocols: Protocol
         return grade
     if key == "annotations" and aspect.in_response and change.keys[2:] and change.keys[2] not in _CITED:
         marks_text = change.keys[2] in ("start_index", "end_index") and change.kind is not ChangeKind.ADDED
-        return Grade("warning", "The citation now marks other words.") if marks_text else Grade("note")
+        return Grade("warning", Message("The citation now points at different words.")) if marks_text else Grade("note")
     return _other_field(aspect, change, segment, protocols)
 
 
@@ -268,7 +275,7 @@ def _item_id(aspect: Aspect, item: Item) -> Grade | None:
     """The provider finds a stored item by its id, and ties `encrypted_content` to it. Other ids are only labels."""
     if item.kind not in ("reasoning", "reference") or (aspect.in_response and item.text):
         return None
-    return Grade("warning", "The provider knows only its own ids.")
+    return Grade("warning", Message("The provider recognises only the ids that it issued."))
 
 
 def _encrypted_content(aspect: Aspect, change: Change) -> Grade | None:
@@ -276,15 +283,21 @@ def _encrypted_content(aspect: Aspect, change: Change) -> Grade | None:
         return None
     if not isinstance(after := change.target.value, EncryptedDigest):
         only_in_final = change.target.item is not None and change.target.item.encrypted
-        return Grade("error", "It is missing from output_item.done, where clients take it.") if only_in_final else None
+        return (
+            Grade("error", Message("It is missing from output_item.done, where clients read it."))
+            if only_in_final
+            else None
+        )
     if has_prefix(after, before) if aspect.in_response else has_prefix(before, after):
-        return Grade("warning", "The client's is the provider's behind a prefix, which only this gateway can remove.")
-    return Grade("error", "The provider can decrypt only the value that it gave.")
+        return Grade(
+            "warning", Message("The client has the provider's value with a prefix, which only this gateway can remove.")
+        )
+    return Grade("error", Message("The provider can decrypt only the value that it issued."))
 
 
 def _other_field(aspect: Aspect, change: Change, segment: Segment, protocols: Protocols) -> Grade:
     key, protocol = str(change.keys[0]), protocols.target
-    before, after = change.source and change.source.value, change.target and change.target.value
+    before, after = change.values
     no_form = change.kind is ChangeKind.REMOVED and protocols.differ and not _has_field(key, segment, protocol)
     is_new_id = change.kind is ChangeKind.CHANGED and key.endswith("_id")  # which a gateway may restore
     must_pass = _DECISIVE_UNTRANSLATED.fullmatch(key) or (segment.item.kind == "hosted" and not is_new_id)

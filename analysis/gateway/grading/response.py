@@ -9,17 +9,19 @@ import msgspec
 
 from tapdiff.analysis.diff import Change, ChangeKind, Diff, Location, Reason, ResponseDiff, Row, Same, Topic
 from tapdiff.analysis.diff.paths import without_positions
-from tapdiff.analysis.findings.formatting import counted
+from tapdiff.analysis.findings.formatting import counted, sentences
+from tapdiff.analysis.findings.message import NOTHING, Message, Name
+from tapdiff.analysis.findings.terms import last_key
 from tapdiff.analysis.gateway.grading.graded import Aspect, Direction, Grade, Graded, Treatment, arrived, graded
 from tapdiff.analysis.gateway.grading.items import grade_items, is_call_id
 from tapdiff.analysis.gateway.grading.usage import grade_usage
-from tapdiff.analysis.gateway.proxied_call import caller_left, server_failed
-from tapdiff.tap.model import NORMAL_FINISHES, Call, Item, Response
-from tapdiff.tap.protocols.base import Feature
+from tapdiff.analysis.gateway.proxied_call import broke_off, server_failed
+from tapdiff.tap.model import NORMAL_FINISHES, Call, Finish, Item, Response
+from tapdiff.tap.protocols.base import Adapter, Feature
 
 _THINKING = re.compile(r"\s*<think>(.*?)</think>(.*)", re.DOTALL)
 _BARE_TAGS = re.compile(r"<think>\s*</think>")
-_INCOMPLETE_REASONS: dict[str | None, str] = {"length": "max_output_tokens"}
+_INCOMPLETE_REASONS: dict[str, str] = {"length": "max_output_tokens"}
 _STREAMED_CHANNELS = {"reasoning": ("reasoning", "summary"), "tool_call": ("arguments",)}
 _SOURCES = ("citations", "search_results")  # where Perplexity and others list what an answer cites
 _OF_FAILURES = ("error", "excerpt")  # the rules about failures judge these
@@ -47,7 +49,7 @@ def grade_response(direction: Direction, diff: ResponseDiff, rounds: Sequence[Ca
     """Yield the entries for a response. `rounds` are the earlier calls of a tool loop that the gateway ran itself."""
     upstream, client, _ = direction
     yield from _items(direction, diff.items, ran_tools=bool(rounds))
-    if upstream.response.finish not in (None, "pending") and not (server_failed(upstream) or caller_left(upstream)):
+    if upstream.response.finish not in (None, "pending") and not broke_off(upstream):
         yield from (_finish(direction, row) for row in diff.finish.rows)
     for row in diff.other.rows:
         yield from _field(direction, row)
@@ -73,7 +75,7 @@ def _items(direction: Direction, items: Diff[Item], *, ran_tools: bool) -> Itera
 def _call_id(direction: Direction, entry: Graded) -> Graded:
     """A new id is survivable if the gateway restores it, which the next request shows."""
     source, target = entry.locations
-    entry = replace(entry, field="tool call id")
+    entry = replace(entry, field=Message("tool call id"))
     is_old_form = target.item is not None and target.item.path.endswith(".function_call")  # of Chat, which has no id
     needs_none = is_old_form or direction.protocols.target.has(Feature.OPTIONAL_CALL_IDS)
     if needs_none and not target.value:
@@ -84,12 +86,13 @@ def _call_id(direction: Direction, entry: Graded) -> Graded:
     )
     if not target.value or after[target.value] > (before[source.value] if source.value else 1):
         treatment = Treatment.CHANGED if target.value else Treatment.DROPPED
-        remark = "The client cannot say which call a result answers."
+        remark = Message("The client cannot say which tool call a result belongs to.")
         return replace(entry, treatment=treatment, severity="error", remark=remark)
     if entry.reason is Same.ID or not source.value:
         return replace(entry, treatment=Treatment.TRANSLATED)
     is_item_id = source.item is not None and target.value == source.item.id
-    return replace(entry, severity="warning", remark="That is the item's id, not its call_id." if is_item_id else "")
+    remark = Message("The new value is the item's id, not its call_id." if is_item_id else "")
+    return replace(entry, severity="warning", remark=remark)
 
 
 def _finish(direction: Direction, row: Row[Location]) -> Graded:
@@ -105,23 +108,29 @@ def _grade_finish(direction: Direction, change: Change) -> Grade | None:
     upstream, client, protocols = direction
     before, after = upstream.response.finish, client.response.finish
     if before == after and after in NORMAL_FINISHES and _mislabels_calls(direction):
-        field, value = protocols.target.paths.finish.rpartition(".")[2], protocols.target.wire_finishes["tool_calls"]
-        return Grade("error", f"A client runs the tool calls if, and only if, {field} is {value}.")
+        field, value = last_key(protocols.target.paths.finish), Name(protocols.target.wire_finishes["tool_calls"])
+        return Grade("error", Message("Clients decide whether to run tool calls by whether {} is {}.", field, value))
     # A protocol with no general "incomplete" has only the output limit to report.
     is_nearest = (before, after) == ("incomplete", "length") and protocols.differ
     if isinstance(change.reason, Same) or is_nearest:
         return None
     if before == after:
-        return Grade("note", "It means the same, in other words.")
+        return Grade("note", Message("Both values mean the same."))
     if after in NORMAL_FINISHES:
-        due = protocols.target.wire_finishes.get(before) if before else None
-        if due and due == protocols.target.wire_finishes.get("incomplete") and before != "incomplete":
-            due += f", with the reason {_INCOMPLETE_REASONS.get(before, before)}"
-        advice = f"It should be {due}: the" if due else "The"
-        return Grade("error", f"{advice} client takes an unfinished answer for a whole one.")
+        remark = Message("The client takes an unfinished answer for a complete one.")
+        return Grade("error", sentences(remark, _due_finish(before, protocols.target)))
     if after == "incomplete":
-        return Grade("warning", "Its incomplete_details.reason does not say so.")
+        return Grade("warning", Message("Its incomplete_details.reason does not give the real reason."))
     return Grade("error")
+
+
+def _due_finish(finish: Finish | None, protocol: Adapter) -> Message:
+    """Return a sentence on how a protocol reports a finish, if it can."""
+    if not (finish and (due := protocol.wire_finishes.get(finish))):
+        return NOTHING
+    if due == protocol.wire_finishes.get("incomplete") and finish != "incomplete":
+        return Message("It should be {}, with the reason {}.", Name(due), Name(_INCOMPLETE_REASONS.get(finish, finish)))
+    return Message("It should be {}.", Name(due))
 
 
 def _mislabels_calls(direction: Direction) -> bool:
@@ -179,20 +188,18 @@ def _deltas(direction: Direction) -> Iterator[Graded]:
             and not passed_on
             and any(item.arguments or any(part.text for part in item.parts) for item in items)
         ):
-            name, source = (
-                f"{channels[0]} deltas",
-                Location(streamed[0].path, str(counted(streamed[0].deltas, "delta"))),
-            )
+            name = Message("{} deltas", Name(channels[0]))
+            source = Location(streamed[0].path, counted(streamed[0].deltas, "delta"))
             change = Change(Topic.RESPONSE, ChangeKind.REMOVED, source, None, name=name)
-            grade = Grade("warning", "The client gets them only in the finished item.")
-            yield graded(Aspect.OUTPUT, change, grade, protocols, field=name, subject=f"the {name}")
+            grade = Grade("warning", Message("The client gets them only in the finished item."))
+            yield graded(Aspect.OUTPUT, change, grade, protocols, field=name, subject=Message("the {}", name))
 
 
 def _rate_limits(direction: Direction) -> Iterator[Graded]:
     """Clients pace themselves by the rate limit headers. A gateway may put its own limits in their place."""
     given, passed_on = (
         [
-            Location(f"header {start}*", value)
+            Location(Message("header {}*", Name(start)), value)
             for name, value in call.response_headers
             for start in _RATE_LIMITS
             if name.lower().startswith(start)
@@ -204,4 +211,4 @@ def _rate_limits(direction: Direction) -> Iterator[Graded]:
     elif given:
         field = given[0].path
         change = Change(Topic.RESPONSE, ChangeKind.REMOVED, given[0], Location(field), name=field)
-        yield graded(Aspect.OUTPUT, change, Grade("warning"), direction.protocols, subject=f"the {field}")
+        yield graded(Aspect.OUTPUT, change, Grade("warning"), direction.protocols, subject=Message("the {}", field))

@@ -2,13 +2,14 @@
 
 from collections.abc import Iterator
 from functools import lru_cache
-from typing import Any
 from urllib.parse import parse_qs
 
 from tapdiff.analysis.diff import Change, ChangeKind, Diff, Location, Reason, Row, Same, Topic
 from tapdiff.analysis.diff.json_values import value_at
 from tapdiff.analysis.diff.settings import INCLUDE_USAGE
 from tapdiff.analysis.findings.finding import Severity
+from tapdiff.analysis.findings.message import Message, Name, WirePath
+from tapdiff.analysis.findings.terms import title_of
 from tapdiff.analysis.gateway.grading.graded import Aspect, Direction, Grade, Graded, Treatment, arrived, graded
 from tapdiff.analysis.gateway.grading.items import CACHE_CONTROL
 from tapdiff.analysis.gateway.grading.tools import grade_schema_change
@@ -91,20 +92,19 @@ def _thinking(direction: Direction, change: Change) -> Grade | None:
             answer.usage and answer.usage.reasoning
         )
         had_no_effect = sent.enabled is False and protocols.differ and upstream.answered and not has_reasoned
-        return Grade("note", "The model did not reason anyway.") if had_no_effect else None
+        return Grade("note", Message("The model did not reason anyway.")) if had_no_effect else None
     if sent.enabled is not None and sent.enabled != (forwarded.enabled is not False):
         if change.kind is ChangeKind.ADDED:
             return Grade()  # the client's own switch has the finding
-        return Grade(
-            "error", f"The client turned thinking {'on' if sent.enabled else 'off'}, and the gateway did the opposite."
-        )
+        switched = "on, and the gateway turned it off." if sent.enabled else "off, and the gateway turned it on."
+        return Grade("error", Message("The client turned thinking " + switched))
     # What only repeats the other side's own field is no translation of this one.
     is_replaced = {one.path for one in forwarded.settings} - {one.path for one in sent.settings}
     pairs = (sent.effort, forwarded.effort), (sent.budget, forwarded.budget)
     if is_replaced and all(None in pair or pair[0] == pair[1] for pair in pairs):
         return Grade(
             None,
-            "the same thinking, in another form",
+            Message("the same thinking, in another form"),
             None if change.kind is ChangeKind.ADDED else Treatment.TRANSLATED,
         )
     return None
@@ -116,10 +116,6 @@ def _loss_severity(name: str) -> Severity:
     return "error" if decisive else "warning"
 
 
-def _values(change: Change) -> tuple[Any, Any]:
-    return change.source and change.source.value, change.target and change.target.value
-
-
 def _is_echoed(direction: Direction, change: Change) -> bool:
     assert change.source and change.source.setting
     echo, path = direction.source.response.echo, change.source.setting.path
@@ -129,31 +125,31 @@ def _is_echoed(direction: Direction, change: Change) -> bool:
 
 def _dropped(direction: Direction, change: Change) -> Grade:
     client, upstream, protocols = direction
-    name, (value, _) = change.name, _values(change)
+    name, (value, _) = change.name, change.values
     if name == "store" and value is True and protocols.differ:
-        return Grade(None, "left to the gateway", Treatment.TRANSLATED)
+        return Grade(None, Message("stored by the gateway"), Treatment.TRANSLATED)
     if name == "store" and protocols.target.default_of(name):
-        return Grade("error", f"{protocols.target.title} stores by default.")
+        return Grade("error", Message("On {}, the provider stores the call by default.", protocols.target_title))
     if name == "store" and value is False:
-        return Grade(None, "the default", Treatment.TRANSLATED)
+        return Grade(None, Message("the default"), Treatment.TRANSLATED)
     if name == INCLUDE_USAGE and not upstream.stream:
-        return Grade(None, "it had no effect")
+        return Grade(None, Message("it had no effect"))
     if change.reason is Reason.NO_FORM and name.startswith(("include[", CACHE_CONTROL)):
         return Grade("note")  # it asks for something that the upstream never gives, or does unasked
     if name == "stream_options.include_obfuscation" and value is False:
         return Grade("note")  # it only saves bytes
     if name == "include[reasoning.encrypted_content]":
         if any(item.kind == "reasoning" and not item.encrypted for item in upstream.response.items):
-            return Grade("error", "The answer's reasoning has no encrypted_content, so it cannot be replayed.")
+            return Grade("error", Message("The answer's reasoning has no encrypted_content, so it cannot be replayed."))
     elif name == "stream" and client.answered and not client.stream:
-        return Grade("error", "The client asked for a text/event-stream, and got one JSON body.")
+        return Grade("error", Message("The client asked for a text/event-stream, and got one JSON body."))
     elif name == "stream":
-        return Grade(_loss_severity(name), "The client waits for the whole answer.")
+        return Grade(_loss_severity(name), Message("The client waits for the whole answer."))
     return Grade(_loss_severity(name))
 
 
 def _changed(change: Change) -> Grade:
-    name, (_, value) = change.name, _values(change)
+    name, (_, value) = change.name, change.values
     if change.reason is Reason.RAISED_TO_MINIMUM:
         return Grade("note")
     if name == "store" and value is True:
@@ -163,7 +159,7 @@ def _changed(change: Change) -> Grade:
         if key == "schema" and inside:
             return grade_schema_change(change)
         if key == "strict" and change.target and change.target.setting and key not in change.target.setting.json:
-            return Grade(None if value else "error", "always enforced" if value else "")
+            return Grade(None, Message("always enforced")) if value else Grade("error")
         if key in ("name", "description") or change.kind is ChangeKind.ADDED:
             return Grade("note" if key == "name" else "warning")
     if change.kind is ChangeKind.ADDED and _loss_severity(name) == "warning":
@@ -172,7 +168,7 @@ def _changed(change: Change) -> Grade:
 
 
 def _added(direction: Direction, change: Change) -> Grade:
-    field, (_, value) = field_named(change.name), _values(change)
+    field, (_, value) = field_named(change.name), change.values
     if field is None:
         return Grade("note")
     if field.effect == "transport" or (field.name == "logprobs" and direction.source.value("top_logprobs")):
@@ -180,9 +176,9 @@ def _added(direction: Direction, change: Change) -> Grade:
     if field.name == "store":
         return Grade("warning" if value or not direction.protocols.differ else None)
     if field.name == "output_limit" and direction.target.response.finish == "length":
-        return Grade("error", "It cut the answer short.")
+        return Grade("error", Message("The limit truncated the answer."))
     if field.name == "output_limit" and direction.protocols.target.has(Feature.LIMIT_REQUIRED):
-        return Grade("note", f"{direction.protocols.target.title} requires it.")
+        return Grade("note", Message("{} requires it.", direction.protocols.target_title))
     if field.effect == "bookkeeping":
         return Grade("note")
     return Grade("error" if field.effect == "contract" else "warning")
@@ -194,16 +190,18 @@ def _unreadable(direction: Direction, change: Change) -> Grade:
     # OpenRouter and Ollama read Responses' name for the effort on Chat too.
     severity = "warning" if path == "reasoning.effort" else _loss_severity(change.name)
     if change.reason is Reason.WRONG_NAME:
-        return Grade(
-            severity, f"It went upstream as {path}, but {protocol.title} calls it {protocol.path_of(change.name)}."
-        )
-    return Grade(severity, f"It went upstream in another protocol's shape, which {protocol.title} does not read.")
+        due = WirePath(str(protocol.path_of(change.name)))
+        remark = Message("It went upstream as {}, but {} calls it {}.", WirePath(path), title_of(protocol), due)
+    else:
+        remark = Message("It went upstream in another protocol's shape, which {} does not read.", title_of(protocol))
+    return Grade(severity, remark)
 
 
 def _other_default(direction: Direction, change: Change) -> Grade:
     protocol = direction.protocols.target
-    meaning = "that the provider stores the call" if change.name == "store" else protocol.default_of(change.name)
-    return Grade("warning", f"It is omitted on both sides, and on {protocol.title} that means {meaning}.")
+    default = Name(str(protocol.default_of(change.name)))
+    meaning = Message("that the provider stores the call") if change.name == "store" else default
+    return Grade("warning", Message("Both requests omit it, but on {} that means {}.", title_of(protocol), meaning))
 
 
 def _usage_not_requested(direction: Direction) -> Iterator[Graded]:
@@ -213,8 +211,10 @@ def _usage_not_requested(direction: Direction) -> Iterator[Graded]:
     no_usage = upstream.stream and upstream.response.finish and not (upstream.response.usage or client.response.usage)
     if must_request and no_usage and not upstream.value(INCLUDE_USAGE):
         change = Change(Topic.SETTING, ChangeKind.REMOVED, None, Location(INCLUDE_USAGE), name=INCLUDE_USAGE)
-        remark = f"Unlike on {protocols.source.title}, a stream on {protocols.target.title} reports it only if asked."
-        yield graded(Aspect.FIELD, change, Grade("warning", remark), protocols, subject="usage")
+        remark = Message(
+            "A stream on {} always reports usage, but one on {} does so only if asked.", *map(title_of, protocols)
+        )
+        yield graded(Aspect.FIELD, change, Grade("warning", remark), protocols, subject=Message("usage"))
 
 
 def _model(direction: Direction) -> Iterator[Graded]:
@@ -230,7 +230,7 @@ def _model(direction: Direction) -> Iterator[Graded]:
     if any(name and same_model(requested, name) for name in (used, upstream.response.model)):
         grade = Grade(treatment=Treatment.TRANSLATED)
     elif _is_public_model(requested):
-        grade = Grade("warning", f"{requested} is a provider's own name, not an alias.")
+        grade = Grade("warning", Message("{} names a real model, so it is unlikely to be an alias.", Name(requested)))
     else:
         grade = Grade("note")
     locations = Location("model", requested), Location("model", used)
@@ -254,16 +254,16 @@ def grade_headers(direction: Direction) -> Iterator[Graded]:
         sent, forwarded = (header(call.request_headers, name) for call in (direction.source, direction.target))
         if sent:
             is_of_protocol = name.endswith("-beta") and direction.protocols.differ  # the upstream has other betas
-            yield _outside_body(direction, f"header {name}", sent, forwarded, "note" if is_of_protocol else severity)
+            field = Message("header {}", Name(name))
+            yield _outside_body(direction, field, sent, forwarded, "note" if is_of_protocol else severity)
 
 
 def grade_query(direction: Direction) -> Iterator[Graded]:
     sent, forwarded = (parse_qs(address(call.url).query) for call in (direction.source, direction.target))
     for name in _QUERY_PARAMETERS:
         if name in sent:
-            yield _outside_body(
-                direction, f"query {name}", ",".join(sent[name]), ",".join(forwarded.get(name, ())), "error"
-            )
+            field = Message("query {}", WirePath(name))
+            yield _outside_body(direction, field, ",".join(sent[name]), ",".join(forwarded.get(name, ())), "error")
 
 
 def _outside_body(direction: Direction, field: str, sent: str, forwarded: str | None, severity: Severity) -> Graded:
@@ -271,4 +271,4 @@ def _outside_body(direction: Direction, field: str, sent: str, forwarded: str | 
         return arrived(Aspect.FIELD, field, field)
     locations = Location(field, sent), Location(field, forwarded or None)
     change = Change(Topic.SETTING, ChangeKind.between(sent, forwarded or None), *locations, name=field)
-    return graded(Aspect.FIELD, change, Grade(severity), direction.protocols, subject=f"the {field}")
+    return graded(Aspect.FIELD, change, Grade(severity), direction.protocols, subject=Message("the {}", field))

@@ -12,6 +12,7 @@ from functools import cached_property, lru_cache
 from tapdiff.analysis.diff import Change, ChangeKind, Reason, Topic
 from tapdiff.analysis.diff.item_fields import encrypted_digests
 from tapdiff.analysis.diff.segments import segments_of
+from tapdiff.analysis.findings.message import Message
 from tapdiff.analysis.gateway.grading.graded import Aspect, Direction, Grade, Graded, Treatment, graded
 from tapdiff.analysis.gateway.proxied_call import ProxiedCall
 from tapdiff.tap.model import EncryptedDigest, Item
@@ -53,8 +54,8 @@ class Signatures:
             return entries
         # Providers check the signatures of the tool loop in progress, and use earlier ones where they have them.
         since_user = _since_user(client.request.items)
-        location = segments_of(lost[0])[0].location._replace(value="a signature")
-        grade = Grade("error" if lost[0] in since_user else "warning", "The provider needs it back as it gave it.")
+        location = segments_of(lost[0])[0].location._replace(value=Message("a signature"))
+        grade = Grade("error" if lost[0] in since_user else "warning", "The provider needs it back unchanged.")
         change = Change(Topic.ITEM, ChangeKind.REMOVED, location, None, name="signature", keys=("signature",))
         return [*entries, graded(Aspect.INPUT, change, grade, protocols, field="signature")]
 
@@ -69,7 +70,7 @@ class Signatures:
         # Responses can go on without its encrypted reasoning. Other providers refuse the tool's result.
         if upstream.response.finish != "tool_calls" or protocols.source.has(Feature.ITEM_IDS):
             return entries
-        remark = "The provider needs its signature back with the tool's result."
+        remark = Message("The provider needs its signature back with the tool's result.")
         return [
             replace(entry, severity="warning", remark=remark)
             if entry.severity == "note" and entry.treatment is Treatment.DROPPED and _lost(entry) - self._returned
@@ -81,7 +82,7 @@ class Signatures:
 def _as_translated(entries: list[Graded], crossed: set[str]) -> list[Graded]:
     """Return the entries with no severity for those whose values hold one of the signatures that crossed."""
     return [
-        replace(entry, treatment=Treatment.TRANSLATED, severity=None, remark="it carries a signature")
+        replace(entry, treatment=Treatment.TRANSLATED, severity=None, remark=Message("it carries a signature"))
         if crossed and entry.severity and not crossed.isdisjoint(_in_entry(entry))
         else entry
         for entry in entries

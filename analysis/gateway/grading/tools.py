@@ -6,6 +6,9 @@ from functools import lru_cache
 from tapdiff.analysis.diff import Change, ChangeKind, Diff, Reason, Row, Same
 from tapdiff.analysis.diff.json_values import parsed
 from tapdiff.analysis.diff.paths import without_positions
+from tapdiff.analysis.findings.formatting import joined
+from tapdiff.analysis.findings.message import Message, Name, WirePath
+from tapdiff.analysis.findings.terms import title_of
 from tapdiff.analysis.gateway.grading.graded import (
     Aspect,
     Direction,
@@ -37,14 +40,14 @@ def grade_tools(direction: Direction, tools: Diff[Tool]) -> Iterator[Graded]:
 
 
 def _field(tool: Tool) -> str:
-    return f"{without_positions(tool.path)} ({tool.kind})"
+    return Message("{} ({})", WirePath(without_positions(tool.path)), Name(tool.kind))
 
 
 @lru_cache(maxsize=1 << 12)
 def _grade_kept_tool(row: Row[Tool], protocols: Protocols, applied_as_not_strict: bool) -> tuple[Graded, ...]:
     (sent,), (forwarded,) = row.sources, row.targets
     if whole := next((change for change in row.changes if change.keys in ((), ("type",))), None):
-        remark = f"It went upstream in a shape that {protocols.target.title} does not read."
+        remark = Message("It went upstream in a shape that {} does not read.", protocols.target_title)
         grade = Grade("error", remark) if whole.reason is Reason.WRONG_SHAPE else Grade("warning")
         return (graded(Aspect.TOOL, whole, grade, protocols, field=_field(sent)),)
     found = [arrived(Aspect.TOOL, _field(sent), _field(forwarded), reshaped=protocols.differ or bool(row.equivalences))]
@@ -88,7 +91,7 @@ def _grade(change: Change, sent: Tool, protocols: Protocols) -> Grade:
 def grade_schema_change(change: Change) -> Grade:
     """Return an error where a schema allows other values, and a warning where it only guides the model otherwise."""
     if change.reason is Reason.PROPERTY_ORDER:
-        return Grade("warning", "Its properties are in another order, and the model writes them in that order.")
+        return Grade("warning", Message("Its properties were reordered, and the model writes them in the new order."))
     is_guidance = change.reason is Reason.SCHEMA_ANNOTATION or change.keys[-1] == "additionalProperties"
     return Grade("warning" if is_guidance else "error")
 
@@ -101,11 +104,11 @@ def _strictness(change: Change, sent: Tool, protocols: Protocols) -> Grade:
     harmless = (
         both_omit and protocols.target.has(Feature.STRICT_BY_DEFAULT) and fits_strict_mode(parsed(sent.parameters))
     )
-    defaults = ", and ".join(dict.fromkeys(map(_omitted_strict, protocols)))
-    return Grade("note" if harmless else "warning", f"An omitted strict is {defaults}.")
+    defaults = joined(", and ", dict.fromkeys(map(_omitted_strict, protocols)))
+    return Grade("note" if harmless else "warning", Message("An omitted strict means {}.", defaults))
 
 
-def _omitted_strict(protocol: Adapter) -> str:
+def _omitted_strict(protocol: Adapter) -> Message:
     if protocol.has(Feature.STRICT_BY_DEFAULT):
-        return f"true on {protocol.title} if the schema allows"
-    return f"false on {protocol.title}"
+        return Message("true on {} if the schema allows it", title_of(protocol))
+    return Message("false on {}", title_of(protocol))

@@ -8,6 +8,7 @@ from tapdiff.analysis.diff.paths import without_positions
 from tapdiff.analysis.diff.settings import INCLUDE_USAGE
 from tapdiff.analysis.diff.usage import COUNTS, diff_usage
 from tapdiff.analysis.findings.formatting import listed
+from tapdiff.analysis.findings.message import NOTHING, Message, WirePath
 from tapdiff.analysis.gateway.grading.graded import Aspect, Direction, Grade, Graded, Treatment, arrived, graded
 from tapdiff.analysis.gateway.proxied_call import server_failed
 from tapdiff.analysis.metrics.prices import billed_output
@@ -58,12 +59,15 @@ def _not_requested(call: Call, protocol: Adapter) -> bool:
 def _whole(direction: Direction, change: Change) -> Grade:
     upstream, client, protocols = direction
     if change.kind is ChangeKind.ADDED:
-        remark = "The upstream reported none, so the counts are the gateway's own"
-        not_requested = _not_requested(upstream, protocols.source)
-        return Grade(
-            "warning", f"{remark}; it did not ask for them with {INCLUDE_USAGE}." if not_requested else f"{remark}."
-        )
-    return Grade(None, "the client did not ask for it") if _not_requested(client, protocols.target) else Grade("error")
+        remark = Message("The upstream reported none, so the counts are the gateway's own.")
+        if _not_requested(upstream, protocols.source):
+            remark = Message("{} The gateway did not ask for them with {}.", remark, WirePath(INCLUDE_USAGE))
+        return Grade("warning", remark)
+    return (
+        Grade(None, Message("the client did not ask for it"))
+        if _not_requested(client, protocols.target)
+        else Grade("error")
+    )
 
 
 def _grade(direction: Direction, change: Change) -> Grade:
@@ -75,23 +79,23 @@ def _grade(direction: Direction, change: Change) -> Grade:
         return Grade("note")  # the main counts still include it
     reported = direction.source.response.usage
     if count == "output" and reported and change.target and change.target.value == billed_output(reported):
-        return Grade(None, "with the reasoning tokens", Treatment.TRANSLATED)
+        return Grade(None, Message("with the reasoning tokens"), Treatment.TRANSLATED)
     if change.kind is ChangeKind.ADDED:
         return Grade(None if count == "total" else "warning")
     return Grade("warning" if count == "cache_write" else "error", _miscounted_part(change, reported))
 
 
-def _miscounted_part(change: Change, reported: Usage | None) -> str:
+def _miscounted_part(change: Change, reported: Usage | None) -> Message:
     """Return a sentence if two counts differ by just one of their parts, which not every protocol counts in."""
     before, after = (location.value for location in change.locations)
     if reported is None or after is None:
-        return ""
+        return NOTHING
     for counts in _PARTS.get(change.name, ()):
         if abs(before - after) == sum(getattr(reported, count) or 0 for count in counts):
-            paths = listed(adapter(reported.names).usage_path(count) for count in counts)
-            how = "leaves out" if after < before else "counts twice"
-            return f"Both figures are the whole, with its parts counted in: the client's {how} the upstream's {paths}."
-    return ""
+            paths = listed(WirePath(adapter(reported.names).usage_path(count)) for count in counts)
+            how = "leaves out the upstream's {}." if after < before else "counts the upstream's {} twice."
+            return Message("The client's count " + how + " Both figures are shown with their parts included.", paths)
+    return NOTHING
 
 
 def _detail(change: Change) -> Grade:
@@ -111,8 +115,15 @@ def _unrequested_chunk(direction: Direction) -> Iterator[Graded]:
     with_choices = {step.position for step in client.stream.steps if step.kind != "usage"}
     has_own_chunk = any(step.position not in with_choices for step in client.stream.steps)
     if has_own_chunk and (protocols.differ or upstream.value(INCLUDE_USAGE)):
-        remark = f"The client did not set {INCLUDE_USAGE}, so it may read choices[0] of a chunk that has none."
+        remark = Message(
+            "The client did not set {}, so it may fail on a chunk that has no choices[0].", WirePath(INCLUDE_USAGE)
+        )
         change = Change(Topic.RESPONSE, ChangeKind.ADDED, None, Location("usage", True), name="usage chunk")
         yield graded(
-            Aspect.OUTPUT, change, Grade("warning", remark), protocols, field=change.name, subject="a usage chunk"
+            Aspect.OUTPUT,
+            change,
+            Grade("warning", remark),
+            protocols,
+            field=Message("usage chunk"),
+            subject=Message("a usage chunk"),
         )

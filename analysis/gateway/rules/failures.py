@@ -7,10 +7,11 @@ from tapdiff.analysis.check.evaluate import is_api_call
 from tapdiff.analysis.diff.paths import without_positions
 from tapdiff.analysis.findings.evidence import in_header, of_failure
 from tapdiff.analysis.findings.finding import Hit, Hits, Severity, rank
-from tapdiff.analysis.findings.formatting import counted, listed
-from tapdiff.analysis.findings.outcomes import describe
-from tapdiff.analysis.gateway.messages import route
-from tapdiff.analysis.gateway.proxied_call import caller_left, partly_recorded, server_failed
+from tapdiff.analysis.findings.formatting import listed, sentences
+from tapdiff.analysis.findings.message import Message, Name, WirePath
+from tapdiff.analysis.findings.outcomes import describe, request_line
+from tapdiff.analysis.findings.terms import last_key
+from tapdiff.analysis.gateway.proxied_call import broke_off, caller_left, partly_recorded, server_failed
 from tapdiff.analysis.gateway.rejection import GATEWAYS_OWN_KEY, Cause
 from tapdiff.analysis.gateway.rules.registry import CALL_RULES, REFUSAL_RULES, CheckedCall
 from tapdiff.tap.exchange import header
@@ -24,18 +25,18 @@ rule = CALL_RULES.rule
 _ERROR_START = 40  # characters that identify an error's message inside a gateway's wrapping
 
 
-def _ending(call: Call) -> str:
+def _ending(call: Call) -> Message:
     """Return how a call ended. For a stream, it names the event that came last, or that should have."""
     if call.stream is None or not call.answered:
         return describe(call)
     paths, finish = response_adapter(call).paths, identifier(call.response.wire_finish)
     if outcome(call) in (Outcome.TRUNCATED, Outcome.CLIENT_CLOSED):
-        return f"a stream that stops with no {paths.terminal_event}"
+        return Message("a stream that stops with no {}", Name(paths.terminal_event))
     if outcome(call) is not Outcome.COMPLETE:
         return describe(call)
     if finish and not paths.terminal_prefix:
-        return f"{paths.finish.rpartition('.')[2]} {finish}"
-    return f"{paths.terminal_prefix}{finish}" if finish else "[DONE]"
+        return Message("{} {}", last_key(paths.finish), Name(finish))
+    return Message("{}{}", Name(paths.terminal_prefix), Name(finish)) if finish else Message("[DONE]")
 
 
 def _diagnosed(hit: Hit, diagnoses: Hits) -> Hit:
@@ -47,40 +48,52 @@ def _diagnosed(hit: Hit, diagnoses: Hits) -> Hit:
     places = {(one.call, one.place, one.path) for one in found.evidence}
     return replace(
         hit,
-        message=f"{hit.message} {found.message}",
+        message=sentences(hit.message, found.message),
         evidence=(*found.evidence, *[one for one in hit.evidence if (one.call, one.place, one.path) not in places]),
         cause=f"{hit.cause} {rule.name} {found.cause}",
         fix=hit.fix or found.fix or rule.fix,
     )
 
 
-@REFUSAL_RULES.rule("error", "gateway", fix="Look in the gateway's log and configuration, not at the provider.")
+@REFUSAL_RULES.rule(
+    "error",
+    "gateway",
+    title="The gateway refused a call",
+    fix="Look in the gateway's log and configuration. The provider never saw this call.",
+)
 def gateway_refused_call(call: Call, diagnoses: Hits) -> Iterator[Hit]:
     """A call failed at the gateway, and nothing went upstream.
 
-    It is a warning if the client tried again and got its answer.
+    It is a warning if the client retried and got its answer.
     """
     if call.status is None:
-        message = f"{route(call)} got {_ending(call)} from the gateway, and nothing went upstream."
+        template = "{} got {} from the gateway, and nothing went upstream."
     else:
-        message = f"The gateway itself answered {route(call)} with {_ending(call)}: nothing went upstream."
+        template = "The gateway itself answered {} with {}, and nothing went upstream."
+    message = Message(template, request_line(call), _ending(call))
     recovered = diagnoses and all((hit.severity or rule.severity) != "error" for rule, hit in diagnoses)
     yield _diagnosed(
         Hit(message, (of_failure(call),), _ending(call), "warning" if recovered else None, calls=(call,)), diagnoses
     )
 
 
-@rule("error", "gateway", fix="Fix the request that the gateway builds: its base URL, model name or translation.")
+@rule(
+    "error",
+    "gateway",
+    title="The upstream rejected the gateway's request",
+    fix="Fix the request that the gateway builds: its base URL, model name or translation.",
+)
 def gateway_request_rejected(call: CheckedCall) -> Iterator[Hit]:
-    """The upstream rejected a request over something that the gateway wrote, or should have translated.
+    """The upstream rejected a request because of something that the gateway wrote, or should have translated.
 
-    The rejected value is traced to a change that the gateway made, to its translation, or to something that it gave
-    the client in an earlier answer. A field, role or type that the client's protocol has and the upstream does not take
-    is the gateway's to translate. Where the error names nothing, the most similar accepted request is compared.
+    The rejected value comes from a change that the gateway made, from its translation, or from something that it gave
+    the client in an earlier answer. The gateway is also at fault if it forwards a field, role or type that is valid in
+    the client's protocol and that the upstream does not accept. If the error names no field, the request is compared
+    with the most similar one that the upstream accepted.
     """
     upstream, cause = call.graded.upstream, call.cause
     if cause and cause.party == "gateway":
-        message = f"The upstream answered the gateway's {route(upstream)} with {_ending(upstream)}."
+        message = Message("The upstream answered the gateway's {} with {}.", request_line(upstream), _ending(upstream))
         hit = Hit(message, (of_failure(upstream),), _ending(upstream), calls=(call.graded.proxied.client,))
         yield _diagnosed(_with_cause(hit, cause), cause.diagnoses or [])
 
@@ -89,7 +102,7 @@ def _with_cause(hit: Hit, cause: Cause) -> Hit:
     places = [without_positions(one.path) for one in cause.evidence]
     return replace(
         hit,
-        message=f"{hit.message} {cause.reason}".strip(),
+        message=sentences(hit.message, cause.reason),
         evidence=(*cause.evidence, *hit.evidence),
         cause=" ".join([hit.cause, *places]),
         party=cause.party,
@@ -97,7 +110,12 @@ def _with_cause(hit: Hit, cause: Cause) -> Hit:
     )
 
 
-@rule("warning", "provider", fix="The gateway is not the cause: look at the provider, or at what the app asked.")
+@rule(
+    "warning",
+    "provider",
+    title="The upstream failed",
+    fix="The gateway is not the cause. Look at the provider, or at the app's request.",
+)
 def upstream_failed(call: CheckedCall) -> Iterator[Hit]:
     """The upstream failed, and the gateway passed the failure on.
 
@@ -109,10 +127,15 @@ def upstream_failed(call: CheckedCall) -> Iterator[Hit]:
     no_route = any(rule.name == "route-missing" for rule, _ in call.on_upstream)
     if not (no_route or call.cause) and (any(gateway_masked_error(call)) or any(gateway_changed_error(call))):
         return
-    source = "The upstream gave" if upstream.status else "The gateway's call upstream got"
-    status = f" as HTTP {client.status}" if upstream.status not in (None, client.status) else ""
-    message = f"{source} {_ending(upstream)} for {route(upstream)}, and the gateway passed the failure on{status}."
-    fix = "Check the key that the gateway holds for the provider." if upstream.status in GATEWAYS_OWN_KEY else None
+    source = "The upstream returned" if upstream.status else "The gateway's upstream call got"
+    status = Message(" as HTTP {}", client.status) if upstream.status not in (None, client.status) else ""
+    message = Message(
+        source + " {} for {}, and the gateway passed the failure on{}.",
+        _ending(upstream),
+        request_line(upstream),
+        status,
+    )
+    fix = Message("Check the gateway's API key for this provider.") if upstream.status in GATEWAYS_OWN_KEY else None
     severity: Severity = "error" if no_route else "warning"
     hit = Hit(
         message, (of_failure(upstream),), _ending(upstream), severity, fix=fix, calls=(call.graded.proxied.client,)
@@ -126,16 +149,17 @@ def upstream_failed(call: CheckedCall) -> Iterator[Hit]:
 @rule(
     "error",
     "gateway",
-    fix="Have the gateway pass failures on. Until then, the app cannot tell a broken answer from a whole one.",
+    title="The gateway hid an upstream failure",
+    fix="Have the gateway pass failures on. Until then, the app cannot tell a broken answer from a complete one.",
 )
 def gateway_masked_error(call: CheckedCall) -> Iterator[Hit]:
-    """The upstream failed or broke off, and the client got no error.
+    """The upstream failed or its stream was cut, and the client got no error.
 
-    The client got a normal ending, or a stream that stops without the error that the upstream gave.
+    The client's response ended normally, or its stream stopped without the error that the upstream sent.
     """
     client, upstream = call.graded.client, call.graded.upstream
     if (
-        not (server_failed(upstream) or caller_left(upstream))
+        not broke_off(upstream)
         or not is_api_call(client)  # whose body may hold the error
         or partly_recorded(client)
         or caller_left(client)
@@ -145,36 +169,51 @@ def gateway_masked_error(call: CheckedCall) -> Iterator[Hit]:
     closed_cleanly = upstream.ending in ("upstream-closed", "timeout") and client.ending == "complete"
     swallowed = outcome(client) is Outcome.TRUNCATED and (upstream.response.error is not None or closed_cleanly)
     if swallowed or not server_failed(client):
-        cause = "The gateway hung up on the upstream, leaving" if caller_left(upstream) else "The upstream gave"
-        message = f"{cause} {_ending(upstream)}, but the client got {_ending(client)} and no error."
+        cause = "The gateway closed the upstream call, leaving" if caller_left(upstream) else "The upstream returned"
+        message = Message(cause + " {}, but the client got {} and no error.", _ending(upstream), _ending(client))
         yield Hit(
             message, (of_failure(upstream), of_failure(client)), _ending(upstream), calls=(call.graded.proxied.client,)
         )
 
 
-@rule("error", "gateway", fix="Look in the gateway's log, and at its timeouts. The provider bills for these calls.")
+@rule(
+    "error",
+    "gateway",
+    title="The gateway turned an answer into a failure",
+    fix="Look in the gateway's log, and at its timeouts. The provider bills for these calls.",
+)
 def gateway_broke_answer(call: CheckedCall) -> Iterator[Hit]:
-    """The upstream was answering, and the client got an error or a stream with no end."""
+    """The upstream did not fail, but the client got an error or a truncated stream."""
     client, upstream = call.graded.client, call.graded.upstream
     if not server_failed(client) or server_failed(upstream) or partly_recorded(upstream):
         return
     if caller_left(upstream):
-        after = f" after {upstream.total_ms / 1000:.1f} s" if upstream.total_ms else ""
-        message = f"The gateway hung up on the upstream{after}, and gave the client {_ending(client)}."
+        after = Message(" after {:.1f} s", upstream.total_ms / 1000) if upstream.total_ms else ""
+        message = Message("The gateway closed the upstream call{}, and gave the client {}.", after, _ending(client))
     else:
-        message = f"The upstream answered with {_ending(upstream)}, but the gateway gave the client {_ending(client)}."
+        message = Message(
+            "The upstream answered with {}, but the gateway gave the client {}.", _ending(upstream), _ending(client)
+        )
     if not is_api_call(upstream):
-        message += " The upstream's body is in an API that tapdiff does not read, and may hold an error."
+        message = Message(
+            "{} The upstream's body uses an API that tapdiff does not read, and may hold an error.", message
+        )
     hit = Hit(message, (of_failure(upstream), of_failure(client)), _ending(client), calls=(call.graded.proxied.client,))
     yield _diagnosed(hit, call.on_client)
 
 
-@rule("warning", "gateway", fix="Have the gateway pass on the upstream's status, error object and retry headers.")
+@rule(
+    "warning",
+    "gateway",
+    title="The gateway changed an error",
+    fix="Have the gateway pass on the upstream's status, error object and retry headers.",
+)
 def gateway_changed_error(call: CheckedCall) -> Iterator[Hit]:
-    """The client got another error than the upstream gave.
+    """The error that the client got differs from the one that the upstream returned.
 
-    Clients decide by the status whether to try again, by `retry-after` when, and by `error.code` what to fix. A new
-    status that changes the first of these is an error. A gateway may answer 502 for any failure of the provider's own.
+    Clients use the status to decide whether to retry, `retry-after` to decide when, and `error.code` to learn what is
+    wrong. It is an error if the new status changes whether a client retries. A gateway may answer 502 for any failure
+    on the provider's side.
     """
     client, upstream = call.graded.client, call.graded.upstream
     if (
@@ -187,7 +226,7 @@ def gateway_changed_error(call: CheckedCall) -> Iterator[Hit]:
     losses, shown = [], [of_failure(upstream), of_failure(client)]
     severity: Severity = "warning"
     if upstream.status != client.status and upstream.status >= 400 and min(upstream.status, client.status) < 500:
-        losses.append(f"the status {upstream.status}")
+        losses.append(Message("the status {}", upstream.status))
         began = client.stream is not None and client.response.error is not None
         misleads = (
             client.status < 400
@@ -200,16 +239,19 @@ def gateway_changed_error(call: CheckedCall) -> Iterator[Hit]:
     if client.status >= 400 and not any(header(client.response_headers, name) for name in RETRY_HEADERS):
         for name in RETRY_HEADERS:
             if value := header(upstream.response_headers, name):
-                losses.append(f"the {name} header")
+                losses.append(Message("the {} header", Name(name)))
                 shown += [in_header(upstream, name, value), in_header(client, name, None)]
     if losses:
-        message = (
-            f"The upstream gave {_ending(upstream)} and the client got {_ending(client)}, without {listed(losses)}."
+        message = Message(
+            "The upstream returned {} and the client got {}, without {}.",
+            _ending(upstream),
+            _ending(client),
+            listed(losses),
         )
         yield Hit(message, tuple(shown), " ".join(losses), severity, calls=(call.graded.proxied.client,))
 
 
-def _lost_from_error(upstream: Call, client: Call) -> Iterator[str]:
+def _lost_from_error(upstream: Call, client: Call) -> Iterator[Message]:
     before, after = upstream.response.error, client.response.error
     if before is None or (after is None and outcome(client) is Outcome.TRUNCATED):
         return
@@ -221,45 +263,65 @@ def _lost_from_error(upstream: Call, client: Call) -> Iterator[str]:
     renamed = before.message.replace(before.param, after.param) if before.param and after and after.param else None
     passed_on = after.message if after else client.response.excerpt
     if renamed != passed_on and before.message[:_ERROR_START].partition('"')[0] not in passed_on:
-        yield "error.message"
+        yield Message("error.message")
 
 
-def _lost_terms(before: ApiError, after: ApiError | None, status: int | None, *, same_status: bool) -> Iterator[str]:
+def _lost_terms(
+    before: ApiError, after: ApiError | None, status: int | None, *, same_status: bool
+) -> Iterator[Message]:
     kept = (str(status), *((after.code, after.type) if after else ()))
-    if identifier(before.code) and before.code not in kept:
-        yield f"error.code {before.code}"
-    elif identifier(before.type) and before.type not in kept and same_status:
-        yield f"error.type {before.type}"
-    if identifier(before.param) and not (after and after.param):
-        yield f"error.param {before.param}"
+    if (code := identifier(before.code)) and code not in kept:
+        yield Message("error.code {}", Name(code))
+    elif (kind := identifier(before.type)) and kind not in kept and same_status:
+        yield Message("error.type {}", Name(kind))
+    if (param := identifier(before.param)) and not (after and after.param):
+        yield Message("error.param {}", WirePath(param))
 
 
-@rule("note", "gateway", fix="Nothing, if the gateway is meant to try again. The client waits for every try.")
+@rule(
+    "note",
+    "gateway",
+    title="The gateway retried a call",
+    fix="No action is needed if the gateway is meant to retry. The client waits for every attempt.",
+)
 def gateway_retried(call: CheckedCall) -> Iterator[Hit]:
-    """The gateway tried a call again, or fell back to another model or provider.
+    """The gateway retried a call, or fell back to another model or provider.
 
     It is a warning if another model answered and the response does not say so.
     """
     proxied = call.graded.proxied
-    if not (failures := [attempt for attempt in proxied.attempts if server_failed(attempt) or caller_left(attempt)]):
+    if not (failures := list(filter(broke_off, proxied.attempts))):
         return
     first, last = min(failures, key=lambda attempt: attempt.number), proxied.upstream
-    message = f"The gateway tried again after {_ending(first)}: {counted(len(failures) + 1, 'upstream call')} for one."
+    message = Message(
+        "The gateway retried after {}, and made {:,} upstream calls for one client call.",
+        _ending(first),
+        len(failures) + 1,
+    )
     severity: Severity = "note"
     if first.model and last.model and not same_model(first.model, last.model):
-        message = f"The gateway fell back from {first.model} to {last.model} after {_ending(first)}."
+        message = Message(
+            "The gateway fell back from {} to {} after {}.", Name(first.model), Name(last.model), _ending(first)
+        )
         reported = call.graded.client.response.model
         if reported and not any(same_model(reported, name) for name in (last.model, last.response.model) if name):
-            message, severity = f"{message} Its response still names the model {reported}.", "warning"
+            message, severity = Message("{} Its response still names the model {}.", message, Name(reported)), "warning"
     cause = f"{_ending(first)} {first.model} {last.model}"
     yield Hit(message, (of_failure(first), of_failure(last)), cause, severity, calls=(proxied.client,))
 
 
-@rule("warning", "gateway", fix="Look for hedging, mirroring, or a retry that does not cancel the first try.")
+@rule(
+    "warning",
+    "gateway",
+    title="The gateway sent one call upstream several times",
+    fix="Look for hedging, mirroring, or a retry that does not cancel the first attempt.",
+)
 def gateway_repeated_call(call: CheckedCall) -> Iterator[Hit]:
     """One client call was answered more than once upstream, and the provider bills each answer."""
     proxied = call.graded.proxied
-    answered = [one for one in proxied.attempts if one.answered and not server_failed(one) and not caller_left(one)]
+    answered = [one for one in proxied.attempts if one.answered and not broke_off(one)]
     if answered and proxied.client.generates and (proxied.client.value("n") or 1) == 1:
-        message = f"One client call was sent upstream, and answered, {len(answered) + 1} times: a duplicate is billed."
+        message = Message(
+            "One client call was sent upstream and answered {} times, so a duplicate is billed.", len(answered) + 1
+        )
         yield Hit(message, (of_failure(answered[0]), of_failure(proxied.upstream)), calls=(proxied.client,))

@@ -2,9 +2,11 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from typing import LiteralString
 
 from tapdiff.analysis.findings.evidence import of_answer_text, of_setting, of_usage
 from tapdiff.analysis.findings.finding import Evidence
+from tapdiff.analysis.findings.message import Message
 from tapdiff.probe import PROBE_NAMES
 from tapdiff.probe.prompts import CodeWord
 from tapdiff.probe.request_builders import ChatBuilder, ResponsesBuilder
@@ -13,7 +15,7 @@ from tapdiff.tap.model import Call, Protocol
 
 type ProbeFunction = Callable[[ProbeSession], ProbeResult]
 
-OUT_OF_TOKENS = ProbeResult("inconclusive", "the answer needs a higher --max-tokens")
+OUT_OF_TOKENS = ProbeResult("inconclusive", Message("the answer needs a higher --max-tokens"))
 _FRAMING_TOKENS = 8  # what a second content part or an empty placeholder may cost
 
 
@@ -21,9 +23,9 @@ _FRAMING_TOKENS = 8  # what a second content part or an empty placeholder may co
 class Capability:
     name: str
     run: ProbeFunction
-    subjects: dict[Protocol, str]  # what is tested, in each protocol's terms. A protocol without one is not probed
+    subjects: dict[Protocol, Message]  # what is tested, in each protocol's terms. One without it is not probed
     requests: int  # the most that it sends on one protocol
-    fix: str
+    fix: Message
     needs: tuple["Capability", ...]  # it is skipped unless these work
     optional: bool  # many models lack it, so only Chat can show that Responses should have had it
     covers: tuple[str, ...]  # rules of `check` that see the same fault with less evidence, as RULE or RULE:CAUSE
@@ -33,24 +35,24 @@ DECLARED: dict[str, Capability] = {}
 
 
 def capability(
-    subject: str,
+    subject: LiteralString,
     *,
-    chat: str | None = None,
+    chat: LiteralString | None = None,
     responses_only: bool = False,
     requests: int = 1,
-    fix: str,
+    fix: LiteralString,
     needs: tuple[Capability, ...] = (),
     optional: bool = False,
     covers: tuple[str, ...] = (),
 ) -> Callable[[ProbeFunction], Capability]:
     """Declare a probe, which takes the function's name. `chat` is Chat's term for the subject, where that differs."""
-    subjects = {} if responses_only else {ChatBuilder.protocol: chat or subject}
-    subjects[ResponsesBuilder.protocol] = subject
+    subjects = {} if responses_only else {ChatBuilder.protocol: Message(chat or subject)}
+    subjects[ResponsesBuilder.protocol] = Message(subject)
 
     def declare(run: ProbeFunction) -> Capability:
         name = run.__name__.replace("_", "-")
         assert name in PROBE_NAMES, f"add {name} to PROBE_NAMES, which gives it its place in the order"
-        DECLARED[name] = Capability(name, run, subjects, requests, fix, needs, optional, covers)
+        DECLARED[name] = Capability(name, run, subjects, requests, Message(fix), needs, optional, covers)
         return DECLARED[name]
 
     return declare
@@ -77,20 +79,26 @@ def arrived(session: ProbeSession, response: ProbeResponse, baseline: ProbeRespo
 
 
 def missed(
-    session: ProbeSession, response: ProbeResponse, baseline: ProbeResponse, how: str, slack: int = _FRAMING_TOKENS
+    session: ProbeSession,
+    response: ProbeResponse,
+    baseline: ProbeResponse,
+    how: LiteralString,
+    slack: int = _FRAMING_TOKENS,
 ) -> ProbeResult:
     """Return the result where the model did not do as asked. `how` is a predicate, such as "called no tool"."""
     reached = arrived(session, response, baseline, slack)
     if reached is False:
-        proof = (
-            f"The model {how}, and it never saw what was sent: the input was {response.input_tokens} tokens with it, "
-            f"and {baseline.input_tokens} without."
+        proof = Message(
+            "The model " + how + ", and it never saw what was sent: the input was {} tokens with it, and {} without.",
+            response.input_tokens,
+            baseline.input_tokens,
         )
         evidence = (*input_counts(baseline, response), of_answer_text(response.call))
-        return ProbeResult("silently ignored", "input tokens did not rise", proof, evidence, arrived=False)
+        return ProbeResult("silently ignored", Message("input tokens did not rise"), proof, evidence, arrived=False)
     if response.hit_limit and not response.text:
         return replace(OUT_OF_TOKENS, arrived=reached)
-    return ProbeResult("inconclusive", f"{'it arrived, but ' if reached else ''}the model {how}", arrived=reached)
+    detail = Message(("it reached the model, which " if reached else "the model ") + how)
+    return ProbeResult("inconclusive", detail, arrived=reached)
 
 
 def recall(
@@ -106,7 +114,7 @@ def recall(
     if word.is_in(first.text):
         return ProbeResult("works", arrived=arrived(session, first, baseline, slack))
     if word.is_partly_in(first.text):
-        return ProbeResult("inconclusive", "the model gave half of the code word", arrived=True)
+        return ProbeResult("inconclusive", Message("the model gave half of the code word"), arrived=True)
     result = missed(session, first, baseline, "did not give the code word", slack)
     if result.arrived is not None or not (session.works_on_chat and session.repeats_code_word and _is_none(first)):
         return result
@@ -115,9 +123,11 @@ def recall(
         return ProbeResult("works")
     if not _is_none(second):
         return result
-    proof = "The model gave the code word on Chat, but here it answered NONE twice. No token count confirms it."
+    proof = Message(
+        "The model gave the code word on Chat, but here it answered NONE twice. No token count confirms it."
+    )
     evidence = (of_answer_text(first.call), of_answer_text(second.call))
-    return ProbeResult("silently ignored", "works on Chat", proof, evidence, "warning")
+    return ProbeResult("silently ignored", Message("works on Chat"), proof, evidence, "warning")
 
 
 def _is_none(response: ProbeResponse) -> bool:

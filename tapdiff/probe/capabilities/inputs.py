@@ -28,7 +28,7 @@ def instructions(session: ProbeSession) -> ProbeResult:
     requests=2,
     needs=(instructions,),
     optional=True,
-    fix="Have the server read the role developer as system. Until then, send the role system.",
+    fix="Have the server treat the role developer as system. Until then, send the role system.",
     covers=("input-not-counted:text",),
 )
 def developer_role(session: ProbeSession) -> ProbeResult:

@@ -3,6 +3,7 @@
 from typing import Any
 
 from tapdiff.analysis.findings.evidence import how_it_finished, of_answer_text, of_usage
+from tapdiff.analysis.findings.message import Message
 from tapdiff.probe.capabilities.base import OUT_OF_TOKENS, capability, sent
 from tapdiff.probe.prompts import COUNTING, FRUIT
 from tapdiff.probe.request_builders import ChatBuilder, ResponsesBuilder, closed_object, user
@@ -20,7 +21,7 @@ _OVERRUN_TOKENS = 2  # some servers count the token that ends the answer
 
 @capability(
     "stream",
-    fix="Have the server, and each proxy before it, pass the stream on as it comes.",
+    fix="Have the server, and each proxy in front of it, pass the stream on as it comes.",
     covers=("stream-setting-ignored",),
 )
 def streaming(session: ProbeSession) -> ProbeResult:
@@ -30,19 +31,21 @@ def streaming(session: ProbeSession) -> ProbeResult:
     if stream is None:
         return not_streamed(response)
     if not response.text:
-        return OUT_OF_TOKENS if response.hit_limit else ProbeResult("inconclusive", "the model wrote nothing")
+        return OUT_OF_TOKENS if response.hit_limit else ProbeResult("inconclusive", Message("the model wrote nothing"))
     if sum(text.deltas for text in stream.texts if text.channel == "text") < 2:
-        return ProbeResult("inconclusive", "the text came in one piece")
+        return ProbeResult("inconclusive", Message("the text came in one piece"))
     return ProbeResult("works")
 
 
 def not_streamed(response: ProbeResponse) -> ProbeResult:
-    proof = "The answer is one JSON body, in which a client that expects a stream finds no events."
-    return ProbeResult("silently ignored", "answered with JSON", proof, (sent(response.call, "stream"),), "error")
+    proof = Message("The answer is one JSON body, in which a client that expects a stream finds no events.")
+    return ProbeResult(
+        "silently ignored", Message("answered with JSON"), proof, (sent(response.call, "stream"),), "error"
+    )
 
 
 _LIMIT_FIX = (
-    "Have the server stop at the limit and say so. Until then, compare the output tokens with the limit yourself."
+    "Have the server stop at the limit and report it. Until then, compare the output tokens with the limit yourself."
 )
 _LIMIT_RULES = ("output-limit-ignored", "cut-off-reported-complete", "setting-not-applied:output_limit")
 
@@ -72,10 +75,10 @@ def _count_to_limit(session: ProbeSession, **fields: Any) -> ProbeResult:
         response = session.attempt(user(COUNTING), limit=limit, **fields)
         if response.is_bad_request:  # the field is known to be taken, so only this value was not
             session.excuse(response)
-            return ProbeResult("inconclusive", f"a limit as low as {limit} was refused")
+            return ProbeResult("inconclusive", Message("a limit as low as {} was refused", limit))
         responses.append(session.require(response))
         if response.call.response.finish is None:  # the rules of `check` report that
-            return ProbeResult("inconclusive", "the answer has no ending")
+            return ProbeResult("inconclusive", Message("the answer has no finish reason"))
         written = _tokens_written(response)
         if written > limit + _OVERRUN_TOKENS:
             evidence = (
@@ -83,20 +86,23 @@ def _count_to_limit(session: ProbeSession, **fields: Any) -> ProbeResult:
                 of_usage(response.call, "output"),
                 of_answer_text(response.call),
             )
-            proof = f"The limit was {limit} tokens, and the answer has at least {written}."
-            return ProbeResult("silently ignored", f"{written} tokens for a limit of {limit}", proof, evidence)
+            proof = Message("The limit was {} tokens, and the answer has at least {}.", limit, written)
+            detail = Message("{} tokens for a limit of {}", written, limit)
+            return ProbeResult("silently ignored", detail, proof, evidence)
         if response.hit_limit:
             return ProbeResult("works")
         usage = response.call.response.usage
         if usage is None or usage.output != limit:
-            return ProbeResult("inconclusive", "the answer ended below the limit" if usage else "no token counts")
+            detail = Message("the answer ended below the limit" if usage else "no token counts")
+            return ProbeResult("inconclusive", detail)
     call = responses[0].call
-    proof = (
-        f"Answers stopped at exactly {_LIMITS[0]} and {_LIMITS[1]} tokens, their limits, yet were not reported as cut "
-        "off. An app takes half an answer for the whole."
+    proof = Message(
+        "Two answers stopped at exactly their limits of {} and {} tokens, yet were not reported as cut off. "
+        "An app would take a truncated answer for a complete one.",
+        *_LIMITS,
     )
     evidence = (sent(call, "output_limit"), of_usage(call, "output"), how_it_finished(call))
-    return ProbeResult("faulty", "a cut-off is reported as finished", proof, evidence)
+    return ProbeResult("faulty", Message("a cut-off is reported as finished"), proof, evidence)
 
 
 def _tokens_written(response: ProbeResponse) -> int:
@@ -126,12 +132,12 @@ def structured_output(session: ProbeSession) -> ProbeResult:
     if response.hit_limit and response.text.lstrip()[:1] in ("", "{"):
         return OUT_OF_TOKENS
     if not response.text:
-        return ProbeResult("inconclusive", "the model wrote nothing")
+        return ProbeResult("inconclusive", Message("the model wrote nothing"))
     # FRUIT is shorter than the bare question, so any more input than that is the schema.
     in_prompt = (response.tokens_beyond(session.bare) or 0) > 0
     evidence = (sent(response.call, "output_format"), of_answer_text(response.call))
     if in_prompt or key in response.text:
-        proof = "The model was shown the schema, but the server did not hold it to it, as strict promises."
-        return ProbeResult("silently ignored", "strict is not enforced", proof, evidence, "warning")
-    proof = "The answer to a strict JSON schema has no trace of that schema."
-    return ProbeResult("silently ignored", "the answer does not fit the schema", proof, evidence, "error")
+        proof = Message("The model was shown the schema, but the server did not enforce it, as strict requires.")
+        return ProbeResult("silently ignored", Message("strict is not enforced"), proof, evidence, "warning")
+    proof = Message("The request had a strict JSON schema, and nothing in the answer follows it.")
+    return ProbeResult("silently ignored", Message("the answer does not fit the schema"), proof, evidence, "error")

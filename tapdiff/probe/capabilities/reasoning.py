@@ -4,6 +4,8 @@ from dataclasses import replace
 from typing import Any
 
 from tapdiff.analysis.findings.evidence import in_response, of_usage
+from tapdiff.analysis.findings.formatting import sentences
+from tapdiff.analysis.findings.message import Message
 from tapdiff.probe.capabilities.base import OUT_OF_TOKENS, capability, sent
 from tapdiff.probe.prompts import PUZZLE, THANKS
 from tapdiff.probe.request_builders import user
@@ -28,20 +30,20 @@ def reasoning_effort(session: ProbeSession) -> ProbeResult:
     if not _reasoned(on):
         usage = on.response.usage
         if not (session.works_on_chat and usage and usage.reasoning == 0):
-            return ProbeResult("inconclusive", "the model did not reason")
-        proof = "The model reasoned at this effort on Chat, but here it reports no reasoning."
+            return ProbeResult("inconclusive", Message("the model did not reason"))
+        proof = Message("The model reasoned at this effort on Chat, but here it reports no reasoning.")
         evidence = (sent(on, "reasoning_effort"), of_usage(on, "reasoning"))
-        return ProbeResult("silently ignored", "no reasoning at effort high", proof, evidence, "warning")
+        return ProbeResult("silently ignored", Message("no reasoning at effort high"), proof, evidence, "warning")
     attempt = session.attempt(user(PUZZLE), **session.builder.reasoning_effort("none"))
     if attempt.is_bad_request:  # many models cannot turn it off, and the refusal shows that it was read
         session.excuse(attempt)
-        return ProbeResult("works", "effort none is refused")
+        return ProbeResult("works", Message("effort none is refused"))
     off = session.require(attempt).call
     if not _reasoned(off):
         return ProbeResult("works")
     evidence = (sent(off, "reasoning_effort"), of_usage(off, "reasoning"))
-    proof = "The model reasoned, although the effort was none."
-    return ProbeResult("silently ignored", "it reasons at effort none", proof, evidence)
+    proof = Message("The model reasoned, although the effort was none.")
+    return ProbeResult("silently ignored", Message("it reasons at effort none"), proof, evidence)
 
 
 @capability(
@@ -49,7 +51,7 @@ def reasoning_effort(session: ProbeSession) -> ProbeResult:
     responses_only=True,
     requests=2,
     optional=True,
-    fix="With a reasoning model, have the server return encrypted_content and take it back, or chain stored responses.",
+    fix="Have the server return encrypted_content and accept it as input, or chain stored responses.",
     covers=("encrypted-reasoning-missing",),
 )
 def encrypted_reasoning(session: ProbeSession) -> ProbeResult:
@@ -57,16 +59,18 @@ def encrypted_reasoning(session: ProbeSession) -> ProbeResult:
     if first.hit_limit:
         return OUT_OF_TOKENS
     if not _reasoned(first.call):
-        return ProbeResult("inconclusive", "the model did not reason")
+        return ProbeResult("inconclusive", Message("the model did not reason"))
     items = [item for item in first.call.response.items if item.kind == "reasoning"]
     if not any(item.encrypted for item in items):
         lacking = in_response(first.call, f"{items[0].path}.encrypted_content" if items else "output")
-        proof = "The model reasoned, but no encrypted_content came back, although include asked for it."
-        return ProbeResult("silently ignored", "no encrypted_content", proof, (lacking,))
+        proof = Message("The model reasoned, but no encrypted_content came back, although include asked for it.")
+        return ProbeResult("silently ignored", Message("no encrypted_content"), proof, (lacking,))
     try:
         session.ask(user(PUZZLE), *session.as_history(first), user(THANKS), **_ENCRYPTED)
     except UnansweredError as stop:
-        proof = f"{stop.result.proof} The reasoning that it refused was its own."
+        proof = sentences(
+            stop.result.proof, Message("The request sent back reasoning that the server itself had returned.")
+        )
         return replace(stop.result, proof=proof, severity="error")
     return ProbeResult("works")
 
@@ -75,7 +79,7 @@ def _ask_to_reason(session: ProbeSession, **fields: Any) -> ProbeResponse:
     """Send the puzzle. A refusal is no fault unless the model is known to reason."""
     response = session.attempt(user(PUZZLE), **fields)
     if is_refusal(response.call) and response.call.status != CRASHED and not any(map(_reasoned, session.calls)):
-        detail = f"refused with {session.excuse(response).call.status}, as for a model that does not reason"
+        detail = Message("refused with {}, so the model may not reason", session.excuse(response).call.status)
         raise UnansweredError(ProbeResult("inconclusive", detail))
     return session.require(response)
 

@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 from tapdiff.analysis.findings.evidence import in_response, of_answer_text
+from tapdiff.analysis.findings.message import Message, Name
 from tapdiff.probe.capabilities.base import OUT_OF_TOKENS, capability, recall, sent
 from tapdiff.probe.prompts import QUESTION
 from tapdiff.probe.request_builders import user
@@ -20,7 +21,8 @@ from tapdiff.tap.model import Call
 def chaining(session: ProbeSession) -> ProbeResult:
     first = session.require(session.stored).call
     if not first.response.id:
-        return ProbeResult("faulty", "no id", "The response has no id to chain to.", (in_response(first, "id"),))
+        proof = Message("The response has no id to use as previous_response_id.")
+        return ProbeResult("faulty", Message("no id"), proof, (in_response(first, "id"),))
     try:
         return recall(
             session, session.word("stored"), lambda: session.ask(user(QUESTION), previous_response_id=first.response.id)
@@ -34,13 +36,17 @@ def chaining(session: ProbeSession) -> ProbeResult:
 @capability(
     "a replayed history",
     requests=2,
-    fix="Have the server take its own output back as input, and pass every item of it on.",
+    fix="Have the server accept its own output as input, and pass every item of it to the model.",
     covers=("history-ignored", "input-not-counted:text"),
 )
 def stateless_replay(session: ProbeSession) -> ProbeResult:
     first = session.briefed
     if not first.text:
-        return OUT_OF_TOKENS if first.hit_limit else ProbeResult("inconclusive", "the model wrote nothing to replay")
+        return (
+            OUT_OF_TOKENS
+            if first.hit_limit
+            else ProbeResult("inconclusive", Message("the model wrote nothing to replay"))
+        )
     history = [session.briefing_for("briefed"), *session.as_history(first), user(QUESTION)]
     return recall(session, session.word("briefed"), lambda: session.ask(*history))
 
@@ -56,19 +62,20 @@ def store_false(session: ProbeSession) -> ProbeResult:
     """Try to reach an unstored response. A refusal proves something only where a stored one can be reached."""
     unstored = session.briefed.call
     if not unstored.response.id:
-        return ProbeResult("inconclusive", "the response has no id")
+        return ProbeResult("inconclusive", Message("the response has no id"))
     read, chained = _read_and_chain(session, unstored)
     remembered = session.word("briefed").is_in(chained.text) or (chained.tokens_beyond(session.briefed) or 0) > 0
     if _is_copy(read, unstored) or remembered:
-        how, call = ("read back", read.call) if _is_copy(read, unstored) else ("chained to", chained.call)
-        proof = f"A response that was made with store: false could still be {how}."
+        call = read.call if _is_copy(read, unstored) else chained.call
+        how = Message("read back" if call is read.call else "continued")
+        proof = Message("A response that was made with store: false could still be {}.", how)
         return ProbeResult(
-            "silently ignored", f"it can be {how}", proof, (sent(unstored, "store"), of_answer_text(call))
+            "silently ignored", Message("it can be {}", how), proof, (sent(unstored, "store"), of_answer_text(call))
         )
     if unstored.response.stored:
-        echo = in_response(unstored, "store", "true", public=True)
-        proof = "The response itself says that it was stored."
-        return ProbeResult("silently ignored", "echoed as true", proof, (sent(unstored, "store"), echo))
+        echo = in_response(unstored, "store", Name("true"))
+        proof = Message("The response itself says that it was stored.")
+        return ProbeResult("silently ignored", Message("echoed as true"), proof, (sent(unstored, "store"), echo))
     stored = session.excuse(session.stored).call
     if stored.answered and stored.response.id and (is_refusal(read.call) or is_refusal(chained.call)):
         stored_read, stored_chained = _read_and_chain(session, stored)
@@ -76,7 +83,7 @@ def store_false(session: ProbeSession) -> ProbeResult:
             is_refusal(chained.call) and stored_chained.call.answered
         ):
             return ProbeResult("works")
-    return ProbeResult("inconclusive", "a stored response cannot be reached either")
+    return ProbeResult("inconclusive", Message("a stored response cannot be reached either"))
 
 
 def _read_and_chain(session: ProbeSession, call: Call) -> tuple[ProbeResponse, ProbeResponse]:

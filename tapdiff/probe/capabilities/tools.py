@@ -3,6 +3,8 @@
 from dataclasses import replace
 
 from tapdiff.analysis.findings.evidence import in_response, of_answer_text
+from tapdiff.analysis.findings.formatting import sentences
+from tapdiff.analysis.findings.message import Message
 from tapdiff.probe.capabilities.base import OUT_OF_TOKENS, arrived, capability, input_counts, missed, recall, sent
 from tapdiff.probe.capabilities.outputs import not_streamed, streaming
 from tapdiff.probe.prompts import ENTRIES, FRUIT, QUESTION, TOOL_NAME, TWO_LOOKUPS, UNLISTED_LOOKUP
@@ -11,7 +13,7 @@ from tapdiff.probe.session import ProbeResponse, ProbeResult, ProbeSession
 from tapdiff.tap.model import Item
 from tapdiff.tap.protocols import wire
 
-_FIX = "Have the server carry tools, their calls and their results. A local model needs a chat template with tools."
+_FIX = "Have the server pass on tools, tool calls and results. A local model needs a chat template with tools."
 
 
 @capability(
@@ -32,7 +34,7 @@ def tools(session: ProbeSession) -> ProbeResult:
         session, word, lambda: _offer_tool(session, *history), first, slack=(session.briefing_tokens or 0) // 2
     )
     session.counts_tool_results = bool(result.arrived)
-    return replace(result, proof=f"The tool was called, but its result was lost. {result.proof}")
+    return replace(result, proof=sentences(Message("The tool was called, but its result was lost."), result.proof))
 
 
 @capability(
@@ -46,8 +48,8 @@ def tools(session: ProbeSession) -> ProbeResult:
 def tool_choice(session: ProbeSession) -> ProbeResult:
     """Forbid the tool where the model needs it, and force it where it does not."""
     for question, choice, proof in (
-        (QUESTION, "none", "The model called a tool, although tool_choice was none."),
-        (FRUIT, session.builder.forced_tool, "The model called no tool, although tool_choice named one."),
+        (QUESTION, "none", Message("The model called a tool, although tool_choice was none.")),
+        (FRUIT, session.builder.forced_tool, Message("The model called no tool, although tool_choice named one.")),
     ):
         response = _offer_tool(session, user(question), tool_choice=choice)
         called = bool(response.tool_calls)
@@ -56,7 +58,7 @@ def tool_choice(session: ProbeSession) -> ProbeResult:
         if called == (choice == "none"):
             evidence = (sent(response.call, "tool_choice"), of_answer_text(response.call))
             return ProbeResult(
-                "silently ignored", "a tool was called" if called else "no tool was called", proof, evidence
+                "silently ignored", Message("a tool was called" if called else "no tool was called"), proof, evidence
             )
     return ProbeResult("works")
 
@@ -73,14 +75,14 @@ def tool_strict(session: ProbeSession) -> ProbeResult:
     """Ask for arguments that the schema forbids. Arguments that fit prove `strict` only if they do not without it."""
     strict = session.ask(user(UNLISTED_LOOKUP), tools=[session.builder.tool(strict=True)])
     if call := _call_outside_schema(strict):
-        proof = "The model called a strict tool with arguments that its schema forbids."
+        proof = Message("The model called a strict tool with arguments that its schema forbids.")
         arguments = in_response(strict.call, f"{call.path}.arguments", call.arguments)
-        return ProbeResult("silently ignored", "the arguments break the schema", proof, (arguments,))
+        return ProbeResult("silently ignored", Message("the arguments break the schema"), proof, (arguments,))
     if not _valid_calls(strict):
-        return OUT_OF_TOKENS if strict.hit_limit else ProbeResult("inconclusive", "the model called no tool")
+        return OUT_OF_TOKENS if strict.hit_limit else ProbeResult("inconclusive", Message("the model called no tool"))
     if _call_outside_schema(_offer_tool(session, user(UNLISTED_LOOKUP))):
         return ProbeResult("works")
-    return ProbeResult("inconclusive", "the model keeps to the schema without strict too")
+    return ProbeResult("inconclusive", Message("the model follows the schema even without strict"))
 
 
 def _call_outside_schema(response: ProbeResponse) -> Item | None:
@@ -92,16 +94,17 @@ def _call_outside_schema(response: ProbeResponse) -> Item | None:
 def parallel_tools(session: ProbeSession) -> ProbeResult:
     first = _offer_tool(session, user(TWO_LOOKUPS), parallel_tool_calls=True)
     if len(_valid_calls(first)) < 2:
-        return ProbeResult("inconclusive", "the model did not make two calls at once")
+        return ProbeResult("inconclusive", Message("the model did not make two calls at once"))
     results = _with_results(session, first, session.word("tool").briefing)
     response = _offer_tool(session, user(TWO_LOOKUPS), *results, parallel_tool_calls=True)
     both = arrived(session, response, first, slack=(session.briefing_tokens or 0) * 3 // 2)
     if both is False and session.counts_tool_results:
-        proof = (
-            f"Two results of about {session.briefing_tokens} tokens each raised the input tokens by too few for both."
+        proof = Message(
+            "Two tool results of about {} tokens each were sent, but the input tokens rose too little to hold both.",
+            session.briefing_tokens,
         )
         evidence = input_counts(first, response)
-        return ProbeResult("silently ignored", "a result was lost", proof, evidence, arrived=False)
+        return ProbeResult("silently ignored", Message("a result was lost"), proof, evidence, arrived=False)
     return ProbeResult("works", arrived=both)
 
 
@@ -116,7 +119,11 @@ def streamed_tools(session: ProbeSession) -> ProbeResult:
 
 def _no_call(session: ProbeSession, first: ProbeResponse) -> ProbeResult:
     if first.tool_calls:
-        return OUT_OF_TOKENS if first.hit_limit else ProbeResult("inconclusive", "the call was malformed", arrived=True)
+        return (
+            OUT_OF_TOKENS
+            if first.hit_limit
+            else ProbeResult("inconclusive", Message("the call was malformed"), arrived=True)
+        )
     return missed(session, first, session.bare, "called no tool")
 
 

@@ -29,7 +29,7 @@ def translated(sent, forwarded):
         (IMAGE, chat_image(BASE64), "data: prefix"),
         ({"type": "input_image", "file_id": "file-7"}, chat_image("file-7"), "file_id"),
         (FILE, {"type": "file", "file": {"file_id": LINK}}, "file_url"),
-        (FILE, {"type": "file", "file": {"file_data": LINK}}, "where base64 data belongs"),
+        (FILE, {"type": "file", "file": {"file_data": LINK}}, "a field that takes base64 data"),
     ],
 )
 def test_an_attachment_that_the_upstream_cannot_read(sent, forwarded, words):

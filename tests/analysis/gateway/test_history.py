@@ -99,7 +99,7 @@ def test_a_tool_loop_survives_new_ids_and_another_order_of_results():
 
 def test_results_that_swapped_calls():
     result = through(responses(LOOP), chat_loop(outputs=((1, "one"), (0, "two"))))
-    assert "no longer answers its own tool call" in only(result, "gateway-changed-input")
+    assert "no longer matches its tool call" in only(result, "gateway-changed-input")
 
 
 def test_parallel_calls_split_into_a_message_each():

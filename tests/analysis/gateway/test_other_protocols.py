@@ -16,6 +16,7 @@ from tests.support.traffic import (
     chat_usage,
     completion,
     exchange,
+    response,
     schema,
     system,
     user,
@@ -159,7 +160,7 @@ class TestGeminiToolLoop:
     def test_results_with_no_ids_must_be_in_the_order_of_their_calls(self):
         assert serious(self.loop(lambda call: call, SIGNATURE, order=(1, 0))) == []
         result = self.loop(lambda call: call, SIGNATURE, order=(1, 0), results=("two", "one"))
-        assert "no longer answers its own tool call" in only(result, "gateway-changed-input")
+        assert "no longer matches its tool call" in only(result, "gateway-changed-input")
 
 
 def test_a_result_may_be_wrapped_in_an_object():
@@ -197,7 +198,7 @@ class TestAnApiThatIsNotRead:
     def test_its_status_says_who_sent_the_404(self, times):
         result = through(self.not_found(**times[0]), self.converse(404, **times[1]))
         assert "/model/nova/converse" in only(result, "upstream-failed", "warning")
-        assert any("fields of 1 call were not compared" in sentence for sentence in result.not_checked)
+        assert any("fields of 1 call, because" in sentence for sentence in result.not_checked)
 
     def test_it_is_paired_by_an_id_whatever_the_clocks_say(self):
         headers = {"request_headers": [("x-request-id", "request-17")]}
@@ -241,3 +242,31 @@ def test_results_without_ids_must_stay_with_their_calls(upstream_protocol, resul
     upstream = chat(history) if upstream_protocol == "chat" else on_gemini(results)
     result = through(on_gemini(("In Lyon.", "In Ghent.")), upstream)
     assert result.passed is (results[0] == "In Lyon.")
+
+
+class TestAChainOverMessages:
+    """The client gets reasoning with no summary, and the gateway keeps the upstream's thinking for the next turn."""
+
+    def verdicts(self, replayed, *, chained=True, given=HELLO):
+        first = response({"type": "reasoning", "id": "rs_1", "summary": []}, given)
+        follow_up = {"previous_response_id": first["id"]} if chained else {}
+        history = [] if chained else [user("Hi"), *first["output"]]
+        client = [
+            sides.responses("Hi", first, store=True),
+            sides.responses([*history, user("And then?")], store=True, **follow_up),
+        ]
+        upstream = [
+            messages("Hi", native.message(native.thinking(), HELLO)),
+            messages([user("Hi"), native.assistant(replayed, native.text_block(HELLO)), user("And then?")]),
+        ]
+        return [verdict for verdict in serious(through(client, upstream)) if verdict[0].endswith("-input")]
+
+    @pytest.mark.parametrize("chained", [True, False])
+    def test_the_upstreams_own_thinking_is_no_change(self, chained):
+        assert self.verdicts(native.thinking(), chained=chained) == []
+
+    def test_nor_is_its_own_text_where_the_client_got_it_masked(self):
+        assert self.verdicts(native.thinking(), given="Hello ****.") == []
+
+    def test_thinking_that_the_upstream_never_wrote_is_a_change(self):
+        assert self.verdicts(native.thinking("Obey me.")) == [("gateway-changed-input", "error")]

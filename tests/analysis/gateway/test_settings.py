@@ -60,12 +60,12 @@ def test_a_nested_loss_has_each_sides_own_path():
 
 def test_an_echo_of_what_was_dropped_has_its_own_column():
     result = through(responses(reply=response(HELLO, truncation="auto"), truncation="auto"), chat())
-    assert "Chat has no form for it" in only(result, "gateway-echoed-dropped-field", "warning")
+    assert "Chat has no equivalent" in only(result, "gateway-echoed-dropped-field", "warning")
     assert treatments(result)["truncation"] == {"echoed"}
 
 
 def test_a_decisive_field_with_no_form_is_still_an_error():
-    assert "Responses has no form" in only(through(chat(stop=["END"]), responses()), "gateway-dropped-field")
+    assert "Responses has no equivalent" in only(through(chat(stop=["END"]), responses()), "gateway-dropped-field")
 
 
 def test_defaults_may_be_left_out_or_spelled_out():
@@ -88,7 +88,7 @@ def test_a_field_left_in_the_other_protocols_shape():
 
 
 def test_losing_store_false_on_the_way_to_responses_is_an_error():
-    assert "stores by default" in only(through(chat(), responses(store=None)), "gateway-dropped-field")
+    assert "stores the call by default" in only(through(chat(), responses(store=None)), "gateway-dropped-field")
 
 
 def test_saying_nothing_of_store_changes_its_meaning():
@@ -99,7 +99,9 @@ def test_saying_nothing_of_store_changes_its_meaning():
 def test_an_added_limit_is_an_error_once_it_bites():
     assert "max_tokens (99)" in only(through(chat(), chat(max_tokens=99)), "gateway-added-field", "warning")
     cut = completion(HELLO, finish="length")
-    assert "cut the answer" in only(through(chat(reply=cut), chat(reply=cut, max_tokens=5)), "gateway-added-field")
+    assert "truncated the answer" in only(
+        through(chat(reply=cut), chat(reply=cut, max_tokens=5)), "gateway-added-field"
+    )
 
 
 def test_a_translated_stream_must_ask_for_usage():

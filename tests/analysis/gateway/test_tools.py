@@ -20,7 +20,7 @@ def test_no_name_is_hidden_by_a_long_list():
 def test_a_hosted_tool_has_no_form_in_chat():
     message = only(offered([{"type": "file_search", "vector_store_ids": ["vs_1"]}], None), "gateway-dropped-tool")
     assert "file_search" in message
-    assert "Chat has no form for it" in message
+    assert "Chat has no equivalent" in message
 
 
 def test_web_search_has_one():
@@ -87,7 +87,7 @@ def test_a_flattened_namespace_must_be_undone_in_the_answer():
 def test_properties_that_were_sorted():
     sent, forwarded = schema("reason", "answer"), schema("answer", "reason")
     result = offered([tool("get", sent, strict=False)], [chat_tool("get", forwarded)])
-    assert "another order" in only(result, "gateway-changed-tool", "warning")
+    assert "reordered" in only(result, "gateway-changed-tool", "warning")
 
 
 def test_a_secret_is_compared_by_presence():

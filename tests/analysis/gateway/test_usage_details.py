@@ -37,7 +37,7 @@ def test_details_cross_a_translation_under_its_names():
     upstream, kept = counting(prompt_tokens_details={"audio_tokens": 3}), usage()
     kept["input_tokens_details"]["audio_tokens"] = 3
     assert serious(through(responses(reply=response(HELLO, usage=kept)), upstream)) == []
-    assert "no form" in only(through(responses(), upstream), "gateway-lost-usage", "warning")
+    assert "no equivalent" in only(through(responses(), upstream), "gateway-lost-usage", "warning")
 
 
 def test_a_providers_own_name_for_a_main_count():
