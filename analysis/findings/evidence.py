@@ -55,10 +55,14 @@ def of_setting(call: Call, setting: Setting) -> Evidence:
     return in_request(call, setting.path, setting_value(setting))
 
 
-def of_model(call: Call, model: str) -> Evidence:
-    """Return the model that a request names, wherever its protocol keeps it."""
+def model_path(call: Call) -> str:
+    """Return where a request names its model, which for some protocols is in the URL."""
     setting = call.request and call.request.setting("model")
-    return in_request(call, setting.path if setting else "model", Name(model))
+    return setting.path if setting else "model"
+
+
+def of_model(call: Call, model: str) -> Evidence:
+    return in_request(call, model_path(call), Name(model))
 
 
 def in_response(call: Call, path: str, value: object = ABSENT, *, public: bool = False) -> Evidence:

@@ -70,7 +70,7 @@ def gateway(client_capture: StoredCapture, upstream_capture: StoredCapture, opti
     }
     too_few = [hit for side, summary in summaries.items() for hit in summary.too_few_judged(side, options)]
     findings = gather([*evaluation.hits, *too_few])
-    unchecked: list[str] = [line for side, summary in summaries.items() for line in summary.not_checked(side)]
+    unchecked = [line for side, summary in summaries.items() for line in summary.not_checked(side)]
     unchecked += [*_unread(proxied_calls), *_untimed(proxied_calls)]
     if proxied_calls and not evaluation.compared_a_response:
         if any(server_failed(proxied.upstream) for proxied in proxied_calls):
@@ -160,8 +160,11 @@ def _scope(client: Side, proxied_calls: list[ProxiedCall], coverage: Coverage) -
     paired = Message(
         "Paired {:,} of {}" + (" ({})" if routes else ""), len(proxied_calls), counted(total, "client call"), routes
     )
-    own = {Message("refused"): coverage.refused, Message("served"): [*coverage.served, *coverage.served_wrongly]}
-    itself = listed(Message("{} {:,}", verb, len(calls)) for verb, calls in own.items() if calls)
+    own = {
+        Message("refused"): len(coverage.refused),
+        Message("served"): len(coverage.served) + len(coverage.served_wrongly),
+    }
+    itself = listed(Message("{} {:,}", verb, count) for verb, count in own.items() if count)
     return Message("{}; the gateway {} itself." if itself else "{}.", paired, itself)
 
 

@@ -14,20 +14,23 @@ if TYPE_CHECKING:
 @reporting
 def command(
     options: "Options",
-    client_side: Annotated[str, typer.Argument(help="What went between the app and the gateway.")],
-    upstream_side: Annotated[str, typer.Argument(help="What went between the gateway and the provider.")],
+    client_side: Annotated[str, typer.Argument(help="The capture of the traffic between the app and the gateway.")],
+    upstream_side: Annotated[
+        str, typer.Argument(help="The capture of the traffic between the gateway and the provider.")
+    ],
     ignore_field: Annotated[
         list[str] | None,
         typer.Option(
             metavar="FIELD",
-            help="A field that the gateway may drop or change, such as `metadata` or `tools[*].strict`. Repeatable.",
+            help="Let the gateway drop or change this field, such as `metadata` or `tools[*].strict`. Repeatable.",
             rich_help_panel="Verdict",
         ),
     ] = None,
 ) -> "Result":
-    """Show what a gateway did to each field, there and back.
+    """Show what a gateway dropped, changed or added in requests and responses.
 
-    Each side is a capture, or a file that `import` reads. `record --gateway` records both at once.
+    It compares the traffic in front of the gateway with the traffic behind it. `record --gateway` records both sides at
+    once. Each side may also be a file that `import` reads, such as a HAR file.
 
     \b
     Examples:

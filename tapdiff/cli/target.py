@@ -27,16 +27,21 @@ class Access:
         str | None,
         _option(
             metavar="NAME",
-            help="The variable that holds the key. Without it, OPENAI_API_KEY goes to api.openai.com or the origin "
-            "in OPENAI_BASE_URL, and any other server gets no key.",
+            help="The environment variable that holds the API key. Without this option, OPENAI_API_KEY is sent only "
+            "to api.openai.com or to the server in OPENAI_BASE_URL, and any other server gets no key.",
         ),
     ] = None
     header: Annotated[
-        list[str] | None, _option("--header", "-H", metavar="'NAME: VALUE'", help="Send this header too. Repeatable.")
+        list[str] | None,
+        _option("--header", "-H", metavar="'NAME: VALUE'", help="Add this header to every request. Repeatable."),
     ] = None
-    api_version: Annotated[str | None, _option(metavar="DATE", help="Azure's api-version.")] = None
-    timeout: Annotated[float, _option(metavar="SECONDS", help="How long one request may take in all.")] = 120
-    ca: Annotated[Path | None, _option("--ca", metavar="FILE", help="Trust this private CA (PEM) alone.")] = None
+    api_version: Annotated[str | None, _option(metavar="DATE", help="The api-version to send to Azure.")] = None
+    timeout: Annotated[
+        float, _option(metavar="SECONDS", help="The time limit for one request, including its response.")
+    ] = 120
+    ca: Annotated[
+        Path | None, _option("--ca", metavar="FILE", help="Verify the server only against the CA in this PEM file.")
+    ] = None
     redact: Redact = None
 
     def client(self, base_url: str, options: "Options") -> "Client":

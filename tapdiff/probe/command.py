@@ -20,25 +20,38 @@ if TYPE_CHECKING:
 def command(
     options: "Options",
     access: Access,
-    base_url: Annotated[str, typer.Argument(metavar="BASE_URL", help="As an SDK takes it, usually ending in /v1.")],
-    model: Annotated[str, typer.Option("--model", metavar="NAME", help="The model, or Azure's deployment.")],
+    base_url: Annotated[
+        str, typer.Argument(metavar="BASE_URL", help="The base URL as you give it to an SDK, usually ending in /v1.")
+    ],
+    model: Annotated[
+        str, typer.Option("--model", metavar="NAME", help="The model to test. On Azure, the deployment's name.")
+    ],
     output: Annotated[
         Path | None,
-        typer.Option("--output", "-o", metavar="CAPTURE", help="The new capture's folder. Default: in captures/."),
+        typer.Option(
+            "--output",
+            "-o",
+            metavar="CAPTURE",
+            help="Save the calls in this new folder. Default: a new folder in captures/.",
+        ),
     ] = None,
     only: Annotated[
         list[str] | None,
         typer.Option(
             metavar="PROBE,...",
-            help=f"Run only these probes, and those that they need. The probes are: {', '.join(PROBE_NAMES)}.",
+            help=f"Run only these probes, and those that they depend on. The probes are: {', '.join(PROBE_NAMES)}.",
         ),
     ] = None,
-    skip: Annotated[list[str] | None, typer.Option(metavar="PROBE,...", help="Leave these probes out.")] = None,
+    skip: Annotated[
+        list[str] | None, typer.Option(metavar="PROBE,...", help="Skip these probes, and those that depend on them.")
+    ] = None,
     max_tokens: Annotated[
-        int, typer.Option(metavar="N", min=32, help="The cap on each answer, with its reasoning.")
+        int, typer.Option(metavar="N", min=32, help="The output token limit of each request, including reasoning.")
     ] = 1000,
 ) -> "Result":
-    """Test whether an endpoint really supports Responses, with a few cheap requests on both protocols.
+    """Test which features of the Responses API an endpoint really supports.
+
+    It sends up to about 80 small requests, and repeats each test on Chat Completions for comparison.
 
     \b
     Examples:

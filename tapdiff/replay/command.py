@@ -21,13 +21,15 @@ def command(
         typer.Option(
             "--as",
             metavar="PROTOCOL",
-            help="Translate every call to chat or responses. Without it, each keeps its own.",
+            help="Translate every call to chat or responses. By default, each call keeps its protocol.",
         ),
     ] = None,
     output: Annotated[
-        Path | None, typer.Option("--output", "-o", metavar="CAPTURE", help="A new folder for the capture.")
+        Path | None, typer.Option("--output", "-o", metavar="CAPTURE", help="Save the calls in this new folder.")
     ] = None,
-    model: Annotated[str | None, typer.Option(metavar="NAME", help="Ask this model, not the recorded one.")] = None,
+    model: Annotated[
+        str | None, typer.Option(metavar="NAME", help="Use this model in place of the recorded one.")
+    ] = None,
     dry_run: Annotated[
         bool, typer.Option("--dry-run", help="Print each request as JSON, and send nothing.", rich_help_panel=_CARE)
     ] = False,
@@ -38,30 +40,43 @@ def command(
         bool, typer.Option("--yes", "-y", help="Send more than 20 calls without asking.", rich_help_panel=_CARE)
     ] = False,
     concurrency: Annotated[
-        int, typer.Option(min=1, max=64, metavar="N", help="Calls in flight at once.", rich_help_panel=_CARE)
+        int, typer.Option(min=1, max=64, metavar="N", help="How many calls to send at once.", rich_help_panel=_CARE)
     ] = 4,
     retries: Annotated[
-        int, typer.Option(min=0, max=10, metavar="N", help="Retries of what the SDKs retry.", rich_help_panel=_CARE)
+        int,
+        typer.Option(
+            min=0,
+            max=10,
+            metavar="N",
+            help="How often to retry a call after an error that the SDKs retry, such as a 429.",
+            rich_help_panel=_CARE,
+        ),
     ] = 2,
     allow_actions: Annotated[
         bool,
         typer.Option(
-            "--allow-actions", help="Also send calls with MCP, shell or computer tools.", rich_help_panel=_CARE
+            "--allow-actions",
+            help="Also send calls with tools that can have side effects, such as MCP, shell or computer tools.",
+            rich_help_panel=_CARE,
         ),
     ] = False,
     same_account: Annotated[
         bool,
         typer.Option(
             "--same-account",
-            help="The target reaches the recorded account, and so knows its files and encrypted reasoning.",
+            help="Keep file ids, item ids and encrypted reasoning. Use it when the target is a gateway to the provider "
+            "account that was recorded.",
             rich_help_panel=_CARE,
         ),
     ] = False,
     config: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="Take `prices` from this file, not from tapdiff.toml.")
+        Path | None,
+        typer.Option(metavar="FILE", help="Read the configuration from this file in place of tapdiff.toml."),
     ] = None,
 ) -> None:
-    """Send a capture's calls again, as they were or translated, into a new capture.
+    """Send a capture's requests again, to try another provider, gateway, model or protocol.
+
+    The responses are saved in a new capture, which you can `compare` with the original.
 
     \b
     Examples:
@@ -70,7 +85,7 @@ def command(
       tapdiff replay captures/before --to http://localhost:4000/v1 --key-env GATEWAY_KEY -o captures/gw
     """
     if output is None and not dry_run:
-        raise TapdiffError("name the new capture with -o, or look at the requests with --dry-run")
+        raise TapdiffError("name a folder for the new capture with -o, or preview the requests with --dry-run")
 
     from tapdiff.cli.output import read_source
     from tapdiff.config import load_options

@@ -69,18 +69,18 @@ def _reason_to_skip(turn: Turn, options: ReplayOptions) -> str | None:
     # A stored prompt or agent brings tools that only the response names.
     echoed = turn.response.echo.tools if turn.response.echo and options.knows_ids_of(turn) else ()
     if not options.allow_actions and (acting := next(_acting_tools(request, context, echoed), None)):
-        return f"a tool of type {acting} can act on the world (--allow-actions sends it)"
+        return f"a tool of type {acting} may have side effects (use --allow-actions to send it)"
     if not _history_is_recorded(turn) or any(item.kind == "reference" for item in context):
         return "part of the history is stored on the server, and is not in the capture"
     if translates and target.writer() is None:
         return f"tapdiff cannot translate to {target.title}"
     if turn.chained and target.writer() is None:
-        return f"tapdiff cannot write out a history on {target.title}"
+        return f"tapdiff cannot replace a stored history with its messages on {target.title}"
     if translates and (request.setting("prompt") or any(item.wire_type == "compaction" for item in context)):
         return f"{target.title} has no stored prompts or compacted history"
     tools = () if translates else request.tools  # a translation leaves hosted tools out
     if not options.knows_ids_of(turn) and (stored := next(_stored_inputs(request, context, tools), None)):
-        return f"only the recorded server knows {stored} (--same-account sends it)"
+        return f"only the recorded server knows {stored} (use --same-account to send it anyway)"
     return None
 
 

@@ -31,7 +31,7 @@ def summary(
     yield Text(one_line(heading), "bold")
     yield _cost_line(plan, own_prices)
     if plan.beyond_limit:
-        yield f"Beyond --limit: {counted(plan.beyond_limit, 'call')}."
+        yield f"Not sent because of --limit: {counted(plan.beyond_limit, 'call')}."
     yield from (Text(one_line(line), "yellow") for line in skipped(plan))
     yield from losses.lines()
 

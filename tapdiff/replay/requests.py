@@ -64,7 +64,7 @@ def request_for(turn: Turn, recorded_body: bytes, options: ReplayOptions) -> Rep
     if call.value("background") and target.writer():
         losses.append(Loss("background", "the call is made in the foreground, to get its answer"))
     if MARK.encode() in sent and _REDACTED.search(sent):
-        losses.append(Loss("body", f"a secret was not recorded, and goes as {MARK}"))
+        losses.append(Loss("body", f"a secret was removed from the recording, and is sent as {MARK}"))
     return ReplayRequest(turn, target, path, model, sent, tuple(losses))
 
 

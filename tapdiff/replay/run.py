@@ -55,7 +55,7 @@ def plan_for(capture: StoredCapture, options: ReplayOptions) -> ReplayPlan:
         raise TapdiffError(f"{capture.name} holds no model calls")
     plan = plan_replay(traffic, options)
     if not plan.turns:
-        raise TapdiffError(f"no call of {capture.name} can be replayed. {'. '.join(preview.skipped(plan))}")
+        raise TapdiffError(f"no call in {capture.name} can be replayed. {'. '.join(preview.skipped(plan))}")
     return plan
 
 
@@ -193,7 +193,9 @@ def _outcome_label(exchange: Exchange) -> str:
 
 def _confirm(calls: int) -> None:
     if not sys.stdin.isatty():
-        raise TapdiffError(f"more than {CALLS_WITHOUT_ASKING} calls need a yes: pass --yes, or lower them with --limit")
+        raise TapdiffError(
+            f"sending more than {CALLS_WITHOUT_ASKING} calls needs confirmation: pass --yes, or send fewer with --limit"
+        )
     if not typer.confirm(f"Send {counted(calls, 'call')}?", err=True):
         raise TapdiffError("nothing was sent")
 

@@ -15,7 +15,6 @@ from tapdiff.analysis.compare.rules.registry import (
     crosses_vendors,
     describe_edit,
     history_path,
-    inner_path,
     of_change,
     of_item,
     sides_of,
@@ -35,6 +34,7 @@ from tapdiff.analysis.findings.finding import Evidence, Hit, Severity, Stage
 from tapdiff.analysis.findings.formatting import counted, listed
 from tapdiff.analysis.findings.message import Message, Name, WirePath
 from tapdiff.analysis.findings.terms import terms_of
+from tapdiff.analysis.report.shared_paths import inner_path
 from tapdiff.tap.model import Item
 from tapdiff.tap.protocols import wire
 from tapdiff.tap.protocols.base import Feature

@@ -7,6 +7,7 @@ from urllib.parse import parse_qs
 from tapdiff.analysis.diff import Change, ChangeKind, Diff, Location, Reason, Row, Same, Topic
 from tapdiff.analysis.diff.json_values import value_at
 from tapdiff.analysis.diff.settings import INCLUDE_USAGE
+from tapdiff.analysis.findings.evidence import model_path
 from tapdiff.analysis.findings.finding import Severity
 from tapdiff.analysis.findings.message import Message, Name, WirePath
 from tapdiff.analysis.findings.terms import title_of
@@ -233,9 +234,9 @@ def _model(direction: Direction) -> Iterator[Graded]:
         grade = Grade("warning", Message("{} names a real model, so it is unlikely to be an alias.", Name(requested)))
     else:
         grade = Grade("note")
-    locations = Location("model", requested), Location("model", used)
+    locations = Location(model_path(client), requested), Location(model_path(upstream), used)
     change = Change(Topic.SETTING, ChangeKind.between(requested, used), *locations, name="model")
-    yield graded(Aspect.MODEL, change, grade, protocols)
+    yield graded(Aspect.MODEL, change, grade, protocols, field="model")
 
 
 @lru_cache(maxsize=1024)

@@ -55,7 +55,8 @@ class Signatures:
         # Providers check the signatures of the tool loop in progress, and use earlier ones where they have them.
         since_user = _since_user(client.request.items)
         location = segments_of(lost[0])[0].location._replace(value=Message("a signature"))
-        grade = Grade("error" if lost[0] in since_user else "warning", "The provider needs it back unchanged.")
+        remark = Message("The provider needs it back unchanged.")
+        grade = Grade("error" if lost[0] in since_user else "warning", remark)
         change = Change(Topic.ITEM, ChangeKind.REMOVED, location, None, name="signature", keys=("signature",))
         return [*entries, graded(Aspect.INPUT, change, grade, protocols, field="signature")]
 
