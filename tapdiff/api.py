@@ -19,7 +19,7 @@ from tapdiff.analysis.findings.finding import Party, Severity, Status
 from tapdiff.analysis.findings.options import Options
 from tapdiff.analysis.findings.result import Result
 from tapdiff.analysis.report.as_json import table_rows
-from tapdiff.analysis.report.formats import render
+from tapdiff.analysis.report.formats import pieces
 from tapdiff.cli.report_files import require_destination, save
 from tapdiff.config import load_options
 from tapdiff.sources import Source, open_source
@@ -137,7 +137,7 @@ class Report:
         content: bool | None = None,
     ) -> None:
         destination = require_destination(os.fspath(path), [side.capture for side in self._result.sides])
-        save(destination, render(kind, self._result, content=content))
+        save(destination, pieces(kind, self._result, content=content))
 
 
 def load(source: Source | Sequence[Source]) -> Capture:

@@ -1,3 +1,4 @@
+import os
 import signal
 
 import pytest
@@ -8,3 +9,9 @@ def signals_as_in_a_terminal():
     """A background job or `nohup` starts with these ignored, and the processes that tests signal would inherit that."""
     signal.signal(signal.SIGINT, signal.default_int_handler)
     signal.signal(signal.SIGHUP, signal.SIG_DFL)
+
+
+@pytest.fixture(scope="session", autouse=True)
+def outside_github_actions():
+    """There, every report would also print annotations."""
+    os.environ.pop("GITHUB_ACTIONS", None)

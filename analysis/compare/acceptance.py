@@ -5,23 +5,28 @@ So how hits are grouped for the screen cannot make one difference hide another. 
 known by all that it says and by the requests that it is about, and its entry covers no other.
 """
 
+import json
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import lru_cache
+from typing import NamedTuple
 
+from tapdiff.analysis.compare.rules.judged_answers import JUDGE_RULES
 from tapdiff.analysis.conversation.canonical import by_model, canonical
 from tapdiff.analysis.diff.paths import without_positions
 from tapdiff.analysis.diff.volatile import Mask
 from tapdiff.analysis.findings.difference import Difference, diff_line, digest
 from tapdiff.analysis.findings.finding import Finding, Hit, Hits, Rule, finding_id, gather
 from tapdiff.analysis.findings.message import Message, Name
-from tapdiff.analysis.findings.options import AcceptedEntry, Options
+from tapdiff.analysis.findings.options import ACCEPTED_FILE, AcceptedEntry, Options
 from tapdiff.analysis.findings.result import Result
 from tapdiff.analysis.findings.ruleset import REGISTERED, RuleSet
+from tapdiff.tap.exchange import Exchange
 from tapdiff.tap.model import Call
 from tapdiff.tap.protocols.fields import field_named
+from tapdiff.tap.redact import compile_patterns, redact
 
 ONE_REQUEST = "one request"  # the field of an entry for a hit that states no difference
 _MOST_VARIANTS = 3  # findings of one cause; more differences than this are data that varies, and one finding
@@ -42,19 +47,42 @@ def accepted_entry_unused(entry: AcceptedEntry) -> Iterator[Hit]:
     The change was undone, BEFORE now includes it, or the tests that show it did not run. An entry that stays would let
     the same change pass if it came back by accident.
     """
-    message = Message("The entry for {} in {} matches nothing in these runs.", Name(entry.rule), Name(entry.location))
-    yield Hit(message, (), digest(entry.rule, entry.field, entry.diff, entry.follows))
+    where = Message("on line {0} of {1}" if entry.line else "in {1}", entry.line, Name(ACCEPTED_FILE))
+    what = Message("matches nothing in these runs" if entry.rule in REGISTERED else "names no rule of `compare`")
+    message = Message("The entry for {} {} {}.", Name(entry.rule), where, what)
+    yield Hit(message, (), digest(*_key(entry.rule, entry), entry.follows))
+
+
+class _Key(NamedTuple):
+    """What a difference and the entry that accepts it have in common."""
+
+    rule: str
+    field: str
+    question: str
+    diff: tuple[str, ...]
+
+
+def _key(rule: str, one: Difference | AcceptedEntry) -> _Key:
+    return _Key(rule, one.field, one.question, one.diff)
+
+
+@lru_cache(maxsize=4096)
+def _fit_for_git(text: str, patterns: tuple[str, ...]) -> str:
+    """Return a text as valid Unicode, without secrets. A capture may be older than one of the team's patterns."""
+    body = json.dumps({"input": text.encode(errors="backslashreplace").decode()}, ensure_ascii=False).encode()
+    exchange = Exchange(id="", order=0, method="POST", url="", request_body=body)
+    return str(json.loads(redact(exchange, compile_patterns(patterns)).request_body)["input"])
 
 
 class Acceptance:
     """Matches hits with the entries of `options.accepted`."""
 
     def __init__(self, options: Options) -> None:
-        self._mask = Mask(options.volatile)
+        self._mask, self._patterns = Mask(options.volatile), options.redact
         self._rules = {entry.rule for entry in options.accepted}
-        self._entries: dict[tuple[str, str, tuple[str, ...]], list[AcceptedEntry]] = defaultdict(list)
+        self._entries: dict[_Key, list[AcceptedEntry]] = defaultdict(list)
         for entry in options.accepted:
-            self._entries[entry.rule, entry.field, entry.diff].append(entry)
+            self._entries[_key(entry.rule, entry)].append(entry)
 
     def marked(self, hits: Hits) -> Hits:
         """Return the hits, with the reason on those that are accepted."""
@@ -74,22 +102,32 @@ class Acceptance:
 
     def entries_for(self, findings: Iterable[Finding], reason: str) -> list[AcceptedEntry]:
         """Return the entries that are still needed to accept the findings."""
-        follows: dict[tuple[str, str, tuple[str, ...]], tuple[str, ...]] = {}
+        follows: dict[_Key, tuple[str, ...]] = {}
         for finding in findings:
             rule = REGISTERED[finding.rule]
-            for one in (one for hit in finding.hits for one in self._stated(rule, hit)):
+            stated = (one for hit in finding.hits for one in self._stated(rule, hit))
+            for one in map(self._written, stated):
                 if not self._matching(rule, one):
-                    key = (rule.name, one.field, one.diff)
+                    key = _key(rule.name, one)
                     # A sentence before an insertion that differs from test to test is no part of the difference.
                     follows[key] = tuple(text for text in follows.get(key, one.follows) if text in one.follows)
-        return [
-            AcceptedEntry(rule=rule, field=field, diff=diff, follows=sentences, reason=reason)
-            for (rule, field, diff), sentences in follows.items()
-        ]
+        reason = self._fit(reason)
+        return [AcceptedEntry(**key._asdict(), follows=sentences, reason=reason) for key, sentences in follows.items()]
 
     def _matching(self, rule: Rule, difference: Difference) -> list[AcceptedEntry]:
-        entries = self._entries.get((rule.name, difference.field, difference.diff), ())
+        return self._entries_with(rule, difference) or self._entries_with(rule, self._written(difference))
+
+    def _entries_with(self, rule: Rule, difference: Difference) -> list[AcceptedEntry]:
+        entries = self._entries.get(_key(rule.name, difference), ())
         return [entry for entry in entries if set(entry.follows) <= set(difference.follows)]
+
+    def _written(self, one: Difference) -> Difference:
+        """Return a difference as its entry has it."""
+        diff, follows = (tuple(map(self._fit, lines)) for lines in (one.diff, one.follows))
+        return Difference(self._fit(one.field), diff, follows=follows, question=self._fit(one.question))
+
+    def _fit(self, text: str) -> str:
+        return text and _fit_for_git(text, self._patterns)
 
     def _stated(self, rule: Rule, hit: Hit) -> Sequence[Difference]:
         if not _is_acceptable(rule, hit):
@@ -131,10 +169,8 @@ def _request_digest(call: Call, mask: Mask) -> str:
 def with_acceptance(result: Result) -> Result:
     """Return a comparison's result with its accepted findings marked, and a note for each entry that is unused."""
     acceptance, findings = Acceptance(result.options), []
-    used: set[AcceptedEntry] = set()
     for finding in result.all_findings:
         rule = REGISTERED[finding.rule]
-        used.update(entry for hit in finding.hits for entry in acceptance.used_by(rule, hit))
         if finding.ignored_by or finding.status in ("existing", "fixed"):
             findings.append(finding)
             continue
@@ -142,8 +178,16 @@ def with_acceptance(result: Result) -> Result:
         for _, hit in acceptance.marked([(rule, hit) for hit in finding.hits]):
             by_reason[hit.accepted].append(hit)
         findings += [one for hits in by_reason.values() for one in _split(finding, rule, hits)]
-    unused = [hit for entry in result.options.accepted if entry not in used for hit in ENTRY_RULES.evaluate(entry)]
+    unused = [hit for entry in unused_entries(result) for hit in ENTRY_RULES.evaluate(entry)]
     return replace(result, all_findings=[*findings, *gather(unused)])
+
+
+def unused_entries(result: Result) -> list[AcceptedEntry]:
+    """Return the entries that match no hit. Those for a judge's verdicts can only be told in a run with a judge."""
+    acceptance, options = Acceptance(result.options), result.options
+    hits = ((REGISTERED[finding.rule], hit) for finding in result.all_findings for hit in finding.hits)
+    used = {entry for rule, hit in hits for entry in acceptance.used_by(rule, hit)}
+    return [one for one in options.accepted if one not in used and (options.judge or one.rule not in JUDGE_RULES)]
 
 
 type _Variant = tuple[tuple[str, tuple[str, ...]], ...]  # the fields and diffs of one call, sorted

@@ -1,13 +1,15 @@
 """What a team can set. The fields are the keys of tapdiff.toml, and docs/configuration.md describes them."""
 
 import re
-from typing import Annotated, Literal
+from typing import Annotated, Literal, Self
 
 from msgspec import Meta, Struct
+from msgspec.structs import replace
 
 type Share = Annotated[float, Meta(ge=0, le=1)]
 type Amount = Annotated[float, Meta(ge=0)]
 
+ACCEPTED_FILE = "tapdiff-accepted.toml"
 _ALL_BUT_A_TWENTIETH = 0.95  # leaves room for the few calls that are open when a service stops
 
 
@@ -42,8 +44,13 @@ class AcceptedEntry(_Section, frozen=True, kw_only=True):
     field: str
     diff: tuple[str, ...]
     follows: tuple[str, ...] = ()
+    question: str = ""
     reason: Annotated[str, Meta(pattern=r"\S")]
-    location: str = ""  # such as "tapdiff-accepted.toml:12"; set when the file is read
+    line: int = 0  # where it begins; set when the file is read
+
+    @property
+    def as_written(self) -> Self:
+        return replace(self, line=0)
 
 
 class Options(_Section, frozen=True, kw_only=True):
@@ -53,6 +60,7 @@ class Options(_Section, frozen=True, kw_only=True):
     volatile: tuple[str, ...] = ()
     redact: tuple[str, ...] = ()
     pair_by: str | None = None
+    details: bool = False
     thresholds: Thresholds = Thresholds()
     prices: dict[str, Price] = {}
     accepted: tuple[AcceptedEntry, ...] = ()  # from a file of its own

@@ -118,6 +118,7 @@ class Result:
 
     command: Command
     sides: tuple[Side, ...]
+    accept_options: tuple[str, ...] = field(default=(), kw_only=True)  # with these, `accept` sees the same findings
     options: Options
     scope: str  # how much was checked or compared, as one sentence
     all_findings: list[Finding]  # the ignored ones too

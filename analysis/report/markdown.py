@@ -4,9 +4,20 @@ from collections.abc import Iterable, Sequence
 
 from tapdiff.analysis.findings.finding import Finding
 from tapdiff.analysis.findings.formatting import counted, listed
+from tapdiff.analysis.findings.options import ACCEPTED_FILE
 from tapdiff.analysis.findings.result import Result, Table
+from tapdiff.analysis.report.brevity import shown_measures, shown_tables
 from tapdiff.analysis.report.escaping import clipped, markdown_block, markdown_cell, markdown_code, markdown_prose
-from tapdiff.analysis.report.messages import calls_label, evidence_lines, severity_label, verdict
+from tapdiff.analysis.report.messages import (
+    accept_command,
+    calls_label,
+    evidence_lines,
+    is_prominent,
+    severity_label,
+    tests_of,
+    title,
+    verdict,
+)
 from tapdiff.analysis.report.sharing import for_report
 
 # GitHub refuses a comment of more than 65,536 characters. The rest is room for what a workflow adds.
@@ -16,22 +27,29 @@ _FRAME_BYTES = 1_000  # folds, and the lines that say what was left out
 _SENTENCE_LENGTH = 1_000
 _CELL_LENGTH = 200
 _MOST_ROWS = 60
-_MARKS = {"error": "❌", "warning": "⚠️", "note": "🔹", "already there": "▫️", "fixed": "✅"}
+_MOST_NAMED = 5  # tests or call sites of one finding
+_MOST_IDS = 100  # in the command that accepts findings
+_FAILS = "❌"
+_MARKS = {"error": "⚠️", "warning": "⚠️", "note": "🔹", "already there": "▫️", "fixed": "✅"}
 
 
 def render_markdown(result: Result, *, content: bool = False) -> str:
     result = for_report(result, content=content)
     mark = "✅" if result.passed else "❌"
-    head = [f"## {mark} tapdiff {result.command}: {verdict(result)}", _prose(result.scope)]
-    sections = [*_measures(result), *_caveats(result), *map(_table, result.tables)]
+    head = [
+        f"## {mark} tapdiff {result.command}: {verdict(result)}",
+        *_what_to_do(result, content),
+        _prose(result.scope),
+    ]
+    sections = [*_accepted(result), *_measures(result), *_caveats(result), *map(_table, shown_tables(result))]
     appendix = _fitting(sections, _APPENDIX_BYTES)
 
     def prominent(finding: Finding) -> bool:
-        return result.fails(finding) or severity_label(finding) in ("error", "warning")
+        return is_prominent(finding, result)
 
     findings = sorted(result.findings, key=lambda finding: not prominent(finding))
     room = MAX_BYTES - _FRAME_BYTES - sum(map(_size, head + appendix))
-    blocks = _fitting((_finding(finding, result) for finding in findings), room)
+    blocks = _fitting((_finding(finding, result, content) for finding in findings), room)
     unfolded = sum(map(prominent, findings))
     body = blocks[:unfolded]
     if rest := blocks[unfolded:]:
@@ -64,14 +82,39 @@ def _fold(summary: str, *blocks: str) -> str:
     return "\n\n".join([f"<details><summary>{summary}</summary>", *blocks, "</details>"])
 
 
-def _finding(finding: Finding, result: Result) -> str:
+def _what_to_do(result: Result, content: bool) -> list[str]:
+    if not (failing := list(filter(result.fails, result.findings))):
+        return []
+    advice = "Fix the finding below." if len(failing) == 1 else f"Fix the {len(failing):,} findings marked {_FAILS}."
+    if command := accept_command(failing[:_MOST_IDS], result, content=content):
+        accept = f"If a change is meant, accept it and commit `{ACCEPTED_FILE}`:"
+        return [f"{advice} {accept}", markdown_block(command, "sh")]
+    return [advice]
+
+
+def _finding(finding: Finding, result: Result, content: bool) -> str:
     word = severity_label(finding)
-    where = f" in {_prose(calls_label(finding, result))}" if finding.calls else ""
-    blocks = [f"{_MARKS[word]} **{word}** {markdown_code(finding.rule)}{where}", _prose(finding.message)]
+    mark = _FAILS if result.fails(finding) else _MARKS[word]
+    blocks = [f"{mark} **{_prose(title(finding))}** ({word})", _prose(finding.message)]
     if word == finding.severity:
         evidence = "\n".join(evidence_lines(finding, result))
         blocks += [evidence and markdown_block(evidence), f"**Fix ({finding.party}):** {_prose(finding.hint)}"]
-    return "\n\n".join(filter(None, blocks))
+    places = {"Tests": tests_of(finding, content=content), "Called from": finding.call_sites}
+    facts = [f"{name}: {listed(map(_code, values), _MOST_NAMED)}" for name, values in places.items() if values]
+    reference = [_code(finding.rule), finding.id and f"id {_code(finding.id)}", _prose(calls_label(finding, result))]
+    facts.append(" · ".join(filter(None, reference)))
+    return "\n\n".join(filter(None, [*blocks, "\n".join(f"- {fact}" for fact in facts)]))
+
+
+def _code(text: str) -> str:
+    return markdown_code(clipped(text, _CELL_LENGTH))
+
+
+def _accepted(result: Result) -> list[str]:
+    lines = [f"- {_prose(title(one))} ({_code(one.rule)}): {_prose(one.accepted)}" for one in result.accepted]
+    if lines[_MOST_ROWS:]:
+        lines[_MOST_ROWS:] = [f"- and {len(lines) - _MOST_ROWS:,} more"]
+    return ["### Accepted\n\n" + "\n".join(lines)] if lines else []
 
 
 def _rows(rows: Iterable[Sequence[str]]) -> str:
@@ -83,8 +126,7 @@ def _cells(texts: Iterable[str]) -> list[str]:
 
 
 def _measures(result: Result) -> list[str]:
-    measures = [m for m in result.measures if m.key == "cost" or any(value is not None for value in m.values)]
-    if not measures:
+    if not (measures := shown_measures(result)):
         return []
     sides = range(len(measures[0].values))
     compared = len(sides) > 1

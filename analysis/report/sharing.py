@@ -46,6 +46,12 @@ def _shared_name(name: Name) -> str:
     return name if is_identifier(name) else ""
 
 
+def shared_test(test: str) -> str:
+    """Return a test's name. Its parameters may be a prompt, so they are shown only if they are an identifier."""
+    name, bracket, parameters = test.partition("[")
+    return test if not bracket or is_identifier(parameters.removesuffix("]")) else f"{name}[…]"
+
+
 class SharedText:
     """Takes the captured text out of whatever a report says about one result."""
 
@@ -84,7 +90,9 @@ class SharedText:
         return replace(finding, message=message, hint=hint, ignored_by=ignored_by, hits=hits)
 
     def _hit(self, hit: Hit) -> Hit:
-        return replace(hit, message=self.text(hit.message), evidence=tuple(map(self._evidence, hit.evidence)))
+        return replace(
+            hit, message=self.text(hit.message), evidence=tuple(map(self._evidence, hit.evidence)), differences=()
+        )
 
     def _evidence(self, evidence: Evidence) -> Evidence:
         value, path = evidence.value, evidence.path

@@ -12,8 +12,19 @@ from rich.text import Text
 from tapdiff.analysis.findings.finding import Finding, Severity
 from tapdiff.analysis.findings.formatting import listed
 from tapdiff.analysis.findings.result import Cell, Result, Table, Tone
+from tapdiff.analysis.metrics.measures import Measure
+from tapdiff.analysis.report.brevity import shown_measures, shown_tables
 from tapdiff.analysis.report.escaping import one_line
-from tapdiff.analysis.report.messages import calls_label, ignored_label, severity_label
+from tapdiff.analysis.report.messages import (
+    accept_command,
+    call_sites_label,
+    ignored_label,
+    is_prominent,
+    reference_label,
+    severity_label,
+    tests_label,
+    title,
+)
 from tapdiff.analysis.report.sharing import for_report
 
 SEVERITY_STYLES: dict[Severity, str] = {"error": "bold red", "warning": "bold yellow", "note": "cyan"}
@@ -23,54 +34,68 @@ _LONGEST_WHOLE_WORD = 12
 
 
 def print_result(result: Result, console: Console, *, content: bool = True) -> None:
-    """The verdict comes last, where a terminal and a CI log leave the reader."""
+    """What needs action comes first. The verdict comes last, where a terminal and a CI log leave the reader."""
     result = for_report(result, content=content)
-    for finding in result.findings:
-        _print_block(console, _finding(finding, result))
-    for table in result.tables:
-        _print_block(console, _plain(f"{table.title}: {table.brief}") if table.brief else _table(table, console.width))
-    if any(value is not None for measure in result.measures for value in measure.values):
-        _print_block(console, _measures(result))
+    for finding in sorted(result.findings, key=lambda finding: not is_prominent(finding, result)):
+        print_finding(finding, result, console, content=content)
+    for finding in result.accepted:
+        body = [_plain(f"Reason: {finding.accepted}"), _plain(reference_label(finding, result), "dim")]
+        _print_block(console, _titled(("accepted", "green"), finding, body))
+    for table in shown_tables(result):
+        _print_block(console, _table(table, console.width))
+    if measures := shown_measures(result):
+        _print_block(console, _measures(measures, result))
     for sentence in result.not_checked:
-        console.print(_plain(f"Not checked: {sentence[:1].lower()}{sentence[1:]}", "dim"))
+        _print_lines(console, _plain(f"Not checked: {sentence[:1].lower()}{sentence[1:]}", "dim"))
     if result.ignored:
         counts = (f"{finding.rule} {ignored_label(finding)}" for finding in result.ignored)
-        console.print(_plain(f"Ignored: {listed(counts, most=20)}.", "dim"))
+        _print_lines(console, _plain(f"Ignored: {listed(counts, most=20)}.", "dim"))
+    if command := accept_command(filter(result.fails, result.findings), result, content=content):
+        console.print("If these changes are meant, accept them:")
+        console.print(Text(f"  {command}\n", "bold"), soft_wrap=True)  # one line, to be copied
     verdict = ("PASS", "bold green") if result.passed else ("FAIL", "bold red")
-    console.print(Text.assemble(verdict, "  ", _plain(f"{result.tally.capitalize()}. {result.scope}")))
+    _print_lines(console, Text.assemble(verdict, "  ", _plain(f"{result.tally.capitalize()}. {result.scope}")))
+
+
+def print_finding(finding: Finding, result: Result, console: Console, *, content: bool = True) -> None:
+    """Print a finding that asks for action in full, and any other in brief."""
+    is_settled = finding.status in ("existing", "fixed")
+    body: list[RenderableType] = [_plain(finding.message)]
+    if not is_settled and (is_prominent(finding, result) or result.options.details):
+        evidence = Grid.grid(padding=(0, 2))
+        evidence.add_column(style="dim", no_wrap=True)
+        evidence.add_column(overflow="fold")
+        evidence.add_column(overflow="fold")
+        for shown in finding.evidence:
+            evidence.add_row(*map(_plain, (result.name_of(shown.call), shown.where, shown.shown)))
+        body += [evidence] if finding.evidence else []
+        body += map(_plain, filter(None, [tests_label(finding, content=content), call_sites_label(finding)]))
+        body.append(Text.assemble((f"Fix ({finding.party}): ", "green"), _plain(finding.hint)))
+    body.append(_plain(reference_label(finding, result), "dim"))
+    label = severity_label(finding), "dim" if is_settled else SEVERITY_STYLES[finding.severity]
+    _print_block(console, _titled(label, finding, body))
+
+
+def _titled(label: tuple[str, str], finding: Finding, body: Sequence[RenderableType]) -> RenderableType:
+    head = Text.assemble(label, "  ", (title(finding), "bold"))
+    return Group(head, Padding(Group(*body), (0, 0, 0, 2), expand=False))
 
 
 def _print_block(console: Console, block: RenderableType) -> None:
+    _print_lines(console, block)
+    console.print()
+
+
+def _print_lines(console: Console, block: RenderableType) -> None:
     """Less the spaces that Rich pads lines with, which wrap again in a narrower log viewer."""
     for segments in console.render_lines(block, pad=False):
         line = Text.assemble(*((segment.text, segment.style or "") for segment in segments))
         line.rstrip()
         console.print(line, soft_wrap=True)
-    console.print()
 
 
 def _plain(text: str, style: str = "") -> Text:
     return Text(one_line(text), style)
-
-
-def _finding(finding: Finding, result: Result) -> RenderableType:
-    settled = finding.status in ("existing", "fixed")
-    head = Text.assemble(
-        (severity_label(finding), "dim" if settled else SEVERITY_STYLES[finding.severity]),
-        "  ",
-        (finding.rule, "bold"),
-        (f"   {calls_label(finding, result)}", "dim"),
-    )
-    if settled:
-        return Group(head, Padding(_plain(finding.message), (0, 0, 0, 2), expand=False))
-    evidence = Grid.grid(padding=(0, 2))
-    for style in ("dim", "", ""):
-        evidence.add_column(style=style, overflow="fold")
-    for shown in finding.evidence:
-        evidence.add_row(*map(_plain, (result.name_of(shown.call), shown.where, shown.shown)))
-    fix = Text.assemble((f"Fix ({finding.party}): ", "green"), _plain(finding.hint))
-    body: list[RenderableType] = [_plain(finding.message), *([evidence] if finding.evidence else []), fix]
-    return Group(head, Padding(Group(*body), (0, 0, 0, 2), expand=False))
 
 
 def _grid(*columns: str) -> Grid:
@@ -115,21 +140,15 @@ def _column_widths(table: Table, room: int) -> list[int] | None:
 def _listed_row(table: Table, row: Sequence[Cell]) -> RenderableType:
     cells = zip(table.columns[1:], row[1:], strict=False)
     values = Text(" · ").join(
-        _plain(f"{title}: {cell.text}", TONE_STYLES[cell.tone]) for title, cell in cells if cell.text
+        _plain(f"{name}: {cell.text}", TONE_STYLES[cell.tone]) for name, cell in cells if cell.text
     )
     return Text.assemble(_plain(row[0].text, "bold"), "   ", values)
 
 
-def _measures(result: Result) -> RenderableType:
-    measures = [
-        measure
-        for measure in result.measures
-        if any(value is not None for value in measure.values) or measure.key == "cost"
-    ]
+def _measures(measures: Sequence[Measure], result: Result) -> RenderableType:
     sides = range(len(measures[0].values))
     if len(sides) == 1:
-        shown = (m for m in measures if m.key != "calls" and (m.values[0] or m.key == "cost") and "p95" not in m.key)
-        return _plain(" · ".join(f"{m.title} {m.text(0)}{m.note and f' ({m.note})'}" for m in shown), "dim")
+        return _plain(" · ".join(f"{m.title} {m.text(0)}{m.note and f' ({m.note})'}" for m in measures), "dim")
     grid = _grid("", *(side.label for side in result.sides), "change", *[""] * any(m.note for m in measures))
     for column in grid.columns[1 : len(sides) + 2]:
         column.justify = "right"

@@ -9,6 +9,7 @@ from typing import Annotated, NoReturn
 
 import typer
 
+from tapdiff.accept.command import command as accept
 from tapdiff.analysis.report.escaping import one_line, printable
 from tapdiff.cli import check, compare, export, gateway, import_, merge, scrub
 from tapdiff.cli.help_page import QuickHelpGroup, SectionedCommand
@@ -28,7 +29,7 @@ COULD_NOT_RUN = 2
 PIPE_CLOSED = 141  # as a shell reports SIGPIPE
 
 # These keep nearly all that they make, so Python's frequent searches for cycles take a tenth of their time in vain.
-_BATCH_COMMANDS = ("import", "check", "compare", "gateway")
+_BATCH_COMMANDS = ("import", "check", "compare", "accept", "gateway")
 _OBJECTS_PER_COLLECTION = 200_000
 
 app = typer.Typer(
@@ -74,6 +75,7 @@ _COMMANDS: dict[str, Callable[..., None]] = {
     "import": import_.command,
     "check": check.command,
     "compare": compare.command,
+    "accept": accept,
     "gateway": gateway.command,
     "probe": probe,
     "replay": replay,

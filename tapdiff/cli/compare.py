@@ -10,39 +10,46 @@ if TYPE_CHECKING:
     from tapdiff.analysis.findings.options import Options
     from tapdiff.analysis.findings.result import Result
 
+Baseline = Annotated[
+    str | None,
+    typer.Option(metavar="CAPTURE", help="A second run of BEFORE. What varies between those two runs is ignored."),
+]
+PairBy = Annotated[
+    str | None,
+    typer.Option(metavar="KEY", help="Pair the calls that have the same value in this request header or metadata key."),
+]
+IgnoreField = Annotated[
+    list[str] | None, typer.Option(metavar="FIELD", help="Allow any change in this field, such as model. Repeatable.")
+]
+Judge = Annotated[
+    str | None,
+    typer.Option(
+        "--judge",
+        metavar="COMMAND",
+        help="Run this command on each pair of answers that differ, and report its verdicts.",
+    ),
+]
 
-@reporting
-def command(
+
+def compared(
     options: "Options",
     before: Annotated[str, typer.Argument(help="A capture, or a file or folder that `import` reads.")],
     after: Annotated[
         str | None, typer.Argument(help="The same for the changed app. Only --canary does without.")
     ] = None,
-    baseline: Annotated[
-        str | None,
-        typer.Option(metavar="CAPTURE", help="A second run of BEFORE. What varies between the two is noise."),
-    ] = None,
+    baseline: Baseline = None,
     canary: Annotated[
         bool,
-        typer.Option("--canary", help="Compare populations, not pairs. One capture is split into Chat and Responses."),
-    ] = False,
-    pair_by: Annotated[
-        str | None, typer.Option(metavar="KEY", help="A request header or metadata key whose equal values pair.")
-    ] = None,
-    ignore_field: Annotated[
-        list[str] | None,
-        typer.Option(metavar="FIELD", help="A field that is meant to differ, such as model. Repeatable."),
-    ] = None,
-    judge_command: Annotated[
-        str | None,
         typer.Option(
-            "--judge",
-            metavar="COMMAND",
-            help="Run this command on each pair of answers that differ, and report its verdicts.",
+            "--canary",
+            help="Compare error rates, tokens and times without pairing calls. A single capture is split by protocol.",
         ),
-    ] = None,
+    ] = False,
+    pair_by: PairBy = None,
+    ignore_field: IgnoreField = None,
+    judge_command: Judge = None,
 ) -> "Result":
-    """Say whether a migration changed anything.
+    """Report what changed between two runs of an app.
 
     \b
     Examples:
@@ -63,4 +70,10 @@ def command(
         options = replace(options, judge=command_words(judge_command))
     first = read_source(before, options)
     second, again = (None if name is None else read_source(name, options) for name in (after, baseline))
-    return compare_captures(first, second, options, baseline=again, as_canary=canary)
+    result = compare_captures(first, second, options, baseline=again, as_canary=canary)
+    given = [("baseline", baseline), ("pair-by", pair_by), *(("ignore-field", name) for name in ignore_field or ())]
+    result.accept_options = tuple(f"--{option}={value}" for option, value in given if value)
+    return result
+
+
+command = reporting(compared)

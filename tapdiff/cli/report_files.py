@@ -49,11 +49,11 @@ def _holds_traffic(path: Path) -> bool:
         return False
 
 
-def save(path: Path, text: str) -> None:
+def save(path: Path, text: str | Iterable[str]) -> None:
     """Write a report. It can hold prompts, so a new file is as private as its capture."""
     path.parent.mkdir(parents=True, exist_ok=True)
-    with open(path, "wb", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
-        file.write(text.encode())
+    with open(path, "w", encoding="utf-8", newline="", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
+        file.writelines([text] if isinstance(text, str) else text)
 
 
 def temporary_page() -> Path:

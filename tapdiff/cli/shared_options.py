@@ -15,6 +15,14 @@ Redact = Annotated[
 RedactConfig = Annotated[
     Path | None, typer.Option(metavar="FILE", help="Take `redact` from this file, not from tapdiff.toml.")
 ]
+Config = Annotated[
+    Path | None,
+    typer.Option(
+        metavar="FILE",
+        help="Read the settings from this file, not from the nearest tapdiff.toml or pyproject.toml.",
+        rich_help_panel="Verdict",
+    ),
+]
 
 
 def with_shared_options[Shared, Returned](

@@ -30,6 +30,6 @@ RULES = {rule.name: rule for rules in RULES_BY_COMMAND.values() for rule in rule
 def rule_named(name: str) -> Rule:
     if name not in RULES:
         nearest = difflib.get_close_matches(name, RULES, n=1)
-        advice = f"did you mean {nearest[0]}?" if nearest else "`tapdiff explain` lists them"
+        advice = f"did you mean {nearest[0]}?" if nearest else "`tapdiff explain --all` lists them"
         raise TapdiffError(f"there is no rule named {name}: {advice}")
     return RULES[name]

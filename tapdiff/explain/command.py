@@ -6,17 +6,25 @@ import typer
 
 
 def command(
-    rule: Annotated[str | None, typer.Argument(help="A rule's name, as a finding gives it. Without it, all.")] = None,
+    name: Annotated[
+        str | None,
+        typer.Argument(help="A rule as a finding names it, a family of rules, or a command such as compare."),
+    ] = None,
+    list_all: Annotated[bool, typer.Option("--all", help="List every rule.")] = False,
 ) -> None:
-    """List the rules, or explain one.
+    """Explain a rule, or list the families of rules.
 
     \b
     Examples:
       tapdiff explain
+      tapdiff explain system-prompt
       tapdiff explain stream-never-finished
     """
     from tapdiff.cli.output import console
-    from tapdiff.explain.catalog import rule_named
-    from tapdiff.explain.rule_docs import rule_list, rule_page
+    from tapdiff.explain.catalog import RULES, rule_named
+    from tapdiff.explain.rule_docs import family_list, rule_list, rule_page
 
-    console().print(rule_page(rule_named(rule)) if rule else rule_list())
+    if name is None:
+        console().print(rule_list() if list_all else family_list())
+    else:
+        console().print((name not in RULES and rule_list(name)) or rule_page(rule_named(name)))

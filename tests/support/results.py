@@ -21,7 +21,7 @@ AFTER = _side("after", on_responses(PROMPT, response("One.", usage=usage(50, 5))
 
 def finding(rule="lost-field", severity="error", *, message="It is lost.", hint="Send it.", status=None, **evidence):
     shown = Evidence(AFTER.capture.calls[0], "request", **{"path": "input", "value": PROMPT} | evidence)
-    return Finding(rule, severity, "app", message, hint, "", [Hit(message, (shown,))], status)
+    return Finding(rule, severity, "app", message, hint, "", [Hit(message, (shown,))], status, title="A field is lost")
 
 
 def result_of(*findings, scope="Compared 1 pair.", tables=(), not_checked=(), **options):

@@ -48,12 +48,13 @@ def test_a_file_above_the_repository_is_not(project):
 @pytest.mark.parametrize(
     ("data", "cause"),
     [
-        (b"ignor = []", "unknown field `ignor`"),
-        (b"[thresholds]\nlatancy = 1", "unknown field `latancy`"),
+        (b"ignor = []", "unknown key `ignor`: did you mean `ignore`"),
+        (b"[thresholds]\nlatancy = 1", "unknown key `latancy`: did you mean `latency`"),
         (b"ignore = ['storage-chnged']", "did you mean storage-changed"),
         (b"thresholds.cost = '20%'", "thresholds.cost"),
         (b"thresholds.cost = nan", "thresholds.cost"),
         (b"volatile = ['(']", "no regular expression"),
+        (b"ignore = []\n<<<<<<< HEAD\n", "merge conflict on line 2"),
         (b"ignore = [", "Invalid value"),
         (b"fail-on = 'WARNING'", "use one of error, warning, note, never"),
         (SETTINGS.encode("utf-16"), "not UTF-8"),
@@ -62,4 +63,25 @@ def test_a_file_above_the_repository_is_not(project):
 def test_a_mistake_is_an_error_that_names_it(project, data, cause):
     (project / "tapdiff.toml").write_bytes(data)
     with pytest.raises(TapdiffError, match=f"tapdiff.toml.*{cause}"):
+        load_options()
+
+
+ENTRY = '[[accepted]]\nrule = "parameter-changed"\nfield = "top_p"\ndiff = ["+ 0.5"]\nreason = "Meant"\n'
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        (ENTRY + ENTRY.replace("reason", "reasons"), "line 6: unknown key `reasons`: did you mean `reason`"),
+        (ENTRY.replace('reason = "Meant"', ""), "line 1: missing key `reason`"),
+        (ENTRY.replace("Meant", " "), "says why"),
+        (ENTRY.replace('["+ 0.5"]', '"+ 0.5"'), "Expected `array`, got `str` in `diff`"),
+        (ENTRY.replace("accepted", "accept"), "but the file has `accept`"),
+        (ENTRY.replace("[[accepted]]", "[accepted]"), "must begin with"),
+        (f"<<<<<<< HEAD\r\n{ENTRY}=======\r\n>>>>>>> main\r\n", "merge conflict on line 1"),
+    ],
+)
+def test_a_mistake_among_the_accepted_differences_is_an_error_that_names_it(project, text, cause):
+    (project / "tapdiff-accepted.toml").write_text(text)
+    with pytest.raises(TapdiffError, match=f"tapdiff-accepted.toml.*{cause}"):
         load_options()

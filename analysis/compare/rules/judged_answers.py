@@ -37,6 +37,7 @@ _RULES = {
         fix="Nothing needs fixing.",
     ),
 }
+JUDGE_RULES = frozenset(rule.name for rule in _RULES.values())
 
 
 @RUN_RULES.table(_RULES.values())

@@ -12,6 +12,7 @@ from tapdiff.analysis.findings.suppression import explains
 from tapdiff.explain import catalog
 from tapdiff.tap.protocols.registry import adapters
 from tests.support.cli import tapdiff
+from tests.support.screen import printed
 
 TESTS = Path(__file__).parents[2]
 TESTS_OF = {
@@ -59,8 +60,17 @@ def test_the_rules_page_is_up_to_date():
 
 
 def test_explain_lists_every_rule():
-    listing = tapdiff("explain").stdout
+    listing = printed("explain", "--all")
     assert [name for name in catalog.RULES if name not in listing] == []
+
+
+def test_a_bare_explain_lists_families_that_lead_to_every_rule():
+    overview = printed("explain")
+    assert len(overview.splitlines()) < 30
+    families = re.findall(r"[\w-]+", " ".join(line for line in overview.splitlines() if line.startswith("  ")))
+    assert not set(families) & set(catalog.RULES)
+    listings = "".join(printed("explain", family) for family in set(families))
+    assert [name for name in catalog.RULES if name not in listings] == []
 
 
 def test_explain_gives_one_rules_reason_and_fix():

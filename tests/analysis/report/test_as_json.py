@@ -19,7 +19,7 @@ def test_a_finding_names_its_calls_and_its_evidence():
     assert whole["passed"] is False
     assert (found["rule"], found["severity"], found["status"]) == ("lost-field", "error", "new")
     assert (found["message"], found["hint"], found["exchanges"]) == ("It is lost.", "Send it.", [AFTER_ID])
-    place = {"place": "request", "event": None, "path": "input", "value": PROMPT}
+    place = {"place": "request", "event": None, "path": "input", "value": PROMPT, "whole": PROMPT}
     assert found["evidence"] == [{"side": "after", "exchange": AFTER_ID, "seq": 1} | place]
 
 

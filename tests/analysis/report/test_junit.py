@@ -37,10 +37,11 @@ def test_a_failure_has_the_message_the_evidence_and_the_fix():
     (failure,) = cases(result_of(finding()), content=True)["lost-field"].result
     assert failure.message == "It is lost."
     assert failure.text.splitlines() == [
-        "error  lost-field  1 call: after #1",
+        "error  A field is lost",
         "It is lost.",
         f"  after #1  input  {PROMPT}",
         "Fix (app): Send it.",
+        "lost-field · 1 call: after #1",
     ]
 
 

@@ -97,7 +97,9 @@ def test_the_verdict_comes_first_and_notes_are_folded():
     assert text.splitlines()[0] == "## ❌ tapdiff compare: FAIL: 1 error, 1 note, 1 already there"
     assert text.index("`lost-field`") < text.index("<summary>2 more findings") < text.index("`minor`")
     assert "| Input tokens | 20 | 50 | +150% |" in text
-    assert "| Cost | unknown | unknown |  |" in text
+    assert text.splitlines()[2] == "Fix the finding below."
+    assert "| Cost |" not in text
+    assert "| Cost | unknown | unknown |  |" in render("markdown", result_of(details=True))
 
 
 def test_a_note_that_fails_the_run_is_not_folded():

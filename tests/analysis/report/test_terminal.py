@@ -16,22 +16,32 @@ def shown(result, width=200, **options):
 
 def test_findings_come_worst_first_and_the_verdict_last():
     lines = squeezed(shown(result_of(finding("minor", "note"), finding())))
-    assert lines[:5] == [
-        "error lost-field 1 call: after #1",
+    assert lines[:8] == [
+        "error A field is lost",
         "It is lost.",
         f"after #1 input {PROMPT}",
         "Fix (app): Send it.",
-        "note minor 1 call: after #1",
+        "lost-field · 1 call: after #1",
+        "note A field is lost",
+        "It is lost.",
+        "minor · 1 call: after #1",
     ]
     assert "Input tokens 20 50 +150%" in lines
-    assert "Cost unknown unknown" in lines
     assert lines[-1] == "FAIL 1 error, 1 note. Compared 1 pair."
+
+
+def test_only_details_show_unchanged_totals_times_of_few_calls_and_the_checklist():
+    checklist = Table("checklist", "Checklist", ("Scenario",), [(Cell("A refusal"),)], brief="1 passed.")
+    rows = ["Output tokens 5 5 same", "Cost unknown unknown", "Total time, p95 120 ms 120 ms same", "A refusal"]
+    for details in (False, True):
+        lines = squeezed(shown(result_of(tables=[checklist], details=details)))
+        assert [row in lines for row in rows] == [details] * len(rows)
 
 
 def test_what_does_not_count_is_still_named():
     findings = finding(status="existing"), finding("noise")
     lines = squeezed(shown(result_of(*findings, ignore=("noise",), not_checked=["The end of 1 call."])))
-    assert lines[0] == "already there lost-field 1 call: after #1"
+    assert lines[0] == "already there A field is lost"
     assert lines[-3:] == [
         "Not checked: the end of 1 call.",
         "Ignored: noise (1 call).",

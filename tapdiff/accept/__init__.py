@@ -1,0 +1,1 @@
+"""`tapdiff accept`: choosing findings, and editing the file of accepted differences."""
