@@ -24,6 +24,7 @@ from tapdiff.cli.report_files import require_destination, save
 from tapdiff.config import load_options
 from tapdiff.sources import Source, open_source
 from tapdiff.tap.store.capture import StoredCapture
+from tapdiff.tap.store.schema import TABLES
 
 
 class Capture:
@@ -38,6 +39,16 @@ class Capture:
     def _table(self, name: str) -> pd.DataFrame:
         return pd.read_parquet(self._stored.path / "tables" / name, dtype_backend="numpy_nullable")
 
+    def _table_of_repeats(self, name: str) -> pd.DataFrame:
+        """Hold each distinct text once, since an agent sends its history and its tools again on every turn."""
+        texts = [column.name for column in TABLES[name].columns if column.type == "text"]
+        path = self._stored.path / "tables" / name
+        table = pd.read_parquet(path, dtype_backend="numpy_nullable", read_dictionary=texts)
+        for column in texts:
+            distinct = pd.array(table[column].cat.categories.tolist(), dtype=pd.StringDtype("python"))
+            table[column] = distinct.take(table[column].cat.codes.to_numpy(), allow_fill=True)
+        return table
+
     @cached_property
     def exchanges(self) -> pd.DataFrame:
         return self._table("exchanges")
@@ -48,11 +59,11 @@ class Capture:
 
     @cached_property
     def items(self) -> pd.DataFrame:
-        return self._table("items")
+        return self._table_of_repeats("items")
 
     @cached_property
     def fields(self) -> pd.DataFrame:
-        return self._table("fields")
+        return self._table_of_repeats("fields")
 
 
 @dataclass(frozen=True)
