@@ -16,6 +16,7 @@ from tapdiff.tap.importers.entry import NotTraffic, Unreadable
 from tapdiff.tap.importers.formats import read_entries
 from tapdiff.tap.importers.inputs import InputFile, find_inputs
 from tapdiff.tap.importers.openai_batch import BatchLine, join_halves
+from tapdiff.tap.protocols.registry import adapters
 from tapdiff.tap.redact import Redactor
 from tapdiff.tap.redact.scrub import remove_passwords
 from tapdiff.tap.store.folder import is_capture, segments
@@ -56,9 +57,8 @@ def import_files(
     with new_capture(capture):
         if on_progress:
             on_progress(done, size)
-        # Tables come next, and loading Arrow takes as long as reading a large file.
         parts = in_parallel(
-            partial(_import_batch, capture, patterns), batches, partial(import_module, "tapdiff.tap.store.tables")
+            partial(_import_batch, capture, patterns), batches, _load_tables if size > _BATCH_BYTES else None
         )
         for part, batch in zip(parts, batches, strict=True):
             total.files += part.files
@@ -81,6 +81,13 @@ def import_files(
         if not total.exchanges:
             raise TapdiffError(_why_nothing(paths, total.notices))
     return total
+
+
+def _load_tables() -> None:
+    """Tables come next, and loading Arrow and the readers takes as long as reading a large file."""
+    for module in ("store.tables", "protocols.read"):
+        import_module(f"tapdiff.tap.{module}")
+    adapters()
 
 
 def _batches(inputs: list[InputFile]) -> list[list[InputFile]]:

@@ -3,13 +3,14 @@
 import gzip
 import io
 import json
+import mmap
 import re
 import zlib
 from collections.abc import Iterator
 
 from tapdiff.tap.importers import cassettes, pasted
 from tapdiff.tap.importers.entry import EntryReader, NotTraffic, Unreadable, compression_of
-from tapdiff.tap.importers.json_files import read_json
+from tapdiff.tap.importers.json_files import read_json, read_whole_har
 from tapdiff.tap.zstd import zstd
 
 MAX_UNPACKED_BYTES = 512 << 20  # of a compressed file, which could otherwise fill memory
@@ -27,11 +28,16 @@ _OTHER_FILES = {
 }
 
 
-def read_entries(data: bytes, may_be_prose: bool) -> Iterator[EntryReader]:
+def read_entries(data: bytes | mmap.mmap, may_be_prose: bool) -> Iterator[EntryReader]:
     """Raises Unreadable, at once or after the entries that are whole.
 
     With `may_be_prose`, traffic is also sought inside other text, such as a bug report.
     """
+    if isinstance(data, mmap.mmap):
+        if entries := read_whole_har(data):
+            yield from entries
+            return
+        data = data[:]
     damage = None
     if coding := compression_of(data[:4]):
         data, damage = _unpacked(data, coding)

@@ -1,9 +1,11 @@
 """From the paths that a user gives to the files that they stand for."""
 
+import mmap
 import os
 import stat
 import sys
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import BinaryIO
@@ -14,6 +16,7 @@ from tapdiff.tap.store.folder import MANIFEST, is_capture, refuse_url, segments
 
 MAX_FILE_BYTES = 2 << 30  # a file is read into memory whole
 STANDARD_INPUT = "-"
+_SMALLEST_MAPPED = 1 << 22  # copying a larger file into memory takes longer than parsing it
 
 
 @dataclass(frozen=True)
@@ -28,11 +31,17 @@ class InputFile:
     def source(self) -> str:
         return as_text(self.path)
 
-    def read(self) -> bytes:
+    def read(self) -> bytes | mmap.mmap:
         if self.size > MAX_FILE_BYTES:
             raise Unreadable(f"it is larger than {MAX_FILE_BYTES >> 30} GiB: split it into several files")
+        if self.piped is not None:
+            return self.piped
         try:
-            return Path(self.path).read_bytes() if self.piped is None else self.piped
+            with Path(self.path).open("rb") as file:
+                with suppress(OSError, ValueError):  # not every file system can map
+                    if self.size >= _SMALLEST_MAPPED:
+                        return mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_COPY)
+                return file.read()
         except OSError as error:
             raise Unreadable(error.strerror) from None
 

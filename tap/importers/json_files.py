@@ -3,7 +3,7 @@
 import codecs
 import json
 import re
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Buffer, Callable, Iterable, Iterator, Sequence
 from functools import partial
 from itertools import islice
 
@@ -48,13 +48,20 @@ _BY_MITMPROXY = re.compile(r'"creator"\s*:\s*\{[^{}]*"(mitmproxy)')
 
 
 def read_json(data: bytes) -> Iterator[EntryReader]:
+    if entries := read_whole_har(data):
+        return entries
+    if read := _record_reader(wire.parse(line[0]) for line in _LINE.finditer(data)):
+        return (partial(_read_line, read, line[0]) for line in _LINE.finditer(data))
+    text, _ = codecs.utf_8_decode(data, "strict", False)  # the file may be cut inside a character
+    return _read_any(text)
+
+
+def read_whole_har(data: Buffer) -> Iterator[EntryReader] | None:
+    """Return None for anything but a HAR that is valid JSON in UTF-8."""
     try:
         log = _decode_har(data).log
     except ValueError:
-        if read := _record_reader(wire.parse(line[0]) for line in _LINE.finditer(data)):
-            return (partial(_read_line, read, line[0]) for line in _LINE.finditer(data))
-        text, _ = codecs.utf_8_decode(data, "strict", False)  # the file may be cut inside a character
-        return _read_any(text)
+        return None
     return read_har(log.entries, log.creator.name if log.creator else "", log.extension)
 
 

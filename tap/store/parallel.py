@@ -1,29 +1,39 @@
 """Independent jobs, spread over the machine's cores."""
 
-import multiprocessing
+import math
 import os
 import signal
 import sys
 import threading
-from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ProcessPoolExecutor
-from multiprocessing.connection import Connection
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from multiprocessing.connection import Connection
+
+# Maps a function over jobs, and gives the results in order: `in_parallel`, or a cluster. Both must be fit for pickling.
+type Spread = Callable[[Callable[[Any], Any], Sequence[Any]], Iterable[Any]]
 
 MOST_WORKERS = 8  # each holds a segment in memory
 
 
 def in_parallel[Job, Returned](
-    function: Callable[[Job], Returned], jobs: Sequence[Job], meanwhile: Callable[[], object] = lambda: None
+    function: Callable[[Job], Returned], jobs: Sequence[Job], meanwhile: Callable[[], object] | None = None
 ) -> Iterator[Returned]:
     """Yield the results in the jobs' order. `meanwhile` is work that this process can get ahead with while it waits.
 
     Workers are forked, since spawning would run a caller's unguarded script again. Where forking is not safe
     (other systems, or a process with threads), the jobs run here, one after another.
     """
-    workers = min(len(jobs), os.cpu_count() or 1, MOST_WORKERS)
-    if workers < 2 or sys.platform != "linux" or threading.active_count() > 1:
+    cores = min(len(jobs) + bool(meanwhile), os.cpu_count() or 1)
+    if cores < 2 or sys.platform != "linux" or threading.active_count() > 1:
         yield from map(function, jobs)
         return
+    import multiprocessing  # slow to import
+    from concurrent.futures import ProcessPoolExecutor
+
+    # With a few more workers than cores, no core waits while the last job runs alone.
+    workers = min(math.ceil(len(jobs) / max(len(jobs) // cores, 1)), MOST_WORKERS)
     child_end, parent_end = multiprocessing.Pipe(duplex=False)
     forking = multiprocessing.get_context("fork")
     with child_end, parent_end, ProcessPoolExecutor(workers, forking, _start_worker, (child_end, parent_end)) as pool:
@@ -34,14 +44,15 @@ def in_parallel[Job, Returned](
                 futures = [pool.submit(function, job) for job in jobs]
             finally:
                 signal.pthread_sigmask(signal.SIG_SETMASK, mask)
-            meanwhile()
+            if meanwhile:
+                meanwhile()
             yield from (future.result() for future in futures)
         except BaseException:
             parent_end.close()
             raise
 
 
-def _start_worker(child_end: Connection, parent_end: Connection) -> None:
+def _start_worker(child_end: "Connection", parent_end: "Connection") -> None:
     """A worker ends when its parent gives up or dies. Left behind, it would hold the capture's lock for ever."""
 
     def end_with_parent() -> None:

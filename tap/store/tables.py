@@ -3,11 +3,10 @@
 import os
 from array import array
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from functools import lru_cache
-from itertools import accumulate, count, repeat
-from operator import is_, is_not
+from itertools import count, repeat
+from operator import is_not
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +14,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from tapdiff.tap.model import ApiError, Call, Item, Request, Tool, Usage
+from tapdiff.tap.model import ApiError, Call, Item, Request, Setting, Tool, Usage
 from tapdiff.tap.protocols import wire
 from tapdiff.tap.protocols.sse import Event
 from tapdiff.tap.store.folder import replacing
@@ -40,89 +39,83 @@ class TableRows:
     """One segment's share of each table. In `exchanges`, `seq` holds the raw order until the parts are joined."""
 
     def __init__(self) -> None:
-        self._rows: dict[str, list[tuple[Any, ...]]] = {"exchanges": [], "fields": []}
-        self._items = _ItemColumns()
-        self._events = _EventColumns()
+        self._exchanges: list[tuple[Any, ...]] = []
+        self._items, self._fields, self._events = _Groups(), _Groups(), _Groups()
+        self._item_cells, self._field_cells = _Distinct(_item_cells), _Distinct(_field_cells)
+        self._event_types = _Distinct[str](lambda name: (name,))
+        self._event_times: list[float | None] = []
+        self._event_data: list[bytes] = []  # each call's, joined at once so that their memory serves the next call
+        self._event_sizes: list[int] = []
 
     def add(self, call: Call, events: Sequence[Event]) -> None:
         request = call.request or Request()
-        self._rows["exchanges"].append((*_exchange_row(call), len(request.items)))
-        self._items.add(call.id, "input", request.items)
-        self._items.add(call.id, "output", call.response.items)
-        self._rows["fields"] += [(call.id, s.name, s.path, s.json) for s in request.settings]
-        self._rows["fields"] += [(call.id, "tool", tool.path, _tool_json(tool)) for tool in request.tools]
-        if events:
-            self._events.add(call, events)
-
-    def write(self, name: str, path: Path) -> None:
-        described = TABLES[name].columns + ((_ITEM_COUNT,) if name == "exchanges" else ())
-        if name == "items":
-            arrays = self._items.arrays(described)
-        elif name == "events":
-            arrays = self._events.arrays()
-        else:
-            arrays = _arrays_of_rows(self._rows[name], described)
-        write_table(pa.Table.from_arrays(arrays, [column.name for column in described]), path)
-
-
-class _ItemColumns:
-    """Agents send each item again on every turn, so its cells are made once, and rows only refer to them."""
-
-    def __init__(self) -> None:
-        self._ids: list[bytes] = []
-        self._directions: list[bytes] = []
-        self._positions: list[int] = []
-        self._distinct: dict[Item, int] = defaultdict(count().__next__)
-        self._numbers: list[int] = []  # of each row's item in `_distinct`
-
-    def add(self, call_id: str, direction: str, items: Sequence[Item]) -> None:
-        self._ids += [call_id.encode()] * len(items)
-        self._directions += [direction.encode()] * len(items)
-        self._positions += range(len(items))
-        self._numbers += map(self._distinct.__getitem__, items)
-
-    def arrays(self, described: Sequence[Column]) -> list[Any]:
-        own: list[Sequence[Any]] = [self._ids, self._directions, self._positions]
-        distinct = _arrays_of_rows(list(map(_item_cells, self._distinct)), described[len(own) :])
-        numbers = integers(self._numbers)
-        return _arrays(own, described[: len(own)]) + [_repeated(cells, numbers) for cells in distinct]
-
-
-class _EventColumns:
-    """Events outnumber all other rows a hundredfold, so they are kept by column, with their text as UTF-8."""
-
-    def __init__(self) -> None:
-        self._ids: list[str] = []  # one for each call
-        self._id_numbers: list[int] = []
-        self._positions: list[int] = []
-        self._types: dict[str, int] = defaultdict(count().__next__)
-        self._type_numbers: list[int] = []
-        self._times: list[float | None] = []
-        self._data: list[bytes] = []  # each call's, joined at once so that their memory serves the next call
-        self._sizes: list[int] = []
-
-    def add(self, call: Call, events: Sequence[Event]) -> None:
-        self._id_numbers += [len(self._ids)] * len(events)
-        self._ids.append(call.id)
-        self._positions += range(len(events))
-        self._type_numbers += [self._types[event.type] for event in events]
-        self._times += [event.ms for event in events]
+        self._exchanges.append((*_exchange_row(call), len(request.items)))
+        for direction, items in (("input", request.items), ("output", call.response.items)):
+            self._items.add((call.id, direction), len(items))
+            self._item_cells.add(items)
+        self._fields.add((call.id,), len(request.settings) + len(request.tools))
+        self._field_cells.add(request.settings + request.tools)
+        self._events.add((call.id,), len(events))
+        self._event_types.add([event.type for event in events])
+        self._event_times += [event.ms for event in events]
         data = [event.data for event in events]
         if call.stream and call.stream.framing_errors:  # one of which is invalid UTF-8
             data = [one.decode(errors="replace").encode() for one in data]
-        self._data.append(b"".join(data))
-        self._sizes += map(len, data)
+        self._event_data.append(b"".join(data))
+        self._event_sizes += map(len, data)
 
-    def arrays(self) -> list[Any]:
-        text = _TYPES["text"]
-        data = array("q", accumulate(self._sizes, initial=0)), b"".join(self._data)
-        return [
-            _repeated(_array(self._ids, text), integers(self._id_numbers)),
-            integers(self._positions),
-            _repeated(_array(list(self._types), text), integers(self._type_numbers)),
-            _array(self._times, _TYPES["number"]),
-            pa.Array.from_buffers(text, len(self._sizes), [None, *map(pa.py_buffer, data)]),
-        ]
+    def write(self, name: str, path: Path) -> None:
+        described = TABLES[name].columns
+        if name == "items":
+            arrays = [*self._items.arrays(described[:2]), self._items.positions()]
+            arrays += self._item_cells.arrays(described[3:])
+        elif name == "fields":
+            arrays = self._fields.arrays(described[:1]) + self._field_cells.arrays(described[1:])
+        elif name == "events":
+            data = _texts(self._event_sizes, b"".join(self._event_data))
+            arrays = [*self._events.arrays(described[:1]), self._events.positions()]
+            arrays += [*self._event_types.arrays(described[2:3]), _array(self._event_times, _TYPES["number"]), data]
+        else:
+            described += (_ITEM_COUNT,)
+            arrays = _arrays_of_rows(self._exchanges, described)
+        write_table(pa.Table.from_arrays(arrays, [column.name for column in described]), path)
+
+
+class _Groups:
+    """Runs of rows that begin with the same cells, such as the events of one call. No work is done for each row."""
+
+    def __init__(self) -> None:
+        self._cells: list[tuple[Any, ...]] = []
+        self._sizes: list[int] = []
+
+    def add(self, cells: tuple[Any, ...], rows: int) -> None:
+        self._cells.append(cells)
+        self._sizes.append(rows)
+
+    def arrays(self, described: Sequence[Column]) -> list[Any]:
+        numbers = _joined_integers(array("q", [number]) * size for number, size in enumerate(self._sizes))
+        return [_repeated(cells, numbers) for cells in _arrays_of_rows(self._cells, described)]
+
+    def positions(self) -> Any:
+        """Return each row's place in its group."""
+        counting = array("q", range(max(self._sizes, default=0)))
+        return _joined_integers(counting[:size] for size in self._sizes)
+
+
+class _Distinct[Value]:
+    """Agents send each item and tool again on every turn, so its cells are made once, and rows only refer to them."""
+
+    def __init__(self, cells_of: Callable[[Value], tuple[Any, ...]]) -> None:
+        self._cells_of = cells_of
+        self._distinct: dict[Value, int] = defaultdict(count().__next__)
+        self._numbers: list[int] = []  # of each row's value in `_distinct`
+
+    def add(self, values: Iterable[Value]) -> None:
+        self._numbers += map(self._distinct.__getitem__, values)
+
+    def arrays(self, described: Sequence[Column]) -> list[Any]:
+        numbers, rows = integers(self._numbers), list(map(self._cells_of, self._distinct))
+        return [_repeated(cells, numbers) for cells in _arrays_of_rows(rows, described)]
 
 
 def join_exchanges(parts: Mapping[str, Path], exchanges: Path, index: Path) -> None:
@@ -153,36 +146,39 @@ def _gather(parts: Mapping[str, Path], places: Any) -> Any:
 
 
 def _arrays_of_rows(rows: Sequence[tuple[Any, ...]], described: Sequence[Column]) -> list[Any]:
-    return _arrays(list(zip(*rows, strict=True)) or [()] * len(described), described)
-
-
-def _arrays(columns: Sequence[Sequence[Any]], described: Sequence[Column]) -> list[Any]:
+    columns = list(zip(*rows, strict=True)) or [()] * len(described)
     return [_array(cells, _TYPES[column.type]) for column, cells in zip(described, columns, strict=True)]
 
 
 def _array(cells: Sequence[Any], kind: Any) -> Any:
-    """Return what `pa.array` would. That always imports pandas, which would slow a small `import` by a third.
-
-    A text column holds either strings and None, or only UTF-8 bytes.
-    """
-    present = None
+    """Return what `pa.array` would. That always imports pandas, which would slow a small `import` by a third."""
+    missing, present = cells.count(None), None
+    if missing == len(cells):
+        return pa.nulls(missing, kind)
     textual = pa.types.is_large_string(kind)
-    if any(map(is_, cells, repeat(None))):
+    if missing:
         present = _bits(map(is_not, cells, repeat(None)), len(cells))
         cells = [cell or "" for cell in cells] if textual else [cell or 0 for cell in cells]
-    buffers: list[Any]
     if textual:
-        texts = cells if cells and isinstance(cells[0], bytes) else list(map(str.encode, cells))
-        buffers = [array("q", accumulate(map(len, texts), initial=0)), b"".join(texts)]
-    elif pa.types.is_boolean(kind):
-        buffers = [_bits(cells, len(cells))]
-    else:
-        buffers = [array("d" if pa.types.is_floating(kind) else "q", cells)]
-    return pa.Array.from_buffers(kind, len(cells), [present, *map(pa.py_buffer, buffers)])
+        texts = list(map(str.encode, cells))
+        return _texts(list(map(len, texts)), b"".join(texts), present)
+    number = "d" if pa.types.is_floating(kind) else "q"
+    values = _bits(cells, len(cells)) if pa.types.is_boolean(kind) else pa.py_buffer(array(number, cells))
+    return pa.Array.from_buffers(kind, len(cells), [present, values])
+
+
+def _texts(sizes: list[int], data: bytes, present: Any = None) -> Any:
+    offsets = pc.cumulative_sum(integers([0, *sizes])).buffers()[1]
+    return pa.Array.from_buffers(_TYPES["text"], len(sizes), [present, offsets, pa.py_buffer(data)])
 
 
 def integers(cells: Sequence[int]) -> Any:
-    return pa.Array.from_buffers(pa.int64(), len(cells), [None, pa.py_buffer(array("q", cells))])
+    return _joined_integers([array("q", cells)])
+
+
+def _joined_integers(parts: Iterable["array[int]"]) -> Any:
+    data = b"".join(parts)
+    return pa.Array.from_buffers(pa.int64(), len(data) // 8, [None, pa.py_buffer(data)])
 
 
 def _repeated(cells: Any, numbers: Any) -> Any:
@@ -279,7 +275,10 @@ def _item_cells(item: Item) -> tuple[Any, ...]:
     )
 
 
-@lru_cache(maxsize=1024)
+def _field_cells(field: Setting | Tool) -> tuple[Any, ...]:
+    return ("tool", field.path, _tool_json(field)) if isinstance(field, Tool) else (field.name, field.path, field.json)
+
+
 def _tool_json(tool: Tool) -> str:
     fields = {"type": tool.kind, "name": tool.name, "description": tool.description, "strict": tool.strict}
     fields |= wire.mapping(wire.parse(tool.extra or "{}")) | {"parameters": wire.parse(tool.parameters or "null")}
