@@ -1,5 +1,6 @@
 """Finds the earlier request that a request continues. An agent sends its whole history again on every turn."""
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 SHORTEST_PREFIX = 2048  # bytes; finding a shorter one costs more than it saves
@@ -32,9 +33,13 @@ class RecentTexts[Value]:
         for slot, (earlier, value) in reversed(self._kept.copy().items()):  # a copy, as threads may share this
             # A longer prefix includes these bytes, and most other conversations differ in them.
             probe = slice(size - _PROBE_BYTES, size + 1)
-            if text[probe] == earlier[probe] and (shared := _shared_size(text, earlier)) > size:
+            if text[probe] == earlier[probe] and (shared := common_prefix_size(text, earlier)) > size:
                 best, size = Prefix(shared, slot, earlier, value), shared
         return best
+
+    def latest(self) -> Prefix[Value] | None:
+        """Return the text that was kept last, as a prefix of no length."""
+        return next((Prefix(0, slot, *kept) for slot, kept in reversed(self._kept.items())), None)
 
     def keep(self, text: bytes, value: Value, prefix: Prefix[Value] | None) -> int | None:
         """Keep a text, given its `longest_prefix`, and return its slot: the lowest number that no other text has."""
@@ -51,13 +56,20 @@ class RecentTexts[Value]:
         return slot
 
 
-def _shared_size(text: bytes, earlier: bytes) -> int:
-    """Return the length of the common prefix, by bisection. `startswith` compares in place, at memory speed."""
-    view, low, high = memoryview(earlier), 0, min(len(text), len(earlier))
+def common_prefix_size(one: bytes, other: bytes) -> int:
+    view = memoryview(other)  # `startswith` then compares in place, at memory speed
+    return _longest(min(len(one), len(other)), lambda low, high: one.startswith(view[low:high], low))
+
+
+def common_suffix_size(one: bytes, other: bytes, most: int) -> int:
+    view, size = memoryview(other), len(other)
+    return _longest(most, lambda low, high: one.endswith(view[size - high : size - low], 0, len(one) - low))
+
+
+def _longest(most: int, agrees_between: Callable[[int, int], bool]) -> int:
+    """Return the length up to which two texts agree, by bisection. No byte that agrees is compared twice."""
+    low, high = 0, most
     while low < high:
         middle = (low + high + 1) // 2
-        if text.startswith(view[low:middle], low):
-            low = middle
-        else:
-            high = middle - 1
+        low, high = (middle, high) if agrees_between(low, middle) else (low, middle - 1)
     return low

@@ -4,12 +4,12 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from tapdiff.tap.prefixes import common_prefix_size, common_suffix_size
 from tapdiff.tap.redact.strings import Found, Search, search_body, search_json
 
 _MOST_BODIES = 8  # that are kept: one for each conversation that is going on
 _SMALLEST_BODY = 4 << 10  # a smaller one is searched faster than it is compared
 _LARGEST_BODY = 16 << 20  # which bounds the memory
-_PRECISION = 64  # bytes, to which a common length is measured
 # Messages and tools have these members. Nothing that a search finds spans the start of one.
 _MEMBERS = (b'"role":', b'"type":', b'"name":')
 
@@ -67,7 +67,7 @@ class RecentRequests:
             return Body(data)
         body = Body(data)
         if self._bodies:
-            heads = {one: _common_head(data, one.data) for one in reversed(self._bodies)}
+            heads = {one: common_prefix_size(data, one.data) for one in reversed(self._bodies)}
             earlier = max(heads, key=heads.__getitem__)
             body.overlap = overlap = _overlap(data, earlier, heads[earlier])
             if len(earlier.data) - overlap.head - overlap.tail < _SMALLEST_BODY:  # the new body holds all its use
@@ -78,7 +78,7 @@ class RecentRequests:
 
 def _overlap(data: bytes, earlier: Body, common_head: int) -> _Overlap:
     size = len(data)
-    common_tail = _common_tail(data, earlier.data, min(size, len(earlier.data)) - common_head)
+    common_tail = common_suffix_size(data, earlier.data, min(size, len(earlier.data)) - common_head)
     head, tail_start = 0, size
     for member in _MEMBERS:
         if _starts_member(data, at := data.rfind(member, head, common_head)):
@@ -90,22 +90,3 @@ def _overlap(data: bytes, earlier: Body, common_head: int) -> _Overlap:
 
 def _starts_member(data: bytes, at: int) -> bool:
     return at > 0 and data[at - 1] != ord("\\")
-
-
-def _common_head(one: bytes, other: bytes) -> int:
-    view = memoryview(other)
-    return _longest(min(len(one), len(other)), lambda low, high: one.startswith(view[low:high], low))
-
-
-def _common_tail(one: bytes, other: bytes, most: int) -> int:
-    view, size = memoryview(other), len(other)
-    return _longest(most, lambda low, high: one.endswith(view[size - high : size - low], 0, len(one) - low))
-
-
-def _longest(most: int, agrees_between: Callable[[int, int], bool]) -> int:
-    """Return the length up to which two bodies agree, by bisection. No byte that agrees is compared twice."""
-    low, high = 0, most
-    while high - low > _PRECISION:
-        middle = (low + high) // 2
-        low, high = (middle, high) if agrees_between(low, middle) else (low, middle)
-    return low

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
+from functools import cached_property
 from itertools import count
 from pathlib import Path
 from typing import Any
@@ -12,9 +13,18 @@ from msgspec.structs import force_setattr, replace
 
 from tapdiff.tap.exchange import Exchange
 from tapdiff.tap.model import Call, Item, Request, Response, Stream, Tool
-from tapdiff.tap.store.folder import replacing
-from tapdiff.tap.store.log import COMPRESSION
+from tapdiff.tap.store.folder import replacing, segment_path
+from tapdiff.tap.store.log import COMPRESSION, SEGMENT_BYTES, WINDOW_LOG, decompressed
 from tapdiff.tap.zstd import zstd
+
+_CHECKED: dict[int, int] = {**COMPRESSION, zstd.CompressionParameter.checksum_flag: 1}
+_AGAINST_LOG: dict[int, int] = {
+    **_CHECKED,
+    zstd.CompressionParameter.window_log: WINDOW_LOG + 2,
+    zstd.CompressionParameter.ldm_min_match: 64,
+    zstd.CompressionParameter.ldm_hash_rate_log: 5,
+}
+_SMALLEST_AGAINST_LOG = 1 << 16  # bytes of items
 
 
 class _Shared(Struct, array_like=True, gc=False):
@@ -35,20 +45,25 @@ class _Content(Struct):
 
     ids: list[str]
     calls: list[Raw]
-    items: list[Raw]
+    items: bytes  # a JSON list, so that its texts are escaped as those in the log are
     tool_lists: list[Raw]
     in_flight: list[Exchange]  # the calls that did not finish in this segment
+    log_size: int = 0  # if set, `items` is compressed against that much of the segment, which holds the same texts
 
 
 _encode = msgspec.msgpack.Encoder().encode
 _decode_call = msgspec.msgpack.Decoder(_StoredCall).decode
-_decode_item = msgspec.msgpack.Decoder(Item).decode
+_decode_item = msgspec.json.Decoder(Item).decode
 _decode_tools = msgspec.msgpack.Decoder(tuple[Tool, ...]).decode
+
+
+def calls_path(capture: Path, stem: str) -> Path:
+    return capture / "derived" / f"{stem}.calls"
 
 
 class CallsWriter:
     def __init__(self) -> None:
-        self._content = _Content([], [], [], [], [])
+        self._content = _Content([], [], b"", [], [])
         self._items: dict[Item, int] = defaultdict(count().__next__)
         self._tool_lists: dict[tuple[Tool, ...], int] = defaultdict(count().__next__)
 
@@ -60,13 +75,18 @@ class CallsWriter:
         self._content.ids.append(call.id)
         self._content.calls.append(Raw(_encode(stored)))
 
-    def write(self, path: Path, in_flight: list[Exchange]) -> None:
-        items, tool_lists = ([Raw(_encode(value)) for value in pool] for pool in (self._items, self._tool_lists))
+    def write(self, capture: Path, stem: str, in_flight: list[Exchange]) -> None:
+        items, tool_lists = msgspec.json.encode(list(self._items)), [Raw(_encode(one)) for one in self._tool_lists]
         content = replace(self._content, items=items, tool_lists=tool_lists, in_flight=in_flight)
-        with replacing(path) as file:
-            file.write(
-                zstd.compress(_encode(content), options=COMPRESSION | {zstd.CompressionParameter.checksum_flag: 1})
-            )
+        segment = segment_path(capture, stem)
+        # Opening then costs a pass over the log, which is worth it only where long prompts make up most of this file.
+        if max(_SMALLEST_AGAINST_LOG, sum(map(len, content.calls)) // 4) < len(items) < SEGMENT_BYTES:
+            log, size = decompressed(segment) if segment.exists() else (b"", 0)
+            if log:
+                content.items = zstd.compress(items, options=_AGAINST_LOG, zstd_dict=_as_prefix(log))
+                content.log_size = size
+        with replacing(calls_path(capture, stem)) as file:
+            file.write(zstd.compress(_encode(content), options=_CHECKED))
 
     def _shared(self, request: Request) -> _Shared:
         return _Shared(list(map(self._items.__getitem__, request.items)), self._tool_lists[request.tools])
@@ -76,23 +96,37 @@ def _bare(request: Request) -> Request:
     return replace(request, items=(), tools=())
 
 
+def _as_prefix(log: bytes) -> tuple[zstd.ZstdDict, int]:
+    return zstd.ZstdDict(log, is_raw=True).as_prefix
+
+
 class CallsFile:
-    def __init__(self, path: Path) -> None:
-        self._content = msgspec.msgpack.decode(zstd.decompress(path.read_bytes()), type=_Content)
+    def __init__(self, capture: Path, stem: str) -> None:
+        self._segment = segment_path(capture, stem)
+        self._content = msgspec.msgpack.decode(zstd.decompress(calls_path(capture, stem).read_bytes()), type=_Content)
         self.ids = self._content.ids
         self.in_flight = self._content.in_flight
 
     @classmethod
-    def if_readable(cls, path: Path) -> "CallsFile | None":
+    def if_readable(cls, capture: Path, stem: str) -> "CallsFile | None":
         try:
-            return cls(path)
-        except (OSError, zstd.ZstdError, msgspec.DecodeError):
+            stored = cls(capture, stem)
+            _ = stored._items
+        except (OSError, ValueError, zstd.ZstdError):
             return None
+        return stored
+
+    @cached_property
+    def _items(self) -> list[Raw]:
+        items = self._content.items
+        if size := self._content.log_size:
+            items = zstd.decompress(items, _as_prefix(decompressed(self._segment, size)[0]))
+        return msgspec.json.decode(items, type=list[Raw])
 
     def calls(self, interner: "Interner", positions: Iterable[int] | None = None) -> list[Call]:
         """Return the calls at some places in the file, or all."""
         content = self._content
-        items = _Decoded(content.items, _decode_item, interner)
+        items = _Decoded(self._items, _decode_item, interner)
         tool_lists = _Decoded(content.tool_lists, _decode_tools, interner)
 
         def fill(request: Request | None, shared: _Shared | None) -> None:

@@ -14,7 +14,6 @@ from tapdiff.tap.store.calls_file import CallsFile, Interner
 from tapdiff.tap.store.derive import (
     Progress,
     SegmentCalls,
-    calls_path,
     can_refresh,
     current_parts,
     never_finished,
@@ -90,7 +89,7 @@ def _read_calls(path: Path) -> tuple[list[Call], list[Notice]]:
     in_flight: dict[str, list[Exchange]] = {}
     parts, interner = current_parts(path), Interner()
     for segment in segments(path):
-        if (part := parts.get(segment.stem)) and (stored := CallsFile.if_readable(calls_path(path, segment.stem))):
+        if (part := parts.get(segment.stem)) and (stored := CallsFile.if_readable(path, segment.stem)):
             calls += stored.calls(interner)
             notices += part.notices
             in_flight[segment.name] = stored.in_flight

@@ -14,10 +14,11 @@ import msgspec
 from tapdiff.tap.exchange import Exchange, Notice
 from tapdiff.tap.model import Call
 from tapdiff.tap.protocols.sse import Event
-from tapdiff.tap.store.calls_file import CallsFile, CallsWriter
-from tapdiff.tap.store.folder import replacing, segments
+from tapdiff.tap.store.calls_file import CallsFile, CallsWriter, calls_path
+from tapdiff.tap.store.folder import replacing, segment_path, segments
 from tapdiff.tap.store.gc import no_collections
 from tapdiff.tap.store.log import latest, read_segment
+from tapdiff.tap.store.parallel import Spread, in_parallel
 from tapdiff.tap.store.schema import TABLES
 
 type Progress = Callable[[int, int], None]  # segments done, and in all
@@ -92,7 +93,7 @@ def never_finished(in_flight: Mapping[str, list[Exchange]], finished_ids: Contai
     return [_read(record, segment_of[id(record)]) for record in last if isinstance(record, Exchange)]
 
 
-def refresh(capture: Path, on_progress: Progress | None = None) -> dict[str, Part]:
+def refresh(capture: Path, on_progress: Progress | None = None, spread: Spread = in_parallel) -> dict[str, Part]:
     """Rebuild the derived files that are stale or damaged, and return the parts that hold calls, by stem."""
     state = _read_state(capture)
     if not _is_current(capture, state):
@@ -101,7 +102,7 @@ def refresh(capture: Path, on_progress: Progress | None = None) -> dict[str, Par
         for folder in (capture / "derived", capture / "tables", *(capture / "tables" / name for name in TABLES)):
             folder.mkdir(mode=0o700, exist_ok=True)
         with FileLock(capture / "derived" / "lock", mode=0o600):
-            state = _rebuild(capture, on_progress)
+            state = _rebuild(capture, on_progress, spread)
     return {stem: part for stem, part in state.parts.items() if stem != _JOINED}
 
 
@@ -120,9 +121,7 @@ def _is_current(capture: Path, state: _State) -> bool:
     )
 
 
-def _rebuild(capture: Path, on_progress: Progress | None) -> _State:
-    from tapdiff.tap.store.parallel import in_parallel
-
+def _rebuild(capture: Path, on_progress: Progress | None, spread: Spread) -> _State:
     sizes = _segment_sizes(capture)  # taken first, so that a segment which grows meanwhile is stale next time
     built = _read_state(capture)
     known = built.parts if built.readers == reader_version() else {}
@@ -131,7 +130,7 @@ def _rebuild(capture: Path, on_progress: Progress | None) -> _State:
         from tapdiff.tap.store.tables import join_exchanges
 
         stale = [stem for stem, size in sizes.items() if stem not in parts or parts[stem].segment_size != size]
-        for done, part in enumerate(in_parallel(partial(_build_segment, capture), stale)):
+        for done, part in enumerate(spread(partial(_build_segment, capture.absolute()), stale)):
             parts[stale[done]] = msgspec.structs.replace(part, segment_size=sizes[stale[done]])
             if on_progress:
                 on_progress(done + 1, len(stale))
@@ -162,7 +161,7 @@ def can_refresh(capture: Path) -> bool:
 
 
 def _build_segment(capture: Path, stem: str) -> Part:
-    segment = SegmentCalls(capture / "log" / f"{stem}.seg")
+    segment = SegmentCalls(segment_path(capture, stem))
     part = _build(capture, stem, segment, segment.in_flight)
     part.notices = segment.notices
     return part
@@ -179,21 +178,17 @@ def _build(capture: Path, stem: str, calls: Iterable[ReadCall], in_flight: list[
         part.calls += 1
     for name, path in _table_paths(capture, stem).items():
         rows.write(name, path)
-    stored.write(calls_path(capture, stem), in_flight)
+    stored.write(capture, stem, in_flight)
     part.has_in_flight, part.checksum = bool(in_flight), _checksum(capture, stem)
     return part
 
 
 def _read_unfinished(capture: Path, parts: Mapping[str, Part]) -> list[ReadCall]:
     stems = [stem for stem, part in parts.items() if part.has_in_flight]
-    in_flight = {f"{stem}.seg": CallsFile(calls_path(capture, stem)).in_flight for stem in stems}
+    in_flight = {f"{stem}.seg": CallsFile(capture, stem).in_flight for stem in stems}
     ids = {exchange.id for exchanges in in_flight.values() for exchange in exchanges}
-    finished = (ids.intersection(CallsFile(calls_path(capture, stem)).ids) for stem in parts)
+    finished = (ids.intersection(CallsFile(capture, stem).ids) for stem in parts)
     return never_finished(in_flight, set[str]().union(*finished)) if ids else []
-
-
-def calls_path(capture: Path, stem: str) -> Path:
-    return capture / "derived" / f"{stem}.calls"
 
 
 def exchanges_path(capture: Path) -> Path:

@@ -123,6 +123,10 @@ def segments(path: Path) -> list[Path]:
     return sorted((path / "log").glob(f"*{SEGMENT_SUFFIX}"))
 
 
+def segment_path(capture: Path, stem: str) -> Path:
+    return capture / "log" / f"{stem}{SEGMENT_SUFFIX}"
+
+
 def log_bytes(path: Path) -> int:
     total = 0
     for segment in segments(path):

@@ -17,9 +17,9 @@ from tapdiff.tap.exchange import Notice
 from tapdiff.tap.model import Call
 from tapdiff.tap.store.calls_file import CallsFile, Interner
 from tapdiff.tap.store.capture import StoredCapture, require_capture, shown_name, with_cut_segments
-from tapdiff.tap.store.derive import Part, Progress, calls_path, exchanges_path, index_path, refresh
+from tapdiff.tap.store.derive import Part, Progress, exchanges_path, index_path, refresh
 from tapdiff.tap.store.gc import no_collections
-from tapdiff.tap.store.parallel import in_parallel
+from tapdiff.tap.store.parallel import Spread, in_parallel
 from tapdiff.tap.store.tables import integers, read_table, write_table
 
 type Table = Any  # of pyarrow, which has no type annotations
@@ -77,12 +77,7 @@ class CaptureIndex:
     def load(self, numbers: Iterable[int]) -> StoredCapture:
         return self.locate(numbers).load()
 
-    def columns(
-        self,
-        build: BuildColumns,
-        version: str,
-        spread: Callable[[Callable[[Path], None], list[Path]], Iterable[None]] = in_parallel,
-    ) -> Table:
+    def columns(self, build: BuildColumns, version: str, spread: Spread = in_parallel) -> Table:
         """Return the columns that `build` makes, given a segment's calls at a time, without their numbers.
 
         They are kept until the segment, the readers or `version` change. `spread` maps the work over processes.
@@ -106,10 +101,12 @@ class CaptureIndex:
         return table.take(pc.sort_indices(rows))
 
 
-def open_index(path: Path, *, name: str | None = None, on_progress: Progress | None = None) -> CaptureIndex:
+def open_index(
+    path: Path, *, name: str | None = None, on_progress: Progress | None = None, spread: Spread = in_parallel
+) -> CaptureIndex:
     """Return the index of a whole capture that can be written to. No call is read unless its tables are stale."""
     require_capture(path)
-    parts = refresh(path, on_progress)
+    parts = refresh(path, on_progress, spread)
     notices = with_cut_segments(path, (notice for part in parts.values() for notice in part.notices))
     return CaptureIndex(path, name or shown_name(path), notices, dict(sorted(parts.items())))
 
@@ -120,7 +117,7 @@ def _write_columns(capture: Path, build: BuildColumns, file: Path) -> None:
 
 
 def _read(capture: Path, stem: str, interner: Interner, positions: Collection[int] | None = None) -> list[Call]:
-    stored = CallsFile.if_readable(calls_path(capture, stem))
+    stored = CallsFile.if_readable(capture, stem)
     if stored is None or (positions and max(positions) >= len(stored.ids)):
         raise _damaged(capture)
     return stored.calls(interner, positions)

@@ -3,6 +3,7 @@
 import os
 import secrets
 import struct
+import sys
 import time
 import zlib
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -14,7 +15,7 @@ import msgspec
 from msgspec.structs import replace
 
 from tapdiff.tap.exchange import Exchange, Notice, Record
-from tapdiff.tap.prefixes import RecentTexts
+from tapdiff.tap.prefixes import RecentTexts, common_suffix_size
 from tapdiff.tap.store.folder import SEGMENT_SUFFIX, add_to_manifest, missing_segments, replacing, segments
 from tapdiff.tap.store.growth import Extends, OpenCalls, extension
 from tapdiff.tap.zstd import zstd
@@ -43,11 +44,12 @@ _REPEATED_WEIGHT = 1 / 32  # of a repeated byte in a segment's size: it takes no
 
 
 class _Continues(msgspec.Struct, tag="continues"):
-    """Precedes an exchange with a long request body. zstd would find a repeated start too, but ten times slower."""
+    """Precedes an exchange with a long request body. zstd would find the repeats too, but ten times slower."""
 
     slot: int  # where a reader keeps the whole body, for later ones
     prefix_slot: int = 0
     prefix_size: int = 0  # the bytes at the start of the body in `prefix_slot`, which this one omits
+    suffix_size: int = 0  # and those at its end, such as a list of tools
 
 
 type _Stored = Exchange | Notice | _Continues | Extends
@@ -129,12 +131,15 @@ class _Segment:
         if record.in_flight:  # each segment repeats the open streams, which must not fill it at once
             self.weight -= len(record.response_body) * (1 - _REPEATED_WEIGHT)
         prefix = self._bodies.longest_prefix(body)
+        base = prefix or self._bodies.latest()
         if (slot := self._bodies.keep(body, None, prefix)) is None:
             return [record]
-        if prefix is None:
+        if base is None:
             return [_Continues(slot), record]
-        self.weight += prefix.size * _REPEATED_WEIGHT
-        return [_Continues(slot, prefix.slot, prefix.size), replace(record, request_body=body[prefix.size :])]
+        suffix_size = common_suffix_size(body, base.earlier, min(len(body), len(base.earlier)) - base.size)
+        self.weight += (base.size + suffix_size) * _REPEATED_WEIGHT
+        rest = body[base.size : len(body) - suffix_size]
+        return [_Continues(slot, base.slot, base.size, suffix_size), replace(record, request_body=rest)]
 
     def close(self) -> None:
         with self.file:
@@ -195,6 +200,12 @@ def read_segment(path: Path) -> Iterator[Record]:
         yield Notice("unfinished-log", f"{path.name} was not closed: its recorder is still running or was killed{torn}")
 
 
+def decompressed(path: Path, size: int = sys.maxsize) -> tuple[bytes, int]:
+    """Return the content of the sound blocks in a segment's first `size` bytes, and where they end in the file."""
+    reader = SegmentReader(path)
+    return b"".join(reader.read_blocks(size)), reader.offset
+
+
 def latest(records: Iterable[Record]) -> Iterator[Record]:
     """Yield the records, but of a call in flight only its last one, at the end, and only if it did not finish."""
     finished: set[str] = set()
@@ -242,6 +253,7 @@ class SegmentReader:
         self.offset = 0  # where the next block begins
         self.pending = 0  # bytes of a block that is not whole yet
         self._path = path
+        self._damage: str | None = None
         self._written_size: int | None = None
         self._decompressor = zstd.ZstdDecompressor()
         self._bodies: dict[int, bytes] = {}  # by slot
@@ -256,17 +268,27 @@ class SegmentReader:
 
     def read_new(self) -> Iterator[Record]:
         """Yield the new records. Of the snapshots that extend a call's earlier one, only the latest comes."""
-        yield from self._read_blocks()
+        for block in self.read_blocks():
+            try:
+                records = _decode_block(block)
+            except msgspec.DecodeError:
+                self._damage = "is damaged: a block holds no records"
+                break
+            yield from self._whole(records)
+        if self._damage:
+            self.finished = True
+            yield Notice("damaged-log", f"{self._path.name} {self._damage}")
         yield from self._open_calls.grown()
 
-    def _read_blocks(self) -> Iterator[Record]:
+    def read_blocks(self, size: int = sys.maxsize) -> Iterator[bytes]:
+        """Yield the content of each new block that ends within `size` bytes, up to any damage."""
         with self._path.open("rb", buffering=0) as file:
             if not self.offset and not self._read_header(file.read(_HEADER_BYTES)):
-                yield self._damaged("is not a log segment")
+                self._damage = "is not a log segment"
             if not self.offset:
                 return
             file.seek(self.offset)
-            data = memoryview(file.read())
+            data = memoryview(file.read())[: size - self.offset]
         while len(data) >= BLOCK_HEAD.size:
             if len(data) == len(_END) and data == _END:
                 self.finished = True
@@ -275,12 +297,12 @@ class SegmentReader:
             end = BLOCK_HEAD.size + length
             if end > len(data):
                 break
-            if (records := self._decode(data[BLOCK_HEAD.size : end], checksum)) is None:
-                yield self._damaged(f"is damaged: its last {len(data)} bytes cannot be read")
+            if (block := self._decompress(data[BLOCK_HEAD.size : end], checksum)) is None:
+                self._damage = f"is damaged: its last {len(data)} bytes cannot be read"
                 return
             data = data[end:]
             self.offset += end
-            yield from self._whole(records)
+            yield block
         self.pending = len(data)
 
     def _whole(self, records: list[_Stored]) -> Iterator[Record]:
@@ -289,8 +311,9 @@ class SegmentReader:
                 yield record
             elif isinstance(record, Exchange):
                 if isinstance(before, _Continues):
-                    prefix = memoryview(self._bodies.get(before.prefix_slot, b""))[: before.prefix_size]
-                    body = self._bodies[before.slot] = b"".join([prefix, record.request_body])
+                    base = memoryview(self._bodies.get(before.prefix_slot, b""))
+                    prefix, suffix = base[: before.prefix_size], base[len(base) - before.suffix_size :]
+                    body = self._bodies[before.slot] = b"".join([prefix, record.request_body, suffix])
                     record = replace(record, request_body=body)  # a copy, so that the block does not hold every body
                 if whole := self._open_calls.read(record, before if isinstance(before, Extends) else None):
                     yield whole
@@ -306,15 +329,11 @@ class SegmentReader:
             self.offset = _HEADER_BYTES
         return True
 
-    def _decode(self, block: memoryview, checksum: int) -> list[_Stored] | None:
+    def _decompress(self, block: memoryview, checksum: int) -> bytes | None:
         try:
-            return _decode_block(self._decompressor.decompress(block)) if zlib.crc32(block) == checksum else None
-        except (zstd.ZstdError, msgspec.DecodeError, EOFError):
+            return self._decompressor.decompress(block) if zlib.crc32(block) == checksum else None
+        except (zstd.ZstdError, EOFError):
             return None
-
-    def _damaged(self, how: str) -> Notice:
-        self.finished = True
-        return Notice("damaged-log", f"{self._path.name} {how}")
 
 
 class LogTail:
