@@ -8,6 +8,9 @@ from msgspec import Struct
 # Headers that one tapdiff command leaves in the traffic for another.
 REPLAY_HEADER = "x-tapdiff-replay-of"  # on a request of `replay`: the id of the call that it repeats
 SERVED_HEADER = "x-tapdiff-recorded-call"  # on a response of `serve`: the call that it comes from
+MATCH_HEADER = "x-tapdiff-match"  # on a response of `serve`: "exact", "near" or "forwarded"
+SNAPSHOT_HEADER = "x-tapdiff-snapshot"  # on a response read from a snapshot, which has no times
+CONCURRENT = "concurrent"  # its value where the call overlapped another continuation of the same response
 
 # Headers with which an app says where a call comes from. The recorder stores them, and does not forward them.
 TEST_HEADER = "x-tapdiff-test"  # a pytest node id, or any other label

@@ -3,7 +3,7 @@
 import re
 from enum import Enum
 
-from tapdiff.tap.exchange import Ending
+from tapdiff.tap.exchange import CONCURRENT, SNAPSHOT_HEADER, Ending, header
 from tapdiff.tap.model import Call
 from tapdiff.tap.protocols.base import Feature
 from tapdiff.tap.protocols.registry import response_adapter
@@ -27,7 +27,8 @@ _FAILURES = frozenset(
     [Outcome.HTTP_ERROR, Outcome.API_ERROR, Outcome.NO_RESPONSE, Outcome.NO_ANSWER, Outcome.TRUNCATED, Outcome.STALLED]
 )
 _STALL_MS = 10_000  # a model that is writing does not pause this long
-_KEEP_ALIVES = ("keepalive", "ping")
+_OVERLAP_SHARE = 0.5  # a call that starts this early in another cannot have waited for it, even with inexact times
+KEEP_ALIVES = ("keepalive", "ping")
 _IDENTIFIER = re.compile(r"[A-Za-z_][\w.\[\]-]{0,79}", re.ASCII)
 _NO_RESPONSE: tuple[Ending, ...] = ("no-connection", "timeout", "upstream-closed")
 
@@ -61,10 +62,19 @@ def failed(call: Call) -> bool:
     return outcome(call) in _FAILURES
 
 
+def overlaps(call: Call, earlier: Call) -> bool:
+    """Return whether a call began while an earlier one ran. Equal times mean that the file has no real ones."""
+    if header(call.response_headers, SNAPSHOT_HEADER) == CONCURRENT:
+        return True
+    if not (call.started_at and earlier.started_at and earlier.total_ms) or call.started_at == earlier.started_at:
+        return False
+    return call.started_at < earlier.started_at + earlier.total_ms / 1000 * _OVERLAP_SHARE
+
+
 def silence_ms(call: Call) -> float:
     """Return the time from a stream's last event to the end of the call, or 0 if unknown. A keep-alive is no event."""
     steps = reversed(call.stream.steps if call.stream else ())
-    last_ms = next((step.last_ms for step in steps if step.type not in _KEEP_ALIVES), None)
+    last_ms = next((step.last_ms for step in steps if step.type not in KEEP_ALIVES), None)
     return call.total_ms - last_ms if call.total_ms and last_ms is not None else 0
 
 

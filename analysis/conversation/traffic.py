@@ -64,7 +64,11 @@ class Traffic:
         self._link(call)
 
     def precedes(self, call: Call, another: Call) -> bool:
-        return self._moved.get(call, call.order) < self._moved.get(another, another.order)
+        return self.position(call) < self.position(another)
+
+    def position(self, call: Call) -> int:
+        """Return a key that sorts calls in time order."""
+        return self._moved.get(call, call.order)
 
     def _link(self, call: Call) -> None:
         self.uses_storage = self.uses_storage or call.operation in ("retrieve", "list")

@@ -12,7 +12,7 @@ import msgspec
 
 from tapdiff.tap.errors import TapdiffError
 from tapdiff.tap.exchange import Exchange, Notice, Record
-from tapdiff.tap.importers.entry import NotTraffic, Unreadable
+from tapdiff.tap.importers.entry import Damaged, NotTraffic, Unreadable
 from tapdiff.tap.importers.formats import read_entries
 from tapdiff.tap.importers.inputs import InputFile, find_inputs
 from tapdiff.tap.importers.openai_batch import BatchLine, join_halves
@@ -165,6 +165,8 @@ def read_file(file: InputFile, redactor: Redactor) -> Iterator[Record]:
                 yield redactor.redact(record) if type(record) is Exchange else record  # a `BatchLine` is, once whole
         if not exchanges and not failures and file.was_named:
             yield _notice(f"{file.source}: it holds no HTTP requests")
+    except Damaged as error:
+        raise TapdiffError(f"cannot read {file.source}: {error}") from None
     except (ValueError, RecursionError) as error:
         if file.was_named or not isinstance(error, NotTraffic):
             message = f"{file.source}{f', after entry {number}' if number else ''}: {_reason(error)}"

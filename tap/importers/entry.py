@@ -12,6 +12,7 @@ from tapdiff.tap.protocols import wire
 from tapdiff.tap.protocols.responses.websocket import SocketSplitter
 
 MAX_REPEATED_BYTES = 256 << 20  # what YAML aliases or claude-tap's blobs may add, so a small file cannot fill memory
+SNAPSHOT_FILE = re.compile(rb"^tapdiff-snapshot: *([0-9]{1,9})", re.MULTILINE)  # with the format's version
 
 # Reads one entry of a file. It is called separately for each, so that a failure loses no other. It takes the id to use.
 type EntryReader = Callable[[str], Sequence[Record]]
@@ -21,6 +22,10 @@ type TimedMessage = tuple[bool, bytes, float | None]  # from the client, content
 
 class Unreadable(ValueError):
     """A file or an entry cannot be read. The message never quotes it, since it may hold secrets."""
+
+
+class Damaged(Unreadable):
+    """A file that must not be left out, so that the whole import fails."""
 
 
 class NotTraffic(Unreadable):

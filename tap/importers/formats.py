@@ -9,11 +9,12 @@ import zlib
 from collections.abc import Iterator
 
 from tapdiff.tap.importers import cassettes, pasted
-from tapdiff.tap.importers.entry import EntryReader, NotTraffic, Unreadable, compression_of
+from tapdiff.tap.importers.entry import SNAPSHOT_FILE, EntryReader, NotTraffic, Unreadable, compression_of
 from tapdiff.tap.importers.json_files import read_json, read_whole_har
 from tapdiff.tap.zstd import zstd
 
 MAX_UNPACKED_BYTES = 512 << 20  # of a compressed file, which could otherwise fill memory
+_HEAD_BYTES = 1000  # a comment or a merge conflict's marker may stand before a snapshot's first line
 
 _FLOWS = re.compile(rb"\d{2,12}:\d{1,3}:[a-z_]+[;,]")
 _JSON = re.compile(rb'\s*(?:\{\s*["}]|\[\s*[{\]])')
@@ -60,6 +61,10 @@ def _read_unpacked(data: bytes, may_be_prose: bool) -> Iterator[EntryReader]:
         data = data[3:] if encoding == "utf-8-sig" else data.decode(encoding, errors="replace").encode()
     if not data or data.isspace():
         raise NotTraffic("the file is empty")
+    if SNAPSHOT_FILE.search(data, 0, _HEAD_BYTES):
+        from tapdiff.tap.snapshot.files import read_snapshot
+
+        return read_snapshot(data)
     if _FLOWS.match(data):
         from tapdiff.tap.importers.flows import read_flows
 

@@ -20,6 +20,7 @@ from tapdiff.record.command import command as record
 from tapdiff.replay.command import command as replay
 from tapdiff.serve.command import command as serve
 from tapdiff.show.command import command as show
+from tapdiff.snapshot.command import command as snapshot
 from tapdiff.sql.command import command as sql
 from tapdiff.tap.errors import TapdiffError
 from tapdiff.view.command import command as view
@@ -79,6 +80,7 @@ _COMMANDS: dict[str, Callable[..., None]] = {
     "gateway": gateway.command,
     "probe": probe,
     "replay": replay,
+    "snapshot": snapshot,
     "serve": serve,
     "view": view,
     "show": show,

@@ -14,10 +14,10 @@ from tapdiff.analysis.findings.formatting import counted, quoted
 from tapdiff.analysis.findings.message import Message, Name, WirePath
 from tapdiff.analysis.findings.terms import count_field
 from tapdiff.analysis.metrics.token_estimates import whole_input
-from tapdiff.tap.model import ATTACHMENTS, Call, Item, Request
+from tapdiff.tap.model import ATTACHMENTS, Item, Request
+from tapdiff.tap.outcome import overlaps
 
 _SIBLINGS_SEARCHED = 20  # keeps the check linear where thousands of calls fork from one response
-_OVERLAP_SHARE = 0.5  # a call that starts this early in another cannot have waited for it, even with inexact times
 _COUNTED_ANSWER_SHARE = 0.5  # of the previous answer's tokens, the least that it adds when it is read back as input
 _REPLAYED_REASONING_FACTOR = 2  # reasoning takes more tokens when it is read back
 
@@ -91,7 +91,7 @@ def previous_response_id_stale(subject: Subject, turn: Turn, parent: Turn) -> It
     if not earlier or any(list(map(canonical, sibling.new_items)) == new_items for sibling in earlier):
         return
     skipped = earlier[-1].final
-    if _overlaps(call, skipped):
+    if overlaps(call, skipped):
         return
     yield Hit(
         Message(
@@ -105,13 +105,6 @@ def previous_response_id_stale(subject: Subject, turn: Turn, parent: Turn) -> It
             in_request(call, "previous_response_id", Name(parent.response.id)),
         ),
     )
-
-
-def _overlaps(call: Call, earlier: Call) -> bool:
-    """Return whether a call began while an earlier one ran. Equal times mean that the file has no real ones."""
-    if not (call.started_at and earlier.started_at and earlier.total_ms) or call.started_at == earlier.started_at:
-        return False
-    return call.started_at < earlier.started_at + earlier.total_ms / 1000 * _OVERLAP_SHARE
 
 
 @CHAINED_RULES.rule(

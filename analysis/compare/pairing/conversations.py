@@ -35,7 +35,8 @@ class ConversationMatcher:
 
     def pair_equal(self) -> None:
         """Pair by ever looser keys, so that conversations which open alike are told apart where possible."""
-        self._matches.join_by_key(*self._first_turns, self._exact_key, "same request")
+        for exact in (self._key_with_schemas, self._exact_key):
+            self._matches.join_by_key(*self._first_turns, exact, "same request")
         normalisers: list[tuple[Normaliser, str]] = [
             (lambda _, text: without_spaces(text), ""),
             (self._mask_unshared_values, ", timestamps and ids aside"),
@@ -65,6 +66,10 @@ class ConversationMatcher:
                 for turns, has_system in zip(self._first_turns, (before_has_system, not before_has_system), strict=True)
             )
             self._matches.join_similar(before, after, with_system, "similar opening")
+
+    def _key_with_schemas(self, first: Turn) -> Hashable:
+        tools = tuple([(tool.description, tool.parameters, tool.strict) for tool in offered_tools(first)])
+        return (key, tools) if tools and (key := self._exact_key(first)) else None
 
     def _exact_key(self, first: Turn) -> Hashable:
         contents = tuple([tuple(filter(None, map(canonical, turn.new_items))) for turn in self._turns[first]])
