@@ -26,14 +26,16 @@ def open_source(
     options: Options | None = None,
     *,
     tables: bool = False,
+    name: str | None = None,
     on_progress: Progress | None = None,
 ) -> StoredCapture:
     """Open a capture, or import files into a private temporary one that lasts as long as the result.
 
-    Files are redacted as `options` say, or else the nearest configuration. `tables` builds the tables too.
+    Files are redacted as `options` say, or else the nearest configuration. `tables` builds the tables too. `name` is
+    what reports call the files, if not the first one's name.
     """
     names = [os.fspath(s) for s in ([sources] if isinstance(sources, str | os.PathLike) else sources)]
-    captures = [name for name in names if is_capture(Path(name))]
+    captures = [given for given in names if is_capture(Path(given))]
     if captures and len(names) > 1:
         raise TapdiffError(f"{captures[0]} is a capture, and is read alone: `tapdiff merge` joins captures")
     if captures and tables:
@@ -52,7 +54,7 @@ def open_source(
         shutil.rmtree(scratch, ignore_errors=True)
         raise
     first = "standard input" if names[0] == "-" else as_text(names[0])
-    name = first + (f" and {len(names) - 1} more" if names[1:] else "")
+    name = name or first + (f" and {len(names) - 1} more" if names[1:] else "")
     capture = replace(capture, name=name)
     weakref.finalize(capture, shutil.rmtree, scratch, ignore_errors=True)
     return capture

@@ -41,7 +41,7 @@ def read_call_and_events(exchange: Exchange) -> tuple[Call, tuple[Event, ...]]:
         operation=routed.operation,
         resource_id=routed.resource_id,
         request_headers=tuple(exchange.request_headers),
-        test=_label(exchange, TEST_HEADER) or _label(exchange, PAIR_HEADER),
+        test=test_of(exchange),
         call_site=_label(exchange, CALL_SITE_HEADER),
         request=request,
         status=exchange.status,
@@ -70,6 +70,10 @@ def _read_request(exchange: Exchange) -> tuple[Route, wire.Object | None, Reques
     parsed = wire.parse(exchange.request_body) if exchange.request_body else None
     body = parsed if type(parsed) is dict else None
     return (*_route_message(exchange, body), None) if exchange.socket else (routed, body, None)
+
+
+def test_of(exchange: Exchange) -> str | None:
+    return _label(exchange, TEST_HEADER) or _label(exchange, PAIR_HEADER)
 
 
 def _label(exchange: Exchange, name: str) -> str | None:

@@ -19,6 +19,7 @@ from tapdiff.probe.command import command as probe
 from tapdiff.record.command import command as record
 from tapdiff.replay.command import command as replay
 from tapdiff.serve.command import command as serve
+from tapdiff.serve.gate import command as test
 from tapdiff.show.command import command as show
 from tapdiff.snapshot.command import command as snapshot
 from tapdiff.sql.command import command as sql
@@ -81,6 +82,7 @@ _COMMANDS: dict[str, Callable[..., None]] = {
     "probe": probe,
     "replay": replay,
     "snapshot": snapshot,
+    "test": test,
     "serve": serve,
     "view": view,
     "show": show,

@@ -36,6 +36,7 @@ class RecordingPlan:
     patterns: Sequence[re.Pattern[str]] = ()
     max_bytes: int | None = None
     quiet: bool = False
+    is_internal: bool = False  # the caller reads the capture itself, so only its problems are printed
 
 
 def require_posix(command_name: str) -> None:

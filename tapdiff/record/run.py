@@ -76,7 +76,8 @@ def record(plan: RecordingPlan, on_created: Callable[[], None] = lambda: None) -
 
         for listener, side in sides.items():
             counts = side_counts[side]
-            print_status(*summary.totals(side.capture, counts))
+            if counts.lost or not plan.is_internal:
+                print_status(*summary.totals(side.capture, counts))
             if not counts.calls and not counts.lost:
                 command = plan.command if side is plan.sides[0] else ()
                 print_status(*summary.why_empty(side, counts, proxy.addons[listener].stats, command))
@@ -85,7 +86,7 @@ def record(plan: RecordingPlan, on_created: Callable[[], None] = lambda: None) -
     if nothing_recorded():
         return status or EMPTY_OR_INCOMPLETE
     built = [_build_tables(side.capture) for side in plan.sides]
-    if any(counts.calls for counts in side_counts.values()):
+    if any(counts.calls for counts in side_counts.values()) and not plan.is_internal:
         print_status(summary.next_step(plan.sides))
     whole = all(built) and all(counts.calls and not counts.lost for counts in side_counts.values())
     return status or (0 if whole else EMPTY_OR_INCOMPLETE)
@@ -132,9 +133,8 @@ async def _run_proxy(
             if plan.reroutes:
                 settings[0] |= proxy_settings(listeners[-1], plan.apis, proxy.ca_variables, direct=listeners[0])
             for (listener, side), variables in zip(sides.items(), settings, strict=True):
-                print_status(
-                    *summary.opening(side, listener, None if plan.command and side is plan.sides[0] else variables)
-                )
+                shown = None if plan.command and side is plan.sides[0] else variables
+                print_status(*(() if plan.is_internal else summary.opening(side, listener, shown)))
             if not plan.command:
                 print_status("Stop with Ctrl-C.")
                 await app.stop_requested.wait()

@@ -32,12 +32,14 @@ _NUMBER = re.compile(r"(?<!\d)\d{1,4}(?!\d)")
 class MatchScore:
     differences: list[str] = field(default_factory=list)
     distance: float = 0
+    is_cosmetic: bool = True  # the prompts differ at most in spacing, times, ids and order
     mismatch: str | None = None  # why the recorded answer does not fit the request
 
     def add(self, difference: str, distance: float = _MISSING_OR_REPEATED) -> None:
         if difference not in self.differences:
             self.differences.append(difference)
             self.distance += distance
+            self.is_cosmetic = self.is_cosmetic and distance == _COSMETIC
 
 
 class _MismatchError(Exception):
@@ -60,7 +62,7 @@ class PromptMatcher:
             if live.system != recorded.system:
                 self._compare_system(self.masked(live.system), self.masked(recorded.system), score)
         except _MismatchError as mismatch:
-            score.mismatch = str(mismatch)
+            score.mismatch, score.is_cosmetic = str(mismatch), False
         return score
 
     def _masked(self, text: str) -> str:
@@ -80,13 +82,13 @@ class PromptMatcher:
         elif similarity(live, recorded) >= _SIMILAR_TEXT:
             score.add(EDITED_SYSTEM_PROMPT, _EDITED)
         else:
-            raise _MismatchError("its system prompt is another one")
+            raise _MismatchError("its system prompt is a different one")
 
     def _compare_items(self, live: CanonicalPrompt, recorded: CanonicalPrompt, answer: str, score: MatchScore) -> None:
         if self.masked(live.last_user_item.text) != self.masked(recorded.last_user_item.text):
             raise _MismatchError("the user's last message differs")
         if live.tool_step != recorded.tool_step:
-            raise _MismatchError("it is at another step of the tool calls")
+            raise _MismatchError("it follows different tool calls")
         self._compare_item(live.last_user_item, recorded.last_user_item, answer, score)
         unchanged = set(live.items) & set(recorded.items)
         counterparts: dict[tuple[str, str], list[PromptItem]] = defaultdict(list)
@@ -139,6 +141,7 @@ class PromptMatcher:
             raise _MismatchError(f"{what} differs too much")
         score.add(f"{what} differs a little", _COSMETIC)
         score.distance += 1 - shared
+        score.is_cosmetic = score.is_cosmetic and self.masked(live.text) == self.masked(recorded.text)
 
     def _compare_masked_values(self, live: str, recorded: str, answer: str) -> None:
         """Refuse another date or id in a user's message where it may be the very thing that is asked about."""

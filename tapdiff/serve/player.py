@@ -7,15 +7,18 @@ import time
 from collections import Counter
 from collections.abc import Hashable, Sequence
 
+from msgspec.structs import replace
+
 from tapdiff.analysis.findings.formatting import quoted_difference
 from tapdiff.replay.rewriting import LossReport
 from tapdiff.serve import faults
 from tapdiff.serve.faults import InjectedFault
 from tapdiff.serve.prompt import CanonicalPrompt, prompt_of, recorded_prompt
-from tapdiff.serve.recording_index import PromptMatch, RecordedTurn, RecordingIndex, is_playable
+from tapdiff.serve.recording_index import PromptMatch, RecordedTurn, RecordingIndex, Tolerance, is_playable
 from tapdiff.serve.served_response import (
     NO_RETRY,
     QUICK_RETRY,
+    REQUEST_ID_HEADER,
     RefusedError,
     ServedAs,
     ServedResponse,
@@ -27,12 +30,13 @@ from tapdiff.serve.served_response import (
 )
 from tapdiff.serve.storage import Storage, new_serial
 from tapdiff.serve.verbatim import VerbatimIndex
-from tapdiff.tap.exchange import SERVED_HEADER, Exchange, header
+from tapdiff.tap.exchange import MATCH_HEADER, SERVED_HEADER, Exchange, header
 from tapdiff.tap.model import ApiError, Call, Request
 from tapdiff.tap.outcome import Outcome, outcome
 from tapdiff.tap.protocols import wire
 from tapdiff.tap.protocols.base import Adapter, Route
 from tapdiff.tap.protocols.openai.writing import WRITTEN_AS_ZERO
+from tapdiff.tap.protocols.read import test_of
 from tapdiff.tap.protocols.registry import adapter
 from tapdiff.tap.protocols.routes import address, route
 from tapdiff.tap.protocols.write import fits, restore_request, write_answer, write_stream
@@ -42,27 +46,31 @@ from tapdiff.tap.retries import retry_after
 
 _log = logging.getLogger(__name__)
 
-MATCH_HEADER = "x-tapdiff-match"
-
 
 class Player:
+    """With `forwards`, a request that it has no answer for is not refused: the caller sends it upstream."""
+
     def __init__(
         self,
         index: RecordingIndex,
         injected: Sequence[InjectedFault] = (),
         verbatim: VerbatimIndex | None = None,
         patterns: Sequence[re.Pattern[str]] = (),
+        *,
+        forwards: bool = False,
     ) -> None:
         self.index = index
         self.faults = injected
         self.patterns = patterns
+        self.storage = Storage(index)
         self.losses = LossReport()
         self.calls = 0  # model calls, retries among them
         self.served_calls = Counter[ServedAs]()
         self.served_others = Counter[ServedAs]()
-        self._storage = Storage(index)
         self._redacted = MarkedPlaces(index.traffic.prompt_texts())
         self._verbatim = verbatim or VerbatimIndex()
+        self._forwards = forwards
+        self._recording_of = {turn.final.id: recording for turn, recording in index.recordings.items()}
 
     def respond(self, method: str, url: str, body: bytes, headers: Sequence[tuple[str, str]] = ()) -> ServedResponse:
         """Match the request as a capture would hold it, which is redacted."""
@@ -73,12 +81,15 @@ class Player:
         clean = redact(sent, self.patterns)
         # The capture may lack a password that only its other calls gave away, or be older than a pattern.
         forms = [(clean.url, self._redacted.in_body(clean.request_body)), (clean.url, clean.request_body), (url, body)]
-        responses = (self._dispatch(routed, protocol, method, *form) for form in dict.fromkeys(forms))
+        requests = (replace(sent, url=form[0], request_body=form[1]) for form in dict.fromkeys(forms))
+        responses = (self._dispatch(routed, protocol, request) for request in requests)
         if (response := next(responses)).kind == "unmatched":
             response = next((other for other in responses if other.kind != "unmatched"), response)
+        if self._forwards and response.kind in ("unmatched", "refused"):
+            response.kind = "forwarded"
         response.call = self.calls if protocol else None
         (self.served_calls if protocol else self.served_others)[response.kind] += 1
-        response.headers["x-request-id"] = f"req_{secrets.token_hex(16)}"
+        response.headers[REQUEST_ID_HEADER] = f"req_{secrets.token_hex(16)}"
         return response
 
     @property
@@ -87,62 +98,72 @@ class Player:
         return self.served_calls["unmatched"] + self.served_others["unmatched"]
 
     def unplayed(self) -> list[Call]:
-        """Return the recorded calls whose answer never went out whole."""
+        """Return the recorded calls whose answer was never served whole."""
         calls = [turn.call for turn, recording in self.index.recordings.items() if not recording.plays]
         return [call for call in calls if call.id not in self._verbatim.played]
 
-    def _dispatch(self, routed: Route, protocol: Adapter | None, method: str, url: str, body: bytes) -> ServedResponse:
+    def _dispatch(self, routed: Route, protocol: Adapter | None, request: Exchange) -> ServedResponse:
         try:
-            if protocol:
-                return self._model_call(protocol, url, body)
-            return self._other(routed, method, url, body)
+            return self._model_call(protocol, request) if protocol else self._other(routed, request)
         except RefusedError as refused:
             return refused.response
 
-    def _other(self, routed: Route, method: str, url: str, raw: bytes) -> ServedResponse:
-        path = address(url).path
-        stored = self._storage.respond(routed, method, url, wire.mapping(wire.parse(raw)))
-        if response := stored or self._verbatim.respond(method, url, raw):
+    def _other(self, routed: Route, sent: Exchange) -> ServedResponse:
+        method, url, path = sent.method, sent.url, address(sent.url).path
+        stored = self.storage.respond(routed, method, url, wire.mapping(wire.parse(sent.request_body)))
+        if response := stored or self._verbatim.respond(method, url, sent.request_body, test_of(sent)):
             return response
-        if method == "GET" and path.endswith("/models"):
+        if method == "GET" and path.endswith("/models") and not self._forwards:
             names = dict.fromkeys(filter(None, (turn.call.model for turn in self.index.recordings)))
             models = [{"id": name, "object": "model", "created": 0, "owned_by": "tapdiff"} for name in names]
             return json_response({"object": "list", "data": models})
-        return no_recorded_answer(404, f"The capture has no equal {method} {path}.")
+        return no_recorded_answer(404, f"No identical {method} {path} was recorded.")
 
-    def _model_call(self, protocol: Adapter, url: str, raw: bytes) -> ServedResponse:
+    def _model_call(self, protocol: Adapter, sent: Exchange) -> ServedResponse:
+        url, test = sent.url, test_of(sent)
         if self._inject(missing_route := f"{protocol.name}-404", self.calls):
             error = ApiError("", f"Invalid URL (POST {address(url).path})")
             return _injected(missing_route, error_response(404, error))
-        if protocol.writer() is None:
-            if response := self._verbatim.respond("POST", url, raw):
-                response.kind = "exact"
-                return response
-            return no_recorded_answer(
-                400, f"No equal call was recorded, and tapdiff cannot translate to {protocol.title}."
-            )
-        if not (body := wire.mapping(wire.parse(raw))):
-            return refusal(400, "The request's body is no JSON object.", "invalid_json")
+        if protocol.writer() is None and (response := self._verbatim.respond("POST", url, sent.request_body, test)):
+            if recording := self._recording_of.get(response.source or ""):
+                self.index.mark_played(recording)
+            response.kind = "exact"
+            return response
+        if not (body := wire.mapping(wire.parse(sent.request_body))):
+            return refusal(400, "The request's body is not a JSON object.", "invalid_json")
         if (operation := protocol.operation_of(body)) != "create":
-            return self._other(Route(protocol.name, operation), "POST", url, raw)
+            return self._other(Route(protocol.name, operation), sent)
         request = restore_request(protocol.read_request(body, url), body, protocol.name)
-        prompt = prompt_of(self._storage.context(request), request, protocol.name)
-        match = self.index.find(prompt, stream=bool(request.value("stream")))
+        prompt = prompt_of(self.storage.context(request), request, protocol.name)
+        if not self.index.recordings:
+            return no_recorded_answer(400, "No call was recorded yet.")
+        match = self.index.find(prompt, stream=bool(request.value("stream")), test=test)
         if match.score.mismatch:
             return _unmatched(prompt, match)
-        number, differences = match.recording.turn.call.number, match.score.differences
-        _log.debug("Call %d matches recorded call #%d.", self.calls, number)
+        call, differences = match.recording.turn.call, match.score.differences
+        _log.debug("Call %d matches recorded call #%d.", self.calls, call.number)
+        if not has_same_form(call, protocol, request):
+            if protocol.writer() is None:
+                reason = f"Call #{call.number} matches, but tapdiff cannot translate its answer to {protocol.title}."
+                return no_recorded_answer(400, reason)
+            if self.index.tolerance is Tolerance.UP_TO_DATE:
+                return no_recorded_answer(400, f"Call #{call.number} matches, but its answer is in another form.")
         response = self._play(match.recording, protocol, request, body)
         kind: ServedAs = "near" if differences else "exact"
         if response.kind == "other":
             response.kind = kind
-        remark = f"answered from #{number}, though {' and '.join(differences)}" if differences else ""
+        remark = (
+            f"answered from recorded call #{call.number}, though {' and '.join(differences)}" if differences else ""
+        )
         response.remark = "; ".join(filter(None, [remark, response.remark]))
-        response.headers |= {SERVED_HEADER: str(number), MATCH_HEADER: kind}
+        response.headers |= {SERVED_HEADER: str(call.number), MATCH_HEADER: kind}
         return response
 
     def _play(self, recording: RecordedTurn, protocol: Adapter, request: Request, sent: wire.Object) -> ServedResponse:
         """Return the recording's next attempt. It counts as played once its last one has gone out whole."""
+        if protocol.writer() is None:
+            self.index.mark_played(recording)
+            return self._verbatim.play(recording.turn.final.id) or _not_recorded(recording.turn.final)
         play = (recording, recording.plays)
         if self._inject("429", play):
             error = ApiError("", "Rate limit reached (injected by tapdiff serve).", "rate_limit_exceeded", "requests")
@@ -156,8 +177,9 @@ class Player:
         if is_last and fault in (None, "repeated-events"):
             self.index.mark_played(recording)
         if not is_playable(call):
-            return no_recorded_answer(502, f"It is call #{call.number}, whose answer was not recorded.")
+            return _not_recorded(call)
         response = self._answer(call, protocol, request, sent, fault) if call.answered else _failure(call, request)
+        response.source = call.id
         return _injected(fault, response) if fault else response
 
     def _answer(
@@ -174,7 +196,7 @@ class Player:
         is_truncated = call.response.finish is None and outcome(call) is not Outcome.COMPLETE
         if is_truncated and not request.value("stream"):
             return refusal(502, f"The recorded answer of call #{call.number} was truncated.")
-        self._storage.store(protocol, request, sent, body)
+        self.storage.store(protocol, request, sent, body)
         if request.value("stream"):
             events = write_stream(body, request, protocol.name)
             if is_truncated or fault in ("cut-stream", "dropped-connection"):
@@ -194,15 +216,26 @@ class Player:
         return any(fault.inject(self.calls, occasion) for fault in self.faults if fault.kind == kind)
 
 
+def has_same_form(call: Call, protocol: Adapter, request: Request) -> bool:
+    """Return whether a recorded call's response could go to a request as it is: same protocol, and same streaming."""
+    return call.protocol == protocol.name and bool(call.value("stream")) == bool(request.value("stream"))
+
+
+def _not_recorded(call: Call) -> ServedResponse:
+    return no_recorded_answer(502, f"It matches call #{call.number}, whose answer was not recorded.")
+
+
 def _unmatched(live: CanonicalPrompt, nearest: PromptMatch) -> ServedResponse:
     turn = nearest.recording.turn
     ours, theirs = quoted_difference(live.last_user_item.text, recorded_prompt(turn).last_user_item.text)
-    quotes = f"Both ask {ours}." if ours == theirs else f"It asks {theirs}, and this request {ours}."
-    return no_recorded_answer(400, f"The nearest call is #{turn.call.number}, but {nearest.score.mismatch}. {quotes}")
+    quotes = f"In both, the user's last message is {ours}." if ours == theirs else f"Recorded: {theirs}. Sent: {ours}."
+    return no_recorded_answer(
+        400, f"The nearest recorded call is #{turn.call.number}, but {nearest.score.mismatch}. {quotes}"
+    )
 
 
 def _failure(call: Call, request: Request) -> ServedResponse:
-    """Return a recorded error, so that the SDK retries it just if it did then."""
+    """Return a recorded error, with headers that make the SDK retry it only if it did so then."""
     error, status = call.response.error, call.status or 0
     if error and status < 400:  # a retry would use up the next recording
         return error_response(500 if call.stream or request.value("stream") else 200, error, NO_RETRY)

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 from functools import lru_cache
+from itertools import chain
 from typing import Any, NamedTuple
 
 from tapdiff.analysis.conversation.canonical import canonical, canonical_json
@@ -38,14 +39,52 @@ class CanonicalPrompt(NamedTuple):
 
     @property
     def tool_step(self) -> tuple[str, ...]:
-        """Return how far the model has come since the user's last message: the last role, and the latest tool calls."""
-        calls: list[str] = []
-        for item in reversed(self.items):
-            if item.role == "call":
-                calls.append(item.text)
-            elif item.role == "user" or (calls and item.role == "result"):
-                break
-        return (self.items[-1].role, *sorted(calls))
+        return _tool_step(reversed(self.items))
+
+    @property
+    def ending(self) -> "PromptEnding":
+        return PromptEnding(self.last_user_item.text, self.tool_step)
+
+
+class PromptEnding(NamedTuple):
+    """What a prompt asks now. Unlike the whole prompt, it is found without walking the history."""
+
+    message: str  # the user's last
+    tool_step: tuple[str, ...]
+
+
+def _tool_step(backwards: Iterable[PromptItem]) -> tuple[str, ...]:
+    """Return how far the model has come since the user's last message: the last role, and the latest tool calls."""
+    last_role = ""
+    calls: list[str] = []
+    for item in backwards:
+        last_role = last_role or item.role
+        if item.role == "call":
+            calls.append(item.text)
+        elif item.role == "user" or (calls and item.role == "result"):
+            break
+    return (last_role, *sorted(calls))
+
+
+def recorded_endings(turns: Iterable[Turn]) -> dict[Turn, PromptEnding]:
+    """Return `recorded_prompt(turn).ending` for each turn, in a time that does not grow with a chain's length."""
+    messages: dict[Turn, str] = {}
+    endings = {}
+    for turn in turns:
+        own = _dialogue(chain(reversed(turn.sent), reversed(turn.added)))
+        message = next((item.text for item in own if item.role == "user"), None)
+        if message is None and turn.chained and turn.parent:
+            message = messages.get(turn.parent)
+        if message is None:
+            endings[turn] = recorded_prompt(turn).ending
+        else:
+            messages[turn] = message
+            endings[turn] = PromptEnding(message, _tool_step(_dialogue(turn.backwards())))
+    return endings
+
+
+def _dialogue(items: Iterable[Item]) -> Iterator[PromptItem]:
+    return (item for item in map(_prompt_item, items) if item and item.role != "system")
 
 
 def prompt_of(context: Iterable[Item], request: Request, protocol: Protocol) -> CanonicalPrompt:

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from tapdiff.tap.model import ApiError
 from tapdiff.tap.protocols import wire
@@ -11,8 +11,9 @@ from tapdiff.tap.protocols.translation import StreamEvent
 from tapdiff.tap.protocols.write import frame
 
 # "unmatched" means that the capture has no answer; "refused" is an error that a provider would give too.
-type ServedAs = Literal["exact", "near", "unmatched", "refused", "other"]
+type ServedAs = Literal["exact", "near", "forwarded", "unmatched", "refused", "other"]
 
+REQUEST_ID_HEADER = "x-request-id"
 QUICK_RETRY = {"retry-after-ms": "10"}  # the SDKs prefer it to Retry-After, and a test need not wait
 NO_RETRY = {"x-should-retry": "false"}
 
@@ -27,6 +28,15 @@ class ServedResponse:
     kind: ServedAs = "other"
     remark: str = ""  # for the terminal
     call: int | None = None  # its number among the model calls
+    source: str | None = None  # the id of the recorded call that it comes from
+    upstream_url: str | None = None  # where it comes from, if it was forwarded
+
+
+class ResponseSource(NamedTuple):
+    """Where a served response came from: a recorded call, or the upstream."""
+
+    call_id: str | None = None
+    upstream_url: str | None = None
 
 
 class RefusedError(Exception):

@@ -4,6 +4,7 @@ import secrets
 import time
 from collections.abc import Iterable
 from dataclasses import dataclass, field
+from typing import Any
 from urllib.parse import parse_qsl
 
 from msgspec.structs import replace
@@ -20,6 +21,7 @@ from tapdiff.tap.protocols.routes import address
 from tapdiff.tap.protocols.write import write_answer, write_stream
 
 _PAGE_SIZE = 20  # the API's default
+_LISTED_PREFIX = "item_"  # of the id that an input item gets here, if it came without one
 _MOST_DIGITS = 9  # of a number in a query; Python refuses to parse thousands
 
 
@@ -34,6 +36,7 @@ class _StoredResponse:
     previous: "_StoredResponse | None"
     items: tuple[Item, ...]  # what it adds to the history of `previous`
     input_items: list[wire.Object] = field(default_factory=list)
+    is_real: bool = False  # the upstream gave it, and has it too
 
 
 @dataclass
@@ -49,6 +52,7 @@ class Storage:
         self._completions: dict[str, wire.Object] = {}  # responses of a protocol that cannot chain
         self._responses: dict[str, _StoredResponse | None] = {}  # None once deleted
         self._conversations: dict[str, _ServedConversation | None] = {}
+        self._made_up: dict[str, wire.Object] = {}  # the items of served answers, whose ids no upstream knows
         self._items = {item.id: item for turn in index.recordings for item in turn.output if item.id}
 
     def context(self, request: Request) -> list[Item]:
@@ -68,21 +72,55 @@ class Storage:
         instructions = [item for item in request.items if item.outside_history]
         return [*instructions, *map(self._resolve, (*history, *_history_of(request.items)))]
 
-    def store(self, protocol: Adapter, request: Request, sent: wire.Object, body: wire.Object) -> None:
+    def store(
+        self, protocol: Adapter, request: Request, sent: wire.Object, body: wire.Object, *, is_real: bool = False
+    ) -> None:
         """Store a response as the request asks. `sent` is the request's body."""
         if not protocol.has(Feature.CHAINING):
-            if request.value("store"):
+            if request.value("store") and not is_real:
                 self._completions[body["id"]] = body
             return
-        given = sent.get(protocol.paths.history)
-        inputs = _as_listed([{"role": "user", "content": given}] if isinstance(given, str) else wire.sequence(given))
+        inputs = _as_listed(_input_of(protocol, sent))
+        if not is_real:
+            self._made_up |= {item["id"]: item for item in body["output"] if "id" in item}
         if (name := _conversation_id(request)) is not None:
             self._conversation(name).items += [*inputs, *body["output"]]
         if request.value("store") is not False:
             output = read_response(body).items
             items = _history_of((*request.items, *output) if name is None else self.context(request))
-            self._responses[body["id"]] = _StoredResponse(body, self._previous(request), items, inputs)
+            self._responses[body["id"]] = _StoredResponse(body, self._previous(request), items, inputs, is_real)
             self._items.update({item.id: item for item in output if item.id})
+
+    def for_upstream(self, protocol: Adapter, request: Request, sent: wire.Object) -> wire.Object:
+        """Return a request's body with the history written out that only this storage has, and with no served id."""
+        if not protocol.has(Feature.CHAINING):
+            return sent
+        history: list[wire.Object] = []
+        links = []
+        if (conversation := self._conversations.get(_conversation_id(request) or "")) and not conversation.past:
+            history, links = conversation.items, ["conversation"]
+        stored = self._responses.get(wire.text(request.value("previous_response_id")) or "")
+        if stored and not stored.is_real:
+            links = ["previous_response_id"]
+            chain = []
+            while stored:
+                chain.append([*stored.input_items, *stored.body.get("output", ())])
+                stored = stored.previous
+            history = [item for items in reversed(chain) for item in items]
+        given = _input_of(protocol, sent)
+        items = [item for item in map(self._without_served_id, [*history, *given]) if item]
+        return wire.without(sent, links) | {protocol.paths.history: items} if links or items != given else sent
+
+    def _without_served_id(self, given: object) -> wire.Object | None:
+        """Return an input item that an upstream can take. It finds reasoning and hosted calls only by their ids."""
+        item = wire.mapping(given)
+        name = wire.text(item.get("id")) or ""
+        if name not in self._made_up and not name.startswith(_LISTED_PREFIX):
+            return item
+        if item.get("type", "item_reference") == "item_reference" and "role" not in item:
+            item = self._made_up.get(name, item)
+        is_self_contained = "role" in item or "call_id" in item
+        return wire.without(item, ["id"]) if is_self_contained else None
 
     def respond(self, routed: Route, method: str, url: str, body: wire.Object) -> ServedResponse | None:
         """Return the response of an endpoint that reads or changes what is stored. None for any other request."""
@@ -92,6 +130,8 @@ class Storage:
         if not adapter(routed.protocol).has(Feature.CHAINING):
             is_read = routed.operation == "retrieve"
             return json_response(_required(self._completions.get(name), "Completion", name)) if is_read else None
+        if (stored := self._responses.get(name)) and stored.is_real:
+            return None
         match routed.operation:
             case "retrieve" if query.get("stream") == "true":
                 events = write_stream(self._response(name).body, Request(), routed.protocol)
@@ -182,6 +222,11 @@ def _history_of(items: Iterable[Item]) -> tuple[Item, ...]:
     return tuple([item for item in items if not item.outside_history])
 
 
+def _input_of(protocol: Adapter, sent: wire.Object) -> list[Any]:
+    given = sent.get(protocol.paths.history)
+    return [{"role": "user", "content": given}] if isinstance(given, str) else wire.sequence(given)
+
+
 def _as_listed(items: Iterable[object]) -> list[wire.Object]:
     """Return input items as the API lists them: each has an id and a type, and a message has a list of parts."""
     listed = []
@@ -191,7 +236,7 @@ def _as_listed(items: Iterable[object]) -> list[wire.Object]:
             if (text := wire.text(item.get("content"))) is not None:
                 as_output = {"type": "output_text", "annotations": []} if item["role"] == "assistant" else {}
                 item["content"] = [{"type": "input_text", "text": text} | as_output]
-        listed.append(item | {"id": item.get("id") or f"item_{new_serial()}"})
+        listed.append(item | {"id": item.get("id") or _LISTED_PREFIX + new_serial()})
     return listed
 
 

@@ -1,4 +1,4 @@
-"""Recorded responses that are served byte for byte, and only to a request that is equal but for bookkeeping.
+"""Recorded responses that are served byte for byte, to a request that is equal apart from its bookkeeping fields.
 
 They are those of other endpoints, such as embeddings or files, and of protocols that have no writer.
 """
@@ -15,6 +15,7 @@ from tapdiff.serve.served_response import QUICK_RETRY, ServedResponse
 from tapdiff.tap.exchange import Exchange, header
 from tapdiff.tap.model import Call
 from tapdiff.tap.protocols import wire
+from tapdiff.tap.protocols.read import test_of
 from tapdiff.tap.protocols.registry import adapter
 from tapdiff.tap.protocols.routes import address, route
 from tapdiff.tap.redact import MARK
@@ -33,6 +34,7 @@ def is_served_verbatim(call: Call) -> bool:
 
 class _RecordedResponse(NamedTuple):
     exchange_id: str
+    test: str | None
     url: str
     status: int
     content_type: str
@@ -43,24 +45,32 @@ class VerbatimIndex:
     def __init__(self, exchanges: Iterable[Exchange] = ()) -> None:
         self.played: set[str] = set()  # exchange ids
         self._by_key: dict[tuple[str, str, bytes], list[_RecordedResponse]] = defaultdict(list)
+        self._by_id: dict[str, _RecordedResponse] = {}
         for exchange in sorted(exchanges, key=lambda one: one.order):
             kind = header(exchange.response_headers, "content-type") or ""
             kind = kind if kind and kind.isascii() and kind.isprintable() else "application/json"
             recorded = _RecordedResponse(
-                exchange.id, exchange.url, exchange.status or 200, kind, exchange.response_body
+                exchange.id, test_of(exchange), exchange.url, exchange.status or 200, kind, exchange.response_body
             )
+            self._by_id[exchange.id] = recorded
             self._by_key[_key(exchange.method, exchange.url, exchange.request_body)].append(recorded)
 
-    def respond(self, method: str, url: str, body: bytes) -> ServedResponse | None:
+    def respond(self, method: str, url: str, body: bytes, test: str | None = None) -> ServedResponse | None:
         """Return the responses to equal requests in order, and then the last again: a job that is polled stays done."""
         candidates = self._by_key.get(_key(method, url, body), [])
+        candidates = [each for each in candidates if test and each.test == test] or candidates
         unplayed = (each for each in candidates if each.exchange_id not in self.played)
         found = next((each for each in chain(unplayed, reversed(candidates)) if _same_url(url, each.url)), None)
-        if found is None:
+        return found and self.play(found.exchange_id)
+
+    def play(self, exchange_id: str) -> ServedResponse | None:
+        if (found := self._by_id.get(exchange_id)) is None:
             return None
         self.played.add(found.exchange_id)
         retry = QUICK_RETRY if found.status >= 400 else {}
-        return ServedResponse(found.status, [found.body], {"content-type": found.content_type} | retry)
+        return ServedResponse(
+            found.status, [found.body], {"content-type": found.content_type} | retry, source=exchange_id
+        )
 
 
 def _key(method: str, url: str, body: bytes) -> tuple[str, str, bytes]:

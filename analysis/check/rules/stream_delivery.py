@@ -18,7 +18,7 @@ from tapdiff.analysis.findings.evidence import (
 from tapdiff.analysis.findings.finding import Evidence, Hit, Stage
 from tapdiff.analysis.findings.formatting import choice_json, counted, sentences
 from tapdiff.analysis.findings.message import Message, Name, WirePath
-from tapdiff.tap.exchange import header
+from tapdiff.tap.exchange import MATCH_HEADER, header
 from tapdiff.tap.model import Call, FramingError, Stream
 from tapdiff.tap.outcome import Outcome, identifier, outcome, silence_ms
 from tapdiff.tap.protocols.base import Feature
@@ -256,7 +256,7 @@ def stream_buffered(call: Call, index: StreamIndex) -> Iterator[Hit]:
     for a second or more, and deltas then arrive faster than a model can write them. A silence in which the model was
     reasoning does not count.
     """
-    if (call.total_ms or 0) < _NOTICEABLE_MS:
+    if (call.total_ms or 0) < _NOTICEABLE_MS or header(call.response_headers, MATCH_HEADER):  # `serve` buffers
         return
     stream = index.stream
     deltas = sum(text.deltas for text in stream.texts)

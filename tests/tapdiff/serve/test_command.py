@@ -164,10 +164,10 @@ def test_without_a_command_it_serves_until_a_signal(tmp_path):
             server.send_signal(signal.SIGTERM)
         closing = server.stderr.read()
     assert server.returncode == 1
-    assert "Served 1 call: 1 matched nothing.\nRefused 1 other request." in closing
-    assert "FAIL  The capture had no answer for 2 requests." in closing
+    assert "Served 1 call: 1 unmatched.\nRefused 1 other request." in closing
+    assert "FAIL  No answer was recorded for 2 requests." in closing
     assert "call 0" not in closing
-    assert "cut-stream met no call" in closing
+    assert "cut-stream had no effect" in closing
     assert "\x1b" not in closing
 
 
