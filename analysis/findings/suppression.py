@@ -11,7 +11,7 @@ A hit is suppressed by another of at least its severity, in one of two ways.
 Two hits that would suppress each other are both kept.
 
 A hit that the team has accepted is always kept, and is no root cause: what follows from it has to be seen. It only
-suppresses, by name, a hit that states no other difference.
+suppresses, by name, a hit that says the same again: one with the same differences, or its counterpart in `check`.
 """
 
 import logging
@@ -57,9 +57,15 @@ def _by_stage(cause: Rule, effect: Rule) -> bool:
     return (cause.root_cause and cause.stage in effect.symptom_of) or effect.stage in cause.explains
 
 
+def _restates(rule: Rule, hit: Hit, accepted: Hit) -> bool:
+    if hit.differences:
+        return all(one in accepted.differences for one in hit.differences)
+    return rule.module.startswith("tapdiff.analysis.check")
+
+
 def _cause_of(rule: Rule, hit: Hit, causes: Hits) -> Rule | None:
     for other, other_hit in causes:
-        if other_hit.accepted and not all(one in other_hit.differences for one in hit.differences):
+        if other_hit.accepted and not _restates(rule, hit, other_hit):
             continue
         root_cause = other_hit.root_cause and not other_hit.accepted
         follows = explains(other, rule, root_cause=root_cause) or f"{rule.name}:{hit.cause}" in other.explains

@@ -1,0 +1,92 @@
+"""Accepting one edit of a request lets that edit pass, and no second edit beside it."""
+
+import copy
+
+import pytest
+
+from tapdiff.analysis.compare.acceptance import Acceptance, with_acceptance
+from tapdiff.analysis.findings.options import Options
+from tests.support import traffic as t
+from tests.support.comparing import compared, serious
+
+FORMAT = {"type": "json_schema", "name": "answer", "strict": True, "schema": t.schema("action")}
+IMAGE = {"type": "input_image", "image_url": "https://example.test/a.png"}
+REQUEST = {
+    "instructions": "You sell books. Refund at most $50. Ship within 5 days. Never promise a date.",
+    "input": [
+        t.user("Hello, I ordered three books last week."),
+        t.assistant("What is wrong with them?"),
+        t.user("One is torn. Another is wet."),
+        t.user([{"type": "input_text", "text": "Here is a photo of the parcel."}, IMAGE]),
+    ],
+    "tools": [t.tool("find", description="Finds an order.", strict=False), t.tool("ship", strict=False)],
+    "text": {"format": FORMAT},
+    "temperature": 0.2,
+    "max_output_tokens": 200,
+    "store": False,
+}
+
+
+def prompt(old, new):
+    return lambda request: request.update(instructions=request["instructions"].replace(old, new))
+
+
+def message(position, old, new):
+    return lambda r: r["input"][position].update(content=r["input"][position]["content"].replace(old, new))
+
+
+EDITS = {
+    "limit in the prompt": prompt("$50", "$60"),
+    "days in the prompt": prompt("5 days", "9 days"),
+    "sentence removed": prompt(" Never promise a date.", ""),
+    "sentence inserted": prompt("books.", "books. Be kind."),
+    "sentence first": prompt("You sell", "Be brief. You sell"),
+    "user's word": message(2, "torn", "bent"),
+    "user's other word": message(2, "wet", "dirty"),
+    "role": lambda request: request["input"][1].update(role="user"),
+    "image's address": lambda r: r["input"][3]["content"][1].update(image_url="https://example.test/b.png"),
+    "image's detail": lambda request: request["input"][3]["content"][1].update(detail="low"),
+    "description": lambda request: request["tools"][0].update(description="Cancels an order."),
+    "tool's schema": lambda request: request["tools"][0].update(parameters=t.schema("isbn")),
+    "tool lost": lambda request: request["tools"].pop(1),
+    "tool added": lambda request: request["tools"].append(t.tool("refund", strict=False)),
+    "format's schema": lambda request: request["text"]["format"].update(schema=t.schema("action", "reason")),
+    "format's strictness": lambda request: request["text"]["format"].update(strict=False),
+    "temperature": lambda request: request.update(temperature=0.9),
+    "limit lost": lambda request: request.pop("max_output_tokens"),
+    "message added": lambda request: request["input"].append(t.user("Please hurry.")),
+    "second message added": lambda request: request["input"].append(t.user("I want a refund.")),
+    "message lost": lambda request: request["input"].pop(1),
+}
+
+
+def call(*names, answer='{"action": "keep", "reason": "Fine."}'):
+    request = copy.deepcopy(REQUEST)
+    for name in filter(names.__contains__, EDITS):
+        EDITS[name](request)
+    labelled = {"request_headers": [("x-tapdiff-test", "test_refund")]}
+    return t.on_responses(request.pop("input"), t.response(answer), labelled, **request)
+
+
+def result_of(after, accepted=(), before=None):
+    return with_acceptance(compared(before or call(), after, accepted=tuple(accepted)))
+
+
+def entries_for(result):
+    return Acceptance(Options()).entries_for([one for one in result.findings if one.severity != "note"], "Meant")
+
+
+@pytest.mark.parametrize("meant", EDITS)
+def test_no_second_edit_passes_beside_an_accepted_one(meant):
+    accepted = entries_for(result_of(call(meant)))
+    assert accepted
+    assert serious(result_of(call(meant), accepted)) == {}
+    others = [name for name in EDITS if name != meant and {meant, name} != {"role", "message lost"}]
+    assert [name for name in others if result_of(call(meant, name), accepted).passed] == []
+
+
+def test_an_accepted_format_does_not_excuse_an_answer_that_breaks_it():
+    before = call(answer='{"action": "keep"}')
+    accepted = entries_for(result_of(call("format's schema"), before=before))
+    broken = result_of(call("format's schema", answer="I would keep it."), accepted, before)
+    assert serious(broken) == {"structured-output-broken": "error"}
