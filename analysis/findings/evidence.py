@@ -78,6 +78,8 @@ def in_answer(call: Call, path: str, value: object = ABSENT, *, public: bool = F
         api = response_adapter(call)
         if step := _step_with(path, call.stream.steps, api):
             return at_event(call, step.position, api.paths.terminal_prefix + path, value, public=public)
+    if value != ABSENT:  # an earlier event gave it
+        return in_response(call, path, value, public=public)
     return at_event(call, call.stream.events, path, value, public=public)
 
 

@@ -148,11 +148,11 @@ export const textOrLength = (text) =>
   isLeftOut(text) ? h("span.left-out", `${counted(text, "character")} left out`) : textOf(text);
 
 /** From the worst to the best. Each is the name of an icon and of a CSS class. */
-export const TONES = ["error", "warning", "note", "existing", "good"];
+export const TONES = ["error", "warning", "note", "existing", "accepted", "good"];
 
 /** @type {Record<string, { tone: string, label: string }>} */
 const NOT_NEW = {
-  accepted: { tone: "existing", label: "accepted" },
+  accepted: { tone: "accepted", label: "accepted" },
   existing: { tone: "existing", label: "already there" },
   fixed: { tone: "good", label: "fixed" },
 };

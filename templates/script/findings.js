@@ -32,7 +32,7 @@ function hitView(hit, focus) {
       h("b", `${finding.title}. `),
       prose(hit.message),
       " ",
-      h("a", { href: `#finding-${hit.finding}` }, "See the fix"),
+      h("a", { href: `#finding-${hit.finding}` }, tone === finding.severity ? "See the fix" : "See the finding"),
     ),
     evidence && h("div.evidence-list", evidence),
   );
@@ -46,6 +46,7 @@ export function findingTag(index, href) {
     `a.tag.${tone}`,
     { href, title: `${severityLabel(finding)}, ${finding.rule}: ${finding.message}` },
     icon(tone),
+    tone !== finding.severity && `${severityLabel(finding)}: `,
     finding.title,
   );
 }

@@ -78,6 +78,18 @@ export function nearest(spans, path) {
   return nearest(spans, path.slice(0, Math.max(path.lastIndexOf("."), path.lastIndexOf("["), 0)));
 }
 
+/**
+ * Puts the position in where a path names an element by its value, as in `include[logprobs]`, or not at all (`[]`).
+ * @type {(lines: JsonLine[], path: string) => string}
+ */
+function withPositions(lines, path) {
+  const [, list, name, rest] = path.match(/^(.*)\[(|[^\d\]][^\]]*)\](.*)$/) ?? [];
+  /** @param {JsonLine} line */
+  const fits = (line) =>
+    line.path?.replace(/\[\d+\](?!.*\[)/, "[]") === `${list}[]${rest}` && (!name || parsed(line.value) === name);
+  return (list && lines.find(fits)?.path) || path;
+}
+
 /** @type {(path: string, ancestor: string) => boolean} */
 export const isWithin = (path, ancestor) =>
   path === ancestor || path.startsWith(`${ancestor}.`) || path.startsWith(`${ancestor}[`);
@@ -116,10 +128,11 @@ export const absentLine = (cited, words) =>
 
 /**
  * Draws JSON with each wanted path highlighted, or its nearest ancestor. What is absent is written in.
- * @type {(text: string, wanted: Highlighted[]) => HTMLElement}
+ * @type {(text: string, places: Highlighted[]) => HTMLElement}
  */
-export function jsonView(text, wanted) {
+export function jsonView(text, places) {
   const { lines, spans } = layOut(text);
+  const wanted = places.map((one) => ({ ...one, path: withPositions(lines, one.path) }));
   if (!lines.length) return h(`pre.json.${wanted.length ? "cited" : ""}`, text);
   /** @param {string} path */
   const spanOf = (path) => spans.get(nearest(spans, path)) ?? [0, 0];

@@ -83,7 +83,9 @@ function countText() {
     withoutDetail > 0 &&
       `In ${counted(withoutDetail, "turn")} without details, only the title, model, test and findings were searched. `,
     isSearching() && searched.failed && "With no connection, only titles, models, tests and findings were searched. ",
-    DATA.unlisted > 0 && `${counted(DATA.unlisted, "more turn")} did not fit in this page.`,
+    DATA.is_sample
+      ? "This page holds only a sample of a large run."
+      : DATA.unlisted > 0 && `${counted(DATA.unlisted, "more turn")} did not fit in this page.`,
     !connection.isListed && "Loading the list…",
   ];
 }

@@ -46,7 +46,7 @@ function callTexts(call) {
     { tab: "request", where: "URL", text: textOf(call.url) },
     { tab: "request", where: "request headers", text: textOf(call.request.headers) },
     { tab: "response", where: "response headers", text: textOf(call.response.headers) },
-    { tab: "response", where: "connection's error", text: textOf(call.failure) },
+    { tab: "response", where: "connection error", text: textOf(call.failure) },
     ...call.facts.map(([title, text]) => ({ tab: "response", where: `“${title}”`, text })),
     ...versions.map((version) => ({ tab: "text", where: `stream's ${version.source}`, text: textOf(version.text) })),
   ].map((one) => ({ ...one, call }));

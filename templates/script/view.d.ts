@@ -183,6 +183,7 @@ export interface PageView {
   unlisted: number;
   content: boolean;
   start: string | null;
+  is_sample?: boolean;
   live?: boolean;
   recording?: boolean;
 }

@@ -15,6 +15,7 @@ from tapdiff.tap.model import Call
 
 MOST_EVIDENCE = 12  # of one hit
 _MOST_HITS = 5  # of one finding in one turn
+_ABSENT_START = ABSENT.removesuffix(")")  # a remark may follow, as in "(absent, which means false)"
 
 
 class DetailWriter:
@@ -68,7 +69,7 @@ def evidence_views(evidence: Sequence[Evidence], result: Result) -> list[Evidenc
             one.path,
             one.where,
             one.shown,
-            absent=one.value == ABSENT,
+            absent=one.value.startswith(_ABSENT_START),
             missing_event=_is_missing_event(one),
             event=one.event,
         )

@@ -4,6 +4,7 @@ import shlex
 from collections.abc import Iterator, Sequence
 
 from tapdiff.analysis.findings.finding import Finding
+from tapdiff.analysis.findings.formatting import counted
 from tapdiff.analysis.findings.result import Result
 from tapdiff.analysis.report.escaping import one_line
 from tapdiff.analysis.report.html.details import DetailWriter, evidence_views
@@ -80,6 +81,7 @@ def build_page_data(
         unlisted=len(turns.in_order) - len(views),
         content=content,
         start=call_key(result, first[0]) if first else None,
+        is_sample=result.is_sample,
     )
 
 
@@ -112,7 +114,9 @@ def cell_views(result: Result) -> dict[str, CellView]:
     most = max(_MOST_CELL_CALLS // max(len(cells), 1), 2)
     return {
         key: CellView(
-            label if len(cell.calls) <= most else f"{label}: the first {most:,} calls",
+            f"{label}: the first {counted(len(cell.calls[:most]), 'call')}"
+            if result.is_sample or len(cell.calls) > most
+            else label,
             [call_key(result, call) for call in cell.calls[:most]],
             evidence_views(cell.evidence, result),
         )

@@ -213,7 +213,8 @@ class PageView(_View):
     unlisted: int
     content: bool
     start: str | None
-    live: bool = False  # `view` serves the page, which asks for the following two as it needs them
+    is_sample: bool = False  # the run has further calls, which `unlisted` does not count
+    live: bool = False  # `view` serves the page, which asks for turns as it needs them
     recording: bool = False
 
 

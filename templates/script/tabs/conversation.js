@@ -170,12 +170,12 @@ function rowView(row, section, context) {
 function foldLabel(section, rows, calls) {
   const differing = rows.filter((row) => row.differs).length;
   if (section.kind === "system") {
-    return ["System prompt, as in the turn before", differing > 0 && tag("differs between the sides")];
+    return ["System prompt, the same as in the previous turn", differing > 0 && tag("differs between the sides")];
   }
   const rebuilt = calls.filter((call) => rows.some((row) => row.blocks[call.side]?.tags?.includes("rebuilt")));
   return [
     `History, ${counted(rows.length, "item")}`,
-    differing > 0 && tag(`${formatNumber(differing)} of them different, as shown earlier`),
+    differing > 0 && tag(`${formatNumber(differing)} of them differ between the sides`),
     rebuilt.map((call) =>
       tag([COMPARED && `${SIDES[call.side].label}: `, `rebuilt from ${call.chained_by}`], "rebuilt"),
     ),

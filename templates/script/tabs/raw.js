@@ -16,11 +16,22 @@ import { eventsView } from "page/tabs/events.js";
 const headerLines = (message) => textOf(message.headers).split("\n").filter(Boolean);
 
 /**
- * Evidence names a header, or gives only its value, as for a request id.
+ * Evidence names a header or, with a `*`, all that begin alike. Or it gives only the value, as for a request id.
  * @type {(line: string, cited: Highlighted) => boolean}
  */
 const isCitedHeader = (line, { path, value }) =>
-  line.toLowerCase().startsWith(`${path.toLowerCase()}:`) || (path.includes(" ") && line.endsWith(`: ${value}`));
+  line.toLowerCase().startsWith(`${path.toLowerCase()}:`.replace(/\*:$/, "")) ||
+  (path.includes(" ") && line.endsWith(`: ${value}`));
+
+/**
+ * The diff gives a value outside the body a path, such as "header retry-after" or "url.model". Returns its real place.
+ * @type {(cited: Highlighted) => Highlighted}
+ */
+function outsideBody(cited) {
+  const { place, path } = cited;
+  if (path.startsWith("header ")) return { ...cited, place: "header", path: path.slice("header ".length) };
+  return place === "request" && path.startsWith("url.") ? { ...cited, place: "url" } : cited;
+}
 
 /**
  * Returns the half of the call that holds the place. A header may be in either, and is sought in the response first.
@@ -47,7 +58,7 @@ function citedIn({ detail, focus }, call, half) {
   if (focus?.place && sameCall(call, focus)) {
     cited.unshift({ ...focus, ...related.find((one) => isFocused(one, focus)), focused: true });
   }
-  return cited.filter((one) => halfOf(one, call) === half);
+  return cited.filter((one) => halfOf(one, call) === half).map(outsideBody);
 }
 
 /** @type {(cited: Highlighted[], place: string) => Highlighted[]} */
@@ -114,11 +125,11 @@ function responseColumn(context, call) {
       "dl.facts",
       call.facts.map(([title, value]) => [h("dt", title), h("dd", value)]),
     );
-  const unparsed = call.response.body != null && fold("The stream as it came", () => bodyView(call, "response", []));
+  const unparsed = call.response.body != null && fold("The raw stream", () => bodyView(call, "response", []));
   return column(
     call.side,
     h("div.toolbar", h(`code.target.${wholeIsCited ? "cited" : ""}`, status), copyBody(call.response)),
-    Boolean(call.failure) && aside("The connection: ", textOrLength(call.failure)),
+    Boolean(call.failure) && aside("Connection error: ", textOrLength(call.failure)),
     call.facts.length > 0 &&
       fold(
         "Usage, cost and ids",

@@ -123,14 +123,14 @@ function howEventsArrived(call) {
   if (pieces === 1) return `${events} all at once`;
   if (pieces)
     return `${events} in ${counted(pieces, "piece")} over ${formatMs(arrivals[arrivals.length - 1] - arrivals[0])}`;
-  return call.total_ms ? `${events} within the band (their own times were not recorded)` : `${events}, not timed`;
+  return call.total_ms ? `${events} in the shaded period (the time of each is unknown)` : `${events}, not timed`;
 }
 
 /** @param {CallView} call */
 export function arrivalFacts(call) {
   const facts = [
     howEventsArrived(call),
-    call.headers_ms && `headers (dotted) at ${formatMs(call.headers_ms)}`,
+    call.headers_ms && `headers (dotted line) at ${formatMs(call.headers_ms)}`,
     call.first_token_ms != null && `first token at ${formatMs(call.first_token_ms)}`,
   ];
   return facts.filter(Boolean).join(" · ");
@@ -176,7 +176,7 @@ function sequence(call, runs, evidence) {
     drawn.map((run) => [missing.filter((one) => holds(run, one.event)).map(missingChip), runChip(run, call, present)]),
     missing.filter((one) => !drawn.some((run) => holds(run, one.event))).map(missingChip),
     drawn.length < runs.length &&
-      h("span.aside", `${formatNumber(runs.length - drawn.length)} more are under Response`),
+      h("span.aside", `${formatNumber(runs.length - drawn.length)} more are in the Response tab`),
   );
 }
 
