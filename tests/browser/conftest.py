@@ -1,6 +1,7 @@
 """Pages in a real Chromium. Every test also fails on a console error, a dialog or a request to the network."""
 
 import os
+import re
 import shutil
 
 import pytest
@@ -25,29 +26,39 @@ def browser():
 
 
 @pytest.fixture
-def visit(browser, tmp_path):
-    """Opens a page's HTML from a file. Keywords go to Playwright's context."""
-    file, contexts, problems = tmp_path / "report.html", [], []
+def open_url(browser):
+    """Opens an address. Keywords go to Playwright's context."""
+    contexts, problems = [], []
 
-    def note_request(request):
-        if not request.url.startswith((file.as_uri(), "data:")):
-            problems.append(request.url)
-
-    def open_page(html, fragment="", **options):
-        file.write_text(html, encoding="utf-8")
+    def open_page(url, **options):
+        own = re.sub("[?#].*", "", url), "data:"
         contexts.append(browser.new_context(**options))
         page = contexts[-1].new_page()
         page.set_default_timeout(PATIENCE_MS)
-        page.on("request", note_request)
-        for event in ("console", "pageerror", "dialog"):
+        page.on("request", lambda request: request.url.startswith(own) or problems.append(request.url))
+        # A server that a test has stopped cannot answer.
+        page.on("console", lambda line: "net::ERR_" in line.text or problems.append(line))
+        for event in ("pageerror", "dialog"):
             page.on(event, lambda what: problems.append(what))
-        page.goto(file.as_uri() + fragment)
+        page.goto(url)
         return page
 
     yield open_page
     for context in contexts:
         context.close()
     assert problems == []
+
+
+@pytest.fixture
+def visit(open_url, tmp_path):
+    """Opens a page's HTML from a file."""
+
+    def open_file(html, fragment="", **options):
+        file = tmp_path / "report.html"
+        file.write_text(html, encoding="utf-8")
+        return open_url(file.as_uri() + fragment, **options)
+
+    return open_file
 
 
 @pytest.fixture(scope="session")

@@ -5,20 +5,19 @@ import base64
 import pytest
 from playwright.sync_api import expect
 
+from tapdiff.analysis.compare import canary, compare
+from tapdiff.analysis.findings.options import Options
 from tapdiff.analysis.report.html import render_html
+from tapdiff.tap.store.capture import open_capture
 from tests.support import traffic as t
-from tests.support.pages import PIXEL, SYSTEM, checked, compared, through_gateway
+from tests.support.cli import tapdiff
+from tests.support.links import FOLLOW_LINKS, wrong_links
+from tests.support.origin import Origin
+from tests.support.pages import PIXEL, SYSTEM, checked, compared, stored, through_gateway
 from tests.support.probed_server import ProbedServer
 from tests.support.probing import probe
-
-# Follows each line of evidence in the summary. Gives the call that it names, and the calls that the page then shows.
-FOLLOW_EVIDENCE = """() => [...document.querySelectorAll("#summary .evidence")].map((link) => {
-  history.replaceState(null, "", link.hash);
-  dispatchEvent(new Event("hashchange"));
-  const shown = [...document.querySelectorAll(".chosen .strip b")].map((name) => name.textContent);
-  const marked = document.querySelector(".chosen .panel :is(.cited, .timeline)") !== null;
-  return { named: link.querySelector(".call-name").textContent, shown, marked };
-})"""
+from tests.support.recording import environment
+from tests.support.scripts import ORDER, play
 
 
 @pytest.fixture(scope="module")
@@ -29,8 +28,10 @@ def fall_back(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def dropping_gateway(tmp_path_factory):
-    sent = t.on_responses("Hello?", t.response("Hi."), max_tool_calls=3, truncation="auto", user="u-1", temperature=0.5)
-    return through_gateway(tmp_path_factory.mktemp("gateway"), [sent], [t.on_chat("Hello?", t.completion("Hi."))])
+    fields = {"include": ["reasoning.encrypted_content", "message.output_text.logprobs"], "max_tool_calls": 3}
+    sent = t.on_responses("Hello?", t.response("Hi."), **fields, truncation="auto", user="u-1", temperature=0.5)
+    forwarded = t.on_chat("Hello?", t.completion("Hi."), {"response_headers": [("x-ratelimit-limit-tokens", "9")]})
+    return through_gateway(tmp_path_factory.mktemp("gateway"), [sent], [forwarded])
 
 
 @pytest.fixture(scope="module")
@@ -39,11 +40,53 @@ def probed(tmp_path_factory):
         return probe(server.base_url, tmp_path_factory.mktemp("probe"), "developer-role")
 
 
-@pytest.mark.parametrize("kind", ["migrated", "fall_back", "dropping_gateway", "probed"])
-def test_all_evidence_opens_the_call_that_it_names(visit, request, kind):
-    followed = visit(render_html(request.getfixturevalue(kind))).evaluate(FOLLOW_EVIDENCE)
-    assert followed
-    assert [link for link in followed if link["named"] not in link["shown"] or not link["marked"]] == []
+@pytest.fixture(scope="module")
+def broken_streams(tmp_path_factory):
+    events = t.response_events(t.response("We hold twelve copies of it."))
+    garbled = [event | {"delta": "lv\ufffd "} if event.get("delta") == "lve " else event for event in events]
+    buffered = {"piece_times_us": [3_000_000] * len(events), "total_ms": 3020.0}
+    queued = t.response(id="resp_slow", status="queued", usage=None)
+    return checked(
+        tmp_path_factory.mktemp("streams"),
+        t.on_responses("Cut?", events[:8]),
+        t.on_responses("Garbled?", garbled),
+        t.on_responses("Buffered?", events, buffered),
+        t.on_chat("Cut on Chat?", t.chat_chunks(t.completion("We hold twelve copies."))[:4]),
+        t.on_responses("Think.", queued, background=True),
+        t.exchange("/responses/resp_slow", None, t.response("Done at last.", id="resp_slow"), method="GET"),
+    )
+
+
+@pytest.fixture(scope="module")
+def failing_canary(tmp_path_factory):
+    old = [t.on_chat(f"Old {n}?", t.completion("Yes.")) for n in range(3)]
+    new = [t.on_responses(f"New {n}?", t.api_error(), {"status": 500}) for n in range(3)]
+    return canary(stored(tmp_path_factory.mktemp("canary") / "run", [*old, *new]), None, Options())
+
+
+@pytest.fixture(scope="module")
+def replayed(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("replay")
+    old = stored(folder / "old", play(ORDER[:2], "chat"))
+    with Origin(lambda peer: peer.reply(200, t.response("It is lost."))) as origin:
+        arguments = "--to", origin.base_url, "--as", "responses", "-o", folder / "new"
+        assert tapdiff("replay", old.path, *arguments, env=environment()).returncode == 0
+    return compare(old, open_capture(folder / "new"), Options(), None)
+
+
+@pytest.mark.parametrize(
+    "kind", ["fall_back", "broken_streams", "migrated", "failing_canary", "dropping_gateway", "probed", "replayed"]
+)
+def test_every_link_lands_on_the_call_and_the_value_that_it_names(visit, request, kind):
+    result = request.getfixturevalue(kind)
+    links = visit(render_html(result)).evaluate(FOLLOW_LINKS)
+    assert len(links) > 10
+    assert wrong_links(links, result) == []
+
+
+def test_a_link_to_another_value_would_be_noticed(visit, migrated, report):
+    links = visit(report.replace("path=messages%5B0%5D", "path=messages%5B1%5D")).evaluate(FOLLOW_LINKS)
+    assert any("marks" in line for line in wrong_links(links, migrated))
 
 
 def test_every_tab_shows_the_chosen_attempt(visit, fall_back):
@@ -82,12 +125,24 @@ def test_a_cell_of_the_field_table_marks_that_field_alone(visit, dropping_gatewa
         expect(page.locator(".chosen .hit")).to_contain_text(field)
 
 
+def test_a_value_in_a_list_and_a_group_of_headers_are_marked_alone(visit, dropping_gateway):
+    page = visit(render_html(dropping_gateway))
+    for field, marked in {
+        "logprobs": '"message.output_text.logprobs"',
+        "x-rate": "x-ratelimit-limit-tokens: 9",
+    }.items():
+        page.locator("#to-summary").click()
+        page.locator("#table-fates tr", has_text=field).get_by_role("link").click()
+        expect(page.locator(".chosen .focused")).to_have_text([marked])
+
+
 def test_a_narrow_field_table_keeps_the_field_beside_what_happened_to_it(visit, dropping_gateway):
     page = visit(render_html(dropping_gateway), viewport={"width": 390, "height": 700})
     row = page.locator("#summary tr", has=page.get_by_text("truncation", exact=True))
-    row.get_by_role("link").scroll_into_view_if_needed()
-    expect(row.get_by_role("link")).to_be_in_viewport()
-    expect(row.locator("td").first).to_be_in_viewport(ratio=1)
+    row.locator("td").first.evaluate("name => name.scrollIntoView({ block: 'center' })")
+    for cell in (row.locator("td").first, row.get_by_role("link")):
+        expect(cell).to_be_in_viewport(ratio=1)
+    assert row.get_by_role("link").evaluate("a => getComputedStyle(a.parentNode, '::before').content") == '"Dropped"'
 
 
 def test_empty_final_items_differ_from_the_deltas(visit, tmp_path):

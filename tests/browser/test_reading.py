@@ -2,9 +2,11 @@
 
 from playwright.sync_api import expect
 
-from tapdiff.analysis.compare import canary
+from tapdiff.analysis.compare import canary, compare_captures
+from tapdiff.analysis.compare.acceptance import Acceptance
 from tapdiff.analysis.findings.options import Options
 from tapdiff.analysis.report.html import render_html
+from tapdiff.tap.exchange import CALL_SITE_HEADER, TEST_HEADER
 from tests.support import traffic as t
 from tests.support.pages import PIXEL, checked, compared, stored
 
@@ -73,3 +75,32 @@ def test_the_tiles_of_a_canary_show_its_error_rate(visit, tmp_path):
     calls = [t.on_chat("One?", t.completion("1.")), t.on_responses("Two?", t.api_error(), {"status": 500})]
     page = visit(render_html(canary(stored(tmp_path / "run", calls), None, Options())))
     expect(page.locator(".tiles > div", has_text="Error rate").locator("b")).to_contain_text("100")
+
+
+def test_a_comparison_shows_tests_ids_accepted_differences_and_changed_answers(visit, tmp_path):
+    def run(answers, **settings):
+        labels = [[(TEST_HEADER, f"test_{n}"), (CALL_SITE_HEADER, "app.py:7")] for n in range(3)]
+        return [
+            t.on_chat(f"Question {n}?", t.completion(answer), {"request_headers": labels[n]}, **settings)
+            for n, answer in enumerate(answers)
+        ]
+
+    before = stored(tmp_path / "old", run(["It left on Monday by train."] * 3, temperature=0.2, top_p=0.5))
+    answers = ["It left on Monday by train.", "It left on Friday by train.", "Nobody knows."]
+    after = stored(tmp_path / "new", run(answers, temperature=0.9, top_p=0.6))
+    found = compare_captures(before, after, Options(), baseline=None, as_canary=False).findings
+    warmer, other = (next(one for one in found if name in one.message) for name in ("temperature", "top_p"))
+    options = Options(accepted=tuple(Acceptance(Options()).entries_for([warmer], "More varied.")))
+    page = visit(render_html(compare_captures(before, after, options, baseline=None, as_canary=False)))
+
+    expect(page.locator(".finding", has_text="top_p").locator(".title, .origin")).to_contain_text(
+        [other.title, "test_0, test_1, test_2", "app.py:7", f"tapdiff accept old new {other.id}"]
+    )
+    accepted = page.locator(".finding.accepted")
+    expect(accepted.locator(".severity, .fix, .origin")).to_contain_text(["accepted", "More varied.", warmer.id])
+    expect(page.locator("#verdict")).to_contain_text("2 of 3 answers differ")
+    expect(page.locator(".changed-answer .answer:nth-child(2) .excerpt")).to_have_text([answers[2], answers[1]])
+    page.get_by_role("link", name="most changed answer first").click()
+    expect(page.locator(".entry .test")).to_have_text(["test_2", "test_1", "test_0"])
+    page.get_by_label("Filter").select_option("test:test_1")
+    expect(page.locator(".chosen h3")).to_contain_text("Question 1?")
