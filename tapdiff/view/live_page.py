@@ -68,7 +68,7 @@ class LivePage:
         self._was_recording = False
         self._search_lock, self._search_index = threading.Lock(), SearchIndex()
         captures = [capture.with_calls([]) for capture in self._captures]
-        self.summary = self._checker.no_verdict(captures, "Checking", "You can already read the calls under Conversations.")
+        self.summary = self._checker.no_verdict(captures, "Checking", "The calls are under Conversations.")
         self._summary_version = self.version = self.version + 1
 
     def refresh(self) -> None:
