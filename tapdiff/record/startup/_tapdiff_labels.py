@@ -14,6 +14,7 @@ from _tapdiff_origin import call_site, current_test
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Iterable
+    from contextvars import ContextVar
     from typing import Any
 
 __tracebackhide__ = True
@@ -26,13 +27,15 @@ _CA_NAME = b"tapdiff recorder"
 _LISTENERS = os.environ.get("TAPDIFF_LISTENERS", "").split()  # each as host:port
 _LONGEST_LABEL = 500  # characters; a test's parameter can be a whole document, and servers limit a request's head
 
+_async_site: ContextVar[str | None] | None = None
 
-def _labels(peer: tuple[str, int], tls: Any, present: Iterable[str]) -> list[tuple[str, str]]:
+
+def _labels(peer: tuple[str, int], tls: Any, present: Iterable[str], site: str | None = None) -> list[tuple[str, str]]:
     """Return the headers to add, given the connection's far end, its TLS object and the request's header names."""
     if f"{peer[0]}:{peer[1]}" not in _LISTENERS or (tls and _CA_NAME not in tls.getpeercert(True)):
         return []
     own = {name.lower() for name in present}
-    labels = {_TEST_HEADER: current_test(), _CALL_SITE_HEADER: call_site()}
+    labels = {_TEST_HEADER: current_test(), _CALL_SITE_HEADER: site or call_site()}
     return [(name, _encoded(label)) for name, label in labels.items() if label and name not in own]
 
 
@@ -53,10 +56,24 @@ def _transport_labels(transport: Any, present: Iterable[str]) -> list[tuple[str,
     return _labels(transport.get_extra_info("peername"), transport.get_extra_info("ssl_object"), present)
 
 
+def _note_site(_: Any, request: Any) -> None:
+    """Take the call site before an async request connects.
+
+    anyio ends its attempts to connect by throwing into the task. Until the task next waits, some Pythons, such as
+    3.12.1, leave each frame that waits for an async generator out of the stack.
+    """
+    from contextvars import ContextVar
+
+    global _async_site
+    _async_site = _async_site or ContextVar("tapdiff_call_site")
+    _async_site.set(call_site())
+
+
 def _label_httpcore(connection: Any, request: Any, **_: Any) -> None:
     if request.method != b"CONNECT":
-        info = connection._network_stream.get_extra_info
-        labels = _labels(info("server_addr"), info("ssl_object"), (name.decode() for name, _ in request.headers))
+        site = _async_site.get(None) if _async_site and hasattr(connection, "aclose") else None
+        info, present = connection._network_stream.get_extra_info, (name.decode() for name, _ in request.headers)
+        labels = _labels(info("server_addr"), info("ssl_object"), present, site)
         request.headers = [*request.headers, *((name.encode(), value.encode()) for name, value in labels)]
 
 
@@ -109,6 +126,7 @@ def _patch_method(module: str, class_name: str, method: str, prepare: Any) -> No
 def install() -> None:
     after_import("http.client", _patch_http_client)
     for package in ("httpcore", "httpcore2"):  # below httpx and httpx2
+        _patch_method(f"{package}._async.connection_pool", "AsyncConnectionPool", "handle_async_request", _note_site)
         for module, class_name in (
             ("_sync.http11", "HTTP11Connection"),
             ("_sync.http2", "HTTP2Connection"),

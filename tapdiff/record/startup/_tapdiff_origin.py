@@ -110,6 +110,16 @@ def _follow_tasks(loop_class: Any) -> None:
     loop_class.create_task = create_task_noting_start
 
 
+def _follow_eager_tasks(tasks: Any) -> None:
+    """LangGraph calls this factory itself. It is made anew and not wrapped, because anyio knows it by its code."""
+
+    def task_noting_start(coro: Any, **options: Any) -> Any:
+        attempt(_note_start, coro)
+        return tasks.Task(coro, **options)
+
+    tasks.eager_task_factory = tasks.create_eager_task_factory(task_noting_start)  # from Python 3.12
+
+
 def _submit(pool: Any, job: Any, /, *args: Any, **_: Any) -> tuple[Any, ...] | None:
     pickles_jobs = any(kind.__name__ == "InterpreterPoolExecutor" for kind in type(pool).__mro__)
     return None if pickles_jobs else (pool, _with_call_site(job), *args)
@@ -169,5 +179,6 @@ def install() -> None:
     after_import("concurrent.futures.thread", lambda module: before_call(module.ThreadPoolExecutor, "submit", _submit))
     after_import("anyio.to_thread", lambda module: before_call(module, "run_sync", _run_sync))
     after_import("asyncio.tasks", lambda module: before_call(module, "run_coroutine_threadsafe", _note_start))
+    after_import("asyncio.tasks", _follow_eager_tasks)
     after_import("asyncio.base_events", lambda module: _follow_tasks(module.BaseEventLoop))
     after_import("uvloop", lambda module: _follow_tasks(module.Loop))

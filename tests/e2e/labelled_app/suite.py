@@ -12,6 +12,7 @@ import sys
 import threading
 import urllib.request
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from importlib.util import find_spec
 from unittest import mock
 
@@ -114,6 +115,27 @@ def test_tasks(name, runner):
         await asyncio.get_running_loop().run_in_executor(None, requests.post, URL, None, body(name))
 
     pytest.importorskip(runner).run(run())
+
+
+@pytest.mark.skipif(sys.version_info < (3, 12), reason="Eager tasks came with Python 3.12")
+def test_eager_tasks(name):
+    async def run():
+        loop = asyncio.get_running_loop()
+        async with httpx.AsyncClient() as client:
+            await asyncio.eager_task_factory(loop, client.post(URL, json=body(name)))
+            loop.set_task_factory(asyncio.eager_task_factory)
+            async with anyio.create_task_group() as group:
+                group.start_soon(partial(client.post, URL, json=body(name)))
+
+    asyncio.run(run())
+
+
+def test_an_async_generator_of_a_library_on_a_new_connection(name):
+    async def run():
+        async for response in httpx.AsyncClient().stream("POST", URL, json=body(name)).gen:
+            await response.aread()
+
+    asyncio.run(run())
 
 
 def test_threads(name):
