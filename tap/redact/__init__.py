@@ -17,12 +17,13 @@ from urllib.parse import quote, unquote
 from msgspec.structs import replace
 
 from tapdiff.tap.exchange import LABEL_HEADERS, Exchange, Headers, header
+from tapdiff.tap.redact.assignments import passwords_in_prose
 from tapdiff.tap.redact.attachments import decoded_text
 from tapdiff.tap.redact.deltas import JoinedStream, join_roughly, logprob_spans, may_interleave
 from tapdiff.tap.redact.echoes import Passwords, Secrets, unfinished_secret
 from tapdiff.tap.redact.fields import field_spans, message_field_spans
 from tapdiff.tap.redact.headers import redact_headers, redact_url, redact_urls
-from tapdiff.tap.redact.marks import digest_mark
+from tapdiff.tap.redact.marks import STORED_MARK, digest_mark
 from tapdiff.tap.redact.open_streams import OpenStream
 from tapdiff.tap.redact.patterns import credential_search
 from tapdiff.tap.redact.resent import Body, RecentRequests
@@ -31,7 +32,7 @@ from tapdiff.tap.redact.strings import Found, Search, search_body, unescaped, wh
 from tapdiff.tap.redact.user_patterns import compile_patterns, pattern_search
 from tapdiff.tap.redact.values import MARK
 
-__all__ = ["MARK", "Redactor", "compile_patterns", "redact", "shown_url"]
+__all__ = ["MARK", "Redactor", "Restorer", "compile_patterns", "redact", "shown_url"]
 
 # An error can also end a stream, come over a socket, or be pasted without its status.
 _ERROR = re.compile(rb'"error"(?!\s*:\s*null)(?:"[^"\n]*"(?=\s*[,:}])|[^}\n]|\n\s)*+')
@@ -45,6 +46,7 @@ class Redactor:
     def __init__(self, patterns: Sequence[re.Pattern[str]] = (), passwords: Iterable[str] = ()) -> None:
         self._patterns = tuple(patterns)
         self._passwords = Passwords(passwords)
+        self._in_the_clear: set[bytes] = set()  # words after their quote, which cutting from JSON would not hide
         self._requests = RecentRequests()
         self._open: dict[str, tuple[_TextRedactor, OpenStream]] = {}  # by the id of a call in flight
 
@@ -56,7 +58,7 @@ class Redactor:
         """Return a copy with a mark for each credential, each echo of one and each match of the patterns."""
         clean, earlier = replace(exchange), self._open.pop(exchange.id, None)
         if not (earlier and exchange.in_flight):
-            earlier = _TextRedactor(self._passwords, self._patterns), OpenStream()
+            earlier = _TextRedactor(self._passwords, self._patterns, self._in_the_clear), OpenStream()
         text, stream = earlier
         text.remembers = True
         self._redact_request(clean, text)
@@ -70,18 +72,41 @@ class Redactor:
         clean.redacted = list(dict.fromkeys([*exchange.redacted, *_changes(exchange, clean)]))
         return clean
 
+    def _note_replaced(self, data: bytes, spans: list[Span]) -> None:
+        """Only `Restorer` needs to know."""
+
     def _redact_request(self, exchange: Exchange, text: "_TextRedactor") -> None:
         sent = exchange.request_headers
         url, headers = redact_url(exchange.url, text.secrets, has_ids=True), redact_headers(sent, text.secrets)
         body = self._requests.add(exchange.request_body)
         if spans := field_spans(body, header(sent, "content-type"), text.secrets):
             body = self._requests.add(cut(body.data, spans))
-        exchange.request_body = cut(body.data, _spans(body.data, text.find_in(body), digest_mark))
+        self._in_the_clear.update(b'"' + body.data[word.start : word.end] for word in body.find(passwords_in_prose))
+        spans = _spans(body.data, text.find_in(body), digest_mark)
+        exchange.request_body = cut(body.data, spans)
+        self._note_replaced(body.data, spans)
         (_, exchange.url), *headers = text.redact_values([("", url), *headers])
         exchange.request_headers = [
             (name, text.redact_label(value)) if name.lower() in LABEL_HEADERS else redacted
             for (name, value), redacted in zip(sent, headers, strict=True)
         ]
+
+
+class Restorer(Redactor):
+    """Also puts the secrets of the requests back into recorded answers, so that an app's tools get what it sent."""
+
+    def __init__(self, patterns: Sequence[re.Pattern[str]] = ()) -> None:
+        super().__init__(patterns)
+        self._originals: dict[bytes, bytes] = {}  # by mark
+
+    def restore(self, answer: bytes) -> bytes:
+        return (
+            STORED_MARK.sub(lambda mark: self._originals.get(mark[0], mark[0]), answer) if self._originals else answer
+        )
+
+    def _note_replaced(self, data: bytes, spans: list[Span]) -> None:
+        # A value with an escape is left out: how often to escape it depends on where the answer has it.
+        self._originals.update({mark: data[start:end] for start, end, mark in spans if b"\\" not in data[start:end]})
 
 
 def redact(exchange: Exchange, patterns: Sequence[re.Pattern[str]] = ()) -> Exchange:
@@ -97,7 +122,8 @@ def shown_url(url: str) -> str:
 class _TextRedactor:
     """Searches the texts of one exchange. A secret that it finds is sought in the later texts too."""
 
-    def __init__(self, passwords: Passwords, patterns: tuple[re.Pattern[str], ...]) -> None:
+    def __init__(self, passwords: Passwords, patterns: tuple[re.Pattern[str], ...], in_the_clear: set[bytes]) -> None:
+        self._in_the_clear = in_the_clear
         self.secrets = Secrets()
         self.passwords = passwords
         self.remembers = True  # what it finds goes into `passwords`, for other exchanges too
@@ -108,6 +134,8 @@ class _TextRedactor:
 
     def find_in(self, body: Body, *, is_error: bool = False) -> list[Found]:
         data, hits = body.data, body.search(credential_search())
+        if self._in_the_clear:
+            hits = [one for one in hits if data[one.start - 1 : one.end] not in self._in_the_clear]
         if hits:
             self._note([unescaped(raw) for raw in {data[one.start : one.end] for one in hits if one.has_echoes}])
         found = [one for one in hits if not one.is_base64]

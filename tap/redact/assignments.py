@@ -1,5 +1,6 @@
 """Values that are assigned to a credential's name, and how to tell them from the code and prose around such names."""
 
+import base64
 import re
 import string
 from collections.abc import Iterator
@@ -10,7 +11,10 @@ from tapdiff.tap.redact.strings import Found
 from tapdiff.tap.redact.values import (
     KEY_LENGTH,
     NAME_SUFFIX,
+    OTHER_PASSWORD_NAMES,
     NameKind,
+    checksum,
+    is_cut_when_repeated,
     is_distinctive,
     is_placeholder,
     looks_like_key,
@@ -23,49 +27,69 @@ _SHORTEST_PASSWORD = 4
 _SHORTEST_TOKEN = 16  # under a name that can also mean a unit of text or a coin
 _SHORTEST_QUERY_KEY = 30  # a shorter `?key=` is more often the id of a file or a record
 _NAME_BYTES = 80  # how far back a name and the start of its line are sought
+_SECTION_BYTES = 400  # and the heading of an INI file's section
 
-_NAME_END = (
-    r"(?i:(?:pass(?:word|wd|phrase|code)?|pwd|secret|token|key(?:-data)?|credentials?|auth(?:orization)?|jwt)"
-    rf"{NAME_SUFFIX})"
+# A name outside ASCII may be escaped, so its hint has both spellings.
+_ESCAPED_NAMES = re.sub(r"[^\0-~]", lambda letter: rf"\\+u{ord(letter[0]):04x}", OTHER_PASSWORD_NAMES)
+_NAMES = (
+    r"pass(?:word|wd|phrase|code)?|pwd?|sec(?:ret|retstring|urestring)|token|key(?:-data)?|credentials?"
+    rf"|auth(?:orization)?|jwt|_pat|{OTHER_PASSWORD_NAMES}"
 )
+_NAME_END = f"(?i:(?:{_NAMES}){NAME_SUFFIX})"
+_NAME_END_HINT = f"(?i:(?:{_NAMES}|{_ESCAPED_NAMES}){NAME_SUFFIX})"
 _NAME_CHARACTERS = f"{string.ascii_letters}{string.digits}_.-".encode()
 _NAME_WORD = re.compile(rb"(?i:api|access|secret|private|licen[cs]e|client|auth) \Z")  # as in "API key"
 _OPERATOR_HINT = "(?:{})".format(
     "|".join(
         [
-            r"""\\*["'`]\]? *[:=,]>?\s*["'`\\]""",  # after a quoted name, before a quoted value
+            r"""\\*["'`]\]? *[:=,]>?\s*(?:["'`\\]|\d{4}|\{\s*\\*"[vV]alue)""",  # after a quoted name
             r"""\\*['`]\]? *[:=]|\\*"\] *=""",
-            r"[*`]*[ \t]*[:=>]",
+            r"""[*`]*[ \t]*(?:[:=>|]|<[-/]|\?\?|%3[dD]|\([\\"']|是|：)""",  # noqa: RUF001
             r"\\+[ut]",  # an escape may be any of them
             r"""["',\\]*(?:\\+[rn]|\s)+[\\"']*value""",
-            r" (?:is|was|provided|received)\b",
+            r" (?:is|was|provided|received|for)\b",
         ]
     )
 )
 _OPERATOR = r"""(?x:
     (?P<closed>["'`]?)\]?\**
     (?P<operator>
-        ,?\s+["']?value["']?:\s* | ,"value":\s*                 # a name and a value in two fields
-      | :[ ]?(?:str|string|String)[ ]?=[ ]?                     # a declaration with a type
-      | [ \t]*(?::[=-]|=>|=(?!=)|:(?!:))(?:\*\*)?[ \t]*
+        (?:,?\s+|,|:\s*\{\s*)["']?[vV]alue["']?[:=]\s*          # a name and a value in two fields
+      | </key>\s*<string>
+      | :[ ]?&?(?:str|string|String)[ ]?=[ ]?                   # a declaration with a type
+      | :(?:[ ][|>][+-]?)?[ ]*\r?\n[ \t]*(?=["']|[^\s:]+[ \t]*(?:[\r\n]|\Z))  # a value on the next line
+      | [ \t]*(?::[=-]|=>|=(?!=)|:(?!:)|<-|%3[dD]|是|：)(?:\*\*)?[ \t]*
       | (?<=["']),[ ]*(?=["'])                                  # two arguments, as in setenv
-      | >(?=[^<\s]+</)                                          # XML
-      | [ ](?:is|was|provided|received):?[ ]
+      | (?:\(|[ ](?:\|\||\?\?)[ ])(?=["'])                      # a setter, or a default
+      | [ ]+\|[ ](?=\S+[ ]+\|)                                  # a table
+      | >(?:<!\[CDATA\[|(?=[^<\s]+</))                          # XML
+      | [ ](?:for[ ]\S{1,40}[ ])?(?:is|was|provided|received):?[ ]
     )
-)"""
+)"""  # noqa: RUF001
 # Without quotes, a value ends at a space, the next setting, closing punctuation, or Chinese or Japanese text.
 _VALUE = r"""(?x:
-    (?P<quote>["'`])?(?i:(?:bearer|basic|token)[ ])?
+    (?:!!str[ ]|&[a-z]+[ ](?=\w)|(?:[bru]|Secret\w*\(|""|'')(?=["']))?     # YAML's marks, or a string's prefix
+    (?P<quote>["'`])?(?i:(?:bearer|basic|token|bot|ssws)[ ])?
     (?P<value>(?(quote)
-        (?![\s,:;)}\]])(?:(?!(?P=quote))[^"\r\n]|"(?=\w))++
-      | (?:(?![&;,][\w .-]{1,30}=|</|\)?\]\(|(?:[.,;:)}\]]|\*\*){1,8}(?:[\s"'`]|\Z))[^\s"'`\xe3-\xe9\xef])++
+        (?![\s,:;)}\]])(?:(?!(?P=quote))[^"\r\n]|"(?=\w)|''(?=\w))++
+      | (?:(?![&;,][\w .-]{1,30}=|%26|</|\]\]>|\)?\]\(|(?:[.,;:)}\]]|\*\*){1,8}(?:[\s"'`]|\Z))[^\s"'`\xe3-\xe9\xef])++
     ))
 )"""
 
-ASSIGNMENT_HINT = _NAME_END + _OPERATOR_HINT
+ASSIGNMENT_HINT = _NAME_END_HINT + _OPERATOR_HINT
 ASSIGNMENT = f"(?P<name>{_NAME_END}){_OPERATOR}{_VALUE}"
-AFTER_SPACE_HINT = rf"""{_NAME_END} (?:[\\"']|[^\s\d"]{{0,19}}\d|[^\s"]{{20}})"""
-AFTER_SPACE = f"(?P<name>{_NAME_END}) {_VALUE}"
+AFTER_SPACE_HINT = (
+    rf"""{_NAME_END}(?:\t| +)(?:[\\"']|[^\s\d"]{{0,19}}\d|[^\s"]{{20}})|{_NAME_END}\\+t|PASSWORD |--password """
+)
+AFTER_SPACE = rf"(?P<name>-{{,2}}{_NAME_END})[ \t]+{_VALUE}"
+# An environment variable that says last what the key is for, as API_KEY_OPENAI does.
+SUFFIXED_HINT = r"(?:KEY|TOKEN|SECRET|PASSWORD)_[A-Z\d]+(?:=|: |\\+u003[dD])"
+SUFFIXED = rf"(?P<name>KEY|TOKEN|SECRET|PASSWORD)_(?!IDS?\b|NAME|ADDR|HASH|SHA|MINT|FINGER)[A-Z\d]+(?:=|: ){_VALUE}"
+LIST_HINT = r"""(?i:keys|tokens|secrets|passwords)(?:[\\"']|u0022)*(?:=| ?\\+u003[dD]| ?[:=] ?\[)"""
+LIST = r"""(?P<name>(?i:key|token|secret|password))[sS]["']?(?: ?[:=] ?\[(?P<list>[^\]]*+)|=(?P<words>\S++))"""
+_LIST_ITEM = re.compile(rb"""(?<=["'])[^\s"',:]++(?=["'](?!\s*:))""")
+_PROSE_LISTING = re.compile(rb"asswords(?::| are) ([a-z]+(?:(?:, ?| and )[a-z]+)+)")
+_LISTED_WORD = re.compile(rb"""[^\s"',;]+""")
 
 # Before a name: indentation, the marks of a diff or a comment, a line number, or a shell's keyword.
 _LINE_START = re.compile(rb"(?:\A|[\r\n\"'])(?:[-+#\s\d:|]|\xe2\x86\x92)*(?:export |ENV |set )?\Z")
@@ -96,6 +120,17 @@ _TRANSLATION = (
 _NO_PASSWORD = re.compile(rf"(?:(?:{_TYPE_NAME}|{_RULE_OR_STATE}|{_TRANSLATION})(?:[|?]|\Z))+", re.IGNORECASE)
 _PLAIN_WORD = re.compile(r"[a-z]{5,}")  # a class has a capital, and most variables are shorter or have several words
 _END_OF_OBJECT = re.compile(rb"\s*[})]")
+_PROSE_WORD = re.compile(  # after "the password is", and "--password"
+    r"\w*(?:ed|ing|able|ible|ive|ory|ary|ly|lich)|secret|private|public|unique|simple|right|ready|there|below|above|hidden"
+    r"|forgotten|stolen|different|visible|option|argument|parameter|value|instead|switch",
+    re.IGNORECASE,
+)
+_END_OF_SENTENCE = re.compile(rb"""[.,!]?(?:[\r\n"]|\Z)|[.,!] | and """)
+_END_OF_LINE = re.compile(rb"""[\r\n"]|\Z| +#""")
+_SECTION = re.compile(rb"^\W*\[[\w .-]+\]\r?$", re.MULTILINE)
+_OTHER_SETTING = re.compile(rb"\w=(?:[^\s,(]+ )?\Z")  # as in host=db password=..., where arguments have commas
+_SETTER = re.compile(r"\b(?:set|with)")
+_SETS_VARIABLE = re.compile(rb"(?:ENV|setenv|set -\w+) \Z")
 _SENTENCE = re.compile(r"^[^a-z]|[.:?]$|\b(?:a|an|the|is|be|to|of|for|in|or|not?|must|too|your?|password)\b")
 
 
@@ -126,8 +161,10 @@ class _Assignment:
             return self._is_key()
         if looks_random(value) and not value.startswith("0x"):  # a token's address on a blockchain
             return self.kind > NameKind.TOKEN or len(value) >= _SHORTEST_TOKEN
-        if self.kind is NameKind.TOKEN or _TERM.fullmatch(value) or self._names_variable():
+        if _TERM.fullmatch(value) or self._names_variable():
             return False
+        if self.kind is NameKind.TOKEN:  # with a hyphen, a "secret" is rather the name of one
+            return bool(self.context) and self.name.lower() == "secret" and _is_mixed(value) and "-" not in value
         return self._is_password() if self.kind is NameKind.PASSWORD else self._is_chosen_key()
 
     def _is_passphrase(self) -> bool:
@@ -159,15 +196,23 @@ class _Assignment:
 def assigned_secret(match: re.Match[bytes]) -> Iterator[Found]:
     """Yield the value of a match of ASSIGNMENT, if it is a secret."""
     before, name = _name_ending_at(match)
-    operator = match["operator"].strip()
-    if match["closed"] == b'"' and not match["quote"]:
-        return  # a number or a constant of JSON, which must stay valid
+    operator, value = match["operator"].strip(), match["value"].decode(errors="replace")
+    if match["closed"] == b'"' and not match["quote"]:  # a number or a constant of JSON, which keeps its type
+        if (digits := re.match(r"\d{4,}(?![\w.])", value)) and name_kind(name) is NameKind.PASSWORD:
+            start = match.start("value")
+            yield Found(start, start + digits.end(), replacement=b"%d" % checksum(digits[0]))
+        return
     if operator == b"," and not name.isupper():
         return  # a list of names
-    value = match["value"].decode(errors="replace")
-    if operator.rstrip(b":").isalpha() and operator != b"value:":  # a sentence
-        is_quoted = match["quote"] and value.isalpha()
-        assignment = _Assignment(name, name_kind(name), value, _Context.QUOTED if is_quoted else _Context.CODE_OR_PROSE)
+    if operator == b"(" and not (_SETTER.search(name) or looks_like_key(value)):
+        return  # a prompt, or the name of a secret to fetch
+    if match["operator"].startswith(b" ") and operator[:1].isalpha() and b"alue" not in operator:  # a sentence
+        is_last = _is_plain_word(value) and _END_OF_SENTENCE.match(match.string, match.end())
+        is_meant = value.isalpha() and (match["quote"] or is_last)
+        assignment = _Assignment(name, name_kind(name), value, _Context.QUOTED if is_meant else _Context.CODE_OR_PROSE)
+    elif name.lower() == "pass" and operator == b":":  # a test's result, or a ticket, unless it is YAML
+        is_setting = name.islower() and _LINE_START.search(before) and _is_mixed(value)
+        assignment = _Assignment(name, NameKind.PASSWORD if is_setting else NameKind.TOKEN, value)
     else:
         assignment = _Assignment(name, _variable_kind(name), value, _context(match, before, name))
     if assignment.is_secret():
@@ -175,13 +220,53 @@ def assigned_secret(match: re.Match[bytes]) -> Iterator[Found]:
 
 
 def secret_after_space(match: re.Match[bytes]) -> Iterator[Found]:
-    """Yield the value of a match of AFTER_SPACE, if it is an option's, or random as in a Dockerfile or .netrc."""
-    _, name = _name_ending_at(match)
-    value = match["value"].decode(errors="replace")
-    is_option = name.startswith("--") and not value.startswith("-") and any(map(str.isdigit, value))
+    """Yield the value of a match of AFTER_SPACE, as in a command line, SQL, a Dockerfile or .netrc."""
+    before, name = _name_ending_at(match)
+    value, kind = match["value"].decode(errors="replace"), _variable_kind(name)
+    is_option = name.startswith("--") and not value.startswith("-")
+    is_word = bool(match["quote"] and name.isupper()) or (
+        _is_plain_word(value) and bool(is_option or _SETS_VARIABLE.search(before))
+    )
+    is_password = kind is NameKind.PASSWORD and (is_word or _is_mixed(value))
     is_long = len(value) >= _SHORTEST_TOKEN and value.isalnum() and looks_like_token(value)
-    if (is_option or is_long or looks_random(value)) and _Assignment(name, _variable_kind(name), value).is_secret():
+    is_meant = is_password or is_long or (is_option and any(map(str.isdigit, value))) or looks_random(value)
+    if is_meant and _Assignment(name, kind, value, _Context(is_password and is_word)).is_secret():
         yield Found(*match.span("value"), has_echoes=True)
+
+
+def passwords_in_prose(body: bytes) -> Iterator[Found]:
+    """Yield the words that a sentence lists as passwords. Nothing tells them from its other words, so they stay."""
+    for listing in _PROSE_LISTING.finditer(body):
+        yield from (Found(*word.span()) for word in _LISTED_WORD.finditer(body, *listing.span(1)))
+
+
+def suffixed_secret(match: re.Match[bytes]) -> Iterator[Found]:
+    """Yield the value of a match of SUFFIXED, if it looks the part: the name may as well be TOKEN_TYPE."""
+    yield from _if_it_looks_the_part(match, *match.span("value"))
+
+
+def listed_secrets(match: re.Match[bytes]) -> Iterator[Found]:
+    """Yield the secrets among the items of a match of LIST."""
+    group, items = ("words", _LISTED_WORD) if match["words"] else ("list", _LIST_ITEM)
+    for item in items.finditer(match.string, *match.span(group)):
+        yield from _if_it_looks_the_part(match, *item.span())
+
+
+def _if_it_looks_the_part(name_match: re.Match[bytes], start: int, end: int) -> Iterator[Found]:
+    name, value = _name_ending_at(name_match)[1], name_match.string[start:end].decode(errors="replace")
+    kind = _variable_kind(name)
+    is_likely = _is_mixed(value) if kind is NameKind.PASSWORD else looks_like_key(value)
+    if is_likely and _Assignment(name, kind, value).is_secret():
+        yield Found(start, end, has_echoes=True)
+
+
+def _is_mixed(value: str) -> bool:
+    """Return whether the value mixes letters with digits or signs, as a password does, and is no type or address."""
+    return is_cut_when_repeated(value) and not value.isalpha() and not re.search(r"[(/:_]|\.[a-z]", value)
+
+
+def _is_plain_word(value: str) -> bool:
+    return bool(_PLAIN_WORD.fullmatch(value)) and not _PROSE_WORD.fullmatch(value)
 
 
 def _is_code(value: str) -> bool:
@@ -193,7 +278,7 @@ def _name_ending_at(match: re.Match[bytes]) -> tuple[bytes, str]:
     window = match.string[max(match.start() - _NAME_BYTES, 0) : match.start()]
     word = _NAME_WORD.search(window)
     before = window[: word.start()] if word else window.rstrip(_NAME_CHARACTERS)
-    return before, (window[len(before) :] + match["name"]).decode()
+    return before, (window[len(before) :] + match["name"]).decode(errors="replace")
 
 
 def _variable_kind(name: str) -> NameKind:
@@ -213,11 +298,16 @@ def _context(match: re.Match[bytes], before: bytes, name: str) -> _Context:
         return _Context.CODE_OR_PROSE
     if operator == b"=" and (name.isupper() or name.startswith("-") or before.endswith((b";", b"?", b"&"))):
         return _Context.SETTING
+    if operator == b"=" and not match["quote"] and _OTHER_SETTING.search(before):
+        return _Context.SETTING
     if match["quote"] or operator == b">":
         return _Context.CODE_OR_PROSE if operator.strip() == b"," else _Context.QUOTED
-    is_whole_line = _LINE_START.search(before) and match.string[match.end() : match.end() + 1] in b'\r\n"'
-    if is_whole_line and operator == b": " and name.islower() and _is_yaml_word(match, value):
+    is_whole_line = _LINE_START.search(before) and _END_OF_LINE.match(match.string, match.end())
+    if is_whole_line and operator.startswith(b":") and not name.isupper() and _is_yaml_word(match, name, value):
         return _Context.QUOTED
+    in_section = _SECTION.search(match.string, max(match.start() - _SECTION_BYTES, 0), match.start())
+    if is_whole_line and in_section and operator == b" = " and not _is_code(value):
+        return _Context.SETTING
     if name.isupper():
         is_setting = b" =" not in operator and not _is_code(value)  # or it is a constant, or has a type
     else:
@@ -227,6 +317,15 @@ def _context(match: re.Match[bytes], before: bytes, name: str) -> _Context:
     return _Context.SETTING if is_whole_line and is_setting else _Context.CODE_OR_PROSE
 
 
-def _is_yaml_word(match: re.Match[bytes], value: str) -> bool:
+def _is_yaml_word(match: re.Match[bytes], name: str, value: str) -> bool:
     """Return whether `name: value` on a line of its own is YAML, and not a type or the last member of an object."""
-    return bool(_PLAIN_WORD.fullmatch(value)) and not _END_OF_OBJECT.match(match.string, match.end())
+    is_word = _PLAIN_WORD.fullmatch(value.lower() if name.istitle() else value)
+    return bool(is_word or _is_encoded_word(value)) and not _END_OF_OBJECT.match(match.string, match.end())
+
+
+def _is_encoded_word(value: str) -> bool:
+    """As in a Kubernetes secret."""
+    try:
+        return base64.b64decode(value, validate=True).isalnum()
+    except ValueError:
+        return False

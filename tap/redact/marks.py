@@ -4,21 +4,19 @@ import hmac
 import os
 import re
 from collections.abc import Iterable, Iterator
-from functools import reduce
 from typing import NamedTuple
 
 from tapdiff.tap.redact.spans import Span, cut
 from tapdiff.tap.redact.strings import Found, Search, search_body, search_string, unescaped
-from tapdiff.tap.redact.values import ANY_MARK, KEY_LENGTH, MARK, is_cut_when_repeated, looks_random
+from tapdiff.tap.redact.values import ANY_MARK, KEY_LENGTH, MARK, checksum, is_cut_when_repeated, looks_random
 
 SECRET_VARIABLE = "TAPDIFF_REDACT_SECRET"
 
-_CHECKSUM_MODULUS = 251  # the largest prime that two hexadecimal digits hold
 _KEYED_DIGITS = 12  # 48 bits: a million secrets are unlikely to share one
 _AS_LETTERS = str.maketrans("0123456789abcdef", "ghijklmnopqrstuv")  # `compare` ignores hexadecimal, as an id
 _CONTEXT = 12  # bytes before a mark, by which its place is known
 _LONGEST_SECRET = 64  # bytes, of those that are sought at such a place
-_MARK = re.compile(ANY_MARK.pattern.encode())
+STORED_MARK = re.compile(ANY_MARK.pattern.encode())
 _MAY_BE_PASSWORD = re.compile(rb"(?<!\w)(?:[^\s\d!#$%&*@^]{16}|[^\s\d!#$%&*@^]{,15}+[\d!#$%&*@^])")
 _WORD_END = re.compile(rb"(?!\w)")
 
@@ -40,8 +38,7 @@ def digest_mark(secret: str) -> str:
         return f"{MARK}_{hmac.digest(key, data, 'sha256').hex()[:8]}"
     if key:
         return f"{MARK}_{hmac.digest(key, data, 'sha256').hex()[:_KEYED_DIGITS].translate(_AS_LETTERS)}"
-    # Base 10, as for check digits: it changes with any one character, and differs among 251 numbers in a row.
-    return f"{MARK}_{reduce(lambda total, byte: (total * 10 + byte) % _CHECKSUM_MODULUS, data, 0):02x}"
+    return f"{MARK}_{checksum(secret):02x}"
 
 
 class MarkedPlaces:
@@ -55,7 +52,7 @@ class MarkedPlaces:
         self._places: set[_Place] = set()
         for stored in {text for text in texts if f"{MARK}_" in text}:
             text = unescaped(stored.encode(errors="replace")).encode()
-            self._places.update(_place(text, *mark.span(), mark[0]) for mark in _MARK.finditer(text))
+            self._places.update(_place(text, *mark.span(), mark[0]) for mark in STORED_MARK.finditer(text))
         self._leads = {place.before for place in self._places}
         self._search = Search(self._find)
 

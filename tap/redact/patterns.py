@@ -11,8 +11,14 @@ from tapdiff.tap.redact.assignments import (
     AFTER_SPACE_HINT,
     ASSIGNMENT,
     ASSIGNMENT_HINT,
+    LIST,
+    LIST_HINT,
+    SUFFIXED,
+    SUFFIXED_HINT,
     assigned_secret,
+    listed_secrets,
     secret_after_space,
+    suffixed_secret,
 )
 from tapdiff.tap.redact.attachments import BASE64, BASE64_HINT, encoded_text
 from tapdiff.tap.redact.strings import COLOUR_HINT, Found, Search, compile_hint
@@ -115,6 +121,12 @@ def _is_basic_credential(value: str) -> bool:
     return ":" in decoded and decoded.isprintable()
 
 
+def _curl_password(match: _Match) -> Iterator[Found]:
+    """Other commands take a user and a group after -u."""
+    is_curl = match.string.rfind(b"curl", max(match.start() - 200, 0), match.start()) >= 0
+    return _value_if(_is_no_example if is_curl else looks_like_token)(match)
+
+
 _COOKIE = re.compile(rb"([\w.-]++)=?([^;\s]*)")
 
 
@@ -127,6 +139,48 @@ def _cookies(match: _Match) -> Iterator[Found]:
 _ALNUM = "[A-Za-z0-9]"
 _URL_SAFE = r"[\w-]"
 _SLASH = r"\\*/"  # some encoders escape it
+
+# Keys whose prefix is short or common, each written whole: one row is faster than a row for each.
+_OTHER_KEYS = {
+    "1Password, Mapbox": r"(?:ops_|sk\.)eyJ[\w.=-]{60,}",
+    "Airtable": r"pat[A-Za-z0-9]{14}\.[0-9a-f]{64}",
+    "Alibaba Cloud": r"LTAI[A-Za-z0-9]{20}",
+    "Apify, Jina, LlamaCloud, PostHog, RunPod": r"(?:apify_api_|jina_|llx-|phx_|rpa_)[\w-]{36,}",
+    "Artifactory, Bitbucket": r"(?:AKCp|ATBB)[A-Za-z0-9]{32,}",
+    "Brevo": r"xkeysib-[\w-]{64,}",
+    "Buildkite, E2B, Pulumi, SonarQube": r"(?:bkua_|e2b_|pul-|sq[apu]_)[0-9a-f]{40}",
+    "Cartesia, Render": r"(?:sk_car_|rnd_)[A-Za-z0-9]{22,}",
+    "CircleCI, Fly.io, Heroku, Vercel": r"(?:CCIPAT_|fm2_|HRKU-|vc[pk]_)[\w+=-]{36,}",
+    "Dynatrace": r"dt0c01\.[A-Z0-9]{24}\.[A-Z0-9]{64}",
+    "ElevenLabs": r"sk_[0-9a-f]{48}",
+    "Firecrawl, Mailgun, Twilio": r"(?:fc-|key-|SK)[0-9a-f]{32}",
+    "Google refresh token, Vertex AI": r"(?:1\\*/\\*/0|AQ\.Ab)[\w-]{40,}",
+    "HubSpot": r"pat-(?:na|eu)\d-[0-9a-f-]{36}",
+    "Neon": r"npg_[A-Za-z0-9]{12}",
+    "Notion": r"secret_[A-Za-z0-9]{43}",
+    "Resend": r"re_[A-Za-z0-9]{8}_[A-Za-z0-9]{24}",
+    "Together, Voyage, Weights & Biases, Dropbox": r"(?:tgp_v1_|pa-|wandb_v1_|sl\.)[\w-]{43,}",
+}
+# Keys that are marked in their middle or at their end. The mark is the hint, and the whole word goes.
+_MARKED_INSIDE = r"JQQJ9[9D]|\.atlasv1\.|[78]Q~|-us\d\d?\b"
+_LOGIN = re.compile(rb"""\w:(?P<value>[^\s:"'%]+)\Z""")
+_KEYS_MARKED_INSIDE = re.compile(
+    rb"(?<![\w~.-])(?:[A-Za-z0-9]{52}JQQJ9[A-Za-z0-9]{19,}"  # Azure
+    rb"|[A-Za-z0-9]{14}\.atlasv1\.[\w=-]{60,}"  # Terraform
+    rb"|[\w~.-]{3}[78]Q~[\w~.-]{31,34}"  # Microsoft Entra
+    rb"|[0-9a-f]{32}-us\d\d?)"  # Mailchimp
+)
+
+
+def _password_before(match: _Match) -> Iterator[Found]:
+    login = _LOGIN.search(match.string, max(match.start() - 100, 0), match.start())
+    return _value_if(_is_no_example)(login) if login else iter(())
+
+
+def _key_around(match: _Match) -> Iterator[Found]:
+    near = _KEYS_MARKED_INSIDE.finditer(match.string, max(match.start() - 52, 0), match.end() + 100)
+    return (Found(*key.span()) for key in near if key.start() <= match.start() < key.end())
+
 
 PATTERNS = [
     # Model providers. Anthropic, OpenRouter, DeepSeek, LiteLLM and Langfuse use OpenAI's prefix.
@@ -156,7 +210,7 @@ PATTERNS = [
     # Services
     _shape("Stripe", "[sr]k_(?:live|test)_|whsec_", r"[A-Za-z0-9]{20}[A-Za-z0-9+/=]*", _is_varied),
     _shape("Shopify, Square", "shp(?:at|ca|pa|ss)_|sq0(?:atp|csp)-", rf"{_URL_SAFE}{{22,}}"),
-    _shape("Slack", "xox[abeprs]-|xapp-", rf"\d{_URL_SAFE}{{20,}}", _is_varied),
+    _shape("Slack", "xox[abceprs]-|xapp-", rf"\d{_URL_SAFE}{{20,}}", _is_varied),
     _shape("SendGrid", r"SG\.", r"[\w-]{22}\.[\w-]{43}"),
     _shape("New Relic", "NRAK-", r"[A-Z0-9]{27}"),
     _shape("Linear, Notion, Figma, Postman", "lin_api_|ntn_|figd_|PMAK-", rf"{_URL_SAFE}{{40,}}"),
@@ -168,7 +222,21 @@ PATTERNS = [
         r"[a-z.]+/(?:services/\w+|api/webhooks)/\w+/(?P<value>[\w-]{20,})",
         _value_if(_is_varied),
     ),
+    Pattern(
+        "other services",
+        # Only the start is the hint: RE2 needs much memory to count far.
+        "|".join(re.sub(r"\{(?:[3-9]\d|2[1-9]),?\}.*", "{20}", key) for key in _OTHER_KEYS.values()),
+        rf"{_KEY_START}(?P<value>{'|'.join(_OTHER_KEYS.values())})(?![\w-])",
+        _value_if(looks_random, has_echoes=False),
+    ),
+    Pattern("marked inside", _MARKED_INSIDE, _MARKED_INSIDE, _key_around),
     # Formats
+    Pattern(
+        "JSON Web Key",
+        r"""\b(?:[dpq]|d[pq]|qi)\\*(?:"|u0022): ?\\*(?:"|u0022)[\w-]{8}|u0022(?:[dpq]|d[pq]|qi)\\""",
+        r'(?<![^"])(?:[dpq]|d[pq]|qi)": ?"(?P<value>[\w-]{43,})',
+        _value_if(looks_like_key, has_echoes=False),
+    ),
     Pattern(
         "JSON Web Token",
         "eyJ",
@@ -178,15 +246,15 @@ PATTERNS = [
     _shape("age", "AGE-SECRET-KEY-1", "[0-9A-Z]{58}", _is_varied),
     Pattern(
         "private key",
-        "PRIVATE KEY(?: BLOCK)?-----",
-        r"PRIVATE KEY(?: BLOCK)?-----(?:[^-]++|-(?!----))*+(?:-----END [A-Z ]+-----)?",
+        "PRIVATE KEY(?: BLOCK)?-----|Private-Lines:",
+        r"Private-Lines:(?:(?!Private-MAC)[\w\s+/=])*+|PRIVATE KEY(?: BLOCK)?-----(?:[^-]++|-(?!----))*+(?:-----END [A-Z ]+-----)?",
         _key_block,
     ),
     # Context
     Pattern(
         "password in a URL",
         rf":{_SLASH}{_SLASH}[\w.%+@-]{{0,64}}:[^/\s\"]{{0,32}}[@\w]",
-        r"""://[\w.%+@-]*:(?!\d+[/?#,])(?P<value>[^\s/"'`<>]{1,256})@(?=[\w\[])""",
+        r"""://[\w.%+@-]*:(?!\d+[/?#,])(?P<value>[^\s/"'`<>]{1,256}|[\w+/=]{1,256})@(?=[\w\[])""",
         _value_if(_is_no_example),
     ),
     Pattern(
@@ -197,8 +265,8 @@ PATTERNS = [
     ),
     Pattern(
         "signed URL",
-        r"(?:[sS]ig|[sS]ignature)(?:=|\\+u003[dD])",
-        r"(?:(?<=[?&;])|(?<=X-Amz-)|(?<=X-Goog-))(?i:sig|signature)=(?P<value>[\w%+/=~-]{20,})",
+        r"(?:[sS]ig|[sS]ignature|appid)(?:=|\\+u003[dD])",
+        r"(?:(?<=[?&;])|(?<=X-Amz-)|(?<=X-Goog-))(?i:sig|signature|appid)=(?P<value>[\w%+/=~-]{20,})",
         _value_if(looks_random),
     ),
     Pattern(
@@ -217,17 +285,28 @@ PATTERNS = [
         "curl's user and password",
         r""" (?:-u|--user) [\\"']*[\w.@-]{1,64}:""",
         r""" (?:-u|--user) ["']?[\w.@-]+:(?!\d+\b)(?P<value>[^\s"'`/]{6,})""",
-        _value_if(looks_like_token),
+        _curl_password,
     ),
     Pattern(
         "password after -p",
-        r"mysql|mariadb|sshpass",
-        r"""(?:sshpass -p ?|(?:mysql|mariadb)[^\r\n"|;]{0,200}? -p)["']?(?P<value>(?![\d:]+\s|assword)[^\s"'`]{4,})""",
+        r"mysql|mariadb|sshpass|redis-cli|login -",
+        r"""(?:sshpass -p ?|(?:mysql|mariadb)[^\r\n"|;]{0,200}? -p|(?:redis-cli[^\r\n"|;]{0,200}? -a|login(?= -)"""
+        r"""[^\r\n"|;]{0,200}? -p) )["']?(?P<value>(?![\d:]+\s|assword)[^\s"'`]{4,})""",
         _value_if(_is_no_example),
     ),
+    Pattern(
+        "user and password in code",
+        r"""(?:auth=|auth\\+u003[dD]|Auth|login)\([\\"']|(?i:identified by)|:thin:""",
+        r"""(?:(?:auth=|Auth|login)\(["'][^\s"']{1,80}["'], ?["']|(?i:identified by) ["']|:thin:\w+/)"""
+        r"""(?P<value>[^\s"']{4,}?)(?:["']|@(?=[\w./-]+:))""",
+        _value_if(_is_no_example),
+    ),
+    Pattern("password in Go's MySQL address", r"@tcp\(", r"@tcp\(", _password_before),
     Pattern("cookie header", r"""[Cc]ookie[\\"']*:""", r"""[Cc]ookie["']?: ?["']?(?P<value>[^\r\n"']+)""", _cookies),
     Pattern("assignment", ASSIGNMENT_HINT, ASSIGNMENT, assigned_secret),
     Pattern("word after a name", AFTER_SPACE_HINT, AFTER_SPACE, secret_after_space),
+    Pattern("variable with a suffix", SUFFIXED_HINT, SUFFIXED, suffixed_secret),
+    Pattern("list", LIST_HINT, LIST, listed_secrets),
     Pattern("text in base64", BASE64_HINT, BASE64, encoded_text),
 ]
 

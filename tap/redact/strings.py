@@ -29,8 +29,11 @@ _RE2_MEMORY = 256 << 20  # a limit, which only tens of thousands of keys in one 
 
 _STRUCTURED = re.compile(rb'(?:\xef\xbb\xbf)?\s*(?:\{|\[\s*[{\["]|:|data:|event:|id:)')
 _STRING = re.compile(rb'"(' + STRING_CONTENT + rb')"?')  # a body that was cut may end inside one
-# The rest of a string and, if it is a name, its value: also in {"name": "TOKEN", "value": "..."}.
-_REST_OF_MEMBER = re.compile(rb'%b(?:"(?:\s*,\s*"value")?\s*:\s*"%b)?' % (STRING_CONTENT, STRING_CONTENT))
+# The rest of a string and, if it is a name, its value: also a list, a number, and {"name": "TOKEN", "value": "..."}.
+_REST_OF_MEMBER = re.compile(
+    rb'%(text)b(?:"(?:(?:\s*,|\s*:\s*\{)\s*"[vV]alue")?\s*:\s*(?:"%(text)b|\d+|\[(?:\s*"%(text)b",?)+))?'
+    % {b"text": STRING_CONTENT}
+)
 # In a stream: a comment, or a gateway's words where JSON belongs.
 _PROSE_LINE = re.compile(rb"^(?:data:|:)?+ *+(?!event:|id:|retry:|[{}\[\]\"])([^\r\n]++)", re.MULTILINE)
 _ESCAPE = re.compile(

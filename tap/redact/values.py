@@ -2,13 +2,14 @@
 
 import re
 from enum import IntEnum
-from functools import lru_cache
+from functools import lru_cache, reduce
 
 # A mark is valid as it stands in JSON, a URL and a header.
 MARK = "REDACTED"
 ANY_MARK = re.compile(rf"{MARK}(?:_[0-9a-f]{{8}}|_[0-9a-f]{{2}}|_[g-v]{{12}})?")
 
 KEY_LENGTH = 20  # of the shortest keys that services issue; a random value this long cannot be guessed
+_CHECKSUM_MODULUS = 251  # the largest prime that two hexadecimal digits hold
 _RANDOM_LENGTH = 12  # shorter values mix letters and digits by convention: utf8mb4, PAYMENTS2
 _DISTINCTIVE_LENGTH = 8
 _SHORTEST_REPEATED = 6  # a shorter password, such as abc12, turns up in other text by chance
@@ -29,13 +30,15 @@ class NameKind(IntEnum):
 
 
 NAME_SUFFIX = r"(?:[_-]?v?\d{1,2}|[_-](?:base|b64|base64|value|prod|production|live|staging|dev|test|confirmation))?"
+OTHER_PASSWORD_NAMES = "psk|mnemonic|passwort|kennwort|contraseña|senha|wachtwoord|пароль|密码|パスワード|비밀번호"
 _KEY_PURPOSES = (
     "api|access|secret|private|subscription|master|account|signing|encryption|licen[cs]e|app|application|consumer"
     "|admin|role|auth|virtual|functions|shared|encoded"
 )
 _NAME_ENDINGS = {
-    NameKind.PASSWORD: r"passw(?:or)?d|passphrase|passcode|\bpwd|\b(?:db|smtp|mail|admin|user|auth|redis)-?pass",
-    NameKind.CREDENTIAL: rf"authorization|-secret|(?:client|api|app)secret|\b(?:{_KEY_PURPOSES})-?key|apikey"
+    NameKind.PASSWORD: rf"passw(?:or)?d|passphrase|passcode|client-?secret|sec(?:ure|ret)-string|{OTHER_PASSWORD_NAMES}"
+    r"|\b(?:pwd?|(?:db|smtp|mail|admin|user|auth|redis|store|key|require)-?pass)",
+    NameKind.CREDENTIAL: rf"authorization|-secret|(?:api|app)secret|\b(?:{_KEY_PURPOSES})-?key|apikey"
     r"|\b(?:access|refresh|id|session|auth|bearer|api|ad|security|bot|private)-?token|client-key-data",
     NameKind.TOKEN: r"token|secret|\b(?:auth|authentication|bearer|credentials?|jwt|pass)",
     NameKind.AMBIGUOUS: r"key|\b(?:signature|sig|assertion|vk|pat|session|access-key-id|(?:access|auth)-code)",
@@ -45,6 +48,7 @@ _ORDINARY_NAME = re.compile(
     r"idempotency|rate-?limit|sec-websocket-key|^access-control-"
     r"|(?:cache|routing|partition|surrogate|sort|foreign|object|file|row|item|dedup\w*|pub(?:lic|lishable)?)-?key"
     r"|(?:page|next|continuation|pagination|cursor|sync|resume|per|first)-?token"
+    r"|(?:forgot|show|hide|change|reset|enter)-?password"
 )
 _WORD_BREAK = re.compile(r"[_. ]|(?<=[a-z])(?=[A-Z])")
 _PLACEHOLDER = re.compile(
@@ -69,6 +73,11 @@ def name_kind(name: str) -> NameKind:
     if name == "PWD" or _ORDINARY_NAME.search(words):  # the shell's working folder
         return NameKind.ORDINARY
     return next((kind for kind, ending in _NAMES.items() if ending.search(words)), NameKind.ORDINARY)
+
+
+def checksum(secret: str) -> int:
+    """Return a number below 251. It changes with any one character, and differs among 251 numbers in a row."""
+    return reduce(lambda total, byte: (total * 10 + byte) % _CHECKSUM_MODULUS, secret.encode(), 0)
 
 
 def is_placeholder(value: str) -> bool:

@@ -13,6 +13,7 @@ from tapdiff.tap.exchange import Exchange
 from tapdiff.tap.redact import redact
 from tapdiff.tap.redact.marks import digest_mark
 from tapdiff.tap.redact.patterns import PATTERNS
+from tapdiff.tap.redact.values import checksum
 from tests.support import traffic
 
 RANDOM = random.Random(1)
@@ -64,19 +65,45 @@ SAMPLES = {
     "Grafana, Sentry": alone("glsa_" + made(41), "sntryu_" + made(64, HEX)),
     "Telegram": [(f"/bot{made(10, string.digits)}:%/getMe", "AA" + made(33))],
     "Slack or Discord webhook": [("https://hooks.slack.com/services/T01/B02/%", made(24))],
+    "other services": alone(
+        "key-" + made(32, HEX),
+        f"re_{made(8)}_{made(24)}",
+        f"pat{made(14)}.{made(64, HEX)}",
+        "1//0" + made(98),
+        "jina_" + made(60),
+        "npg_a1b2C3d4e5F6",
+    ),
+    "marked inside": alone(f"{made(52)}JQQJ99{made(26)}", "abc8Q~" + made(34), made(32, HEX) + "-us12"),
+    "JSON Web Key": [('{"kty":"EC","d":"%"}', made(43))],
     "JSON Web Token": alone(f"eyJ{made(17)}.eyJ{made(40)}.{made(43)}"),
     "age": alone("AGE-SECRET-KEY-1" + made(58, UPPER)),
     "private key": [
         (f"{fence('BEGIN')}\n%\n{fence('END')}", f"{made(64)}\n{made(62)}+/"),
+        ("Private-Lines: 1\n%\nPrivate-MAC: a", made(48)),
         (f"     1\t{fence('BEGIN')}\n     2\t%\n", made(64)),
     ],
-    "password in a URL": [("postgres://app:%@db:5432/a", "p@ss!w0rd"), ("redis://:%@cache", "letmein")],
+    "password in a URL": [
+        ("postgres://app:%@db:5432/a", "p@ss!w0rd"),
+        ("redis://:%@cache", "letmein"),
+        ("amqp://a:%@h/x", "ab/cd9+Zq="),
+    ],
     "key as a URL's user": [("git clone https://%@git.example/a.git", made(40, HEX))],
     "signed URL": [("https://h/a?sv=1&sig=%&se=2", made(40) + "%3D"), ("/a?X-Amz-Signature=%", made(64, HEX))],
     "bearer token": [("Send it with Bearer %.", made(32)), ("headers=[('a', 'bearer %')]", made(12, HEX))],
     "basic authentication": [("header('Basic %')", base64.b64encode(b"me:letmein").decode())],
-    "curl's user and password": [("curl -u admin:% https://h", "Winter2026")],
-    "password after -p": [("mysql -u root -p% shop", "letmein"), ("sshpass -p '%' ssh h", "hunter2")],
+    "curl's user and password": [("curl -u admin:% https://h", "Winter2026"), ("curl -u me:% h", "letmein")],
+    "password after -p": [
+        ("docker login -u me -p % h", "hunter2"),
+        ("redis-cli -a % ping", "hunter2"),
+        ("mysql -u root -p% shop", "letmein"),
+        ("sshpass -p '%' ssh h", "hunter2"),
+    ],
+    "user and password in code": [
+        ("get(url, auth=('me', '%'))", "hunter2"),
+        ("CREATE USER a IDENTIFIED BY '%';", "letmein"),
+        ("jdbc:oracle:thin:scott/%@h:1521/x", "hunter2"),
+    ],
+    "password in Go's MySQL address": [("app:%@tcp(db:3306)/x", "hunter2")],
     "cookie header": [("curl -H 'Cookie: theme=dark; sid=%'", made(26))],
     "assignment": [
         ("AWS_SECRET_ACCESS_KEY=%", f"/{made(20)}+{made(18)}"),
@@ -128,6 +155,31 @@ SAMPLES = {
         ("My password is %.", "Summer2026!"),
         ("The API key is `%`", made(32, HEX)),
         ("**Password:** %", "hunter2"),
+        ("[db]\nuser = app\npassword = %\n", "letmein"),
+        ("pass: %\n", "hunter2"),
+        ("DB_PW=%", "hunter2"),
+        ("password: |\n  %\n", "hunter2"),
+        ("password:\n  %\nport: 1", "hunter2"),
+        ("password: !!str %", "hunter2"),
+        ("password: % # prod\n", "letmein"),
+        ("  password: %\n", "aHVudGVy"),
+        ('password = """%"""', "hunter2"),
+        ('{"apiKey":\n  "%"}', made(32)),
+        ('{"secret": "%"}', "hunter2"),
+        ('{"password": {"value": "%"}}', "hunter2"),
+        ('{"Type": "SecureString", "Value": "%"}', "hunter2"),
+        ('<add key="ApiKey" value="%" />', made(32)),
+        ("<key>API_KEY</key>\n<string>%</string>", made(32)),
+        ("<password><![CDATA[%]]></password>", "hunter2"),
+        ("host=h password=% dbname=x", "letmein"),
+        ('ds.setPassword("%");', "letmein"),
+        ("process.env.API_KEY || '%'", made(32)),
+        ('api_key=SecretStr("%")', made(32)),
+        ("| password | % |", "hunter2"),
+        ("my password is %", "swordfish"),
+        ("The password for admin is %", "hunter2"),
+        ("密码是%", "hunter2"),
+        ("contraseña: %", "hunter2"),
         ("client-key-data: %", made(200)),
         ("\x1b[01;31mAPI_KEY\x1b[m\x1b[K=%\x1b[0m", made(32)),
     ],
@@ -136,7 +188,13 @@ SAMPLES = {
         ("login --password % h", "hunter2"),
         ("ENV API_KEY %", made(32, HEX)),
         ("machine h login me password %", made(16)),
+        ("Log in with password %.", "hunter2"),
+        ("psql --password % db", "letmein"),
+        ("CREATE USER a WITH PASSWORD '%';", "letmein"),
+        ("API_KEY    %", made(32)),
     ],
+    "variable with a suffix": [("API_KEY_OPENAI=%", made(32)), ("PASSWORD_DB=%", "hunter2")],
+    "list": [('{"api_keys": ["a", "%"]}', made(32)), ("API_KEYS=a,%", made(32)), ("passwords = ['%']", "hunter2")],
 }
 
 ORDINARY = """\
@@ -171,7 +229,19 @@ PWD=/tmp/pytest-of-me/tmpa8f3k2j9x1 GOOGLE_APPLICATION_CREDENTIALS=/home/me/app-
 REQUIRED = ["DB_PASSWORD", "S3_BUCKET"]
 {"password": "Passwort", "confirmPassword": "Repeat the password", "api_key": null, "secret": true}
 {"password": {"type": "string"}, "required": ["password", "user2"]}
-{"password": 12345678}
+{"forgot_password": "Forgot?", "show_password": "Show", "max_tokens": 12345678}
+--- PASS: TestLogin2FA (0.01s)
+Boarding pass: BA2490X
+The password is mandatory. The password is hashed. Your password is safe with us. The password for admin is unknown.
+Use --password to give it, or the --password option. password VARCHAR(255) NOT NULL
+password = hashed
+API_KEY_ID=9fceb02d0ae598e95dc970b7aa PASSWORD_HASHER=argon2id PASSWORD_TTL=360000 TOKEN_TYPE=Bearer
+{"secret": "my-app-secret-v2", "keys": ["9fceb02d0ae598e95dc970b7"], "tokens": ["Hello2", "world"]}
+| password | string | The user's password |
+<input type="password" name="password" id="pw1" value="">
+getpass("Password") or get_secret("prod-db-2024") or user.setPassword(encoder.encode(raw2))
+re_1Nispe2eZvKYlo2Cd31jOCgZ, fc_9fceb02d0ae598e95dc970b74767f193, secret_santa_list_2024 and eu-us1
+docker run -u app:wheel1 image; ssh -p 2222 h; https://h:8080/users/@bob2
 {"key": "9fceb02d0ae598e95dc970b7", "idempotency_key": "9fceb02d0ae598e95dc970b7"}
 {"next_page_token": "9fceb02d0ae598e95dc970b7", "public_key": "9fceb02d0ae598e95dc970b7"}
 {"token": "0x6b175474e89094c44da98b954eedeac495271d0f", "eos_token": "<|im_end|>"}
@@ -280,8 +350,26 @@ def test_the_short_last_line_of_a_private_key_goes_too():
     assert in_every_form(text % (first, last)) == {text % (digest_mark(first), digest_mark(last))}
 
 
-def test_arguments_get_the_same_marks_as_an_object_and_as_a_string():
-    arguments = {"password": "hunter2", "token": made(30), "note": "a"}
+def test_a_password_that_is_a_number_stays_a_number():
+    assert in_every_form('{"password": 12345678}') == {f'{{"password": {checksum("12345678")}}}'}
+
+
+@pytest.mark.parametrize(("prompt", "is_cut"), [("Try the passwords: amber, cobalt", False), ("Paint it amber.", True)])
+def test_a_word_stays_under_its_name_only_if_the_prompt_already_lists_it_as_a_password(prompt, is_cut):
+    body = json.dumps({"input": [prompt, {"password": "amber"}]}).encode()
+    assert (stored_request(body) != body) is is_cut
+
+
+@pytest.mark.parametrize(
+    "arguments",
+    [
+        {"password": "hunter2", "token": made(30), "note": "a"},
+        {"password": 123456},
+        {"api_keys": ["a", made(30)]},
+        {"password": {"value": "hunter2"}},
+    ],
+)
+def test_arguments_get_the_same_marks_as_an_object_and_as_a_string(arguments):
     body = json.loads(stored_request(json.dumps({"input": arguments, "arguments": json.dumps(arguments)}).encode()))
     assert body["input"] == json.loads(body["arguments"]) != arguments
 
