@@ -247,7 +247,8 @@ PATTERNS = [
     Pattern(
         "private key",
         "PRIVATE KEY(?: BLOCK)?-----|Private-Lines:",
-        r"Private-Lines:(?:(?!Private-MAC)[\w\s+/=])*+|PRIVATE KEY(?: BLOCK)?-----(?:[^-]++|-(?!----))*+(?:-----END [A-Z ]+-----)?",
+        r"Private-Lines:(?:(?!Private-MAC)[\w\s+/=])*+"
+        r"|PRIVATE KEY(?: BLOCK)?-----(?:[^-]++|-(?!----))*+(?:-----END [A-Z ]+-----)?",
         _key_block,
     ),
     # Context

@@ -40,7 +40,7 @@ from tapdiff.tap.protocols.read import test_of
 from tapdiff.tap.protocols.registry import adapter
 from tapdiff.tap.protocols.routes import address, route
 from tapdiff.tap.protocols.write import fits, restore_request, write_answer, write_stream
-from tapdiff.tap.redact import redact
+from tapdiff.tap.redact import Restorer
 from tapdiff.tap.redact.marks import MarkedPlaces
 from tapdiff.tap.retries import retry_after
 
@@ -67,6 +67,7 @@ class Player:
         self.calls = 0  # model calls, retries among them
         self.served_calls = Counter[ServedAs]()
         self.served_others = Counter[ServedAs]()
+        self._restorer = Restorer(patterns)
         self._redacted = MarkedPlaces(index.traffic.prompt_texts())
         self._verbatim = verbatim or VerbatimIndex()
         self._forwards = forwards
@@ -78,7 +79,7 @@ class Player:
         protocol = adapter(routed.protocol) if routed.protocol and routed.operation == "create" else None
         self.calls += protocol is not None
         sent = Exchange(id="", order=0, method=method, url=url, request_headers=list(headers), request_body=body)
-        clean = redact(sent, self.patterns)
+        clean = self._restorer.redact(sent)
         # The capture may lack a password that only its other calls gave away, or be older than a pattern.
         forms = [(clean.url, self._redacted.in_body(clean.request_body)), (clean.url, clean.request_body), (url, body)]
         requests = (replace(sent, url=form[0], request_body=form[1]) for form in dict.fromkeys(forms))
@@ -87,6 +88,7 @@ class Player:
             response = next((other for other in responses if other.kind != "unmatched"), response)
         if self._forwards and response.kind in ("unmatched", "refused"):
             response.kind = "forwarded"
+        response.chunks = list(map(self._restorer.restore, response.chunks))
         response.call = self.calls if protocol else None
         (self.served_calls if protocol else self.served_others)[response.kind] += 1
         response.headers[REQUEST_ID_HEADER] = f"req_{secrets.token_hex(16)}"

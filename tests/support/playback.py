@@ -15,13 +15,13 @@ from tests.support import traffic as t
 from tests.support.round_trip import PATHS, read_whole
 
 
-def player_of(*exchanges, inject=(), volatile=(), exact=False, tolerance=Tolerance.NEAR, forwards=False):
+def player_of(*exchanges, inject=(), volatile=(), exact=False, tolerance=Tolerance.NEAR, forwards=False, patterns=()):
     calls = [read_whole(exchange) for exchange in exchanges]
     for number, call in enumerate(calls, 1):
         call.number = number
     index = RecordingIndex(Traffic(calls), volatile, Tolerance.EXACT if exact else tolerance)
     verbatim = VerbatimIndex(one for one, call in zip(exchanges, calls, strict=True) if is_served_verbatim(call))
-    return Player(index, [InjectedFault.parse(text) for text in inject], verbatim, forwards=forwards)
+    return Player(index, [InjectedFault.parse(text) for text in inject], verbatim, patterns, forwards=forwards)
 
 
 def ask(player, protocol, asked, test=None, **fields):

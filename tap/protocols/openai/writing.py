@@ -1,5 +1,6 @@
 """What the Chat and Responses writers share: content, settings, tools, usage and errors."""
 
+import re
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -18,6 +19,7 @@ SEARCH_OPTIONS = ("search_context_size", "user_location")
 _SHARED_PART_FIELDS = ("prompt_cache_breakpoint",)
 _DETAILS = ("cached", "cache_write", "reasoning")
 _SHORTEST_DELTA = 12  # characters: about three tokens
+_LONGEST_WORD = 24
 _MOST_DELTAS = 200  # keeps the stream of a long text short
 
 
@@ -45,9 +47,9 @@ def nested(flat: wire.Object) -> wire.Object:
 
 
 def deltas(text: str) -> list[str]:
-    """Return a text, cut up for a stream."""
+    """Return a text, cut up for a stream. A short word stays whole, so that `serve` can replace a secret's mark."""
     size = max(_SHORTEST_DELTA, len(text) // _MOST_DELTAS + 1)
-    return [text[start : start + size] for start in range(0, len(text), size)]
+    return re.findall(rf".{{1,{size}}}\w{{,{_LONGEST_WORD}}}", text, re.DOTALL | re.ASCII)
 
 
 def is_custom(item: Item) -> bool:

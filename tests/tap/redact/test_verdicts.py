@@ -46,16 +46,25 @@ def test_compare_sees_the_changes_that_it_would_see_unredacted(before, after, di
 @pytest.mark.parametrize("is_redacted", [True, False], ids=["redacted", "older than the pattern"])
 def test_serve_answers_each_request_from_its_own_recording(secrets, is_redacted):
     recorded = [t.on_responses(f"Try {secret}", t.response(f"Answer {n}")) for n, secret in enumerate(secrets)]
-    player = player_of(*(redact(one, PATTERNS) if is_redacted else one for one in recorded), exact=True)
-    player.patterns = PATTERNS
+    player = player_of(
+        *(redact(one, PATTERNS) if is_redacted else one for one in recorded), exact=True, patterns=PATTERNS
+    )
     answers = [ask(player, "responses", f"Try {secret}").response for secret in reversed(secrets)]
     assert [answer.items[0].parts[0].text for answer in answers] == ["Answer 1", "Answer 0"]
 
 
 def test_serve_refuses_another_secret_than_the_recorded_one():
-    player = player_of(redact(t.on_responses("Close ACME-1", t.response("Closed")), PATTERNS))
-    player.patterns = PATTERNS
+    player = player_of(redact(t.on_responses("Close ACME-1", t.response("Closed")), PATTERNS), patterns=PATTERNS)
     assert ask(player, "responses", "Close ACME-2").status == 400
+
+
+@pytest.mark.parametrize("stream", [False, True])
+@pytest.mark.parametrize("protocol", ["chat", "responses"])
+def test_serve_gives_the_app_its_own_secret_back_where_the_model_repeated_it(protocol, stream):
+    prompt, answer = f"Use DB_PASSWORD=hunter2 and {KEYS[0]}", f"I logged in with hunter2, then {KEYS[0]}."
+    recorded = redact(t.on_responses(prompt, t.response(answer)))
+    assert b"hunter2" not in recorded.response_body
+    assert ask(player_of(recorded), protocol, prompt, stream=stream).response.output_text == answer
 
 
 def test_a_checksum_sees_every_change_of_one_character_and_tells_neighbouring_numbers_apart():
