@@ -2,7 +2,8 @@
 
 import logging
 import os
-from collections.abc import Sequence
+import re
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from mitmproxy import addonmanager, ctx
@@ -15,7 +16,6 @@ from tapdiff.tap.recorder.messages import WriterConfig
 from tapdiff.tap.recorder.mitmproxy_internals.patches import OPTIONS, ConnectionPatches
 from tapdiff.tap.recorder.model_apis import ModelApis
 from tapdiff.tap.recorder.outbox import Outbox
-from tapdiff.tap.redact import compile_patterns
 from tapdiff.tap.store.derive import refresh
 from tapdiff.tap.store.folder import create_capture
 from tapdiff.tap.store.new_capture import remove_if_empty
@@ -29,7 +29,9 @@ _created: dict[Path, list[Path]] = {}  # with the folders that were made for eac
 class Script:
     name = "tapdiff"
 
-    def __init__(self) -> None:
+    def __init__(self, load_patterns: Callable[[Path | None, Sequence[str]], list[re.Pattern[str]]]) -> None:
+        """`load_patterns` adds those of the configuration to the given ones."""
+        self._load_patterns = load_patterns
         self.addons: list[object] = [ConnectionPatches()]
         self._recording: tuple[Recorder, Path] | None = None
 
@@ -61,7 +63,7 @@ class Script:
         if not ctx.options.tapdiff_capture:
             raise TapdiffError("name a new folder with --set tapdiff_capture=FOLDER")
         capture = Path(ctx.options.tapdiff_capture).expanduser()
-        patterns = compile_patterns(ctx.options.tapdiff_redact)
+        patterns = self._load_patterns(None, ctx.options.tapdiff_redact)
         if capture not in _created:
             _created[capture] = create_capture(capture)
         for name, value in OPTIONS.items():

@@ -34,10 +34,11 @@ class App:
         with watchdog() as watch:
             try:
                 # Descriptors that the shell opened, as for <(...), are the command's. Python's own are never inherited.
-                self._process = await asyncio.create_subprocess_exec(*command, env=environment, close_fds=False)
+                self._process = await asyncio.create_subprocess_exec(
+                    *command, env=environment, close_fds=False, preexec_fn=watch
+                )
             except OSError as error:
                 raise TapdiffError(f"cannot run {command[0]}: {error.strerror}") from None
-            watch(self._process.pid)
             if self.stop_requested.is_set():
                 self._send(signal.SIGTERM)
             status = await self._process.wait()

@@ -1,6 +1,7 @@
 """A process that ends the command if tapdiff is killed, as the command would go on against a port that is closed."""
 
 import contextlib
+import os
 import subprocess
 import sys
 from collections.abc import Callable, Iterator
@@ -10,8 +11,11 @@ _ENDED = b"ended"
 
 
 @contextlib.contextmanager
-def watchdog() -> Iterator[Callable[[int], object]]:
-    """Give a function that takes the id of the process to watch. An exception in the block ends that process too."""
+def watchdog() -> Iterator[Callable[[], None]]:
+    """Give a function for the command's process to call between fork and exec, so that it is never unwatched.
+
+    An exception in the block ends that process too.
+    """
     # In a session of its own, it gets no signal that is meant for the command. -P: nothing may shadow this module.
     command = [sys.executable, "-P", "-m", __name__]
     with subprocess.Popen(command, stdin=subprocess.PIPE, bufsize=0, start_new_session=True) as process:
@@ -19,9 +23,9 @@ def watchdog() -> Iterator[Callable[[int], object]]:
         def send(word: bytes) -> None:
             assert process.stdin
             with contextlib.suppress(BrokenPipeError):
-                process.stdin.write(word + b"\n")
+                os.write(process.stdin.fileno(), word + b"\n")
 
-        yield lambda process_id: send(b"%d" % process_id)
+        yield lambda: send(b"%d" % os.getpid())
         send(_ENDED)
 
 
@@ -29,15 +33,17 @@ def _end_with_descendants(process_id: int) -> None:
     import psutil
 
     with contextlib.suppress(psutil.Error):
-        command = psutil.Process(process_id)
-        processes = [command, *command.children(recursive=True)]
+        processes = [psutil.Process(process_id)]
+        for process in processes:  # each is stopped first, so that it starts no child that the list would lack
+            with contextlib.suppress(psutil.Error):
+                process.suspend()
+                processes += process.children()
         for process in processes:
             with contextlib.suppress(psutil.Error):
                 process.terminate()
+                process.resume()
         with contextlib.suppress(OSError):
-            print(
-                "tapdiff: its own process has ended, so the command is being stopped too", file=sys.stderr, flush=True
-            )
+            print("tapdiff: the proxy has died, so the command is being stopped too", file=sys.stderr, flush=True)
         for process in psutil.wait_procs(processes, _GRACE_SECONDS)[1]:
             with contextlib.suppress(psutil.Error):
                 process.kill()

@@ -205,10 +205,13 @@ def mitmdump(tmp_path, *arguments):
     script = tapdiff("record", "--script-path").stdout.strip()
     command = [TAPDIFF.with_name("mitmdump"), "-s", script, "--set", f"confdir={tmp_path / 'conf'}", *arguments]
     with (tmp_path / "output").open("w") as output:
-        return subprocess.Popen(command, stdout=output, stderr=output, env=environment(PYTHONUNBUFFERED=1))
+        return subprocess.Popen(
+            command, stdout=output, stderr=output, env=environment(PYTHONUNBUFFERED=1), cwd=tmp_path
+        )
 
 
 def test_the_script_records_in_stock_mitmdump(tmp_path):
+    (tmp_path / "tapdiff.toml").write_text('redact = ["hello"]')
     capture = tmp_path / "c"
     with unused_port() as free:
         port = free.getsockname()[1]
@@ -226,6 +229,7 @@ def test_the_script_records_in_stock_mitmdump(tmp_path):
         finally:
             process.kill()
     assert [(kept.ending, kept.response_body) for kept in stored(capture)] == [("interrupted", FRAMES[0])]
+    assert b"Say REDACTED" in stored(capture)[0].request_body
     assert len(pd.read_parquet(capture / "tables" / "events")) == 1
 
 

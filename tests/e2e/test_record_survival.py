@@ -110,11 +110,10 @@ def test_killing_the_proxy_leaves_no_process_and_a_capture_marked_unfinished(tmp
     assert [notice.kind for notice in stored(run.capture, Notice)] == ["unfinished-log"]
 
 
-def test_a_command_does_not_outlive_a_recorder_that_was_killed(tmp_path):
-    script = 'sleep 600 & echo "processes $$ $!"; wait'
+def test_a_command_does_not_outlive_a_recorder_that_was_killed_as_it_began(tmp_path):
+    script = 'sleep 600 & echo "processes $$ $!"; kill -9 $PPID; wait'
     with recording(tmp_path / "c", "--", "sh", "-c", script, env={"TMPDIR": tmp_path}) as run:
-        run.wait_for("processes")
-        run.stop(signal.SIGKILL)
+        run.wait()
     processes = run.output.split("processes ")[1].split()[:2]
     eventually(lambda: not any(map(is_running, processes)))
     assert "the command is being stopped too" in run.output
