@@ -1,7 +1,8 @@
 """Which TLS connections a forward proxy decrypts.
 
-Decrypting breaks a client that has roots or a certificate of its own, and nothing shows that before its handshake has
-failed. So a connection is tunnelled untouched unless its host is, or may well be, a model API.
+Decrypting breaks a client that has roots or a certificate of its own, and only a Python client can say so before its
+handshake has failed. So `record` tunnels a connection untouched unless its host is, or may well be, a model API.
+`serve` must let no call reach a model, so it also decrypts every other host for which that is likely to work.
 """
 
 import asyncio
@@ -9,6 +10,7 @@ import contextlib
 from collections import Counter, defaultdict
 from collections.abc import Set
 from enum import Enum
+from pathlib import Path
 
 from mitmproxy import tls
 from mitmproxy.proxy import layer
@@ -62,6 +64,7 @@ class Decryption:
         offline: bool,
     ) -> None:
         self.unread: dict[Unread, Counter[str]] = defaultdict(Counter)
+        self.own_roots: Path | None = None  # the folder that trust.OWN_ROOTS describes
         self._apis = apis
         self._private_roots = private_roots
         self._upstream_proxy = upstream_proxy
@@ -99,13 +102,13 @@ class Decryption:
         if not apis.may_read(host, port):
             return Unread.NO_MODEL_API
         is_named = apis.is_named(host, port)
-        if apis.only_hosts or is_provider(host) or (is_named and self._offline):
-            return None
-        if (host, port) in self._distrusted and not is_named:
-            return Unread.DISTRUSTED
         is_likely = is_named or suggests_model(host)
-        if not is_likely and not self._private_roots:
+        if apis.only_hosts or is_provider(host) or (is_likely and self._offline):
+            return None
+        if not (is_likely or self._private_roots or self._offline):
             return Unread.NO_MODEL_API
+        if not is_named and ((host, port) in self._distrusted or self._has_own_roots(host)):
+            return Unread.DISTRUSTED
         handshake = await self._handshake(context, (host, port))
         if handshake is None:  # the call will fail, and only a decrypted one is stored
             return None if is_likely else Unread.NO_MODEL_API
@@ -113,7 +116,10 @@ class Decryption:
             return Unread.CLIENT_CERTIFICATE
         if handshake.root is None:
             return Unread.UNVERIFIED
-        return None if is_likely or handshake.root in self._private_roots else Unread.NO_MODEL_API
+        return None if is_likely or self._offline or handshake.root in self._private_roots else Unread.NO_MODEL_API
+
+    def _has_own_roots(self, host: str) -> bool:
+        return bool(self.own_roots and (self.own_roots / host.lower()).is_file())
 
     async def _handshake(self, context: Context, address: _Address) -> Handshake | None:
         """Return what a handshake of the recorder's own shows of a server, or None if it cannot be reached now."""

@@ -91,9 +91,11 @@ class ModelApis:
         self._base_urls = set(filter(None, map(_location, urls)))
         self._named = {base.host for base in self._base_urls}
         self.environment_names_one = bool(self._named)
+        self._is_playback = False
 
     def add_recorded(self, urls: Iterable[str]) -> None:
-        """Take the URLs of an earlier recording's model calls."""
+        """Take the URLs of an earlier recording's model calls. From then on, no host may go around the proxy."""
+        self._is_playback = True
         for url in set(urls):
             if location := _location(url):
                 self._named.add(location.host)
@@ -130,6 +132,8 @@ class ModelApis:
     def hidden_by(self, no_proxy_entry: str) -> bool:
         """Return whether an entry of NO_PROXY would take model calls around the proxy."""
         name = no_proxy_entry.strip().lstrip("*.").lower()
+        if self._is_playback:
+            return True
         if self.only_hosts:
             hosts = self.only_hosts
         elif is_loopback(re.sub(r"^([^:]*):\d+$", r"\1", name).strip("[]")) or suggests_model(name):

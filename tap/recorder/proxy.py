@@ -94,6 +94,8 @@ class Proxy:
 
     async def _start(self, folder: Path) -> master.Master:
         asyncio.get_running_loop().set_task_factory(asyncio.eager_task_factory)  # as Master.run does
+        self.decryption.own_roots = folder / trust.OWN_ROOTS
+        self.decryption.own_roots.mkdir()
         (folder / "upstream.pem").write_bytes(self._roots)
         with tempfile.TemporaryDirectory(dir=folder) as keys:  # the CA's key stays in memory only
             certs.CertStore.create_store(

@@ -13,6 +13,7 @@ import certifi
 from tapdiff.tap.errors import TapdiffError
 
 CA_NAME = "tapdiff recorder"  # as a certificate's issuer, it shows the app that a connection is decrypted
+OWN_ROOTS = "own-roots"  # beside the bundles: a file for each host whose latest Python client does not trust that CA
 
 # Each of these replaces a client's roots. The first three are always set for the app, the rest only if they were.
 _ALWAYS = ("SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE")

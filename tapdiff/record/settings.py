@@ -9,6 +9,7 @@ from urllib.parse import urlsplit
 from tapdiff.tap.protocols.registry import adapters
 from tapdiff.tap.recorder.listener import Listener
 from tapdiff.tap.recorder.model_apis import ModelApis
+from tapdiff.tap.recorder.trust import OWN_ROOTS
 
 
 def base_url_settings(listener: Listener) -> dict[str, str]:
@@ -54,6 +55,8 @@ def python_settings(settings: Mapping[str, str]) -> dict[str, str]:
         "TAPDIFF_LISTENERS": " ".join(f"{url.hostname}:{url.port}" for url in listeners),
         "TAPDIFF_WORKING_FOLDER": str(Path.cwd()),
     }
+    if "SSL_CERT_FILE" in settings:
+        variables["TAPDIFF_OWN_ROOTS"] = str(Path(settings["SSL_CERT_FILE"]).with_name(OWN_ROOTS))
     if "REQUESTS_CA_BUNDLE" in settings and not any(map(os.environ.get, ("REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE"))):
         variables["TAPDIFF_ADDED_CA_BUNDLE"] = "1"
     return variables

@@ -2,6 +2,7 @@
 
 import json
 import ssl
+import subprocess
 import sys
 
 import httpx2
@@ -10,6 +11,7 @@ import pytest
 from tests.support.cli import tapdiff
 from tests.support.origin import FRAMES, Authority, Corporate, Origin, unused_port, whole_stream
 from tests.support.recording import ASK, environment, eventually, recording, stored
+from tests.support.traffic import response
 
 BODY = b"".join(FRAMES)
 
@@ -129,6 +131,50 @@ def test_a_named_model_that_cannot_be_decrypted_still_works_and_the_remedy_is_gi
         assert client.post(f"{model.base_url}/responses", json=ASK).content == BODY
         run.wait_for(f"Calls to 127.0.0.1:{model.port} pass unread")
     assert (run.process.returncode, "give its CA with --upstream-ca" in run.output) == (2, True)
+
+
+CLIENTS = """
+import asyncio, httpx2, requests, ssl, sys, urllib.request
+url, roots = sys.argv[1], sys.argv[2]
+pinned = ssl.create_default_context(cafile=roots)
+def clients(url):
+    yield lambda: urllib.request.urlopen(url, context=pinned).status
+    yield lambda: httpx2.get(url, verify=pinned).status_code
+    yield lambda: asyncio.run(httpx2.AsyncClient(verify=pinned).get(url)).status_code
+    yield lambda: requests.get(url, verify=roots).status_code
+for get in [*clients(url), *clients(sys.argv[3])]:
+    try:
+        print(get())
+    except requests.ConnectionError as error:
+        print("requests", "Connection refused" in str(error))
+    except Exception as error:
+        print(type(error).__name__)
+httpx2.post(url + "/v1/responses", json={"model": "m", "input": "Hi"})
+"""
+
+
+def test_in_python_pinned_roots_work_at_once_and_a_closed_port_refuses(tmp_path, shared_ca):
+    with Origin(answer, shared_ca.server()) as service, unused_port() as closed:
+        app = [sys.executable, "-c", CLIENTS, service.url, shared_ca.pem, f"http://127.0.0.1:{closed.getsockname()[1]}"]
+        variables = environment(SSL_CERT_FILE=shared_ca.pem)
+        alone = subprocess.run(app, env=variables, capture_output=True, text=True, check=True)
+        done = tapdiff("record", tmp_path / "c", "--", *app, env=variables)
+    assert done.stdout == alone.stdout == "200\n" * 4 + "URLError\nConnectError\nConnectError\nrequests True\n"
+    assert [kept.url for kept in stored(tmp_path / "c")] == [f"{service.url}/v1/responses"]
+
+
+def test_serve_answers_a_model_call_to_a_host_that_nothing_names(tmp_path, shared_ca):
+    (tmp_path / "call.json").write_text(json.dumps({"request": ASK, "response": response("Recorded")}))
+    code = f"""
+import httpx2
+print(httpx2.post("https://hub.corp.test/v1/responses", json={ASK}).text.count("Recorded") > 0)
+print(httpx2.get("https://hub.corp.test/health").json())
+"""
+    with Origin(answer, shared_ca.server("hub.corp.test")) as origin, Corporate(origin.port) as corporate:
+        variables = environment(HTTPS_PROXY=corporate.url, SSL_CERT_FILE=shared_ca.pem, LLM_URL="http://127.0.0.1:9")
+        done = tapdiff("serve", tmp_path / "call.json", "--", sys.executable, "-c", code, env=variables)
+    assert done.stdout == "True\n{'own': True}\n", done.stderr
+    assert [line for line, _ in origin.requests] == ["GET /health HTTP/1.1"]
 
 
 def test_a_session_of_requests_keeps_its_own_ca_and_the_app_its_sitecustomize(tmp_path, shared_ca, own_ca):

@@ -22,9 +22,9 @@ __tracebackhide__ = True
 # As in tap/exchange.py and tap/recorder/trust.py, which the app's Python cannot import.
 _TEST_HEADER = "x-tapdiff-test"
 _CALL_SITE_HEADER = "x-tapdiff-call-site"
-_CA_NAME = b"tapdiff recorder"
+CA_NAME = b"tapdiff recorder"
 
-_LISTENERS = os.environ.get("TAPDIFF_LISTENERS", "").split()  # each as host:port
+LISTENERS = os.environ.get("TAPDIFF_LISTENERS", "").split()  # each as host:port
 _LONGEST_LABEL = 500  # characters; a test's parameter can be a whole document, and servers limit a request's head
 
 _async_site: ContextVar[str | None] | None = None
@@ -32,7 +32,7 @@ _async_site: ContextVar[str | None] | None = None
 
 def _labels(peer: tuple[str, int], tls: Any, present: Iterable[str], site: str | None = None) -> list[tuple[str, str]]:
     """Return the headers to add, given the connection's far end, its TLS object and the request's header names."""
-    if f"{peer[0]}:{peer[1]}" not in _LISTENERS or (tls and _CA_NAME not in tls.getpeercert(True)):
+    if f"{peer[0]}:{peer[1]}" not in LISTENERS or (tls and CA_NAME not in tls.getpeercert(True)):
         return []
     own = {name.lower() for name in present}
     labels = {_TEST_HEADER: current_test(), _CALL_SITE_HEADER: site or call_site()}
@@ -107,7 +107,7 @@ def _patch_http_client(module: Any) -> None:
     original = module.HTTPConnection.endheaders
 
     def will_connect_to_listener(connection: Any) -> bool:
-        is_listener = any(listener.endswith(f":{connection.port}") for listener in _LISTENERS)
+        is_listener = any(listener.endswith(f":{connection.port}") for listener in LISTENERS)
         return is_listener and connection.sock is None and bool(connection.auto_open and connection._buffer)
 
     def endheaders(self: Any, *args: Any, **kwargs: Any) -> Any:

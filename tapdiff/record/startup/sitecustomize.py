@@ -32,11 +32,13 @@ def _install() -> None:
         for name in ("requests.sessions", "pip._vendor.requests.sessions"):
             _tapdiff_hooks.after_import(name, _prefer_session_verify)
     if sys.version_info >= (3, 8):  # noqa: UP036
+        import _tapdiff_connections
         import _tapdiff_labels
         import _tapdiff_origin
 
         _tapdiff_origin.install()
         _tapdiff_labels.install()
+        _tapdiff_connections.install()
 
 
 def _run_hidden_sitecustomize() -> None:
