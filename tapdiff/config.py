@@ -73,7 +73,7 @@ def accepted_entries(text: str, path: Path) -> tuple[AcceptedEntry, ...]:
 
 def read_text(path: Path) -> str:
     try:
-        return path.read_bytes().decode("utf-8-sig")
+        return path.read_text(encoding="utf-8-sig")
     except UnicodeDecodeError:
         raise TapdiffError(f"{path} is not UTF-8, as TOML must be: save it as UTF-8") from None
 

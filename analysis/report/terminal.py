@@ -130,10 +130,11 @@ def _column_widths(table: Table, room: int) -> list[int] | None:
     spare = room - sum(width + _COLUMN_GAP for width in widths)
     if spare < 0:
         return None
-    unwrapped = [max(cell_len(one_line(text)) for text in texts) for texts in columns]
-    while spare and (narrow := [at for at, width in enumerate(widths) if width < unwrapped[at]]):
-        widths[min(narrow, key=widths.__getitem__)] += 1
-        spare -= 1
+    for first_row in (1, 0):  # a heading that wraps costs one line, and cells that wrap cost many
+        unwrapped = [max((cell_len(one_line(text)) for text in texts[first_row:]), default=0) for texts in columns]
+        while spare and (narrow := [at for at, width in enumerate(widths) if width < unwrapped[at]]):
+            widths[min(narrow, key=widths.__getitem__)] += 1
+            spare -= 1
     return widths
 
 

@@ -16,11 +16,11 @@ def command(
     ids: Annotated[
         list[str] | None,
         typer.Argument(
-            metavar="FINDING_ID...", help="Findings that `compare` reported. With none, it asks about each."
+            metavar="FINDING_ID...", help="The ids that `compare` printed. With none, you are asked about each."
         ),
     ] = None,
     reason: Annotated[
-        str | None, typer.Option(metavar="TEXT", help="Why the difference is meant. It is written beside it.")
+        str | None, typer.Option(metavar="TEXT", help="Why the change is meant. Reviewers read it in the file.")
     ] = None,
     prune: Annotated[
         bool, typer.Option("--prune", help="Remove the entries that match nothing in these two runs.")

@@ -20,10 +20,8 @@ _HEADING = """\
 
 def add_entries(path: Path, entries: Sequence[AcceptedEntry]) -> None:
     text = read_text(path) if path.exists() else _HEADING
-    kept = accepted_entries(text, path)
     added = "".join(f"\n{entry_text(entry)}" for entry in entries)
-    added = added if text.endswith("\n") else "\n" + added
-    _save(path, text + added.replace("\n", "\r\n" if "\r\n" in text else "\n"), [*kept, *entries])
+    _save(path, text.removesuffix("\n") + "\n" + added, [*accepted_entries(text, path), *entries])
 
 
 def remove_entries(path: Path, entries: Collection[AcceptedEntry]) -> None:
@@ -73,6 +71,8 @@ def _save(path: Path, text: str, expected: Collection[AcceptedEntry]) -> None:
     if not is_right:
         raise TapdiffError(f"{path} was not changed: to let tapdiff edit it, begin each entry with a line [[accepted]]")
     target = path.resolve()
+    if target.exists() and b"\r\n" in target.read_bytes():
+        text = text.replace("\n", "\r\n")
     with replacing(target) as file:
         file.write(text.encode())
         Path(file.name).chmod(stat.S_IMODE(target.stat().st_mode) if target.exists() else 0o666 & ~_umask())

@@ -30,6 +30,7 @@ def project(tmp_path, monkeypatch):
     [
         ("tapdiff.toml", SETTINGS.encode()),
         ("tapdiff.toml", SETTINGS.replace("\n", "\r\n").encode("utf-8-sig")),
+        ("tapdiff.toml", SETTINGS.replace("\n", "\r").encode()),
         ("tapdiff.toml", f"[tool.tapdiff]\n{SETTINGS}".encode()),
         ("pyproject.toml", f"[project]\nname = 'x'\n[tool.tapdiff]\n{SETTINGS}".encode()),
     ],
