@@ -11,6 +11,7 @@ from dataclasses import fields, is_dataclass, replace
 from typing import Any, NamedTuple
 
 from tapdiff.analysis.findings.finding import Evidence, Hit, Hits, Omitted, Rule, Severity
+from tapdiff.analysis.findings.message import Message
 from tapdiff.tap.model import Call
 
 KEPT_HITS = 10  # of one kind; more than a report names
@@ -54,7 +55,7 @@ def total(hits: Iterable[Hit]) -> int:
     return sum(hit.count for hit in hits)
 
 
-def as_one(hits: Sequence[Hit], message: str, evidence: tuple[Evidence, ...] = (), cause: str = "") -> Hit:
+def as_one(hits: Sequence[Hit], message: Message, evidence: tuple[Evidence, ...] = (), cause: str = "") -> Hit:
     """Return one hit on all the calls of some hits."""
     calls = tuple(call for hit in in_order(hits) for call in hit.subjects)
     omitted = [hit.omitted for hit in hits if hit.omitted]

@@ -11,7 +11,7 @@ from tapdiff.analysis.conversation.traffic import Traffic
 from tapdiff.analysis.findings.evidence import at_url
 from tapdiff.analysis.findings.finding import Evidence, Hit
 from tapdiff.analysis.findings.formatting import counted, sentences
-from tapdiff.analysis.findings.message import Message
+from tapdiff.analysis.findings.message import NOTHING, Message
 from tapdiff.analysis.findings.result import Side
 from tapdiff.tap.model import Call
 from tapdiff.tap.outcome import Outcome, outcome, silence_ms
@@ -85,7 +85,7 @@ class CallCounts:
             stalled = _may_have_stalled(call, side.traffic) and not side.is_of_gateway
             doubts = _Doubts(uncompared.get(call), stalled, _why_unfinished(call, side.traffic), call in abandoned)
             if doubts != _NO_DOUBTS:
-                doubtful[doubts].append(Hit("", (shown.get(call) or at_url(call),)))
+                doubtful[doubts].append(Hit(NOTHING, (shown.get(call) or at_url(call),)))
         return cls(len(calls), dict(doubtful))
 
     def lacking(self, *, unjudged: bool = True) -> dict[Reason, list[Hit]]:

@@ -215,7 +215,7 @@ def _split(finding: Finding, rule: Rule, hits: list[Hit]) -> Iterator[Finding]:
             id=finding_id(rule.name, variant) if variant else finding.id,
             party=first.party or rule.party,
             message=first.message,
-            hint=first.fix or rule.fix,
+            hint=first.fix or rule.hint,
             hits=members,
             accepted=first.accepted,
             is_acceptable=not first.accepted and all(_is_acceptable(rule, hit) for hit in members),

@@ -35,6 +35,7 @@ from tapdiff.analysis.diff import (
 )
 from tapdiff.analysis.diff.json_values import parsed
 from tapdiff.analysis.diff.paths import without_positions
+from tapdiff.analysis.findings.message import Message, WirePath
 from tapdiff.tap.exchange import header
 from tapdiff.tap.model import ATTACHMENTS, Item, Request, Setting, Tool
 from tapdiff.tap.model_names import same_model
@@ -90,7 +91,7 @@ def is_reported(change: Change, rule: str, pair: TurnPair, comparison: Compariso
             comparison.variation.add(*_as_texts(change, pair, comparison))
         return True
     path = without_positions(change.locations[-1].path)
-    comparison.hidden.setdefault(HiddenChange(pair, rule, f"{reason} {path}"), change)
+    comparison.hidden.setdefault(HiddenChange(pair, rule, Message(reason + " {}", WirePath(path))), change)
     return False
 
 
@@ -228,7 +229,7 @@ def _time_changes(change: Change, pair: TurnPair, comparison: Comparison) -> Ite
         # Whatever differs in a baseline varies by itself, and has to reach `Variation`.
         if not comparison.variation and (excuse := comparison.times.excuse(slot, was, now, pair.turns)):
             comparison.hidden.setdefault(
-                HiddenChange(pair, rule_for(edit), f"a date or time differs, but {excuse}"), edit
+                HiddenChange(pair, rule_for(edit), Message("a date or time differs, but {}", excuse)), edit
             )
         else:
             yield edit

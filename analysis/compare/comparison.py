@@ -20,6 +20,7 @@ from tapdiff.analysis.conversation.traffic import Traffic
 from tapdiff.analysis.conversation.turn import Turn
 from tapdiff.analysis.diff import Change, IgnoredFields
 from tapdiff.analysis.diff.volatile import Mask
+from tapdiff.analysis.findings.message import Message
 from tapdiff.analysis.findings.options import Options
 from tapdiff.analysis.findings.result import Side
 from tapdiff.tap.model import Request
@@ -59,7 +60,7 @@ class HiddenChange(NamedTuple):
 
     pair: TurnPair
     rule: str
-    ignored_by: str
+    ignored_by: Message
 
 
 class _Agent(NamedTuple):

@@ -14,7 +14,7 @@ from tapdiff.analysis.conversation.traffic import Traffic
 from tapdiff.analysis.findings.evidence import at_url
 from tapdiff.analysis.findings.finding import Hit, Hits, gather
 from tapdiff.analysis.findings.formatting import counted, listed
-from tapdiff.analysis.findings.message import Message, Name
+from tapdiff.analysis.findings.message import NOTHING, Message, Name
 from tapdiff.analysis.findings.options import Options
 from tapdiff.analysis.findings.result import Cell, Result, Side, Table
 from tapdiff.analysis.findings.ruleset import RuleSet
@@ -174,7 +174,7 @@ def _summary(sides: Sequence[Side], faults: Sequence[Hits], options: Options) ->
         dict(enumerate(map(SideSummary.of, sides))),
         Faults.of(faults[0], faults[1], lambda _: (), []),
         Figures.of(calls, options.prices),
-        [Hit("", (at_url(call),)) for call in calls[1] if failed(call)],
+        [Hit(NOTHING, (at_url(call),)) for call in calls[1] if failed(call)],
     )
 
 

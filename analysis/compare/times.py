@@ -10,6 +10,7 @@ from tapdiff.analysis.compare.turns import text_of
 from tapdiff.analysis.conversation.traffic import Traffic
 from tapdiff.analysis.conversation.turn import Turn
 from tapdiff.analysis.diff.volatile import MARK, Mask, TimeSlot
+from tapdiff.analysis.findings.message import Message
 
 _MINUTE, _HOUR, _DAY = 60, 3600, 86_400
 _ZONES = range(-12 * _HOUR, 14 * _HOUR + 1, 15 * _MINUTE)
@@ -32,17 +33,17 @@ class Times:
     def __init__(self, mask: Mask, *sides: Traffic) -> None:
         self._mask, self._sides = mask, sides
 
-    def excuse(self, slot: TimeSlot, was: str, now: str, turns: tuple[Turn, Turn]) -> str | None:
+    def excuse(self, slot: TimeSlot, was: str, now: str, turns: tuple[Turn, Turn]) -> Message | None:
         """Return why a value may differ by itself, or None where it is fixed text."""
         if reads_as_timestamp(slot, was) or reads_as_timestamp(slot, now):
-            return "it reads as a timestamp"
+            return Message("it reads as a timestamp")
         before, after = (values[slot] for values in self._first_turns)
         if len(before) > 1 or len(after) > 1:
-            return "it varies within a run"
+            return Message("it varies within a run")
         start, end = before.get(was, turns[0]).call.start_time, after.get(now, turns[1]).call.start_time
         if not (start and end):
-            return "the calls have no times to check it against"
-        return "it follows the clock" if _follows_clock(was, now, start.timestamp(), end.timestamp()) else None
+            return Message("the calls have no times to check it against")
+        return Message("it follows the clock") if _follows_clock(was, now, start.timestamp(), end.timestamp()) else None
 
     @cached_property
     def _first_turns(self) -> list[dict[TimeSlot, dict[str, Turn]]]:

@@ -64,7 +64,7 @@ class _Summary:
     faults: Faults
     differences: HitGroups
     noise: HitGroups  # the differences that the baseline has too
-    hidden: dict[str, HitGroups]  # the changes that no rule was given, by the reason
+    hidden: dict[Message, HitGroups]  # the changes that no rule was given, by the reason
     pairs: PairCounts
     scope: _ScopeCounts
     listing: PairListing
@@ -188,9 +188,9 @@ def _total_hits(
     return hits, noise
 
 
-def _hidden_changes(comparison: Comparison) -> dict[str, HitGroups]:
+def _hidden_changes(comparison: Comparison) -> dict[Message, HitGroups]:
     """Return the changes that no rule was given, each under the rule that would have reported it."""
-    by_reason: dict[str, Hits] = defaultdict(list)
+    by_reason: dict[Message, Hits] = defaultdict(list)
     for (pair, rule, ignored_by), change in comparison.hidden.items():
         message = Message("{} was {}.", WirePath(change.locations[-1].path), Name(change.kind.name.lower()))
         by_reason[ignored_by].append((REGISTERED[rule], Hit(message, of_change(pair, change))))

@@ -22,9 +22,9 @@ from tapdiff.tap.protocols.base import Adapter, Feature
 from tapdiff.tap.protocols.registry import adapter, response_adapter
 
 
-def _evidence(call: Call, place: Place, path: str, value: object, public: bool, event: int | None = None) -> Evidence:
+def _evidence(call: Call, place: Place, path: str, value: object, event: int | None = None) -> Evidence:
     text = value if isinstance(value, str) else Message("{}", value)
-    return Evidence(call, place, path, text, event, public)
+    return Evidence(call, place, path, text, event)
 
 
 def name_or_absent(identifier: str | None) -> str:
@@ -43,12 +43,12 @@ def at_url(call: Call) -> Evidence:
     return Evidence(call, "url", value=Message("{} → {}", request, status))
 
 
-def in_request(call: Call, path: str, value: object = ABSENT, *, public: bool = False) -> Evidence:
+def in_request(call: Call, path: str, value: object = ABSENT) -> Evidence:
     """Return a path in the request. A system message that is absent has no position: another message is there."""
     paths = adapter(call.protocol).paths if call.protocol and value == ABSENT else None
     if paths and path == paths.system == f"{paths.history}[0]":
-        return _evidence(call, "request", paths.history, Message("(no system message)"), public)
-    return _evidence(call, "request", path, value, public)
+        return _evidence(call, "request", paths.history, Message("(no system message)"))
+    return _evidence(call, "request", path, value)
 
 
 def of_setting(call: Call, setting: Setting) -> Evidence:
@@ -65,22 +65,22 @@ def of_model(call: Call, model: str) -> Evidence:
     return in_request(call, model_path(call), Name(model))
 
 
-def in_response(call: Call, path: str, value: object = ABSENT, *, public: bool = False) -> Evidence:
+def in_response(call: Call, path: str, value: object = ABSENT) -> Evidence:
     """Return a path in the response as a whole, whether or not it was streamed."""
-    return _evidence(call, "response", path, value, public)
+    return _evidence(call, "response", path, value)
 
 
-def in_answer(call: Call, path: str, value: object = ABSENT, *, public: bool = False) -> Evidence:
+def in_answer(call: Call, path: str, value: object = ABSENT) -> Evidence:
     """Return a path in the response. In a stream, that is a path in the event that ended it."""
     if call.stream is None:
-        return in_response(call, path, value, public=public)
+        return in_response(call, path, value)
     if call.response.protocol is not None:
         api = response_adapter(call)
         if step := _step_with(path, call.stream.steps, api):
-            return at_event(call, step.position, api.paths.terminal_prefix + path, value, public=public)
+            return at_event(call, step.position, api.paths.terminal_prefix + path, value)
     if value != ABSENT:  # an earlier event gave it
-        return in_response(call, path, value, public=public)
-    return at_event(call, call.stream.events, path, value, public=public)
+        return in_response(call, path, value)
+    return at_event(call, call.stream.events, path, value)
 
 
 def _step_with(path: str, steps: tuple[Step, ...], api: Adapter) -> Step | None:
@@ -93,13 +93,13 @@ def _step_with(path: str, steps: tuple[Step, ...], api: Adapter) -> Step | None:
     return step
 
 
-def in_event(call: Call, step: Step, path: str = "type", value: object = None, *, public: bool = False) -> Evidence:
-    return at_event(call, step.position, path, Name(step.type) if value is None else value, public=public)
+def in_event(call: Call, step: Step, path: str = "type", value: object = None) -> Evidence:
+    return at_event(call, step.position, path, Name(step.type) if value is None else value)
 
 
-def at_event(call: Call, position: int | None, path: str, value: object = ABSENT, *, public: bool = False) -> Evidence:
+def at_event(call: Call, position: int | None, path: str, value: object = ABSENT) -> Evidence:
     """Return a path in the event at `position`, or in the stream as a whole for None."""
-    return _evidence(call, "event", path, value, public, position)
+    return _evidence(call, "event", path, value, position)
 
 
 def missing_event(call: Call, position: int, name: str) -> Evidence:

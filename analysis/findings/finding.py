@@ -7,7 +7,7 @@ from enum import Enum
 from typing import Literal
 
 from tapdiff.analysis.findings.difference import Difference, digest
-from tapdiff.analysis.findings.message import Message
+from tapdiff.analysis.findings.message import NOTHING, Message, declared
 from tapdiff.tap.model import Call
 
 type Severity = Literal["error", "warning", "note"]
@@ -32,7 +32,6 @@ class Evidence:
     path: str = ""  # a JSON path in that body or event, or a header's name
     value: str = ABSENT
     event: int | None = None  # the position in the stream, where `place` is "event"
-    public: bool = False  # the value is our own wording or a number, so a shared report may show it
     is_event: bool = False  # `path` names a whole event that is missing, and not a field of one
 
     @property
@@ -59,19 +58,14 @@ class Omitted:
 
 @dataclass(frozen=True, slots=True)
 class Hit:
-    """One occurrence of a fault.
+    """One occurrence of a fault. A prompt, an answer or a server's sentence belongs in its evidence."""
 
-    `message` and `fix` name fields, tools, models, ids and numbers as they are. Any other captured text, such as a
-    file's name, goes through `formatting.quoted`, and a shared report leaves it out (report/sharing.py). A prompt, an
-    answer or a server's sentence belongs in the evidence.
-    """
-
-    message: str
+    message: Message
     evidence: tuple[Evidence, ...]
     cause: str = ""  # hits of one rule with the same cause are one finding, which takes the first one's words
     severity: Severity | None = None  # these three only where they are not the rule's own
     party: Party | None = None
-    fix: str | None = None
+    fix: Message | None = None
     calls: tuple[Call, ...] = ()  # the calls at fault, where that is not just the last evidence's
     size: float = 0  # of a difference in tokens, which a baseline excuses only if its own is as large
     root_cause: bool = True  # False where the rule is one, but this hit is not why the call went wrong
@@ -114,7 +108,7 @@ class Rule:
     party: Party
     _: KW_ONLY
     explanation: str  # its first paragraph is the summary
-    title: str = ""  # what happened, in a few plain words
+    title: str  # what happened, in a few plain words
     fix: str
     fixes: Mapping[str, str] = field(default_factory=dict, compare=False)  # in place of `fix`, by protocol
     module: str = ""  # that declares it; set by the rule set
@@ -127,6 +121,10 @@ class Rule:
 
     def applies_to(self, protocol: str | None) -> bool:
         return not self.protocols or protocol in self.protocols
+
+    @property
+    def hint(self) -> Message:
+        return declared(self.fix)
 
     @property
     def summary(self) -> str:
@@ -146,12 +144,12 @@ class Finding:
     rule: str
     severity: Severity
     party: Party
-    message: str
-    hint: str
+    message: Message
+    hint: Message
     cause: str
     hits: list[Hit]
     status: Status | None = None
-    ignored_by: str = ""  # what hides it other than its rule's name, such as "ignore-fields covers seed"
+    ignored_by: Message = NOTHING  # what hides it other than its rule's name, such as "ignore-fields covers seed"
     title: str = ""  # the rule's
     id: str = ""  # the same for the same difference or fault in any run
     accepted: str = ""  # the team's reason, if it has accepted this difference
@@ -216,7 +214,7 @@ def gather(hits: Iterable[tuple[Rule, Hit]]) -> list[Finding]:
         severity = hit.severity or rule.severity
         key = (rule.name, hit.cause, severity)
         if key not in findings:
-            party, fix = hit.party or rule.party, hit.fix or rule.fix
+            party, fix = hit.party or rule.party, hit.fix or rule.hint
             findings[key] = Finding(
                 rule.name, severity, party, hit.message, fix, hit.cause, [], title=rule.title, id=finding_id(*key)
             )
@@ -229,5 +227,5 @@ def worst_first(findings: Iterable[Finding]) -> list[Finding]:
     return sorted(findings, key=lambda f: (SEVERITIES.index(f.severity), statuses[f.status], -f.hit_count, f.rule))
 
 
-def as_ignored(hits: Iterable[tuple[Rule, Hit]], ignored_by: str) -> list[Finding]:
+def as_ignored(hits: Iterable[tuple[Rule, Hit]], ignored_by: Message) -> list[Finding]:
     return [replace(finding, ignored_by=ignored_by) for finding in gather(hits)]

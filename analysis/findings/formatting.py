@@ -46,6 +46,11 @@ def names(identifiers: Iterable[str | None], most: int = 6) -> Message:
     return listed([short_name(identifier) for identifier in identifiers if identifier], most)
 
 
+def as_words(keyword: str, separator: str = "_") -> str:
+    """Return a keyword such as "tool_calls" with spaces between its words."""
+    return sentences(*map(Name, keyword.split(separator))) if is_identifier(keyword) else keyword
+
+
 def choice_json(value: Any) -> str:
     """Return compact JSON whose keys and strings are `Name`s. It is for an API's own choices, never for user data."""
     if isinstance(value, str):

@@ -41,10 +41,12 @@ class Message(str):
         return (self.template, *self.values), self.named
 
 
+type Shareable = Message | Name  # a text of which a shared report can show a part
+
 NOTHING = Message()
 
 
-def as_path(path: str) -> Message | Name:
+def as_path(path: str) -> Shareable:
     """Return a path for a message. A location outside the body, such as a header, has a `Message` for its path."""
     return path if isinstance(path, Message | Name) else WirePath(path)
 

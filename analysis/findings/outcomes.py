@@ -55,8 +55,11 @@ def describe(call: Call) -> Message:
 
 def request_line(call: Call) -> Message:
     """Return such as "POST /v1/responses"."""
-    path = url_path(address(call.url).path, call.model, call.resource_id, deployment(call.url))
-    return Message("{} {}", Name(call.method), path)
+    return Message("{} {}", Name(call.method), call_path(call))
+
+
+def call_path(call: Call) -> Message:
+    return url_path(address(call.url).path, call.model, call.resource_id, deployment(call.url))
 
 
 def url_name(url: str) -> Message:

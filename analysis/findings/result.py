@@ -9,7 +9,7 @@ from typing import Literal, NamedTuple, Protocol
 from tapdiff.analysis.conversation.traffic import Traffic
 from tapdiff.analysis.diff.equivalence import DEFAULT, Equivalence
 from tapdiff.analysis.findings.finding import SEVERITIES, Evidence, Finding, worst_first
-from tapdiff.analysis.findings.message import Message, Name
+from tapdiff.analysis.findings.message import NOTHING, Message, Name, Shareable
 from tapdiff.analysis.findings.options import Options
 from tapdiff.analysis.metrics.measures import Measure, Readings, read
 from tapdiff.tap.model import MOST_SIDES, Call
@@ -62,7 +62,7 @@ class AnswerPair:
 class Cell:
     """Its text says everything that its tone does."""
 
-    text: str
+    text: Shareable
     tone: Tone = "plain"
     calls: tuple[Call, ...] = ()  # that show it
     value: float | None = None  # the number behind the text, for JSON
@@ -74,11 +74,11 @@ class Table:
     """A checklist, a field table or a capability matrix."""
 
     key: str
-    title: str
-    columns: tuple[str, ...]
+    title: Message
+    columns: tuple[Shareable, ...]
     rows: list[tuple[Cell, ...]]
-    note: str = ""
-    brief: str = ""  # where set, the terminal and Markdown may show this line in place of the rows
+    note: Message = NOTHING
+    brief: Message = NOTHING  # where set, the terminal and Markdown may show this line in place of the rows
 
 
 class CallRef(NamedTuple):
@@ -120,13 +120,13 @@ class Result:
     sides: tuple[Side, ...]
     accept_options: tuple[str, ...] = field(default=(), kw_only=True)  # with these, `accept` sees the same findings
     options: Options
-    scope: str  # how much was checked or compared, as one sentence
+    scope: Message  # how much was checked or compared, as one sentence
     all_findings: list[Finding]  # the ignored ones too
     measures: list[Measure] = field(default_factory=list)
     pairs: list[Pair] = field(default_factory=list)
     unpaired: list[Call] = field(default_factory=list)
     tables: list[Table] = field(default_factory=list)
-    not_checked: list[str] = field(default_factory=list)  # what the captures could not show, a sentence each
+    not_checked: list[Message] = field(default_factory=list)  # what the captures could not show, a sentence each
     answers: list[AnswerPair] = field(default_factory=list)
     unsampled: Unsampled | None = None
 

@@ -47,7 +47,7 @@ class RuleSet[**Subject]:
         severity: Severity,
         party: Party,
         *,
-        title: str = "",
+        title: str,
         fix: str,
         fixes: Mapping[str, str] | None = None,
         stage: Stage | None = None,
@@ -108,8 +108,6 @@ class RuleSet[**Subject]:
         rule = replace(
             rule,
             explanation=inspect.cleandoc(rule.explanation),
-            fix=declared(rule.fix),
-            fixes={protocol: declared(fix) for protocol, fix in rule.fixes.items()},
             module=module,
             family=rule.family or module.rpartition(".")[2].replace("_", " "),
             stage=rule.stage or self._stage,
@@ -121,4 +119,4 @@ class RuleSet[**Subject]:
 
 
 def _with_fix(hit: Hit, fix: str | None) -> Hit:
-    return replace(hit, fix=fix) if fix and not hit.fix else hit
+    return replace(hit, fix=declared(fix)) if fix and not hit.fix else hit

@@ -62,8 +62,8 @@ def name_in_list(entry: Graded) -> str:
     segment = segment_at(entry.locations[0])
     if segment and not entry.subject and (entry.change.keys or segment.kind not in ATTACHMENTS):
         # A history may have hundreds of each kind, so these are named by their kind.
-        return as_path(entry.field)
-    name = _subject(entry) or _path(entry.change)
+        return shareable_path(entry, entry.field)
+    name = _subject(entry) or _path(entry, entry.change)
     return Message("{} ({})", name, _no_equivalent(entry)) if entry.reason is Reason.NO_FORM else name
 
 
@@ -81,17 +81,17 @@ def sentence(entry: Graded) -> Message:
 
 def _action(entry: Graded, change: Change) -> Message:
     subject, source, target = _subject(entry), change.source, change.target
-    label = subject or _path(change)
+    label = subject or _path(entry, change)
     side = Message("the client's answer" if entry.aspect.in_response else "the upstream request")
     before, after = shown_values(change)
-    elsewhere = _shown_path(target) if source and target and target.path != source.path else None
+    elsewhere = shareable_path(entry, _place(target)) if source and target and target.path != source.path else None
     if change.reason is Reason.NO_FORM and change.topic is Topic.ITEM:
         elsewhere = None  # the path where it would belong is not one of that protocol
     if entry.treatment is Treatment.ADDED:
         return Message("added {}{} to {}", label, _aside(after) if change.is_public and not subject else "", side)
     if entry.treatment in (Treatment.DROPPED, Treatment.ECHOED):
         if target and not source:
-            place = Message(": {} has no {}", side, _shown_path(target))
+            place = Message(": {} has no {}", side, shareable_path(entry, _place(target)))
         else:
             place = Message(", so {} has no {}", side, elsewhere) if elsewhere else Message(" from {}", side)
         echo = ", yet its response echoes it as if it had been applied" if entry.treatment is Treatment.ECHOED else ""
@@ -112,12 +112,17 @@ def _no_equivalent(entry: Graded) -> Message:
     return Message("{} has no equivalent", title_of(entry.target_protocol))
 
 
-def _path(change: Change) -> Message | Name:
-    return as_path(change.locations[-1 if change.kind is ChangeKind.ADDED else 0].path)
+def shareable_path(entry: Graded, path: str) -> str:
+    """A request's unknown fields are parameters, which a shared report names. A response's may be anything."""
+    return inner_path(path) if entry.aspect.in_response and type(path) is str else as_path(path)
 
 
-def _shown_path(location: Location) -> Message | Name:
-    return STORED if is_stored(location) else as_path(location.path)
+def _path(entry: Graded, change: Change) -> str:
+    return shareable_path(entry, change.locations[-1 if change.kind is ChangeKind.ADDED else 0].path)
+
+
+def _place(location: Location) -> str:
+    return STORED if is_stored(location) else location.path
 
 
 def _shortened(value: str) -> str:
@@ -189,9 +194,9 @@ def evidence(call: GradedCall, entry: Graded) -> Iterator[Evidence]:
     else:
         at, source, target = in_request, call.proxied.client, call.proxied.forwarded
     if change.source:
-        yield at(source, _shown_path(change.source), before)
+        yield at(source, _place(change.source), before)
     if change.target:
-        yield at(target, _shown_path(change.target), after)
+        yield at(target, _place(change.target), after)
     if change.source and entry.treatment is Treatment.ECHOED:
         yield in_response(source, change.source.path, before)
 
@@ -218,9 +223,10 @@ def _shown(change: Change, location: Location | None) -> str:
         return setting_value(location.setting)
     if (change.topic, change.name) == (Topic.USAGE, "usage"):
         return joined(", ", [Message("{} {}", WirePath(path), count) for path, count in value.items()])
-    is_name = (
-        change.name == "model" or change.topic is Topic.FINISH or (location.tool and change.keys in ((), ("type",)))
-    )
+    if change.topic is Topic.FINISH and value:  # such as "incomplete (max_output_tokens)"
+        finish, _, reason = value.removesuffix(")").partition(" (")
+        return Message("{} ({})" if reason else "{}", Name(finish), Name(reason))
+    is_name = change.name == "model" or (location.tool and change.keys in ((), ("type",)))
     is_id = change.topic is Topic.ITEM and change.keys[0] in _ID_KEYS
     if value and type(value) is str and (is_name or is_id):
         return Name(value) if change.is_public else value

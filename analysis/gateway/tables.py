@@ -1,18 +1,17 @@
 """The table of what the gateway did to each field, and that of the delay it added."""
 
-from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
 from tapdiff.analysis.diff import Reason, Same
 from tapdiff.analysis.findings.finding import SEVERITIES, Evidence, Severity
 from tapdiff.analysis.findings.formatting import joined, listed
-from tapdiff.analysis.findings.message import NOTHING, Message, Name, as_path
+from tapdiff.analysis.findings.message import NOTHING, Message, Name, Shareable
 from tapdiff.analysis.findings.result import Cell, Table, Tone
 from tapdiff.analysis.findings.terms import title_of
 from tapdiff.analysis.gateway.grading import GradedCall
 from tapdiff.analysis.gateway.grading.graded import Aspect, Graded, Treatment
-from tapdiff.analysis.gateway.messages import evidence, shown_values
+from tapdiff.analysis.gateway.messages import evidence, shareable_path, shown_values
 from tapdiff.analysis.gateway.proxied_call import ProxiedCall
 from tapdiff.analysis.gateway.timing import added_ms, added_to_first_token_ms
 from tapdiff.analysis.metrics.measures import percentile, spell
@@ -48,6 +47,7 @@ class _Count:
 
 @dataclass
 class _FieldCounts:
+    name: Message
     counts: dict[Treatment, _Count] = field(default_factory=dict)
     remarks: set[Message] = field(default_factory=set)
 
@@ -60,12 +60,16 @@ class FieldTable:
     """Built a call at a time, so that no call's entries need be kept."""
 
     def __init__(self) -> None:
-        self._fields: dict[tuple[bool, str], _FieldCounts] = defaultdict(_FieldCounts)
+        self._fields: dict[tuple[bool, str], _FieldCounts] = {}
 
     def add(self, call: GradedCall) -> None:
         ignored = set(call.ignored)
         for entry in call.entries:
-            row = self._fields[entry.aspect.in_response, entry.field]
+            if (row := self._fields.get(key := (entry.aspect.in_response, entry.field))) is None:
+                name = shareable_path(entry, entry.field)
+                row = self._fields[key] = _FieldCounts(
+                    Message("response {}" if entry.aspect.in_response else "{}", name)
+                )
             if (count := row.counts.get(entry.treatment)) is None:
                 count = row.counts[entry.treatment] = _Count(tuple(evidence(call, entry)))
             count.calls[call.proxied.client] = None
@@ -77,13 +81,17 @@ class FieldTable:
         ordered = sorted(self._fields.items(), key=lambda entry: (entry[0][0], entry[1].rank, entry[0][1]))
         rows = [
             (
-                Cell(Message("response {}" if in_response else "{}", as_path(name))),
+                Cell(row.name),
                 *(_cell(treatment, row.counts.get(treatment)) for treatment in Treatment),
                 Cell(listed(sorted(row.remarks), most=_MOST_REMARKS), "muted"),
             )
-            for (in_response, name), row in ordered
+            for _, row in ordered
         ]
-        columns = (Message("Field"), *(Name(treatment.value) for treatment in Treatment), Message("Remark"))
+        columns: tuple[Shareable, ...] = (
+            Message("Field"),
+            *(Name(treatment.value) for treatment in Treatment),
+            Message("Remark"),
+        )
         note = Message(
             "Each number counts calls. Echoed means that the field was dropped, but the response repeats it as if it "
             "had been applied."

@@ -11,7 +11,7 @@ from sys import intern
 from typing import Literal, NamedTuple
 
 from tapdiff.analysis.findings.formatting import joined
-from tapdiff.analysis.findings.message import Message
+from tapdiff.analysis.findings.message import NOTHING, Message
 from tapdiff.analysis.findings.options import Price
 from tapdiff.analysis.metrics.prices import billed_output, cost
 from tapdiff.tap.model import Call, Usage
@@ -29,7 +29,7 @@ class Measure:
     title: str
     unit: Unit
     values: tuple[float | None, ...]  # one for each side
-    note: str = ""
+    note: Message = NOTHING
     samples: tuple[Sequence[float], ...] = ()  # of a time, the values on each side
     comparable: bool = True  # False where the sides' values are of different calls, so that no change follows
 

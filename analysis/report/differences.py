@@ -9,32 +9,33 @@ from tapdiff.analysis.diff import DEFAULT, Change, Equivalence, Reason, Row, Sam
 from tapdiff.analysis.diff.change import path_suffix
 from tapdiff.analysis.diff.segments import segments_of
 from tapdiff.analysis.diff.tools import renamed_tools
+from tapdiff.analysis.findings.message import NOTHING, Message
 from tapdiff.tap.model import Call, Item, Setting, Tool
 from tapdiff.tap.protocols.fields import field_named
 from tapdiff.tap.protocols.registry import request_adapter
 
 # Reasons that the two values alone do not show.
-_REASONS: dict[Reason | Same | None, str] = {
-    Reason.NO_FORM: "the other protocol has no such field",
-    Reason.WRONG_NAME: "sent under another protocol's name",
-    Reason.WRONG_SHAPE: "sent in another protocol's shape",
-    Reason.DEFAULT_DIFFERS: "the defaults differ",
-    Reason.RAISED_TO_MINIMUM: "raised to the minimum",
-    Reason.SAME_MODEL: "another name for the model",
-    Reason.MADE_STRICT: "rewritten for strict mode",
-    Reason.PROPERTY_ORDER: "properties in another order",
-    Reason.REORDERED: "moved",
-    Reason.SYSTEM_MOVED: "moved",
-    Reason.SYSTEM_HOISTED: "moved",
-    Reason.REASONING_MOVED: "moved",
-    Reason.DUPLICATED: "duplicated",
-    Reason.ROLE: "another role",
-    Reason.DEVELOPER_AS_SYSTEM: "another role",
-    Reason.CALL_ID_MISMATCH: "no longer has its call's id",
-    Reason.ATTACHMENT_SOURCE: "attached in another way",
-    Reason.ATTACHMENT_EMPTY: "the attachment is empty",
-    Reason.DATA_AS_LINK: "data where a URL belongs",
-    Reason.LINK_AS_DATA: "a URL where data belongs",
+_REASONS: dict[Reason | Same | None, Message] = {
+    Reason.NO_FORM: Message("the other protocol has no such field"),
+    Reason.WRONG_NAME: Message("sent under another protocol's name"),
+    Reason.WRONG_SHAPE: Message("sent in another protocol's shape"),
+    Reason.DEFAULT_DIFFERS: Message("the defaults differ"),
+    Reason.RAISED_TO_MINIMUM: Message("raised to the minimum"),
+    Reason.SAME_MODEL: Message("another name for the model"),
+    Reason.MADE_STRICT: Message("rewritten for strict mode"),
+    Reason.PROPERTY_ORDER: Message("properties in another order"),
+    Reason.REORDERED: Message("moved"),
+    Reason.SYSTEM_MOVED: Message("moved"),
+    Reason.SYSTEM_HOISTED: Message("moved"),
+    Reason.REASONING_MOVED: Message("moved"),
+    Reason.DUPLICATED: Message("duplicated"),
+    Reason.ROLE: Message("another role"),
+    Reason.DEVELOPER_AS_SYSTEM: Message("another role"),
+    Reason.CALL_ID_MISMATCH: Message("no longer has its call's id"),
+    Reason.ATTACHMENT_SOURCE: Message("attached in another way"),
+    Reason.ATTACHMENT_EMPTY: Message("the attachment is empty"),
+    Reason.DATA_AS_LINK: Message("data where a URL belongs"),
+    Reason.LINK_AS_DATA: Message("a URL where data belongs"),
 }
 
 
@@ -112,9 +113,9 @@ def change_field(change: Change) -> str:
     return path_suffix(change.keys).removeprefix(".")
 
 
-def change_reason(change: Change) -> str:
-    """Return what a reader must know beyond the change's two values. It is often empty, and quotes no content."""
-    return _REASONS.get(change.reason, "")
+def change_reason(change: Change) -> Message:
+    """Return what a reader must know beyond the change's two values. It is often empty."""
+    return _REASONS.get(change.reason, NOTHING)
 
 
 def default_values(change: Change, calls: Sequence[Call]) -> list[Any]:

@@ -14,23 +14,23 @@ _MESSAGE_KEYS = """
     access_programs action actions allowed_domains allowed_tools allowedFunctionNames annotation annotation_index
     annotations approval_request_id approve args arguments async audio audio_tokens audio_url authorization background
     blockReason budget_tokens cache_control cached_tokens call_id caller caller_id candidates choices citation citations
-    code codeExecutionResult completed_at container content content_block content_index contents context
-    context_management conversation created created_at custom data defer_loading definition delta description detail
-    details disable_parallel_tool_use display displayName effort encrypted_content end_index error executableCode
-    execution expires_at extra_content file file_data file_id file_url fileData filename fileUri filters finish_reason
-    finishReason format function function_call functionCall functionCallingConfig functionDeclarations functionResponse
-    functions generationConfig google googleSearch grammar headers id image image_url include incomplete_details index
-    inlineData input input_audio input_schema instructions is_error item item_id json_schema logprobs logprobsResult
-    media_type message messages metadata mimeType mode model modelVersion name namespace object output output_config
-    output_index output_text outputs param parameters parametersJsonSchema part partial_json parts phase prompt
-    prompt_cache_breakpoint promptFeedback provider_specific_fields queries query reason reasoning reasoning_content
-    reasoning_details refusal require_approval response response_format responseId responseJsonSchema responseSchema
-    result results role schema search_context_size sequence_number server_label server_url signature source sources
-    start_index status stop_reason stop_sequence strict summary summary_index syntax system system_fingerprint
-    systemInstruction text thinking
-    time thought thought_signature thoughtSignature title tool_call_id tool_calls tool_choice
-    tool_use_id toolConfig tools transcript ttl type url url_citation usage usageMetadata user_id user_location
-    variables vector_store_ids version
+    code codeExecutionResult completed_at completion_tokens_details container content content_block
+    content_filter_results content_index contents context context_management conversation created created_at custom data
+    defer_loading definition delta description detail details disable_parallel_tool_use display displayName effort
+    encrypted_content end_index error executableCode execution expires_at extra_content file file_data file_id file_url
+    fileData filename fileUri filters finish_reason finishReason format function function_call functionCall
+    functionCallingConfig functionDeclarations functionResponse functions generationConfig google googleSearch grammar
+    headers id image image_url images include incomplete_details index inlineData input input_audio input_schema
+    input_tokens_details instructions is_error item item_id json_schema logprobs logprobsResult media_type message
+    messages metadata mimeType mode model modelVersion name namespace object output output_config output_index
+    output_text output_tokens_details outputs param parameters parametersJsonSchema part partial_json parts phase prompt
+    prompt_cache_breakpoint prompt_filter_results prompt_tokens_details promptFeedback provider provider_specific_fields
+    queries query reason reasoning reasoning_content reasoning_details refusal require_approval response response_format
+    responseId responseJsonSchema responseSchema result results role schema search_context_size search_results
+    sequence_number server_label server_url signature source sources start_index status stop_reason stop_sequence strict
+    summary summary_index syntax system system_fingerprint systemInstruction text thinking thinking_blocks thought
+    thought_signature thoughtSignature time title tool_call_id tool_calls tool_choice tool_use_id toolConfig tools
+    transcript ttl type url url_citation usage usageMetadata user_id user_location variables vector_store_ids version
 """
 _SCHEMA_KEYWORDS = """
     $defs $ref $schema additionalProperties allOf anyOf const default definitions dependentRequired dependentSchemas
@@ -42,7 +42,7 @@ _SCHEMA_KEYWORDS = """
 _DATA_FIELDS = "arguments args properties patternProperties $defs definitions headers variables"
 _DATA_UNLESS_AT_ROOT = ("input", "response")  # those of a tool call, unlike a request's or an event's
 # Servers add their own parameters and counts to the request itself, and to these.
-_EXTENSIBLE = re.compile(r"usage.*|.*(?:details|config|options)|text|reasoning", re.IGNORECASE)
+_EXTENSIBLE = re.compile(r"usage.*|cache_creation|.*(?:details|config|options)|text|reasoning", re.IGNORECASE)
 _EVENT_TYPE = re.compile(r"response\.[a-z_.]+\.(?:added|delta|done)")
 _KEY = re.compile(r"(?P<key>[$\w-]+)(?:\[\d*\]|(?<=^include)\[[a-z_.]+\])*(?=\.|$)", re.ASCII)  # with its positions
 

@@ -30,7 +30,6 @@ from tapdiff.analysis.report.sharing import for_report
 SEVERITY_STYLES: dict[Severity, str] = {"error": "bold red", "warning": "bold yellow", "note": "cyan"}
 TONE_STYLES: dict[Tone, str] = {"plain": "", "good": "green", "warning": "yellow", "bad": "bold red", "muted": "dim"}
 _COLUMN_GAP = 3
-_LONGEST_WHOLE_WORD = 12
 
 
 def print_result(result: Result, console: Console, *, content: bool = True) -> None:
@@ -106,28 +105,26 @@ def _grid(*columns: str) -> Grid:
 
 
 def _table(table: Table, width: int) -> RenderableType:
-    grid = _grid(*table.columns)
-    # A name that is folded cannot be searched for, so the other columns give way first.
-    names = (table.columns[0], *(row[0].text for row in table.rows))
-    first = min(max(cell_len(one_line(name)) for name in names), width * 2 // 5)
-    widths = _column_widths(table, width - first)
-    for column, column_width in zip(grid.columns, (first, *(widths or ())), strict=False):
-        column.width = column_width
-    for row in table.rows:
-        grid.add_row(*(_plain(cell.text, TONE_STYLES[cell.tone]) for cell in row))
-    rows = [_listed_row(table, row) for row in table.rows] if widths is None else [grid]
+    """Return the table without its empty columns, or as a list if it is too wide. No name or number is broken."""
+    filled = [at for at in range(len(table.columns)) if not table.rows or any(row[at].text for row in table.rows)]
+    widths = _column_widths([[table.columns[at], *(row[at].text for row in table.rows)] for at in filled], width)
+    rows = [_listed_row(table, row) for row in table.rows]
+    if widths:
+        rows = [grid := _grid(*(table.columns[at] for at in filled))]
+        for column, column_width in zip(grid.columns, widths, strict=True):
+            column.width = column_width
+        for row in table.rows:
+            grid.add_row(*(_plain(row[at].text, TONE_STYLES[row[at].tone]) for at in filled))
     return Group(_plain(table.title, "bold"), *rows, *([_plain(table.note, "dim")] if table.note else []))
 
 
-def _column_widths(table: Table, room: int) -> list[int] | None:
-    """Return the widths of the columns after the first, or None if their words do not fit.
+def _column_widths(columns: Sequence[Sequence[str]], room: int) -> list[int] | None:
+    """Return each column's width, or None if their longest words do not fit.
 
     Rich would narrow the widest columns first, and so break a number while a heading still has room to wrap.
     """
-    columns = list(zip(table.columns, *([cell.text for cell in row] for row in table.rows), strict=False))[1:]
-    longest_words = [max(map(cell_len, " ".join(texts).split()), default=1) for texts in columns]
-    widths = [min(length, _LONGEST_WHOLE_WORD) for length in longest_words]
-    spare = room - sum(width + _COLUMN_GAP for width in widths)
+    widths = [max(map(cell_len, one_line(" ".join(texts)).split()), default=1) for texts in columns]
+    spare = room + _COLUMN_GAP - sum(width + _COLUMN_GAP for width in widths)
     if spare < 0:
         return None
     for first_row in (1, 0):  # a heading that wraps costs one line, and cells that wrap cost many

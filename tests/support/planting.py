@@ -56,6 +56,9 @@ class Planter:
             failure=exchange.failure and f"{exchange.failure} {PROSE}",
         )
 
+    def value(self, value):
+        return self._value(value, "")
+
     def _roll(self, *place):
         return zlib.crc32(repr((self.seed, place)).encode()) % 1009 / 1009
 

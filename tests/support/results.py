@@ -2,6 +2,7 @@
 
 from tapdiff.analysis.conversation.traffic import Traffic
 from tapdiff.analysis.findings.finding import Evidence, Finding, Hit
+from tapdiff.analysis.findings.message import declared
 from tapdiff.analysis.findings.options import Options
 from tapdiff.analysis.findings.result import Pair, Result, Side
 from tapdiff.analysis.metrics.measures import measure
@@ -20,6 +21,7 @@ AFTER = _side("after", on_responses(PROMPT, response("One.", usage=usage(50, 5))
 
 
 def finding(rule="lost-field", severity="error", *, message="It is lost.", hint="Send it.", status=None, **evidence):
+    message, hint = declared(message), declared(hint)
     shown = Evidence(AFTER.capture.calls[0], "request", **{"path": "input", "value": PROMPT} | evidence)
     return Finding(rule, severity, "app", message, hint, "", [Hit(message, (shown,))], status, title="A field is lost")
 
@@ -31,11 +33,11 @@ def result_of(*findings, scope="Compared 1 pair.", tables=(), not_checked=(), **
         "compare",
         (BEFORE, AFTER),
         Options(**options),
-        scope,
+        declared(scope),
         list(findings),
         measure([[before], [after]], {}),
         [Pair(before, after, "prompt")],
         [lone_before, lone_after],
         list(tables),
-        list(not_checked),
+        list(map(declared, not_checked)),
     )

@@ -14,7 +14,7 @@ from tapdiff.analysis.conversation.turn import Turn
 from tapdiff.analysis.findings.evidence import at_url, in_request
 from tapdiff.analysis.findings.finding import Evidence, Hit
 from tapdiff.analysis.findings.formatting import counted
-from tapdiff.analysis.findings.message import Message, Name
+from tapdiff.analysis.findings.message import NOTHING, Message, Name
 from tapdiff.analysis.findings.options import Options
 from tapdiff.analysis.findings.result import Side
 from tapdiff.analysis.findings.ruleset import RuleSet
@@ -64,7 +64,7 @@ class PairCounts:
             abandoned = {own.call for own, other in partners.items() if _was_left_early(own, other)}
             sides[index] = CallCounts.compared(side, paired, list(map(_last_message, unpaired)), abandoned)
         failures = [pair.after.call for pair in pairs if failed(pair.before.final) and failed(pair.after.final)]
-        both_failed = [Hit("", (at_url(call),)) for call in failures]
+        both_failed = [Hit(NOTHING, (at_url(call),)) for call in failures]
         return cls(len(pairs), any(pair.requests for pair in pairs), sides, both_failed)
 
 

@@ -9,7 +9,7 @@ from tapdiff.analysis.diff.paths import without_positions
 from tapdiff.analysis.diff.segments import Segment, segment_at
 from tapdiff.analysis.findings.finding import Severity
 from tapdiff.analysis.findings.formatting import counted, short_name
-from tapdiff.analysis.findings.message import Message, Name, WirePath
+from tapdiff.analysis.findings.message import Message, Name, Shareable, WirePath
 from tapdiff.analysis.findings.terms import terms_of, title_of
 from tapdiff.analysis.gateway.grading.graded import Aspect, Grade, Graded, Protocols, Treatment, arrived, graded
 from tapdiff.analysis.gateway.id_mapping import has_prefix
@@ -72,7 +72,7 @@ def is_call_id(change: Change | None) -> bool:
     return change is not None and change.keys == ("call_id",) and len(ids) == 2
 
 
-def wire_type(segment: Segment) -> Message | Name:
+def wire_type(segment: Segment) -> Shareable:
     """Return what the protocol calls a segment, such as input_image or "user text"."""
     item, part = segment.item, segment.part
     if segment.kind == "text":

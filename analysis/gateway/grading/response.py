@@ -211,4 +211,6 @@ def _rate_limits(direction: Direction) -> Iterator[Graded]:
     elif given:
         field = given[0].path
         change = Change(Topic.RESPONSE, ChangeKind.REMOVED, given[0], Location(field), name=field)
-        yield graded(Aspect.OUTPUT, change, Grade("warning"), direction.protocols, subject=Message("the {}", field))
+        yield graded(
+            Aspect.OUTPUT, change, Grade("warning"), direction.protocols, field=field, subject=Message("the {}", field)
+        )

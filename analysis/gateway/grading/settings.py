@@ -272,4 +272,6 @@ def _outside_body(direction: Direction, field: str, sent: str, forwarded: str | 
         return arrived(Aspect.FIELD, field, field)
     locations = Location(field, sent), Location(field, forwarded or None)
     change = Change(Topic.SETTING, ChangeKind.between(sent, forwarded or None), *locations, name=field)
-    return graded(Aspect.FIELD, change, Grade(severity), direction.protocols, subject=Message("the {}", field))
+    return graded(
+        Aspect.FIELD, change, Grade(severity), direction.protocols, field=field, subject=Message("the {}", field)
+    )

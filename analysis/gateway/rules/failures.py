@@ -51,7 +51,7 @@ def _diagnosed(hit: Hit, diagnoses: Hits) -> Hit:
         message=sentences(hit.message, found.message),
         evidence=(*found.evidence, *[one for one in hit.evidence if (one.call, one.place, one.path) not in places]),
         cause=f"{hit.cause} {rule.name} {found.cause}",
-        fix=hit.fix or found.fix or rule.fix,
+        fix=hit.fix or found.fix or rule.hint,
     )
 
 

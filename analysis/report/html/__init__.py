@@ -11,7 +11,6 @@ from functools import cache, partial
 from pathlib import Path
 
 import jinja2
-import msgspec
 
 from tapdiff.analysis.findings.finding import Finding
 from tapdiff.analysis.findings.formatting import counted
@@ -24,8 +23,9 @@ from tapdiff.analysis.report.html.details import MOST_EVIDENCE
 from tapdiff.analysis.report.html.interning import encode
 from tapdiff.analysis.report.html.links import call_link, cell_link, evidence_link
 from tapdiff.analysis.report.html.page_data import MOST_TABLE_ROWS, accept_command, build_page_data, show_command
+from tapdiff.analysis.report.html.shared_page import shared_page
 from tapdiff.analysis.report.html.turns import NumberedFindings, status_of
-from tapdiff.analysis.report.sharing import SharedText
+from tapdiff.analysis.report.sharing import for_report
 from tapdiff.tap.model import Call
 from tapdiff.tap.store.gc import no_collections
 
@@ -38,8 +38,7 @@ _STYLES = ("theme", "frame", "summary", "charts", "list", "turn", "conversation"
 
 def render_html(result: Result, *, content: bool = True, first: Sequence[Call] = ()) -> str:
     """Return the page. The calls in `first` get their details before any others, and it opens on the first of them."""
-    shared = None if content else SharedText(result)
-    result = shared.result(result) if shared else result
+    result = for_report(result, content=content)
     findings = dict(enumerate(listed_findings(result)))
     summary = render_summary(result, findings, content=content)
     with no_collections():
@@ -52,7 +51,7 @@ def render_html(result: Result, *, content: bool = True, first: Sequence[Call] =
         listed=len(page.turns),
         detailed=sum(turn.detail is not None for turn in page.turns),
     )
-    data = shared.data(msgspec.to_builtins(page, enc_hook=str)) if shared else page
+    data = page if content else shared_page(page)
     return render_page(result.command, page_title(result), verdict_word(result), summary + contents, data)
 
 

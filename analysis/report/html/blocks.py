@@ -4,6 +4,12 @@ import re
 from collections.abc import Sequence
 from typing import Any
 
+from tapdiff.analysis.findings.formatting import (
+    as_words,
+    choice_json,
+    joined,
+)
+from tapdiff.analysis.findings.message import Message, Name, WirePath
 from tapdiff.analysis.report.html.interning import PageTexts
 from tapdiff.analysis.report.html.view import AttachmentView, BlockKind, BlockView
 from tapdiff.analysis.report.messages import readable_json
@@ -23,7 +29,12 @@ _KINDS: dict[str, BlockKind] = {
     "reasoning": "reasoning",
     "hosted": "hosted",
 }
-_LABELS = {"call": "Tool call", "result": "Tool result", "reasoning": "Reasoning", "hosted": "Hosted tool"}
+_LABELS = {
+    "call": Message("Tool call"),
+    "result": Message("Tool result"),
+    "reasoning": Message("Reasoning"),
+    "hosted": Message("Hosted tool"),
+}
 
 
 def items_text(items: Sequence[Item]) -> str:
@@ -49,12 +60,12 @@ def item_block(items: Sequence[Item], tool_call: Item | None, rebuilt: bool, tex
     own_type = item.wire_type if item.native or "custom" in (item.wire_type or "") else ""
     tags = {
         "rebuilt": rebuilt,
-        f"{len(items)} items": len(items) > 1,
+        Message("{} items", len(items)): len(items) > 1,
         "refusal": any(part.kind == "refusal" for part in parts),
         "summary": any(part.kind == "summary" for part in parts),
         "encrypted": item.encrypted,
         "empty": not (text or attachments or item.encrypted or item.kind == "reference"),
-        f"choice {item.choice}": item.choice,
+        Message("choice {}", item.choice): item.choice,
         item.status: item.status not in (None, "completed"),
         own_type: kind in ("call", "hosted") and item.name and own_type,
     }
@@ -63,7 +74,7 @@ def item_block(items: Sequence[Item], tool_call: Item | None, rebuilt: bool, tex
     citations = dict.fromkeys(citation for part in parts for citation in part.citations)
     return BlockView(
         kind,
-        " + ".join(dict.fromkeys(map(_label, items))),
+        joined(" + ", dict.fromkeys(map(_label, items))),
         path="" if rebuilt else item.path,  # it would be a path in an earlier call
         name=name if kind in ("call", "result", "hosted") else "",
         text=texts.add(text),
@@ -83,11 +94,11 @@ def _kind(item: Item) -> BlockKind:
 
 
 def _label(item: Item) -> str:
-    return _LABELS.get(_kind(item)) or (item.role or item.wire_type or item.kind).replace("_", " ").capitalize()
+    return _LABELS.get(_kind(item)) or as_words((item.role or item.wire_type or item.kind).capitalize())
 
 
 def _size(base64: str) -> str:
-    return f"{len(base64) * 3 / 4000:,.1f} kB"
+    return Message("{:,.1f} kB", len(base64) * 3 / 4000)
 
 
 def _generated_image(item: Item, image: Part, texts: PageTexts) -> AttachmentView:
@@ -95,15 +106,16 @@ def _generated_image(item: Item, image: Part, texts: PageTexts) -> AttachmentVie
     media_type = next((media for start, media in _IMAGE_TYPES.items() if data.startswith(start)), None)
     if media_type is None:
         return _attachment(image, texts)
-    facts = f"{media_type}, {_size(data)}"
+    facts = Message("{}, {}", Name(media_type), _size(data))
     if len(data) > _LARGEST_IMAGE:
-        return AttachmentView("image", "", f"{facts}, not drawn: too large for this page", "")
+        return AttachmentView("image", "", Message("{}, not drawn: too large for this page", facts), "")
     return AttachmentView("image", "", facts, "", texts.whole(f"data:{media_type};base64,{data}"))
 
 
 def _attachment(part: Part, texts: PageTexts) -> AttachmentView:
-    size = None if part.size is None else f"{part.size / 1000:,.1f} kB inline"
-    facts = ", ".join(filter(None, [part.media_type, size, part.detail and f"detail {part.detail}"]))
+    size = "" if part.size is None else Message("{:,.1f} kB inline", part.size / 1000)
+    detail = Message("detail {}", Name(part.detail)) if part.detail else ""
+    facts = joined(", ", [Name(part.media_type or ""), size, detail])
     return AttachmentView(part.kind, part.path, facts, texts.add(attachment_name(part), _NAME_LENGTH))
 
 
@@ -117,13 +129,13 @@ def setting_text(setting: Setting) -> str:
 
 def setting_block(setting: Setting, texts: PageTexts) -> BlockView:
     text = setting_text(setting)
-    shown = texts.add(text) if is_sensitive(setting) else text
-    return BlockView("setting", setting.name or setting.path, setting.path, text=shown, code=True)
+    shown = texts.add(text) if is_sensitive(setting) else text if texts.content else choice_json(setting.meaning)
+    return BlockView("setting", WirePath(setting.name or setting.path), setting.path, text=shown, code=True)
 
 
 def omitted_setting_block(name: str, path: str, default: Any) -> BlockView:
-    meaning = "" if default is None else f", which means {wire.to_json(default)}"
-    return BlockView("setting", name, path, text=f"(not sent{meaning})", code=True)
+    text = Message("(not sent)") if default is None else Message("(not sent, which means {})", choice_json(default))
+    return BlockView("setting", name, path, text=text, code=True)
 
 
 def tool_text(tool: Tool) -> str:
@@ -140,7 +152,7 @@ def failure_block(call: Call, texts: PageTexts) -> BlockView | None:
     response = call.response
     if error := response.error:
         code, kind, param = map(identifier, (error.code, error.type, error.param))
-        tags = [tag for tag in (kind, param and f"param {param}") if tag]
+        tags = [tag for tag in (kind, param and Message("param {}", WirePath(param))) if tag]
         return BlockView("error", "Error", error.path, code or "", texts.add(error.message), tags=tags)
     if response.excerpt and not response.items:
         text = texts.add(readable_json(response.excerpt))

@@ -7,9 +7,15 @@ from itertools import groupby
 from typing import NamedTuple
 
 from tapdiff.analysis.conversation.turn import Turn
-from tapdiff.analysis.findings.formatting import first_difference
+from tapdiff.analysis.findings.formatting import (
+    as_words,
+    first_difference,
+    sentences,
+)
+from tapdiff.analysis.findings.message import Message, Name
 from tapdiff.analysis.findings.options import Price
-from tapdiff.analysis.findings.outcomes import describe
+from tapdiff.analysis.findings.outcomes import call_path, describe
+from tapdiff.analysis.findings.terms import title_of
 from tapdiff.analysis.metrics.measures import TOKENS, spell
 from tapdiff.analysis.metrics.prices import cost
 from tapdiff.analysis.report.curl import curl_command
@@ -20,7 +26,6 @@ from tapdiff.tap.model import Call, Step, StreamedText, TextSource
 from tapdiff.tap.outcome import Outcome, failed, outcome
 from tapdiff.tap.protocols.read_response import stream_events
 from tapdiff.tap.protocols.registry import adapter, response_adapter
-from tapdiff.tap.protocols.routes import address
 from tapdiff.tap.protocols.sse import Event
 
 LONGEST_BODY = 1_000_000
@@ -28,23 +33,23 @@ _LONGEST_STRING = 2000  # within a body that is too long
 _JSON_STRING = re.compile(r'"(?:[^"\\]++|\\.)*+"?')
 _STRING_START = re.compile(r'"(?:[^\\]|\\u....|\\[^u])*')
 _KEPT_AROUND_EVIDENCE = 2
-_SOURCES: dict[TextSource, str] = {
-    "deltas": "deltas",
-    "done": ".done event",
-    "part": "part .done",
-    "item": "item .done",
-    "final": "final items",
+_SOURCES: dict[TextSource, Message] = {
+    "deltas": Message("deltas"),
+    "done": Message(".done event"),
+    "part": Message("part .done"),
+    "item": Message("item .done"),
+    "final": Message("final items"),
 }
 _ALWAYS_LISTED = ("deltas", "done", "final")
-_OUTPUT_TEXT = "output_text"
+_OUTPUT_TEXT = Message("output_text")
 
 
 def outcome_label(call: Call) -> str:
     """Return how the call ended. A whole answer goes by its finish, which is the same on every protocol."""
     finish = call.response.finish
     if call.in_flight:
-        return "in flight"
-    return finish.replace("_", " ") if finish and outcome(call) is Outcome.COMPLETE else describe(call)
+        return Message("in flight")
+    return as_words(finish) if finish and outcome(call) is Outcome.COMPLETE else describe(call)
 
 
 def call_view(
@@ -71,7 +76,7 @@ def call_view(
         side,
         call.number,
         call.method,
-        address(call.url).path,
+        call_path(call),
         texts.add(call.url),
         call.status,
         outcome_label(call),
@@ -113,15 +118,17 @@ def _rounded(ms: float | None) -> float | None:
 
 def _facts(call: Call, prices: Mapping[str, Price]) -> Iterator[tuple[str, str]]:
     dollars = cost(call, prices)
-    facts = {
-        "Protocol": call.protocol and adapter(call.protocol).title + (" over WebSocket" if call.socket else ""),
-        "Started": call.start_time and f"{call.start_time:%Y-%m-%d %H:%M:%S} UTC",
-        "Answered by": call.response.model,
+    protocol = call.protocol and title_of(adapter(call.protocol))
+    started = call.start_time and (Name(f"{call.start_time:%Y-%m-%d}"), Name(f"{call.start_time:%H:%M:%S}"))
+    facts: dict[Message, object] = {
+        Message("Protocol"): protocol and Message("{} over WebSocket" if call.socket else "{}", protocol),
+        Message("Started"): started and Message("{} {} UTC", *started),
+        Message("Answered by"): call.response.model,
         **{title: spell(count, "tokens") for title, read in TOKENS.values() if (count := read(call)) is not None},
-        "Cost": dollars is not None and spell(dollars, "usd"),
-        "Transport": call.ending != "unknown" and call.ending.replace("-", " "),
-        "Response id": call.response.id,
-        "Request id": call.request_id,
+        Message("Cost"): dollars is not None and spell(dollars, "usd"),
+        Message("Transport"): call.ending != "unknown" and as_words(call.ending, "-"),
+        Message("Response id"): call.response.id,
+        Message("Request id"): call.request_id,
     }
     return ((title, clip(value, 200)) for title, value in facts.items() if isinstance(value, str))
 
@@ -171,7 +178,9 @@ def _runs(
             times=[_rounded(events[n].ms) for n in positions],
             data=[texts.whole(_shortened(events[n].data)) if n in kept else None for n in positions],
             is_delta=positions[0] in delta_steps,
-            about=" ".join(word for word in dict.fromkeys(about[positions[0]]) if word and word != first.type),
+            about=sentences(
+                *[Name(word) for word in dict.fromkeys(about[positions[0]]) if word and word != first.type]
+            ),
             event_name=first.name,
         )
 
@@ -181,7 +190,7 @@ class _SentText(NamedTuple):
     event: int | None = None
 
 
-type _Versions = dict[str, _SentText | None]  # by the title of their source; None where it was not sent
+type _Versions = dict[Message, _SentText | None]  # by the title of their source; None where it was not sent
 
 
 def _streamed_texts(call: Call, texts: PageTexts) -> Iterator[StreamedTextView]:

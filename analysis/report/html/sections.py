@@ -17,6 +17,8 @@ from tapdiff.analysis.conversation.canonical import by_model, canonical
 from tapdiff.analysis.conversation.turn import Turn
 from tapdiff.analysis.diff import Change, ChangeKind, Row
 from tapdiff.analysis.diff.text import word_diff
+from tapdiff.analysis.findings.formatting import joined
+from tapdiff.analysis.findings.message import Message
 from tapdiff.analysis.report.differences import (
     ShownCall,
     change_field,
@@ -435,10 +437,10 @@ def _key(aligned: _Aligned[Any]) -> Hashable:
 
 def _notes(changes: Sequence[Change], content: bool) -> list[str]:
     """Return the field and the reason of each change. A field's name, as in `metadata`, may be content."""
-    notes = [": ".join(filter(None, [change_field(one) if content else "", change_reason(one)])) for one in changes]
+    notes = [joined(": ", [change_field(one) if content else "", change_reason(one)]) for one in changes]
     distinct = [clipped(note, _NOTE_LENGTH) for note in dict.fromkeys(notes) if note]
     more = len(distinct) - _MOST_NOTES
-    return [*distinct[:_MOST_NOTES], f"and {more:,} more"] if more > 0 else distinct
+    return [*distinct[:_MOST_NOTES], Message("and {:,} more", more)] if more > 0 else distinct
 
 
 def _marked_words(before: str = "", after: str = "") -> list[tuple[str, int]]:

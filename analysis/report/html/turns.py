@@ -8,6 +8,9 @@ from typing import NamedTuple
 from tapdiff.analysis.conversation.canonical import calls_answered
 from tapdiff.analysis.diff import DEFAULT, Equivalence
 from tapdiff.analysis.findings.finding import SEVERITIES, Finding, Hit
+from tapdiff.analysis.findings.formatting import joined, short_name
+from tapdiff.analysis.findings.message import Message, Name
+from tapdiff.analysis.findings.outcomes import request_line
 from tapdiff.analysis.findings.result import Result
 from tapdiff.analysis.report.differences import ShownCall, answers_differ
 from tapdiff.analysis.report.escaping import clipped
@@ -17,7 +20,6 @@ from tapdiff.analysis.report.html.links import call_key
 from tapdiff.analysis.report.html.view import TurnView
 from tapdiff.tap.model import Call
 from tapdiff.tap.outcome import failed
-from tapdiff.tap.protocols.routes import address
 
 _TITLE_LENGTH = 90
 
@@ -121,14 +123,14 @@ class PageTurns:
         """Return the turn's line in the list, with no details."""
         finals, shown = turn.finals, [one.call for one in turn.shown if one]
         last, usage = finals[-1], finals[-1].response.usage
-        title = self._probe_of.get(shown[0]) or _title(turn, content) or f"{last.method} {address(last.url).path}"
+        title = self._probe_of.get(shown[0]) or _title(turn, content) or request_line(last)
         return TurnView(
             turn.conversation,
             [[call.number for call in sorted(calls, key=lambda call: call not in shown)] for calls in turn.calls],
             clipped(title, _TITLE_LENGTH),
-            " → ".join(dict.fromkeys(map(outcome_label, finals))),
+            joined(" → ", dict.fromkeys(map(outcome_label, finals))),
             findings=list(dict.fromkeys(one.finding for one in turn.hits)),
-            model=" → ".join(dict.fromkeys(call.model[:_TITLE_LENGTH] for call in finals if call.model)),
+            model=joined(" → ", dict.fromkeys(short_name(call.model) for call in finals if call.model)),
             failed=any(map(failed, turn.all_calls)),
             differs=len(finals) > 1 and answers_differ(finals[0], finals[1]),
             unpaired=not self._unpaired.isdisjoint(shown),
@@ -191,7 +193,7 @@ def _probe_names(result: Result) -> dict[Call, str]:
     for table in result.tables if result.command == "probe" else ():
         for row in table.rows:
             for column, cell in zip(table.columns, row, strict=True):
-                names = dict.fromkeys(cell.calls, f"{row[0].text}, {column}") | names
+                names = dict.fromkeys(cell.calls, joined(", ", [row[0].text, column])) | names
     return names
 
 
@@ -205,7 +207,7 @@ def _title(page_turn: PageTurn, content: bool) -> str:
         return "Continued" if turn.parent else ""
     if last.kind == "tool_result":
         earlier = (*(turn.parent.output if turn.parent else ()), *turn.new_items)
-        names = [call.name for call in calls_answered(earlier).values() if call and call.name]
-        return f"Result of {', '.join(dict.fromkeys(names)) or 'a tool'}"
+        tools = dict.fromkeys(Name(call.name) for call in calls_answered(earlier).values() if call and call.name)
+        return Message("Result of {}" if tools else "Result of a tool", joined(", ", tools))
     words = " ".join(last.text[: _TITLE_LENGTH * 3].split()) if content else ""
-    return words or "User message"
+    return words or Message("User message")

@@ -1,6 +1,7 @@
 """The data that the page's script draws. templates/script/view.d.ts repeats these types for the type checker.
 
-Whatever may quote a prompt or an answer is a `PageText`.
+Whatever may quote a prompt or an answer is a `PageText`. Any other string is an identifier or a `Message`, since a
+shared report leaves out the rest (shared_page.py).
 """
 
 from typing import Literal

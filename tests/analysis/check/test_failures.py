@@ -1,3 +1,4 @@
+from tapdiff.analysis.report.sharing import shared
 from tests.support.judging import Case, each, findings, refused
 from tests.support.traffic import (
     api_error,
@@ -109,7 +110,7 @@ def test_trips_and_its_twin_does_not(case):
 
 def test_a_servers_sentence_stays_out_of_what_is_posted():
     [finding] = findings(refused(text="Secret words.", error={"code": "More secret words"}))
-    assert "ecret" not in " ".join([finding.message, *(shown.value for shown in finding.evidence if shown.public)])
+    assert "ecret" not in " ".join([finding.message, *(shared(shown.value) for shown in finding.evidence)])
     assert "Secret words." in [shown.value for shown in finding.evidence]
 
 

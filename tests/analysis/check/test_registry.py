@@ -1,6 +1,7 @@
 """What must hold for every rule of every command."""
 
 import re
+from collections import Counter
 from graphlib import TopologicalSorter
 from pathlib import Path
 
@@ -34,6 +35,11 @@ def test_every_rule_is_named_by_a_test_of_its_command(command):
 
 def test_every_rule_has_a_summary_and_a_fix():
     assert [rule.name for rule in RULES if not (rule.summary.endswith(".") and rule.fix.endswith("."))] == []
+
+
+def test_every_rule_has_a_short_title_of_its_own():
+    assert [rule.name for rule in RULES if not re.fullmatch(r"\S+ .{4,70}[^.]", rule.title)] == []
+    assert [title for title, count in Counter(rule.title for rule in RULES).items() if count > 1] == []
 
 
 def test_rules_name_only_rules_and_protocols_that_exist():

@@ -8,6 +8,7 @@ import pytest
 from tapdiff.analysis.compare.changes import rule_for
 from tapdiff.analysis.compare.rules import PAIR_RULES
 from tapdiff.analysis.diff import Change, ChangeKind, Location, Reason, Topic
+from tapdiff.analysis.report.sharing import shared
 from tests.support import traffic as t
 from tests.support.comparing import compared, finding, serious, shown, verdict
 
@@ -79,7 +80,7 @@ def test_a_change_is_an_error_that_says_what_changed(before, after, rule, words)
 def test_the_value_of_an_unknown_field_stays_out_of_shared_reports():
     result = compared(*(sending(QUESTION | {"note": note}, hint=note) for note in ("secret one", "secret two")))
     assert len(serious(result)) == 2
-    public = [text for f in result.findings for text in (f.message, *(e.value for e in f.evidence if e.public))]
+    public = [text for f in result.findings for text in (f.message, *(shared(e.value) for e in f.evidence))]
     assert not any("secret" in text for text in public)
 
 

@@ -16,6 +16,7 @@ ROOT = Path(__file__).parents[3]
 # They make templates out of other templates, or of text that the source declares at import.
 MAY_BUILD_TEMPLATES = {"analysis/findings/message.py", "analysis/report/sharing.py"}
 MAY_CALL_DECLARED = {
+    "analysis/findings/finding.py",
     "analysis/findings/ruleset.py",
     "analysis/findings/terms.py",
     "analysis/check/rules/answer_fields.py",

@@ -9,7 +9,7 @@ from tests.support.traffic import api_error, capture_of, on_chat
 
 
 def rule(name, stage=Stage.CONTENT, **declared):
-    return Rule(name, "error", "app", explanation="A fault.", fix="Fix it.", stage=stage, **declared)
+    return Rule(name, "error", "app", explanation="A fault.", title="It broke", fix="Fix it.", stage=stage, **declared)
 
 
 def left(*rules):

@@ -5,6 +5,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from junitparser import Failure, JUnitXml, Skipped
 
+from tapdiff.analysis.findings.message import Name
 from tapdiff.analysis.report.formats import render
 from tests.support.results import PROMPT, finding, result_of
 
@@ -53,7 +54,7 @@ def test_findings_of_one_rule_stay_apart_and_what_was_not_judged_is_skipped():
 
 @pytest.mark.parametrize("severity", ["error", "note"])
 def test_prompts_are_left_out_by_default(severity):
-    text = render("junit", result_of(finding(severity=severity), finding(value="gpt-public", public=True)))
+    text = render("junit", result_of(finding(severity=severity), finding(value=Name("gpt-public"))))
     assert PROMPT not in text
     assert "gpt-public" in text
 

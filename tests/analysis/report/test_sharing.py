@@ -1,5 +1,7 @@
 """A shared report holds no captured text, and still names what a finding is about."""
 
+import dataclasses
+import json
 from functools import cache
 from importlib import import_module
 from pathlib import Path
@@ -11,14 +13,17 @@ from tapdiff.analysis.compare import compare
 from tapdiff.analysis.findings.options import Options
 from tapdiff.analysis.findings.result import Cell, Table
 from tapdiff.analysis.report.formats import render
-from tapdiff.analysis.report.sharing import SharedText
+from tapdiff.analysis.report.sharing import LEFT_OUT, for_report
 from tapdiff.tap.protocols.registry import adapters
 from tests.support import native_traffic as n
+from tests.support import pages
 from tests.support import traffic as t
 from tests.support.comparing import compared as compared_in_memory
 from tests.support.judging import Case
-from tests.support.pages import checked, stored, through_gateway
+from tests.support.pages import PageData, checked, stored, through_gateway
 from tests.support.planting import NAME, Planter, leaks, shared_reports
+from tests.support.probed_server import ProbedServer, RefusedError
+from tests.support.probing import probe
 from tests.support.results import finding, result_of
 
 PDF = "data:application/pdf;base64,JVBERi0="
@@ -147,17 +152,48 @@ def test_no_marker_reaches_a_report_about_two_sides(tmp_path, command, seed):
     assert_no_leak(command(tmp_path, *two_sides(seed)), 12)
 
 
+class PlantingServer(ProbedServer):
+    """Plants markers in every answer and error."""
+
+    planter = None
+
+    def respond(self, seen):
+        try:
+            return self.planter.value(super().respond(seen))
+        except RefusedError as refusal:
+            refusal.body = self.planter.value(refusal.body)
+            raise
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_no_marker_reaches_a_report_of_probe(tmp_path, seed):
+    faults = ("ignores-schema", "ignores-limit", "ignores-tool-choice", "stores-all", "crashes-on-bad-value")
+    with PlantingServer(*faults, "rejects-reasoning-items", prefix=f"/{NAME}/v1") as server:
+        server.planter = Planter(seed, SEEDS[seed])
+        result = probe(server.base_url, tmp_path)
+    assert_no_leak(result, 3)
+
+
 def test_a_rule_that_quotes_carelessly_leaks_nothing():
-    careless = finding(message=f"It is {NAME}.", hint=f"Send {NAME}.", path=f"input.{NAME}", value=NAME, public=True)
+    careless = finding(path=f"input.{NAME}", value=NAME)
+    careless.message, careless.hint = f"It is {NAME}.", f"Send {NAME}."
     table = Table("t", NAME, (NAME,), [(Cell(NAME),)], NAME, NAME)
-    result = result_of(careless, scope=NAME, tables=[table], not_checked=[NAME])
+    result = dataclasses.replace(result_of(careless, tables=[table]), scope=NAME, not_checked=[NAME])
     assert not any(map(leaks, shared_reports(result, ("markdown", "junit", "json")).values()))
 
 
 def test_our_own_wording_is_never_left_out(tmp_path):
-    result = checked(tmp_path, *faulty_exchanges())
-    wording = [text for found in result.findings for text in (found.rule, found.hint)] + list(result.not_checked)
-    assert list(map(SharedText(result).text, wording)) == wording
+    result = for_report(checked(tmp_path, *faulty_exchanges()), content=False)
+    wording = [text for found in result.findings for text in (found.message, found.hint)] + list(result.not_checked)
+    assert LEFT_OUT not in wording
+
+
+@pytest.mark.parametrize("command", [pages.compared, through_gateway])
+def test_a_shared_page_names_everything_in_traffic_that_has_only_plain_identifiers(tmp_path, command):
+    sides = [build(f"Order {n}?", 1, n % 2) for n, build in enumerate(BUILDERS.values())]
+    page = PageData(render("html", command(tmp_path, sides, sides), content=False)).data
+    assert page["rows"]
+    assert LEFT_OUT not in json.dumps([page["rows"], [turn["detail"]["calls"] for turn in page["turns"]]])
 
 
 def test_a_key_with_a_space_is_named_with_content_and_can_be_ignored():
@@ -167,46 +203,3 @@ def test_a_key_with_a_space_is_named_with_content_and_can_be_ignored():
     assert "`metadata.…`" in render("markdown", result)
     assert "first name" not in render("markdown", result)
     assert not compared_in_memory(*runs, ignore_fields=("metadata.first name",)).findings
-
-
-@pytest.fixture(scope="module")
-def shared():
-    call = t.function_call("look-up.v2", call_id="call_Zq81")
-    fields = {"model": "acme/zq-7b@2031", "tools": [t.tool("look-up.v2"), t.tool("Call me on 555 1234")], "zq_top": 4}
-    exchange = t.on_responses([t.user("Hi") | {"name": "zqada"}], t.response(call), service_tier="zqfast", **fields)
-    return SharedText(compared_in_memory(exchange, exchange))
-
-
-@pytest.mark.parametrize(
-    "text",
-    [
-        "The model acme/zq-7b@2031 calls look-up.v2 (call_Zq81 at output[0].name) in 1,200 calls.",
-        'The call sent zq_top = 4 and service_tier = "zqfast" to api.example.test.',
-        "POST /v1/v1/responses → 404",
-    ],
-)
-def test_identifiers_and_numbers_stay(shared, text):
-    assert shared.text(text) == text
-
-
-@pytest.mark.parametrize(
-    ("text", "shown"),
-    [
-        ('The file "error.pdf" is lost.', "The file (left out) is lost."),
-        ("The message is from zqada.", "The message is from (left out)."),
-        ("It dropped metadata.name, and more.", "It dropped metadata.…, and more."),
-        ('In output[0].arguments."first name".id it is new.', "In output[0].arguments.… it is new."),
-        ("$[0].name is new.", "$[0].… is new."),
-        ("The tool Call me on 555 1234 is lost.", "The tool (left out) is lost."),
-        ("The tool 杭州 😀 is lost.", "The tool (left out) is lost."),
-        ('It was ["zqada"], at /zqada/x.', "It was (left out), at (left out)."),
-    ],
-)
-def test_all_else_is_left_out(shared, text, shown):
-    assert shared.text(text) == shown
-    assert shared.text(shown) == shown
-
-
-def test_a_rules_name_shows_although_no_string_in_the_source_holds_its_words(monkeypatch):
-    monkeypatch.setattr("tapdiff.analysis.report.allow_list._own_literals", set)
-    assert SharedText(result_of()).text("request-rejected") == "request-rejected"

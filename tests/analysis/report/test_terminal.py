@@ -1,5 +1,6 @@
 import io
 
+import pytest
 from rich.console import Console
 
 from tapdiff.analysis.findings.result import Cell, Table
@@ -66,7 +67,16 @@ def test_a_table_too_wide_for_the_terminal_becomes_a_list():
     row = tuple(map(Cell, ("temperature", "1,234", "", "", "", "5", "")))
     result = result_of(tables=[Table("t", "Fates", columns, [row])])
     assert "temperature 1,234 5" in squeezed(shown(result, 80))
-    assert squeezed(shown(result, 40))[:2] == ["Fates", "temperature Kept: 1,234 · Dropped: 5"]
+    assert squeezed(shown(result, 26))[:3] == ["Fates", "temperature Kept: 1,234", "· Dropped: 5"]
+
+
+@pytest.mark.parametrize("width", [60, 80, 100, 120])
+def test_no_name_in_a_table_is_broken(width):
+    columns = ("Field", "Kept", "Translated", "Changed", "Added", "Dropped", "Echoed", "Remark")
+    row = ("response usage.prompt_tokens_details.cached_tokens", "", "1", "", "", "", "", "as max_completion_tokens")
+    screen = shown(result_of(tables=[Table("t", "Fields", columns, [tuple(map(Cell, row))])]), width)
+    assert {"usage.prompt_tokens_details.cached_tokens", "max_completion_tokens"} <= set(screen.split())
+    assert "Echoed" not in screen
 
 
 def test_a_narrow_table_wraps_its_headings_and_breaks_no_number():

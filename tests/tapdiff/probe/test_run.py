@@ -5,9 +5,14 @@ from collections import Counter
 
 import pytest
 
+from tapdiff.analysis.report.formats import render
 from tapdiff.probe.probe_run import ProbeRun, choose
+from tapdiff.probe.run import PROBE_HEADER
 from tapdiff.tap.errors import TapdiffError
+from tapdiff.tap.exchange import header
+from tapdiff.tap.protocols.registry import adapter
 from tests.support import traffic
+from tests.support.pages import PageData
 from tests.support.probed_server import MODEL, ProbedServer
 from tests.support.probing import findings, probe, states, unusual
 
@@ -113,3 +118,16 @@ def test_an_id_of_the_servers_choosing_stays_one_path_segment(tmp_path):
     with ProbedServer(intercept=lambda seen: odd if seen.path == "/v1/responses" else None) as server:
         probe(server.base_url, tmp_path, "routes")
     assert [seen.path for seen in server.seen if seen.method == "DELETE"] == ["/v1/responses/%2E%2E%2Ffiles%2Fx%3Fy"]
+
+
+@pytest.mark.parametrize("content", [True, False])
+def test_each_probe_is_a_turn_of_the_page_named_for_its_capability_and_protocol(tmp_path, content):
+    with ProbedServer() as server:
+        result = probe(server.base_url, tmp_path)
+    turns = PageData(render("html", result, content=content)).turns
+    titles = {number: turn["title"] for turn in turns for number in turn["calls"][0]}
+    probes = {call: header(call.request_headers, PROBE_HEADER) for call in result.sides[0].capture.calls}
+    expected = {
+        call.number: f"{name}, {adapter(call.protocol).title}" for call, name in probes.items() if name != "clean-up"
+    }
+    assert {number: titles[number] for number in expected} == expected

@@ -2,6 +2,7 @@
 
 import pytest
 
+from tapdiff.analysis.report.sharing import shared
 from tests.support import traffic as t
 from tests.support.comparing import compared, finding, serious, shown, verdict
 
@@ -154,5 +155,5 @@ def test_an_omitted_strict_that_flips_matters_where_an_argument_was_optional(sch
 def test_a_message_quotes_no_value_that_could_be_a_prompt():
     result = compared(*runs({"stop": "my secret plan", "metadata": {"note": "my secret plan"}}, {}))
     assert len(serious(result)) == 1
-    public = [text for f in result.findings for text in (f.message, f.hint, *(e.value for e in f.evidence if e.public))]
+    public = [text for f in result.findings for text in (f.message, f.hint, *(shared(e.value) for e in f.evidence))]
     assert not any("secret" in text for text in public)
