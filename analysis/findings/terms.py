@@ -2,6 +2,7 @@
 
 from functools import cache
 
+from tapdiff.analysis.diff import Reason
 from tapdiff.analysis.findings.formatting import joined
 from tapdiff.analysis.findings.message import Message, Name, declared
 from tapdiff.tap.model import Call, Usage
@@ -9,6 +10,12 @@ from tapdiff.tap.outcome import identifier
 from tapdiff.tap.protocols.base import Adapter, Terms
 from tapdiff.tap.protocols.registry import response_adapter
 from tapdiff.tap.protocols.usage import count_name
+
+BROKEN_ATTACHMENTS = {
+    Reason.ATTACHMENT_EMPTY: Message("It has no data, URL or file_id."),
+    Reason.DATA_AS_LINK: Message("Its base64 data lost the data: prefix."),
+    Reason.LINK_AS_DATA: Message("Its URL or file_id is in a field that takes base64 data."),
+}
 
 
 @cache

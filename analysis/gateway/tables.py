@@ -121,7 +121,7 @@ def delay_table(proxied_calls: Sequence[ProxiedCall]) -> Table | None:
             figures = [percentile(samples, share) or 0 for share in (0.5, 0.95, 1)]
             cells = [Cell(spell(figure, "ms"), value=figure) for figure in figures]
             rows.append((Cell(title), Cell(Message("{:,}", len(samples)), value=len(samples)), *cells))
-            briefs.append(Message("{} {} (p95 {})", title, cells[0].text, cells[1].text))
+            briefs.append(Message("{} {}", title, cells[0].text))
     note = Message(
         "The time that the client waited, minus the time that the upstream took. Retried calls are left out."
     )

@@ -164,5 +164,5 @@ def _table(table: Table) -> str:
     if table.note:
         blocks.append(_prose(table.note))
     if table.brief:
-        blocks = [_prose(table.brief), _fold(counted(len(table.rows), "row"), *blocks)]
+        blocks = [_prose(table.brief), *([_fold(counted(len(table.rows), "row"), *blocks)] if table.rows else [])]
     return "\n\n".join([f"### {_prose(table.title)}", *blocks])

@@ -41,7 +41,8 @@ def print_result(result: Result, console: Console, *, content: bool = True) -> N
         body = [_plain(f"Reason: {finding.accepted}"), _plain(reference_label(finding, result), "dim")]
         _print_block(console, _titled(("accepted", "green"), finding, body))
     for table in shown_tables(result):
-        _print_block(console, _table(table, console.width))
+        is_brief = table.brief and not result.options.details
+        _print_block(console, _plain(f"{table.title}: {table.brief}") if is_brief else _table(table, console.width))
     if measures := shown_measures(result):
         _print_block(console, _measures(measures, result))
     for sentence in result.not_checked:

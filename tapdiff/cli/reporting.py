@@ -63,7 +63,7 @@ class Reports:
         bool,
         typer.Option(
             "--details",
-            help="Also show the checklist, totals that did not change, and the evidence for notes.",
+            help="Also show the checklist, rows that did not change, and the evidence for notes.",
             rich_help_panel="Reports",
         ),
     ] = False

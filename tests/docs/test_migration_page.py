@@ -34,6 +34,6 @@ def test_every_command_ends_as_the_page_says(tmp_path):
 
     hasty, canary = (text for line, text in printed.items() if line.endswith("# status 1"))
     promised = re.findall(r"^\|[^|]+\| `([a-z-]+)` \|", PAGE, re.MULTILINE)
-    assert sorted(re.findall(r"^(?:error|warning|note)  (\S+)", hasty, re.MULTILINE)) == sorted(promised)
+    assert sorted(re.findall(r"^  (\S+) · id ", hasty, re.MULTILINE)) == sorted(promised)
     assert "too-few-calls" in canary
     assert all((tmp_path / name).stat().st_size for name in ("report.html", "tapdiff.xml", "comment.md"))

@@ -13,16 +13,10 @@ from tapdiff.analysis.findings.evidence import in_request
 from tapdiff.analysis.findings.finding import Evidence, Hit, Stage
 from tapdiff.analysis.findings.formatting import counted, joined, quoted
 from tapdiff.analysis.findings.message import Message, Name, WirePath
+from tapdiff.analysis.findings.terms import BROKEN_ATTACHMENTS
 from tapdiff.tap.model import Part
 
 RULES = PAIR_RULES.at(Stage.CONTEXT)
-
-_CLAUSES: dict[object, Message] = {
-    Reason.ATTACHMENT_EMPTY: Message("has no data, URL or file id"),
-    Reason.DATA_AS_LINK: Message("has base64 data without its data: prefix, where a URL belongs"),
-    Reason.LINK_AS_DATA: Message("has a URL or a file id where base64 data belongs"),
-    Reason.REORDERED: Message("is in a different place in the history"),
-}
 
 
 def attachment_name(part: Part) -> Message:
@@ -120,7 +114,10 @@ def _content_changed(pair: TurnPair, comparison: Comparison, change: Change) -> 
             WirePath(evidence[1].path),
         )
         return hit(message, "kind", "warning", fix=Message("Check that the model reads it in this form."))
-    if clause := _CLAUSES.get(change.reason):
-        return hit(Message("The {} {}.", name, clause), clause)
+    if change.reason is Reason.REORDERED:
+        return hit(Message("The {} is in a different place in the history.", name), "order")
+    if change.reason in BROKEN_ATTACHMENTS:
+        fault = BROKEN_ATTACHMENTS[change.reason]
+        return hit(Message("The {} can no longer be read. {}", name, fault), fault)
     what = Message("data" if all(side.part and side.part.size for side in change.locations) else "address")
     return hit(Message("The {} of the {} changed.", what, name), what)

@@ -10,7 +10,7 @@ from tapdiff.analysis.diff.segments import Segment, segment_at
 from tapdiff.analysis.findings.finding import Severity
 from tapdiff.analysis.findings.formatting import counted, short_name
 from tapdiff.analysis.findings.message import Message, Name, Shareable, WirePath
-from tapdiff.analysis.findings.terms import terms_of, title_of
+from tapdiff.analysis.findings.terms import BROKEN_ATTACHMENTS, terms_of, title_of
 from tapdiff.analysis.gateway.grading.graded import Aspect, Grade, Graded, Protocols, Treatment, arrived, graded
 from tapdiff.analysis.gateway.id_mapping import has_prefix
 from tapdiff.tap.model import ATTACHMENTS, EncryptedDigest, Item
@@ -34,9 +34,7 @@ _BY_REASON: dict[Reason | Same | None, Grade] = {
     Reason.REASONING_MOVED: Grade("warning", _OUT_OF_ORDER),
     Reason.CALL_ID_MISMATCH: Grade("error", WRONG_CALL),
     Reason.ARGUMENTS_EMPTIED: Grade("error", Message("The arguments {{}} became an empty string, which is not JSON.")),
-    Reason.ATTACHMENT_EMPTY: Grade("error", Message("It has no data, URL or file_id.")),
-    Reason.DATA_AS_LINK: Grade("error", Message("Its base64 data lost the data: prefix.")),
-    Reason.LINK_AS_DATA: Grade("error", Message("Its URL or file_id is in a field that takes base64 data.")),
+    **{reason: Grade("error", remark) for reason, remark in BROKEN_ATTACHMENTS.items()},
     Reason.ATTACHMENT_SOURCE: Grade("note", Message("One side has the data inline, and the other has a link to it.")),
 }
 # Fields that a protocol has only with a feature. A translation that has no place for one is not at fault.

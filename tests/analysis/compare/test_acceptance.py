@@ -85,6 +85,13 @@ def test_no_second_edit_passes_beside_an_accepted_one(meant):
     assert [name for name in others if result_of(call(meant, name), accepted).passed] == []
 
 
+def test_an_entry_that_matches_nothing_is_a_note():
+    undone = result_of(call(), entries_for(result_of(call("temperature"))))
+    assert [(one.rule, one.severity) for one in undone.findings if one.status != "existing"] == [
+        ("accepted-entry-unused", "note")
+    ]
+
+
 def test_an_accepted_format_does_not_excuse_an_answer_that_breaks_it():
     before = call(answer='{"action": "keep"}')
     accepted = entries_for(result_of(call("format's schema"), before=before))

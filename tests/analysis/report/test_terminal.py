@@ -39,6 +39,22 @@ def test_only_details_show_unchanged_totals_times_of_few_calls_and_the_checklist
         assert [row in lines for row in rows] == [details] * len(rows)
 
 
+def test_a_table_with_a_brief_form_is_one_line():
+    table = Table("delay", "Delay", ("Until",), [(Cell("First token"),)], brief="5 ms")
+    assert squeezed(shown(result_of(tables=[table])))[0] == "Delay: 5 ms"
+
+
+def test_only_details_show_the_fields_that_crossed_a_gateway_intact():
+    kept, lost = (Cell("model"), Cell("1", "good", value=1)), (Cell("seed"), Cell("1", value=1))
+
+    def lines(*rows, **options):
+        return squeezed(shown(result_of(tables=[Table("fates", "Fields", ("Field", "Calls"), rows)], **options)))
+
+    assert ["seed 1" in lines(kept, lost), "model 1" in lines(kept, lost)] == [True, False]
+    assert "model 1" in lines(kept, lost, details=True)
+    assert lines(kept)[0] == "Fields: nothing was changed. --details also lists the 1 field that arrived intact."
+
+
 def test_what_does_not_count_is_still_named():
     findings = finding(status="existing"), finding("noise")
     lines = squeezed(shown(result_of(*findings, ignore=("noise",), not_checked=["The end of 1 call."])))
