@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 from tapdiff.analysis.findings.result import Result
 from tapdiff.analysis.report.escaping import one_line
-from tapdiff.analysis.report.messages import accept_command, is_prominent, tests_label, title
+from tapdiff.analysis.report.messages import accept_command, is_prominent, tests_label
 from tapdiff.analysis.report.sharing import for_report
 
 _MOST_SITES = 10  # GitHub shows no more errors than this for one step
@@ -23,7 +23,7 @@ def annotations(result: Result, folder: str = "", *, content: bool = False) -> I
         for site in finding.call_sites[:_MOST_SITES] or [""]:
             path, _, line = site.rpartition(":")
             place = {"file": posixpath.normpath(posixpath.join(folder, path)), "line": line} if line.isdecimal() else {}
-            values = place | {"title": f"{title(finding)} ({finding.rule})"}
+            values = place | {"title": f"{finding.title} ({finding.rule})"}
             properties = ",".join(f"{name}={_property(value)}" for name, value in values.items())
             yield f"::{'error' if result.fails(finding) else 'warning'} {properties}::{message}"
 

@@ -8,7 +8,7 @@ from tapdiff.analysis.diff.json_values import parsed
 from tapdiff.analysis.findings.difference import Difference
 from tapdiff.analysis.findings.finding import Evidence, Finding
 from tapdiff.analysis.findings.result import CallRef, Result, Table
-from tapdiff.analysis.report.messages import accept_command, tests_of, title
+from tapdiff.analysis.report.messages import accept_command, tests_of
 from tapdiff.analysis.report.sharing import for_report
 
 _encode = msgspec.json.Encoder(enc_hook=str).encode
@@ -64,7 +64,7 @@ def _finding(finding: Finding, result: Result, *, content: bool) -> dict[str, ob
     return {
         "id": finding.id,
         "rule": finding.rule,
-        "title": title(finding),
+        "title": finding.title,
         "severity": finding.severity,
         "status": finding.status,
         "at_fault": finding.party,

@@ -15,7 +15,6 @@ from tapdiff.analysis.report.messages import (
     evidence_lines,
     reference_label,
     severity_label,
-    title,
     verdict,
 )
 from tapdiff.analysis.report.sharing import for_report, shared_test
@@ -90,7 +89,7 @@ def _details(findings: Sequence[Finding], result: Result, content: bool) -> str:
     for finding in findings:
         command = result.fails(finding) and accept_command([finding], result, content=content)
         lines = [
-            f"{severity_label(finding)}  {title(finding)}",
+            f"{severity_label(finding)}  {finding.title}",
             finding.message,
             *(f"  {line}" for line in evidence_lines(finding, result)),
             call_sites_label(finding),

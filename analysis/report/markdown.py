@@ -15,7 +15,6 @@ from tapdiff.analysis.report.messages import (
     is_prominent,
     severity_label,
     tests_of,
-    title,
     verdict,
 )
 from tapdiff.analysis.report.sharing import for_report
@@ -95,7 +94,7 @@ def _what_to_do(result: Result, content: bool) -> list[str]:
 def _finding(finding: Finding, result: Result, content: bool) -> str:
     word = severity_label(finding)
     mark = _FAILS if result.fails(finding) else _MARKS[word]
-    blocks = [f"{mark} **{_prose(title(finding))}** ({word})", _prose(finding.message)]
+    blocks = [f"{mark} **{_prose(finding.title)}** ({word})", _prose(finding.message)]
     if word == finding.severity:
         evidence = "\n".join(evidence_lines(finding, result))
         blocks += [evidence and markdown_block(evidence), f"**Fix ({finding.party}):** {_prose(finding.hint)}"]
@@ -111,7 +110,7 @@ def _code(text: str) -> str:
 
 
 def _accepted(result: Result) -> list[str]:
-    lines = [f"- {_prose(title(one))} ({_code(one.rule)}): {_prose(one.accepted)}" for one in result.accepted]
+    lines = [f"- {_prose(one.title)} ({_code(one.rule)}): {_prose(one.accepted)}" for one in result.accepted]
     if lines[_MOST_ROWS:]:
         lines[_MOST_ROWS:] = [f"- and {len(lines) - _MOST_ROWS:,} more"]
     return ["### Accepted\n\n" + "\n".join(lines)] if lines else []

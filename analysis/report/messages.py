@@ -29,10 +29,6 @@ def verdict(result: Result) -> str:
     return f"{'PASS' if result.passed else 'FAIL'}: {result.tally}"
 
 
-def title(finding: Finding) -> str:
-    return finding.title or finding.rule
-
-
 def is_prominent(finding: Finding, result: Result) -> bool:
     """Return whether a finding asks for action: it fails the run, or is a warning that came with the change."""
     return result.fails(finding) or severity_label(finding) in ("error", "warning")

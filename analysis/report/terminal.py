@@ -10,7 +10,7 @@ from rich.table import Table as Grid
 from rich.text import Text
 
 from tapdiff.analysis.findings.finding import Finding, Severity
-from tapdiff.analysis.findings.formatting import listed
+from tapdiff.analysis.findings.formatting import counted, listed
 from tapdiff.analysis.findings.result import Cell, Result, Table, Tone
 from tapdiff.analysis.metrics.measures import Measure
 from tapdiff.analysis.report.brevity import shown_measures, shown_tables
@@ -23,7 +23,6 @@ from tapdiff.analysis.report.messages import (
     reference_label,
     severity_label,
     tests_label,
-    title,
 )
 from tapdiff.analysis.report.sharing import for_report
 
@@ -38,8 +37,10 @@ def print_result(result: Result, console: Console, *, content: bool = True) -> N
     for finding in sorted(result.findings, key=lambda finding: not is_prominent(finding, result)):
         print_finding(finding, result, console, content=content)
     for finding in result.accepted:
-        body = [_plain(f"Reason: {finding.accepted}"), _plain(reference_label(finding, result), "dim")]
-        _print_block(console, _titled(("accepted", "green"), finding, body))
+        summary = f"{finding.title} ({counted(finding.call_count, 'call')}). Reason: {finding.accepted}"
+        _print_lines(console, Text.assemble(("accepted", "green"), "  ", _plain(summary)))
+    if result.accepted:
+        console.print()
     for table in shown_tables(result):
         is_brief = table.brief and not result.options.details
         _print_block(console, _plain(f"{table.title}: {table.brief}") if is_brief else _table(table, console.width))
@@ -73,12 +74,8 @@ def print_finding(finding: Finding, result: Result, console: Console, *, content
         body.append(Text.assemble((f"Fix ({finding.party}): ", "green"), _plain(finding.hint)))
     body.append(_plain(reference_label(finding, result), "dim"))
     label = severity_label(finding), "dim" if is_settled else SEVERITY_STYLES[finding.severity]
-    _print_block(console, _titled(label, finding, body))
-
-
-def _titled(label: tuple[str, str], finding: Finding, body: Sequence[RenderableType]) -> RenderableType:
-    head = Text.assemble(label, "  ", (title(finding), "bold"))
-    return Group(head, Padding(Group(*body), (0, 0, 0, 2), expand=False))
+    head = Text.assemble(label, "  ", (finding.title, "bold"))
+    _print_block(console, Group(head, Padding(Group(*body), (0, 0, 0, 2), expand=False)))
 
 
 def _print_block(console: Console, block: RenderableType) -> None:

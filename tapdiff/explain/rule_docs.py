@@ -48,7 +48,7 @@ def rule_list(name: str | None = None) -> RenderableType | None:
         grid.add_column(min_width=len("warning"), no_wrap=True)
         for rule in rules:
             severity = Text(rule.severity, SEVERITY_STYLES[rule.severity])
-            grid.add_row(rule.name, severity, Text(rule.title or rule.summary))
+            grid.add_row(rule.name, severity, Text(rule.title))
         parts += [Text(title, "bold"), Padding(grid, (0, 0, 1, 2), expand=False)]
     advice = "`tapdiff explain RULE` says more. With `--ignore RULE`, a rule fails no run."
     return Group(*parts, Text(advice, "dim")) if parts else None
@@ -57,9 +57,7 @@ def rule_list(name: str | None = None) -> RenderableType | None:
 def rule_page(rule: Rule) -> RenderableType:
     family = next(title for title, rules in families() if rule in rules)
     head = Text.assemble((rule.severity, SEVERITY_STYLES[rule.severity]), "  ", (rule.name, "bold"), f"   {family}")
-    paragraphs = [rule.title] * bool(rule.title) + [
-        paragraph.replace("\n", " ") for paragraph in rule.explanation.split("\n\n")
-    ]
+    paragraphs = [rule.title] + [paragraph.replace("\n", " ") for paragraph in rule.explanation.split("\n\n")]
     body = Text.assemble("\n\n".join(paragraphs), (f"\n\nFix ({rule.party}): ", "green"), fix_text(rule))
     return Group(head, Padding(body, (1, 0, 0, 2), expand=False))
 

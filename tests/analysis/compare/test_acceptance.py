@@ -5,10 +5,12 @@ import copy
 import pytest
 
 from tapdiff.analysis.compare.acceptance import Acceptance, with_acceptance
+from tapdiff.analysis.compare.rules import PAIR_RULES
 from tapdiff.analysis.findings.options import Options
 from tests.support import traffic as t
 from tests.support.comparing import compared, serious
 
+COMPARE_RULES = {rule.name for rule in PAIR_RULES.rules}
 FORMAT = {"type": "json_schema", "name": "answer", "strict": True, "schema": t.schema("action")}
 IMAGE = {"type": "input_image", "image_url": "https://example.test/a.png"}
 REQUEST = {
@@ -73,7 +75,11 @@ def result_of(after, accepted=(), before=None):
 
 
 def entries_for(result):
-    return Acceptance(Options()).entries_for([one for one in result.findings if one.severity != "note"], "Meant")
+    return Acceptance(Options()).entries_for([one for one in result.findings if one.is_acceptable], "Meant")
+
+
+def fails_on_a_difference(result):
+    return any(result.fails(one) and one.rule in COMPARE_RULES for one in result.findings)
 
 
 @pytest.mark.parametrize("meant", EDITS)
@@ -82,7 +88,7 @@ def test_no_second_edit_passes_beside_an_accepted_one(meant):
     assert accepted
     assert serious(result_of(call(meant), accepted)) == {}
     others = [name for name in EDITS if name != meant and {meant, name} != {"role", "message lost"}]
-    assert [name for name in others if result_of(call(meant, name), accepted).passed] == []
+    assert [name for name in others if not fails_on_a_difference(result_of(call(meant, name), accepted))] == []
 
 
 def test_an_entry_that_matches_nothing_is_a_note():
