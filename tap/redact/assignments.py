@@ -97,7 +97,7 @@ _QUALIFIED_KEY = re.compile(r"\w(?:[_.-]key|Key|_KEY)")
 
 # Values that are no secret
 _LOCATION = re.compile(r"\w+://|arn:|[.~]{0,2}/[a-z._-]+/|[.~]{1,2}/|[A-Z]:\\|.*\.(?:json|pem|key|txt|ya?ml)$")
-_FILE_KEY = re.compile(r"^[a-z_-]+/|[.:#]")
+_FILE_KEY = re.compile(r"^[a-z_-]+/|[.:#\\[(]")  # or a regular expression
 _CALL = re.compile(r"[&*@!]?(?:[a-z_]{2}|[A-Z][a-z]{2})[\w.:]*[(\[<]|\w+\.[\w.]+\(|[(\[{]")
 _REFERENCE = re.compile(r"(?:os|process|env|self|this|config|settings|args|var|secrets)\.\w|[\w.]+[(\[]$")
 _TYPE = re.compile(r"[\w.]*(?:Key|Token|Secret|Credential|Auth)(?:[A-Z][a-z]*|s)*")

@@ -23,6 +23,7 @@ STRING_CONTENT = rb'[^"\\\n]*+(?:\\.[^"\\\n]*+)*+'
 COLOUR_HINT = r"(?:\x1b|\\u001[bB]|\\x1[bB]|\\033)\["  # a colour code can split any other hint
 
 _MOST_LEVELS = 6  # of JSON inside JSON: a tool's result that quotes a logged request has four
+_BACKSLASH = b"\xff"  # stands for an escaped one for a moment, as UTF-8 has no such byte
 _LONGEST_ESCAPE = 12  # bytes, of a surrogate pair
 _MOST_REMEMBERED = 1 << 15  # strings; a few megabytes
 _RE2_MEMORY = 256 << 20  # a limit, which only tens of thousands of keys in one call come near
@@ -143,11 +144,23 @@ def _levels(raw: bytes, most: int) -> list[bytes]:
     """Return the string, and the result of each round of unescaping it. Colour codes count as escapes of nothing."""
     levels = [raw]
     while len(levels) <= most and (b"\\" in levels[-1] or b"\x1b" in levels[-1]):
-        text, escapes = _ESCAPE.subn(lambda escape: _meaning(escape[0]), levels[-1])
-        if not escapes:
+        text = _unescaped_once(levels[-1])
+        if len(text) == len(levels[-1]):
             break
         levels.append(text)
     return levels
+
+
+def _unescaped_once(raw: bytes) -> bytes:
+    """Most texts have only a few kinds of escape, which `replace` undoes ten times faster than an expression."""
+    text = raw.replace(rb"\\", _BACKSLASH).replace(rb"\n", b"\n").replace(rb"\"", b'"').replace(rb"\t", b"\t")
+    if _BACKSLASH in raw:
+        text = raw
+    elif b"\\" not in text and b"\x1b" not in text:
+        return text.replace(_BACKSLASH, b"\\")
+    else:
+        text = text.replace(_BACKSLASH, rb"\\")
+    return _ESCAPE.sub(lambda escape: _meaning(escape[0]), text)
 
 
 @lru_cache(maxsize=1 << 12)

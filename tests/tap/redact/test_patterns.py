@@ -339,6 +339,29 @@ def test_an_assignment_is_found_inside_the_value_of_another(template):
     assert in_every_form(template.replace("%", secret)) == {template.replace("%", digest_mark(secret))}
 
 
+DELTA_EVENTS = [
+    '{"choices": [{"index": 0, "delta": {"tool_calls": [{"index": 1, "function": {"arguments": %s}}]}}]}',
+    '{"choices": [{"index": 0, "delta": {"tool_calls": [{"index": 0, "custom": {"input": %s}}]}}]}',
+    '{"choices": [{"index": 0, "delta": {"reasoning_details": [{"summary": %s}]}}]}',
+    '{"type": "response.function_call_arguments.delta", "output_index": 1, "delta": %s}',
+    '{"type": "response.reasoning_summary_text.delta", "output_index": 0, "summary_index": 0, "delta": %s}',
+    '{"type": "content_block_delta", "index": 1, "delta": {"type": "input_json_delta", "partial_json": %s}}',
+    '{"type": "content_block_delta", "index": 0, "delta": {"type": "thinking_delta", "thinking": %s}}',
+    '{"candidates": [{"content": {"parts": [{"text": %s}], "role": "model"}}]}',
+    '{"candidates": [{"content": {"parts": [{"functionCall": {"partialArgs": [{"stringValue": %s}]}}]}}]}',
+]
+
+
+@pytest.mark.parametrize("event", DELTA_EVENTS)
+@pytest.mark.parametrize("ending", ["\n\n", "\r\n\r\n"])
+def test_a_secret_that_spans_deltas_is_found_on_each_protocol(event, ending):
+    def stream(*deltas):
+        return "".join(f"data: {event % json.dumps(delta)}{ending}" for delta in deltas).encode()
+
+    sent = Exchange(id="a", order=0, method="POST", url="", response_body=stream("pass", "word: hu", "nte", "r2\n"))
+    assert redact(sent).response_body == stream("pass", f"word: {digest_mark('hunter2')}", "", "\n")
+
+
 def test_a_colour_code_inside_a_key_hides_nothing():
     rest = made(48)
     assert in_every_form(f"\x1b[31msk\x1b[m-{rest}") == {"\x1b[31m" + digest_mark(f"sk-{rest}")}
