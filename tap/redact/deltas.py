@@ -14,8 +14,8 @@ _LINE = re.compile(rb"[^\r\n]+")
 _STRING_DELTA = re.compile(rb'"(delta)": ?"(%b)"' % STRING_CONTENT)
 _CHUNK = re.compile(rb'"(?:delta": ?\{|candidates": ?\[|object": ?"text_completion")')
 _CHUNK_DELTA = re.compile(
-    rb'"(content|text|arguments|partial_json|thinking|reasoning(?:_content)?|refusal|transcript|summary|input|stringValue)": ?"(%b)"'
-    % STRING_CONTENT
+    rb'"(content|text|arguments|partial_json|thinking|reasoning(?:_content)?|refusal|transcript'
+    rb'|summary|input|stringValue)": ?"(%b)"' % STRING_CONTENT
 )
 _POSITION = re.compile(rb'"\w*index": ?\d+|"type": ?"response\.[\w.]+"|"thought": ?true')
 _LATER_POSITION = re.compile(rb'index": ?[1-9]')

@@ -153,7 +153,14 @@ def link_log(capture: Path, new: Path) -> None:
     create_capture(new)
     add_to_manifest(new, _read_manifest(capture).segments)
     for segment in segments(capture):
-        (new / "log" / segment.name).symlink_to(segment.resolve())
+        link_or_copy(segment, new / "log" / segment.name)
+
+
+def link_or_copy(original: Path, link: Path) -> None:
+    try:
+        link.symlink_to(original.resolve(), original.is_dir())
+    except OSError:  # Windows lets few users make links
+        (shutil.copytree if original.is_dir() else shutil.copyfile)(original, link)
 
 
 def create_private(path: Path) -> BinaryIO:

@@ -148,7 +148,7 @@ def _print(result: "Result", screen: "Console", content: bool | None) -> None:
         print_result(result, screen, content=content is not False)
         return
     off, on = commands_off_and_on()
-    folder = os.path.relpath(Path.cwd(), Path(os.environ.get("GITHUB_WORKSPACE", ".")).resolve())
+    folder = Path(os.path.relpath(Path.cwd(), Path(os.environ.get("GITHUB_WORKSPACE", ".")).resolve())).as_posix()
     print(*annotations(result, folder, content=bool(content)), off, sep="\n", file=screen.file)
     try:
         print_result(result, screen, content=content is not False)

@@ -12,6 +12,7 @@ from typing import NamedTuple
 import duckdb
 
 from tapdiff.tap.errors import TapdiffError
+from tapdiff.tap.store.folder import link_or_copy
 from tapdiff.tap.store.schema import TABLES
 
 CAPTURE_COLUMN = "capture"
@@ -48,10 +49,12 @@ def run_query(query: str, tables: Mapping[str, Path]) -> Iterator[QueryResult]:
 
 
 def _prepare(database: duckdb.DuckDBPyConnection, tables: Mapping[str, Path], scratch: Path) -> None:
-    # DuckDB reads a path as a pattern, and some names cannot be escaped. So it sees each folder through a link.
-    links = {name: scratch / str(number) for number, name in enumerate(tables)}
-    for name, link in links.items():
-        link.symlink_to(tables[name].resolve(), target_is_directory=True)
+    links = {name: folder.resolve() for name, folder in tables.items()}
+    for number, (name, folder) in enumerate(links.items()):
+        # DuckDB reads a path as a pattern, and some names cannot be escaped. It sees such a folder through a link.
+        if not all(re.fullmatch(r"[\w .-]+", part) for part in folder.parts[1:]):
+            links[name] = scratch / str(number)
+            link_or_copy(folder, links[name])
     for table in TABLES:
         selects = (
             f"SELECT *, {_literal(name)} AS {CAPTURE_COLUMN} "
