@@ -85,7 +85,7 @@ class Decryption:
             count_host(self.unread[reason], name)
             if self._apis.is_named(host, port) and self._apis.may_read(host, port):
                 self._errors.report(
-                    f"Calls to {name} pass unread, as {reason.value}. To record them, {REMEDIES[reason]}."
+                    f"Calls to {name} are not recorded, because {reason.value}. To record them, {REMEDIES[reason]}."
                 )
 
     def tls_established_client(self, data: tls.TlsData) -> None:

@@ -56,7 +56,7 @@ class LostCalls:
     def add(self, cause: str, count: int = 1) -> None:
         with self._counting:
             if cause not in self.counts:
-                self._errors.report(f"Calls are being lost from {self._capture}: {cause}. Traffic still flows.")
+                self._errors.report(f"Calls are being lost from {self._capture}: {cause}. Traffic is still forwarded.")
                 self._first_marks.append(threading.Thread(target=self._mark, args=[cause, 1], daemon=True))
                 self._first_marks[-1].start()
             self.counts[cause] += count
@@ -108,12 +108,12 @@ class ConnectionStats:
         count_host(self.distrusted, host)
         who = f"The client {agent}" if (agent := self._agents.get(client.id)) else "A client"
         if isinstance(self._mode, ReverseMode):
-            self._errors.report(f"{who} spoke TLS to the recorder. Its base URL must begin with http://, not https://.")
+            self._errors.report(f"{who} used HTTPS to reach the recorder. Its base URL must begin with http://.")
         else:
             self._errors.report(
-                f"{who} broke off TLS with {host}: it does not trust the recorder's CA. Have it read SSL_CERT_FILE "
+                f"{who} rejected the recorder's certificate for {host}. Make it read SSL_CERT_FILE "
                 "or NODE_EXTRA_CA_CERTS, or record with --upstream, which needs no CA. "
-                "If that host is no model API, name those that are with --host."
+                "If that host is not a model API, list your model APIs with --host."
             )
 
 

@@ -27,28 +27,38 @@ def command(
     ] = None,
     upstream: Annotated[
         str | None,
-        typer.Option(metavar="BASE_URL", help="Stand in for this API. Without it, be a forward proxy for any API."),
+        typer.Option(
+            metavar="BASE_URL", help="Run as a reverse proxy for this API. Default: a forward proxy for any API."
+        ),
     ] = None,
-    port: Annotated[int, typer.Option(min=0, max=65535, metavar="N", help="The app's port; 0 is any free one.")] = 0,
+    port: Annotated[
+        int, typer.Option(min=0, max=65535, metavar="N", help="The port to listen on. 0 is any free one.")
+    ] = 0,
     quiet: Annotated[bool, typer.Option("--quiet", "-q", help="Print no line for each call.")] = False,
     view: Annotated[bool, typer.Option("--view", help="Watch the calls in the browser, as `view` does.")] = False,
     gateway: Annotated[
         str | None,
         typer.Option(
             metavar="BASE_URL",
-            help="Record in front of this gateway and behind it, into CAPTURE/client and CAPTURE/upstream.",
+            help="Record the calls to this gateway in CAPTURE/client, and the calls that it makes in CAPTURE/upstream.",
             rich_help_panel=_GATEWAY,
         ),
     ] = None,
     upstream_port: Annotated[
         int,
-        typer.Option(min=0, max=65535, metavar="N", help="The port that the gateway calls.", rich_help_panel=_GATEWAY),
+        typer.Option(
+            min=0,
+            max=65535,
+            metavar="N",
+            help="The port to listen on for the gateway's own calls.",
+            rich_help_panel=_GATEWAY,
+        ),
     ] = 0,
     listen: Annotated[
         str | None,
         typer.Option(
             metavar="ADDRESS",
-            help="Listen here, not on 127.0.0.1. A forward proxy then asks for a password.",
+            help="Listen on this address instead of 127.0.0.1. A forward proxy then requires a password.",
             rich_help_panel=_NETWORK,
         ),
     ] = None,
@@ -60,24 +70,37 @@ def command(
     ] = None,
     upstream_ca: Annotated[
         list[Path] | None,
-        typer.Option(metavar="PEM", help="Also trust this CA upstream. Repeatable.", rich_help_panel=_NETWORK),
+        typer.Option(
+            metavar="PEM", help="Also trust this CA when verifying a server. Repeatable.", rich_help_panel=_NETWORK
+        ),
     ] = None,
     redact: Annotated[
         list[str] | None,
-        typer.Option(metavar="REGEX", help="Also treat this as a secret. Repeatable.", rich_help_panel=_STORAGE),
+        typer.Option(
+            metavar="REGEX", help="Also redact text that matches this pattern. Repeatable.", rich_help_panel=_STORAGE
+        ),
     ] = None,
     config: Annotated[
         Path | None,
-        typer.Option(metavar="FILE", help="Take `redact` from this file, not tapdiff.toml.", rich_help_panel=_STORAGE),
+        typer.Option(
+            metavar="FILE", help="Read `redact` from this file instead of tapdiff.toml.", rich_help_panel=_STORAGE
+        ),
     ] = None,
     max_size: Annotated[
         str | None,
-        typer.Option(metavar="SIZE", help="Stop storing at this log size, such as 2GB.", rich_help_panel=_STORAGE),
+        typer.Option(
+            metavar="SIZE",
+            help="Stop storing calls when the log reaches this size, such as 2GB.",
+            rich_help_panel=_STORAGE,
+        ),
     ] = None,
     _script_path: Annotated[
         bool,
         typer.Option(
-            "--script-path", callback=_print_script_path, is_eager=True, help="Print the script for mitmdump -s."
+            "--script-path",
+            callback=_print_script_path,
+            is_eager=True,
+            help="Print the path of the script for `mitmdump -s`.",
         ),
     ] = False,
 ) -> None:

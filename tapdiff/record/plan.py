@@ -41,7 +41,9 @@ class RecordingPlan:
 
 def require_posix(command_name: str) -> None:
     if not hasattr(signal, "SIGHUP"):
-        raise TapdiffError(f"{command_name} needs the signals of Linux or macOS: on Windows, run it under WSL")
+        raise TapdiffError(
+            f"{command_name} needs Linux or macOS, for their process signals: on Windows, run it under WSL"
+        )
 
 
 def around_gateway(

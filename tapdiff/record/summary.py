@@ -43,7 +43,7 @@ def totals(capture: Path, counts: CallCounts) -> Iterator[str | Text]:
         detail = f" ({', '.join(kinds)})" if kinds else ""
         yield _bold(f"Recorded {counted(counts.calls.total(), 'call')}{detail}{others} in {capture}")
     if counts.calls and counts.not_stored:
-        yield f"Passed on and not stored, as no model API calls: requests to {_hosts(counts.not_stored)}"
+        yield f"Requests to {_hosts(counts.not_stored)} were forwarded and not stored: they are not model API calls."
     for cause, count in counts.lost.items():
         yield Text(one_line(f"{capture} is incomplete, with {counted(count, 'call')} lost: {cause}"), "bold red")
 
@@ -59,19 +59,21 @@ def why_empty(
         return
     causes = []
     if stats.distrusted and side.upstream:
-        causes.append(f"{who} spoke TLS to the recorder: its base URL must begin with http://.")
+        causes.append(f"{who} used HTTPS to reach the recorder: its base URL must begin with http://.")
     elif stats.distrusted:
         causes.append(
-            f"{who} distrusts the recorder's CA, for {_hosts(stats.distrusted)}: it keeps roots of its own. "
+            f"{who} rejected the recorder's certificate for {_hosts(stats.distrusted)}, as it has its own CA list. "
             "Record with --upstream BASE_URL, which needs no CA."
         )
     if stats.without_password:
         causes.append(f"{counted(stats.without_password, 'request')} lacked the password in the printed proxy URL.")
     apis = " or ".join(adapter.full_title for adapter in adapters())
     if counts.not_stored:
-        causes.append(f"Requests to {_hosts(counts.not_stored)} were no {apis} calls, or not --host.")
+        causes.append(
+            f"Requests to {_hosts(counts.not_stored)} were not {apis} calls, or --host does not name their host."
+        )
     if counts.other:
-        causes.append(f"{counted(counts.other, 'request')} came, none for {apis}.")
+        causes.append(f"The recorder got {counted(counts.other, 'request')}, but none for {apis}.")
     yield from (f"  - {cause}" for cause in causes or [f"{who} connected, but sent no request that could be read."])
 
 
@@ -82,7 +84,7 @@ def unread(hosts: Mapping[Unread, Counter[str]], no_proxy: Sequence[str], *, adv
         if advice:
             yield f"  If that is a model API, {REMEDIES[reason]}."
     if no_proxy:
-        yield f"Not sent through tapdiff, as NO_PROXY names them: {_hosts(Counter(no_proxy))}."
+        yield f"Not sent through tapdiff, because NO_PROXY names them: {_hosts(Counter(no_proxy))}."
         if advice:
             yield f"  If a model API is among them, {REMEDIES[Unread.NO_MODEL_API]}."
 

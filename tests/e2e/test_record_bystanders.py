@@ -72,7 +72,7 @@ def test_a_client_that_refuses_the_ca_for_a_host_that_was_only_a_guess_gets_thro
         pinned = run.client(verify=ssl.create_default_context(cafile=shared_ca.pem))
         with pytest.raises(httpx2.ConnectError):
             pinned.get(service.url)
-        run.wait_for("broke off TLS")
+        run.wait_for("rejected the recorder's certificate")
         assert pinned.get(service.url).json() == {"own": True}
 
 
@@ -119,7 +119,7 @@ def test_a_host_is_decrypted_for_its_name_and_the_others_are_listed(tmp_path, sh
     assert [kept.url for kept in stored(run.capture)] == [f"https://{host}/v1/responses" for host in hosts[:2]]
     assert "Passed through unread: files.example.test (not known as a model API)" in run.output
     assert "name it with --host" in run.output
-    assert "as NO_PROXY names them: .corp.test" in run.output
+    assert "because NO_PROXY names them: .corp.test" in run.output
 
 
 def test_a_named_model_that_cannot_be_decrypted_still_works_and_the_remedy_is_given(tmp_path, own_ca):
@@ -129,7 +129,7 @@ def test_a_named_model_that_cannot_be_decrypted_still_works_and_the_remedy_is_gi
     ):
         client = run.client(verify=ssl.create_default_context(cafile=own_ca.pem))
         assert client.post(f"{model.base_url}/responses", json=ASK).content == BODY
-        run.wait_for(f"Calls to 127.0.0.1:{model.port} pass unread")
+        run.wait_for(f"Calls to 127.0.0.1:{model.port} are not recorded")
     assert (run.process.returncode, "give its CA with --upstream-ca" in run.output) == (2, True)
 
 

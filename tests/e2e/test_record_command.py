@@ -165,7 +165,7 @@ except httpx2.ConnectError:
     with Origin(tls=Authority(tmp_path).server()) as origin:
         done = record(tmp_path / "c", "--host", "localhost", *python(code.replace("{}", str(origin.port))))
     assert done.returncode == 2
-    assert "distrusts the recorder's CA, for localhost" in done.stderr
+    assert "rejected the recorder's certificate for localhost, as" in done.stderr
     assert "--upstream" in done.stderr
 
 
