@@ -1,4 +1,4 @@
-"""Record the order assistant before and after a hasty migration, and compare the two. `make demo` runs this."""
+"""Record the order assistant's tests before and after a hasty migration, and compare. `make demo` runs this."""
 
 import argparse
 import json
@@ -10,7 +10,7 @@ from pathlib import Path
 
 from scripted_server import ScriptedServer
 
-APPS = Path(os.path.relpath(Path(__file__).parent / "order_assistant"))
+TESTS = Path(os.path.relpath(Path(__file__).parent / "order_assistant" / "test_orders.py"))
 PACE_SECONDS = 0.01
 FOUND_FAULTS = 1  # the exit status of `compare`
 
@@ -37,21 +37,24 @@ def demonstrate(tapdiff: str, folder: Path) -> None:
     with ScriptedServer(pace=PACE_SECONDS) as server:
         print(f"The provider is a scripted server at {server.base_url}. No model runs, and no key is used.")
         for title, capture, app in [
-            ("Before: the order assistant on Chat Completions", before, "on_chat.py"),
-            ("After: the same assistant, hastily migrated to Responses", after, "on_responses_hasty.py"),
+            ("Before: the order assistant on Chat Completions", before, "on_chat"),
+            ("After: the same assistant, hastily migrated to Responses", after, "on_responses_hasty"),
         ]:
-            if status := step(
-                title, tapdiff, "record", capture, "--upstream", server.base_url, "--", python, APPS / app
-            ):
+            tests = (python, "-m", "pytest", "-q", TESTS, f"--assistant={app}")
+            if status := step(title, tapdiff, "record", capture, "--upstream", server.base_url, "--", *tests):
                 sys.exit(f"The demo failed: record exited with status {status}.")
 
     status = step("What changed?", tapdiff, "compare", before, after, "--html", report, "--json", result)
     if status != FOUND_FAULTS or not (report.is_file() and result.is_file()):
         sys.exit(f"The demo failed: compare should report the planted mistakes, but exited with status {status}.")
 
-    severities = [finding["severity"] for finding in json.loads(result.read_bytes())["findings"]]
+    findings = json.loads(result.read_bytes())["findings"]
+    if not any(finding["tests"] and finding["call_sites"] for finding in findings):
+        sys.exit("The demo failed: no finding names its test and its line.")
+
+    severities = [finding["severity"] for finding in findings]
     counts = f"errors: {severities.count('error')}, warnings: {severities.count('warning')}"
-    print(f"\nVerdict: the migration fails ({counts}), as it should: its mistakes are planted.")
+    print(f"\nVerdict: the migration fails ({counts}), as it should, though its own tests pass.")
     print(f"Report:  {report.resolve()}")
 
 
