@@ -76,7 +76,7 @@ def _items(events: Iterator[yaml.Event], keys: tuple[str, ...], limit_each: bool
             size = _NODE_BYTES + sum(sizes)
         elif isinstance(event, yaml.AliasEvent):
             if event.anchor not in anchors:
-                raise Unreadable(f"the YAML alias at line {event.start_mark.line + 1} refers to itself or to nothing")
+                raise Unreadable(f"the YAML alias at line {_line(event)} refers to itself or to nothing")
             (value, size, stack[-1].aliased_sizes), anchor = anchors[event.anchor], None
             if (repeated := repeated + size) > MAX_REPEATED_BYTES:
                 raise Unreadable(f"the YAML's aliases repeat more than {MAX_REPEATED_BYTES >> 20} MiB")
@@ -95,6 +95,10 @@ def _items(events: Iterator[yaml.Event], keys: tuple[str, ...], limit_each: bool
             stack[-1].sizes.append(size)
 
 
+def _line(event: yaml.Event) -> int:
+    return event.start_mark.line + 1 if event.start_mark else 0
+
+
 def _expects_key(node: _Open) -> bool:
     return isinstance(node.start, yaml.MappingStartEvent) and len(node.children) % 2 == 0
 
@@ -104,7 +108,7 @@ def _spread(fields: dict[object, object], node: _Open, stack: list[_Open]) -> No
     is_aliased_list = isinstance(source, list) and len(source) == len(node.aliased_sizes)
     is_in_list = len(stack) > 2 and isinstance(stack[-1].start, yaml.SequenceStartEvent)
     if not (is_in_list and is_aliased_list and isinstance(start, int) and isinstance(end, int | None)):
-        line = node.start.start_mark.line + 1
+        line = _line(node.start)
         raise Unreadable(f"the `...` at line {line} belongs in a list, and needs a list's alias and whole numbers")
     stack[-1].children += cast(list[object], source)[start:end]
     stack[-1].sizes += node.aliased_sizes[start:end]

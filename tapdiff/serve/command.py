@@ -14,13 +14,6 @@ if TYPE_CHECKING:
     from tapdiff.analysis.findings.options import Options
     from tapdiff.tap.client import Client
 
-UpstreamUrl = Annotated[
-    str | None,
-    typer.Option(
-        metavar="BASE_URL", help="Send the requests that have no recorded answer to this API, with the real key."
-    ),
-]
-
 
 @with_access
 def command(
@@ -44,7 +37,10 @@ def command(
         ),
     ] = None,
     exact: Annotated[bool, typer.Option("--exact", help="Count an approximate match as no match.")] = False,
-    upstream: UpstreamUrl = None,
+    upstream: Annotated[
+        str | None,
+        typer.Option(metavar="BASE_URL", help="Send requests with no recorded answer to this API, with the real key."),
+    ] = None,
     config: Annotated[
         Path | None, typer.Option(metavar="FILE", help="Take `volatile` and `redact` from this file, not tapdiff.toml.")
     ] = None,

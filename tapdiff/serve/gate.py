@@ -9,7 +9,7 @@ import typer
 from tapdiff.cli.reporting import Reports, deliver
 from tapdiff.cli.shared_options import with_shared_options
 from tapdiff.cli.target import Access, with_access
-from tapdiff.serve.command import UpstreamUrl, upstream_client, with_patterns
+from tapdiff.serve.command import upstream_client, with_patterns
 from tapdiff.snapshot.command import Prune
 from tapdiff.tap.errors import TapdiffError
 
@@ -40,7 +40,10 @@ def command(
     update: Annotated[
         bool, typer.Option("--update", help="Write this run into the snapshot if the tests pass, and do not compare.")
     ] = False,
-    upstream: UpstreamUrl = None,
+    upstream: Annotated[
+        str | None,
+        typer.Option(metavar="BASE_URL", help="Send new and changed requests to this API, with the real key."),
+    ] = None,
     prune: Prune = False,
     partial: Annotated[
         bool, typer.Option("--partial", help="Compare only the tests that made a call. For a run of some tests.")
@@ -74,7 +77,7 @@ def command(
     options = with_patterns(reports.options(), access)
     with upstream_client(upstream, access, options) as client:
         before = _open_baseline(baseline, options, update=update, can_be_new=update and client is not None)
-        plan, status = _run(before, options, app, client, output, update=update)
+        plan, status = _run(before, options, app, client, output)
     if update:
         status = _update(plan, Path(baseline), options, status, prune=prune)
     elif plan.player.calls:
@@ -103,14 +106,12 @@ def _run(
     app: Sequence[str],
     client: "Client | None",
     output: Path | None,
-    *,
-    update: bool,
 ) -> tuple["ServePlan", int]:
     from tapdiff.serve.recording_index import Tolerance
     from tapdiff.serve.run import ServePlan, load_player, serve
     from tapdiff.tap.store.folder import is_capture, remove_capture
 
-    tolerance = Tolerance.ANY if client is None else Tolerance.UP_TO_DATE if update else Tolerance.NEAR
+    tolerance = Tolerance.ANY if client is None else Tolerance.UP_TO_DATE
     player = load_player(before, options, tolerance=tolerance, forwards=client is not None)
     if output is None and is_capture(LAST_RUN):
         if before.path.resolve() == LAST_RUN.resolve():
@@ -125,12 +126,16 @@ def _compare(
 ) -> int:
     """Give the verdict, also where the command failed: a finding may say why. Return the exit status."""
     from tapdiff.analysis.compare import compare_captures
+    from tapdiff.analysis.findings.message import Message
     from tapdiff.cli.output import read_source
     from tapdiff.record.terminal import print_warning
 
     after = read_source(str(plan.output), options)
     before = _tests_that_ran(plan.capture, after, options) if partial else plan.capture
     result = compare_captures(before, after, options, baseline=None, as_canary=False)
+    if plan.upstream is None:
+        reason = Message("The model's answers: they are the recorded ones. --upstream asks it where a request changed.")
+        result.not_checked = [*result.not_checked, reason]
     deliver(result, reports, targets)
     if status:
         print_warning(f"FAIL  {plan.command[0]} or its recording ended with exit status {status}.")

@@ -106,7 +106,7 @@ def serve(plan: ServePlan) -> int:
     def on_response(response: ServedResponse) -> None:
         if plan.is_test and (response.source or response.upstream_url):
             plan.sources[response.headers[REQUEST_ID_HEADER]] = ResponseSource(response.source, response.upstream_url)
-        if response.remark and not plan.quiet:
+        if response.remark and not plan.quiet and not (plan.is_test and response.kind == "near"):
             label, style = _LABELS.get(response.kind, ("", ""))
             lead = f"{label}: " if response.kind in ("unmatched", "refused", "forwarded") else ""
             place = f"call {response.call}: " if response.call else ""

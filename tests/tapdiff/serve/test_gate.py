@@ -62,7 +62,8 @@ def test_a_changed_prompt_is_answered_and_fails_the_verdict(project):
     [finding] = (
         one for one in json.loads((project / "result.json").read_text())["findings"] if one["severity"] == "error"
     )
-    assert (done.returncode, finding["rule"], finding["count"]) == (1, "system-prompt-changed", 4)
+    assert (done.returncode, finding["rule"], finding["tests"]) == (1, "system-prompt-changed", ["one", "two"])
+    assert "the recorded ones" in done.stdout
 
 
 def test_a_new_test_fails_until_it_alone_is_recorded(project):
