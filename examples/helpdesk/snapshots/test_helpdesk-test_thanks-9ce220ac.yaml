@@ -1,0 +1,55 @@
+tapdiff-snapshot: 1
+calls:
+  - test: test_helpdesk.py::test_thanks
+    url: http://127.0.0.1/v1/responses
+    request-headers: {user-agent: OpenAI/Python}
+    request:
+      model: scripted-model
+      input: [{role: user, content: "Thanks, that is all."}]
+      instructions: &instructions-1 |
+        You are the help desk of a bookshop.
+        Be brief.
+        Never promise a delivery date.
+      store: false
+      tools: &tools-1
+        - type: function
+          name: get_order
+          description: Look up an order's item and status.
+          parameters: {type: object, properties: {order_id: {type: string}}, required: [order_id], additionalProperties: false}
+          strict: true
+    status: 200
+    response-headers: {content-type: application/json, server: scripted-server}
+    response:
+      id: resp_ea6741001
+      created_at: 1000000000
+      model: scripted-model
+      object: response
+      error: null
+      parallel_tool_calls: true
+      reasoning: {effort: null, summary: null}
+      text: {format: {type: text}}
+      tool_choice: auto
+      truncation: disabled
+      instructions: *instructions-1
+      max_output_tokens: null
+      metadata: {}
+      previous_response_id: null
+      store: false
+      temperature: 1.0
+      top_p: 1.0
+      user: null
+      tools: *tools-1
+      status: completed
+      incomplete_details: null
+      output:
+        - id: msg_ea6741001
+          type: message
+          status: completed
+          role: assistant
+          content: [{type: output_text, text: You are welcome., annotations: [], logprobs: []}]
+      usage:
+        input_tokens: 74
+        input_tokens_details: {cached_tokens: 0, cache_write_tokens: 0}
+        output_tokens: 4
+        output_tokens_details: {reasoning_tokens: 0}
+        total_tokens: 78
