@@ -103,25 +103,31 @@ def _grid(*columns: str) -> Grid:
 
 
 def _table(table: Table, width: int) -> RenderableType:
-    """Return the table without its empty columns, or as a list if it is too wide. No name or number is broken."""
+    """Return the table without its empty columns. If it is too wide, each row lists its cells beside its name."""
     filled = [at for at in range(len(table.columns)) if not table.rows or any(row[at].text for row in table.rows)]
-    widths = _column_widths([[table.columns[at], *(row[at].text for row in table.rows)] for at in filled], width)
-    rows = [_listed_row(table, row) for row in table.rows]
-    if widths:
-        rows = [grid := _grid(*(table.columns[at] for at in filled))]
-        for column, column_width in zip(grid.columns, widths, strict=True):
-            column.width = column_width
-        for row in table.rows:
-            grid.add_row(*(_plain(row[at].text, TONE_STYLES[row[at].tone]) for at in filled))
-    return Group(_plain(table.title, "bold"), *rows, *([_plain(table.note, "dim")] if table.note else []))
+    headings = [_plain(table.columns[at]) for at in filled]
+    rows = [[_plain(row[at].text, TONE_STYLES[row[at].tone]) for at in filled] for row in table.rows]
+    grid = _grid(*map(str, headings))
+    if not (widths := _column_widths([headings, *rows], width)) and rows:
+        rows = [[_plain(row[0].text, "bold"), _listed_cells(table, row)] for row in table.rows]
+        if not (widths := _column_widths(rows, width)):
+            rows = [[Text("   ").join(row)] for row in rows]
+        grid = _grid(*[""] * len(rows[0]))
+        grid.show_header = False
+    for column, column_width in zip(grid.columns, widths or (), strict=False):
+        column.width = column_width
+    for row in rows:
+        grid.add_row(*row)
+    return Group(_plain(table.title, "bold"), grid, *([_plain(table.note, "dim")] if table.note else []))
 
 
-def _column_widths(columns: Sequence[Sequence[str]], room: int) -> list[int] | None:
+def _column_widths(rows: Sequence[Sequence[Text]], room: int) -> list[int] | None:
     """Return each column's width, or None if their longest words do not fit.
 
     Rich would narrow the widest columns first, and so break a number while a heading still has room to wrap.
     """
-    widths = [max(map(cell_len, one_line(" ".join(texts)).split()), default=1) for texts in columns]
+    columns = [[text.plain for text in texts] for texts in zip(*rows, strict=True)]
+    widths = [max(map(cell_len, " ".join(texts).split()), default=1) for texts in columns]
     spare = room + _COLUMN_GAP - sum(width + _COLUMN_GAP for width in widths)
     if spare < 0:
         return None
@@ -133,12 +139,11 @@ def _column_widths(columns: Sequence[Sequence[str]], room: int) -> list[int] | N
     return widths
 
 
-def _listed_row(table: Table, row: Sequence[Cell]) -> RenderableType:
-    cells = zip(table.columns[1:], row[1:], strict=False)
-    values = Text(" · ").join(
-        _plain(f"{name}: {cell.text}", TONE_STYLES[cell.tone]) for name, cell in cells if cell.text
-    )
-    return Text.assemble(_plain(row[0].text, "bold"), "   ", values)
+def _listed_cells(table: Table, row: Sequence[Cell]) -> Text:
+    """A remark in the last column needs no heading."""
+    headings = [f"{name}: " for name in table.columns[1:-1]] + [f"{table.columns[-1]}: " * (row[-1].tone != "muted")]
+    cells = zip(headings, row[1:], strict=False)
+    return Text(" · ").join(_plain(name + cell.text, TONE_STYLES[cell.tone]) for name, cell in cells if cell.text)
 
 
 def _measures(measures: Sequence[Measure], result: Result) -> RenderableType:
