@@ -23,7 +23,7 @@ test-gateways: $(INSTALLED) ## Install real gateways and test against them. For 
 	scripts/install-gateways.sh $(GATEWAYS)
 	GATEWAYS="$(GATEWAYS)" $(BIN)/python -m pytest tests/gateways
 
-test-clients: $(INSTALLED) ## Install real SDKs and Codex, and record each. Needs Node
+test-clients: $(INSTALLED) ## Install real SDKs, agent frameworks and Codex, and try tapdiff on each. Needs Node
 	$(BIN)/python -m tests.clients.run
 
 test-oldest: $(INSTALLED) ## Run the main tests on the lowest versions that pyproject.toml allows

@@ -1,8 +1,9 @@
 """Runs real clients through `tapdiff record -- COMMAND`, in both modes, against a scripted server. No model runs.
+Then it tries real frameworks, and the tests of labels with every supported HTTP client.
 
     python -m tests.clients.run [--only WORD] [--node PATH]...
 
-The clients are installed into build/clients on the first run, with pip and npm. They cannot leave this machine: the
+The clients are installed into build/clients on the first run, with uv and npm. They cannot leave this machine: the
 environment names a proxy that refuses everything, and a client that tries it fails the run.
 """
 
@@ -17,17 +18,24 @@ from pathlib import Path
 from string import Template
 
 from tapdiff.tap.protocols.read import read_call
+from tests.clients import run_frameworks
+from tests.clients.installs import (
+    INSTALLS,
+    NO_TELEMETRY,
+    install_node_packages,
+    node_version,
+    python_version,
+    python_with,
+)
 from tests.support import traffic
 from tests.support.cli import tapdiff
 from tests.support.origin import Authority, Origin, unused_port
 from tests.support.recording import environment, stored
 
 HERE = Path(__file__).parent
-INSTALLS = HERE.parents[1] / "build" / "clients"
-PYTHON = INSTALLS / "venv" / "bin" / "python"
-PYTHON_PACKAGES = ["openai", "openai-agents", "langchain-openai", "websockets"]
-NODE_PACKAGES = ["openai", "@openai/codex"]
-NO_TELEMETRY = {"OPENAI_AGENTS_DISABLE_TRACING": "1", "LANGSMITH_TRACING": "false", "DO_NOT_TRACK": "1"}
+SDK_PACKAGES = ["openai", "openai-agents", "langchain-openai", "websockets"]
+# What the tests of labels need, with the HTTP clients that tapdiff's own environment lacks.
+LABEL_PACKAGES = ["pytest", "pytest-xdist", "requests", "h2", "httpx", "aiohttp", "uvloop"]
 ANSWER = "Hello from the script."
 FIRST_NODE_WITH_PROXIES = 24
 
@@ -42,24 +50,12 @@ class Client:
     is_codex: bool = False
 
 
-def install():
-    if not PYTHON.exists():
-        subprocess.run([sys.executable, "-m", "venv", PYTHON.parents[1]], check=True)
-        subprocess.run([PYTHON, "-m", "pip", "install", "--quiet", *PYTHON_PACKAGES], check=True)
-    if not (INSTALLS / "node_modules").exists():
-        subprocess.run(["npm", "install", "--no-audit", "--no-fund", "--prefix", INSTALLS, *NODE_PACKAGES], check=True)
-    shutil.copy(HERE / "node_app.mjs", INSTALLS)  # Node looks for packages beside the script
-
-
-def clients(nodes):
+def clients(sdk_python, nodes):
     def python(title, package, client, protocols, **traits):
-        code = f"import importlib.metadata as m; print(m.version('{package}'))"
-        version = subprocess.check_output([PYTHON, "-c", code], text=True).strip()
-        return Client(title.format(version), [PYTHON, HERE / "python_app.py", client], protocols, **traits)
+        command = [sdk_python, HERE / "python_app.py", client]
+        return Client(title.format(python_version(sdk_python, package)), command, protocols, **traits)
 
-    def node_version(package):
-        return json.loads((INSTALLS / "node_modules" / package / "package.json").read_bytes())["version"]
-
+    shutil.copy(HERE / "node_app.mjs", INSTALLS)  # Node looks for packages beside the script
     both, responses = {"chat", "responses"}, {"responses"}
     yield python("Python SDK {}", "openai", "sdk", both)
     yield python("Python SDK {}, WebSocket", "openai", "sdk_websocket", responses, websocket=True)
@@ -132,11 +128,19 @@ def main():
     parser.add_argument("--only", default="", metavar="WORD", help="the clients whose name holds this")
     parser.add_argument("--node", action="append", metavar="PATH", help="default: node, from PATH")
     options = parser.parse_args()
-    install()
+    sdk_python = python_with("venv", SDK_PACKAGES + LABEL_PACKAGES)
+    install_node_packages()
     print("| Client | With `--upstream` | As a forward proxy |\n| --- | --- | --- |")
-    for client in clients(options.node or ["node"]):
+    for client in clients(sdk_python, options.node or ["node"]):
         if options.only.lower() in client.name.lower():
             print(f"| {client.name} | {outcome(client, forward=False)} | {outcome(client, forward=True)} |", flush=True)
+    print("\n| Framework | Unchanged | Moved to Responses | With a lost prompt |\n| --- | --- | --- | --- |")
+    for framework in run_frameworks.FRAMEWORKS:
+        if options.only.lower() in framework.name.lower():
+            print(run_frameworks.row(framework), flush=True)
+    if options.only.lower() in "labels":
+        labels = [sys.executable, "-m", "pytest", "-q", HERE.parent / "e2e" / "test_record_labels.py"]
+        subprocess.run(labels, env=environment(LABELLED_PYTHON=sdk_python), check=True)
 
 
 if __name__ == "__main__":
