@@ -64,6 +64,7 @@ class Exchange(Struct, tag="exchange", kw_only=True, omit_defaults=True):
     failure: str | None = None  # the transport's own words
     gaps: list[Gap] = []
     redacted: list[str] = []  # where secrets were replaced
+    secret_digests: list[str] = []  # of the request's guessable secrets: see redact/keyed_digests.py
     # Written while the call was open, with the ending "interrupted". A later record with its id takes its place.
     in_flight: bool = False
 

@@ -393,6 +393,7 @@ class Call(Struct, kw_only=True, omit_defaults=True, gc=False, eq=False):
     ending: Ending = "unknown"
     failure: str | None = None
     gaps: tuple[Gap, ...] = ()
+    secret_digests: tuple[str, ...] = ()
     in_flight: bool = False  # the log has no end for it: its recorder is still running, or was killed
 
     def value(self, name: str) -> Any:

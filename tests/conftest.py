@@ -12,6 +12,11 @@ def signals_as_in_a_terminal():
 
 
 @pytest.fixture(scope="session", autouse=True)
+def no_key_in_the_home_folder(tmp_path_factory):
+    os.environ["XDG_STATE_HOME"] = str(tmp_path_factory.mktemp("state"))
+
+
+@pytest.fixture(scope="session", autouse=True)
 def outside_github_actions():
     """There, every report would also print annotations."""
     os.environ.pop("GITHUB_ACTIONS", None)

@@ -55,6 +55,7 @@ def read_call_and_events(exchange: Exchange) -> tuple[Call, tuple[Event, ...]]:
         ending=exchange.ending,
         failure=exchange.failure,
         gaps=tuple(exchange.gaps),
+        secret_digests=tuple(exchange.secret_digests),
         in_flight=exchange.in_flight,
     )
     return call, events

@@ -23,6 +23,7 @@ from tapdiff.tap.redact.deltas import JoinedStream, join_roughly, logprob_spans,
 from tapdiff.tap.redact.echoes import Passwords, Secrets, unfinished_secret
 from tapdiff.tap.redact.fields import field_spans, message_field_spans
 from tapdiff.tap.redact.headers import redact_headers, redact_url, redact_urls
+from tapdiff.tap.redact.keyed_digests import keyed_digest
 from tapdiff.tap.redact.marks import STORED_MARK, digest_mark
 from tapdiff.tap.redact.open_streams import OpenStream
 from tapdiff.tap.redact.patterns import credential_search
@@ -37,6 +38,7 @@ __all__ = ["MARK", "Redactor", "Restorer", "compile_patterns", "redact", "shown_
 # An error can also end a stream, come over a socket, or be pasted without its status.
 _ERROR = re.compile(rb'"error"(?!\s*:\s*null)(?:"[^"\n]*"(?=\s*[,:}])|[^}\n]|\n\s)*+')
 _ERROR_BYTES = 4096  # at the end of a response, in which one is sought
+_CHECKSUM_MARK = len(f"{MARK}_00")
 _TEXT_END_BYTES = 64  # more than any start of a secret that a search would miss
 
 
@@ -85,6 +87,9 @@ class Redactor:
         spans = _spans(body.data, text.find_in(body), digest_mark)
         exchange.request_body = cut(body.data, spans)
         self._note_replaced(body.data, spans)
+        if guessable := {(mark, body.data[start:end]) for start, end, mark in spans if len(mark) == _CHECKSUM_MARK}:
+            digests = (keyed_digest(mark.decode(), unescaped(raw)) for mark, raw in guessable)
+            exchange.secret_digests = sorted({*exchange.secret_digests, *filter(None, digests)})
         (_, exchange.url), *headers = text.redact_values([("", url), *headers])
         exchange.request_headers = [
             (name, text.redact_label(value)) if name.lower() in LABEL_HEADERS else redacted

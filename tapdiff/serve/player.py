@@ -82,7 +82,10 @@ class Player:
         clean = self._restorer.redact(sent)
         # The capture may lack a password that only its other calls gave away, or be older than a pattern.
         forms = [(clean.url, self._redacted.in_body(clean.request_body)), (clean.url, clean.request_body), (url, body)]
-        requests = (replace(sent, url=form[0], request_body=form[1]) for form in dict.fromkeys(forms))
+        requests = (
+            replace(sent, url=form[0], request_body=form[1], secret_digests=clean.secret_digests)
+            for form in dict.fromkeys(forms)
+        )
         responses = (self._dispatch(routed, protocol, request) for request in requests)
         if (response := next(responses)).kind == "unmatched":
             response = next((other for other in responses if other.kind != "unmatched"), response)
@@ -113,7 +116,9 @@ class Player:
     def _other(self, routed: Route, sent: Exchange) -> ServedResponse:
         method, url, path = sent.method, sent.url, address(sent.url).path
         stored = self.storage.respond(routed, method, url, wire.mapping(wire.parse(sent.request_body)))
-        if response := stored or self._verbatim.respond(method, url, sent.request_body, test_of(sent)):
+        if response := stored or self._verbatim.respond(
+            method, url, sent.request_body, test_of(sent), sent.secret_digests
+        ):
             return response
         if method == "GET" and path.endswith("/models") and not self._forwards:
             names = dict.fromkeys(filter(None, (turn.call.model for turn in self.index.recordings)))
@@ -126,7 +131,9 @@ class Player:
         if self._inject(missing_route := f"{protocol.name}-404", self.calls):
             error = ApiError("", f"Invalid URL (POST {address(url).path})")
             return _injected(missing_route, error_response(404, error))
-        if protocol.writer() is None and (response := self._verbatim.respond("POST", url, sent.request_body, test)):
+        if protocol.writer() is None and (
+            response := self._verbatim.respond("POST", url, sent.request_body, test, sent.secret_digests)
+        ):
             if recording := self._recording_of.get(response.source or ""):
                 self.index.mark_played(recording)
             response.kind = "exact"
@@ -139,7 +146,7 @@ class Player:
         prompt = prompt_of(self.storage.context(request), request, protocol.name)
         if not self.index.recordings:
             return no_recorded_answer(400, "No call was recorded yet.")
-        match = self.index.find(prompt, stream=bool(request.value("stream")), test=test)
+        match = self.index.find(prompt, stream=bool(request.value("stream")), test=test, secrets=sent.secret_digests)
         if match.score.mismatch:
             return _unmatched(prompt, match)
         call, differences = match.recording.turn.call, match.score.differences

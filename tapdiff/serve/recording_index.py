@@ -16,6 +16,7 @@ from tapdiff.analysis.conversation.turn import Turn
 from tapdiff.serve.matching import EDITED_SYSTEM_PROMPT, MatchScore, PromptMatcher
 from tapdiff.serve.prompt import CanonicalPrompt, PromptEnding, external_id, recorded_endings, recorded_prompt
 from tapdiff.tap.model import Call, Protocol
+from tapdiff.tap.redact.keyed_digests import changed_marks
 from tapdiff.tap.retries import is_retried_status
 
 _log = logging.getLogger(__name__)
@@ -83,10 +84,12 @@ class RecordingIndex:
             self._not_hashed[self._ending_key(self._endings[turn])].append(recording)
             self._by_test[turn.call.test].append(recording)
 
-    def find(self, live: CanonicalPrompt, *, stream: bool = False, test: str | None = None) -> PromptMatch:
+    def find(
+        self, live: CanonicalPrompt, *, stream: bool = False, test: str | None = None, secrets: Sequence[str] = ()
+    ) -> PromptMatch:
         """Return the best match. If none fits, return the nearest recording, with the mismatch in its score."""
         self._hash_prompts(live.ending)
-        recording, score = match = self._best(live, stream, test)
+        recording, score = match = self._best(live, stream, test, secrets)
         if self.tolerance is Tolerance.ANY and (score.mismatch or (score.differences and recording.test != test)):
             recording, score = match = self._changed_call(live, test) or match
         if score.mismatch:
@@ -113,7 +116,7 @@ class RecordingIndex:
             for key in (*keys, *_within(recording.test, keys)):
                 self._by_key[key].append(recording)
 
-    def _best(self, live: CanonicalPrompt, stream: bool, test: str | None) -> PromptMatch:
+    def _best(self, live: CanonicalPrompt, stream: bool, test: str | None, secrets: Sequence[str]) -> PromptMatch:
         """Return an equal prompt before a near one, and of each kind the same test's before another's."""
         hashes = self._keys(live)
         exact_keys = list(islice(hashes, _EXACT_KEYS))
@@ -127,12 +130,20 @@ class RecordingIndex:
             if all(match.score.mismatch for match in matches):
                 matches += self._near_matches(live, keys, self._follow_ups)
         for recording, score in matches:
+            if self._asks_about_another_secret(live, changed_marks(secrets, recording.turn.call.secret_digests)):
+                score.mismatch = "a redacted value in it differs"
             if score.mismatch:
                 _log.debug("Recorded call #%d does not fit: %s.", recording.turn.call.number, score.mismatch)
         if fitting := [match for match in matches if not match.score.mismatch]:
             return min(fitting, key=lambda match: self._rank(match, live, stream))
         has_same_ending = bool(self._window(self._ending_key(live.ending)))
         return matches[0] if has_same_ending else self._score(live, self._nearest(live, test))
+
+    def _asks_about_another_secret(self, live: CanonicalPrompt, marks: list[str]) -> bool:
+        texts = (item.text for item in live.items if item.role == "user")
+        return bool(marks) and any(
+            mark in self._matcher.masked(text) for text in (live.system, *texts) for mark in marks
+        )
 
     def _near_matches(self, live: CanonicalPrompt, keys: list[int], more: Iterable[RecordedTurn]) -> list[PromptMatch]:
         candidates = dict.fromkeys([*(recording for key in keys for recording in self._window(key)), *more])

@@ -4,7 +4,7 @@ They are those of other endpoints, such as embeddings or files, and of protocols
 """
 
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from hashlib import sha256
 from itertools import chain
 from typing import NamedTuple
@@ -19,6 +19,7 @@ from tapdiff.tap.protocols.read import test_of
 from tapdiff.tap.protocols.registry import adapter
 from tapdiff.tap.protocols.routes import address, route
 from tapdiff.tap.redact import MARK
+from tapdiff.tap.redact.keyed_digests import changed_marks
 
 BASE_PATH = "/v1"
 
@@ -39,6 +40,7 @@ class _RecordedResponse(NamedTuple):
     status: int
     content_type: str
     body: bytes
+    secrets: Sequence[str]
 
 
 class VerbatimIndex:
@@ -50,14 +52,23 @@ class VerbatimIndex:
             kind = header(exchange.response_headers, "content-type") or ""
             kind = kind if kind and kind.isascii() and kind.isprintable() else "application/json"
             recorded = _RecordedResponse(
-                exchange.id, test_of(exchange), exchange.url, exchange.status or 200, kind, exchange.response_body
+                exchange.id,
+                test_of(exchange),
+                exchange.url,
+                exchange.status or 200,
+                kind,
+                exchange.response_body,
+                exchange.secret_digests,
             )
             self._by_id[exchange.id] = recorded
             self._by_key[_key(exchange.method, exchange.url, exchange.request_body)].append(recorded)
 
-    def respond(self, method: str, url: str, body: bytes, test: str | None = None) -> ServedResponse | None:
+    def respond(
+        self, method: str, url: str, body: bytes, test: str | None = None, secrets: Sequence[str] = ()
+    ) -> ServedResponse | None:
         """Return the responses to equal requests in order, and then the last again: a job that is polled stays done."""
-        candidates = self._by_key.get(_key(method, url, body), [])
+        equal = self._by_key.get(_key(method, url, body), [])
+        candidates = [each for each in equal if not changed_marks(secrets, each.secrets)] if secrets else equal
         candidates = [each for each in candidates if test and each.test == test] or candidates
         unplayed = (each for each in candidates if each.exchange_id not in self.played)
         found = next((each for each in chain(unplayed, reversed(candidates)) if _same_url(url, each.url)), None)

@@ -1,6 +1,7 @@
 """Changes in the system prompt that the model sees, on every turn."""
 
 from collections.abc import Iterator
+from itertools import islice
 
 from tapdiff.analysis.compare.changes import changes_for
 from tapdiff.analysis.compare.comparison import Comparison, TurnPair
@@ -23,6 +24,7 @@ from tapdiff.analysis.findings.finding import Hit, Stage
 from tapdiff.analysis.findings.message import Message, WirePath
 from tapdiff.tap.protocols.base import Feature
 from tapdiff.tap.protocols.registry import request_adapter
+from tapdiff.tap.redact.keyed_digests import changed_marks
 
 RULES = PAIR_RULES.at(Stage.CONTEXT)
 
@@ -151,3 +153,21 @@ def _text_changed(pair: TurnPair, comparison: Comparison, change: Change) -> Hit
         return Hit(message, evidence, "kept", fix=fix)
     message = Message("The system prompt in {} changed: {}.", path, describe_edit(was, now))
     return change_hit(pair, comparison, [change], message, "shortened" if new in old and new != old else "")
+
+
+@RULES.rule(
+    "error", "app", title="A redacted value changed", fix="Send the same value, or ignore this rule.", root_cause=True
+)
+def redacted_value_changed(pair: TurnPair, comparison: Comparison) -> Iterator[Hit]:
+    """A secret in the system prompt or in a user's message changed, although both runs have the same mark for it.
+
+    The mark of a short secret is only a checksum. Two runs on one machine also have a keyed digest, which differs here.
+    """
+    for mark in changed_marks(pair.before.call.secret_digests, pair.after.call.secret_digests):
+        evidence = []
+        for turn in pair.turns:
+            items = (item for item in (*turn.system, *turn.new_items) if item.is_instruction or item.role == "user")
+            holding = (item for item in items if mark in comparison.texts.mask_quotes(turn, item.text))
+            evidence += [of_item(turn, item) for item in islice(holding, 1)]
+        if len(evidence) == len(pair.turns):
+            yield Hit(Message("A redacted value changed, although its mark is the same."), tuple(evidence))

@@ -3,6 +3,7 @@
 import re
 
 import pytest
+from msgspec.structs import replace
 
 from tapdiff.analysis.compare import compare_captures
 from tapdiff.analysis.findings.options import Options
@@ -75,6 +76,27 @@ def test_a_checksum_sees_every_change_of_one_character_and_tells_neighbouring_nu
 def test_a_checksum_confirms_no_guess():
     guesses = [f"winter{number}" for number in range(10_000)]
     assert sum(digest_mark(guess) == digest_mark("hunter2") for guess in guesses) >= 35
+
+
+TWINS = [each for number in range(1000) if digest_mark(each := f"winter{number}") == digest_mark("winter0")][:3]
+
+
+def asking_with(password):
+    return redact(t.on_responses(f"Try DB_PASSWORD={password}", t.response(f"Answer {TWINS.index(password)}")))
+
+
+def test_compare_tells_apart_two_secrets_with_one_mark_unless_they_come_from_two_machines():
+    one, other = map(asking_with, TWINS[:2])
+    assert one.request_body == other.request_body
+    assert ("redacted-value-changed" in found(one, other), found(one, one)) == (True, set())
+    mark, _, digest = other.secret_digests[0].split()
+    assert not found(one, replace(one, secret_digests=[f"{mark} another-key {digest}"]))
+
+
+def test_serve_tells_apart_two_secrets_with_one_mark():
+    player = player_of(*map(asking_with, TWINS[:2]))
+    answers = [ask(player, "responses", f"Try DB_PASSWORD={password}") for password in reversed(TWINS)]
+    assert [answer.response.output_text for answer in answers] == ["", "Answer 1", "Answer 0"]
 
 
 def test_with_the_teams_secret_marks_never_collide_and_cannot_be_computed_without_it(monkeypatch):
