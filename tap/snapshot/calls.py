@@ -11,6 +11,7 @@ from msgspec import UNSET, Raw, Struct
 from tapdiff.tap.exchange import CONCURRENT, PAIR_HEADER, SNAPSHOT_HEADER, TEST_HEADER, Ending, Exchange, Gap, Headers
 from tapdiff.tap.model import Call
 from tapdiff.tap.outcome import Outcome, outcome
+from tapdiff.tap.prefixes import RecentTexts
 from tapdiff.tap.protocols import wire
 from tapdiff.tap.retries import RETRY_HEADERS
 from tapdiff.tap.snapshot.streams import SnapshotStream, compact_stream, with_stream
@@ -74,6 +75,7 @@ class CallWriter:
     def __init__(self, more_headers: Iterable[str] = ()) -> None:
         self._request_headers = _REQUEST_HEADERS | {name.lower() for name in more_headers}
         self._parsed: dict[bytes, Any] = {}
+        self._recent = RecentTexts[list[Any]]()
 
     def write(self, call: Call, exchange: Exchange) -> SnapshotCall:
         written = SnapshotCall(
@@ -108,7 +110,17 @@ class CallWriter:
                 del written.request_headers["content-type"]
 
     def _field(self, raw: Raw) -> Any:
-        return list(map(self._shared, _decode_members(raw))) if memoryview(raw)[:1] == b"[" else self._shared(raw)
+        return self._list(bytes(raw)) if memoryview(raw)[:1] == b"[" else self._shared(raw)
+
+    def _list(self, data: bytes) -> list[Any]:
+        """Return a list's members. Where it adds to a recent list, only the added ones are parsed."""
+        prefix = self._recent.longest_prefix(data)
+        if prefix and prefix.value and prefix.size == len(prefix.earlier) - 1 and data[prefix.size] == ord(","):
+            members = [*prefix.value, *map(self._shared, _decode_members(b"[" + data[prefix.size + 1 :]))]
+        else:
+            members = list(map(self._shared, _decode_members(data)))
+        self._recent.keep(data, members, prefix)
+        return members
 
     def _shared(self, raw: Raw) -> Any:
         data = bytes(raw)

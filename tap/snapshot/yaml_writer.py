@@ -11,8 +11,10 @@ build. `plain_yaml` reads the result.
 import json
 import re
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
+from itertools import compress, count, repeat
+from operator import attrgetter, is_, is_not
 from typing import Any
 
 from tapdiff.tap.importers.plain_yaml import Operator
@@ -33,6 +35,8 @@ _ENDS_PLAIN = re.compile(r": | #|[:\s]\Z")
 _FLOW_MARKS = re.compile(r"[,\[\]{}?]")
 _KEYWORDS = frozenset(["true", "false", "null", "yes", "no", "on", "off", "y", "n"])
 _NOT_IN_ANCHOR = re.compile(r"[^A-Za-z0-9_-]")
+
+_size = attrgetter("size")
 
 
 @dataclass(eq=False, slots=True)
@@ -66,7 +70,7 @@ class _Planner:
     _distinct: dict[object, _Value] = field(default_factory=dict)
     _by_identity: dict[int, _Value] = field(default_factory=dict)
     _last_mapping: dict[tuple[str, tuple[str, ...]], _Value] = field(default_factory=dict)
-    _last_position: dict[tuple[str, _Value], tuple[_Value, int]] = field(default_factory=dict)
+    _last_list: dict[str, dict[_Value, _Value]] = field(default_factory=dict)  # by field, for each member
 
     def record(self, fields: dict[str, Any]) -> _Node:
         return _Node(fields=[(key, self._node(self._value(value), key)) for key, value in fields.items()])
@@ -77,8 +81,10 @@ class _Planner:
         if known := self._by_identity.get(id(given)):  # a history shares its items with the turn before
             return known
         keys = tuple(given) if type(given) is dict else None
-        members = tuple(map(self._value, given if keys is None else given.values()))
-        size = sum(map(len, keys or ())) + sum([member.size + 2 for member in members])
+        members = tuple(
+            mapped(self._value, given, self._by_identity) if keys is None else map(self._value, given.values())
+        )
+        size = sum(map(len, keys or ())) + sum(map(_size, members)) + 2 * len(members)
         value = self._distinct.setdefault((keys, members), _Value(None, keys, members, size))
         self._by_identity[id(given)] = value
         return value
@@ -113,23 +119,31 @@ class _Planner:
 
     def _members(self, value: _Value, name: str) -> Iterator[_Node]:
         members, position = value.members or (), 0
+        last_list = self._last_list.setdefault(name, {})
         while position < len(members):
-            source, start = self._last_position.get((name, members[position]), (value, 0))
-            length = 0 if source is value else _common_length(members[position:], (source.members or ())[start:])
-            if length > 1 and sum([member.size for member in members[position : position + length]]) >= _LEAST_SHARED:
+            source = last_list.get(members[position]) if members[position].members is not None else None
+            earlier = source.members or () if source and source is not value else ()
+            start = earlier.index(members[position]) if earlier else 0
+            length = _common_length(members[position:], earlier[start:]) if earlier else 0
+            if source and length > 1 and sum(map(_size, members[position : position + length])) >= _LEAST_SHARED:
                 yield _spread(source, start, start + length)
                 position += length
             else:
                 yield self._node(members[position], name)
                 position += 1
-        for position in reversed(range(len(members))):
-            if members[position].members is not None:
-                self._last_position[name, members[position]] = value, position
+        last_list.update(dict.fromkeys(members, value))
 
 
 def _common_length(one: tuple[_Value, ...], another: tuple[_Value, ...]) -> int:
-    differences = (at for at, (new, old) in enumerate(zip(one, another, strict=False)) if new is not old)
-    return next(differences, min(len(one), len(another)))
+    return next(compress(count(), map(is_not, one, another)), min(len(one), len(another)))
+
+
+def mapped[Made](make: Callable[[Any], Made], members: list[Any], known: Mapping[int, Made]) -> list[Made]:
+    """Return `make` of each member. Those that are `known` by their address, as a re-sent history is, cost no call."""
+    made: list[Any] = list(map(known.get, map(id, members)))
+    for at in list(compress(count(), map(is_, made, repeat(None)))):
+        made[at] = make(members[at])
+    return made
 
 
 def _alias(value: _Value) -> _Node:

@@ -4,15 +4,17 @@ import re
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from hashlib import sha256
+from itertools import filterfalse
 from typing import Any
 
 from msgspec.structs import replace
 
 from tapdiff.analysis.diff.volatile import MARK, Mask
-from tapdiff.tap.model import Call
+from tapdiff.tap.model import Call, Item
 from tapdiff.tap.protocols import wire
 from tapdiff.tap.protocols.routes import address
 from tapdiff.tap.snapshot.calls import SnapshotCall
+from tapdiff.tap.snapshot.yaml_writer import mapped
 
 _LONGEST_CALL_ID = 64  # a longer one is a finding, and often holds a signature, so it is kept
 _LEAST_DISTINCTIVE = 20  # characters; a shorter id may stand in a prompt or an answer by chance
@@ -39,9 +41,11 @@ def name_ids(file_name: str, calls: Sequence[Call]) -> dict[str, str]:
     digest = sha256(file_name.encode()).hexdigest()[:5]
     names: dict[str, str] = {}
     counts = Counter[str]()
+    seen: set[Item] = set()
     for call in calls:
-        names |= {given: given for given in _chosen_by_app(call) if given not in names}
-        for given in _made_up(call):
+        seen.update(new_items := list(filterfalse(seen.__contains__, call.request.items if call.request else ())))
+        names |= {given: given for given in _chosen_by_app(call, new_items) if given not in names}
+        for given in _made_up(call, new_items):
             if given and given not in names and not given.isdigit():
                 prefix = found[0] if (found := _PREFIX.match(given)) else ""
                 counts[prefix] += 1
@@ -51,20 +55,18 @@ def name_ids(file_name: str, calls: Sequence[Call]) -> dict[str, str]:
     return {given: name for given, name in names.items() if given != name}
 
 
-def _chosen_by_app(call: Call) -> Iterator[str]:
+def _chosen_by_app(call: Call, new_items: list[Item]) -> Iterator[str]:
     """Yield ids that the app will send again as they are, unless an earlier response gave them."""
     settings = [call.request.setting(name) for name in ("previous_response_id", "conversation")] if call.request else []
     yield from (str(setting.meaning) for setting in settings if setting)
     yield from filter(None, [call.resource_id])
-    yield from (
-        item.id for item in (call.request.items if call.request else ()) if item.id and item.kind == "reference"
-    )
+    yield from (item.id for item in new_items if item.id and item.kind == "reference")
 
 
-def _made_up(call: Call) -> Iterator[str | None]:
+def _made_up(call: Call, new_items: list[Item]) -> Iterator[str | None]:
     yield call.socket and f"socket-{call.socket}"
     yield call.response.id if call.generates or call.protocol else created_resource(call)
-    for item in (*(call.request.items if call.request else ()), *call.response.items):
+    for item in (*new_items, *call.response.items):
         yield item.id if item.wire_type != "compaction" else None  # `serve` knows a compacted history by its id alone
         yield item.call_id if len(item.call_id or "") <= _LONGEST_CALL_ID else None
     for step in call.stream.steps if call.stream else ():
@@ -76,7 +78,8 @@ class Renamer:
 
     def __init__(self, names: Mapping[str, str]) -> None:
         self._names = names
-        self._done: dict[int, tuple[Any, Any]] = {}  # by address, with the old value so that it keeps that address
+        self._done: dict[int, Any] = {}  # by the old value's address
+        self._old: list[Any] = []  # so that each keeps its address
 
     def call(self, call: SnapshotCall) -> SnapshotCall:
         is_error = (call.status or 0) >= 400  # whose message may quote an id of any length
@@ -103,10 +106,11 @@ class Renamer:
         if type(value) not in (dict, list):
             return value
         if id(value) not in self._done:
-            self._done[id(value)] = value, self._collection(value, key)
-        return self._done[id(value)][1]
+            self._old.append(value)
+            self._done[id(value)] = self._collection(value, key)
+        return self._done[id(value)]
 
     def _collection(self, value: Any, key: str) -> Any:
         if type(value) is list:
-            return [self.value(member, key) for member in value]
+            return mapped(lambda member: self.value(member, key), value, self._done)
         return {name: self.value(member, name) for name, member in value.items()}

@@ -107,7 +107,8 @@ def test_a_long_agent_run_grows_linearly():
             call = t.chat_call("run", json.dumps({"id": str(number)}))
             run.append(t.on_chat(list(history), t.completion(None, call), tools=[t.chat_tool("run")]))
             history += [t.assistant(None) | {"tool_calls": [call]}, t.chat_output(call, f"Output {number}. " * 20)]
-        [content] = snapshot_of(*run).values()
+        [content] = (files := snapshot_of(*run)).values()
+        assert [len(json.loads(one.request_body)["messages"]) for one in read_back(files)] == [*range(1, 2 * turns, 2)]
         return len(content)
 
     assert size(80) < 4.2 * size(20)
