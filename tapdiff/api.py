@@ -13,6 +13,7 @@ from msgspec.structs import replace
 import tapdiff.analysis.check
 import tapdiff.analysis.compare
 import tapdiff.analysis.gateway
+from tapdiff.analysis.batches import Executor
 from tapdiff.analysis.compare.answers import answer_row
 from tapdiff.analysis.compare.answers.judge import command_words
 from tapdiff.analysis.findings.finding import Party, Severity, Status
@@ -22,27 +23,29 @@ from tapdiff.analysis.report.as_json import table_rows
 from tapdiff.analysis.report.formats import pieces
 from tapdiff.cli.report_files import require_destination, save
 from tapdiff.config import load_options
-from tapdiff.sources import Source, open_source
-from tapdiff.tap.store.capture import StoredCapture
+from tapdiff.inputs import opened
+from tapdiff.sources import CaptureFolder, Source, find_source
+from tapdiff.tap.store.derive import refresh
 from tapdiff.tap.store.schema import TABLES
 
 
 class Capture:
     """A capture's four tables. docs/tables.md describes their columns."""
 
-    def __init__(self, stored: StoredCapture) -> None:
-        self._stored = stored
+    def __init__(self, folder: CaptureFolder) -> None:
+        self._folder = folder
+        self._count = sum(part.calls for part in refresh(folder.path).values())
 
     def __repr__(self) -> str:
-        return f"<tapdiff.Capture {self._stored.name}: {len(self._stored.calls)} exchanges>"
+        return f"<tapdiff.Capture {self._folder.name}: {self._count} exchanges>"
 
     def _table(self, name: str) -> pd.DataFrame:
-        return pd.read_parquet(self._stored.path / "tables" / name, dtype_backend="numpy_nullable")
+        return pd.read_parquet(self._folder.path / "tables" / name, dtype_backend="numpy_nullable")
 
     def _table_of_repeats(self, name: str) -> pd.DataFrame:
         """Hold each distinct text once, since an agent sends its history and its tools again on every turn."""
         texts = [column.name for column in TABLES[name].columns if column.type == "text"]
-        path = self._stored.path / "tables" / name
+        path = self._folder.path / "tables" / name
         table = pd.read_parquet(path, dtype_backend="numpy_nullable", read_dictionary=texts)
         for column in texts:
             distinct = pd.array(table[column].cat.categories.tolist(), dtype=pd.StringDtype("python"))
@@ -153,13 +156,16 @@ class Report:
 
 def load(source: Source | Sequence[Source]) -> Capture:
     """Open a capture, or files that `tapdiff import` reads."""
-    return Capture(open_source(source, tables=True))
+    return Capture(find_source(source).writable())
 
 
-def check(capture: Capture | Source, *, ignore: Sequence[str] = (), config: Source | None = None) -> Report:
+def check(
+    capture: Capture | Source, *, ignore: Sequence[str] = (), config: Source | None = None, scheduler: str | None = None
+) -> Report:
     """Find the faults in one capture, as `tapdiff check` does."""
     options = _options(config, ignore)
-    return Report(tapdiff.analysis.check.check(_stored(capture, options), options))
+    with opened([_folder(capture, options)], Executor(), scheduler) as (only,):
+        return Report(tapdiff.analysis.check.check(only, options))
 
 
 def compare(
@@ -171,12 +177,15 @@ def compare(
     judge: str | Sequence[str] = (),
     ignore: Sequence[str] = (),
     config: Source | None = None,
+    scheduler: str | None = None,
 ) -> Report:
     """Report what changed between two captures, as `tapdiff compare` does."""
     options = replace(_options(config, ignore), judge=command_words(judge) if isinstance(judge, str) else tuple(judge))
-    first = _stored(before, options)
-    second, again = (None if source is None else _stored(source, options) for source in (after, baseline))
-    return Report(tapdiff.analysis.compare.compare_captures(first, second, options, baseline=again, as_canary=canary))
+    folders = [_folder(source, options) for source in (before, after, baseline) if source is not None]
+    with opened(folders, Executor(), scheduler) as (first, *others):
+        second, again = (None if source is None else others.pop(0) for source in (after, baseline))
+        result = tapdiff.analysis.compare.compare_captures(first, second, options, baseline=again, as_canary=canary)
+    return Report(result)
 
 
 def gateway(
@@ -188,12 +197,12 @@ def gateway(
 ) -> Report:
     """Report what a gateway did to the calls that passed through it, as `tapdiff gateway` does."""
     options = _options(config, ignore)
-    sides = _stored(client_side, options), _stored(upstream_side, options)
+    sides = _folder(client_side, options).open(), _folder(upstream_side, options).open()
     return Report(tapdiff.analysis.gateway.gateway(*sides, options))
 
 
-def _stored(capture: Capture | Source, options: Options) -> StoredCapture:
-    return capture._stored if isinstance(capture, Capture) else open_source(capture, options)
+def _folder(capture: Capture | Source, options: Options) -> CaptureFolder:
+    return capture._folder if isinstance(capture, Capture) else find_source(capture, options)
 
 
 def _options(config: Source | None, ignore: Sequence[str]) -> Options:

@@ -4,21 +4,74 @@ A command gives a `Run` a function that judges some sides and returns a summary 
 from the merged summaries. Captures in memory are one batch. Indexed ones are split (indexed.py).
 """
 
+import os
 from array import array
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from tapdiff.analysis.conversation.traffic import Traffic
 from tapdiff.analysis.diff.equivalence import Equivalence
 from tapdiff.analysis.findings.result import AnswerPair, Pair, Result, Side
 from tapdiff.analysis.metrics.measures import Figures
+from tapdiff.tap.errors import TapdiffError
 from tapdiff.tap.model import Call
 from tapdiff.tap.store.capture import StoredCapture
+from tapdiff.tap.store.derive import Progress
+from tapdiff.tap.store.parallel import Spread
 
-type Input = StoredCapture
+if TYPE_CHECKING:
+    from tapdiff.tap.store.index import CaptureIndex
+
+type Input = StoredCapture | LargeCapture
 type Summarize[Summary] = Callable[[Sequence[Side]], Summary]
+
+LOG_BYTES_PER_CALL = 2000  # so much of the compressed log takes the memory of one short call
+
+
+def _on_cores(function: Callable[[Any], Any], jobs: Sequence[Any]) -> Iterator[Any]:
+    from concurrent.futures import BrokenExecutor
+
+    from tapdiff.tap.store.parallel import in_parallel
+
+    try:
+        yield from in_parallel(function, jobs)
+    except BrokenExecutor:
+        raise TapdiffError("a worker process died, perhaps for lack of memory, so there is no verdict") from None
+
+
+def _no_progress(_activity: str) -> AbstractContextManager[Progress]:
+    return nullcontext(lambda done, total: None)
+
+
+@dataclass(frozen=True)
+class Executor:
+    """Where batches run, and how large they are. Sizes count short calls, so a long call counts as several."""
+
+    spread: Spread = _on_cores
+    workers: int = os.cpu_count() or 1
+    progress: Callable[[str], AbstractContextManager[Progress]] = _no_progress
+    unsplit_size: int = 15_000  # captures up to this size together are held whole
+    batch_size: int = 4000  # it has no bearing on the result
+    block_size: int = 10_000  # the most calls among which partners are sought at once
+
+    def spreader(self, activity: str) -> Spread:
+        """Return `spread` with a progress bar."""
+
+        def spread(function: Callable[[Any], Any], jobs: Sequence[Any]) -> Iterator[Any]:
+            with self.progress(activity) as advance:
+                for done, result in enumerate(self.spread(function, jobs), 1):
+                    advance(done, len(jobs))
+                    yield result
+
+        return spread
+
+
+class LargeCapture(NamedTuple):
+    index: "CaptureIndex"
+    executor: Executor
 
 
 class PairKeys(NamedTuple):
@@ -97,7 +150,13 @@ class Run:
 
 
 def open_run(captures: Sequence[Input], labels: Sequence[str]) -> Run:
-    for side, capture in enumerate(captures):
+    """Return the run over some captures, which are all large or all in memory."""
+    if large := [capture for capture in captures if isinstance(capture, LargeCapture)]:
+        from tapdiff.analysis.batches.indexed import SplitRun  # pandas and Arrow are slow to import
+
+        return SplitRun(large, labels)
+    whole = [capture for capture in captures if isinstance(capture, StoredCapture)]
+    for side, capture in enumerate(whole):
         for call in capture.calls:
             call.side = side
-    return Run([Side(label, one, Traffic(one.calls)) for label, one in zip(labels, captures, strict=True)])
+    return Run([Side(label, one, Traffic(one.calls)) for label, one in zip(labels, whole, strict=True)])

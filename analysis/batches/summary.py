@@ -14,8 +14,8 @@ from tapdiff.analysis.findings.finding import Evidence, Hit, Hits, Omitted, Rule
 from tapdiff.analysis.findings.message import Message
 from tapdiff.tap.model import Call
 
-KEPT_HITS = 10  # of one kind; more than a report names
-_KEPT_VARIANTS = 12  # hits of one kind that state different differences; more than become findings of their own
+KEPT_HITS = 10  # calls with one kind of hit; more than a report names
+_KEPT_VARIANTS = 50  # different differences of one kind: the first few, and the commonest
 
 
 class HitKind(NamedTuple):
@@ -108,23 +108,43 @@ def _is_hit_list(value: object) -> bool:
 
 
 def _fewer(hits: list[Hit]) -> list[Hit]:
+    """Return the hits on the first calls that differ in each way, as compare/acceptance.py tells them apart."""
     # Each entry that accepts a hit must still have one, or it would be reported as unused.
-    if hits[0].accepted and not all(hit.differences for hit in hits):
+    if len(hits) <= KEPT_HITS or (hits[0].accepted and not all(hit.differences for hit in hits)):
         return hits
-    variants: dict[Hashable, list[Hit]] = defaultdict(list)
+    by_call: dict[Hashable, list[Hit]] = defaultdict(list)
     for hit in in_order(hits):
-        variants[tuple([(one.field, one.diff) for one in hit.differences])].append(hit)
+        by_call[tuple([call.key for call in hit.subjects])].append(hit)
+    variants: dict[Hashable, list[list[Hit]]] = defaultdict(list)
+    for own in by_call.values():
+        variants[_variant(own)].append(own)
+    unstated, losses = variants.pop((), []), []
     groups = list(variants.values())
     if len(groups) > _KEPT_VARIANTS and not hits[0].accepted:
-        groups.sort(key=total, reverse=True)
-        groups[_KEPT_VARIANTS - 1 :] = [in_order(hit for group in groups[_KEPT_VARIANTS - 1 :] for hit in group)]
-    return in_order(hit for group in groups for hit in _first_of(group))
+        groups[KEPT_HITS:] = sorted(groups[KEPT_HITS:], key=lambda group: -sum(map(total, group)))
+        for own in (own for group in groups[_KEPT_VARIANTS:] for own in group):
+            if all(one.is_loss for hit in own for one in hit.differences):  # these are one finding in any case
+                losses.append(own)
+            else:
+                unstated.append([replace(hit, differences=()) for hit in own])
+        del groups[_KEPT_VARIANTS:]
+    return in_order(hit for group in (*groups, unstated, losses) for hit in _first_of(group))
 
 
-def _first_of(hits: list[Hit]) -> list[Hit]:
-    if len(hits) <= KEPT_HITS:
-        return hits
-    last, dropped = hits[KEPT_HITS - 1], hits[KEPT_HITS:]
+def _variant(hits: list[Hit]) -> Hashable:
+    if not all(hit.differences for hit in hits):
+        return ()
+    differences = [one for hit in hits for one in hit.differences]
+    if hits[0].accepted:
+        return frozenset([(one.field, one.diff, one.follows, one.question) for one in differences])
+    return frozenset([(one.field, one.diff) for one in differences])
+
+
+def _first_of(by_call: list[list[Hit]]) -> list[Hit]:
+    by_call = sorted(by_call, key=lambda own: _position(own[0]))
+    kept, dropped = ([hit for own in part for hit in own] for part in (by_call[:KEPT_HITS], by_call[KEPT_HITS:]))
+    if not dropped:
+        return kept
     calls = [call for hit in dropped for call in hit.subjects]
     newly = Omitted(
         len(dropped),
@@ -132,8 +152,8 @@ def _first_of(hits: list[Hit]) -> list[Hit]:
         frozenset([call.test for call in calls if call.test]),
         frozenset([call.call_site for call in calls if call.call_site]),
     )
-    omitted = _joined([*(hit.omitted for hit in (last, *dropped) if hit.omitted), newly])
-    return [*hits[: KEPT_HITS - 1], replace(last, omitted=omitted)]
+    omitted = _joined([*(hit.omitted for hit in (kept[-1], *dropped) if hit.omitted), newly])
+    return [*kept[:-1], replace(kept[-1], omitted=omitted)]
 
 
 def _joined(parts: Sequence[Omitted]) -> Omitted:

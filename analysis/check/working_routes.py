@@ -36,7 +36,7 @@ def base_path(call: Call) -> str:
 
 
 def host_record(subject: Subject) -> HostRecord:
-    return subject.traffic.derived(_host_records).get(address(subject.call.url).origin) or HostRecord()
+    return subject.traffic.whole(_host_records).get(address(subject.call.url).origin) or HostRecord()
 
 
 def _host_records(traffic: Traffic) -> dict[str, HostRecord]:

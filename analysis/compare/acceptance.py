@@ -13,6 +13,7 @@ from dataclasses import replace
 from functools import lru_cache
 from typing import NamedTuple
 
+from tapdiff.analysis.batches.summary import in_order
 from tapdiff.analysis.compare.rules.judged_answers import JUDGE_RULES
 from tapdiff.analysis.conversation.canonical import by_model, canonical
 from tapdiff.analysis.diff.paths import without_positions
@@ -205,8 +206,8 @@ def _split(finding: Finding, rule: Rule, hits: list[Hit]) -> Iterator[Finding]:
         # An edit that several calls share is still told apart, since it may be the one that is meant.
         sizes = {variant: sum(hit.count for hit in members) for variant, members in variants.items()}
         ranked = sorted(variants, key=lambda variant: (-sizes[variant], variant))
-        shared = [one for one in ranked[:_MOST_VARIANTS] if one and sizes[one] > sizes[ranked[-1]]]
-        rest = [hit for variant, members in variants.items() if variant not in shared for hit in members]
+        shared = [one for one in ranked if one and sizes[one] > sizes[ranked[-1]]][:_MOST_VARIANTS]
+        rest = in_order(hit for variant, members in variants.items() if variant not in shared for hit in members)
         variants = {variant: variants[variant] for variant in shared} | {(): rest}
     for variant, members in variants.items():
         first = members[0]

@@ -16,6 +16,7 @@ from tapdiff.analysis.compare.pairing import TurnPairing
 from tapdiff.analysis.compare.text_similarity import TextMatcher
 from tapdiff.analysis.compare.times import Times
 from tapdiff.analysis.compare.turns import ContextSize, context_sizes, is_user_turn, offered_tools, text_of, tool_calls
+from tapdiff.analysis.conversation.canonical import stable_hash
 from tapdiff.analysis.conversation.traffic import Traffic
 from tapdiff.analysis.conversation.turn import Turn
 from tapdiff.analysis.diff import Change, IgnoredFields
@@ -24,7 +25,6 @@ from tapdiff.analysis.findings.message import Message
 from tapdiff.analysis.findings.options import Options
 from tapdiff.analysis.findings.result import Side
 from tapdiff.tap.model import Request
-from tapdiff.tap.redact.marks import MarkedPlaces
 
 logger = logging.getLogger(__name__)
 
@@ -67,7 +67,7 @@ class _Agent(NamedTuple):
     """What tells one agent of an app from another."""
 
     system_prompt: str
-    tools: frozenset[str]
+    tools: tuple[str, ...]  # sorted
 
 
 class Comparison:
@@ -76,16 +76,16 @@ class Comparison:
     ) -> None:
         before, after = (side.traffic for side in sides)
         self.sides, self.before, self.after, self.options = sides, before, after, options
-        redacted = MarkedPlaces([*before.prompt_texts(), *after.prompt_texts()])
-        self.texts = TextMatcher(Mask(options.volatile, redacted), before, after)
+        self.texts = TextMatcher.of(options.volatile, before, after)
         self.times = Times(self.texts.mask, before, after)
-        self.model_output = ModelOutput([*before.turns, *after.turns])
+        self.model_output = ModelOutput(before, after)
         self.equivalences = Equivalences(self.texts.mask, self.model_output)
         self.ignored_fields = IgnoredFields(options.ignore_fields)
         self.noise = noise  # what a baseline excuses
         self.variation = Variation() if is_baseline else None  # filled in as the rules ask for the changes
         self.hidden: dict[HiddenChange, Change] = {}  # likewise
         self.pairing = TurnPairing(before, after, self.texts, options.pair_by)
+        self.pairing.complete()
         self.pair_of: dict[Turn, TurnPair] = {}
         self.pairs = [self._add_pair(turn) for turn in before.turns if turn in self.pairing.partner]
         if logger.isEnabledFor(logging.DEBUG):
@@ -103,7 +103,8 @@ class Comparison:
         It returns their results, or belongs to a conversation that such a tool began, as an agent used as a tool does.
         """
         first = self.pairing.first_turn(turn)
-        caller = None if first in self.pair_of else self.texts.caller(first)
+        call = None if first in self.pair_of else self.texts.caller(first)
+        caller = self.before.turn_of.get(call) or self.after.turn_of.get(call) if call else None
         pair = self.pair_of.get(caller) if caller else None
         pair = pair or self.branch_points.get(caller or turn)
         return pair is not None and pair.both_answered and (pair.drifted_this_round or self._calls_differ(pair))
@@ -119,17 +120,19 @@ class Comparison:
             and _called_tools(after) <= _called_tools(before)
             and not any(turn in self.pair_of for turn in rounds_before)
             and all(map(is_user_turn, after.children))
-            and self._call_ids_returned_after.isdisjoint(item.call_key for item in calls)
+            and self.after.whole(_call_ids_returned).isdisjoint(stable_hash(item.call_key) for item in calls)
         )
 
     def same_agent(self, pair: TurnPair) -> bool:
         """Return False where the runs drifted to different agents of the app, whose requests rightly differ."""
         if not pair.drifted:
             return True
-        before, after, first = map(self._agent, (*pair.turns, self.pairing.first_turn(pair.after)))
+        before, after, first = (
+            _agent(turn, self.texts.mask) for turn in (*pair.turns, self.pairing.first_turn(pair.after))
+        )
         if after == before or not any(after):
             return True
-        if after in self._agents_before:
+        if stable_hash(after) in self.before.whole(_agents, self.texts.mask):
             return after == first and not pair.drifted_tools
         # An agent that BEFORE never reached has both a prompt and tools of its own.
         is_new = all(after.system_prompt != old.system_prompt and after.tools != old.tools for old in (before, first))
@@ -151,18 +154,7 @@ class Comparison:
     @cached_property
     def previous_after(self) -> dict[Turn, Turn]:
         """For each turn of AFTER, the one that was made just before it."""
-        return {turn: earlier for earlier, turn in pairwise(self.after.turns)}
-
-    @cached_property
-    def _call_ids_returned_after(self) -> set[str | None]:
-        return {item.call_key for turn in self.after.turns for item in turn.new_items if item.kind == "tool_result"}
-
-    @cached_property
-    def _agents_before(self) -> set[_Agent]:
-        return set(map(self._agent, self.before.turns))
-
-    def _agent(self, turn: Turn) -> _Agent:
-        return _Agent(self.texts.mask(text_of(turn.system)), frozenset(tool.label for tool in offered_tools(turn)))
+        return {turn: earlier for earlier, turn in pairwise(self.after.with_context.turns)}
 
     def _calls_differ(self, pair: TurnPair) -> bool:
         before, after = (sorted(self.texts.mask(text_of([item])) for item in tool_calls(turn)) for turn in pair.turns)
@@ -196,6 +188,19 @@ class Comparison:
         )
         self.pair_of[before] = self.pair_of[after] = pair
         return pair
+
+
+def _call_ids_returned(traffic: Traffic) -> set[int]:
+    results = (item for turn in traffic.turns for item in turn.new_items if item.kind == "tool_result")
+    return {stable_hash(item.call_key) for item in results}
+
+
+def _agents(traffic: Traffic, mask: Mask) -> set[int]:
+    return set(map(stable_hash, {_agent(turn, mask) for turn in traffic.turns}))
+
+
+def _agent(turn: Turn, mask: Mask) -> _Agent:
+    return _Agent(mask(text_of(turn.system)), tuple(sorted({tool.label for tool in offered_tools(turn)})))
 
 
 def _called_tools(turn: Turn) -> set[str | None]:

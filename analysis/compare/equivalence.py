@@ -1,11 +1,10 @@
 """What two runs of one app may differ in, beyond the diff's own equivalences: volatile text, and the model's output."""
 
 import re
-from collections.abc import Sequence
 
 from tapdiff.analysis.compare.text_similarity import MIN_QUOTE_LENGTH, similarity
-from tapdiff.analysis.conversation.canonical import canonical
-from tapdiff.analysis.conversation.turn import Turn
+from tapdiff.analysis.conversation.canonical import by_model, canonical, stable_hash
+from tapdiff.analysis.conversation.traffic import Traffic
 from tapdiff.analysis.diff import Equivalence
 from tapdiff.analysis.diff.volatile import Mask
 from tapdiff.tap.model import Item, Part
@@ -19,10 +18,12 @@ _SIGNED_QUERY = re.compile(r"[?&][\w-]*(?:sig|signature|signed|token)=", re.IGNO
 class ModelOutput:
     """All that the models wrote in either run, to tell it from the examples that an app scripts into a history."""
 
-    def __init__(self, turns: Sequence[Turn]) -> None:
+    def __init__(self, *sides: Traffic) -> None:
+        turns = [turn for side in sides for turn in side.turns]
         output = [(item, turn) for turn in turns for item in turn.response.items]
-        self._came_with_calls = {canonical(item): turn.response.finish == "tool_calls" for item, turn in output}
-        self._unknown_types = {item.wire_type for item, _ in output if item.kind == "other"}
+        self._other_batches = [side for side in sides if side.rest]
+        self._written = {_content(item) for item, _ in output}
+        self._preambles = {canonical(item) for item, turn in output if turn.response.finish == "tool_calls"}
         sent_calls = [item for turn in turns for item in turn.new_items if item.kind == "tool_call"]
         self._scripted_call_ids = {item.call_key for item in sent_calls if not self.wrote(item)}
         # A result whose call is outside the capture cannot be compared with that call, so it is compared as history.
@@ -31,20 +32,29 @@ class ModelOutput:
         self._scripted_call_ids |= {item.call_key for item in first_items if item.kind == "tool_result"} - known_ids
 
     def wrote(self, item: Item) -> bool:
-        if item.kind == "other":
-            return item.wire_type in self._unknown_types
-        content = canonical(item)
-        return content is not None and content in self._came_with_calls
+        if (content := _content(item)) is None or content in self._written:
+            return content is not None
+        sides = self._other_batches if by_model(item) or item.kind == "other" else ()
+        return any(stable_hash(content) in side.whole(_written) for side in sides)
 
     def is_preamble(self, item: Item) -> bool:
         """Return whether an item is text that the model wrote beside its tool calls."""
-        return item.kind == "message" and self._came_with_calls.get(canonical(item), False)
+        return item.kind == "message" and canonical(item) in self._preambles
 
     def is_tool_round(self, item: Item) -> bool:
         """Return whether an item is a tool call that the model made, or the result of one."""
         if item.kind == "tool_result":
             return item.call_key not in self._scripted_call_ids
         return item.kind == "tool_call" and self.wrote(item)
+
+
+def _content(item: Item) -> object:
+    """An item of a type that tapdiff does not know goes by that type."""
+    return (item.wire_type,) if item.kind == "other" else canonical(item)
+
+
+def _written(traffic: Traffic) -> set[int]:
+    return {stable_hash(_content(item)) for turn in traffic.turns for item in turn.response.items}
 
 
 class Masked(Equivalence):

@@ -1,20 +1,21 @@
 """Whether two runs send the same text, apart from what must differ between runs, and how far apart two texts are."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from functools import cache, lru_cache
+from functools import cache, cached_property, lru_cache
 from itertools import chain
+from typing import Self
 
 from rapidfuzz.distance import Indel, Postfix, Prefix
 
-from tapdiff.analysis.conversation.traffic import Traffic
+from tapdiff.analysis.conversation.traffic import RECENT_ANSWERS, Traffic
 from tapdiff.analysis.conversation.turn import Turn
 from tapdiff.analysis.diff.text import words as all_words
 from tapdiff.analysis.diff.volatile import MARK, Mask
-from tapdiff.tap.model import Item
+from tapdiff.tap.model import Call, Item
 from tapdiff.tap.protocols import wire
+from tapdiff.tap.redact.marks import MarkedPlaces
 
 _MAX_WORDS = 4000  # an edit distance takes quadratic time, so a longer text is measured by its two ends
-_RECENT_ANSWERS = 32  # a pipeline quotes a recent answer; this leaves room for concurrent calls in between
 _MAX_QUOTES_PER_ANSWER = 8  # each one is searched for in every later prompt
 MIN_QUOTE_LENGTH = 12  # characters; a shorter answer, such as "yes", turns up in prompts by chance
 
@@ -24,9 +25,13 @@ class TextMatcher:
 
     def __init__(self, mask: Mask, *sides: Traffic) -> None:
         self.mask = mask
-        self._positions = {turn: (side.turns, index) for side in sides for index, turn in enumerate(side.turns)}
+        self._sides = sides
         self._quotable = cache(_quotable)
         self.mask_quotes = cache(self._mask_quotes)
+
+    @classmethod
+    def of(cls, volatile: Sequence[str], *sides: Traffic) -> Self:
+        return cls(Mask(volatile, MarkedPlaces(text for side in sides for text in side.prompt_texts())), *sides)
 
     def same(self, before: Turn, one: str, after: Turn, another: str) -> bool:
         """Return whether the text `one` of the turn `before` means the same as `another` of the turn `after`."""
@@ -52,27 +57,40 @@ class TextMatcher:
         """Return whether a text is a recent answer, or a string in one's JSON."""
         return text in self._recent_answers(turn)
 
-    def caller(self, turn: Turn) -> Turn | None:
-        """Return the recent turn whose tool call this one quotes, as when a tool asks a model in its turn."""
+    def caller(self, turn: Turn) -> Call | None:
+        """Return the recent answer whose tool call this one quotes, as when a tool asks a model in its turn."""
         text = "".join(item.text for item in turn.new_items)
-        for earlier in self._recent_turns(turn):
+        for earlier in self._recent_calls(turn):
             quotes = self._quotable(earlier) if earlier.response.finish == "tool_calls" else ()
             if any(len(quote) >= MIN_QUOTE_LENGTH and quote in text for quote in quotes):
                 return earlier
         return None
 
     def _recent_answers(self, turn: Turn) -> Iterator[str]:
-        return chain.from_iterable(map(self._quotable, self._recent_turns(turn)))
+        return chain.from_iterable(map(self._quotable, self._recent_calls(turn)))
 
-    def _recent_turns(self, turn: Turn) -> Iterator[Turn]:
-        turns, index = self._positions[turn]
-        return reversed(turns[max(index - _RECENT_ANSWERS, 0) : index])
+    def _recent_calls(self, turn: Turn) -> Iterator[Call]:
+        answers, count = self._answers_before[turn.attempts[0] if turn.attempts else turn.call]
+        return reversed(answers[max(count - RECENT_ANSWERS, 0) : count])
+
+    @cached_property
+    def _answers_before(self) -> dict[Call, tuple[list[Call], int]]:
+        """For each call, its side's answers and how many of them came before it."""
+        found = {}
+        for side in self._sides:
+            answers: list[Call] = []
+            for call in side.in_time_order():
+                found[call] = answers, len(answers)
+                if call.response.items:
+                    answers.append(call)
+        return found
 
 
-def _quotable(turn: Turn) -> list[str]:
+def _quotable(call: Call) -> list[str]:
     """Return what an app may pass on, longest first: the answer, and the strings in its JSON or its tool calls."""
-    text = turn.response.output_text.strip()
-    values = [wire.parse(source) for source in (text, *(item.arguments for item in turn.output)) if source]
+    text = call.response.output_text.strip()
+    arguments = [item.arguments for item in call.response.items if not item.choice]
+    values = [wire.parse(source) for source in (text, *arguments) if source]
     for value in values:  # it grows by the members of each
         values += wire.mapping(value).values() or wire.sequence(value)
     strings = [text, *(value.strip() for value in values if type(value) is str)]

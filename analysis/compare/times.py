@@ -4,7 +4,7 @@ import re
 from collections import defaultdict
 from contextlib import suppress
 from datetime import UTC, datetime
-from functools import cached_property
+from typing import NamedTuple
 
 from tapdiff.analysis.compare.turns import text_of
 from tapdiff.analysis.conversation.traffic import Traffic
@@ -37,24 +37,33 @@ class Times:
         """Return why a value may differ by itself, or None where it is fixed text."""
         if reads_as_timestamp(slot, was) or reads_as_timestamp(slot, now):
             return Message("it reads as a timestamp")
-        before, after = (values[slot] for values in self._first_turns)
-        if len(before) > 1 or len(after) > 1:
+        runs = [side.whole(_first_values, self._mask).get(slot, set()) for side in self._sides]
+        if any(len({sent.value for sent in run}) > 1 for run in runs):
             return Message("it varies within a run")
-        start, end = before.get(was, turns[0]).call.start_time, after.get(now, turns[1]).call.start_time
+        start, end = (
+            min(run).time if run and min(run).value == value else turn.call.start_time
+            for run, value, turn in zip(runs, (was, now), turns, strict=True)
+        )
         if not (start and end):
             return Message("the calls have no times to check it against")
         return Message("it follows the clock") if _follows_clock(was, now, start.timestamp(), end.timestamp()) else None
 
-    @cached_property
-    def _first_turns(self) -> list[dict[TimeSlot, dict[str, Turn]]]:
-        """For each run and slot, the turn that first sent each value. An app may read its clock only once."""
-        runs: list[dict[TimeSlot, dict[str, Turn]]] = [defaultdict(dict) for _ in self._sides]
-        for values, side in zip(runs, self._sides, strict=True):
-            for turn in side.turns:
-                for text in (text_of(turn.system), *(item.text for item in turn.new_items if item.role == "user")):
-                    for slot, value in self._mask.times(text).items():
-                        values[slot].setdefault(value, turn)
-        return runs
+
+class _Sent(NamedTuple):
+    number: int  # of the call
+    value: str
+    time: datetime | None
+
+
+def _first_values(traffic: Traffic, mask: Mask) -> dict[TimeSlot, set[_Sent]]:
+    """Return for each slot when its first two values were first sent. An app may read its clock only once."""
+    found: dict[TimeSlot, dict[str, _Sent]] = defaultdict(dict)
+    for turn in traffic.turns:
+        for text in (text_of(turn.system), *(item.text for item in turn.new_items if item.role == "user")):
+            for slot, value in mask.times(text).items():
+                if len(found[slot]) < 2:
+                    found[slot].setdefault(value, _Sent(turn.call.number, value, turn.call.start_time))
+    return {slot: set(values.values()) for slot, values in found.items()}
 
 
 def reads_as_timestamp(slot: TimeSlot, value: str) -> bool:

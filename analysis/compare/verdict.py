@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from operator import lt
+from typing import TYPE_CHECKING, cast
 
 from tapdiff.analysis.batches import Input, PairKeys, PairListing, open_run
 from tapdiff.analysis.batches.summary import HitGroups, grouped, ungrouped
@@ -35,6 +36,9 @@ from tapdiff.analysis.metrics.measures import Figures, Measure
 from tapdiff.tap.errors import TapdiffError
 from tapdiff.tap.model import Call
 from tapdiff.tap.store.gc import no_collections
+
+if TYPE_CHECKING:
+    from tapdiff.analysis.batches.indexed import SplitRun
 
 _LEAST_BASELINE_PAIRED = 0.5  # with fewer of its calls paired, it is a run of something else
 
@@ -79,9 +83,13 @@ def compare(before: Input, after: Input, options: Options, baseline: Input | Non
     """Return what changed from `before` to `after`. `baseline` is a second run of `before`, which shows the noise."""
     captures = [before, after] if baseline is None else [before, after, baseline]
     run = open_run(captures, [*LABELS, ""][: len(captures)])
+    if run.is_split:
+        from tapdiff.analysis.compare.pairing.indexed import pair_up  # pandas is slow to import
+
+        pair_up(cast("SplitRun", run), options)
     is_counted_first = baseline is not None and run.is_split
     noise_counts = run.summarize(partial(_count_noise, options), "Reading the baseline") if is_counted_first else None
-    summary = run.summarize(partial(_compare_batch, options, noise_counts))
+    summary = run.summarize(partial(_compare_batch, options, noise_counts), "Comparing")
     sides = {run.sides[index]: side_summary for index, side_summary in summary.sides.items()}
     for side, side_summary in sides.items():
         side_summary.require_calls(side)
@@ -134,10 +142,10 @@ def _count_noise(options: Options, sides: Sequence[Side]) -> NoiseCounts:
 
 def _compare_batch(options: Options, noise_counts: NoiseCounts | None, sides: Sequence[Side]) -> _Summary:
     """`noise_counts` are those of the whole run, where that is more than this batch."""
+    faults_before, faults, *faults_again = (list(evaluate_calls(side.traffic)) for side in sides)
     batch = _Differences(options, sides)
     comparison = batch.comparison
     differences, noise = split_noise(batch.found, batch.in_baseline, noise_counts or batch.counts())
-    faults_before, faults, *faults_again = (list(evaluate_calls(side.traffic)) for side in sides)
     faults = without_intended(faults, faults_before, comparison)
     faults, differences = _suppress_symptoms(faults, differences, comparison)
     figures = paired_figures(comparison)
@@ -198,10 +206,12 @@ def _hidden_changes(comparison: Comparison) -> dict[Message, HitGroups]:
 
 
 def _differences(comparison: Comparison) -> HitsByPair:
-    found: HitsByPair = {None: suppress(RUN_RULES.evaluate(comparison))}
+    found: HitsByPair = {None: []}
     for pair in comparison.pairs:
         if hits := PAIR_RULES.evaluate(pair, comparison):
             found[pair.before] = hits
+    # Last, since a batch may start over until then, and the team's judge is slow or costs money.
+    found[None] = suppress(RUN_RULES.evaluate(comparison))
     return found
 
 

@@ -1,5 +1,6 @@
 """The content of an item, apart from how a protocol writes it."""
 
+import hashlib
 from collections import defaultdict, deque
 from collections.abc import Iterable
 from functools import lru_cache
@@ -11,6 +12,7 @@ from tapdiff.tap.model import ATTACHMENTS, Item
 from tapdiff.tap.protocols import wire
 
 _sorted_json = msgspec.json.Encoder(order="sorted").encode
+_packed = msgspec.msgpack.Encoder().encode
 
 
 class CanonicalItem(NamedTuple):
@@ -40,6 +42,11 @@ def canonical_json(text: str) -> str:
     if text.lstrip()[:1] not in ("{", "[", '"') or (value := wire.parse(text)) is wire.NOT_JSON:
         return text
     return _sorted_json(value).decode()
+
+
+def stable_hash(value: object) -> int:
+    """Return 64 bits for some strings and numbers that, unlike their `hash`, are the same in every process."""
+    return int.from_bytes(hashlib.blake2b(_packed(value), digest_size=8).digest(), signed=True)
 
 
 def by_model(item: Item) -> bool:

@@ -2,12 +2,13 @@
 
 import logging
 from collections import Counter, defaultdict
-from collections.abc import Callable, Hashable, Iterable, Iterator
+from collections.abc import Callable, Container, Hashable, Iterable, Iterator, Mapping
+from copy import copy
 from dataclasses import dataclass, field
 from functools import reduce
 from itertools import filterfalse, islice
 from operator import attrgetter
-from typing import Any
+from typing import Any, Concatenate, Protocol
 
 from msgspec.structs import replace
 
@@ -24,7 +25,8 @@ from tapdiff.tap.retries import is_retried_status
 _log = logging.getLogger(__name__)
 
 _EMPTY_DIALOGUE = 0  # its digest
-_RETRY_WINDOW = 50  # identical requests that a retry is sought among, so that a load test is not quadratic
+RETRY_WINDOW = 50  # identical requests that a retry is sought among, so that a load test is not quadratic
+RECENT_ANSWERS = 32  # a pipeline quotes a recent answer; this leaves room for concurrent calls in between
 _LONGEST_RETRY_COUNT = 4  # digits
 
 
@@ -35,14 +37,33 @@ class _StoredConversation:
     added: list[Item] = field(default_factory=list)
 
 
+class Rest(Protocol):
+    """What the traffic of one batch knows about the rest of a large capture."""
+
+    @property
+    def pairs(self) -> Mapping[int, tuple[int, str]]:
+        """For each paired turn of a further side, its partner and how they matched. Turns go by `Call.key`."""
+
+    def whole(self, build: Callable[Concatenate["Traffic", ...], Any], arguments: tuple[Any, ...]) -> Any: ...
+
+    def answers(self) -> Iterable[Call]:
+        """The other calls that are among the `RECENT_ANSWERS` before one of the batch, without their requests."""
+
+
 class Traffic:
-    """Built a call at a time, in time order. Links are sought within a call's own source first."""
+    """Built a call at a time, in time order. Links are sought within a call's own source first.
+
+    It may be one batch of whole conversations. A rule that looks beyond its own conversation uses `whole`, or
+    `with_context`, so that it finds the same in either case.
+    """
 
     def __init__(self, calls: Iterable[Call] = ()) -> None:
         self.calls = list(calls)  # in the capture's order
         self.turns: list[Turn] = []
         self.turn_of: dict[Call, Turn] = {}  # attempts, polls and resumed streams too
-        self.uses_storage = False  # whether any call needs the server to have kept an earlier response
+        self.rest: Rest | None = None  # set if it is one batch
+        self._with_context: Traffic | None = None
+        self._uses_storage = False
         self.times_sent: Counter[CanonicalItem | None] = Counter()  # of each system message, over all calls
         self._by_response: dict[str, dict[str | None, Turn]] = defaultdict(dict)
         self._items: dict[tuple[str | None, str], Item] = {}
@@ -51,7 +72,7 @@ class Traffic:
         self._by_answer: dict[Hashable, list[Turn]] = defaultdict(list)  # by the keys of `_answer_keys`
         self._by_prompt: dict[Hashable, list[Turn]] = defaultdict(list)  # by the digest of their dialogue
         self._dialogues = Dialogues()
-        self._derived: dict[Callable[[Traffic], Any], Any] = {}
+        self._derived: dict[Callable[..., Any], Any] = {}
         self._moved: dict[Call, int] = {}  # the `order` of a call that its file lists out of time order
         for listed, call in zip(self.calls, _in_time_order(self.calls), strict=True):
             if listed is not call:
@@ -63,6 +84,27 @@ class Traffic:
         self._derived.clear()
         self._link(call)
 
+    def narrowed(self, numbers: Container[int], rest: Rest) -> "Traffic":
+        """Return the batch of some of its conversations, to which the others are context."""
+        batch = copy(self)
+        batch.calls = [call for call in self.calls if call.number in numbers]
+        batch.turns = [turn for turn in self.turns if turn.call.number in numbers]
+        batch.rest, batch._with_context, batch._derived = rest, self, {}
+        return batch
+
+    @property
+    def with_context(self) -> "Traffic":
+        """The traffic, with the turns just before each conversation and the first response with each id."""
+        return self._with_context or self
+
+    @property
+    def uses_storage(self) -> bool:
+        """Whether any call of the capture needs the server to have kept an earlier response."""
+        return self._uses_storage or bool(self.rest and self.whole(Traffic._shows_storage))
+
+    def _shows_storage(self) -> bool:
+        return self._uses_storage
+
     def precedes(self, call: Call, another: Call) -> bool:
         return self.position(call) < self.position(another)
 
@@ -71,7 +113,7 @@ class Traffic:
         return self._moved.get(call, call.order)
 
     def _link(self, call: Call) -> None:
-        self.uses_storage = self.uses_storage or call.operation in ("retrieve", "list")
+        self._uses_storage = self._uses_storage or call.operation in ("retrieve", "list")
         if call.generates:
             self._add_turn(call)
         elif call.operation in ("retrieve", "cancel") and (turn := self.response(call.resource_id, call.source)):
@@ -94,11 +136,29 @@ class Traffic:
         return turn.final if turn and turn.call is call else call
 
     def derived[Value](self, build: Callable[["Traffic"], Value]) -> Value:
-        """Return `build(self)`, computed once: for rules that take the rest of the capture as evidence."""
+        """Return `build(self)`, computed once."""
         if build not in self._derived:
             self._derived[build] = build(self)
         value: Value = self._derived[build]
         return value
+
+    def whole[Value, *Arguments](
+        self, build: Callable[["Traffic", *Arguments], Value], *arguments: *Arguments
+    ) -> Value:
+        """Return `build` of the whole capture: for rules that take the rest of it as evidence.
+
+        `build` is a named function, and is always given the same arguments. Of a large capture it sees one batch at a
+        time, so it returns what `batches.summary.merge` can add up: counts, sets, and dictionaries of those.
+        """
+        if build not in self._derived:
+            self._derived[build] = self.rest.whole(build, arguments) if self.rest else build(self, *arguments)  # type: ignore[arg-type]
+        value: Value = self._derived[build]
+        return value
+
+    def in_time_order(self) -> Iterator[Call]:
+        """Yield its calls, and for a batch the answers that came shortly before them."""
+        others = self.rest.answers() if self.rest else ()
+        return _in_time_order(sorted([*self.with_context.calls, *others], key=attrgetter("number")))
 
     def prompt_texts(self) -> Iterator[str]:
         """Yield the text of each message, tool call and result that a request added to its conversation."""
@@ -156,7 +216,7 @@ class Traffic:
                 _log.debug("Call #%d continues #%d, linked by %s.", call.number, turn.parent.call.number, turn.link)
             elif turn.chained:
                 _log.debug("Call #%d has a %s, but no earlier turn in the capture has that id.", call.number, turn.link)
-            self.uses_storage = self.uses_storage or _uses_storage(turn)
+            self._uses_storage = self._uses_storage or _uses_storage(turn)
             self.turns.append(turn)
             same_prompt.append(turn)
         self.turn_of[call] = turn
@@ -295,7 +355,7 @@ def _answer_keys(digest: int, last_input: Iterable[Item], answer: Iterable[Item]
 def _first_attempt(call: Call, same_prompt: list[Turn]) -> Turn | None:
     """Return the turn that a call retries. The SDKs send no idempotency key, only a count of their retries."""
     count = _retry_count(call)
-    for turn in reversed(same_prompt[-_RETRY_WINDOW:]):
+    for turn in reversed(same_prompt[-RETRY_WINDOW:]):
         earlier = turn.call
         if turn.children or call.request is None or earlier.test != call.test:
             continue

@@ -52,6 +52,10 @@ class Mask:
         self._masked = lru_cache(maxsize=1 << 16)(self._mask)
         self.times = lru_cache(maxsize=1 << 12)(self._times)
 
+    def __reduce__(self) -> tuple[type["Mask"], tuple[list[str]]]:
+        """Another process gets the patterns alone."""
+        return Mask, ([pattern.pattern for pattern in self._patterns],)
+
     def __call__(self, text: str) -> str:
         return self._masked(text)
 

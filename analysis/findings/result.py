@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
+from operator import attrgetter
 from typing import Literal, NamedTuple, Protocol
 
 from tapdiff.analysis.conversation.traffic import Traffic
@@ -142,7 +143,11 @@ class Result:
 
     def calls_of(self, finding: Finding) -> Iterator[CallRef]:
         """Yield all the calls that have a finding."""
-        return self._references(finding.call_keys) if self.unsampled else map(self._reference, finding.calls)
+        return (
+            self._references(finding.call_keys)
+            if self.unsampled
+            else map(self._reference, sorted(finding.calls, key=attrgetter("key")))
+        )
 
     def unpaired_calls(self) -> Iterator[CallRef]:
         return self._references(self.unsampled.unpaired) if self.unsampled else map(self._reference, self.unpaired)

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 import msgspec
 
+from tapdiff.analysis.batches.summary import KEPT_HITS
 from tapdiff.analysis.diff.json_values import parsed
 from tapdiff.analysis.findings.difference import Difference
 from tapdiff.analysis.findings.finding import Evidence, Finding
@@ -73,7 +74,7 @@ def _finding(finding: Finding, result: Result, *, content: bool) -> dict[str, ob
         "tests": tests_of(finding, content=content),
         "call_sites": finding.call_sites,
         "evidence": [_evidence(evidence, result, content=content) for evidence in finding.evidence],
-        "differences": map(_difference, finding.differences),
+        "differences": map(_difference, finding.differences[:KEPT_HITS]),
         "accept": accept_command([finding], result, content=content) or None,
         "exchanges": (call.id for call in result.calls_of(finding)),
     }

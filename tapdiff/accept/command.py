@@ -55,6 +55,7 @@ def command(
         before,
         after,
         baseline=baseline,
+        in_memory=True,  # a sample would not hold each difference
         pair_by=pair_by,
         ignore_field=ignore_field,
         judge_command=judge_command,

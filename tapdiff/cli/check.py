@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from tapdiff.cli.reporting import reporting
+from tapdiff.cli.shared_options import InMemory, Scheduler
 
 if TYPE_CHECKING:
     from tapdiff.analysis.findings.options import Options
@@ -17,6 +18,8 @@ def command(
     capture: Annotated[
         list[str], typer.Argument(help="A capture, or files that `import` reads. `-` is standard input.")
     ],
+    scheduler: Scheduler = None,
+    in_memory: InMemory = False,
 ) -> "Result":
     """Find the faults in one capture.
 
@@ -27,6 +30,7 @@ def command(
       curl -isN ... | tapdiff check -
     """
     from tapdiff.analysis.check import check
-    from tapdiff.cli.output import read_source
+    from tapdiff.cli.output import read_inputs
 
-    return check(read_source(capture, options), options)
+    with read_inputs([capture], options, scheduler, in_memory=in_memory) as (opened,):
+        return check(opened, options)

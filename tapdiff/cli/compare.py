@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from tapdiff.cli.reporting import reporting
+from tapdiff.cli.shared_options import InMemory, Scheduler
 
 if TYPE_CHECKING:
     from tapdiff.analysis.findings.options import Options
@@ -48,6 +49,8 @@ def compared(
     pair_by: PairBy = None,
     ignore_field: IgnoreField = None,
     judge_command: Judge = None,
+    scheduler: Scheduler = None,
+    in_memory: InMemory = False,
 ) -> "Result":
     """Report what changed between two runs of an app.
 
@@ -60,7 +63,7 @@ def compared(
     from msgspec.structs import replace
 
     from tapdiff.analysis.compare import compare_captures
-    from tapdiff.cli.output import read_source
+    from tapdiff.cli.output import read_inputs
 
     ignored = (*options.ignore_fields, *(ignore_field or ()))
     options = replace(options, pair_by=pair_by or options.pair_by, ignore_fields=ignored)
@@ -68,9 +71,10 @@ def compared(
         from tapdiff.analysis.compare.answers.judge import command_words
 
         options = replace(options, judge=command_words(judge_command))
-    first = read_source(before, options)
-    second, again = (None if name is None else read_source(name, options) for name in (after, baseline))
-    result = compare_captures(first, second, options, baseline=again, as_canary=canary)
+    names = [name for name in (before, after, baseline) if name is not None]
+    with read_inputs(names, options, scheduler, in_memory=in_memory) as (first, *others):
+        second, again = (None if name is None else others.pop(0) for name in (after, baseline))
+        result = compare_captures(first, second, options, baseline=again, as_canary=canary)
     given = [("baseline", baseline), ("pair-by", pair_by), *(("ignore-field", name) for name in ignore_field or ())]
     result.accept_options = tuple(f"--{option}={value}" for option, value in given if value)
     return result

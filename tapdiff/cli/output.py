@@ -12,10 +12,12 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from tapdiff.analysis.report.escaping import one_line, printable
+from tapdiff.tap.errors import TapdiffError
 
 if TYPE_CHECKING:
     from rich.console import Console
 
+    from tapdiff.analysis.batches import Input
     from tapdiff.analysis.findings.options import Options
     from tapdiff.tap.store.capture import StoredCapture
 
@@ -82,6 +84,25 @@ def writing_capture(path: Path, label: str) -> Iterator[Callable[[int, int], Non
         yield on_progress
     with removed_on_failure(path, new_folders), progress_bar("Building tables") as on_progress:
         refresh(path, on_progress)
+
+
+@contextmanager
+def read_inputs(
+    sources: Sequence[str | Sequence[str]], options: "Options", scheduler: str | None, *, in_memory: bool
+) -> Iterator[list["Input"]]:
+    """Open captures or importable files for `check` or `compare`, with progress bars."""
+    from dataclasses import replace
+
+    from tapdiff.analysis.batches import Executor
+    from tapdiff.inputs import opened
+    from tapdiff.sources import find_source
+
+    if in_memory and scheduler is not None:
+        raise TapdiffError("--in-memory and --scheduler exclude each other")
+    executor = Executor(progress=progress_bar)
+    executor = replace(executor, unsplit_size=sys.maxsize) if in_memory else executor
+    with opened([find_source(source, options) for source in sources], executor, scheduler) as inputs:
+        yield inputs
 
 
 def read_source(

@@ -12,6 +12,22 @@ Redact = Annotated[
     list[str] | None,
     typer.Option(metavar="REGEX", help="Keep what this matches out of the capture. Credentials always go. Repeatable."),
 ]
+Scheduler = Annotated[
+    str | None,
+    typer.Option(
+        metavar="ADDRESS",
+        help="Run on the Dask cluster with this scheduler. Its workers must see the captures at the same paths.",
+        rich_help_panel="Large captures",
+    ),
+]
+InMemory = Annotated[
+    bool,
+    typer.Option(
+        "--in-memory",
+        help="Load a large capture whole, not in batches, so that the page can show any call.",
+        rich_help_panel="Large captures",
+    ),
+]
 RedactConfig = Annotated[
     Path | None, typer.Option(metavar="FILE", help="Take `redact` from this file, not from tapdiff.toml.")
 ]

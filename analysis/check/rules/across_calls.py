@@ -21,7 +21,7 @@ from tapdiff.tap.protocols import wire
 from tapdiff.tap.protocols.registry import request_adapter
 from tapdiff.tap.protocols.routes import address
 
-_LEAST_CACHED_TOKENS = 1024  # OpenAI, Anthropic and Google cache no shorter prefix
+LEAST_CACHED_TOKENS = 1024  # OpenAI, Anthropic and Google cache no shorter prefix
 _LONGEST_VOLATILE_TEXT = 200  # characters; a time and a few ids. A longer difference is another prompt
 _LEAST_CHANGES = 2  # in a row; one is an edit
 
@@ -69,7 +69,7 @@ def answers_cut_at_same_count(subject: Subject) -> Iterator[Hit]:
     """
     call = subject.call
     for ceiling in _ceilings(call):
-        if (prompts := len(subject.traffic.derived(_prompt_sizes)[ceiling])) < 2:
+        if (prompts := len(subject.traffic.whole(_prompt_sizes)[ceiling])) < 2:
             continue
         is_total = ceiling.count_name == "total"
         where = Message("input and output together reach" if is_total else "the output reaches")
@@ -115,7 +115,7 @@ def _system_change(earlier: Turn, turn: Turn) -> _Change | None:
     if before == after or not (before and after) or max(len(before), len(after)) - start - end > _LONGEST_VOLATILE_TEXT:
         return None
     # With no conversation behind it, only the rest of the system prompt could have come from the cache.
-    if turn.parent is not earlier and end < _LEAST_CACHED_TOKENS * USUAL_CHARACTERS_PER_TOKEN:
+    if turn.parent is not earlier and end < LEAST_CACHED_TOKENS * USUAL_CHARACTERS_PER_TOKEN:
         return None
     path = next((new.path for old, new in zip(was, now, strict=False) if old.text != new.text), now[0].path)
     return _Change(Message("A short part of the system prompt"), path, *quoted_difference(before, after))
@@ -156,9 +156,7 @@ def _previous_turns(traffic: Traffic) -> dict[Turn, Turn]:
 def _missed_the_cache(turn: Turn) -> bool:
     """Return whether a prompt was long enough for the cache, and no more than half of it came from there."""
     usage = turn.response.usage
-    return bool(
-        usage and usage.input and usage.input >= _LEAST_CACHED_TOKENS and (usage.cached or 0) * 2 <= usage.input
-    )
+    return bool(usage and usage.input and usage.input >= LEAST_CACHED_TOKENS and (usage.cached or 0) * 2 <= usage.input)
 
 
 @ANSWER_RULES.rule(
@@ -180,7 +178,7 @@ def prompt_cache_defeated(subject: Subject) -> Iterator[Hit]:
     turns = [subject.turn]  # the latest first
     while len(turns) <= _LEAST_CHANGES:
         earlier = _missed_the_cache(turns[-1]) and (
-            turns[-1].parent or subject.traffic.derived(_previous_turns).get(turns[-1])
+            turns[-1].parent or subject.traffic.with_context.derived(_previous_turns).get(turns[-1])
         )
         if not earlier:
             return

@@ -53,7 +53,7 @@ def response_id_reused(subject: Subject) -> Iterator[Hit]:
             (in_request(subject.request_call, "previous_response_id", response_id), in_answer(call, "id", response_id)),
         )
         return
-    first = subject.traffic.derived(_first_answers).get((call.source, response_id), call)
+    first = subject.traffic.with_context.derived(_first_answers).get((call.source, response_id), call)
     if not call.generates or first is call:
         return
     if _content(first) != _content(call):

@@ -1,7 +1,7 @@
 """Decides which turn of AFTER corresponds to which turn of BEFORE. docs/compare.md lists the ways, in order."""
 
 from collections import Counter, defaultdict
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from functools import cached_property
 from itertools import product
 
@@ -9,11 +9,13 @@ from tapdiff.analysis.compare.pairing.conversations import ConversationMatcher, 
 from tapdiff.analysis.compare.pairing.matches import MAX_COMBINATIONS, Matches
 from tapdiff.analysis.compare.text_similarity import TextMatcher, is_transcript, similarity, without_spaces, words
 from tapdiff.analysis.compare.turns import answered_tools, is_user_turn, offered_tools, text_of
-from tapdiff.analysis.conversation.canonical import canonical, dialogue
+from tapdiff.analysis.conversation.canonical import canonical, dialogue, stable_hash
 from tapdiff.analysis.conversation.traffic import Traffic
 from tapdiff.analysis.conversation.turn import Turn
+from tapdiff.analysis.diff.volatile import Mask
 from tapdiff.tap.errors import TapdiffError
 from tapdiff.tap.exchange import PAIR_HEADER, REPLAY_HEADER, header
+from tapdiff.tap.model import Call, Item
 from tapdiff.tap.protocols import wire
 
 PAIR_KEYS = (PAIR_HEADER, "tapdiff_pair")
@@ -25,31 +27,60 @@ class TurnPairing(Matches):
     """The pairs of two runs, made from the most certain evidence to the least."""
 
     def __init__(self, before: Traffic, after: Traffic, texts: TextMatcher, pair_by: str | None = None) -> None:
-        super().__init__(before.turns, after.turns)
+        super().__init__(before, after)
         self.copies: dict[Turn, list[Turn]] = {}  # for a paired turn, the identical ones that stand in for `n`
         self._sides = (before.turns, after.turns)
         self._texts = texts
         sides: list[Conversations] = [{turns[0]: turns for turns in side.conversations()} for side in (before, after)]
         self.conversation_of = {turn: turns for side in sides for turns in side.values() for turn in turns}
         self._aligned: set[tuple[Turn, Turn]] = set()
+        self._conversations = ConversationMatcher(sides[0], sides[1], texts, self)
+        self._pair_by = pair_by
+        self._label_names = (pair_by,) if pair_by else PAIR_KEYS
+        self._labels = {
+            turn: label for turns in self._sides for turn in turns if (label := label_of(turn.call, self._label_names))
+        }
+        if after.rest:
+            self._restore(after.rest.pairs)
 
-        self._pair_replays(before, after)
-        if pair_by and not all(any(_label(turn, (pair_by,)) for turn in turns) for turns in self._sides):
-            raise TapdiffError(f"cannot pair by {pair_by}: one side has no call with such a header or metadata key")
-        self._pair_labelled((pair_by,) if pair_by else PAIR_KEYS)
-        conversations = ConversationMatcher(sides[0], sides[1], texts, self)
-        for step in (
-            conversations.pair_equal,
-            self._find_copies,
-            self._pair_by_last_message,
-            self._pair_transcripts,
-            conversations.pair_similar,
-        ):
+    def _restore(self, pairs: Mapping[int, tuple[int, str]]) -> None:
+        """Take over the pairs that were made before this batch was loaded (indexed.py)."""
+        by_key = {turn.call.key: turn for turn in self._sides[0]}
+        for after in self._sides[1]:
+            if known := pairs.get(after.call.key):
+                before = by_key[known[0]]
+                self.partner[before], self.partner[after], self.matched_by[before] = after, before, known[1]
+                self._aligned.add((self.first_turn(before), self.first_turn(after)))
+
+    def complete(self) -> None:
+        """Make all pairs. A batch of a large run has them already."""
+        if self.traffic[1].rest:
+            self._exclude_labelled()
+            self._find_copies()
+        else:
+            self.pair_equal()
+            self.pair_rest()
+
+    def pair_equal(self) -> None:
+        """Make the pairs that rest on a label or on equal prompts."""
+        self._pair_replays(*self.traffic)
+        if self._pair_by and not self._both_have_labels():
+            raise TapdiffError(
+                f"cannot pair by {self._pair_by}: one side has no call with such a header or metadata key"
+            )
+        self._pair_labelled()
+        self._exclude_labelled()
+        self._take_steps(self._conversations.pair_equal, self._find_copies)
+
+    def pair_rest(self) -> None:
+        self._take_steps(self._pair_by_last_message, self._pair_transcripts, self._conversations.pair_similar)
+        self._find_copies()
+        self._take_steps(self._pair_last_in_test)
+
+    def _take_steps(self, *steps: Callable[[], None]) -> None:
+        for step in steps:
             step()
             self._align_conversations()
-        self._find_copies()
-        self._pair_last_in_test()
-        self._align_conversations()
 
     def first_turn(self, turn: Turn) -> Turn:
         return self.conversation_of[turn][0]
@@ -59,15 +90,24 @@ class TurnPairing(Matches):
         if self.matched_by[before] != "same conversation, similar message":
             return False
         texts = self._unquoted_text(before), self._unquoted_text(self.partner[before])
-        is_common = self._openings[self._opening_key(self.first_turn(before))] > 1
-        return is_common and similarity(*texts) < _CONVINCING_SIMILARITY
+        if similarity(*texts) >= _CONVINCING_SIMILARITY:
+            return False
+        first = self.first_turn(before)
+        tests = self.traffic[0].whole(_openings, self._texts.mask)[stable_hash(self._masked_key(first))]
+        test = self.common_test(first)
+        common = self.whole_common_tests()
+        return sum(count for name, count in tests.items() if (name if name in common else None) == test) > 1
+
+    def repeated(self, turn: Turn) -> Turn | None:
+        """Return the paired turn whose very request an unpaired one sends again."""
+        return (
+            self._paired_requests.get((turn.call.side, turn.call.request, turn.parent)) if turn.call.request else None
+        )
 
     @cached_property
-    def _openings(self) -> Counter[Hashable]:
-        return Counter(map(self._opening_key, _first_turns(self._sides[0])))
-
-    def _opening_key(self, first: Turn) -> Hashable:
-        return self.common_test(first), self._masked_key(first)
+    def _paired_requests(self) -> dict[Hashable, Turn]:
+        turns = (turn for turns in self._sides for turn in turns if turn in self.partner)
+        return {(turn.call.side, turn.call.request, turn.parent): turn for turn in turns}
 
     def why_unpaired(self, turn: Turn) -> str:
         """Return the reason that a turn has no partner, as a clause that quotes no content."""
@@ -91,9 +131,9 @@ class TurnPairing(Matches):
                 keys |= {turn: call.id for call, turn in side.turn_of.items() if call.id in originals}
             self.join_by_key(*self._sides, keys.get, "replay of this call")
 
-    def _pair_labelled(self, names: Sequence[str]) -> None:
+    def _pair_labelled(self) -> None:
         """A label may name one call, or all the calls of a scenario."""
-        labels = {turn: label for turns in self._sides for turn in turns if (label := _label(turn, names))}
+        labels = self._labels
         for before, after in self.group_by_key(
             self.available(self._sides[0]), self.available(self._sides[1]), labels.get
         ):
@@ -101,8 +141,14 @@ class TurnPairing(Matches):
                 self._align(before, after, "same pairing key, ")
             if len(self.available(before)) == len(self.available(after)):
                 self.join_by_key(before, after, labels.get, "same pairing key")
-        if all(any(turn in labels for turn in turns) for turns in self._sides):
-            self.excluded.update(labels)  # a labelled call pairs by its label alone
+
+    def _exclude_labelled(self) -> None:
+        if self._labels and self._both_have_labels():
+            self.excluded.update(self._labels)  # a labelled call pairs by its label alone
+
+    def _both_have_labels(self) -> bool:
+        names = self._label_names
+        return all(_has_labels(side, names) or side.whole(_has_labels, names) for side in self.traffic)
 
     def _align_conversations(self) -> None:
         """Pair the other turns of any two conversations that have a pair of turns."""
@@ -212,13 +258,30 @@ class TurnPairing(Matches):
         return without_spaces(self._texts.mask(text_of(turn.new_items)))
 
     def _last_message_key(self, turn: Turn) -> str | None:
-        return without_spaces(self._texts.mask(text_of(dialogue(turn.new_items)[-1:]))) or None
+        return last_message_key(turn.new_items, self._texts.mask)
 
     def _unquoted_text(self, turn: Turn) -> str:
         return self._texts.mask_quotes(turn, text_of(turn.new_items))
 
     def _unquoted_key(self, turn: Turn) -> str:
         return without_spaces(self._unquoted_text(turn))
+
+
+def last_message_key(items: Iterable[Item], mask: Mask) -> str | None:
+    return without_spaces(mask(text_of(dialogue(items)[-1:]))) or None
+
+
+def _openings(traffic: Traffic, mask: Mask) -> dict[int, dict[str | None, int]]:
+    """Return how many conversations open with each masked message, by its digest and their test."""
+    counts: dict[int, dict[str | None, int]] = defaultdict(dict)
+    for turn in _first_turns(traffic.turns):
+        tests = counts[stable_hash(without_spaces(mask(text_of(turn.new_items))))]
+        tests[turn.call.test] = tests.get(turn.call.test, 0) + 1
+    return counts
+
+
+def _has_labels(traffic: Traffic, names: Sequence[str]) -> bool:
+    return any(label_of(turn.call, names) for turn in traffic.turns)
 
 
 def _exact_key(turn: Turn) -> Hashable:
@@ -238,9 +301,9 @@ def _last_word(turn: Turn) -> str | None:
     return next((word for word in reversed(words(text_of(turn.new_items[-1:]))) if word != "assistant"), None)
 
 
-def _label(turn: Turn, names: Sequence[str]) -> str | None:
-    metadata = wire.mapping(turn.call.value("metadata"))
-    found = (header(turn.call.request_headers, name.lower()) or metadata.get(name) for name in names)
+def label_of(call: Call, names: Sequence[str]) -> str | None:
+    metadata = wire.mapping(call.value("metadata"))
+    found = (header(call.request_headers, name.lower()) or metadata.get(name) for name in names)
     return wire.text_or_json(next(filter(None, found), None))
 
 

@@ -1,17 +1,18 @@
 """Pairs whole conversations, each of which is represented by its first turn."""
 
-from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Sequence
 from enum import StrEnum
 from functools import cached_property, partial
+from itertools import chain
 
 from tapdiff.analysis.compare.pairing.matches import Matches
 from tapdiff.analysis.compare.text_similarity import TextMatcher, without_spaces
 from tapdiff.analysis.compare.turns import answered_tools, is_user_turn, offered_tools, text_of
-from tapdiff.analysis.conversation.canonical import canonical
+from tapdiff.analysis.conversation.canonical import canonical, stable_hash
+from tapdiff.analysis.conversation.traffic import Traffic
 from tapdiff.analysis.conversation.turn import Turn
-from tapdiff.analysis.diff.volatile import is_id
-from tapdiff.tap.model import Setting
+from tapdiff.analysis.diff.volatile import MARK, Mask, is_id
+from tapdiff.tap.model import Call, Setting
 from tapdiff.tap.protocols.fields import field_named
 
 type Conversations = dict[Turn, list[Turn]]  # all the turns, by the first
@@ -52,7 +53,7 @@ class ConversationMatcher:
     def pair_similar(self) -> None:
         def opening(turn: Turn) -> str:
             text = text_of(turn.new_items)
-            return text if self._texts.mask(text) in self._keyed_by_id else self._texts.mask_quotes(turn, text)
+            return text if self._is_keyed_by_id(self._texts.mask(text)) else self._texts.mask_quotes(turn, text)
 
         def with_system(turn: Turn) -> str:
             return self._texts.mask_quotes(turn, text_of((*turn.system, *turn.new_items)))
@@ -76,7 +77,7 @@ class ConversationMatcher:
         system = tuple(map(canonical, first.system))
         if not (system or any(contents)):
             return None
-        settings = frozenset([(setting.name, setting.json) for setting in _key_settings(first)])
+        settings = frozenset([(setting.name, setting.json) for setting in key_settings(first.call)])
         return settings, tuple([tool.label for tool in offered_tools(first)]), system, contents
 
     def _key(self, scope: _Scope, with_system: bool, normalise: Normaliser, first: Turn) -> Hashable:
@@ -95,7 +96,7 @@ class ConversationMatcher:
         lines = [self._texts.mask(text_of(items))]
         lines += [name for item in items if (content := canonical(item)) for name in content.attachments]
         lines += [name for turn in self._turns[first] for name in answered_tools(turn)]
-        lines += sorted(f"{setting.name} {setting.json}" for setting in _key_settings(first))
+        lines += sorted(f"{setting.name} {setting.json}" for setting in key_settings(first.call))
         lines += [tool.label for tool in offered_tools(first)]
         lines.append(first.call.test or "")  # a renamed or moved test keeps most of its name
         return "\n".join(lines)
@@ -114,37 +115,49 @@ class ConversationMatcher:
 
     def _masked(self, text: str, kept_values: Sequence[str]) -> Hashable:
         masked = self._texts.mask(text)
-        if masked in self._keyed_by_id and not self._shared_ids(text):
+        if self._is_keyed_by_id(masked) and not self._shared_ids(text):
             return None
         return (without_spaces(masked), *kept_values)
 
     def _shared_ids(self, text: str) -> list[str]:
         return [value for value in self._texts.mask.found(text) if value in self._shared_values and is_id(value)]
 
-    def _prompts(self, first_turns: list[Turn]) -> set[str]:
-        user_turns = (turn for first in first_turns for turn in self._turns[first] if is_user_turn(turn))
-        return {text_of(turn.new_items) for turn in user_turns} | {text_of(first.system) for first in first_turns}
+    @cached_property
+    def _values(self) -> list[dict[int, set[tuple[str, ...]]]]:
+        return [side.whole(_volatile_values, self._texts.mask) for side in self._matches.traffic]
 
     @cached_property
     def _shared_values(self) -> set[str]:
         """The timestamps and ids that occur in both runs."""
-        before, after = (
-            {value for text in self._prompts(turns) for value in self._texts.mask.found(text)}
-            for turns in self._first_turns
-        )
-        return before & after
+        before, after = (chain.from_iterable(chain.from_iterable(side.values())) for side in self._values)
+        return set(before).intersection(after)
+
+    def _is_keyed_by_id(self, masked: str) -> bool:
+        """Return whether a masked prompt's ids mostly recur in the other run. Then another id is another question."""
+        return MARK in masked and stable_hash(masked) in self._keyed_by_id
 
     @cached_property
-    def _keyed_by_id(self) -> set[str]:
-        """The masked prompts whose ids mostly recur in the other run. There, another id means another question."""
-        recurring: dict[str, Counter[bool]] = defaultdict(Counter)
-        for text in self._prompts(self._first_turns[0]):
-            recurring[self._texts.mask(text)][bool(self._shared_ids(text))] += 1
-        return {template for template, counts in recurring.items() if counts[True] > max(counts[False], 1)}
+    def _keyed_by_id(self) -> set[int]:
+        def recur(prompts: set[tuple[str, ...]]) -> bool:
+            count = sum(any(value in self._shared_values and is_id(value) for value in values) for values in prompts)
+            return count > max(len(prompts) - count, 1)
+
+        return {template for template, prompts in self._values[0].items() if recur(prompts)}
 
 
-def _key_settings(turn: Turn) -> list[Setting]:
-    settings = turn.call.request.settings if turn.call.request else ()
+def _volatile_values(traffic: Traffic, mask: Mask) -> dict[int, set[tuple[str, ...]]]:
+    """Return the timestamps and ids in each prompt that has any, by the digest of the masked prompt."""
+    prompts = {text_of(turn.new_items) for turn in traffic.turns if is_user_turn(turn)}
+    prompts |= {text_of(turn.system) for turn in traffic.turns if turn.parent is None}
+    found: dict[int, set[tuple[str, ...]]] = {}
+    for text in prompts:
+        if values := mask.found(text):
+            found.setdefault(stable_hash(mask(text)), set()).add(tuple(values))
+    return found
+
+
+def key_settings(call: Call) -> list[Setting]:
+    settings = call.request.settings if call.request else ()
     return [setting for setting in settings if _is_key(setting)]
 
 

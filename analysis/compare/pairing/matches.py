@@ -7,6 +7,7 @@ from itertools import product
 
 from tapdiff.analysis.compare.pairing.nearest import nearest_pairs
 from tapdiff.analysis.compare.text_similarity import distance
+from tapdiff.analysis.conversation.traffic import Traffic
 from tapdiff.analysis.conversation.turn import Turn
 
 type TurnKey = Callable[[Turn], Hashable | None]
@@ -20,8 +21,11 @@ logger = logging.getLogger(__name__)
 class Matches:
     """The turns of a test that both runs have pair only with each other. All other turns form one more group."""
 
-    def __init__(self, before: Iterable[Turn], after: Iterable[Turn]) -> None:
-        self._common_tests = {turn.call.test for turn in before} & {turn.call.test for turn in after}
+    def __init__(self, before: Traffic, after: Traffic) -> None:
+        self.traffic = (before, after)
+        self._common_tests = _tests(before)
+        if self._common_tests != _tests(after):  # a batch may hold a test's calls on one side only
+            self._common_tests = self.whole_common_tests()
         self.partner: dict[Turn, Turn] = {}  # in both directions
         self.matched_by: dict[Turn, str] = {}  # by the turn of BEFORE
         self.excluded: set[Turn] = set()  # have no partner, and are not to get one
@@ -33,6 +37,9 @@ class Matches:
 
     def available(self, turns: Iterable[Turn]) -> list[Turn]:
         return [turn for turn in turns if turn not in self.partner and turn not in self.excluded]
+
+    def whole_common_tests(self) -> set[str]:
+        return self.traffic[0].whole(_tests) & self.traffic[1].whole(_tests)
 
     def common_test(self, turn: Turn) -> str | None:
         """Return the test that made a turn, if the other run has that test too."""
@@ -78,6 +85,10 @@ class Matches:
         keys = {turn: nearest.get(texts[turn]) for turn in unpaired_before}
         keys |= {turn: texts[turn] for turn in unpaired_after}
         self.join_by_key(unpaired_before, unpaired_after, keys.get, matched_by)
+
+
+def _tests(traffic: Traffic) -> set[str]:
+    return {turn.call.test for turn in traffic.turns if turn.call.test}
 
 
 def _closest(before: list[Turn], after: list[Turn], text: TurnText | None) -> Iterator[tuple[Turn, Turn]]:

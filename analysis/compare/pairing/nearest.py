@@ -10,7 +10,7 @@ _MIN_SIMILARITY = 0.6  # unrelated prompts from one template can have half of th
 _MIN_SENTENCE_WORDS = 4  # a shorter text is contained in many others by chance
 _MAX_GROWTH = 2  # a text with more than twice its length added is mostly another text
 _MIN_LEAD = 1.5  # the second nearest must be this much farther away, or the choice is a guess
-_MAX_TEXTS_PER_TERM = 24  # a more common term does not say which text is meant, and is slow to count
+MAX_TEXTS_PER_TERM = 24  # a more common term does not say which text is meant, and is slow to count
 _CANDIDATES = 6  # edit distances computed for each text
 
 
@@ -30,14 +30,14 @@ class _TermIndex:
     def __init__(self, texts: Iterable[str]) -> None:
         self._texts_with: dict[str, list[str]] = defaultdict(list)
         for text in dict.fromkeys(texts):
-            for term in _terms(text):
+            for term in terms_of(text):
                 self._texts_with[term].append(text)
 
     def clear_nearest(self, text: str) -> str | None:
         scores: Counter[str] = Counter()
-        for term in _terms(text):
-            if 0 < len(texts := self._texts_with.get(term, ())) <= _MAX_TEXTS_PER_TERM:
-                scores.update(dict.fromkeys(texts, _MAX_TEXTS_PER_TERM // len(texts)))
+        for term in terms_of(text):
+            if 0 < len(texts := self._texts_with.get(term, ())) <= MAX_TEXTS_PER_TERM:
+                scores.update(dict.fromkeys(texts, MAX_TEXTS_PER_TERM // len(texts)))
         ranked = sorted((distance(text, other), other) for other, _ in scores.most_common(_CANDIDATES))
         if not ranked:
             return None
@@ -53,7 +53,7 @@ def _are_similar(one: str, another: str) -> bool:
     return extended or similarity(one, another) >= _MIN_SIMILARITY
 
 
-def _terms(text: str) -> list[str]:
+def terms_of(text: str) -> list[str]:
     """Return its words, and its pairs of neighbouring words, which are rare where each word alone is common."""
     found = words(text)
     return list(dict.fromkeys([*found, *map(" ".join, pairwise(found))]))

@@ -124,16 +124,13 @@ def calls_unpaired(comparison: Comparison) -> Iterator[Hit]:
     It is only a note for tool rounds that one side's model asked for and the other's did not.
     """
     for side, label, other in ((comparison.before, "BEFORE", "AFTER"), (comparison.after, "AFTER", "BEFORE")):
-        if not (turns := list(_unpaired(side, comparison))):
-            continue
-        paired = {(turn.call.request, turn.parent): turn for turn in side.turns if turn in comparison.pair_of}
-        for turn in turns:
+        for turn in _unpaired(side, comparison):
             evidence = (_last_message(turn),)
             if comparison.is_extra_round(turn):
                 message = Message("This call follows from tool calls that the model did not make in {}.", Name(other))
                 fix = Message("Nothing, if both ways are right.")
                 yield Hit(message, evidence, f"tool round {label}", "note", "model", fix)
-            elif turn.call.request and (original := paired.get((turn.call.request, turn.parent))):
+            elif original := comparison.pairing.repeated(turn):
                 template = "This call repeats the request of #{}, which {} does not repeat."
                 yield Hit(Message(template, original.call.number, Name(other)), evidence, f"repeat {label}")
             else:

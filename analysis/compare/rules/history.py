@@ -321,9 +321,8 @@ def _preambles(turn: Turn) -> list[Item]:
     return [item for item in dialogue(answer) if item.kind == "message"]
 
 
-def _keeps_preambles(traffic: Traffic) -> bool:
-    kept = [turn.extends_parent for turn in traffic.turns if _preambles(turn)]
-    return bool(kept) and all(kept)
+def _preambles_kept(traffic: Traffic) -> set[bool]:
+    return {turn.extends_parent for turn in traffic.turns if _preambles(turn)}
 
 
 @RULES.rule(
@@ -342,6 +341,6 @@ def preamble_lost(pair: TurnPair, comparison: Comparison) -> Iterator[Hit]:
         return
     replayed = without_spaces(text_of(item for item in after.sent if item.role == "assistant"))
     lost = [item for item in preambles if without_spaces(text_of([item])) not in replayed]
-    if lost and after.past_known and comparison.before.derived(_keeps_preambles):
+    if lost and after.past_known and comparison.before.whole(_preambles_kept) == {True}:
         message = Message("The text that came with the model's tool calls is missing from {}.", history_path(after))
         yield Hit(message, (of_item(after.parent, lost[0]), _history_size(after, comparison)))

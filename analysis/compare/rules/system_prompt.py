@@ -34,14 +34,18 @@ _CHAIN_KEEPS_THEM = Message("A chain keeps every system message that was sent in
 
 def _never_in_history(traffic: Traffic) -> bool:
     """Return whether the app sends system prompts, and never where a chain would keep them."""
-    return {item.outside_history for turn in traffic.turns for item in turn.system} == {True}
+    return traffic.whole(_outside_history) == {True}
+
+
+def _outside_history(traffic: Traffic) -> set[bool]:
+    return {item.outside_history for turn in traffic.turns for item in turn.system}
 
 
 def _is_visible(turn: Turn, side: Traffic, comparison: Comparison) -> bool:
     """Return False where a stored history that the capture does not show may hold the system prompt."""
     if turn.past_known or turn.system or comparison.pairing.first_turn(turn).system:
         return True
-    return turn.link == "previous_response_id" and not turn.call.value("prompt") and side.derived(_never_in_history)
+    return turn.link == "previous_response_id" and not turn.call.value("prompt") and _never_in_history(side)
 
 
 def _moved_into_message(pair: TurnPair, comparison: Comparison) -> bool:

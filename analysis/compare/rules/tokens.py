@@ -1,7 +1,6 @@
 """Why a pair's token counts differ, where the traffic shows it."""
 
 from collections.abc import Iterator
-from statistics import fmean
 
 from tapdiff.analysis.compare.comparison import Comparison, TurnPair
 from tapdiff.analysis.compare.context import attachments
@@ -183,7 +182,7 @@ def cache_lost(pair: TurnPair, comparison: Comparison) -> Iterator[Hit]:
         fix = Message(
             "Run it again with a warm cache. If it stays, check whether a gateway spreads calls over accounts."
         )
-        never = comparison.before.derived(_cache_hits) >= _MANY_CACHE_HITS and not comparison.after.derived(_cache_hits)
+        never = comparison.before.whole(_cache_hits) >= _MANY_CACHE_HITS and not comparison.after.whole(_cache_hits)
         no_hits = Message(", and no call in AFTER hits the cache" if never else "")
         message = Message("{} Nothing in the request explains it{}.", message, no_hits)
         yield Hit(message, counts, "cold", None if never else "note", "server", fix, size=was - now)
@@ -219,7 +218,13 @@ def _prefix_change(earlier: Turn, turn: Turn) -> tuple[str, list[Evidence]] | No
 
 
 def _mean_reasoning(traffic: Traffic) -> float:
-    return fmean([turn.response.usage.reasoning or 0 for turn in traffic.turns if turn.response.usage] or [0])
+    counts = traffic.whole(_reasoning_counts)
+    return counts["tokens"] / (counts["turns"] or 1)
+
+
+def _reasoning_counts(traffic: Traffic) -> dict[str, int]:
+    tokens = [turn.response.usage.reasoning or 0 for turn in traffic.turns if turn.response.usage]
+    return {"tokens": sum(tokens), "turns": len(tokens)}
 
 
 @RULES.rule(
@@ -240,7 +245,7 @@ def reasoning_tokens_new(pair: TurnPair, comparison: Comparison) -> Iterator[Hit
         return
     if was and not (
         now >= max(was + _MUCH_MORE_REASONING, _REASONING_FACTOR * was)
-        and comparison.after.derived(_mean_reasoning) >= _REASONING_FACTOR * comparison.before.derived(_mean_reasoning)
+        and _mean_reasoning(comparison.after) >= _REASONING_FACTOR * _mean_reasoning(comparison.before)
     ):
         return
     output_before, output_after = (usage.output or 0 for usage in usages)
@@ -273,7 +278,7 @@ def reasoning_tokens_lost(pair: TurnPair, comparison: Comparison) -> Iterator[Hi
     before, after = (turn.call for turn in pair.turns)
     effort = after.value("reasoning_effort")
     same_request = before.model == after.model and before.value("reasoning_effort") == effort
-    if effort and same_request and not comparison.after.derived(_mean_reasoning):
+    if effort and same_request and not _mean_reasoning(comparison.after):
         path = request_adapter(after).path_of("reasoning_effort")
         message = Message(
             "{} fell from {:,} to 0, with the same model and the same {}.",
