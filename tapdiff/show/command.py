@@ -21,8 +21,8 @@ def _page(*flags: str, **details: Any) -> Any:
 
 
 def _is_source(name: str) -> bool:
-    """Return whether an argument names a capture or a file, and so is not the id of a call."""
-    return name == "-" or os.path.lexists(name)
+    """Return whether an argument names a capture or a file, if perhaps mistyped, and so is not the id of a call."""
+    return name == "-" or os.sep in name or os.path.lexists(name)
 
 
 def command(
@@ -125,9 +125,8 @@ def command(
     if call is None and any(of_one_call.values()):
         raise TapdiffError(f"{chosen[0]} needs a call: put its number after {after or capture}")
     if call is not None and (filters != Filters() or conversation or last or follow):
-        raise TapdiffError(
-            f"filters and --follow apply to the list of calls, and cannot be used with the single call {call}"
-        )
+        named = "names one call" if after or is_call_number(call) else "is not a capture, so it names one call"
+        raise TapdiffError(f"filters and --follow apply to the list of calls, but {call} {named}")
     if no_content and not page:
         raise TapdiffError("--no-content applies only to the HTML report: add --html or --open")
     if follow and conversation:

@@ -58,7 +58,11 @@ def finding_fix(finding: Finding) -> Text:
 def finding_lines(finding: Finding, name_of: Callable[[Call], str]) -> Iterator[Line]:
     yield Line(_title(finding))
     yield Line(plain(finding.message), _INDENT)
-    places = [spaced((name_of(one.call), "dim"), (clipped(one.where, _PLACE_LENGTH), "")) for one in finding.evidence]
+    longest_name = max((len(name_of(one.call)) for one in finding.evidence), default=0)
+    places = [
+        spaced((name_of(one.call).ljust(longest_name), "dim"), (clipped(one.where, _PLACE_LENGTH), ""))
+        for one in finding.evidence
+    ]
     width = max((place.cell_len for place in places), default=0)
     for place, one in zip(places, finding.evidence, strict=True):
         place.pad_right(width - place.cell_len + 2)

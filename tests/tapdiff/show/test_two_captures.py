@@ -79,3 +79,9 @@ def test_a_call_of_after_shows_the_evidence_of_both_sides(before, after):
 def test_a_rule_of_compare_is_refused_with_one_capture(after):
     with pytest.raises(TapdiffError, match="show BEFORE AFTER --rule system-prompt-changed"):
         printed("show", after, "--rule", "system-prompt-changed")
+
+
+@pytest.mark.parametrize(("name", "message"), [("afetr", "afetr is not a capture"), ("no/afetr", "no/afetr")])
+def test_a_mistyped_second_capture_is_named(before, name, message):
+    with pytest.raises(TapdiffError, match=message):
+        printed("show", before, name, "--flagged")
