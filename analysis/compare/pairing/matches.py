@@ -9,6 +9,7 @@ from tapdiff.analysis.compare.pairing.nearest import nearest_pairs
 from tapdiff.analysis.compare.text_similarity import distance
 from tapdiff.analysis.conversation.traffic import Traffic
 from tapdiff.analysis.conversation.turn import Turn
+from tapdiff.tap.exchange import TEST_HEADER, header
 
 type TurnKey = Callable[[Turn], Hashable | None]
 type TurnText = Callable[[Turn], str]
@@ -44,6 +45,11 @@ class Matches:
     def common_test(self, turn: Turn) -> str | None:
         """Return the test that made a turn, if the other run has that test too."""
         return turn.call.test if turn.call.test in self._common_tests else None
+
+    def has_own_test(self, turn: Turn) -> bool:
+        """Return whether the runs share tests, and this turn's is not among them. A pairing key names no test."""
+        is_labelled = bool(header(turn.call.request_headers, TEST_HEADER))
+        return is_labelled and any(self._common_tests) and self.common_test(turn) is None
 
     def group_by_key(
         self, before: Sequence[Turn], after: Sequence[Turn], key: TurnKey

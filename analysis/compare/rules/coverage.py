@@ -36,6 +36,10 @@ def _unpaired(side: Traffic, comparison: Comparison) -> Iterator[Turn]:
             yield turn
 
 
+def _in_new_test(turn: Turn, side: Traffic, comparison: Comparison) -> bool:
+    return side is comparison.after and comparison.pairing.has_own_test(turn)
+
+
 def _was_left_early(turn: Turn, partner: Turn) -> bool:
     """Return whether an answer was cancelled, or left before its text was done, where the partner's came whole."""
     ended, steps = outcome(turn.final), turn.final.stream.steps if turn.final.stream else ()
@@ -60,6 +64,7 @@ class PairCounts:
         forward, backward = {pair.before: pair.after for pair in pairs}, {pair.after: pair.before for pair in pairs}
         for index, (side, partners) in enumerate(zip(comparison.sides, (forward, backward), strict=True)):
             unpaired = [turn for turn in _unpaired(side.traffic, comparison) if not comparison.is_extra_round(turn)]
+            unpaired = [turn for turn in unpaired if not _in_new_test(turn, side.traffic, comparison)]
             paired = {own.call: other.call for own, other in partners.items()}
             abandoned = {own.call for own, other in partners.items() if _was_left_early(own, other)}
             sides[index] = CallCounts.compared(side, paired, list(map(_last_message, unpaired)), abandoned)
@@ -84,7 +89,7 @@ def too_few_pairs(counts: PairCounts, sides: Sequence[Side], options: Options) -
 
     Those are calls that match no call on the other side, calls whose request was not recorded, and responses that the
     client cancelled on one side only. `thresholds.min-paired` sets the share. Tool rounds that only one side's model
-    asked for do not count.
+    asked for do not count, and neither do the calls of a new test.
     """
     for index, calls in counts.sides.items():
         for hit in Evidenced.compared(sides[index], calls, options.thresholds.min_paired).shortfall(
@@ -126,7 +131,10 @@ def calls_unpaired(comparison: Comparison) -> Iterator[Hit]:
     for side, label, other in ((comparison.before, "BEFORE", "AFTER"), (comparison.after, "AFTER", "BEFORE")):
         for turn in _unpaired(side, comparison):
             evidence = (_last_message(turn),)
-            if comparison.is_extra_round(turn):
+            if _in_new_test(turn, side, comparison):
+                fix = Message("Add the test to the baseline, so that later runs are compared with it.")
+                yield Hit(Message("This call is from a test that BEFORE does not have."), evidence, "new test", fix=fix)
+            elif comparison.is_extra_round(turn):
                 message = Message("This call follows from tool calls that the model did not make in {}.", Name(other))
                 fix = Message("Nothing, if both ways are right.")
                 yield Hit(message, evidence, f"tool round {label}", "note", "model", fix)

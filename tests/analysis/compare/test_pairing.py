@@ -243,3 +243,24 @@ def test_a_follow_up_continues_the_conversation_of_its_own_test():
     result = compared(short + long, long + short)
     assert numbers(result) == [(1, 3), (2, 1), (3, 2)]
     assert {pair.matched_by for pair in result.pairs} == {"same request", "same conversation, same message"}
+
+
+def test_a_new_test_is_a_warning():
+    before = [in_test("a", "Alpha?")]
+    result = compared(before, [in_test("a", "Alpha?"), in_test("b", "Beta?")])
+    assert (result.passed, serious(result)) == (True, {"calls-unpaired": "warning"})
+
+
+@pytest.mark.parametrize(
+    ("before", "after"),
+    [
+        ([("a", "Alpha?"), ("b", "Beta?")], [("a", "Alpha?")]),
+        ([("a", "Alpha?")], [("a", "Alpha?"), ("a", "Beta?")]),
+        ([("", "Alpha?")], [("a", "Alpha?"), ("b", "Beta?")]),
+        ([("a", "Alpha?"), ("b", "Beta?")], [("a", "Alpha?"), ("c", "Something else")]),
+    ],
+    ids=["test removed", "call added to a test", "no tests before", "test replaced"],
+)
+def test_other_unpaired_calls_of_tests_leave_the_run_inconclusive(before, after):
+    result = compared(*([in_test(*call) for call in calls] for calls in (before, after)))
+    assert serious(result)["too-few-pairs"] == "error"
