@@ -1,5 +1,6 @@
 """The calls of one moment as turns of the page, with or without a verdict."""
 
+import gc
 from collections import Counter
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field
@@ -34,6 +35,7 @@ SIDE_LABELS: dict[ViewedCommand, tuple[str, ...]] = {
     "gateway": ("client", "upstream"),
 }
 _MOST_CHECKED_AT_ONCE = 200  # new calls. More would delay their showing
+_MOST_TURNS_COLLECTED = 5000  # a pass of the garbage collector over them takes about 0.1 s
 
 
 def choose_command(capture: str, after: str | None) -> tuple[ViewedCommand, list[str]]:
@@ -83,16 +85,21 @@ class Checker:
         self.command, self._options = command, options
         self._numbers: dict[Hashable, int] = {}
         self._unused_numbers = count()
+        self._was_frozen = False
 
     @no_collections()
     def checked(self, captures: Sequence[StoredCapture]) -> tuple[Summary, Listing]:
         """Return the command's summary and turns. Where it refuses the captures, the summary says why."""
+        if self._was_frozen:  # free what earlier checks left behind
+            gc.unfreeze()
+            gc.collect()
         try:
             result = self._run(captures)
         except TapdiffError as error:
             return self.no_verdict(captures, "No verdict", f"{error}."), Listing()
         summary = SummaryView(page_title(result), verdict_word(result), cell_views(result))
         listing = self._listing(result)
+        self._was_frozen = _freeze_if_large(listing)
         return Summary(render_summary(result, listing.findings), summary), listing
 
     @no_collections()
@@ -105,7 +112,9 @@ class Checker:
         can_check = self.command == "check" and len(calls) <= _MOST_CHECKED_AT_ONCE
         ended = [call for call in calls if can_check and not call.in_flight]
         findings = gather(hit for call in ended for hit in evaluate_call(call, sides[0].traffic))
-        return self._listing(Result(self.command, sides, self._options, Message(), findings), calls)
+        listing = self._listing(Result(self.command, sides, self._options, Message(), findings), calls)
+        _freeze_if_large(listing)
+        return listing
 
     def no_verdict(self, captures: Sequence[StoredCapture], heading: str, reason: str) -> Summary:
         names = dict(zip(SIDE_LABELS[self.command], (capture.name for capture in captures), strict=True))
@@ -134,3 +143,10 @@ class Checker:
             seen[identity] += 1
             numbered[self._numbers.setdefault((identity, seen[identity]), next(self._unused_numbers))] = finding
         return numbered
+
+
+def _freeze_if_large(listing: Listing) -> bool:
+    """Hide all objects from the garbage collector if its passes would hold up the page, and return whether so."""
+    if is_large := len(listing.turns) > _MOST_TURNS_COLLECTED:
+        gc.freeze()
+    return is_large

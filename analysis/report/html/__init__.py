@@ -22,9 +22,10 @@ from tapdiff.analysis.report.html.charts import distributions, token_bars
 from tapdiff.analysis.report.html.details import MOST_EVIDENCE
 from tapdiff.analysis.report.html.interning import encode
 from tapdiff.analysis.report.html.links import call_link, cell_link, evidence_link
-from tapdiff.analysis.report.html.page_data import MOST_TABLE_ROWS, accept_command, build_page_data, show_command
+from tapdiff.analysis.report.html.page_data import MOST_TABLE_ROWS, build_page_data, show_command
 from tapdiff.analysis.report.html.shared_page import shared_page
 from tapdiff.analysis.report.html.turns import NumberedFindings, status_of
+from tapdiff.analysis.report.messages import accept_command, tests_of
 from tapdiff.analysis.report.sharing import for_report
 from tapdiff.tap.model import Call
 from tapdiff.tap.store.gc import no_collections
@@ -129,6 +130,7 @@ def _environment() -> jinja2.Environment:
         counted=counted,
         show_command=show_command,
         accept_command=accept_command,
+        tests_of=tests_of,
         most_evidence=MOST_EVIDENCE,
         most_rows=MOST_TABLE_ROWS,
     )

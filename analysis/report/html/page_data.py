@@ -97,11 +97,6 @@ def show_command(capture: str) -> str:
     return f"tapdiff show {shlex.quote(one_line(capture))}"
 
 
-def accept_command(result: Result, finding: Finding) -> str:
-    captures = shlex.join(one_line(side.capture.name) for side in result.sides)
-    return f"tapdiff accept {captures} {finding.id} --reason '…'"
-
-
 def cell_views(result: Result) -> dict[str, CellView]:
     """Return the cells of the tables that a link to one call does not cover."""
     cells = [
