@@ -32,9 +32,9 @@ def on_cluster(address: str, captures: Sequence[Path], executor: Executor) -> It
     except ImportError:
         raise TapdiffError("--scheduler needs Dask: install tapdiff with its extra, as tapdiff[cluster]") from None
     logging.getLogger("distributed").setLevel(logging.CRITICAL)  # what goes wrong is reported here, in one line
-    try:
+    try:  # given no address, Dask would start a cluster of its own
         with warnings.catch_warnings(action="ignore"):  # of other versions, of which only tapdiff's own matters
-            client: Any = distributed.Client(address, timeout=_CONNECT_SECONDS, set_as_default=False)
+            client: Any = distributed.Client(address or "none://", timeout=_CONNECT_SECONDS, set_as_default=False)
     except (OSError, ValueError, AssertionError):
         raise TapdiffError(f"no Dask scheduler answers at {address}: give its address as tcp://HOST:PORT") from None
     try:

@@ -7,8 +7,10 @@ from functools import partial
 from operator import lt
 from typing import TYPE_CHECKING, cast
 
+from msgspec.structs import replace
+
 from tapdiff.analysis.batches import Input, PairKeys, PairListing, open_run
-from tapdiff.analysis.batches.summary import HitGroups, grouped, ungrouped
+from tapdiff.analysis.batches.summary import HitGroups, grouped, total, ungrouped
 from tapdiff.analysis.check.evaluate import evaluate_calls
 from tapdiff.analysis.check.verdict import SideSummary, left_out, notice_hits
 from tapdiff.analysis.compare.acceptance import Acceptance
@@ -20,12 +22,13 @@ from tapdiff.analysis.compare.equivalence import Masked
 from tapdiff.analysis.compare.regressions import Faults, with_status, without_intended
 from tapdiff.analysis.compare.rules import PAIR_RULES, RUN_RULES
 from tapdiff.analysis.compare.rules.coverage import PAIR_COUNT_RULES, PairCounts
+from tapdiff.analysis.compare.rules.judged_answers import JUDGE_RULES
 from tapdiff.analysis.compare.rules.registry import of_change
 from tapdiff.analysis.compare.totals import LABELS, TOTAL_RULES, ThresholdCounts, by_model, paired_figures
 from tapdiff.analysis.compare.turns import is_user_turn
 from tapdiff.analysis.conversation.turn import Turn
 from tapdiff.analysis.diff.volatile import Mask
-from tapdiff.analysis.findings.finding import Hit, Hits, as_ignored, gather
+from tapdiff.analysis.findings.finding import Hit, Hits, Rule, as_ignored, gather
 from tapdiff.analysis.findings.formatting import counted, sentences
 from tapdiff.analysis.findings.message import Message, Name, WirePath
 from tapdiff.analysis.findings.options import Options
@@ -68,6 +71,7 @@ class _Summary:
     faults: Faults
     differences: HitGroups
     noise: HitGroups  # the differences that the baseline has too
+    judged_in_baseline: Counter[str]  # by rule
     hidden: dict[Message, HitGroups]  # the changes that no rule was given, by the reason
     pairs: PairCounts
     scope: _ScopeCounts
@@ -94,6 +98,7 @@ def compare(before: Input, after: Input, options: Options, baseline: Input | Non
     for side, side_summary in sides.items():
         side_summary.require_calls(side)
 
+    _excuse_verdicts(summary)
     measures = summary.figures.measures()
     too_few = PAIR_COUNT_RULES.evaluate(summary.pairs, run.sides, options)
     totals, usual_totals = _total_hits(summary, measures, _baseline_movement(summary, run.sides), options)
@@ -129,6 +134,9 @@ class _Differences:
         before, after, *again = sides
         self.baseline = Comparison((before, again[0]), options, is_baseline=True) if again else None
         self.in_baseline = _differences(self.baseline) if self.baseline else {}
+        self.judged_in_baseline = Counter(rule.name for rule, _ in self.in_baseline.get(None, ()) if _is_judged(rule))
+        if self.judged_in_baseline:
+            self.in_baseline[None] = [entry for entry in self.in_baseline[None] if not _is_judged(entry[0])]
         self.comparison = Comparison((before, after), options, self.baseline.variation if self.baseline else None)
         self.found = _differences(self.comparison)
 
@@ -137,7 +145,20 @@ class _Differences:
 
 
 def _count_noise(options: Options, sides: Sequence[Side]) -> NoiseCounts:
-    return _Differences(options, sides).counts()
+    return _Differences(replace(options, judge=()), sides).counts()
+
+
+def _is_judged(rule: Rule) -> bool:
+    """The judge's verdicts meet the baseline's only at the end, so that it is asked once about each answer."""
+    return rule.name in JUDGE_RULES
+
+
+def _excuse_verdicts(summary: _Summary) -> None:
+    """Count as noise each verdict of the judge that the baseline gets as often."""
+    for name, count in summary.judged_in_baseline.items():
+        kinds = [kind for kind in summary.differences if kind.rule.name == name]
+        if sum(total(summary.differences[kind]) for kind in kinds) <= count:
+            summary.noise |= {kind: summary.differences.pop(kind) for kind in kinds}
 
 
 def _compare_batch(options: Options, noise_counts: NoiseCounts | None, sides: Sequence[Side]) -> _Summary:
@@ -154,6 +175,7 @@ def _compare_batch(options: Options, noise_counts: NoiseCounts | None, sides: Se
         Faults.of(faults_before, faults, partial(_partners, comparison), faults_again[0] if faults_again else []),
         grouped(_flatten(differences)),
         grouped(noise),
+        batch.judged_in_baseline,
         _hidden_changes(comparison),
         PairCounts.of(comparison),
         _scope_counts(comparison),
@@ -189,9 +211,9 @@ def _total_hits(
     """Return the hits on the totals that count, and those that moved no further than in the baseline."""
     hits: Hits = []
     noise: Hits = []
-    for total in summary.thresholds.changes(measures, options.thresholds):
-        for rule, hit in TOTAL_RULES.evaluate(total):
-            is_noise = rule.party == "app" and (total.measure.rise or 0) <= movement.get(total.measure.key, 0)
+    for change in summary.thresholds.changes(measures, options.thresholds):
+        for rule, hit in TOTAL_RULES.evaluate(change):
+            is_noise = rule.party == "app" and (change.measure.rise or 0) <= movement.get(change.measure.key, 0)
             (noise if is_noise else hits).append((rule, hit))
     return hits, noise
 

@@ -136,9 +136,12 @@ def test_an_accepted_difference_hides_no_other_and_its_entry_is_used(stored):
 def test_the_judge_sees_each_differing_answer_once(stored, tmp_path):
     script = f"open({str(tmp_path / 'asked')!r}, 'a').write('x'); print('{{\"verdict\": \"worse\"}}')"
     paths = stored(*([asked(f"Question {n}", answer if n else "Same.") for n in range(3)] for answer in ("Yes", "No")))
-    result = same_in_batches(*paths, judge=(sys.executable, "-c", script))
+    judge = sys.executable, "-c", script
+    result = same_in_batches(*paths, judge=judge)
     assert rules(result) == {"answer-judged-worse"}
     assert (tmp_path / "asked").read_text() == "xx" * 2
+    assert [one.rule for one in same_in_batches(*paths, paths[1], judge=judge).ignored] == ["answer-judged-worse"]
+    assert (tmp_path / "asked").read_text() == "xx" * 6
 
 
 def test_more_calls_with_one_prompt_than_a_block_holds_pair_in_order(stored):

@@ -108,3 +108,17 @@ def test_an_interval_holds_the_truth_about_19_times_in_20(estimate):
     rng = random.Random(1)
     found = [estimate([rng.gauss(10, 2) for _ in range(60)]) for _ in range(600)]
     assert 0.92 < sum(low <= 10 <= high for _, low, high in found) / len(found) < 0.99
+
+
+def test_the_figures_have_the_error_rate_that_fails_the_run():
+    result = live(population("chat", 100), population("responses", 100, failures=30))
+    assert "error-rate-rose" in serious(result)
+    assert [measure.values for measure in result.measures if measure.key == "error_rate"] == [(0, 0.3)]
+
+
+def test_a_certain_rise_that_the_printed_figures_do_not_show_is_not_called_higher():
+    def run(sizes):
+        return capture_of(*(on_chat(f"Q{n}", completion("A", usage=chat_usage(size))) for n, size in enumerate(sizes)))
+
+    result = canary(run([22] * 60), run([22, 22, 23] * 20), Options())
+    assert outcomes(result)["Input tokens a call"] == "no clear change"
