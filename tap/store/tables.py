@@ -209,6 +209,7 @@ def _writer(schema: Any, path: Path) -> Iterator[Any]:
             file,
             schema,
             compression="zstd",
+            compression_level=3,  # level 1 misses the tools that a response echoes, and is no faster
             # History that is sent again is then stored once. Events rarely repeat, and are left to zstd.
             use_dictionary=[name for name in schema.names if name not in ("data", "offset_ms")],
             dictionary_pagesize_limit=1 << 26,

@@ -2,8 +2,12 @@
 
 import gc
 
+# Imports and most commands keep nearly all that they make, so Python's frequent searches for cycles would be in vain.
+_OBJECTS_PER_COLLECTION = 200_000
+
 
 def main() -> None:
+    gc.set_threshold(_OBJECTS_PER_COLLECTION)
     try:
         from tapdiff.cli.interruption import Interruption
 

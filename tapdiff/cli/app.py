@@ -30,9 +30,9 @@ from tapdiff.view.command import command as view
 COULD_NOT_RUN = 2
 PIPE_CLOSED = 141  # as a shell reports SIGPIPE
 
-# These keep nearly all that they make, so Python's frequent searches for cycles take a tenth of their time in vain.
-_BATCH_COMMANDS = ("import", "check", "compare", "accept", "gateway")
-_OBJECTS_PER_COLLECTION = 200_000
+# These make garbage for as long as they run, and must not pause for long. So they collect it as often as Python does.
+_LONG_RUNNING = ("record", "serve", "test", "view", "replay")
+_OBJECTS_PER_COLLECTION = 2000
 
 app = typer.Typer(
     cls=QuickHelpGroup,
@@ -68,7 +68,7 @@ def tapdiff(
 
     Exit status: 0 pass, 1 findings, 2 could not run.
     """
-    if context.invoked_subcommand in _BATCH_COMMANDS:
+    if context.invoked_subcommand in _LONG_RUNNING:
         gc.set_threshold(_OBJECTS_PER_COLLECTION)
 
 

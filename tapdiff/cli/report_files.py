@@ -8,7 +8,6 @@ from pathlib import Path
 
 from tapdiff.cli.output import remark
 from tapdiff.tap.errors import TapdiffError
-from tapdiff.tap.importers.formats import read_entries
 from tapdiff.tap.store.capture import StoredCapture
 from tapdiff.tap.store.folder import MANIFEST, is_capture
 
@@ -42,6 +41,8 @@ def _was_read(path: Path, captures: Iterable[StoredCapture]) -> bool:
 
 
 def _holds_traffic(path: Path) -> bool:
+    from tapdiff.tap.importers.formats import read_entries  # slow to import
+
     try:
         # Prose is not searched, since a report may quote a response.
         return next(read_entries(path.read_bytes(), may_be_prose=False), None) is not None
