@@ -12,6 +12,7 @@ from tapdiff.tap.redact.strings import STRING_CONTENT
 _LINE = re.compile(rb"[^\r\n]+")
 # A delta is either a string, or an object that holds one under some name, as a chunk's choice or candidate does.
 _STRING_DELTA = re.compile(rb'"(delta)": ?"(%b)"' % STRING_CONTENT)
+_DELTA_TEXT = re.compile(rb'"delta": ?"(%b)"' % STRING_CONTENT)
 _CHUNK = re.compile(rb'"(?:delta": ?\{|candidates": ?\[|object": ?"text_completion")')
 _CHUNK_DELTA = re.compile(
     rb'"(content|text|arguments|partial_json|thinking|reasoning(?:_content)?|refusal|transcript'
@@ -24,10 +25,10 @@ _LOGPROB_TOKEN = re.compile(rb'"token": ?"(%b)"|"bytes": ?\[([\d,\s]*)\]' % STRI
 
 def join_roughly(stream: bytes) -> bytes:
     """Return the deltas of each name joined, as lines of JSON strings. It is quick, and mixes up interleaved texts."""
-    deltas = _STRING_DELTA.findall(stream) or (_CHUNK_DELTA.findall(stream) if _CHUNK.search(stream) else [])
-    texts = defaultdict(list)
-    for name, delta in deltas:
-        texts[name].append(delta)
+    texts = defaultdict(list, {b"delta": _DELTA_TEXT.findall(stream)})
+    if not texts[b"delta"] and _CHUNK.search(stream):
+        for name, delta in _CHUNK_DELTA.findall(stream):
+            texts[name].append(delta)
     return b"".join(b'\n"%b"' % b"".join(text) for text in texts.values() if len(text) > 1)
 
 

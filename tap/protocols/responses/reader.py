@@ -221,8 +221,11 @@ def _logprobs(output: list[Any]) -> list[Any]:
     return [token for part in parts for token in wire.sequence(wire.mapping(part).get("logprobs"))]
 
 
+_read_echoed = wire.Remembering(read_settings)
+
+
 def _read_echo(body: wire.Object) -> Request:
-    settings = read_settings({key: value for key, value in body.items() if key in _ECHOED}, "responses")
+    settings = _read_echoed({key: value for key, value in body.items() if key in _ECHOED}, "responses")
     items = (_read_instructions(body["instructions"]),) if wire.text(body.get("instructions")) else ()
     tools = body.get("tools")
     extra = wire.extra(unread_in_tools(tools, "tools"), {}) if tools else None
