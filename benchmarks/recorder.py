@@ -1,14 +1,5 @@
-"""The recorder beside its peers, each measured in the same run, on loopback. Needs Linux.
+"""The recorder beside its peers, each measured in the same run, on loopback. claude-tap is taken from PATH."""
 
-    python benchmarks/recorder.py [rate] [delay] [disk] [memory] [--claude-tap PATH]
-
-rate    events a second, and processor time for each, with the server sending as fast as it can
-delay   from the server's sending an event to the client's reading it, over 20 paced streams
-disk    what is on disk after short streams, and after agent runs that send 200 kB of history again each turn
-memory  the recorder's resident memory over 100,000 calls
-"""
-
-import argparse
 import asyncio
 import itertools
 import os
@@ -21,17 +12,23 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import pyarrow.dataset
-from recorder_load import Load, drive, request, words
 
+from benchmarks.recorder_load import Load, drive, request, words
+from benchmarks.timing import Rows, megabytes_in
+
+ROUNDS = 3
+SERVER = Path(__file__).absolute().with_name("recorder_load.py")
 BIN = Path(sys.executable).parent
 DIRECT, OURS, BARE, FLOW_FILE, CLAUDE_TAP = (
-    "direct",
+    "No proxy",
     "tapdiff",
     "mitmdump, storing nothing",
     "mitmdump -w",
@@ -138,36 +135,41 @@ def _listens(port: int) -> bool:
         return probe.connect_ex(("127.0.0.1", port)) == 0
 
 
-def rate(bench: Bench, rounds: int) -> None:
-    print(f"\nRate: 400 streams of 208 events, 8 at once. Median of {rounds} rounds")
-    with bench.peers(DIRECT, OURS, BARE, FLOW_FILE, CLAUDE_TAP) as peers:
-        rates, costs = ({peer.name: [] for peer in peers} for _ in range(2))
-        for _, peer in itertools.product(range(rounds), peers):
-            before = peer.cpu_seconds()
-            load = peer.load([request(200)] * 400, 8)
-            peer.settle()
-            rates[peer.name].append(load.events / load.seconds)
-            costs[peer.name].append((peer.cpu_seconds() - before) / load.events * 1e6)
-    for name, measured in rates.items():
-        ratio = statistics.median(ours / theirs for ours, theirs in zip(rates[OURS], measured, strict=True))
-        cost = f"{statistics.median(costs[name]):5.1f} µs of processor time an event" if name != DIRECT else ""
-        print(f"  {name:26}{statistics.median(measured):9,.0f} events/s   tapdiff: {ratio:4.2f} times   {cost}")
+@contextmanager
+def _peers(*names: str) -> Iterator[list[Peer]]:
+    """Start the scripted server, and the peers in front of it."""
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # if it is ignored, the peers would ignore it too
+    with subprocess.Popen([sys.executable, SERVER], stdout=subprocess.PIPE) as server:
+        try:
+            with Bench(Path.cwd(), int(server.stdout.readline()), shutil.which("claude-tap")).peers(*names) as peers:
+                yield peers
+        finally:
+            server.terminate()
 
 
-def delay(bench: Bench, rounds: int) -> None:
-    print(f"\nDelay: 40 streams of 100 deltas 10 ms apart, 20 at once. Median of {rounds} rounds")
-    with bench.peers(DIRECT, OURS, BARE, FLOW_FILE, CLAUDE_TAP) as peers:
-        figures = {peer.name: [] for peer in peers}
-        for _, peer in itertools.product(range(rounds), peers):
-            before = peer.cpu_seconds()
-            load = peer.load([request(100, gap_ms=10)] * 40, 20)
+def _medians(figures_of: Callable[[Load], Sequence[float]], *load: Any) -> dict[str, list[float]]:
+    """Return each peer's figures under a load, and last its microseconds of processor time for each event."""
+    rounds = defaultdict(list)
+    with _peers(DIRECT, OURS, BARE, FLOW_FILE, CLAUDE_TAP) as peers:
+        for _, peer in itertools.product(range(ROUNDS), peers):
+            before, done = peer.cpu_seconds(), peer.load(*load)
             peer.settle()
-            cuts = statistics.quantiles(load.delays_ms, n=100)
-            figures[peer.name].append((cuts[49], cuts[98], (peer.cpu_seconds() - before) / load.events * 1e6))
-    for name, measured in figures.items():
-        median, tail, cost = map(statistics.median, zip(*measured, strict=True))
-        spent = f"{cost:5.0f} µs of processor time an event" if name != DIRECT else ""
-        print(f"  {name:26}median {median:7.2f} ms   99th percentile {tail:7.2f} ms   {spent}")
+            rounds[peer.name].append((*figures_of(done), (peer.cpu_seconds() - before) / done.events * 1e6))
+    return {name: list(map(statistics.median, zip(*figures, strict=True))) for name, figures in rounds.items()}
+
+
+def rate() -> Rows:
+    medians = _medians(lambda load: [load.events / load.seconds], [request(200)] * 400, 8)
+    yield "Through", "Events a second", "tapdiff, times that", "Processor time an event"
+    for name, (events, cost) in medians.items():
+        yield name, f"{events:,.0f}", f"{medians[OURS][0] / events:.2f}", f"{cost:.1f} µs"
+
+
+def delay() -> Rows:
+    medians = _medians(lambda load: statistics.quantiles(load.delays_ms, n=100)[49::49], [request(100, 10)] * 20, 20)
+    yield "Through", "Median", "99th percentile"
+    for name, (median, tail, _) in medians.items():
+        yield name, f"{median:.2f} ms", f"{tail:.2f} ms"
 
 
 def _agent_runs(runs: int, turns: int) -> Iterator[bytes]:
@@ -179,62 +181,24 @@ def _agent_runs(runs: int, turns: int) -> Iterator[bytes]:
             history += [{"role": role, "content": "".join(words(100, chance))} for role in ("assistant", "user")]
 
 
-def disk(bench: Bench, _rounds: int) -> None:
-    workloads = {
-        "2,000 streams of 208 events": [request(200)] * 2000,
-        "10 agent runs of 50 turns, each sending 200 kB or more of history": list(_agent_runs(10, 50)),
-    }
+def disk() -> Rows:
+    workloads = {"1,000 streams": [request(200)] * 1000, "10 agent runs of 50 turns": list(_agent_runs(10, 50))}
+    yield "Workload", "Recorded by", "On disk", "tapdiff's share of that"
     for title, requests in workloads.items():
-        print(f"\nDisk: {title}")
-        with bench.peers(OURS, FLOW_FILE, CLAUDE_TAP) as peers:
+        with _peers(OURS, FLOW_FILE, CLAUDE_TAP) as peers:
             for peer in peers:
                 peer.load(requests, 1)
                 peer.settle()
-        sizes = {peer.name: _size(peer.folder) for peer in peers}
-        parts = ", ".join(f"{part} {_size(peers[0].folder / part) / 1e6:.2f}" for part in ("log", "tables", "derived"))
+        sizes = {peer.name: megabytes_in(peer.folder) for peer in peers}
         for name, size in sizes.items():
-            note = parts if name == OURS else f"tapdiff: 1/{size / sizes[OURS]:.0f}"
-            print(f"  {name:26}{size / 1e6:9.2f} MB   {note}")
+            yield title, name, f"{size:.1f} MB", f"{sizes[OURS] / size:.1%}"
 
 
-def _size(folder: Path) -> int:
-    return sum(path.stat().st_size for path in folder.rglob("*") if path.is_file())
-
-
-def memory(bench: Bench, _rounds: int) -> None:
-    print("\nMemory: streams of 28 events, 8 at once, with a new connection for every 25 calls")
-    with bench.peers(OURS) as [peer]:
-        for done in range(200, 100_001, 200):
+def memory() -> Rows:
+    yield "After", "The proxy", "The process that writes"
+    with _peers(OURS) as [peer]:
+        for done in range(200, 20_001, 200):
             peer.load([request(20)] * 200, 8)
-            if done in (1000, 10_000) or done % 25_000 == 0:
-                proxy, writer = peer.memory_mb()
-                print(f"  after {done:7,} calls   proxy {proxy:4.0f} MB   writer {writer:4.0f} MB", flush=True)
-
-
-def main() -> None:
-    measures = {measure.__name__: measure for measure in (rate, delay, disk, memory)}
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("measures", nargs="*", metavar="MEASURE", help="default: all four")
-    parser.add_argument("--rounds", type=int, default=5)
-    parser.add_argument("--claude-tap", default=shutil.which("claude-tap"), metavar="PATH", help="default: from PATH")
-    options = parser.parse_args()
-    if unknown := set(options.measures) - measures.keys():
-        parser.error(f"there is no measure named {min(unknown)}")
-    print(f"{os.cpu_count()} cores, load average {os.getloadavg()[0]:.1f}")
-    if not options.claude_tap:
-        print("claude-tap is not installed, and is left out")
-
-    signal.signal(signal.SIGINT, signal.default_int_handler)  # if it is ignored, the peers would ignore it too
-    serve = [sys.executable, Path(__file__).with_name("recorder_load.py")]
-    with tempfile.TemporaryDirectory() as scratch, subprocess.Popen(serve, stdout=subprocess.PIPE) as server:
-        try:
-            claude_tap = options.claude_tap and str(Path(options.claude_tap).absolute())
-            bench = Bench(Path(scratch), int(server.stdout.readline()), claude_tap)
-            for name in options.measures or measures:
-                measures[name](bench, options.rounds)
-        finally:
-            server.terminate()
-
-
-if __name__ == "__main__":
-    main()
+            if done in (2000, 10_000, 20_000):
+                proxy, *others = peer.memory_mb()
+                yield f"{done:,} calls", f"{proxy:.0f} MB", f"{max(others):.0f} MB"

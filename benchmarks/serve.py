@@ -1,22 +1,21 @@
 """How `serve`'s answers slow down as a capture grows, without the socket. The traffic is scripted.
 
-    python -m benchmarks.serve [SMALL LARGE]
-
 Each conversation has two turns and ends in "Yes", so that half of all calls share their last words.
 """
 
 import json
 import random
 import statistics
-import sys
 import time
 
+from benchmarks import workloads
+from benchmarks.timing import Rows
 from tapdiff.analysis.conversation.traffic import Traffic
 from tapdiff.serve.player import Player
 from tapdiff.serve.recording_index import RecordingIndex
 from tests.support import traffic as t
 
-SYSTEM = t.system("You are the order assistant of a bookshop. Be brief, and never promise a delivery date. " * 10)
+SYSTEM = t.system(workloads.SYSTEM * 10)
 LOOKUPS = 200
 
 
@@ -25,9 +24,9 @@ def talk(number):
 
 
 REQUESTS = {
-    "exact": (200, lambda number: [SYSTEM, *talk(number)]),
-    "no system prompt": (200, talk),
-    "no match": (400, lambda number: [SYSTEM, t.user(f"Who wrote book {number}?")]),
+    "An exact match": (200, lambda number: [SYSTEM, *talk(number)]),
+    "A near match": (200, talk),
+    "No match, which seeks the nearest call": (400, lambda number: [SYSTEM, t.user(f"Who wrote book {number}?")]),
 }
 
 
@@ -40,7 +39,7 @@ def measure(calls):
     traffic = Traffic(t.capture_of(*exchanges).calls)
     began = time.process_time()
     player = Player(RecordingIndex(traffic))
-    seconds = {"index": time.process_time() - began}
+    seconds = {"Indexing the calls": time.process_time() - began}
     for kind, (status, asked) in REQUESTS.items():
         times = []
         for number in random.Random(1).choices(range(calls // 2), k=LOOKUPS):
@@ -54,9 +53,8 @@ def measure(calls):
     return seconds
 
 
-if __name__ == "__main__":
-    sizes = [int(size) for size in sys.argv[1:]] or [1_000, 50_000]
-    small, large = map(measure, sizes)
-    print(f"{'calls':18}{sizes[0]:>12,}{sizes[1]:>12,}{sizes[1] / sizes[0]:8.1f}x")
-    for kind in small:
-        print(f"{kind:18}{small[kind] * 1000:9.2f} ms{large[kind] * 1000:9.2f} ms{large[kind] / small[kind]:8.1f}x")
+def lookups() -> Rows:
+    small, large = measure(1_000), measure(20_000)
+    yield "Processor time", "1,000 calls", "20,000 calls (times that)"
+    for kind, seconds in small.items():
+        yield kind, f"{seconds * 1000:,.2f} ms", f"{large[kind] * 1000:,.2f} ms ({large[kind] / seconds:.1f})"

@@ -3,11 +3,13 @@
 import base64
 import json
 import random
+import shutil
 from collections.abc import Iterable, Iterator
 from itertools import batched, islice, zip_longest
 from pathlib import Path
 
 from benchmarks.recorder_load import words
+from benchmarks.timing import run
 from tapdiff.tap.exchange import Exchange
 from tests.support import native_traffic as native
 from tests.support import traffic as t
@@ -114,6 +116,13 @@ class Gemini:
 
 
 DIALECTS = {"responses": Responses(), "chat": Chat(), "anthropic": Messages(), "gemini": Gemini()}
+
+
+def imported(name: str, exchanges: Iterable[Exchange]) -> str:
+    """Make a capture with that name in the current folder."""
+    run("import", *write_hars(exchanges, Path("hars")), "-o", name)
+    shutil.rmtree("hars")
+    return name
 
 
 def write_hars(exchanges: Iterable[Exchange], folder: Path, per_file: int = 1000) -> list[Path]:
