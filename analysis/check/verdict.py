@@ -22,6 +22,7 @@ from tapdiff.analysis.findings.outcomes import url_path
 from tapdiff.analysis.findings.result import Result, Side
 from tapdiff.analysis.metrics.measures import Figures
 from tapdiff.tap.errors import TapdiffError
+from tapdiff.tap.exchange import SNAPSHOT_HEADER, header
 from tapdiff.tap.model import Call
 from tapdiff.tap.protocols.registry import adapter, any_api
 from tapdiff.tap.protocols.routes import address
@@ -60,7 +61,7 @@ class SideSummary:
             main_calls=CallCounts.judged(side, [call for call in calls if not _is_incidental(call, traffic)]),
             without_request=sum("request-body" in call.gaps for call in calls),
             without_history=sum(not turn.past_known and turn.call.request is not None for turn in traffic.turns),
-            without_times=sum(call.first_token_ms is None and call.headers_ms is None for call in calls if call.stream),
+            without_times=sum(_lacks_times(call, side) for call in calls if call.stream),
             other_paths=Counter(map(_plain_path, other_requests(traffic) if others is None else others)),
         )
 
@@ -93,6 +94,13 @@ class SideSummary:
             paths = [Message("{} ({:,})", path, count) for path, count in _commonest_paths(self.other_paths)]
             requests = counted(self.other_paths.total(), "other request")
             yield Message("{}{}: {}.", requests, where, listed(paths, most=_MOST_PATHS))
+
+
+def _lacks_times(call: Call, side: Side) -> bool:
+    """A snapshot never has times, and as BEFORE it needs none."""
+    if side.label == "before" and header(call.response_headers, SNAPSHOT_HEADER) is not None:
+        return False
+    return call.first_token_ms is None and call.headers_ms is None
 
 
 @dataclass

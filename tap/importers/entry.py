@@ -12,7 +12,7 @@ from tapdiff.tap.protocols import wire
 from tapdiff.tap.protocols.responses.websocket import SocketSplitter
 
 MAX_REPEATED_BYTES = 256 << 20  # what YAML aliases or claude-tap's blobs may add, so a small file cannot fill memory
-SNAPSHOT_FILE = re.compile(rb"^tapdiff-snapshot: *([0-9]{1,9})", re.MULTILINE)  # with the format's version
+SNAPSHOT_FILE = re.compile(rb"^tapdiff-snapshot:\W{0,8}([0-9]{1,9})", re.MULTILINE)  # with the format's version
 
 # Reads one entry of a file. It is called separately for each, so that a failure loses no other. It takes the id to use.
 type EntryReader = Callable[[str], Sequence[Record]]

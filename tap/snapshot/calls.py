@@ -10,7 +10,7 @@ from msgspec import UNSET, Raw, Struct
 
 from tapdiff.tap.exchange import CONCURRENT, PAIR_HEADER, SNAPSHOT_HEADER, TEST_HEADER, Ending, Exchange, Gap, Headers
 from tapdiff.tap.model import Call
-from tapdiff.tap.outcome import Outcome, outcome
+from tapdiff.tap.outcome import Outcome, outcome, silence_ms
 from tapdiff.tap.prefixes import RecentTexts
 from tapdiff.tap.protocols import wire
 from tapdiff.tap.retries import RETRY_HEADERS
@@ -32,6 +32,7 @@ _REQUEST_HEADERS = frozenset(
     ]
 )
 _RESPONSE_HEADERS = frozenset(["content-type", "server", "location", "x-should-retry", *RETRY_HEADERS])
+_TIMEOUT_HEADER = "x-stainless-read-timeout"
 _JSON_TYPE = "application/json"
 _SAYS_NOTHING = {("x-stainless-retry-count", "0")}
 _PRODUCT = re.compile(r"[A-Za-z][A-Za-z_.-]*(?:/[A-Za-z]+)?")  # of a User-Agent or Server, without its version
@@ -65,6 +66,7 @@ class SnapshotCall(Struct, omit_defaults=True, forbid_unknown_fields=True, renam
     message_sizes: list[int] = []  # of a WebSocket's messages, where they are kept as text or bytes
     stream: SnapshotStream | None = None
     ending: Ending = "complete"
+    waited_seconds: int = 0  # in vain, before the client gave up
     failure: str | None = None
     gaps: list[Gap] = []
 
@@ -95,6 +97,9 @@ class CallWriter:
         # Whether a client hangs up just before or just after the end of a whole answer is chance.
         if outcome(call) is Outcome.COMPLETE and not written.response_text and call.ending != "upstream-closed":
             written.ending, written.failure = "complete", None
+        elif outcome(call) is Outcome.STALLED:  # the one fault that only a time shows, apart from buffering
+            written.waited_seconds = round((silence_ms(call) or call.total_ms or 0) / 1000)
+            written.request_headers |= _kept(exchange.request_headers, [_TIMEOUT_HEADER])
         return written
 
     def _add_request(self, written: SnapshotCall, body: bytes) -> None:
@@ -162,7 +167,12 @@ def exchange_of(call: SnapshotCall, exchange_id: str) -> Exchange:
         failure=call.failure,
         gaps=call.gaps,
     )
-    return with_stream(exchange, call.stream) if call.stream else exchange
+    exchange = with_stream(exchange, call.stream) if call.stream else exchange
+    if call.waited_seconds:  # whatever came is taken to have come at the start
+        sizes = exchange.piece_sizes or [len(exchange.response_body)] * bool(exchange.response_body)
+        exchange.piece_sizes, exchange.piece_times_us = sizes, [0] * len(sizes)
+        exchange.total_ms = 1000.0 * call.waited_seconds
+    return exchange
 
 
 def _body(json: Any, text: str, data: bytes) -> bytes:

@@ -267,7 +267,7 @@ def _banner(plan: ServePlan, url: str) -> Iterator[str | Text]:
     if plan.upstream:
         target = plan.upstream.target
         yield one_line(f"Requests with no recorded answer go to {target}, with {target.key_source}.")
-    if uncounted := sum(turn.succeeded and turn.response.usage is None for turn in turns):
+    if not plan.is_test and (uncounted := sum(turn.succeeded and turn.response.usage is None for turn in turns)):
         yield f"No token usage was recorded for {counted(uncounted, 'answer')}, so none is served."
 
 

@@ -69,6 +69,6 @@ def test_serve_answers_an_equal_request_and_a_translated_one(capture):
     done = tapdiff("serve", capture, "--", sys.executable, "-c", APP, json.dumps(calls))
     equal, other, translated = map(json.loads, done.stdout.splitlines())
     assert equal == [200, ANSWER]
-    assert (other[0], "cannot translate to Toy" in other[1]["error"]["message"]) == (400, True)
+    assert (other[0], "the user's last message differs" in other[1]["error"]["message"]) == (400, True)
     assert translated[1]["choices"][0]["message"]["content"] == "Hello"
-    assert (done.returncode, "3 calls: 2 matched, 1 matched nothing" in done.stderr) == (1, True)
+    assert (done.returncode, "3 calls: 2 matched, 1 unmatched" in done.stderr) == (1, True)

@@ -6,6 +6,7 @@ import pytest
 
 from tapdiff.serve import recording_index
 from tapdiff.serve.recording_index import Tolerance
+from tests.support import native_traffic as n
 from tests.support import traffic as t
 from tests.support.playback import ask, player_of
 from tests.support.snapshots import PROTOCOLS, in_test, read_back, snapshot_of, tool_round
@@ -51,6 +52,16 @@ def test_a_snapshot_answers_the_requests_of_its_capture(protocol, streamed):
             link = {"previous_response_id": got.id, "input": [t.function_output({"call_id": got.items[0].call_id})]}
 
 
+def test_an_uploaded_file_is_found_under_the_id_that_the_snapshot_gave_it():
+    def question(file_id):
+        return n.on_messages([t.user([{"type": "container_upload", "file_id": file_id}])], n.message("A table."))
+
+    upload = t.exchange("/files", {"name": "a.csv"}, {"id": "file_011CaXq7sT2uVwXyA3bC4dEf", "type": "file"})
+    player = player_of(*read_back(snapshot_of(upload, question("file_011CaXq7sT2uVwXyA3bC4dEf"))))
+    asked = question(json.loads(player.respond("POST", upload.url, upload.request_body).chunks[0])["id"])
+    assert player.respond("POST", asked.url, asked.request_body).kind == "exact"
+
+
 def test_no_history_is_walked_at_the_start(monkeypatch):
     replies = [t.response(f"Answer {number}") for number in range(20)]
     links = [{}, *({"previous_response_id": reply["id"]} for reply in replies)]
@@ -59,3 +70,9 @@ def test_no_history_is_walked_at_the_start(monkeypatch):
     monkeypatch.setattr(recording_index, "recorded_prompt", lambda turn: walked.append(turn) or walk(turn))
     assert ask(player_of(*chain), "responses", "Question 0").response.output_text == "Answer 0"
     assert len(walked) == 1
+
+
+def test_a_match_that_cannot_be_translated_says_so():
+    asked = n.on_messages("Hi", n.message("Hello."))
+    response = player_of(*RECORDED).respond("POST", asked.url, asked.request_body)
+    assert (response.kind, "cannot translate" in response.remark) == ("unmatched", True)

@@ -85,6 +85,8 @@ def test_requests_that_differ_only_in_a_tool_schema_pair_with_their_own():
 EVENTS = t.response_events(t.response(ANSWER))
 FAULTY = {
     "truncated": t.on_responses("Hi", EVENTS[:8]),
+    "stalled": t.on_responses("Hi", EVENTS[:8], wire={"ending": "client-closed", "total_ms": 30_400.0}),
+    "timed out": t.on_chat("Hi", b"", wire={"status": None, "ending": "client-closed", "total_ms": 30_400.0}),
     "event missing": t.on_responses("Hi", without(EVENTS, "output_item.added")),
     "deltas twice": t.on_responses("Hi", repeated(EVENTS, "output_text.delta")),
     "delta lost": t.on_responses("Hi", EVENTS[:6] + EVENTS[7:]),

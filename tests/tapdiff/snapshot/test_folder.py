@@ -98,5 +98,5 @@ def test_the_command_writes_a_baseline_whose_report_says_what_it_lacks(tmp_path)
     t.write_capture(tmp_path / "run", *tool_round("responses", "Where?", streamed=True))
     assert tapdiff("snapshot", "run", "-o", "snapshots", cwd=tmp_path).stdout == "Snapshot snapshots: 1 file added.\n"
     result = reported("compare", "snapshots", "run", cwd=tmp_path)
-    assert result["passed"]
-    assert any("Buffering of 2 streams" in line for line in result["not_checked"])
+    assert (result["passed"], result["not_checked"]) == (True, [])
+    assert "Buffering of 2 streams" in reported("check", "snapshots", cwd=tmp_path)["not_checked"][0]
