@@ -78,3 +78,12 @@ def test_gateway_gives_a_report_with_its_field_table(tmp_path):
     assert not report.passed and "temperature" in report.findings[0].message
     fields = report.tables["fates"].set_index("Field")
     assert fields.loc["temperature", "Dropped"] == 1
+
+
+def test_a_text_that_is_sent_again_is_one_object_in_the_items(tmp_path):
+    turns = [t.on_chat([t.user("Long ago."), t.user(f"Turn {n}")], t.completion("A")) for n in range(2)]
+    t.write_capture(tmp_path / "c", *turns)
+    items = tapdiff.load(tmp_path / "c").items
+    assert items.text.tolist() == ["Long ago.", "Turn 0", "A", "Long ago.", "Turn 1", "A"]
+    assert items.text[0] is items.text[3]
+    assert (items.text.dtype, items.position.dtype, items.call_id.isna().all()) == ("string", "Int64", True)

@@ -14,6 +14,7 @@ from tapdiff.tap.errors import TapdiffError
 from tapdiff.tap.exchange import Exchange, Notice
 from tapdiff.tap.importers import formats, import_files, inputs, read_file
 from tapdiff.tap.redact import Redactor
+from tapdiff.tap.store.log import read_log
 from tapdiff.tap.zstd import zstd
 from tests.support.importing import (
     EVENTS,
@@ -185,3 +186,16 @@ def test_no_damaged_bytes_crash_a_reader(sample, at, inserted, removed):
     with suppress(TapdiffError):
         calls, _ = imported(SAMPLES[sample][:at] + inserted + SAMPLES[sample][at + removed :])
         assert calls
+
+
+@pytest.mark.parametrize(
+    "saved", [bytes, b"\xef\xbb\xbf".__add__, gzip.compress, lambda har: har[:-3]], ids=["plain", "BOM", "gzip", "cut"]
+)
+def test_a_file_that_is_mapped_into_memory_reads_as_a_small_one(tmp_path, monkeypatch, saved):
+    entry = {"request": {"method": "GET", "url": "https://a.example/"}, "response": {"status": 204}}
+    (tmp_path / "a").write_bytes(saved(json.dumps({"log": {"entries": [entry, entry]}}).encode()))
+    small = import_files([str(tmp_path / "a")], tmp_path / "small")
+    monkeypatch.setattr(inputs, "_SMALLEST_MAPPED", 1)
+    assert import_files([str(tmp_path / "a")], tmp_path / "mapped") == small
+    assert small.exchanges == 2
+    assert list(read_log(tmp_path / "mapped")) == list(read_log(tmp_path / "small"))

@@ -1,4 +1,5 @@
 import json
+import random
 import shutil
 import stat
 import subprocess
@@ -147,6 +148,20 @@ def test_resent_history_is_held_once(tmp_path):
     turns = [t.on_chat([t.user("Long ago"), t.user(f"Turn {n}")], t.completion("A")) for n in range(2)]
     first, second = open_capture(t.write_capture(tmp_path / "c", *turns)).calls
     assert first.request.items[0] is second.request.items[0]
+
+
+def test_long_prompts_are_not_stored_again_in_the_derived_calls(tmp_path):
+    prompt = "\n".join(random.Random(line).randbytes(20).hex() for line in range(5000))
+    t.write_capture(tmp_path / "c", t.on_chat(prompt, t.completion("A")))
+    for _ in range(2):  # the second time, nothing is built
+        assert open_capture(tmp_path / "c").calls[0].request.items[0].text == prompt
+    [segment], [derived] = segments(tmp_path / "c"), (tmp_path / "c" / "derived").glob("*.calls")
+    assert derived.stat().st_size < segment.stat().st_size / 20
+
+    damaged = bytearray(segment.read_bytes())
+    damaged[1000] ^= 1
+    segment.write_bytes(damaged)
+    assert [notice.kind for notice in open_capture(tmp_path / "c").notices] == ["damaged-log"]
 
 
 def test_raw_exchanges_come_on_demand(capture):

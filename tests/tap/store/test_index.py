@@ -7,7 +7,7 @@ from msgspec.structs import astuple, replace
 from tapdiff.tap.errors import TapdiffError
 from tapdiff.tap.store import tables
 from tapdiff.tap.store.capture import open_capture
-from tapdiff.tap.store.folder import create_capture
+from tapdiff.tap.store.folder import create_capture, segments
 from tapdiff.tap.store.index import open_index
 from tapdiff.tap.store.log import LogWriter
 from tests.support import traffic as t
@@ -69,3 +69,14 @@ def test_only_the_segments_of_the_chosen_calls_are_read(capture):
     with pytest.raises(TapdiffError, match="is damaged"):
         index.load([5])
     assert [call.id for call in open_index(capture).load([5]).calls] == ["call-5"]
+
+
+def test_tables_are_built_wherever_the_caller_spreads_the_work(capture):
+    sent = []
+
+    def elsewhere(function, jobs):
+        sent.extend(jobs)
+        return map(pickle.loads(pickle.dumps(function)), jobs)
+
+    assert len(open_index(capture, spread=elsewhere)) == len(open_capture(capture).calls)
+    assert sorted(sent) == [segment.stem for segment in segments(capture)]

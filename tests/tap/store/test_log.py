@@ -133,12 +133,13 @@ def test_history_that_is_sent_again_is_stored_once(tmp_path):
 def test_interleaved_conversations_come_back_byte_for_byte(tmp_path, monkeypatch, most_kept):
     monkeypatch.setattr(prefixes, "_MOST_KEPT", most_kept)
     chance, exchanges = random.Random(0), []
+    endings = [b"", b"]}", chance.randbytes(3000)]
     bodies = [chance.randbytes(3000)] * 5
     for n in range(300):
         which = chance.randrange(len(bodies))
         kept = chance.choice([None, None, None, -1, -100, 2048, 2049, 0])
         bodies[which] = bodies[which][:kept] + chance.randbytes(chance.choice([0, 1, 500, 3000]))
-        exchanges.append(replace(CALL, id=str(n), request_body=bodies[which]))
+        exchanges.append(replace(CALL, id=str(n), request_body=bodies[which] + chance.choice(endings)))
     create_capture(tmp_path / "c")
     with LogWriter(tmp_path / "c", segment_bytes=200_000) as log:
         for block in batched(exchanges, 7):
@@ -146,9 +147,12 @@ def test_interleaved_conversations_come_back_byte_for_byte(tmp_path, monkeypatch
     assert [record for segment in segments(tmp_path / "c") for record in read_segment(segment)] == exchanges
 
 
-def test_history_that_is_sent_again_hardly_fills_a_segment(tmp_path):
+@pytest.mark.parametrize(
+    ("history", "tools"), [("Long ago. " * 2000, ""), ("", "Finds it. " * 2000)], ids=["history", "tools"]
+)
+def test_what_is_sent_again_hardly_fills_a_segment(tmp_path, history, tools):
     create_capture(tmp_path / "c")
     with LogWriter(tmp_path / "c", segment_bytes=100_000) as log:
         for n in range(40):
-            log.write([on_chat([user("Long ago. " * 2000), user(f"Turn {n}")], completion("A"))])
+            log.write([on_chat([user(history), user(f"Turn {n}")], completion("A"), tools=[tools])])
     assert len(segments(tmp_path / "c")) == 1
