@@ -69,7 +69,8 @@ class Executor:
         return spread
 
 
-class LargeCapture(NamedTuple):
+@dataclass(frozen=True)
+class LargeCapture:
     index: "CaptureIndex"
     executor: Executor
 

@@ -11,7 +11,7 @@ from contextlib import contextmanager, suppress
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 from tapdiff.analysis.batches import Executor
 from tapdiff.analysis.batches.keys import code_version
@@ -34,7 +34,9 @@ def on_cluster(address: str, captures: Sequence[Path], executor: Executor) -> It
     logging.getLogger("distributed").setLevel(logging.CRITICAL)  # what goes wrong is reported here, in one line
     try:  # given no address, Dask would start a cluster of its own
         with warnings.catch_warnings(action="ignore"):  # of other versions, of which only tapdiff's own matters
-            client: Any = distributed.Client(address or "none://", timeout=_CONNECT_SECONDS, set_as_default=False)
+            client = cast("Any", distributed).Client(
+                address or "none://", timeout=_CONNECT_SECONDS, set_as_default=False
+            )
     except (OSError, ValueError, AssertionError):
         raise TapdiffError(f"no Dask scheduler answers at {address}: give its address as tcp://HOST:PORT") from None
     try:

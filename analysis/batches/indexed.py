@@ -20,7 +20,7 @@ from tapdiff.analysis.metrics.measures import Figures
 from tapdiff.tap.model import Call
 from tapdiff.tap.store.capture import StoredCapture
 
-_MOST_BATCHES_PER_WORKER = 16  # that are handed out at once
+_BATCHES_PER_WORKER = 4  # that are handed out at once; their jobs and summaries are held meanwhile
 _NO_NODES = np.zeros(0, np.int64)
 
 
@@ -34,7 +34,7 @@ class SplitRun(Run):
         self.plan = Plan(self.indexes, self.executor)
         self.groups = self.plan.groups  # which pairing joins further
         # For each node, its partner in the first side and how they matched, or -1.
-        self.partners = np.full(len(self.groups), -1, np.int32)
+        self.partners = np.full(len(self.groups), -1, np.int64)
         self.matched_by = np.full(len(self.groups), None, object)
         self._facts: dict[Build, dict[int, Any]] = {}
 
@@ -64,7 +64,7 @@ class SplitRun(Run):
                         else:
                             advance(done := done + 1, len(batches))
                             yield summary
-                    per_worker = 1 if needs else min(4 * per_worker, _MOST_BATCHES_PER_WORKER)
+                    per_worker = _BATCHES_PER_WORKER
             if needs:
                 everything = self.plan.batches(self.plan.groups, self.executor.batch_size)
                 self._facts |= reduce(merge, self.each(partial(_gather, needs), everything, "Reading"))

@@ -151,7 +151,7 @@ class Traffic:
         time, so it returns what `batches.summary.merge` can add up: counts, sets, and dictionaries of those.
         """
         if build not in self._derived:
-            self._derived[build] = self.rest.whole(build, arguments) if self.rest else build(self, *arguments)  # type: ignore[arg-type]
+            self._derived[build] = self.rest.whole(build, arguments) if self.rest else build(self, *arguments)
         value: Value = self._derived[build]
         return value
 

@@ -13,6 +13,7 @@ from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 
 from tapdiff.analysis.batches.indexed import SplitRun
 from tapdiff.analysis.batches.keys import as_table, code_version, key_of
@@ -35,7 +36,7 @@ _ENOUGH_ALIKE = MAX_TEXTS_PER_TERM + 1  # texts with a term, to show that it is 
 _MOST_SEARCHED = 1000  # unpaired conversations whose words are looked up in the whole run
 _LEAST_PROGRESS = 0.1  # the share of the remaining turns that a round must pair for another to follow
 # What tells apart the calls of a group that is too large to be seen at once, from the strictest to none.
-_FINER_KEYS = (["request", "dialogue"], ["opening", "dialogue"], ["opening"], ["dialogue"], [])
+_FINER_KEYS = (("request", "dialogue"), ("opening", "dialogue"), ("opening",), ("dialogue",), ())
 
 
 class _Keys(NamedTuple):
@@ -96,6 +97,7 @@ def pair_up(run: SplitRun, options: Options) -> None:
         pairer.pair_rest(pairer.pair_equal())
         groups = connected(groups, (np.arange(len(groups)), pairer.groups))
     run.groups = groups
+    pa.default_memory_pool().release_unused()
 
 
 class _Pairer:
