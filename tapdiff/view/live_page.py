@@ -64,6 +64,7 @@ class LivePage:
     def _start(self) -> None:
         self._is_starting = self._is_stale = True
         self._check: Future[tuple[Summary, Listing]] | None = None
+        self._left_out: set[Call] = set()  # of the last check, since they were still open
         self._check_began = self._next_check = 0.0
         self._was_recording = False
         self._search_lock, self._search_index = threading.Lock(), SearchIndex()
@@ -79,6 +80,7 @@ class LivePage:
         arrived = [capture.read_new() for capture in self._captures]
         recording = any(capture.is_recording for capture in self._captures)
         self._is_stale |= recording != self._recording or any(not call.in_flight for new in arrived for call in new)
+        self._is_stale |= not all(map(is_in_progress, self._left_out))  # one has been silent for too long
         self._recording = recording
         if self._is_starting:
             self._publish_all(Listing())
@@ -95,10 +97,8 @@ class LivePage:
         """Begin a check if one is due, and wait a moment for it. Return whether one has ended, and is now shown."""
         if self._check is None and self._is_stale and time.monotonic() >= self._next_check:
             self._is_stale, self._check_began = False, time.monotonic()
-            ended = [
-                capture.with_calls([call for call in capture.calls if not is_in_progress(call)])
-                for capture in self._captures
-            ]
+            self._left_out = {call for capture in self._captures for call in capture.calls if is_in_progress(call)}
+            ended = [one.with_calls([c for c in one.calls if c not in self._left_out]) for one in self._captures]
             self._check = _in_background(lambda: self._checker.checked(ended))
             wait([self._check], _QUICK_CHECK_SECONDS)
         if self._check is None or not self._check.done():

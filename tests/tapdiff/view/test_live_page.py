@@ -1,12 +1,14 @@
 """The page's data follows a log as it grows. The traffic is scripted."""
 
 import shutil
+import time
 
 import pytest
 from msgspec.structs import replace
 
 from tapdiff.tap.store.folder import create_capture
 from tapdiff.tap.store.log import LogWriter
+from tapdiff.view import following
 from tests.support import traffic as t
 from tests.support.recording import eventually
 from tests.support.viewing import live_page
@@ -68,6 +70,15 @@ def test_an_open_stream_is_no_fault_and_is_replaced_by_its_end(growing):
     log.write([whole])
     (turn,) = reader.checked()
     assert (turn.in_progress, turn.outcome, reader.page.summary.view.verdict) == (False, "stop", "PASS")
+
+
+def test_a_call_that_stays_silent_is_judged_in_the_end(tmp_path, monkeypatch):
+    start = t.on_responses("Hello?", t.response_events(t.response("Hello."))[:5], {"started_at": time.time()})
+    reader = Reader(t.write_capture(tmp_path / "run", asked("One?"), replace(start, in_flight=True, order=10**9)))
+    eventually(lambda: reader.read() and reader.page.summary.view.verdict)
+    assert [turn.in_progress for turn in reader.read()] == [False, True]
+    monkeypatch.setattr(following, "SILENT_SECONDS", -60)
+    assert [turn.in_progress for turn in reader.checked()] == [False, False]
 
 
 def test_a_retry_joins_the_turn_of_its_first_attempt(growing):
