@@ -19,7 +19,7 @@ const GENERAL = {
   differs: { label: "Answers differ", keeps: (turn) => turn.differs },
   unpaired: { label: "Unpaired", keeps: (turn) => turn.unpaired },
   streamed: { label: "Streamed", keeps: (turn) => turn.streamed },
-  open: { label: "In progress", keeps: (turn) => turn.in_progress },
+  open: { label: "In flight", keeps: (turn) => turn.in_progress },
 };
 
 /** @type {(value: string, siblings: string[]) => string} */

@@ -104,7 +104,9 @@ export async function followServer(wanted, onChange) {
     }
     redraw();
     // The rest of a long list keeps the browser busy, so the turn on the screen comes first.
-    if (update.more) do await pause(100); while (loading.size);
+    if (update.more)
+      do await pause(100);
+      while (loading.size);
   }
 }
 

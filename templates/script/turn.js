@@ -97,11 +97,11 @@ function callStrip(call, siblings, span, tab) {
       "div",
       h("p", h("b", callName(call)), h("code", call.path), outcome),
       aside(figures.filter(Boolean).join(" · ")),
-      call.test && h("p.origin", "Test ", h("code", call.test)),
-      call.call_site && h("p.origin", "Called from ", h("code", call.call_site)),
       choices.length > 1 && h("p.refs", h("span.aside", counted(choices.length, "call")), choices),
     ),
     arrivalsOf(call).length > 0 && span > 0 && h("a.spark", spark, curve(call, span, SPARK_HEIGHT)),
+    call.test && h("p.origin", "Test ", h("code", call.test)),
+    call.call_site && h("p.origin", "Called from ", h("code", call.call_site)),
   );
 }
 
@@ -163,7 +163,7 @@ function turnHeading(turn) {
     parent &&
       parent.ordinal !== turn.ordinal - 1 &&
       h("a.ref", { href: link({ call: parent.key }) }, `follows turn ${parent.ordinal}`),
-    turn.in_progress ? tag([h("span.pulse"), "in progress"]) : turn.unchecked && tag("not checked yet"),
+    turn.in_progress ? tag([h("span.pulse"), "in flight"]) : turn.unchecked && tag("not checked yet"),
     turn.unpaired ? tag("unpaired", "warning") : turn.matched_by && h("span.aside", `paired by: ${turn.matched_by}`),
   );
 }

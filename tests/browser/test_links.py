@@ -42,15 +42,15 @@ def probed(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def broken_streams(tmp_path_factory):
-    events = t.response_events(t.response("We hold twelve copies of it."))
-    garbled = [event | {"delta": "lv\ufffd "} if event.get("delta") == "lve " else event for event in events]
+    cut, events, held = (t.response_events(t.response("We hold twelve copies of it.")) for _ in range(3))
+    garbled = [event | {"delta": "tw\ufffdl"} if event.get("delta") == "twel" else event for event in events]
     buffered = {"piece_times_us": [3_000_000] * len(events), "total_ms": 3020.0}
     queued = t.response(id="resp_slow", status="queued", usage=None)
     return checked(
         tmp_path_factory.mktemp("streams"),
-        t.on_responses("Cut?", events[:8]),
+        t.on_responses("Cut?", cut[:8]),
         t.on_responses("Garbled?", garbled),
-        t.on_responses("Buffered?", events, buffered),
+        t.on_responses("Buffered?", held, buffered),
         t.on_chat("Cut on Chat?", t.chat_chunks(t.completion("We hold twelve copies."))[:4]),
         t.on_responses("Think.", queued, background=True),
         t.exchange("/responses/resp_slow", None, t.response("Done at last.", id="resp_slow"), method="GET"),
@@ -87,6 +87,21 @@ def test_every_link_lands_on_the_call_and_the_value_that_it_names(visit, request
 def test_a_link_to_another_value_would_be_noticed(visit, migrated, report):
     links = visit(report.replace("path=messages%5B0%5D", "path=messages%5B1%5D")).evaluate(FOLLOW_LINKS)
     assert any("marks" in line for line in wrong_links(links, migrated))
+
+
+def test_evidence_marks_the_delta_that_matters(visit, broken_streams):
+    page = visit(render_html(broken_streams))
+
+    def follow(call):
+        page.locator("#to-summary").click()
+        page.locator(f'#summary .evidence[href^="#call={call}&place=event"]').first.dispatch_event("click")
+
+    follow(1)
+    expect(page.locator(".chosen .event:not(.run)[open] > summary .position")).to_have_text("7")  # the last that came
+    follow(2)
+    expect(page.locator(".chosen .focused")).to_have_text('"delta": "tw\ufffdl",')
+    follow(3)
+    expect(page.locator(".chosen .timeline .cited")).to_contain_text("all at once")
 
 
 def test_every_tab_shows_the_chosen_attempt(visit, fall_back):

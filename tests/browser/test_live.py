@@ -50,7 +50,7 @@ def test_a_real_recording_appears_as_it_happens(open_url, tmp_path):
         expect(page.get_by_role("status").first).to_have_text("Waiting for the first call")
         call = app.submit(client.post, "/responses", json=ASK)
         try:
-            expect(page.locator(".chosen h3")).to_contain_text("Say hello.in progress")
+            expect(page.locator(".chosen h3")).to_contain_text("Say hello.in flight")
             for start, end, text in ((0, 6, "Hello fr"), (6, 8, "Hello from the s")):
                 frames.put(FRAMES[start:end])
                 expect(page.locator(".chosen .block.assistant .text")).to_have_text(text)

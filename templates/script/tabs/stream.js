@@ -61,6 +61,12 @@ function ticksUpTo(span) {
 /** @param {number} ms */
 const tickLabel = (ms) => (ms >= 1000 ? `${ms / 1000} s` : ms ? `${ms} ms` : "0");
 
+/**
+ * Keeps a label at either end of the axis within the plot.
+ * @param {number} share
+ */
+const anchorAt = (share) => (share > 0.93 ? "end" : share ? "middle" : "start");
+
 /** @type {(className: string, x: string, height: number) => Element} */
 const vertical = (className, x, height) => svg(`line.${className}`, { x1: x, x2: x, y1: 0, y2: height });
 
@@ -102,7 +108,7 @@ function plot(call, span, evidence) {
     { height: height + 28, role: "img", "aria-label": `When the events of ${callName(call)} arrived` },
     ticksUpTo(span).map((ms) => [
       vertical("grid", percent(ms / span), height),
-      svg("text", { x: percent(ms / span), y: height + 26, "text-anchor": ms ? "middle" : "start" }, tickLabel(ms)),
+      svg("text", { x: percent(ms / span), y: height + 26, "text-anchor": anchorAt(ms / span) }, tickLabel(ms)),
     ]),
     call.runs && !timed ? band(call, span, height) : curve(call, span, height),
     call.headers_ms != null && vertical("headers", percent(call.headers_ms / span), height),
