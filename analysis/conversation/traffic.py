@@ -148,7 +148,7 @@ class Traffic:
         """Return `build` of the whole capture: for rules that take the rest of it as evidence.
 
         `build` is a named function, and is always given the same arguments. Of a large capture it sees one batch at a
-        time, so it returns what `batches.summary.merge` can add up: counts, sets, and dictionaries of those.
+        time, so it returns what `batches.summary.merge` can add up: counts, sets, arrays, and groups of those.
         """
         if build not in self._derived:
             self._derived[build] = self.rest.whole(build, arguments) if self.rest else build(self, *arguments)

@@ -1,9 +1,11 @@
 """Pairs whole conversations, each of which is represented by its first turn."""
 
+from array import array
+from collections import defaultdict
 from collections.abc import Callable, Hashable, Sequence
+from dataclasses import dataclass
 from enum import StrEnum
 from functools import cached_property, partial
-from itertools import chain
 
 from tapdiff.analysis.compare.pairing.matches import Matches
 from tapdiff.analysis.compare.text_similarity import TextMatcher, without_spaces
@@ -103,7 +105,7 @@ class ConversationMatcher:
 
     def _mask_unshared_values(self, _: Turn, text: str) -> Hashable:
         """A value that both runs hold is not noise: it may be all that tells two prompts apart."""
-        return self._masked(text, [value for value in self._texts.mask.found(text) if value in self._shared_values])
+        return self._masked(text, [value for value in self._texts.mask.found(text) if self._is_shared(value)])
 
     def _mask_all_but_shared_ids(self, _: Turn, text: str) -> Hashable:
         return self._masked(text, self._shared_ids(text))
@@ -120,17 +122,16 @@ class ConversationMatcher:
         return (without_spaces(masked), *kept_values)
 
     def _shared_ids(self, text: str) -> list[str]:
-        return [value for value in self._texts.mask.found(text) if value in self._shared_values and is_id(value)]
+        return [value for value in self._texts.mask.found(text) if is_id(value) and self._is_shared(value)]
+
+    def _is_shared(self, value: str) -> bool:
+        return stable_hash(value) in self._shared_values
 
     @cached_property
-    def _values(self) -> list[dict[int, set[tuple[str, ...]]]]:
-        return [side.whole(_volatile_values, self._texts.mask) for side in self._matches.traffic]
-
-    @cached_property
-    def _shared_values(self) -> set[str]:
-        """The timestamps and ids that occur in both runs."""
-        before, after = (chain.from_iterable(chain.from_iterable(side.values())) for side in self._values)
-        return set(before).intersection(after)
+    def _shared_values(self) -> set[int]:
+        """The digests of the timestamps and ids that occur in both runs."""
+        before, after = (side.whole(_volatile_values, self._texts.mask) for side in self._matches.traffic)
+        return set(before.values).intersection(after.values)
 
     def _is_keyed_by_id(self, masked: str) -> bool:
         """Return whether a masked prompt's ids mostly recur in the other run. Then another id is another question."""
@@ -138,21 +139,40 @@ class ConversationMatcher:
 
     @cached_property
     def _keyed_by_id(self) -> set[int]:
-        def recur(prompts: set[tuple[str, ...]]) -> bool:
-            count = sum(any(value in self._shared_values and is_id(value) for value in values) for values in prompts)
-            return count > max(len(prompts) - count, 1)
+        found = self._matches.traffic[0].whole(_volatile_values, self._texts.mask)
+        recurring: dict[int, set[int]] = defaultdict(set)
+        for template, prompt, value, value_is_id in zip(
+            found.templates, found.prompts, found.values, found.are_ids, strict=True
+        ):
+            if value_is_id and value in self._shared_values:
+                recurring[template].add(prompt)
+        every: dict[int, set[int]] = {template: set() for template, prompts in recurring.items() if len(prompts) > 1}
+        for template, prompt in zip(found.templates, found.prompts, strict=True):
+            if template in every:
+                every[template].add(prompt)
+        return {template for template, prompts in every.items() if 2 * len(recurring[template]) > len(prompts)}
 
-        return {template for template, prompts in self._values[0].items() if recur(prompts)}
+
+@dataclass
+class _VolatileValues:
+    """A row of digests for each timestamp and id in a run's prompts. A large run has many, so they are arrays."""
+
+    templates: "array[int]"  # the masked prompt
+    prompts: "array[int]"
+    values: "array[int]"
+    are_ids: bytearray
 
 
-def _volatile_values(traffic: Traffic, mask: Mask) -> dict[int, set[tuple[str, ...]]]:
-    """Return the timestamps and ids in each prompt that has any, by the digest of the masked prompt."""
+def _volatile_values(traffic: Traffic, mask: Mask) -> _VolatileValues:
     prompts = {text_of(turn.new_items) for turn in traffic.turns if is_user_turn(turn)}
     prompts |= {text_of(turn.system) for turn in traffic.turns if turn.parent is None}
-    found: dict[int, set[tuple[str, ...]]] = {}
+    found = _VolatileValues(array("q"), array("q"), array("q"), bytearray())
     for text in prompts:
-        if values := mask.found(text):
-            found.setdefault(stable_hash(mask(text)), set()).add(tuple(values))
+        if values := set(mask.found(text)):
+            found.templates.extend([stable_hash(mask(text))] * len(values))
+            found.prompts.extend([stable_hash(text)] * len(values))
+            found.values.extend(map(stable_hash, values))
+            found.are_ids.extend(map(is_id, values))
     return found
 
 
