@@ -1,6 +1,7 @@
 """Facts about the turns of one run that pairing and the rules both need."""
 
 from collections.abc import Iterable
+from functools import lru_cache
 from itertools import takewhile
 from typing import NamedTuple
 
@@ -38,6 +39,7 @@ def text_of(items: Iterable[Item]) -> str:
     return "\n".join([content.text for item in items if (content := canonical(item))])
 
 
+@lru_cache(maxsize=1 << 16)  # an app that edits its history has all of it looked at on every turn
 def in_history(item: Item) -> bool:
     """Return whether an item is part of the dialogue, or of a type that tapdiff has no special knowledge of.
 
@@ -55,17 +57,24 @@ class ContextSize(NamedTuple):
     attachments: int = 0
 
 
+@lru_cache(maxsize=1 << 16)
+def _size_of(item: Item) -> ContextSize:
+    if not in_history(item):
+        return ContextSize()
+    content = canonical(item)
+    return (
+        ContextSize(1, len(content.text.encode(errors="replace")), len(content.attachments))
+        if content
+        else ContextSize(1)
+    )
+
+
 def context_sizes(traffic: Traffic) -> dict[Turn, ContextSize]:
     """Return each turn's size. A turn that extends its parent adds to the parent's, so no chain is walked twice."""
     sizes: dict[Turn, ContextSize] = {}
     for turn in traffic.turns:
         parent = turn.parent if turn.extends_parent else None
         inherited = sizes[parent] if parent else ContextSize()
-        items = list(filter(in_history, (*parent.output, *turn.new_items) if parent else turn.context()))
-        contents = list(filter(None, map(canonical, items)))
-        sizes[turn] = ContextSize(
-            inherited.items + len(items),
-            inherited.text_bytes + sum(len(content.text.encode(errors="replace")) for content in contents),
-            inherited.attachments + sum(len(content.attachments) for content in contents),
-        )
+        added = map(_size_of, (*parent.output, *turn.new_items) if parent else turn.context())
+        sizes[turn] = ContextSize(*map(sum, zip(inherited, *added, strict=True)))
     return sizes
