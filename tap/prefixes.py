@@ -1,4 +1,4 @@
-"""Finds the earlier request that a request continues. An agent sends its whole history again on every turn."""
+"""Finds what a request repeats of an earlier one. An agent sends its history and its tools again on every turn."""
 
 from collections.abc import Callable
 from typing import NamedTuple
@@ -9,6 +9,15 @@ _MOST_KEPT = 128  # conversations that go on at once
 _MOST_KEPT_BYTES = 1 << 25
 _PROBE_BYTES = 64
 _REPLACED_SHARE = 0.9  # a text that repeats this much of an earlier one takes its place
+_MOST_REPEATS = 16  # in one text, since the search for each may pass over all of the earlier one
+
+
+class Repeat(NamedTuple):
+    """Bytes of a text that an earlier one has too."""
+
+    start: int
+    earlier_start: int
+    size: int
 
 
 class Prefix[Value](NamedTuple):
@@ -33,8 +42,13 @@ class RecentTexts[Value]:
         for slot, (earlier, value) in reversed(self._kept.copy().items()):  # a copy, as threads may share this
             # A longer prefix includes these bytes, and most other conversations differ in them.
             probe = slice(size - _PROBE_BYTES, size + 1)
-            if text[probe] == earlier[probe] and (shared := common_prefix_size(text, earlier)) > size:
-                best, size = Prefix(shared, slot, earlier, value), shared
+            if (
+                size < len(earlier)
+                and text[probe] == earlier[probe]
+                and text.startswith(memoryview(earlier)[: size + 1])
+            ):
+                size = common_prefix_size(text, earlier)
+                best = Prefix(size, slot, earlier, value)
         return best
 
     def latest(self) -> Prefix[Value] | None:
@@ -42,7 +56,7 @@ class RecentTexts[Value]:
         return next((Prefix(0, slot, *kept) for slot, kept in reversed(self._kept.items())), None)
 
     def keep(self, text: bytes, value: Value, prefix: Prefix[Value] | None) -> int | None:
-        """Keep a text, given its `longest_prefix`, and return its slot: the lowest number that no other text has."""
+        """Keep a text, given what it repeats, and return its slot: the lowest number that no other text has."""
         if len(text) <= SHORTEST_PREFIX:
             return None
         kept = self._kept.copy()
@@ -56,14 +70,37 @@ class RecentTexts[Value]:
         return slot
 
 
+def repeats(text: bytes, earlier: bytes) -> list[Repeat]:
+    """Return the common start and end of two texts, and between them the long runs that come in the same order."""
+    found = [Repeat(0, 0, at := common_prefix_size(text, earlier))]
+    tail = _size_before(text, len(text), earlier, len(earlier), min(len(text), len(earlier)) - at)
+    end, earlier_end = len(text) - tail, len(earlier) - tail
+    earlier_at, gap = at, _PROBE_BYTES
+    while min(end - at - gap, earlier_end - earlier_at) > SHORTEST_PREFIX and len(found) < _MOST_REPEATS:
+        probe = at + gap
+        gap *= 4  # an edit has ended somewhere, and the probe need only land in the run after it
+        if (place := earlier.find(text[probe : probe + _PROBE_BYTES], earlier_at, earlier_end)) < 0:
+            continue
+        before = _size_before(text, probe, earlier, place, min(probe - at, place - earlier_at))
+        after = _size_after(text, probe, earlier, place, min(end - probe, earlier_end - place))
+        if before + after >= SHORTEST_PREFIX:
+            found.append(Repeat(probe - before, place - before, before + after))
+            at, earlier_at, gap = probe + after, place + after, _PROBE_BYTES
+    return [repeat for repeat in (*found, Repeat(end, earlier_end, tail)) if repeat.size]
+
+
 def common_prefix_size(one: bytes, other: bytes) -> int:
-    view = memoryview(other)  # `startswith` then compares in place, at memory speed
-    return _longest(min(len(one), len(other)), lambda low, high: one.startswith(view[low:high], low))
+    return _size_after(one, 0, other, 0, min(len(one), len(other)))
 
 
-def common_suffix_size(one: bytes, other: bytes, most: int) -> int:
-    view, size = memoryview(other), len(other)
-    return _longest(most, lambda low, high: one.endswith(view[size - high : size - low], 0, len(one) - low))
+def _size_after(one: bytes, start: int, other: bytes, other_start: int, most: int) -> int:
+    view = memoryview(other)[other_start:]  # `startswith` then compares in place, at memory speed
+    return _longest(most, lambda low, high: one.startswith(view[low:high], start + low))
+
+
+def _size_before(one: bytes, end: int, other: bytes, other_end: int, most: int) -> int:
+    view = memoryview(other)
+    return _longest(most, lambda low, high: one.endswith(view[other_end - high : other_end - low], 0, end - low))
 
 
 def _longest(most: int, agrees_between: Callable[[int, int], bool]) -> int:

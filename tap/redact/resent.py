@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from tapdiff.tap.prefixes import common_prefix_size, common_suffix_size
+from tapdiff.tap.prefixes import Repeat, common_prefix_size, repeats
 from tapdiff.tap.redact.strings import Found, Search, search_body, search_json
 
 _MOST_BODIES = 8  # that are kept: one for each conversation that is going on
@@ -19,9 +19,7 @@ type Finder = Callable[[bytes], Iterable[Found]]  # in JSON, or in a part of it 
 class _Overlap(NamedTuple):
     """What a body shares with an earlier one."""
 
-    head: int  # bytes at the start
-    tail: int  # bytes at the end
-    earlier_size: int
+    parts: list[Repeat]  # each begins and ends between two members, or where both bodies do
     earlier_found: dict[object, list[Found]]
 
 
@@ -48,13 +46,14 @@ class Body:
     def _find_in_new_part(self, key: object, finder: Finder) -> list[Found]:
         if not self.overlap or key not in self.overlap.earlier_found:
             return list(finder(self.data))
-        head, tail, earlier_size, earlier_found = self.overlap
-        size = len(self.data)
-        return [
-            *(one for one in earlier_found[key] if one.start < head),
-            *(one.moved(head) for one in finder(self.data[head : size - tail])),
-            *(one.moved(size - earlier_size) for one in earlier_found[key] if one.start >= earlier_size - tail),
-        ]
+        found, at = [], 0
+        for start, earlier_start, size in (*self.overlap.parts, Repeat(len(self.data), 0, 0)):
+            if at < start:
+                found += [one.moved(at) for one in finder(self.data[at:start])]
+            known = (one for one in self.overlap.earlier_found[key] if 0 <= one.start - earlier_start < size)
+            found += [one.moved(start - earlier_start) for one in known]
+            at = start + size
+        return found
 
 
 class RecentRequests:
@@ -68,24 +67,26 @@ class RecentRequests:
         body = Body(data)
         if self._bodies:
             heads = {one: common_prefix_size(data, one.data) for one in reversed(self._bodies)}
-            earlier = max(heads, key=heads.__getitem__)
-            body.overlap = overlap = _overlap(data, earlier, heads[earlier])
-            if len(earlier.data) - overlap.head - overlap.tail < _SMALLEST_BODY:  # the new body holds all its use
-                self._bodies.remove(earlier)
+            earlier = max(heads, key=lambda one: heads[one] // _SMALLEST_BODY)  # of a short start, the latest
+            parts = [_whole_members(data, earlier.data, repeat) for repeat in repeats(data, earlier.data)]
+            body.overlap = _Overlap([part for part in parts if part.size > 0], earlier.found)
+            if len(earlier.data) - sum(part.size for part in body.overlap.parts) < _SMALLEST_BODY:
+                self._bodies.remove(earlier)  # the new body holds all its use
         self._bodies = [*self._bodies, body][-_MOST_BODIES:]
         return body
 
 
-def _overlap(data: bytes, earlier: Body, common_head: int) -> _Overlap:
-    size = len(data)
-    common_tail = common_suffix_size(data, earlier.data, min(size, len(earlier.data)) - common_head)
-    head, tail_start = 0, size
+def _whole_members(data: bytes, earlier: bytes, repeat: Repeat) -> Repeat:
+    """Return the repeat, less the part of a member at each end. What is left may have no size, or a negative one."""
+    low, high, shift = repeat.start, repeat.start + repeat.size, repeat.start - repeat.earlier_start
+    start = 0 if low == shift == 0 else high
+    end = high if high == len(data) == len(earlier) + shift else low
     for member in _MEMBERS:
-        if _starts_member(data, at := data.rfind(member, head, common_head)):
-            head = at
-        if _starts_member(data, at := data.find(member, size - common_tail + 1, tail_start)):
-            tail_start = at
-    return _Overlap(head, size - tail_start, len(earlier.data), earlier.found)
+        if _starts_member(data, at := data.find(member, low + 1, start)):
+            start = at
+        if _starts_member(data, at := data.rfind(member, end + 1, high)):
+            end = at
+    return Repeat(start, start - shift, end - start)
 
 
 def _starts_member(data: bytes, at: int) -> bool:

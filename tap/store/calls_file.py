@@ -71,7 +71,7 @@ class CallsWriter:
         request, echo = call.request, call.response.echo
         response = replace(call.response, echo=_bare(echo)) if echo else call.response
         bare = replace(call, request=request and _bare(request), response=response)
-        stored = _StoredCall(bare, request and self._shared(request), echo and self._shared(echo))
+        stored = _StoredCall(bare, self._shared(request), self._shared(echo))
         self._content.ids.append(call.id)
         self._content.calls.append(Raw(_encode(stored)))
 
@@ -88,7 +88,9 @@ class CallsWriter:
         with replacing(calls_path(capture, stem)) as file:
             file.write(zstd.compress(_encode(content), options=_CHECKED))
 
-    def _shared(self, request: Request) -> _Shared:
+    def _shared(self, request: Request | None) -> _Shared | None:
+        if request is None:
+            return None
         return _Shared(list(map(self._items.__getitem__, request.items)), self._tool_lists[request.tools])
 
 

@@ -7,7 +7,7 @@ import sys
 import time
 import zlib
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from itertools import pairwise
+from itertools import batched, pairwise
 from pathlib import Path
 from typing import Self
 
@@ -15,7 +15,7 @@ import msgspec
 from msgspec.structs import replace
 
 from tapdiff.tap.exchange import Exchange, Notice, Record
-from tapdiff.tap.prefixes import RecentTexts, common_suffix_size
+from tapdiff.tap.prefixes import SHORTEST_PREFIX, RecentTexts, Repeat, repeats
 from tapdiff.tap.store.folder import SEGMENT_SUFFIX, add_to_manifest, missing_segments, replacing, segments
 from tapdiff.tap.store.growth import Extends, OpenCalls, extension
 from tapdiff.tap.zstd import zstd
@@ -41,20 +41,31 @@ COMPRESSION: dict[int, int] = {
 }
 
 _REPEATED_WEIGHT = 1 / 32  # of a repeated byte in a segment's size: it takes no room, but some time to read
+_MOVED_WEIGHT = 1 / 4  # of one between two edits: its message may have a new path, and is then held in memory again
 
 
-class _Continues(msgspec.Struct, tag="continues"):
+class _Repeats(msgspec.Struct, tag="repeats"):
     """Precedes an exchange with a long request body. zstd would find the repeats too, but ten times slower."""
 
     slot: int  # where a reader keeps the whole body, for later ones
-    prefix_slot: int = 0
-    prefix_size: int = 0  # the bytes at the start of the body in `prefix_slot`, which this one omits
-    suffix_size: int = 0  # and those at its end, such as a list of tools
+    earlier_slot: int = 0
+    omitted: list[Repeat] = []  # what the body has in common with the one in `earlier_slot`
+
+    def cut(self, body: bytes) -> bytes:
+        edges = [0, *(edge for start, _, size in self.omitted for edge in (start, start + size)), len(body)]
+        return b"".join([body[start:end] for start, end in batched(edges, 2)])
+
+    def restored(self, rest: bytes, earlier: bytes) -> bytes:
+        parts, new, old, at = [], memoryview(rest), memoryview(earlier), 0
+        for start, earlier_start, size in self.omitted:
+            parts += [new[: start - at], old[earlier_start : earlier_start + size]]
+            new, at = new[start - at :], start + size
+        return b"".join([*parts, new])
 
 
-type _Stored = Exchange | Notice | _Continues | Extends
+type _Stored = Exchange | Notice | _Repeats | Extends
 
-_decode_block = msgspec.msgpack.Decoder(list[Exchange | Notice | _Continues | Extends]).decode
+_decode_block = msgspec.msgpack.Decoder(list[Exchange | Notice | _Repeats | Extends]).decode
 
 
 class LogWriter:
@@ -130,16 +141,17 @@ class _Segment:
             return list(extension(earlier, record))
         if record.in_flight:  # each segment repeats the open streams, which must not fill it at once
             self.weight -= len(record.response_body) * (1 - _REPEATED_WEIGHT)
-        prefix = self._bodies.longest_prefix(body)
-        base = prefix or self._bodies.latest()
-        if (slot := self._bodies.keep(body, None, prefix)) is None:
+        if len(body) <= SHORTEST_PREFIX:
             return [record]
-        if base is None:
-            return [_Continues(slot), record]
-        suffix_size = common_suffix_size(body, base.earlier, min(len(body), len(base.earlier)) - base.size)
-        self.weight += (base.size + suffix_size) * _REPEATED_WEIGHT
-        rest = body[base.size : len(body) - suffix_size]
-        return [_Continues(slot, base.slot, base.size, suffix_size), replace(record, request_body=rest)]
+        base = self._bodies.longest_prefix(body) or self._bodies.latest()
+        omitted = repeats(body, base.earlier) if base else []
+        size = sum(repeat.size for repeat in omitted)
+        slot = self._bodies.keep(body, None, base._replace(size=size) if base else None)
+        assert slot is not None  # the body is long enough
+        moved = sum(repeat.size for repeat in omitted if repeat.start and repeat.start + repeat.size < len(body))
+        self.weight += (size - moved) * _REPEATED_WEIGHT + moved * _MOVED_WEIGHT
+        mark = _Repeats(slot, base.slot if base else 0, omitted)
+        return [mark, replace(record, request_body=mark.cut(body))]
 
     def close(self) -> None:
         with self.file:
@@ -310,10 +322,9 @@ class SegmentReader:
             if isinstance(record, Notice):
                 yield record
             elif isinstance(record, Exchange):
-                if isinstance(before, _Continues):
-                    base = memoryview(self._bodies.get(before.prefix_slot, b""))
-                    prefix, suffix = base[: before.prefix_size], base[len(base) - before.suffix_size :]
-                    body = self._bodies[before.slot] = b"".join([prefix, record.request_body, suffix])
+                if isinstance(before, _Repeats):
+                    earlier = self._bodies.get(before.earlier_slot, b"")
+                    body = self._bodies[before.slot] = before.restored(record.request_body, earlier)
                     record = replace(record, request_body=body)  # a copy, so that the block does not hold every body
                 if whole := self._open_calls.read(record, before if isinstance(before, Extends) else None):
                     yield whole

@@ -1,6 +1,7 @@
 """What one call shows is used for the others: the passwords that it gives away, and the history that it held."""
 
 import json
+import random
 
 import pytest
 from hypothesis import given, settings
@@ -114,3 +115,19 @@ def test_history_that_is_sent_again_is_not_searched_again(monkeypatch):
         last = redactor.redact(request({"input": history, "tools": tools})).request_body
     assert last.count(digest_mark(KEY).encode()) == 100
     assert sum(map(len, searched)) < 4 * len(last)
+
+
+def test_history_that_is_edited_is_redacted_as_if_it_were_new():
+    chance, redactor = random.Random(0), Redactor()
+
+    def message():
+        texts = [chance.randbytes(chance.choice([0, 10, 900])).hex(" ", 3) for _ in range(3)]
+        return t.user(chance.choice([" ", '"role":', f" ghp_{chance.randbytes(18).hex()} "]).join(texts))
+
+    history = [message() for _ in range(30)]
+    for _ in range(100):
+        for _ in range(chance.randrange(4)):
+            at = chance.randrange(len(history))
+            history[at : at + chance.randrange(2)] = [message()] * chance.randrange(3)
+        sent = request({"input": history})
+        assert redactor.redact(sent).request_body == redact(sent).request_body != sent.request_body

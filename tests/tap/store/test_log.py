@@ -139,6 +139,10 @@ def test_interleaved_conversations_come_back_byte_for_byte(tmp_path, monkeypatch
         which = chance.randrange(len(bodies))
         kept = chance.choice([None, None, None, -1, -100, 2048, 2049, 0])
         bodies[which] = bodies[which][:kept] + chance.randbytes(chance.choice([0, 1, 500, 3000]))
+        for _ in range(chance.choice([0, 0, 1, 3])):
+            at = chance.randint(0, len(bodies[which]))
+            edit = chance.randbytes(chance.choice([0, 3, 900]))
+            bodies[which] = bodies[which][:at] + edit + bodies[which][at + chance.choice([0, 5, 700]) :]
         exchanges.append(replace(CALL, id=str(n), request_body=bodies[which] + chance.choice(endings)))
     create_capture(tmp_path / "c")
     with LogWriter(tmp_path / "c", segment_bytes=200_000) as log:
@@ -155,4 +159,14 @@ def test_what_is_sent_again_hardly_fills_a_segment(tmp_path, history, tools):
     with LogWriter(tmp_path / "c", segment_bytes=100_000) as log:
         for n in range(40):
             log.write([on_chat([user(history), user(f"Turn {n}")], completion("A"), tools=[tools])])
+    assert len(segments(tmp_path / "c")) == 1
+
+
+def test_history_that_is_edited_hardly_fills_a_segment(tmp_path):
+    create_capture(tmp_path / "c")
+    history = [user(random.Random(n).randbytes(2000).hex()) for n in range(8)]
+    with LogWriter(tmp_path / "c", segment_bytes=500_000) as log:
+        for n in range(40):
+            edited = [user(f"It is {n} past one."), *history[:4], user("." * n), *history[4:], user(f"Turn {n}")]
+            log.write([on_chat(edited, completion("A"))])
     assert len(segments(tmp_path / "c")) == 1
