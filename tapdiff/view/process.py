@@ -13,9 +13,9 @@ class ViewProcess(AbstractContextManager["ViewProcess"]):
     """Serves the page from `start` until the block ends or this process dies."""
 
     def __init__(self, capture: Path, config: Path | None) -> None:
-        options = ["--config", str(config)] if config else []
+        arguments = [*(["--config", str(config)] if config else []), "--", str(capture)]
         # -P: no module in the working directory may take the place of ours.
-        self._command = [sys.executable, "-P", "-m", "tapdiff", "view", "--until-input-ends", *options, "--", capture]
+        self._command = [sys.executable, "-P", "-m", "tapdiff", "view", "--until-input-ends", *arguments]
         self._process: subprocess.Popen[bytes] | None = None
 
     def start(self) -> None:
