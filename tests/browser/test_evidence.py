@@ -7,7 +7,9 @@ from playwright.sync_api import expect
 from tapdiff.analysis.report import html as page_module
 from tapdiff.analysis.report.curl import curl_command
 from tapdiff.analysis.report.html import render_html
+from tests.support import native_traffic as native
 from tests.support import traffic as t
+from tests.support.batching import in_batches, in_segments, judged
 from tests.support.pages import SYSTEM, checked, through_gateway
 
 
@@ -112,3 +114,21 @@ def test_evidence_below_a_key_with_a_space_is_found(visit, tmp_path):
     sent = t.on_chat("Hello?", t.completion("Yes."), metadata={"first name": "Ada"})
     page = visit(render_html(checked(tmp_path, sent)), "#call=1&place=request&path=metadata.%22first+name%22")
     expect(page.locator(".cited")).to_have_text('"first name": "Ada"')
+
+
+def test_a_path_is_found_in_the_first_event_of_a_messages_stream(visit, tmp_path):
+    first, *rest = native.message_events(native.message(native.text_block("Hi.")))
+    first["message"]["usage"]["service_tier"] = "standard"
+    result = checked(tmp_path, native.on_messages("Hello?", [first, *rest]))
+    page = visit(render_html(result), "#call=1&place=response&path=usage.service_tier")
+    expect(page.locator(".focused")).to_have_text('"service_tier": "standard"')
+
+
+def test_the_page_of_a_large_run_counts_every_call_and_says_that_it_holds_a_sample(visit, tmp_path):
+    failures = [t.on_chat(f"Question {n}?", t.api_error(), {"status": 500}) for n in range(300)]
+    page = visit(render_html(judged(in_batches(70), in_segments(tmp_path / "run", failures))))
+    finding = page.locator(".finding", has_text="server-error")
+    expect(finding.locator(".about")).to_contain_text("300 calls")
+    expect(finding.locator(".refs")).to_contain_text("and 292 more")
+    finding.get_by_role("link", name="List the first").click()
+    expect(page.locator("#count")).to_contain_text("only a sample")

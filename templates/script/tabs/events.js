@@ -18,7 +18,7 @@ function pathIn(eventData, wanted) {
   const path = wanted.replace(/ \(.*\)$/, "");
   const spellings = [
     path,
-    spans.has("response") ? `response.${path}` : "",
+    ...["response", "message"].filter((holder) => spans.has(holder)).map((holder) => `${holder}.${path}`),
     path.replace(/^(choices\[\d+\])\.message/, "$1.delta"),
     spans.has("choices") ? `choices[0].${path}` : "",
     path.replace(/^output\[\d+\]/, "item"),
