@@ -84,8 +84,10 @@ def _whole_members(data: bytes, earlier: bytes, repeat: Repeat) -> Repeat:
     for member in _MEMBERS:
         if _starts_member(data, at := data.find(member, low + 1, start)):
             start = at
-        if _starts_member(data, at := data.rfind(member, end + 1, high)):
-            end = at
+    for reach in (_SMALLEST_BODY, repeat.size):  # a member that this protocol lacks would be sought all the way back
+        for member in _MEMBERS if end == low else ():
+            if _starts_member(data, at := data.rfind(member, max(end + 1, high - reach), high)):
+                end = at
     return Repeat(start, start - shift, end - start)
 
 
