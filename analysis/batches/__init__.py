@@ -20,7 +20,7 @@ from tapdiff.tap.errors import TapdiffError
 from tapdiff.tap.model import Call
 from tapdiff.tap.store.capture import StoredCapture
 from tapdiff.tap.store.derive import Progress
-from tapdiff.tap.store.parallel import Spread
+from tapdiff.tap.store.parallel import MOST_WORKERS, Spread, in_parallel
 
 if TYPE_CHECKING:
     from tapdiff.tap.store.index import CaptureIndex
@@ -32,9 +32,7 @@ LOG_BYTES_PER_CALL = 2000  # so much of the compressed log takes the memory of o
 
 
 def _on_cores(function: Callable[[Any], Any], jobs: Sequence[Any]) -> Iterator[Any]:
-    from concurrent.futures import BrokenExecutor
-
-    from tapdiff.tap.store.parallel import in_parallel
+    from concurrent.futures import BrokenExecutor  # slow to import
 
     try:
         yield from in_parallel(function, jobs)
@@ -51,7 +49,7 @@ class Executor:
     """Where batches run, and how large they are. Sizes count short calls, so a long call counts as several."""
 
     spread: Spread = _on_cores
-    workers: int = os.cpu_count() or 1
+    workers: int = min(os.cpu_count() or 1, MOST_WORKERS)
     progress: Callable[[str], AbstractContextManager[Progress]] = _no_progress
     unsplit_size: int = 15_000  # captures up to this size together are held whole
     batch_size: int = 4000  # it has no bearing on the result

@@ -1,10 +1,12 @@
 """What two runs of one app may differ in, beyond the diff's own equivalences: volatile text, and the model's output."""
 
 import re
+from collections.abc import Iterator
 
 from tapdiff.analysis.compare.text_similarity import MIN_QUOTE_LENGTH, similarity
 from tapdiff.analysis.conversation.canonical import by_model, canonical, stable_hash
 from tapdiff.analysis.conversation.traffic import Traffic
+from tapdiff.analysis.conversation.turn import Turn
 from tapdiff.analysis.diff import Equivalence
 from tapdiff.analysis.diff.volatile import Mask
 from tapdiff.tap.model import Item, Part
@@ -25,11 +27,18 @@ class ModelOutput:
         self._written = {_content(item) for item, _ in output}
         self._preambles = {canonical(item) for item, turn in output if turn.response.finish == "tool_calls"}
         sent_calls = [item for turn in turns for item in turn.new_items if item.kind == "tool_call"]
-        self._scripted_call_ids = {item.call_key for item in sent_calls if not self.wrote(item)}
-        # A result whose call is outside the capture cannot be compared with that call, so it is compared as history.
         known_ids = {item.call_key for item in (*sent_calls, *(item for item, _ in output)) if item.kind == "tool_call"}
-        first_items = (item for turn in turns if turn.parent is None for item in turn.new_items)
-        self._scripted_call_ids |= {item.call_key for item in first_items if item.kind == "tool_result"} - known_ids
+        # By its content too, since some servers give the calls of every conversation the same ids.
+        self._scripted_results = {
+            (item.call_key, canonical(item)) for turn in turns for item in self._scripted_in(turn, known_ids)
+        }
+
+    def _scripted_in(self, turn: Turn, known_ids: set[str | None]) -> Iterator[Item]:
+        """A result whose call is outside the capture cannot be held against that call, so it counts as history."""
+        ids = {item.call_key for item in turn.new_items if item.kind == "tool_call" and not self.wrote(item)}
+        for item in turn.new_items:
+            if item.kind == "tool_result" and (item.call_key in ids or not (turn.parent or item.call_key in known_ids)):
+                yield item
 
     def wrote(self, item: Item) -> bool:
         if (content := _content(item)) is None or content in self._written:
@@ -44,7 +53,7 @@ class ModelOutput:
     def is_tool_round(self, item: Item) -> bool:
         """Return whether an item is a tool call that the model made, or the result of one."""
         if item.kind == "tool_result":
-            return item.call_key not in self._scripted_call_ids
+            return (item.call_key, canonical(item)) not in self._scripted_results
         return item.kind == "tool_call" and self.wrote(item)
 
 

@@ -160,3 +160,44 @@ def test_more_reworded_prompts_than_a_block_holds_all_pair(stored):
     result = judged(in_batches(7, block_size=25), *paths)
     assert everything(result) == everything(judged(WHOLE, *paths))
     assert len(list(result.pair_rows())) == 60
+
+
+@pytest.mark.parametrize("exchanges", [[], [t.exchange("/embeddings", {"input": "Hi"}, {"data": []})]])
+def test_a_capture_without_model_calls_is_refused(stored, exchanges):
+    empty, full = stored(exchanges, [asked("Hi")])
+    for paths in ([empty], [empty, full], [full, empty], [full, full, empty]):
+        with pytest.raises(TapdiffError, match="no calls to"):
+            judged(in_batches(1), *paths)
+
+
+def test_calls_that_never_finished_do_not_pass(stored):
+    unfinished = [replace(asked(f"Open {n}"), in_flight=True, response_body=b"", ending="interrupted") for n in "ab"]
+    assert not same_in_batches(*stored([asked("Hi"), *unfinished])).passed
+
+
+def test_a_background_response_stays_with_its_polls(stored):
+    def run():
+        done = t.response("Ready.")
+        pending = done | {"status": "queued", "output": [], "usage": None}
+        begun = [t.on_responses("Work", pending, background=True), asked("Other")]
+        polls = [t.exchange(f"/responses/{done['id']}", None, reply, method="GET") for reply in (pending, done)]
+        history = [t.user("Work"), *done["output"], t.user("Go on")]
+        return [*begun, *polls, asked(history)]
+
+    assert "2 conversations" in same_in_batches(*stored(run(), run())).scope
+
+
+def test_a_scripted_tool_call_has_no_bearing_on_another_conversation(stored):
+    def run(result):
+        example, real = (t.chat_call(name, call_id="call_0") for name in ("example", "look"))
+        shown = [
+            t.user("Like so"),
+            t.assistant(None) | {"tool_calls": [example]},
+            t.chat_output(example),
+            t.user("Now"),
+        ]
+        reply = t.completion(None, real)
+        history = [t.user("Look"), reply["choices"][0]["message"], t.chat_output(real, result)]
+        return [t.on_chat(shown, t.completion("Yes")), t.on_chat("Look", reply), t.on_chat(history, t.completion("Ok"))]
+
+    same_in_batches(*stored(run("sunny"), run("raining")))
