@@ -11,7 +11,7 @@ from contextlib import contextmanager, suppress
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import Any, cast
+from typing import Any
 
 from tapdiff.analysis.batches import Executor
 from tapdiff.analysis.batches.keys import code_version
@@ -31,20 +31,32 @@ def on_cluster(address: str, captures: Sequence[Path], executor: Executor) -> It
         import distributed
     except ImportError:
         raise TapdiffError("--scheduler needs Dask: install tapdiff with its extra, as tapdiff[cluster]") from None
-    logging.getLogger("distributed").setLevel(logging.CRITICAL)  # what goes wrong is reported here, in one line
-    try:  # given no address, Dask would start a cluster of its own
-        with warnings.catch_warnings(action="ignore"):  # of other versions, of which only tapdiff's own matters
-            client = cast("Any", distributed).Client(
-                address or "none://", timeout=_CONNECT_SECONDS, set_as_default=False
-            )
-    except (OSError, ValueError, AssertionError):
-        raise TapdiffError(f"no Dask scheduler answers at {address}: give its address as tcp://HOST:PORT") from None
+    with _without_logs():
+        try:  # given no address, Dask would start a cluster of its own
+            with warnings.catch_warnings(action="ignore"):  # of other versions, of which only tapdiff's own matters
+                connect: Any = distributed.Client
+                client = connect(address or "none://", timeout=_CONNECT_SECONDS, set_as_default=False)
+        except (OSError, ValueError, AssertionError):
+            raise TapdiffError(f"no Dask scheduler answers at {address}: give its address as tcp://HOST:PORT") from None
+        try:
+            cluster = _Cluster(client, address)
+            yield replace(executor, spread=cluster.spread, workers=cluster.require_workers(captures))
+        finally:
+            with suppress(OSError):
+                client.close(timeout=_CONNECT_SECONDS)
+
+
+@contextmanager
+def _without_logs() -> Iterator[None]:
+    """What goes wrong is reported as an error in one line, and not in the tracebacks that Dask logs."""
+    levels = {logger: logger.level for logger in map(logging.getLogger, ("distributed", "distributed.client"))}
+    for logger in levels:
+        logger.setLevel(logging.CRITICAL)
     try:
-        cluster = _Cluster(client, address)
-        yield replace(executor, spread=cluster.spread, workers=cluster.require_workers(captures))
+        yield
     finally:
-        with suppress(OSError):
-            client.close(timeout=_CONNECT_SECONDS)
+        for logger, level in levels.items():
+            logger.setLevel(level)
 
 
 class _Cluster:
@@ -89,7 +101,9 @@ class _Cluster:
             raise TapdiffError(f"a Dask worker cannot import {error.name}: install tapdiff on every worker") from None
         except KilledWorker:
             raise TapdiffError("each Dask worker that took one batch died: give the workers more memory") from None
-        except (CancelledError, OSError, RuntimeError) as error:
+        except CancelledError:
+            raise TapdiffError(f"the connection to the Dask scheduler at {self._address} was lost") from None
+        except (OSError, RuntimeError) as error:
             raise TapdiffError(f"the Dask cluster at {self._address} failed: {error}") from None
 
 
