@@ -9,17 +9,17 @@ _INTRODUCTION = """\
 
 <!-- Generated from the rules by scripts/write_rules_page.py. -->
 
-`tapdiff explain RULE` prints the same text, and `--ignore RULE` silences a rule. The other commands also run the
-rules of `check` on their traffic.
+`tapdiff explain RULE` prints the same text, and `--ignore RULE` stops a rule from failing a run. The other commands
+also run the rules of `check` on their traffic.
 
 | Severity | Meaning |
 | --- | --- |
-| `error` | The wire proves that something failed, was lost or contradicts itself |
-| `warning` | Legal or survivable, but probably a mistake or a change in behaviour |
+| `error` | The traffic proves that something failed, was lost or contradicts itself |
+| `warning` | Allowed by the API or recoverable, but probably a mistake or a change in behaviour |
 | `note` | Worth knowing; normal traffic has these |
 
-Each rule gives its usual severity, and who is usually at fault. From one side of the wire a gateway cannot be told
-from the provider behind it, so "server" is whatever answered. A failure that a retry or a fall-back to the other API
+Each rule gives its usual severity, and who is usually at fault. A single capture cannot tell a gateway from the
+provider behind it, so "server" means whichever one answered. A failure that a retry or a fall-back to the other API
 recovered from is a warning.
 
 Where one fault causes others in the same call, only the cause is reported, and `--verbose` says what was left out and

@@ -1,4 +1,4 @@
-"""Record an app's calls to a model API, and find the fault that came with a 200."""
+"""Record an app's calls to a model API, and find what went wrong, even when the HTTP status was 200."""
 
 from importlib import import_module
 

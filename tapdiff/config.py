@@ -17,6 +17,8 @@ from tapdiff.tap.redact import compile_patterns
 _ENTRY_START = re.compile(r"[ \t]*\[\[[ \t]*accepted[ \t]*]]")
 _MERGE_MARKER = re.compile(r"(?:<{7}|={7}|>{7})(?:\s|$)")
 _UNKNOWN_KEY = re.compile(r"Object contains unknown field `(.*?)`(?: - at `\$\.(\w+))?", re.DOTALL)
+_TYPE_NAMES = {"array": "a list", "str": "a string", "float": "a number", "bool": "true or false", "object": "a table"}
+_WRONG_TYPE = re.compile(rf"Expected `({'|'.join(_TYPE_NAMES)})(?: \| null)?`, got `\w+` - at `\$\.(.+)`")
 _SECTIONS: dict[str, type[msgspec.Struct]] = {"thresholds": Thresholds, "prices": Price}
 
 
@@ -134,4 +136,6 @@ def _in_plain_words(complaint: str, section: type[msgspec.Struct]) -> str:
         return f"`fail-on` is not valid: use one of {', '.join(get_args(get_type_hints(Options)['fail_on']))}"
     if complaint.endswith("`$.reason`"):
         return "`reason` must be a text that says why the difference is meant"
+    if wrong := _WRONG_TYPE.fullmatch(complaint):
+        return f"`{wrong[2]}` must be {_TYPE_NAMES[wrong[1]]}"
     return complaint.replace("Object missing required field", "missing key").replace(" - at `$.", " in `")

@@ -135,7 +135,7 @@ class Evidenced:
         return not self.calls or self.sound / self.calls >= self.least_share
 
     def shortfall(self, verb: Message) -> Iterator[Hit]:
-        """Yield the hit that makes the run inconclusive, if too few calls could be `verb`, such as "judged"."""
+        """Yield the hit that makes the run inconclusive, if too few calls could be `verb`, such as "checked"."""
         if self.is_enough:
             return
         reasons = Counter({reason: total(hits) for reason, hits in self.lacking.items()})
@@ -148,7 +148,7 @@ class Evidenced:
             verb,
             self.least_share,
         )
-        why = [Message("For {:,}, {}.", count, reason.value) for reason, count in reasons.most_common()]
+        why = [Message("For {}, {}.", counted(count, "call"), reason.value) for reason, count in reasons.most_common()]
         hits = [hit for hits in self.lacking.values() for hit in hits]
         examples = in_order(self.lacking.get(Reason.UNPAIRED, hits))
         yield as_one(hits, sentences(summary, *why), examples[0].evidence if examples else (), self.side.label)

@@ -86,10 +86,12 @@ class SideSummary:
             template = "The requests of {}{}: their request bodies were not recorded."
             yield Message(template, counted(count, "call"), where)
         if count := self.without_history:
-            template = "The history of {}{}: the server holds context that is not in the capture."
+            template = "The history of {}{}: part of it is stored on the server, and is not in the capture."
             yield Message(template, counted(count, "turn"), where)
         if count := self.without_times:
-            yield Message("Buffering of {}{}: the capture has no times for them.", counted(count, "stream"), where)
+            yield Message(
+                "Buffering of {}{}: the capture does not say when each event arrived.", counted(count, "stream"), where
+            )
         if self.other_paths:
             paths = [Message("{} ({:,})", path, count) for path, count in _commonest_paths(self.other_paths)]
             requests = counted(self.other_paths.total(), "other request")

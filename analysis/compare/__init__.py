@@ -20,11 +20,13 @@ def compare_captures(
     as_canary: bool,
 ) -> Result:
     if as_canary and baseline is not None:
-        raise TapdiffError("a canary takes no baseline: its intervals already allow for noise")
+        raise TapdiffError("--canary cannot be used with --baseline: its confidence intervals already allow for noise")
     if as_canary and options.judge:
         raise TapdiffError("--judge needs pairs of answers to the same question, and a canary has none")
     if as_canary:
         return canary(before, after, options)
     if after is None:
-        raise TapdiffError("compare needs a second capture, or --canary to split one by protocol")
+        raise TapdiffError(
+            "compare needs a second capture, or --canary to compare the two protocols within one capture"
+        )
     return with_acceptance(compare(before, after, options, baseline))

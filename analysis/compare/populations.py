@@ -31,8 +31,8 @@ ENOUGH_CALLS = 30  # the usual least sample for the normal approximation of a me
 _NOTABLE_RISE = 0.1  # a large sample makes even a trivial rise significant
 _TITLES = {
     "error_rate": Message("Error rate"),
-    "input_tokens": Message("Input tokens a call"),
-    "output_tokens": Message("Output tokens a call"),
+    "input_tokens": Message("Input tokens per call"),
+    "output_tokens": Message("Output tokens per call"),
     "cost": Message("Cost a call"),
     "first_token": Message("First token, median"),
     "latency": Message("Total time, median"),
@@ -84,7 +84,7 @@ CANARY_RULES = RuleSet[[Contrast]]()
 def too_few_calls(contrast: Contrast) -> Iterator[Hit]:
     """A canary needs 30 calls on each side. With fewer, it is inconclusive and cannot pass.
 
-    The same holds for a figure with a threshold, counting the calls that report it.
+    A figure that has a threshold, such as cost, must also be known for 30 calls on each side.
     """
     if not contrast.estimates and (contrast.key == "error_rate" or contrast.limit is not None):
         template = "{} cannot be judged from {:,} calls before and {:,} after: each side needs {}."
@@ -107,7 +107,7 @@ def error_rate_rose(contrast: Contrast) -> Iterator[Hit]:
     fix="Check that both sides get the same kind of traffic, then compare paired runs for the cause.",
 )
 def canary_figure_rose(contrast: Contrast) -> Iterator[Hit]:
-    """Tokens, cost or time for a call rose by more than 10%, with 95% confidence.
+    """Tokens, cost or time per call rose by more than 10%, with 95% confidence.
 
     A configured threshold replaces the 10%, and a rise above it is an error.
     """
@@ -216,8 +216,8 @@ def _two_protocols(run: Run) -> list[Adapter]:
     if len(protocols) != len(LABELS):
         found = f"calls on {listed(protocol.title for protocol in protocols)}" if protocols else "no model calls"
         raise TapdiffError(
-            f"a single capture is split by protocol and needs exactly two, but {run.sides[0].capture.name} has "
-            f"{found}: give a second capture"
+            f"with one capture, --canary compares its two protocols, but {run.sides[0].capture.name} has {found}: "
+            "give a second capture"
         )
     return protocols
 

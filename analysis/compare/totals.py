@@ -116,7 +116,7 @@ def threshold_exceeded(total: TotalChange) -> Iterator[Hit]:
     fix="Ask for usage on Chat streams, set the price of a private model, or remove the threshold.",
 )
 def threshold_not_checked(total: TotalChange) -> Iterator[Hit]:
-    """A threshold is set on a figure that more than 5% of the pairs lack. An unknown figure cannot pass."""
+    """A threshold is set on a figure, such as cost, that is unknown for more than 5% of the pairs, so the run fails."""
     if total.limit is None:
         return
     key = total.threshold

@@ -200,7 +200,7 @@ def _baseline_movement(summary: _Summary, sides: Sequence[Side]) -> dict[str, fl
         baseline.side.require_calls(sides[index])
         if baseline.paired_user_turns < _LEAST_BASELINE_PAIRED * baseline.user_turns:
             again, before = sides[index].capture.name, sides[0].capture.name
-            raise TapdiffError(f"{again} is no second run of {before}: too few of their calls pair")
+            raise TapdiffError(f"{again} does not look like a second run of {before}: too few of their calls pair")
         movement = {one.key: abs(one.rise or 0) for one in baseline.figures.measures()}
     return movement
 

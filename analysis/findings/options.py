@@ -71,9 +71,9 @@ class Options(_Section, frozen=True, kw_only=True):
             try:
                 re.compile(pattern)
             except re.error as error:
-                raise ValueError(f"the volatile pattern {pattern!r} is no regular expression: {error}") from None
+                raise ValueError(f"the volatile pattern {pattern!r} is not a regular expression: {error}") from None
         for number, pattern in enumerate(self.redact, 1):
             try:
                 re.compile(pattern)
             except re.error as error:  # the pattern may be the secret itself, so it is not shown
-                raise ValueError(f"redact pattern {number} is no regular expression: {error}") from None
+                raise ValueError(f"redact pattern {number} is not a regular expression: {error}") from None

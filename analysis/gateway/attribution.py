@@ -82,17 +82,20 @@ def _from_upstream(call: CheckedCall, own: Hits) -> Iterator[tuple[Rule, Hit]]:
         party = hit.party or rule.party
         if party != "app":
             source: Party = "model" if party == "model" else "provider"
-            yield rule, _attributed(rule, hit, "Upstream of the gateway", source, lesser=True)
+            yield rule, _attributed(rule, hit, "Caused by the upstream, not the gateway", source, lesser=True)
             continue
         reason = "the gateway's change to the request is an error already" if request_differs else None
         if not _uncovered(rule, hit, causes, reason or _reported_elsewhere(rule, hit, call.on_client, graded)):
             continue
         if rule.stage is Stage.CONTENT:  # it follows from a field that crossed unchanged, such as an output limit
-            yield rule, _attributed(rule, hit, "In the app's own request", "app", lesser=True)
+            yield rule, _attributed(rule, hit, "Caused by the app, not the gateway", "app", lesser=True)
         else:
             # The client got no reasoning item that it could have sent back.
             unavoidable = rule.name == "reasoning-not-replayed" and not _has_reasoning_items(graded.client)
-            yield rule, _attributed(rule, hit, "In the gateway's request, not the app's", "gateway", lesser=unavoidable)
+            yield (
+                rule,
+                _attributed(rule, hit, "Caused by the gateway's request, not the app's", "gateway", lesser=unavoidable),
+            )
 
 
 def _has_reasoning_items(call: Call) -> bool:
@@ -107,7 +110,10 @@ def _from_client(call: CheckedCall, own: Hits) -> Iterator[tuple[Rule, Hit]]:
     for rule, hit in call.on_client:
         party = hit.party or rule.party
         if party == "app":
-            yield rule, _attributed(rule, hit, "In the app's own request", "app", lesser=rule.name not in _TO_REPAIR)
+            yield (
+                rule,
+                _attributed(rule, hit, "Caused by the app, not the gateway", "app", lesser=rule.name not in _TO_REPAIR),
+            )
             continue
         reason = "it follows from what the upstream sent" if rule.name in unavoidable else None
         if not _uncovered(rule, hit, own, reason or _reported_elsewhere(rule, hit, call.on_upstream, graded)):
@@ -119,7 +125,7 @@ def _from_client(call: CheckedCall, own: Hits) -> Iterator[tuple[Rule, Hit]]:
             # The request arrived whole and the answer came back whole, even if only this side shows the fault.
             yield rule, _attributed(rule, hit, "Seen on the client side", party, lesser=True)
         else:
-            yield rule, _attributed(rule, hit, "From the gateway, not the upstream", "gateway", lesser=False)
+            yield rule, _attributed(rule, hit, "Caused by the gateway, not the upstream", "gateway", lesser=False)
 
 
 def _follows_from_upstream(call: CheckedCall) -> set[str]:

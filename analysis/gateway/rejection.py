@@ -134,7 +134,8 @@ class Tracer:
                     return Cause(
                         "gateway",
                         Message(
-                            "It needs a signature back. The gateway gave the signature to the client in {}, which is "
+                            "The upstream needs the reasoning signature of its earlier answer. The gateway gave the "
+                            "signature to the client in {}, which is "
                             "not a field of {}, and the client did not send it back.",
                             WirePath(one.path),
                             title_of(request_adapter(client)),
@@ -179,8 +180,8 @@ class Tracer:
         return Cause(
             "gateway",
             Message(
-                "The gateway sent the client's model {0} upstream as {2}. "
-                "In a call that was accepted, it sent it as {1}.",
+                "The client asked for the model {0}, and the gateway sent {2}. In a call that succeeded, the gateway "
+                "sent {1}.",
                 *map(Name, models.values()),
             ),
             tuple([of_model(one, model) for one, model in models.items()]),

@@ -26,7 +26,7 @@ _EQUIVALENCES: dict[Reason | Same | None, Message] = {
     Same.NO_TOOLS: Message("it had no effect"),
     Same.ALL_TOOLS: Message("it allows every tool"),
     Same.ALWAYS_ON: Message("the other protocol always reports usage"),
-    Same.RESTATED: Message("another count says the same"),
+    Same.RESTATED: Message("another count has the same value"),
     Same.ID: Message("replaced, then restored"),
 }
 _MOST_REMARKS = 3  # in one row, which must fit a terminal
@@ -93,7 +93,8 @@ class FieldTable:
             Message("Remark"),
         )
         note = Message(
-            "Each number counts calls. Echoed means that the field was dropped, but the response repeats it as if it "
+            "Each number is a count of calls. Echoed means that the field was dropped, but the response repeats it "
+            "as if it "
             "had been applied."
         )
         return Table("fates", Message("What the gateway did to each field"), columns, rows, note)  # the key is released
@@ -121,7 +122,7 @@ def delay_table(proxied_calls: Sequence[ProxiedCall]) -> Table | None:
             figures = [percentile(samples, share) or 0 for share in (0.5, 0.95, 1)]
             cells = [Cell(spell(figure, "ms"), value=figure) for figure in figures]
             rows.append((Cell(title), Cell(Message("{:,}", len(samples)), value=len(samples)), *cells))
-            briefs.append(Message("{} {}", title, cells[0].text))
+            briefs.append(Message("{} {} (median)", title, cells[0].text))
     note = Message(
         "The time that the client waited, minus the time that the upstream took. Retried calls are left out."
     )

@@ -49,10 +49,13 @@ def explain_unpaired(pairing: GatewayPairing, client: Side, min_paired: float) -
             coverage.served.append((call, same_content))
         else:
             coverage.unexplained.append(call)
-            why = "no free upstream call shares an id, a message, its answer or its time"
+            why = "no unpaired upstream call has a matching id, message, answer or time"
         _log.debug("Client call #%d is unpaired: %s.", call.number, why)
     for call in pairing.upstream_only:
-        _log.debug("Upstream call #%d is unpaired: no client call fits it, as a request, retry or round.", call.number)
+        _log.debug(
+            "Upstream call #%d is unpaired: it is not the request, a retry or a tool loop step of any client call.",
+            call.number,
+        )
     paired = {proxied.client: proxied.forwarded for proxied in pairing.proxied_calls}
     counts = CallCounts.compared(client, paired, list(map(at_url, coverage.unexplained)))
     coverage.evidenced = Evidenced.compared(client, counts, min_paired)
@@ -66,8 +69,8 @@ def _why_served(call: Call, same_content: Call | None) -> str:
     if any("cache" in name.lower() and "hit" in value.lower() for name, value in call.response_headers):
         return "a response header reports a cache hit"
     if not call.generates:
-        return "it asks no model, so the gateway may answer it from its own store"
-    return "the client left before the gateway went upstream" if caller_left(call) else ""
+        return "it does not call a model, so the gateway may answer it from its own store"
+    return "the client disconnected before the gateway called the upstream" if caller_left(call) else ""
 
 
 def _content(call: Call) -> Hashable:

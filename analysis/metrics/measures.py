@@ -243,7 +243,7 @@ class Figures:
         elif not is_comparable and all(some for some, _ in counts):
             note = Message("no pair has it on both sides")
         elif is_partial and figure.unit != "ms":
-            note = Message("known for {} calls", joined(" and ", [Message("{:,} of {:,}", *one) for one in counts]))
+            note = Message("known for {}", joined(" and ", [Message("{:,} of {:,} calls", *one) for one in counts]))
         samples = tuple(calls.sample(figure.reading, marked) for calls, marked in sides if figure.percentile == 0.5)
         return Measure(figure.key, figure.title, figure.unit, values, note, samples, is_comparable)
 

@@ -192,7 +192,7 @@ def _reason(error: Exception) -> str:
 def _why_nothing(paths: Sequence[str], notices: list[Notice]) -> str:
     if not notices:
         if inside := [str(child) for path in paths for child in sorted(Path(path).glob("*")) if is_capture(child)]:
-            return f"found only whole captures, which are read one at a time: name one, such as {inside[0]}"
+            return f"found only captures, and they are read one at a time: name one, such as {inside[0]}"
         return f"found no HAR, flow file, cassette or other traffic in {', '.join(map(str, paths))}"
     others = sum(notice.count for notice in notices) - 1
     return f"cannot read {notices[0].message}" + (f" (nor {others} more)" if others else "")

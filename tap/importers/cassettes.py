@@ -143,7 +143,7 @@ def _as_json(value: object) -> bytes:
     try:
         return msgspec.json.encode(value)
     except UnicodeEncodeError:
-        raise Unreadable("a parsed body holds half a character") from None
+        raise Unreadable("a parsed body holds an unpaired UTF-16 surrogate") from None
 
 
 def _go_duration(duration: object) -> float | None:

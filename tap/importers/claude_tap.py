@@ -36,7 +36,7 @@ def is_record(value: object) -> bool:
 
 def read_bundle(bundle: wire.Object) -> Iterator[EntryReader]:
     if wire.mapping(bundle[BUNDLE]).get("version") != 1:
-        raise Unreadable("this claude-tap export is not in its format 1, the one that tapdiff reads")
+        raise Unreadable("this claude-tap export is not in format version 1, the only one that tapdiff reads")
     blobs = wire.mapping(bundle.get("blobs"))
     sizes = {name: len(json_bytes(blob)) for name, blob in blobs.items()}
     return (partial(_read_record, record, blobs, sizes) for record in wire.sequence(bundle.get("records")))

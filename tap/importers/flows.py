@@ -30,9 +30,9 @@ def read_flows(data: bytes) -> Iterator[EntryReader]:
     while length := _LENGTH.match(data, at):
         start, at = length.start(1), length.end() + int(length[1]) + 1
         if at > len(data):
-            raise Unreadable("the flow file is cut short")
+            raise Unreadable("the flow file is truncated")
         if data[at - 1] != ord("}"):
-            raise Unreadable("the flow file is damaged: it is binary, and does not survive being saved as text")
+            raise Unreadable("the flow file is damaged: it is a binary file, and may have been saved as text")
         yield partial(_read_flow, data[start:at])
     if data[at:].strip():
         raise Unreadable("the flow file is damaged from here on")

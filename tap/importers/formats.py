@@ -102,7 +102,7 @@ def _unpacked(data: bytes, coding: str) -> tuple[bytes, str | None]:
                     raise Unreadable(f"it unpacks to more than {MAX_UNPACKED_BYTES >> 20} MiB: unpack it first")
                 unpacked.write(part)
     except EOFError:
-        return unpacked.getvalue(), f"the {coding} file is cut short"
+        return unpacked.getvalue(), f"the {coding} file is truncated"
     except (gzip.BadGzipFile, zlib.error, zstd.ZstdError):
         raise Unreadable(f"the {coding} file is damaged") from None
     return unpacked.getvalue(), None

@@ -137,7 +137,7 @@ def _read_recording(value: object) -> Iterator[EntryReader] | None:
 
 def _read_damaged(text: str, whole: list[object], error: json.JSONDecodeError) -> Iterator[EntryReader]:
     is_cut = error.pos >= len(text.rstrip()) or error.msg.startswith("Unterminated")
-    problem = "the JSON is cut short" if is_cut else f"invalid JSON at line {error.lineno}, column {error.colno}"
+    problem = "the JSON is truncated" if is_cut else f"invalid JSON at line {error.lineno}, column {error.colno}"
     if whole:
         yield from _read_values(whole)
     elif start := _ENTRIES.search(text):

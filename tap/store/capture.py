@@ -46,7 +46,7 @@ def require_capture(path: Path) -> None:
     if shortened := shortened_segments(path):
         raise TapdiffError(
             f"{path} is only partly there, as log/{shortened[0]} is cut short or missing: copy it again, or "
-            f"delete {path / 'derived'} to take what is left"
+            f"delete {path / 'derived'} to use the calls that remain"
         )
 
 

@@ -35,7 +35,7 @@ def is_capture(path: Path) -> bool:
 def refuse_url(path: Path, wanted: str) -> None:
     """The URL is not quoted, since it may hold a password."""
     if path.parts[:1] in (("http:",), ("https:",)):
-        raise TapdiffError(f"a URL stands where {wanted} belongs: --help shows the order of the arguments")
+        raise TapdiffError(f"got a URL where {wanted} belongs: --help shows the order of the arguments")
 
 
 def create_capture(path: Path) -> list[Path]:

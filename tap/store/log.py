@@ -208,7 +208,7 @@ def read_segment(path: Path) -> Iterator[Record]:
     if reader.is_cut:
         yield cut_notice(path.name)
     else:
-        torn = f", and a torn tail of {reader.pending} bytes was skipped" if reader.pending else ""
+        torn = f", and an incomplete last block of {reader.pending} bytes was skipped" if reader.pending else ""
         yield Notice("unfinished-log", f"{path.name} was not closed: its recorder is still running or was killed{torn}")
 
 

@@ -21,7 +21,7 @@ TABLES = {
         "recorded request, model call or not",
         (
             Column("id", "text", "Unique in the capture. Findings and pairs name calls by it"),
-            Column("seq", "integer", "Its place in the capture, from 1: the `#N` of every report"),
+            Column("seq", "integer", "The call's number, from 1. Reports show it as `#N`"),
             Column("source", "text", "The imported file's path as given. Null if recorded"),
             Column("test", "text", "The [test](tests.md) that made the call, or the app's own label. Null if unknown"),
             Column("call_site", "text", "The line of the app's code that made it, as `path:line`. Null if unknown"),
@@ -38,31 +38,39 @@ TABLES = {
             Column("socket", "text", "The WebSocket connection that carried it, if one did"),
             Column("status", "integer", "The HTTP status. Null if no response came"),
             Column("streamed", "boolean", "Whether the body was a stream"),
-            Column("model", "text", "The model that was asked for, or else the one that answered"),
-            Column("answered_by", "text", "The model that the answer names"),
+            Column("model", "text", "The model in the request. If the request has none, the one in the response"),
+            Column("answered_by", "text", "The model in the response"),
             Column("request_id", "text", "The server's request id header"),
             Column("response_id", "text", "The answer's `id`. Polls of one background response share it"),
-            Column("previous_response_id", "text", "As sent"),
+            Column("previous_response_id", "text", "The request's `previous_response_id`"),
             Column(
                 "finish",
                 "text",
                 "`stop`, `tool_calls`, `length`, `content_filter`, `incomplete`, `failed`, `cancelled` or `pending`. "
-                "Null if the answer never said",
+                "Null if the response gives no finish reason",
             ),
             Column("error_code", "text", "The error's `code`, or else its `type`"),
             Column("error_message", "text", "The error's message"),
-            Column("input_tokens", "integer", "As reported, cached ones included. Null is not reported"),
+            Column("input_tokens", "integer", "Input tokens, including cached ones. Null if not reported"),
             Column("cached_tokens", "integer", "The part of the input that was read from the cache"),
             Column("cache_write_tokens", "integer", "The part of the input that was written to the cache"),
-            Column("output_tokens", "integer", "With reasoning, unless a Chat server reports that apart"),
-            Column("reasoning_tokens", "integer", "As reported"),
-            Column("total_tokens", "integer", "As reported"),
+            Column(
+                "output_tokens",
+                "integer",
+                "Output tokens. They include reasoning, unless a Chat server counts it separately",
+            ),
+            Column("reasoning_tokens", "integer", "Reasoning tokens, as the server reported them"),
+            Column("total_tokens", "integer", "The total that the server reported"),
             Column(
                 "output_text", "text", "The text of the answer's messages, joined as the SDKs do. Null if no answer"
             ),
-            Column("headers_ms", "number", "From the request to the response's headers"),
-            Column("first_token_ms", "number", "From the request to the first delta. Null without event times"),
-            Column("total_ms", "number", "From the request to the response's end"),
+            Column("headers_ms", "number", "Milliseconds from the request to the response's headers"),
+            Column(
+                "first_token_ms",
+                "number",
+                "Milliseconds from the request to the first delta. Null if events have no times",
+            ),
+            Column("total_ms", "number", "Milliseconds from the request to the end of the response"),
             Column(
                 "ending",
                 "text",
@@ -72,34 +80,34 @@ TABLES = {
         ),
     ),
     "events": TableSchema(
-        "SSE event or WebSocket message of the server",
+        "SSE event or WebSocket message that the server sent",
         (
             _EXCHANGE_ID,
-            Column("position", "integer", "Its place in the stream, from 0"),
+            Column("position", "integer", "Its position in the stream, from 0"),
             Column(
                 "type",
                 "text",
                 "On Responses and Messages, the event's `type`, or its delta's, such as `text_delta`. On Chat and "
                 "Gemini, what the chunk carries, such as `delta.content`, `finish_reason`, `[DONE]` or `functionCall`",
             ),
-            Column("offset_ms", "number", "From the request to the event's last byte. Null if unknown"),
+            Column("offset_ms", "number", "Milliseconds from the request to the event's last byte. Null if unknown"),
             Column("data", "text", "The event's data as sent"),
         ),
     ),
     "items": TableSchema(
-        "input or output item, in neutral form",
+        "input or output item, in the same form for every protocol",
         (
             _EXCHANGE_ID,
             Column("direction", "text", "`input` or `output`"),
-            Column("position", "integer", "Its place in that direction, from 0"),
-            Column("path", "text", "Where it is on the wire, such as `messages[2].tool_calls[0]`"),
+            Column("position", "integer", "Its position in the input or the output, from 0"),
+            Column("path", "text", "Its JSON path in the body, such as `messages[2].tool_calls[0]`"),
             Column(
                 "kind", "text", "`message`, `tool_call`, `tool_result`, `reasoning`, `hosted`, `reference` or `other`"
             ),
             Column("wire_type", "text", "Its `type` as sent"),
             Column("role", "text", "Its `role`. `instructions` counts as `system`"),
             Column("item_id", "text", "Its `id`"),
-            Column("call_id", "text", "What joins a tool call to its result"),
+            Column("call_id", "text", "The id that links a tool call to its result"),
             Column("name", "text", "The tool's or the speaker's name"),
             Column("arguments", "text", "A tool call's arguments as sent"),
             Column("text", "text", "Its text parts, joined"),
@@ -111,9 +119,13 @@ TABLES = {
         "request parameter or tool definition",
         (
             _EXCHANGE_ID,
-            Column("name", "text", "The same on both protocols, such as `output_limit` or `tool`. Null if unknown"),
-            Column("path", "text", "Where it is on the wire, such as `max_output_tokens` or `tools[0]`"),
-            Column("value", "text", "As JSON. A tool is in neutral form"),
+            Column(
+                "name",
+                "text",
+                "tapdiff's name for the field on every protocol, such as `output_limit`. Null if unknown",
+            ),
+            Column("path", "text", "Its JSON path in the body, such as `max_output_tokens` or `tools[0]`"),
+            Column("value", "text", "The value as JSON. A tool has the same form for every protocol"),
         ),
     ),
 }

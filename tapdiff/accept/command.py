@@ -11,8 +11,8 @@ from tapdiff.tap.errors import TapdiffError
 
 
 def command(
-    before: Annotated[str, typer.Argument(help="As for `compare`: a snapshot, a capture or a file.")],
-    after: Annotated[str, typer.Argument(help="The same for the changed app.")],
+    before: Annotated[str, typer.Argument(help="The run before the change: a snapshot, a capture or a file.")],
+    after: Annotated[str, typer.Argument(help="The run after the change.")],
     ids: Annotated[
         list[str] | None,
         typer.Argument(
@@ -20,7 +20,7 @@ def command(
         ),
     ] = None,
     reason: Annotated[
-        str | None, typer.Option(metavar="TEXT", help="Why the change is meant. Reviewers read it in the file.")
+        str | None, typer.Option(metavar="TEXT", help="Why the change is intended. Reviewers read it in the file.")
     ] = None,
     prune: Annotated[
         bool, typer.Option("--prune", help="Remove the entries that match nothing in these two runs.")
@@ -31,7 +31,7 @@ def command(
     judge_command: Judge = None,
     config: Config = None,
 ) -> None:
-    """Accept a difference that is meant, so that it no longer fails `compare`.
+    """Accept an intended difference, so that it no longer fails `compare`.
 
     The difference goes into tapdiff-accepted.toml, which you commit with the change. Any other change to the same field
     still fails. Give --baseline, --judge and the other options as you gave them to `compare`.

@@ -58,7 +58,7 @@ def tapdiff(
         bool, typer.Option("--version", is_eager=True, callback=_print_version, help="Show the version and exit.")
     ] = False,
 ) -> None:
-    """Record an app's calls to a model API, and find the fault that came with a 200.
+    """Record an app's calls to a model API, and find what went wrong, even when the HTTP status was 200.
 
     \b
     Examples:
@@ -66,7 +66,8 @@ def tapdiff(
       tapdiff check captures/before
       tapdiff compare captures/before captures/after --open
 
-    Exit status: 0 pass, 1 findings, 2 could not run.
+    A recording is a folder, called a capture. The exit status is 0 for a pass, 1 if a finding fails the run, and 2 if
+    tapdiff could not run.
     """
     if context.invoked_subcommand in _LONG_RUNNING:
         gc.set_threshold(_OBJECTS_PER_COLLECTION)
@@ -129,7 +130,7 @@ def run(interruption: Interruption) -> None:
 def _report_crash() -> NoReturn:
     import traceback
 
-    _exit_with_error("this is a bug in tapdiff, and no verdict on the traffic", printable(traceback.format_exc()))
+    _exit_with_error("this is a bug in tapdiff, not a finding about your traffic", printable(traceback.format_exc()))
 
 
 def _exit_with_error(message: str, preface: str = "") -> NoReturn:

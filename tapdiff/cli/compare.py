@@ -35,15 +35,14 @@ Judge = Annotated[
 def compared(
     options: "Options",
     before: Annotated[str, typer.Argument(help="A capture, or a file or folder that `import` reads.")],
-    after: Annotated[
-        str | None, typer.Argument(help="The same for the changed app. Only --canary does without.")
-    ] = None,
+    after: Annotated[str | None, typer.Argument(help="The run after the change. It is optional with --canary.")] = None,
     baseline: Baseline = None,
     canary: Annotated[
         bool,
         typer.Option(
             "--canary",
-            help="Compare error rates, tokens and times without pairing calls. A single capture is split by protocol.",
+            help="For live traffic: compare overall error rates, tokens and times, not call by call. With one "
+            "capture, compare its two protocols.",
         ),
     ] = False,
     pair_by: PairBy = None,

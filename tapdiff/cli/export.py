@@ -15,7 +15,7 @@ def command(
 ) -> None:
     """Write a capture as HAR, for a browser, mitmproxy or a bug report.
 
-    Credentials are already replaced. Prompts and answers are all there. Examples:
+    The file has no credentials, but it does have all prompts and answers. Examples:
 
     \b
       tapdiff export captures/after -o after.har

@@ -37,7 +37,7 @@ def command(
 
     summary = f"Imported {counted(imported.exchanges, 'request')} from {counted(imported.files, 'file')} into {output}."
     if unreadable := sum(notice.count for notice in imported.notices if notice.kind.startswith("unreadable")):
-        summary += f" {unreadable:,} could not be read."
+        summary += f" Unreadable files or entries: {unreadable:,}."
     if imported.skipped_files:
         summary += f" Skipped {counted(imported.skipped_files, 'file')} with no traffic."
     typer.echo(one_line(summary))

@@ -27,10 +27,10 @@ def command(
 
     for capture in captures:
         if capture.exists() and not is_capture(capture):
-            raise TapdiffError(f"{capture} is not a capture: `tapdiff import` joins files into one")
+            raise TapdiffError(f"{capture} is not a capture: to combine files into a capture, use `tapdiff import`")
         require_capture(capture)
     with writing_capture(output, "Copying") as on_progress:
         merged = merge_captures(captures, output, on_progress)
-    repeats = f" Left out {counted(merged.repeated, 'repeat')}." if merged.repeated else ""
+    repeats = f" Left out {counted(merged.repeated, 'duplicate')}." if merged.repeated else ""
     requests = counted(merged.exchanges, "request")
     typer.echo(one_line(f"Merged {requests} from {counted(len(captures), 'capture')} into {output}.{repeats}"))

@@ -53,7 +53,7 @@ class Reports:
         bool | None,
         typer.Option(
             "--content/--no-content",
-            help="Include prompts and answers in every report, or in none. By default, the terminal, the page and JSON "
+            help="Include prompts and answers in every report, or in none. By default, the terminal, HTML and JSON "
             "have them, and Markdown and JUnit do not.",
             rich_help_panel="Reports",
             show_default=False,
@@ -63,7 +63,7 @@ class Reports:
         bool,
         typer.Option(
             "--details",
-            help="Also show the checklist, rows that did not change, and the evidence for notes.",
+            help="Also show which scenarios were tested, table rows that did not change, and the evidence for notes.",
             rich_help_panel="Reports",
         ),
     ] = False
@@ -99,9 +99,9 @@ class Reports:
             if target != "-":
                 require_destination(target)
         if self.open_page and self.html == "-":
-            raise TapdiffError("--open needs the page in a file, not on standard output")
+            raise TapdiffError("--open needs the HTML report in a file, not on standard output")
         if len({target if target == "-" else Path(target).resolve() for target in targets.values()}) < len(targets):
-            raise TapdiffError("two reports cannot go to the same place")
+            raise TapdiffError("two reports cannot be written to the same file, or both to standard output")
         return targets
 
 

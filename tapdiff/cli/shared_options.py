@@ -10,7 +10,9 @@ import typer
 
 Redact = Annotated[
     list[str] | None,
-    typer.Option(metavar="REGEX", help="Keep what this matches out of the capture. Credentials always go. Repeatable."),
+    typer.Option(
+        metavar="REGEX", help="Also redact text that matches this pattern. Credentials are always redacted. Repeatable."
+    ),
 ]
 Scheduler = Annotated[
     str | None,
@@ -24,12 +26,12 @@ InMemory = Annotated[
     bool,
     typer.Option(
         "--in-memory",
-        help="Load a large capture whole, not in batches, so that the page can show any call.",
+        help="Load all of a large capture at once, so that the HTML report can show any call.",
         rich_help_panel="Large captures",
     ),
 ]
 RedactConfig = Annotated[
-    Path | None, typer.Option(metavar="FILE", help="Take `redact` from this file, not from tapdiff.toml.")
+    Path | None, typer.Option(metavar="FILE", help="Read the `redact` patterns from this file instead of tapdiff.toml.")
 ]
 Config = Annotated[
     Path | None,

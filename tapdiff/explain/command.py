@@ -8,7 +8,7 @@ import typer
 def command(
     name: Annotated[
         str | None,
-        typer.Argument(help="A rule as a finding names it, a family of rules, or a command such as compare."),
+        typer.Argument(help="A rule's name, a family of rules, or a command such as compare to list its rules."),
     ] = None,
     list_all: Annotated[bool, typer.Option("--all", help="List every rule.")] = False,
 ) -> None:

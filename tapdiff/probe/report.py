@@ -89,7 +89,7 @@ def _covered(run: ProbeRun, session: ProbeSession, call: Call) -> dict[str, str]
     if was_still_writing(call):
         covered["stream-never-finished"] = "the probe's own timeout ended the stream"
     if session.is_served and session.briefing_tokens is None and session.repeats_code_word:
-        covered["input-not-counted"] = "the input tokens did not show a briefing that the model read"
+        covered["input-not-counted"] = "the input tokens did not rise for text that the model did read"
     return covered
 
 

@@ -86,8 +86,8 @@ def capability_rejected(run: ProbeRun) -> Iterator[Hit]:
 def capability_ignored(run: ProbeRun) -> Iterator[Hit]:
     """The server answers 200, but part of the request had no effect.
 
-    A wrong answer alone never counts, because the model may just be weak. Either the input tokens show that the model
-    never saw what was sent, or the answer is one that no model could give if the field had been applied. It is only a
+    A wrong answer alone is no proof, because the model may just be weak. It is reported if the input tokens show that
+    the model never saw what was sent, or if no model could give that answer if the field had been applied. It is only a
     warning if the sole evidence is that the same request works on Chat, or if both protocols lose the same tools or
     attachment.
     """
@@ -95,7 +95,10 @@ def capability_ignored(run: ProbeRun) -> Iterator[Hit]:
 
 
 @PROBE_RULES.rule(
-    "error", "server", title="The server mishandles a feature", fix="Have the server report what really happened."
+    "error",
+    "server",
+    title="The server mishandles a feature",
+    fix="Have the server return the correct status, finish reason and token counts.",
 )
 def capability_faulty(run: ProbeRun) -> Iterator[Hit]:
     """The server fails on a request, or reports its result wrongly.

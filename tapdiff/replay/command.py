@@ -48,7 +48,7 @@ def command(
             min=0,
             max=10,
             metavar="N",
-            help="How often to retry a call after an error that the SDKs retry, such as a 429.",
+            help="How many times to retry a call after an error that the SDKs retry, such as a 429.",
             rich_help_panel=_CARE,
         ),
     ] = 2,

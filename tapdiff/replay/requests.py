@@ -135,7 +135,7 @@ def _without_ids(items: Sequence[Item], losses: list[Loss]) -> tuple[Item, ...]:
             fields = wire.fields_of(item.verbatim)
             fields.pop("id", None)
             if fields.pop("encrypted_content", None):
-                losses.append(Loss(f"{item.path}.encrypted_content", "only the server that made it can read it"))
+                losses.append(Loss(f"{item.path}.encrypted_content", "only the server that created it can decrypt it"))
             kept.append(replace(item, id=None, verbatim=wire.to_json(fields)))
     return tuple(kept)
 

@@ -36,7 +36,9 @@ def command(
             "once for each distinct request, or with @N only into the Nth call. Repeatable.",
         ),
     ] = None,
-    exact: Annotated[bool, typer.Option("--exact", help="Count an approximate match as no match.")] = False,
+    exact: Annotated[
+        bool, typer.Option("--exact", help="Use a recorded answer only if the request matches exactly.")
+    ] = False,
     upstream: Annotated[
         str | None,
         typer.Option(metavar="BASE_URL", help="Send requests with no recorded answer to this API, with the real key."),

@@ -38,7 +38,8 @@ def command(
     baseline: Annotated[str, typer.Argument(metavar="SNAPSHOT", help="The baseline: a snapshot, or any capture.")],
     app: Annotated[list[str], typer.Argument(metavar="-- COMMAND...", help="The tests to run, such as pytest.")],
     update: Annotated[
-        bool, typer.Option("--update", help="Write this run into the snapshot if the tests pass, and do not compare.")
+        bool,
+        typer.Option("--update", help="If the tests pass, save this run in the snapshot instead of comparing with it."),
     ] = False,
     upstream: Annotated[
         str | None,
@@ -46,7 +47,10 @@ def command(
     ] = None,
     prune: Prune = False,
     partial: Annotated[
-        bool, typer.Option("--partial", help="Compare only the tests that made a call. For a run of some tests.")
+        bool,
+        typer.Option(
+            "--partial", help="Compare only the tests that made a call. Use it when you run only some of the tests."
+        ),
     ] = False,
     output: Annotated[
         Path | None,

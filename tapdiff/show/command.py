@@ -72,7 +72,10 @@ def command(
     curl: Annotated[bool, _view("--curl", help="Print a cURL command that sends the request again.")] = False,
     diff: Annotated[str | None, _view(metavar="[CAPTURE:]N", help="Show how another call differs from it.")] = None,
     html: Annotated[
-        str | None, _page(metavar="FILE", help="Write the HTML report. The selected calls get their details first.")
+        str | None,
+        _page(
+            metavar="FILE", help="Write the HTML report. If not all calls fit in it, the selected ones are preferred."
+        ),
     ] = None,
     open_page: Annotated[bool, _page("--open", help="Open the HTML report in a browser.")] = False,
     no_content: Annotated[bool, _page("--no-content", help="Leave prompts and answers out of the report.")] = False,

@@ -6,7 +6,10 @@ from typing import Annotated
 import typer
 
 Prune = Annotated[
-    bool, typer.Option("--prune", help="Remove the snapshot's files of which this run has no call. For a whole run.")
+    bool,
+    typer.Option(
+        "--prune", help="Delete the files of tests that made no call in this run. Use it only after running all tests."
+    ),
 ]
 
 

@@ -22,11 +22,12 @@ def command(
         list[str], typer.Argument(metavar="CAPTURE...", help="Captures, or files that `import` reads.")
     ],
     query: Annotated[str, typer.Argument(help="DuckDB's SQL, in quotes.")],
-    output: Annotated[Format, typer.Option("--format", help="How to write the rows.")] = Format.table,
+    output: Annotated[Format, typer.Option("--format", help="The output format.")] = Format.table,
 ) -> None:
     """Query the tables of captures with SQL.
 
-    The tables are exchanges, events, items and fields. Each has a column `capture`, with the name that you gave.
+    The tables are exchanges, events, items and fields. Each has a column `capture`, with the capture's path as you
+    typed it.
 
     \b
     Examples:

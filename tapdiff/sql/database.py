@@ -38,7 +38,10 @@ def run_query(query: str, tables: Mapping[str, Path]) -> Iterator[QueryResult]:
             if not (statements := database.extract_statements(query)):
                 raise TapdiffError("the query is empty")
             if any(statement.type in _WRITING for statement in statements):
-                raise TapdiffError("a query only reads: to save its rows, redirect --format csv or --format json")
+                raise TapdiffError(
+                    "a query cannot write files: to save its rows, use --format csv or --format json and redirect "
+                    "the output"
+                )
             worker.submit(database.execute, query).result()
             batches = iter(lambda: worker.submit(database.fetchmany, _ROWS_AT_ONCE).result(), [])
             yield QueryResult([column[0] for column in database.description], chain.from_iterable(batches))

@@ -57,7 +57,7 @@ def _prompt_sizes(traffic: Traffic) -> dict[_Ceiling, set[int | None]]:
 @ANSWER_RULES.rule(
     "warning",
     "server",
-    title="The server cuts answers at one token count",
+    title="Answers are all cut off at the same token count",
     fix="Start the server with a larger context length (such as num_ctx or --ctx-size), or send a shorter prompt.",
     explains=("answer-cut-off",),
 )

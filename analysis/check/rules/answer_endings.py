@@ -55,8 +55,8 @@ def cut_off_reported_complete(subject: Subject) -> Iterator[Hit]:
     """An answer was cut off, but its status says that it is complete.
 
     The signs are that its output tokens equal the limit, or that it has `incomplete_details` or an incomplete item. An
-    answer that ends with valid JSON or a full sentence may just have fitted the limit. That is only a warning, and is
-    not reported if the same server reports other cuts correctly.
+    answer that ends with valid JSON or a full sentence may have ended exactly at the limit by chance. That is only a
+    warning, and is not reported if the same server marks other truncated answers correctly.
     """
     call, answer, limit = subject.call, subject.response, subject.settings.get("output_limit")
     if answer.finish not in NORMAL_FINISHES:
@@ -243,7 +243,7 @@ def item_unfinished(subject: Subject) -> Iterator[Hit]:
 def hosted_tool_failed(subject: Subject) -> Iterator[Hit]:
     """A tool that the server runs, such as an MCP call or a web search, failed inside a completed response.
 
-    The model answers without its result, and only that item says so.
+    The model answers without the tool's result. Only the tool's own output item shows the failure.
     """
     for item in subject.response.items:
         error = wire.mapping(wire.parse(item.extra)).get("error") if item.kind == "hosted" and item.extra else None

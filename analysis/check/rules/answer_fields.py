@@ -94,7 +94,7 @@ def output_unfit_to_replay(subject: Subject) -> Iterator[Hit]:
     "error",
     "server",
     title="A compact call returned no compaction item",
-    fix="Pass /responses/compact on to a server that has it, or answer it with 404.",
+    fix="Forward /responses/compact to a server that supports it, or return 404.",
     protocols=("responses",),
 )
 def compaction_missing(subject: Subject) -> Iterator[Hit]:

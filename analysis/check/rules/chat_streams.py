@@ -47,8 +47,8 @@ def _identity(fragment: Step) -> dict[str, str]:
 def chunks_after_end(call: Call, index: StreamIndex) -> Iterator[Hit]:
     """Text or tool calls follow a choice's `finish_reason`, or any chunk follows `[DONE]`.
 
-    Clients stop reading at one or the other, and lose what comes later. It is only a warning if the server sends a
-    `finish_reason` after each tool call, which the official SDKs accept, or sends a second `[DONE]`.
+    Clients stop reading at `finish_reason` or at `[DONE]`, and lose what comes later. It is only a warning if the
+    server sends a `finish_reason` after each tool call, which the official SDKs accept, or sends a second `[DONE]`.
     """
     for hit in worst_violation(call, index, "chunks-after-end"):
         later = {step.kind for step in index.stream.steps if step.position >= (hit.evidence[-1].event or 0)}

@@ -210,7 +210,7 @@ def timed_out(subject: Subject) -> Iterator[Hit]:
     elif outcome(call) is Outcome.NO_RESPONSE and call.ending == "timeout":
         yield Hit(Message("The call ended in a timeout{}, with no answer.", waited), _transport_evidence(call))
     elif outcome(call) is Outcome.STALLED and call.response.shape in ("empty", "text") and not call.gaps:
-        hung_up = Message("The app hung up{}, before the answer came", waited)
+        hung_up = Message("The app disconnected{}, before the answer came", waited)
         if (call.total_ms or 0) >= _least_timeout_ms(call):
             yield Hit(Message("{}: its timeout ran out.", hung_up), (at_url(call),))
         else:

@@ -128,7 +128,7 @@ def final_output_differs(call: Call, index: StreamIndex) -> Iterator[Hit]:
 def item_detail_differs(call: Call, index: StreamIndex) -> Iterator[Hit]:
     """An item's reasoning, citations or `encrypted_content` are in its events or in the final output, but not in both.
 
-    An app that reads only one of the two goes without them.
+    An app that reads only the events, or only the final output, misses them.
     """
     if not _comparable_end(call, index):
         return

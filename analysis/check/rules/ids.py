@@ -41,7 +41,7 @@ def _prompts_differ(first: Call, call: Call) -> bool:
 def response_id_reused(subject: Subject) -> Iterator[Hit]:
     """A response has the same id as its own `previous_response_id`, or as another response.
 
-    The next request then cannot say which of the two it continues. If no call chains to it, it is only a warning. A
+    A later `previous_response_id` is then ambiguous. It is only a warning if no call continues from that id. A
     cache that gives the same answer to the same request may keep the id.
     """
     call, response_id = subject.call, Name(subject.response.id or "")
@@ -118,7 +118,7 @@ def _own_id(item: Item) -> str | None:
     fix="Give every output item an id of its own, across the conversation.",
 )
 def item_id_reused(subject: Subject) -> Iterator[Hit]:
-    """An output item has the same `id` as another in the answer, or as one of the turn before.
+    """An output item has the same `id` as another item in this answer or in the previous one.
 
     Clients that keep items by id overwrite one with the other, and OpenAI refuses a history that holds both.
     """

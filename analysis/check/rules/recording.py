@@ -76,7 +76,7 @@ def file_unreadable(notices: Sequence[Notice]) -> Iterator[Hit]:
 def entry_unreadable(notices: Sequence[Notice]) -> Iterator[Hit]:
     """An imported file holds entries that could not be read.
 
-    The rest of the file is checked. The entries count as calls that could not be judged.
+    The rest of the file is checked. The unreadable entries count as calls that could not be checked.
     """
     return _reported(notices, "unreadable-entry", "The import left out {}", "unreadable entry", "unreadable entries")
 
@@ -90,7 +90,7 @@ def entry_unreadable(notices: Sequence[Notice]) -> Iterator[Hit]:
 def log_not_closed(notices: Sequence[Notice]) -> Iterator[Hit]:
     """The recorder is still running, or was killed.
 
-    Every call that it wrote is checked. Calls that were still open count as calls that could not be judged.
+    Every call that it wrote is checked. Calls that were still open count as calls that could not be checked.
     """
     return _reported(notices, "unfinished-log", "The last calls may be missing from {} of the log", "segment")
 
@@ -110,4 +110,4 @@ def too_few_judged(evidenced: Evidenced) -> Iterator[Hit]:
     or during a pause of two seconds, count too once there are three or more. `thresholds.min-judged` sets the share
     that must be checked.
     """
-    return evidenced.shortfall(Message("judged"))
+    return evidenced.shortfall(Message("checked"))

@@ -38,7 +38,7 @@ def _since_the_user(items: tuple[Item, ...]) -> Iterator[Item]:
     "warning",
     "app",
     title="Reasoning was left out of the history",
-    fix="Send the model's turn back whole, with its thinking and signatures.",
+    fix="Send back all of the model's answer, including its thinking and signatures.",
     fixes={
         "responses": "Append every item of the response's output to input, including the reasoning with its "
         "encrypted_content."
@@ -110,8 +110,8 @@ def _drops_reasoning(subject: Subject, parent: Turn) -> bool:
     "error",
     "app",
     title="An unstored item is sent by id alone",
-    fix='With store: false, send each item whole. Ask for include: ["reasoning.encrypted_content"], and send that back '
-    "in the reasoning item.",
+    fix="With store: false, send the content of each item, not just its id. Ask for include: "
+    '["reasoning.encrypted_content"], and send that back in the reasoning item.',
     protocols=("responses",),
     root_cause=True,
     explains=("model-not-found", "reasoning-not-replayed"),
@@ -243,7 +243,7 @@ def _signature_size(item: Item) -> str:
     "warning",
     "server",
     title="A thinking block has no signature",
-    fix="Pass on each thinking block's signature, in a stream as a signature_delta.",
+    fix="Forward each thinking block's signature. In a stream, send it as a signature_delta.",
     protocols=("anthropic",),
 )
 def signature_missing(subject: Subject) -> Iterator[Hit]:

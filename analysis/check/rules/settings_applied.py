@@ -208,8 +208,8 @@ def _past_stop_sequence(subject: Subject) -> Iterator[Hit]:
 def reasoning_not_turned_off(subject: Subject) -> Iterator[Hit]:
     """The request turns reasoning off, and the model reasons all the same.
 
-    Any vendor's switch counts: an effort of `none`, `thinking`, a budget of 0 or `enable_thinking`. The app waits and
-    pays for the reasoning, and it counts towards the output limit.
+    This covers every vendor's way to turn it off: an effort of `none`, `thinking`, a budget of 0 or `enable_thinking`.
+    The app waits and pays for the reasoning, and it counts towards the output limit.
     """
     call, usage = subject.call, subject.response.usage
     reasoning = next((item for item in subject.response.items if item.kind == "reasoning" and item.text.strip()), None)

@@ -34,8 +34,8 @@ _REPLAYED_REASONING_FACTOR = 2  # reasoning takes more tokens when it is read ba
 def previous_response_not_stored(subject: Subject, turn: Turn, parent: Turn) -> Iterator[Hit]:
     """`previous_response_id` names a response that was made with `store: false`.
 
-    The server has nothing to continue from. Calls on the same WebSocket connection are exempt, because they may chain
-    unstored responses. If the server answers anyway, it is only a warning.
+    The server has nothing to continue from. This does not apply within one WebSocket connection, where an unstored
+    response can be continued. If the server answers anyway, it is only a warning.
     """
     call = subject.call
     if "previous_response_id" not in subject.settings:
@@ -185,20 +185,20 @@ def instructions_stopped(subject: Subject, turn: Turn, parent: Turn) -> Iterator
 @CHAINED_RULES.rule(
     "warning",
     "app",
-    title="The system prompt piles up in the history",
+    title="The system prompt is repeated in the history",
     fix="Move the system prompt to instructions, or send it on the first turn only.",
 )
 def system_prompt_repeated(subject: Subject, turn: Turn, parent: Turn) -> Iterator[Hit]:
     """A chained follow-up sends a system message that the server has kept from an earlier turn.
 
-    Unlike `instructions`, messages in `input` stay in the history, so one more copy piles up with every turn.
+    Unlike `instructions`, messages in `input` stay in the history, so every turn adds another copy.
     """
     for item in subject.request.items:
         recurs = subject.traffic.times_sent[canonical(item)] > 1  # if not, a long chain need not be searched
         if recurs and not item.outside_history and canonical(item) in map(canonical, turn.kept_system):
             yield Hit(
                 Message(
-                    "{} repeats a {} message that {} already supplies, so copies pile up in the history.",
+                    "{} repeats a {} message that {} already supplies, so the history gains a copy on every turn.",
                     WirePath(item.path),
                     Name(item.role),
                     Name(turn.link),
@@ -264,7 +264,8 @@ def history_ignored(subject: Subject) -> Iterator[Hit]:
     """The server answers a follow-up, but its input tokens show that the model did not see the history.
 
     Stateless servers accept `previous_response_id` and ignore it, and some silently truncate a long history. It is an
-    error if the count falls below the previous turn's, and a warning if it only grows too little.
+    error if a chained call has fewer input tokens than the previous turn. It is a warning if they grew too little to
+    include the previous answer, or if the app sent the history itself.
     """
     turn, parent, usage = subject.turn, subject.parent, subject.response.usage
     before = parent and parent.response.usage

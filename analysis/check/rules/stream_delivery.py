@@ -245,7 +245,7 @@ def last_frame_unterminated(call: Call, index: StreamIndex) -> Iterator[Hit]:
 @STREAM_RULES.rule(
     "warning",
     "gateway",
-    title="The stream was buffered on the way",
+    title="The stream was buffered",
     fix="Turn off buffering and compression for text/event-stream. In nginx: proxy_buffering off, gzip off, or the "
     "header X-Accel-Buffering: no.",
 )
@@ -264,7 +264,7 @@ def stream_buffered(call: Call, index: StreamIndex) -> Iterator[Hit]:
         encoding = header(call.response_headers, "content-encoding")
         compression = Message("It is compressed with {}, a common cause.", Name(encoding)) if encoding else ""
         yield Hit(
-            sentences(Message("Something along the way buffers the stream: {}.", found), compression),
+            sentences(Message("Something between the model and the app buffers the stream: {}.", found), compression),
             (
                 at_event(call, None, "", found),
                 *([in_header(call, "content-encoding", encoding)] if encoding else []),

@@ -88,7 +88,7 @@ def event_field_missing(call: Call, index: StreamIndex) -> Iterator[Hit]:
     unnumbered = Message("They have no sequence_number either.") if set(numbers) == {None} else ""
     events = counted(sum(step.count for step in lacking), "event")
     message = Message(
-        "Required fields are missing or empty in {}: {}, in {}.",
+        "Required fields are missing or empty in {}: {}. Event types: {}.",
         events,
         listed(map(WirePath, fields)),
         listed(types, most=4),

@@ -114,7 +114,8 @@ _TABLE_RULES = [
 
         A client that stops at the terminal event loses them. One that reads on shows the text twice, or runs a tool
         twice.""",
-        fix="Send each event once, and the terminal event last. Look for two layers that both write the stream.",
+        fix="Send each event once, and the terminal event last. Check whether two components, such as a gateway and "
+        "its plugin, both write the stream.",
         explains=("final-output-differs",),
     ),
     Rule(
@@ -184,10 +185,7 @@ _TABLE_RULES = [
         A client that acts on a `.done` event misses what comes after it. If only the `.done` events are
         swapped, nothing is lost, and it is a warning. The events of different items may interleave.""",
         fix="Send all deltas of an item or block before the event that closes it.",
-        fixes={
-            "responses": "Send an item's events in order: added, deltas, the text's done, the part's done, the "
-            "item's done."
-        },
+        fixes={"responses": "Send an item's events in order: .added, deltas, then .done for its text, part and item."},
         explains=("stream-text-differs",),
     ),
     Rule(
@@ -195,10 +193,10 @@ _TABLE_RULES = [
         "error",
         "server",
         title="An item has the wrong index",
-        explanation="""Two items share an `output_index`, or one item's events have several.
+        explanation="""Two items share an `output_index`, or the index changes between the events of one item.
 
-        Clients keep items by this index, so text and arguments land in the wrong one. An index that only skips a number
-        is a warning.""",
+        Clients look up items by this index, so text and arguments are added to the wrong item. An index that only skips
+        a number is a warning.""",
         fix="Give each item or block the next index, from 0, and keep it in all of its events.",
         fixes={"responses": "Give each item the next output_index, from 0, and keep it in all of that item's events."},
         root_cause=True,

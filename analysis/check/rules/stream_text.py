@@ -44,7 +44,7 @@ def describe_difference(one: str, another: str) -> Message:
         return Message("it is empty, where the other has {}", counted(len(one), "character"))
     doubled = ", because it is doubled" if another == one * 2 else ""
     return Message(
-        "it has {:,} characters against {:,}" + doubled + ", and the first difference is at offset {:,}",
+        "it has {:,} characters instead of {:,}" + doubled + ", and the first difference is at offset {:,}",
         len(another),
         len(one),
         first_difference(one, another),

@@ -44,7 +44,8 @@ def output_text_differs(subject: Subject) -> Iterator[Hit]:
         shown = quoted_difference(field, joined)
         yield Hit(
             Message(
-                "The body's own output_text differs from the text in output: {}.", describe_difference(joined, field)
+                "The response's top-level output_text differs from the text in output: {}.",
+                describe_difference(joined, field),
             ),
             (
                 in_answer(subject.call, "output_text", shown[0]),
@@ -131,7 +132,7 @@ def _find_garbled(text: str) -> _Garbled | None:
     if (found := find_garbled(text)) is None:
         return None
     is_replacement = found[0] == REPLACEMENT_CHARACTER
-    what = "U+FFFD, the mark of a broken UTF-8 character," if is_replacement else "UTF-8 that was decoded as Latin-1"
+    what = "U+FFFD, which replaces invalid UTF-8," if is_replacement else "UTF-8 that was decoded as Latin-1"
     excerpt = text[max(found.start() - _EXCERPT_MARGIN, 0) : found.start() + _EXCERPT_MARGIN]
     return _Garbled(Message(what), found[0], quoted(excerpt))
 

@@ -109,7 +109,7 @@ def tool_call_repeated(subject: Subject) -> Iterator[Hit]:
     fix="Make call ids unique across the conversation.",
 )
 def tool_call_id_reused(subject: Subject) -> Iterator[Hit]:
-    """A tool call has the same id as one of the turn before.
+    """A tool call has the same id as a tool call in the previous turn.
 
     Some servers count from `call_0` in every answer. Results are then joined to the wrong call, and other providers
     refuse the history.
@@ -230,12 +230,12 @@ def _loads_tools(items: Iterable[Item]) -> bool:
     "error",
     "model",
     title="Tool arguments are not a JSON object",
-    fix="Have the app answer bad arguments with an error. If they are doubled or empty, look at the server's tool "
-    "parser.",
+    fix="Have the app return an error to the model as the tool's result. If the arguments are doubled or empty, "
+    "check the server's tool parser.",
     fixes=dict.fromkeys(
         OPENAI_PROTOCOLS,
-        "Set strict to true on the tool, and have the app answer bad arguments with an error. If they are doubled or "
-        "empty, look at the server's tool parser.",
+        "Set strict to true on the tool, and have the app return an error to the model for invalid arguments. If the "
+        "arguments are doubled or empty, check the server's tool parser.",
     ),
 )
 def tool_arguments_not_json(subject: Subject) -> Iterator[Hit]:
@@ -310,7 +310,7 @@ def tool_choice_ignored(subject: Subject) -> Iterator[Hit]:
     """The answer does not obey `tool_choice` or `parallel_tool_calls: false`, or goes past `max_tool_calls`.
 
     Several servers accept these settings and enforce none of them. `tool_choice` and `parallel_tool_calls` apply to the
-    calls that the app must run, so a tool search, a hosted shell and the calls of the model's own program do not count.
+    calls that the app must run, so a tool search, a hosted shell and programmatic tool calls do not count.
     `max_tool_calls` applies to hosted tools, and exceeding it is a warning. Exceeding it by one call is only a note,
     because OpenAI does that too.
     """
@@ -431,7 +431,7 @@ def tool_call_left_in_text(subject: Subject) -> Iterator[Hit]:
     "error",
     "server",
     title="The finish reason contradicts the tool calls",
-    fix="Have the finish reason say that tools were called when the answer has a tool call, and only then.",
+    fix="Use the finish reason for tool calls if, and only if, the answer has a tool call.",
     fixes={"chat": "Send finish_reason tool_calls when there are tool calls, and only then."},
 )
 def finish_reason_wrong(subject: Subject) -> Iterator[Hit]:

@@ -108,8 +108,8 @@ def _count_missing(subject: Subject, usage: Usage) -> Iterator[Hit]:
 def usage_zero(subject: Subject) -> Iterator[Hit]:
     """`usage` counts no tokens, although there was a prompt or an answer.
 
-    A gateway that has no counts often fills in zeros, and the call then looks free. A response in which the model's own
-    program only makes its next tool call is not reported, because no model ran.
+    A gateway that has no counts often fills in zeros, and the call then looks free. In programmatic tool calling, a
+    response that only makes the program's next tool call is not reported, because no model ran.
     """
     answer, usage = subject.response, subject.response.usage
     if not usage or (usage.input != 0 and usage.output != 0):
@@ -136,8 +136,8 @@ def usage_sums_wrong(subject: Subject) -> Iterator[Hit]:
     """The counts in `usage` contradict each other.
 
     The total should be input plus output, cached tokens are part of the input, and reasoning is part of the output. On
-    Chat, xAI and Gemini count reasoning separately from the output. That is accepted, and a sum that it could explain
-    for another model is only a warning. On Responses it is always an error.
+    Chat, xAI and Gemini count reasoning separately from the output. That is not reported for their models. A total that
+    is off by exactly the reasoning is a warning for other models. On Responses it is always an error.
     """
     usage = subject.response.usage
     if not usage or usage.input is None or usage.output is None:
@@ -249,8 +249,8 @@ def _costs_tokens(part: Part) -> bool:
 def input_not_counted(subject: Subject) -> Iterator[Hit]:
     """The input tokens are too few for what was sent, so the model did not get all of it.
 
-    Some servers accept a PDF or an image and drop it. Others cut a prompt down to their context size in silence, or
-    leave out `instructions` or `tools`.
+    Some servers accept a PDF or an image and drop it. Others cut a prompt down to their context size without an error,
+    or leave out `instructions` or `tools`.
     """
     usage, items = subject.response.usage, subject.first_sent
     if not (usage and usage.input):

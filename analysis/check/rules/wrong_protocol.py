@@ -57,14 +57,14 @@ RULES = [
         "nesting-of-other-protocol",
         "warning",
         "app",
-        title="A field is nested the other API's way",
+        title="A field has the other API's nesting",
         explanation="""A function tool, `tool_choice` or JSON Schema format has Chat's nesting in a Responses request,
         or Responses' flat form in a Chat request.
 
         Chat wraps the fields in `function` or `json_schema`, and Responses does not. OpenAI refuses the wrong form.
         Other servers may drop the tool or the schema.
         """,
-        fix="On Responses, put the fields beside type. On Chat, nest them in an object named after the type.",
+        fix="On Responses, put the fields at the same level as type. On Chat, nest them under function or json_schema.",
         protocols=("chat", "responses"),
         root_cause=True,
         explains=("undeclared-tool-called", "setting-not-applied", "output-format-ignored", "tool-choice-ignored"),
@@ -234,7 +234,7 @@ def _wrong_nesting(subject: Subject, api: Adapter) -> Iterator[Hit]:
         if nests:
             problem = " beside type, as on Responses. Chat needs it nested under {kind}."
         else:
-            problem = " nested under {kind}, as on Chat. Responses needs it flat, beside type."
+            problem = " nested under {kind}, as on Chat. Responses needs them at the same level as type."
         message = Message("{path} has its " + fields + problem, path=WirePath(path), kind=Name(kind))
         hit = Hit(message, (in_request(call, path if nests else f"{path}.{kind}", Name(shown)),), cause=cause)
         return with_refusal(hit, call, refused_over(call, path, path.partition("[")[0].partition(".")[0]))

@@ -74,8 +74,8 @@ def _value_hits(
 def tool_arguments_changed(pair: TurnPair, comparison: Comparison) -> Iterator[Hit]:
     """The model calls the same tool as in BEFORE, with different arguments.
 
-    The finding is a warning if an argument is added or removed, if a fixed choice, a boolean, a number or an id
-    changes, or if one name from the prompt replaces another. Reworded free text is only a note.
+    The finding is a warning if an argument is added or removed, if an enum value, a boolean, a number or an id changes,
+    or if one name from the prompt replaces another. Reworded free text is only a note.
     """
     if not (calls := tool_calls(pair.before)) or not is_comparable(pair):
         return
@@ -111,7 +111,7 @@ def _structured_output(turn: Turn) -> tuple[Item, Any] | None:
     "warning", "model", title="A value in the JSON answer changed", fix=RULE_OUT_CHANCE, symptom_of=(Stage.CONTENT,)
 )
 def structured_output_changed(pair: TurnPair, comparison: Comparison) -> Iterator[Hit]:
-    """Both answers are JSON, and a fixed choice, a boolean, a number or an id in them differs.
+    """Both answers are JSON, and an enum value, a boolean, a number or an id in them differs.
 
     Reworded free text is not reported. tapdiff compares the last answer of each side's tool loop. The finding is a note
     if the two models called different tools earlier in the conversation, since they then know different things.
@@ -162,7 +162,7 @@ def _states(text: str, fact: str | float) -> bool:
     symptom_of=(Stage.CONTENT,),
 )
 def answer_omits_tool_data(pair: TurnPair, comparison: Comparison) -> Iterator[Hit]:
-    """A number, an id or a URL from the tools was in the answer before, and is not in the answer after.
+    """The answer in BEFORE had a number, an id or a URL from a tool, and the answer in AFTER does not.
 
     A tool's arguments or result held it in both runs. A rounded number counts as kept. Whole numbers up to 12 are
     not looked for, since prose often spells them out.

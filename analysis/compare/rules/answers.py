@@ -27,7 +27,8 @@ _MANY_DELTAS = 8  # fewer look much like a single delta to a reader
 _LONG_TEXT = 60  # characters; a server may rightly send a shorter text in one delta
 _MEDIA = ("image", "audio")
 RULE_OUT_CHANCE = (
-    "It may be chance: record BEFORE a second time and pass that as --baseline. If it is meant, accept it."
+    "The model may vary by chance: record BEFORE again and pass that run as --baseline. "
+    "If the change is intended, accept it."
 )
 
 

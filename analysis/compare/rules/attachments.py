@@ -106,7 +106,7 @@ def _content_changed(pair: TurnPair, comparison: Comparison, change: Change) -> 
         message = Message(
             "The {} moved between inline data, a URL and a file id, so its content was not compared.", name
         )
-        return hit(message, "source", "note", fix=Message("Nothing, if it is the same file."))
+        return hit(message, "source", "note", fix=Message("No action is needed if it is the same file."))
     if change.reason is Reason.ROLE:
         message = Message(
             "The same file is sent as {} in {}, which is a different kind of part or message.",

@@ -88,8 +88,8 @@ def too_few_pairs(counts: PairCounts, sides: Sequence[Side], options: Options) -
     """More than 5% of one side's calls could not be compared, so the run is inconclusive.
 
     Those are calls that match no call on the other side, calls whose request was not recorded, and responses that the
-    client cancelled on one side only. `thresholds.min-paired` sets the share. Tool rounds that only one side's model
-    asked for do not count, and neither do the calls of a new test.
+    client cancelled on one side only. `thresholds.min-paired` sets the share. Calls that return tool results do not
+    count if only one side's model called those tools. Neither do the calls of a new test.
     """
     for index, calls in counts.sides.items():
         for hit in Evidenced.compared(sides[index], calls, options.thresholds.min_paired).shortfall(
@@ -126,7 +126,7 @@ def nothing_answered(counts: PairCounts, _sides: Sequence[Side], _options: Optio
 def calls_unpaired(comparison: Comparison) -> Iterator[Hit]:
     """Calls were made on one side only, or could not be told apart well enough to pair them.
 
-    It is only a note for tool rounds that one side's model asked for and the other's did not.
+    It is only a note if the calls return the results of tools that the model called on one side only.
     """
     for side, label, other in ((comparison.before, "BEFORE", "AFTER"), (comparison.after, "AFTER", "BEFORE")):
         for turn in _unpaired(side, comparison):
@@ -136,7 +136,7 @@ def calls_unpaired(comparison: Comparison) -> Iterator[Hit]:
                 yield Hit(Message("This call is from a test that BEFORE does not have."), evidence, "new test", fix=fix)
             elif comparison.is_extra_round(turn):
                 message = Message("This call follows from tool calls that the model did not make in {}.", Name(other))
-                fix = Message("Nothing, if both ways are right.")
+                fix = Message("No action is needed if the model may choose either way.")
                 yield Hit(message, evidence, f"tool round {label}", "note", "model", fix)
             elif original := comparison.pairing.repeated(turn):
                 template = "This call repeats the request of #{}, which {} does not repeat."

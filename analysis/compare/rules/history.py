@@ -138,11 +138,11 @@ def history_lost(pair: TurnPair, comparison: Comparison) -> Iterator[Hit]:
     if added := items_of(change.target for change in additions):
         why = Message("In place of that, {} has {}.", history_path(after, added[0]), _inventory(added, after))
     elif after.chained:
-        why = Message("That is missing from {} and from the chain that {} names.", path, WirePath(after.link))
+        why = Message("It is not in {}, or in the stored history that {} refers to.", path, WirePath(after.link))
     elif request_adapter(after.call).has(Feature.CHAINING):
-        why = Message("That is missing from {}, and no previous_response_id or conversation supplies it.", path)
+        why = Message("It is not in {}, and no previous_response_id or conversation supplies it.", path)
     else:
-        why = Message("That is missing from {}.", path)
+        why = Message("It is not in {}.", path)
     truncated = histories(pair, comparison).truncated
     message = Message(
         "The model no longer gets {} of its history. {}", _inventory(lost, after, at_least=truncated), why
@@ -308,7 +308,9 @@ def speaker_names_lost(pair: TurnPair, comparison: Comparison) -> Iterator[Hit]:
     field = "names of several speakers" if is_needed else "name of a speaker"
     stated = (Difference(field, (ANY_VALUE_LOST,), [change.locations[0].value for change in changes], is_loss=True),)
     if is_needed:
-        message = Message("Before, name told {} speakers apart. After, the user messages have no name.", len(names))
+        message = Message(
+            "Before, the name field identified {} speakers. After, the user messages have no name.", len(names)
+        )
         yield Hit(message, evidence, differences=stated)
     else:
         message = Message("{} is no longer sent.", WirePath(evidence[0].path))

@@ -247,7 +247,13 @@ def choices_changed(pair: TurnPair, comparison: Comparison) -> Iterator[Hit]:
         was, now = candidates
         if was != now:
             yield Hit(
-                Message("Before, {} gave {}. After, {} gives {}.", how[0], counted(was, "candidate"), how[1], now),
+                Message(
+                    "Before, the app got {1} from {0}. After, it gets {3} from {2}.",
+                    how[0],
+                    counted(was, "candidate"),
+                    how[1],
+                    now,
+                ),
                 of_change(pair, change),
                 severity=None if crosses_protocols(pair) else "error",
                 differences=(Difference.between("candidates", was, now),),
@@ -271,7 +277,7 @@ def _store_evidence(turn: Turn) -> Evidence:
 @RULES.rule(
     "warning",
     "app",
-    title="The provider's storage of calls changed",
+    title="Whether the provider stores calls has changed",
     fix="Pass store: false.",
     explains=("stored-by-default",),
 )
@@ -310,4 +316,4 @@ def storage_changed(pair: TurnPair, comparison: Comparison) -> Iterator[Hit]:
         yield hit(message, "off", None, Message("Pass store: true."))
     else:
         message = Message("Before, these calls were stored by default. After, they are not stored.")
-        yield hit(message, "off", "note", Message("Nothing, if this is intended."))
+        yield hit(message, "off", "note", Message("No action is needed if this is intended."))

@@ -163,9 +163,10 @@ def _text_changed(pair: TurnPair, comparison: Comparison, change: Change) -> Hit
     "error", "app", title="A redacted value changed", fix="Send the same value, or ignore this rule.", root_cause=True
 )
 def redacted_value_changed(pair: TurnPair, comparison: Comparison) -> Iterator[Hit]:
-    """A secret in the system prompt or in a user's message changed, although both runs have the same mark for it.
+    """A redacted secret in the system prompt or in a user's message changed, although its placeholder is the same.
 
-    The mark of a short secret is only a checksum. Two runs on one machine also have a keyed digest, which differs here.
+    The placeholder of a short secret holds only a checksum, which two values can share. Captures made on the same
+    machine also hold a keyed digest of each secret, and here those digests differ.
     """
     for mark in changed_marks(pair.before.call.secret_digests, pair.after.call.secret_digests):
         evidence = []
@@ -174,4 +175,4 @@ def redacted_value_changed(pair: TurnPair, comparison: Comparison) -> Iterator[H
             holding = (item for item in items if mark in comparison.texts.mask_quotes(turn, item.text))
             evidence += [of_item(turn, item) for item in islice(holding, 1)]
         if len(evidence) == len(pair.turns):
-            yield Hit(Message("A redacted value changed, although its mark is the same."), tuple(evidence))
+            yield Hit(Message("A redacted value changed, although its placeholder is the same."), tuple(evidence))

@@ -184,14 +184,14 @@ def tool_strictness_changed(pair: TurnPair, comparison: Comparison) -> Iterator[
         elif was is False and (now or optional):
             cause, severity = "tightened", None if optional else "note"
             verb = Message("applied" if now else "applies")
-            how = Message("still omits strict, which {} {} as true", protocol_title(pair.after), verb)
-            effect = Message(": its optional {} must now be given", optional) if optional else ""
+            how = Message("omits strict, which {} {} as true", protocol_title(pair.after), verb)
+            effect = Message(", so the model must now also give the optional {}", optional) if optional else ""
             message = Message("The tool {} {}{}.", name, Message("is now strict") if target.value else how, effect)
         else:
             cause, severity = "unknown", "note"
             message = Message(
-                "The tool {} omits strict {}, and the response does not say what the server applied.",
+                "The tool {} omits strict in {}, and the response does not say what the server applied.",
                 name,
-                Message("before" if was is None else "after"),
+                Message("BEFORE" if was is None else "AFTER"),
             )
         yield change_hit(pair, comparison, [change], message, cause, severity, evidence=(before, after))

@@ -30,7 +30,9 @@ _BY_REASON: dict[Reason | Same | None, Grade] = {
     Reason.SYSTEM_HOISTED: Grade(
         "warning", Message("It now comes before messages that it followed, as if it had applied from the start.")
     ),
-    Reason.COMMENTARY_JOINED: Grade("error", Message("It is commentary, but it was joined to the text of the answer.")),
+    Reason.COMMENTARY_JOINED: Grade(
+        "error", Message("This text has phase: commentary, but the gateway joined it to the final answer.")
+    ),
     Reason.REASONING_MOVED: Grade("warning", _OUT_OF_ORDER),
     Reason.CALL_ID_MISMATCH: Grade("error", WRONG_CALL),
     Reason.ARGUMENTS_EMPTIED: Grade("error", Message("The arguments {{}} became an empty string, which is not JSON.")),
@@ -183,9 +185,9 @@ def _content(aspect: Aspect, change: Change, segment: Segment, protocols: Protoc
     if change.reason is Reason.ROLE:
         return Grade("warning" if (segment.role, target.role) == ("system", "user") else "error")
     if segment.kind in ATTACHMENTS:
-        return Grade("error", Message("Its data differ."))
+        return Grade("error", Message("Its content is different."))
     before = counted(len(segment.content), "character")
-    return Grade("error", Message("It had {}, and now has {:,}.", before, len(target.content)))
+    return Grade("error", Message("Its length went from {} to {:,}.", before, len(target.content)))
 
 
 def _lost(aspect: Aspect, segment: Segment, protocols: Protocols) -> Grade:

@@ -109,7 +109,7 @@ def _grade_finish(direction: Direction, change: Change) -> Grade | None:
     before, after = upstream.response.finish, client.response.finish
     if before == after and after in NORMAL_FINISHES and _mislabels_calls(direction):
         field, value = last_key(protocols.target.paths.finish), Name(protocols.target.wire_finishes["tool_calls"])
-        return Grade("error", Message("Clients decide whether to run tool calls by whether {} is {}.", field, value))
+        return Grade("error", Message("Clients run tool calls only if {} is {}.", field, value))
     # A protocol with no general "incomplete" has only the output limit to report.
     is_nearest = (before, after) == ("incomplete", "length") and protocols.differ
     if isinstance(change.reason, Same) or is_nearest:
@@ -117,7 +117,7 @@ def _grade_finish(direction: Direction, change: Change) -> Grade | None:
     if before == after:
         return Grade("note", Message("Both values mean the same."))
     if after in NORMAL_FINISHES:
-        remark = Message("The client takes an unfinished answer for a complete one.")
+        remark = Message("The client will treat an unfinished answer as complete.")
         return Grade("error", sentences(remark, _due_finish(before, protocols.target)))
     if after == "incomplete":
         return Grade("warning", Message("Its incomplete_details.reason does not give the real reason."))

@@ -105,7 +105,7 @@ def _thinking(direction: Direction, change: Change) -> Grade | None:
     if is_replaced and all(None in pair or pair[0] == pair[1] for pair in pairs):
         return Grade(
             None,
-            Message("the same thinking, in another form"),
+            Message("the same reasoning setting in another form"),
             None if change.kind is ChangeKind.ADDED else Treatment.TRANSLATED,
         )
     return None

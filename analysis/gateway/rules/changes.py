@@ -101,9 +101,9 @@ _TABLE: dict[tuple[Aspect, tuple[Treatment, ...]], Rule] = {
     (Aspect.TOOL, _LOST): _rule(
         "gateway-dropped-tool",
         "error",
-        "The gateway dropped a tool definition",
+        "The gateway dropped a tool or part of its definition",
         """A tool, or a part of its definition, did not go upstream. The model cannot call a tool that it never saw.""",
-        fix="Use a route of the gateway that forwards this kind of tool, or remove the tool from the app.",
+        fix="Have the gateway forward the whole definition, or use a route of the gateway that does.",
         explains=_UNREAD,
     ),
     (Aspect.TOOL, (Treatment.CHANGED, Treatment.ADDED)): _rule(
@@ -169,10 +169,11 @@ _TABLE: dict[tuple[Aspect, tuple[Treatment, ...]], Rule] = {
         "The gateway dropped part of the response",
         """Text, a tool call, a refusal, reasoning or a citation in the upstream's answer did not reach the client.
 
-        Commentary may be left out if the client's protocol has no `phase`. It is a warning to lose the rate limit
-        headers, the `service_tier` that served the call, or a signature that the provider needs back.
+        A message with `phase: commentary` may be left out if the client's protocol has no `phase`. It is a warning to
+        lose the rate limit headers, the `service_tier` that served the call, or a signature that the provider needs
+        back.
         """,
-        fix="The provider did send it. Report this to the gateway's maintainers, or bypass the gateway.",
+        fix="The provider sent it, so report this to the gateway's maintainers, or bypass the gateway.",
         explains=_SPOILT_OUTPUT,
     ),
     (Aspect.OUTPUT, (Treatment.CHANGED, Treatment.ADDED)): _rule(
@@ -202,10 +203,10 @@ _TABLE: dict[tuple[Aspect, tuple[Treatment, ...]], Rule] = {
     (Aspect.USAGE, (Treatment.DROPPED,)): _rule(
         "gateway-lost-usage",
         "error",
-        "The gateway dropped token counts",
+        "The gateway dropped usage data",
         """The upstream reported token counts that the client did not get.
 
-        A client that streams on Chat is owed them only if it asked. Every detailed count is compared, even one that
+        A Chat stream needs them only if the client set `include_usage`. Every detailed count is compared, even one that
         tapdiff does not know, unless it is zero or follows from the main counts. A lost price, or a count that has no
         equivalent in the client's protocol, is a warning. A lost timing is a note.
         """,

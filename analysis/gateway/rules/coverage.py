@@ -10,7 +10,9 @@ from tapdiff.analysis.gateway.unpaired import Coverage
 from tapdiff.tap.model import Call
 
 rule = COVERAGE_RULES.rule
-_ROUTE_THROUGH = "Record both sides at once, and point every one of the gateway's providers at the upstream listener."
+_ROUTE_THROUGH = (
+    "Record both sides at once, and have the gateway reach all its providers through tapdiff's --upstream-port."
+)
 
 
 @rule("error", "recording", title="Too few calls were found on both sides", fix=_ROUTE_THROUGH)
@@ -56,7 +58,8 @@ def gateway_call_not_seen_upstream(coverage: Coverage) -> Iterator[Hit]:
     fix="No action is needed if the gateway is meant to cache or store responses.",
 )
 def gateway_served_call(coverage: Coverage) -> Iterator[Hit]:
-    """The gateway answered from its cache or its own store, or the client left before the call went upstream."""
+    """The gateway answered from its cache or its own store, or the client disconnected before the call went
+    upstream."""
     for call, original in coverage.served:
         if call.generates and call.response.finish:
             shown = (*([at_url(original)] if original else []), at_url(call))

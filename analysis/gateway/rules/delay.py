@@ -27,8 +27,9 @@ _LEAST_DELAY_MS = 1000  # a healthy gateway adds tens of milliseconds, and a col
 def gateway_buffered_stream(call: CheckedCall) -> Iterator[Hit]:
     """The upstream sent its tokens as they were generated, and the gateway held them back.
 
-    It is reported when the client's tokens arrive within at most half the time that the upstream's took, and the
-    difference is at least 250 ms. A delay that is the same for every token is not buffering.
+    tapdiff measures the time from the first token to the last on each side. It reports buffering if the client's time
+    is at most half of the upstream's, and at least 250 ms shorter. A delay that is the same for every token is not
+    buffering.
     """
     client, upstream = call.graded.proxied.client, call.graded.proxied.upstream
     # An answer that lost a part is over sooner for that reason.

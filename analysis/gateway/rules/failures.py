@@ -81,7 +81,7 @@ def gateway_refused_call(call: Call, diagnoses: Hits) -> Iterator[Hit]:
     "error",
     "gateway",
     title="The upstream rejected the gateway's request",
-    fix="Fix the request that the gateway builds: its base URL, model name or translation.",
+    fix="Check the base URL and model name that the gateway uses, and how it translates the request.",
 )
 def gateway_request_rejected(call: CheckedCall) -> Iterator[Hit]:
     """The upstream rejected a request because of something that the gateway wrote, or should have translated.
@@ -243,7 +243,7 @@ def gateway_changed_error(call: CheckedCall) -> Iterator[Hit]:
                 shown += [in_header(upstream, name, value), in_header(client, name, None)]
     if losses:
         message = Message(
-            "The upstream returned {} and the client got {}, without {}.",
+            "The upstream returned {} and the client got {}. The gateway did not pass on {}.",
             _ending(upstream),
             _ending(client),
             listed(losses),

@@ -40,7 +40,7 @@ _RESTARTED = Illegal(
     Input.OPEN,
     stop=True,
 )
-_SENT_AGAIN = replace(AFTER_END, message="After {other}, the stream starts again from {event}, with a duplicate.")
+_SENT_AGAIN = replace(AFTER_END, message="After {other}, the stream starts again with a duplicate {event}.")
 _AFTER_MARKER = Illegal(
     "events-after-end",
     "{other} comes before {event}, and the SDKs stop reading at it.",

@@ -124,7 +124,8 @@ def recall(
     if not _is_none(second):
         return result
     proof = Message(
-        "The model gave the code word on Chat, but here it answered NONE twice. No token count confirms it."
+        "The request held a code word. The model repeated it on Chat, but here it twice answered that it had none. "
+        "The token counts cannot confirm the loss."
     )
     evidence = (of_answer_text(first.call), of_answer_text(second.call))
     return ProbeResult("silently ignored", Message("works on Chat"), proof, evidence, "warning")

@@ -98,7 +98,7 @@ def _count_to_limit(session: ProbeSession, **fields: Any) -> ProbeResult:
     call = responses[0].call
     proof = Message(
         "Two answers stopped at exactly their limits of {} and {} tokens, yet were not reported as cut off. "
-        "An app would take a truncated answer for a complete one.",
+        "An app would treat a truncated answer as complete.",
         *_LIMITS,
     )
     evidence = (sent(call, "output_limit"), of_usage(call, "output"), how_it_finished(call))

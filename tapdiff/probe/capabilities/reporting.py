@@ -23,7 +23,7 @@ def usage(session: ProbeSession) -> ProbeResult:
     if session.briefing_tokens is None:
         proof = Message("A hundred more words of input made little or no difference to the input tokens.")
         evidence = input_counts(session.bare, session.briefed)
-        return ProbeResult("faulty", Message("the counts do not follow the input"), proof, evidence, "warning")
+        return ProbeResult("faulty", Message("the counts do not grow with the input"), proof, evidence, "warning")
     return ProbeResult("works")
 
 

@@ -39,7 +39,7 @@ def unanswered(ending, **wire):
     fails("error timed-out", "504", refused(status=504)),
     fails("error timed-out", "timeout", unanswered("timeout")),
     fails("error timed-out", "30.0 s", unanswered("client-closed", total_ms=30_000.0)),
-    Case("note timed-out", "hung up", unanswered("client-closed"), unanswered("interrupted")),
+    Case("note timed-out", "disconnected", unanswered("client-closed"), unanswered("interrupted")),
     fails("error connection-failed", "No connection", unanswered("no-connection")),
     fails(
         "error connection-failed",

@@ -414,6 +414,8 @@ def damaged_exchanges(draw):
 @settings(max_examples=300, derandomize=True, deadline=None, suppress_health_check=list(HealthCheck))
 @given(st.lists(damaged_exchanges(), min_size=1, max_size=3))
 def test_damaged_calls_are_judged_in_their_own_protocols_words(exchanges):
+    # Damage can make such a word a model's name, which a finding rightly quotes.
+    captured = b"".join(exchange.request_body + exchange.response_body for exchange in exchanges)
     for finding in all_findings(*exchanges):
         words = " ".join([finding.message, finding.hint, *(evidence.path for evidence in finding.evidence)])
-        assert not OPENAI_WORDS.search(words), (finding.rule, words)
+        assert all(word[0].encode() in captured for word in OPENAI_WORDS.finditer(words)), (finding.rule, words)

@@ -61,7 +61,7 @@ def counting(tokens):
     ),
     Case(
         "warning system-prompt-repeated",
-        "pile up",
+        "gains a copy",
         [first([system("Be brief."), user("Where is it?")]), follow_up([system("Be brief."), user("When?")])],
         [first(instructions="Be brief."), follow_up(instructions="Be brief.")],
     ),

@@ -92,7 +92,7 @@ def test_two_captures_with_no_common_prompts():
 
 
 def test_one_capture_on_one_protocol_is_refused():
-    with pytest.raises(TapdiffError, match="needs exactly two, but in-memory has calls on Chat"):
+    with pytest.raises(TapdiffError, match="compares its two protocols, but in-memory has calls on Chat"):
         live(population("chat", 5), [])
 
 
@@ -121,4 +121,4 @@ def test_a_certain_rise_that_the_printed_figures_do_not_show_is_not_called_highe
         return capture_of(*(on_chat(f"Q{n}", completion("A", usage=chat_usage(size))) for n, size in enumerate(sizes)))
 
     result = canary(run([22] * 60), run([22, 22, 23] * 20), Options())
-    assert outcomes(result)["Input tokens a call"] == "no clear change"
+    assert outcomes(result)["Input tokens per call"] == "no clear change"

@@ -164,7 +164,7 @@ def test_a_baseline_does_not_excuse_other_tool_calls_than_its_own():
 
 
 def test_a_baseline_of_another_app_is_refused():
-    with pytest.raises(TapdiffError, match="no second run"):
+    with pytest.raises(TapdiffError, match="does not look like a second run"):
         compared(run(), run(), on_chat("Unrelated", completion("A")))
 
 

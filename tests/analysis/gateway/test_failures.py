@@ -209,12 +209,12 @@ class TestAttribution:
 
     def test_a_fault_on_the_client_side_alone_is_the_gateways(self):
         result = through(responses(reply=self.broken), responses(reply=EVENTS))
-        assert only(result, "item-never-announced").startswith("From the gateway")
+        assert only(result, "item-never-announced").startswith("Caused by the gateway")
         assert result.findings[0].party == "gateway"
 
     def test_a_fault_on_both_sides_is_the_providers_and_does_not_fail_the_gateway(self):
         result = through(responses(reply=self.broken), responses(reply=self.broken))
-        assert only(result, "item-never-announced", "warning").startswith("Upstream of the gateway")
+        assert only(result, "item-never-announced", "warning").startswith("Caused by the upstream, not the gateway")
         assert result.findings[0].party == "provider"
 
     def test_a_format_that_was_dropped_is_not_also_ignored(self):

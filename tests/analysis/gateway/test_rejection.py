@@ -128,7 +128,7 @@ def test_a_value_that_the_gateway_gave_the_client_in_an_earlier_answer():
 def test_a_model_name_that_was_accepted_in_another_form():
     error = rejected("No such model.", 404, param="model")
     result = through([chat("One"), chat("Two", **error)], [chat("One", model="lab/test-model"), chat("Two", **error)])
-    assert "it sent it as lab/test-model" in only(result, REJECTED)
+    assert "the gateway sent lab/test-model" in only(result, REJECTED)
 
 
 class TestAnErrorThatNamesNothing:

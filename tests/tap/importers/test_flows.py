@@ -62,7 +62,7 @@ def test_a_bad_flow_and_a_torn_tail_lose_no_other():
     assert notices == [
         "FILE, entry 2: mitmproxy cannot load this flow",
         "FILE, entry 3: flow format 9999 is newer than this tapdiff reads: upgrade tapdiff, or save as HAR",
-        "FILE, after entry 4: the flow file is cut short",
+        "FILE, after entry 4: the flow file is truncated",
     ]
 
 

@@ -130,7 +130,7 @@ def test_a_file_that_is_cut_short_keeps_its_whole_entries():
     whole = json.dumps(har(*[har_entry()] * 3), ensure_ascii=False).encode()
     calls, notices = imported(whole[: whole.rindex("📦".encode()) + 2])
     assert [call.response_body for call in calls] == [STREAM] * 2
-    assert notices == ["FILE, after entry 2: the JSON is cut short"]
+    assert notices == ["FILE, after entry 2: the JSON is truncated"]
 
 
 def test_a_file_saved_in_a_legacy_encoding_is_refused_rather_than_blamed_on_the_server():

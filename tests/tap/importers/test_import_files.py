@@ -55,7 +55,7 @@ def test_files_as_really_saved(text, save):
 
 def test_a_compressed_file_that_is_cut_short_says_so():
     calls, notices = imported(gzip.compress(flow_file(http_flow(), http_flow()))[:-4])
-    assert (len(calls), notices) == (2, ["FILE, after entry 2: the gzip file is cut short"])
+    assert (len(calls), notices) == (2, ["FILE, after entry 2: the gzip file is truncated"])
 
 
 def test_order_source_and_ids(tmp_path, monkeypatch):
@@ -88,7 +88,7 @@ def test_a_folder_is_searched_for_traffic_and_not_for_text_about_traffic(tmp_pat
         (tmp_path / "in" / name).write_text(text, encoding="utf-8")
     summary = import_files([str(tmp_path / "in")], tmp_path / "out")
     assert (summary.files, summary.exchanges, summary.skipped_files) == (2, 2, 3)
-    assert [notice.message for notice in summary.notices] == [f"{tmp_path}/in/broken.har: the JSON is cut short"]
+    assert [notice.message for notice in summary.notices] == [f"{tmp_path}/in/broken.har: the JSON is truncated"]
 
 
 def test_every_unreadable_entry_is_counted(tmp_path):

@@ -139,7 +139,7 @@ main()
     done = python(code, "crash")
     assert done.returncode == 2
     assert f"{error}: \\x1b[2J" in done.stderr
-    assert done.stderr.endswith("tapdiff: this is a bug in tapdiff, and no verdict on the traffic\n")
+    assert done.stderr.endswith("tapdiff: this is a bug in tapdiff, not a finding about your traffic\n")
 
 
 @pytest.mark.parametrize(("keystroke", "status"), [("None", 2), ("lambda *_: signal.raise_signal(signal.SIGINT)", 130)])

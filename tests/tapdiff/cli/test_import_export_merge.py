@@ -11,7 +11,10 @@ from tests.support.importing import STREAM, har, har_entry
 def test_import_export_and_merge(tmp_path):
     (tmp_path / "a.har").write_text(json.dumps(har(har_entry(), None)))
     done = tapdiff("import", "a.har", "-", "-o", "one", "--redact", "commande", cwd=tmp_path, input=STREAM.decode())
-    assert (done.returncode, done.stdout) == (0, "Imported 2 requests from 2 files into one. 1 could not be read.\n")
+    assert (done.returncode, done.stdout) == (
+        0,
+        "Imported 2 requests from 2 files into one. Unreadable files or entries: 1.\n",
+    )
     assert "a.har, entry 2" in done.stderr
 
     assert tapdiff("export", "one", "-o", "one.har", cwd=tmp_path).returncode == 0

@@ -66,11 +66,11 @@ def test_a_report_on_standard_output_stands_alone(check):
 @pytest.mark.parametrize(
     ("options", "complaint"),
     [
-        ("--json - --junit -", "the same place"),
-        ("--json r --junit ./r", "the same place"),
+        ("--json - --junit -", "two reports cannot"),
+        ("--json r --junit ./r", "two reports cannot"),
         ("--html --json", "needs a file's name"),
         ("--junit=", "needs a file's name"),
-        ("--html - --open", "needs the page in a file"),
+        ("--html - --open", "needs the HTML report in a file"),
         ("--ignore request-rejectd", f"did you mean {RULE}"),
     ],
 )
