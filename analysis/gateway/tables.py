@@ -104,7 +104,7 @@ def _remark(entry: Graded) -> Message:
     if entry.reason is Reason.NO_FORM and entry.target_protocol:
         return Message("no equivalent in {}", title_of(entry.target_protocol))
     if entry.aspect is Aspect.MODEL and entry.change:
-        return joined(" as ", shown_values(entry.change))
+        return joined(" sent as ", shown_values(entry.change))
     return NOTHING if entry.severity else entry.remark or _EQUIVALENCES.get(entry.reason, NOTHING)
 
 

@@ -78,7 +78,7 @@ def how_many_differ(similarities: Sequence[float]) -> Message:
     if not similarities:
         return Message("No answers could be compared.")
     count, total = sum(one < 1 for one in similarities), counted(len(similarities), "answer")
-    return Message("{:,} of {} differs." if count == 1 else "{:,} of {} differ.", count, total)
+    return Message("{:,} of {} differs." if 1 in (count, len(similarities)) else "{:,} of {} differ.", count, total)
 
 
 def most_changed(answers: Sequence[AnswerPair], count: int) -> list[AnswerPair]:

@@ -116,7 +116,7 @@ def test_a_query_reaches_no_other_file_and_no_server(capture, tmp_path):
 
 
 def test_a_query_cannot_write_among_the_tables(capture):
-    with pytest.raises(TapdiffError, match="only reads"):
+    with pytest.raises(TapdiffError, match="cannot write files"):
         printed("sql", capture, f"COPY (SELECT 1) TO '{capture}/tables/items/more.parquet'")
 
 
