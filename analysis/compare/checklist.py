@@ -3,7 +3,7 @@
 import re
 from array import array
 from collections import Counter, defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 from itertools import pairwise
@@ -79,25 +79,29 @@ class Scenarios:
                 first_callers.setdefault(tool_name(item), {turn.call.key})
         return cls(calls, first_callers)
 
-    def showing(self, scenario: str) -> list[int]:
+    def showing(self, scenario: str) -> Sequence[int]:
         if scenario == "tools" and len(self.first_callers) > 1:
             return sorted({min(keys) for keys in self.first_callers.values()})
-        return sorted(self.calls[scenario])
+        return self.calls[scenario]
 
 
 def checklist(before: Scenarios, after: Scenarios, result: Result, run: Run) -> Table:
     """Return the table. A scenario fails if a call that shows it has a finding that fails the run."""
-    failing_by_rule: dict[str, set[int]] = defaultdict(set)
-    for finding in filter(result.fails, result.findings):
-        failing_by_rule[finding.rule].update(key for hit in finding.hits if not hit.accepted for key in hit.call_keys)
+    failing_rules: dict[str, list[str]] = defaultdict(list)  # by scenario
+    failing_calls: set[int] = set()
+    for finding in filter(result.fails, result.findings):  # one at a time, since each may be on a million calls
+        keys = {key for hit in finding.hits if not hit.accepted for key in hit.call_keys}
+        failing_calls |= keys
+        for scenario in SCENARIOS:
+            if not keys.isdisjoint(after.showing(scenario)):
+                failing_rules[scenario].append(finding.rule)
     rows = []
     for scenario, title in SCENARIOS.items():
         shown = after.showing(scenario)
-        failing = {rule: found for rule, keys in failing_by_rule.items() if (found := keys.intersection(shown))}
-        if failing:
-            cell = Cell(_FAILED, "bad", run.calls(sorted(set[int]().union(*failing.values()))))
+        if failing := list(dict.fromkeys(failing_rules[scenario])):
+            cell = Cell(_FAILED, "bad", run.calls(sorted(failing_calls.intersection(shown))))
         else:
-            cell = Cell(_PASSED, "good", run.calls(shown)) if shown else Cell(_NOT_COVERED, "muted")
+            cell = Cell(_PASSED, "good", run.calls(sorted(shown))) if shown else Cell(_NOT_COVERED, "muted")
         counts = [Cell(spell(count, "count"), value=count) for count in (len(before.showing(scenario)), len(shown))]
         rows.append((Cell(title), cell, *counts, Cell(names(failing, most=3))))
     outcomes = Counter(row[1].text for row in rows)

@@ -152,6 +152,7 @@ def test_workers_with_another_tapdiff_or_none(runs, scheduler, monkeypatch):
         sys.modules.update({name: module} if (module := sys.modules.pop(f"hidden {name}")) else {})
 
     with Client(scheduler, set_as_default=False) as client:
+        client.wait_for_workers(2)  # one may be starting again
         client.run(hide, cluster.__name__)
         with pytest.raises(TapdiffError, match="install tapdiff on every worker"):
             judged(WHOLE, runs[0], scheduler=scheduler)
