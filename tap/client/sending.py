@@ -141,7 +141,7 @@ class Client:
         except TimeoutError:
             if self._interrupted:
                 return pending.end("interrupted")
-            return pending.end("timeout", f"no whole answer within {self._timeout:g} s")
+            return pending.end("timeout", f"no complete answer within {self._timeout:g} s")
         except _NEVER_SENT as error:
             return pending.end("no-connection", _root_cause(error))
         except (httpx2.TransportError, httpx2.InvalidURL, OSError) as error:  # InvalidURL: in a Location header
@@ -250,7 +250,9 @@ def _http_client(ca: Path | None) -> httpx2.AsyncClient:
             limits=httpx2.Limits(max_connections=None, keepalive_expiry=_IDLE_SECONDS),
         )
     except (ImportError, ValueError, httpx2.InvalidURL):  # their messages may hold the proxy's password
-        raise TapdiffError("HTTPS_PROXY, HTTP_PROXY or ALL_PROXY is set to something that is no HTTP proxy") from None
+        raise TapdiffError(
+            "HTTPS_PROXY, HTTP_PROXY or ALL_PROXY is set to something that is not an HTTP proxy"
+        ) from None
 
 
 def _header_list(headers: httpx2.Headers) -> Headers:

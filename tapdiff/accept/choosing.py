@@ -107,7 +107,7 @@ def _is_inconclusive(finding: Finding) -> bool:
 def _why_not(finding: Finding) -> str:
     if finding.status in ("existing", "fixed"):
         return "it did not come with the change, and does not fail the run"
-    return f"it is no difference between two calls. {finding.hint}"
+    return f"it is not a difference between two calls. {finding.hint}"
 
 
 def _ask_choice(question: str) -> str:

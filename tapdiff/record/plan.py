@@ -59,5 +59,5 @@ def around_gateway(
 def parse_size(text: str) -> int:
     found = re.fullmatch(r"(\d{1,15}(?:\.\d+)?) *((?:[kmgt]i?)?)b?", text.strip().lower())
     if not found or not (size := int(float(found[1]) * _UNITS[found[2]])):
-        raise TapdiffError(f"{text!r} is no size: write one such as 500MB or 2GiB")
+        raise TapdiffError(f"{text!r} is not a size: give one such as 500MB or 2GiB")
     return size

@@ -44,7 +44,8 @@ def command(
         typer.Option(metavar="BASE_URL", help="Send requests with no recorded answer to this API, with the real key."),
     ] = None,
     config: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="Take `volatile` and `redact` from this file, not tapdiff.toml.")
+        Path | None,
+        typer.Option(metavar="FILE", help="Read `volatile` and `redact` from this file instead of tapdiff.toml."),
     ] = None,
     quiet: Annotated[bool, typer.Option("--quiet", "-q", help="Print no line for each call.")] = False,
     verbose: Verbose = False,

@@ -138,7 +138,9 @@ def _compare(
     before = _tests_that_ran(plan.capture, after, options) if partial else plan.capture
     result = compare_captures(before, after, options, baseline=None, as_canary=False)
     if plan.upstream is None:
-        reason = Message("The model's answers: they are the recorded ones. --upstream asks it where a request changed.")
+        reason = Message(
+            "The model's answers: they are the recorded ones. With --upstream, changed requests go to the model."
+        )
         result.not_checked = [*result.not_checked, reason]
     deliver(result, reports, targets)
     if status:
@@ -161,7 +163,7 @@ def _tests_that_ran(before: "StoredCapture", after: "StoredCapture", options: "O
     ran = _tests(after)
     files = sorted({call.source for call in before.calls if call.source and call.test in ran})
     if not files or not all(Path(file).parent == Path(before.name) for file in files):
-        raise TapdiffError(f"--partial needs a snapshot with a test of this run, and {before.name} is none")
+        raise TapdiffError(f"--partial needs a snapshot that has a test from this run, but {before.name} has none")
     return open_source(files, options, name=before.name)
 
 
@@ -183,5 +185,5 @@ def _update(plan: "ServePlan", folder: Path, options: "Options", status: int, *,
     for line in update_folder(folder, files, prune=prune).lines():
         typer.echo(one_line(line))
     if plan.upstream is None and (near := plan.player.served_calls["near"]):
-        typer.echo(f"No model was asked, so {counted(near, 'changed request')} kept the answer to the old one.")
+        typer.echo(f"No model was asked, so {counted(near, 'changed request')} kept the previously recorded answer.")
     return 0

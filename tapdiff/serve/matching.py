@@ -153,7 +153,7 @@ class PromptMatcher:
             if new == old:
                 continue
             if old in answer:
-                raise _MismatchError("a time or id differs that the recorded answer quotes")
+                raise _MismatchError("the recorded answer quotes a time or id that is different now")
             if is_id(new) or _is_today(new) or (is_dated_today and not _YEAR.search(new)):
                 continue
             if not _TO_THE_SECOND.search(new) or not all(map(is_id, self._mask.found(answer))):

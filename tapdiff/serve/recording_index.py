@@ -223,7 +223,7 @@ class RecordingIndex:
             systems[hash(recorded.items)].add(self._matcher.masked(recorded.system))
         for recording, score in matches:
             if EDITED_SYSTEM_PROMPT in score.differences and len(systems[hash(self._prompt(recording.turn).items)]) > 1:
-                score.mismatch = "its system prompt is none of those that were recorded with these messages"
+                score.mismatch = "these messages were recorded only with other system prompts"
 
     def _rank(self, match: PromptMatch, live: CanonicalPrompt, stream: bool) -> tuple[float, ...]:
         """Return a sort key: the closest prompt first, and among equals the one that is due in recorded order."""

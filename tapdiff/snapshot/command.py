@@ -20,7 +20,8 @@ def command(
     ],
     prune: Prune = False,
     config: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="Take `redact` and `pair-by` from this file, not tapdiff.toml.")
+        Path | None,
+        typer.Option(metavar="FILE", help="Read `redact` and `pair-by` from this file instead of tapdiff.toml."),
     ] = None,
 ) -> None:
     """Write a capture as text for git, with a file for each test or conversation.

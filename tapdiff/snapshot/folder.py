@@ -49,8 +49,8 @@ class FolderUpdate:
         yield f"Snapshot {self.folder}: {', '.join(counts)}."
         if self.kept:
             yield (
-                f"Kept {counted(len(self.kept), 'file')} of which this run has no call: "
-                f"{listed(self.kept, _MOST_NAMED)}. If it was a run of all tests, --prune removes such files."
+                f"Kept {counted(len(self.kept), 'file')} whose tests or conversations made no call in this run: "
+                f"{listed(self.kept, _MOST_NAMED)}. If you ran all tests, --prune removes such files."
             )
 
 
@@ -142,7 +142,7 @@ def _is_ours(content: bytes) -> bool:
 def _require_replaceable(path: Path, old: bytes, tests: frozenset[str] | None) -> None:
     """Raise if a file is not a snapshot's, or holds calls of other tests than these."""
     if old.strip() and not _is_ours(old):
-        raise TapdiffError(f"{path} is in the way, and is no snapshot file: move it")
+        raise TapdiffError(f"{path} already exists, and is not a snapshot file: move it")
     if tests is not None and (missing := sorted(set(_tests_in(old)) - tests)):
         raise TapdiffError(
             f"{path} also holds calls of {listed(missing, _MOST_NAMED)}, since these tests share a conversation: "

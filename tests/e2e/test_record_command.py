@@ -260,7 +260,7 @@ def test_the_script_does_not_mix_into_an_existing_capture(tmp_path):
         (["--upstream", "api.example.test/v1"], "needs http:// or https://"),
         (["--upstream", "http://me:hunter2@127.0.0.1/v1"], "without a user, password or query"),
         (["--redact", "hunter2("], "not a regular expression"),
-        (["--max-size", "big"], "is no size"),
+        (["--max-size", "big"], "is not a size"),
         (["--upstream-port", "1"], "needs --gateway"),
         (["--upstream-ca", __file__], "holds no certificate"),
         (["--", "no-such-program"], "cannot run no-such-program"),

@@ -40,7 +40,7 @@ def test_an_update_keeps_other_tests_and_prune_removes_only_its_own_files(tmp_pa
 def test_nothing_is_written_over_a_foreign_file(tmp_path):
     files = run_of("one", "two")
     (tmp_path / max(files)).write_text("mine: true")
-    with pytest.raises(TapdiffError, match="is in the way"):
+    with pytest.raises(TapdiffError, match="is not a snapshot file"):
         update_folder(tmp_path, files)
     assert contents(tmp_path) == {max(files): b"mine: true"}
 
