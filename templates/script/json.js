@@ -149,6 +149,11 @@ export function jsonView(text, places) {
       absences.set(one.path, { after: first - 1, draw: () => absentLine(one, "should come here, and is absent") });
       continue;
     }
+    if (one.value?.startsWith("(no ") && found === one.path && first < last) {
+      // The list lacks something, as in "(no system message)". What it holds is not at fault.
+      absences.set(one.path, { after: first, draw: () => absentLine(one, `has ${one.value?.slice(1, -1)}`) });
+      continue;
+    }
     const isAbsent = one.absent && found !== one.path;
     if (found || !isAbsent) for (let n = first; n <= last; n++) cited.set(n, one);
     if (isAbsent) absences.set(one.path, { after: first, draw: () => absentLine(one, "is absent") });

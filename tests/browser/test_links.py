@@ -171,10 +171,8 @@ def test_empty_final_items_differ_from_the_deltas(visit, tmp_path):
 def test_an_absent_message_does_not_highlight_the_one_in_its_place(visit, tmp_path):
     before = t.on_chat([t.system(SYSTEM), t.user("Hello?")], t.completion("Hi."))
     page = visit(render_html(compared(tmp_path, [before], [t.on_chat("Hello?", t.completion("Hi."))])))
-    page.locator(".evidence", has_text="(absent)").first.click()
-    expect(page.locator(".chosen [data-side=after] .cited")).to_have_text(
-        ["messages[0] should come here, and is absent"]
-    )
+    page.locator(".evidence", has_text="(no system message)").first.click()
+    expect(page.locator(".chosen [data-side=after] .cited")).to_have_text(["messages has no system message"])
 
 
 def test_a_background_answer_links_to_the_poll_that_holds_it(visit, tmp_path):

@@ -85,7 +85,7 @@ def _problem(link, calls, result):
 
 def _place_problem(link, route, call):
     if link["absent"]:
-        return link["value"] and "absent" not in link["value"] and f"marks {link['marked']} as absent"
+        return link["value"] and not link["value"].startswith("(") and f"marks {link['marked']} as absent"
     if "event" in route and route["event"] not in link["events"]:
         return f"marks the events {set(link['events'])}"
     in_one_body = route["place"] == "request" or (route["place"] == "response" and not call.stream)
