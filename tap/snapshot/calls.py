@@ -115,7 +115,7 @@ class CallWriter:
                 del written.request_headers["content-type"]
 
     def _field(self, raw: Raw) -> Any:
-        return self._list(bytes(raw)) if memoryview(raw)[:1] == b"[" else self._shared(raw)
+        return self._list(bytes(raw)) if memoryview(raw)[0] == ord("[") else self._shared(raw)
 
     def _list(self, data: bytes) -> list[Any]:
         """Return a list's members. Where it adds to a recent list, only the added ones are parsed."""
