@@ -249,8 +249,8 @@ def test_a_long_recording_rolls_into_segments_while_several_readers_build_its_ta
         call(run, 2)
         run.wait_for_calls(2)
         readers = [pool.submit(subprocess.check_output, [sys.executable, "-c", read]) for _ in range(2)]
-        numbers = iter(range(times))  # a request that begins as an earlier one did would hardly fill the segment
-        call(run, times, lambda: ASK | {"input": f"{next(numbers)} {history}"})
+        numbers = iter(range(times))  # a request that repeats parts of an earlier one would hardly fill the segment
+        call(run, times, lambda: ASK | {"input": history.replace("no", f"{next(numbers):02}")})
         assert all(2 <= int(reader.result()) <= times + 2 for reader in readers)
     assert sum(segment.stat().st_size > 100 for segment in segments(run.capture)) == 2
     assert sum(segment.stat().st_size for segment in segments(run.capture)) < len(history) / 10
