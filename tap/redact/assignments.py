@@ -208,7 +208,7 @@ def assigned_secret(match: re.Match[bytes]) -> Iterator[Found]:
         return  # a prompt, or the name of a secret to fetch
     if match["operator"].startswith(b" ") and operator[:1].isalpha() and b"alue" not in operator:  # a sentence
         is_last = _is_plain_word(value) and _END_OF_SENTENCE.match(match.string, match.end())
-        is_meant = value.isalpha() and (match["quote"] or is_last)
+        is_meant = _is_plain_word(value.lower()) if match["quote"] else is_last
         assignment = _Assignment(name, name_kind(name), value, _Context.QUOTED if is_meant else _Context.CODE_OR_PROSE)
     elif name.lower() == "pass" and operator == b":":  # a test's result, or a ticket, unless it is YAML
         is_setting = name.islower() and _LINE_START.search(before) and _is_mixed(value)

@@ -232,6 +232,7 @@ REQUIRED = ["DB_PASSWORD", "S3_BUCKET"]
 {"forgot_password": "Forgot?", "show_password": "Show", "max_tokens": 12345678}
 --- PASS: TestLogin2FA (0.01s)
 Boarding pass: BA2490X
+If the password is 'null' or the password is 'expired', fail.
 The password is mandatory. The password is hashed. Your password is safe with us. The password for admin is unknown.
 Use --password to give it, or the --password option. password VARCHAR(255) NOT NULL
 password = hashed

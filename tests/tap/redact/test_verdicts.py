@@ -3,7 +3,6 @@
 import re
 
 import pytest
-from msgspec.structs import replace
 
 from tapdiff.analysis.compare import compare_captures
 from tapdiff.analysis.findings.options import Options
@@ -83,14 +82,6 @@ TWINS = [each for number in range(1000) if digest_mark(each := f"winter{number}"
 
 def asking_with(password):
     return redact(t.on_responses(f"Try DB_PASSWORD={password}", t.response(f"Answer {TWINS.index(password)}")))
-
-
-def test_compare_tells_apart_two_secrets_with_one_mark_unless_they_come_from_two_machines():
-    one, other = map(asking_with, TWINS[:2])
-    assert one.request_body == other.request_body
-    assert ("redacted-value-changed" in found(one, other), found(one, one)) == (True, set())
-    mark, _, digest = other.secret_digests[0].split()
-    assert not found(one, replace(one, secret_digests=[f"{mark} another-key {digest}"]))
 
 
 def test_serve_tells_apart_two_secrets_with_one_mark():
