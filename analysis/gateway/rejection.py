@@ -20,7 +20,7 @@ from tapdiff.analysis.check.rules.registry import FAILURE_RULES
 from tapdiff.analysis.diff import Change, Location, Topic, diff_requests
 from tapdiff.analysis.diff.paths import overlap
 from tapdiff.analysis.findings.evidence import at_url, in_request, in_response, of_model, of_setting
-from tapdiff.analysis.findings.finding import Evidence, Hits, Party
+from tapdiff.analysis.findings.finding import Evidence, Hit, Hits, Party, Rule
 from tapdiff.analysis.findings.formatting import listed, sentences
 from tapdiff.analysis.findings.message import NOTHING, Message, Name, WirePath
 from tapdiff.analysis.findings.outcomes import request_line
@@ -57,7 +57,7 @@ class Cause(NamedTuple):
     reason: Message
     evidence: tuple[Evidence, ...] = ()
     fix: Message | None = None
-    diagnoses: Hits | None = None  # the hits of `check` that say more
+    diagnoses: Sequence[tuple[Rule, Hit]] = ()  # the hits of `check` that say more
     change: Graded | None = None  # that it reports, and that no other finding need
 
 

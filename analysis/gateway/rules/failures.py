@@ -1,12 +1,14 @@
 """Which side a failure came from, and what the gateway made of it."""
 
-from collections.abc import Iterator
+import re
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
+from tapdiff.analysis.check.api_errors import has_error
 from tapdiff.analysis.check.evaluate import is_api_call
 from tapdiff.analysis.diff.paths import without_positions
 from tapdiff.analysis.findings.evidence import in_header, of_failure
-from tapdiff.analysis.findings.finding import Hit, Hits, Severity, rank
+from tapdiff.analysis.findings.finding import Hit, Hits, Rule, Severity, rank
 from tapdiff.analysis.findings.formatting import listed, sentences
 from tapdiff.analysis.findings.message import Message, Name, WirePath
 from tapdiff.analysis.findings.outcomes import describe, request_line
@@ -25,6 +27,9 @@ rule = CALL_RULES.rule
 _ERROR_START = 40  # characters that identify an error's message inside a gateway's wrapping
 
 
+type _Diagnoses = Sequence[tuple[Rule, Hit]]  # what `check` found in a failed call
+
+
 def _ending(call: Call) -> Message:
     """Return how a call ended. For a stream, it names the event that came last, or that should have."""
     if call.stream is None or not call.answered:
@@ -39,12 +44,26 @@ def _ending(call: Call) -> Message:
     return Message("{}{}", Name(paths.terminal_prefix), Name(finish)) if finish else Message("[DONE]")
 
 
-def _diagnosed(hit: Hit, diagnoses: Hits) -> Hit:
+def _worst(diagnoses: _Diagnoses) -> tuple[Rule, Hit] | None:
+    """Return the hit of `check` that says most about a failure. A note says too little."""
+    serious = [(rule, hit) for rule, hit in diagnoses if (hit.severity or rule.severity) != "note"]
+    return min(serious, key=lambda pair: rank(*pair), default=None)
+
+
+def _ending_before(diagnoses: _Diagnoses, call: Call) -> Message:
+    """Return how a call ended, without its status if the diagnosis that follows gives that."""
+    ending, worst = _ending(call), _worst(diagnoses)
+    status = re.compile(rf"HTTP (?:status is )?{call.status}\b")
+    if worst and status.search(ending) and status.search(worst[1].message):
+        return Message("an error" if has_error(call) else "an unusable response")
+    return ending
+
+
+def _diagnosed(hit: Hit, diagnoses: _Diagnoses) -> Hit:
     """Return the hit with what `check` makes of the failure, so that it need not be reported again."""
-    serious = [(rule, found) for rule, found in diagnoses if (found.severity or rule.severity) != "note"]
-    if not serious:
+    if not (worst := _worst(diagnoses)):
         return hit
-    rule, found = min(serious, key=lambda pair: rank(*pair))
+    rule, found = worst
     places = {(one.call, one.place, one.path) for one in found.evidence}
     return replace(
         hit,
@@ -70,7 +89,7 @@ def gateway_refused_call(call: Call, diagnoses: Hits) -> Iterator[Hit]:
         template = "{} got {} from the gateway, and nothing went upstream."
     else:
         template = "The gateway itself answered {} with {}, and nothing went upstream."
-    message = Message(template, request_line(call), _ending(call))
+    message = Message(template, request_line(call), _ending_before(diagnoses, call))
     recovered = diagnoses and all((hit.severity or rule.severity) != "error" for rule, hit in diagnoses)
     yield _diagnosed(
         Hit(message, (of_failure(call),), _ending(call), "warning" if recovered else None, calls=(call,)), diagnoses
@@ -93,9 +112,10 @@ def gateway_request_rejected(call: CheckedCall) -> Iterator[Hit]:
     """
     upstream, cause = call.graded.upstream, call.cause
     if cause and cause.party == "gateway":
-        message = Message("The upstream answered the gateway's {} with {}.", request_line(upstream), _ending(upstream))
+        ending = _ending_before(cause.diagnoses, upstream)
+        message = Message("The upstream answered the gateway's {} with {}.", request_line(upstream), ending)
         hit = Hit(message, (of_failure(upstream),), _ending(upstream), calls=(call.graded.proxied.client,))
-        yield _diagnosed(_with_cause(hit, cause), cause.diagnoses or [])
+        yield _diagnosed(_with_cause(hit, cause), cause.diagnoses)
 
 
 def _with_cause(hit: Hit, cause: Cause) -> Hit:
@@ -127,11 +147,12 @@ def upstream_failed(call: CheckedCall) -> Iterator[Hit]:
     no_route = any(rule.name == "route-missing" for rule, _ in call.on_upstream)
     if not (no_route or call.cause) and (any(gateway_masked_error(call)) or any(gateway_changed_error(call))):
         return
+    diagnoses = call.cause.diagnoses if call.cause else call.on_upstream
     source = "The upstream returned" if upstream.status else "The gateway's upstream call got"
     status = Message(" as HTTP {}", client.status) if upstream.status not in (None, client.status) else ""
     message = Message(
         source + " {} for {}, and the gateway passed the failure on{}.",
-        _ending(upstream),
+        _ending_before(diagnoses, upstream),
         request_line(upstream),
         status,
     )
@@ -140,10 +161,7 @@ def upstream_failed(call: CheckedCall) -> Iterator[Hit]:
     hit = Hit(
         message, (of_failure(upstream),), _ending(upstream), severity, fix=fix, calls=(call.graded.proxied.client,)
     )
-    if call.cause:
-        yield _diagnosed(_with_cause(hit, call.cause), call.cause.diagnoses or [])
-    else:
-        yield _diagnosed(hit, call.on_upstream)
+    yield _diagnosed(_with_cause(hit, call.cause) if call.cause else hit, diagnoses)
 
 
 @rule(
@@ -187,12 +205,13 @@ def gateway_broke_answer(call: CheckedCall) -> Iterator[Hit]:
     client, upstream = call.graded.client, call.graded.upstream
     if not server_failed(client) or server_failed(upstream) or partly_recorded(upstream):
         return
+    ending = _ending_before(call.on_client, client)
     if caller_left(upstream):
         after = Message(" after {:.1f} s", upstream.total_ms / 1000) if upstream.total_ms else ""
-        message = Message("The gateway closed the upstream call{}, and gave the client {}.", after, _ending(client))
+        message = Message("The gateway closed the upstream call{}, and gave the client {}.", after, ending)
     else:
         message = Message(
-            "The upstream answered with {}, but the gateway gave the client {}.", _ending(upstream), _ending(client)
+            "The upstream answered with {}, but the gateway gave the client {}.", _ending(upstream), ending
         )
     if not is_api_call(upstream):
         message = Message(

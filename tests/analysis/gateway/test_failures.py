@@ -45,10 +45,16 @@ def test_a_failure_that_is_passed_on_is_the_providers():
     assert result.findings[0].party == "provider"
 
 
+@pytest.mark.parametrize("status", [400, 404, 429, 500])
+def test_a_failure_states_its_status_once(status):
+    client = failing(chat, status)
+    for upstream in (client, chat(), []):
+        findings = sides.through(client, upstream).findings
+        assert [found.message.count(f"HTTP {status}") for found in findings] == [1]
+
+
 def test_a_gateway_that_refuses_everything_leaves_nothing_upstream():
-    assert "POST /v1/responses with HTTP 404" in only(
-        sides.through(failing(responses, 404), []), "gateway-refused-call"
-    )
+    assert "POST /v1/responses got HTTP 404" in only(sides.through(failing(responses, 404), []), "gateway-refused-call")
 
 
 def test_answers_with_nothing_upstream_cannot_be_judged():
