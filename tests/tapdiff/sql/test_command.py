@@ -102,6 +102,17 @@ def test_a_bad_query_gets_one_line(capture, query, complaint):
     assert "\n" not in str(refusal.value)
 
 
+def test_a_missing_or_unquoted_argument_is_named(capture):
+    for arguments, complaint in (
+        ([capture], "give a capture and then a query"),
+        ([capture, capture], "give a capture and then a query"),
+        (["FROM exchanges"], "give a capture and then a query"),
+        ([capture, "select", "seq", "from", "exchanges"], "put the query in quotes"),
+    ):
+        with pytest.raises(TapdiffError, match=complaint):
+            printed("sql", *arguments)
+
+
 def test_a_query_reaches_no_other_file_and_no_server(capture, tmp_path):
     (tmp_path / "other.csv").write_text("a\n1\n")
     with socket.create_server(("127.0.0.1", 0)) as server:
