@@ -19,6 +19,8 @@ _MERGE_MARKER = re.compile(r"(?:<{7}|={7}|>{7})(?:\s|$)")
 _UNKNOWN_KEY = re.compile(r"Object contains unknown field `(.*?)`(?: - at `\$\.(\w+))?", re.DOTALL)
 _TYPE_NAMES = {"array": "a list", "str": "a string", "float": "a number", "bool": "true or false", "object": "a table"}
 _WRONG_TYPE = re.compile(rf"Expected `({'|'.join(_TYPE_NAMES)})(?: \| null)?`, got `\w+` - at `\$\.(.+)`")
+_OUT_OF_RANGE = re.compile(r"Expected `float` ([<>])= [\d.]+ - at `\$\.(.+)`")
+_RANGES = {">": "must be 0 or more", "<": "is a share, so it cannot be more than 1: write 95% as 0.95"}
 _SECTIONS: dict[str, type[msgspec.Struct]] = {"thresholds": Thresholds, "prices": Price}
 
 
@@ -138,4 +140,6 @@ def _in_plain_words(complaint: str, section: type[msgspec.Struct]) -> str:
         return "`reason` must be a text that says why the difference is meant"
     if wrong := _WRONG_TYPE.fullmatch(complaint):
         return f"`{wrong[2]}` must be {_TYPE_NAMES[wrong[1]]}"
+    if outside := _OUT_OF_RANGE.fullmatch(complaint):
+        return f"`{outside[2]}` {_RANGES[outside[1]]}"
     return complaint.replace("Object missing required field", "missing key").replace(" - at `$.", " in `")

@@ -54,6 +54,8 @@ def test_a_file_above_the_repository_is_not(project):
         (b"ignore = ['storage-chnged']", "did you mean storage-changed"),
         (b"thresholds.cost = '20%'", "thresholds.cost"),
         (b"thresholds.cost = nan", "thresholds.cost"),
+        (b"thresholds.cost = -0.2", "`thresholds.cost` must be 0 or more"),
+        (b"thresholds.min-paired = 95", "`thresholds.min-paired` is a share, so it cannot be more than 1"),
         (b"volatile = ['(']", "not a regular expression"),
         (b"ignore = []\n<<<<<<< HEAD\n", "merge conflict on line 2"),
         (b"ignore = [", "Invalid value"),
