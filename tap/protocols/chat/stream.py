@@ -17,6 +17,7 @@ from tapdiff.tap.protocols.chat.reader import (
 from tapdiff.tap.protocols.chat.schema import chunk_violations
 from tapdiff.tap.protocols.errors import error_from, read_error
 from tapdiff.tap.protocols.sse import DONE, Event
+from tapdiff.tap.protocols.steps import read_run
 from tapdiff.tap.protocols.streamed_text import TextBuilder
 
 _TEXT_FIELDS: dict[str, Channel] = {
@@ -110,6 +111,10 @@ class _Choice:
         }
 
 
+def _first_delta(chunk: Any) -> Any:
+    return chunk["choices"][0]["delta"]
+
+
 class ChatStreamReader:
     def __init__(self) -> None:
         self.steps: list[Step] = []
@@ -124,9 +129,24 @@ class ChatStreamReader:
         self._lacks: tuple[str, ...] = ()
 
     def read(self, events: Sequence[Event]) -> StreamContent:
-        for position, event in enumerate(events):
-            self._read_chunk(position, event)
+        position = 0
+        while position < len(events):
+            self._read_chunk(position, events[position])
+            position += 1 + self._read_run(events, events[position])
         return self._finish()
+
+    def _read_run(self, events: Sequence[Event], last: Event) -> int:
+        """After a chunk with nothing but text, read the next ones that are like it, and return how many."""
+        step, key = self.steps[-1], last.type.removeprefix("delta.")
+        if key not in _TEXT_FIELDS or step.type != last.type or len(last.payload["choices"]) != 1:
+            return 0
+        choice, delta = self._choices[step.output_index or 0], _first_delta(last.payload)
+        given = {name for name, value in delta.items() if value} - ({"role"} if choice.roles > 1 else set())
+        if given != {key} or type(delta[key]) is not str or not delta.keys() <= _TEXT_ONLY or choice.logprobs:
+            return 0
+        texts = read_run(events, step, _first_delta, key, "obfuscation")
+        choice.texts[key].deltas += texts
+        return len(texts)
 
     def _read_chunk(self, position: int, event: Event) -> None:
         self._position, self._event, self._chunk_id, self._lacks = position, event, None, ()

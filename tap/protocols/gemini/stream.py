@@ -5,6 +5,7 @@ tells a whole stream from a broken one. A chunk makes one step for each thing th
 """
 
 from collections.abc import Iterator, Sequence
+from typing import Any
 
 from msgspec.structs import replace
 
@@ -16,7 +17,7 @@ from tapdiff.tap.protocols.gemini.grammar import FINISH, PART_STEPS
 from tapdiff.tap.protocols.gemini.reader import finish_reason, read_response
 from tapdiff.tap.protocols.gemini.spelling import Fields
 from tapdiff.tap.protocols.sse import Event
-from tapdiff.tap.protocols.steps import add_step, unreadable_step
+from tapdiff.tap.protocols.steps import add_step, read_run, unreadable_step
 from tapdiff.tap.protocols.streamed_text import TextBuilder
 
 _TEXT_FIELDS = {"text": wire.TEXT, "thought": (bool,), "thoughtSignature": wire.TEXT}
@@ -76,6 +77,10 @@ class _Candidate:
         return self.fields | content | {"logprobsResult": self.logprobs or None}
 
 
+def _first_part(chunk: Any) -> Any:
+    return chunk["candidates"][0]["content"]["parts"][0]
+
+
 class GeminiStreamReader:
     def __init__(self) -> None:
         self._body: wire.Object = {}
@@ -84,12 +89,15 @@ class GeminiStreamReader:
 
     def read(self, events: Sequence[Event]) -> StreamContent:
         steps: list[Step] = []
-        for position, event in enumerate(events):
+        position = 0
+        while position < len(events):
+            event = events[position]
             is_chunk = type(event.payload) is dict
             found = self._read_chunk(position, event) if is_chunk else [unreadable_step(position, event)]
             event.type = found[0].type
             for step in found:
                 add_step(steps, step)
+            position += 1 + (self._read_run(events, event, steps[-1]) if len(found) == 1 else 0)
         candidates = [self._candidates[index] for index in sorted(self._candidates)]
         response = read_response(self._body | {"candidates": [candidate.as_json() for candidate in candidates]})
         if self._error:
@@ -98,6 +106,17 @@ class GeminiStreamReader:
             next(step for step in reversed(steps) if step.status).kind = "end"
         texts = [builder.build() for candidate in candidates for builder in candidate.texts.values() if builder.text]
         return StreamContent(response, steps, texts)
+
+    def _read_run(self, events: Sequence[Event], last: Event, step: Step) -> int:
+        """After a chunk with nothing but text, read the next ones that are like it, and return how many."""
+        match last.payload:
+            case {"candidates": [{"content": {"parts": [{"text": str(), **rest}]}}]} if rest.keys() <= {"thought"}:
+                candidate = self._candidates[step.output_index or 0] if step.type in ("text", "thought") else None
+                if candidate and not candidate.logprobs:
+                    texts = read_run(events, step, _first_part, "text", "usageMetadata")
+                    candidate.texts[len(candidate.parts) - 1].deltas += texts
+                    return len(texts)
+        return 0
 
     def _read_chunk(self, position: int, event: Event) -> list[Step]:
         chunk = Fields(event.payload)
