@@ -15,6 +15,7 @@ from typing import NamedTuple
 
 from tapdiff.analysis.batches.summary import in_order
 from tapdiff.analysis.compare.rules.judged_answers import JUDGE_RULES
+from tapdiff.analysis.compare.text_edits import TextEdits, text_edits, without_known
 from tapdiff.analysis.conversation.canonical import by_model, canonical
 from tapdiff.analysis.diff.paths import without_positions
 from tapdiff.analysis.diff.volatile import Mask
@@ -63,6 +64,13 @@ class _Key(NamedTuple):
     diff: tuple[str, ...]
 
 
+class _Match(NamedTuple):
+    """The entries that apply to a difference. Several may each cover some of the edits of one text."""
+
+    entries: list[AcceptedEntry]
+    rest: Difference | None  # what they leave
+
+
 def _key(rule: str, one: Difference | AcceptedEntry) -> _Key:
     return _Key(rule, one.field, one.question, one.diff)
 
@@ -82,8 +90,11 @@ class Acceptance:
         self._mask, self._patterns = Mask(options.volatile), options.redact
         self._rules = {entry.rule for entry in options.accepted}
         self._entries: dict[_Key, list[AcceptedEntry]] = defaultdict(list)
+        self._edits: dict[tuple[str, str], dict[TextEdits, AcceptedEntry]] = defaultdict(dict)  # by rule and field
         for entry in options.accepted:
             self._entries[_key(entry.rule, entry)].append(entry)
+            if entry.diff and not entry.question:
+                self._edits[entry.rule, entry.field][TextEdits(entry.diff, entry.follows)] = entry
 
     def marked(self, hits: Hits) -> Hits:
         """Return the hits, with the reason on those that are accepted."""
@@ -92,14 +103,14 @@ class Acceptance:
     def _marked(self, rule: Rule, hit: Hit) -> Hit:
         if hit.accepted or rule.name not in self._rules:
             return hit
-        matches = [self._matching(rule, difference) for difference in self._stated(rule, hit)]
-        if not (matches and all(matches)):
+        matches = [self._match(rule, difference) for difference in self._stated(rule, hit)]
+        if not matches or any(match.rest for match in matches):
             return hit
-        return replace(hit, accepted="; ".join(dict.fromkeys(entries[0].reason for entries in matches)))
+        return replace(hit, accepted="; ".join(dict.fromkeys(one.reason for match in matches for one in match.entries)))
 
     def used_by(self, rule: Rule, hit: Hit) -> list[AcceptedEntry]:
         stated = self._stated(rule, hit) if rule.name in self._rules else ()
-        return [entry for difference in stated for entry in self._matching(rule, difference)]
+        return [entry for difference in stated for entry in self._match(rule, difference).entries]
 
     def entries_for(self, findings: Iterable[Finding], reason: str) -> list[AcceptedEntry]:
         """Return the entries that are still needed to accept the findings."""
@@ -107,16 +118,36 @@ class Acceptance:
         for finding in findings:
             rule = REGISTERED[finding.rule]
             stated = (one for hit in finding.hits for one in self._stated(rule, hit))
-            for one in map(self._written, stated):
-                if not self._matching(rule, one):
-                    key = _key(rule.name, one)
-                    # A sentence before an insertion that differs from test to test is no part of the difference.
-                    follows[key] = tuple(text for text in follows.get(key, one.follows) if text in one.follows)
+            for one in filter(None, (self._needed(rule, difference) for difference in stated)):
+                key = _key(rule.name, one)
+                # A sentence before an insertion that differs from test to test is no part of the difference.
+                follows[key] = tuple(text for text in follows.get(key, one.follows) if text in one.follows)
         reason = self._fit(reason)
         return [AcceptedEntry(**key._asdict(), follows=sentences, reason=reason) for key, sentences in follows.items()]
 
-    def _matching(self, rule: Rule, difference: Difference) -> list[AcceptedEntry]:
-        return self._entries_with(rule, difference) or self._entries_with(rule, self._written(difference))
+    def _needed(self, rule: Rule, difference: Difference) -> Difference | None:
+        """Return what a new entry has to state: the edits that have none yet, if that is enough, or else all."""
+        if not (rest := self._match(rule, difference).rest):
+            return None
+        if rest is not difference:
+            rest = self._written(rest)
+            known = (*self._edits[rule.name, difference.field], TextEdits(rest.diff, rest.follows))
+            if not without_known(self._mask(rest.before), self._mask(rest.after), known)[0].lines:
+                return rest
+        return self._written(difference)
+
+    def _match(self, rule: Rule, difference: Difference) -> _Match:
+        if entries := self._entries_with(rule, difference) or self._entries_with(rule, self._written(difference)):
+            return _Match(entries, None)
+        known, before, after = self._edits.get((rule.name, difference.field)), difference.before, difference.after
+        if known and not difference.question and isinstance(before, str) and isinstance(after, str):
+            texts = self._mask(before), self._mask(after)
+            if text_edits(*texts).lines == difference.diff:  # so it states nothing but edits of this text
+                rest, made = without_known(*texts, tuple(known))
+                if made:
+                    left = replace(difference, diff=rest.lines, follows=rest.follows) if rest.lines else None
+                    return _Match([entry for edits, entry in known.items() if edits in made], left)
+        return _Match([], difference)
 
     def _entries_with(self, rule: Rule, difference: Difference) -> list[AcceptedEntry]:
         entries = self._entries.get(_key(rule.name, difference), ())
@@ -125,7 +156,7 @@ class Acceptance:
     def _written(self, one: Difference) -> Difference:
         """Return a difference as its entry has it."""
         diff, follows = (tuple(map(self._fit, lines)) for lines in (one.diff, one.follows))
-        return Difference(self._fit(one.field), diff, follows=follows, question=self._fit(one.question))
+        return replace(one, field=self._fit(one.field), diff=diff, follows=follows, question=self._fit(one.question))
 
     def _fit(self, text: str) -> str:
         return text and _fit_for_git(text, self._patterns)

@@ -9,7 +9,7 @@ import msgspec
 from tapdiff.tap.protocols import wire
 
 ANY_VALUE_LOST = "- (any value)"
-_LINE_LENGTH = 240  # characters; holds a long sentence, and keeps the file of accepted differences small
+LINE_LENGTH = 240  # characters; holds a long sentence, and keeps the file of accepted differences small
 _DIGEST_LENGTH = 16  # hex digits
 
 _sorted_json = msgspec.json.Encoder(order="sorted").encode
@@ -53,9 +53,9 @@ def diff_line(sign: str, text: str) -> str:
 
 def shortened(text: str) -> str:
     """Return a text in which a digest stands for all that does not fit a line."""
-    if len(text) <= _LINE_LENGTH:
+    if len(text) <= LINE_LENGTH:
         return text
-    return f"{text[:_LINE_LENGTH]}… ({len(text):,} characters, digest {digest(text)})"
+    return f"{text[:LINE_LENGTH]}… ({len(text):,} characters, digest {digest(text)})"
 
 
 def digest(*values: object) -> str:

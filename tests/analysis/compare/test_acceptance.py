@@ -1,6 +1,7 @@
 """Accepting one edit of a request lets that edit pass, and no second edit beside it."""
 
 import copy
+from itertools import combinations
 
 import pytest
 
@@ -43,6 +44,8 @@ EDITS = {
     "sentence removed": prompt(" Never promise a date.", ""),
     "sentence inserted": prompt("books.", "books. Be kind."),
     "sentence first": prompt("You sell", "Be brief. You sell"),
+    "sentence last": lambda request: request.update(instructions=request["instructions"] + " Sign as Ann."),
+    "another sentence last": lambda request: request.update(instructions=request["instructions"] + " Use no emoji."),
     "user's word": message(2, "torn", "bent"),
     "user's other word": message(2, "wet", "dirty"),
     "role": lambda request: request["input"][1].update(role="user"),
@@ -89,6 +92,51 @@ def test_no_second_edit_passes_beside_an_accepted_one(meant):
     assert serious(result_of(call(meant), accepted)) == {}
     others = [name for name in EDITS if name != meant and {meant, name} != {"role", "message lost"}]
     assert [name for name in others if not fails_on_a_difference(result_of(call(meant, name), accepted))] == []
+
+
+PROMPT_EDITS = [*list(EDITS)[:5], "sentence last", "another sentence last"]
+
+
+def entries_of(*names, accepted=()):
+    result = result_of(call(*names), accepted)
+    return Acceptance(result.options).entries_for([one for one in result.findings if one.is_acceptable], "Meant")
+
+
+@pytest.mark.parametrize("meant", [*combinations(PROMPT_EDITS, 2), PROMPT_EDITS[1:]], ids=str)
+def test_edits_of_one_text_that_were_accepted_apart_pass_together_and_no_other_does(meant):
+    accepted = [entry for name in meant for entry in entries_of(name)]
+    assert [one.rule for one in result_of(call(*meant), accepted).findings if one.status != "existing"] == []
+    for other in set(PROMPT_EDITS) - set(meant):
+        assert fails_on_a_difference(result_of(call(*meant, other), accepted)), other
+
+
+@pytest.mark.parametrize("second", PROMPT_EDITS[1:])
+def test_a_later_edit_gets_an_entry_of_its_own_and_leaves_the_first_in_use(second):
+    first = PROMPT_EDITS[0]
+    accepted = entries_of(first)
+    assert "accepted-entry-unused" not in {one.rule for one in result_of(call(first, second), accepted).findings}
+    assert entries_of(first, second, accepted=accepted) == entries_of(second)
+
+
+def test_half_of_an_entry_does_not_pass_beside_another_entry():
+    accepted = [*entries_of("sentence first", "sentence removed"), *entries_of("limit in the prompt")]
+    assert serious(result_of(call("sentence first", "sentence removed", "limit in the prompt"), accepted)) == {}
+    assert fails_on_a_difference(result_of(call("sentence removed", "limit in the prompt"), accepted))
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "You sell books. Refund at most $60. Ship within 5 days. Be kind. Never promise a date.",
+        "You sell books. Be kind. Be kind. Refund at most $60. Ship within 5 days. Never promise a date.",
+        "You sell books. Be kind. Ship within 5 days. Refund at most $60. Never promise a date.",
+        "You sell books. Be kind. Refund at most $60. Or more. Ship within 5 days. Never promise a date.",
+    ],
+)
+def test_accepted_edits_do_not_pass_in_another_place_or_twice(text, monkeypatch):
+    accepted = [*entries_of("sentence inserted"), *entries_of("limit in the prompt")]
+    monkeypatch.setitem(EDITS, "other", lambda request: request.update(instructions=text))
+    assert fails_on_a_difference(result_of(call("other"), accepted))
 
 
 def test_an_entry_that_matches_nothing_is_a_note():
