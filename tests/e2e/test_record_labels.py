@@ -48,11 +48,11 @@ def labels_received(*servers):
     ]
 
 
-def run_python(folder, code, **variables):
+def run_python(folder, code, python=PYTHON, **variables):
     """Run code as `record` would, with no recorder."""
     settings = python_settings({"OPENAI_BASE_URL": "http://127.0.0.1:1/v1"})
     env = environment(**settings | variables | {"PYTHONPATH": f"{settings['PYTHONPATH']}{os.pathsep}{folder}"})
-    return subprocess.run([PYTHON, "-c", code], env=env, capture_output=True, text=True, check=False)
+    return subprocess.run([python, "-c", code], env=env, capture_output=True, text=True, check=False)
 
 
 @pytest.mark.parametrize("mode", ["upstream", "proxy"])
@@ -121,6 +121,31 @@ def test_a_library_that_has_changed_still_works(tmp_path):
 def test_an_error_in_the_apps_own_sitecustomize_is_reported_as_usual(tmp_path):
     (tmp_path / "sitecustomize.py").write_text("import no_such_module")
     assert "No module named 'no_such_module'" in run_python(tmp_path, "").stderr
+
+
+@pytest.mark.parametrize("own", ["", "print('own')"])
+def test_python_2_starts_quietly_and_runs_its_own_sitecustomize(tmp_path, own):
+    python = shutil.which("python2")
+    if not python or subprocess.run([python, "-V"], env=environment(), capture_output=True, check=False).returncode:
+        pytest.skip("needs python2")
+    if own:
+        (tmp_path / "sitecustomize.py").write_text(own)
+    done = run_python(tmp_path, "print(1)", python, PYTHONDONTWRITEBYTECODE="1")
+    assert (done.stdout.split(), done.stderr) == (["own", "1"] if own else ["1"], "")
+
+
+def test_a_task_whose_start_was_not_seen_has_no_call_site(tmp_path):
+    (tmp_path / "site-packages").mkdir()
+    (tmp_path / "site-packages" / "library.py").write_text(
+        "import _tapdiff_origin\nasync def send(): return _tapdiff_origin.call_site()"
+    )
+    (tmp_path / "app.py").write_text(
+        "import asyncio, library\n"
+        "async def main(): print(await asyncio.create_task(library.send()), await asyncio.Task(library.send()))\n"
+        "asyncio.run(main())"
+    )
+    code = f"import sys; sys.path.append({str(tmp_path / 'site-packages')!r}); import app"
+    assert run_python(tmp_path, code, TAPDIFF_WORKING_FOLDER=str(tmp_path)).stdout == "app.py:2 None\n"
 
 
 def test_a_patched_coroutine_function_stays_one(tmp_path):

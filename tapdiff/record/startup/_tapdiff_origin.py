@@ -42,8 +42,8 @@ def call_site() -> str | None:
         if _app_paths[file]:
             return f"{_app_paths[file]}:{frame.f_lineno}"
         # Beyond a task's own frames lies only the line that started the event loop.
-        if frame is outermost_of_task and (site := _start_sites().get(coroutine)):
-            return site
+        if frame is outermost_of_task:
+            return _start_sites().get(coroutine)
         frame = frame.f_back
     return _start_sites().get(_running_thread())
 
