@@ -51,7 +51,7 @@ class Executor:
     spread: Spread = _on_cores
     workers: int = min(os.cpu_count() or 1, MOST_WORKERS)
     progress: Callable[[str], AbstractContextManager[Progress]] = _no_progress
-    unsplit_size: int = 15_000  # captures up to this size together are held whole
+    unsplit_size: int = 20_000  # captures up to this size together are held whole
     batch_size: int = 4000  # it has no bearing on the result
     block_size: int = 10_000  # the most calls among which partners are sought at once
 
