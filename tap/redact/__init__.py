@@ -24,7 +24,7 @@ from tapdiff.tap.redact.echoes import Passwords, Secrets, unfinished_secret
 from tapdiff.tap.redact.fields import field_spans, message_field_spans
 from tapdiff.tap.redact.headers import redact_headers, redact_url, redact_urls
 from tapdiff.tap.redact.keyed_digests import keyed_digest
-from tapdiff.tap.redact.marks import STORED_MARK, digest_mark
+from tapdiff.tap.redact.marks import digest_mark
 from tapdiff.tap.redact.open_streams import OpenStream
 from tapdiff.tap.redact.patterns import credential_search
 from tapdiff.tap.redact.resent import Body, RecentRequests
@@ -33,7 +33,7 @@ from tapdiff.tap.redact.strings import Found, Search, search_body, unescaped, wh
 from tapdiff.tap.redact.user_patterns import compile_patterns, pattern_search
 from tapdiff.tap.redact.values import MARK
 
-__all__ = ["MARK", "Redactor", "Restorer", "compile_patterns", "redact", "shown_url"]
+__all__ = ["MARK", "Redactor", "compile_patterns", "redact", "shown_url"]
 
 # An error can also end a stream, come over a socket, or be pasted without its status.
 _ERROR = re.compile(rb'"error"(?!\s*:\s*null)(?:"[^"\n]*"(?=\s*[,:}])|[^}\n]|\n\s)*+')
@@ -48,7 +48,9 @@ class Redactor:
     def __init__(self, patterns: Sequence[re.Pattern[str]] = (), passwords: Iterable[str] = ()) -> None:
         self._patterns = tuple(patterns)
         self._passwords = Passwords(passwords)
-        self._in_the_clear: set[bytes] = set()  # words after their quote, which cutting from JSON would not hide
+        self._in_the_clear: set[bytes] = (
+            set()
+        )  # words that a sentence has named as passwords, so cutting would not hide them
         self._requests = RecentRequests()
         self._open: dict[str, tuple[_TextRedactor, OpenStream]] = {}  # by the id of a call in flight
 
@@ -83,7 +85,7 @@ class Redactor:
         body = self._requests.add(exchange.request_body)
         if spans := field_spans(body, header(sent, "content-type"), text.secrets):
             body = self._requests.add(cut(body.data, spans))
-        self._in_the_clear.update(b'"' + body.data[word.start : word.end] for word in body.find(passwords_in_prose))
+        self._in_the_clear.update(body.data[word.start : word.end] for word in body.find(passwords_in_prose))
         spans = _spans(body.data, text.find_in(body), digest_mark)
         exchange.request_body = cut(body.data, spans)
         self._note_replaced(body.data, spans)
@@ -95,23 +97,6 @@ class Redactor:
             (name, text.redact_label(value)) if name.lower() in LABEL_HEADERS else redacted
             for (name, value), redacted in zip(sent, headers, strict=True)
         ]
-
-
-class Restorer(Redactor):
-    """Also puts the secrets of the requests back into recorded answers, so that an app's tools get what it sent."""
-
-    def __init__(self, patterns: Sequence[re.Pattern[str]] = ()) -> None:
-        super().__init__(patterns)
-        self._originals: dict[bytes, bytes] = {}  # by mark
-
-    def restore(self, answer: bytes) -> bytes:
-        return (
-            STORED_MARK.sub(lambda mark: self._originals.get(mark[0], mark[0]), answer) if self._originals else answer
-        )
-
-    def _note_replaced(self, data: bytes, spans: list[Span]) -> None:
-        # A value with an escape is left out: how often to escape it depends on where the answer has it.
-        self._originals.update({mark: data[start:end] for start, end, mark in spans if b"\\" not in data[start:end]})
 
 
 def redact(exchange: Exchange, patterns: Sequence[re.Pattern[str]] = ()) -> Exchange:
@@ -140,7 +125,7 @@ class _TextRedactor:
     def find_in(self, body: Body, *, is_error: bool = False) -> list[Found]:
         data, hits = body.data, body.search(credential_search())
         if self._in_the_clear:
-            hits = [one for one in hits if data[one.start - 1 : one.end] not in self._in_the_clear]
+            hits = [one for one in hits if not self._is_in_the_clear(data, one)]
         if hits:
             self._note([unescaped(raw) for raw in {data[one.start : one.end] for one in hits if one.has_echoes}])
         found = [one for one in hits if not one.is_base64]
@@ -173,6 +158,10 @@ class _TextRedactor:
         label = unquote(value, errors="surrogateescape").encode(errors="surrogateescape")
         spans = _spans(label, self.find(label), digest_mark)
         return quote(cut(label, spans), safe="/:[]") if spans else value
+
+    def _is_in_the_clear(self, data: bytes, found: Found) -> bool:
+        """A setting is never spared: it shows which of the listed words is in use."""
+        return data[found.start : found.end] in self._in_the_clear and not data.endswith(b"=", 0, found.start)
 
     def _further_searches(self) -> list[Search]:
         """Return the searches for what is known by now, and for the user's patterns."""

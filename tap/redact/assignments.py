@@ -32,8 +32,8 @@ _SECTION_BYTES = 400  # and the heading of an INI file's section
 # A name outside ASCII may be escaped, so its hint has both spellings.
 _ESCAPED_NAMES = re.sub(r"[^\0-~]", lambda letter: rf"\\+u{ord(letter[0]):04x}", OTHER_PASSWORD_NAMES)
 _NAMES = (
-    r"pass(?:word|wd|phrase|code)?|pwd?|sec(?:ret|retstring|urestring)|token|key(?:-data)?|credentials?"
-    rf"|auth(?:orization)?|jwt|_pat|{OTHER_PASSWORD_NAMES}"
+    r"pass(?:word|wd|phrase|code)?|pwd?|sec(?:ret|ret_?string|urestring)|token|key(?:-data)?|credentials?"
+    rf"|auth(?:orization)?|jwt|_pat|_salt|{OTHER_PASSWORD_NAMES}"
 )
 _NAME_END = f"(?i:(?:{_NAMES}){NAME_SUFFIX})"
 _NAME_END_HINT = f"(?i:(?:{_NAMES}|{_ESCAPED_NAMES}){NAME_SUFFIX})"
@@ -42,8 +42,8 @@ _NAME_WORD = re.compile(rb"(?i:api|access|secret|private|licen[cs]e|client|auth)
 _OPERATOR_HINT = "(?:{})".format(
     "|".join(
         [
-            r"""\\*["'`]\]? *[:=,]>?\s*(?:["'`\\]|\d{4}|\{\s*\\*"[vV]alue)""",  # after a quoted name
-            r"""\\*['`]\]? *[:=]|\\*"\] *=""",
+            r"""\\*["'`]\]? *[:=,]>?\s*(?:["'`\\]|\d{4}|\{(?:\s|\\+[rn])*\\*"[vV]alue)""",  # after a quoted name
+            r"""\\*['`]\]? *[:=]|\\*"(?:\] *=| \{)""",
             r"""[*`]*[ \t]*(?:[:=>|]|<[-/]|\?\?|%3[dD]|\([\\"']|是|：)""",  # noqa: RUF001
             r"\\+[ut]",  # an escape may be any of them
             r"""["',\\]*(?:\\+[rn]|\s)+[\\"']*value""",
@@ -55,6 +55,7 @@ _OPERATOR = r"""(?x:
     (?P<closed>["'`]?)\]?\**
     (?P<operator>
         (?:,?\s+|,|:\s*\{\s*)["']?[vV]alue["']?[:=]\s*          # a name and a value in two fields
+      | [ ]\{[^{}]{0,200}?\bdefault[ ]*=[ ]*(?=")                  # a variable of Terraform
       | </key>\s*<string>
       | :[ ]?&?(?:str|string|String)[ ]?=[ ]?                   # a declaration with a type
       | :(?:[ ][|>][+-]?)?[ ]*\r?\n[ \t]*(?=["']|[^\s:]+[ \t]*(?:[\r\n]|\Z))  # a value on the next line
@@ -88,7 +89,9 @@ SUFFIXED = rf"(?P<name>KEY|TOKEN|SECRET|PASSWORD)_(?!IDS?\b|NAME|ADDR|HASH|SHA|M
 LIST_HINT = r"""(?i:keys|tokens|secrets|passwords)(?:[\\"']|u0022)*(?:=| ?\\+u003[dD]| ?[:=] ?\[)"""
 LIST = r"""(?P<name>(?i:key|token|secret|password))[sS]["']?(?: ?[:=] ?\[(?P<list>[^\]]*+)|=(?P<words>\S++))"""
 _LIST_ITEM = re.compile(rb"""(?<=["'])[^\s"',:]++(?=["'](?!\s*:))""")
-_PROSE_LISTING = re.compile(rb"asswords(?::| are) ([a-z]+(?:(?:, ?| and )[a-z]+)+)")
+_PROSE_LISTING = re.compile(
+    rb"""ass(?:words(?::| are) ([a-z]+(?:(?:, ?| and )[a-z]+)+)|phrase is (?:'|\\+")([a-z]++)(?![\w -]))"""
+)
 _LISTED_WORD = re.compile(rb"""[^\s"',;]+""")
 
 # Before a name: indentation, the marks of a diff or a comment, a line number, or a shell's keyword.
@@ -125,6 +128,9 @@ _PROSE_WORD = re.compile(  # after "the password is", and "--password"
     r"|forgotten|stolen|different|visible|option|argument|parameter|value|instead|switch",
     re.IGNORECASE,
 )
+# A word or two that a story, a riddle or a game calls its password. Nobody's passphrase is that short.
+_WORDS = re.compile(r"[A-Za-z]+(?: [A-Za-z]+)?!?")
+_OF_A_GAME = re.compile(rb"(?i:(?:secret|magic|hidden|correct|right|today's) password|passphrase)\Z")
 _END_OF_SENTENCE = re.compile(rb"""[.,!]?(?:[\r\n"]|\Z)|[.,!] | and """)
 _END_OF_LINE = re.compile(rb"""[\r\n"]|\Z| +#""")
 _SECTION = re.compile(rb"^\W*\[[\w .-]+\]\r?$", re.MULTILINE)
@@ -207,6 +213,8 @@ def assigned_secret(match: re.Match[bytes]) -> Iterator[Found]:
     if operator == b"(" and not (_SETTER.search(name) or looks_like_key(value)):
         return  # a prompt, or the name of a secret to fetch
     if match["operator"].startswith(b" ") and operator[:1].isalpha() and b"alue" not in operator:  # a sentence
+        if _WORDS.fullmatch(value) and _OF_A_GAME.search(before + name.encode()):
+            return
         is_last = _is_plain_word(value) and _END_OF_SENTENCE.match(match.string, match.end())
         is_meant = _is_plain_word(value.lower()) if match["quote"] else is_last
         assignment = _Assignment(name, name_kind(name), value, _Context.QUOTED if is_meant else _Context.CODE_OR_PROSE)
@@ -237,7 +245,7 @@ def secret_after_space(match: re.Match[bytes]) -> Iterator[Found]:
 def passwords_in_prose(body: bytes) -> Iterator[Found]:
     """Yield the words that a sentence lists as passwords. Nothing tells them from its other words, so they stay."""
     for listing in _PROSE_LISTING.finditer(body):
-        yield from (Found(*word.span()) for word in _LISTED_WORD.finditer(body, *listing.span(1)))
+        yield from (Found(*word.span()) for word in _LISTED_WORD.finditer(body, *listing.span(listing.lastindex or 0)))
 
 
 def suffixed_secret(match: re.Match[bytes]) -> Iterator[Found]:

@@ -61,11 +61,11 @@ class MarkedPlaces:
         if not self._places:
             return text
         raw = text.encode(errors="surrogatepass")
-        return _with_marks(raw, search_string(raw, self._search)).decode(errors="surrogatepass")
+        return cut(raw, _as_spans(search_string(raw, self._search))).decode(errors="surrogatepass")
 
-    def in_body(self, body: bytes) -> bytes:
-        """Return a request's body with the marks that `in_text` gives its strings."""
-        return _with_marks(body, search_body(body, self._search)) if self._places else body
+    def spans_in(self, body: bytes) -> list[Span]:
+        """Return the replacements that `in_text` makes in the strings of a request's body."""
+        return _as_spans(search_body(body, self._search)) if self._places else []
 
     def _find(self, text: bytes) -> Iterator[Found]:
         at = 0
@@ -87,5 +87,5 @@ def _place(text: bytes, start: int, end: int, mark: bytes) -> _Place:
     return _Place(text[max(start - _CONTEXT, 0) : start], mark, text[end : end + 1])
 
 
-def _with_marks(raw: bytes, found: list[Found]) -> bytes:
-    return cut(raw, [Span(one.start, one.end, one.replacement or b"") for one in found])
+def _as_spans(found: list[Found]) -> list[Span]:
+    return [Span(one.start, one.end, one.replacement or b"") for one in found]

@@ -21,7 +21,7 @@ from tapdiff.tap.redact.assignments import (
     suffixed_secret,
 )
 from tapdiff.tap.redact.attachments import BASE64, BASE64_HINT, encoded_text
-from tapdiff.tap.redact.strings import COLOUR_HINT, Found, Search, compile_hint
+from tapdiff.tap.redact.strings import COLOUR_HINT, Found, Search, compile_hint, compile_hint_set
 from tapdiff.tap.redact.values import (
     KEY_LENGTH,
     is_placeholder,
@@ -32,6 +32,9 @@ from tapdiff.tap.redact.values import (
 )
 
 type _Match = re.Match[bytes]
+
+_SLASH = r"\\*/"  # some encoders escape it
+_HINT_BYTES = 128  # by which one hint may be longer than another that begins at the same place
 
 
 @dataclass(frozen=True)
@@ -136,9 +139,22 @@ def _cookies(match: _Match) -> Iterator[Found]:
             yield Found(*cookie.span(2))
 
 
+_IN_URL = re.compile(rb"://[^\s\"']*\Z")
+_SEGMENT = re.compile(rb"(?<=/)[\w-]{20,}+(?!@|\.\w)")  # and no file's name
+
+
+def _keys_in_path(match: _Match) -> Iterator[Found]:
+    """A UUID is the key after /hook/ or /webhook/. After /webhooks/, it says which one an API call is about."""
+    if _IN_URL.search(match.string, max(match.start() - 200, 0), match.start()):
+        is_key = looks_random if match[0].startswith(b"hook/") else looks_like_key
+        segments = _SEGMENT.finditer(match.string, *match.span())
+        yield from (Found(*segment.span()) for segment in segments if is_key(_text(segment[0])))
+
+
+_KEYED_PATH = rf"(?:hook(?:s|b2|s\.slack\.com)?|mcp|infura\.io|alchemy\.com|quiknode\.pro){_SLASH}"
+_POSTGRES_PORT = r":(?:\d?543\d|6432|6543|25060|\*):[A-Za-z_*]"
 _ALNUM = "[A-Za-z0-9]"
 _URL_SAFE = r"[\w-]"
-_SLASH = r"\\*/"  # some encoders escape it
 
 # Keys whose prefix is short or common, each written whole: one row is faster than a row for each.
 _OTHER_KEYS = {
@@ -151,19 +167,22 @@ _OTHER_KEYS = {
     "Buildkite, E2B, Pulumi, SonarQube": r"(?:bkua_|e2b_|pul-|sq[apu]_)[0-9a-f]{40}",
     "Cartesia, Render": r"(?:sk_car_|rnd_)[A-Za-z0-9]{22,}",
     "CircleCI, Fly.io, Heroku, Vercel": r"(?:CCIPAT_|fm2_|HRKU-|vc[pk]_)[\w+=-]{36,}",
+    "crates.io": r"cio[A-Za-z0-9]{32}",
+    "Discord": r"(?:[MNO][DTjz][A-Za-z][0-5w-z]){5}[\w-]{3,7}\.[\w-]{6}\.[\w-]{27,}",
     "Dynatrace": r"dt0c01\.[A-Z0-9]{24}\.[A-Z0-9]{64}",
     "ElevenLabs": r"sk_[0-9a-f]{48}",
     "Firecrawl, Mailgun, Twilio": r"(?:fc-|key-|SK)[0-9a-f]{32}",
     "Google refresh token, Vertex AI": r"(?:1\\*/\\*/0|AQ\.Ab)[\w-]{40,}",
     "HubSpot": r"pat-(?:na|eu)\d-[0-9a-f-]{36}",
+    "Meta": r"EAA[A-Za-z0-9]{90,}(?![+/=])",
     "Neon": r"npg_[A-Za-z0-9]{12}",
     "Notion": r"secret_[A-Za-z0-9]{43}",
+    "NuGet": r"oy2[a-z0-9]{43}",
     "Resend": r"re_[A-Za-z0-9]{8}_[A-Za-z0-9]{24}",
     "Together, Voyage, Weights & Biases, Dropbox": r"(?:tgp_v1_|pa-|wandb_v1_|sl\.)[\w-]{43,}",
 }
 # Keys that are marked in their middle or at their end. The mark is the hint, and the whole word goes.
 _MARKED_INSIDE = r"JQQJ9[9D]|\.atlasv1\.|[78]Q~|-us\d\d?\b"
-_LOGIN = re.compile(rb"""\w:(?P<value>[^\s:"'%]+)\Z""")
 _KEYS_MARKED_INSIDE = re.compile(
     rb"(?<![\w~.-])(?:[A-Za-z0-9]{52}JQQJ9[A-Za-z0-9]{19,}"  # Azure
     rb"|[A-Za-z0-9]{14}\.atlasv1\.[\w=-]{60,}"  # Terraform
@@ -172,9 +191,14 @@ _KEYS_MARKED_INSIDE = re.compile(
 )
 
 
-def _password_before(match: _Match) -> Iterator[Found]:
-    login = _LOGIN.search(match.string, max(match.start() - 100, 0), match.start())
-    return _value_if(_is_no_example)(login) if login else iter(())
+def _password_before(name: str, hint: str, before: str) -> Pattern:
+    """Return the pattern for a password that only the text after it gives away."""
+
+    def secrets(match: _Match) -> Iterator[Found]:
+        found = re.compile(rf"{before}\Z".encode()).search(match.string, max(match.start() - 100, 0), match.start())
+        return _value_if(_is_no_example)(found) if found else iter(())
+
+    return Pattern(name, hint, hint, secrets)
 
 
 def _key_around(match: _Match) -> Iterator[Found]:
@@ -217,12 +241,6 @@ PATTERNS = [
     _shape("Grafana, Sentry", "gl(?:c|sa)_|sntry[su]_", r"[\w+/=]{32,}"),
     Pattern("Telegram", r"\d\d:AA", r"(?<=\d{6})\d\d:(?P<value>AA[\w-]{33})(?![\w-])", _value_if(looks_random)),
     Pattern(
-        "Slack or Discord webhook",
-        r"hooks\.slack\.com|discord(?:app)?\.com",
-        r"[a-z.]+/(?:services/\w+|api/webhooks)/\w+/(?P<value>[\w-]{20,})",
-        _value_if(_is_varied),
-    ),
-    Pattern(
         "other services",
         # Only the start is the hint: RE2 needs much memory to count far.
         "|".join(re.sub(r"\{(?:[3-9]\d|2[1-9]),?\}.*", "{20}", key) for key in _OTHER_KEYS.values()),
@@ -264,10 +282,12 @@ PATTERNS = [
         r"://(?P<value>[\w-]++)(?::(?:x-oauth-basic)?)?@",
         _value_if(looks_like_key),
     ),
+    Pattern("key in a URL's path", _KEYED_PATH, rf"{_KEYED_PATH}[\w@./-]++", _keys_in_path),
+    Pattern("Zapier hook", r"hooks\.zapier", r"hooks\.zapier\.com/hooks/\w+/\d+/(?P<value>\w+)", _value_if(_is_varied)),
     Pattern(
-        "signed URL",
-        r"(?:[sS]ig|[sS]ignature|appid)(?:=|\\+u003[dD])",
-        r"(?:(?<=[?&;])|(?<=X-Amz-)|(?<=X-Goog-))(?i:sig|signature|appid)=(?P<value>[\w%+/=~-]{20,})",
+        "signature or code in a URL's query",
+        r"(?:[sS]ig|[sS]ignature|appid|code)(?:=|\\+u003[dD])[\w%+/\\~-]{8}",
+        r"(?:(?<=[?&;])|(?<=X-Amz-)|(?<=X-Goog-))(?i:sig|signature|appid|code)=(?P<value>[\w%+/=~-]{20,})",
         _value_if(looks_random),
     ),
     Pattern(
@@ -289,11 +309,29 @@ PATTERNS = [
         _curl_password,
     ),
     Pattern(
-        "password after -p",
-        r"mysql|mariadb|sshpass|redis-cli|login -",
-        r"""(?:sshpass -p ?|(?:mysql|mariadb)[^\r\n"|;]{0,200}? -p|(?:redis-cli[^\r\n"|;]{0,200}? -a|login(?= -)"""
+        "password in a command",
+        r"mysql|mariadb|sshpass|redis-cli|login -|-pass(?:in|out)? pass:|gh secret set",
+        r"""(?:sshpass -p ?|-pass(?:in|out)? pass:|gh secret set \w+ (?:-b|--body) """
+        r"""|(?:mysql|mariadb)[^\r\n"|;]{0,200}? -p|(?:redis-cli[^\r\n"|;]{0,200}? -a|login(?= -)"""
         r"""[^\r\n"|;]{0,200}? -p) )["']?(?P<value>(?![\d:]+\s|assword)[^\s"'`]{4,})""",
         _value_if(_is_no_example),
+    ),
+    _password_before(
+        "password piped to a command",
+        r"sudo -S|--password-stdin",
+        r"""echo (?:-n )?["']?(?P<value>[^\s"'`]{4,})["']? ?\|[^\r\n|]*""",
+    ),
+    Pattern(
+        ".pgpass",
+        _POSTGRES_PORT,
+        rf"""{_POSTGRES_PORT}[\w-]*:[\w*.@-]+:(?P<value>[^\s:"'`]{{4,}})(?=[\r\n"'`]|\Z)""",
+        _value_if(_is_no_example),
+    ),
+    Pattern(
+        "Terraform's random password",
+        "random_password",
+        r'random_password",[^\]]{0,2000}?"result": ?"(?P<value>[^\s"]{8,})"',
+        _value_if(_is_varied),
     ),
     Pattern(
         "user and password in code",
@@ -302,7 +340,7 @@ PATTERNS = [
         r"""(?P<value>[^\s"']{4,}?)(?:["']|@(?=[\w./-]+:))""",
         _value_if(_is_no_example),
     ),
-    Pattern("password in Go's MySQL address", r"@tcp\(", r"@tcp\(", _password_before),
+    _password_before("password in Go's MySQL address", r"@tcp\(", r"""\w:(?P<value>[^\s:"'%]+)"""),
     Pattern("cookie header", r"""[Cc]ookie[\\"']*:""", r"""[Cc]ookie["']?: ?["']?(?P<value>[^\r\n"']+)""", _cookies),
     Pattern("assignment", ASSIGNMENT_HINT, ASSIGNMENT, assigned_secret),
     Pattern("word after a name", AFTER_SPACE_HINT, AFTER_SPACE, secret_after_space),
@@ -317,6 +355,7 @@ def credential_search() -> Search:
     """Return the search for every pattern of the table."""
     hints = [COLOUR_HINT, *(pattern.hint for pattern in PATTERNS)]
     hint = compile_hint("|".join(f"(?:{each})" for each in hints).encode())
+    hinted_rows = cache(lambda: compile_hint_set(pattern.hint.encode() for pattern in PATTERNS))
 
     def find(text: bytes) -> Iterator[Found]:
         # Where each pattern's last two readings ended. A value that is no secret may hold one, as in
@@ -325,7 +364,8 @@ def credential_search() -> Search:
         at = 0
         while hit := hint.search(text, at):
             start, at = hit.start(), hit.start() + 1
-            for pattern, ends in zip(PATTERNS, read_until, strict=True):
+            for row in hinted_rows().Match(text[start : hit.end() + _HINT_BYTES]) or ():
+                pattern, ends = PATTERNS[row], read_until[row]
                 if start >= ends[0] and (match := pattern.regex.match(text, start)):
                     secrets = list(pattern.secrets(match))
                     ends[:] = sorted([match.end(), max(ends[1], match.end()) if secrets else ends[1]])

@@ -41,7 +41,7 @@ _NAME_ENDINGS = {
     NameKind.CREDENTIAL: rf"authorization|-secret|(?:api|app)secret|\b(?:{_KEY_PURPOSES})-?key|apikey"
     r"|\b(?:access|refresh|id|session|auth|bearer|api|ad|security|bot|private)-?token|client-key-data",
     NameKind.TOKEN: r"token|secret|\b(?:auth|authentication|bearer|credentials?|jwt|pass)",
-    NameKind.AMBIGUOUS: r"key|\b(?:signature|sig|assertion|vk|pat|session|access-key-id|(?:access|auth)-code)",
+    NameKind.AMBIGUOUS: r"key|\b(?:signature|sig|assertion|vk|pat|salt|session|access-key-id|(?:access|auth)-code)",
 }
 _NAMES = {kind: re.compile(f"(?:{endings}){NAME_SUFFIX}$") for kind, endings in _NAME_ENDINGS.items()}
 _ORDINARY_NAME = re.compile(
@@ -54,7 +54,7 @@ _WORD_BREAK = re.compile(r"[_. ]|(?<=[a-z])(?=[A-Z])")
 _PLACEHOLDER = re.compile(
     r"(?:[-_ <>.*]|sk|none|not|no|null|nil|true|false|undefined|string|key|api|openai|azure|required|needed|used|dummy"
     r"|fake|mock|test|example|your|goes|here|placeholder|change|me|redacted|filtered|scrubbed|hidden|access|token"
-    r"|secret|password|x)*+"
+    r"|secret|password|value|%[sd]|[:/@]|x)*+"
     r"|[<\[]\D*[>\]]|\{.*\}|\$\w+|\$[{(].*|%\(?\w+(?:%|\)s)|\D*\byour[-_ ]\D*|.*(?:\*\*\*|\.\.\.|…|xxxxx).*",
     re.IGNORECASE,
 )

@@ -40,8 +40,7 @@ from tapdiff.tap.protocols.read import test_of
 from tapdiff.tap.protocols.registry import adapter
 from tapdiff.tap.protocols.routes import address, route
 from tapdiff.tap.protocols.write import fits, restore_request, write_answer, write_stream
-from tapdiff.tap.redact import Restorer
-from tapdiff.tap.redact.marks import MarkedPlaces
+from tapdiff.tap.redact.restoring import Restorer
 from tapdiff.tap.retries import retry_after
 
 _log = logging.getLogger(__name__)
@@ -67,8 +66,7 @@ class Player:
         self.calls = 0  # model calls, retries among them
         self.served_calls = Counter[ServedAs]()
         self.served_others = Counter[ServedAs]()
-        self._restorer = Restorer(patterns)
-        self._redacted = MarkedPlaces(index.traffic.prompt_texts())
+        self._restorer = Restorer(patterns, index.traffic.prompt_texts())
         self._verbatim = verbatim or VerbatimIndex()
         self._forwards = forwards
         self._recording_of = {turn.final.id: recording for turn, recording in index.recordings.items()}
@@ -81,7 +79,8 @@ class Player:
         sent = Exchange(id="", order=0, method=method, url=url, request_headers=list(headers), request_body=body)
         clean = self._restorer.redact(sent)
         # The capture may lack a password that only its other calls gave away, or be older than a pattern.
-        forms = [(clean.url, self._redacted.in_body(clean.request_body)), (clean.url, clean.request_body), (url, body)]
+        as_recorded = self._restorer.with_recorded_marks(clean.request_body)
+        forms = [(clean.url, as_recorded), (clean.url, clean.request_body), (url, body)]
         requests = (
             replace(sent, url=form[0], request_body=form[1], secret_digests=clean.secret_digests)
             for form in dict.fromkeys(forms)
@@ -91,7 +90,7 @@ class Player:
             response = next((other for other in responses if other.kind != "unmatched"), response)
         if self._forwards and response.kind in ("unmatched", "refused"):
             response.kind = "forwarded"
-        response.chunks = list(map(self._restorer.restore, response.chunks))
+        response.chunks = self._restorer.restore(response.chunks, body)
         response.call = self.calls if protocol else None
         (self.served_calls if protocol else self.served_others)[response.kind] += 1
         response.headers[REQUEST_ID_HEADER] = f"req_{secrets.token_hex(16)}"

@@ -64,7 +64,6 @@ SAMPLES = {
     "Linear, Notion, Figma, Postman": alone("lin_api_" + made(40), "ntn_" + made(46), "figd_" + made(40)),
     "Grafana, Sentry": alone("glsa_" + made(41), "sntryu_" + made(64, HEX)),
     "Telegram": [(f"/bot{made(10, string.digits)}:%/getMe", "AA" + made(33))],
-    "Slack or Discord webhook": [("https://hooks.slack.com/services/T01/B02/%", made(24))],
     "other services": alone(
         "key-" + made(32, HEX),
         f"re_{made(8)}_{made(24)}",
@@ -72,6 +71,10 @@ SAMPLES = {
         "1//0" + made(98),
         "jina_" + made(60),
         "npg_a1b2C3d4e5F6",
+        "cio" + made(32),
+        "oy2" + made(43).lower(),
+        "EAA" + made(180),
+        f"{base64.b64encode(b'1187654321098765432').decode().rstrip('=')}.{made(6)}.{made(38)}",
     ),
     "marked inside": alone(f"{made(52)}JQQJ99{made(26)}", "abc8Q~" + made(34), made(32, HEX) + "-us12"),
     "JSON Web Key": [('{"kty":"EC","d":"%"}', made(43))],
@@ -88,16 +91,38 @@ SAMPLES = {
         ("amqp://a:%@h/x", "ab/cd9+Zq="),
     ],
     "key as a URL's user": [("git clone https://%@git.example/a.git", made(40, HEX))],
-    "signed URL": [("https://h/a?sv=1&sig=%&se=2", made(40) + "%3D"), ("/a?X-Amz-Signature=%", made(64, HEX))],
+    "key in a URL's path": [
+        ("https://hooks.slack.com/services/T01/B02/%", made(24)),
+        ("Post to https://discord.com/api/webhooks/1187654321098765432123/%.", f"{made(30)}-{made(37)}"),
+        ("https://a.webhook.office.com/webhookb2/a@b/IncomingWebhook/%/c", made(32, HEX)),
+        ("https://chat.example/hooks/% answered 404", made(26).lower()),
+        ("https://n8n.example/webhook/%", "3f2b8c1e-7a4d-4e0b-9c55-1d2e3f4a5b6c"),
+        ("https://tools.example/api/mcp/s/%/sse", made(48)),
+        ("https://mainnet.infura.io/v3/%", made(32, HEX)),
+    ],
+    "Zapier hook": [("https://hooks.zapier.com/hooks/catch/123456/%/", "3k9xw2b")],
+    "signature or code in a URL's query": [
+        ("https://h/a?sv=1&sig=%&se=2", made(40) + "%3D"),
+        ("/a?X-Amz-Signature=%", made(64, HEX)),
+        ("GET /callback?code=%&state=1", "4/0A" + made(40)),
+    ],
     "bearer token": [("Send it with Bearer %.", made(32)), ("headers=[('a', 'bearer %')]", made(12, HEX))],
     "basic authentication": [("header('Basic %')", base64.b64encode(b"me:letmein").decode())],
     "curl's user and password": [("curl -u admin:% https://h", "Winter2026"), ("curl -u me:% h", "letmein")],
-    "password after -p": [
+    "password in a command": [
+        ("openssl pkcs12 -in a.p12 -passin pass:%", "hunter2"),
+        ("gh secret set DEPLOY --body '%'", made(32)),
         ("docker login -u me -p % h", "hunter2"),
         ("redis-cli -a % ping", "hunter2"),
         ("mysql -u root -p% shop", "letmein"),
         ("sshpass -p '%' ssh h", "hunter2"),
     ],
+    "password piped to a command": [
+        ("echo '%' | sudo -S true", "hunter2"),
+        ("echo % | docker login -u me --password-stdin", "letmein"),
+    ],
+    ".pgpass": [("db.internal:5432:shop:app:%\n", "letmein"), ("*:*:*:postgres:%", "hunter2")],
+    "Terraform's random password": [('{"type": "random_password",\n"instances": [{"result": "%"}]}', made(16) + "!]")],
     "user and password in code": [
         ("get(url, auth=('me', '%'))", "hunter2"),
         ("CREATE USER a IDENTIFIED BY '%';", "letmein"),
@@ -180,6 +205,12 @@ SAMPLES = {
         ("The password for admin is %", "hunter2"),
         ("密码是%", "hunter2"),
         ("contraseña: %", "hunter2"),
+        ('"db_password": {\n  "value": "%"\n}', "hunter2"),
+        ('variable "db_password" {\n  type = string\n  default = "%"\n}', "hunter2"),
+        ('{"secret_string": "%"}', "hunter2"),
+        ("AUTH_SALT='%'", made(40)),
+        ("The passphrase is '%'.", "correct horse battery staple"),
+        ("The secret password is %.", "hunter2"),
         ("client-key-data: %", made(200)),
         ("\x1b[01;31mAPI_KEY\x1b[m\x1b[K=%\x1b[0m", made(32)),
     ],
@@ -262,6 +293,14 @@ Send a Bearer token, or use Bearer authentication. Basic arithmetic.
 postgres://user:password@localhost:5432/db and postgres://u:${PASS}@h and http://h:8080/a@b
 ssh://git@git.example:22/a.git and docker run -u 1000:1000 image
 hf_hub_download, npm_config_registry, ASIAPACIFICHEADQUARTERS, xai-explainable-models-for-everyone-2026
+The secret password is swordfish. The magic password is abracadabra! The passphrase is "open sesame".
+user_pass = '%s:%s' % (user, password); WRAPPED = {"client_secret": "value"}
+https://h/v1/webhooks/3f2b8c1e-7a4d-4e0b-9c55-1d2e3f4a5b6c/deliveries https://h/docs/webhooks/getting-started-with-them
+https://h/src/hooks/useAuthenticatedUser2FA https://h/hooks/9fceb02d0ae598e95dc970b7.js
+.git/hooks/9fceb02d0ae598e95dc970b7
+https://shop.example/?code=SUMMER2026 and exit_code=9fceb02d0ae598e95dc970b7
+echo "$TOKEN" | docker login --password-stdin; cat key | sudo -S true; src/a.py:5432:5:error:unexpected
+variable "db_password" { type = string }
 tokenizer = AutoTokenizer.from_pretrained("gpt2")
 monkey=9fceb02d0ae598e95dc970b7 bypass=9fceb02d0ae598e95dc970b7 first_pass = "draft2"
 """
@@ -378,10 +417,18 @@ def test_a_password_that_is_a_number_stays_a_number():
     assert in_every_form('{"password": 12345678}') == {f'{{"password": {checksum("12345678")}}}'}
 
 
-@pytest.mark.parametrize(("prompt", "is_cut"), [("Try the passwords: amber, cobalt", False), ("Paint it amber.", True)])
-def test_a_word_stays_under_its_name_only_if_the_prompt_already_lists_it_as_a_password(prompt, is_cut):
-    body = json.dumps({"input": [prompt, {"password": "amber"}]}).encode()
+@pytest.mark.parametrize("copy", [{"password": "amber"}, "Password: amber", "The password is 'amber'."])
+@pytest.mark.parametrize(
+    ("prompt", "is_cut"),
+    [("Try the passwords: amber, cobalt", False), ("The passphrase is 'amber'.", False), ("Paint it amber.", True)],
+)
+def test_a_word_stays_under_its_name_only_if_the_prompt_already_lists_it_as_a_password(prompt, copy, is_cut):
+    body = json.dumps({"input": [prompt, copy]}).encode()
     assert (stored_request(body) != body) is is_cut
+
+
+def test_a_setting_loses_its_password_even_if_the_prompt_lists_the_word():
+    assert b"=amber" not in stored_request(b'["Weak passwords: amber, cobalt", "DB_PASSWORD=amber"]')
 
 
 @pytest.mark.parametrize(

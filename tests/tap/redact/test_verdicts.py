@@ -67,6 +67,17 @@ def test_serve_gives_the_app_its_own_secret_back_where_the_model_repeated_it(pro
     assert ask(player_of(recorded), protocol, prompt, stream=stream).response.output_text == answer
 
 
+@pytest.mark.parametrize(
+    ("prompt", "password"), [("Sign in as bob with %.", "Winter2026"), ("Sign in with the password %.", "sunshine")]
+)
+def test_serve_gives_back_a_password_that_only_the_answer_named(prompt, password):
+    prompt, answer = prompt.replace("%", password), f'{{"password": "{password}"}}'
+    redactor = Redactor()
+    recorded = redactor.redact(redactor.redact(t.on_responses(prompt, t.response(answer))))  # twice, as a capture is
+    assert password.encode() not in recorded.response_body
+    assert ask(player_of(recorded), "responses", prompt).response.output_text == answer
+
+
 def test_a_checksum_sees_every_change_of_one_character_and_tells_neighbouring_numbers_apart():
     assert len({digest_mark(f"hun{chr(code)}er2") for code in range(32, 127)}) == 95
     assert len({digest_mark(f"ACME-{number}") for number in range(1900, 2151)}) == 251
