@@ -35,4 +35,6 @@ new_enough .venv/bin/python || refuse .venv/bin/python "Delete .venv and try aga
 
 echo "Installing into .venv. The first time takes about a minute."
 .venv/bin/python -m pip --version >/dev/null 2>&1 || .venv/bin/python -m ensurepip >/dev/null # uv leaves pip out
-.venv/bin/python -m pip install --quiet --disable-pip-version-check --no-compile --editable ".[$1]"
+.venv/bin/python -m pip install --quiet --disable-pip-version-check --editable ".[$1]"
+# pip does not compile an editable install, and where PYTHONDONTWRITEBYTECODE is set, every command would do it anew.
+.venv/bin/python -m compileall -q tap analysis tapdiff
