@@ -4,6 +4,7 @@ import re
 from collections import defaultdict
 from contextlib import suppress
 from datetime import UTC, datetime
+from functools import cached_property
 from typing import NamedTuple
 
 from tapdiff.analysis.compare.turns import text_of
@@ -44,9 +45,21 @@ class Times:
             min(run).time if run and min(run).value == value else turn.call.start_time
             for run, value, turn in zip(runs, (was, now), turns, strict=True)
         )
-        if not (start and end):
+        if not end:
             return Message("the calls have no times to check it against")
-        return Message("it follows the clock") if _follows_clock(was, now, start.timestamp(), end.timestamp()) else None
+        if start:
+            follows = _follows_clock(was, now, start.timestamp(), end.timestamp())
+        else:  # as in a snapshot
+            follows = _is_present(was, now, end.timestamp()) or not self._days_passed.isdisjoint(_shifts(was, now))
+        return Message("it follows the clock") if follows else None
+
+    @cached_property
+    def _days_passed(self) -> set[float]:
+        """How many days lie between the runs, going by the places where AFTER sends its own date."""
+        before, after = (side.whole(_first_values, self._mask) for side in self._sides)
+        firsts = [(min(before[slot]), min(after[slot])) for slot in before.keys() & after.keys()]
+        dated = [(old, new) for old, new in firsts if new.time and _is_today(new.value, new.time.timestamp())]
+        return {shift for old, new in dated for shift in _shifts(old.value, new.value)} - {0}
 
 
 class _Sent(NamedTuple):
@@ -75,14 +88,32 @@ def _follows_clock(was: str, now: str, start: float, end: float) -> bool:
     old_days, new_days = _days(was), _days(now)
     if old_days != new_days:
         todays = [((start + zone) // _DAY, (end + zone) // _DAY) for zone in _ZONES]
-        shifts = {new - old for old in old_days for new in new_days}
+        shifts = _shifts(was, now)
         return any(old in old_days or new in new_days or new - old in shifts for old, new in todays)
+    return _shows_time(was, now, (_time_of_day(was) or 0) + end - start)
+
+
+def _is_present(was: str, now: str, at: float) -> bool:
+    """Return whether the part of a value that differs is the date or the time of its call."""
+    return _is_today(now, at) if _days(was) != _days(now) else _shows_time(was, now, at)
+
+
+def _is_today(value: str, at: float) -> bool:
+    return not _days(value).isdisjoint((at + zone) // _DAY for zone in _ZONES)
+
+
+def _shifts(was: str, now: str) -> set[float]:
+    return {new - old for old in _days(was) for new in _days(now)}
+
+
+def _shows_time(was: str, now: str, expected: float) -> bool:
+    """Return whether the new value has the expected time of day, which is given in seconds."""
     old_time, new_time = _time_of_day(was), _time_of_day(now)
     if old_time is None or new_time is None:
         return False
     # The runs may be in different time zones, but that would explain any edit from one round time to another.
     period = 30 * _MINUTE if old_time % (15 * _MINUTE) or new_time % (15 * _MINUTE) else _DAY
-    return (new_time - old_time - (end - start) + _CLOCK_SLACK) % period <= 2 * _CLOCK_SLACK
+    return (new_time - expected + _CLOCK_SLACK) % period <= 2 * _CLOCK_SLACK
 
 
 def _days(value: str) -> set[float]:

@@ -103,8 +103,24 @@ def test_a_frozen_clock_is_listed(text, was, now):
 
 
 def test_calls_without_times_are_listed():
-    result = compared(call("We close at 17:00.", None), call("We close at 09:00."))
+    result = compared(call("We close at 17:00.", None), call("We close at 09:00.", None))
     assert excuses(result) == ["the calls have no times to check it against"]
+
+
+@pytest.mark.parametrize(
+    ("was", "now", "expected"),
+    [
+        ("We close at 17:00.", "We close at 09:00.", CHANGED),
+        ("Returns until 2026-03-01.", "Returns until 2026-08-25.", CHANGED),
+        ("Stand: 2026-03-10. Returns until 2026-04-09.", "Stand: 2026-08-20. Returns until 2026-04-10.", CHANGED),
+        ("Stand: 2026-08-20. Open 2026-09-01 17:00.", "Stand: 2026-08-20. Open 2026-09-01 09:00.", CHANGED),
+        ("Stand: 2026-03-10. Returns until 2026-04-09.", "Stand: 2026-08-20. Returns until 2026-09-19.", {}),
+        ("Stand: 10.03.2026", "Stand: 21.08.2026", {}),
+        ("Stand: 09:00", "Stand: 23:05", {}),
+    ],
+)
+def test_against_a_snapshot_which_has_no_times_the_clock_of_after_decides(was, now, expected):
+    assert verdict(call(was, None), call(now, MONTHS_LATER)) == expected
 
 
 def test_a_clock_that_is_read_once_is_held_against_the_first_call():
