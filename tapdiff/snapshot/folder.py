@@ -9,7 +9,9 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
+from tapdiff.analysis.compare.times import reads_as_timestamp
 from tapdiff.analysis.conversation.traffic import Traffic
+from tapdiff.analysis.diff.volatile import Mask, is_id
 from tapdiff.analysis.findings.formatting import counted, listed
 from tapdiff.analysis.findings.options import Options
 from tapdiff.snapshot.ids import Renamer, created_resource, name_ids
@@ -110,7 +112,7 @@ def update_folder(folder: Path, files: dict[str, SnapshotFile], *, prune: bool =
         path = folder / name
         if not path.exists():
             update.added.append(name)
-        elif (old := _content(path)) == file.content:
+        elif (old := _content(path)) == file.content or _lasting(old) == _lasting(file.content):
             update.unchanged.append(name)
         else:
             _require_replaceable(path, old, None if prune else tests)
@@ -133,6 +135,13 @@ def snapshot_files(folder: Path) -> list[str]:
 def _content(path: Path) -> bytes:
     """Return a file as it was written, whatever a checkout on Windows or an editor made of it."""
     return path.read_bytes().removeprefix(codecs.BOM_UTF8).replace(b"\r\n", b"\n")
+
+
+def _lasting(content: bytes) -> tuple[str, list[str], list[str]]:
+    """Return what a file holds apart from the app's timestamps, so that a later day alone rewrites no file."""
+    text, mask = content.decode(errors="replace"), Mask()  # a team's pattern could match across the YAML
+    fixed = [value for slot, value in mask.times(text).items() if not reads_as_timestamp(slot, value)]
+    return mask(text), fixed, list(filter(is_id, mask.found(text)))
 
 
 def _is_ours(content: bytes) -> bool:

@@ -37,6 +37,21 @@ def test_an_update_keeps_other_tests_and_prune_removes_only_its_own_files(tmp_pa
     assert set(contents(tmp_path)) == {one, "copy.yaml", "notes-0123abcd.yaml"}
 
 
+@pytest.mark.parametrize(
+    ("text", "is_rewritten"),
+    [
+        ("Today is 2026-04-11. Returns until 2026-09-01. Use vs_0a1b2c3d4e.", False),
+        ("Today is 2026-04-11. Returns until 2026-09-02. Use vs_0a1b2c3d4e.", True),
+        ("Today is 2026-04-11. Returns until 2026-09-01. Use vs_ffff2c3d4e.", True),
+        ("Today is 2026-04-11. Refunds until 2026-09-01. Use vs_0a1b2c3d4e.", True),
+    ],
+)
+def test_a_later_day_alone_rewrites_no_file(tmp_path, text, is_rewritten):
+    for question in ("Today is 2026-03-10. Returns until 2026-09-01. Use vs_0a1b2c3d4e.", text):
+        update = update_folder(tmp_path, files_of(*in_test("one", t.on_chat(question, t.completion("Hello.")))))
+    assert (len(update.changed), len(update.unchanged)) == (is_rewritten, not is_rewritten)
+
+
 def test_nothing_is_written_over_a_foreign_file(tmp_path):
     files = run_of("one", "two")
     (tmp_path / max(files)).write_text("mine: true")
