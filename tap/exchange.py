@@ -9,6 +9,7 @@ from msgspec import Struct
 REPLAY_HEADER = "x-tapdiff-replay-of"  # on a request of `replay`: the id of the call that it repeats
 SERVED_HEADER = "x-tapdiff-recorded-call"  # on a response of `serve`: the call that it comes from
 MATCH_HEADER = "x-tapdiff-match"  # on a response of `serve`: "exact", "near" or "forwarded"
+NO_RECORDED_ANSWER = "no_recorded_answer"  # the code of the error with which `serve` refuses a request
 SNAPSHOT_HEADER = "x-tapdiff-snapshot"  # on a response read from a snapshot, which has no times
 CONCURRENT = "concurrent"  # its value where the call overlapped another continuation of the same response
 

@@ -3,7 +3,7 @@
 import difflib
 import re
 import tomllib
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, get_args, get_type_hints
 
@@ -24,12 +24,13 @@ _RANGES = {">": "must be 0 or more", "<": "is a share, so it cannot be more than
 _SECTIONS: dict[str, type[msgspec.Struct]] = {"thresholds": Thresholds, "prices": Price}
 
 
-def load_options(path: Path | None = None, ignore: Sequence[str] = ()) -> Options:
+def load_options(path: Path | None = None, ignore: Sequence[str] = (), defaults: Mapping[str, str] = {}) -> Options:
     """Return the file's options and the accepted differences, with the rules in `ignore` ignored too.
 
-    With no path, take the nearest file that has any options, up to the repository's root.
+    With no path, take the nearest file that has any options, up to the repository's root. `defaults` holds values
+    for the keys that it lacks.
     """
-    path, options = _find(path)
+    path, options = _find(path, defaults)
     if options.judge:
         raise TapdiffError(f"{path}: a configuration file cannot run a command: give the judge with --judge")
     if options.accepted:
@@ -50,7 +51,7 @@ def load_options(path: Path | None = None, ignore: Sequence[str] = ()) -> Option
 
 def load_patterns(path: Path | None = None, given: Sequence[str] | None = None) -> list[re.Pattern[str]]:
     """Return the patterns of `--redact` and of the `redact` key. Unlike `load_options`, it loads no rules."""
-    _, options = _find(path)
+    _, options = _find(path, {})
     return compile_patterns([*(given or ()), *options.redact])
 
 
@@ -90,26 +91,27 @@ def _folders() -> Iterator[Path]:
             return
 
 
-def _find(path: Path | None) -> tuple[Path | None, Options]:
+def _find(path: Path | None, defaults: Mapping[str, str]) -> tuple[Path | None, Options]:
     if path is not None:
-        if (options := _read(path)) is None:
+        if (options := _read(path, defaults)) is None:
             raise TapdiffError(f"{path} has no [tool.tapdiff] table")
         return path, options
     for folder in _folders():
         for candidate in (folder / "tapdiff.toml", folder / "pyproject.toml"):
-            if candidate.is_file() and (options := _read(candidate)) is not None:
+            if candidate.is_file() and (options := _read(candidate, defaults)) is not None:
                 return candidate, options
-    return None, Options()
+    return None, msgspec.convert(defaults, Options)
 
 
-def _read(path: Path) -> Options | None:
+def _read(path: Path, defaults: Mapping[str, str]) -> Options | None:
     match document := _parse(read_text(path), path):
         case {"tool": {"tapdiff": table}} if path.name == "pyproject.toml" or len(document) == 1:
-            return _convert(table, Options, str(path))
+            pass
         case _ if path.name == "pyproject.toml":
             return None
         case _:
-            return _convert(document, Options, str(path))
+            table = document
+    return _convert({**defaults, **table} if isinstance(table, dict) else table, Options, str(path))
 
 
 def _parse(text: str, path: Path) -> dict[str, Any]:

@@ -17,6 +17,7 @@ _STATUS_LABELS = {"existing": "already there", "fixed": "fixed"}
 _PLACE_LENGTH = 80
 _MOST_EVIDENCE = 12
 _MOST_NAMED = 3  # calls, tests or call sites; the JSON report has them all
+REASON_PLACEHOLDER = "WHY"
 _JUDGED = "answer-judged-"
 
 
@@ -61,7 +62,7 @@ def accept_command(findings: Iterable[Finding], result: Result, *, content: bool
     words = ["tapdiff", "accept", *names, *dict.fromkeys(one.id for one in acceptable), *result.accept_options]
     if any(finding.rule.startswith(_JUDGED) for finding in acceptable):  # a judge's arguments may hold a key
         words.append(f"--judge={shlex.join(result.options.judge) if content else 'COMMAND'}")
-    return one_line(shlex.join([*words, "--reason", "WHY"]))
+    return one_line(shlex.join([*words, "--reason", REASON_PLACEHOLDER]))
 
 
 def calls_label(finding: Finding, result: Result) -> str:

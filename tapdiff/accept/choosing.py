@@ -13,6 +13,7 @@ from tapdiff.analysis.findings.formatting import counted
 from tapdiff.analysis.findings.options import AcceptedEntry
 from tapdiff.analysis.findings.result import Result
 from tapdiff.analysis.report.escaping import one_line
+from tapdiff.analysis.report.messages import REASON_PLACEHOLDER
 from tapdiff.analysis.report.terminal import print_finding
 from tapdiff.cli.output import console
 from tapdiff.config import accepted_path
@@ -51,6 +52,8 @@ class Editor:
         for entry in self._options.accepted[-len(entries) :][:_MOST_SHOWN]:
             typer.echo(entry_text(entry))
         typer.echo(f"Added {counted(len(entries), 'entry', 'entries')} to {self._name}. Commit it with the change.")
+        if reason == REASON_PLACEHOLDER:
+            typer.echo(f"First replace {reason} in that file with your reason.")
 
     def ask_about_each(self, reason: str | None) -> None:
         """Each answer is written at once, so that an interruption loses none."""

@@ -43,9 +43,12 @@ def command(
       tapdiff accept captures/before captures/after --prune
     """
     from tapdiff.accept.choosing import Editor
+    from tapdiff.analysis.report.messages import REASON_PLACEHOLDER
     from tapdiff.config import load_options
 
     reason = reason and reason.strip()
+    if reason == REASON_PLACEHOLDER and sys.stdin.isatty():  # the printed command was pasted as it is, so ask
+        reason = None
     if not (ids or prune or sys.stdin.isatty()):
         raise TapdiffError("give the ids of the findings to accept: `tapdiff compare` prints the whole command")
     if ids and not (reason or sys.stdin.isatty()):

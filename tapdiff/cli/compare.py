@@ -32,6 +32,16 @@ Judge = Annotated[
 ]
 
 
+def with_judge(options: "Options", command: str | None) -> "Options":
+    if command is None:
+        return options
+    from msgspec.structs import replace
+
+    from tapdiff.analysis.compare.answers.judge import command_words
+
+    return replace(options, judge=command_words(command))
+
+
 def compared(
     options: "Options",
     before: Annotated[str, typer.Argument(help="A capture, or a file or folder that `import` reads.")],
@@ -65,11 +75,7 @@ def compared(
     from tapdiff.cli.output import read_inputs
 
     ignored = (*options.ignore_fields, *(ignore_field or ()))
-    options = replace(options, pair_by=pair_by or options.pair_by, ignore_fields=ignored)
-    if judge_command is not None:
-        from tapdiff.analysis.compare.answers.judge import command_words
-
-        options = replace(options, judge=command_words(judge_command))
+    options = with_judge(replace(options, pair_by=pair_by or options.pair_by, ignore_fields=ignored), judge_command)
     names = [name for name in (before, after, baseline) if name is not None]
     with read_inputs(names, options, scheduler, in_memory=in_memory) as (first, *others):
         second, again = (None if name is None else others.pop(0) for name in (after, baseline))

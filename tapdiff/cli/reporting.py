@@ -70,9 +70,10 @@ class Reports:
     open_page: Annotated[
         bool, typer.Option("--open", help="Open the HTML report in a browser.", rich_help_panel="Reports")
     ] = False
-    fail_on: Annotated[FailOn | None, _verdict(help="Fail on findings of this severity or worse. Default: error.")] = (
-        None
-    )
+    fail_on: Annotated[
+        FailOn | None,
+        _verdict(help="Fail on findings of this severity or worse. Default: error, and warning for `test`."),
+    ] = None
     ignore: Annotated[
         list[str] | None,
         _verdict(metavar="RULE", help="Do not fail on this rule. Its findings are only listed as ignored. Repeatable."),
@@ -80,14 +81,14 @@ class Reports:
     config: Config = None
     verbose: Verbose = False
 
-    def options(self) -> "Options":
+    def options(self, fail_on: FailOn = FailOn.error) -> "Options":
         from msgspec import structs
 
         from tapdiff.config import load_options
 
-        options = load_options(self.config, self.ignore or ())
-        fail_on = self.fail_on.value if self.fail_on else options.fail_on
-        return structs.replace(options, fail_on=fail_on, details=self.details or options.details)
+        options = load_options(self.config, self.ignore or (), {"fail-on": fail_on.value})
+        chosen = self.fail_on.value if self.fail_on else options.fail_on
+        return structs.replace(options, fail_on=chosen, details=self.details or options.details)
 
     def targets(self) -> dict[str, str]:
         """Checked before the work begins, which for `probe` costs money."""

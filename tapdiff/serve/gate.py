@@ -1,12 +1,14 @@
 """`tapdiff test`: `serve`, `record` and `compare` in one command, or `snapshot` in place of `compare`."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from tapdiff.cli.reporting import Reports, deliver
+from tapdiff.cli.compare import Judge, with_judge
+from tapdiff.cli.reporting import FailOn, Reports, deliver
 from tapdiff.cli.shared_options import with_shared_options
 from tapdiff.cli.target import Access, with_access
 from tapdiff.serve.command import upstream_client, with_patterns
@@ -15,6 +17,7 @@ from tapdiff.tap.errors import TapdiffError
 
 if TYPE_CHECKING:
     from tapdiff.analysis.findings.options import Options
+    from tapdiff.analysis.findings.result import Result
     from tapdiff.serve.run import ServePlan
     from tapdiff.tap.client import Client
     from tapdiff.tap.store.capture import StoredCapture
@@ -45,6 +48,7 @@ def command(
         str | None,
         typer.Option(metavar="BASE_URL", help="Send new and changed requests to this API, with the real key."),
     ] = None,
+    judge_command: Judge = None,
     prune: Prune = False,
     partial: Annotated[
         bool,
@@ -60,7 +64,7 @@ def command(
     """Run tests against a snapshot's answers, and report how their model calls differ from it.
 
     No model runs and no key is needed, unless --upstream is given. The exit status is the command's if it fails, and
-    otherwise 1 for a failing finding or a request with no recorded answer.
+    otherwise 1 for an error, a warning or a request with no recorded answer.
 
     \b
     Examples:
@@ -78,7 +82,12 @@ def command(
         raise TapdiffError("the command writes to standard output, so give each report a file")
     if prune and not update:
         raise TapdiffError("--prune needs --update")
-    options = with_patterns(reports.options(), access)
+    if judge_command is not None and (update or upstream is None):
+        raise TapdiffError(
+            "--judge compares new answers with the recorded ones, so it needs --upstream and no --update"
+        )
+    # A warning is for what may vary by chance, but an unchanged request gets the same answer here.
+    options = with_judge(with_patterns(reports.options(FailOn.warning), access), judge_command)
     with upstream_client(upstream, access, options) as client:
         before = _open_baseline(baseline, options, update=update, can_be_new=update and client is not None)
         plan, status = _run(before, options, app, client, output)
@@ -130,7 +139,6 @@ def _compare(
 ) -> int:
     """Give the verdict, also where the command failed: a finding may say why. Return the exit status."""
     from tapdiff.analysis.compare import compare_captures
-    from tapdiff.analysis.findings.message import Message
     from tapdiff.cli.output import read_source
     from tapdiff.record.terminal import print_warning
 
@@ -138,18 +146,36 @@ def _compare(
     before = _tests_that_ran(plan.capture, after, options) if partial else plan.capture
     result = compare_captures(before, after, options, baseline=None, as_canary=False)
     if plan.upstream is None:
-        reason = Message(
-            "The model's answers: they are the recorded ones. With --upstream, changed requests go to the model."
-        )
-        result.not_checked = [*result.not_checked, reason]
+        result = _without_a_model(result)
     deliver(result, reports, targets)
     if status:
         print_warning(f"FAIL  {plan.command[0]} or its recording ended with exit status {status}.")
     if plan.player.unmatched:
         print_warning("FAIL  Some requests have no recorded answer. Record them with --update --upstream BASE_URL.")
     elif not partial and not result.passed and _tests(before) - _tests(after):
-        print_warning("Some of the snapshot's tests made no call. If you ran only some tests, add --partial.")
+        print_warning(
+            "Some of the snapshot's tests made no call. If you ran only some tests, add --partial. "
+            "If you deleted or renamed one, run all tests with --update --prune."
+        )
     return status or (0 if result.passed and not plan.player.unmatched else _FAILED)
+
+
+def _without_a_model(result: "Result") -> "Result":
+    """Return a result that does not blame a server for ignoring settings that it never got."""
+    from tapdiff.analysis.check.rules import settings_applied
+    from tapdiff.analysis.findings.message import Message
+    from tapdiff.analysis.findings.ruleset import REGISTERED
+
+    findings = [
+        replace(one, ignored_by=Message("the answer was recorded with the old settings"))
+        if one.status == "new" and REGISTERED[one.rule].module == settings_applied.__name__
+        else one
+        for one in result.all_findings
+    ]
+    reason = Message(
+        "The model's answers: they are the recorded ones. With --upstream, changed requests go to the model."
+    )
+    return replace(result, all_findings=findings, not_checked=[*result.not_checked, reason])
 
 
 def _tests(capture: "StoredCapture") -> set[str]:

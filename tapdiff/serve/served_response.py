@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
+from tapdiff.tap.exchange import NO_RECORDED_ANSWER
 from tapdiff.tap.model import ApiError
 from tapdiff.tap.protocols import wire
 from tapdiff.tap.protocols.openai.writing import write_error
@@ -54,7 +55,7 @@ def refusal(status: int, message: str, code: str | None = None, param: str | Non
 
 
 def no_recorded_answer(status: int, reason: str) -> ServedResponse:
-    response = refusal(status, f"tapdiff serve has no recorded answer for this request. {reason}", "no_recorded_answer")
+    response = refusal(status, f"tapdiff serve has no recorded answer for this request. {reason}", NO_RECORDED_ANSWER)
     response.kind, response.remark = "unmatched", reason
     return response
 

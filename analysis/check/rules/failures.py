@@ -28,7 +28,7 @@ from tapdiff.analysis.findings.evidence import (
 from tapdiff.analysis.findings.finding import Evidence, Hit, Stage
 from tapdiff.analysis.findings.formatting import joined, sentences
 from tapdiff.analysis.findings.message import Message, Name, WirePath
-from tapdiff.tap.exchange import header
+from tapdiff.tap.exchange import NO_RECORDED_ANSWER, header
 from tapdiff.tap.model import Call
 from tapdiff.tap.outcome import Outcome, outcome
 from tapdiff.tap.protocols import wire
@@ -336,6 +336,23 @@ def tools_with_reasoning_refused(subject: Subject) -> Iterator[Hit]:
             ),
             (of_setting(call, effort) if effort else in_request(call, "reasoning_effort"), *error_evidence(call)),
         )
+
+
+@FAILURE_RULES.rule(
+    "error",
+    "recording",
+    title="No answer was recorded for this request",
+    fix="If the request is meant, record it: `tapdiff test SNAPSHOT --update --upstream BASE_URL -- COMMAND`.",
+    stage=Stage.TRANSPORT,
+    root_cause=True,
+)
+def no_recorded_answer(subject: Subject) -> Iterator[Hit]:
+    """`tapdiff serve` or `tapdiff test` refused a request, since no recorded answer fits it.
+
+    The test is new, or the request changed too much. The evidence names the nearest recorded call.
+    """
+    if error_code(subject.call) == NO_RECORDED_ANSWER:
+        yield Hit(Message("The request is new or has changed, so tapdiff refused it."), error_evidence(subject.call))
 
 
 @FAILURE_RULES.rule(

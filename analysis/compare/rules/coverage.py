@@ -18,6 +18,7 @@ from tapdiff.analysis.findings.message import NOTHING, Message, Name
 from tapdiff.analysis.findings.options import Options
 from tapdiff.analysis.findings.result import Side
 from tapdiff.analysis.findings.ruleset import RuleSet
+from tapdiff.tap.exchange import NO_RECORDED_ANSWER
 from tapdiff.tap.outcome import Outcome, failed, outcome
 
 _MOST_FAILED_SHARE = 0.75  # more than a suite that tests its error handling has
@@ -130,6 +131,8 @@ def calls_unpaired(comparison: Comparison) -> Iterator[Hit]:
     """
     for side, label, other in ((comparison.before, "BEFORE", "AFTER"), (comparison.after, "AFTER", "BEFORE")):
         for turn in _unpaired(side, comparison):
+            if turn.response.error and turn.response.error.code == NO_RECORDED_ANSWER:
+                continue  # it has to be recorded, so accepting it would not help
             evidence = (_last_message(turn),)
             if _in_new_test(turn, side, comparison):
                 fix = Message("Add the test to the baseline, so that later runs are compared with it.")

@@ -67,6 +67,8 @@ def unanswered(ending, **wire):
         "reasoning_effort|/v1/responses",
         refused(chat=True, tools=[chat_tool("look_up")], error={"param": "reasoning_effort"}),
     ),
+    fails("error no-recorded-answer", "tapdiff refused", refused(error={"code": "no_recorded_answer"})),
+    fails("error no-recorded-answer", "tapdiff refused", refused(status=502, error={"code": "no_recorded_answer"})),
     fails("error request-rejected", "temperature", refused(temperature=0.2, error={"param": "temperature"})),
     fails("error request-rejected", "top_p", refused(status=422, text="top_p is not allowed", top_p=0.2)),
     fails(

@@ -1,12 +1,15 @@
 """`tapdiff test` through a snapshot's life. The model is the scripted server."""
 
 import json
+import shlex
 import shutil
 import sys
 
 import pytest
 
 from examples.scripted_server import ScriptedServer
+from tapdiff.analysis.findings.options import Options
+from tapdiff.sources import open_source
 from tests.support.cli import tapdiff
 from tests.support.recording import environment
 
@@ -18,7 +21,7 @@ assert {KEY!r} not in os.environ.values()
 for test in sys.argv[1:]:
     link = {{}}
     for text in (f"Hello from {{test}}", "Thanks"):
-        body = {{"model": "scripted-model", "instructions": os.environ["PROMPT"], "input": text, "store": True}} | link
+        body = {{"model": os.environ["MODEL"], "instructions": os.environ["PROMPT"], "input": text, "store": True}} | link
         headers = {{"content-type": "application/json", "x-tapdiff-test": test}}
         answer = json.load(u.urlopen(u.Request(os.environ["OPENAI_BASE_URL"] + "/responses", json.dumps(body).encode(), headers)))
         link = {{"previous_response_id": answer["id"]}}
@@ -26,8 +29,8 @@ sys.exit(int(os.environ["STATUS"]))
 """  # noqa: E501
 
 
-def gate(folder, options, tests="one two", prompt="Be brief.", status=0):
-    variables = environment(PROMPT=prompt, STATUS=status, REAL=KEY if "--key-env" in options else "")
+def gate(folder, options, tests="one two", prompt="Be brief.", status=0, model="gpt-4.1"):
+    variables = environment(MODEL=model, PROMPT=prompt, STATUS=status, REAL=KEY if "--key-env" in options else "")
     command = [sys.executable, "-c", APP, *tests.split()]
     return tapdiff("test", "snapshots", *options, "--", *command, cwd=folder, env=variables)
 
@@ -66,10 +69,34 @@ def test_a_changed_prompt_is_answered_and_fails_the_verdict(project):
     assert "the recorded ones" in done.stdout
 
 
+def test_a_warning_fails_the_gate_until_the_printed_command_accepts_it(project):
+    done = gate(project, ["--json", "result.json"], model="gpt-4.1-nano")
+    [finding] = (one for one in json.loads((project / "result.json").read_text())["findings"] if one["status"] == "new")
+    assert (done.returncode, finding["rule"], finding["severity"]) == (1, "model-changed", "warning")
+    assert "replace WHY" in tapdiff(*finding["accept"].split()[1:], cwd=project).stdout
+    assert gate(project, [], model="gpt-4.1-nano").returncode == 0
+
+
+def test_the_configuration_can_let_warnings_pass(project):
+    (project / "tapdiff.toml").write_text('fail-on = "error"')
+    assert gate(project, [], model="gpt-4.1-nano").returncode == 0
+
+
+def test_a_judge_gets_the_answers_that_the_model_gave_anew(project):
+    file = next((project / "snapshots").glob("one-*"))
+    answer = open_source(file, Options()).calls[0].response.output_text
+    file.write_text(file.read_text().replace(answer, "Once it said this."))
+    judge = shlex.join([sys.executable, "-c", """print('{"verdict": "worse", "reason": "Rude."}')"""])
+    with ScriptedServer() as model:
+        done = gate(project, ["--upstream", model.base_url, "--key-env", "REAL", "--judge", judge], prompt="Be rude.")
+    assert (done.returncode, "answer-judged-worse" in done.stdout) == (1, True), done.stdout + done.stderr
+
+
 def test_a_new_test_fails_until_it_alone_is_recorded(project):
     before = files(project)
     done = gate(project, [], "two one new")
     assert (done.returncode, "--update --upstream" in done.stderr) == (1, True)
+    assert ("no-recorded-answer" in done.stdout, "tapdiff accept" in done.stdout) == (True, False), done.stdout
     assert updated(project, "one new") == 2
     after = files(project)
     assert (set(after), after | before) == ({"one", "two", "new"}, after)
@@ -96,6 +123,7 @@ def test_an_update_without_a_model_changes_only_the_requests(project):
     [
         ([], "there is no snapshot"),
         (["--prune"], "--update"),
+        (["--judge", "true"], "--upstream"),
         (["--json", "-"], "a file"),
         (["--key-env", "REAL"], "--upstream"),
     ],
