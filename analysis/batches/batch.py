@@ -1,7 +1,6 @@
 """One batch, as a worker loads and judges it."""
 
 import gc
-import sys
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import Any, Concatenate
@@ -10,6 +9,7 @@ import msgspec
 
 from tapdiff.analysis.batches import Summarize
 from tapdiff.analysis.batches.summary import trimmed
+from tapdiff.analysis.conversation.caches import clear_capture_caches
 from tapdiff.analysis.conversation.traffic import Traffic
 from tapdiff.analysis.findings.result import Side
 from tapdiff.tap.model import Call
@@ -17,8 +17,6 @@ from tapdiff.tap.store.gc import no_collections
 from tapdiff.tap.store.index import CallLocations
 
 type Build = Callable[Concatenate[Traffic, ...], Any]
-
-_KEPT_CACHES = "tapdiff.analysis.metrics."  # prices hold no calls, and are slow to look up
 
 
 class FactNeededError(Exception):
@@ -64,14 +62,5 @@ def summarize_batch[Summary](function: Summarize[Summary], batch: list[BatchSide
         except FactNeededError as need:
             return FactNeededError(*need.args)  # without the traceback, which holds the calls
         finally:
-            _clear_caches()
+            clear_capture_caches()
             gc.collect(0)  # the youngest generation has all that was made while collections were off
-
-
-def _clear_caches() -> None:
-    """The caches of the rules and the diff are sized for a whole capture, and would hold on to many batches."""
-    for name, module in list(sys.modules.items()):
-        if name.startswith("tapdiff.analysis.") and not name.startswith(_KEPT_CACHES):
-            for value in list(vars(module).values()):
-                if hasattr(value, "cache_clear") and value.__module__ == name and value.cache_info().maxsize:
-                    value.cache_clear()

@@ -30,7 +30,7 @@ def on_cluster(address: str, captures: Sequence[Path], executor: Executor) -> It
     try:
         import distributed
     except ImportError:
-        raise TapdiffError("--scheduler needs Dask: install tapdiff with its extra, as tapdiff[cluster]") from None
+        raise TapdiffError("--scheduler needs Dask: install dask[distributed] beside tapdiff") from None
     with _without_logs():
         try:  # given no address, Dask would start a cluster of its own
             with warnings.catch_warnings(action="ignore"):  # of other versions, of which only tapdiff's own matters

@@ -4,7 +4,7 @@
 """
 
 from collections.abc import Iterator, Sequence
-from functools import cache, lru_cache
+from functools import cache
 from itertools import accumulate
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 import pyarrow as pa
 
 from tapdiff.analysis.check.rules.across_calls import LEAST_CACHED_TOKENS
+from tapdiff.analysis.conversation.caches import capture_cache, clear_capture_caches
 from tapdiff.analysis.conversation.canonical import by_model, canonical, stable_hash
 from tapdiff.tap.model import Call, Item
 from tapdiff.tap.outcome import Outcome, outcome
@@ -47,7 +48,7 @@ def link_keys(calls: list[Call]) -> Table:
     for call in calls:
         rows.append(_links(call, offered))
         offered |= dict.fromkeys(rows[-1].offers, call)
-    _item_hash.cache_clear()
+    clear_capture_caches()
     return as_table(_Links, rows)
 
 
@@ -142,7 +143,7 @@ def _answer_keys(source: int, prompt: int, last_input: Sequence[Item], answer: S
     ]
 
 
-@lru_cache(maxsize=1 << 16)
+@capture_cache(maxsize=1 << 16)
 def _item_hash(item: Item) -> int:
     return key_of(canonical(item))
 

@@ -7,7 +7,7 @@ from dataclasses import replace
 from tapdiff.analysis.check.rules import registry
 from tapdiff.analysis.check.stream_index import StreamIndex
 from tapdiff.analysis.check.subject import Subject
-from tapdiff.analysis.conversation.canonical import canonical
+from tapdiff.analysis.conversation.caches import clear_capture_caches
 from tapdiff.analysis.conversation.traffic import Traffic
 from tapdiff.analysis.conversation.turn import Turn
 from tapdiff.analysis.findings.finding import Evidence, Finding, Hit, Hits, Rule, gather, worst_first
@@ -63,7 +63,7 @@ class LiveCheck:
         self._start_from([])
 
     def _start_from(self, calls: list[Call]) -> None:
-        canonical.cache_clear()  # it is sized for a whole capture, and holds on to every item's text
+        clear_capture_caches()
         self._traffic = Traffic(calls)
 
     def findings_for(self, call: Call) -> list[Finding]:

@@ -2,10 +2,10 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from functools import lru_cache
 from operator import attrgetter
 from typing import Any
 
+from tapdiff.analysis.conversation.caches import capture_cache
 from tapdiff.tap.model import Step
 from tapdiff.tap.protocols.grammar import Element, Grammar, Illegal, Input, Level, State, includes
 
@@ -71,7 +71,7 @@ def find_violations(grammar: Grammar, steps: Sequence[Step], *, resumed: bool = 
     return _Walker(grammar, resumed).walk(steps)
 
 
-@lru_cache(maxsize=256)
+@capture_cache(maxsize=256)
 def _is_legal(grammar: Grammar, order: tuple[tuple[Any, ...], ...], resumed: bool) -> bool:
     """A run of deltas is one step, so the thousands of streams in a capture have only a few orders among them."""
     steps = [Step(position=0, **dict(zip(_ORDER_FIELDS, values, strict=True))) for values in order]

@@ -1,9 +1,9 @@
 """Whether a JSON text fits a JSON Schema. Both come from captured traffic, so neither is trusted."""
 
-from functools import lru_cache
 from typing import TYPE_CHECKING, Any
 from urllib.parse import unquote
 
+from tapdiff.analysis.conversation.caches import capture_cache
 from tapdiff.analysis.diff.change import path_suffix
 from tapdiff.analysis.findings.formatting import joined, quoted
 from tapdiff.analysis.findings.message import Message, Name, WirePath
@@ -31,7 +31,7 @@ def violation(schema_json: str, instance_text: str) -> Message | None:
     return None if error is None else _describe(error)
 
 
-@lru_cache(maxsize=1024)
+@capture_cache(maxsize=1024)
 def _validator(schema_json: str) -> "Validator | None":
     """Return a validator that fetches no `$ref`, and whose regular expressions match in linear time."""
     import jsonschema_rs

@@ -10,12 +10,12 @@ import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
-from functools import lru_cache
 from typing import NamedTuple
 
 from tapdiff.analysis.batches.summary import in_order
 from tapdiff.analysis.compare.rules.judged_answers import JUDGE_RULES
 from tapdiff.analysis.compare.text_edits import TextEdits, text_edits, without_known
+from tapdiff.analysis.conversation.caches import capture_cache
 from tapdiff.analysis.conversation.canonical import by_model, canonical
 from tapdiff.analysis.diff.paths import without_positions
 from tapdiff.analysis.diff.volatile import Mask
@@ -75,7 +75,7 @@ def _key(rule: str, one: Difference | AcceptedEntry) -> _Key:
     return _Key(rule, one.field, one.question, one.diff)
 
 
-@lru_cache(maxsize=4096)
+@capture_cache(maxsize=4096)
 def _fit_for_git(text: str, patterns: tuple[str, ...]) -> str:
     """Return a text as valid Unicode, without secrets. A capture may be older than one of the team's patterns."""
     body = json.dumps({"input": text.encode(errors="backslashreplace").decode()}, ensure_ascii=False).encode()
@@ -184,7 +184,7 @@ def _is_acceptable(rule: Rule, hit: Hit) -> bool:
     return bool(hit.differences) or any(call.request for call in _calls(hit))
 
 
-@lru_cache(maxsize=1024)
+@capture_cache(maxsize=1024)
 def _request_digest(call: Call, mask: Mask) -> str:
     """Return a digest of what the app itself put into a request."""
     if not (request := call.request):

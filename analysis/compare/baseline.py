@@ -7,11 +7,11 @@ did, and what that cost, is held against the baseline's hits (`split_noise`).
 from collections import Counter, defaultdict
 from collections.abc import Hashable
 from dataclasses import dataclass
-from functools import lru_cache
 from itertools import groupby
 from typing import NamedTuple, Self
 
 from tapdiff.analysis.compare.text_similarity import without_spaces
+from tapdiff.analysis.conversation.caches import capture_cache
 from tapdiff.analysis.conversation.turn import Turn
 from tapdiff.analysis.diff import Change, Topic
 from tapdiff.analysis.diff.change import Keys
@@ -70,7 +70,7 @@ class _VaryingText(NamedTuple):
     fixed: str
 
 
-@lru_cache(maxsize=256)  # a system prompt is the same on many turns
+@capture_cache(maxsize=256)  # a system prompt is the same on many turns
 def _template(one: str, another: str) -> list[_VaryingText]:
     """Return what two texts have in common, without white space. The first slot is empty."""
     slots = [_VaryingText((0, 0), "")]

@@ -8,7 +8,6 @@ import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
-from functools import lru_cache
 from typing import Any
 
 from msgspec import structs
@@ -18,6 +17,7 @@ from tapdiff.analysis.compare.comparison import Comparison, HiddenChange, TurnPa
 from tapdiff.analysis.compare.context import histories, history_equivalence, without_variation
 from tapdiff.analysis.compare.equivalence import Masked
 from tapdiff.analysis.compare.turns import offered_tools, text_of
+from tapdiff.analysis.conversation.caches import capture_cache
 from tapdiff.analysis.conversation.turn import Turn
 from tapdiff.analysis.diff import (
     Change,
@@ -130,7 +130,7 @@ def changes_for(rule: str, pair: TurnPair, comparison: Comparison) -> Sequence[C
     return _changes_by_rule(pair, comparison).get(rule, ())
 
 
-@lru_cache(maxsize=1)  # the rules ask about one pair in a row
+@capture_cache(maxsize=1)  # the rules ask about one pair in a row
 def _changes_by_rule(pair: TurnPair, comparison: Comparison) -> dict[str, list[Change]]:
     if pair.requests is None:
         return {}
@@ -162,7 +162,7 @@ def _protocols(pair: TurnPair) -> tuple[str, str]:
     return request_adapter(pair.before.call).name, request_adapter(pair.after.call).name
 
 
-@lru_cache(maxsize=1024)  # the diff returns the same object for the same settings
+@capture_cache(maxsize=1024)  # the diff returns the same object for the same settings
 def _setting_changes(settings: Diff[Setting], equivalence: Masked) -> list[Change]:
     changes = []
     for row in settings.rows:
@@ -175,7 +175,7 @@ def _setting_changes(settings: Diff[Setting], equivalence: Masked) -> list[Chang
     return changes
 
 
-@lru_cache(maxsize=1024)  # likewise for tools
+@capture_cache(maxsize=1024)  # likewise for tools
 def _masked_in_prompt(diff: Diff[Setting] | Diff[Tool]) -> list[Change]:
     """Return the differences that the mask hid in text that the model reads."""
     masked = [change for row in diff.rows for change in row.equivalences if change.reason is Same.MASKED]
@@ -235,7 +235,7 @@ def _time_changes(change: Change, pair: TurnPair, comparison: Comparison) -> Ite
             yield edit
 
 
-@lru_cache(maxsize=256)
+@capture_cache(maxsize=256)
 def _system_diff(before: tuple[Item, ...], after: tuple[Item, ...], equivalence: Masked) -> list[Change]:
     return diff_items(before, after, equivalence).changes
 

@@ -5,13 +5,13 @@ from array import array
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from functools import lru_cache
 from itertools import pairwise
 from typing import Self
 
 from tapdiff.analysis.batches import Run
 from tapdiff.analysis.check.schema_validation import violation
 from tapdiff.analysis.compare.turns import offered_tools, tool_calls, tool_name
+from tapdiff.analysis.conversation.caches import capture_cache
 from tapdiff.analysis.conversation.traffic import Traffic
 from tapdiff.analysis.conversation.turn import Turn
 from tapdiff.analysis.findings.formatting import joined, names
@@ -166,7 +166,7 @@ def _call_scenarios(call: Call) -> Iterator[str]:
         yield "repeated"
 
 
-@lru_cache(maxsize=1 << 12)
+@capture_cache(maxsize=1 << 12)
 def _reports_failure(item: Item) -> bool:
     """Neither protocol marks a function's result as failed, so this goes by the forms that frameworks use."""
     if item.kind != "tool_result":

@@ -5,7 +5,6 @@ pair that both turns extend is diffed: what differs further back was reported th
 """
 
 from collections.abc import Iterator, Sequence
-from functools import lru_cache
 from itertools import islice, takewhile
 from typing import NamedTuple
 
@@ -14,6 +13,7 @@ from msgspec.structs import replace
 from tapdiff.analysis.compare.comparison import Comparison, TurnPair
 from tapdiff.analysis.compare.equivalence import InHistory
 from tapdiff.analysis.compare.turns import in_history, is_user_turn
+from tapdiff.analysis.conversation.caches import capture_cache
 from tapdiff.analysis.conversation.canonical import canonical
 from tapdiff.analysis.conversation.turn import Turn
 from tapdiff.tap.model import ATTACHMENTS, Item, Part
@@ -141,7 +141,7 @@ def moves_result_files(pair: TurnPair) -> bool:
     return before != after
 
 
-@lru_cache(maxsize=1)  # two rules ask about one pair in a row
+@capture_cache(maxsize=1)  # two rules ask about one pair in a row
 def rewritten_tool_rounds(pair: TurnPair, comparison: Comparison) -> Rewrite | None:
     """Return what AFTER drops or alters of its own earlier tool rounds, if the app kept them all in BEFORE.
 

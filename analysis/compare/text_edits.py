@@ -2,12 +2,12 @@
 
 import re
 from collections.abc import Iterator, Sequence
-from functools import lru_cache
 from itertools import groupby, product
 from typing import NamedTuple
 
 from rapidfuzz.distance import Levenshtein, Postfix, Prefix
 
+from tapdiff.analysis.conversation.caches import capture_cache
 from tapdiff.analysis.findings.difference import LINE_LENGTH, diff_line, value_lines
 
 _SENTENCE_END = re.compile(r"(?<=[.!?:;])\s+|(?<=[\u3002\uff01\uff1f])|\n")
@@ -37,7 +37,7 @@ def sentences(text: str) -> list[str]:
     return [sentence for part in _SENTENCE_END.split(text) if (sentence := " ".join(part.split()))]
 
 
-@lru_cache(maxsize=256)  # a system prompt is the same on many turns
+@capture_cache(maxsize=256)  # a system prompt is the same on many turns
 def text_edits(before: str, after: str) -> TextEdits:
     old, new = sentences(before), sentences(after)
     hunks = _hunks(old, new)
@@ -46,7 +46,7 @@ def text_edits(before: str, after: str) -> TextEdits:
     return _edits(hunks, old)
 
 
-@lru_cache(maxsize=256)
+@capture_cache(maxsize=256)
 def without_known(before: str, after: str, known: tuple[TextEdits, ...]) -> tuple[TextEdits, frozenset[TextEdits]]:
     """Return what differs apart from the known edits, and which of those were made. Each counts once, if whole."""
     old, made = sentences(before), set()

@@ -1,12 +1,13 @@
 """Whether two runs send the same text, apart from what must differ between runs, and how far apart two texts are."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from functools import cache, cached_property, lru_cache
+from functools import cache, cached_property
 from itertools import chain
 from typing import Self
 
 from rapidfuzz.distance import Indel, Postfix, Prefix
 
+from tapdiff.analysis.conversation.caches import capture_cache
 from tapdiff.analysis.conversation.traffic import RECENT_ANSWERS, Traffic
 from tapdiff.analysis.conversation.turn import Turn
 from tapdiff.analysis.diff.text import words as all_words
@@ -116,7 +117,7 @@ def without_spaces(text: str) -> str:
     return "".join(text.split())
 
 
-@lru_cache(maxsize=1 << 12)
+@capture_cache(maxsize=1 << 12)
 def words(text: str) -> Sequence[str]:
     """Return the words of a text, or of its two ends if it is long. Pairing asks about each text many times."""
     found = all_words(text)

@@ -1,10 +1,10 @@
 """Facts about the turns of one run that pairing and the rules both need."""
 
 from collections.abc import Iterable
-from functools import lru_cache
 from itertools import takewhile
 from typing import NamedTuple
 
+from tapdiff.analysis.conversation.caches import capture_cache
 from tapdiff.analysis.conversation.canonical import by_model, canonical, in_dialogue
 from tapdiff.analysis.conversation.traffic import Traffic
 from tapdiff.analysis.conversation.turn import Turn
@@ -39,7 +39,7 @@ def text_of(items: Iterable[Item]) -> str:
     return "\n".join([content.text for item in items if (content := canonical(item))])
 
 
-@lru_cache(maxsize=1 << 16)  # an app that edits its history has all of it looked at on every turn
+@capture_cache(maxsize=1 << 16)  # an app that edits its history has all of it looked at on every turn
 def in_history(item: Item) -> bool:
     """Return whether an item is part of the dialogue, or of a type that tapdiff has no special knowledge of.
 
@@ -57,7 +57,7 @@ class ContextSize(NamedTuple):
     attachments: int = 0
 
 
-@lru_cache(maxsize=1 << 16)
+@capture_cache(maxsize=1 << 16)
 def _size_of(item: Item) -> ContextSize:
     if not in_history(item):
         return ContextSize()

@@ -3,11 +3,11 @@
 import hashlib
 from collections import defaultdict, deque
 from collections.abc import Iterable
-from functools import lru_cache
 from typing import NamedTuple
 
 import msgspec
 
+from tapdiff.analysis.conversation.caches import capture_cache
 from tapdiff.tap.model import ATTACHMENTS, Item
 from tapdiff.tap.protocols import wire
 
@@ -21,7 +21,7 @@ class CanonicalItem(NamedTuple):
     attachments: tuple[str, ...] = ()
 
 
-@lru_cache(maxsize=1 << 16)
+@capture_cache(maxsize=1 << 16)
 def canonical(item: Item) -> CanonicalItem | None:
     """Return the content, or None for an empty answer and for what not every protocol carries, such as reasoning."""
     if item.kind == "tool_call":

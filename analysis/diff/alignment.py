@@ -9,12 +9,13 @@ from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from enum import Enum, auto
-from functools import cached_property, lru_cache
+from functools import cached_property
 from itertools import groupby, pairwise
 from typing import NamedTuple
 
 from rapidfuzz.distance import Indel, LCSseq
 
+from tapdiff.analysis.conversation.caches import capture_cache
 from tapdiff.analysis.conversation.canonical import calls_answered
 from tapdiff.analysis.diff.change import Reason
 from tapdiff.analysis.diff.equivalence import Equivalence
@@ -131,7 +132,7 @@ def _content_key(segment: Segment, equivalence: Equivalence) -> Hashable:
     return segment.kind, role, segment.item.choice, equivalence.mask(segment.content)
 
 
-@lru_cache(maxsize=1 << 16)
+@capture_cache(maxsize=1 << 16)
 def _item_key(item: Item, equivalence: Equivalence) -> int:
     tool = item.kind == "tool_call" and (item.name or item.wire_type)
     is_commentary = item.phase == "commentary"  # it may repeat the answer, which must then be matched first

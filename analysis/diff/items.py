@@ -3,8 +3,8 @@
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
-from functools import lru_cache
 
+from tapdiff.analysis.conversation.caches import capture_cache
 from tapdiff.analysis.diff.alignment import Alignment, Match, Relation, align, aligned_segments
 from tapdiff.analysis.diff.change import Change, ChangeKind, Diff, Reason, Row, Topic
 from tapdiff.analysis.diff.equivalence import DEFAULT, Equivalence, Same
@@ -42,7 +42,7 @@ def diff_item(source: Item, target: Item, equivalence: Equivalence = DEFAULT) ->
     return Row.of([source], [target], found, [pair for row in rows for pair in row.pairs])
 
 
-@lru_cache(maxsize=1 << 16)
+@capture_cache(maxsize=1 << 16)
 def _equal_row(source: Item, target: Item, context: ItemContext) -> Row[Item]:
     segments = zip(
         aligned_segments(source, context.equivalence), aligned_segments(target, context.equivalence), strict=True
@@ -74,7 +74,7 @@ def _row(
     return Row.of(sources, targets, found, locations)
 
 
-_cached_row = lru_cache(maxsize=1 << 14)(_row)  # an agent's history has the same differences in every turn
+_cached_row = capture_cache(maxsize=1 << 14)(_row)  # an agent's history has the same differences in every turn
 
 
 def _joined_commentary(pairs: list[tuple[Segment, Segment]]) -> list[Change]:

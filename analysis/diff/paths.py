@@ -3,8 +3,8 @@
 import re
 from collections.abc import Iterable, Iterator
 from fnmatch import translate
-from functools import lru_cache
 
+from tapdiff.analysis.conversation.caches import capture_cache
 from tapdiff.analysis.diff.change import Change, Topic, path_suffix
 
 _INDEX = re.compile(r"\[\d+\]")
@@ -55,7 +55,7 @@ def _names(change: Change) -> Iterator[str]:
         yield inside[1:]
 
 
-@lru_cache(maxsize=1 << 14)
+@capture_cache(maxsize=1 << 14)
 def without_positions(path: str) -> str:
     """Return a path such as input[].content[] for input[3].content[0]."""
     return _INDEX.sub("[]", path)

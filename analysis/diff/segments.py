@@ -1,9 +1,9 @@
 """Items cut into segments: the units that a translation may regroup without changing what the model reads."""
 
 from dataclasses import dataclass
-from functools import lru_cache
 from typing import Literal
 
+from tapdiff.analysis.conversation.caches import capture_cache
 from tapdiff.analysis.conversation.canonical import canonical_json
 from tapdiff.analysis.diff.change import Location
 from tapdiff.tap.model import Item, Part
@@ -34,7 +34,7 @@ def role_of(item: Item) -> str:
     return "tool" if item.kind == "tool_result" else ""
 
 
-@lru_cache(maxsize=1 << 16)
+@capture_cache(maxsize=1 << 16)
 def segments_of(item: Item) -> tuple[Segment, ...]:
     """Return an item's segments. Every item has at least one."""
     role = role_of(item)

@@ -2,9 +2,9 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from functools import lru_cache
 from typing import Any
 
+from tapdiff.analysis.conversation.caches import capture_cache
 from tapdiff.analysis.diff.change import Change, ChangeKind, Diff, Location, Reason, Row, Topic
 from tapdiff.analysis.diff.equivalence import DEFAULT, Equivalence, Same
 from tapdiff.analysis.diff.json_values import JsonDifference, parsed, value_at, walk_json
@@ -65,7 +65,7 @@ def canonical_setting(setting: Setting, protocol: Protocol) -> Any:
     return None if _is_empty(value) or value == adapter(protocol).default_of(_name(setting)) else value
 
 
-@lru_cache(maxsize=1024)
+@capture_cache(maxsize=1024)
 def _diff(source: _RequestSettings, target: _RequestSettings, equivalence: Equivalence) -> Diff[Setting]:
     rows: list[Row[Setting]] = []
     unmatched = dict.fromkeys(target.settings)

@@ -2,9 +2,9 @@
 
 from collections import defaultdict, deque
 from collections.abc import Callable, Hashable, Iterator
-from functools import lru_cache
 from typing import Any
 
+from tapdiff.analysis.conversation.caches import capture_cache
 from tapdiff.analysis.diff.change import Change, ChangeKind, Diff, Location, Reason, Row, Topic
 from tapdiff.analysis.diff.equivalence import DEFAULT, Equivalence, Same
 from tapdiff.analysis.diff.json_values import JsonDifference, parsed, struct_fields, walk_json
@@ -45,7 +45,7 @@ def renamed_tools(tools: Diff[Tool]) -> dict[str, str]:
     return {before: after for before, after in pairs if before and after and before != after}
 
 
-@lru_cache(maxsize=256)
+@capture_cache(maxsize=256)
 def _diff(
     sources: tuple[Tool, ...], targets: tuple[Tool, ...], source: Adapter, target: Adapter, equivalence: Equivalence
 ) -> Diff[Tool]:
@@ -112,7 +112,7 @@ def _removed(tool: Tool, source: Adapter, target: Adapter) -> Row[Tool]:
     return Row((tool,), (), (Change(Topic.TOOL, ChangeKind.REMOVED, _whole(tool), None, reason, _name(tool)),))
 
 
-@lru_cache(maxsize=1 << 12)
+@capture_cache(maxsize=1 << 12)
 def _compared(one: Tool, another: Tool, source: Adapter, target: Adapter, equivalence: Equivalence) -> Row[Tool]:
     return Row.of([one], [another], _changes(one, another, source, target, equivalence))
 

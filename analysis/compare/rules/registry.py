@@ -2,13 +2,13 @@
 
 from collections import Counter
 from collections.abc import Iterable, Sequence
-from functools import lru_cache
 from typing import Any
 
 from tapdiff.analysis.compare.comparison import Comparison, TurnPair
 from tapdiff.analysis.compare.differences import differences
 from tapdiff.analysis.compare.text_edits import sentences
 from tapdiff.analysis.compare.turns import text_of, tool_calls, tool_name
+from tapdiff.analysis.conversation.caches import capture_cache
 from tapdiff.analysis.conversation.canonical import canonical
 from tapdiff.analysis.conversation.turn import Turn
 from tapdiff.analysis.diff import Change, Location, Topic
@@ -119,7 +119,7 @@ def _path(turn: Turn, side: Location | None, change: Change) -> str:
     return request_adapter(turn.call).paths.tools if change.topic is Topic.TOOL else history_path(turn)
 
 
-@lru_cache(maxsize=256)  # a system prompt is the same on many turns
+@capture_cache(maxsize=256)  # a system prompt is the same on many turns
 def describe_edit(before: str, after: str) -> Message:
     """Return how a text changed, such as "1 sentence was removed". It quotes neither text."""
     old, new = Counter(sentences(before)), Counter(sentences(after))

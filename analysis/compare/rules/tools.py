@@ -2,7 +2,6 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from functools import lru_cache
 from typing import NamedTuple
 
 from tapdiff.analysis.compare.changes import changes_for
@@ -10,6 +9,7 @@ from tapdiff.analysis.compare.comparison import Comparison, TurnPair
 from tapdiff.analysis.compare.rules.parameters import schema_severity
 from tapdiff.analysis.compare.rules.registry import PAIR_RULES, change_hit, inner_paths, of_change, protocol_title
 from tapdiff.analysis.compare.turns import offered_tools
+from tapdiff.analysis.conversation.caches import capture_cache
 from tapdiff.analysis.conversation.turn import Turn
 from tapdiff.analysis.diff import Change, ChangeKind, Location, Reason
 from tapdiff.analysis.diff.json_values import parsed
@@ -147,12 +147,12 @@ def _applied_strict(turn: Turn, side: Location) -> tuple[bool | None, Evidence]:
     return reported.strict, in_response(turn.final, f"{reported.path}.strict", choice_json(reported.strict))
 
 
-@lru_cache(maxsize=256)
+@capture_cache(maxsize=256)
 def _by_label(tools: tuple[Tool, ...]) -> dict[str, Tool]:
     return {tool.label: tool for tool in tools}
 
 
-@lru_cache(maxsize=4096)
+@capture_cache(maxsize=4096)
 def _optional_arguments(tool: Tool | None) -> list[str]:
     return optional_properties(parsed(tool.parameters)) if tool else []
 

@@ -173,5 +173,5 @@ def test_no_scheduler_or_no_dask(runs, monkeypatch):
             with pytest.raises(TapdiffError, match="no Dask scheduler answers"):
                 judged(WHOLE, runs[0], scheduler=address)
     monkeypatch.setitem(sys.modules, "distributed", None)
-    with pytest.raises(TapdiffError, match=r"tapdiff\[cluster\]"):
+    with pytest.raises(TapdiffError, match=r"dask\[distributed\]"):
         judged(WHOLE, runs[0], scheduler="tcp://127.0.0.1:1")
