@@ -102,7 +102,10 @@ def _all_rows(
     for group in _connected(alignment.matches):
         ones = sorted({match.source.position.item for match in group if match.source})
         others = sorted({match.target.position.item for match in group if match.target})
-        matches = [(m.relation, m.source and m.source.segment, m.target and m.target.segment, m.reason) for m in group]
+        matches = [
+            (m.relation, m.source.segment if m.source else None, m.target.segment if m.target else None, m.reason)
+            for m in group
+        ]
         row = _cached_row(tuple([source[n] for n in ones]), tuple([target[n] for n in others]), tuple(matches), context)
         if ones:
             rows[ones[0]] = row
