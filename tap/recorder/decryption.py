@@ -7,12 +7,13 @@ handshake has failed. So `record` tunnels a connection untouched unless its host
 
 import asyncio
 import contextlib
+import re
 from collections import Counter, defaultdict
 from collections.abc import Set
 from enum import Enum
 from pathlib import Path
 
-from mitmproxy import tls
+from mitmproxy import connection, http, tls
 from mitmproxy.proxy import layer
 from mitmproxy.proxy.context import Context
 
@@ -28,6 +29,8 @@ type _Address = tuple[str, int]
 
 _HANDSHAKE_SECONDS = 5  # the app's own connection waits for this
 _MOST_HANDSHAKES = 1000  # that are remembered: an app may call any number of hosts
+# The User-Agent of a CONNECT from a tool that calls no model, and takes its roots from settings of its own.
+_FETCHING_TOOL = re.compile(r"(?:git|wget|cargo)[/ ]", re.IGNORECASE)
 
 
 class Unread(Enum):
@@ -73,6 +76,14 @@ class Decryption:
         self._handshakes: dict[_Address, asyncio.Task[Handshake | None]] = {}
         self._trusted: set[_Address] = set()  # a client has accepted the recorder's certificate for these
         self._distrusted: set[_Address] = set()
+        self._fetching_tools: set[str] = set()  # the ids of their connections
+
+    def http_connect(self, flow: http.HTTPFlow) -> None:
+        if _FETCHING_TOOL.match(flow.request.headers.get("user-agent", "")):
+            self._fetching_tools.add(flow.client_conn.id)
+
+    def client_disconnected(self, client: connection.Client) -> None:
+        self._fetching_tools.discard(client.id)
 
     async def next_layer(self, data: layer.NextLayer) -> None:
         context = data.context
@@ -103,7 +114,11 @@ class Decryption:
             return Unread.NO_MODEL_API
         is_named = apis.is_named(host, port)
         is_likely = is_named or suggests_model(host)
-        if apis.only_hosts or is_provider(host) or (is_likely and self._offline):
+        if apis.only_hosts or is_provider(host):
+            return None
+        if not is_named and context.client.id in self._fetching_tools:
+            return Unread.NO_MODEL_API
+        if is_likely and self._offline:
             return None
         if not (is_likely or self._private_roots or self._offline):
             return Unread.NO_MODEL_API

@@ -5,10 +5,12 @@ import time
 from collections.abc import Callable
 
 from mitmproxy import http
+from mitmproxy.net.http.url import hostport
 from msgspec.structs import replace
 
 from tapdiff.tap.content_encoding import MAX_DECODED_BYTES
 from tapdiff.tap.exchange import Ending, Exchange, Gap, Headers, header
+from tapdiff.tap.recorder.listener import bracketed
 from tapdiff.tap.recorder.messages import MorePieces, RawExchange, Snapshot, SocketProgress
 from tapdiff.tap.recorder.mitmproxy_internals.chunks import ChunkRun
 
@@ -139,9 +141,8 @@ class InFlight:
 
 
 def url_of(request: http.Request) -> str:
-    host = f"[{request.host}]" if ":" in request.host else request.host
-    port = "" if (request.scheme, request.port) in (("http", 80), ("https", 443)) else f":{request.port}"
-    return f"{request.scheme}://{host}{port}{_text(request.data.path)}"
+    authority = hostport(request.scheme, bracketed(request.host), request.port)
+    return f"{request.scheme}://{authority}{_text(request.data.path)}"
 
 
 def is_upgrade(request: http.Request) -> bool:

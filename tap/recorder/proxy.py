@@ -71,6 +71,14 @@ class Proxy:
     def open_connections(self) -> int:
         return self._server.open_connections
 
+    @property
+    def open_calls(self) -> int:
+        return sum(addons.recorder.open_calls for addons in self.addons.values())
+
+    def expect_interruption(self) -> None:
+        for addons in self.addons.values():
+            addons.recorder.expect_interruption()
+
     @contextlib.asynccontextmanager
     async def running(self, outboxes: Mapping[Listener, Outbox]) -> AsyncIterator[None]:
         for mode, listener in self._modes.items():

@@ -2,6 +2,7 @@
 
 import contextlib
 import pickle
+import re
 import signal
 import sys
 from collections.abc import Iterator
@@ -33,6 +34,7 @@ from tapdiff.tap.redact.scrub import remove_passwords
 from tapdiff.tap.store.folder import log_bytes, segments, spare_bytes
 from tapdiff.tap.store.log import LogWriter, close_after_crash, latest
 
+_API_RESOURCE = re.compile(r"/(?:resp_|conv_|thread_|asst_|models/)")
 _SOCKET_RESUMED = "the process that writes the log died in the middle of a call over a WebSocket"
 
 
@@ -107,11 +109,7 @@ class CaptureWriter:
                 if "request-body" in exchange.gaps:  # its request and first events went to the writer that died
                     counts.lost[_SOCKET_RESUMED] += not exchange.in_flight
                     continue
-            api = (
-                None
-                if exchange.in_flight and not only_if_model_call
-                else _api(exchange, read_bodies=only_if_model_call)
-            )
+            api = _guessed_api(exchange) if only_if_model_call else None if exchange.in_flight else _api(exchange)
             if exchange.in_flight:
                 # With no response yet, a request to an unknown path cannot be told from the app's other traffic.
                 if only_if_model_call and not (api and _api_of_route(exchange)):
@@ -200,10 +198,21 @@ def _encoding(headers: Headers) -> str:
     return ",".join(value for name, value in headers if name.lower() == "content-encoding")
 
 
-def _api(exchange: Exchange, *, read_bodies: bool) -> str | None:
+def _api(exchange: Exchange) -> str | None:
     """Return the model API that the exchange belongs to. The cheapest evidence that settles it is used."""
-    if not read_bodies and (api := _api_of_route(exchange)):
-        return api
+    return _api_of_route(exchange) or _api_of_bodies(exchange)
+
+
+def _guessed_api(exchange: Exchange) -> str | None:
+    """Return the API of an exchange with an unknown server. An app may have a /responses/7 or a /v1/threads too."""
+    if route(exchange.method, exchange.url).operation not in ("create", "other"):
+        is_api = _API_RESOURCE.search(exchange.url) or b'"model"' in exchange.request_body
+        if not (is_api or b'"object"' in exchange.response_body):
+            return None
+    return _api_of_bodies(exchange)
+
+
+def _api_of_bodies(exchange: Exchange) -> str | None:
     for view in (replace(exchange, response_body=b"", piece_sizes=[], piece_times_us=[]), exchange):
         if (call := read_call(view)).operation != "other":
             return call.protocol or call.operation

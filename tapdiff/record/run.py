@@ -139,7 +139,7 @@ async def _run_proxy(
                 print_status("Stop with Ctrl-C.")
                 await app.stop_requested.wait()
                 return _ProxyExit(0)
-            app.on_signal = lambda: _expect_interruption(proxy)
+            app.on_signal = proxy.expect_interruption
             status = await app.run(plan.command, settings[0])
             await _wait_for_open_calls(proxy, app.stop_requested)
             return _ProxyExit(status)
@@ -153,22 +153,13 @@ async def _run_proxy(
         errors.wait()
 
 
-def _expect_interruption(proxy: Proxy) -> None:
-    for addons in proxy.addons.values():
-        addons.recorder.expect_interruption()
-
-
 async def _wait_for_open_calls(proxy: Proxy, stop_requested: asyncio.Event) -> None:
     """Wait until no call is open. The command may have left a process behind that is still reading a stream."""
-
-    def open_calls() -> int:
-        return sum(addons.recorder.open_calls for addons in proxy.addons.values())
-
     for _ in range(int(_SETTLE_SECONDS / _POLL_SECONDS)):
         await asyncio.sleep(_POLL_SECONDS)
         if not proxy.open_connections:
             return
-    if open_calls() and not stop_requested.is_set():
-        print_status(f"The command has ended. Waiting for {counted(open_calls(), 'open call')}; Ctrl-C stops now.")
-    while open_calls() and proxy.open_connections and not stop_requested.is_set():
+    if proxy.open_calls and not stop_requested.is_set():
+        print_status(f"The command has ended. Waiting for {counted(proxy.open_calls, 'open call')}; Ctrl-C stops now.")
+    while proxy.open_calls and proxy.open_connections and not stop_requested.is_set():
         await asyncio.sleep(_POLL_SECONDS)

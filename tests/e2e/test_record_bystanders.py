@@ -76,6 +76,20 @@ def test_a_client_that_refuses_the_ca_for_a_host_that_was_only_a_guess_gets_thro
         assert pinned.get(service.url).json() == {"own": True}
 
 
+def test_git_is_never_given_the_recorders_certificate(run, shared_ca):
+    with Origin(lambda peer: peer.reply(404, {}), shared_ca.server()) as server:
+        variables = environment(**run.settings | {"GIT_SSL_CAINFO": shared_ca.pem})
+        done = subprocess.run(["git", "ls-remote", server.url], env=variables, capture_output=True, check=False)
+    assert [line for line, _ in server.requests] == ["GET /info/refs?service=git-upload-pack HTTP/1.1"], done.stderr
+
+
+def test_an_apps_own_routes_are_not_stored_for_their_likeness_to_a_model_api(run):
+    with Origin(answer) as service:
+        for path in ("/polls/1/responses/7", "/v1/threads", "/v1/responses/resp_7"):
+            assert run.client().get(service.url + path).json() == {"own": True}
+        assert paths_stored(run, service, 1) == ["/v1/responses/resp_7"]
+
+
 @pytest.mark.parametrize(("scheme", "error"), [("http", httpx2.TransportError), ("https", httpx2.ConnectError)])
 @pytest.mark.parametrize("body", [None, {"job": 7}])
 def test_a_port_that_is_not_up_gives_no_answer(run, scheme, error, body):
