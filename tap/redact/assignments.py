@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from enum import IntEnum
 
 from tapdiff.tap.redact.strings import Found
+from tapdiff.tap.redact.table import Pattern
 from tapdiff.tap.redact.values import (
     KEY_LENGTH,
     NAME_SUFFIX,
@@ -77,22 +78,15 @@ _VALUE = r"""(?x:
     ))
 )"""
 
-ASSIGNMENT_HINT = _NAME_END_HINT + _OPERATOR_HINT
-ASSIGNMENT = f"(?P<name>{_NAME_END}){_OPERATOR}{_VALUE}"
-AFTER_SPACE_HINT = (
-    rf"""{_NAME_END}(?:\t| +)(?:[\\"']|[^\s\d"]{{0,19}}\d|[^\s"]{{20}})|{_NAME_END}\\+t|PASSWORD |--password """
-)
-AFTER_SPACE = rf"(?P<name>-{{,2}}{_NAME_END})[ \t]+{_VALUE}"
-# An environment variable that says last what the key is for, as API_KEY_OPENAI does.
-SUFFIXED_HINT = r"(?:KEY|TOKEN|SECRET|PASSWORD)_[A-Z\d]+(?:=|: |\\+u003[dD])"
-SUFFIXED = rf"(?P<name>KEY|TOKEN|SECRET|PASSWORD)_(?!IDS?\b|NAME|ADDR|HASH|SHA|MINT|FINGER)[A-Z\d]+(?:=|: ){_VALUE}"
-LIST_HINT = r"""(?i:keys|tokens|secrets|passwords)(?:[\\"']|u0022)*(?:=| ?\\+u003[dD]| ?[:=] ?\[)"""
-LIST = r"""(?P<name>(?i:key|token|secret|password))[sS]["']?(?: ?[:=] ?\[(?P<list>[^\]]*+)|=(?P<words>\S++))"""
-_LIST_ITEM = re.compile(rb"""(?<=["'])[^\s"',:]++(?=["'](?!\s*:))""")
 _PROSE_LISTING = re.compile(
     rb"""ass(?:words(?::| are) ([a-z]+(?:(?:, ?| and )[a-z]+)+)|phrase is (?:'|\\+")([a-z]++)(?![\w -]))"""
 )
 _LISTED_WORD = re.compile(rb"""[^\s"',;]+""")
+_ITEMS = {  # by the group that holds them
+    "value": re.compile(rb".+"),
+    "words": _LISTED_WORD,
+    "list": re.compile(rb"""(?<=["'])[^\s"',:]++(?=["'](?!\s*:))"""),
+}
 
 # Before a name: indentation, the marks of a diff or a comment, a line number, or a shell's keyword.
 _LINE_START = re.compile(rb"(?:\A|[\r\n\"'])(?:[-+#\s\d:|]|\xe2\x86\x92)*(?:export |ENV |set )?\Z")
@@ -199,8 +193,7 @@ class _Assignment:
         return self.context is _Context.QUOTED and self.value.isascii() and not _NO_PASSWORD.fullmatch(self.value)
 
 
-def assigned_secret(match: re.Match[bytes]) -> Iterator[Found]:
-    """Yield the value of a match of ASSIGNMENT, if it is a secret."""
+def _assigned_secret(match: re.Match[bytes]) -> Iterator[Found]:
     before, name = _name_ending_at(match)
     operator, value = match["operator"].strip(), match["value"].decode(errors="replace")
     if match["closed"] == b'"' and not match["quote"]:  # a number or a constant of JSON, which keeps its type
@@ -227,8 +220,7 @@ def assigned_secret(match: re.Match[bytes]) -> Iterator[Found]:
         yield Found(*match.span("value"), has_echoes=True)
 
 
-def secret_after_space(match: re.Match[bytes]) -> Iterator[Found]:
-    """Yield the value of a match of AFTER_SPACE, as in a command line, SQL, a Dockerfile or .netrc."""
+def _secret_after_space(match: re.Match[bytes]) -> Iterator[Found]:
     before, name = _name_ending_at(match)
     value, kind = match["value"].decode(errors="replace"), _variable_kind(name)
     is_option = name.startswith("--") and not value.startswith("-")
@@ -248,24 +240,15 @@ def passwords_in_prose(body: bytes) -> Iterator[Found]:
         yield from (Found(*word.span()) for word in _LISTED_WORD.finditer(body, *listing.span(listing.lastindex or 0)))
 
 
-def suffixed_secret(match: re.Match[bytes]) -> Iterator[Found]:
-    """Yield the value of a match of SUFFIXED, if it looks the part: the name may as well be TOKEN_TYPE."""
-    yield from _if_it_looks_the_part(match, *match.span("value"))
-
-
-def listed_secrets(match: re.Match[bytes]) -> Iterator[Found]:
-    """Yield the secrets among the items of a match of LIST."""
-    group, items = ("words", _LISTED_WORD) if match["words"] else ("list", _LIST_ITEM)
-    for item in items.finditer(match.string, *match.span(group)):
-        yield from _if_it_looks_the_part(match, *item.span())
-
-
-def _if_it_looks_the_part(name_match: re.Match[bytes], start: int, end: int) -> Iterator[Found]:
-    name, value = _name_ending_at(name_match)[1], name_match.string[start:end].decode(errors="replace")
-    kind = _variable_kind(name)
-    is_likely = _is_mixed(value) if kind is NameKind.PASSWORD else looks_like_key(value)
-    if is_likely and _Assignment(name, kind, value).is_secret():
-        yield Found(start, end, has_echoes=True)
+def _likely_secrets(match: re.Match[bytes]) -> Iterator[Found]:
+    """Yield the values that look the part, where a name says little: it may as well be TOKEN_TYPE, or `keys`."""
+    name = _name_ending_at(match)[1]
+    kind, group = _variable_kind(name), match.lastgroup or ""
+    for item in _ITEMS[group].finditer(match.string, *match.span(group)):
+        value = item[0].decode(errors="replace")
+        is_likely = _is_mixed(value) if kind is NameKind.PASSWORD else looks_like_key(value)
+        if is_likely and _Assignment(name, kind, value).is_secret():
+            yield Found(*item.span(), has_echoes=True)
 
 
 def _is_mixed(value: str) -> bool:
@@ -337,3 +320,28 @@ def _is_encoded_word(value: str) -> bool:
         return base64.b64decode(value, validate=True).isalnum()
     except ValueError:
         return False
+
+
+NAMED_VALUES = [
+    Pattern(
+        "assignment", _NAME_END_HINT + _OPERATOR_HINT, f"(?P<name>{_NAME_END}){_OPERATOR}{_VALUE}", _assigned_secret
+    ),
+    Pattern(
+        "word after a name",  # as in a command line, SQL, a Dockerfile or .netrc
+        rf"""{_NAME_END}(?:\t| +)(?:[\\"']|[^\s\d"]{{0,19}}\d|[^\s"]{{20}})|{_NAME_END}\\+t|PASSWORD |--password """,
+        rf"(?P<name>-{{,2}}{_NAME_END})[ \t]+{_VALUE}",
+        _secret_after_space,
+    ),
+    Pattern(
+        "variable with a suffix",  # that says what the key is for, as in API_KEY_OPENAI
+        r"(?:KEY|TOKEN|SECRET|PASSWORD)_[A-Z\d]+(?:=|: |\\+u003[dD])",
+        rf"(?P<name>KEY|TOKEN|SECRET|PASSWORD)_(?!IDS?\b|NAME|ADDR|HASH|SHA|MINT|FINGER)[A-Z\d]+(?:=|: ){_VALUE}",
+        _likely_secrets,
+    ),
+    Pattern(
+        "list",
+        r"""(?i:keys|tokens|secrets|passwords)(?:[\\"']|u0022)*(?:=| ?\\+u003[dD]| ?[:=] ?\[)""",
+        r"""(?P<name>(?i:key|token|secret|password))[sS]["']?(?: ?[:=] ?\[(?P<list>[^\]]*+)|=(?P<words>\S++))""",
+        _likely_secrets,
+    ),
+]

@@ -3,25 +3,12 @@
 import base64
 import re
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
-from functools import cache, cached_property
+from functools import cache
 
-from tapdiff.tap.redact.assignments import (
-    AFTER_SPACE,
-    AFTER_SPACE_HINT,
-    ASSIGNMENT,
-    ASSIGNMENT_HINT,
-    LIST,
-    LIST_HINT,
-    SUFFIXED,
-    SUFFIXED_HINT,
-    assigned_secret,
-    listed_secrets,
-    secret_after_space,
-    suffixed_secret,
-)
-from tapdiff.tap.redact.attachments import BASE64, BASE64_HINT, encoded_text
-from tapdiff.tap.redact.strings import COLOUR_HINT, Found, Search, compile_hint, compile_hint_set
+from tapdiff.tap.redact.assignments import NAMED_VALUES
+from tapdiff.tap.redact.attachments import TEXT_IN_BASE64
+from tapdiff.tap.redact.strings import Found, Search
+from tapdiff.tap.redact.table import Pattern, table_search
 from tapdiff.tap.redact.values import (
     KEY_LENGTH,
     is_placeholder,
@@ -34,21 +21,6 @@ from tapdiff.tap.redact.values import (
 type _Match = re.Match[bytes]
 
 _SLASH = r"\\*/"  # some encoders escape it
-_HINT_BYTES = 128  # by which one hint may be longer than another that begins at the same place
-
-
-@dataclass(frozen=True)
-class Pattern:
-    """One kind of credential. A test has a sample for each name."""
-
-    name: str
-    hint: str  # for RE2: a few bytes from where `expression` matches, which are the same with or without escapes
-    expression: str  # for unescaped text
-    secrets: Callable[[_Match], Iterator[Found]]  # the parts of a match to replace, if any
-
-    @cached_property
-    def regex(self) -> re.Pattern[bytes]:
-        return re.compile(self.expression.encode())
 
 
 def _text(raw: bytes) -> str:
@@ -342,33 +314,12 @@ PATTERNS = [
     ),
     _password_before("password in Go's MySQL address", r"@tcp\(", r"""\w:(?P<value>[^\s:"'%]+)"""),
     Pattern("cookie header", r"""[Cc]ookie[\\"']*:""", r"""[Cc]ookie["']?: ?["']?(?P<value>[^\r\n"']+)""", _cookies),
-    Pattern("assignment", ASSIGNMENT_HINT, ASSIGNMENT, assigned_secret),
-    Pattern("word after a name", AFTER_SPACE_HINT, AFTER_SPACE, secret_after_space),
-    Pattern("variable with a suffix", SUFFIXED_HINT, SUFFIXED, suffixed_secret),
-    Pattern("list", LIST_HINT, LIST, listed_secrets),
-    Pattern("text in base64", BASE64_HINT, BASE64, encoded_text),
+    *NAMED_VALUES,
+    TEXT_IN_BASE64,
 ]
 
 
 @cache
 def credential_search() -> Search:
     """Return the search for every pattern of the table."""
-    hints = [COLOUR_HINT, *(pattern.hint for pattern in PATTERNS)]
-    hint = compile_hint("|".join(f"(?:{each})" for each in hints).encode())
-    hinted_rows = cache(lambda: compile_hint_set(pattern.hint.encode() for pattern in PATTERNS))
-
-    def find(text: bytes) -> Iterator[Found]:
-        # Where each pattern's last two readings ended. A value that is no secret may hold one, as in
-        # auth="password=...", so it is read again. No pattern reads a byte more often, so the time is linear.
-        read_until = [[0, 0] for _ in PATTERNS]
-        at = 0
-        while hit := hint.search(text, at):
-            start, at = hit.start(), hit.start() + 1
-            for row in hinted_rows().Match(text[start : hit.end() + _HINT_BYTES]) or ():
-                pattern, ends = PATTERNS[row], read_until[row]
-                if start >= ends[0] and (match := pattern.regex.match(text, start)):
-                    secrets = list(pattern.secrets(match))
-                    ends[:] = sorted([match.end(), max(ends[1], match.end()) if secrets else ends[1]])
-                    yield from secrets
-
-    return Search(find, hint)
+    return table_search(PATTERNS)

@@ -66,19 +66,10 @@ _remembered: dict[tuple[Search, int, int], list[Found]] = {}
 
 
 def compile_hint(expression: bytes) -> "Hint":
-    return re2.compile(expression, _options())
+    return re2.compile(expression, hint_options())
 
 
-def compile_hint_set(expressions: Iterable[bytes]) -> re2.Set:
-    """Return a set whose `Match` gives the numbers of the expressions that match at the start of a text."""
-    hints = re2.Set.MatchSet(_options())
-    for expression in expressions:
-        hints.Add(expression)
-    hints.Compile()
-    return hints
-
-
-def _options() -> re2.Options:
+def hint_options() -> re2.Options:
     options = re2.Options()
     options.encoding = re2.Options.Encoding.LATIN1  # type: ignore[attr-defined]  # bodies need not be UTF-8
     options.max_mem = _RE2_MEMORY

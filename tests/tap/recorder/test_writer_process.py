@@ -154,7 +154,8 @@ def flowing(capture, deltas, step=7, patterns=()):
 def test_a_flowing_stream_is_searched_and_stored_once(tmp_path, monkeypatch):
     searched, stored_bytes, words = [], [], [f"{n} " for n in range(3000)]
     monkeypatch.setattr(
-        "tapdiff.tap.redact.JoinedStream", lambda body, sizes: searched.append(len(body)) or JoinedStream(body, sizes)
+        "tapdiff.tap.redact.responses.JoinedStream",
+        lambda body, sizes: searched.append(len(body)) or JoinedStream(body, sizes),
     )
     monkeypatch.setattr(
         "tapdiff.tap.store.log.extension",
