@@ -16,8 +16,11 @@ demo: .venv/.installed-demo ## Record an example app before and after its migrat
 	@rm -rf $(DEMO)
 	@$(BIN)/python examples/demo.py $(DEMO) --tapdiff $(BIN)/tapdiff
 
+# Or every process that a test starts would compile its modules again.
+test test-oldest: export PYTHONDONTWRITEBYTECODE =
+
 test: $(INSTALLED) ## Run the tests
-	$(BIN)/python -m pytest -n auto
+	$(BIN)/python -m pytest -n auto --dist worksteal
 
 test-gateways: $(INSTALLED) ## Install real gateways and test against them. For some only: GATEWAYS="litellm nginx"
 	scripts/install-gateways.sh $(GATEWAYS)
@@ -31,7 +34,7 @@ test-oldest: $(INSTALLED) ## Run the main tests on the lowest versions that pypr
 	$(BIN)/python -m uv pip install --quiet --python $(OLDEST)/bin/python --resolution lowest-direct --editable .
 	$(BIN)/python -m uv pip freeze --quiet --python $(OLDEST)/bin/python --exclude-editable >$(OLDEST)/versions.txt
 	$(BIN)/python -m uv pip install --quiet --python $(OLDEST)/bin/python -c $(OLDEST)/versions.txt --editable '.[dev]'
-	$(OLDEST)/bin/python -m pytest -n auto $(OLDEST_TESTS)
+	$(OLDEST)/bin/python -m pytest -n auto --dist worksteal $(OLDEST_TESTS)
 
 lint: $(INSTALLED) ## Check style, types and the import layers, and the page's scripts. Needs Node
 	$(BIN)/ruff check .

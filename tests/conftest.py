@@ -1,7 +1,43 @@
+import gc
 import os
+import re
 import signal
+import tempfile
 
+import hypothesis
 import pytest
+
+# The same examples in every run, and no failure because the machine is busy.
+hypothesis.settings.register_profile(
+    "seeded", derandomize=True, database=None, deadline=None, suppress_health_check=[hypothesis.HealthCheck.too_slow]
+)
+hypothesis.settings.load_profile("seeded")
+
+# Settings of whoever runs the tests, which would change what tapdiff stores or prints.
+_CALLERS_SETTINGS = re.compile(
+    "GITHUB_.*|TAPDIFF_REDACT_SECRET|NO_COLOR|FORCE_COLOR|TTY_COMPATIBLE|COLUMNS|PYTHONUNBUFFERED"
+)
+_WRITTEN_FOLDERS = ("TMPDIR", "XDG_STATE_HOME", "XDG_CACHE_HOME", "XDG_CONFIG_HOME", "XDG_DATA_HOME")
+
+
+def pytest_configure(config):
+    """No fixture would do, since test modules build traffic and read the environment while they are imported."""
+    for name in list(filter(_CALLERS_SETTINGS.fullmatch, os.environ)):
+        del os.environ[name]
+    folder = tempfile.TemporaryDirectory(prefix="t", ignore_cleanup_errors=True)  # short, for the paths of sockets
+    config.add_cleanup(folder.cleanup)
+    os.environ.update(dict.fromkeys(_WRITTEN_FOLDERS, folder.name))
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_collection():
+    """What collection makes lasts for the whole run, so searching it for cycles would only take time."""
+    gc.disable()
+    try:
+        return (yield)
+    finally:
+        gc.freeze()
+        gc.enable()
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -9,14 +45,3 @@ def signals_as_in_a_terminal():
     """A background job or `nohup` starts with these ignored, and the processes that tests signal would inherit that."""
     signal.signal(signal.SIGINT, signal.default_int_handler)
     signal.signal(signal.SIGHUP, signal.SIG_DFL)
-
-
-@pytest.fixture(scope="session", autouse=True)
-def no_key_in_the_home_folder(tmp_path_factory):
-    os.environ["XDG_STATE_HOME"] = str(tmp_path_factory.mktemp("state"))
-
-
-@pytest.fixture(scope="session", autouse=True)
-def outside_github_actions():
-    """There, every report would also print annotations."""
-    os.environ.pop("GITHUB_ACTIONS", None)
