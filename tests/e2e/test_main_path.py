@@ -30,7 +30,7 @@ def test_a_faithful_migration_passes_and_a_hasty_one_fails(tmp_path, mode):
     assert (faithful["passed"], faithful["findings"], len(faithful["pairs"])) == (True, [], 6)
 
     reports = ("--html", tmp_path / "report.html", "--json", tmp_path / "report.json")
-    hasty = tapdiff("compare", tmp_path / "on_chat", tmp_path / "on_responses_hasty", *reports)
+    hasty = tapdiff("compare", tmp_path / "on_chat", tmp_path / "on_responses_hasty", *reports, fresh=True)
     assert hasty.returncode == 1
     assert [(f["rule"], f["severity"]) for f in json.loads((tmp_path / "report.json").read_text())["findings"]] == [
         ("parameter-lost", "error"),

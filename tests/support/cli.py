@@ -1,16 +1,25 @@
 """Runs the installed command, as a user does."""
 
 import json
-import subprocess
 import sys
 from pathlib import Path
 
-TAPDIFF = Path(sys.executable).with_name("tapdiff")
+from tests.support.processes import TAPDIFF, run
+
+# The registry searches the package's path, so this is the same as copying the folder there.
+_ADD_TOY_PROTOCOL = f"""
+from tapdiff.tap import protocols
+protocols.__path__.append({str(Path(__file__).with_name("protocols"))!r})
+"""
 
 
 def tapdiff(*arguments, **options):
-    command = [TAPDIFF, *map(str, arguments)]
-    return subprocess.run(command, capture_output=True, text=True, check=False, timeout=300, **options)
+    return run([TAPDIFF, *arguments], **options)
+
+
+def with_toy_protocol(*arguments, **options):
+    code = f"{_ADD_TOY_PROTOCOL}from tapdiff.cli import main; main()"
+    return run([sys.executable, "-c", code, *arguments], before_imports=_ADD_TOY_PROTOCOL, **options)
 
 
 def reported(*arguments, **options):

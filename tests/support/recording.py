@@ -15,10 +15,9 @@ import httpx2
 
 from tapdiff.tap.exchange import Exchange, Notice
 from tapdiff.tap.store.log import read_log
-from tests.support.cli import TAPDIFF
+from tests.support.processes import PATIENCE, TAPDIFF, Process
 
 ASK = {"model": "test-model", "input": "Say hello.", "stream": True}
-PATIENCE = 180
 
 
 def eventually(condition):
@@ -122,8 +121,8 @@ class _Lines:
 @contextmanager
 def recording(capture: Path, *arguments, env=None, launcher=(TAPDIFF,)):
     """Ready for traffic inside the block, and ended after it."""
-    process = subprocess.Popen(
-        [*map(str, launcher), "record", capture, *map(str, arguments)],
+    process = Process(
+        [*launcher, "record", capture, *arguments],
         stdin=subprocess.DEVNULL,
         stdout=subprocess.PIPE,
         stderr=subprocess.STDOUT,

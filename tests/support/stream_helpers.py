@@ -38,7 +38,7 @@ class _Handler(BaseHTTPRequestHandler):
 @contextmanager
 def _server():
     with ThreadingHTTPServer(("127.0.0.1", 0), _Handler) as server:
-        threading.Thread(target=server.serve_forever, daemon=True).start()
+        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
         try:
             yield server, f"http://127.0.0.1:{server.server_port}/v1"
         finally:

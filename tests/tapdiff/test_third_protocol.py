@@ -1,21 +1,12 @@
 """One more package under tap/protocols is all that a protocol needs: every command then works on it."""
 
 import json
-import subprocess
-import sys
-from pathlib import Path
 
 import pytest
 
 from tests.support import traffic as t
+from tests.support.cli import with_toy_protocol
 
-# The registry searches the package's path, so this is the same as copying the folder there.
-LAUNCHER = f"""
-from tapdiff.tap import protocols
-protocols.__path__.append({str(Path(t.__file__).with_name("protocols"))!r})
-from tapdiff.cli import main
-main()
-"""
 SYSTEM = "You are an order assistant. Be brief."
 QUESTION = "Where is order 7?"
 ANSWER = "Order 7 was sent, and is in Leeds."
@@ -24,8 +15,7 @@ FIND = t.chat_tool("find")
 
 
 def tapdiff(*arguments):
-    command = [sys.executable, "-c", LAUNCHER, *map(str, arguments)]
-    done = subprocess.run(command, capture_output=True, text=True, check=False, timeout=300)
+    done = with_toy_protocol(*arguments)
     assert done.returncode in (0, 1), done.stderr
     assert "Traceback" not in done.stderr
     return done.stdout

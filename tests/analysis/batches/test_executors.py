@@ -17,6 +17,7 @@ from distributed import Client, LocalCluster
 import tapdiff
 from tapdiff.analysis.batches import Executor, cluster
 from tapdiff.tap.errors import TapdiffError
+from tests.support import processes
 from tests.support import traffic as t
 from tests.support.batching import WHOLE, everything, in_segments, judged
 from tests.support.cli import reported
@@ -56,7 +57,7 @@ def judge(script):
 def compare_in_tiny_batches(paths, script, tmp_path, **options):
     (tmp_path / "judge.py").write_text(judge(script)[-1])
     command = [sys.executable, "-c", _IN_TINY_BATCHES, "compare", *paths, "--judge", f"{sys.executable} judge.py"]
-    return subprocess.Popen(command, cwd=tmp_path, text=True, stdout=subprocess.PIPE, **options)
+    return processes.Process(command, cwd=tmp_path, text=True, stdout=subprocess.PIPE, **options)
 
 
 def test_a_small_capture_needs_no_pandas_dask_or_workers(runs):

@@ -17,6 +17,7 @@ from typer.testing import CliRunner
 import tapdiff
 from tapdiff.cli.app import app
 from tapdiff.tap.errors import TapdiffError
+from tests.support import processes
 from tests.support import traffic as t
 from tests.support.cli import TAPDIFF
 
@@ -238,7 +239,7 @@ def test_a_file_that_cannot_be_edited_safely_is_left_alone():
 def test_on_a_terminal_it_asks_about_each_finding():
     before, after = run(temperature=0.2, top_p=0.5), run(instructions=EDITED, temperature=0.3, top_p=0.6)
     ours, theirs = pty.openpty()
-    with subprocess.Popen([TAPDIFF, "accept", before, after], stdin=theirs, stdout=theirs, stderr=theirs) as process:
+    with processes.Process([TAPDIFF, "accept", before, after], stdin=theirs, stdout=theirs, stderr=theirs) as process:
         os.close(theirs)
         screen = b""
         for prompt, answer in [

@@ -10,13 +10,13 @@ import pytest
 import typer.main
 
 from tapdiff.cli.app import app
+from tests.support import processes
 from tests.support.cli import TAPDIFF, tapdiff
 from tests.support.screen import on_terminal, printed
 from tests.support.traffic import api_error, completion, on_chat, write_capture
 
 COMMANDS = list(typer.main.get_command(app).commands)
 COLOUR = re.compile(r"\x1b\[(?:\d+;)*[39]\dm")
-BUFFERED = {name: value for name, value in os.environ.items() if name != "PYTHONUNBUFFERED"}
 
 
 @pytest.fixture(scope="module")
@@ -26,8 +26,7 @@ def capture(tmp_path_factory):
 
 
 def python(code, *arguments):
-    command = [sys.executable, "-c", code, *arguments]
-    return subprocess.run(command, capture_output=True, text=True, check=False, timeout=300)
+    return processes.run([sys.executable, "-c", code, *arguments], fresh=True)
 
 
 def test_version():
@@ -83,7 +82,7 @@ def test_a_closed_pipe_ends_it_quietly(capture, arguments):
     reading, writing = os.pipe()
     os.close(reading)
     command = [TAPDIFF, *(word.format(capture) for word in arguments.split())]
-    done = subprocess.run(command, stdout=writing, stderr=subprocess.PIPE, env=BUFFERED, check=False, timeout=300)
+    done = subprocess.run(command, stdout=writing, stderr=subprocess.PIPE, check=False, timeout=300)
     os.close(writing)
     assert (done.returncode, done.stderr) == (141, b"")
 
@@ -92,7 +91,7 @@ def test_a_closed_pipe_ends_it_quietly(capture, arguments):
 def test_a_full_disk_is_not_a_pass(capture):
     with Path("/dev/full").open("wb") as full:
         command = [TAPDIFF, "show", capture, "1", "--raw"]
-        done = subprocess.run(command, stdout=full, stderr=subprocess.PIPE, env=BUFFERED, check=False, timeout=300)
+        done = subprocess.run(command, stdout=full, stderr=subprocess.PIPE, check=False, timeout=300)
     assert done.returncode == 2
     assert re.fullmatch(rb"tapdiff: .*No space left on device\n", done.stderr)
 

@@ -2,13 +2,13 @@
 
 import json
 import signal
-import subprocess
 import sys
 
 import pytest
 
+from tests.support import processes
 from tests.support.importing import har, har_entry
-from tests.support.recording import PATIENCE, environment
+from tests.support.recording import environment
 from tests.support.traffic import on_responses, response, write_capture
 
 SIGNALLING = """
@@ -50,8 +50,7 @@ def interrupted(folder, arguments, event, naming, number=signal.SIGINT, how="sto
     before = set(folder.iterdir())
     code = SIGNALLING.format(number=int(number), event=event, naming=naming, how=how)
     command = [sys.executable, "-c", code, *arguments.split()]
-    env = environment(TMPDIR=folder)
-    done = subprocess.run(command, cwd=folder, env=env, capture_output=True, text=True, check=False, timeout=PATIENCE)
+    done = processes.run(command, cwd=folder, env=environment(TMPDIR=folder), fresh=event == "import")
     assert set(folder.iterdir()) == before
     return done.returncode, done.stdout + done.stderr
 

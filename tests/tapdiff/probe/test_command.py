@@ -12,6 +12,7 @@ import pytest
 
 from tapdiff.probe.capabilities import CAPABILITIES
 from tapdiff.tap.store.capture import open_capture
+from tests.support import processes
 from tests.support.cli import TAPDIFF, tapdiff
 from tests.support.probed_server import MODEL, ProbedServer
 
@@ -114,7 +115,7 @@ def test_ctrl_c_keeps_the_capture_and_deletes_what_was_stored(tmp_path):
 
     with ProbedServer(intercept=stall) as server:
         command = [TAPDIFF, "probe", server.base_url, "--model", MODEL, "--only", "chaining", "-o", tmp_path / "out"]
-        with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as process:
+        with processes.Process(command, stderr=subprocess.PIPE, text=True) as process:
             assert reached.wait(120)
             process.send_signal(signal.SIGINT)
             assert "Traceback" not in process.communicate(timeout=120)[1]

@@ -13,6 +13,7 @@ from pathlib import Path
 import pytest
 
 from examples.scripted_server import ScriptedServer
+from tests.support import processes
 from tests.support import traffic as t
 from tests.support.cli import TAPDIFF, reported, tapdiff
 from tests.support.origin import Origin, unused_port
@@ -153,7 +154,7 @@ def test_an_interrupted_replay_keeps_what_it_has(tmp_path):
 
     with Origin(two_and_no_more) as origin:
         arguments = [questions(tmp_path, 9), "--to", origin.base_url, "-o", tmp_path / "new", "--concurrency", "1"]
-        with subprocess.Popen([TAPDIFF, "replay", *arguments], stderr=subprocess.PIPE, env=environment()) as process:
+        with processes.Process([TAPDIFF, "replay", *arguments], stderr=subprocess.PIPE, env=environment()) as process:
             eventually(lambda: len(origin.requests) == 3)
             process.send_signal(signal.SIGINT)
             stderr = process.communicate(timeout=PATIENCE)[1]

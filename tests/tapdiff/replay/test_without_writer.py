@@ -1,22 +1,15 @@
 """`replay` and `serve` on a protocol that tapdiff can read but not write. The protocol and its model are scripted."""
 
 import json
-import subprocess
 import sys
-from pathlib import Path
 
 import pytest
 
 from tests.support import traffic as t
+from tests.support.cli import with_toy_protocol
 from tests.support.origin import Origin
-from tests.support.recording import PATIENCE, environment
+from tests.support.recording import environment
 
-LAUNCHER = f"""
-from tapdiff.tap import protocols
-protocols.__path__.append({str(Path(t.__file__).with_name("protocols"))!r})
-from tapdiff.cli import main
-main()
-"""
 APP = """
 import json, os, sys, httpx2
 for path, body in json.loads(sys.argv[1]):
@@ -32,8 +25,7 @@ def request(text):
 
 
 def tapdiff(*arguments):
-    command = [sys.executable, "-c", LAUNCHER, *map(str, arguments)]
-    return subprocess.run(command, capture_output=True, text=True, check=False, timeout=PATIENCE, env=environment())
+    return with_toy_protocol(*arguments, env=environment())
 
 
 @pytest.fixture

@@ -10,6 +10,7 @@ import httpx2
 import pytest
 
 from examples.scripted_server import ScriptedServer
+from tests.support import processes
 from tests.support import traffic as t
 from tests.support.cli import TAPDIFF, reported, tapdiff
 from tests.support.origin import Origin
@@ -153,7 +154,7 @@ def test_without_a_command_it_serves_until_a_signal(tmp_path):
         tmp_path / "c", t.on_chat("Hi", t.completion("Hello")), t.exchange("/embeddings", asked, vectors)
     )
     command = [TAPDIFF, "serve", capture, "--inject", "cut-stream"]
-    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True, env=environment()) as server:
+    with processes.Process(command, stderr=subprocess.PIPE, text=True, env=environment()) as server:
         try:
             base_url = re.search(r"http://127\.0\.0\.1:\d+/v1", server.stderr.readline())[0]
             with httpx2.Client(base_url=base_url, trust_env=False, timeout=PATIENCE) as client:

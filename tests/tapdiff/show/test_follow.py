@@ -9,6 +9,7 @@ import pytest
 from tapdiff.tap.errors import TapdiffError
 from tapdiff.tap.store.folder import create_capture
 from tapdiff.tap.store.log import LogWriter
+from tests.support import processes
 from tests.support.cli import TAPDIFF
 from tests.support.screen import printed
 from tests.support.traffic import completion, on_chat, on_responses, response, response_events
@@ -18,7 +19,7 @@ from tests.support.traffic import completion, on_chat, on_responses, response, r
 def following(capture, *options):
     """Gives a function that waits for the next line, and ends the command with Ctrl-C."""
     command = [TAPDIFF, "show", capture, "--follow", *options]
-    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True) as process:
+    with processes.Process(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True) as process:
         lines = queue.SimpleQueue()
         reader = threading.Thread(target=lambda: list(map(lines.put, process.stdout)))
         reader.start()

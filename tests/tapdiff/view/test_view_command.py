@@ -9,6 +9,7 @@ from urllib.parse import urlsplit
 import httpx2
 import pytest
 
+from tests.support import processes
 from tests.support import traffic as t
 from tests.support.cli import TAPDIFF, tapdiff
 from tests.support.origin import Origin, unused_port
@@ -49,7 +50,7 @@ def files_in(folder):
 def test_it_prints_its_address_writes_nothing_and_ends_on_a_signal(capture):
     before = files_in(capture.parent)
     command = [TAPDIFF, "view", capture, "--no-open"]
-    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True, cwd=capture.parent) as process:
+    with processes.Process(command, stdout=subprocess.PIPE, text=True, cwd=capture.parent) as process:
         try:
             url = process.stdout.readline().strip()
             assert re.fullmatch(r"http://127\.0\.0\.1:\d+/\?token=[\w-]{32}", url)
