@@ -125,6 +125,8 @@ _PROSE_WORD = re.compile(  # after "the password is", and "--password"
 # A word or two that a story, a riddle or a game calls its password. Nobody's passphrase is that short.
 _WORDS = re.compile(r"[A-Za-z]+(?: [A-Za-z]+)?!?")
 _OF_A_GAME = re.compile(rb"(?i:(?:secret|magic|hidden|correct|right|today's) password|passphrase)\Z")
+# With no owner, the word after "the password is" mostly says what a password is like.
+_OWNER = re.compile(rb"(?i:\b(?:(?:my|our)(?: \w+)?|admin|root|database|db|wi-?fi)) \Z")
 _END_OF_SENTENCE = re.compile(rb"""[.,!]?(?:[\r\n"]|\Z)|[.,!] | and """)
 _END_OF_LINE = re.compile(rb"""[\r\n"]|\Z| +#""")
 _SECTION = re.compile(rb"^\W*\[[\w .-]+\]\r?$", re.MULTILINE)
@@ -208,7 +210,8 @@ def _assigned_secret(match: re.Match[bytes]) -> Iterator[Found]:
     if match["operator"].startswith(b" ") and operator[:1].isalpha() and b"alue" not in operator:  # a sentence
         if _WORDS.fullmatch(value) and _OF_A_GAME.search(before + name.encode()):
             return
-        is_last = _is_plain_word(value) and _END_OF_SENTENCE.match(match.string, match.end())
+        is_owned = operator.startswith(b"for ") or _OWNER.search(before)
+        is_last = is_owned and _is_plain_word(value) and _END_OF_SENTENCE.match(match.string, match.end())
         is_meant = _is_plain_word(value.lower()) if match["quote"] else is_last
         assignment = _Assignment(name, name_kind(name), value, _Context.QUOTED if is_meant else _Context.CODE_OR_PROSE)
     elif name.lower() == "pass" and operator == b":":  # a test's result, or a ticket, unless it is YAML

@@ -112,7 +112,7 @@ def _cookies(match: _Match) -> Iterator[Found]:
 
 
 _IN_URL = re.compile(rb"://[^\s\"']*\Z")
-_SEGMENT = re.compile(rb"(?<=/)[\w-]{20,}+(?!@|\.\w)")  # and no file's name
+_SEGMENT = re.compile(rb"(?<=/)(?![0-9a-f]{40}\b)[\w-]{20,}+(?!@|\.\w)")  # and no commit or file
 
 
 def _keys_in_path(match: _Match) -> Iterator[Found]:
@@ -125,6 +125,16 @@ def _keys_in_path(match: _Match) -> Iterator[Found]:
 
 _KEYED_PATH = rf"(?:hook(?:s|b2|s\.slack\.com)?|mcp|infura\.io|alchemy\.com|quiknode\.pro){_SLASH}"
 _POSTGRES_PORT = r":(?:\d?543\d|6432|6543|25060|\*):[A-Za-z_*]"
+_PASSWORD_OPTIONS = {  # of each command
+    "(?:mysql|mariadb)": " -p",
+    "(?:login|mongo(?:sh|dump|restore)?) -": "(?<= -)p ",
+    "sshpass": " -p ?",
+    "redis-cli": " -a ",
+    "sqlcmd": " -P ",
+    "ldap(?:search|add|modify)": " -w ",
+    "openssl": " -pass(?:in|out)? pass:",
+    "gh secret set": " (?:-b|--body) ",
+}
 _ALNUM = "[A-Za-z0-9]"
 _URL_SAFE = r"[\w-]"
 
@@ -254,7 +264,7 @@ PATTERNS = [
         r"://(?P<value>[\w-]++)(?::(?:x-oauth-basic)?)?@",
         _value_if(looks_like_key),
     ),
-    Pattern("key in a URL's path", _KEYED_PATH, rf"{_KEYED_PATH}[\w@./-]++", _keys_in_path),
+    Pattern("key in a URL's path", _KEYED_PATH, rf"(?<!-){_KEYED_PATH}[\w@./-]++", _keys_in_path),
     Pattern("Zapier hook", r"hooks\.zapier", r"hooks\.zapier\.com/hooks/\w+/\d+/(?P<value>\w+)", _value_if(_is_varied)),
     Pattern(
         "signature or code in a URL's query",
@@ -282,16 +292,17 @@ PATTERNS = [
     ),
     Pattern(
         "password in a command",
-        r"mysql|mariadb|sshpass|redis-cli|login -|-pass(?:in|out)? pass:|gh secret set",
-        r"""(?:sshpass -p ?|-pass(?:in|out)? pass:|gh secret set \w+ (?:-b|--body) """
-        r"""|(?:mysql|mariadb)[^\r\n"|;]{0,200}? -p|(?:redis-cli[^\r\n"|;]{0,200}? -a|login(?= -)"""
-        r"""[^\r\n"|;]{0,200}? -p) )["']?(?P<value>(?![\d:]+\s|assword)[^\s"'`]{4,})""",
+        "|".join(_PASSWORD_OPTIONS),
+        "(?:{})".format(
+            "|".join(rf'{command}[^\r\n"|;]{{0,200}}?{option}' for command, option in _PASSWORD_OPTIONS.items())
+        )
+        + r"""["']?(?P<value>(?![\d:]+\s|assword|-)[^\s"'`]{4,})""",
         _value_if(_is_no_example),
     ),
     _password_before(
         "password piped to a command",
-        r"sudo -S|--password-stdin",
-        r"""echo (?:-n )?["']?(?P<value>[^\s"'`]{4,})["']? ?\|[^\r\n|]*""",
+        r"sudo -S|--password-stdin|chpasswd",
+        r"""echo (?:-n )?["']?(?:\w+:)?(?P<value>[^\s"'`]{4,})["']? ?\|[^\r\n|]*""",
     ),
     Pattern(
         ".pgpass",
@@ -307,8 +318,8 @@ PATTERNS = [
     ),
     Pattern(
         "user and password in code",
-        r"""(?:auth=|auth\\+u003[dD]|Auth|login)\([\\"']|(?i:identified by)|:thin:""",
-        r"""(?:(?:auth=|Auth|login)\(["'][^\s"']{1,80}["'], ?["']|(?i:identified by) ["']|:thin:\w+/)"""
+        r"""(?:auth=|auth\\+u003[dD]|Auth|Credential|login)\([\\"']|(?i:identified by)|:thin:""",
+        r"""(?:(?:auth=|Auth|Credential|login)\(["'][^\s"']{1,80}["'], ?["']|(?i:identified by) ["']|:thin:\w+/)"""
         r"""(?P<value>[^\s"']{4,}?)(?:["']|@(?=[\w./-]+:))""",
         _value_if(_is_no_example),
     ),

@@ -37,7 +37,7 @@ _KEY_PURPOSES = (
 )
 _NAME_ENDINGS = {
     NameKind.PASSWORD: rf"passw(?:or)?d|passphrase|passcode|client-?secret|sec(?:ure|ret)-string|{OTHER_PASSWORD_NAMES}"
-    r"|\b(?:pwd?|(?:db|smtp|mail|admin|user|auth|redis|store|key|require)-?pass)",
+    r"|\b(?:pwd?|(?:db|smtp|mail|admin|root|user|auth|redis|store|key|require|ssh|become|sudo|vault|ftp)-?pass)",
     NameKind.CREDENTIAL: rf"authorization|-secret|(?:api|app)secret|\b(?:{_KEY_PURPOSES})-?key|apikey"
     r"|\b(?:access|refresh|id|session|auth|bearer|api|ad|security|bot|private)-?token|client-key-data",
     NameKind.TOKEN: r"token|secret|\b(?:auth|authentication|bearer|credentials?|jwt|pass)",

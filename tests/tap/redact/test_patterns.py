@@ -113,11 +113,15 @@ SAMPLES = {
         ("openssl pkcs12 -in a.p12 -passin pass:%", "hunter2"),
         ("gh secret set DEPLOY --body '%'", made(32)),
         ("docker login -u me -p % h", "hunter2"),
+        ("mongosh -u admin -p % --host db", "hunter2"),
+        ("sqlcmd -S db -U sa -P '%'", "hunter2"),
+        ("ldapsearch -x -w %", "hunter2"),
         ("redis-cli -a % ping", "hunter2"),
         ("mysql -u root -p% shop", "letmein"),
         ("sshpass -p '%' ssh h", "hunter2"),
     ],
     "password piped to a command": [
+        ("echo 'root:%' | chpasswd", "hunter2"),
         ("echo '%' | sudo -S true", "hunter2"),
         ("echo % | docker login -u me --password-stdin", "letmein"),
     ],
@@ -125,6 +129,7 @@ SAMPLES = {
     "Terraform's random password": [('{"type": "random_password",\n"instances": [{"result": "%"}]}', made(16) + "!]")],
     "user and password in code": [
         ("get(url, auth=('me', '%'))", "hunter2"),
+        ('new NetworkCredential("me", "%")', "hunter2"),
         ("CREATE USER a IDENTIFIED BY '%';", "letmein"),
         ("jdbc:oracle:thin:scott/%@h:1521/x", "hunter2"),
     ],
@@ -182,6 +187,8 @@ SAMPLES = {
         ("**Password:** %", "hunter2"),
         ("[db]\nuser = app\npassword = %\n", "letmein"),
         ("pass: %\n", "hunter2"),
+        ("ansible_become_pass: %", "hunter2"),
+        ("The wifi password is %.", "sunshine"),
         ("DB_PW=%", "hunter2"),
         ("password: |\n  %\n", "hunter2"),
         ("password:\n  %\nport: 1", "hunter2"),
@@ -301,6 +308,9 @@ https://h/src/hooks/useAuthenticatedUser2FA https://h/hooks/9fceb02d0ae598e95dc9
 https://shop.example/?code=SUMMER2026 and exit_code=9fceb02d0ae598e95dc970b7
 echo "$TOKEN" | docker login --password-stdin; cat key | sudo -S true; src/a.py:5432:5:error:unexpected
 variable "db_password" { type = string }
+A strong password is essential. Your password is confidential. Make sure the password is robust and long.
+https://h/a/mcp/blob/9fceb02d0ae598e95dc970b74767f19372d61af8/x https://h/react-hooks/9fceb02d0ae598e95dc970b7
+mongosh -u admin -p --host db; docker login -u me --password-stdin
 tokenizer = AutoTokenizer.from_pretrained("gpt2")
 monkey=9fceb02d0ae598e95dc970b7 bypass=9fceb02d0ae598e95dc970b7 first_pass = "draft2"
 """
