@@ -4,10 +4,9 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from tapdiff.tap.prefixes import Repeat, common_prefix_size, repeats
+from tapdiff.tap.prefixes import RecentTexts, Repeat, repeats
 from tapdiff.tap.redact.strings import Found, Search, search_body, search_json
 
-_MOST_BODIES = 8  # that are kept: one for each conversation that is going on
 _SMALLEST_BODY = 4 << 10  # a smaller one is searched faster than it is compared
 _LARGEST_BODY = 16 << 20  # which bounds the memory
 # Messages and tools have these members. Nothing that a search finds spans the start of one.
@@ -58,21 +57,18 @@ class Body:
 
 class RecentRequests:
     def __init__(self) -> None:
-        self._bodies: list[Body] = []  # the latest comes last
+        self._recent = RecentTexts[dict[object, list[Found]]]()
 
     def add(self, data: bytes) -> Body:
         """Return the body, set to reuse what was found in the recent one that begins most like it."""
         if not (_SMALLEST_BODY <= len(data) <= _LARGEST_BODY and data.startswith(b"{")):
             return Body(data)
         body = Body(data)
-        if self._bodies:
-            heads = {one: common_prefix_size(data, one.data) for one in reversed(self._bodies)}
-            earlier = max(heads, key=lambda one: heads[one] // _SMALLEST_BODY)  # of a short start, the latest
-            parts = [_whole_members(data, earlier.data, repeat) for repeat in repeats(data, earlier.data)]
-            body.overlap = _Overlap([part for part in parts if part.size > 0], earlier.found)
-            if len(earlier.data) - sum(part.size for part in body.overlap.parts) < _SMALLEST_BODY:
-                self._bodies.remove(earlier)  # the new body holds all its use
-        self._bodies = [*self._bodies, body][-_MOST_BODIES:]
+        if prefix := self._recent.longest_prefix(data) or self._recent.latest():
+            parts = [_whole_members(data, prefix.earlier, repeat) for repeat in repeats(data, prefix.earlier)]
+            body.overlap = _Overlap([part for part in parts if part.size > 0], prefix.value)
+            prefix = prefix._replace(size=sum(part.size for part in body.overlap.parts))  # the tools may come last
+        self._recent.keep(data, body.found, prefix)
         return body
 
 
