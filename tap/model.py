@@ -176,6 +176,16 @@ class Item(Value, frozen=True, cache_hash=True):
         return self.kind == "tool_call" and not self.native and not (self.wire_type or "custom").startswith("custom")
 
     @property
+    def is_legacy_call(self) -> bool:
+        """Whether it comes in Chat's old `function_call` field, which has no id."""
+        return self.path.endswith(".function_call")
+
+    @property
+    def message_path(self) -> str:
+        """The path of the entry of the history that holds it, such as messages[2]."""
+        return self.path.partition(".")[0]
+
+    @property
     def is_instruction(self) -> bool:
         return self.role in ("system", "developer") and self.kind == "message"
 
@@ -197,6 +207,11 @@ class Tool(Value, frozen=True, cache_hash=True):
     @property
     def label(self) -> str:
         return self.name or self.kind
+
+    @property
+    def fields_path(self) -> str:
+        """The path of the object that holds its name and parameters."""
+        return f"{self.path}.{self.kind}" if self.nested else self.path
 
 
 class Setting(Value, frozen=True):
@@ -231,6 +246,9 @@ class Request(Value, frozen=True):
     def value(self, name: str) -> Any:
         setting = self.setting(name)
         return None if setting is None else setting.value
+
+
+_NO_REQUEST = Request()
 
 
 class Usage(Value, frozen=True):
@@ -279,6 +297,14 @@ class Response(Value, frozen=True):
     extra: str | None = None  # by path: the other fields of the body and of its choices
     keys: str = ""  # the names of the body's fields, joined by spaces
     excerpt: str = ""  # the start of a body that is no answer
+
+    def items_of(self, kind: ItemKind) -> list[Item]:
+        return [item for item in self.items if item.kind == kind]
+
+    @property
+    def reasoned(self) -> bool:
+        """Whether an item or the token counts show that the model reasoned."""
+        return bool((self.usage and self.usage.reasoning) or self.items_of("reasoning"))
 
     @property
     def stored(self) -> bool | None:
@@ -399,6 +425,10 @@ class Call(Struct, kw_only=True, omit_defaults=True, gc=False, eq=False):
     def value(self, name: str) -> Any:
         """A request setting's value, by its neutral name."""
         return None if self.request is None else self.request.value(name)
+
+    @property
+    def request_or_empty(self) -> Request:
+        return self.request or _NO_REQUEST
 
     @property
     def model(self) -> str | None:

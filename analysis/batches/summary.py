@@ -33,7 +33,7 @@ type HitGroups = dict[HitKind, list[Hit]]
 def grouped(hits: Iterable[tuple[Rule, Hit]]) -> HitGroups:
     groups: HitGroups = defaultdict(list)
     for rule, hit in hits:
-        groups[HitKind(rule, hit.cause, hit.severity or rule.severity, hit.accepted)].append(hit)
+        groups[HitKind(rule, hit.cause, rule.severity_of(hit), hit.accepted)].append(hit)
     return dict(groups)
 
 

@@ -3,7 +3,13 @@
 import re
 from dataclasses import replace
 
-from tapdiff.analysis.check.error_signatures import NO_ROUTE_STATUSES, SIGNATURES, ErrorKind, Signature
+from tapdiff.analysis.check.error_signatures import (
+    BAD_REQUEST_STATUSES,
+    NO_ROUTE_STATUSES,
+    SIGNATURES,
+    ErrorKind,
+    Signature,
+)
 from tapdiff.analysis.findings.evidence import at_url, in_header, in_response, of_failure
 from tapdiff.analysis.findings.finding import Evidence, Hit
 from tapdiff.analysis.findings.formatting import sentences
@@ -68,7 +74,7 @@ def refused_over(call: Call, *words: str | None) -> bool:
         return True
     error = error_of(call)
     is_generic = not error.param and identifier(error.code) in _GENERIC_CODES
-    return call.status in (400, 422) and is_generic and not error_is(call, *_UNRELATED_TO_FIELDS)
+    return call.status in BAD_REQUEST_STATUSES and is_generic and not error_is(call, *_UNRELATED_TO_FIELDS)
 
 
 def describe_error(call: Call) -> Message:

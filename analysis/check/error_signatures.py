@@ -9,6 +9,8 @@ from dataclasses import dataclass
 from enum import Enum, auto
 
 NO_ROUTE_STATUSES = (404, 405, 501)
+REDIRECT_STATUSES = (301, 302, 303, 307, 308)
+BAD_REQUEST_STATUSES = (400, 422)
 AUTH_STATUSES = (401, 403, 407)
 
 _SERVER_ERRORS = range(500, 600)

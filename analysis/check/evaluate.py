@@ -81,7 +81,7 @@ def _all_hits(subject: Subject) -> Hits:
     if not call.answered or ended is Outcome.API_ERROR:
         hits += registry.FAILURE_RULES.evaluate(subject)
     if call.generates and call.request:
-        hits += registry.REQUEST_RULES.evaluate(subject, call.request)
+        hits += registry.REQUEST_RULES.evaluate(subject)
         # A failed attempt shares its turn with the fall-back, which may have been on another protocol.
         if turn and turn.chained and turn.parent and request_adapter(call).has(Feature.CHAINING):
             hits += registry.CHAINED_RULES.evaluate(subject, turn, turn.parent)
@@ -116,7 +116,7 @@ def _was_recovered(call: Call, turn: Turn, traffic: Traffic) -> bool:
 
 def _as_recovered(rule: Rule, hit: Hit, call: Call, turn: Turn) -> Hit:
     """Return an error as a warning, since the app got its answer in the end."""
-    if (hit.severity or rule.severity) != "error":
+    if rule.severity_of(hit) != "error":
         return hit
     if turn.call.protocol and turn.call.protocol != call.protocol:
         how = Message("The app fell back to {}, which answered.", title_of(request_adapter(turn.call)))

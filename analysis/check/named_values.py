@@ -101,7 +101,7 @@ def names_in_error(call: Call) -> dict[str, bool]:
 def named_value(call: Call) -> Named | None:
     """Return the value that the error points at. A path narrows the search, and the first name ends it."""
     names = {_plain(name): is_sure for name, is_sure in names_in_error(call).items()}
-    values = list(_of_request(call.request or Request()))
+    values = list(_of_request(call.request_or_empty))
     by_root: dict[str, list[Named]] = {}
     for one in values:
         by_root.setdefault(_plain(_root(one.location)), []).append(one)
@@ -154,7 +154,7 @@ def _is_under(path: str, holder: str) -> bool:
 def _root(location: Location) -> str:
     """Return the path of the setting, tool or whole message that holds a value."""
     if location.item:
-        return location.item.path.partition(".")[0]
+        return location.item.message_path
     return (location.setting or location.tool or location).path
 
 
@@ -171,7 +171,7 @@ def _of_tool(tool: Tool) -> Iterator[Named]:
     holder = Location(tool.path, tool=tool)
     yield Named(holder)
     yield from _members(holder, {"type": tool.kind})
-    body = holder._replace(path=f"{tool.path}.{tool.kind}" if tool.nested else tool.path)
+    body = holder._replace(path=tool.fields_path)
     yield from _members(body, {"name": tool.name, "strict": tool.strict, **wire.fields_of(tool.extra)})
     pending = [(f"{body.path}.{dict(tool.wire_keys).get('parameters', 'parameters')}", parsed(tool.parameters))]
     for path, schema in pending:

@@ -4,9 +4,7 @@ from typing import Any
 
 from tapdiff.analysis.conversation.traffic import Traffic, updated
 from tapdiff.analysis.conversation.turn import Turn
-from tapdiff.tap.model import Call, Item, Request, Setting
-
-_NO_REQUEST = Request()
+from tapdiff.tap.model import Call, Item, Setting
 
 
 class Subject:
@@ -21,7 +19,7 @@ class Subject:
         self.turn: Turn | None = traffic.turn_of.get(call)
         # A poll has no request of its own.
         self.request_call = self.turn.call if self.turn and not call.generates else call
-        self.request = self.request_call.request or _NO_REQUEST
+        self.request = self.request_call.request_or_empty
         if self.turn and self.turn.update:
             self.request = updated(self.request, self.turn.update)
         self.settings: dict[str | None, Setting] = {setting.name: setting for setting in self.request.settings}

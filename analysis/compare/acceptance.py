@@ -245,7 +245,7 @@ def _split(finding: Finding, rule: Rule, hits: list[Hit]) -> Iterator[Finding]:
         yield replace(
             finding,
             id=finding_id(rule.name, variant) if variant else finding.id,
-            party=first.party or rule.party,
+            party=rule.party_of(first),
             message=first.message,
             hint=first.fix or rule.hint,
             hits=members,

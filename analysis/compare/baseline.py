@@ -158,7 +158,7 @@ def _identity(turn: Turn | None, rule: Rule, hit: Hit) -> Hashable:
     # A value that varies by itself may take any value. Which tools are called is no such value.
     if rule.party == "model" and hit.differences and hit.differences[0].field != TOOLS_CALLED:
         return rule.name, hit.differences[0].field
-    is_unpaired = turn is None and (hit.party or rule.party) == "app"
+    is_unpaired = turn is None and rule.party_of(hit) == "app"
     values = tuple(evidence.value for evidence in hit.evidence) if is_unpaired else ()
     return rule.name, hit.cause, "" if hit.size else hit.message, values
 

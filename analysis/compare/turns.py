@@ -18,7 +18,7 @@ def is_user_turn(turn: Turn) -> bool:
 
 
 def offered_tools(turn: Turn) -> tuple[Tool, ...]:
-    return turn.call.request.tools if turn.call.request else ()
+    return turn.call.request_or_empty.tools
 
 
 def tool_calls(turn: Turn) -> list[Item]:

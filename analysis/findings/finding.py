@@ -122,6 +122,12 @@ class Rule:
     def applies_to(self, protocol: str | None) -> bool:
         return not self.protocols or protocol in self.protocols
 
+    def severity_of(self, hit: Hit) -> Severity:
+        return hit.severity or self.severity
+
+    def party_of(self, hit: Hit) -> Party:
+        return hit.party or self.party
+
     @property
     def hint(self) -> Message:
         return declared(self.fix)
@@ -136,7 +142,7 @@ type Hits = list[tuple[Rule, Hit]]
 
 def rank(rule: Rule, hit: Hit) -> int:
     """Return 0 for an error, 1 for a warning and 2 for a note."""
-    return SEVERITIES.index(hit.severity or rule.severity)
+    return SEVERITIES.index(rule.severity_of(hit))
 
 
 @dataclass(eq=False)
@@ -211,10 +217,10 @@ def gather(hits: Iterable[tuple[Rule, Hit]]) -> list[Finding]:
     """Return one finding for each rule, cause and severity."""
     findings: dict[tuple[str, str, Severity], Finding] = {}
     for rule, hit in hits:
-        severity = hit.severity or rule.severity
+        severity = rule.severity_of(hit)
         key = (rule.name, hit.cause, severity)
         if key not in findings:
-            party, fix = hit.party or rule.party, hit.fix or rule.hint
+            party, fix = rule.party_of(hit), hit.fix or rule.hint
             findings[key] = Finding(
                 rule.name, severity, party, hit.message, fix, hit.cause, [], title=rule.title, id=finding_id(*key)
             )

@@ -44,7 +44,7 @@ def check_by_call(side: Side) -> dict[Call | None, Hits]:
     """Return the hits of `check` by their call. None has those about the whole capture."""
     by_call: dict[Call | None, Hits] = defaultdict(list)
     for rule, hit in evaluate_traffic(side.traffic, side.capture.notices):
-        whole = (hit.party or rule.party) == "recording" or not hit.subjects
+        whole = rule.party_of(hit) == "recording" or not hit.subjects
         by_call[None if whole else hit.subjects[-1]].append((rule, hit))
     return by_call
 
@@ -79,7 +79,7 @@ def _from_upstream(call: CheckedCall, own: Hits) -> Iterator[tuple[Rule, Hit]]:
     # What the gateway did to the response came later, so it explains nothing upstream.
     causes = [(rule, hit) for rule, hit in own if rule.family != RESPONSE_FAMILY]
     for rule, hit in call.on_upstream:
-        party = hit.party or rule.party
+        party = rule.party_of(hit)
         if party != "app":
             source: Party = "model" if party == "model" else "provider"
             yield rule, _attributed(rule, hit, "Caused by the upstream, not the gateway", source, lesser=True)
@@ -108,7 +108,7 @@ def _from_client(call: CheckedCall, own: Hits) -> Iterator[tuple[Rule, Hit]]:
     graded, unavoidable = call.graded, _follows_from_upstream(call)
     answer_differs = any(entry.aspect.in_response and entry.severity != "note" for entry in graded.reported)
     for rule, hit in call.on_client:
-        party = hit.party or rule.party
+        party = rule.party_of(hit)
         if party == "app":
             yield (
                 rule,
@@ -148,7 +148,7 @@ def _reported_elsewhere(rule: Rule, hit: Hit, other_side: Hits, graded: GradedCa
         return "the other side has the same fault"
     entries = [entry for entry in (*graded.reported, *graded.ignored) if not entry.aspect.in_response]
     # A note does not stand in for a graver finding about the same field.
-    entries = [entry for entry in entries if entry.severity != "note" or (hit.severity or rule.severity) != "error"]
+    entries = [entry for entry in entries if entry.severity != "note" or rule.severity_of(hit) != "error"]
     changed = [location.path for entry in entries for location in entry.locations]
     if any(overlap(path, other) for path in _request_paths(hit) for other in changed):
         return "the gateway's change to that field is reported or ignored"
@@ -168,7 +168,7 @@ def _request_paths(hit: Hit) -> list[str]:
 
 
 def _attributed(rule: Rule, hit: Hit, where: LiteralString, party: Party, *, lesser: bool) -> Hit:
-    severity = hit.severity or rule.severity
+    severity = rule.severity_of(hit)
     if lesser:
         severity = _LESSER[severity]
     if party == "gateway" and rule.name in _MISTRANSLATED:

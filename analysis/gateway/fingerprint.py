@@ -39,7 +39,7 @@ KEYS: dict[str, Callable[[Fingerprint], Hashable]] = {
 
 
 def fingerprint(call: Call) -> Fingerprint:
-    sent = [one for item in (call.request.items if call.request else ()) if (one := canonical(item))]
+    sent = [one for item in call.request_or_empty.items if (one := canonical(item))]
     messages = [one for one in sent if one.role != "system"]
     output = tuple([one for item in call.response.items if (one := canonical(item))])
     answer = hash(output) if output else None
@@ -54,7 +54,7 @@ def fingerprint(call: Call) -> Fingerprint:
 
 
 def _steering(call: Call) -> int:
-    settings = [one for one in (call.request.settings if call.request else ()) if one.name != "model"]
+    settings = [one for one in call.request_or_empty.settings if one.name != "model"]
     steering = [one for one in settings if (field := field_named(one.name)) and field.effect == "behaviour"]
     return hash(frozenset([(one.name, one.json) for one in steering]))
 
@@ -72,11 +72,11 @@ def _ids(call: Call) -> Iterator[str | None]:
             yield value
     if call.generates:
         yield call.response.id
-        yield from (item.call_id for item in call.response.items if item.kind == "tool_call")
+        yield from (item.call_id for item in call.response.items_of("tool_call"))
 
 
 def last_text(call: Call) -> str:
-    items = reversed(call.request.items if call.request else ())
+    items = reversed(call.request_or_empty.items)
     return next((one.text for item in items if (one := canonical(item)) and one.role != "system"), "")
 
 
@@ -87,7 +87,6 @@ def agreement(client: Call, upstream: Call) -> int:
 
 
 def _settings_and_tools(call: Call) -> set[object]:
-    if call.request is None:
-        return set()
-    settings = [(setting.name or setting.path, setting.json) for setting in call.request.settings]
-    return {*settings, *[tool.label for tool in call.request.tools]}
+    request = call.request_or_empty
+    settings = [(setting.name or setting.path, setting.json) for setting in request.settings]
+    return {*settings, *[tool.label for tool in request.tools]}

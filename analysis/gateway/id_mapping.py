@@ -33,8 +33,7 @@ class IdMapping:
 
     def _restores(self, proxied: ProxiedCall, field: str) -> bool:
         sent, forwarded = (
-            set().union(*_values(call.request.items if call.request else (), field))
-            for call in (proxied.client, proxied.forwarded)
+            set().union(*_values(call.request_or_empty.items, field)) for call in (proxied.client, proxied.forwarded)
         )
         return any(self.originals.get(value, set()) & forwarded for value in sent - forwarded)
 

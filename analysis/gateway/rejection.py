@@ -14,7 +14,7 @@ from functools import cached_property
 from typing import NamedTuple
 
 from tapdiff.analysis.check.api_errors import error_is, error_of, missed_the_api
-from tapdiff.analysis.check.error_signatures import ErrorKind
+from tapdiff.analysis.check.error_signatures import BAD_REQUEST_STATUSES, ErrorKind
 from tapdiff.analysis.check.named_values import FORM_KEYS, Named, named_value, names_in_error, values_of
 from tapdiff.analysis.check.rules.registry import FAILURE_RULES
 from tapdiff.analysis.diff import Change, Location, Topic, diff_requests
@@ -191,7 +191,7 @@ class Tracer:
     def _by_accepted_call(self, call: GradedCall) -> Cause | None:
         """Return what only the rejected request has. It is the gateway's doing if the gateway wrote all of that."""
         other, upstream = self._nearest_accepted(call), call.upstream
-        if other is None or other.upstream.protocol != upstream.protocol or upstream.status not in (400, 422):
+        if other is None or other.upstream.protocol != upstream.protocol or upstream.status not in BAD_REQUEST_STATUSES:
             return None
         paths = list(dict.fromkeys(_differences(other.upstream, upstream)))
         if not paths:
@@ -223,11 +223,7 @@ def _is_about_the_model(call: Call) -> bool:
 
 def _faults_in_request(hits: Hits) -> Hits:
     about_the_error = {rule.name for rule in FAILURE_RULES.rules}
-    errors = [
-        (rule, hit)
-        for rule, hit in hits
-        if (hit.party or rule.party, hit.severity or rule.severity) == ("app", "error")
-    ]
+    errors = [(rule, hit) for rule, hit in hits if (rule.party_of(hit), rule.severity_of(hit)) == ("app", "error")]
     return [(rule, hit) for rule, hit in errors if rule.name not in about_the_error]
 
 
@@ -318,12 +314,11 @@ def _by_translation(call: GradedCall) -> Cause | None:
 
 def _differences(accepted: Call, rejected: Call) -> Iterator[str]:
     """Yield the paths of the settings and tools that differ, and of each kind of content that only one request has."""
-    assert accepted.request
     diff = diff_requests(accepted, rejected, items=((), ()))
     changes: list[Change] = [change for change in diff.changes if change.topic is Topic.SETTING or change.target]
     yield from (change.locations[-1].path for change in changes)
-    seen = {_form(one) for one in values_of(accepted.request.items)}
-    for one in values_of(rejected.request.items if rejected.request else ()):
+    seen = {_form(one) for one in values_of(accepted.request_or_empty.items)}
+    for one in values_of(rejected.request_or_empty.items):
         if _form(one) not in seen:
             seen.add(_form(one))
             yield one.path

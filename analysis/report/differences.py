@@ -63,7 +63,7 @@ class ShownCall(NamedTuple):
     def context(self) -> Sequence[Item]:
         if self.turn:
             return self.turn.context()
-        return self.call.request.items if self.call.request else ()
+        return self.call.request_or_empty.items
 
 
 class CallDiff(NamedTuple):

@@ -39,7 +39,7 @@ def build_report(run: ProbeRun, capture: StoredCapture, base_url: str, options: 
     excused = run.chat.excused | run.responses.excused
     check_hits = list(_check_hits(run, excused))
     route_call = run.routes[run.responses].call
-    errors = [rule.name for rule, hit in check_hits if _severity(rule, hit) == "error" and route_call in hit.subjects]
+    errors = [rule.name for rule, hit in check_hits if rule.severity_of(hit) == "error" and route_call in hit.subjects]
     covered = {"responses-not-served": f"{errors[0]} names the cause"} if errors else {}
     table = _matrix(run, check_hits)
     return Result(
@@ -71,7 +71,7 @@ def _check_hits(run: ProbeRun, excused: set[Call]) -> Iterator[tuple[Rule, Hit]]
     for call in sorted(sessions, key=lambda call: call.number):
         for rule, hit in suppress(evaluate_call(call, traffic), [], covered=_covered(run, sessions[call], call)):
             # The app is the probe itself, which cuts answers off on purpose.
-            if not (call.answered and (hit.party or rule.party) == "app"):
+            if not (call.answered and rule.party_of(hit) == "app"):
                 yield rule, _regraded(run, call, rule, hit)
 
 
@@ -95,12 +95,12 @@ def _covered(run: ProbeRun, session: ProbeSession, call: Call) -> dict[str, str]
 
 def _regraded(run: ProbeRun, call: Call, rule: Rule, hit: Hit) -> Hit:
     chat, responses = run.routes[run.chat], run.routes[run.responses]
-    severity = _severity(rule, hit)
+    severity = rule.severity_of(hit)
     if call is chat.call and chat.result.support == "rejected" and responses.result.works:
         return replace(hit, severity="note")  # some models are offered on Responses alone
     if call in (chat.call, responses.call) and not call.answered and severity == "warning":
         return replace(hit, severity="error")
-    if ((hit.party or rule.party) == "model" or rule.name in _ALSO_FROM_WEAK_MODELS) and severity != "note":
+    if (rule.party_of(hit) == "model" or rule.name in _ALSO_FROM_WEAK_MODELS) and severity != "note":
         return replace(hit, severity="warning" if _passed_on_chat(run, call) else "note")
     return hit
 
@@ -109,10 +109,6 @@ def _passed_on_chat(run: ProbeRun, call: Call) -> bool:
     """Return whether the model did on Chat what this call asked of it on Responses."""
     passed = [name for name, result in run.chat.results.items() if result.works and name != ROUTES]
     return any(call in run.responses.results[name].calls for name in passed)
-
-
-def _severity(rule: Rule, hit: Hit) -> str:
-    return hit.severity or rule.severity
 
 
 def _matrix(run: ProbeRun, check_hits: Hits) -> Table:
@@ -137,7 +133,7 @@ def _broken_rules(session: ProbeSession, check_hits: Hits) -> dict[str, Hits]:
     placed = set()
     for name, result in session.results.items():
         for rule, hit in check_hits:
-            if _severity(rule, hit) != "note" and rule.name not in placed and set(hit.subjects) & set(result.calls):
+            if rule.severity_of(hit) != "note" and rule.name not in placed and set(hit.subjects) & set(result.calls):
                 placed.add(rule.name)
                 is_about_usage = rule.stage is Stage.USAGE and usage.name in session.results
                 broken[usage.name if is_about_usage else name].append((rule, hit))
@@ -145,7 +141,7 @@ def _broken_rules(session: ProbeSession, check_hits: Hits) -> dict[str, Hits]:
 
 
 def _cell(result: ProbeResult, broken: Hits) -> Cell:
-    errors = [hit for rule, hit in broken if _severity(rule, hit) == "error"]
+    errors = [hit for rule, hit in broken if rule.severity_of(hit) == "error"]
     if result.support in ("works", "inconclusive") and any(call.answered for hit in errors for call in hit.subjects):
         return replace(_CELLS["faulty"], calls=result.calls)
     if result.works and broken:

@@ -4,7 +4,7 @@ import re
 from dataclasses import dataclass, replace
 
 from tapdiff.analysis.check.api_errors import error_is, error_names
-from tapdiff.analysis.check.error_signatures import ErrorKind
+from tapdiff.analysis.check.error_signatures import NO_ROUTE_STATUSES, REDIRECT_STATUSES, ErrorKind
 from tapdiff.analysis.findings.evidence import of_answer_text
 from tapdiff.analysis.findings.message import Message
 from tapdiff.analysis.findings.outcomes import describe
@@ -20,7 +20,7 @@ MOST_GUESSES = 6  # enough for each usual mistake, and few enough to send to a s
 _ENDPOINT = re.compile(r"/(?:responses|chat/completions|chat|completions|models)$")
 _VERSION = re.compile(r"/v\d\w*$")
 _DOUBLED = re.compile(r"(/v\d\w*)\1+(?=/|$)")
-_NO_ROUTE_STATUSES = (301, 302, 303, 307, 308, 404, 405, 501)
+_WRONG_PATH_STATUSES = (*REDIRECT_STATUSES, *NO_ROUTE_STATUSES)
 
 
 @dataclass(frozen=True)
@@ -81,7 +81,7 @@ def _may_work_streamed(session: ProbeSession, call: Call) -> bool:
     """Return whether the failure may be that of plain calls alone, and not of the address, key, quota or model."""
     if call.ending == "no-connection" or call.response.shape == "html" or _lacks_model(session, call):
         return False
-    return call.status not in (401, 402, 403, 429, *_NO_ROUTE_STATUSES)
+    return call.status not in (401, 402, 403, 429, *_WRONG_PATH_STATUSES)
 
 
 def _switch_to_streams(session: ProbeSession) -> bool:
@@ -115,7 +115,7 @@ def _failure(call: Call) -> ProbeResult:
 def _lacks_route(session: ProbeSession, call: Call) -> bool:
     if call.status is not None and call.status < 300:
         return not call.answered and call.response.shape != "empty"
-    return call.status in _NO_ROUTE_STATUSES and not _lacks_model(session, call)
+    return call.status in _WRONG_PATH_STATUSES and not _lacks_model(session, call)
 
 
 def _lacks_model(session: ProbeSession, call: Call) -> bool:

@@ -6,6 +6,7 @@ from functools import cached_property
 from typing import Any, Literal, NamedTuple
 from urllib.parse import quote
 
+from tapdiff.analysis.check.error_signatures import BAD_REQUEST_STATUSES
 from tapdiff.analysis.findings.evidence import of_answer_text
 from tapdiff.analysis.findings.finding import Evidence, Severity
 from tapdiff.analysis.findings.message import NOTHING, Message
@@ -70,7 +71,7 @@ class ProbeResponse(NamedTuple):
 
     @property
     def tool_calls(self) -> list[Item]:
-        return [item for item in self.call.response.items if item.kind == "tool_call"]
+        return self.call.response.items_of("tool_call")
 
     @property
     def hit_limit(self) -> bool:
@@ -78,7 +79,7 @@ class ProbeResponse(NamedTuple):
 
     @property
     def is_bad_request(self) -> bool:
-        return self.call.status in (400, 422)
+        return self.call.status in BAD_REQUEST_STATUSES
 
     def tokens_beyond(self, baseline: "ProbeResponse") -> int | None:
         """Return how many more input tokens this call had. None where either has no count."""

@@ -15,7 +15,6 @@ from tapdiff.replay.plan import ReplayPlan
 from tapdiff.replay.requests import ReplayRequest
 from tapdiff.replay.rewriting import LossReport, call_numbers
 from tapdiff.tap.client import Target
-from tapdiff.tap.model import Request
 from tapdiff.tap.protocols import wire
 
 
@@ -56,7 +55,7 @@ def estimated_costs(plan: ReplayPlan, own_prices: Mapping[str, Price]) -> Iterat
     """Yield the cost of each call that can be priced: its recorded tokens, uncached, as the target first sees them."""
     for turn in plan.turns:
         call, response = turn.call, turn.response
-        request, usage = call.request or Request(), response.usage and replace(response.usage, cached=0)
+        request, usage = call.request_or_empty, response.usage and replace(response.usage, cached=0)
         if model := plan.options.model:
             others = [setting for setting in request.settings if setting.name != "model"]
             request, response = replace(request, settings=tuple(others)), replace(response, model=model)

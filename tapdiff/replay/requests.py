@@ -143,7 +143,7 @@ def _without_ids(items: Sequence[Item], losses: list[Loss]) -> tuple[Item, ...]:
 def _settings(turn: Turn, model: str | None) -> tuple[Setting, ...]:
     new = {"model": model, "stream": True if turn.call.socket else turn.call.value("stream")}
     left_out = (*_stateful_fields(request_adapter(turn.call)), *new)
-    kept = [setting for setting in (turn.call.request or Request()).settings if setting.name not in left_out]
+    kept = [setting for setting in turn.call.request_or_empty.settings if setting.name not in left_out]
     return (*kept, *(Setting(name, name, wire.to_json(value)) for name, value in new.items() if value is not None))
 
 
@@ -152,7 +152,7 @@ def _applied_tools(turn: Turn) -> tuple[Tool, ...]:
     echo = turn.response.echo or Request()
     applied = {(tool.namespace, tool.name): tool for tool in echo.tools if tool.strict is not None}
     tools = []
-    for tool in (turn.call.request or Request()).tools:
+    for tool in turn.call.request_or_empty.tools:
         if tool.strict is None and (echoed := applied.get((tool.namespace, tool.name))):
             parameters = echoed.parameters if echoed.strict else tool.parameters
             tool = replace(tool, strict=echoed.strict, parameters=parameters)

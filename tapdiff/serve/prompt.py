@@ -115,7 +115,7 @@ def prompt_of(context: Iterable[Item], request: Request, protocol: Protocol) -> 
 
 
 def recorded_prompt(turn: Turn) -> CanonicalPrompt:
-    return prompt_of(recorded_context(turn), turn.call.request or Request(), request_adapter(turn.call).name)
+    return prompt_of(recorded_context(turn), turn.call.request_or_empty, request_adapter(turn.call).name)
 
 
 def recorded_context(turn: Turn) -> Iterator[Item]:

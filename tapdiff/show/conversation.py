@@ -18,7 +18,7 @@ from tapdiff.show.findings import call_number, finding_lines
 from tapdiff.show.items import indent_long_json, item_lines, tool_label, tool_name
 from tapdiff.show.lines import BLANK, Limit, Line, hanging, plain, quotation, spaced
 from tapdiff.tap.exchange import Exchange
-from tapdiff.tap.model import NORMAL_FINISHES, Call, Request
+from tapdiff.tap.model import NORMAL_FINISHES, Call
 
 _OLD = Limit(lines=6, characters=500)
 _NEW = Limit(lines=40, characters=4_000)
@@ -58,7 +58,7 @@ def conversation(
 
 
 def _summary(call: Call, turn: Turn | None, prices: Mapping[str, Price], full: bool) -> Iterator[tuple[str, str]]:
-    request, answer = call.request or Request(), call.response
+    request, answer = call.request_or_empty, call.response
     if call.protocol:
         answered_by = f"answered by {answer.model}" if answer.model not in (None, call.model) else None
         yield "model", ", ".join(filter(None, [call.model, answered_by, f"on {facts.api(call)}", facts.delivery(call)]))

@@ -62,7 +62,7 @@ def difference(before: DiffSide, after: DiffSide, *, full: bool) -> Iterator[Lin
 def _sections(before: DiffSide, after: DiffSide) -> dict[str, _ChangedRows]:
     calls = before.shown.call, after.shown.call
     diff = diff_calls(before.shown, after.shown)
-    sent = [set(call.request.items if call.request else ()) for call in calls]
+    sent = [set(call.request_or_empty.items) for call in calls]
     received = [set(side.shown.final.response.items) for side in (before, after)]
     # What the reader could not parse is compared as text.
     request_bodies = [None if side.shown.call.request else side.exchange.request_body for side in (before, after)]

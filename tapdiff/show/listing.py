@@ -15,7 +15,7 @@ from tapdiff.show.columns import Columns
 from tapdiff.show.findings import finding_summary
 from tapdiff.show.items import part_text, tool_name
 from tapdiff.show.lines import BLANK, Line, StyledText, hanging, plain
-from tapdiff.tap.model import NORMAL_FINISHES, Call, Item, Request
+from tapdiff.tap.model import NORMAL_FINISHES, Call, Item
 from tapdiff.tap.protocols.routes import address
 
 _NUMBERS = ("#", "in", "out", "took")
@@ -133,7 +133,7 @@ def _item_excerpt(item: Item) -> str:
 def _request_cell(call: Call) -> str:
     if not call.generates:
         return _excerpt(f"{call.method} {address(call.url).path}")
-    items = (call.request or Request()).items
+    items = call.request_or_empty.items
     last = next((item for item in reversed(items) if not item.is_instruction and not by_model(item)), None)
     if last is None:
         return _excerpt(_item_excerpt(items[-1]) if items else "")

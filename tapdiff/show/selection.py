@@ -8,7 +8,7 @@ from fnmatch import fnmatchcase
 from tapdiff.analysis.findings.finding import Finding
 from tapdiff.analysis.findings.formatting import counted
 from tapdiff.tap.errors import TapdiffError
-from tapdiff.tap.model import Call, Request
+from tapdiff.tap.model import Call
 from tapdiff.tap.outcome import failed
 from tapdiff.tap.protocols.registry import adapters
 from tapdiff.tap.store.capture import StoredCapture
@@ -101,7 +101,7 @@ def _mentions(call: Call, wanted: str) -> bool:
 
 
 def _texts(call: Call) -> Iterator[str | None]:
-    request, answer = call.request or Request(), call.response
+    request, answer = call.request_or_empty, call.response
     yield from (call.id, call.url, call.request_id, call.failure, answer.id, answer.excerpt)
     if answer.error:
         yield from (answer.error.code, answer.error.message)

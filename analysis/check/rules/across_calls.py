@@ -122,9 +122,7 @@ def _system_change(earlier: Turn, turn: Turn) -> _Change | None:
 
 
 def _tool_order_change(earlier: Turn, turn: Turn) -> _Change | None:
-    before, after = (
-        [tool.label for tool in one.call.request.tools] if one.call.request else [] for one in (earlier, turn)
-    )
+    before, after = ([tool.label for tool in one.call.request_or_empty.tools] for one in (earlier, turn))
     if before == after or sorted(before) != sorted(after):
         return None
     return _Change(

@@ -245,9 +245,8 @@ def hosted_tool_failed(subject: Subject) -> Iterator[Hit]:
 
     The model answers without the tool's result. Only the tool's own output item shows the failure.
     """
-    for item in subject.response.items:
-        error = wire.mapping(wire.parse(item.extra)).get("error") if item.kind == "hosted" and item.extra else None
-        if error or (item.kind == "hosted" and item.status == "failed"):
+    for item in subject.response.items_of("hosted"):
+        if (error := wire.fields_of(item.extra).get("error")) or item.status == "failed":
             field, value = ("error", wire.text_or_json(error)) if error else ("status", Name(item.status))
             path = item.path_of(field)
             yield Hit(
@@ -285,7 +284,7 @@ def answer_empty(subject: Subject) -> Iterator[Hit]:
     has_choices = api.has(Feature.CHOICES)
     path = api.paths.text if has_choices and answer.items else api.paths.answers
     evidence = (in_answer(call, path, Message("(empty)")),)
-    has_reasoning = any(item.kind == "reasoning" for item in answer.items)
+    has_reasoning = bool(answer.items_of("reasoning"))
     if has_reasoning and "output_format" in subject.settings and type(wire.parse(answer.items[0].text)) is dict:
         yield Hit(
             Message(

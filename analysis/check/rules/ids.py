@@ -10,7 +10,7 @@ from tapdiff.analysis.conversation.traffic import Traffic
 from tapdiff.analysis.findings.evidence import in_answer, in_request
 from tapdiff.analysis.findings.finding import Hit
 from tapdiff.analysis.findings.message import Message, Name, WirePath
-from tapdiff.tap.model import Call, Item, Request
+from tapdiff.tap.model import Call, Item
 from tapdiff.tap.protocols.base import Feature
 from tapdiff.tap.protocols.registry import response_adapter
 
@@ -144,7 +144,7 @@ def item_id_reused(subject: Subject) -> Iterator[Hit]:
     root_cause=True,
     explains=("tool-result-repeated",),
 )
-def item_sent_twice(subject: Subject, request: Request) -> Iterator[Hit]:
+def item_sent_twice(subject: Subject) -> Iterator[Hit]:
     """Two items in `input` have the same `id`.
 
     The app appended an answer to the history twice, or the server gave two items one id and the app sent both back.

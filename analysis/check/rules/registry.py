@@ -9,7 +9,7 @@ from tapdiff.analysis.conversation.turn import Turn
 from tapdiff.analysis.findings.finding import Stage
 from tapdiff.analysis.findings.ruleset import RuleSet
 from tapdiff.tap.exchange import Notice
-from tapdiff.tap.model import Call, Request
+from tapdiff.tap.model import Call
 from tapdiff.tap.protocols.base import OPENAI
 from tapdiff.tap.protocols.registry import protocols_of
 
@@ -29,7 +29,7 @@ CALL_RULES = RuleSet[[Subject]](Stage.CONTENT, _requested_protocol)
 # Calls that got an error, or a body that is no answer.
 FAILURE_RULES = RuleSet[[Subject]](Stage.REQUEST, _requested_protocol)
 # Calls that ask a model for an answer, however they ended.
-REQUEST_RULES = RuleSet[[Subject, Request]](Stage.REQUEST, _requested_protocol)
+REQUEST_RULES = RuleSet[[Subject]](Stage.REQUEST, _requested_protocol)
 # Requests whose history the server supplies, with their turn and the previous one.
 CHAINED_RULES = RuleSet[[Subject, Turn, Turn]](Stage.CONTEXT, _requested_protocol)
 # Answers that are complete.

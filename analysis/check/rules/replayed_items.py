@@ -14,7 +14,7 @@ from tapdiff.analysis.findings.finding import Evidence, Hit, Stage
 from tapdiff.analysis.findings.formatting import counted
 from tapdiff.analysis.findings.message import Message, Name, WirePath
 from tapdiff.analysis.findings.terms import terms_of
-from tapdiff.tap.model import NORMAL_FINISHES, Item, Request
+from tapdiff.tap.model import NORMAL_FINISHES, Item
 from tapdiff.tap.protocols.base import OPENAI, Feature
 from tapdiff.tap.protocols.registry import request_adapter
 
@@ -45,7 +45,7 @@ def _since_the_user(items: tuple[Item, ...]) -> Iterator[Item]:
     },
     root_cause=True,
 )
-def reasoning_not_replayed(subject: Subject, request: Request) -> Iterator[Hit]:
+def reasoning_not_replayed(subject: Subject) -> Iterator[Hit]:
     """A tool loop sends a tool call back without the reasoning item that came with it.
 
     The model has to reason again. OpenAI refuses a call that is sent back with its item id but without its reasoning.
@@ -116,7 +116,7 @@ def _drops_reasoning(subject: Subject, parent: Turn) -> bool:
     root_cause=True,
     explains=("model-not-found", "reasoning-not-replayed"),
 )
-def unstored_item_sent_by_id(subject: Subject, request: Request) -> Iterator[Hit]:
+def unstored_item_sent_by_id(subject: Subject) -> Iterator[Hit]:
     """With `store: false`, an item is sent by its id alone: an `item_reference`, or reasoning with no
     `encrypted_content`.
 
@@ -294,7 +294,7 @@ def encrypted_reasoning_missing(subject: Subject) -> Iterator[Hit]:
     fix="Send assistant messages back with their phase.",
     stage=Stage.CONTEXT,
 )
-def phase_not_replayed(subject: Subject, request: Request) -> Iterator[Hit]:
+def phase_not_replayed(subject: Subject) -> Iterator[Hit]:
     """A message with `phase: commentary` is sent back without its phase.
 
     The model then mistakes its own progress remarks for final answers, and may stop early.

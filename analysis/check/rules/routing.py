@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from urllib.parse import parse_qs
 
 from tapdiff.analysis.check.api_errors import describe_exchange, error_evidence, error_is, has_no_route, missed_the_api
-from tapdiff.analysis.check.error_signatures import AUTH_STATUSES, NO_ROUTE_STATUSES, ErrorKind
+from tapdiff.analysis.check.error_signatures import AUTH_STATUSES, NO_ROUTE_STATUSES, REDIRECT_STATUSES, ErrorKind
 from tapdiff.analysis.check.rules.registry import CALL_RULES, FAILURE_RULES, OPENAI_PROTOCOLS, OTHER_RULES
 from tapdiff.analysis.check.subject import Subject
 from tapdiff.analysis.check.working_routes import WorkingRoute, base_path, host_record
@@ -271,7 +271,7 @@ def redirected(subject: Subject) -> Iterator[Hit]:
     trip, and is a warning.
     """
     call = subject.call
-    if call.status in (301, 302, 303, 307, 308):
+    if call.status in REDIRECT_STATUSES:
         keeps = call.status in (307, 308) or call.method == "GET"
         location = url_name(header(call.response_headers, "location") or "")
         consequence = "" if keeps else " Clients follow it with a GET, which loses the request's body."

@@ -65,7 +65,7 @@ def output_limit_ignored(subject: Subject) -> Iterator[Hit]:
     allowed = (limit + LIMIT_SLACK) * max(wire.integer(subject.value("n")) or 1, 1)
     if usage.output <= allowed or "prediction" in subject.settings or any(map(_is_server_work, answer.items)):
         return
-    reasoning = usage.reasoning or (usage.output if any(item.kind == "reasoning" for item in answer.items) else 0)
+    reasoning = usage.reasoning or (usage.output if answer.items_of("reasoning") else 0)
     only_reasoning = usage.output - reasoning <= allowed
     if not only_reasoning or response_adapter(subject.call).has(Feature.REASONING_ITEMS):
         name = count_field(usage, "output")

@@ -14,7 +14,7 @@ from tapdiff.analysis.findings.formatting import counted, quoted
 from tapdiff.analysis.findings.message import Message, Name, WirePath
 from tapdiff.analysis.findings.terms import count_field
 from tapdiff.analysis.metrics.token_estimates import whole_input
-from tapdiff.tap.model import ATTACHMENTS, Item, Request
+from tapdiff.tap.model import ATTACHMENTS, Item
 from tapdiff.tap.outcome import overlaps
 
 _SIBLINGS_SEARCHED = 20  # keeps the check linear where thousands of calls fork from one response
@@ -219,7 +219,7 @@ def tools_stopped(subject: Subject, turn: Turn, parent: Turn) -> Iterator[Hit]:
 
     Tools are not carried over, so the model can call none on this turn.
     """
-    before = parent.call.request.tools if parent.call.request else ()
+    before = parent.call.request_or_empty.tools
     if before and not subject.request.tools and not before[0].in_history and "prompt" not in subject.settings:
         yield Hit(
             Message(
@@ -239,7 +239,7 @@ def tools_stopped(subject: Subject, turn: Turn, parent: Turn) -> Iterator[Hit]:
     fix="Send either previous_response_id or conversation.",
     root_cause=True,
 )
-def two_history_links(subject: Subject, request: Request) -> Iterator[Hit]:
+def two_history_links(subject: Subject) -> Iterator[Hit]:
     """A request has both `previous_response_id` and `conversation`, which exclude each other."""
     call, links = subject.call, ("previous_response_id", "conversation")
     if all(link in subject.settings for link in links):

@@ -274,8 +274,7 @@ def stream_buffered(call: Call, index: StreamIndex) -> Iterator[Hit]:
 
 def _had_hidden_work(call: Call) -> bool:
     """Return whether reasoning or a hosted tool can explain a silence."""
-    usage = call.response.usage
-    return bool(usage and usage.reasoning) or any(item.kind in ("reasoning", "hosted") for item in call.response.items)
+    return call.response.reasoned or bool(call.response.items_of("hosted"))
 
 
 def _held_whole(call: Call, stream: Stream, deltas: int) -> str | None:

@@ -160,7 +160,7 @@ def control_tokens_in_text(subject: Subject) -> Iterator[Hit]:
         and not _was_sent(subject, token := found[0].strip())
         and not (token == "</s>" and re.search("<s[ >]", text))
     ):
-        item = next(item for item in subject.response.items if item.kind == "message")
+        item = subject.response.items_of("message")[0]
         what = "reasoning" if "think" in token else "citation markup" if "cite" in token else "chat template"
         shown = Message(", as {}", Name(token)) if "<" in token else ""
         yield Hit(

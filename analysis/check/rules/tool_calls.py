@@ -31,11 +31,6 @@ def _function_calls(subject: Subject) -> list[Item]:
     return [item for item in subject.response.items if item.is_function_call]
 
 
-def _is_legacy(call: Item) -> bool:
-    """Return whether a call comes in Chat's old `function_call` field, which has no id."""
-    return call.path.endswith(".function_call")
-
-
 def _declared(tools: tuple[Tool, ...], name: str | None) -> Tool | None:
     return next(
         (tool for tool in tools if name in (tool.name, tool.namespace and f"{tool.namespace}.{tool.name}")), None
@@ -56,7 +51,7 @@ def tool_call_incomplete(subject: Subject) -> Iterator[Hit]:
     """
     api, calls = response_adapter(subject.call), _function_calls(subject)
     key, needs_ids = api.paths.call_id, not api.has(Feature.OPTIONAL_CALL_IDS)
-    incomplete = (item for item in calls if not item.name or (needs_ids and not (item.call_id or _is_legacy(item))))
+    incomplete = (item for item in calls if not item.name or (needs_ids and not (item.call_id or item.is_legacy_call)))
     if item := next(incomplete, None):
         lacking = key if item.name else "name"
         message = Message("The tool call in {} has no {}.", WirePath(item.path), Name(lacking))
@@ -188,7 +183,7 @@ def tool_call_in_wrong_form(subject: Subject) -> Iterator[Hit]:
     find none. A lost namespace is only a warning, because the name alone may be enough.
     """
     tools, calls = subject.request.tools, _function_calls(subject)
-    legacy_only = all(map(_is_legacy, calls))
+    legacy_only = all(item.is_legacy_call for item in calls)
     for item in calls:
         candidates = [tool for tool in tools if item.name and tool.name == item.name]
         if candidates and all(tool.kind == "custom" for tool in candidates):
@@ -250,9 +245,7 @@ def tool_arguments_not_json(subject: Subject) -> Iterator[Hit]:
         if type(value) is dict:
             continue
         tool = _declared(subject.request.tools, item.name)
-        needs_none = text in ("", "null") and not (
-            tool and wire.mapping(wire.parse(tool.parameters or "")).get("required")
-        )
+        needs_none = text in ("", "null") and not (tool and wire.fields_of(tool.parameters).get("required"))
         several = value is wire.NOT_JSON and re.search(r"}\s*{\s*[\"}]", text)
         if not text.strip():
             fault = "are empty, which is not valid JSON"
@@ -409,10 +402,10 @@ def tool_call_left_in_text(subject: Subject) -> Iterator[Hit]:
     tools, answer = subject.request.tools, subject.response
     if not tools or "output_format" in subject.settings:
         return
-    parsed = any(item.kind == "tool_call" for item in answer.items)
+    parsed = bool(answer.items_of("tool_call"))
     text, place = answer.output_text.strip(), Message("text content")
     if not text and not parsed:
-        text, place = "".join([item.text for item in answer.items if item.kind == "reasoning"]), Message("reasoning")
+        text, place = "".join([item.text for item in answer.items_of("reasoning")]), Message("reasoning")
     found = _CALL_MARKUP.search(text)
     if found and (tool := next((t for t in tools if t.name and t.name in text[found.start() :][:_NAME_WITHIN]), None)):
         api = response_adapter(subject.call)
@@ -446,7 +439,7 @@ def finish_reason_wrong(subject: Subject) -> Iterator[Hit]:
     if not api.has(Feature.TOOL_CALL_FINISH) or any(item.choice for item in answer.items):
         return
     if answer.wire_finish == api.wire_finishes["tool_calls"] and answer.finish == "stop":
-        if not any(item.kind == "hosted" for item in answer.items):
+        if not answer.items_of("hosted"):
             evidence = (how_it_finished(call), in_answer(call, _tool_calls_path(subject), ABSENT))
             message = Message("{}, but the message has no {}.", finish_clause(call), terms_of(api).tool_call)
             yield Hit(message, evidence, cause="lost")

@@ -12,7 +12,7 @@ from tapdiff.analysis.findings.finding import Evidence, Hit, Severity
 from tapdiff.analysis.findings.formatting import listed, names, short_name
 from tapdiff.analysis.findings.message import Message, Name, WirePath
 from tapdiff.analysis.findings.terms import terms_of
-from tapdiff.tap.model import Call, Item, Request
+from tapdiff.tap.model import Call, Item
 from tapdiff.tap.protocols.base import Adapter, Feature
 from tapdiff.tap.protocols.registry import adapters, request_adapter
 
@@ -69,7 +69,7 @@ def _refused(call: Call, item: Item) -> bool:
     root_cause=True,
     explains=("tool-call-unanswered", "previous-response-id-stale"),
 )
-def tool_result_without_call(subject: Subject, request: Request) -> Iterator[Hit]:
+def tool_result_without_call(subject: Subject) -> Iterator[Hit]:
     """A tool result matches no call in the history.
 
     The usual causes are the item's `id` used in place of its `call_id`, a call that was not sent back or was trimmed
@@ -87,7 +87,7 @@ def tool_result_without_call(subject: Subject, request: Request) -> Iterator[Hit
     known = {item.call_id for item in _recent(subject) if item.kind == "tool_call"}
     if all(item.call_id in known for item in results):
         return
-    context = turn.context() if turn and _has_own_turn(subject) else request.items
+    context = turn.context() if turn and _has_own_turn(subject) else subject.request.items
     known = {item.call_id for item in context if item.kind == "tool_call"}
     for result in results:
         if result.call_id in known:
@@ -164,7 +164,7 @@ def _why_unmatched(subject: Subject, result: Item, context: Sequence[Item]) -> s
     root_cause=True,
     explains=("previous-response-id-stale",),
 )
-def tool_call_unanswered(subject: Subject, request: Request) -> Iterator[Hit]:
+def tool_call_unanswered(subject: Subject) -> Iterator[Hit]:
     """The conversation goes on while a tool call has no result.
 
     Apps that were written for one tool call per turn often answer only the first of several parallel calls.
@@ -219,7 +219,7 @@ def _awaits_result(subject: Subject, item: Item) -> bool:
     fixes={"responses": "Put each result after its call."},
     root_cause=True,
 )
-def tool_result_out_of_order(subject: Subject, request: Request) -> Iterator[Hit]:
+def tool_result_out_of_order(subject: Subject) -> Iterator[Hit]:
     """A tool result comes before its call, or another message stands between the two.
 
     Only Responses allows a message in between, so there it is reported only when the server refuses it.
@@ -257,7 +257,7 @@ def tool_result_out_of_order(subject: Subject, request: Request) -> Iterator[Hit
 def _shares_message(text: Item, before: Item, api: Adapter) -> bool:
     """Return whether a text follows a call in one wire message, or a result where results need not come first."""
     may_precede = before.kind == "tool_call" or (before.kind == "tool_result" and api.has(Feature.OPTIONAL_CALL_IDS))
-    return may_precede and text.path.partition(".")[0] == before.path.partition(".")[0]
+    return may_precede and text.message_path == before.message_path
 
 
 def _misplaced(call: Call, result: Item, fault: Message, severity: Severity) -> Hit:
@@ -269,7 +269,7 @@ def _misplaced(call: Call, result: Item, fault: Message, severity: Severity) -> 
 @REQUEST_RULES.rule(
     "warning", "app", title="A tool call has two results", fix="Send each call and each result once.", root_cause=True
 )
-def tool_result_repeated(subject: Subject, request: Request) -> Iterator[Hit]:
+def tool_result_repeated(subject: Subject) -> Iterator[Hit]:
     """One tool call has two results.
 
     The app ran the tool twice, or appended its history twice.

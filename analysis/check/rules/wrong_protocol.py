@@ -17,7 +17,7 @@ from tapdiff.analysis.findings.finding import Evidence, Hit, Rule, Stage
 from tapdiff.analysis.findings.formatting import quoted, short_name
 from tapdiff.analysis.findings.message import Message, Name, WirePath
 from tapdiff.analysis.findings.terms import terms_of, title_of
-from tapdiff.tap.model import CLIENT_TOOLS, Call, Item, Part, Request, Setting
+from tapdiff.tap.model import CLIENT_TOOLS, Call, Item, Part, Setting
 from tapdiff.tap.protocols import wire
 from tapdiff.tap.protocols.base import Adapter, Feature, Field
 from tapdiff.tap.protocols.registry import adapter, adapters, request_adapter
@@ -147,11 +147,11 @@ _DATA_URL = re.compile(r"data:(image/\w{1,8}|application/pdf);base64,[\w+/]{64}"
 
 
 @REQUEST_RULES.table(RULES)
-def _check_request(subject: Subject, request: Request) -> Iterator[tuple[str, Hit]]:
+def _check_request(subject: Subject) -> Iterator[tuple[str, Hit]]:
     if (migration := _MIGRATIONS.get(subject.call.protocol or "")) is None:
         return
     api = request_adapter(subject.call)
-    for setting in request.settings:
+    for setting in subject.call.request_or_empty.settings:
         if setting.name is None and (hit := _foreign_field(subject, setting, api, adapter(migration.source))):
             yield migration.field_rule, hit
     for hit in _wrong_nesting(subject, api):
@@ -309,7 +309,7 @@ def _chat_tool_turn_on_responses(item: Item) -> str | None:
     needed = "a function_call item for each of tool_calls, and a function_call_output with call_id for each result"
     if item.role in ("tool", "function"):
         return Message("is a Chat message with role {} and tool_call_id. Responses needs " + needed, Name(item.role))
-    if item.extra and type(wire.mapping(wire.parse(item.extra)).get("tool_calls")) is list:
+    if item.extra and type(wire.fields_of(item.extra).get("tool_calls")) is list:
         return Message("has Chat's tool_calls, whose results go in messages with role tool. Responses needs " + needed)
     return None
 
@@ -323,7 +323,7 @@ def _chat_tool_turn_on_responses(item: Item) -> str | None:
     root_cause=True,
     explains=("tool-result-without-call", "tool-call-unanswered", "undeclared-tool-called"),
 )
-def written_for_other_protocol(subject: Subject, request: Request) -> Iterator[Hit]:
+def written_for_other_protocol(subject: Subject) -> Iterator[Hit]:
     """A Messages or Gemini request has a field, a role, a tool or a content part that only another protocol has.
 
     Examples are `response_format`, the role `tool`, and a tool nested under `function`. Anthropic and Google refuse
@@ -331,7 +331,7 @@ def written_for_other_protocol(subject: Subject, request: Request) -> Iterator[H
     refuses it, because some models accept it.
     """
     call, api = subject.call, request_adapter(subject.call)
-    for setting in request.settings:
+    for setting in subject.call.request_or_empty.settings:
         source = next((one for one in adapters() if _has_field(one, setting.path)), None) if not setting.name else None
         if source and (hit := _foreign_field(subject, setting, api, source)):
             yield hit
@@ -357,7 +357,7 @@ def _foreign_shapes(subject: Subject, api: Adapter) -> Iterator[_ForeignShape]:
     for item in subject.first_sent:
         role = wire.fields_of(item.extra).get("wire_role") or (None if item.role == "assistant" else item.role)
         if right := _right_role(item, role, call, api):
-            place = in_request(call, f"{item.path.partition('.')[0]}.role", Name(role))
+            place = in_request(call, f"{item.message_path}.role", Name(role))
             yield _ForeignShape(place, Message("is {}", Name(role)), right)
         if "tool_calls" in wire.fields_of(item.extra):
             place = in_request(call, f"{item.path}.tool_calls", Name("tool_calls"))
@@ -396,7 +396,7 @@ def _right_role(item: Item, role: object, call: Call, api: Adapter) -> Message |
     ),
     stage=Stage.CONTEXT,
 )
-def content_sent_as_string(subject: Subject, request: Request) -> Iterator[Hit]:
+def content_sent_as_string(subject: Subject) -> Iterator[Hit]:
     """A message or tool result holds a base64 image or PDF as text, or is just `[object Object]`.
 
     Chat takes only text from a tool, so apps and gateways turn other content into a string. The model sees no image,

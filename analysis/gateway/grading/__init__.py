@@ -107,7 +107,7 @@ class Grader:
 def _turn(call: Call, traffic: Traffic) -> Turn:
     if turn := traffic.turn_of.get(call):
         return turn
-    sent = call.request.items if call.request else ()
+    sent = call.request_or_empty.items
     return Turn(call, call, sent, sent_system=tuple([item for item in sent if item.is_instruction]))
 
 

@@ -21,7 +21,7 @@ from tapdiff.analysis.gateway.grading.items import (
     is_call_id,
     is_stored,
 )
-from tapdiff.tap.model import Call, Item, Request, Setting
+from tapdiff.tap.model import Call, Item, Setting
 from tapdiff.tap.protocols.base import Feature
 
 _PREVIOUS = "previous_response_id"
@@ -49,7 +49,7 @@ class ProxiedTurn:
 
 
 def _chain(call: Call) -> Setting | None:
-    request = call.request or Request()
+    request = call.request_or_empty
     return request.setting(_PREVIOUS) or request.setting("conversation")
 
 
@@ -281,7 +281,7 @@ def _split_calls(direction: Direction) -> Iterator[Graded]:
 
 def _split_call(call: Call) -> Item | None:
     """Return a tool call that directly follows one in another message."""
-    for earlier, item in pairwise(call.request.items if call.request else ()):
-        if earlier.kind == item.kind == "tool_call" and earlier.path.partition(".")[0] != item.path.partition(".")[0]:
+    for earlier, item in pairwise(call.request_or_empty.items):
+        if earlier.kind == item.kind == "tool_call" and earlier.message_path != item.message_path:
             return item
     return None

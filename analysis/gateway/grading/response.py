@@ -16,13 +16,16 @@ from tapdiff.analysis.gateway.grading.graded import Aspect, Direction, Grade, Gr
 from tapdiff.analysis.gateway.grading.items import grade_items, is_call_id
 from tapdiff.analysis.gateway.grading.usage import grade_usage
 from tapdiff.analysis.gateway.proxied_call import broke_off, server_failed
-from tapdiff.tap.model import NORMAL_FINISHES, Call, Finish, Item, Response
+from tapdiff.tap.model import NORMAL_FINISHES, Call, Finish, Item, ItemKind, Response
 from tapdiff.tap.protocols.base import Adapter, Feature
 
 _THINKING = re.compile(r"\s*<think>(.*?)</think>(.*)", re.DOTALL)
 _BARE_TAGS = re.compile(r"<think>\s*</think>")
 _INCOMPLETE_REASONS: dict[str, str] = {"length": "max_output_tokens"}
-_STREAMED_CHANNELS = {"reasoning": ("reasoning", "summary"), "tool_call": ("arguments",)}
+_STREAMED_CHANNELS: dict[ItemKind, tuple[str, ...]] = {
+    "reasoning": ("reasoning", "summary"),
+    "tool_call": ("arguments",),
+}
 _SOURCES = ("citations", "search_results")  # where Perplexity and others list what an answer cites
 _OF_FAILURES = ("error", "excerpt")  # the rules about failures judge these
 _RATE_LIMITS = ("x-ratelimit-", "anthropic-ratelimit-")
@@ -30,7 +33,7 @@ _RATE_LIMITS = ("x-ratelimit-", "anthropic-ratelimit-")
 
 def upstream_items(upstream: Response, client: Response) -> Sequence[Item]:
     """Return the upstream's items. Open models write reasoning into the text, and a gateway may move it out."""
-    if not any(item.kind == "reasoning" for item in client.items):
+    if not client.items_of("reasoning"):
         return upstream.items
     return [part for item in upstream.items for part in _without_think_tags(item)]
 
@@ -76,12 +79,13 @@ def _call_id(direction: Direction, entry: Graded) -> Graded:
     """A new id is survivable if the gateway restores it, which the next request shows."""
     source, target = entry.locations
     entry = replace(entry, field=Message("tool call id"))
-    is_old_form = target.item is not None and target.item.path.endswith(".function_call")  # of Chat, which has no id
-    needs_none = is_old_form or direction.protocols.target.has(Feature.OPTIONAL_CALL_IDS)
+    needs_none = (target.item and target.item.is_legacy_call) or direction.protocols.target.has(
+        Feature.OPTIONAL_CALL_IDS
+    )
     if needs_none and not target.value:
         return replace(entry, treatment=Treatment.TRANSLATED)
     before, after = (
-        Counter(item.call_id for item in call.response.items if item.kind == "tool_call")
+        Counter(item.call_id for item in call.response.items_of("tool_call"))
         for call in (direction.source, direction.target)
     )
     if not target.value or after[target.value] > (before[source.value] if source.value else 1):
@@ -138,7 +142,7 @@ def _mislabels_calls(direction: Direction) -> bool:
     is_forced = protocol.has(Feature.NESTED_VARIANTS) and isinstance(client.value("tool_choice"), dict)
     if not protocol.has(Feature.TOOL_CALL_FINISH) or is_forced:
         return False  # after a forced call, OpenAI itself says `stop`
-    makes_calls = any(item.kind == "tool_call" for item in client.response.items)
+    makes_calls = bool(client.response.items_of("tool_call"))
     return makes_calls != (client.response.wire_finish in (protocol.wire_finishes["tool_calls"], "function_call"))
 
 
@@ -182,7 +186,7 @@ def _deltas(direction: Direction) -> Iterator[Graded]:
             [text for text in stream.texts if text.channel in channels and text.deltas]
             for stream in (upstream.stream, client.stream)
         )
-        items = [item for item in client.response.items if item.kind == kind]
+        items = client.response.items_of(kind)
         if (
             streamed
             and not passed_on

@@ -88,11 +88,9 @@ def _thinking(direction: Direction, change: Change) -> Grade | None:
     if len(settings) != 1 or settings[0] not in (*sent.settings, *forwarded.settings) or not sent.settings:
         return None
     if not forwarded.settings:
-        answer = upstream.response
-        has_reasoned = any(item.kind == "reasoning" for item in answer.items) or (
-            answer.usage and answer.usage.reasoning
+        had_no_effect = (
+            sent.enabled is False and protocols.differ and upstream.answered and not upstream.response.reasoned
         )
-        had_no_effect = sent.enabled is False and protocols.differ and upstream.answered and not has_reasoned
         return Grade("note", Message("The model did not reason anyway.")) if had_no_effect else None
     if sent.enabled is not None and sent.enabled != (forwarded.enabled is not False):
         if change.kind is ChangeKind.ADDED:

@@ -36,7 +36,7 @@ class Signatures:
 
     @cached_property
     def _returned(self) -> set[EncryptedDigest]:
-        return _digests(item for call in self._upstream if call.request for item in call.request.items)
+        return _digests(item for call in self._upstream for item in call.request_or_empty.items)
 
     def in_request(self, direction: Direction, entries: list[Graded]) -> list[Graded]:
         """Return the entries with each carrier as translated, or as an error if its signature was not turned back."""

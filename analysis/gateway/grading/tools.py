@@ -65,12 +65,9 @@ def _grade_kept_tool(row: Row[Tool], protocols: Protocols, applied_as_not_strict
             grade = Grade(treatment=None if is_added else Treatment.TRANSLATED)
             found.append(graded(Aspect.TOOL, change, grade, protocols))
     if sent.strict is not None and sent.strict == forwarded.strict:
-        found.append(arrived(Aspect.TOOL, _strict_field(sent), _strict_field(forwarded)))
+        paths = [without_positions(f"{tool.fields_path}.strict") for tool in (sent, forwarded)]
+        found.append(arrived(Aspect.TOOL, *paths))
     return tuple(found)
-
-
-def _strict_field(tool: Tool) -> str:
-    return without_positions(f"{tool.path}.{tool.kind}.strict" if tool.nested else f"{tool.path}.strict")
 
 
 def _grade(change: Change, sent: Tool, protocols: Protocols) -> Grade:

@@ -46,7 +46,7 @@ def _ending(call: Call) -> Message:
 
 def _worst(diagnoses: _Diagnoses) -> tuple[Rule, Hit] | None:
     """Return the hit of `check` that says most about a failure. A note says too little."""
-    serious = [(rule, hit) for rule, hit in diagnoses if (hit.severity or rule.severity) != "note"]
+    serious = [(rule, hit) for rule, hit in diagnoses if rule.severity_of(hit) != "note"]
     return min(serious, key=lambda pair: rank(*pair), default=None)
 
 
@@ -90,7 +90,7 @@ def gateway_refused_call(call: Call, diagnoses: Hits) -> Iterator[Hit]:
     else:
         template = "The gateway itself answered {} with {}, and nothing went upstream."
     message = Message(template, request_line(call), _ending_before(diagnoses, call))
-    recovered = diagnoses and all((hit.severity or rule.severity) != "error" for rule, hit in diagnoses)
+    recovered = diagnoses and all(rule.severity_of(hit) != "error" for rule, hit in diagnoses)
     yield _diagnosed(
         Hit(message, (of_failure(call),), _ending(call), "warning" if recovered else None, calls=(call,)), diagnoses
     )

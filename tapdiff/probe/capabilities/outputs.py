@@ -108,7 +108,7 @@ def _count_to_limit(session: ProbeSession, **fields: Any) -> ProbeResult:
 def _tokens_written(response: ProbeResponse) -> int:
     """Return the least that the answer's text can have cost, less reasoning, which some providers cap apart."""
     words, usage = len(response.text.split()), response.call.response.usage
-    reasoned = any(item.kind == "reasoning" for item in response.call.response.items)
+    reasoned = bool(response.call.response.items_of("reasoning"))
     if usage is None or usage.output is None or (reasoned and not usage.reasoning):
         return words
     return max(words, usage.output - (usage.reasoning or 0))

@@ -10,7 +10,6 @@ from tapdiff.probe.capabilities.base import OUT_OF_TOKENS, capability, sent
 from tapdiff.probe.prompts import PUZZLE, THANKS
 from tapdiff.probe.request_builders import user
 from tapdiff.probe.session import CRASHED, ProbeResponse, ProbeResult, ProbeSession, UnansweredError, is_refusal
-from tapdiff.tap.model import Call
 from tapdiff.tap.protocols import wire
 
 _ENCRYPTED: wire.Object = {"reasoning": {"effort": "low"}, "include": ["reasoning.encrypted_content"]}
@@ -27,7 +26,7 @@ _ENCRYPTED: wire.Object = {"reasoning": {"effort": "low"}, "include": ["reasonin
 def reasoning_effort(session: ProbeSession) -> ProbeResult:
     """Turn reasoning on and then off. How much a model reasons varies too much to tell other efforts apart."""
     on = _ask_to_reason(session, **session.builder.reasoning_effort("high")).call
-    if not _reasoned(on):
+    if not on.response.reasoned:
         usage = on.response.usage
         if not (session.works_on_chat and usage and usage.reasoning == 0):
             return ProbeResult("inconclusive", Message("the model did not reason"))
@@ -39,7 +38,7 @@ def reasoning_effort(session: ProbeSession) -> ProbeResult:
         session.excuse(attempt)
         return ProbeResult("works", Message("effort none is refused"))
     off = session.require(attempt).call
-    if not _reasoned(off):
+    if not off.response.reasoned:
         return ProbeResult("works")
     evidence = (sent(off, "reasoning_effort"), of_usage(off, "reasoning"))
     proof = Message("The model reasoned, although the effort was none.")
@@ -58,9 +57,9 @@ def encrypted_reasoning(session: ProbeSession) -> ProbeResult:
     first = _ask_to_reason(session, **_ENCRYPTED)
     if first.hit_limit:
         return OUT_OF_TOKENS
-    if not _reasoned(first.call):
+    if not first.call.response.reasoned:
         return ProbeResult("inconclusive", Message("the model did not reason"))
-    items = [item for item in first.call.response.items if item.kind == "reasoning"]
+    items = first.call.response.items_of("reasoning")
     if not any(item.encrypted for item in items):
         lacking = in_response(first.call, f"{items[0].path}.encrypted_content" if items else "output")
         proof = Message("The model reasoned, but no encrypted_content came back, although include asked for it.")
@@ -78,12 +77,8 @@ def encrypted_reasoning(session: ProbeSession) -> ProbeResult:
 def _ask_to_reason(session: ProbeSession, **fields: Any) -> ProbeResponse:
     """Send the puzzle. A refusal is no fault unless the model is known to reason."""
     response = session.attempt(user(PUZZLE), **fields)
-    if is_refusal(response.call) and response.call.status != CRASHED and not any(map(_reasoned, session.calls)):
+    has_reasoned = any(call.response.reasoned for call in session.calls)
+    if is_refusal(response.call) and response.call.status != CRASHED and not has_reasoned:
         detail = Message("refused with {}, so the model may not reason", session.excuse(response).call.status)
         raise UnansweredError(ProbeResult("inconclusive", detail))
     return session.require(response)
-
-
-def _reasoned(call: Call) -> bool:
-    usage = call.response.usage
-    return bool(usage and usage.reasoning) or any(item.kind == "reasoning" for item in call.response.items)

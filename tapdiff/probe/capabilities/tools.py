@@ -134,9 +134,7 @@ def _offer_tool(session: ProbeSession, *items: wire.Object, **fields: object) ->
 def _valid_calls(response: ProbeResponse) -> list[Item]:
     """Return the tool calls, or none unless all are valid: a server may rightly refuse to take a broken one back."""
     calls = response.tool_calls
-    valid = all(
-        call.name == TOOL_NAME and call.call_id and wire.mapping(wire.parse(call.arguments or "")) for call in calls
-    )
+    valid = all(call.name == TOOL_NAME and call.call_id and wire.fields_of(call.arguments) for call in calls)
     return calls if valid and not response.hit_limit else []
 
 
