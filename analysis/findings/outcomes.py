@@ -53,6 +53,11 @@ def describe(call: Call) -> Message:
             return Message("{} ({})", _status(call), Name(finish)) if finish else _status(call)
 
 
+def after_waiting(call: Call) -> Message:
+    """Return such as " after 1.5 s", or nothing if the call has no times."""
+    return Message(" after {:.1f} s", call.total_ms / 1000) if call.total_ms else Message()
+
+
 def request_line(call: Call) -> Message:
     """Return such as "POST /v1/responses"."""
     return Message("{} {}", Name(call.method), call_path(call))

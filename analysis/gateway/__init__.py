@@ -6,6 +6,7 @@ attribution.py says who is at fault for each of their hits.
 """
 
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import NamedTuple
 
 from tapdiff.analysis.check import api_calls
@@ -26,9 +27,14 @@ from tapdiff.analysis.gateway.messages import name_everything
 from tapdiff.analysis.gateway.pairing import pair, unread_calls
 from tapdiff.analysis.gateway.proxied_call import ProxiedCall, server_failed
 from tapdiff.analysis.gateway.rejection import Tracer
-from tapdiff.analysis.gateway.rules import CALL_RULES, COVERAGE_RULES, EVIDENCE_RULES, REFUSAL_RULES
 from tapdiff.analysis.gateway.rules.changes import ignored_changes
-from tapdiff.analysis.gateway.rules.registry import CheckedCall
+from tapdiff.analysis.gateway.rules.registry import (
+    CALL_RULES,
+    COVERAGE_RULES,
+    EVIDENCE_RULES,
+    REFUSAL_RULES,
+    CheckedCall,
+)
 from tapdiff.analysis.gateway.tables import FieldTable, delay_table
 from tapdiff.analysis.gateway.timing import look_swapped
 from tapdiff.analysis.gateway.unpaired import Coverage, explain_unpaired
@@ -121,18 +127,23 @@ def _evaluate(
         compared_a_response |= graded.compares_responses
         found = on_client.pop(proxied.client, []), on_upstream.pop(proxied.upstream, [])
         checked = CheckedCall(graded, *found, tracer.cause(graded, *found))
-        own = CALL_RULES.evaluate(checked)
+        own = _on_call(proxied.client, CALL_RULES.evaluate(checked))
         hits += [*own, *attribute(checked, own)]
-        ignored += ignored_changes(checked) if graded.ignored else ()
+        ignored += _on_call(proxied.client, ignored_changes(checked)) if graded.ignored else ()
         for call in (*proxied.attempts, *proxied.rounds):
             on_upstream.pop(call, None)
     for call in coverage.refused:
-        hits += REFUSAL_RULES.evaluate(call, on_client.pop(call, []))
+        hits += _on_call(call, REFUSAL_RULES.evaluate(call, on_client.pop(call, [])))
     for call, _ in coverage.served_wrongly:
         on_client.pop(call, None)
     for side, left in ((client, on_client), (upstream, on_upstream)):
         hits += on_one_side([hit for on_call in left.values() for hit in on_call], side.label)
     return _Evaluation(hits, ignored, fields, compared_a_response)
+
+
+def _on_call(call: Call, hits: Hits) -> Hits:
+    """Return the hits as counting against the client's call, on whichever side their evidence is."""
+    return [(rule, replace(hit, calls=(call,))) for rule, hit in hits]
 
 
 def _measures(client: Side, upstream: Side, proxied_calls: list[ProxiedCall], options: Options) -> list[Measure]:

@@ -37,6 +37,7 @@ _INDEPENDENT = (
 )
 # The app causes these, but only behind this upstream, so they are the gateway's to repair too.
 _TO_REPAIR = ("prompt-cache-defeated",)
+_BY_THE_APP = "Caused by the app, not the gateway"
 _FROM_THE_COUNTS = ("output-not-counted", "history-ignored")
 
 
@@ -82,20 +83,18 @@ def _from_upstream(call: CheckedCall, own: Hits) -> Iterator[tuple[Rule, Hit]]:
         party = rule.party_of(hit)
         if party != "app":
             source: Party = "model" if party == "model" else "provider"
-            yield rule, _attributed(rule, hit, "Caused by the upstream, not the gateway", source, lesser=True)
+            yield _attributed(rule, hit, "Caused by the upstream, not the gateway", source, lesser=True)
             continue
         reason = "the gateway's change to the request is an error already" if request_differs else None
         if not _uncovered(rule, hit, causes, reason or _reported_elsewhere(rule, hit, call.on_client, graded)):
             continue
         if rule.stage is Stage.CONTENT:  # it follows from a field that crossed unchanged, such as an output limit
-            yield rule, _attributed(rule, hit, "Caused by the app, not the gateway", "app", lesser=True)
+            yield _attributed(rule, hit, _BY_THE_APP, "app", lesser=True)
         else:
             # The client got no reasoning item that it could have sent back.
             unavoidable = rule.name == "reasoning-not-replayed" and not _has_reasoning_items(graded.client)
-            yield (
-                rule,
-                _attributed(rule, hit, "Caused by the gateway's request, not the app's", "gateway", lesser=unavoidable),
-            )
+            where = "Caused by the gateway's request, not the app's"
+            yield _attributed(rule, hit, where, "gateway", lesser=unavoidable)
 
 
 def _has_reasoning_items(call: Call) -> bool:
@@ -110,22 +109,19 @@ def _from_client(call: CheckedCall, own: Hits) -> Iterator[tuple[Rule, Hit]]:
     for rule, hit in call.on_client:
         party = rule.party_of(hit)
         if party == "app":
-            yield (
-                rule,
-                _attributed(rule, hit, "Caused by the app, not the gateway", "app", lesser=rule.name not in _TO_REPAIR),
-            )
+            yield _attributed(rule, hit, _BY_THE_APP, "app", lesser=rule.name not in _TO_REPAIR)
             continue
         reason = "it follows from what the upstream sent" if rule.name in unavoidable else None
         if not _uncovered(rule, hit, own, reason or _reported_elsewhere(rule, hit, call.on_upstream, graded)):
             continue
         if rule.name == "setting-not-applied" and _crossed(hit, graded):
             where = "The field went upstream correctly, so only the gateway's echo is wrong"
-            yield rule, replace(_attributed(rule, hit, where, "gateway", lesser=False), severity="note")
+            yield _attributed(rule, replace(hit, severity="note"), where, "gateway")
         elif party == "model" or (_request_paths(hit) and not answer_differs and rule.name not in _OF_THE_ENVELOPE):
             # The request arrived whole and the answer came back whole, even if only this side shows the fault.
-            yield rule, _attributed(rule, hit, "Seen on the client side", party, lesser=True)
+            yield _attributed(rule, hit, "Seen on the client side", party, lesser=True)
         else:
-            yield rule, _attributed(rule, hit, "Caused by the gateway, not the upstream", "gateway", lesser=False)
+            yield _attributed(rule, hit, "Caused by the gateway, not the upstream", "gateway")
 
 
 def _follows_from_upstream(call: CheckedCall) -> set[str]:
@@ -167,11 +163,11 @@ def _request_paths(hit: Hit) -> list[str]:
     return [one.path for one in hit.evidence if one.place == "request" and one.path]
 
 
-def _attributed(rule: Rule, hit: Hit, where: LiteralString, party: Party, *, lesser: bool) -> Hit:
+def _attributed(rule: Rule, hit: Hit, where: LiteralString, party: Party, *, lesser: bool = False) -> tuple[Rule, Hit]:
     severity = rule.severity_of(hit)
     if lesser:
         severity = _LESSER[severity]
     if party == "gateway" and rule.name in _MISTRANSLATED:
         severity = _GRAVER[severity]
     message = Message(where + ": {}", hit.message)
-    return replace(hit, message=message, cause=f"{where} {hit.cause}", party=party, severity=severity)
+    return rule, replace(hit, message=message, cause=f"{where} {hit.cause}", party=party, severity=severity)

@@ -94,11 +94,8 @@ def _action(entry: Graded, change: Change) -> Message:
             place = Message(": {} has no {}", side, shareable_path(entry, _place(target)))
         else:
             place = Message(", so {} has no {}", side, elsewhere) if elsewhere else Message(" from {}", side)
-        echo = (
-            ", but still echoes it in the response as if it had been applied"
-            if entry.treatment is Treatment.ECHOED
-            else ""
-        )
+        is_echoed = entry.treatment is Treatment.ECHOED
+        echo = ", but still echoes it in the response as if it had been applied" if is_echoed else ""
         value = _aside(before) if source and change.is_public and not subject else ""
         return Message("dropped {}{}{}" + echo, label, value, place)
     action = Message("moved {}" if change.reason in _MOVES else "changed {}", label)

@@ -96,12 +96,8 @@ class _Pairer:
         for found, (client, *others) in clients.items():
             upstream, *more = upstreams.get(found) or [client]
             free = client in self.clients and upstream in self.upstreams
-            if (
-                free
-                and not others
-                and not more
-                and (client.operation == upstream.operation or _one_is_unread(client, upstream))
-            ):
+            is_alike = client.operation == upstream.operation or _one_is_unread(client, upstream)
+            if free and is_alike and not (others or more):
                 self._join(client, upstream, "id")
 
     def with_unread(self, clients: list[Call], upstreams: list[Call]) -> None:
@@ -120,7 +116,7 @@ class _Pairer:
             self.match("status and order", key, timed=False, fits=self._is_unread_and_untimed)
 
     def _is_unread_and_untimed(self, client: Call, upstream: Call) -> bool:
-        return _one_is_unread(client, upstream) and not (self._clocks_set and client.started_at and upstream.started_at)
+        return _one_is_unread(client, upstream) and not self._are_timed(client, upstream)
 
     def set_clocks(self) -> None:
         """Two hosts' clocks differ by as much as the pairs that are certain do."""
@@ -147,9 +143,10 @@ class _Pairer:
 
     def _may_be_late(self, client: Call, upstream: Call) -> bool:
         """A failed call is not paired with an answer that the clocks put outside it: the gateway refused it."""
-        return not (
-            self._clocks_set and server_failed(client) and client.started_at and upstream.started_at
-        ) or server_failed(upstream)
+        return not (self._are_timed(client, upstream) and server_failed(client)) or server_failed(upstream)
+
+    def _are_timed(self, client: Call, upstream: Call) -> bool:
+        return bool(self._clocks_set and client.started_at and upstream.started_at)
 
     def match(self, how: str, key: _Key, *, timed: bool, fits: Callable[[Call, Call], bool] | None = None) -> None:
         upstreams = _buckets(self.upstreams, key)

@@ -135,8 +135,8 @@ class Tracer:
                         "gateway",
                         Message(
                             "The upstream needs the reasoning signature of its earlier answer. The gateway gave the "
-                            "signature to the client in {}, which is "
-                            "not a field of {}, and the client did not send it back.",
+                            "signature to the client in {}, which is not a field of {}, and the client did not send "
+                            "it back.",
                             WirePath(one.path),
                             title_of(request_adapter(client)),
                         ),

@@ -94,8 +94,7 @@ class FieldTable:
         )
         note = Message(
             "Each number is a count of calls. Echoed means that the field was dropped, but the response repeats it "
-            "as if it "
-            "had been applied."
+            "as if it had been applied."
         )
         return Table("fates", Message("What the gateway did to each field"), columns, rows, note)  # the key is released
 

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal, LiteralString, NamedTuple
 from urllib.parse import quote
 
 from tapdiff.analysis.check.error_signatures import BAD_REQUEST_STATUSES
@@ -170,7 +170,7 @@ class ProbeSession:
             return response
         if is_refusal(call):
             raise UnansweredError(refused(self.excuse(response).call))
-        raise UnansweredError(inconclusive(call))
+        raise UnansweredError(unanswered(call))
 
     def excuse(self, response: ProbeResponse) -> ProbeResponse:
         """Keep the rules of `check` from judging this call."""
@@ -206,10 +206,15 @@ def refused(call: Call) -> ProbeResult:
     return ProbeResult("rejected", Message("status {}", call.status), proof, (of_answer_text(call),))
 
 
-def inconclusive(call: Call) -> ProbeResult:
-    return ProbeResult(
-        "inconclusive", Message("the answer needs a higher --timeout") if was_still_writing(call) else describe(call)
-    )
+def inconclusive(why: LiteralString, *values: object, arrived: bool | None = None) -> ProbeResult:
+    return ProbeResult("inconclusive", Message(why, *values), arrived=arrived)
+
+
+def unanswered(call: Call) -> ProbeResult:
+    """Return the result for a request that failed for a reason outside it."""
+    if was_still_writing(call):
+        return inconclusive("the answer needs a higher --timeout")
+    return inconclusive("{}", describe(call))
 
 
 def is_unavailable(call: Call) -> bool:

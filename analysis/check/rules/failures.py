@@ -28,6 +28,7 @@ from tapdiff.analysis.findings.evidence import (
 from tapdiff.analysis.findings.finding import Evidence, Hit, Stage
 from tapdiff.analysis.findings.formatting import joined, sentences
 from tapdiff.analysis.findings.message import Message, Name, WirePath
+from tapdiff.analysis.findings.outcomes import after_waiting
 from tapdiff.tap.exchange import NO_RECORDED_ANSWER, header
 from tapdiff.tap.model import Call
 from tapdiff.tap.outcome import Outcome, outcome
@@ -202,7 +203,7 @@ def timed_out(subject: Subject) -> Iterator[Hit]:
     If the app disconnects within five seconds, the call was more likely cancelled, and it is only a note.
     """
     call = subject.call
-    waited = Message(" after {:.1f} s", call.total_ms / 1000) if call.total_ms else ""
+    waited = after_waiting(call)
     if call.status in TIMEOUT_STATUSES:
         yield Hit(
             Message("The call ended in a timeout{}, with {}.", waited, describe_error(call)), error_evidence(call)

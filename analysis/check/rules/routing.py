@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from dataclasses import replace
 from urllib.parse import parse_qs
 
 from tapdiff.analysis.check.api_errors import describe_exchange, error_evidence, error_is, has_no_route, missed_the_api
@@ -46,9 +47,10 @@ _PROXY_STATUS_MEANINGS = {
 _API_VERSION = re.compile(r"\d{4}-\d\d-\d\d(?:-preview)?|preview|latest|v1")
 
 
-def _diagnosis(call: Call, explanation: Message) -> Message:
-    """Return what the call got, and then why."""
-    return Message("{}. {}", describe_exchange(call), explanation)
+def _diagnosed(call: Call, fault: Message, *, worked: Call | None = None, cause: str = "") -> Hit:
+    """Return a hit that says what the call got, and then why. `worked` is another call that shows it."""
+    evidence = (*([at_url(worked)] if worked else []), *error_evidence(call))
+    return Hit(Message("{}. {}", describe_exchange(call), fault), evidence, cause)
 
 
 @RULES.rule(
@@ -71,7 +73,7 @@ def path_doubled(subject: Subject) -> Iterator[Hit]:
     """
     call = subject.call
     if missed_the_api(call) and (found := _DOUBLED.search(address(call.url).path[-_SEARCHED_PATH_LENGTH:])):
-        yield Hit(_diagnosis(call, Message("The path is doubled at {}.", url_path(found[0]))), error_evidence(call))
+        yield _diagnosed(call, Message("The path is doubled at {}.", url_path(found[0])))
 
 
 @RULES.rule(
@@ -80,7 +82,7 @@ def path_doubled(subject: Subject) -> Iterator[Hit]:
     title="Azure does not serve this path or api-version",
     fix="Use the base URL https://RESOURCE.openai.azure.com/openai/v1/ with no api-version, and name the deployment "
     "in model.",
-    protocols=("chat", "responses"),
+    protocols=OPENAI_PROTOCOLS,
     root_cause=True,
 )
 def azure_path_wrong(subject: Subject) -> Iterator[Hit]:
@@ -111,7 +113,7 @@ def azure_path_wrong(subject: Subject) -> Iterator[Hit]:
         fault = Message("api-version {} does not have this route: Responses needs 2025-03-01-preview or later.", shown)
     else:
         return
-    yield Hit(_diagnosis(call, fault), error_evidence(call), cause=fault.partition(" ")[0])
+    yield _diagnosed(call, fault, cause=fault.partition(" ")[0])
 
 
 @RULES.rule(
@@ -147,11 +149,11 @@ def base_path_wrong(subject: Subject) -> Iterator[Hit]:
             url_path(right.base or "/"),
             url_path(right.base + endpoint, call.model),
         )
-        yield Hit(_diagnosis(call, fault), (at_url(working[right]), *error_evidence(call)))
+        yield _diagnosed(call, fault, worked=working[right])
     elif not _VERSION.search(path) and "/openai/" not in path:
         likely = url_path(base + api.version + endpoint, call.model)
         fault = Message("The path has no version prefix, so the right path is most likely {}.", likely)
-        yield Hit(_diagnosis(call, fault), error_evidence(call))
+        yield _diagnosed(call, fault)
 
 
 @RULES.rule(
@@ -192,9 +194,7 @@ def route_missing(subject: Subject) -> Iterator[Hit]:
         fault = Message(
             "The host seems to have no route for {}. The capture has no successful call to confirm that.", title
         )
-    worked = same or sibling
-    evidence = (*([at_url(worked)] if worked else []), *error_evidence(call))
-    yield Hit(_diagnosis(call, fault), evidence, cause=call.operation)
+    yield _diagnosed(call, fault, worked=same or sibling, cause=call.operation)
 
 
 @CALL_RULES.rule(
@@ -213,12 +213,9 @@ def assistants_api_retired(subject: Subject) -> Iterator[Hit]:
     """
     call = subject.call
     if call.operation == "assistants":
+        hit = _diagnosed(call, Message("The Assistants API (assistants, threads and runs) is retired."))
         gone = call.status in (*NO_ROUTE_STATUSES, 410)
-        yield Hit(
-            _diagnosis(call, Message("The Assistants API (assistants, threads and runs) is retired.")),
-            error_evidence(call) if gone else (at_url(call),),
-            severity=None if gone else "warning",
-        )
+        yield hit if gone else replace(hit, evidence=(at_url(call),), severity="warning")
 
 
 @RULES.rule(
@@ -240,7 +237,7 @@ def proxy_page(subject: Subject) -> Iterator[Hit]:
         return
     meaning = _PROXY_STATUS_MEANINGS.get(call.status or 0, Message("got no answer from the API behind it"))
     fault = Message("A proxy in front of the API {}.", meaning)
-    yield Hit(_diagnosis(call, fault), error_evidence(call), cause=str(call.status))
+    yield _diagnosed(call, fault, cause=str(call.status))
 
 
 @OTHER_RULES.rule(

@@ -65,7 +65,7 @@ RULES = [
         Other servers may drop the tool or the schema.
         """,
         fix="On Responses, put the fields at the same level as type. On Chat, nest them under function or json_schema.",
-        protocols=("chat", "responses"),
+        protocols=OPENAI_PROTOCOLS,
         root_cause=True,
         explains=("undeclared-tool-called", "setting-not-applied", "output-format-ignored", "tool-choice-ignored"),
     ),
@@ -80,7 +80,7 @@ RULES = [
         fields, and `output_text` for the assistant's text. A server that does not refuse the part may drop it.
         """,
         fix="Convert each content part to this protocol's type.",
-        protocols=("chat", "responses"),
+        protocols=OPENAI_PROTOCOLS,
         root_cause=True,
     ),
     Rule(
@@ -94,7 +94,7 @@ RULES = [
         """,
         fix="On Responses, send function_call and function_call_output items joined by call_id. On Chat, send "
         "tool_calls and messages with role tool.",
-        protocols=("chat", "responses"),
+        protocols=OPENAI_PROTOCOLS,
         root_cause=True,
         explains=("tool-result-without-call", "tool-call-unanswered"),
     ),

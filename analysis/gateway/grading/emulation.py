@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator, Sequence
 
 from tapdiff.analysis.conversation.canonical import canonical_json
-from tapdiff.analysis.diff import Change, ChangeKind, RequestDiff, Topic
+from tapdiff.analysis.diff import Change, ChangeKind, RequestDiff
 from tapdiff.analysis.diff.json_values import parsed
 from tapdiff.analysis.findings.message import Message, Name, WirePath
 from tapdiff.analysis.gateway.grading.graded import Aspect, Grade, Graded, Protocols, Treatment, graded
@@ -49,12 +49,7 @@ class FormatEmulation:
 
 
 def _is_lost_format(change: Change) -> bool:
-    return (change.topic, change.name, change.kind, change.keys) == (
-        Topic.SETTING,
-        "output_format",
-        ChangeKind.REMOVED,
-        (),
-    )
+    return change.name == "output_format" and change.kind is ChangeKind.REMOVED and not change.keys
 
 
 def _properties(schema: object) -> set[str]:

@@ -83,6 +83,9 @@ class Grade(NamedTuple):
     no_form: bool = False  # the target's protocol cannot express it, though the diff could not know that
 
 
+TRANSLATED = Grade(treatment=Treatment.TRANSLATED)  # it differs, and means the same
+
+
 @dataclass(frozen=True, slots=True, eq=False)
 class Graded:
     """One entry in the table of fields. With a severity, it is also a finding."""
@@ -120,6 +123,11 @@ def graded(
         subject,
         protocols.target,
     )
+
+
+def graded_by_name(aspect: Aspect, change: Change, grade: Grade, protocols: Protocols) -> Graded:
+    """Return `graded` for what has no path in a body, such as a header. The change's name stands in for one."""
+    return graded(aspect, change, grade, protocols, field=change.name, subject=Message("the {}", change.name))
 
 
 @lru_cache(maxsize=1 << 12)

@@ -11,7 +11,15 @@ from tapdiff.analysis.findings.finding import Severity
 from tapdiff.analysis.findings.formatting import counted, short_name
 from tapdiff.analysis.findings.message import Message, Name, Shareable, WirePath
 from tapdiff.analysis.findings.terms import BROKEN_ATTACHMENTS, terms_of, title_of
-from tapdiff.analysis.gateway.grading.graded import Aspect, Grade, Graded, Protocols, Treatment, arrived, graded
+from tapdiff.analysis.gateway.grading.graded import (
+    TRANSLATED,
+    Aspect,
+    Grade,
+    Graded,
+    Protocols,
+    arrived,
+    graded,
+)
 from tapdiff.analysis.gateway.id_mapping import has_prefix
 from tapdiff.tap.model import ATTACHMENTS, EncryptedDigest, Item
 from tapdiff.tap.protocols import wire
@@ -102,10 +110,9 @@ def _grade_row(aspect: Aspect, row: Row[Item], protocols: Protocols) -> tuple[Gr
     found += _grade_changes(aspect, row, protocols)
     for change in row.equivalences:
         if change.reason is Same.ID:
-            found.append(graded(aspect, change, Grade(treatment=Treatment.TRANSLATED), protocols))
+            found.append(graded(aspect, change, TRANSLATED, protocols))
         elif change.reason is Same.RESULT_ATTACHMENT and change.source:
-            grade = Grade(treatment=Treatment.TRANSLATED)
-            found.append(graded(aspect, change, grade, protocols, field=field_of_segment(change.source)))
+            found.append(graded(aspect, change, TRANSLATED, protocols, field=field_of_segment(change.source)))
     for before, after in {(one.item, another.item) for one, another in row.pairs}:
         if before and after and before.encrypted_digest and before.encrypted_digest == after.encrypted_digest:
             fields = [without_positions(f"{item.path}.encrypted_content") for item in (before, after)]
@@ -138,7 +145,7 @@ def _grade_changes(aspect: Aspect, row: Row[Item], protocols: Protocols) -> Iter
         if change.reason is Reason.REASONING_MOVED and not protocols.target.has(Feature.REASONING_ITEMS):
             continue  # there, reasoning is a field of the message that it led to
         if change in moved:
-            yield graded(aspect, change, Grade(treatment=Treatment.TRANSLATED), protocols)
+            yield graded(aspect, change, TRANSLATED, protocols)
         elif change.reason is Reason.DEVELOPER_AS_SYSTEM:
             # Many servers of other protocols know only system.
             grade = Grade("note" if protocols.differ else "warning", Message("The role developer became system."))
@@ -283,11 +290,8 @@ def _encrypted_content(aspect: Aspect, change: Change) -> Grade | None:
         return None
     if not isinstance(after := change.target.value, EncryptedDigest):
         only_in_final = change.target.item is not None and change.target.item.encrypted
-        return (
-            Grade("error", Message("It is missing from output_item.done, where clients read it."))
-            if only_in_final
-            else None
-        )
+        remark = Message("It is missing from output_item.done, where clients read it.")
+        return Grade("error", remark) if only_in_final else None
     if has_prefix(after, before) if aspect.in_response else has_prefix(before, after):
         return Grade(
             "warning", Message("The client has the provider's value with a prefix, which only this gateway can remove.")

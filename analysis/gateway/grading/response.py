@@ -12,7 +12,17 @@ from tapdiff.analysis.diff.paths import without_positions
 from tapdiff.analysis.findings.formatting import counted, sentences
 from tapdiff.analysis.findings.message import NOTHING, Message, Name
 from tapdiff.analysis.findings.terms import last_key
-from tapdiff.analysis.gateway.grading.graded import Aspect, Direction, Grade, Graded, Treatment, arrived, graded
+from tapdiff.analysis.gateway.grading.graded import (
+    TRANSLATED,
+    Aspect,
+    Direction,
+    Grade,
+    Graded,
+    Treatment,
+    arrived,
+    graded,
+    graded_by_name,
+)
 from tapdiff.analysis.gateway.grading.items import grade_items, is_call_id
 from tapdiff.analysis.gateway.grading.usage import grade_usage
 from tapdiff.analysis.gateway.proxied_call import broke_off, server_failed
@@ -162,7 +172,7 @@ def _grade_field(direction: Direction, change: Change) -> Grade:
     if change.name == "model" and not dropped:
         # Giving the client its own alias back is usual. Whether that hides another model shows in the request.
         is_alias = change.reason is Reason.SAME_MODEL or after in (client.value("model"), upstream.value("model"))
-        return Grade(treatment=Treatment.TRANSLATED) if is_alias else Grade("note")
+        return TRANSLATED if is_alias else Grade("note")
     if change.name == "logprobs" and dropped:
         return Grade("error" if client.value("logprobs") is True else None)
     if change.name == "service_tier":  # the tier that served a call sets its price
@@ -187,16 +197,13 @@ def _deltas(direction: Direction) -> Iterator[Graded]:
             for stream in (upstream.stream, client.stream)
         )
         items = client.response.items_of(kind)
-        if (
-            streamed
-            and not passed_on
-            and any(item.arguments or any(part.text for part in item.parts) for item in items)
-        ):
+        has_content = any(item.arguments or any(part.text for part in item.parts) for item in items)
+        if streamed and has_content and not passed_on:
             name = Message("{} deltas", Name(channels[0]))
             source = Location(streamed[0].path, counted(streamed[0].deltas, "delta"))
             change = Change(Topic.RESPONSE, ChangeKind.REMOVED, source, None, name=name)
             grade = Grade("warning", Message("The client gets them only in the finished item."))
-            yield graded(Aspect.OUTPUT, change, grade, protocols, field=name, subject=Message("the {}", name))
+            yield graded_by_name(Aspect.OUTPUT, change, grade, protocols)
 
 
 def _rate_limits(direction: Direction) -> Iterator[Graded]:
@@ -215,6 +222,4 @@ def _rate_limits(direction: Direction) -> Iterator[Graded]:
     elif given:
         field = given[0].path
         change = Change(Topic.RESPONSE, ChangeKind.REMOVED, given[0], Location(field), name=field)
-        yield graded(
-            Aspect.OUTPUT, change, Grade("warning"), direction.protocols, field=field, subject=Message("the {}", field)
-        )
+        yield graded_by_name(Aspect.OUTPUT, change, Grade("warning"), direction.protocols)

@@ -11,7 +11,17 @@ from tapdiff.analysis.findings.evidence import model_path
 from tapdiff.analysis.findings.finding import Severity
 from tapdiff.analysis.findings.message import Message, Name, WirePath
 from tapdiff.analysis.findings.terms import title_of
-from tapdiff.analysis.gateway.grading.graded import Aspect, Direction, Grade, Graded, Treatment, arrived, graded
+from tapdiff.analysis.gateway.grading.graded import (
+    TRANSLATED,
+    Aspect,
+    Direction,
+    Grade,
+    Graded,
+    Treatment,
+    arrived,
+    graded,
+    graded_by_name,
+)
 from tapdiff.analysis.gateway.grading.items import CACHE_CONTROL
 from tapdiff.analysis.gateway.grading.tools import grade_schema_change
 from tapdiff.tap.exchange import header
@@ -101,11 +111,8 @@ def _thinking(direction: Direction, change: Change) -> Grade | None:
     is_replaced = {one.path for one in forwarded.settings} - {one.path for one in sent.settings}
     pairs = (sent.effort, forwarded.effort), (sent.budget, forwarded.budget)
     if is_replaced and all(None in pair or pair[0] == pair[1] for pair in pairs):
-        return Grade(
-            None,
-            Message("the same reasoning setting in another form"),
-            None if change.kind is ChangeKind.ADDED else Treatment.TRANSLATED,
-        )
+        treatment = None if change.kind is ChangeKind.ADDED else Treatment.TRANSLATED
+        return Grade(None, Message("the same reasoning setting in another form"), treatment)
     return None
 
 
@@ -227,7 +234,7 @@ def _model(direction: Direction) -> Iterator[Graded]:
         yield arrived(Aspect.MODEL, "model", "model")
         return
     if any(name and same_model(requested, name) for name in (used, upstream.response.model)):
-        grade = Grade(treatment=Treatment.TRANSLATED)
+        grade = TRANSLATED
     elif _is_public_model(requested):
         grade = Grade("warning", Message("{} names a real model, so it is unlikely to be an alias.", Name(requested)))
     else:
@@ -270,6 +277,4 @@ def _outside_body(direction: Direction, field: str, sent: str, forwarded: str | 
         return arrived(Aspect.FIELD, field, field)
     locations = Location(field, sent), Location(field, forwarded or None)
     change = Change(Topic.SETTING, ChangeKind.between(sent, forwarded or None), *locations, name=field)
-    return graded(
-        Aspect.FIELD, change, Grade(severity), direction.protocols, field=field, subject=Message("the {}", field)
-    )
+    return graded_by_name(Aspect.FIELD, change, Grade(severity), direction.protocols)

@@ -10,6 +10,7 @@ from tapdiff.analysis.findings.formatting import joined
 from tapdiff.analysis.findings.message import Message, Name, WirePath
 from tapdiff.analysis.findings.terms import title_of
 from tapdiff.analysis.gateway.grading.graded import (
+    TRANSLATED,
     Aspect,
     Direction,
     Grade,
@@ -54,10 +55,7 @@ def _grade_kept_tool(row: Row[Tool], protocols: Protocols, applied_as_not_strict
     for change in row.changes:
         # The upstream's echo says what it made of an omitted `strict`.
         stayed_off = protocols.differ and applied_as_not_strict and not sent.strict and forwarded.strict is None
-        if change.keys == ("strict",) and stayed_off:
-            grade = Grade(treatment=Treatment.TRANSLATED)
-        else:
-            grade = _grade(change, sent, protocols)
+        grade = TRANSLATED if change.keys == ("strict",) and stayed_off else _grade(change, sent, protocols)
         found.append(graded(Aspect.TOOL, change, grade, protocols))
     for change in row.equivalences:
         is_added = change.kind is ChangeKind.ADDED  # it may still be what the upstream rejects
@@ -78,7 +76,7 @@ def _grade(change: Change, sent: Tool, protocols: Protocols) -> Grade:
         return _strictness(change, sent, protocols)
     if key == "name":
         flattened = sent.namespace and not protocols.target.has(Feature.NAMESPACES)
-        return Grade(treatment=Treatment.TRANSLATED) if flattened else Grade("note")
+        return TRANSLATED if flattened else Grade("note")
     if key == CACHE_CONTROL and protocols.differ and key not in protocols.target.fields:
         return Grade("note", no_form=True)
     was_set = change.source is not None and change.source.value not in (None, False)

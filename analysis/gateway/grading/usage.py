@@ -9,7 +9,16 @@ from tapdiff.analysis.diff.settings import INCLUDE_USAGE
 from tapdiff.analysis.diff.usage import COUNTS, diff_usage
 from tapdiff.analysis.findings.formatting import listed
 from tapdiff.analysis.findings.message import NOTHING, Message, WirePath
-from tapdiff.analysis.gateway.grading.graded import Aspect, Direction, Grade, Graded, Treatment, arrived, graded
+from tapdiff.analysis.gateway.grading.graded import (
+    TRANSLATED,
+    Aspect,
+    Direction,
+    Grade,
+    Graded,
+    Treatment,
+    arrived,
+    graded,
+)
 from tapdiff.analysis.gateway.proxied_call import server_failed
 from tapdiff.analysis.metrics.prices import billed_output
 from tapdiff.tap.model import Call, Usage
@@ -40,7 +49,7 @@ def grade_usage(direction: Direction, rows: Sequence[Row[Location]], rounds: Seq
             yield graded(Aspect.USAGE, change, grade, protocols)
         for change in row.equivalences:
             if change.reason is Same.RESTATED:
-                yield graded(Aspect.USAGE, change, Grade(treatment=Treatment.TRANSLATED), protocols)
+                yield graded(Aspect.USAGE, change, TRANSLATED, protocols)
     if reported and passed_on:
         yield from _unrequested_chunk(direction)
 
@@ -63,11 +72,9 @@ def _whole(direction: Direction, change: Change) -> Grade:
         if _not_requested(upstream, protocols.source):
             remark = Message("{} The gateway did not ask for them with {}.", remark, WirePath(INCLUDE_USAGE))
         return Grade("warning", remark)
-    return (
-        Grade(None, Message("the client did not ask for it"))
-        if _not_requested(client, protocols.target)
-        else Grade("error")
-    )
+    if _not_requested(client, protocols.target):
+        return Grade(None, Message("the client did not ask for it"))
+    return Grade("error")
 
 
 def _grade(direction: Direction, change: Change) -> Grade:
@@ -119,11 +126,5 @@ def _unrequested_chunk(direction: Direction) -> Iterator[Graded]:
             "The client did not set {}, so it may fail on a chunk that has no choices[0].", WirePath(INCLUDE_USAGE)
         )
         change = Change(Topic.RESPONSE, ChangeKind.ADDED, None, Location("usage", True), name="usage chunk")
-        yield graded(
-            Aspect.OUTPUT,
-            change,
-            Grade("warning", remark),
-            protocols,
-            field=Message("usage chunk"),
-            subject=Message("a usage chunk"),
-        )
+        field, subject = Message("usage chunk"), Message("a usage chunk")
+        yield graded(Aspect.OUTPUT, change, Grade("warning", remark), protocols, field=field, subject=subject)

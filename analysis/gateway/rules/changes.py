@@ -258,12 +258,7 @@ def _hits(call: CheckedCall, changes: list[Graded]) -> Iterator[tuple[str, Hit]]
         shown = tuple([one for entry in entries[:_MOST_SHOWN] for one in evidence(call.graded, entry)])
         names = tuple(map(name_in_list, entries))
         explains = not entries[0].field.startswith("header ")  # a lost header spoils nothing in the answer
-        yield (
-            name,
-            NamingHit(
-                message, shown, cause, severity, calls=(call.graded.proxied.client,), root_cause=explains, names=names
-            ),
-        )
+        yield name, NamingHit(message, shown, cause, severity, root_cause=explains, names=names)
 
 
 @lru_cache(maxsize=1 << 14)
@@ -282,12 +277,8 @@ def _cause(entry: Graded) -> str:
 
 def _is_dialogue(entry: Graded) -> bool:
     """A history that was cut short or sent twice is one fault, whatever it holds."""
-    if (
-        entry.aspect is not Aspect.INPUT
-        or entry.treatment is Treatment.CHANGED
-        or not entry.change
-        or entry.change.keys
-    ):
+    is_whole = entry.change and not entry.change.keys
+    if entry.aspect is not Aspect.INPUT or entry.treatment is Treatment.CHANGED or not is_whole:
         return False
     segment = segment_at(entry.locations[0])
     return segment is not None and segment.kind in ("text", "call", "result") and segment.role != "system"

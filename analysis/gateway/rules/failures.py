@@ -11,7 +11,7 @@ from tapdiff.analysis.findings.evidence import in_header, of_failure
 from tapdiff.analysis.findings.finding import Hit, Hits, Rule, Severity, rank
 from tapdiff.analysis.findings.formatting import listed, sentences
 from tapdiff.analysis.findings.message import Message, Name, WirePath
-from tapdiff.analysis.findings.outcomes import describe, request_line
+from tapdiff.analysis.findings.outcomes import after_waiting, describe, request_line
 from tapdiff.analysis.findings.terms import last_key
 from tapdiff.analysis.gateway.proxied_call import broke_off, caller_left, partly_recorded, server_failed
 from tapdiff.analysis.gateway.rejection import GATEWAYS_OWN_KEY, Cause
@@ -91,9 +91,7 @@ def gateway_refused_call(call: Call, diagnoses: Hits) -> Iterator[Hit]:
         template = "The gateway itself answered {} with {}, and nothing went upstream."
     message = Message(template, request_line(call), _ending_before(diagnoses, call))
     recovered = diagnoses and all(rule.severity_of(hit) != "error" for rule, hit in diagnoses)
-    yield _diagnosed(
-        Hit(message, (of_failure(call),), _ending(call), "warning" if recovered else None, calls=(call,)), diagnoses
-    )
+    yield _diagnosed(Hit(message, (of_failure(call),), _ending(call), "warning" if recovered else None), diagnoses)
 
 
 @rule(
@@ -114,7 +112,7 @@ def gateway_request_rejected(call: CheckedCall) -> Iterator[Hit]:
     if cause and cause.party == "gateway":
         ending = _ending_before(cause.diagnoses, upstream)
         message = Message("The upstream answered the gateway's {} with {}.", request_line(upstream), ending)
-        hit = Hit(message, (of_failure(upstream),), _ending(upstream), calls=(call.graded.proxied.client,))
+        hit = Hit(message, (of_failure(upstream),), _ending(upstream))
         yield _diagnosed(_with_cause(hit, cause), cause.diagnoses)
 
 
@@ -158,9 +156,7 @@ def upstream_failed(call: CheckedCall) -> Iterator[Hit]:
     )
     fix = Message("Check the gateway's API key for this provider.") if upstream.status in GATEWAYS_OWN_KEY else None
     severity: Severity = "error" if no_route else "warning"
-    hit = Hit(
-        message, (of_failure(upstream),), _ending(upstream), severity, fix=fix, calls=(call.graded.proxied.client,)
-    )
+    hit = Hit(message, (of_failure(upstream),), _ending(upstream), severity, fix=fix)
     yield _diagnosed(_with_cause(hit, call.cause) if call.cause else hit, diagnoses)
 
 
@@ -189,9 +185,7 @@ def gateway_masked_error(call: CheckedCall) -> Iterator[Hit]:
     if swallowed or not server_failed(client):
         cause = "The gateway closed the upstream call, leaving" if caller_left(upstream) else "The upstream returned"
         message = Message(cause + " {}, but the client got {} and no error.", _ending(upstream), _ending(client))
-        yield Hit(
-            message, (of_failure(upstream), of_failure(client)), _ending(upstream), calls=(call.graded.proxied.client,)
-        )
+        yield Hit(message, (of_failure(upstream), of_failure(client)), _ending(upstream))
 
 
 @rule(
@@ -207,8 +201,9 @@ def gateway_broke_answer(call: CheckedCall) -> Iterator[Hit]:
         return
     ending = _ending_before(call.on_client, client)
     if caller_left(upstream):
-        after = Message(" after {:.1f} s", upstream.total_ms / 1000) if upstream.total_ms else ""
-        message = Message("The gateway closed the upstream call{}, and gave the client {}.", after, ending)
+        message = Message(
+            "The gateway closed the upstream call{}, and gave the client {}.", after_waiting(upstream), ending
+        )
     else:
         message = Message(
             "The upstream answered with {}, but the gateway gave the client {}.", _ending(upstream), ending
@@ -217,7 +212,7 @@ def gateway_broke_answer(call: CheckedCall) -> Iterator[Hit]:
         message = Message(
             "{} The upstream's body uses an API that tapdiff does not read, and may hold an error.", message
         )
-    hit = Hit(message, (of_failure(upstream), of_failure(client)), _ending(client), calls=(call.graded.proxied.client,))
+    hit = Hit(message, (of_failure(upstream), of_failure(client)), _ending(client))
     yield _diagnosed(hit, call.on_client)
 
 
@@ -235,12 +230,8 @@ def gateway_changed_error(call: CheckedCall) -> Iterator[Hit]:
     on the provider's side.
     """
     client, upstream = call.graded.client, call.graded.upstream
-    if (
-        not (server_failed(upstream) and server_failed(client))
-        or upstream.status is None
-        or client.status is None
-        or partly_recorded(client)
-    ):
+    both_failed = server_failed(upstream) and server_failed(client)
+    if not both_failed or upstream.status is None or client.status is None or partly_recorded(client):
         return
     losses, shown = [], [of_failure(upstream), of_failure(client)]
     severity: Severity = "warning"
@@ -267,7 +258,7 @@ def gateway_changed_error(call: CheckedCall) -> Iterator[Hit]:
             _ending(client),
             listed(losses),
         )
-        yield Hit(message, tuple(shown), " ".join(losses), severity, calls=(call.graded.proxied.client,))
+        yield Hit(message, tuple(shown), " ".join(losses), severity)
 
 
 def _lost_from_error(upstream: Call, client: Call) -> Iterator[Message]:
@@ -326,7 +317,7 @@ def gateway_retried(call: CheckedCall) -> Iterator[Hit]:
         if reported and not any(same_model(reported, name) for name in (last.model, last.response.model) if name):
             message, severity = Message("{} Its response still names the model {}.", message, Name(reported)), "warning"
     cause = f"{_ending(first)} {first.model} {last.model}"
-    yield Hit(message, (of_failure(first), of_failure(last)), cause, severity, calls=(proxied.client,))
+    yield Hit(message, (of_failure(first), of_failure(last)), cause, severity)
 
 
 @rule(
@@ -343,4 +334,4 @@ def gateway_repeated_call(call: CheckedCall) -> Iterator[Hit]:
         message = Message(
             "One client call was sent upstream and answered {} times, so a duplicate is billed.", len(answered) + 1
         )
-        yield Hit(message, (of_failure(answered[0]), of_failure(proxied.upstream)), calls=(proxied.client,))
+        yield Hit(message, (of_failure(answered[0]), of_failure(proxied.upstream)))

@@ -10,12 +10,12 @@ from tapdiff.analysis.findings.message import Message
 from tapdiff.probe import PROBE_NAMES
 from tapdiff.probe.prompts import CodeWord
 from tapdiff.probe.request_builders import ChatBuilder, ResponsesBuilder
-from tapdiff.probe.session import ProbeResponse, ProbeResult, ProbeSession
+from tapdiff.probe.session import ProbeResponse, ProbeResult, ProbeSession, inconclusive
 from tapdiff.tap.model import Call, Protocol
 
 type ProbeFunction = Callable[[ProbeSession], ProbeResult]
 
-OUT_OF_TOKENS = ProbeResult("inconclusive", Message("the answer needs a higher --max-tokens"))
+OUT_OF_TOKENS = inconclusive("the answer needs a higher --max-tokens")
 _FRAMING_TOKENS = 8  # what a second content part or an empty placeholder may cost
 
 
@@ -97,8 +97,7 @@ def missed(
         return ProbeResult("silently ignored", Message("input tokens did not rise"), proof, evidence, arrived=False)
     if response.hit_limit and not response.text:
         return replace(OUT_OF_TOKENS, arrived=reached)
-    detail = Message(("it reached the model, which " if reached else "the model ") + how)
-    return ProbeResult("inconclusive", detail, arrived=reached)
+    return inconclusive(("it reached the model, which " if reached else "the model ") + how, arrived=reached)
 
 
 def recall(
@@ -114,7 +113,7 @@ def recall(
     if word.is_in(first.text):
         return ProbeResult("works", arrived=arrived(session, first, baseline, slack))
     if word.is_partly_in(first.text):
-        return ProbeResult("inconclusive", Message("the model gave half of the code word"), arrived=True)
+        return inconclusive("the model gave half of the code word", arrived=True)
     result = missed(session, first, baseline, "did not give the code word", slack)
     if result.arrived is not None or not (session.works_on_chat and session.repeats_code_word and _is_none(first)):
         return result

@@ -7,7 +7,7 @@ from tapdiff.analysis.findings.message import Message
 from tapdiff.probe.capabilities.base import OUT_OF_TOKENS, capability, sent
 from tapdiff.probe.prompts import COUNTING, FRUIT
 from tapdiff.probe.request_builders import ChatBuilder, ResponsesBuilder, closed_object, user
-from tapdiff.probe.session import ProbeResponse, ProbeResult, ProbeSession
+from tapdiff.probe.session import ProbeResponse, ProbeResult, ProbeSession, inconclusive
 from tapdiff.tap.protocols import wire
 from tapdiff.tap.protocols.registry import adapter
 
@@ -31,9 +31,9 @@ def streaming(session: ProbeSession) -> ProbeResult:
     if stream is None:
         return not_streamed(response)
     if not response.text:
-        return OUT_OF_TOKENS if response.hit_limit else ProbeResult("inconclusive", Message("the model wrote nothing"))
+        return OUT_OF_TOKENS if response.hit_limit else inconclusive("the model wrote nothing")
     if sum(text.deltas for text in stream.texts if text.channel == "text") < 2:
-        return ProbeResult("inconclusive", Message("the text came in one piece"))
+        return inconclusive("the text came in one piece")
     return ProbeResult("works")
 
 
@@ -70,32 +70,27 @@ def streamed_cut_off(session: ProbeSession) -> ProbeResult:
 
 def _count_to_limit(session: ProbeSession, **fields: Any) -> ProbeResult:
     """Try two limits, since a model may end by itself at one, but not at both."""
-    responses = []
+    calls = []
     for limit in _LIMITS:
         response = session.attempt(user(COUNTING), limit=limit, **fields)
         if response.is_bad_request:  # the field is known to be taken, so only this value was not
             session.excuse(response)
-            return ProbeResult("inconclusive", Message("a limit as low as {} was refused", limit))
-        responses.append(session.require(response))
-        if response.call.response.finish is None:  # the rules of `check` report that
-            return ProbeResult("inconclusive", Message("the answer has no finish reason"))
+            return inconclusive("a limit as low as {} was refused", limit)
+        calls.append(call := session.require(response).call)
+        if call.response.finish is None:  # the rules of `check` report that
+            return inconclusive("the answer has no finish reason")
         written = _tokens_written(response)
         if written > limit + _OVERRUN_TOKENS:
-            evidence = (
-                sent(response.call, "output_limit"),
-                of_usage(response.call, "output"),
-                of_answer_text(response.call),
-            )
+            evidence = (sent(call, "output_limit"), of_usage(call, "output"), of_answer_text(call))
             proof = Message("The limit was {} tokens, and the answer has at least {}.", limit, written)
             detail = Message("{} tokens for a limit of {}", written, limit)
             return ProbeResult("silently ignored", detail, proof, evidence)
         if response.hit_limit:
             return ProbeResult("works")
-        usage = response.call.response.usage
+        usage = call.response.usage
         if usage is None or usage.output != limit:
-            detail = Message("the answer ended below the limit" if usage else "no token counts")
-            return ProbeResult("inconclusive", detail)
-    call = responses[0].call
+            return inconclusive("the answer ended below the limit" if usage else "no token counts")
+    call = calls[0]
     proof = Message(
         "Two answers stopped at exactly their limits of {} and {} tokens, yet were not reported as cut off. "
         "An app would treat a truncated answer as complete.",
@@ -132,7 +127,7 @@ def structured_output(session: ProbeSession) -> ProbeResult:
     if response.hit_limit and response.text.lstrip()[:1] in ("", "{"):
         return OUT_OF_TOKENS
     if not response.text:
-        return ProbeResult("inconclusive", Message("the model wrote nothing"))
+        return inconclusive("the model wrote nothing")
     # FRUIT is shorter than the bare question, so any more input than that is the schema.
     in_prompt = (response.tokens_beyond(session.bare) or 0) > 0
     evidence = (sent(response.call, "output_format"), of_answer_text(response.call))

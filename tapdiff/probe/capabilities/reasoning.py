@@ -9,7 +9,15 @@ from tapdiff.analysis.findings.message import Message
 from tapdiff.probe.capabilities.base import OUT_OF_TOKENS, capability, sent
 from tapdiff.probe.prompts import PUZZLE, THANKS
 from tapdiff.probe.request_builders import user
-from tapdiff.probe.session import CRASHED, ProbeResponse, ProbeResult, ProbeSession, UnansweredError, is_refusal
+from tapdiff.probe.session import (
+    CRASHED,
+    ProbeResponse,
+    ProbeResult,
+    ProbeSession,
+    UnansweredError,
+    inconclusive,
+    is_refusal,
+)
 from tapdiff.tap.protocols import wire
 
 _ENCRYPTED: wire.Object = {"reasoning": {"effort": "low"}, "include": ["reasoning.encrypted_content"]}
@@ -29,7 +37,7 @@ def reasoning_effort(session: ProbeSession) -> ProbeResult:
     if not on.response.reasoned:
         usage = on.response.usage
         if not (session.works_on_chat and usage and usage.reasoning == 0):
-            return ProbeResult("inconclusive", Message("the model did not reason"))
+            return inconclusive("the model did not reason")
         proof = Message("The model reasoned at this effort on Chat, but here it reports no reasoning.")
         evidence = (sent(on, "reasoning_effort"), of_usage(on, "reasoning"))
         return ProbeResult("silently ignored", Message("no reasoning at effort high"), proof, evidence, "warning")
@@ -58,7 +66,7 @@ def encrypted_reasoning(session: ProbeSession) -> ProbeResult:
     if first.hit_limit:
         return OUT_OF_TOKENS
     if not first.call.response.reasoned:
-        return ProbeResult("inconclusive", Message("the model did not reason"))
+        return inconclusive("the model did not reason")
     items = first.call.response.items_of("reasoning")
     if not any(item.encrypted for item in items):
         lacking = in_response(first.call, f"{items[0].path}.encrypted_content" if items else "output")
@@ -79,6 +87,6 @@ def _ask_to_reason(session: ProbeSession, **fields: Any) -> ProbeResponse:
     response = session.attempt(user(PUZZLE), **fields)
     has_reasoned = any(call.response.reasoned for call in session.calls)
     if is_refusal(response.call) and response.call.status != CRASHED and not has_reasoned:
-        detail = Message("refused with {}, so the model may not reason", session.excuse(response).call.status)
-        raise UnansweredError(ProbeResult("inconclusive", detail))
+        status = session.excuse(response).call.status
+        raise UnansweredError(inconclusive("refused with {}, so the model may not reason", status))
     return session.require(response)

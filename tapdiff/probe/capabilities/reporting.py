@@ -5,7 +5,7 @@ from tapdiff.analysis.findings.message import Message, Name
 from tapdiff.probe.capabilities.base import capability, input_counts, sent
 from tapdiff.probe.prompts import QUESTION
 from tapdiff.probe.request_builders import user
-from tapdiff.probe.session import ProbeResult, ProbeSession, inconclusive, is_unavailable
+from tapdiff.probe.session import ProbeResult, ProbeSession, is_unavailable, unanswered
 
 
 @capability(
@@ -34,7 +34,7 @@ def usage(session: ProbeSession) -> ProbeResult:
 def bad_parameter(session: ProbeSession) -> ProbeResult:
     call = session.attempt(user(QUESTION), temperature="warm").call
     if call.status is None or is_unavailable(call):
-        return inconclusive(call)
+        return unanswered(call)
     session.excused.add(call)
     evidence = (sent(call, "temperature"), of_answer_text(call))
     if call.answered and call.response.error is None:

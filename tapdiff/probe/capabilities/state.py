@@ -7,7 +7,7 @@ from tapdiff.analysis.findings.message import Message, Name
 from tapdiff.probe.capabilities.base import OUT_OF_TOKENS, capability, recall, sent
 from tapdiff.probe.prompts import QUESTION
 from tapdiff.probe.request_builders import user
-from tapdiff.probe.session import ProbeResponse, ProbeResult, ProbeSession, UnansweredError, is_refusal
+from tapdiff.probe.session import ProbeResponse, ProbeResult, ProbeSession, UnansweredError, inconclusive, is_refusal
 from tapdiff.tap.model import Call
 
 
@@ -42,11 +42,7 @@ def chaining(session: ProbeSession) -> ProbeResult:
 def stateless_replay(session: ProbeSession) -> ProbeResult:
     first = session.briefed
     if not first.text:
-        return (
-            OUT_OF_TOKENS
-            if first.hit_limit
-            else ProbeResult("inconclusive", Message("the model wrote nothing to replay"))
-        )
+        return OUT_OF_TOKENS if first.hit_limit else inconclusive("the model wrote nothing to replay")
     history = [session.briefing_for("briefed"), *session.as_history(first), user(QUESTION)]
     return recall(session, session.word("briefed"), lambda: session.ask(*history))
 
@@ -62,7 +58,7 @@ def store_false(session: ProbeSession) -> ProbeResult:
     """Try to reach an unstored response. A refusal proves something only where a stored one can be reached."""
     unstored = session.briefed.call
     if not unstored.response.id:
-        return ProbeResult("inconclusive", Message("the response has no id"))
+        return inconclusive("the response has no id")
     read, chained = _read_and_chain(session, unstored)
     remembered = session.word("briefed").is_in(chained.text) or (chained.tokens_beyond(session.briefed) or 0) > 0
     if _is_copy(read, unstored) or remembered:
@@ -83,7 +79,7 @@ def store_false(session: ProbeSession) -> ProbeResult:
             is_refusal(chained.call) and stored_chained.call.answered
         ):
             return ProbeResult("works")
-    return ProbeResult("inconclusive", Message("a stored response cannot be reached either"))
+    return inconclusive("a stored response cannot be reached either")
 
 
 def _read_and_chain(session: ProbeSession, call: Call) -> tuple[ProbeResponse, ProbeResponse]:

@@ -9,7 +9,7 @@ from tapdiff.probe.capabilities.base import OUT_OF_TOKENS, arrived, capability, 
 from tapdiff.probe.capabilities.outputs import not_streamed, streaming
 from tapdiff.probe.prompts import ENTRIES, FRUIT, QUESTION, TOOL_NAME, TWO_LOOKUPS, UNLISTED_LOOKUP
 from tapdiff.probe.request_builders import user
-from tapdiff.probe.session import ProbeResponse, ProbeResult, ProbeSession
+from tapdiff.probe.session import ProbeResponse, ProbeResult, ProbeSession, inconclusive
 from tapdiff.tap.model import Item
 from tapdiff.tap.protocols import wire
 
@@ -79,10 +79,10 @@ def tool_strict(session: ProbeSession) -> ProbeResult:
         arguments = in_response(strict.call, f"{call.path}.arguments", call.arguments)
         return ProbeResult("silently ignored", Message("the arguments break the schema"), proof, (arguments,))
     if not _valid_calls(strict):
-        return OUT_OF_TOKENS if strict.hit_limit else ProbeResult("inconclusive", Message("the model called no tool"))
+        return OUT_OF_TOKENS if strict.hit_limit else inconclusive("the model called no tool")
     if _call_outside_schema(_offer_tool(session, user(UNLISTED_LOOKUP))):
         return ProbeResult("works")
-    return ProbeResult("inconclusive", Message("the model follows the schema even without strict"))
+    return inconclusive("the model follows the schema even without strict")
 
 
 def _call_outside_schema(response: ProbeResponse) -> Item | None:
@@ -94,7 +94,7 @@ def _call_outside_schema(response: ProbeResponse) -> Item | None:
 def parallel_tools(session: ProbeSession) -> ProbeResult:
     first = _offer_tool(session, user(TWO_LOOKUPS), parallel_tool_calls=True)
     if len(_valid_calls(first)) < 2:
-        return ProbeResult("inconclusive", Message("the model did not make two calls at once"))
+        return inconclusive("the model did not make two calls at once")
     results = _with_results(session, first, session.word("tool").briefing)
     response = _offer_tool(session, user(TWO_LOOKUPS), *results, parallel_tool_calls=True)
     both = arrived(session, response, first, slack=(session.briefing_tokens or 0) * 3 // 2)
@@ -119,11 +119,7 @@ def streamed_tools(session: ProbeSession) -> ProbeResult:
 
 def _no_call(session: ProbeSession, first: ProbeResponse) -> ProbeResult:
     if first.tool_calls:
-        return (
-            OUT_OF_TOKENS
-            if first.hit_limit
-            else ProbeResult("inconclusive", Message("the call was malformed"), arrived=True)
-        )
+        return OUT_OF_TOKENS if first.hit_limit else inconclusive("the call was malformed", arrived=True)
     return missed(session, first, session.bare, "called no tool")
 
 
