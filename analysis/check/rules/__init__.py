@@ -14,6 +14,7 @@ from tapdiff.analysis.check.rules import (  # noqa: F401
     replayed_items,
     routing,
     settings_applied,
+    settings_echoed,
     state,
     stream_delivery,
     stream_fields,

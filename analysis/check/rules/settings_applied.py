@@ -1,9 +1,6 @@
 """Whether the server did what the request's settings ask."""
 
-import math
-import re
 from collections.abc import Iterator
-from functools import lru_cache
 
 from tapdiff.analysis.check.rules.registry import ANSWER_RULES
 from tapdiff.analysis.check.schema_validation import NOT_JSON, violation
@@ -11,37 +8,23 @@ from tapdiff.analysis.check.subject import Subject
 from tapdiff.analysis.findings.evidence import (
     in_answer,
     in_request,
-    of_model,
     of_setting,
     of_usage,
 )
-from tapdiff.analysis.findings.finding import ABSENT, Hit, Severity, Stage
+from tapdiff.analysis.findings.finding import Hit, Stage
 from tapdiff.analysis.findings.formatting import counted, names, quoted, setting_value, short_name
 from tapdiff.analysis.findings.message import Message, Name, WirePath
 from tapdiff.analysis.findings.terms import count_field, text_field
 from tapdiff.analysis.metrics.token_estimates import LIMIT_SLACK
-from tapdiff.tap.model import Item, Request, Response, Setting, Tool
-from tapdiff.tap.model_names import base_model, same_model
+from tapdiff.tap.model import NORMAL_FINISHES, Item, Response
 from tapdiff.tap.protocols import wire
-from tapdiff.tap.protocols.base import Adapter, Feature
-from tapdiff.tap.protocols.fields import is_sensitive
+from tapdiff.tap.protocols.base import Feature
 from tapdiff.tap.protocols.registry import adapters, request_adapter, response_adapter
 from tapdiff.tap.protocols.responses.fields import LOGPROBS_INCLUDE
 from tapdiff.tap.protocols.thinking import thinking_of
 
-# Fields that OpenAI echoes just as they were sent.
-_ECHOED = frozenset(
-    [
-        "background", "max_tool_calls", "metadata", "output_format", "output_limit", "parallel_tool_calls",
-        "previous_response_id", "prompt_cache_key", "reasoning_effort", "service_tier", "store", "temperature",
-        "tool_choice", "top_p", "truncation", "verbosity",
-    ]
-)  # fmt: skip
+_HOSTED = ("web_search", "file_search", "code_interpreter", "image_generation")
 _INCLUDE_PATH = f"include[{LOGPROBS_INCLUDE}]"
-_FLOAT32_TOLERANCE = 1e-5  # some servers keep a temperature in 32 bits
-_LARGEST_FLOAT = 1e300  # a larger integer would overflow in a comparison with a float
-_ALIAS_SUFFIX = re.compile(r"-(?:preview|turbo)\b", re.IGNORECASE)  # gpt-4-turbo-preview answers as gpt-4-0125-preview
-_OPENAI_MODEL = re.compile(r"(?:gpt-\d[\d.]*o?|o\d)(?:-(?:mini|nano|pro|codex))*")
 
 
 @ANSWER_RULES.rule(
@@ -260,160 +243,89 @@ def logprobs_missing(subject: Subject) -> Iterator[Hit]:
 
 
 @ANSWER_RULES.rule(
-    "warning",
+    "error",
     "server",
-    title="The response echoes a different setting",
-    fix="Check whether this server or gateway supports the field, or overrides it by policy.",
-    explains=("reasoning-not-turned-off",),
+    title="A restriction on tool calls was ignored",
+    fix="Use a server that enforces this setting, or check the answer in the app.",
+    explains=("answer-changed-kind", "tool-calls-changed"),
 )
-def setting_not_applied(subject: Subject) -> Iterator[Hit]:
-    """The response echoes a setting, the instructions or the tools with a different value from the one that was sent.
+def tool_choice_ignored(subject: Subject) -> Iterator[Hit]:
+    """The answer does not obey `tool_choice` or `parallel_tool_calls: false`, or goes past `max_tool_calls`.
 
-    OpenAI echoes them as they were sent, so this server used something else, or reports it wrongly. It is an error if
-    the server stored a response that was sent with `store: false`. A field that the response lacks altogether is not
-    reported.
+    Several servers accept these settings and enforce none of them. `tool_choice` and `parallel_tool_calls` apply to the
+    calls that the app must run, so a tool search, a hosted shell and programmatic tool calls do not count.
+    `max_tool_calls` applies to hosted tools, and exceeding it is a warning. Exceeding it by one call is only a note,
+    because OpenAI does that too.
     """
-    echo, request = subject.response.echo, subject.request
-    if echo is None or subject.request_call.protocol != subject.response.protocol:
+    answer, settings = subject.response, subject.settings
+    if not subject.request.tools or answer.finish not in NORMAL_FINISHES:
         return
-    api, present = response_adapter(subject.call), subject.response.keys.split()
-    echoed_settings = {setting.name: setting for setting in echo.settings}
-    for setting in request.settings:
-        if setting.name in _ECHOED and setting.path.partition(".")[0] in present:
-            echoed = echoed_settings.get(setting.name)
-            if not (echoed and echoed.json == setting.json) and not _agrees(setting, echoed, api):
-                yield _changed(subject, setting, echoed)
-    if request.items and api.paths.system in present:
-        yield from _instructions_changed(subject, echo)
-    if request.tools and api.paths.tools in present and request.tools != echo.tools:
-        yield from _tools_dropped(subject, echo)
-
-
-def _agrees(sent: Setting, echoed: Setting | None, api: Adapter) -> bool:
-    wanted = sent.meaning
-    if echoed is None:
-        return wanted in (api.default_of(sent.name or ""), "none")
-    if sent.name in ("previous_response_id", "prompt_cache_key"):
-        return True  # gateways echo the upstream's own id
-    if sent.name == "service_tier":  # the echo is the tier that served it, which has other names
-        return wanted in ("auto", "default") or echoed.value != "default"
-    got = echoed.meaning
-    if type(wanted) in (int, float) and type(got) in (int, float):
-        return max(abs(wanted), abs(got)) > _LARGEST_FLOAT or math.isclose(wanted, got, rel_tol=_FLOAT32_TOLERANCE)
-    if type(wanted) is dict and type(got) is dict:
-        return all(wanted.get(key) == got.get(key) for key in _echoed_keys(sent))
-    return bool(wanted == got)
-
-
-def _echoed_keys(setting: Setting) -> list[str]:
-    """Return the keys of an object that must come echoed unchanged. Servers fill in and rewrite the others."""
-    if setting.name == "metadata":
-        return list(setting.meaning)
-    if setting.meaning.get("type") == "function":
-        return ["type", "name"]
-    return ["type"] if setting.name == "output_format" else []
-
-
-def _changed(subject: Subject, sent: Setting, echoed: Setting | None) -> Hit:
-    echoed_json = setting_value(echoed) if echoed else Name("null")
-    if any(is_sensitive(setting) or type(setting.value) is dict for setting in (sent, echoed) if setting):
-        message = Message("{} was sent with one value, and the response echoes another.", WirePath(sent.path))
-    else:
-        message = Message(
-            "{} was sent as {}, but the response echoes {}.", WirePath(sent.path), setting_value(sent), echoed_json
-        )
-    return Hit(
-        message,
-        (
-            of_setting(subject.request_call, sent),
-            in_answer(subject.call, sent.path, echoed_json),
-        ),
-        cause=sent.name or "",
-        severity="error" if (sent.name, sent.json, echoed_json) == ("store", "false", "true") else None,
-    )
-
-
-def _instructions_changed(subject: Subject, echo: Request) -> Iterator[Hit]:
-    first, echoed = subject.request.items[0], echo.items[0].text if echo.items else ""
-    sent = first.text if first.outside_history else ""
-    # A server may make them from system messages, from a saved prompt, or from an earlier turn's.
-    derived = not sent and (any(item.is_instruction for item in subject.request.items) or subject.parent)
-    if sent.strip() != echoed.strip() and "prompt" not in subject.settings and not derived:
-        if sent:
-            template = "The request has instructions, but the response echoes " + ("other ones." if echoed else "none.")
-        else:
-            template = (
-                "The request has no instructions, but the response echoes some: the server added a system prompt."
-            )
+    calls, path = _calls_for_the_app(answer.items), response_adapter(subject.call).paths.tool_calls
+    called = names(item.name or item.wire_type for item in calls) or Message("no tool")
+    if (choice := settings.get("tool_choice")) and (demand := _unmet_choice(choice.meaning, calls, answer.items)):
         yield Hit(
-            Message(template),
+            Message("{} {}, but the model called {}.", WirePath(choice.path), demand, called),
             (
-                in_request(subject.request_call, "instructions", quoted(sent) if sent else ABSENT),
-                in_answer(subject.call, "instructions", quoted(echoed) if echoed else ABSENT),
+                of_setting(subject.request_call, choice),
+                in_answer(subject.call, path, called),
             ),
-            cause="instructions",
+            cause="tool_choice",
         )
-
-
-def _unversioned(tool: Tool) -> str:
-    """Return "web_search" for web_search_preview_2025_03_11, since a server may echo either."""
-    return tool.label.partition("_20")[0].removesuffix("_preview")
-
-
-def _tools_dropped(subject: Subject, echo: Request) -> Iterator[Hit]:
-    kept = {_unversioned(tool) for tool in echo.tools}
-    called = {item.name for item in subject.response.items}
-    lost = [tool.label for tool in subject.request.tools if not tool.in_history and _unversioned(tool) not in kept]
-    if lost and called.isdisjoint(lost):
-        yield Hit(
-            Message("The request's tools include {}, but the tools that the response echoes do not.", names(lost)),
-            (in_answer(subject.call, "tools", names(tool.label for tool in echo.tools) or Message("[]")),),
-            cause="tools",
-        )
-    strict = {tool.name for tool in subject.request.tools if tool.strict}
-    if loose := [tool for tool in echo.tools if tool.strict is False and tool.name in strict]:
+    if len(calls) > 1 and (parallel := settings.get("parallel_tool_calls")) and parallel.meaning is False:
         yield Hit(
             Message(
-                "{} was sent with strict true, but the response echoes false.", names(tool.label for tool in loose)
+                "{} is {}, but the answer has {}: {}.",
+                WirePath(parallel.path),
+                setting_value(parallel),
+                counted(len(calls), "call"),
+                called,
             ),
-            (in_answer(subject.call, f"{loose[0].path}.strict", Name("false")),),
-            cause="strict",
+            (of_setting(subject.request_call, parallel), in_answer(subject.call, calls[1].path, called)),
+            cause="parallel_tool_calls",
         )
-
-
-@ANSWER_RULES.rule(
-    "warning",
-    "server",
-    title="A different model answered",
-    fix="Check the gateway's model aliases and fall-backs, or the deployment.",
-)
-def other_model_answered(subject: Subject) -> Iterator[Hit]:
-    """The response names a different model from the one in the request.
-
-    A dated snapshot, or the same name with a provider's prefix, counts as the same model. Aliases and Azure deployments
-    can have any name, so it is a warning only if the request names one of OpenAI's models, and a note otherwise.
-    """
-    requested, answered = subject.value("model"), subject.response.model
-    if not (isinstance(requested, str) and answered):
-        return
-    if severity := _model_mismatch(requested, answered, is_deployment="/deployments/" in subject.request_call.url):
+    hosted = [item for item in answer.items if item.kind == "hosted" and item.wire_type != "mcp_list_tools"]
+    ran = sum(item.status == "completed" for item in hosted)
+    if ran > (most := wire.integer(subject.value("max_tool_calls")) or ran):
         yield Hit(
-            Message("The request asks for the model {}, but {} answered.", short_name(requested), short_name(answered)),
+            Message("max_tool_calls is {}, but the server ran {} to hosted tools.", most, counted(ran, "call")),
             (
-                of_model(subject.request_call, requested),
-                in_answer(subject.call, response_adapter(subject.call).paths.model, Name(answered)),
+                of_setting(subject.request_call, settings["max_tool_calls"]),
+                in_answer(subject.call, path, ran),
             ),
-            cause=requested,
-            severity=severity,
+            cause="max_tool_calls",
+            severity="warning" if ran > most + 1 else "note",
         )
 
 
-@lru_cache
-def _model_mismatch(requested: str, answered: str, *, is_deployment: bool) -> Severity | None:
-    one, another = (base_model(_ALIAS_SUFFIX.sub("", name)) for name in (requested, answered))
-    is_openai_model = _OPENAI_MODEL.fullmatch(one) and not is_deployment
-    # llama3 may answer as llama3:8b, but gpt-5 is not gpt-5-mini.
-    is_variant = (one in another or another in one) and not (is_openai_model and _OPENAI_MODEL.fullmatch(another))
-    if is_variant or same_model(one, another):
+def _calls_for_the_app(items: tuple[Item, ...]) -> list[Item]:
+    answered = {item.call_id for item in items if item.kind == "tool_result" and item.call_id}
+    return [
+        item
+        for item in items
+        if item.kind == "tool_call"
+        and not item.choice
+        and item.call_id not in answered
+        and item.wire_type not in ("tool_search_call", "program", "mcp_approval_request")
+        and not item.caller_id
+    ]
+
+
+def _unmet_choice(choice: object, calls: list[Item], items: tuple[Item, ...]) -> str | None:
+    """Return what `tool_choice` demands, as the end of a sentence, if the answer does not do it."""
+    if any(part.kind == "refusal" for item in items for part in item.parts):
         return None
-    return "warning" if is_openai_model else "note"
+    match choice:
+        case "none" if calls:
+            return Message("is none")
+        case "required" | {"type": "allowed_tools", "mode": "required"} if not calls:
+            has_any_call = any(item.kind in ("hosted", "tool_call") for item in items)
+            return None if has_any_call else Message("says that a call is required")
+        case {"type": "function" | "custom", "name": str(name)} if {item.name for item in calls} != {name}:
+            return Message("names {}", short_name(name))
+        case {"type": str(kind)} if kind.startswith(_HOSTED) and all(item.kind != "hosted" for item in items):
+            return Message("names {}", short_name(kind))
+        case {"type": "allowed_tools", "tools": list(allowed)}:
+            permitted = [wire.mapping(tool).get("name") for tool in allowed]
+            if any(item.name and item.name not in permitted for item in calls):
+                return Message("allows only other tools")
+    return None

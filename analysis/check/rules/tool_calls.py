@@ -7,18 +7,17 @@ from tapdiff.analysis.check.rules.ids import first_duplicate
 from tapdiff.analysis.check.rules.registry import ANSWER_RULES, OPENAI_PROTOCOLS
 from tapdiff.analysis.check.schema_validation import violation
 from tapdiff.analysis.check.subject import Subject
-from tapdiff.analysis.findings.evidence import how_it_finished, in_answer, in_request, name_or_absent, of_setting
+from tapdiff.analysis.findings.evidence import how_it_finished, in_answer, in_request, name_or_absent
 from tapdiff.analysis.findings.finding import ABSENT, Hit
-from tapdiff.analysis.findings.formatting import counted, names, quoted, setting_value, short_name
+from tapdiff.analysis.findings.formatting import names, quoted, short_name
 from tapdiff.analysis.findings.message import Message, Name, WirePath
 from tapdiff.analysis.findings.terms import finish_clause, terms_of
-from tapdiff.tap.model import NORMAL_FINISHES, Item, Tool
+from tapdiff.tap.model import Item, Tool
 from tapdiff.tap.protocols import wire
 from tapdiff.tap.protocols.base import Feature
 from tapdiff.tap.protocols.registry import response_adapter
 
 _TOOLSETS = re.compile("toolset|computerUse")  # types of tool that stand for functions which the request does not list
-_HOSTED = ("web_search", "file_search", "code_interpreter", "image_generation")
 _CALL_MARKUP = re.compile(
     r"<tool_call>|\[TOOL_CALLS\]|<\|python_tag\|>|<function[= ]|invoke name=|to=functions\.|tool.call.begin"
     r'|\A\s*(?:```(?:json)?\s*)?\[?\s*\{\s*(?:"type":\s*"function",\s*)?"name":\s*"[^"]+",\s*"(?:arguments|parameters)"'
@@ -295,99 +294,6 @@ def tool_arguments_break_schema(subject: Subject) -> Iterator[Hit]:
 @ANSWER_RULES.rule(
     "error",
     "server",
-    title="A restriction on tool calls was ignored",
-    fix="Use a server that enforces this setting, or check the answer in the app.",
-    explains=("answer-changed-kind", "tool-calls-changed"),
-)
-def tool_choice_ignored(subject: Subject) -> Iterator[Hit]:
-    """The answer does not obey `tool_choice` or `parallel_tool_calls: false`, or goes past `max_tool_calls`.
-
-    Several servers accept these settings and enforce none of them. `tool_choice` and `parallel_tool_calls` apply to the
-    calls that the app must run, so a tool search, a hosted shell and programmatic tool calls do not count.
-    `max_tool_calls` applies to hosted tools, and exceeding it is a warning. Exceeding it by one call is only a note,
-    because OpenAI does that too.
-    """
-    answer, settings = subject.response, subject.settings
-    if not subject.request.tools or answer.finish not in NORMAL_FINISHES:
-        return
-    calls = _calls_for_the_app(answer.items)
-    called = names(item.name or item.wire_type for item in calls) or Message("no tool")
-    if (choice := settings.get("tool_choice")) and (demand := _unmet_choice(choice.meaning, calls, answer.items)):
-        yield Hit(
-            Message("{} {}, but the model called {}.", WirePath(choice.path), demand, called),
-            (
-                of_setting(subject.request_call, choice),
-                in_answer(subject.call, _tool_calls_path(subject), called),
-            ),
-            cause="tool_choice",
-        )
-    if len(calls) > 1 and (parallel := settings.get("parallel_tool_calls")) and parallel.meaning is False:
-        yield Hit(
-            Message(
-                "{} is {}, but the answer has {}: {}.",
-                WirePath(parallel.path),
-                setting_value(parallel),
-                counted(len(calls), "call"),
-                called,
-            ),
-            (of_setting(subject.request_call, parallel), in_answer(subject.call, calls[1].path, called)),
-            cause="parallel_tool_calls",
-        )
-    hosted = [item for item in answer.items if item.kind == "hosted" and item.wire_type != "mcp_list_tools"]
-    ran = sum(item.status == "completed" for item in hosted)
-    if ran > (most := wire.integer(subject.value("max_tool_calls")) or ran):
-        yield Hit(
-            Message("max_tool_calls is {}, but the server ran {} to hosted tools.", most, counted(ran, "call")),
-            (
-                of_setting(subject.request_call, settings["max_tool_calls"]),
-                in_answer(subject.call, _tool_calls_path(subject), ran),
-            ),
-            cause="max_tool_calls",
-            severity="warning" if ran > most + 1 else "note",
-        )
-
-
-def _calls_for_the_app(items: tuple[Item, ...]) -> list[Item]:
-    answered = {item.call_id for item in items if item.kind == "tool_result" and item.call_id}
-    return [
-        item
-        for item in items
-        if item.kind == "tool_call"
-        and not item.choice
-        and item.call_id not in answered
-        and item.wire_type not in ("tool_search_call", "program", "mcp_approval_request")
-        and not item.caller_id
-    ]
-
-
-def _tool_calls_path(subject: Subject) -> str:
-    return response_adapter(subject.call).paths.tool_calls
-
-
-def _unmet_choice(choice: object, calls: list[Item], items: tuple[Item, ...]) -> str | None:
-    """Return what `tool_choice` demands, as the end of a sentence, if the answer does not do it."""
-    if any(part.kind == "refusal" for item in items for part in item.parts):
-        return None
-    match choice:
-        case "none" if calls:
-            return Message("is none")
-        case "required" | {"type": "allowed_tools", "mode": "required"} if not calls:
-            has_any_call = any(item.kind in ("hosted", "tool_call") for item in items)
-            return None if has_any_call else Message("says that a call is required")
-        case {"type": "function" | "custom", "name": str(name)} if {item.name for item in calls} != {name}:
-            return Message("names {}", short_name(name))
-        case {"type": str(kind)} if kind.startswith(_HOSTED) and all(item.kind != "hosted" for item in items):
-            return Message("names {}", short_name(kind))
-        case {"type": "allowed_tools", "tools": list(allowed)}:
-            permitted = [wire.mapping(tool).get("name") for tool in allowed]
-            if any(item.name and item.name not in permitted for item in calls):
-                return Message("allows only other tools")
-    return None
-
-
-@ANSWER_RULES.rule(
-    "error",
-    "server",
     title="A tool call came back as text",
     fix="Start the server with the tool parser and chat template for this model.",
     root_cause=True,
@@ -440,7 +346,7 @@ def finish_reason_wrong(subject: Subject) -> Iterator[Hit]:
         return
     if answer.wire_finish == api.wire_finishes["tool_calls"] and answer.finish == "stop":
         if not answer.items_of("hosted"):
-            evidence = (how_it_finished(call), in_answer(call, _tool_calls_path(subject), ABSENT))
+            evidence = (how_it_finished(call), in_answer(call, api.paths.tool_calls, ABSENT))
             message = Message("{}, but the message has no {}.", finish_clause(call), terms_of(api).tool_call)
             yield Hit(message, evidence, cause="lost")
     elif answer.wire_finish == api.wire_finishes["stop"] and answer.finish == "tool_calls" and call.request:
