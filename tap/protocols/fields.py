@@ -9,6 +9,8 @@ from tapdiff.tap.protocols import wire
 from tapdiff.tap.protocols.base import OPENAI, Field, WireField
 from tapdiff.tap.protocols.registry import adapters
 
+INCLUDE_USAGE = "stream_options.include_usage"
+
 # The fields that protocols have in common. An adapter defines a `Field` itself for what only it has.
 _COMMON = {
     field.name: field

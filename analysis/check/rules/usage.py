@@ -15,11 +15,11 @@ from tapdiff.analysis.metrics.token_estimates import TextSize, high_estimate, it
 from tapdiff.tap.exchange import SERVED_HEADER, header
 from tapdiff.tap.model import Item, Part, Usage
 from tapdiff.tap.protocols.base import Adapter, Feature
+from tapdiff.tap.protocols.fields import INCLUDE_USAGE
 from tapdiff.tap.protocols.registry import adapter, request_adapter, response_adapter
 
 _RULES = ANSWER_RULES.at(Stage.USAGE)
 
-_INCLUDE_USAGE = "stream_options.include_usage"
 # On Chat these leave reasoning out of the completion tokens, and may not say how much there was.
 _COUNT_REASONING_APART = ("gemini", "grok")
 _SHORT_PROMPT = 400  # characters; in a longer one, an attachment hides in the error of the estimate
@@ -70,11 +70,11 @@ def usage_missing(subject: Subject) -> Iterator[Hit]:
             _field(protocol, "output"),
         )
         yield Hit(message, (in_answer(call, path),))
-    elif not subject.value(_INCLUDE_USAGE):
+    elif not subject.value(INCLUDE_USAGE):
         if call.request:
             yield Hit(
                 Message("The stream has no usage, because the request does not set stream_options.include_usage."),
-                (in_request(call, _INCLUDE_USAGE),),
+                (in_request(call, INCLUDE_USAGE),),
                 cause="unasked",
                 severity="note",
                 party="app",

@@ -6,7 +6,6 @@ from urllib.parse import parse_qs
 
 from tapdiff.analysis.diff import Change, ChangeKind, Diff, Location, Reason, Row, Same, Topic
 from tapdiff.analysis.diff.json_values import value_at
-from tapdiff.analysis.diff.settings import INCLUDE_USAGE
 from tapdiff.analysis.findings.evidence import model_path
 from tapdiff.analysis.findings.finding import Severity
 from tapdiff.analysis.findings.message import Message, Name, WirePath
@@ -29,7 +28,7 @@ from tapdiff.tap.model import Setting
 from tapdiff.tap.model_names import base_model, same_model
 from tapdiff.tap.protocols import wire
 from tapdiff.tap.protocols.base import Feature
-from tapdiff.tap.protocols.fields import field_named
+from tapdiff.tap.protocols.fields import INCLUDE_USAGE, field_named
 from tapdiff.tap.protocols.routes import address, deployment
 from tapdiff.tap.protocols.thinking import thinking_of
 

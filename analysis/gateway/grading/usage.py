@@ -5,7 +5,6 @@ from collections.abc import Iterator, Sequence
 
 from tapdiff.analysis.diff import Change, ChangeKind, Location, Reason, Row, Same, Topic
 from tapdiff.analysis.diff.paths import without_positions
-from tapdiff.analysis.diff.settings import INCLUDE_USAGE
 from tapdiff.analysis.diff.usage import COUNTS, diff_usage
 from tapdiff.analysis.findings.formatting import listed
 from tapdiff.analysis.findings.message import NOTHING, Message, WirePath
@@ -23,6 +22,7 @@ from tapdiff.analysis.gateway.proxied_call import server_failed
 from tapdiff.analysis.metrics.prices import billed_output
 from tapdiff.tap.model import Call, Usage
 from tapdiff.tap.protocols.base import Adapter, Feature
+from tapdiff.tap.protocols.fields import INCLUDE_USAGE
 from tapdiff.tap.protocols.registry import adapter
 
 _PARTS: dict[str, list[tuple[str, ...]]] = {

@@ -2,33 +2,18 @@
 
 from tapdiff.tap.model import Finish
 from tapdiff.tap.protocols.base import Field
-from tapdiff.tap.protocols.fields import common, own
-
-INCLUDE_USAGE = "stream_options.include_usage"
+from tapdiff.tap.protocols.fields import INCLUDE_USAGE, common, own
+from tapdiff.tap.protocols.openai.fields import SHARED_FIELDS
 
 WIRE_FIELDS = (
-    common("model"),
+    *SHARED_FIELDS,
     common("output_limit", "max_completion_tokens", "max_tokens"),
     common("output_format", "response_format", default={"type": "text"}),
     common("reasoning_effort"),
     common("verbosity", default="medium"),
     common("logprobs", default=False),
     common("tool_choice", "tool_choice", "function_call", default="auto"),
-    common("parallel_tool_calls", default=True),
-    common("temperature", default=1),
-    common("top_p", default=1),
-    common("top_logprobs", default=0),
-    common("moderation"),
     common("store"),
-    common("metadata", default={}),
-    common("user"),
-    common("safety_identifier"),
-    common("service_tier", default="auto"),
-    common("prompt_cache_key"),
-    common("prompt_cache_retention"),
-    common("prompt_cache_options"),
-    common("stream", default=False),
-    common("stream_options.include_obfuscation", default=True),
     common("n", default=1),
     common("stop", default=[]),
     common("seed"),

@@ -5,8 +5,8 @@ from typing import Any
 
 from tapdiff.tap.model import ATTACHMENTS, CLIENT_TOOLS, Item, Part, Request, Setting, Tool
 from tapdiff.tap.protocols import wire
-from tapdiff.tap.protocols.chat.fields import INCLUDE_USAGE
 from tapdiff.tap.protocols.chat.reader import MESSAGE_FIELDS
+from tapdiff.tap.protocols.fields import INCLUDE_USAGE
 from tapdiff.tap.protocols.openai.writing import (
     SEARCH_OPTIONS,
     explicit_value,

@@ -8,9 +8,9 @@ from msgspec.structs import replace
 
 from tapdiff.tap.model import ApiError, Finish, Item, Request, Response
 from tapdiff.tap.protocols import wire
-from tapdiff.tap.protocols.chat.fields import INCLUDE_USAGE
 from tapdiff.tap.protocols.chat.reader import REASONING_FIELDS
 from tapdiff.tap.protocols.chat.write_request import add_tool_call, message_extras, reasoning_key, write_request
+from tapdiff.tap.protocols.fields import INCLUDE_USAGE
 from tapdiff.tap.protocols.openai.restore import restore_request, restore_response
 from tapdiff.tap.protocols.openai.writing import (
     deltas,

@@ -3,6 +3,7 @@
 from tapdiff.tap.model import Finish
 from tapdiff.tap.protocols.base import Field, WireField
 from tapdiff.tap.protocols.fields import common, own
+from tapdiff.tap.protocols.openai.fields import SHARED_FIELDS
 
 LOGPROBS_INCLUDE = "message.output_text.logprobs"
 _OTHER_INCLUDES = (
@@ -17,28 +18,14 @@ _OTHER_INCLUDES = (
 
 # Each entry of `include` is a field of its own, at the path `include[ENTRY]`.
 WIRE_FIELDS = (
-    common("model"),
+    *SHARED_FIELDS,
     common("output_limit", "max_output_tokens", minimum=16),
     common("output_format", "text.format", default={"type": "text"}),
     common("reasoning_effort", "reasoning.effort"),
     common("verbosity", "text.verbosity", default="medium"),
     common("logprobs", f"include[{LOGPROBS_INCLUDE}]", default=False),
     common("tool_choice", default="auto"),
-    common("parallel_tool_calls", default=True),
-    common("temperature", default=1),
-    common("top_p", default=1),
-    common("top_logprobs", default=0),
-    common("moderation"),
     common("store", default=True),
-    common("metadata", default={}),
-    common("user"),
-    common("safety_identifier"),
-    common("service_tier", default="auto"),
-    common("prompt_cache_key"),
-    common("prompt_cache_retention"),
-    common("prompt_cache_options"),
-    common("stream", default=False),
-    common("stream_options.include_obfuscation", default=True),
     own(Field("previous_response_id", "state")),
     own(Field("conversation", "state")),
     own(Field("prompt", "behaviour", sensitive=True)),
