@@ -7,12 +7,12 @@ from typing import Any
 from tapdiff.analysis.diff.change import Change, ChangeKind, Diff, Location, Reason, Row, Topic, value_row
 from tapdiff.analysis.diff.equivalence import DEFAULT, Equivalence, Same
 from tapdiff.analysis.diff.items import diff_items
-from tapdiff.analysis.diff.json_values import struct_fields, walk_json
+from tapdiff.analysis.diff.json_values import JsonDifference, struct_fields, walk_json
 from tapdiff.analysis.diff.paths import without_positions
 from tapdiff.analysis.diff.settings import diff_settings
 from tapdiff.analysis.diff.tools import diff_tools, renamed_tools
 from tapdiff.analysis.diff.usage import diff_usage
-from tapdiff.tap.model import NORMAL_FINISHES, Call, Item, Request, Response, Setting, Tool
+from tapdiff.tap.model import NORMAL_FINISHES, Call, Item, Response, Setting, Tool
 from tapdiff.tap.model_names import same_model
 from tapdiff.tap.protocols.base import Adapter
 from tapdiff.tap.protocols.registry import adapter
@@ -65,7 +65,7 @@ def diff_requests(
 
     `items` stand in for the requests' own: a history that was rebuilt from a chain, or only what is new.
     """
-    one, another = source.request or Request(), target.request or Request()
+    one, another = source.request_or_empty, target.request_or_empty
     protocol = source.protocol or target.protocol
     if protocol is None:
         return RequestDiff(Diff(()), Diff(()), Diff(()))
@@ -132,13 +132,11 @@ def _fields(source: Call, target: Call, equivalence: Equivalence) -> Iterator[Ro
         one, another = Location(_path(source, name), before.get(name)), Location(_path(target, name), after.get(name))
         if one.value is None and another.value is None:
             continue
-        found = [
-            difference._replace(
-                reason=difference.reason or _reason(name, difference.source, difference.target, equivalence)
-            )
-            for difference in walk_json(one.value, another.value, equivalence)
+        changes = [
+            found.change(Topic.RESPONSE, name, one, another, reason=_reason(name, found, equivalence))
+            for found in walk_json(one.value, another.value, equivalence)
         ]
-        yield value_row(one, another, [difference.change(Topic.RESPONSE, name, one, another) for difference in found])
+        yield value_row(one, another, changes)
 
 
 def _values(response: Response) -> dict[str, Any]:
@@ -157,7 +155,8 @@ def _path(call: Call, name: str) -> str:
     return (paths | {"id": protocol.paths.id, "model": protocol.paths.model}).get(name, name)
 
 
-def _reason(name: str, before: Any, after: Any, equivalence: Equivalence) -> Reason | Same | None:
+def _reason(name: str, found: JsonDifference, equivalence: Equivalence) -> Reason | Same | None:
+    before, after = found.source, found.target
     if name == "model" and type(before) is type(after) is str and same_model(before, after):
         return Reason.SAME_MODEL
     if name in _BOOKKEEPING:

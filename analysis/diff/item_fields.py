@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from tapdiff.analysis.diff.alignment import Relation
 from tapdiff.analysis.diff.change import Change, ChangeKind, Location, Reason, Topic
 from tapdiff.analysis.diff.equivalence import Equivalence, Same
-from tapdiff.analysis.diff.json_values import JsonDifference, parsed, struct_fields, walk_json
+from tapdiff.analysis.diff.json_values import JsonDifference, is_empty, parsed, struct_fields, walk_json
 from tapdiff.analysis.diff.segments import Segment, segments_of
 from tapdiff.tap.model import ATTACHMENTS, EncryptedDigest, Item, Part, inline_reference
 from tapdiff.tap.protocols import wire
@@ -42,30 +42,35 @@ class _Fields(NamedTuple):
     holders: Mapping[str, str]  # the path of the object that has each field, where it is not the item or the part
 
 
+def segment_change(one: Segment, another: Segment, reason: Reason | Same | None) -> Change:
+    """Return a change from one whole segment to another."""
+    return Change(Topic.ITEM, ChangeKind.CHANGED, one.location, another.location, reason, one.kind)
+
+
 def compare_segments(relation: Relation, one: Segment, another: Segment, context: ItemContext) -> Iterator[Change]:
     """Yield the differences in two segments' content and parts. Those of their items come from `compare_items`."""
-    whole = Change(Topic.ITEM, ChangeKind.CHANGED, one.location, another.location, name=one.kind)
     equivalence = context.equivalence
     if equivalence.opaque(one.item) and equivalence.opaque(another.item):
         if one.item != another.item:
-            yield replace(whole, reason=Same.OPAQUE)
+            yield segment_change(one, another, Same.OPAQUE)
         return
     if relation is Relation.RECAST:
-        yield replace(whole, reason=Reason.ROLE)
+        yield segment_change(one, another, Reason.ROLE)
         return
     if relation is Relation.REGROUPED:
-        yield replace(whole, reason=Same.REGROUPED)
+        yield segment_change(one, another, Same.REGROUPED)
     elif one.kind == another.kind == "call":
         yield from _call(one, another, context)
     elif one.kind in ATTACHMENTS and one.part and another.part and not (one.part.text or another.part.text):
         if one.content != another.content:
-            yield replace(whole, reason=_attachment_reason(one.part, another.part, equivalence))
+            yield segment_change(one, another, _attachment_reason(one.part, another.part, equivalence))
     elif _is_wrapped(one, another) or _is_wrapped(another, one):
-        yield replace(whole, reason=Same.WRAPPED_RESULT)
+        yield segment_change(one, another, Same.WRAPPED_RESULT)
     elif one.content != another.content:
-        yield replace(whole, reason=Same.MASKED if equivalence.same_text(one.content, another.content) else None)
+        is_masked = equivalence.same_text(one.content, another.content)
+        yield segment_change(one, another, Same.MASKED if is_masked else None)
     elif one.part and another.part and one.part.text != another.part.text:
-        yield replace(whole, reason=Same.WHITE_SPACE)
+        yield segment_change(one, another, Same.WHITE_SPACE)
     yield from _field_changes(one, another, _part_fields(one), _part_fields(another), context, of_part=True)
 
 
@@ -103,7 +108,7 @@ def unmatched(segment: Segment, kind: ChangeKind, reason: Reason | None, context
 
 
 def _only_defines_tools(item: Item) -> bool:
-    return item.loads_tools and not item.parts and wire.mapping(parsed(item.extra)).keys() == {"tools"}
+    return item.loads_tools and not item.parts and wire.fields_of(item.extra).keys() == {"tools"}
 
 
 def call_id_location(segment: Segment) -> Location:
@@ -135,14 +140,14 @@ def _call(one: Segment, another: Segment, context: ItemContext) -> Iterator[Chan
 
 def _wraps(function: Segment, custom: Segment) -> bool:
     is_custom = (custom.item.wire_type or "").startswith("custom")
-    return is_custom and list(wire.mapping(parsed(function.content)).values()) == [custom.item.arguments]
+    return is_custom and list(wire.fields_of(function.content).values()) == [custom.item.arguments]
 
 
 def _is_wrapped(wrapper: Segment, result: Segment) -> bool:
     """Return whether a result is another inside an object, as Gemini needs for a text, a number or a list."""
     if wrapper.kind != "result" or len(wrapper.content) <= len(result.content):
         return False
-    members = list(wire.mapping(parsed(wrapper.content)).values())
+    members = list(wire.fields_of(wrapper.content).values())
     return members in ([result.content], [parsed(result.content)])
 
 
@@ -184,7 +189,7 @@ def _item_fields(segment: Segment) -> _Fields:
         values["output"] = _as_json(item.parts)
     if item.kind != "tool_call":
         values[_HOSTED_ARGUMENTS.get(item.wire_type or "", "arguments")] = parsed(item.arguments)
-    beside = wire.mapping(parsed(item.beside))
+    beside = wire.fields_of(item.beside)
     on_message, on_function = wire.mapping(beside.get("message")), wire.mapping(beside.get("function"))
     values |= struct_fields(item, _HANDLED) | on_message | {f"function.{key}": v for key, v in on_function.items()}
     return _Fields(values, dict.fromkeys(on_message, item.path.rpartition(".")[0]))
@@ -245,7 +250,7 @@ def _equivalent(found: JsonDifference, item: Item, context: ItemContext) -> Same
     if is_id and (key == "call_id" or not one_sided) and context.equivalence.same_id(key, before, after):
         return Same.ID
     stated = after if before is None else before
-    if one_sided and stated in ({}, [], ""):
+    if one_sided and is_empty(stated):
         return Same.EMPTY
     return Same.DEFAULT if one_sided and (key, stated) == ("detail", "auto") else None
 

@@ -8,7 +8,14 @@ from tapdiff.analysis.conversation.caches import capture_cache
 from tapdiff.analysis.diff.alignment import Alignment, Match, Relation, align, aligned_segments
 from tapdiff.analysis.diff.change import Change, ChangeKind, Diff, Reason, Row, Topic
 from tapdiff.analysis.diff.equivalence import DEFAULT, Equivalence, Same
-from tapdiff.analysis.diff.item_fields import ItemContext, call_id_location, compare_items, compare_segments, unmatched
+from tapdiff.analysis.diff.item_fields import (
+    ItemContext,
+    call_id_location,
+    compare_items,
+    compare_segments,
+    segment_change,
+    unmatched,
+)
 from tapdiff.analysis.diff.segments import Segment
 from tapdiff.tap.model import Item
 
@@ -66,7 +73,8 @@ def _row(
                 compared.add((one.item, another.item))
                 found += compare_items(one, another, context)
             elif one.role != another.role and relation is not Relation.RECAST:
-                found += _moved_attachment(one, another)
+                is_of_result = {one.role, another.role} == {"tool", "user"}
+                found.append(segment_change(one, another, Same.RESULT_ATTACHMENT if is_of_result else Reason.ROLE))
         elif segment := one or another:
             found += unmatched(segment, ChangeKind.REMOVED if one else ChangeKind.ADDED, reason, context)
     found += _joined_commentary(pairs)
@@ -81,15 +89,10 @@ def _joined_commentary(pairs: list[tuple[Segment, Segment]]) -> list[Change]:
     texts = [(one, another) for one, another in pairs if one.kind == "text"]
     answers = {another for one, another in texts if one.item.phase != "commentary"}
     return [
-        Change(Topic.ITEM, ChangeKind.CHANGED, one.location, another.location, Reason.COMMENTARY_JOINED, one.kind)
+        segment_change(one, another, Reason.COMMENTARY_JOINED)
         for one, another in texts
         if one.item.phase == "commentary" and another in answers
     ]
-
-
-def _moved_attachment(one: Segment, another: Segment) -> list[Change]:
-    reason = Same.RESULT_ATTACHMENT if {one.role, another.role} == {"tool", "user"} else Reason.ROLE
-    return [Change(Topic.ITEM, ChangeKind.CHANGED, one.location, another.location, reason, one.kind)]
 
 
 def _all_rows(
@@ -135,7 +138,7 @@ def _misplaced(one: Segment, another: Segment, reason: Reason | None) -> Change:
     if reason is Reason.CALL_ID_MISMATCH:
         locations = call_id_location(one), call_id_location(another)
         return Change(Topic.ITEM, ChangeKind.CHANGED, *locations, reason, one.kind, ("call_id",))
-    return Change(Topic.ITEM, ChangeKind.CHANGED, one.location, another.location, reason, one.kind)
+    return segment_change(one, another, reason)
 
 
 def _connected(matches: list[Match]) -> Iterable[list[Match]]:

@@ -24,14 +24,16 @@ class JsonDifference(NamedTuple):
         """Return the same difference, as seen from a value that holds the compared ones at `keys`."""
         return self._replace(keys=(*keys, *self.keys), target_keys=self.target_keys and (*keys, *self.target_keys))
 
-    def change(self, topic: Topic, name: str, source: Location, target: Location) -> Change:
-        """Return it as a change. `source` and `target` are where the two compared values are."""
+    def change(
+        self, topic: Topic, name: str, source: Location, target: Location, *, reason: Reason | Same | None = None
+    ) -> Change:
+        """Return it as a change of the values at `source` and `target`. `reason` applies if it has none yet."""
         return Change(
             topic,
             ChangeKind.between(self.source, self.target),
             source._replace(path=_wire_path(source, self.keys), value=self.source),
             target._replace(path=_wire_path(target, self.target_keys or self.keys), value=self.target),
-            self.reason,
+            self.reason or reason,
             name,
             self.keys,
         )
@@ -92,6 +94,10 @@ def value_at(value: Any, keys: Keys) -> Any:
     return value
 
 
+def is_empty(value: Any) -> bool:
+    return value in ({}, [], "")
+
+
 def parsed(json: str | None) -> Any:
     """Return the value of JSON text. Text that is not JSON is its own value."""
     value = None if json is None else wire.parse(json)
@@ -104,6 +110,6 @@ def struct_fields(struct: msgspec.Struct, handled: Container[str]) -> wire.Objec
     This is what makes the diff total: a field that is added to the model is compared without any change here.
     """
     values = {name: getattr(struct, name) for name in struct.__struct_fields__ if name not in handled}
-    extra = wire.mapping(parsed(values.pop("extra", None)))
+    extra = wire.fields_of(values.pop("extra", None))
     stated = {name: value for name, value in values.items() if value not in (None, "", ())}
-    return wire.mapping(parsed(wire.to_json(stated))) | extra if stated else extra
+    return wire.fields_of(wire.to_json(stated)) | extra if stated else extra

@@ -7,17 +7,15 @@ from typing import Any
 from tapdiff.analysis.conversation.caches import capture_cache
 from tapdiff.analysis.diff.change import Change, ChangeKind, Diff, Location, Reason, Row, Topic
 from tapdiff.analysis.diff.equivalence import DEFAULT, Equivalence, Same
-from tapdiff.analysis.diff.json_values import JsonDifference, parsed, value_at, walk_json
+from tapdiff.analysis.diff.json_values import JsonDifference, is_empty, value_at, walk_json
 from tapdiff.analysis.diff.schema import diff_schemas
 from tapdiff.tap.model import Protocol, Request, Setting
 from tapdiff.tap.model_names import same_model
 from tapdiff.tap.protocols import wire
 from tapdiff.tap.protocols.base import Adapter, Feature
-from tapdiff.tap.protocols.fields import field_named, field_of
+from tapdiff.tap.protocols.fields import INCLUDE_USAGE, field_named, field_of
 from tapdiff.tap.protocols.registry import adapter
 from tapdiff.tap.protocols.thinking import thinking_of
-
-INCLUDE_USAGE = "stream_options.include_usage"
 
 _ABOUT_TOOLS = ("tool_choice", "parallel_tool_calls")
 _WITH_VARIANTS = ("output_format", "tool_choice")
@@ -53,7 +51,7 @@ def _settings_of(request: Request, protocol: Protocol) -> _RequestSettings:
 
 def _unread(request: Request) -> Iterator[Setting]:
     """Yield as settings what is neither an item nor a tool. A namespace's own fields are named tools.NAMESPACE.KEY."""
-    for path, value in wire.mapping(parsed(request.extra)).items():
+    for path, value in wire.fields_of(request.extra).items():
         holder, _, key = path.rpartition(".")
         namespace = next((tool.namespace for tool in request.tools if tool.path.startswith(f"{holder}.")), None)
         yield Setting(namespace and f"tools.{namespace}.{key}", path, wire.to_json(value))
@@ -62,7 +60,7 @@ def _unread(request: Request) -> Iterator[Setting]:
 def canonical_setting(setting: Setting, protocol: Protocol) -> Any:
     """Return a setting's value in one form for every protocol, or None if it says no more than omitting it."""
     value = setting.meaning
-    return None if _is_empty(value) or value == adapter(protocol).default_of(_name(setting)) else value
+    return None if is_empty(value) or value == adapter(protocol).default_of(_name(setting)) else value
 
 
 @capture_cache(maxsize=1024)
@@ -104,10 +102,6 @@ def _second_names(setting: Setting, side: _RequestSettings) -> list[Setting]:
     return [other for other in side.settings if other.name in names and other.json == setting.json]
 
 
-def _is_empty(value: Any) -> bool:
-    return value in ({}, [], "")
-
-
 def _one_sided(kind: ChangeKind, setting: Setting, side: _RequestSettings, other: _RequestSettings) -> Change:
     """Return the change for a setting that `side` has and `other` lacks."""
     name, translated = _name(setting), side.protocol is not other.protocol
@@ -127,19 +121,16 @@ def _needless(setting: Setting, side: _RequestSettings, other: _RequestSettings)
     default = (other.protocol if name in other.protocol.fields else side.protocol).default_of(name)
     if value == default:
         return Same.DEFAULT
-    if _is_empty(value):
+    if is_empty(value):
         return Same.EMPTY
     if any(name.startswith(f"tools.{namespace}.") for namespace in side.namespaces - other.namespaces):
         return Same.NAMESPACE
     if setting.name and _second_names(setting, other):
         return Same.SECOND_NAME
-    if (
-        name == INCLUDE_USAGE
-        and side.protocol is not other.protocol
-        and not other.protocol.has(Feature.USAGE_ON_REQUEST)
-    ):
+    translated = side.protocol is not other.protocol
+    if name == INCLUDE_USAGE and translated and not other.protocol.has(Feature.USAGE_ON_REQUEST):
         return Same.ALWAYS_ON
-    if side.protocol is not other.protocol and _is_same_thinking(setting, side, other):
+    if translated and _is_same_thinking(setting, side, other):
         return Same.THINKING
     if name in _ABOUT_TOOLS and not (side.tools and other.tools):
         return Same.NO_TOOLS
@@ -182,11 +173,9 @@ def _compare(
             yield replace(whole, reason=Same.ALL_TOOLS)
         else:
             for difference in found:
-                reason_here = difference.reason or _special(
-                    name, difference, source.protocol, target.protocol, equivalence
-                )
+                special = _special(name, difference, source.protocol, target.protocol, equivalence)
                 holders = _holder(one, difference), _holder(another, difference)
-                yield difference._replace(reason=reason_here).change(Topic.SETTING, name, *holders)
+                yield difference.change(Topic.SETTING, name, *holders, reason=special)
 
 
 def _same_choice(one: Setting, another: Setting, source: _RequestSettings, target: _RequestSettings) -> bool:

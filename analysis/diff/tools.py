@@ -7,7 +7,7 @@ from typing import Any
 from tapdiff.analysis.conversation.caches import capture_cache
 from tapdiff.analysis.diff.change import Change, ChangeKind, Diff, Location, Reason, Row, Topic
 from tapdiff.analysis.diff.equivalence import DEFAULT, Equivalence, Same
-from tapdiff.analysis.diff.json_values import JsonDifference, parsed, struct_fields, walk_json
+from tapdiff.analysis.diff.json_values import JsonDifference, is_empty, parsed, struct_fields, walk_json
 from tapdiff.analysis.diff.schema import diff_schemas, made_strict
 from tapdiff.tap.model import CLIENT_TOOLS, Protocol, Tool
 from tapdiff.tap.protocols import wire
@@ -103,7 +103,7 @@ def _whole(tool: Tool) -> Location:
 
 
 def _body(tool: Tool) -> Location:
-    return Location(f"{tool.path}.{tool.kind}" if tool.nested else tool.path, tool=tool)
+    return Location(tool.fields_path, tool=tool)
 
 
 def _removed(tool: Tool, source: Adapter, target: Adapter) -> Row[Tool]:
@@ -129,8 +129,7 @@ def _changes(one: Tool, another: Tool, source: Adapter, target: Adapter, equival
         yield Change(Topic.TOOL, ChangeKind.CHANGED, *kinds, Reason.WRONG_SHAPE, name)
         return
     for found in walk_json(struct_fields(one, _HANDLED), struct_fields(another, _HANDLED), equivalence):
-        reason = found.reason or _equivalent(found, one, another)
-        yield found._replace(reason=reason).change(Topic.TOOL, name, _body(one), _body(another))
+        yield found.change(Topic.TOOL, name, _body(one), _body(another), reason=_equivalent(found, one, another))
     for found in _parameters(one, another, equivalence):
         yield found.under("parameters").change(Topic.TOOL, name, _body(one), _body(another))
     yield from _strictness(one, another, source, target)
@@ -155,7 +154,7 @@ def _equivalent(found: JsonDifference, one: Tool, another: Tool) -> Same | None:
     if before is not None and after is not None:
         return None
     stated = after if before is None else before
-    if stated in ({}, [], ""):
+    if is_empty(stated):
         return Same.EMPTY
     default = _OPTION_DEFAULTS.get(str(found.keys[-1]), False)
     return Same.DEFAULT if type(stated) is type(default) and stated == default else None
@@ -193,7 +192,7 @@ def _strictness(one: Tool, another: Tool, source: Adapter, target: Adapter) -> I
     else:
         reason = Reason.DEFAULT_DIFFERS if None in (before, after) else None
     kind = ChangeKind.REMOVED if one.strict is not None and another.strict is None else ChangeKind.CHANGED
-    locations = [Location(f"{_body(tool).path}.strict", tool.strict, tool=tool) for tool in (one, another)]
+    locations = [Location(f"{tool.fields_path}.strict", tool.strict, tool=tool) for tool in (one, another)]
     yield Change(Topic.TOOL, kind, locations[0], locations[1], reason, _name(one), ("strict",))
 
 
