@@ -8,12 +8,7 @@ from dataclasses import replace
 
 from tapdiff.analysis.diff import Change
 from tapdiff.analysis.findings.finding import ABSENT, Evidence, Place
-from tapdiff.analysis.findings.formatting import (
-    choice_json,
-    joined,
-    quoted,
-    setting_value,
-)
+from tapdiff.analysis.findings.formatting import choice_json, joined, quoted, setting_value
 from tapdiff.analysis.findings.message import Message, Name, WirePath
 from tapdiff.analysis.findings.outcomes import request_line
 from tapdiff.tap.model import Call, Setting, Step

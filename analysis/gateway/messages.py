@@ -9,14 +9,7 @@ from tapdiff.analysis.diff.change import path_suffix
 from tapdiff.analysis.diff.segments import Segment, segment_at
 from tapdiff.analysis.findings.evidence import changed_value, in_request, in_response
 from tapdiff.analysis.findings.finding import ABSENT, Evidence, Finding, Hit
-from tapdiff.analysis.findings.formatting import (
-    joined,
-    listed,
-    quoted,
-    quoted_difference,
-    sentences,
-    setting_value,
-)
+from tapdiff.analysis.findings.formatting import joined, listed, quoted, quoted_difference, sentences, setting_value
 from tapdiff.analysis.findings.message import NOTHING, Message, Name, WirePath, as_path
 from tapdiff.analysis.findings.terms import last_key, title_of
 from tapdiff.analysis.gateway.grading import GradedCall

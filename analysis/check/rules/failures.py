@@ -17,14 +17,7 @@ from tapdiff.analysis.check.error_signatures import ErrorKind
 from tapdiff.analysis.check.named_values import named_value, path_in_error
 from tapdiff.analysis.check.rules.registry import FAILURE_RULES, OPENAI_PROTOCOLS
 from tapdiff.analysis.check.subject import Subject
-from tapdiff.analysis.findings.evidence import (
-    at_url,
-    how_it_finished,
-    in_header,
-    in_request,
-    in_response,
-    of_setting,
-)
+from tapdiff.analysis.findings.evidence import at_url, how_it_finished, in_header, in_request, in_response, of_setting
 from tapdiff.analysis.findings.finding import Evidence, Hit, Stage
 from tapdiff.analysis.findings.formatting import joined, sentences
 from tapdiff.analysis.findings.message import Message, Name, WirePath

@@ -138,9 +138,7 @@ def item_detail_differs(call: Call, index: StreamIndex) -> Iterator[Hit]:
         if closed and (item := final.get(closed.item_id)) and (difference := _detail_difference(streamed, item)):
             field, message = difference
             yield Hit(
-                message,
-                (in_event(call, closed), in_answer(call, f"{item.path}.{field}", Message("(differs)"))),
-                field,
+                message, (in_event(call, closed), in_answer(call, f"{item.path}.{field}", Message("(differs)"))), field
             )
             return
 

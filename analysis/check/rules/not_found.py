@@ -18,10 +18,7 @@ from tapdiff.analysis.check.rules.registry import FAILURE_RULES, OPENAI_PROTOCOL
 from tapdiff.analysis.check.subject import Subject
 from tapdiff.analysis.check.working_routes import WorkingRoute, base_path, host_record
 from tapdiff.analysis.conversation.traffic import Traffic
-from tapdiff.analysis.findings.evidence import (
-    in_request,
-    of_model,
-)
+from tapdiff.analysis.findings.evidence import in_request, of_model
 from tapdiff.analysis.findings.finding import Evidence, Hit, Stage
 from tapdiff.analysis.findings.formatting import sentences
 from tapdiff.analysis.findings.message import Message, Name, WirePath

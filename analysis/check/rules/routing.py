@@ -363,7 +363,4 @@ def answer_in_other_protocol(subject: Subject) -> Iterator[Hit]:
             Name(wanted.paths.answers),
         )
         no_end = Message("The stream has no {}.", Name(wanted.paths.terminal_event)) if call.stream else ""
-        yield Hit(
-            sentences(message, no_end),
-            (at_url(call), in_answer(call, wanted.paths.answers)),
-        )
+        yield Hit(sentences(message, no_end), (at_url(call), in_answer(call, wanted.paths.answers)))

@@ -5,12 +5,7 @@ from collections.abc import Iterator
 from tapdiff.analysis.check.rules.registry import ANSWER_RULES
 from tapdiff.analysis.check.schema_validation import NOT_JSON, violation
 from tapdiff.analysis.check.subject import Subject
-from tapdiff.analysis.findings.evidence import (
-    in_answer,
-    in_request,
-    of_setting,
-    of_usage,
-)
+from tapdiff.analysis.findings.evidence import in_answer, in_request, of_setting, of_usage
 from tapdiff.analysis.findings.finding import Hit, Stage
 from tapdiff.analysis.findings.formatting import counted, names, quoted, setting_value, short_name
 from tapdiff.analysis.findings.message import Message, Name, WirePath
@@ -265,10 +260,7 @@ def tool_choice_ignored(subject: Subject) -> Iterator[Hit]:
     if (choice := settings.get("tool_choice")) and (demand := _unmet_choice(choice.meaning, calls, answer.items)):
         yield Hit(
             Message("{} {}, but the model called {}.", WirePath(choice.path), demand, called),
-            (
-                of_setting(subject.request_call, choice),
-                in_answer(subject.call, path, called),
-            ),
+            (of_setting(subject.request_call, choice), in_answer(subject.call, path, called)),
             cause="tool_choice",
         )
     if len(calls) > 1 and (parallel := settings.get("parallel_tool_calls")) and parallel.meaning is False:
@@ -288,10 +280,7 @@ def tool_choice_ignored(subject: Subject) -> Iterator[Hit]:
     if ran > (most := wire.integer(subject.value("max_tool_calls")) or ran):
         yield Hit(
             Message("max_tool_calls is {}, but the server ran {} to hosted tools.", most, counted(ran, "call")),
-            (
-                of_setting(subject.request_call, settings["max_tool_calls"]),
-                in_answer(subject.call, path, ran),
-            ),
+            (of_setting(subject.request_call, settings["max_tool_calls"]), in_answer(subject.call, path, ran)),
             cause="max_tool_calls",
             severity="warning" if ran > most + 1 else "note",
         )

@@ -7,12 +7,7 @@ from functools import lru_cache
 
 from tapdiff.analysis.check.rules.registry import ANSWER_RULES
 from tapdiff.analysis.check.subject import Subject
-from tapdiff.analysis.findings.evidence import (
-    in_answer,
-    in_request,
-    of_model,
-    of_setting,
-)
+from tapdiff.analysis.findings.evidence import in_answer, in_request, of_model, of_setting
 from tapdiff.analysis.findings.finding import ABSENT, Hit, Severity
 from tapdiff.analysis.findings.formatting import names, quoted, setting_value, short_name
 from tapdiff.analysis.findings.message import Message, Name, WirePath
@@ -101,10 +96,7 @@ def _changed(subject: Subject, sent: Setting, echoed: Setting | None) -> Hit:
         )
     return Hit(
         message,
-        (
-            of_setting(subject.request_call, sent),
-            in_answer(subject.call, sent.path, echoed_json),
-        ),
+        (of_setting(subject.request_call, sent), in_answer(subject.call, sent.path, echoed_json)),
         cause=sent.name or "",
         severity="error" if (sent.name, sent.json, echoed_json) == ("store", "false", "true") else None,
     )

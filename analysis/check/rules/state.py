@@ -225,10 +225,7 @@ def tools_stopped(subject: Subject, turn: Turn, parent: Turn) -> Iterator[Hit]:
             Message(
                 "This chained follow-up sends no tools. Responses does not carry them over, so the model can call none."
             ),
-            (
-                in_request(parent.call, "tools", counted(len(before), "tool")),
-                in_request(subject.call, "tools"),
-            ),
+            (in_request(parent.call, "tools", counted(len(before), "tool")), in_request(subject.call, "tools")),
         )
 
 

@@ -89,10 +89,7 @@ def stream_never_finished(subject: Subject) -> Iterator[Hit]:
         Message("may be" if item_closed else "is"),
     )
     claim = crash_claim(call, python=not has_marker, node=has_marker)
-    yield Hit(
-        sentences(message, _CONNECTION_ENDINGS.get(call.ending, ""), claim),
-        _early_end(call, stream),
-    )
+    yield Hit(sentences(message, _CONNECTION_ENDINGS.get(call.ending, ""), claim), _early_end(call, stream))
 
 
 @STREAM_RULES.rule(
@@ -265,10 +262,7 @@ def stream_buffered(call: Call, index: StreamIndex) -> Iterator[Hit]:
         compression = Message("It is compressed with {}, a common cause.", Name(encoding)) if encoding else ""
         yield Hit(
             sentences(Message("Something between the model and the app buffers the stream: {}.", found), compression),
-            (
-                at_event(call, None, "", found),
-                *([in_header(call, "content-encoding", encoding)] if encoding else []),
-            ),
+            (at_event(call, None, "", found), *([in_header(call, "content-encoding", encoding)] if encoding else [])),
         )
 
 

@@ -187,9 +187,7 @@ def _item_id_change(call: Call, item: StreamedElement) -> Hit | None:
             Name(step.type),
         )
         return Hit(
-            sentences(message, crash_claim(call, python=_ends_differ(item), node=True)),
-            (before, after),
-            cause="item",
+            sentences(message, crash_claim(call, python=_ends_differ(item), node=True)), (before, after), cause="item"
         )
     return None
 

@@ -47,10 +47,7 @@ def output_text_differs(subject: Subject) -> Iterator[Hit]:
                 "The response's top-level output_text differs from the text in output: {}.",
                 describe_difference(joined, field),
             ),
-            (
-                in_answer(subject.call, "output_text", shown[0]),
-                in_answer(subject.call, "output", shown[1]),
-            ),
+            (in_answer(subject.call, "output_text", shown[0]), in_answer(subject.call, "output", shown[1])),
             severity="warning" if "".join(field.split()) == "".join(joined.split()) else None,
         )
 
@@ -227,7 +224,6 @@ def citation_misplaced(subject: Subject) -> Iterator[Hit]:
                     "A citation in {} has start_index {:,} and end_index {:,}, which {}.", path, start, end, fault
                 )
                 yield Hit(
-                    sentences(message, in_bytes),
-                    (in_answer(subject.call, path, Message("{} to {}", start, end)),),
+                    sentences(message, in_bytes), (in_answer(subject.call, path, Message("{} to {}", start, end)),)
                 )
                 return

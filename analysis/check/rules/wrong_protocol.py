@@ -9,10 +9,7 @@ from typing import LiteralString, NamedTuple
 from tapdiff.analysis.check.api_errors import error_names, refused_over, with_refusal
 from tapdiff.analysis.check.rules.registry import OPENAI_PROTOCOLS, REQUEST_RULES
 from tapdiff.analysis.check.subject import Subject
-from tapdiff.analysis.findings.evidence import (
-    in_request,
-    of_setting,
-)
+from tapdiff.analysis.findings.evidence import in_request, of_setting
 from tapdiff.analysis.findings.finding import Evidence, Hit, Rule, Stage
 from tapdiff.analysis.findings.formatting import quoted, short_name
 from tapdiff.analysis.findings.message import Message, Name, WirePath

@@ -11,15 +11,7 @@ from tapdiff.analysis.findings.finding import Severity
 from tapdiff.analysis.findings.formatting import counted, short_name
 from tapdiff.analysis.findings.message import Message, Name, Shareable, WirePath
 from tapdiff.analysis.findings.terms import BROKEN_ATTACHMENTS, terms_of, title_of
-from tapdiff.analysis.gateway.grading.graded import (
-    TRANSLATED,
-    Aspect,
-    Grade,
-    Graded,
-    Protocols,
-    arrived,
-    graded,
-)
+from tapdiff.analysis.gateway.grading.graded import TRANSLATED, Aspect, Grade, Graded, Protocols, arrived, graded
 from tapdiff.analysis.gateway.id_mapping import has_prefix
 from tapdiff.tap.model import ATTACHMENTS, EncryptedDigest, Item
 from tapdiff.tap.protocols import wire
