@@ -3,33 +3,26 @@
 import json
 import re
 import shutil
-import threading
 from http.client import HTTPConnection
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 from examples.scripted_server import ScriptedServer
 from tapdiff.explain.catalog import RULES
-from tests.gateways.servers import base_url, free_ports
+from tests.gateways.servers import free_ports
 from tests.support.guides import ROOT, follow, rules_in
+from tests.support.origin import Origin
 
 PAGE = (ROOT / "docs" / "gateways.md").read_text(encoding="utf-8")
 
 
-class DroppingGateway(BaseHTTPRequestHandler):
-    def do_POST(self):
-        request = json.loads(self.rfile.read(int(self.headers["content-length"])))
-        request.pop("max_output_tokens", None)
-        upstream = HTTPConnection("127.0.0.1", self.server.upstream_port)
-        upstream.request("POST", self.path, json.dumps(request), {"content-type": "application/json"})
-        response = upstream.getresponse()
-        self.send_response(response.status)
-        self.send_header("content-type", response.headers["content-type"])
-        self.end_headers()
-        self.wfile.write(response.read())
-        upstream.close()
-
-    def log_message(self, *_):
-        pass
+def drop_the_limit(peer):
+    request = json.loads(peer.body)
+    request.pop("max_output_tokens", None)
+    upstream = HTTPConnection("127.0.0.1", peer.server.upstream_port)
+    upstream.request("POST", peer.path, json.dumps(request), {"content-type": "application/json"})
+    response = upstream.getresponse()
+    peer.head(response.status, {"content-type": response.headers["content-type"], "connection": "close"})
+    peer.wfile.write(response.read())
+    upstream.close()
 
 
 def test_the_commands_find_the_dropped_field(tmp_path):
@@ -38,14 +31,12 @@ def test_the_commands_find_the_dropped_field(tmp_path):
     (listener,) = free_ports(1)
     page = re.sub(r"(?m)^tapdiff gateway .*", r"\g<0>  # status 1", PAGE.replace("8081", str(listener)))
     printed = {}
-    with ScriptedServer() as provider, ThreadingHTTPServer(("127.0.0.1", 0), DroppingGateway) as gateway:
-        threading.Thread(target=gateway.serve_forever, daemon=True).start()
-        urls = {"GATEWAY_URL": base_url(gateway.server_port), "PROVIDER_URL": provider.base_url}
+    with ScriptedServer() as provider, Origin(drop_the_limit) as gateway:
+        urls = {"GATEWAY_URL": gateway.base_url, "PROVIDER_URL": provider.base_url}
         for section in page.split("\n##"):
             gateway.upstream_port = listener if "--upstream-port" in section else provider.server_address[1]
             for line, text in follow(section, tmp_path, MODEL="gpt-5-mini", **urls):
                 printed[line.split()[1]] = printed.get(line.split()[1], "") + text
-        gateway.shutdown()
 
     assert "gateway-dropped-field" in rules_in(printed["gateway"])
     assert "dropped max_output_tokens (200)" in printed["gateway"]

@@ -217,6 +217,7 @@ def test_captured_text_cannot_drive_the_terminal(bench):
     bench.prepare(whole_stream).post("/responses", json=ASK | {"model": "\x1b[2J[red]loud[/red]"})
     bench.exchange()
     bench.run.wait_for(r"\x1b[2J[red]loud[/red]")
+    assert "\x1b" not in bench.run.output
 
 
 def test_a_finding_is_shown_under_its_call(bench):

@@ -28,3 +28,11 @@ def finding(result, rule):
 
 def shown(found):
     return [(evidence.path, evidence.value) for evidence in found.evidence]
+
+
+def rules(result):
+    return {finding.rule for finding in result.findings}
+
+
+def numbers(result):
+    return [(pair.before.number, pair.after.number) for pair in result.pairs]

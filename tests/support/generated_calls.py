@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 
 from tests.support import traffic as t
 
-SEEDED = settings(max_examples=60, derandomize=True, deadline=None, database=None)
+SEEDED = settings(max_examples=60)
 PICTURE = "data:image/png;base64,iVBORw0KGgo="
 PDF = "data:application/pdf;base64,JVBERi0="
 

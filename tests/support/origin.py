@@ -84,7 +84,7 @@ class Peer(BaseHTTPRequestHandler):
         self.server.requests.append((self.requestline, self.headers))
         self.server.answer(self)
 
-    do_GET = do_PUT = do_CONNECT = do_POST
+    do_GET = do_PUT = do_DELETE = do_CONNECT = do_POST
 
     def head(self, status, headers):
         self.send_response_only(status)

@@ -42,7 +42,7 @@ def _model_faults(value, model):
 
 
 @cache
-def _hints(typed_dict):
+def fields_of(typed_dict):
     return typing_extensions.get_type_hints(typed_dict, include_extras=True)
 
 
@@ -55,7 +55,7 @@ def _faults(value, hint, path):
         tries = [_faults(value, option, path) for option in arguments]
         return min(tries, key=lambda faults: (bool(faults), any(f.startswith(f"{path}:") for f in faults), len(faults)))
     if typing_extensions.is_typeddict(hint):
-        return _object_faults(value, _hints(hint), path) if isinstance(value, dict) else [f"{path}: no object"]
+        return _object_faults(value, fields_of(hint), path) if isinstance(value, dict) else [f"{path}: no object"]
     if origin is typing.Literal:
         fits = value in arguments
     elif origin is dict:

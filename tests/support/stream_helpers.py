@@ -4,14 +4,14 @@ import json
 import os
 import shutil
 import subprocess
-import threading
 from contextlib import contextmanager
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 from typing import NamedTuple
 
 import openai
 import pytest
+
+from tests.support.origin import SSE, Origin
 
 NODE_SDK = Path(__file__).parents[2] / "build" / "node-sdk"
 
@@ -23,26 +23,9 @@ class Read(NamedTuple):
     error: str | None = None
 
 
-class _Handler(BaseHTTPRequestHandler):
-    def do_POST(self):
-        self.rfile.read(int(self.headers["content-length"]))
-        self.send_response(200)
-        self.send_header("content-type", "text/event-stream")
-        self.end_headers()
-        self.wfile.write(self.server.body)
-
-    def log_message(self, *_):
-        pass
-
-
-@contextmanager
-def _server():
-    with ThreadingHTTPServer(("127.0.0.1", 0), _Handler) as server:
-        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
-        try:
-            yield server, f"http://127.0.0.1:{server.server_port}/v1"
-        finally:
-            server.shutdown()
+def _send_body(peer):
+    peer.head(200, SSE | {"connection": "close"})
+    peer.wfile.write(peer.server.body)
 
 
 @contextmanager
@@ -61,7 +44,7 @@ def python_helper():
             return Read(error=repr(error))
         return Read(final.to_dict(warnings=False) | ({} if chat else {"output_text": final.output_text}))
 
-    with _server() as (server, url), openai.OpenAI(base_url=url, api_key="none", max_retries=0) as client:
+    with Origin(_send_body) as server, openai.OpenAI(base_url=server.base_url, api_key="none", max_retries=0) as client:
         yield read
 
 
@@ -76,7 +59,7 @@ def node_helper():
         print("chat" if chat else "responses", file=node.stdin, flush=True)
         return Read(**json.loads(node.stdout.readline()))
 
-    with _server() as (server, url):
-        command = ["node", Path(__file__).with_suffix(".mjs"), NODE_SDK, url]
+    with Origin(_send_body) as server:
+        command = ["node", Path(__file__).with_suffix(".mjs"), NODE_SDK, server.base_url]
         with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, encoding="utf-8") as node:
             yield read

@@ -216,3 +216,11 @@ def write_capture(path, *exchanges):
     with LogWriter(path) as log:
         log.write(list(exchanges))
     return path
+
+
+def holding(member, **rest):
+    return {"type": "object", "properties": {"a": member}, **rest}
+
+
+def call_of(exchange):
+    return capture_of(exchange).calls[0]

@@ -12,16 +12,13 @@ from tapdiff.tap.errors import TapdiffError
 from tapdiff.tap.exchange import TEST_HEADER
 from tests.support import traffic as t
 from tests.support.batching import WHOLE, everything, in_batches, in_segments, judged, same_in_batches
+from tests.support.comparing import rules
 from tests.support.hard_runs import hard_runs
 
 
 @pytest.fixture
 def stored(tmp_path):
     return lambda *runs: [in_segments(tmp_path / t.fresh("run"), list(run)) for run in runs]
-
-
-def rules(result):
-    return {finding.rule for finding in result.findings}
 
 
 def asked(question, answer="Fine.", **request):

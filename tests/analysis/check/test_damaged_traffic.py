@@ -87,7 +87,7 @@ def judge(calls):
 
 
 def examples(count):
-    return settings(max_examples=count, derandomize=True, deadline=None, suppress_health_check=list(HealthCheck))
+    return settings(max_examples=count, suppress_health_check=list(HealthCheck))
 
 
 @examples(300)

@@ -3,7 +3,7 @@ import pytest
 from tapdiff.analysis.check.api_errors import error_is, matches
 from tapdiff.analysis.check.error_signatures import SIGNATURES, ErrorKind
 from tests.support.judging import refused, verdicts
-from tests.support.traffic import capture_of
+from tests.support.traffic import call_of
 
 ROWS = [(kind, signature) for kind, signatures in SIGNATURES.items() for signature in signatures]
 # The kinds that are enough for a finding, whatever the request was.
@@ -32,10 +32,6 @@ def each_row(rows):
 def sample_of(row, status=None):
     status = status or (row.statuses[0] if row.statuses else 400)
     return refused(status=status, text=row.sample or "It failed.", error={"code": row.code or None})
-
-
-def call_of(exchange):
-    return capture_of(exchange).calls[0]
 
 
 def test_every_kind_has_a_signature():

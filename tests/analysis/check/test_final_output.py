@@ -1,25 +1,6 @@
-from tests.support.judging import Case, changed, each, place_of, verdicts
-from tests.support.traffic import function_call, message, numbered, on_responses, response, response_events, tool
-
-TOOLS = [tool("look_up")]
-FINAL = response("The order has shipped.", tools=TOOLS)
-EVENTS = response_events(FINAL)
-CALL = function_call("look_up")
-BOTH = response("One moment.", CALL, tools=TOOLS)
-TWO_ITEMS = response_events(BOTH)
-
-
-def stream(events, **wire):
-    return on_responses("Hi", events, wire, tools=TOOLS)
-
-
-def ending_with(events, **fields):
-    return changed(events, "completed", response=events[-1]["response"] | fields)
-
-
-def broken(verdict, words, events):
-    return Case(verdict, words, stream(events), stream(TWO_ITEMS))
-
+from tests.analysis.check.tool_streams import BOTH, CALL, EVENTS, FINAL, TOOLS, TWO_ITEMS, broken, ending_with, stream
+from tests.support.judging import Case, each, place_of, verdicts
+from tests.support.traffic import message, numbered, response, response_events
 
 CITATION = {"type": "url_citation", "url": "https://shop.test", "start_index": 0, "end_index": 3}
 CITING = FINAL | {"output": [message("The order.", annotations=[CITATION])]}

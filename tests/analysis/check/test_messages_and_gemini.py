@@ -411,7 +411,7 @@ def damaged_exchanges(draw):
     )
 
 
-@settings(max_examples=300, derandomize=True, deadline=None, suppress_health_check=list(HealthCheck))
+@settings(max_examples=300, suppress_health_check=list(HealthCheck))
 @given(st.lists(damaged_exchanges(), min_size=1, max_size=3))
 def test_damaged_calls_are_judged_in_their_own_protocols_words(exchanges):
     # Damage can make such a word a model's name, which a finding rightly quotes.

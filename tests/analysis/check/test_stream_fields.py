@@ -1,28 +1,11 @@
 import json
 
+from tests.analysis.check.tool_streams import BOTH, CALL, EVENTS, FINAL, TOOLS, TWO_ITEMS, broken, ending_with, stream
 from tests.support.judging import Case, changed, each, stripped, verdicts
-from tests.support.traffic import function_call, numbered, on_responses, response, response_events, tool, usage
+from tests.support.traffic import numbered, response, response_events, usage
 
-TOOLS = [tool("look_up")]
-FINAL = response("The order has shipped.", tools=TOOLS)
-EVENTS = response_events(FINAL)
-CALL = function_call("look_up")
 UNNAMED_CALL = {key: value for key, value in CALL.items() if key != "id"} | {"arguments": ""}
 ONE_CALL = response_events(response(CALL, tools=TOOLS))
-BOTH = response("One moment.", CALL, tools=TOOLS)
-TWO_ITEMS = response_events(BOTH)
-
-
-def stream(events, **wire):
-    return on_responses("Hi", events, wire, tools=TOOLS)
-
-
-def ending_with(events, **fields):
-    return changed(events, "completed", response=events[-1]["response"] | fields)
-
-
-def broken(verdict, words, events):
-    return Case(verdict, words, stream(events), stream(TWO_ITEMS))
 
 
 def framed(name_of, **wire):

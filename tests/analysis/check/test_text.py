@@ -6,7 +6,6 @@ from tests.support.traffic import (
     on_responses,
     response,
     response_events,
-    tool,
     usage,
 )
 
@@ -14,10 +13,6 @@ TEXT = "The order has shipped, and it will arrive on Monday."
 CHINESE = response_events(response("订单已发货"))
 REASONING = {"type": "reasoning", "id": "rs_1", "summary": [], "content": [{"type": "reasoning_text", "text": TEXT}]}
 JSON = {"format": {"type": "json_object"}}
-
-
-def stream(events):
-    return on_responses("Hi", events, tools=[tool("look_up")] if "look_up" in str(events) else [])
 
 
 def answering(*texts, prompt="Hi", **request):
@@ -58,7 +53,12 @@ def cites(start, end, text="Sunny 🌞 in Zürich.", chat=False):
         on_chat("Hi", completion(TEXT * 2)),
         on_chat("Hi", completion("Bye. Bye.")),
     ),
-    Case("error text-garbled", "U+FFFD", stream(with_deltas(CHINESE, ["订单\ufffd", "\ufffd发货"])), stream(CHINESE)),
+    Case(
+        "error text-garbled",
+        "U+FFFD",
+        on_responses("Hi", with_deltas(CHINESE, ["订单\ufffd", "\ufffd发货"])),
+        on_responses("Hi", CHINESE),
+    ),
     Case(
         "warning text-garbled",
         "Latin-1",

@@ -4,7 +4,7 @@ import pytest
 
 from tapdiff.analysis.findings.options import Thresholds
 from tapdiff.tap.errors import TapdiffError
-from tests.support.comparing import compared, serious
+from tests.support.comparing import compared, numbers, serious
 from tests.support.hard_runs import hard_runs
 from tests.support.traffic import (
     api_error,
@@ -30,10 +30,6 @@ def chats(*prompts):
 
 def responses(*prompts):
     return [on_responses(prompt, response("Good."), store=False) for prompt in prompts]
-
-
-def numbers(result):
-    return [(pair.before.number, pair.after.number) for pair in result.pairs]
 
 
 @pytest.mark.parametrize("seed", range(3))

@@ -15,6 +15,7 @@ from openai.types.responses.response_create_params import ResponseCreateParamsBa
 
 from tests.support import traffic as t
 from tests.support.comparing import compared
+from tests.support.sdk_types import fields_of
 
 # Where a change may be silent, and why. docs/compare.md lists the same.
 EQUIVALENT = {
@@ -43,16 +44,12 @@ def _options(hint):
     return [option for one in typing.get_args(hint) if one is not type(None) for option in _options(one)]
 
 
-def _fields(typed_dict):
-    return typing_extensions.get_type_hints(typed_dict, include_extras=True)
-
-
 def _values(hint, name=""):
     """Return one or two different values of a type, with few optional fields."""
     hint = _options(hint)[0]
     origin, arguments = typing.get_origin(hint), typing.get_args(hint)
     if typing_extensions.is_typeddict(hint):
-        fields = _fields(hint)
+        fields = fields_of(hint)
         needed = [key for key, one in fields.items() if key in _ALWAYS or typing.get_origin(one) is typing.Required]
         return [{key: _values(fields[key], key)[0] for key in needed or list(fields)[:1]}]
     if origin is typing.Literal:
@@ -89,7 +86,7 @@ def _changes_in_object(typed_dict, path, seen):
     if typed_dict in seen:  # some types hold themselves, and tools turn up in many places
         return
     seen.add(typed_dict)
-    for key, hint in _fields(typed_dict).items():
+    for key, hint in fields_of(typed_dict).items():
         inner = f"{path}{_tag(least)}.{key}"
         if key not in least:
             yield f"{inner} dropped", [(least | {key: value}, least) for value in _values(hint, key)]

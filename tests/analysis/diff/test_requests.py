@@ -11,6 +11,7 @@ from tests.support.traffic import (
     chat_tool,
     function_call,
     function_output,
+    holding,
     schema,
     system,
     tool,
@@ -20,10 +21,6 @@ from tests.support.traffic import (
 CITY = {"type": "string", "description": "A city"}
 CALL, CHAT_CALL = function_call("get", call_id="call_1"), chat_call("get", call_id="call_1")
 GET = [tool("get", strict=True)]
-
-
-def holding(member, **rest):
-    return {"type": "object", "properties": {"a": member}, **rest}
 
 
 def offering(parameters, **fields):

@@ -44,7 +44,7 @@ def test_equal_and_empty_texts():
     assert word_diff("", "a b") == [("added", "a b")]
 
 
-@settings(derandomize=True, max_examples=300, deadline=None)
+@settings(max_examples=300)
 @given(st.text("ab \n.货é"), st.text("ab \n.货é"))
 def test_the_pieces_spell_both_texts(before, after):
     pieces = word_diff(before, after)

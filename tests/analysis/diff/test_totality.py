@@ -10,7 +10,7 @@ from tapdiff.analysis.diff import Equivalence, Same, diff_requests, diff_respons
 from tests.analysis.diff.calls import equivalences
 from tests.support.traffic import capture_of, chat_usage, exchange, usage
 
-quick = settings(derandomize=True, max_examples=150, deadline=None, database=None)
+quick = settings(max_examples=150)
 
 SCHEMA = {
     "type": "object",

@@ -11,7 +11,7 @@ from tapdiff.analysis.findings.evidence import (
 from tapdiff.analysis.report.sharing import LEFT_OUT, shared
 from tests.support.traffic import (
     api_error,
-    capture_of,
+    call_of,
     chat_chunks,
     completion,
     on_chat,
@@ -21,10 +21,6 @@ from tests.support.traffic import (
 )
 
 EVENTS = response_events(response("Hello."))
-
-
-def call_of(exchange):
-    return capture_of(exchange).calls[0]
 
 
 @pytest.mark.parametrize(

@@ -43,7 +43,3 @@ def treatments(result):
         row[0].text: {name.lower() for name, cell in zip(table.columns, row, strict=True) if cell.value}
         for row in table.rows
     }
-
-
-def numbers(result):
-    return [(pair.before.number, pair.after.number) for pair in result.pairs]

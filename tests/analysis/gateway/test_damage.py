@@ -53,7 +53,7 @@ def side(draw):
     return traffic.exchange(path, request, reply, status=status, request_headers=[("x-request-id", "req_4711")])
 
 
-@settings(derandomize=True, max_examples=60, deadline=None, database=None)
+@settings(max_examples=60)
 @given(side(), side())
 def test_damaged_sides_are_still_compared(client, upstream):
     assert len(through(client, upstream).pairs) == 1

@@ -4,7 +4,8 @@ import pytest
 
 from tapdiff.analysis.findings.options import Thresholds
 from tapdiff.analysis.gateway import pairing
-from tests.analysis.gateway.sides import HELLO, chat, during, numbers, only, responses, serious, through
+from tests.analysis.gateway.sides import HELLO, chat, during, only, responses, serious, through
+from tests.support.comparing import numbers, rules
 from tests.support.traffic import (
     api_error,
     assistant,
@@ -16,10 +17,6 @@ from tests.support.traffic import (
     usage,
     user,
 )
-
-
-def rules(result):
-    return {finding.rule for finding in result.findings}
 
 
 def busy(wire=None, **request):

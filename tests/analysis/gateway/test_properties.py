@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 
 from tests.analysis.gateway.sides import chat, responses, serious, through, treatments
 
-quick = settings(derandomize=True, max_examples=30, deadline=None, database=None)
+quick = settings(max_examples=30)
 
 KEYS = st.sampled_from(
     ["type", "role", "content", "text", "name", "call_id", "output", "image_url", "url", "function", "parameters", "x"]

@@ -1,7 +1,7 @@
 import pytest
 
 from tests.analysis.gateway.sides import chat, only, responses, serious, through
-from tests.support.traffic import chat_call, chat_tool, completion, function_call, response, schema, tool
+from tests.support.traffic import chat_call, chat_tool, completion, function_call, holding, response, schema, tool
 
 ORDER = schema("id", note="string")
 
@@ -104,10 +104,6 @@ def test_an_omitted_strict_is_harmless_where_it_binds_no_more_or_stays_off():
         reply=response("Hello there.", tools=[tool("get", ORDER, strict=False)]), tools=[tool("get", ORDER)]
     )
     assert serious(through(chat(tools=[chat_tool("get", ORDER)]), lax)) == []
-
-
-def holding(member, **rest):
-    return {"type": "object", "properties": {"a": member}, **rest}
 
 
 UNIT = {"type": "string", "enum": ["kg"]}

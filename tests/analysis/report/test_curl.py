@@ -4,13 +4,12 @@ import json
 import os
 import shutil
 import subprocess
-import threading
-from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import pytest
 
 from tapdiff.analysis.report.curl import curl_command
 from tapdiff.analysis.report.escaping import printable
+from tests.support.origin import Origin
 from tests.support.traffic import exchange
 
 SHELL_TEXT = "it's $(touch ran) `touch ran` \"; touch ran; \\ \\n %s !! '; touch ran; '"
@@ -26,27 +25,20 @@ def send(tmp_path):
         pytest.skip("curl is not installed")
     received = []
 
-    class Handler(BaseHTTPRequestHandler):
-        def do_POST(self):
-            self.body = self.rfile.read(int(self.headers.get("content-length", 0)))
-            received.append(self)
-            self.send_response(204)
-            self.end_headers()
-
-        do_DELETE = do_POST
+    def answer(peer):
+        received.append(peer)
+        peer.head(204, {"connection": "close"})
 
     def run(body=b"{}", path="/v1/responses", scheme="http", **fields):
-        command = curl_command(request(body, url=f"{scheme}://127.0.0.1:{server.server_port}{path}", **fields))
+        command = curl_command(request(body, url=f"{scheme}://127.0.0.1:{server.port}{path}", **fields))
         assert printable(command) == command
         environment = {"PATH": os.environ["PATH"], "API_KEY": "mine", "OPENAI_API_KEY": "not for this host"}
         subprocess.run(["sh"], input=command.encode(), cwd=tmp_path, env=environment, check=True, timeout=60)
         assert not list(tmp_path.iterdir())
         return received.pop()
 
-    with HTTPServer(("127.0.0.1", 0), Handler) as server:
-        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
+    with Origin(answer) as server:
         yield run
-        server.shutdown()
 
 
 @pytest.mark.parametrize(

@@ -59,7 +59,7 @@ def test_prompts_are_left_out_by_default(severity):
     assert "gpt-public" in text
 
 
-@settings(derandomize=True, max_examples=100, deadline=None)
+@settings(max_examples=100)
 @given(
     st.lists(st.sampled_from(["]]>", "</failure>", "&", '"', "\0", "\x1b", "\ud800", "\uffff"]) | st.text()).map(
         "".join

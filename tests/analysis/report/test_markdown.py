@@ -81,7 +81,7 @@ def test_markup_stays_text(text):
     assert_inert(text)
 
 
-@settings(derandomize=True, max_examples=150, deadline=None)
+@settings(max_examples=150)
 @given(st.lists(st.sampled_from(MARKUP), min_size=2, max_size=6).map("".join).filter(lambda text: text.strip(" ")))
 def test_mixed_markup_stays_text(text):
     assert_inert(text)

@@ -180,7 +180,7 @@ SAMPLES = [
 ]
 
 
-@settings(derandomize=True, max_examples=300, deadline=None)
+@settings(max_examples=300)
 @given(st.sampled_from(range(len(SAMPLES))), st.integers(0, 2000), st.binary(max_size=3), st.integers(0, 3))
 def test_no_damaged_bytes_crash_a_reader(sample, at, inserted, removed):
     with suppress(TapdiffError):

@@ -14,7 +14,7 @@ STREAMS = [
     t.on_chat("Hi", t.chat_chunks(t.completion(TEXT, t.chat_call("a")))),
     t.on_responses("Hi", t.response_events(t.response(TEXT, t.function_call("a")))),
 ]
-seeded = settings(derandomize=True, deadline=None, database=None, max_examples=60)
+seeded = settings(max_examples=60)
 
 
 def meaning(exchange):

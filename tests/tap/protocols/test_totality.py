@@ -162,7 +162,7 @@ def test_every_value_of_an_unusual_body_is_kept(read, route, body):
         (read_response, "/responses", generated_calls.responses()),
     ],
 )
-@settings(max_examples=10, derandomize=True, deadline=None)
+@settings(max_examples=10)
 @given(data=st.data())
 def test_every_value_of_a_generated_body_is_kept(read, route, bodies, data):
     body = data.draw(bodies)

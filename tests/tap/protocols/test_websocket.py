@@ -129,7 +129,7 @@ MESSAGES += [ack("accepted"), ack("failed"), {"type": "content_part_buffer.appen
 MESSAGES += [reply[at] for reply in (events("r1"), events("r2"), events("r3", "a")) for at in (0, 2, -1)]
 
 
-@settings(derandomize=True, max_examples=200, deadline=None)
+@settings(max_examples=200)
 @given(st.lists(st.sampled_from(MESSAGES), max_size=25), st.sampled_from(["/v1/responses", "/v1/realtime"]))
 def test_every_message_is_kept_exactly_once_in_any_order(messages, path):
     calls = split(*messages, path=path)

@@ -35,7 +35,7 @@ def read(reader, wire, at):
     return pieces, ending, bytes(buffer)
 
 
-@settings(derandomize=True, deadline=None, max_examples=400)
+@settings(max_examples=400)
 @given(st.lists(chunks | chunks | chunks | faults, max_size=6), cuts)
 def test_any_body_in_any_reads_gives_what_h11_gives(body, at):
     wire = b"".join(body) + b"0\r\n\r\n1\r\nn\r\n"

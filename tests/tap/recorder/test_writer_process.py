@@ -52,7 +52,7 @@ def write(tmp_path, *batch):
     return counts, stored(tmp_path / "c")
 
 
-@settings(derandomize=True, deadline=None, max_examples=60)
+@settings(max_examples=60)
 @given(st.sampled_from(["gzip", "br", "zstd"]), st.sets(st.integers(1, 400), max_size=20))
 def test_any_chunking_of_a_compressed_stream_gives_the_same_body(encoding, cuts):
     wire = b"".join(flushed(FRAMES, encoding))

@@ -93,7 +93,7 @@ ITEMS = st.one_of(
 )
 
 
-@settings(derandomize=True, max_examples=60, deadline=None)
+@settings(max_examples=60)
 @given(st.lists(st.tuples(st.integers(0, 8), st.lists(ITEMS, max_size=3)), min_size=2, max_size=6), st.lists(ITEMS))
 def test_a_request_is_redacted_alike_whatever_came_before_it(edits, tools):
     patterns, history = compile_patterns([r"ACME-\d+"]), []

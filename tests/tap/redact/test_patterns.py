@@ -510,7 +510,7 @@ PIECES = [
 TEXTS = st.lists(st.sampled_from([*PIECES, "value", made(24), "sk-" + made(30)]), max_size=7).map("".join)
 
 
-@settings(derandomize=True, max_examples=300, deadline=None)
+@settings(max_examples=300)
 @given(TEXTS, TEXTS, TEXTS)
 def test_no_text_breaks_json(name, value, following):
     document = {f"a {name}": value, "list": [value, following], "n": 1}

@@ -165,7 +165,7 @@ def test_echoes_in_headers_failures_and_other_spellings():
     assert (clean.response_body, clean.failure) == (b'{"seen": "REDACTED"}', "refused REDACTED")
 
 
-@settings(derandomize=True, max_examples=60)
+@settings(max_examples=60)
 @given(st.sets(st.integers(1, 2 * len(KEY) + 5)))
 def test_pieces_still_add_up_wherever_they_split_an_echo(cuts):
     body = f"<{KEY}|{KEY}> end".encode()
@@ -185,7 +185,7 @@ def test_a_key_spelt_out_in_deltas_goes_and_the_deltas_still_join():
     assert "".join(event["delta"] for event in deltas) == done["text"] == f"It is {KEY_MARK}."
 
 
-@settings(derandomize=True, max_examples=60)
+@settings(max_examples=60)
 @given(st.text('ab"\\\né n0'), st.sampled_from([r"a.*", r"n.", r"0+", r"\\", r"a."]))
 def test_no_pattern_breaks_json(text, pattern):
     body = json.dumps({"name": text, "n": 100}).encode()

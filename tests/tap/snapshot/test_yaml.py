@@ -25,7 +25,7 @@ def read(text):
     return [call["body"] for _, call in listed_under(text.encode(), ("calls",), limit_each=True)]
 
 
-@settings(derandomize=True, max_examples=150, deadline=None)
+@settings(max_examples=150)
 @given(st.lists(values, min_size=1, max_size=4))
 def test_any_json_is_read_back_and_no_line_ends_in_a_space(items):
     bodies = [items, [*items, 1], [0, *items[1:], *items]]
