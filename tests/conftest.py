@@ -13,9 +13,10 @@ hypothesis.settings.register_profile(
 )
 hypothesis.settings.load_profile("seeded")
 
-# Settings of whoever runs the tests, which would change what tapdiff stores or prints.
+# Settings of whoever runs the tests, which would change what tapdiff trusts, stores or prints.
 _CALLERS_SETTINGS = re.compile(
     "GITHUB_.*|TAPDIFF_REDACT_SECRET|NO_COLOR|FORCE_COLOR|TTY_COMPATIBLE|COLUMNS|PYTHONUNBUFFERED"
+    "|.*(SSL_CERT_(FILE|DIR)|CA_BUNDLE|CA_CERTS|CAINFO|ROOTS_FILE_PATH|PIP_CERT)"
 )
 _WRITTEN_FOLDERS = ("TMPDIR", "XDG_STATE_HOME", "XDG_CACHE_HOME", "XDG_CONFIG_HOME", "XDG_DATA_HOME")
 
@@ -38,6 +39,7 @@ def pytest_collection():
     finally:
         gc.freeze()
         gc.enable()
+        gc.set_threshold(50_000)
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -13,9 +13,9 @@ from tests.support.pages import migration
 PATIENCE_MS = 60_000
 
 
-@pytest.fixture(scope="module")
+@pytest.fixture(scope="package")
 def browser():
-    """Closed after each module: while Playwright is open, no other test in the process can run an event loop."""
+    """Closed after this folder: while Playwright is open, no other test in the process can run an event loop."""
     chromium = shutil.which("chromium")
     if not chromium:
         reason = "chromium is not on the PATH (on Debian: apt-get install chromium)"

@@ -1,14 +1,11 @@
-"""One Agents SDK app. Its argument says which protocol it speaks, and which mistake it makes."""
+"""One Agents SDK app. The variant says which protocol it speaks, and which mistake it makes."""
 
-import asyncio
 import json
-import sys
 
-from agents import Agent, ModelSettings, Runner, function_tool, set_default_openai_api, set_tracing_disabled
+from agents import Agent, ModelSettings, OpenAIProvider, RunConfig, Runner, function_tool, set_tracing_disabled
+from openai import AsyncOpenAI, DefaultAsyncHttpxClient
 
-variant = sys.argv[1]
 set_tracing_disabled(True)
-set_default_openai_api("chat_completions" if variant == "chat" else "responses")
 
 
 @function_tool
@@ -23,7 +20,14 @@ def track_parcel(tracking_number: str) -> str:
     return json.dumps({"location": "the depot"})
 
 
-async def main():
+async def converse(variant, base_url):
+    direct = DefaultAsyncHttpxClient(trust_env=False)
+    async with AsyncOpenAI(base_url=base_url, api_key="no-key-needed", http_client=direct) as client:
+        provider = OpenAIProvider(openai_client=client, use_responses=variant != "chat")
+        await _ask_three_questions(variant, RunConfig(model_provider=provider))
+
+
+async def _ask_three_questions(variant, config):
     history, previous = [], None
     for turn, question in enumerate(["Where is order A-1001?", "And A-1002?", "Thanks!"]):
         agent = Agent(
@@ -34,13 +38,10 @@ async def main():
             model_settings=ModelSettings(max_tokens=None if variant == "no-limit" else 300, store=True),
         )
         news = [{"role": "user", "content": question}]
-        result = Runner.run_streamed(agent, history + news, previous_response_id=previous)
+        result = Runner.run_streamed(agent, history + news, previous_response_id=previous, run_config=config)
         async for _ in result.stream_events():
             pass
         if variant in ("chained", "doubled", "no-instructions"):
             previous = result.last_response_id
         if variant not in ("chained", "no-history", "no-instructions"):
             history = result.to_input_list()
-
-
-asyncio.run(main())

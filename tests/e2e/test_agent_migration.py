@@ -1,29 +1,24 @@
 """A real Agents SDK app, through the real recorder. Only the model is scripted."""
 
-import os
-import sys
-from pathlib import Path
+import asyncio
 
 import pytest
 
 from examples.scripted_server import ScriptedServer
-from tests.support.cli import reported, tapdiff
+from tests.support.cli import reported
+from tests.support.recording import recording
 
-APP = Path(__file__).with_name("agent_app.py")
 
-
-@pytest.fixture(scope="module")
-def record(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("agent")
-    environment = {name: value for name, value in os.environ.items() if not name.upper().endswith("_PROXY")}
-    environment |= {"OPENAI_API_KEY": "no-key-needed", "OPENAI_AGENTS_DISABLE_TRACING": "1"}
+@pytest.fixture
+def record(tmp_path):
+    from tests.e2e.agent_app import converse  # slow to import, and only one worker needs it
 
     def recorded(variant):
-        if not (folder / variant).exists():
-            command = ("--upstream", server.base_url, "--", sys.executable, APP, variant)
-            done = tapdiff("record", folder / variant, *command, env=environment)
-            assert done.returncode == 0, done.stderr
-        return folder / variant
+        if not (tmp_path / variant).exists():
+            with recording(tmp_path / variant, "--upstream", server.base_url, "--quiet") as run:
+                asyncio.run(converse(variant, run.settings["OPENAI_BASE_URL"]))
+            assert run.process.returncode == 0, run.output
+        return tmp_path / variant
 
     with ScriptedServer() as server:
         yield recorded

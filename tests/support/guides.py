@@ -2,20 +2,23 @@
 
 import os
 import re
-import subprocess
 from pathlib import Path
 
-from tests.support.cli import TAPDIFF
+from tests.support.processes import TAPDIFF, run
 from tests.support.recording import environment
 
 ROOT = Path(__file__).parents[2]
 
 
-def shell(command, folder, **variables):
+def shell(command, folder, forked=False, **variables):
     """Return what a command prints. It must pass, unless it ends in `# status 1`."""
     path = f"{TAPDIFF.parent}{os.pathsep}{os.environ['PATH']}"
     variables = environment(PATH=path, PYTEST_DISABLE_PLUGIN_AUTOLOAD=1, **variables)
-    done = subprocess.run(["bash", "-ec", command], cwd=folder, env=variables, capture_output=True, text=True)
+    if forked:  # the shell only splits and expands the words
+        words = run(["bash", "-ec", f"printf '%s\\n' {command}"], cwd=folder, env=variables).stdout.splitlines()
+        done = run([TAPDIFF, *words[1:]], cwd=folder, env=variables)
+    else:
+        done = run(["bash", "-ec", command], cwd=folder, env=variables)
     assert done.returncode == int(command.endswith("# status 1")), f"{command}\n{done.stdout}{done.stderr}"
     return done.stdout
 
@@ -28,7 +31,10 @@ def follow(page, folder, **variables):
             (folder / "tapdiff.toml").write_text(block)
             continue
         for line in block.splitlines():
-            printed.append((line, text := shell(line.replace("FINDING_ID", finding_id), folder, **variables)))
+            # The first use of each of tapdiff's commands starts from nothing, which proves that its imports work.
+            start = re.fullmatch(r"(tapdiff \w+ )[^|&;<>]*", line)
+            forked = start and any(earlier.startswith(start[1]) for earlier, _ in printed)
+            printed.append((line, text := shell(line.replace("FINDING_ID", finding_id), folder, forked, **variables)))
             if offered := re.search(r"tapdiff accept \S+ \S+ (\w+)", text):
                 finding_id = offered[1]
     return printed

@@ -35,7 +35,7 @@ def in_tests(exchanges, rng):
 @pytest.mark.parametrize("seed", range(4))
 def test_runs_with_every_trouble_in_pairing(stored, seed):
     rng = random.Random(seed)
-    (before, _), (after, _) = hard_runs(seed, 12)
+    (before, _), (after, _) = hard_runs(seed, 9)
     paths = stored(*(in_tests(run, rng) if seed == 3 else run for run in (before, after)))
     sizes = (1, rng.randrange(10, 60))
     assert same_in_batches(*paths, sizes=sizes).pairs

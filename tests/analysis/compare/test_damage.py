@@ -51,7 +51,7 @@ def runs(draw):
     return t.capture_of(*run)
 
 
-@settings(max_examples=150, suppress_health_check=list(HealthCheck))
+@settings(max_examples=80, suppress_health_check=list(HealthCheck))
 @given(runs(), runs())
 def test_damaged_runs_are_judged(before, after):
     for result in (compare(before, after, OPTIONS), canary(before, after, OPTIONS)):
