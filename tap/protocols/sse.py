@@ -4,7 +4,8 @@ import json
 import re
 from bisect import bisect_left
 from collections.abc import Sequence
-from itertools import accumulate, pairwise, repeat
+from itertools import accumulate, islice, pairwise, repeat
+from operator import eq
 from typing import Any, NamedTuple
 
 import msgspec
@@ -18,7 +19,7 @@ DONE = "[DONE]"
 
 _BOM = b"\xef\xbb\xbf"
 _FIRST_LINE = re.compile(rb"(?:\xef\xbb\xbf)?\s*(?:data|event|id|retry)?:")
-_PLAIN_FRAME = re.compile(rb"(?:event: ([!-~]+)\n)?data: (.+)\n\n")
+_PLAIN_NAME = re.compile(rb"event: ([!-~]+)")
 _MOST_FRAMING_ERRORS = 100  # a body that is no stream at all would have one on every line
 _ARRAY_SEPARATOR = re.compile(r"\s*[\[,]\s*")
 _scan_json = json.JSONDecoder().raw_decode
@@ -116,25 +117,25 @@ class _Framer:
 
 def _read_plain(body: bytes, clock: _Clock) -> Framed | None:
     """Nearly every stream is sound JSON frames and nothing else, and is read several times faster in bulk."""
-    if b"\r" in body or not _PLAIN_FRAME.match(body):
+    is_named = body.startswith(b"event: ")
+    if b"\r" in body or not (is_named or body.startswith(b"data: ")):
         return None
-    frames = body.split(b"\n\n")
-    if frames.pop():
+    lines, step = body.split(b"\n"), 3 if is_named else 2  # the lines of a frame, with the blank one
+    if lines.pop() or len(lines) % step or any(lines[step - 1 :: step]):
         return None
-    heads, marks, data = zip(*map(bytes.partition, frames, repeat(b"data: ")), strict=True)
-    names: dict[bytes, str | None] = {}
-    for head in set(heads):
-        if not (found := _PLAIN_FRAME.fullmatch(head + b"data: 0\n\n")) or found[2] != b"0":
-            return None
-        names[head] = found[1].decode() if head else None
-    if not all(marks) or b"\n" in b"".join(data):
+    data_lines = lines[step - 2 :: step]
+    heads = lines[::step] if is_named else [b""] * len(data_lines)
+    names = {head: (found := _PLAIN_NAME.fullmatch(head)) and found[1].decode() for head in set(heads)}
+    data = list(map(bytes.removeprefix, data_lines, repeat(b"data: ")))
+    if any(map(eq, data, data_lines)) or (is_named and None in names.values()):
         return None
     closed = data[-1] == b"[DONE]"
     try:
         payloads = [*map(_decode, data[:-1]), DONE if closed else _decode(data[-1])]
     except (ValueError, RecursionError):
         return None
-    times = map(clock.ms_at, accumulate([len(frame) + 2 for frame in frames])) if clock.ends else repeat(None)
+    ends = islice(accumulate(len(line) + 1 for line in lines), step - 1, None, step)
+    times = map(clock.ms_at, ends) if clock.ends else repeat(None)
     return Framed(list(map(Event, map(names.get, heads), data, times, payloads)), [])
 
 

@@ -41,7 +41,7 @@ def add_step(steps: list[Step], step: Step) -> None:
 
 
 def read_run(
-    events: Sequence[Event], step: Step, holder_of: Callable[[Any], wire.Object], key: str, varying: str
+    events: Sequence[Event], step: Step, holder_of: Callable[[Any], wire.Object], key: str, varying: str = ""
 ) -> list[str]:
     """Count into a step the next chunks that differ from its last one only in a text, and return their texts.
 

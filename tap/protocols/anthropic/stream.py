@@ -4,6 +4,7 @@ A delta's step has the delta's own type, such as `text_delta`: `content_block_de
 """
 
 from collections.abc import Sequence
+from operator import itemgetter
 from typing import NamedTuple
 
 from msgspec.structs import replace
@@ -14,7 +15,7 @@ from tapdiff.tap.protocols.anthropic.reader import BLOCK_SCHEMAS, read_block, re
 from tapdiff.tap.protocols.base import StreamContent
 from tapdiff.tap.protocols.schema import Schema, mismatches
 from tapdiff.tap.protocols.sse import Event
-from tapdiff.tap.protocols.steps import add_step, error_in, type_of, unreadable_step
+from tapdiff.tap.protocols.steps import add_step, error_in, read_run, type_of, unreadable_step
 from tapdiff.tap.protocols.streamed_text import TextBuilder
 
 
@@ -83,14 +84,18 @@ class MessagesStreamReader:
         self._usage: wire.Object = {}
         self._error: ApiError | None = None
         self._ended = False
+        self._run: tuple[TextBuilder, str] | None = None  # the text that the last event added to, and its key there
 
     def read(self, events: Sequence[Event]) -> StreamContent:
-        for position, event in enumerate(events):
+        position = 0
+        while position < len(events):
+            event, self._run = events[position], None
             step = (
                 self._read_event(position, event) if type(event.payload) is dict else unreadable_step(position, event)
             )
             event.type = step.type
             add_step(self._steps, step)
+            position += 1 + self._read_run(events)
         body = self._message | ({"usage": self._usage} if self._usage else {})
         response = read_response(body, [block.read() for block in self._blocks])
         if self._error:
@@ -99,6 +104,15 @@ class MessagesStreamReader:
             response = replace(response, finish=None)
         texts = [builder.build() for block in self._blocks for builder in block.texts.values() if builder.text]
         return StreamContent(response, self._steps, texts)
+
+    def _read_run(self, events: Sequence[Event]) -> int:
+        """After a text's delta, read the next ones that are like it, and return how many."""
+        if self._run is None:
+            return 0
+        builder, key = self._run
+        texts = read_run(events, self._steps[-1], itemgetter("delta"), key)
+        builder.deltas += texts
+        return len(texts)
 
     def _read_event(self, position: int, event: Event) -> Step:
         fields = event.payload
@@ -161,6 +175,8 @@ class MessagesStreamReader:
             step.kind = _TEXT_DELTAS[step.type].channel if step.type in _TEXT_DELTAS else "other"
             if not self._ended:
                 block.add_delta(step.position, step.type, delta)
+                if (kind := _TEXT_DELTAS.get(step.type)) and wire.text(delta.get(kind.key)):
+                    self._run = block.texts[kind], kind.key
 
 
 def _lacking(event_type: str, fields: wire.Object) -> tuple[str, ...]:
