@@ -58,6 +58,8 @@ def agents() -> Rows:
         {f"800 turns on {title}": w.agent(800, name) for name, title in PROTOCOLS.items()}
         | {
             "800 turns, compacted every 200": w.agent(800, compacts=200),
+            "400 turns whose first message changes": w.agent(400, "chat", tells_time=True),
+            "400 turns that keep only the last 100": w.agent(400, "chat", window=100),
             "400 turns with a 300 kB image": w.agent(400, image=True),
             "400 turns with 200 kB of tools": w.agent(400, "chat", tools=100),
             "The same on Responses, which echoes the tools": w.agent(400, tools=100),

@@ -39,7 +39,15 @@ def chain(count: int, *, linked: bool, adds_system: bool = False) -> Iterator[Ex
 
 
 def agent(
-    turns: int, protocol: str = "responses", *, tools: int = 1, image: bool = False, compacts: int = 0, seed: int = 0
+    turns: int,
+    protocol: str = "responses",
+    *,
+    tools: int = 1,
+    image: bool = False,
+    compacts: int = 0,
+    window: int = 0,
+    tells_time: bool = False,
+    seed: int = 0,
 ) -> Iterator[Exchange]:
     """A run with a 200 kB opening and a 1 kB tool result a turn, which sends all of it again on every turn."""
     dialect = DIALECTS[protocol]
@@ -50,9 +58,12 @@ def agent(
         history.append(t.user([{"type": "input_image", "image_url": url}]))
     for turn in range(1, turns + 1):
         answer = {"id": f"file {seed} {turn}"} if turn < turns else "Done."
-        exchange, added = dialect.call(history, answer, offered, prose(1000, seed, turn))
+        sent = [dialect.user(f"It is {turn} past one."), *history] if tells_time else history
+        exchange, added = dialect.call(sent, answer, offered, prose(1000, seed, turn))
         yield exchange
         history = [*history, *added]
+        if window:
+            history = [history[0], *history[1:][-2 * window :]]
         if compacts and turn % compacts == 0:
             history = [history[0], dialect.user(prose(2000, "summary", turn)), *history[-20:]]
 
