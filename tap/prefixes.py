@@ -70,23 +70,27 @@ class RecentTexts[Value]:
         return slot
 
 
-def repeats(text: bytes, earlier: bytes) -> list[Repeat]:
-    """Return the common start and end of two texts, and between them the long runs that come in the same order."""
+def repeats(text: bytes, earlier: bytes, *, in_order: bool = True) -> list[Repeat]:
+    """Return the common start and end of two texts, and between them the long runs that both have.
+
+    With `in_order`, those come in the same order in both. Without, one run of `earlier` can be found several times.
+    """
     found = [Repeat(0, 0, at := common_prefix_size(text, earlier))]
     tail = _size_before(text, len(text), earlier, len(earlier), min(len(text), len(earlier)) - at)
-    end, earlier_end = len(text) - tail, len(earlier) - tail
-    earlier_at, gap = at, _PROBE_BYTES
+    end = len(text) - tail
+    earlier_at, earlier_end = (at, len(earlier) - tail) if in_order else (0, len(earlier))
+    gap, longest_step = _PROBE_BYTES, len(text) if in_order else max(len(text) // _MOST_REPEATS, SHORTEST_PREFIX)
     while min(end - at - gap, earlier_end - earlier_at) > SHORTEST_PREFIX and len(found) < _MOST_REPEATS:
         probe = at + gap
-        gap *= 4  # an edit has ended somewhere, and the probe need only land in the run after it
+        gap += min(3 * gap, longest_step)  # an edit has ended somewhere, and the probe need only land in the next run
         if (place := earlier.find(text[probe : probe + _PROBE_BYTES], earlier_at, earlier_end)) < 0:
             continue
         before = _size_before(text, probe, earlier, place, min(probe - at, place - earlier_at))
         after = _size_after(text, probe, earlier, place, min(end - probe, earlier_end - place))
         if before + after >= SHORTEST_PREFIX:
             found.append(Repeat(probe - before, place - before, before + after))
-            at, earlier_at, gap = probe + after, place + after, _PROBE_BYTES
-    return [repeat for repeat in (*found, Repeat(end, earlier_end, tail)) if repeat.size]
+            at, earlier_at, gap = probe + after, place + after if in_order else 0, _PROBE_BYTES
+    return [repeat for repeat in (*found, Repeat(end, len(earlier) - tail, tail)) if repeat.size]
 
 
 def common_prefix_size(one: bytes, other: bytes) -> int:

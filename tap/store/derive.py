@@ -88,8 +88,8 @@ def _read(exchange: Exchange, segment_name: str) -> ReadCall:
 def never_finished(in_flight: Mapping[str, list[Exchange]], finished_ids: Container[str]) -> list[ReadCall]:
     """Return the calls that were in flight in a segment, given by its name, and finished in none."""
     segment_of = {id(exchange): segment for segment, exchanges in in_flight.items() for exchange in exchanges}
-    snapshots = (exchange for exchanges in in_flight.values() for exchange in exchanges)
-    last = latest(exchange for exchange in snapshots if exchange.id not in finished_ids)
+    checkpoints = (exchange for exchanges in in_flight.values() for exchange in exchanges)
+    last = latest(exchange for exchange in checkpoints if exchange.id not in finished_ids)
     return [_read(record, segment_of[id(record)]) for record in last if isinstance(record, Exchange)]
 
 
@@ -169,15 +169,14 @@ def _build_segment(capture: Path, stem: str) -> Part:
 
 @no_collections()
 def _build(capture: Path, stem: str, calls: Iterable[ReadCall], in_flight: list[Exchange]) -> Part:
-    from tapdiff.tap.store.tables import TableRows
+    from tapdiff.tap.store.tables import writing_tables
 
-    rows, stored, part = TableRows(), CallsWriter(), Part()
-    for call, events in calls:
-        rows.add(call, events)
-        stored.add(call)
-        part.calls += 1
-    for name, path in _table_paths(capture, stem).items():
-        rows.write(name, path)
+    stored, part = CallsWriter(), Part()
+    with writing_tables(_table_paths(capture, stem)) as add_rows:
+        for call, events in calls:
+            add_rows(call, events)
+            stored.add(call)
+            part.calls += 1
     stored.write(capture, stem, in_flight)
     part.has_in_flight, part.checksum = bool(in_flight), _checksum(capture, stem)
     return part

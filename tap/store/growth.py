@@ -9,14 +9,14 @@ from tapdiff.tap.exchange import Exchange
 
 
 class Extends(Struct, tag="extends"):
-    """Precedes an exchange that takes its request body, and the start of its response, from its last snapshot."""
+    """Precedes an exchange that takes its request body, and the start of its response, from its last checkpoint."""
 
     body_bytes: int
     pieces: int
 
 
 def extension(earlier: Exchange, exchange: Exchange) -> tuple[Extends, Exchange]:
-    """Return what to store for an exchange, given its last snapshot, which has the same request body."""
+    """Return what to store for an exchange, given its last checkpoint, which has the same request body."""
     size = _common_length(earlier.response_body, exchange.response_body)
     pieces = min(
         _common_length(earlier.piece_sizes, exchange.piece_sizes),
@@ -40,10 +40,10 @@ def _common_length(earlier: Sequence[int], later: Sequence[int]) -> int:
 
 
 class _OpenCall:
-    def __init__(self, snapshot: Exchange) -> None:
-        self._request_body, self._latest = snapshot.request_body, snapshot
-        self._body = bytearray(snapshot.response_body)
-        self._sizes, self._times = list(snapshot.piece_sizes), list(snapshot.piece_times_us)
+    def __init__(self, checkpoint: Exchange) -> None:
+        self._request_body, self._latest = checkpoint.request_body, checkpoint
+        self._body = bytearray(checkpoint.response_body)
+        self._sizes, self._times = list(checkpoint.piece_sizes), list(checkpoint.piece_times_us)
 
     def extend(self, kept: Extends, rest: Exchange) -> None:
         self._latest = rest
@@ -69,7 +69,7 @@ class OpenCalls:
         self._grown: dict[str, _OpenCall] = {}
 
     def read(self, exchange: Exchange, kept: Extends | None) -> Exchange | None:
-        """Return the whole exchange, or None for an extended snapshot, which `grown` gives later."""
+        """Return the whole exchange, or None for an extended checkpoint, which `grown` gives later."""
         call = self._calls.pop(exchange.id, None)
         self._grown.pop(exchange.id, None)
         if not (kept and call):

@@ -7,7 +7,7 @@ import sys
 import time
 import zlib
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from itertools import batched, pairwise
+from functools import reduce
 from pathlib import Path
 from typing import Self
 
@@ -15,9 +15,9 @@ import msgspec
 from msgspec.structs import replace
 
 from tapdiff.tap.exchange import Exchange, Notice, Record
-from tapdiff.tap.prefixes import SHORTEST_PREFIX, RecentTexts, Repeat, repeats
 from tapdiff.tap.store.folder import SEGMENT_SUFFIX, add_to_manifest, missing_segments, replacing, segments
 from tapdiff.tap.store.growth import Extends, OpenCalls, extension
+from tapdiff.tap.store.repeated import REPEATED_WEIGHT, BodyCutter, BodyRestorer, Repeats
 from tapdiff.tap.zstd import zstd
 
 BLOCK_HEAD = struct.Struct("<II")  # length, CRC-32
@@ -40,32 +40,9 @@ COMPRESSION: dict[int, int] = {
     zstd.CompressionParameter.ldm_hash_rate_log: 10,
 }
 
-_REPEATED_WEIGHT = 1 / 32  # of a repeated byte in a segment's size: it takes no room, but some time to read
-_MOVED_WEIGHT = 1 / 4  # of one between two edits: its message may have a new path, and is then held in memory again
+type _Stored = Exchange | Notice | Repeats | Extends
 
-
-class _Repeats(msgspec.Struct, tag="repeats"):
-    """Precedes an exchange with a long request body. zstd would find the repeats too, but ten times slower."""
-
-    slot: int  # where a reader keeps the whole body, for later ones
-    earlier_slot: int = 0
-    omitted: list[Repeat] = []  # what the body has in common with the one in `earlier_slot`
-
-    def cut(self, body: bytes) -> bytes:
-        edges = [0, *(edge for start, _, size in self.omitted for edge in (start, start + size)), len(body)]
-        return b"".join([body[start:end] for start, end in batched(edges, 2)])
-
-    def restored(self, rest: bytes, earlier: bytes) -> bytes:
-        parts, new, old, at = [], memoryview(rest), memoryview(earlier), 0
-        for start, earlier_start, size in self.omitted:
-            parts += [new[: start - at], old[earlier_start : earlier_start + size]]
-            new, at = new[start - at :], start + size
-        return b"".join([*parts, new])
-
-
-type _Stored = Exchange | Notice | _Repeats | Extends
-
-_decode_block = msgspec.msgpack.Decoder(list[Exchange | Notice | _Repeats | Extends]).decode
+_decode_block = msgspec.msgpack.Decoder(list[Exchange | Notice | Repeats | Extends]).decode
 
 
 class LogWriter:
@@ -119,8 +96,8 @@ class _Segment:
     def __init__(self, path: Path, size: int) -> None:
         self.file = path.open("r+b", buffering=0)
         self.weight = 0.0  # its bytes before compression
-        self._bodies = RecentTexts[None]()
-        self._snapshots: dict[str, Exchange] = {}  # the last one of each call in flight
+        self._requests, self._responses = BodyCutter("request_body"), BodyCutter("response_body")
+        self._checkpoints: dict[str, Exchange] = {}  # the last one of each call in flight
         self._size = size
         self._compressor = zstd.ZstdCompressor(options=COMPRESSION)
 
@@ -134,24 +111,18 @@ class _Segment:
         """Return what to store for a record: only what earlier records do not hold."""
         if isinstance(record, Notice):
             return [record]
-        body, earlier = record.request_body, self._snapshots.pop(record.id, None)
+        earlier = self._checkpoints.pop(record.id, None)
         if record.in_flight:
-            self._snapshots[record.id] = record
-        if earlier and earlier.request_body == body:
-            return list(extension(earlier, record))
-        if record.in_flight:  # each segment repeats the open streams, which must not fill it at once
-            self.weight -= len(record.response_body) * (1 - _REPEATED_WEIGHT)
-        if len(body) <= SHORTEST_PREFIX:
-            return [record]
-        base = self._bodies.longest_prefix(body) or self._bodies.latest()
-        omitted = repeats(body, base.earlier) if base else []
-        size = sum(repeat.size for repeat in omitted)
-        slot = self._bodies.keep(body, None, base._replace(size=size) if base else None)
-        assert slot is not None  # the body is long enough
-        moved = sum(repeat.size for repeat in omitted if repeat.start and repeat.start + repeat.size < len(body))
-        self.weight += (size - moved) * _REPEATED_WEIGHT + moved * _MOVED_WEIGHT
-        mark = _Repeats(slot, base.slot if base else 0, omitted)
-        return [mark, replace(record, request_body=mark.cut(body))]
+            self._checkpoints[record.id] = record
+        extends = None
+        if earlier and earlier.request_body == record.request_body:
+            extends, record = extension(earlier, record)
+        request_marks, record, request_weight = self._requests.cut(record)
+        response_marks, record, response_weight = self._responses.cut(record)
+        self.weight += request_weight + response_weight
+        if record.in_flight and not extends:  # each segment repeats the open streams, which must not fill it at once
+            self.weight -= (len(record.response_body) + response_weight) * (1 - REPEATED_WEIGHT)
+        return [*request_marks, *response_marks, *([extends] if extends else []), record]
 
     def close(self) -> None:
         with self.file:
@@ -168,21 +139,21 @@ class _Segment:
 
 
 def close_after_crash(capture: Path, writer_name: str) -> list[Record]:
-    """Close the last segment of a writer that has died, and return its records, less their request bodies."""
+    """Close the last segment of a writer that has died, and return its records, less their bodies."""
     last = max((path for path in segments(capture) if path.name.startswith(writer_name)), default=None)
     if last is None:
         return []
     reader = SegmentReader(last)
-    records = list(map(without_request_body, reader.read_new()))
+    records = list(map(without_bodies, reader.read_new()))
     if not reader.finished and not reader.is_cut:
         os.truncate(last, reader.offset)
         _Segment(last, reader.offset).close()
     return records
 
 
-def without_request_body(record: Record) -> Record:
+def without_bodies(record: Record) -> Record:
     """Return a record that is small enough to keep. Whole, those of one segment can take a gigabyte."""
-    return replace(record, request_body=b"") if isinstance(record, Exchange) else record
+    return replace(record, request_body=b"", response_body=b"") if isinstance(record, Exchange) else record
 
 
 def read_log(capture: Path, on_progress: Callable[[int, int], None] | None = None) -> Iterator[Record]:
@@ -268,7 +239,7 @@ class SegmentReader:
         self._damage: str | None = None
         self._written_size: int | None = None
         self._decompressor = zstd.ZstdDecompressor()
-        self._bodies: dict[int, bytes] = {}  # by slot
+        self._bodies = BodyRestorer()
         self._open_calls = OpenCalls()
 
     @property
@@ -279,7 +250,7 @@ class SegmentReader:
         return self.offset < self._written_size
 
     def read_new(self) -> Iterator[Record]:
-        """Yield the new records. Of the snapshots that extend a call's earlier one, only the latest comes."""
+        """Yield the new records. Of the checkpoints that extend a call's earlier one, only the latest comes."""
         for block in self.read_blocks():
             try:
                 records = _decode_block(block)
@@ -318,16 +289,19 @@ class SegmentReader:
         self.pending = len(data)
 
     def _whole(self, records: list[_Stored]) -> Iterator[Record]:
-        for before, record in pairwise([None, *records]):
+        marks: list[Repeats] = []
+        extends = None
+        for record in records:
             if isinstance(record, Notice):
                 yield record
-            elif isinstance(record, Exchange):
-                if isinstance(before, _Repeats):
-                    earlier = self._bodies.get(before.earlier_slot, b"")
-                    body = self._bodies[before.slot] = before.restored(record.request_body, earlier)
-                    record = replace(record, request_body=body)  # a copy, so that the block does not hold every body
-                if whole := self._open_calls.read(record, before if isinstance(before, Extends) else None):
+            elif isinstance(record, Repeats):
+                marks.append(record)
+            elif isinstance(record, Extends):
+                extends = record
+            else:
+                if whole := self._open_calls.read(reduce(self._bodies.restored, marks, record), extends):
                     yield whole
+                marks, extends = [], None
 
     def _read_header(self, header: bytes) -> bool:
         """Move past the header if it is whole. Return False if it is that of another kind of file."""

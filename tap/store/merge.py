@@ -8,7 +8,7 @@ from pathlib import Path
 from tapdiff.tap.errors import TapdiffError
 from tapdiff.tap.exchange import Exchange, Notice, Record
 from tapdiff.tap.store.folder import add_to_manifest, create_private, missing_segments, segments
-from tapdiff.tap.store.log import LogWriter, read_segment, without_request_body, written_size
+from tapdiff.tap.store.log import LogWriter, read_segment, without_bodies, written_size
 from tapdiff.tap.store.new_capture import new_capture
 
 type _Identity = str | tuple[str, float | None] | Notice
@@ -41,7 +41,7 @@ def merge_captures(
                     taken[source.name] = file.tell()
             # The copy is what is read, since a running recorder may have added to the original by now.
             segment = source if is_second_copy else copy
-            records = list(map(without_request_body, read_segment(segment)))
+            records = list(map(without_bodies, read_segment(segment)))
             if is_second_copy and written_size(source) <= taken[source.name]:  # the longer copy has all that it lost
                 records = [record for record in records if not _describes_segment(record)]
             fresh = [record for record in records if _identity(record) not in seen]
@@ -62,7 +62,7 @@ def merge_captures(
 
 
 def _write_whole(records: list[Record], segment: Path, log: LogWriter) -> None:
-    """Write some of a segment's records, with their request bodies."""
+    """Write some of a segment's records, with their bodies."""
     wanted = set(map(_identity, records))
     for record in read_segment(segment):
         if _identity(record) in wanted:

@@ -33,21 +33,37 @@ _LATEST_TIME = 2.5e11  # seconds; later ones are no timestamps, and would overfl
 _EXCHANGE_COLUMNS = [column.name for column in TABLES["exchanges"].columns]
 _ITEM_COUNT = Column("items", "integer", "How many items the request holds. It goes into the index alone")
 _JOINED_ROWS = 50_000  # of `exchanges` that are held at once, so that memory stays flat
+_HELD_EVENT_BYTES = 1 << 24  # with its echoes restored, a segment has many times its own size in events
 
 
-class TableRows:
-    """One segment's share of each table. In `exchanges`, `seq` holds the raw order until the parts are joined."""
+@contextmanager
+def writing_tables(paths: Mapping[str, Path]) -> Iterator[Callable[[Call, Sequence[Event]], None]]:
+    """Yield a function that adds a call to one segment's share of each table. `paths` goes by the table's name."""
+    calls, events = _CallRows(), _EventRows()
+    with _writer(_EventRows().table().schema, paths["events"]) as writer:
 
+        def add(call: Call, its_events: Sequence[Event]) -> None:
+            nonlocal events
+            if len(events.data) > _HELD_EVENT_BYTES:
+                writer.write_table(events.table())
+                events = _EventRows()
+            calls.add(call)
+            events.add(call, its_events)
+
+        yield add
+        writer.write_table(events.table())
+    write_table(calls.exchanges(), paths["exchanges"])
+    write_table(calls.items(), paths["items"])
+    write_table(calls.fields(), paths["fields"])
+
+
+class _CallRows:
     def __init__(self) -> None:
         self._exchanges: list[tuple[Any, ...]] = []
-        self._items, self._fields, self._events = _Groups(), _Groups(), _Groups()
+        self._items, self._fields = _Groups(), _Groups()
         self._item_cells, self._field_cells = _Distinct(_item_cells), _Distinct(_field_cells)
-        self._event_types = _Distinct[str](lambda name: (name,))
-        self._event_times: list[float | None] = []
-        self._event_data: list[bytes] = []  # each call's, joined at once so that their memory serves the next call
-        self._event_sizes: list[int] = []
 
-    def add(self, call: Call, events: Sequence[Event]) -> None:
+    def add(self, call: Call) -> None:
         request = call.request or Request()
         self._exchanges.append((*_exchange_row(call), len(request.items)))
         for direction, items in (("input", request.items), ("output", call.response.items)):
@@ -55,30 +71,46 @@ class TableRows:
             self._item_cells.add(items)
         self._fields.add((call.id,), len(request.settings) + len(request.tools))
         self._field_cells.add(request.settings + request.tools)
-        self._events.add((call.id,), len(events))
-        self._event_types.add([event.type for event in events])
-        self._event_times += [event.ms for event in events]
+
+    def exchanges(self) -> Any:
+        """`seq` holds the raw order until the parts are joined."""
+        columns = (*TABLES["exchanges"].columns, _ITEM_COUNT)
+        return _table(columns, *_arrays_of_rows(self._exchanges, columns))
+
+    def items(self) -> Any:
+        columns, groups = TABLES["items"].columns, self._items
+        return _table(columns, *groups.arrays(columns[:2]), groups.positions(), *self._item_cells.arrays(columns[3:]))
+
+    def fields(self) -> Any:
+        columns = TABLES["fields"].columns
+        return _table(columns, *self._fields.arrays(columns[:1]), *self._field_cells.arrays(columns[1:]))
+
+
+class _EventRows:
+    def __init__(self) -> None:
+        self.data = bytearray()
+        self._sizes: list[int] = []
+        self._times: list[float | None] = []
+        self._calls, self._types = _Groups(), _Distinct[str](lambda name: (name,))
+
+    def add(self, call: Call, events: Sequence[Event]) -> None:
+        self._calls.add((call.id,), len(events))
+        self._types.add([event.type for event in events])
+        self._times += [event.ms for event in events]
         data = [event.data for event in events]
         if call.stream and call.stream.framing_errors:  # one of which is invalid UTF-8
             data = [one.decode(errors="replace").encode() for one in data]
-        self._event_data.append(b"".join(data))
-        self._event_sizes += map(len, data)
+        self.data += b"".join(data)
+        self._sizes += map(len, data)
 
-    def write(self, name: str, path: Path) -> None:
-        described = TABLES[name].columns
-        if name == "items":
-            arrays = [*self._items.arrays(described[:2]), self._items.positions()]
-            arrays += self._item_cells.arrays(described[3:])
-        elif name == "fields":
-            arrays = self._fields.arrays(described[:1]) + self._field_cells.arrays(described[1:])
-        elif name == "events":
-            data = _texts(self._event_sizes, b"".join(self._event_data))
-            arrays = [*self._events.arrays(described[:1]), self._events.positions()]
-            arrays += [*self._event_types.arrays(described[2:3]), _array(self._event_times, _TYPES["number"]), data]
-        else:
-            described += (_ITEM_COUNT,)
-            arrays = _arrays_of_rows(self._exchanges, described)
-        write_table(pa.Table.from_arrays(arrays, [column.name for column in described]), path)
+    def table(self) -> Any:
+        columns, calls = TABLES["events"].columns, self._calls
+        cells = *self._types.arrays(columns[2:3]), _array(self._times, _TYPES["number"]), _texts(self._sizes, self.data)
+        return _table(columns, *calls.arrays(columns[:1]), calls.positions(), *cells)
+
+
+def _table(described: Sequence[Column], *arrays: Any) -> Any:
+    return pa.Table.from_arrays(arrays, [column.name for column in described])
 
 
 class _Groups:
@@ -167,7 +199,7 @@ def _array(cells: Sequence[Any], kind: Any) -> Any:
     return pa.Array.from_buffers(kind, len(cells), [present, values])
 
 
-def _texts(sizes: list[int], data: bytes, present: Any = None) -> Any:
+def _texts(sizes: list[int], data: bytes | bytearray, present: Any = None) -> Any:
     offsets = pc.cumulative_sum(integers([0, *sizes])).buffers()[1]
     return pa.Array.from_buffers(_TYPES["text"], len(sizes), [present, offsets, pa.py_buffer(data)])
 
@@ -213,6 +245,7 @@ def _writer(schema: Any, path: Path) -> Iterator[Any]:
             # History that is sent again is then stored once. Events rarely repeat, and are left to zstd.
             use_dictionary=[name for name in schema.names if name not in ("data", "offset_ms")],
             dictionary_pagesize_limit=1 << 26,
+            data_page_size=_HELD_EVENT_BYTES,  # each page is compressed alone, and so holds the echoed tools again
             write_statistics=False,
             store_schema=False,
         ) as writer,

@@ -188,7 +188,7 @@ def test_a_capture_is_never_overwritten(capture):
 
 
 def test_a_capture_of_format_2_opens_whole(tmp_path):
-    """These bytes are never written again. They hold snapshots of two calls, and the finished record of the first."""
+    """These bytes are never written again. They hold checkpoints of two calls, and the finished record of the first."""
     stored = open_capture(shutil.copytree(Path(__file__).with_name("format-2"), tmp_path / "old"))
     assert stored.notices == []
     assert [(call.request.items[0].text, call.in_flight, call.response.output_text) for call in stored.calls] == [

@@ -25,7 +25,7 @@ def no_workers(monkeypatch):
     monkeypatch.setattr(parallel, "MOST_WORKERS", 1)
 
 
-def snapshot(exchange, total_ms=100.0):
+def checkpoint(exchange, total_ms=100.0):
     unanswered = {"response_body": b"", "piece_sizes": [], "piece_times_us": []}
     return replace(exchange, **unanswered, total_ms=total_ms, ending="interrupted", in_flight=True)
 
@@ -66,15 +66,15 @@ def endings(capture):
 def test_a_call_counts_once_and_is_interrupted_only_if_it_never_finished(tmp_path, pass_on, segment_bytes):
     create_capture(tmp_path / "c")
     with LogWriter(tmp_path / "c", segment_bytes) as log:
-        for block in ([snapshot(A), snapshot(B)], [snapshot(B, 2000.0), C], [A]):
+        for block in ([checkpoint(A), checkpoint(B)], [checkpoint(B, 2000.0), C], [A]):
             log.write(block)
     capture = pass_on(tmp_path / "c")
     assert endings(capture) == ["complete", "interrupted", "complete"]
     assert [call.total_ms for call in open_capture(capture).calls if call.in_flight] == [2000]
 
 
-def test_tables_that_were_built_during_a_call_drop_its_snapshot_when_it_finishes(tmp_path):
-    capture = write_capture(tmp_path / "c", snapshot(A))
+def test_tables_that_were_built_during_a_call_drop_its_checkpoint_when_it_finishes(tmp_path):
+    capture = write_capture(tmp_path / "c", checkpoint(A))
     assert endings(capture) == ["interrupted"]
     with LogWriter(capture) as log:
         log.write([A])
@@ -82,7 +82,7 @@ def test_tables_that_were_built_during_a_call_drop_its_snapshot_when_it_finishes
 
 
 def test_a_merge_takes_the_end_of_a_call_from_whichever_capture_has_it(tmp_path):
-    early, late = write_capture(tmp_path / "early", snapshot(A), B, C), write_capture(tmp_path / "late", A)
+    early, late = write_capture(tmp_path / "early", checkpoint(A), B, C), write_capture(tmp_path / "late", A)
     assert merge_captures([early, late], tmp_path / "all").exchanges == 3
     assert endings(tmp_path / "all") == ["complete"] * 3
 
@@ -90,10 +90,10 @@ def test_a_merge_takes_the_end_of_a_call_from_whichever_capture_has_it(tmp_path)
 def test_a_tail_gives_a_call_in_flight_once_and_not_after_its_end(tmp_path):
     create_capture(tmp_path)
     with LogWriter(tmp_path) as log:
-        log.write([snapshot(A), snapshot(B), A])
+        log.write([checkpoint(A), checkpoint(B), A])
         tail = LogTail(tmp_path)
-        assert list(tail.read_new()) == [A, snapshot(B)]
-        log.write([snapshot(B, 2000.0)])
+        assert list(tail.read_new()) == [A, checkpoint(B)]
+        log.write([checkpoint(B, 2000.0)])
         assert list(tail.read_new()) == []
         log.write([B])
         assert list(tail.read_new()) == [B]

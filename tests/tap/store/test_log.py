@@ -96,7 +96,7 @@ def test_the_segment_of_a_writer_that_died_in_a_write_can_be_closed(left_open):
     with segment.open("ab") as file:
         file.write(b"half a block")
     assert close_after_crash(segment.parent.parent, segment.name.rpartition("-")[0]) == [
-        replace(call, request_body=b"") for call in (CALL, OTHER_CALL)
+        replace(call, request_body=b"", response_body=b"") for call in (CALL, OTHER_CALL)
     ]
     assert list(read_segment(segment)) == [CALL, OTHER_CALL]
 
@@ -160,6 +160,23 @@ def test_what_is_sent_again_hardly_fills_a_segment(tmp_path, history, tools):
         for n in range(40):
             log.write([on_chat([user(history), user(f"Turn {n}")], completion("A"), tools=[tools])])
     assert len(segments(tmp_path / "c")) == 1
+
+
+@pytest.mark.parametrize("has_checkpoints", [False, True])
+def test_what_responses_echo_hardly_fills_a_segment_and_comes_back(tmp_path, has_checkpoints):
+    create_capture(tmp_path / "c")
+    chance, exchanges = random.Random(0), []
+    tools = chance.randbytes(20_000).hex()
+    with LogWriter(tmp_path / "c", segment_bytes=1_500_000) as log:
+        for n in range(40):
+            deltas = [chance.randbytes(20).hex() for _ in range(chance.choice([0, 10, 400]))]
+            frames = [f"data: {data}\n\n".encode() for data in (f"{n}{tools}a", f"{tools}b", *deltas, f"{tools}{n}")]
+            exchanges.append(replace(CALL, id=str(n), response_body=b"".join(frames)))
+            for count in (1, 2, len(frames) - 1) if has_checkpoints else ():
+                log.write([replace(exchanges[-1], response_body=b"".join(frames[:count]), in_flight=True)])
+            log.write(exchanges[-1:])
+    (segment,) = segments(tmp_path / "c")
+    assert list(read_segment(segment)) == exchanges
 
 
 def test_history_that_is_edited_hardly_fills_a_segment(tmp_path):
