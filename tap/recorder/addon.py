@@ -10,14 +10,14 @@ from mitmproxy.proxy.mode_specs import ProxyMode
 from tapdiff.tap.exchange import Ending
 from tapdiff.tap.protocols.routes import Route, route
 from tapdiff.tap.recorder.forwarding import goes_to_model_api, is_forward, may_go_to_model_api
-from tapdiff.tap.recorder.in_flight import FIRST_SNAPSHOT_MS, InFlight, is_upgrade, url_of
+from tapdiff.tap.recorder.in_flight import FIRST_CHECKPOINT_MS, InFlight, is_upgrade, url_of
 from tapdiff.tap.recorder.messages import CallCounts, SocketClosed, SocketData, SocketOpened, count_host
 from tapdiff.tap.recorder.mitmproxy_internals.layers import LayerAccess
 from tapdiff.tap.recorder.model_apis import ModelApis
 from tapdiff.tap.recorder.outbox import Outbox
 
 _SOCKET_ROUTE = Route("responses", "create")  # the one WebSocket that `SocketSplitter` can split into calls
-_MOST_SNAPSHOTS = 16  # at a time, beyond first ones. With hundreds of open streams, each waits for its turn
+_MOST_CHECKPOINTS = 16  # at a time, beyond first ones. With hundreds of open streams, each waits for its turn
 
 
 class Recorder(LayerAccess):
@@ -34,7 +34,7 @@ class Recorder(LayerAccess):
         self._counts = CallCounts()
         self._last_order = 0
         self._stopped = False
-        self._snapshot_timer: asyncio.TimerHandle | None = None
+        self._checkpoint_timer: asyncio.TimerHandle | None = None
 
     @property
     def open_calls(self) -> int:
@@ -70,7 +70,7 @@ class Recorder(LayerAccess):
             return
         self._last_order = max(time.time_ns(), self._last_order + 1)
         self._open[flow.id] = InFlight(flow, self._last_order, only_if_model_call=forward)
-        self._schedule_snapshots()
+        self._schedule_checkpoints()
 
     def request(self, flow: http.HTTPFlow) -> None:
         in_flight = self._open.get(flow.id)
@@ -95,7 +95,7 @@ class Recorder(LayerAccess):
             self._outbox.put(raw)
         elif self._outbox.put(SocketOpened(raw.exchange)):
             self._sockets[flow.id] = in_flight
-            self._schedule_snapshots()
+            self._schedule_checkpoints()
 
     def error(self, flow: http.HTTPFlow) -> None:
         if in_flight := self._open.pop(flow.id, None):
@@ -118,19 +118,21 @@ class Recorder(LayerAccess):
             ending = _client_ending(in_flight) if flow.websocket.closed_by_client else "upstream-closed"
             self._outbox.put(SocketClosed(in_flight.exchange.id, ending, time.time()))
 
-    def _schedule_snapshots(self) -> None:
-        if self.open_calls and not self._snapshot_timer:
-            self._snapshot_timer = asyncio.get_running_loop().call_later(FIRST_SNAPSHOT_MS / 1000, self._take_snapshots)
+    def _schedule_checkpoints(self) -> None:
+        if self.open_calls and not self._checkpoint_timer:
+            self._checkpoint_timer = asyncio.get_running_loop().call_later(
+                FIRST_CHECKPOINT_MS / 1000, self._take_checkpoints
+            )
 
-    def _take_snapshots(self) -> None:
+    def _take_checkpoints(self) -> None:
         """Put the open calls in the log, so that they can be watched, and killing the recorder cannot hide them."""
-        self._snapshot_timer = None
+        self._checkpoint_timer = None
         for in_flight in self._open.values():
-            in_flight.offer_first_snapshot(self._outbox.offer)
+            in_flight.offer_first_checkpoint(self._outbox.offer)
         due = {one: ms for one in (*self._open.values(), *self._sockets.values()) if (ms := one.overdue_ms()) > 0}
-        for in_flight in heapq.nlargest(_MOST_SNAPSHOTS, due, key=due.__getitem__):
-            in_flight.offer_snapshot(self._outbox.offer)
-        self._schedule_snapshots()
+        for in_flight in heapq.nlargest(_MOST_CHECKPOINTS, due, key=due.__getitem__):
+            in_flight.offer_checkpoint(self._outbox.offer)
+        self._schedule_checkpoints()
 
     def _ending(self, in_flight: InFlight) -> Ending:
         """Return how a failed flow ended. mitmproxy's own message blames the client for timeouts and resets."""

@@ -11,19 +11,19 @@ from msgspec.structs import replace
 from tapdiff.tap.content_encoding import MAX_DECODED_BYTES
 from tapdiff.tap.exchange import Ending, Exchange, Gap, Headers, header
 from tapdiff.tap.recorder.listener import bracketed
-from tapdiff.tap.recorder.messages import MorePieces, RawExchange, Snapshot, SocketProgress
+from tapdiff.tap.recorder.messages import Checkpoint, MorePieces, RawExchange, SocketProgress
 from tapdiff.tap.recorder.mitmproxy_internals.chunks import ChunkRun
 
 MAX_BODY_BYTES = MAX_DECODED_BYTES
 
-FIRST_SNAPSHOT_MS = 100  # a call that is faster needs none
-_FIRST_SNAPSHOT_BYTES = 64 << 10  # a larger request is left to the second, which a fast call does without
-_SNAPSHOT_INTERVAL_MS = 400
-_SNAPSHOT_BYTES_PER_MS = 20_000  # the writer copies the whole call each time, so a very large one waits longer
+FIRST_CHECKPOINT_MS = 100  # a call that is faster needs none
+_FIRST_CHECKPOINT_BYTES = 64 << 10  # a larger request is left to the second, which a fast call does without
+_CHECKPOINT_INTERVAL_MS = 400
+_CHECKPOINT_BYTES_PER_MS = 20_000  # the writer copies the whole call each time, so a very large one waits longer
 
 
 class InFlight:
-    """A call, or a WebSocket. Only `add_piece` runs for each piece, and it does nothing for the snapshots."""
+    """A call, or a WebSocket. Only `add_piece` runs for each piece, and it does nothing for the checkpoints."""
 
     def __init__(self, flow: http.HTTPFlow, order: int, *, only_if_model_call: bool) -> None:
         request = flow.request
@@ -32,7 +32,7 @@ class InFlight:
         self.interrupted = False  # the recorder got a stop signal while this was open
         self._clock = time.monotonic_ns()
         self.has_new_messages = False  # on its WebSocket
-        self._snapshot_ms: float | None = None  # its age at the last snapshot
+        self._checkpoint_ms: float | None = None  # its age at the last checkpoint
         self._sent_head: tuple[bool, int | None] = False, None  # whether the request's body was in it, and the status
         self._sent_pieces = 0
         self.exchange = Exchange(
@@ -72,24 +72,28 @@ class InFlight:
         times = self.raw.times_ns
         return (self.elapsed_ms() - (times[-1] / 1e6 if times else self.exchange.headers_ms or 0)) / 1000
 
-    def offer_first_snapshot(self, offer: Callable[[Snapshot], bool]) -> None:
-        # A WebSocket's calls have ids of their own, so none of them would replace a snapshot of its handshake.
-        if self._snapshot_ms is None and self.elapsed_ms() >= FIRST_SNAPSHOT_MS and not is_upgrade(self.flow.request):
+    def offer_first_checkpoint(self, offer: Callable[[Checkpoint], bool]) -> None:
+        # A WebSocket's calls have ids of their own, so none of them would replace a checkpoint of its handshake.
+        if (
+            self._checkpoint_ms is None
+            and self.elapsed_ms() >= FIRST_CHECKPOINT_MS
+            and not is_upgrade(self.flow.request)
+        ):
             body = self.flow.request.raw_content
-            self._offer_head(offer, body if len(body or b"") <= _FIRST_SNAPSHOT_BYTES else None)
+            self._offer_head(offer, body if len(body or b"") <= _FIRST_CHECKPOINT_BYTES else None)
 
     def overdue_ms(self) -> float:
-        """Return how long a further snapshot has been due. It is not positive if none is."""
+        """Return how long a further checkpoint has been due. It is not positive if none is."""
         if self.flow.websocket:
-            return self.has_new_messages * (self.elapsed_ms() - (self._snapshot_ms or 0) - _SNAPSHOT_INTERVAL_MS)
-        if self._snapshot_ms is None or (self._head() == self._sent_head and not self._has_new_events()):
+            return self.has_new_messages * (self.elapsed_ms() - (self._checkpoint_ms or 0) - _CHECKPOINT_INTERVAL_MS)
+        if self._checkpoint_ms is None or (self._head() == self._sent_head and not self._has_new_events()):
             return 0
         size = len(self.flow.request.raw_content or b"") + self.raw.response_bytes
-        return self.elapsed_ms() - self._snapshot_ms - _SNAPSHOT_INTERVAL_MS - size / _SNAPSHOT_BYTES_PER_MS
+        return self.elapsed_ms() - self._checkpoint_ms - _CHECKPOINT_INTERVAL_MS - size / _CHECKPOINT_BYTES_PER_MS
 
-    def offer_snapshot(self, offer: Callable[[Snapshot], bool]) -> None:
+    def offer_checkpoint(self, offer: Callable[[Checkpoint], bool]) -> None:
         """Offer what is new. What is not taken is offered again next time."""
-        self._snapshot_ms = now = self.elapsed_ms()
+        self._checkpoint_ms = now = self.elapsed_ms()
         if self.flow.websocket:
             self.has_new_messages = not offer(SocketProgress(self.exchange.id))
             return
@@ -108,13 +112,13 @@ class InFlight:
         content_type = header(self.exchange.response_headers, "content-type") or "text/event-stream"
         return len(self.raw.pieces) > self._sent_pieces and content_type.lower().startswith("text/event-stream")
 
-    def _offer_head(self, offer: Callable[[Snapshot], bool], body: bytes | None) -> None:
-        self._snapshot_ms = self.elapsed_ms()
+    def _offer_head(self, offer: Callable[[Checkpoint], bool], body: bytes | None) -> None:
+        self._checkpoint_ms = self.elapsed_ms()
         gaps: list[Gap] = ["response-body"] if body is not None else ["request-body", "response-body"]
         exchange = replace(
             self.exchange,
             request_body=body or b"",
-            total_ms=self._snapshot_ms,
+            total_ms=self._checkpoint_ms,
             ending="interrupted",
             gaps=gaps,
             in_flight=True,

@@ -60,7 +60,7 @@ class RawExchange:
 
 @dataclass(slots=True)
 class MorePieces:
-    """What a call in flight has received since its last snapshot, which the writer extends."""
+    """What a call in flight has received since its last checkpoint, which the writer extends."""
 
     call: str  # its id
     pieces: list[bytes]
@@ -74,7 +74,7 @@ class MorePieces:
 
 @dataclass(slots=True)
 class SocketProgress:
-    """Asks for snapshots of a WebSocket's open calls, whose messages the writer already has."""
+    """Asks for checkpoints of a WebSocket's open calls, whose messages the writer already has."""
 
     socket: str
     size = _PIECE_OVERHEAD_BYTES
@@ -107,8 +107,8 @@ class SocketClosed:
     size = 0  # so that it is never refused: the writer holds the socket's open calls until it comes
 
 
-type Snapshot = RawExchange | MorePieces | SocketProgress
-type WriterMessage = Snapshot | SocketOpened | SocketData | SocketClosed
+type Checkpoint = RawExchange | MorePieces | SocketProgress
+type WriterMessage = Checkpoint | SocketOpened | SocketData | SocketClosed
 
 
 @dataclass

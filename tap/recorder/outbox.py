@@ -14,8 +14,8 @@ from tapdiff.tap.exchange import Exchange
 from tapdiff.tap.recorder.diagnostics import ErrorReporter, LostCalls
 from tapdiff.tap.recorder.messages import (
     CallCounts,
+    Checkpoint,
     RawExchange,
-    Snapshot,
     SocketClosed,
     SocketData,
     SocketOpened,
@@ -57,9 +57,9 @@ class Outbox:
             self.lost_calls.add(TOO_SLOW)
         return fits
 
-    def offer(self, snapshot: Snapshot) -> bool:
+    def offer(self, checkpoint: Checkpoint) -> bool:
         """Queue a call in flight, unless it could take the room of one that has finished."""
-        return self._enqueue(snapshot, MAX_BACKLOG_BYTES // 2)
+        return self._enqueue(checkpoint, MAX_BACKLOG_BYTES // 2)
 
     def close(self) -> CallCounts:
         """Waits until everything is written."""

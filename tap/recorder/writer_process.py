@@ -52,7 +52,7 @@ class CaptureWriter:
         self._at_most_bytes = log_bytes(start.config.capture)  # the log is no larger than this
         self._sockets = {handshake.id: SocketSplitter(handshake) for handshake in start.open_sockets}
         self._unused_handshakes: dict[str, Exchange] = {}
-        self._in_flight: set[str] = set()  # calls with a snapshot in the log, which their end must replace
+        self._in_flight: set[str] = set()  # calls with a checkpoint in the log, which their end must replace
         self._growing: dict[str, RawExchange] = {}  # as much of each as this writer was sent
         self._already_stored: set[str] = set()  # by a writer that died before it could say so
         # A splitter numbers its calls from 1, so those of a resumed socket need ids of their own.
@@ -69,7 +69,7 @@ class CaptureWriter:
             try:
                 kept += self._prepare(message, counts)
             except Exception as error:  # one strange call must not cost the others. Its message may hold a secret
-                if not _is_snapshot(message):
+                if not _is_checkpoint(message):
                     counts.lost[f"tapdiff failed on a call with {type(error).__name__}"] += 1
         finished = [one for one in kept if not one.exchange.in_flight]
         finished_ids = self._already_stored.union(one.exchange.id for one in finished)
@@ -172,7 +172,7 @@ class CaptureWriter:
         return None
 
 
-def _is_snapshot(message: WriterMessage) -> bool:
+def _is_checkpoint(message: WriterMessage) -> bool:
     is_first = isinstance(message, RawExchange) and message.exchange.in_flight
     return is_first or isinstance(message, MorePieces | SocketProgress)
 

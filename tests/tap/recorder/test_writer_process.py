@@ -121,10 +121,10 @@ def test_a_restarted_writer_stores_a_repeated_batch_once_and_loses_only_what_was
     assert (len(in_flight(capture)), stored(capture, Notice)) == (1, [])
 
 
-def test_a_forward_proxy_keeps_no_snapshot_of_what_may_be_other_traffic(tmp_path):
-    snapshot = raw_exchange([], url="http://127.0.0.1/predict", status=None, in_flight=True)
-    snapshot.only_if_model_call = True
-    write(tmp_path, snapshot)
+def test_a_forward_proxy_keeps_no_checkpoint_of_what_may_be_other_traffic(tmp_path):
+    checkpoint = raw_exchange([], url="http://127.0.0.1/predict", status=None, in_flight=True)
+    checkpoint.only_if_model_call = True
+    write(tmp_path, checkpoint)
     assert in_flight(tmp_path / "c") == []
 
 
@@ -139,13 +139,13 @@ def flowing(capture, deltas, step=7, patterns=()):
     list(reader.read_new())
     for at in range(0, len(pieces), step):
         writer.write_batch([MorePieces(head.exchange.id, pieces[at : at + step], times[at : at + step], at + 1e3)])
-        [snapshot] = reader.read_new()
-        assert (sum(snapshot.piece_sizes), snapshot.request_body) == (
-            len(snapshot.response_body),
+        [checkpoint] = reader.read_new()
+        assert (sum(checkpoint.piece_sizes), checkpoint.request_body) == (
+            len(checkpoint.response_body),
             head.exchange.request_body,
         )
-        yield "".join(json.loads(event)["delta"] for event in re.findall(rb"data: (.*)", snapshot.response_body))
-    assert in_flight(capture) == [snapshot]
+        yield "".join(json.loads(event)["delta"] for event in re.findall(rb"data: (.*)", checkpoint.response_body))
+    assert in_flight(capture) == [checkpoint]
     writer.write_batch([finished := raw_exchange(pieces, id=head.exchange.id)])
     writer.close()
     assert stored(capture) == [redact(decoded(finished), patterns)]
@@ -177,7 +177,7 @@ def test_a_flowing_stream_is_searched_and_stored_once(tmp_path, monkeypatch):
         ("Card {}", 16, r"Card \w{16}"),
     ],
 )
-def test_no_snapshot_holds_a_part_of_a_secret(tmp_path, step, template, size, pattern):
+def test_no_checkpoint_holds_a_part_of_a_secret(tmp_path, step, template, size, pattern):
     secret = "".join(random.Random(size).choices(string.ascii_letters + string.digits, k=size))
     text = "ab " * 110 + template.format("\n".join(textwrap.wrap(secret, 64))) + "\n." + "cd " * 110
     deltas = [text[at : at + 3] for at in range(0, len(text), 3)]
