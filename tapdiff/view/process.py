@@ -1,10 +1,12 @@
 """`record --view`. The page has a process of its own, so that it never holds up the proxy."""
 
+import signal
 import subprocess
 import sys
 from contextlib import AbstractContextManager, suppress
 from pathlib import Path
 
+from tapdiff.cli.interruption import restoring_signal_handlers
 from tapdiff.cli.output import remark
 from tapdiff.tap.errors import TapdiffError
 
@@ -19,7 +21,7 @@ class ViewProcess(AbstractContextManager["ViewProcess"]):
         self._process: subprocess.Popen[bytes] | None = None
 
     def start(self) -> None:
-        """Print the page's address once it is served."""
+        """Print the page's address once it has one."""
         # In a session of its own, it outlasts the Ctrl-C that ends the command.
         process = subprocess.Popen(self._command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, start_new_session=True)
         self._process = process
@@ -31,8 +33,9 @@ class ViewProcess(AbstractContextManager["ViewProcess"]):
     def wait_for_reader(self) -> None:
         """In a terminal, go on serving until Ctrl-C. A script is never held up."""
         if self._process and sys.stdin.isatty() and sys.stderr.isatty():
-            remark("The recording has ended. The page is served until Ctrl-C.")
-            with suppress(KeyboardInterrupt):
+            with suppress(KeyboardInterrupt), restoring_signal_handlers():
+                signal.signal(signal.SIGINT, signal.default_int_handler)  # so the command's status stays the run's
+                remark("The recording has ended. The page is served until Ctrl-C.")
                 self._process.wait()
 
     def __exit__(self, *_: object) -> None:

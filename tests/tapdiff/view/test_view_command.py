@@ -1,5 +1,7 @@
 """`tapdiff view` as a process, and what its server refuses."""
 
+import os
+import pty
 import re
 import signal
 import subprocess
@@ -13,7 +15,7 @@ from tests.support import processes
 from tests.support import traffic as t
 from tests.support.cli import TAPDIFF, tapdiff
 from tests.support.origin import Origin, unused_port
-from tests.support.recording import PATIENCE, environment, stored
+from tests.support.recording import PATIENCE, environment, eventually, stored
 from tests.support.viewing import viewing
 
 PATHS = ("/", "/summary", "/update", "/turn", "/search", "/other")
@@ -95,3 +97,22 @@ def test_in_a_script_record_with_view_ends_with_its_command(tmp_path):
     assert (done.returncode, len(stored(tmp_path / "run"))) == (7, 1), done.stderr
     with pytest.raises(httpx2.ConnectError):
         get(done.stdout.strip())
+
+
+def test_in_a_terminal_record_with_view_serves_until_ctrl_c_and_keeps_the_status(tmp_path):
+    keyboard, terminal = pty.openpty()
+    with Origin() as origin, os.fdopen(keyboard, errors="replace") as screen:
+        arguments = "--view", "--upstream", origin.base_url, "--", sys.executable, "-c", APP
+        streams = dict.fromkeys(("stdin", "stdout", "stderr"), terminal)
+        command = [TAPDIFF, "record", tmp_path / "run", *arguments]
+        with subprocess.Popen(command, env=environment(BROWSER="true"), **streams) as process:
+            os.close(terminal)
+            try:
+                url = next(line.strip() for line in screen if "token=" in line)
+                assert any("The page is served until Ctrl-C." in line for line in screen)
+                eventually(lambda: "/responses" in get(url, "/turn").text)
+            finally:
+                process.send_signal(signal.SIGINT)
+    assert process.returncode == 7
+    with pytest.raises(httpx2.ConnectError):
+        get(url)
