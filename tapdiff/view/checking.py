@@ -21,6 +21,7 @@ from tapdiff.analysis.report.html.links import side_key
 from tapdiff.analysis.report.html.page_data import cell_views
 from tapdiff.analysis.report.html.turns import NumberedFindings, PageTurn, PageTurns, status_of
 from tapdiff.analysis.report.html.view import SummaryView, TurnView
+from tapdiff.sources import CaptureFolder, find_source
 from tapdiff.tap.errors import TapdiffError
 from tapdiff.tap.model import Call
 from tapdiff.tap.store.capture import StoredCapture
@@ -38,12 +39,14 @@ _MOST_CHECKED_AT_ONCE = 200  # new calls. More would delay their showing
 _MOST_TURNS_COLLECTED = 5000  # a pass of the garbage collector over them takes about 0.1 s
 
 
-def choose_command(capture: str, after: str | None) -> tuple[ViewedCommand, list[str]]:
-    """Return the command for the arguments of `view`, and its sources."""
+def choose_command(capture: str, after: str | None, options: Options) -> tuple[ViewedCommand, list[CaptureFolder]]:
+    """Return the command for the arguments of `view`, and its captures, which are not read yet."""
     if after is not None:
-        return "compare", [capture, after]
+        return "compare", [find_source(capture, options), find_source(after, options)]
     sides = [Path(capture, label) for label in SIDE_LABELS["gateway"]]
-    return ("gateway", list(map(str, sides))) if all(map(is_capture, sides)) else ("check", [capture])
+    if all(map(is_capture, sides)):
+        return "gateway", list(map(find_source, sides))
+    return "check", [find_source(capture, options)]
 
 
 @dataclass(frozen=True, slots=True, eq=False)

@@ -2,11 +2,14 @@
 
 import os
 import signal
+import sys
 import threading
 from pathlib import Path
 from typing import Annotated
 
 import typer
+
+_THREAD_SWITCH_SECONDS = 0.0005  # a request waits this long for a running check, after each read or write
 
 
 def command(
@@ -33,7 +36,7 @@ def command(
     import asyncio
 
     from tapdiff.cli.interruption import STOP_SIGNALS, restoring_signal_handlers
-    from tapdiff.cli.output import progress_bar, remark
+    from tapdiff.cli.output import remark
     from tapdiff.config import load_options
     from tapdiff.view.checking import choose_command
     from tapdiff.view.live_page import LivePage
@@ -41,22 +44,22 @@ def command(
 
     options = load_options(config)
     with listen(port) as listener, restoring_signal_handlers():
-        with progress_bar("Reading") as on_progress:
-            page = LivePage(*choose_command(capture, after), options, on_progress)
-        page.refresh()
-        server = Server(page, listener)
-        stopped = threading.Event()
-        for number in STOP_SIGNALS:
-            if signal.getsignal(number) != signal.SIG_IGN:  # as under nohup
-                signal.signal(number, lambda *_: stopped.set())
-        print(server.url, flush=True)
+        viewed = choose_command(capture, after, options)
+        server = Server(listener)
+        print(server.url, flush=True)  # a browser that comes early waits on the socket
         if open_page:  # on a thread, since a browser's command may not return until it is closed
             threading.Thread(target=_open_in_browser, args=[server.url], daemon=True).start()
+        stopped = threading.Event()
         if until_input_ends:
             threading.Thread(target=_set_at_end_of_input, args=[stopped], daemon=True).start()
         else:
             remark("Stop with Ctrl-C.")
-        asyncio.run(server.run(stopped.is_set))
+        sys.setswitchinterval(_THREAD_SWITCH_SECONDS)
+        page = LivePage(*viewed, options)
+        for number in STOP_SIGNALS:
+            if signal.getsignal(number) != signal.SIG_IGN:  # as under nohup
+                signal.signal(number, lambda *_: stopped.set())
+        asyncio.run(server.run(page, stopped.is_set))
 
 
 def _open_in_browser(url: str) -> None:

@@ -12,15 +12,13 @@ from pathlib import Path
 
 import msgspec
 
-from tapdiff.analysis.findings.options import Options
-from tapdiff.sources import open_source
+from tapdiff.sources import CaptureFolder
 from tapdiff.tap.errors import TapdiffError
 from tapdiff.tap.exchange import Exchange, Notice
 from tapdiff.tap.model import Call
 from tapdiff.tap.protocols.read import read_call
 from tapdiff.tap.store.calls_file import Interner
 from tapdiff.tap.store.capture import StoredCapture, open_capture
-from tapdiff.tap.store.derive import Progress
 from tapdiff.tap.store.folder import is_capture, segments
 from tapdiff.tap.store.log import SegmentReader, is_closed
 
@@ -33,19 +31,14 @@ _NEIGHBOURS = 10  # on each side of a call. They are read from the log with it, 
 class FollowedCapture:
     """One thread calls `read_new`, and any thread may call `exchange`. A `Call` never changes once it is listed."""
 
-    def __init__(self, source: str, options: Options, on_progress: Progress | None = None) -> None:
-        path = Path(source)
-        if is_capture(path):
-            closed = set(filter(is_closed, segments(path)))  # first, since one may close while the capture is opened
-            self._stored = open_capture(path, tables=False, on_progress=on_progress)
-        else:
-            self._stored = open_source(source, options, on_progress=on_progress)
-            closed = set(segments(self._stored.path))
+    def __init__(self, folder: CaptureFolder) -> None:
+        self.folder = folder
+        self._closed = set(filter(is_closed, segments(folder.path)))  # first, since one may close while it is opened
+        self._stored = open_capture(folder.path, name=folder.name, tables=False)
         self.calls = list(self._stored.calls)
         self.is_recording = False
         self._notices = self._stored.notices
         self._by_id = {call.id: call for call in self.calls}
-        self._closed = closed
         self._readers: dict[Path, SegmentReader] = {}
         self._interner = Interner()
         self._cache = _ExchangeCache()

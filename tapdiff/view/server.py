@@ -44,7 +44,6 @@ def listen(port: int) -> socket.socket:
 
 @dataclass
 class Server:
-    page: LivePage
     listener: socket.socket
     token: str = field(default_factory=lambda: secrets.token_urlsafe(24))
     changed: Condition = field(default_factory=Condition)
@@ -53,10 +52,10 @@ class Server:
     def url(self) -> str:
         return f"http://{ADDRESS}:{self.listener.getsockname()[1]}/?token={self.token}"
 
-    async def run(self, should_stop: Callable[[], bool]) -> None:
+    async def run(self, page: LivePage, should_stop: Callable[[], bool]) -> None:
         """Answer requests, and keep the page up to date."""
         routes = {"/": _Page, "/summary": _Summary, "/update": _Update, "/turn": _Turn, "/search": _Search}
-        arguments = {"server": self}
+        arguments = {"server": self, "page": page}
         application = Application(
             [(path, handler, arguments) for path, handler in routes.items()],
             default_handler_class=_Handler,
@@ -70,9 +69,9 @@ class Server:
         try:
             is_last = False
             while not is_last:
-                is_last, version = should_stop(), self.page.version  # a last round shows how the recording ended
-                await asyncio.to_thread(self.page.refresh)
-                if self.page.version != version:
+                is_last, version = should_stop(), page.version  # a last round shows how the recording ended
+                await asyncio.to_thread(page.refresh)
+                if page.version != version:
                     self.changed.notify_all()
                 await asyncio.sleep(_REFRESH_SECONDS)
         finally:
@@ -83,8 +82,8 @@ class Server:
 
 
 class _Handler(RequestHandler):
-    def initialize(self, server: Server) -> None:
-        self.server, self.page = server, server.page
+    def initialize(self, server: Server, page: LivePage) -> None:
+        self.server, self.page = server, page
 
     def set_default_headers(self) -> None:
         for name, value in _HEADERS.items():
@@ -133,7 +132,7 @@ class _Update(_Handler):
         since = self.get_query_argument("since", "0")
         if not re.fullmatch("[0-9]{1,18}", since):
             self.refuse(HTTPStatus.BAD_REQUEST, "`since` must be a number.")
-        if int(since) >= self.page.version:
+        if int(since) >= self.page.version and self.page.is_listed:
             await self.server.changed.wait(_LONGEST_WAIT)
         self.send_json(await asyncio.to_thread(self.page.update, int(since), self.get_query_argument("call", "")))
 

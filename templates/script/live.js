@@ -73,15 +73,15 @@ async function clickEnded() {
 }
 
 /**
- * Takes in each change for as long as the page is open. `wanted` is the key of the call to send first.
- * @type {(wanted: string, onChange: () => void) => Promise<void>}
+ * Takes in each change for as long as the page is open. `wanted` gives the key of the call to send first.
+ * @type {(wanted: () => string, onChange: () => void) => Promise<void>}
  */
 export async function followServer(wanted, onChange) {
   redraw = onChange;
   let since = 0;
   while (true) {
     /** @type {[UpdateView, Document | undefined] | Error} */
-    const answer = await getUpdate(since, wanted).catch((error) => error);
+    const answer = await getUpdate(since, wanted()).catch((error) => error);
     if (answer instanceof Error) {
       // Another run has another token, so there is nothing to retry.
       showStatus(`Not connected: ${answer.message}`, "error");
@@ -90,6 +90,7 @@ export async function followServer(wanted, onChange) {
     }
     const [update, summary] = answer;
     await clickEnded();
+    const hasChanged = since !== update.version;
     since = update.version;
     connection.recording = update.recording;
     connection.isListed ||= !update.more;
@@ -102,7 +103,7 @@ export async function followServer(wanted, onChange) {
       fill(byId("pill"), verdict);
       showSummary(summary);
     }
-    redraw();
+    if (hasChanged) redraw();
     // The rest of a long list keeps the browser busy, so the turn on the screen comes first.
     if (update.more)
       do await pause(100);

@@ -148,5 +148,5 @@ onNavigate(render);
 if (DATA.live) {
   for (const type of ["pointerdown", "wheel", "keydown"]) byId("calls").addEventListener(type, stopFollowing);
   byId("show").addEventListener("blur", showNewData);
-  followServer(readRoute().call ?? "", showNewData);
+  followServer(() => readRoute().call ?? "", showNewData);
 }

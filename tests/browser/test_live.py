@@ -2,6 +2,7 @@
 
 import queue
 import re
+import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -9,6 +10,7 @@ from playwright.sync_api import expect
 
 from tapdiff.tap.store.folder import create_capture
 from tapdiff.tap.store.log import LogWriter
+from tapdiff.view import checking, live_page
 from tests.support import traffic as t
 from tests.support.origin import FRAMES, Origin
 from tests.support.pages import text_everywhere
@@ -115,6 +117,24 @@ def test_search_finds_turns_that_are_not_loaded_and_those_that_come_later(open_u
     expect(page.locator(".chosen .found q")).to_have_text("Answer 17.")
     log.write(questions([170, 180]))
     expect(page.locator(".entry .title")).to_have_text(["Question 17?", "Question 170?"])
+
+
+def test_any_call_of_a_large_capture_opens_before_the_first_check_ends(open_url, tmp_path, monkeypatch):
+    may_end, check = threading.Event(), checking.check
+    monkeypatch.setattr(checking, "check", lambda *arguments: may_end.wait(PATIENCE) and check(*arguments))
+    monkeypatch.setattr(live_page, "_MOST_LISTED_AT_START", 10)
+    monkeypatch.setattr(live_page, "_LISTED_AROUND", 2)
+    with viewing(t.write_capture(tmp_path / "run", *questions(range(1, 41)))) as url:
+        page = open_url(f"{url}#call=20")
+        expect(page.locator(".chosen .block.assistant")).to_contain_text("Answer 20.")
+        page.evaluate("location.hash = 'call=7'")
+        expect(page.locator(".chosen .block.assistant")).to_contain_text("Answer 7.")
+        expect(page.locator(".chosen h3")).to_contain_text("not checked yet")
+        expect(page.locator("#count")).to_have_text("Loading the list…")
+        may_end.set()
+        expect(page.locator(".entry")).to_have_count(40)
+        expect(page.locator("#count")).to_be_empty()
+        expect(page.locator(".chosen h3")).to_have_text("Turn 1Question 7?")
 
 
 def test_captured_markup_stays_text(open_url, tmp_path):

@@ -11,7 +11,7 @@ from tapdiff.view.server import Server, listen
 
 
 def live_page(capture, after=None):
-    page = LivePage(*choose_command(str(capture), after and str(after)), Options())
+    page = LivePage(*choose_command(str(capture), after and str(after), Options()), Options())
     page.refresh()
     return page
 
@@ -21,8 +21,8 @@ def viewing(capture, after=None):
     """Yields the page's address."""
     stopped = threading.Event()
     with listen(0) as listener:
-        server = Server(live_page(capture, after), listener)
-        thread = threading.Thread(target=lambda: asyncio.run(server.run(stopped.is_set)))
+        server, page = Server(listener), live_page(capture, after)
+        thread = threading.Thread(target=lambda: asyncio.run(server.run(page, stopped.is_set)))
         thread.start()
         try:
             yield server.url

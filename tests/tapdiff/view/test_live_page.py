@@ -121,3 +121,13 @@ def test_search_covers_every_attempt_delta_header_and_setting(tmp_path, phrase, 
     reader = Reader(capture)
     reader.checked()
     assert reader.page.search(phrase) == keys
+
+
+def test_the_status_says_so_while_the_verdict_lacks_a_call(tmp_path, monkeypatch):
+    monkeypatch.setattr("tapdiff.view.live_page._REST_PER_SECOND_OF_CHECK", 10**9)
+    reader = Reader(t.write_capture(tmp_path / "run", asked("One?")))
+    reader.checked()
+    with LogWriter(tmp_path / "run") as log:
+        log.write([t.on_chat("Two?", t.api_error("Busy."), {"status": 503})])
+    assert [turn.unchecked for turn in reader.read()] == [False, True]
+    assert reader.update.status == "2 calls, checking"
