@@ -71,7 +71,8 @@ def _with_variable(text: str, variable: str) -> str:
 
 
 def _can_be_pasted(text: str) -> bool:
-    return printable(text) == text and "\t" not in text  # a shell's line editor may act on a tab
+    """A shell's line editor may act on a tab. `isprintable` is only the quicker way to the usual answer."""
+    return text.isprintable() or ("\t" not in text and printable(text) == text)
 
 
 def _printf(text: str) -> str:

@@ -1,8 +1,11 @@
 """Agents send their history again on every turn. The page holds each piece of it once."""
 
 import re
+from bisect import bisect_left
+from collections import deque
 from collections.abc import Hashable, Iterable
 from itertools import pairwise
+from typing import NamedTuple
 
 import msgspec
 
@@ -10,6 +13,8 @@ from tapdiff.analysis.report.html.view import PageText, Ranges
 
 LONGEST_TEXT = 200_000
 _SHORTEST_INTERNED = 200  # a shorter text saves less than its ranges cost
+_SHORTEST_REMEMBERED = 5000
+_MOST_REMEMBERED = 8  # a turn has a body and a cURL command on each side
 # Only the text nearby decides on a cut, so the same text gives the same pieces wherever it stands.
 _CUTS = [re.compile(f"{mark}(?<=[^{mark}]{{40}}{mark})") for mark in ',"']
 
@@ -55,6 +60,12 @@ class InternTable[Value]:
             self.numbers.popitem()
 
 
+class _CutText(NamedTuple):
+    text: str
+    ends: list[int]  # of each piece but the last
+    numbers: list[int]  # of each piece
+
+
 class PageTexts:
     """The one way by which captured text gets into the page, and so the one place that leaves it out."""
 
@@ -62,15 +73,33 @@ class PageTexts:
         self.content = content
         self._interned = interned
         self.pieces = InternTable[str]()
+        self._recent = deque[_CutText](maxlen=_MOST_REMEMBERED)
+
+    def forget(self) -> None:
+        """Forget the texts cut so far. Call it after pieces were dropped."""
+        self._recent.clear()
 
     def whole(self, text: str) -> PageText:
         if text and not self.content:
             return len(text)
         if len(text) < _SHORTEST_INTERNED or not self._interned:
             return text
-        ends = sorted([found.end() for cut in _CUTS for found in cut.finditer(text)])
-        cuts = pairwise([0, *ends, len(text)])
-        return ranges([self.pieces.add(piece, piece) for piece in [text[start:end] for start, end in cuts]])
+        ends, numbers = self._known_start(text)
+        start = ends[-1] if ends else 0
+        later = sorted([found.end() for cut in _CUTS for found in cut.finditer(text, start)])
+        pieces = [text[begin:end] for begin, end in pairwise([start, *later, len(text)])]
+        numbers += map(self.pieces.add, pieces, pieces)
+        if len(text) >= _SHORTEST_REMEMBERED:
+            self._recent.appendleft(_CutText(text, ends + later, numbers))
+        return ranges(numbers)
+
+    def _known_start(self, text: str) -> tuple[list[int], list[int]]:
+        """Return the ends and numbers of the first pieces, where a recent text began with the same."""
+        start = text[:_SHORTEST_REMEMBERED]
+        if not (earlier := next((one for one in self._recent if one.text.startswith(start)), None)):
+            return [], []
+        count = bisect_left(earlier.ends, True, key=lambda end: not text.startswith(earlier.text[:end]))
+        return earlier.ends[:count], earlier.numbers[:count]
 
     def add(self, text: str, longest: int = LONGEST_TEXT) -> PageText:
         return self.whole(clip(text, longest) if self.content else text)

@@ -66,6 +66,7 @@ def build_page_data(
         for table in tables:
             table.drop()
         writer.sections.forget()
+        writer.texts.forget()
         too_large += 1
         if too_large > _MOST_TOO_LARGE:
             break

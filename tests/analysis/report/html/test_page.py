@@ -3,6 +3,7 @@
 import json
 import random
 import re
+from itertools import batched
 
 import msgspec
 import pytest
@@ -12,6 +13,7 @@ from tapdiff.analysis.findings.options import Options
 from tapdiff.analysis.report import html as page
 from tapdiff.analysis.report.curl import curl_command
 from tapdiff.analysis.report.html import calls, render_html, view
+from tapdiff.analysis.report.html.interning import PageTexts
 from tests.support import traffic as t
 from tests.support.pages import PageData, checked, compared, stored, text_everywhere, through_gateway
 
@@ -42,6 +44,19 @@ def test_bodies_and_the_curl_line_are_exact(tmp_path):
     assert data.text(call["request"]["body"]).encode() == sent.request_body
     assert data.text(call["response"]["body"]).encode() == sent.response_body
     assert data.text(call["curl"]) == curl_command(sent)
+
+
+def test_a_text_that_begins_like_an_earlier_one_is_cut_as_if_it_were_the_first():
+    def pieces(texts, text):
+        ranges = texts.whole(text)
+        return [texts.pieces.values[start + n] for start, count in batched(ranges, 2) for n in range(count)]
+
+    chance, texts, text = random.Random(1), PageTexts(content=True), ""
+    for _ in range(60):
+        added = "".join(chance.choices('a,"', [60, 1, 1], k=6000))
+        text = text[: chance.randint(len(text) // 2, len(text))] + added
+        assert pieces(texts, text) == pieces(PageTexts(content=True), text)
+        assert "".join(pieces(texts, text)) == text
 
 
 def test_history_that_is_sent_again_is_held_once(tmp_path):
