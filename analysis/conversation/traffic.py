@@ -201,6 +201,8 @@ class Traffic:
         same_prompt = self._by_prompt[call.source, digests[-1]]
         if earlier := _first_attempt(call, same_prompt):
             _log.debug("Call #%d is a retry of #%d.", call.number, earlier.call.number)
+            if earlier.call.protocol != call.protocol:
+                _fall_back(earlier, turn, own)
             earlier.attempts += (earlier.call,)
             earlier.call = earlier.final = call
             earlier.sent, earlier.sent_system = turn.sent, turn.sent_system
@@ -368,6 +370,15 @@ def _first_attempt(call: Call, same_prompt: list[Turn]) -> Turn | None:
             if is_counted_retry if count else _worth_retrying(earlier):
                 return turn
     return None
+
+
+def _fall_back(earlier: Turn, turn: Turn, own: list[Item]) -> None:
+    """Make a turn describe its attempt on another protocol, which may send the history that the first one chained."""
+    new = sum(1 for item in earlier.new_items if canonical(item))
+    comparable = list(filter(canonical, own))
+    earlier.new_items = tuple(comparable[max(len(comparable) - new, 0) :])
+    earlier.link = turn.link or ("replay" if earlier.parent else None)
+    earlier.added, earlier.kept_system, earlier.kept_digest = turn.added, turn.kept_system, turn.kept_digest
 
 
 def _retry_count(call: Call) -> int:

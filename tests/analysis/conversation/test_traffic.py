@@ -109,6 +109,14 @@ def test_a_fall_back_to_chat_is_one_turn():
     assert (turn.attempts[0].protocol, turn.call.protocol, turn.succeeded) == ("responses", "chat", True)
 
 
+def test_a_fall_back_from_a_chain_has_its_history_once():
+    first, history = t.response("A1"), [t.user("Q1"), t.assistant("A1"), t.user("Q2")]
+    failed = t.on_responses("Q2", t.api_error(), {"status": 503}, previous_response_id=first["id"])
+    _, turn = linked(t.on_responses("Q1", first), failed, t.on_chat(history, t.completion("A2"))).turns
+    assert [item.text for item in turn.context()] == ["Q1", "A1", "Q2"]
+    assert ([item.path for item in turn.new_items], turn.link) == (["messages[2]"], "replay")
+
+
 def test_a_background_response_is_answered_by_its_poll_and_billed_once():
     done = t.response("Ready")
     queued = done | {"status": "queued", "output": [], "usage": None}
