@@ -112,6 +112,8 @@ def test_every_tab_shows_the_chosen_attempt(visit, fall_back):
     expect(turn.locator(".settings tbody th")).to_have_text(["model", "temperature"])
     turn.get_by_role("link", name="#2 stop").click()
     expect(turn.locator(".settings tbody th")).to_have_text(["model", "top_p"])
+    turn.get_by_role("button", name="Conversation").click()
+    expect(turn.locator(".block .text:visible")).to_have_text(["Hello?", "Hi."])
 
 
 def test_a_search_finds_the_error_of_an_earlier_attempt(visit, fall_back):
@@ -122,6 +124,7 @@ def test_a_search_finds_the_error_of_an_earlier_attempt(visit, fall_back):
 def test_each_probe_is_a_turn_of_its_own_under_the_matrix(visit, probed):
     page = visit(render_html(probed))
     expect(page.locator("#table-capabilities")).to_be_in_viewport()
+    expect(page.locator(".tiles")).not_to_contain_text("Failed calls")
     for index, protocol in enumerate(["Chat", "Responses"]):
         page.locator("#to-summary").click()
         page.locator("tr", has_text="developer-role").get_by_role("link").nth(index).click()
