@@ -243,7 +243,7 @@ class LivePage:
         texts = PageTexts(content=True, interned=False)
         writer = DetailWriter(listed.result, [listed.turn], exchanges, texts, _LONGEST_RUN)
         detail = writer.detail(listed.turn)
-        return LoadedTurnView(detail, writer.sections.rows.values, writer.sections.histories.values)
+        return LoadedTurnView(detail, writer.sections.rows.table.values, writer.sections.histories.values)
 
     def search(self, phrase: str) -> list[str]:
         """Return the keys of the turns whose details have the phrase."""

@@ -6,7 +6,7 @@ from functools import lru_cache
 
 from tapdiff.analysis.report.differences import ShownCall
 from tapdiff.analysis.report.html import blocks
-from tapdiff.analysis.report.html.sections import new_items, same_system_prompt
+from tapdiff.analysis.report.html.history import new_items, same_system_prompt
 from tapdiff.tap.model import Call, Item, Request
 
 _CACHED = 4096  # settings, tools and headers, which most calls share

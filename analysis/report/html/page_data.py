@@ -53,7 +53,7 @@ def build_page_data(
 
     candidates = list(_readable_at_once(list(views), len(required)))
     writer = _detail_writer(result, candidates, room, content)
-    tables = writer.sections.rows, writer.sections.histories, writer.texts.pieces
+    tables = writer.sections.rows.table, writer.sections.histories, writer.texts.pieces
     too_large = 0
     for turn in candidates:
         detail = writer.detail(turn)
@@ -76,7 +76,7 @@ def build_page_data(
         finding_views,
         cells,
         [views[turn] for turn in turns.in_order if turn in views],
-        writer.sections.rows.values,
+        writer.sections.rows.table.values,
         writer.sections.histories.values,
         writer.texts.pieces.values,
         unlisted=len(turns.in_order) - len(views),

@@ -3,7 +3,7 @@ import random
 import pytest
 
 from tapdiff.analysis.report.differences import diff_calls
-from tapdiff.analysis.report.html import render_html, sections
+from tapdiff.analysis.report.html import alignment, render_html, sections
 from tests.support import traffic as t
 from tests.support.pages import PIXEL, SYSTEM, PageData, checked, compared, migration
 
@@ -109,7 +109,7 @@ def test_history_that_is_written_once_gives_the_rows_of_the_whole_context(tmp_pa
     result = compared(tmp_path, *runs)
     linked = data_of(result)
     assert sum("earlier" in link for link in linked.data["histories"]) >= 8
-    monkeypatch.setattr(sections, "_continued", lambda *_: None)
+    monkeypatch.setattr(sections, "continued", lambda *_: None)
     assert context_rows(linked) == context_rows(data_of(result))
 
 
@@ -122,7 +122,7 @@ def test_twice_the_chain_aligns_twice_the_items(tmp_path, monkeypatch, reminders
             counts.append(len(contexts[0]))
             return diff_calls(source, target, equivalence, contexts)
 
-        monkeypatch.setattr(sections, "diff_calls", counting)
+        monkeypatch.setattr(alignment, "diff_calls", counting)
         render_html(compared(tmp_path / str(turns), run, run))
         return sum(counts)
 
