@@ -25,15 +25,22 @@ def browser():
         yield browser
 
 
+@pytest.fixture(scope="package")
+def window(browser):
+    """A new context costs much more than a new tab. Its first tab keeps the window open."""
+    with browser.new_context() as context:
+        context.new_page()
+        yield context
+
+
 @pytest.fixture
-def open_url(browser):
-    """Opens an address. Keywords go to Playwright's context."""
-    contexts, problems = [], []
+def open_url(browser, window):
+    """Opens an address. With keywords for Playwright, the page gets a context of its own."""
+    pages, problems = [], []
 
     def open_page(url, **options):
         own = re.sub("[?#].*", "", url), "data:"
-        contexts.append(browser.new_context(**options))
-        page = contexts[-1].new_page()
+        pages.append(page := browser.new_page(**options) if options else window.new_page())
         page.set_default_timeout(PATIENCE_MS)
         page.on("request", lambda request: request.url.startswith(own) or problems.append(request.url))
         # A server that a test has stopped cannot answer.
@@ -44,8 +51,10 @@ def open_url(browser):
         return page
 
     yield open_page
-    for context in contexts:
-        context.close()
+    for page in pages:
+        if page.context is window and page.url != "about:blank":
+            page.evaluate("localStorage.clear()")
+        page.close()
     assert problems == []
 
 
