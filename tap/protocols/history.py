@@ -7,14 +7,14 @@ are put back in. Where anything is unusual, the request is read whole.
 import re
 import secrets
 from bisect import bisect_left, bisect_right
-from collections.abc import Sequence
 from functools import cache, cached_property
+from operator import attrgetter
 
 import msgspec
 from msgspec.structs import replace
 
 from tapdiff.tap.model import Item, Request, Tool
-from tapdiff.tap.prefixes import SHORTEST_PREFIX, RecentTexts
+from tapdiff.tap.prefixes import SHORTEST_PREFIX, Prefix, RecentTexts, Repeat, repeats
 from tapdiff.tap.protocols import wire
 from tapdiff.tap.protocols.base import Adapter
 
@@ -23,6 +23,7 @@ _QUOTED_PLACEHOLDER = f'"{_PLACEHOLDER}"'.encode()
 
 _decode_fields = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
 _decode_entries = msgspec.json.Decoder(list[msgspec.Raw]).decode
+_size = attrgetter("size")
 
 
 class _Earlier:
@@ -49,22 +50,16 @@ class _Earlier:
             ends.append(at)
         return ends
 
-    def entries_within(self, size: int) -> int:
-        """Return how many entries the text's first bytes hold. An equal history still has its last one read."""
-        count = bisect_right(self.ends, size)
-        return count - 1 if self.ends and size > self.ends[-1] else count
+    def entries_in(self, repeat: Repeat) -> range:
+        """Return the entries that a repeat of the text holds whole. An equal history still has its last one read."""
+        end = repeat.earlier_start + repeat.size
+        first = bisect_left(self.ends, repeat.earlier_start) + 1 if repeat.start or repeat.earlier_start else 0
+        return range(first, bisect_right(self.ends, end) - bool(self.ends and end > self.ends[-1]))
 
-    def completing(self, rest: Request, count: int) -> Request:
-        """Return a request whose first entries were left out, with the items and tools of those entries."""
-        items, tools = self._request.items, self._request.tools
-        start, own_start = _system_fields(items), _system_fields(rest.items)
-        end = bisect_left(items, count, start, key=_entry_number)
-        rest = replace(rest, items=rest.items[:own_start] + items[start:end] + rest.items[own_start:])
-        if tools and tools[-1].in_history:
-            repeated = [tool for tool in tools if tool.in_history and _entry_number(tool) < count]
-            listed = sum(not tool.in_history for tool in rest.tools)
-            rest = replace(rest, tools=(*rest.tools[:listed], *repeated, *rest.tools[listed:]))
-        return rest
+    def completing(self, rest: Request, entries: range) -> Request:
+        """Return a request from which some entries were left out, with the items and tools of those entries."""
+        items = _spliced(rest.items, self._request.items, entries)
+        return replace(rest, items=items, tools=_spliced(rest.tools, self._request.tools, entries))
 
 
 class RequestReader:
@@ -81,34 +76,57 @@ class RequestReader:
         if opening is None:
             return None
         text = data[opening.end() :]
-        prefix = self._recent.longest_prefix(text)
-        ends = prefix.value.ends[: prefix.value.entries_within(prefix.size)] if prefix else []
-        if prefix and ends and (body := self._parse_rest(data[: opening.end()], len(ends), text[ends[-1] :])):
-            request = prefix.value.completing(self._adapter.read_request(body, url), len(ends))
-        else:
-            body, ends = wire.mapping(wire.parse(data)), []
-            if type(body.get(self._key)) is not list:
-                return None
-            request = self._adapter.read_request(body, url)
-        self._recent.keep(text, _Earlier(self._key, text, request, ends), prefix)
+        base = self._recent.longest_prefix(text) or self._recent.latest()
+        if base:
+            earlier = base.value
+            for repeat in _long_repeats(text, base):
+                entries, shift = earlier.entries_in(repeat), opening.end() + repeat.start - repeat.earlier_start
+                if entries and (body := self._parse_rest(data, shift, earlier, entries)):
+                    request = earlier.completing(self._adapter.read_request(body, url), entries)
+                    ends = [] if entries.start else earlier.ends[: entries.stop]
+                    self._recent.keep(text, _Earlier(self._key, text, request, ends), base._replace(size=repeat.size))
+                    return body, request
+        body = wire.mapping(wire.parse(data))
+        if type(body.get(self._key)) is not list:
+            return None
+        request = self._adapter.read_request(body, url)
+        self._recent.keep(text, _Earlier(self._key, text, request, []), base)
         return body, request
 
-    def _parse_rest(self, before: bytes, count: int, after: bytes) -> wire.Object | None:
-        body = wire.mapping(wire.parse(before + _QUOTED_PLACEHOLDER + after))
+    def _parse_rest(self, data: bytes, shift: int, earlier: _Earlier, omitted: range) -> wire.Object | None:
+        """Return the body without some entries, which stand `shift` bytes later in it than in the earlier text."""
+        before = data[: shift + earlier.ends[omitted.start - 1]] + b"," if omitted.start else data[:shift]
+        body = wire.mapping(wire.parse(before + _QUOTED_PLACEHOLDER + data[shift + earlier.ends[omitted.stop - 1] :]))
         entries = wire.sequence(body.get(self._key))
-        if len(entries) < 2 or entries[0] != _PLACEHOLDER:  # nothing is new, or another list has the history's name
+        # Otherwise nothing is new, the entries have moved, or another list has the history's name.
+        if len(entries) < omitted.start + 2 or entries.pop(omitted.start) != _PLACEHOLDER:
             return None
-        entries[0] = wire.Omitted(count)
+        entries.insert(0, wire.Omitted(omitted))
         return body
 
 
 request_reader = cache(RequestReader)
 
 
-def _system_fields(items: Sequence[Item]) -> int:
-    """Return how many items come before those of the history."""
-    return int(bool(items) and items[0].outside_history)
+def _long_repeats(text: bytes, base: Prefix[_Earlier]) -> list[Repeat]:
+    """Return the parts of a text that are worth leaving out, the longest first."""
+    found = {Repeat(0, 0, base.size)}
+    if base.size < len(base.earlier) // 2:  # an early message was edited, perhaps to tell the time
+        found.add(max(repeats(text, base.earlier), key=_size, default=Repeat(0, 0, 0)))
+    return sorted((repeat for repeat in found if repeat.size > SHORTEST_PREFIX), key=_size, reverse=True)
+
+
+def _spliced[Value: (Item, Tool)](
+    own: tuple[Value, ...], earlier: tuple[Value, ...], entries: range
+) -> tuple[Value, ...]:
+    """Return a request's items or tools, with an earlier one's for the entries that were left out."""
+    at = bisect_left(own, entries.start, key=_entry_number)
+    start, end = (bisect_left(earlier, number, key=_entry_number) for number in (entries.start, entries.stop))
+    return own[:at] + earlier[start:end] + own[at:]
 
 
 def _entry_number(value: Item | Tool) -> int:
+    """Return its place in the history. What is outside the history comes first."""
+    if value.outside_history if isinstance(value, Item) else not value.in_history:
+        return -1
     return int(value.path.partition("[")[2].partition("]")[0])

@@ -1,7 +1,8 @@
 """Typed views of JSON that may hold anything. A value of the wrong type reads as absent, and is kept as `extra`."""
 
 import re
-from collections.abc import Callable, Container, Mapping
+from collections.abc import Callable, Container, Iterable, Mapping
+from itertools import chain, count
 from typing import Any, NamedTuple
 
 import msgspec
@@ -85,13 +86,15 @@ def sequence(value: Any) -> list[Any]:
 class Omitted(NamedTuple):
     """As a list's first member, it stands for members that were read before. `each` skips them."""
 
-    members: int
+    places: range
 
 
 def each(value: Any, path: str) -> list[tuple[Any, str]]:
     """Return a list's members with their paths. Any other value but null stands for a list of one."""
     if type(value) is list:
-        numbered = enumerate(value[1:], value[0].members) if value and type(value[0]) is Omitted else enumerate(value)
+        numbered: Iterable[tuple[int, Any]] = enumerate(value)
+        if value and type(value[0]) is Omitted:
+            numbered = zip(chain(range(value[0].places.start), count(value[0].places.stop)), value[1:], strict=False)
         return [(member, f"{path}[{index}]") for index, member in numbered]
     return [] if value is None else [(value, path)]
 

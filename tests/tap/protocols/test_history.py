@@ -34,7 +34,7 @@ def assert_read_as_whole(reader, protocol, data):
     body, request = reader.read(data, "")
     assert request == adapter(protocol).read_request(wire.parse(data))
     first = body[adapter(protocol).paths.history][0]
-    return first.members if isinstance(first, wire.Omitted) else 0
+    return len(first.places) if isinstance(first, wire.Omitted) else 0
 
 
 @pytest.mark.parametrize("indent", [None, 1])
@@ -46,6 +46,9 @@ def test_histories_that_grow_branch_and_are_edited(protocol, indent):
         history = chance.choice(histories)
         if chance.random() < 0.2:
             del history[chance.randint(1, len(history)) :]
+        if chance.random() < 0.3:
+            place = chance.randrange(len(history))
+            history[place : place + chance.randint(0, 2)] = entries(protocol, f"{turn}{LONG}")[:1]
         odd = chance.sample(ODD_ENTRIES, int(chance.random() < 0.1))
         history += chance.sample(entries(protocol, f'é "{turn}" ]'), chance.randint(0, 2)) + odd
         fields = [(adapter(protocol).paths.history, history), (SYSTEM[protocol], f"{turn}"), ("tools", TOOLS)]
@@ -59,6 +62,17 @@ def test_only_the_new_entries_are_parsed():
     reader, history = RequestReader(adapter("chat")), entries("chat", LONG)
     bodies = [{"messages": history * turns} for turns in (1, 2, 3, 3)]
     assert [assert_read_as_whole(reader, "chat", json.dumps(body).encode()) for body in bodies] == [0, 2, 4, 5]
+
+
+@pytest.mark.parametrize("protocol", SYSTEM)
+def test_what_follows_an_edited_first_message_is_not_parsed_again(protocol):
+    reader, omitted = RequestReader(adapter(protocol)), []
+    for turns in (2, 3, 4):
+        later = [entry for n in range(turns) for entry in entries(protocol, random.Random(n).randbytes(3000).hex())]
+        history = [*entries(protocol, f"It is {9**turns} past one."), *later]
+        body = {adapter(protocol).paths.history: history, SYSTEM[protocol]: "Be brief.", "tools": TOOLS}
+        omitted.append(assert_read_as_whole(reader, protocol, json.dumps(body).encode()))
+    assert omitted == [0, 3, 5]
 
 
 @pytest.mark.parametrize(
