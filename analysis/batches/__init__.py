@@ -31,11 +31,13 @@ type Summarize[Summary] = Callable[[Sequence[Side]], Summary]
 LOG_BYTES_PER_CALL = 2000  # so much of the compressed log takes the memory of one short call
 
 
-def _on_cores(function: Callable[[Any], Any], jobs: Sequence[Any]) -> Iterator[Any]:
+def on_cores(
+    function: Callable[[Any], Any], jobs: Sequence[Any], meanwhile: Callable[[], object] | None = None
+) -> Iterator[Any]:
     from concurrent.futures import BrokenExecutor  # slow to import
 
     try:
-        yield from in_parallel(function, jobs)
+        yield from in_parallel(function, jobs, meanwhile)
     except BrokenExecutor:
         raise TapdiffError("a worker process died, perhaps for lack of memory, so there is no verdict") from None
 
@@ -48,7 +50,7 @@ def _no_progress(_activity: str) -> AbstractContextManager[Progress]:
 class Executor:
     """Where batches run, and how large they are. Sizes count short calls, so a long call counts as several."""
 
-    spread: Spread = _on_cores
+    spread: Spread = on_cores
     workers: int = min(os.cpu_count() or 1, MOST_WORKERS)
     progress: Callable[[str], AbstractContextManager[Progress]] = _no_progress
     unsplit_size: int = 20_000  # captures up to this size together are held whole

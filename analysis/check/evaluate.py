@@ -51,6 +51,10 @@ def evaluate_call(call: Call, traffic: Traffic) -> Hits:
     return hits
 
 
+def unsuppressed_hits(call: Call, traffic: Traffic) -> Hits:
+    return _all_hits(Subject(call, traffic)) if is_api_call(call) else registry.OTHER_RULES.evaluate(call)
+
+
 def is_api_call(call: Call) -> bool:
     """Return whether it is a call to a model API, and not other traffic such as embeddings or a list of models."""
     return call.protocol is not None or call.operation != "other"

@@ -3,7 +3,7 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
-from functools import partial
+from functools import cache, partial
 from operator import lt
 from typing import TYPE_CHECKING, cast
 
@@ -11,7 +11,7 @@ from msgspec.structs import replace
 
 from tapdiff.analysis.batches import Input, PairKeys, PairListing, open_run
 from tapdiff.analysis.batches.summary import HitGroups, grouped, total, ungrouped
-from tapdiff.analysis.check.evaluate import evaluate_calls
+from tapdiff.analysis.check.in_workers import evaluate_each
 from tapdiff.analysis.check.verdict import SideSummary, left_out, notice_hits
 from tapdiff.analysis.compare.acceptance import Acceptance
 from tapdiff.analysis.compare.answers import answer_pairs, how_many_differ
@@ -163,8 +163,9 @@ def _excuse_verdicts(summary: _Summary) -> None:
 
 def _compare_batch(options: Options, noise_counts: NoiseCounts | None, sides: Sequence[Side]) -> _Summary:
     """`noise_counts` are those of the whole run, where that is more than this batch."""
-    faults_before, faults, *faults_again = (list(evaluate_calls(side.traffic)) for side in sides)
-    batch = _Differences(options, sides)
+    compared = cache(partial(_Differences, options, sides))
+    faults_before, faults, *faults_again = evaluate_each([side.traffic for side in sides], meanwhile=compared)
+    batch = compared()
     comparison = batch.comparison
     differences, noise = split_noise(batch.found, batch.in_baseline, noise_counts or batch.counts())
     faults = without_intended(faults, faults_before, comparison)

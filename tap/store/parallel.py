@@ -17,6 +17,11 @@ type Spread = Callable[[Callable[[Any], Any], Sequence[Any]], Iterable[Any]]
 MOST_WORKERS = 8  # each holds a segment in memory
 
 
+def can_fork() -> bool:
+    """Return whether forking is safe, and there is a second core to gain by it."""
+    return sys.platform == "linux" and threading.active_count() == 1 and (os.cpu_count() or 1) > 1
+
+
 def in_parallel[Job, Returned](
     function: Callable[[Job], Returned], jobs: Sequence[Job], meanwhile: Callable[[], object] | None = None
 ) -> Iterator[Returned]:
@@ -26,7 +31,7 @@ def in_parallel[Job, Returned](
     (other systems, or a process with threads), the jobs run here, one after another.
     """
     cores = min(len(jobs) + bool(meanwhile), os.cpu_count() or 1)
-    if cores < 2 or sys.platform != "linux" or threading.active_count() > 1:
+    if cores < 2 or not can_fork():
         yield from map(function, jobs)
         return
     import multiprocessing  # slow to import
