@@ -33,6 +33,9 @@ PIPE_CLOSED = 141  # as a shell reports SIGPIPE
 # These make garbage for as long as they run, and must not pause for long. So they collect it as often as Python does.
 _LONG_RUNNING = ("record", "serve", "test", "view", "replay")
 _OBJECTS_PER_COLLECTION = 2000
+# Arrow's own allocator clears far more memory than it uses, and the NumPy that it imports starts a thread on each core.
+_LEAN_ARROW = {"ARROW_DEFAULT_MEMORY_POOL": "system", "OPENBLAS_NUM_THREADS": "1"}
+_BUILDING_TABLES = ("import", "merge", "scrub")  # these start no program that would inherit those variables
 
 app = typer.Typer(
     cls=QuickHelpGroup,
@@ -71,6 +74,8 @@ def tapdiff(
     """
     if context.invoked_subcommand in _LONG_RUNNING:
         gc.set_threshold(_OBJECTS_PER_COLLECTION)
+    elif context.invoked_subcommand in _BUILDING_TABLES:
+        os.environ.update({**_LEAN_ARROW, **os.environ})
 
 
 _COMMANDS: dict[str, Callable[..., None]] = {
