@@ -44,7 +44,7 @@ def test_a_forward_proxy_passes_everything_and_stores_only_model_calls(tmp_path,
         assert [client.post(url, json=ASK).status_code for url in calls] == [200, 200, 404]
         assert client.post(f"{run.settings['HTTP_PROXY']}/v1/chat/completions", json={"a": 1}).status_code == 502
     assert [kept.url for kept in stored(run.capture)] == calls
-    assert "not stored, as no model API calls: requests to 127.0.0.1" in run.output
+    assert "Requests to 127.0.0.1 were forwarded and not stored" in run.output
 
 
 @pytest.mark.parametrize("forward", [False, True])
