@@ -291,3 +291,10 @@ def test_a_second_recorder_cannot_take_a_capture(tmp_path):
         run.client().post("/responses", json=ASK)
     assert [(done.returncode, "never overwritten" in done.stderr) for done in others] == [(2, True)] * 2
     assert len(stored(run.capture)) == 1
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="needs /dev/full")
+def test_remarks_that_cannot_be_written_do_not_change_the_commands_status(tmp_path):
+    with Path("/dev/full").open("wb") as full:
+        done = tapdiff("record", tmp_path / "c", *python("exit(7)"), env=environment(), stderr=full, fresh=True)
+    assert done.returncode == 7
