@@ -5,7 +5,6 @@ are put back in. Where anything is unusual, the request is read whole.
 """
 
 import re
-import secrets
 from bisect import bisect_left, bisect_right
 from functools import cache, cached_property
 from operator import attrgetter
@@ -17,9 +16,6 @@ from tapdiff.tap.model import Item, Request, Tool
 from tapdiff.tap.prefixes import SHORTEST_PREFIX, Prefix, RecentTexts, Repeat, repeats
 from tapdiff.tap.protocols import wire
 from tapdiff.tap.protocols.base import Adapter
-
-_PLACEHOLDER = secrets.token_hex(8)  # a string that no request holds
-_QUOTED_PLACEHOLDER = f'"{_PLACEHOLDER}"'.encode()
 
 _decode_fields = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
 _decode_entries = msgspec.json.Decoder(list[msgspec.Raw]).decode
@@ -38,14 +34,14 @@ class _Earlier:
         """Where each entry ends in the text. They are sought only once another request repeats some."""
         ends = self._known_ends.copy()
         at = ends[-1] if ends else 0
-        opening = b"{%s:[%s" % (_QUOTED_PLACEHOLDER, b"0" if ends else b"")
+        opening = b"{%s:[%s" % (wire.QUOTED_PLACEHOLDER, b"0" if ends else b"")
         try:
             fields = _decode_fields(opening + self._text[at:])
         except (ValueError, RecursionError):
             return ends
         if self._key in fields:  # it comes twice, and the later one counts
             return []
-        for entry in _decode_entries(fields[_PLACEHOLDER])[1 if ends else 0 :]:
+        for entry in _decode_entries(fields[wire.PLACEHOLDER])[1 if ends else 0 :]:
             at = self._text.index(memoryview(entry)[:1], at) + len(entry)
             ends.append(at)
         return ends
@@ -96,10 +92,12 @@ class RequestReader:
     def _parse_rest(self, data: bytes, shift: int, earlier: _Earlier, omitted: range) -> wire.Object | None:
         """Return the body without some entries, which stand `shift` bytes later in it than in the earlier text."""
         before = data[: shift + earlier.ends[omitted.start - 1]] + b"," if omitted.start else data[:shift]
-        body = wire.mapping(wire.parse(before + _QUOTED_PLACEHOLDER + data[shift + earlier.ends[omitted.stop - 1] :]))
+        body = wire.mapping(
+            wire.parse(before + wire.QUOTED_PLACEHOLDER + data[shift + earlier.ends[omitted.stop - 1] :])
+        )
         entries = wire.sequence(body.get(self._key))
         # Otherwise nothing is new, the entries have moved, or another list has the history's name.
-        if len(entries) < omitted.start + 2 or entries.pop(omitted.start) != _PLACEHOLDER:
+        if len(entries) < omitted.start + 2 or entries.pop(omitted.start) != wire.PLACEHOLDER:
             return None
         entries.insert(0, wire.Omitted(omitted))
         return body

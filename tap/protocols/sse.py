@@ -3,7 +3,7 @@
 import json
 import re
 from bisect import bisect_left
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from itertools import accumulate, islice, pairwise, repeat
 from operator import eq
 from typing import Any, NamedTuple
@@ -14,6 +14,8 @@ from msgspec import Struct
 from tapdiff.tap.exchange import Exchange, header
 from tapdiff.tap.model import FramingError, FramingKind
 from tapdiff.tap.protocols import wire
+
+type Decode = Callable[[bytes], Any]  # parses sound JSON, and raises ValueError for anything else
 
 DONE = "[DONE]"
 
@@ -47,15 +49,18 @@ def is_stream(body: bytes, content_type: str) -> bool:
     return "text/event-stream" in content_type and b"\ndata:" in body
 
 
-def frame_sse(exchange: Exchange) -> Framed | None:
+def frame_sse(exchange: Exchange, decode: Decode = _decode) -> Framed | None:
     """Return the response's events, or None if it is not made of server-sent events."""
     body, content_type = exchange.response_body, (header(exchange.response_headers, "content-type") or "").lower()
-    return read_events(body, exchange.piece_sizes, exchange.piece_times_us) if is_stream(body, content_type) else None
+    pieces = exchange.piece_sizes, exchange.piece_times_us
+    return read_events(body, *pieces, decode) if is_stream(body, content_type) else None
 
 
-def read_events(body: bytes, sizes: Sequence[int] = (), times_us: Sequence[int] = ()) -> Framed:
+def read_events(
+    body: bytes, sizes: Sequence[int] = (), times_us: Sequence[int] = (), decode: Decode = _decode
+) -> Framed:
     clock = _Clock(sizes, times_us)
-    return _read_plain(body, clock) or _read_line_by_line(body, clock)
+    return _read_plain(body, clock, decode) or _read_line_by_line(body, clock)
 
 
 def read_messages(body: bytes, sizes: Sequence[int] = (), times_us: Sequence[int] = ()) -> Framed:
@@ -115,7 +120,7 @@ class _Framer:
         self.events.append(Event(label, raw, self._clock.ms_at(end), payload))
 
 
-def _read_plain(body: bytes, clock: _Clock) -> Framed | None:
+def _read_plain(body: bytes, clock: _Clock, decode: Decode) -> Framed | None:
     """Nearly every stream is sound JSON frames and nothing else, and is read several times faster in bulk."""
     is_named = body.startswith(b"event: ")
     if b"\r" in body or not (is_named or body.startswith(b"data: ")):
@@ -131,7 +136,7 @@ def _read_plain(body: bytes, clock: _Clock) -> Framed | None:
         return None
     closed = data[-1] == b"[DONE]"
     try:
-        payloads = [*map(_decode, data[:-1]), DONE if closed else _decode(data[-1])]
+        payloads = [*map(decode, data[:-1]), DONE if closed else decode(data[-1])]
     except (ValueError, RecursionError):
         return None
     ends = islice(accumulate(len(line) + 1 for line in lines), step - 1, None, step)

@@ -1,5 +1,6 @@
 """Typed views of JSON that may hold anything. A value of the wrong type reads as absent, and is kept as `extra`."""
 
+import os
 import re
 from collections.abc import Callable, Container, Iterable, Mapping
 from itertools import chain, count
@@ -14,6 +15,8 @@ TEXT, LIST, OBJECT, NUMBER = (str,), (list,), (dict,), (int, float)
 ANY = (str, list, dict, int, float, bool)
 
 NOT_JSON: Any = object()
+PLACEHOLDER = os.urandom(8).hex()  # a string that no body holds, to stand for JSON that was parsed before
+QUOTED_PLACEHOLDER = f'"{PLACEHOLDER}"'.encode()
 EXCERPT_BYTES = 300
 _REMEMBERED_BYTES = 1 << 24  # several histories that each fill a context window
 _ENTRY_BYTES = 500  # what a remembered item takes beside its text

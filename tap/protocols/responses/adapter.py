@@ -2,17 +2,21 @@
 
 from collections.abc import Sequence
 
+from tapdiff.tap.exchange import Exchange
 from tapdiff.tap.model import Item, Operation, Request, Response
+from tapdiff.tap.prefixes import SHORTEST_PREFIX
 from tapdiff.tap.protocols import wire
 from tapdiff.tap.protocols.base import OPENAI, Adapter, Feature, Route, RoutePattern, StreamContent, Terms, WirePaths
 from tapdiff.tap.protocols.responses import fields, reader
+from tapdiff.tap.protocols.responses.echoed_tools import EventDecoder
 from tapdiff.tap.protocols.responses.grammar import GRAMMAR
 from tapdiff.tap.protocols.responses.stream import ResponsesStreamReader
-from tapdiff.tap.protocols.sse import Event
+from tapdiff.tap.protocols.sse import Event, Framed, frame_sse
 from tapdiff.tap.protocols.translation import Writer
 
 _ID = "(?P<id>[^/]+)"
 _SOCKET_FIELDS = ("type", "stream_id", "generate")
+_decode_event = EventDecoder()
 
 
 class ResponsesAdapter(Adapter):
@@ -108,6 +112,10 @@ class ResponsesAdapter(Adapter):
     def read_response(self, body: wire.Object, *, failed: bool) -> Response | None:
         is_labelled = body.get("object") in ("response", "response.compaction")
         return reader.read_response(body) if is_labelled or (type(body.get("output")) is list and not failed) else None
+
+    def frame_stream(self, exchange: Exchange) -> Framed | None:
+        is_first_event_short = b"\n\n" in exchange.response_body[:SHORTEST_PREFIX]
+        return frame_sse(exchange) if is_first_event_short else frame_sse(exchange, _decode_event)
 
     def recognises_event(self, event: Event) -> bool:
         return (wire.text(wire.mapping(event.payload).get("type")) or event.name or "").startswith("response.")

@@ -6,6 +6,7 @@ import random
 import pytest
 from msgspec.structs import astuple
 
+from tapdiff.tap.protocols.anthropic import stream as anthropic
 from tapdiff.tap.protocols.chat import stream as chat
 from tapdiff.tap.protocols.gemini import stream as gemini
 from tapdiff.tap.protocols.read import read_call_and_events
@@ -27,8 +28,9 @@ def objects_in(value):
     [
         (chat, t.on_chat, t.chat_chunks(t.completion(TEXT))[:-1]),
         (gemini, native.on_gemini, native.gemini_chunks(native.generated(TEXT))),
+        (anthropic, native.on_messages, native.message_events(native.message(TEXT))),
     ],
-    ids=["chat", "gemini"],
+    ids=["chat", "gemini", "anthropic"],
 )
 def test_a_run_of_chunks_reads_as_each_would(monkeypatch, reader, on, chunks):
     chance, exchanges = random.Random(0), []
