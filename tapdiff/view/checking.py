@@ -1,6 +1,7 @@
 """The calls of one moment as turns of the page, with or without a verdict."""
 
 import gc
+import sys
 from collections import Counter
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field
@@ -36,7 +37,15 @@ SIDE_LABELS: dict[ViewedCommand, tuple[str, ...]] = {
     "gateway": ("client", "upstream"),
 }
 _MOST_CHECKED_AT_ONCE = 200  # new calls. More would delay their showing
-_MOST_TURNS_COLLECTED = 5000  # a pass of the garbage collector over them takes about 0.1 s
+_THREAD_SWITCH_SECONDS = 0.0005  # a request waits this long for a running check, after each read or write
+_COLLECTION_THRESHOLDS = 2000, 10, 1 << 30  # only young objects, since a pass over all can take seconds
+_GROWTH_BETWEEN_COLLECTIONS = 1.5
+
+
+def favour_requests() -> None:
+    """Set the interpreter up so that a check on one thread does not hold up the requests on another."""
+    sys.setswitchinterval(_THREAD_SWITCH_SECONDS)
+    gc.set_threshold(*_COLLECTION_THRESHOLDS)
 
 
 def choose_command(capture: str, after: str | None, options: Options) -> tuple[ViewedCommand, list[CaptureFolder]]:
@@ -88,24 +97,27 @@ class Checker:
         self.command, self._options = command, options
         self._numbers: dict[Hashable, int] = {}
         self._unused_numbers = count()
-        self._was_frozen = False
+        self._blocks_in_use = 0  # of memory, when there was last no garbage
 
     @no_collections()
     def checked(self, captures: Sequence[StoredCapture]) -> tuple[Summary, Listing]:
         """Return the command's summary and turns. Where it refuses the captures, the summary says why."""
-        if self._was_frozen:  # free what earlier checks left behind
-            gc.unfreeze()
-            gc.collect()
+        if 0 < self._blocks_in_use * _GROWTH_BETWEEN_COLLECTIONS < sys.getallocatedblocks():
+            gc.collect()  # what earlier checks left behind
+            self._blocks_in_use = sys.getallocatedblocks()
         try:
             result = self._run(captures)
         except TapdiffError as error:
             return self.no_verdict(captures, "No verdict", f"{error}."), Listing()
         summary = SummaryView(page_title(result), verdict_word(result), cell_views(result))
         listing = self._listing(result)
-        self._was_frozen = _freeze_if_large(listing)
-        return Summary(render_summary(result, listing.findings), summary), listing
+        gc.freeze()  # these two make every object old, without a pass over them
+        gc.unfreeze()
+        html = render_summary(result, listing.findings)
+        gc.collect(0)  # Jinja leaves a cycle that would keep the whole result
+        self._blocks_in_use = self._blocks_in_use or sys.getallocatedblocks()
+        return Summary(html, summary), listing
 
-    @no_collections()
     def unchecked(self, captures: Sequence[StoredCapture], calls: Sequence[Call]) -> Listing:
         """Return a turn for each of `calls`. The captures need hold only those, and some earlier ones as history.
 
@@ -115,9 +127,7 @@ class Checker:
         can_check = self.command == "check" and len(calls) <= _MOST_CHECKED_AT_ONCE
         ended = [call for call in calls if can_check and not call.in_flight]
         findings = gather(hit for call in ended for hit in evaluate_call(call, sides[0].traffic))
-        listing = self._listing(Result(self.command, sides, self._options, Message(), findings), calls)
-        _freeze_if_large(listing)
-        return listing
+        return self._listing(Result(self.command, sides, self._options, Message(), findings), calls)
 
     def no_verdict(self, captures: Sequence[StoredCapture], heading: str, reason: str) -> Summary:
         names = dict(zip(SIDE_LABELS[self.command], (capture.name for capture in captures), strict=True))
@@ -146,10 +156,3 @@ class Checker:
             seen[identity] += 1
             numbered[self._numbers.setdefault((identity, seen[identity]), next(self._unused_numbers))] = finding
         return numbered
-
-
-def _freeze_if_large(listing: Listing) -> bool:
-    """Hide all objects from the garbage collector if its passes would hold up the page, and return whether so."""
-    if is_large := len(listing.turns) > _MOST_TURNS_COLLECTED:
-        gc.freeze()
-    return is_large

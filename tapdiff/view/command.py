@@ -2,14 +2,11 @@
 
 import os
 import signal
-import sys
 import threading
 from pathlib import Path
 from typing import Annotated
 
 import typer
-
-_THREAD_SWITCH_SECONDS = 0.0005  # a request waits this long for a running check, after each read or write
 
 
 def command(
@@ -38,7 +35,7 @@ def command(
     from tapdiff.cli.interruption import STOP_SIGNALS, restoring_signal_handlers
     from tapdiff.cli.output import remark
     from tapdiff.config import load_options
-    from tapdiff.view.checking import choose_command
+    from tapdiff.view.checking import choose_command, favour_requests
     from tapdiff.view.live_page import LivePage
     from tapdiff.view.server import Server, listen
 
@@ -54,8 +51,8 @@ def command(
             threading.Thread(target=_set_at_end_of_input, args=[stopped], daemon=True).start()
         else:
             remark("Stop with Ctrl-C.")
-        sys.setswitchinterval(_THREAD_SWITCH_SECONDS)
         page = LivePage(*viewed, options)
+        favour_requests()
         for number in STOP_SIGNALS:
             if signal.getsignal(number) != signal.SIG_IGN:  # as under nohup
                 signal.signal(number, lambda *_: stopped.set())

@@ -49,6 +49,8 @@ class _Change(NamedTuple):
 class LivePage:
     """One thread calls `refresh`. Any thread may call the other methods."""
 
+    summary: Summary
+
     def __init__(self, command: ViewedCommand, folders: Sequence[CaptureFolder], options: Options) -> None:
         self._checker = Checker(command, options)
         self._lock = threading.Lock()
@@ -121,6 +123,7 @@ class LivePage:
         for some in batched(checked.turns, _TURNS_PUBLISHED_AT_ONCE):
             with self._lock:
                 self._publish(Listing(list(some)))
+            time.sleep(0)  # or this thread would take the lock again before a request could
         keys = {listed.keys[0] for listed in checked.turns + unchecked.turns}
         conversations = max((listed.view.conversation + 1 for listed in checked.turns), default=0)
         with self._lock:

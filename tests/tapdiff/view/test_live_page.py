@@ -2,11 +2,13 @@
 
 import shutil
 import time
+import weakref
 
 import pytest
 from msgspec.structs import replace
 
 from tapdiff.tap.store.folder import create_capture
+from tapdiff.tap.store.gc import no_collections
 from tapdiff.tap.store.log import LogWriter
 from tapdiff.view import following
 from tests.support import traffic as t
@@ -131,3 +133,16 @@ def test_the_status_says_so_while_the_verdict_lacks_a_call(tmp_path, monkeypatch
         log.write([t.on_chat("Two?", t.api_error("Busy."), {"status": 503})])
     assert [turn.unchecked for turn in reader.read()] == [False, True]
     assert reader.update.status == "2 calls, checking"
+
+
+def test_an_earlier_check_is_freed_without_a_pass_over_all_objects(growing):
+    log, reader = growing
+    with no_collections():
+        log.write([asked("One?")])
+        reader.checked()
+        (first,) = reader.page._turns.values()
+        traffic = weakref.ref(first.result.sides[0].traffic)
+        del first
+        log.write([asked("Two?")])
+        reader.checked()
+        assert traffic() is None
