@@ -11,6 +11,7 @@ from tapdiff.analysis.findings.evidence import in_answer, in_request, of_model, 
 from tapdiff.analysis.findings.finding import ABSENT, Hit, Severity
 from tapdiff.analysis.findings.formatting import names, quoted, setting_value, short_name
 from tapdiff.analysis.findings.message import Message, Name, WirePath
+from tapdiff.tap.exchange import SERVED_HEADER, header
 from tapdiff.tap.model import Request, Setting, Tool
 from tapdiff.tap.model_names import base_model, same_model
 from tapdiff.tap.protocols.base import Adapter
@@ -165,6 +166,8 @@ def other_model_answered(subject: Subject) -> Iterator[Hit]:
     requested, answered = subject.value("model"), subject.response.model
     if not (isinstance(requested, str) and answered):
         return
+    if header(subject.call.response_headers, SERVED_HEADER):
+        return  # `serve` gives the recorded answer, whichever model is asked for
     if severity := _model_mismatch(requested, answered, is_deployment="/deployments/" in subject.request_call.url):
         yield Hit(
             Message("The request asks for the model {}, but {} answered.", short_name(requested), short_name(answered)),
