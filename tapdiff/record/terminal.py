@@ -1,7 +1,6 @@
 """Standard error, where all of a recording's output goes: standard output is the recorded command's."""
 
 import contextlib
-import os
 from functools import cache
 
 from rich.console import Console
@@ -14,8 +13,6 @@ class _Terminal(Console):
     def on_broken_pipe(self) -> None:
         """Rich would exit, and a closed pipe is no reason to stop forwarding."""
         self.quiet = True
-        # What is still buffered would fail again at exit, and make the status 120.
-        os.dup2(os.open(os.devnull, os.O_WRONLY), self.file.fileno())
 
 
 @cache
