@@ -67,7 +67,7 @@ def test_a_timeout_is_reported_and_proves_nothing_about_the_capability(tmp_path)
             over.wait(120)
 
     with ProbedServer(intercept=stall) as server:
-        result = probe(server.base_url, tmp_path, "instructions", timeout=5)
+        result = probe(server.base_url, tmp_path, "instructions", timeout=2)
         over.set()
     assert (result.passed, states(result)["instructions"]) == (False, "inconclusive")
 
@@ -78,7 +78,7 @@ def test_a_model_that_is_still_writing_at_the_timeout_is_no_fault(tmp_path):
         return (200, traffic.response_events(traffic.response("word " * 2000))) if server.pace else None
 
     with ProbedServer(chat=["no-route"], intercept=ramble) as server:
-        result = probe(server.base_url, tmp_path, "streaming", timeout=5)
+        result = probe(server.base_url, tmp_path, "streaming", timeout=2)
     assert (result.passed, states(result)["streaming"]) == (True, "inconclusive")
     assert "--timeout" in result.tables[0].rows[-1][-1].text
 
