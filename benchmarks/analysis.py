@@ -54,10 +54,11 @@ def streams() -> Rows:
 
 
 def agents() -> Rows:
+    lengths = {"responses": 800, "chat": 800, "anthropic": 400, "gemini": 400}
     return _import_and_compare(
-        {f"800 turns on {title}": w.agent(800, name) for name, title in PROTOCOLS.items()}
+        {f"{turns} turns on {PROTOCOLS[name]}": w.agent(turns, name) for name, turns in lengths.items()}
         | {
-            "800 turns, compacted every 200": w.agent(800, compacts=200),
+            "400 turns, compacted every 100": w.agent(400, compacts=100),
             "400 turns whose first message changes": w.agent(400, "chat", tells_time=True),
             "400 turns that keep only the last 100": w.agent(400, "chat", window=100),
             "400 turns with a 300 kB image": w.agent(400, image=True),

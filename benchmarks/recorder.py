@@ -159,7 +159,7 @@ def _medians(figures_of: Callable[[Load], Sequence[float]], *load: Any) -> dict[
 
 
 def rate() -> Rows:
-    medians = _medians(lambda load: [load.events / load.seconds], [request(200)] * 400, 8)
+    medians = _medians(lambda load: [load.events / load.seconds], [request(200)] * 200, 8)
     yield "Through", "Events a second", "tapdiff, times that", "Processor time an event"
     for name, (events, cost) in medians.items():
         yield name, f"{events:,.0f}", f"{medians[OURS][0] / events:.2f}", f"{cost:.1f} µs"
@@ -182,7 +182,7 @@ def _agent_runs(runs: int, turns: int) -> Iterator[bytes]:
 
 
 def disk() -> Rows:
-    workloads = {"1,000 streams": [request(200)] * 1000, "10 agent runs of 50 turns": list(_agent_runs(10, 50))}
+    workloads = {"500 streams": [request(200)] * 500, "10 agent runs of 50 turns": list(_agent_runs(10, 50))}
     yield "Workload", "Recorded by", "On disk", "tapdiff's share of that"
     for title, requests in workloads.items():
         with _peers(OURS, FLOW_FILE, CLAUDE_TAP) as peers:
@@ -197,8 +197,8 @@ def disk() -> Rows:
 def memory() -> Rows:
     yield "After", "The proxy", "The process that writes"
     with _peers(OURS) as [peer]:
-        for done in range(200, 20_001, 200):
+        for done in range(200, 10_001, 200):
             peer.load([request(20)] * 200, 8)
-            if done in (2000, 10_000, 20_000):
+            if done in (1000, 5000, 10_000):
                 proxy, *others = peer.memory_mb()
                 yield f"{done:,} calls", f"{proxy:.0f} MB", f"{max(others):.0f} MB"
