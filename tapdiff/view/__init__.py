@@ -1,5 +1,5 @@
 """`tapdiff view`: the HTML page, served from captures that may still be growing.
 
-`following` reads the logs, `live_page` keeps the page's data up to date, `search` finds text in it, and `server`
-answers the browser. Nothing here writes to a capture, or talks to a recorder.
+`following` reads the logs, `checking` runs the command on them, and `live_page` puts the results into a `turn_list`.
+`search` finds text in that, and `server` answers the browser. Nothing here writes to a capture, or talks to a recorder.
 """

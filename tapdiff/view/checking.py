@@ -108,7 +108,7 @@ class Checker:
         try:
             result = self._run(captures)
         except TapdiffError as error:
-            return self.no_verdict(captures, "No verdict", f"{error}."), Listing()
+            return self.no_verdict([one.name for one in captures], "No verdict", f"{error}."), Listing()
         summary = SummaryView(page_title(result), verdict_word(result), cell_views(result))
         listing = self._listing(result)
         gc.freeze()  # these two make every object old, without a pass over them
@@ -129,8 +129,8 @@ class Checker:
         findings = gather(hit for call in ended for hit in evaluate_call(call, sides[0].traffic))
         return self._listing(Result(self.command, sides, self._options, Message(), findings), calls)
 
-    def no_verdict(self, captures: Sequence[StoredCapture], heading: str, reason: str) -> Summary:
-        names = dict(zip(SIDE_LABELS[self.command], (capture.name for capture in captures), strict=True))
+    def no_verdict(self, captures: Sequence[str], heading: str, reason: str) -> Summary:
+        names = dict(zip(SIDE_LABELS[self.command], captures, strict=True))
         return Summary(render_no_verdict(heading, reason, names), SummaryView(f"{heading} · tapdiff view", "", {}))
 
     def _run(self, captures: Sequence[StoredCapture]) -> Result:

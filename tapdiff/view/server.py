@@ -69,9 +69,9 @@ class Server:
         try:
             is_last = False
             while not is_last:
-                is_last, version = should_stop(), page.version  # a last round shows how the recording ended
+                is_last, version = should_stop(), page.turns.version  # a last round shows how the recording ended
                 await asyncio.to_thread(page.refresh)
-                if page.version != version:
+                if page.turns.version != version:
                     self.changed.notify_all()
                 await asyncio.sleep(_REFRESH_SECONDS)
         finally:
@@ -124,7 +124,7 @@ class _Page(_Handler):
 
 class _Summary(_Handler):
     async def get(self) -> None:
-        self.write(f"<!doctype html><body>{self.page.summary.html}")
+        self.write(f"<!doctype html><body>{self.page.turns.summary.html}")
 
 
 class _Update(_Handler):
@@ -132,7 +132,7 @@ class _Update(_Handler):
         since = self.get_query_argument("since", "0")
         if not re.fullmatch("[0-9]{1,18}", since):
             self.refuse(HTTPStatus.BAD_REQUEST, "`since` must be a number.")
-        if int(since) >= self.page.version and self.page.is_listed:
+        if int(since) >= self.page.turns.version and self.page.turns.is_whole:
             await self.server.changed.wait(_LONGEST_WAIT)
         self.send_json(await asyncio.to_thread(self.page.update, int(since), self.get_query_argument("call", "")))
 

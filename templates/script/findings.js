@@ -71,7 +71,7 @@ export function findingsView(turn, focus) {
   });
   return [
     tags.length > 0 && h("div.tags", tags),
-    cell && h("div.hit.note", h("span.severity", "Marked below"), h("p", prose(cell.label))),
+    cell && h("div.hit.note", h("span.severity", "From the table"), h("p", prose(cell.label))),
     hits.filter((hit) => hit.finding === writtenOut).map((hit) => hitView(hit, focus)),
   ];
 }

@@ -56,7 +56,7 @@ def test_one_refresh_lists_a_new_call_with_its_finding(growing):
     (turn,) = reader.read()
     assert (turn.title, turn.failed) == ("Hello?", True)
     assert reader.rules(turn)
-    assert reader.checked() and reader.page.summary.view.verdict == "FAIL"
+    assert reader.checked() and reader.page.turns.summary.view.verdict == "FAIL"
 
 
 def test_an_open_stream_is_no_fault_and_is_replaced_by_its_end(growing):
@@ -71,13 +71,13 @@ def test_an_open_stream_is_no_fault_and_is_replaced_by_its_end(growing):
         assert sum(len(run.times) for run in reader.page.turn("1").detail.calls[0][0].runs) == count
     log.write([whole])
     (turn,) = reader.checked()
-    assert (turn.in_progress, turn.outcome, reader.page.summary.view.verdict) == (False, "stop", "PASS")
+    assert (turn.in_progress, turn.outcome, reader.page.turns.summary.view.verdict) == (False, "stop", "PASS")
 
 
 def test_a_call_that_stays_silent_is_judged_in_the_end(tmp_path, monkeypatch):
     start = t.on_responses("Hello?", t.response_events(t.response("Hello."))[:5], {"started_at": time.time()})
     reader = Reader(t.write_capture(tmp_path / "run", asked("One?"), replace(start, in_flight=True, order=10**9)))
-    eventually(lambda: reader.read() and reader.page.summary.view.verdict)
+    eventually(lambda: reader.read() and reader.page.turns.summary.view.verdict)
     assert [turn.in_progress for turn in reader.read()] == [False, True]
     monkeypatch.setattr(following, "SILENT_SECONDS", -60)
     assert [turn.in_progress for turn in reader.checked()] == [False, False]
@@ -140,7 +140,7 @@ def test_an_earlier_check_is_freed_without_a_pass_over_all_objects(growing):
     with no_collections():
         log.write([asked("One?")])
         reader.checked()
-        (first,) = reader.page._turns.values()
+        (first,) = reader.page.turns.by_key().values()
         traffic = weakref.ref(first.result.sides[0].traffic)
         del first
         log.write([asked("Two?")])
