@@ -111,7 +111,6 @@ def run(interruption: Interruption) -> None:
             with interruption:
                 app()
         finally:
-            _flush_remarks()
             print(end="", flush=True)  # a write that fails must do so here, not while Python exits
     except SystemExit as ending:
         if isinstance(ending.__context__, BrokenPipeError):
@@ -146,21 +145,9 @@ def _exit_with_error(message: str, preface: str = "") -> NoReturn:
         _exit(COULD_NOT_RUN)
 
 
-def _flush_remarks() -> None:
-    """`record` and `serve` go on when standard error fails, and their status must still be the command's."""
-    try:
-        print(end="", file=sys.stderr, flush=True)
-    except OSError:
-        _drop_output(2)
-
-
 def _exit(status: int) -> NoReturn:
-    _drop_output(1, 2)
-    sys.exit(status)
-
-
-def _drop_output(*descriptors: int) -> None:
-    """Drop what could not be written, or Python would try again on its way out and change the status."""
+    """Drops output that could not be written, or Python would try again on its way out and change the status."""
     nowhere = os.open(os.devnull, os.O_WRONLY)
-    for descriptor in descriptors:
+    for descriptor in (1, 2):
         os.dup2(nowhere, descriptor)
+    sys.exit(status)
