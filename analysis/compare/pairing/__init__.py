@@ -20,6 +20,7 @@ from tapdiff.tap.protocols import wire
 
 PAIR_KEYS = (PAIR_HEADER, "tapdiff_pair")
 
+_FIXTURE_LABEL = "fixture "  # begins the test of a call that a shared fixture made; see record/startup/
 _CONVINCING_SIMILARITY = 0.8  # two different questions from one template rarely share this many of their words
 
 
@@ -108,6 +109,17 @@ class TurnPairing(Matches):
     def _paired_requests(self) -> dict[Hashable, Turn]:
         turns = (turn for turns in self._sides for turn in turns if turn in self.partner)
         return {(turn.call.side, turn.call.request, turn.parent): turn for turn in turns}
+
+    def repeats_fixture(self, turn: Turn) -> bool:
+        """Return whether an unpaired turn is a shared fixture's, run again, as by each worker of pytest-xdist."""
+        if not (turn.call.test or "").startswith(_FIXTURE_LABEL):
+            return False
+        return (turn.call.side, turn.call.test, self._step_key(turn)) in self._fixture_steps
+
+    @cached_property
+    def _fixture_steps(self) -> set[Hashable]:
+        turns = (turn for turn in self.partner if (turn.call.test or "").startswith(_FIXTURE_LABEL))
+        return {(turn.call.side, turn.call.test, self._step_key(turn)) for turn in turns}
 
     def why_unpaired(self, turn: Turn) -> str:
         """Return the reason that a turn has no partner, as a clause that quotes no content."""
@@ -228,6 +240,10 @@ class TurnPairing(Matches):
         for before, after in self.group_by_key(left_before, left_after, self.common_test):
             if len(before) == len(after) == 1:
                 self.join(before[0], after[0], "same test")
+
+    def _step_key(self, turn: Turn) -> Hashable:
+        system = self._texts.mask(text_of(turn.system))
+        return system, self._masked_key(self.first_turn(turn)), turn.depth, self._masked_key(turn)
 
     def _find_copies(self) -> None:
         """Attach identical unpaired calls to a turn whose partner asks for several choices with `n`."""

@@ -30,10 +30,10 @@ def _last_message(turn: Turn) -> Evidence:
 
 
 def _unpaired(side: Traffic, comparison: Comparison) -> Iterator[Turn]:
-    """Yield the unpaired turns, except the tool rounds that `tool-loop-stopped` reports."""
+    """Yield the unpaired turns, except the tool rounds that `tool-loop-stopped` reports, and a fixture run again."""
     for turn in comparison.unpaired(side):
         pair = comparison.branch_points.get(turn)
-        if not (pair and comparison.tool_loop_stopped(pair)):
+        if not (pair and comparison.tool_loop_stopped(pair)) and not comparison.pairing.repeats_fixture(turn):
             yield turn
 
 
