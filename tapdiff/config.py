@@ -120,7 +120,8 @@ def _parse(text: str, path: Path) -> dict[str, Any]:
     except tomllib.TOMLDecodeError as error:
         for number, line in enumerate(text.split("\n"), 1):
             if _MERGE_MARKER.match(line):
-                raise TapdiffError(f"{path} has an unresolved merge conflict on line {number}") from None
+                advice = ": take either side, and accept again what then fails" if path.name == ACCEPTED_FILE else ""
+                raise TapdiffError(f"{path} has an unresolved merge conflict on line {number}{advice}") from None
         raise TapdiffError(f"{path} is not valid TOML: {error}") from None
 
 
