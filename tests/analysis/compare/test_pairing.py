@@ -262,12 +262,8 @@ def test_other_unpaired_calls_of_tests_leave_the_run_inconclusive(before, after)
     assert serious(result)["too-few-pairs"] == "error"
 
 
-def asked(test, question):
-    return on_chat(question, completion("Fine."), {"request_headers": [("x-tapdiff-test", test)]})
-
-
 @pytest.mark.parametrize(("test", "is_quiet"), [("fixture greeting", True), ("test_greeting", False)])
 def test_only_a_shared_fixture_may_run_more_or_less_often(test, is_quiet):
-    once, twice = ([asked(test, "Write a greeting.") for _ in range(count)] for count in (1, 2))
+    once, twice = ([in_test(test, "Write a greeting.") for _ in range(count)] for count in (1, 2))
     assert [not serious(compared(*runs)) for runs in ((once, twice), (twice, once))] == [is_quiet, is_quiet]
-    assert serious(compared(once, [asked(test, "Write a greeting."), asked(test, "Delete the shop.")]))
+    assert serious(compared(once, [in_test(test, "Write a greeting."), in_test(test, "Delete the shop.")]))
