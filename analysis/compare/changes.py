@@ -90,9 +90,12 @@ def is_reported(change: Change, rule: str, pair: TurnPair, comparison: Compariso
         if comparison.variation:
             comparison.variation.add(*_as_texts(change, pair, comparison))
         return True
-    path = without_positions(change.locations[-1].path)
-    comparison.hidden.setdefault(HiddenChange(pair, rule, Message(reason + " {}", WirePath(path))), change)
+    comparison.hidden.setdefault(HiddenChange(pair, rule, Message(reason + " {}", _general_path(change))), change)
     return False
+
+
+def _general_path(change: Change) -> WirePath:
+    return WirePath(without_positions(change.locations[-1].path))
 
 
 def _as_texts(change: Change, pair: TurnPair, comparison: Comparison) -> tuple[ChangeSite, str | None]:
@@ -145,6 +148,7 @@ def _changes_by_rule(pair: TurnPair, comparison: Comparison) -> dict[str, list[C
         changes += _changes_outside_body(pair)
         for change in (*_masked_in_prompt(settings), *_masked_in_prompt(tools)):
             changes += _time_changes(change, pair, comparison)
+            _list_other_ids(change, pair, comparison)
     by_rule = defaultdict(list)
     for change in changes:
         if is_reported(change, rule := rule_for(change), pair, comparison):
@@ -170,9 +174,15 @@ def _setting_changes(settings: Diff[Setting], equivalence: Masked) -> list[Chang
             was, now = (side.value if side else None for side in (change.source, change.target))
             if change.reason is Same.MASKED and (change.name, change.keys) in _NEVER_MASKED:
                 changes.append(replace(change, reason=Reason.SAME_MODEL if same_model(str(was), str(now)) else None))
-            elif isinstance(change.reason, Reason) or not (change.reason or equivalence.same_value(was, now)):
+            elif isinstance(change.reason, Reason) or not (change.reason or _is_volatile(change, equivalence)):
                 changes.append(change)
     return changes
+
+
+def _is_volatile(change: Change, equivalence: Masked) -> bool:
+    """A number that a known field takes, such as a seed, is no timestamp, whatever it looks like."""
+    was, now = (side.value if side else None for side in (change.source, change.target))
+    return not (field_named(change.name) and not change.keys and type(now) is int) and equivalence.same_value(was, now)
 
 
 @capture_cache(maxsize=1024)  # likewise for tools
@@ -233,6 +243,14 @@ def _time_changes(change: Change, pair: TurnPair, comparison: Comparison) -> Ite
             )
         else:
             yield edit
+
+
+def _list_other_ids(change: Change, pair: TurnPair, comparison: Comparison) -> None:
+    """List a different id as ignored. The wire does not show whether each run makes its own vector store, say."""
+    was, now = (comparison.texts.mask.ids(str(side.value)) for side in change.locations)
+    if was != now:
+        reason = Message("an id differs in {}, but each run may have its own", _general_path(change))
+        comparison.hidden.setdefault(HiddenChange(pair, rule_for(change), reason), change)
 
 
 @capture_cache(maxsize=256)

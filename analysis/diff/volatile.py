@@ -65,6 +65,10 @@ class Mask:
             return []
         return [match[0] for pattern in (*self._patterns, _USUAL) for match in pattern.finditer(text)]
 
+    def ids(self, text: str) -> list[str]:
+        """Return the ids that none of the team's patterns covers."""
+        return [found for found in _USUAL.findall(self._without_patterns(text)) if is_id(found)]
+
     def _times(self, text: str) -> dict[TimeSlot, str]:
         """Return the dates and times that none of the team's patterns covers."""
         text, lead, position = self._without_patterns(text), "", 0

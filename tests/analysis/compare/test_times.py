@@ -156,3 +156,20 @@ def test_a_time_that_the_model_wrote_is_no_change(answer):
 
 def test_an_edit_is_found_where_the_white_space_before_it_differs():
     assert verdict(call("Be kind.We close at 17:00."), call("Be kind.\nWe close at 09:00.")) == CHANGED
+
+
+def test_a_seed_that_looks_like_a_timestamp_is_compared():
+    def seeded(seed):
+        return t.on_chat("Hello", t.completion("A"), seed=seed)
+
+    assert verdict(seeded(1600000001), seeded(1600000002)) == {"parameter-changed": "error"}
+    assert verdict(call(extra={"sent": 1600000001}), call(extra={"sent": 1600000002})) == {}
+
+
+def test_another_id_in_a_tool_is_listed_as_ignored():
+    def searching(store):
+        return call(tools=[{"type": "file_search", "vector_store_ids": [f"vs_{store * 6}"]}])
+
+    reason = "an id differs in tools[].vector_store_ids, but each run may have its own"
+    assert excuses(compared(searching("68a1"), searching("77b2"))) == [reason]
+    assert excuses(compared(searching("68a1"), searching("68a1"))) == []
