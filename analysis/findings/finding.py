@@ -7,6 +7,7 @@ from enum import Enum
 from typing import Literal
 
 from tapdiff.analysis.findings.difference import Difference, digest
+from tapdiff.analysis.findings.formatting import clipped
 from tapdiff.analysis.findings.message import NOTHING, Message, declared
 from tapdiff.tap.model import Call
 
@@ -37,7 +38,7 @@ class Evidence:
     @property
     def shown(self) -> str:
         """The value, cut to the length that a report shows."""
-        return self.value if len(self.value) <= VALUE_LENGTH else self.value[: VALUE_LENGTH - 1] + "…"
+        return clipped(self.value, VALUE_LENGTH)
 
     @property
     def where(self) -> str:

@@ -36,6 +36,10 @@ def sentences(*parts: str) -> Message:
     return joined(" ", parts)
 
 
+def clipped(text: str, length: int) -> str:
+    return text if len(text) <= length else text[: length - 1] + "…"
+
+
 def short_name(text: str | None) -> Name:
     """Return an identifier, cut to a length that suits a sentence."""
     return Name(str(text)[:_NAME_LENGTH])

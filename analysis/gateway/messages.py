@@ -9,13 +9,20 @@ from tapdiff.analysis.diff.change import path_suffix
 from tapdiff.analysis.diff.segments import Segment, segment_at
 from tapdiff.analysis.findings.evidence import changed_value, in_request, in_response
 from tapdiff.analysis.findings.finding import ABSENT, Evidence, Finding, Hit
-from tapdiff.analysis.findings.formatting import joined, listed, quoted, quoted_difference, sentences, setting_value
+from tapdiff.analysis.findings.formatting import (
+    clipped,
+    joined,
+    listed,
+    quoted,
+    quoted_difference,
+    sentences,
+    setting_value,
+)
 from tapdiff.analysis.findings.message import NOTHING, Message, Name, WirePath, as_path
 from tapdiff.analysis.findings.terms import last_key, title_of
 from tapdiff.analysis.gateway.grading import GradedCall
 from tapdiff.analysis.gateway.grading.graded import Aspect, Graded, Treatment
 from tapdiff.analysis.gateway.grading.items import STORED, is_stored, wire_type
-from tapdiff.analysis.report.escaping import clipped
 from tapdiff.analysis.report.shared_paths import inner_path
 from tapdiff.tap.model import ATTACHMENTS, EncryptedDigest
 
@@ -120,9 +127,7 @@ def _place(location: Location) -> str:
 
 
 def _shortened(value: str) -> str:
-    if value == ABSENT:
-        return Message("omitted")
-    return value if len(value) <= _LONGEST_VALUE else clipped(value, _LONGEST_VALUE)
+    return Message("omitted") if value == ABSENT else clipped(value, _LONGEST_VALUE)
 
 
 def _subject(entry: Graded) -> str:

@@ -29,10 +29,6 @@ def printable_json(json: str) -> str:
     return _CONTROLS.sub(lambda found: f"\\u{ord(found[0]):04x}", json)
 
 
-def clipped(text: str, length: int) -> str:
-    return text if len(text) <= length else text[: length - 1] + "…"
-
-
 def spreadsheet_text(text: str) -> str:
     """Return a CSV cell that no spreadsheet takes for a formula."""
     return "'" + text if _FORMULA.match(text) else text

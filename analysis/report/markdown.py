@@ -3,11 +3,11 @@
 from collections.abc import Iterable, Sequence
 
 from tapdiff.analysis.findings.finding import Finding
-from tapdiff.analysis.findings.formatting import counted, listed
+from tapdiff.analysis.findings.formatting import clipped, counted, listed
 from tapdiff.analysis.findings.options import ACCEPTED_FILE
 from tapdiff.analysis.findings.result import Result, Table
 from tapdiff.analysis.report.brevity import shown_measures, shown_tables
-from tapdiff.analysis.report.escaping import clipped, markdown_block, markdown_cell, markdown_code, markdown_prose
+from tapdiff.analysis.report.escaping import markdown_block, markdown_cell, markdown_code, markdown_prose
 from tapdiff.analysis.report.messages import (
     accept_command,
     calls_label,

@@ -6,9 +6,9 @@ from collections.abc import Iterable
 import msgspec
 
 from tapdiff.analysis.findings.finding import Finding
-from tapdiff.analysis.findings.formatting import counted, listed
+from tapdiff.analysis.findings.formatting import clipped, counted, listed
 from tapdiff.analysis.findings.result import Result
-from tapdiff.analysis.report.escaping import clipped, one_line
+from tapdiff.analysis.report.escaping import one_line
 from tapdiff.analysis.report.sharing import shared_test
 from tapdiff.tap.protocols import wire
 

@@ -169,11 +169,13 @@ def create_private(path: Path) -> BinaryIO:
 
 
 @contextmanager
-def replacing(path: Path) -> Iterator[BinaryIO]:
-    """A private file that takes the place of `path` once it is whole. Parquet readers skip its name until then."""
+def replacing(path: Path, *, private: bool = True) -> Iterator[BinaryIO]:
+    """A file that takes the place of `path` once it is whole. Until then it has a name that readers skip."""
     partial = path.with_name(f".{path.name}.{secrets.token_hex(4)}.partial")
     try:
-        with create_private(partial) as file:
+        with create_private(partial) if private else partial.open("xb") as file:
+            if not private and path.exists():
+                shutil.copymode(path, partial)
             yield file
         partial.replace(path)
     finally:

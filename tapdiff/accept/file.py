@@ -1,8 +1,6 @@
 """Edits tapdiff-accepted.toml as text, so that comments and layout stay as the team wrote them."""
 
 import json
-import os
-import stat
 from collections.abc import Collection, Sequence
 from pathlib import Path
 
@@ -73,11 +71,5 @@ def _save(path: Path, text: str, expected: Collection[AcceptedEntry]) -> None:
     target = path.resolve()
     if target.exists() and b"\r\n" in target.read_bytes():
         text = text.replace("\n", "\r\n")
-    with replacing(target) as file:
+    with replacing(target, private=False) as file:
         file.write(text.encode())
-        Path(file.name).chmod(stat.S_IMODE(target.stat().st_mode) if target.exists() else 0o666 & ~_umask())
-
-
-def _umask() -> int:
-    os.umask(current := os.umask(0))
-    return current

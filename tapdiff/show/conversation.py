@@ -7,12 +7,11 @@ from rich.text import Text
 from tapdiff.analysis.conversation.traffic import Traffic
 from tapdiff.analysis.conversation.turn import Turn
 from tapdiff.analysis.findings.finding import Finding
-from tapdiff.analysis.findings.formatting import counted, listed
+from tapdiff.analysis.findings.formatting import clipped, counted, listed
 from tapdiff.analysis.findings.options import Price
 from tapdiff.analysis.metrics.measures import spell
 from tapdiff.analysis.metrics.prices import cost
 from tapdiff.analysis.report.differences import ShownCall
-from tapdiff.analysis.report.escaping import clipped
 from tapdiff.show import facts
 from tapdiff.show.findings import call_number, finding_lines
 from tapdiff.show.items import indent_long_json, item_lines, tool_label, tool_name

@@ -7,7 +7,8 @@ from itertools import pairwise
 from rich.text import Text
 
 from tapdiff.analysis.findings.finding import Finding
-from tapdiff.analysis.report.escaping import clipped, one_line
+from tapdiff.analysis.findings.formatting import clipped
+from tapdiff.analysis.report.escaping import one_line
 from tapdiff.show import facts
 from tapdiff.show.columns import Columns
 from tapdiff.show.conversation import title

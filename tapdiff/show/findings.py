@@ -7,8 +7,8 @@ from dataclasses import replace
 from rich.text import Text
 
 from tapdiff.analysis.findings.finding import Finding, Hit, Rule, Status, gather, worst_first
+from tapdiff.analysis.findings.formatting import clipped
 from tapdiff.analysis.findings.result import Result
-from tapdiff.analysis.report.escaping import clipped
 from tapdiff.analysis.report.terminal import SEVERITY_STYLES
 from tapdiff.show.lines import Line, hanging, plain, spaced
 from tapdiff.tap.model import Call

@@ -7,8 +7,8 @@ from rich.text import Text
 from tapdiff.analysis.conversation.canonical import by_model
 from tapdiff.analysis.conversation.traffic import Traffic
 from tapdiff.analysis.findings.finding import Finding
-from tapdiff.analysis.findings.formatting import counted
-from tapdiff.analysis.report.escaping import clipped, one_line
+from tapdiff.analysis.findings.formatting import clipped, counted
+from tapdiff.analysis.report.escaping import one_line
 from tapdiff.analysis.report.terminal import SEVERITY_STYLES
 from tapdiff.show import facts
 from tapdiff.show.columns import Columns

@@ -25,7 +25,7 @@ from tapdiff.tap.redact import Redactor, compile_patterns
 from tapdiff.tap.snapshot.calls import CallWriter
 from tapdiff.tap.snapshot.files import read_calls, write_file
 from tapdiff.tap.store.capture import StoredCapture
-from tapdiff.tap.store.folder import is_capture
+from tapdiff.tap.store.folder import is_capture, replacing
 from tapdiff.tap.store.gc import no_collections
 
 _MOST_NAMED = 3  # files or tests in one line; the rest are counted
@@ -120,7 +120,8 @@ def update_folder(folder: Path, files: dict[str, SnapshotFile], *, prune: bool =
     (update.removed if prune else update.kept).extend(name for name in snapshot_files(folder) if name not in files)
     folder.mkdir(parents=True, exist_ok=True)
     for name in (*update.added, *update.changed):
-        _write_whole(folder / name, files[name].content)
+        with replacing(folder / name, private=False) as written:
+            written.write(files[name].content)
     for name in update.removed:
         (folder / name).unlink()
     return update
@@ -164,13 +165,3 @@ def _tests_in(content: bytes) -> Sequence[str]:
         return [call.test for call in read_calls(content) if call.test]
     except Damaged:  # as by a merge conflict, which writing the file again resolves
         return []
-
-
-def _write_whole(path: Path, content: bytes) -> None:
-    """Write a file so that an interruption leaves the old one. Readers skip a name that starts with a dot."""
-    temporary = path.with_name(f".{path.name}.part")
-    try:
-        temporary.write_bytes(content)
-        temporary.replace(path)
-    finally:
-        temporary.unlink(missing_ok=True)

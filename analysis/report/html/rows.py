@@ -5,14 +5,13 @@ from typing import Any
 
 from tapdiff.analysis.diff import Change
 from tapdiff.analysis.diff.text import word_diff
-from tapdiff.analysis.findings.formatting import joined
+from tapdiff.analysis.findings.formatting import clipped, joined
 from tapdiff.analysis.findings.message import Message
 from tapdiff.analysis.report.differences import (
     change_field,
     change_reason,
     default_values,
 )
-from tapdiff.analysis.report.escaping import clipped
 from tapdiff.analysis.report.html import blocks
 from tapdiff.analysis.report.html.alignment import Aligned, ShownCalls
 from tapdiff.analysis.report.html.history import ItemRow

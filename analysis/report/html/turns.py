@@ -8,12 +8,11 @@ from typing import NamedTuple
 from tapdiff.analysis.conversation.canonical import calls_answered
 from tapdiff.analysis.diff import DEFAULT, Equivalence
 from tapdiff.analysis.findings.finding import SEVERITIES, Finding, Hit
-from tapdiff.analysis.findings.formatting import joined, short_name
+from tapdiff.analysis.findings.formatting import clipped, joined, short_name
 from tapdiff.analysis.findings.message import Message, Name
 from tapdiff.analysis.findings.outcomes import request_line
 from tapdiff.analysis.findings.result import Result
 from tapdiff.analysis.report.differences import ShownCall, answers_differ
-from tapdiff.analysis.report.escaping import clipped
 from tapdiff.analysis.report.html.answers import listed_answers
 from tapdiff.analysis.report.html.calls import outcome_label
 from tapdiff.analysis.report.html.links import call_key
