@@ -37,12 +37,19 @@ class ValueChanges:
         if was is None and now is None:
             return False
         if type(change.source) is type(change.target) is list:
-            return self._fixed_values(change.source) != self._fixed_values(change.target)
+            return self._list_changed(change.source, change.target)
         if was is None or now is None:
             return self._has_schema  # with none, the model chooses its keys as freely as its words
         if self._follows_from_request(was, now):
             return False
         return self._text_changed(was, now) if type(was) is type(now) is str else True
+
+    def _list_changed(self, was: list[Any], now: list[Any]) -> bool:
+        (old_numbers, old), (new_numbers, new) = self._fixed_values(was), self._fixed_values(now)
+        if old_numbers != new_numbers or list(map(self._mask, old)) != list(map(self._mask, new)):
+            return True
+        lost, added = ([text for text in one if text not in known] for one, known in ((old, {*new}), (new, {*old})))
+        return not all(map(self._follows_from_request, lost, added))
 
     def _text_changed(self, was: str, now: str) -> bool:
         if any({was, now} <= choices for choices in self._choices):
@@ -69,7 +76,7 @@ class ValueChanges:
             return False
         before, after = self._contexts
         lost = [value for value in self._mask.found(one) if value not in another]
-        if all(map(is_id, lost)):
+        if lost and all(map(is_id, lost)):
             return not any(value in after for value in lost)
         return self._mask.found(before) != self._mask.found(after)
 
@@ -77,11 +84,11 @@ class ValueChanges:
     def _contexts(self) -> list[str]:
         return [text_of([*turn.system, *islice(turn.backwards(), _RECENT_ITEMS)]) for turn in self._turns]
 
-    def _fixed_values(self, members: list[Any]) -> list[Any]:
-        """Return the values in a list that are not free text. Only the order of numbers counts, as in coordinates."""
+    def _fixed_values(self, members: list[Any]) -> tuple[list[float], list[str]]:
+        """Return a list's numbers, whose order counts as in coordinates, and its texts that are not free text."""
         leaves = list(_leaves(members))
         texts = (leaf for leaf in leaves if type(leaf) is str and self._is_fixed(leaf))
-        return [*(leaf for leaf in leaves if isinstance(leaf, int | float)), *sorted(map(self._mask, texts))]
+        return [leaf for leaf in leaves if isinstance(leaf, int | float)], sorted(texts, key=self._mask)
 
     def _is_fixed(self, text: str) -> bool:
         return bool(_IDENTIFIER.fullmatch(text)) or any(text in choices for choices in self._choices)

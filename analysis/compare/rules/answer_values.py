@@ -19,7 +19,7 @@ from tapdiff.analysis.diff.volatile import Mask
 from tapdiff.analysis.findings.difference import Difference, value_lines
 from tapdiff.analysis.findings.evidence import in_response
 from tapdiff.analysis.findings.finding import ABSENT, Evidence, Hit, Stage
-from tapdiff.analysis.findings.formatting import listed, quoted
+from tapdiff.analysis.findings.formatting import clipped, listed, quoted
 from tapdiff.analysis.findings.message import Message, Name
 from tapdiff.tap.model import Item
 from tapdiff.tap.protocols import wire
@@ -35,8 +35,7 @@ def _field(change: JsonDifference) -> str:
 
 
 def _shown(value: Any) -> str:
-    text = ABSENT if value is None else wire.to_json(value)
-    return text if len(text) <= _LONGEST_VALUE else text[: _LONGEST_VALUE - 1] + "…"
+    return clipped(ABSENT if value is None else wire.to_json(value), _LONGEST_VALUE)
 
 
 def _evidence(turns: tuple[Turn, Turn], items: tuple[Item, Item], change: JsonDifference) -> tuple[Evidence, ...]:

@@ -1,5 +1,7 @@
 """What came back, and what it cost."""
 
+import json
+
 import pytest
 
 from tests.support import traffic as t
@@ -151,3 +153,18 @@ def test_a_lost_cache_names_the_first_place_where_the_prefix_changed():
     assert serious(result) == {"cache-lost": "warning"}
     assert "at character 10 of instructions" in finding(result, "cache-lost").message
     assert finding(compared(before, run(["11:00", "11:00"], 0)), "cache-lost").severity == "note"
+
+
+@pytest.mark.parametrize(
+    ("before", "after", "is_changed"),
+    [
+        ("2024-01-01 to 2024-02-03", "2024-02-03 to 2024-01-01", True),
+        (["2024-01-01"], ["2024-02-03"], True),
+        (["2024-01-01", "2024-02-03"], ["2024-02-03", "2024-01-01"], False),
+        (["3f2b8c1e-5a4d-4e6f-9b7a-1c2d3e4f5a6b"], ["9e8d7c6b-1a2b-4c3d-8e9f-0a1b2c3d4e5f"], False),
+    ],
+)
+def test_a_date_that_the_request_does_not_explain_is_a_changed_argument(before, after, is_changed):
+    was, now = (json.dumps({"note": value}) for value in (before, after))
+    sides = with_tools(t.completion(None, t.chat_call("a", was)), t.response(t.function_call("a", now)))
+    assert verdict(*sides) == ({"tool-arguments-changed": "warning"} if is_changed else {})
