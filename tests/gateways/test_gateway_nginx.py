@@ -44,5 +44,5 @@ def test_a_404_is_attributed_to_the_side_that_made_it(through, tmp_path):
             client.chat.completions.create(model="retired", messages=[traffic.user("Are you there?")])
     report = gateway_report(tmp_path)
     assert serious(report) == {"gateway-refused-call", "upstream-failed"}
-    assert "POST /v1/responses with HTTP 404" in finding(report, "gateway-refused-call")["message"]
+    assert "POST /v1/responses got HTTP 404" in finding(report, "gateway-refused-call")["message"]
     assert "HTTP 404 (model_not_found)" in finding(report, "upstream-failed")["message"]
