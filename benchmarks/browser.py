@@ -20,7 +20,7 @@ from tests.support import traffic as t
 from tests.support.cli import TAPDIFF
 
 TRIES = 5
-VIEWED_CALLS = 20_000
+VIEWED_CALLS = 100_000
 
 
 @contextmanager
