@@ -436,6 +436,12 @@ class Call(Struct, kw_only=True, omit_defaults=True, gc=False, eq=False):
         return requested if isinstance(requested, str) else self.response.model
 
     @property
+    def conversation_id(self) -> str | None:
+        """The conversation on the server that the request continues."""
+        setting = self.request_or_empty.setting("conversation")
+        return setting.meaning if setting and type(setting.meaning) is str else None
+
+    @property
     def start_time(self) -> datetime | None:
         """`started_at` in UTC, or None where it is missing or damaged."""
         seconds = self.started_at or 0

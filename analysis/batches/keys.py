@@ -76,8 +76,7 @@ def code_version() -> str:
 def _links(call: Call, offered: dict[int, Call]) -> _Links:
     response, sent = call.response, call.request.items if call.request else ()
     output = [item for item in response.items if not item.choice]
-    setting = call.request.setting("conversation") if call.request else None
-    previous, conversation = wire.text(call.value("previous_response_id")), setting and wire.text(setting.meaning)
+    previous, conversation = wire.text(call.value("previous_response_id")), call.conversation_id
     names = [previous, conversation, call.resource_id, *(item.id for item in sent if item.kind == "reference")]
     offers = [key_of(name) for name in (response.id, *(item.id for item in output)) if name]
     source, prompt, continues = key_of(call.source), 0, []

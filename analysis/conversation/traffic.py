@@ -232,11 +232,10 @@ class Traffic:
 
     def _follow_chain(self, turn: Turn, notable: list[Item]) -> _StoredConversation | None:
         call, stored = turn.call, None
-        conversation = call.request and call.request.setting("conversation")
         if previous := wire.text(call.value("previous_response_id")):
             turn.link, turn.parent = "previous_response_id", self.response(previous, call.source)
             turn.past_known = turn.parent is not None and turn.parent.past_known
-        elif conversation and (name := wire.text(conversation.meaning)):
+        elif name := call.conversation_id:
             stored = self._conversations[call.source, name]
             turn.link, turn.parent, turn.added = "conversation", stored.last, tuple(stored.added)
             turn.past_known = stored.whole and (stored.last is None or stored.last.past_known)
