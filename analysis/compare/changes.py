@@ -174,15 +174,14 @@ def _setting_changes(settings: Diff[Setting], equivalence: Masked) -> list[Chang
             was, now = (side.value if side else None for side in (change.source, change.target))
             if change.reason is Same.MASKED and (change.name, change.keys) in _NEVER_MASKED:
                 changes.append(replace(change, reason=Reason.SAME_MODEL if same_model(str(was), str(now)) else None))
-            elif isinstance(change.reason, Reason) or not (change.reason or _is_volatile(change, equivalence)):
+            elif change.reason is None:
+                # A number that a known field takes, such as a seed, is no timestamp, whatever it looks like.
+                is_known_number = field_named(change.name) and not change.keys and type(now) is int
+                if is_known_number or not equivalence.same_value(was, now):
+                    changes.append(change)
+            elif isinstance(change.reason, Reason):
                 changes.append(change)
     return changes
-
-
-def _is_volatile(change: Change, equivalence: Masked) -> bool:
-    """A number that a known field takes, such as a seed, is no timestamp, whatever it looks like."""
-    was, now = (side.value if side else None for side in (change.source, change.target))
-    return not (field_named(change.name) and not change.keys and type(now) is int) and equivalence.same_value(was, now)
 
 
 @capture_cache(maxsize=1024)  # likewise for tools
