@@ -19,7 +19,3 @@ def pieces(kind: str, result: Result, *, content: bool | None = None) -> Iterabl
     writer, by_default = _WRITERS[kind]
     text: Iterable[str] = resolve_name(writer)(result, content=by_default if content is None else content)
     return [text] if isinstance(text, str) else text
-
-
-def render(kind: str, result: Result, *, content: bool | None = None) -> str:
-    return "".join(pieces(kind, result, content=content))

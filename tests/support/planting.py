@@ -8,9 +8,9 @@ import zlib
 from msgspec.structs import replace
 from rich.console import Console
 
-from tapdiff.analysis.report.formats import render
 from tapdiff.analysis.report.terminal import print_result
 from tapdiff.tap.protocols.registry import adapters
+from tests.support.results import render
 
 # A shared report may show digits and tapdiff's own words, so content that consists of them is the hardest to keep out.
 DIGITS = "73914628"

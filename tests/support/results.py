@@ -6,6 +6,7 @@ from tapdiff.analysis.findings.message import declared
 from tapdiff.analysis.findings.options import Options
 from tapdiff.analysis.findings.result import Pair, Result, Side
 from tapdiff.analysis.metrics.measures import measure
+from tapdiff.analysis.report.formats import pieces
 from tests.support.traffic import capture_of, completion, on_chat, on_responses, response, usage
 
 PROMPT = "my private question"
@@ -41,3 +42,7 @@ def result_of(*findings, scope="Compared 1 pair.", tables=(), not_checked=(), **
         list(tables),
         list(map(declared, not_checked)),
     )
+
+
+def render(kind, result, **options):
+    return "".join(pieces(kind, result, **options))

@@ -7,13 +7,13 @@ import pytest
 from msgspec.structs import replace
 
 from tapdiff.analysis.compare.acceptance import Acceptance
-from tapdiff.analysis.report.formats import render
 from tapdiff.tap.errors import TapdiffError
 from tapdiff.tap.exchange import TEST_HEADER
 from tests.support import traffic as t
 from tests.support.batching import WHOLE, everything, in_batches, in_segments, judged, same_in_batches
 from tests.support.comparing import rules
 from tests.support.hard_runs import hard_runs
+from tests.support.results import render
 
 
 @pytest.fixture

@@ -2,8 +2,7 @@ import json
 from pathlib import Path
 
 from tapdiff.analysis.findings.result import Cell, Table
-from tapdiff.analysis.report.formats import render
-from tests.support.results import AFTER, BEFORE, PROMPT, finding, result_of
+from tests.support.results import AFTER, BEFORE, PROMPT, finding, render, result_of
 
 DOCS = Path(__file__).parents[3] / "docs" / "reports.md"
 BEFORE_ID, AFTER_ID = BEFORE.capture.calls[0].id, AFTER.capture.calls[0].id

@@ -6,8 +6,7 @@ from hypothesis import strategies as st
 from junitparser import Failure, JUnitXml, Skipped
 
 from tapdiff.analysis.findings.message import Name
-from tapdiff.analysis.report.formats import render
-from tests.support.results import PROMPT, finding, result_of
+from tests.support.results import PROMPT, finding, render, result_of
 
 
 def cases(result, **options):

@@ -11,8 +11,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tapdiff.analysis.findings.result import Cell, Table
-from tapdiff.analysis.report.formats import render
-from tests.support.results import PROMPT, finding, result_of
+from tests.support.results import PROMPT, finding, render, result_of
 
 MARKUP = [
     *("[a](https://example.test)", "![a](https://example.test/a.png)", "<img src=x>", "</details>", "<!--", "[^1]"),

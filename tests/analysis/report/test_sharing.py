@@ -12,7 +12,6 @@ from msgspec.structs import replace
 from tapdiff.analysis.compare import compare
 from tapdiff.analysis.findings.options import Options
 from tapdiff.analysis.findings.result import Cell, Table
-from tapdiff.analysis.report.formats import render
 from tapdiff.analysis.report.sharing import LEFT_OUT, for_report
 from tapdiff.tap.protocols.registry import adapters
 from tests.support import native_traffic as n
@@ -24,7 +23,7 @@ from tests.support.pages import PageData, checked, stored, through_gateway
 from tests.support.planting import NAME, Planter, leaks, shared_reports
 from tests.support.probed_server import ProbedServer, RefusedError
 from tests.support.probing import probe
-from tests.support.results import finding, result_of
+from tests.support.results import finding, render, result_of
 
 PDF = "data:application/pdf;base64,JVBERi0="
 PICTURE = "https://example.test/door.png"

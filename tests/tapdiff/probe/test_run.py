@@ -5,7 +5,6 @@ from collections import Counter
 
 import pytest
 
-from tapdiff.analysis.report.formats import render
 from tapdiff.probe.probe_run import ProbeRun, choose
 from tapdiff.probe.run import PROBE_HEADER
 from tapdiff.tap.errors import TapdiffError
@@ -15,6 +14,7 @@ from tests.support import traffic
 from tests.support.pages import PageData
 from tests.support.probed_server import MODEL, ProbedServer
 from tests.support.probing import findings, probe, states, unusual
+from tests.support.results import render
 
 BUSY = 429, traffic.api_error("Slow down.", code="rate_limit_exceeded"), ("retry-after", "0")
 
