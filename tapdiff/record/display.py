@@ -14,8 +14,8 @@ from tapdiff.tap.exchange import Exchange
 MAX_WAITING_CALLS = 500
 MAX_WAITING_BYTES = 64 << 20
 # Beyond a burst, the display takes only this much of one core. The rest is the app's and the proxy's.
-SHARE_OF_A_CORE = 0.15
-BURST_SECONDS = 1.0
+SHARE_OF_A_CORE = 0.1
+BURST_SECONDS = 0.1
 
 
 class _Waiting(NamedTuple):
