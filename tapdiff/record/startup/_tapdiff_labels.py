@@ -84,14 +84,18 @@ def _label_aiohttp(writer: Any, request_line: str, headers: Any) -> tuple[Any, .
     return writer, request_line, headers
 
 
+def _note_websocket(connection: Any, sock: Any, *_args: Any, **_: Any) -> None:
+    """Ask the socket before the connection starts a thread: while that reads session tickets, `getpeercert` fails."""
+    connection._tapdiff_labels = _socket_labels(sock, ())
+
+
 def _label_websocket(connection: Any, own_headers: Any, *others: Any) -> tuple[Any, ...]:
     from websockets.datastructures import Headers
 
     headers = Headers(own_headers or {})
-    if hasattr(connection, "transport"):
-        headers.update(_transport_labels(connection.transport, headers))
-    else:
-        headers.update(_socket_labels(connection.socket, headers))
+    is_async = hasattr(connection, "transport")
+    labels = _transport_labels(connection.transport, ()) if is_async else connection._tapdiff_labels
+    headers.update([(name, value) for name, value in labels if name not in headers])
     return (connection, headers, *others)
 
 
@@ -135,5 +139,6 @@ def install() -> None:
         ):
             _patch_method(f"{package}.{module}", class_name, "_send_request_headers", _label_httpcore)
     _patch_method("aiohttp.http_writer", "StreamWriter", "write_headers", _label_aiohttp)
+    _patch_method("websockets.sync.client", "ClientConnection", "__init__", _note_websocket)
     for module in ("websockets.sync.client", "websockets.asyncio.client"):
         _patch_method(module, "ClientConnection", "handshake", _label_websocket)

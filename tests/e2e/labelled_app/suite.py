@@ -7,6 +7,7 @@ import asyncio
 import importlib
 import json
 import os
+import ssl
 import subprocess
 import sys
 import threading
@@ -84,12 +85,19 @@ def test_aiohttp(name):
     asyncio.run(run())
 
 
-def test_websockets(name):
+def test_websockets(name, monkeypatch):
     pytest.importorskip("websockets", minversion="15")  # the first to use a proxy
     from websockets.asyncio.client import connect as connect_async
     from websockets.sync.client import connect
 
-    url = URL.replace("http", "ws", 1)
+    def fails_once_a_thread_reads(sock, *args):
+        """As the real one does now and then, while that thread is at a TLS session ticket."""
+        if threading.active_count() > threads:
+            raise ValueError("handshake not done yet")
+        return getpeercert(sock, *args)
+
+    url, threads, getpeercert = URL.replace("http", "ws", 1), threading.active_count(), ssl.SSLSocket.getpeercert
+    monkeypatch.setattr(ssl.SSLSocket, "getpeercert", fails_once_a_thread_reads)
     with connect(url) as socket, mock.patch.dict(message := body(name), type="response.create"):
         socket.send(json.dumps(message))
         socket.recv()
