@@ -25,6 +25,8 @@ FRAMES = [traffic.frame(event) for event in EVENTS]
 SSE = {"content-type": "text/event-stream"}
 PRIVATE_NAME = "api.example.test"  # no resolver knows it, so only `Corporate` can reach it
 
+_earlier_addresses = set()  # a recorder that several tests share would take a new server at one for the old server
+
 
 class Authority:
     """A private CA, saved as `pem`."""
@@ -48,6 +50,10 @@ class _Server(ThreadingTCPServer):
 
     def __init__(self, handler, tls=None, port=0):
         super().__init__(("127.0.0.1", port), handler)
+        while not port and self.server_address in _earlier_addresses:
+            self.server_close()
+            super().__init__(("127.0.0.1", 0), handler)
+        _earlier_addresses.add(self.server_address)
         if tls:
             self.socket = tls.wrap_socket(self.socket, server_side=True, do_handshake_on_connect=False)
         self.port = self.server_address[1]
