@@ -20,7 +20,7 @@ from tapdiff.tap.zstd import zstd
 _CHECKED: dict[int, int] = {**COMPRESSION, zstd.CompressionParameter.checksum_flag: 1}
 _AGAINST_LOG: dict[int, int] = {
     **_CHECKED,
-    zstd.CompressionParameter.window_log: WINDOW_LOG + 2,
+    zstd.CompressionParameter.window_log: WINDOW_LOG + 3,
     zstd.CompressionParameter.ldm_min_match: 64,
     zstd.CompressionParameter.ldm_hash_rate_log: 5,
 }

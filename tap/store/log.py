@@ -28,9 +28,10 @@ FORMAT_1_MAGIC = b"TAPDIFF\x01"  # its segments have no written size
 _HEADER_BYTES = len(MAGIC) + WRITTEN_SIZE.size
 _END = BLOCK_HEAD.pack(0, 0)
 
-# A segment is one zstd stream whose window spans all of it, so a tool list that is sent again costs a back-reference.
-WINDOW_LOG = 25
-SEGMENT_BYTES = 1 << WINDOW_LOG
+SEGMENT_BYTES = 1 << 25
+# A segment is one zstd stream with a long window, so a document that is sent again costs a back-reference. With any
+# longer one, glibc would ask the system for fresh memory for each segment, which takes as long as compressing it.
+WINDOW_LOG = 24
 COMPRESSION: dict[int, int] = {
     zstd.CompressionParameter.compression_level: 1,
     zstd.CompressionParameter.window_log: WINDOW_LOG,
