@@ -2,8 +2,11 @@ import gc
 import os
 import re
 import signal
+import ssl
 import tempfile
+from pathlib import Path
 
+import certifi
 import hypothesis
 import pytest
 
@@ -28,6 +31,11 @@ def pytest_configure(config):
     folder = tempfile.TemporaryDirectory(prefix="t", ignore_cleanup_errors=True)  # short, for the paths of sockets
     config.add_cleanup(folder.cleanup)
     os.environ.update(dict.fromkeys(_WRITTEN_FOLDERS, folder.name))
+    os.environ["PYTHONPATH"] = str(config.rootpath / "tests" / "support" / "startup")
+    # No test reaches a public host, and each TLS client would spend a tenth of a second on loading all public roots.
+    one_root = Path(folder.name, "root.pem")
+    one_root.write_text("".join(certifi.contents().partition(ssl.PEM_FOOTER)[:2]) + "\n")
+    os.environ["SSL_CERT_FILE"] = str(one_root)
 
 
 @pytest.hookimpl(wrapper=True)

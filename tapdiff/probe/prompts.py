@@ -85,7 +85,7 @@ def image_of(word: CodeWord) -> bytes:
     for row, (text, size) in enumerate([("The code word is", 36), (word.first, 60), (word.second, 60)], 1):
         pen.text((width / 2, row * height / 4), text, "black", ImageFont.load_default(size), anchor="mm")
     png = io.BytesIO()
-    image.save(png, "PNG", optimize=True)
+    image.save(png, "PNG")
     return png.getvalue()
 
 

@@ -51,7 +51,8 @@ def labels_received(*servers):
 def run_python(folder, code, python=PYTHON, **variables):
     """Run code as `record` would, with no recorder."""
     settings = python_settings({"OPENAI_BASE_URL": "http://127.0.0.1:1/v1"})
-    env = environment(**settings | variables | {"PYTHONPATH": f"{settings['PYTHONPATH']}{os.pathsep}{folder}"})
+    startup = settings["PYTHONPATH"].partition(os.pathsep)[0]
+    env = environment(**settings | variables | {"PYTHONPATH": f"{startup}{os.pathsep}{folder}"})
     return subprocess.run([python, "-c", code], env=env, capture_output=True, text=True, check=False)
 
 

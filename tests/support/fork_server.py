@@ -7,16 +7,44 @@ import os
 import pickle
 import pkgutil
 import runpy
+import signal
 import socket
+import subprocess
 import sys
 import tempfile
 import threading
+import traceback
 import warnings
+from functools import cache, partial
+
+from cryptography.hazmat.primitives.asymmetric import rsa
+from mitmproxy import certs, options
 
 import tapdiff
 
 _IMPORTED_LATE = ("concurrent.futures.process", "filelock", "genai_prices.data", "jsonschema_rs", "pydantic.main")
 _NOT_MODULES = ("tapdiff.record.startup", "tapdiff.record.mitm_script")
+_WRITER = "tapdiff.tap.recorder.writer_process"
+
+
+class WithForkedWriter(subprocess.Popen):
+    """A recorder's writer is still its child, but keeps the modules that are loaded."""
+
+    def __init__(self, command, *arguments, **given):
+        if command[-1] == _WRITER and threading.active_count() == 1:
+            given["preexec_fn"] = partial(run_in_place_of_exec, sys.modules[_WRITER].__file__)
+        super().__init__(command, *arguments, **given)
+
+
+def run_in_place_of_exec(script):
+    signal.set_wakeup_fd(-1)
+    os.closerange(3, os.sysconf("SC_OPEN_MAX"))
+    try:
+        runpy.run_path(script, run_name="__main__")
+    except BaseException:
+        traceback.print_exc()
+        os._exit(1)
+    os._exit(0)
 
 
 def preload():
@@ -25,8 +53,11 @@ def preload():
     for name in (*modules, *_IMPORTED_LATE):
         if not name.startswith(_NOT_MODULES):
             importlib.import_module(name)
+    rsa.generate_private_key = cache(rsa.generate_private_key)  # each recorder still makes a CA of its own with it
+    certs.create_ca("any", "any", options.KEY_SIZE)
     gc.freeze()
     gc.enable()
+    subprocess.Popen = WithForkedWriter
 
 
 def serve(link):

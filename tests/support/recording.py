@@ -35,7 +35,9 @@ def environment(**variables):
         for k, v in os.environ.items()
         if not re.search(r"(?i)_proxy$|^(azure_openai|openai|anthropic|gemini|google)_", k)
     }
-    return kept | {"OPENAI_API_KEY": "no-key-needed"} | {name: str(value) for name, value in variables.items()}
+    # That plugin ends an app's test run with five searches for cycles.
+    kept |= {"OPENAI_API_KEY": "no-key-needed", "PYTEST_ADDOPTS": "-p no:unraisableexception"}
+    return kept | {name: str(value) for name, value in variables.items()}
 
 
 def stored(capture, kind=Exchange):
