@@ -38,6 +38,12 @@ def pytest_configure(config):
     os.environ["SSL_CERT_FILE"] = str(one_root)
 
 
+@pytest.hookimpl(wrapper=True, optionalhook=True)
+def pytest_xdist_auto_num_workers():
+    """One more than there are cores, since many tests wait on a timeout or on another process."""
+    return (yield) + 1
+
+
 @pytest.hookimpl(wrapper=True)
 def pytest_collection():
     """What collection makes lasts for the whole run, so searching it for cycles would only take time."""
