@@ -51,8 +51,9 @@ def evaluate_call(call: Call, traffic: Traffic) -> Hits:
     return hits
 
 
-def unsuppressed_hits(call: Call, traffic: Traffic) -> Hits:
-    return _all_hits(Subject(call, traffic)) if is_api_call(call) else registry.OTHER_RULES.evaluate(call)
+def findings_on(call: Call, traffic: Traffic) -> list[Finding]:
+    """Return one call's findings, whose messages and evidence are its own."""
+    return worst_first(gather(evaluate_call(call, traffic)))
 
 
 def is_api_call(call: Call) -> bool:
@@ -74,7 +75,7 @@ class LiveCheck:
         if len(self._traffic.calls) >= 2 * REMEMBERED_CALLS:
             self._start_from(self._traffic.calls[-REMEMBERED_CALLS:])
         self._traffic.add(call)
-        return worst_first(gather(evaluate_call(call, self._traffic)))
+        return findings_on(call, self._traffic)
 
 
 def _all_hits(subject: Subject) -> Hits:

@@ -1,19 +1,21 @@
-"""Checking captures that are in memory on other cores, while this process does other work.
+"""Checking captures that are in memory on other cores, while this process does other work."""
 
-A hit holds whole calls and is slow to send. So a worker only says which calls have any, and those are checked here.
-"""
-
+import io
+import pickle
 from collections.abc import Callable, Sequence
 
 from tapdiff.analysis.batches import on_cores
-from tapdiff.analysis.check.evaluate import evaluate_call, evaluate_calls, unsuppressed_hits
+from tapdiff.analysis.check.evaluate import evaluate_calls
 from tapdiff.analysis.conversation.traffic import Traffic
-from tapdiff.analysis.findings.finding import Hits
+from tapdiff.analysis.findings.finding import Hits, Rule
+from tapdiff.analysis.findings.ruleset import REGISTERED
+from tapdiff.tap.model import Call
 from tapdiff.tap.store.parallel import can_fork
 
 FEWEST_CALLS = 2000  # fewer are checked in the time that it takes to start workers
 
 _inherited: list[Traffic] = []  # by the workers, which are forked
+_by_id: dict[int, Call | Rule] = {}
 
 
 def evaluate_each(traffics: Sequence[Traffic], meanwhile: Callable[[], object]) -> list[Hits]:
@@ -22,16 +24,22 @@ def evaluate_each(traffics: Sequence[Traffic], meanwhile: Callable[[], object]) 
     if is_batch or sum(len(traffic.calls) for traffic in traffics) < FEWEST_CALLS or not can_fork():
         return [list(evaluate_calls(traffic)) for traffic in traffics]
     _inherited[:] = traffics
+    _by_id.update((id(call), call) for traffic in traffics for call in traffic.calls)
+    _by_id.update((id(rule), rule) for rule in REGISTERED.values())
     try:
-        found = list(on_cores(_places_with_hits, range(len(traffics)), meanwhile))
+        return list(map(pickle.loads, on_cores(_pickled_hits, range(len(traffics)), meanwhile)))
     finally:
         _inherited.clear()
-    return [
-        [hit for place in places for hit in evaluate_call(traffic.calls[place], traffic)]
-        for traffic, places in zip(traffics, found, strict=True)
-    ]
+        _by_id.clear()
 
 
-def _places_with_hits(number: int) -> list[int]:
-    traffic = _inherited[number]
-    return [place for place, call in enumerate(traffic.calls) if unsuppressed_hits(call, traffic)]
+def _pickled_hits(number: int) -> bytes:
+    """A call or a rule is sent as its `id`, which a fork leaves the same."""
+    pickler = pickle.Pickler(pickled := io.BytesIO())
+    pickler.dispatch_table = dict.fromkeys((Call, Rule), lambda shared: (_with_id, (id(shared),)))
+    pickler.dump(list(evaluate_calls(_inherited[number])))
+    return pickled.getvalue()
+
+
+def _with_id(number: int) -> Call | Rule:
+    return _by_id[number]

@@ -1,12 +1,12 @@
 """The findings of each call, and how they are printed."""
 
 from collections import defaultdict
-from collections.abc import Callable, Container, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 
 from rich.text import Text
 
-from tapdiff.analysis.findings.finding import Finding, Hit, Rule, Status, gather, worst_first
+from tapdiff.analysis.findings.finding import Finding, Status
 from tapdiff.analysis.findings.formatting import clipped
 from tapdiff.analysis.findings.result import Result
 from tapdiff.analysis.report.terminal import SEVERITY_STYLES
@@ -16,15 +16,6 @@ from tapdiff.tap.model import Call
 _INDENT = Text("  ")
 _PLACE_LENGTH = 60
 _STATUSES: dict[Status | None, str] = {"existing": "(also in BEFORE)", "fixed": "(fixed in AFTER)"}
-
-
-def findings_by_call(hits: Iterable[tuple[Rule, Hit]], ignore: Container[str]) -> dict[Call, list[Finding]]:
-    """Return the findings of each call, gathered apart so that their messages and evidence are that call's own."""
-    own: dict[Call, list[tuple[Rule, Hit]]] = defaultdict(list)
-    for rule, hit in hits:
-        for call in hit.subjects if rule.name not in ignore else ():
-            own[call].append((rule, hit))
-    return {call: worst_first(gather(its_hits)) for call, its_hits in own.items()}
 
 
 def compared_findings_by_call(result: Result) -> dict[Call, list[Finding]]:

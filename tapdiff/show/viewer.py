@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from functools import cached_property
 from pathlib import Path
 
-from tapdiff.analysis.check import LiveCheck, check, evaluate_traffic
+from tapdiff.analysis.check import LiveCheck, check, findings_on
 from tapdiff.analysis.conversation.traffic import Traffic
 from tapdiff.analysis.findings.finding import Finding
 from tapdiff.analysis.findings.result import Result
@@ -20,7 +20,7 @@ from tapdiff.config import load_options
 from tapdiff.show.conversation import conversation
 from tapdiff.show.difference import DiffSide, difference
 from tapdiff.show.events import timeline
-from tapdiff.show.findings import call_number, compared_findings_by_call, findings_by_call
+from tapdiff.show.findings import call_number, compared_findings_by_call
 from tapdiff.show.lines import BLANK, Line, plain, print_lines, terminal_width
 from tapdiff.show.listing import LiveListing, listing
 from tapdiff.show.prompt import prompt_markdown
@@ -44,6 +44,7 @@ class Viewer:
         self._capture = read_source(source, self._options)
         self._before: Viewer | None = None
         self._comparison: Result | None = None
+        self._known_findings: dict[Call, list[Finding]] = {}
         self._full = full
         self._screen = console()
         self._width = None if full else terminal_width(self._screen)
@@ -57,15 +58,18 @@ class Viewer:
         result = compare_captures(before._capture, self._capture, self._options, baseline=None, as_canary=False)
         findings = compared_findings_by_call(result)
         for viewer, side in zip((before, self), result.sides, strict=True):
-            viewer._comparison, viewer._traffic, viewer._findings = result, side.traffic, findings
+            viewer._comparison, viewer._traffic, viewer._known_findings = result, side.traffic, findings
 
     @cached_property
     def _traffic(self) -> Traffic:
         return Traffic(self._capture.calls)
 
-    @cached_property
-    def _findings(self) -> dict[Call, list[Finding]]:
-        return findings_by_call(evaluate_traffic(self._traffic, self._capture.notices), self._options.ignore)
+    def _findings(self, call: Call) -> list[Finding]:
+        """Only the calls that are asked about are checked."""
+        if self._comparison is None and call not in self._known_findings:
+            found = findings_on(call, self._traffic)
+            self._known_findings[call] = [finding for finding in found if finding.rule not in self._options.ignore]
+        return self._known_findings.get(call, [])
 
     def find(self, name: str) -> Call:
         return find_call(self._capture, name)
@@ -76,11 +80,12 @@ class Viewer:
             member, turn_of = self.find(in_conversation), self._traffic.turn_of
             turns = next((set(tree) for tree in self._traffic.conversations() if turn_of.get(member) in tree), set())
             calls = [call for call in calls if call is member or turn_of.get(call) in turns]
-        findings = self._findings if filters.by_finding else {}
-        return [call for call in calls if filters.keep(call, findings.get(call, ()))][-(last or 0) :]
+        kept = [call for call in calls if filters.keep(call, self._findings(call) if filters.by_finding else ())]
+        return kept[-(last or 0) :]
 
     def listing(self, calls: list[Call]) -> None:
-        print_lines(listing(calls, self._traffic, self._findings, self._width), self._screen)
+        findings = {call: self._findings(call) for call in calls}
+        print_lines(listing(calls, self._traffic, findings, self._width), self._screen)
 
     def list_calls_before(self, filters: Filters, last: int | None) -> None:
         """List the calls of BEFORE that have findings of their own, such as those that AFTER no longer makes."""
@@ -90,7 +95,7 @@ class Viewer:
             self._before.listing(calls)
 
     def conversation(self, call: Call) -> None:
-        findings, prices = self._findings.get(call, ()), self._options.prices
+        findings, prices = self._findings(call), self._options.prices
         name_of = self._comparison.name_of if self._comparison else call_number
         exchange = self._exchange(call)
         lines = conversation(call, exchange, self._traffic, findings, prices, full=self._full, name_of=name_of)
@@ -100,7 +105,7 @@ class Viewer:
         if call.stream is None:
             raise TapdiffError(f"#{call.number} was not streamed, so it has no events: use --response-body")
         _, events = read_call_and_events(self._exchange(call))
-        lines = timeline(call, call.stream, events, self._findings.get(call, ()), self._width, full=self._full)
+        lines = timeline(call, call.stream, events, self._findings(call), self._width, full=self._full)
         print_lines(lines, self._screen)
 
     def difference(self, call: Call, other: str) -> None:

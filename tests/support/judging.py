@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import pytest
 
-from tapdiff.analysis.check import evaluate_traffic
+from tapdiff.analysis.check import evaluate_call, evaluate_traffic
 from tapdiff.analysis.conversation.traffic import Traffic
 from tapdiff.analysis.findings.finding import gather
 from tests.support.traffic import api_error, capture_of, numbered, on_chat, on_responses
@@ -14,7 +14,10 @@ _USUAL = {("stored-by-default", "note"), ("usage-missing", "note")}
 
 
 def all_findings(*exchanges, notices=()):
-    return gather(evaluate_traffic(Traffic(capture_of(*exchanges).calls), notices))
+    traffic = Traffic(capture_of(*exchanges).calls)
+    # `show` relies on this, to check only the calls that it shows.
+    assert all(hit.subjects == (call,) for call in traffic.calls for _, hit in evaluate_call(call, traffic))
+    return gather(evaluate_traffic(traffic, notices))
 
 
 def findings(*exchanges):

@@ -1,4 +1,4 @@
-"""Captures in memory give the same result when workers find the calls that have hits."""
+"""Captures in memory give the same result when workers check their calls."""
 
 from tapdiff.analysis.check import in_workers
 from tests.support.batching import WHOLE, everything, in_segments, judged
