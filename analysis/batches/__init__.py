@@ -4,7 +4,6 @@ A command gives a `Run` a function that judges some sides and returns a summary 
 from the merged summaries. Captures in memory are one batch. Indexed ones are split (indexed.py).
 """
 
-import os
 from array import array
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, nullcontext
@@ -20,7 +19,7 @@ from tapdiff.tap.errors import TapdiffError
 from tapdiff.tap.model import Call
 from tapdiff.tap.store.capture import StoredCapture
 from tapdiff.tap.store.derive import Progress
-from tapdiff.tap.store.parallel import MOST_WORKERS, Spread, in_parallel
+from tapdiff.tap.store.parallel import MOST_WORKERS, Spread, in_parallel, usable_cores
 
 if TYPE_CHECKING:
     from tapdiff.tap.store.index import CaptureIndex
@@ -51,7 +50,7 @@ class Executor:
     """Where batches run, and how large they are. Sizes count short calls, so a long call counts as several."""
 
     spread: Spread = on_cores
-    workers: int = min(os.cpu_count() or 1, MOST_WORKERS)
+    workers: int = min(usable_cores(), MOST_WORKERS)
     progress: Callable[[str], AbstractContextManager[Progress]] = _no_progress
     unsplit_size: int = 20_000  # captures up to this size together are held whole
     batch_size: int = 4000  # it has no bearing on the result

@@ -17,9 +17,14 @@ type Spread = Callable[[Callable[[Any], Any], Sequence[Any]], Iterable[Any]]
 MOST_WORKERS = 8  # each holds a segment in memory
 
 
+def usable_cores() -> int:
+    """A container or `taskset` may allow fewer than the machine has."""
+    return len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
+
+
 def can_fork() -> bool:
     """Return whether forking is safe, and there is a second core to gain by it."""
-    return sys.platform == "linux" and threading.active_count() == 1 and (os.cpu_count() or 1) > 1
+    return sys.platform == "linux" and threading.active_count() == 1 and usable_cores() > 1
 
 
 def in_parallel[Job, Returned](
@@ -30,7 +35,7 @@ def in_parallel[Job, Returned](
     Workers are forked, since spawning would run a caller's unguarded script again. Where forking is not safe
     (other systems, or a process with threads), the jobs run here, one after another.
     """
-    cores = min(len(jobs) + bool(meanwhile), os.cpu_count() or 1)
+    cores = min(len(jobs) + bool(meanwhile), usable_cores())
     if cores < 2 or not can_fork():
         yield from map(function, jobs)
         return

@@ -30,7 +30,7 @@ _IN_TINY_BATCHES = """
 import functools, os, sys
 from tapdiff.analysis import batches
 from tapdiff.cli import main
-os.cpu_count = lambda: 2
+os.sched_getaffinity = lambda _: {0, 1}
 batches.Executor = functools.partial(batches.Executor, unsplit_size=0, batch_size=1, workers=2)
 sys.exit(main())
 """
