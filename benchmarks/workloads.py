@@ -107,7 +107,8 @@ class Messages:
         offered = {"tools": [native.messages_tool(name, description=text) for name, text in tools]} if tools else {}
         marked = t.user([history[-1]["content"][0] | {"cache_control": {"type": "ephemeral"}}])
         block = answer if isinstance(answer, str) else native.tool_use(tools[0][0], **answer)
-        events = native.message_events(native.message(block))
+        usage = {"input_tokens": 300 * len(history), "cache_read_input_tokens": 0, "output_tokens": 100}
+        events = native.message_events(native.message(block, usage=usage))
         exchange = native.on_messages([*history[:-1], marked], events, system=SYSTEM, **offered)
         if isinstance(answer, str):
             return exchange, []
@@ -121,7 +122,10 @@ class Gemini:
     def call(self, history, answer, tools, result=""):
         offered = {"tools": native.gemini_tools(*dict(tools))} if tools else {}
         part = answer if isinstance(answer, str) else native.function_call(tools[0][0], **answer)
-        exchange = native.on_gemini(history, native.gemini_chunks(native.generated(part)), **offered)
+        sent = 300 * len(history)
+        usage = {"promptTokenCount": sent, "candidatesTokenCount": 100, "totalTokenCount": sent + 100}
+        chunks = native.gemini_chunks(native.generated(part, usageMetadata=usage))
+        exchange = native.on_gemini(history, chunks, **offered)
         returned = [native.content("user", native.function_response(name, result)) for name, _ in tools[:1]]
         return exchange, [native.content("model", part), *returned]
 

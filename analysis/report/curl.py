@@ -16,6 +16,7 @@ _LEFT_OUT = re.compile(
     r"host|content-length|(?:accept|content|transfer)-encoding|connection|keep-alive|te|upgrade|expect|cookie2?"
     r"|proxy-.*|sec-websocket-.*|x-stainless-.*|x-tapdiff-.*"
 )
+_PLAIN_ASCII = bytes(range(0x20, 0x7F))
 _LONGEST_ARGUMENT = 100_000  # Linux refuses one of 128 KiB
 
 
@@ -71,8 +72,9 @@ def _with_variable(text: str, variable: str) -> str:
 
 
 def _can_be_pasted(text: str) -> bool:
-    """A shell's line editor may act on a tab. `isprintable` is only the quicker way to the usual answer."""
-    return text.isprintable() or ("\t" not in text and printable(text) == text)
+    """A shell's line editor may act on a tab. Only what is not plain ASCII needs a closer look."""
+    rest = text.encode(errors="surrogatepass").translate(None, _PLAIN_ASCII).decode(errors="surrogatepass")
+    return "\t" not in rest and printable(rest) == rest
 
 
 def _printf(text: str) -> str:

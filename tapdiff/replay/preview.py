@@ -1,9 +1,9 @@
 """What a replay will send, what it skips and what it may cost."""
 
-import json
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
 
+import msgspec
 from msgspec.structs import replace
 from rich.text import Text
 
@@ -48,7 +48,7 @@ def as_json(request: ReplayRequest) -> str:
         "body": wire.parse(request.body),
         "losses": [loss._asdict() for loss in request.losses],
     }
-    return printable_json(json.dumps(document, indent=2, ensure_ascii=False))
+    return printable_json(msgspec.json.format(wire.to_json(document)))
 
 
 def estimated_costs(plan: ReplayPlan, own_prices: Mapping[str, Price]) -> Iterator[float]:

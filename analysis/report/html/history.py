@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Hashable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import takewhile
 from typing import NamedTuple, Self
 
@@ -26,14 +26,14 @@ class ItemRow:
     rebuilt: tuple[bool, ...]  # for each side, whether the server supplied it
     tool_calls: tuple[Item | None, ...] = ()  # for each side, the call that a result answers
     is_history: bool = False
+    is_instruction: bool = field(init=False)
+
+    def __post_init__(self) -> None:
+        self.is_instruction = all(item.is_instruction for item in self.items)
 
     @property
     def items(self) -> list[Item]:
         return [item for items in self.aligned.sides for item in items]
-
-    @property
-    def is_instruction(self) -> bool:
-        return all(item.is_instruction for item in self.items)
 
 
 class SideContext(NamedTuple):
