@@ -65,7 +65,7 @@ def build_page_data(
             continue
         for table in tables:
             table.drop()
-        writer.sections.forget()
+        writer.sections.forget_last()
         writer.texts.forget()
         too_large += 1
         if too_large > _MOST_TOO_LARGE:

@@ -44,16 +44,17 @@ class SectionWriter:
         self.histories = InternTable[SectionView]()
         self._turns = set(turns)
         self._written: dict[PageTurn, _WrittenTurn] = {}
+        self._last_written: list[PageTurn] = []
         self._in_history: set[Hashable] = set()  # the contents of all items in `histories`
 
     def alignments(self, turn: PageTurn) -> list[AlignmentView]:
         """Return the turn's last attempts side by side, and then each other call in the place of its side's."""
-        unwritten: list[PageTurn] = []
+        self._last_written = []
         ancestor: PageTurn | None = turn
         while ancestor in self._turns and ancestor not in self._written:
-            unwritten.append(ancestor)
+            self._last_written.append(ancestor)
             ancestor = ancestor.parent
-        for one in reversed(unwritten):
+        for one in reversed(self._last_written):
             self._written[one] = self._write(one, one.shown)
         alignments = [self._written[turn].alignment]
         for side, others in enumerate(turn.others):
@@ -62,9 +63,10 @@ class SectionWriter:
                 alignments.append(self._write(turn, calls, answer_only=other.call.request is None).alignment)
         return alignments
 
-    def forget(self) -> None:
-        """Forget the turns written so far. Call it after rows were dropped, since those turns may refer to them."""
-        self._written.clear()
+    def forget_last(self) -> None:
+        """Forget the turns that the last `alignments` wrote. Call it after their rows were dropped."""
+        for turn in self._last_written:
+            del self._written[turn]
 
     def _write(self, turn: PageTurn, calls: ShownCalls, answer_only: bool = False) -> _WrittenTurn:
         context = Context([SideContext()] * len(calls)) if answer_only else self._context(turn, calls)

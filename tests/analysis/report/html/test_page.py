@@ -12,7 +12,8 @@ from tapdiff.analysis.compare import canary
 from tapdiff.analysis.findings.options import Options
 from tapdiff.analysis.report import html as page
 from tapdiff.analysis.report.curl import curl_command
-from tapdiff.analysis.report.html import calls, render_html, view
+from tapdiff.analysis.report.html import calls, render_html, sections, view
+from tapdiff.analysis.report.html.alignment import align
 from tapdiff.analysis.report.html.interning import PageTexts
 from tests.support import traffic as t
 from tests.support.pages import PageData, checked, compared, stored, text_everywhere, through_gateway
@@ -96,6 +97,18 @@ def test_a_full_page_keeps_the_worst_and_says_what_it_left_out(crowded, monkeypa
     assert 150 not in data.detailed
     assert f"the worst {len(data.detailed)} of 200 turns" in html
     assert "tapdiff show run N" in html
+
+
+def test_a_conversation_that_overflows_the_page_is_not_aligned_again_from_its_start(tmp_path, monkeypatch):
+    messages, exchanges, aligned = [], [], []
+    for turn in range(40):
+        exchanges.append(t.on_chat([*messages, t.user(filler(turn))], t.completion(f"Noted {turn}.")))
+        messages += [t.user(filler(turn)), t.assistant(f"Noted {turn}.")]
+    monkeypatch.setattr(page, "MOST_BYTES", 200_000)
+    monkeypatch.setattr(sections, "align", lambda shown, *rest: aligned.append(shown[0].call) or align(shown, *rest))
+    data = PageData(render_html(checked(tmp_path, *exchanges)))
+    assert 1 < len(data.detailed) < 40
+    assert [call.number for call in aligned].count(1) == 1
 
 
 def test_the_chosen_calls_are_there_whatever_the_room(crowded, monkeypatch):
