@@ -161,7 +161,7 @@ def _compare(
 
 
 def _without_a_model(result: "Result") -> "Result":
-    """Return a result that does not blame a server for ignoring settings that it never got."""
+    """Return a result that neither blames a server for settings that it never got, nor shows the playback's times."""
     from tapdiff.analysis.check.rules import settings_applied
     from tapdiff.analysis.findings.message import Message
     from tapdiff.analysis.findings.ruleset import REGISTERED
@@ -175,7 +175,8 @@ def _without_a_model(result: "Result") -> "Result":
     reason = Message(
         "The model's answers: they are the recorded ones. With --upstream, changed requests go to the model."
     )
-    return replace(result, all_findings=findings, not_checked=[*result.not_checked, reason])
+    measures = [measure for measure in result.measures if measure.unit != "ms"]
+    return replace(result, all_findings=findings, measures=measures, not_checked=[*result.not_checked, reason])
 
 
 def _tests(capture: "StoredCapture") -> set[str]:

@@ -131,3 +131,9 @@ def test_an_update_without_a_model_changes_only_the_requests(project):
 def test_a_wrong_start_gets_one_line(tmp_path, options, message):
     done = gate(tmp_path, options)
     assert (done.returncode, done.stderr.count("\n"), message in done.stderr) == (2, 1, True)
+
+
+def test_the_playbacks_own_times_are_not_reported(project):
+    assert gate(project, ["--json", "result.json", "--html", "page.html"]).returncode == 0
+    units = {measure["unit"] for measure in json.loads((project / "result.json").read_text())["measures"].values()}
+    assert "count" in units and "ms" not in units
