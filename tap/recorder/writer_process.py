@@ -32,6 +32,7 @@ from tapdiff.tap.recorder.messages import (
 from tapdiff.tap.redact import Redactor
 from tapdiff.tap.redact.scrub import remove_passwords
 from tapdiff.tap.store.folder import log_bytes, segments, spare_bytes
+from tapdiff.tap.store.gc import frequent_collections
 from tapdiff.tap.store.log import LogWriter, close_after_crash, latest
 
 _API_RESOURCE = re.compile(r"/(?:resp_|conv_|thread_|asst_|models/)")
@@ -235,6 +236,7 @@ def _count(counts: CallCounts, exchange: Exchange, api: str | None) -> None:
         counts.failed += 1
 
 
+@frequent_collections()
 def serve(inbox: BinaryIO, replies: BinaryIO) -> None:
     """Runs until the proxy's process closes the inbox or dies, and stores all that it had sent by then."""
     start: WriterStart = pickle.load(inbox)

@@ -1,8 +1,22 @@
-"""Bulk work with the garbage collector held back."""
+"""How often the garbage collector searches for cycles."""
 
 import gc
 from collections.abc import Iterator
 from contextlib import contextmanager
+
+_OBJECTS_PER_COLLECTION = 2000
+
+
+@contextmanager
+def frequent_collections() -> Iterator[None]:
+    """For work that makes garbage for as long as it runs, and must not pause. Older objects are not searched."""
+    thresholds = gc.get_threshold()
+    gc.freeze()
+    gc.set_threshold(_OBJECTS_PER_COLLECTION)
+    try:
+        yield
+    finally:
+        gc.set_threshold(*thresholds)
 
 
 @contextmanager

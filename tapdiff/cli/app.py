@@ -1,6 +1,5 @@
 """The commands as one program, and the status that it ends with."""
 
-import gc
 import io
 import os
 import sys
@@ -30,9 +29,6 @@ from tapdiff.view.command import command as view
 COULD_NOT_RUN = 2
 PIPE_CLOSED = 141  # as a shell reports SIGPIPE
 
-# These make garbage for as long as they run, and must not pause for long. So they collect it as often as Python does.
-_LONG_RUNNING = ("record", "serve", "test", "view", "replay")
-_OBJECTS_PER_COLLECTION = 2000
 # Arrow's own allocator clears far more memory than it uses, and the NumPy that it imports starts a thread on each core.
 _LEAN_ARROW = {"ARROW_DEFAULT_MEMORY_POOL": "system", "OPENBLAS_NUM_THREADS": "1"}
 _BUILDING_TABLES = ("import", "merge", "scrub")  # these start no program that would inherit those variables
@@ -72,9 +68,7 @@ def tapdiff(
     A recording is a folder, called a capture. The exit status is 0 for a pass, 1 if a finding fails the run, and 2 if
     tapdiff could not run.
     """
-    if context.invoked_subcommand in _LONG_RUNNING:
-        gc.set_threshold(_OBJECTS_PER_COLLECTION)
-    elif context.invoked_subcommand in _BUILDING_TABLES:
+    if context.invoked_subcommand in _BUILDING_TABLES:
         os.environ.update({**_LEAN_ARROW, **os.environ})
 
 

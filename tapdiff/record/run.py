@@ -24,6 +24,7 @@ from tapdiff.tap.recorder.outbox import Outbox
 from tapdiff.tap.recorder.proxy import Proxy
 from tapdiff.tap.store.derive import refresh
 from tapdiff.tap.store.folder import create_capture, log_bytes, spare_bytes
+from tapdiff.tap.store.gc import frequent_collections
 from tapdiff.tap.store.new_capture import remove_if_empty
 
 EMPTY_OR_INCOMPLETE = 2
@@ -38,6 +39,7 @@ class _ProxyExit(NamedTuple):
     began: bool = True  # False if a signal came before recording did
 
 
+@frequent_collections()
 def record(plan: RecordingPlan, on_created: Callable[[], None] = lambda: None) -> int:
     """Records until the command ends or, without one, until a signal, and returns the exit status.
 

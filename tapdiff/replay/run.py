@@ -36,6 +36,7 @@ from tapdiff.tap.retries import is_retried, retry_after
 from tapdiff.tap.store.capture import StoredCapture
 from tapdiff.tap.store.derive import refresh
 from tapdiff.tap.store.folder import require_unused
+from tapdiff.tap.store.gc import frequent_collections
 from tapdiff.tap.store.log import LogWriter
 from tapdiff.tap.store.new_capture import new_capture
 
@@ -74,6 +75,7 @@ def dry_run(capture: StoredCapture, plan: ReplayPlan, target: Target, options: O
     print_status(*preview.summary(plan, printed(), target, options.prices), "Nothing was sent.")
 
 
+@frequent_collections()
 def replay(
     capture: StoredCapture,
     plan: ReplayPlan,

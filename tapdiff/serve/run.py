@@ -42,6 +42,7 @@ from tapdiff.tap.recorder.listener import LOOPBACK, Listener, Upstream
 from tapdiff.tap.recorder.model_apis import ModelApis, key_variables
 from tapdiff.tap.redact import compile_patterns
 from tapdiff.tap.store.capture import StoredCapture
+from tapdiff.tap.store.gc import frequent_collections
 
 SOME_UNMATCHED = 1
 NO_CALLS = 2
@@ -89,6 +90,7 @@ class ServePlan:
     sources: dict[str, ResponseSource] = field(default_factory=dict)  # by the response's request id
 
 
+@frequent_collections()
 def serve(plan: ServePlan) -> int:
     """Serve until the command ends or, without one, until a signal. Return the command's or the recorder's status."""
     player, capture, command, output, port = plan.player, plan.capture, plan.command, plan.output, plan.port
