@@ -7,6 +7,7 @@ from functools import cache
 
 from tapdiff.tap.redact.assignments import NAMED_VALUES
 from tapdiff.tap.redact.attachments import TEXT_IN_BASE64
+from tapdiff.tap.redact.columns import COLUMN
 from tapdiff.tap.redact.strings import Found, Search
 from tapdiff.tap.redact.table import Pattern, table_search
 from tapdiff.tap.redact.values import (
@@ -134,7 +135,10 @@ _PASSWORD_OPTIONS = {  # of each command
     "ldap(?:search|add|modify)": " -w ",
     "openssl": " -pass(?:in|out)? pass:",
     "gh secret set": " (?:-b|--body) ",
+    "zip -": "(?<= -)P ",
 }
+_ARGUMENT = r"(?:[^,(){}\r\n]|\([^()\r\n]{0,200}\)|\{[^{}]{0,200}\}){1,200}+,\s*"
+_ARGUMENTS_BEFORE_SECRET = {r"jwt\.(?:sign|verify|encode|decode)|createHmac": 1, "getConnection|mysqli|new PDO": 2}
 _ALNUM = "[A-Za-z0-9]"
 _URL_SAFE = r"[\w-]"
 
@@ -243,6 +247,12 @@ PATTERNS = [
         rf"{_KEY_START}(?P<value>eyJ[\w=-]{{5,}}+\.(?:eyJ[\w=-]*+|(?:[\w-]*+\.){{2}}[\w-]++)\.[\w=-]{{8,}})",
         _value_if(_is_varied, has_echoes=False),
     ),
+    Pattern(
+        "password hash",  # as in /etc/shadow and .htpasswd, from which a weak password can be recovered
+        r"\$(?:[156y]|2[aby]|apr1|argon2i?d?)\$",
+        r"(?P<value>\$\w+\$[\w./$=,+]{21,}[\w./])",
+        _value_if(looks_random, has_echoes=False),
+    ),
     _shape("age", "AGE-SECRET-KEY-1", "[0-9A-Z]{58}", _is_varied),
     Pattern(
         "private key",
@@ -323,9 +333,23 @@ PATTERNS = [
         r"""(?P<value>[^\s"']{4,}?)(?:["']|@(?=[\w./-]+:))""",
         _value_if(_is_no_example),
     ),
+    Pattern(
+        "secret as an argument",
+        "|".join(_ARGUMENTS_BEFORE_SECRET),
+        "(?:{})".format("|".join(rf"(?:{f})\w*\((?:{_ARGUMENT}){{{n}}}" for f, n in _ARGUMENTS_BEFORE_SECRET.items()))
+        + r"""["'](?P<value>[^\s"']{4,})["']""",
+        _value_if(_is_no_example),
+    ),
+    Pattern(
+        "Vault's unseal key",
+        r"(?:Unseal|Recovery) Key \d",
+        r"\w+ Key \d+: (?P<value>[\w+/=]+)",
+        _value_if(looks_like_key),
+    ),
     _password_before("password in Go's MySQL address", r"@tcp\(", r"""\w:(?P<value>[^\s:"'%]+)"""),
     Pattern("cookie header", r"""[Cc]ookie[\\"']*:""", r"""[Cc]ookie["']?: ?["']?(?P<value>[^\r\n"']+)""", _cookies),
     *NAMED_VALUES,
+    COLUMN,
     TEXT_IN_BASE64,
 ]
 

@@ -79,6 +79,11 @@ SAMPLES = {
     "marked inside": alone(f"{made(52)}JQQJ99{made(26)}", "abc8Q~" + made(34), made(32, HEX) + "-us12"),
     "JSON Web Key": [('{"kty":"EC","d":"%"}', made(43))],
     "JSON Web Token": alone(f"eyJ{made(17)}.eyJ{made(40)}.{made(43)}"),
+    "password hash": [
+        ("root:%:19000:0:99999:7:::", f"$6${made(16)}${made(40)}/{made(45)}"),
+        ("admin:%\n", f"$2y$10${made(53)}"),
+        ("'%',", f"$argon2id$v=19$m=65536,t=3,p=4${made(22)}${made(43)}"),
+    ],
     "age": alone("AGE-SECRET-KEY-1" + made(58, UPPER)),
     "private key": [
         (f"{fence('BEGIN')}\n%\n{fence('END')}", f"{made(64)}\n{made(62)}+/"),
@@ -119,6 +124,7 @@ SAMPLES = {
         ("redis-cli -a % ping", "hunter2"),
         ("mysql -u root -p% shop", "letmein"),
         ("sshpass -p '%' ssh h", "hunter2"),
+        ("unzip -q -P % a.zip", "hunter2"),
     ],
     "password piped to a command": [
         ("echo 'root:%' | chpasswd", "hunter2"),
@@ -133,6 +139,13 @@ SAMPLES = {
         ("CREATE USER a IDENTIFIED BY '%';", "letmein"),
         ("jdbc:oracle:thin:scott/%@h:1521/x", "hunter2"),
     ],
+    "secret as an argument": [
+        ("jwt.sign({ id: user.id, role }, '%', { expiresIn: '1h' })", made(24)),
+        ('jwt.encode(claims(a, b), "%", algorithm="HS256")', "hunter2"),
+        ('DriverManager.getConnection(url, "app", "%")', "letmein"),
+        ("mysqli_connect('db', 'app', '%', 'shop')", "letmein"),
+    ],
+    "Vault's unseal key": [("Unseal Key 1: %\n", made(44))],
     "password in Go's MySQL address": [("app:%@tcp(db:3306)/x", "hunter2")],
     "cookie header": [("curl -H 'Cookie: theme=dark; sid=%'", made(26))],
     "assignment": [
@@ -233,6 +246,13 @@ SAMPLES = {
     ],
     "variable with a suffix": [("API_KEY_OPENAI=%", made(32)), ("PASSWORD_DB=%", "hunter2")],
     "list": [('{"api_keys": ["a", "%"]}', made(32)), ("API_KEYS=a,%", made(32)), ("passwords = ['%']", "hunter2")],
+    "column": [
+        ("User name,Secret access key\r\nbob,%\r\n", f"{made(20)}/{made(19)}"),
+        ("name,password,team\nann,,red7\nbob,%,team42", "hunter2"),
+        ("| User | API key |\n| --- | --- |\n| bob | `%` |\n", made(32)),
+        (" id | password\n----+---------\n  1 | %\n(1 row)", "hunter2"),
+        ("+----+----------+\n| id | password |\n+----+----------+\n|  1 | %  |\n", "hunter2"),
+    ],
 }
 
 ORDINARY = """\
@@ -313,6 +333,7 @@ https://h/a/mcp/blob/9fceb02d0ae598e95dc970b74767f19372d61af8/x https://h/react-
 mongosh -u admin -p --host db; docker login -u me --password-stdin
 tokenizer = AutoTokenizer.from_pretrained("gpt2")
 monkey=9fceb02d0ae598e95dc970b7 bypass=9fceb02d0ae598e95dc970b7 first_pass = "draft2"
+jwt.sign(payload, process.env.SECRET, 'HS256'); getConnection(url, user, password); echo $1$2 costs $5$6
 """
 
 
@@ -365,6 +386,20 @@ def test_a_credential_gets_the_same_mark_in_every_form(name, template, secret):
 @pytest.mark.parametrize("text", ORDINARY.splitlines())
 def test_ordinary_text_stays(text):
     assert in_every_form(text) == {text}
+
+
+@pytest.mark.parametrize(
+    "table",
+    [
+        "| Field | Type |\n| --- | --- |\n| password | text |\n| address1 | text |",
+        "field,type\npassword,text\naddress1,text",
+        f"id,key,next token\n1,{made(32)},{made(32)}",
+        "user,password\nann,required\nbob,at least 8",
+        "connect(user,password,\n  host1,timeout2,\n)",
+    ],
+)
+def test_a_table_without_a_column_of_credentials_stays(table):
+    assert in_every_form(table) == {table}
 
 
 @pytest.mark.parametrize("template", ["-%", "${KEY:-%}", "q=a%20%", "\x1b[31m%\x1b[0m", "(%)", "密钥%。"])
