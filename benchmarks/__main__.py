@@ -11,6 +11,7 @@ import re
 import tempfile
 import time
 from contextlib import chdir
+from functools import partial
 from pathlib import Path
 
 from benchmarks import analysis, browser, recorder, serve
@@ -21,7 +22,8 @@ MEASURES = {
     "streams": analysis.streams,
     "agents": analysis.agents,
     "chains": analysis.chains,
-    "memory": analysis.memory,
+    "memory": partial(analysis.memory, 10_000, 100_000),
+    "million": partial(analysis.memory, 1_000_000),
     "api": analysis.api,
     "snapshots": analysis.snapshots,
     "serve": serve.lookups,

@@ -98,9 +98,9 @@ def chains() -> Rows:
         yield f"`{command}`", f"{separate:.2f} s", *(against(seconds, separate) for seconds in chained)
 
 
-def memory() -> Rows:
+def memory(*counts: int) -> Rows:
     yield "Calls", "`import`", "`check`", "`compare`"
-    for count in (10_000, 100_000):
+    for count in counts:
         name = f"calls-{count}"
         w.write_hars(w.chain(count, linked=False), Path(f"{name}-hars"))
         costs = [run("import", f"{name}-hars", "-o", name), run("check", name), run("compare", name, name)]
