@@ -296,7 +296,7 @@ def _should_grow(subject: Subject, turn: Turn, parent: Turn) -> bool:
     now, then = subject.request, parent.call.request
     if then is None or now.tools != then.tools or any(tool.kind != "function" for tool in now.tools):
         return False
-    if subject.value("truncation") == "auto" or not {"context_management", "prompt"}.isdisjoint(subject.settings):
+    if subject.lets_server_trim or "prompt" in subject.settings:
         return False
     if any(now.setting(name) != then.setting(name) for name in ("model", "output_format", "tool_choice")):
         return False

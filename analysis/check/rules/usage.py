@@ -256,10 +256,11 @@ def input_not_counted(subject: Subject) -> Iterator[Hit]:
     if not (usage and usage.input):
         return
     if subject.turn and subject.turn.chained:
-        if (earlier := _carried_over(subject.turn)) and earlier <= usage.input and subject.parent:
+        earlier = None if subject.lets_server_trim else _carried_over(subject.turn)
+        if earlier and earlier <= usage.input and subject.parent:
             yield from _attachment_ignored(subject, usage, usage.input - earlier, (*subject.parent.output, *items))
         return
-    tokens = usage.input + (usage.cached or 0) + (usage.cache_write or 0)
+    tokens = _most_input(usage)
     # Deferred tools, and those that may not be called, need not reach the model.
     choice = subject.settings.get("tool_choice")
     offered = () if choice and choice.meaning == "none" else subject.request.tools
@@ -273,7 +274,9 @@ def input_not_counted(subject: Subject) -> Iterator[Hit]:
             usage.input,
         )
         yield Hit(message, _counts(subject, "input"), cause="tools")
-    elif (words := _uncounted_words(item_texts(items), tokens, _FEW_PROMPT_WORDS)) and not subject.value("truncation"):
+    elif not subject.lets_server_trim and (
+        words := _uncounted_words(item_texts(_items_in_doubt(subject, tokens)), tokens, _FEW_PROMPT_WORDS)
+    ):
         message = Message(
             "The prompt has {:,} words, but {} is only {:,}: the server seems to have truncated it, or dropped its {}.",
             words,
@@ -286,6 +289,21 @@ def input_not_counted(subject: Subject) -> Iterator[Hit]:
         yield from _attachment_ignored(subject, usage, tokens, items)
 
 
+def _most_input(usage: Usage) -> int:
+    """Some providers count the cached tokens beside the input tokens."""
+    return (usage.input or 0) + (usage.cached or 0) + (usage.cache_write or 0)
+
+
+def _items_in_doubt(subject: Subject, tokens: int) -> Sequence[Item]:
+    """Return the items to hold the count against. The history is among them once the count stops growing with it."""
+    turn, earlier = subject.turn, subject.parent and subject.parent.response.usage
+    if turn and turn.past_known and earlier:
+        added = sum(map(len, item_texts(turn.new_items)))
+        if may_be_too_few(tokens - _most_input(earlier), added):
+            return subject.request.items
+    return subject.first_sent
+
+
 def _carried_over(turn: Turn) -> int | None:
     """Return the input tokens of the turn before, if all must count again. Reasoning and hosted tools may not."""
     parent = turn.parent
@@ -294,8 +312,7 @@ def _carried_over(turn: Turn) -> int | None:
     same = parent.call.request.tools == turn.call.request.tools and parent.system == turn.system
     same = same and parent.call.model == turn.call.model
     plain = all(item.kind == "message" for item in (*parent.sent, *parent.output))
-    trimmed = turn.call.value("truncation") == "auto" or turn.call.value("context_management")
-    return parent.response.usage.input if same and plain and not trimmed else None
+    return parent.response.usage.input if same and plain else None
 
 
 def _attachment_ignored(subject: Subject, usage: Usage, tokens: int, items: Sequence[Item]) -> Iterator[Hit]:

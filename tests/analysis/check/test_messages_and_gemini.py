@@ -419,3 +419,29 @@ def test_damaged_calls_are_judged_in_their_own_protocols_words(exchanges):
     for finding in all_findings(*exchanges):
         words = " ".join([finding.message, finding.hint, *(evidence.path for evidence in finding.evidence)])
         assert all(word[0].encode() in captured for word in OPENAI_WORDS.finditer(words)), (finding.rule, words)
+
+
+def growing(marks_cache, most_tokens=1_000_000, asks=lambda turn: [], **request):
+    """Twelve turns of a thousand tokens each. The server counts no more than `most_tokens`."""
+    history, calls = [], []
+    for turn in range(12):
+        text = n.text_block(f"Page {turn}. " + "The shop opens at ten. " * 180)
+        marked = text | {"cache_control": {"type": "ephemeral"}} if marks_cache else text
+        answer = n.message(
+            f"Noted {turn}.", usage={"input_tokens": min(1000 * (turn + 1), most_tokens), "output_tokens": 5}
+        )
+        calls.append(on_messages([*history, t.user([*asks(turn), marked])], answer, **request))
+        history += [t.user([*asks(turn), text]), n.assistant(*answer["content"])]
+    return calls
+
+
+@pytest.mark.parametrize("marks_cache", [False, True])
+def test_a_history_that_outgrows_what_the_server_reads_is_found(marks_cache):
+    assert verdicts(*growing(marks_cache)) == []
+    assert verdicts(*growing(marks_cache, 2048)) == ["warning input-not-counted"]
+    assert verdicts(*growing(marks_cache, 2048, context_management={"edits": [{"type": "compact_20260112"}]})) == []
+
+
+def test_a_moving_cache_mark_does_not_bring_an_old_fault_up_on_every_turn():
+    [finding] = findings(*growing(True, asks=lambda turn: [n.tool_result({"id": "toolu_lost"})] * (turn == 3)))
+    assert (finding.rule, [call.number for call in finding.calls]) == ("tool-result-without-call", [4, 5])
