@@ -7,6 +7,7 @@ outside them means that content was dropped or added.
 from collections.abc import Iterable
 from dataclasses import dataclass
 
+from tapdiff.analysis.conversation.caches import capture_cache
 from tapdiff.tap.model import Item, Tool, Usage
 
 # English prose has about four characters in a token, and about one token in a word.
@@ -22,6 +23,11 @@ _TOKENS_AROUND_AN_ITEM = 4  # its role and delimiters
 _TOKENS_AROUND_A_PROMPT = 8  # the start of the prompt, and the start of the answer
 
 
+@capture_cache(maxsize=1 << 14)  # a history comes again on every turn
+def _word_count(text: str) -> int:
+    return len(text.split())
+
+
 @dataclass(frozen=True, slots=True)
 class TextSize:
     characters: int
@@ -30,8 +36,8 @@ class TextSize:
 
     @classmethod
     def of(cls, texts: Iterable[str]) -> "TextSize":
-        text = " ".join(texts)
-        return cls(len(text), len(text.split()), len(text.encode(errors="replace")))
+        text = " ".join(texts := list(texts))
+        return cls(len(text), sum(map(_word_count, texts)), len(text.encode(errors="replace")))
 
     @property
     def fewest_tokens(self) -> float:
